@@ -1,0 +1,1 @@
+"""Answer types: how to ask for an answer, read it, and tell equal ones."""

@@ -1,0 +1,1 @@
+"""Backends: where samples come from."""

@@ -1,0 +1,123 @@
+"""What a backend is.
+
+A backend makes one request at a time and reports what came of it. Everything that is the same for
+all providers belongs to the Voter: splitting a round into requests, asking again for missing
+samples, retries, the limit on concurrent requests, seeds, the deadline and cancellation.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, cast
+
+from typing_extensions import TypeVar
+
+from votive.message import Message
+from votive.sample import Caveat, Sample, Usage
+from votive.threads import in_thread
+
+Feature = Literal["images", "tools", "schema", "options"]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is asked of a model. It stays the same for all rounds of a question."""
+
+    messages: tuple[Message, ...]
+    max_tokens: int | None = None
+    """The longest reply; None leaves it to the backend."""
+    stop: tuple[str, ...] = ()
+    tools: tuple[Mapping[str, Any], ...] = ()
+    """Tools in chat-completions form: `{"type": "function", "function": {...}}`."""
+    tool_choice: str | None = None
+    """"auto", "none", "required" or the name of a tool."""
+    schema: Mapping[str, Any] | None = None
+    """A JSON Schema for the reply. The prompt states it too, so a backend may ignore it."""
+    options: tuple[str, ...] = ()
+    """Labels to score: give one Sample with `probabilities` in place of a sampled reply."""
+    question_id: str | None = None
+    purpose: Literal["vote", "judge"] = "vote"
+
+
+@dataclass(frozen=True)
+class Draw:
+    """One request: up to `n` samples at `temperature`."""
+
+    n: int
+    temperature: float
+    seed: int | None = None
+    position: int = 0
+    """How many samples of this model come before the first of these, in this question."""
+    timeout: float | None = None
+    """Seconds until the question's deadline."""
+    cancelled: Callable[[], bool] = field(default=bool, repr=False, compare=False)
+    """True once nobody waits any longer. Slow work should poll it and return what it has."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What one request gave.
+
+    It may hold fewer samples than were asked for, and the Voter asks again for the rest. With no
+    samples it says that the backend has corrected itself (dropped a refused parameter, lowered
+    `max_n`) and should be asked again at once.
+    """
+
+    samples: Sequence[Sample[Any]]
+    usage: Usage = field(default_factory=lambda: Usage(requests=1))
+    warnings: Sequence[Caveat] = ()
+
+
+Opened = TypeVar("Opened", default=Request)
+
+
+class Backend(ABC, Generic[Opened]):
+    """A source of samples. Set `name` and write `draw`; the rest has defaults.
+
+    One backend serves many questions, threads and event loops at once, so whatever belongs to one
+    question lives in the value that `open` returns.
+    """
+
+    name: str
+    supports: frozenset[Feature] = frozenset()
+    """A question with images or tools is refused, before any request, unless they are listed."""
+    remote: bool = True
+    """False for work on this machine: such models take turns, and must poll `Draw.cancelled`."""
+    max_n: int | None = None
+    """The most samples that one request can give. It may be lowered at any time."""
+    concurrency: int | None = None
+    """The most requests in flight, over all threads and questions.
+
+    None sets no limit between questions, and sends each question's requests one after another.
+    """
+    retries: int = 5
+    """How often a request is sent again after a `retryable` BackendError."""
+
+    @property
+    def context_window(self) -> int | None:
+        """How many tokens the prompt and the reply may take together, if that is known."""
+        return None
+
+    def count_tokens(self, text: str) -> int:
+        """The length of `text` in tokens; by default an estimate that errs on the high side."""
+        return -(-len(text.encode(errors="replace")) // 3)
+
+    def open(self, request: Request) -> Opened:
+        """Begin a question. This must be quick and cost nothing: leave work to the first draw."""
+        return cast(Opened, request)
+
+    @abstractmethod
+    def draw(self, opened: Opened, draw: Draw) -> Batch:
+        """Make one request, or raise BackendError. Set each Sample's `temperature` if applied."""
+
+    async def adraw(self, opened: Opened, draw: Draw) -> Batch:
+        """The same without blocking the event loop; by default, `draw` in a thread."""
+        return await in_thread(lambda: self.draw(opened, draw), daemon=self.remote)
+
+    def close(self, opened: Opened) -> None:
+        """End a question, without blocking. A cancelled draw may still be running."""
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"

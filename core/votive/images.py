@@ -1,0 +1,104 @@
+"""Images in a prompt, from a path, bytes, a PIL image or a URL."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import io
+import os
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from votive.errors import VotiveError
+
+MAX_IMAGE_BYTES = 50_000_000
+
+_SIGNATURES = {
+    b"\x89PNG\r\n\x1a\n": "image/png",
+    b"\xff\xd8\xff": "image/jpeg",
+    b"GIF87a": "image/gif",
+    b"GIF89a": "image/gif",
+}
+
+
+@dataclass(frozen=True)
+class Image:
+    """Either encoded `data` with its `media_type`, or a `url` that votive never downloads."""
+
+    data: bytes | None = field(default=None, repr=False)
+    media_type: str | None = None
+    url: str | None = None
+
+    @classmethod
+    def load(cls, source: object) -> Image:
+        """Take a path, bytes, a PIL image, an http(s) URL or a data URL."""
+        if isinstance(source, Image):
+            return source
+        if isinstance(source, bytes | bytearray | memoryview):
+            return _from_bytes(bytes(source), "The image given as bytes")
+        if isinstance(source, str):
+            start = source[:8].lower()
+            if start.startswith(("http://", "https://")):
+                return cls(url=source)
+            if start.startswith("data:"):
+                return _from_bytes(_decode_data_url(source), "The image in the data URL")
+        if isinstance(source, str | os.PathLike):
+            return _from_bytes(_read(Path(source)), f"The file {os.fspath(source)!r}")
+        if hasattr(source, "save") and hasattr(source, "mode"):
+            return _from_bytes(_as_png(source), "The PIL image")
+        raise VotiveError(
+            f"An image must be a path, bytes, a PIL image or a URL, not {type(source).__name__}."
+        )
+
+    @cached_property
+    def as_url(self) -> str:
+        """The URL, or the data as a data URL."""
+        if self.data is None:
+            return self.url or ""
+        return f"data:{self.media_type};base64,{base64.b64encode(self.data).decode()}"
+
+
+def _read(path: Path) -> bytes:
+    try:
+        with path.expanduser().open("rb") as file:
+            return file.read(MAX_IMAGE_BYTES + 1)
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise VotiveError(f"Cannot read the image {str(path)[:200]!r}: {reason}.") from None
+
+
+def _decode_data_url(url: str) -> bytes:
+    try:
+        return base64.b64decode(url.partition(";base64,")[2])
+    except (binascii.Error, ValueError):
+        raise VotiveError("The image's data URL does not hold valid base64.") from None
+
+
+def _from_bytes(data: bytes, origin: str) -> Image:
+    if len(data) > MAX_IMAGE_BYTES:
+        raise VotiveError(f"{origin} is over the limit of {MAX_IMAGE_BYTES // 10**6} MB.")
+    for signature, media_type in _SIGNATURES.items():
+        if data.startswith(signature):
+            return Image(data, media_type)
+    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
+        return Image(data, "image/webp")
+    # Providers take only the four formats above, so convert a BMP or a TIFF where Pillow can.
+    try:
+        import PIL.Image
+
+        return Image(_as_png(PIL.Image.open(io.BytesIO(data))), "image/png")
+    except Exception:
+        raise VotiveError(f"{origin} is not a PNG, JPEG, GIF or WebP image.") from None
+
+
+def _as_png(picture: Any) -> bytes:
+    from PIL import ImageOps
+
+    picture = ImageOps.exif_transpose(picture)
+    if picture.mode not in ("1", "L", "LA", "P", "RGB", "RGBA"):
+        picture = picture.convert("RGB")
+    buffer = io.BytesIO()
+    picture.save(buffer, format="PNG")
+    return buffer.getvalue()

@@ -1,0 +1,95 @@
+"""The small frozen values that pass between backends, the Voter and the Result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Annotated, Any, Generic
+
+from pydantic import BaseModel, ConfigDict, Field, WrapSerializer
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+from typing_extensions import TypeVar
+
+T = TypeVar("T", default=Any)
+
+
+def _as_json(value: object, serialize: Callable[[object], object]) -> object:
+    # A user's own answer type may give any object, and a paid-for Result must still be saved.
+    try:
+        return serialize(value)
+    except PydanticSerializationError:
+        return to_jsonable_python(value, fallback=str)
+
+
+Answer = Annotated[T | None, WrapSerializer(_as_json, when_used="json")]
+
+
+class Frozen(BaseModel):
+    """An immutable model whose schema is built on first use, to keep `import votive` quick."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Usage(Frozen):
+    """What was spent. `requests` were answered and billed; `failed_requests` were not."""
+
+    requests: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    failed_requests: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            requests=self.requests + other.requests,
+            input_tokens=self.input_tokens + other.input_tokens,
+            output_tokens=self.output_tokens + other.output_tokens,
+            failed_requests=self.failed_requests + other.failed_requests,
+        )
+
+
+class Caveat(Frozen):
+    """An entry of `Result.warnings`. Programs should test `code`, which is stable."""
+
+    code: str
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+
+class ToolCall(Frozen):
+    """A model's request to run a tool. `id` is the provider's, and plays no part in a vote."""
+
+    name: str
+    arguments: dict[str, Any] = Field(default_factory=dict)
+    id: str | None = None
+
+
+class Sample(Frozen, Generic[T]):
+    """One reply. A backend gives the first group of fields, and the Voter adds the second."""
+
+    text: str
+    temperature: float | None = None
+    """The temperature that was really applied; None if the model would not take one."""
+    cut_off: bool = False
+    """The reply was ended by a token limit or a filter, not by the model."""
+    refused: bool = False
+    """The provider flagged `text` as a refusal."""
+    reasoning: str | None = None
+    """Thinking that came apart from the reply. It is never read for an answer."""
+    tool_calls: tuple[ToolCall, ...] = ()
+    output_tokens: int | None = None
+    probabilities: dict[str, float] | None = None
+    """For a Request with `options`: each label's probability, not renormalised."""
+    extra: dict[str, Any] = Field(default_factory=dict)
+    """JSON values that a backend needs back if this reply joins a conversation."""
+
+    answer: Answer[T] = None
+    model: str = ""
+    round: int = 0
+    """The round that drew it, from 1."""
+    candidate: int | None = None
+    """The index in `Result.candidates` that it voted for; None if it was unreadable."""

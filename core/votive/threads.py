@@ -1,0 +1,38 @@
+"""Running blocking work beside the caller.
+
+These are plain threads, not a pool: a pool caps concurrency at its size, and makes the interpreter
+wait at exit for requests that nobody wants any more.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+R = TypeVar("R")
+
+
+def spawn(work: Callable[[], R], *, daemon: bool = True) -> Future[R]:
+    """Start `work` in a new thread that sees the caller's context variables."""
+    future: Future[R] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=(run,), daemon=daemon, name="votive").start()
+    return future
+
+
+async def in_thread(work: Callable[[], R], *, daemon: bool = True) -> R:
+    """Await `work` without blocking the event loop."""
+    import asyncio
+
+    return await asyncio.wrap_future(spawn(work, daemon=daemon))
