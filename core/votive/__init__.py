@@ -1,1 +1,116 @@
 """Ask language models more than once; get one answer, and how far to trust it."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from votive.answers.base import AnswerType
+from votive.answers.text import Text
+from votive.backends.base import Backend, Batch, Draw, Request
+from votive.backends.function import FunctionBackend
+from votive.errors import BackendError, VotiveError
+from votive.images import Image
+from votive.many import BatchError
+from votive.message import Message
+from votive.prompt import Question
+from votive.result import Result, Tally
+from votive.sample import Caveat, Sample, ToolCall, Usage
+from votive.strategies.adaptive import AdaptiveTemperature
+from votive.strategies.base import Strategy, Verdict
+from votive.strategies.entropy import EntropySelection
+from votive.strategies.majority import MajorityVote
+from votive.strategies.stopping import BetaPosterior, Lead, StopRule
+from votive.strategies.votes import Order, Votes
+from votive.voter import Voter
+
+if TYPE_CHECKING:
+    from votive.answers.choice import Choice
+    from votive.answers.custom import Custom
+    from votive.answers.math import Math
+    from votive.answers.number import Number
+    from votive.answers.semantic import EntailmentJudge, Semantic
+    from votive.answers.structured import Structured
+    from votive.backends.huggingface import HuggingFaceBackend
+    from votive.backends.openai import OpenAIBackend
+    from votive.backends.replay import ReplayBackend
+    from votive.confidence.calibration import Calibration
+    from votive.strategies.cascade import Cascade
+    from votive.strategies.weighted import WeightedVote
+
+__version__ = "0.1.0"
+
+# A program uses few of these, so each loads when it is first named.
+_LAZY = {
+    "Choice": "answers.choice",
+    "Custom": "answers.custom",
+    "Math": "answers.math",
+    "Number": "answers.number",
+    "EntailmentJudge": "answers.semantic",
+    "Semantic": "answers.semantic",
+    "Structured": "answers.structured",
+    "HuggingFaceBackend": "backends.huggingface",
+    "OpenAIBackend": "backends.openai",
+    "ReplayBackend": "backends.replay",
+    "Calibration": "confidence.calibration",
+    "Cascade": "strategies.cascade",
+    "WeightedVote": "strategies.weighted",
+}
+
+__all__ = [
+    "AdaptiveTemperature",
+    "AnswerType",
+    "Backend",
+    "BackendError",
+    "Batch",
+    "BatchError",
+    "BetaPosterior",
+    "Calibration",
+    "Cascade",
+    "Caveat",
+    "Choice",
+    "Custom",
+    "Draw",
+    "EntailmentJudge",
+    "EntropySelection",
+    "FunctionBackend",
+    "HuggingFaceBackend",
+    "Image",
+    "Lead",
+    "MajorityVote",
+    "Math",
+    "Message",
+    "Number",
+    "OpenAIBackend",
+    "Order",
+    "Question",
+    "ReplayBackend",
+    "Request",
+    "Result",
+    "Sample",
+    "Semantic",
+    "StopRule",
+    "Strategy",
+    "Structured",
+    "Tally",
+    "Text",
+    "ToolCall",
+    "Usage",
+    "Verdict",
+    "Voter",
+    "Votes",
+    "VotiveError",
+    "WeightedVote",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'votive' has no attribute {name!r}")
+        value = getattr(importlib.import_module(f"votive.{_LAZY[name]}"), name)
+        globals()[name] = value
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *_LAZY})

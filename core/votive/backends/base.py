@@ -32,7 +32,7 @@ class Request:
     tools: tuple[Mapping[str, Any], ...] = ()
     """Tools in chat-completions form: `{"type": "function", "function": {...}}`."""
     tool_choice: str | None = None
-    """"auto", "none", "required" or the name of a tool."""
+    """One of "auto", "none", "required" or the name of a tool."""
     schema: Mapping[str, Any] | None = None
     """A JSON Schema for the reply. The prompt states it too, so a backend may ignore it."""
     options: tuple[str, ...] = ()

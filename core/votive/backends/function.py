@@ -1,0 +1,64 @@
+"""A backend from a plain function."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from votive.backends.base import Backend, Batch, Draw, Request
+from votive.errors import BackendError, VotiveError, check_count
+from votive.sample import Sample
+from votive.threads import spawn
+
+
+class FunctionBackend(Backend[Request]):
+    """Each call of `fn(messages, temperature)` is one sample. It may be an async function.
+
+    `messages` is a list of chat-completions dicts. A question's calls are made one after another,
+    unless `concurrency` says how many may overlap. An exception loses that one sample; raise
+    `BackendError(..., retryable=True)` to have it tried again.
+    """
+
+    supports = frozenset({"images"})
+    max_n = 1
+
+    def __init__(
+        self,
+        fn: Callable[[list[dict[str, Any]], float], str | Awaitable[str]],
+        name: str | None = None,
+        *,
+        concurrency: int | None = None,
+    ) -> None:
+        if not callable(fn):
+            raise VotiveError(f"FunctionBackend needs fn(messages, temperature), not {fn!r:.80}.")
+        if concurrency is not None:
+            check_count("concurrency", concurrency)
+        self.fn = fn
+        self.name = name or str(getattr(fn, "__name__", "function")).strip("<>")
+        self.concurrency = concurrency
+
+    def draw(self, opened: Request, draw: Draw) -> Batch:
+        reply = self._call(opened, draw)
+        if inspect.isawaitable(reply):
+            import asyncio
+
+            # In a thread of its own, as this one may be running a loop already.
+            return spawn(lambda: asyncio.run(self._awaited(reply, draw))).result()
+        return self._batch(reply, draw)
+
+    async def adraw(self, opened: Request, draw: Draw) -> Batch:
+        if inspect.iscoroutinefunction(self.fn):
+            return await self._awaited(self._call(opened, draw), draw)
+        return await super().adraw(opened, draw)
+
+    def _call(self, request: Request, draw: Draw) -> Any:
+        return self.fn([message.to_dict() for message in request.messages], draw.temperature)
+
+    async def _awaited(self, reply: Awaitable[object], draw: Draw) -> Batch:
+        return self._batch(await reply, draw)
+
+    def _batch(self, reply: object, draw: Draw) -> Batch:
+        if not isinstance(reply, str):
+            raise BackendError(f"The function must return a string, not {type(reply).__name__}.")
+        return Batch([Sample(text=reply, temperature=draw.temperature)])

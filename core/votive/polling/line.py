@@ -1,0 +1,99 @@
+"""One question's state apart from its votes: its limits, and its line to each model."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+import time
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from votive.backends.base import Backend, Request
+from votive.errors import BackendError
+from votive.sample import Caveat, Usage
+
+
+class Limits:
+    """The deadline, the token budget, and whether anyone still waits for the answer."""
+
+    def __init__(
+        self,
+        timeout: float | None,
+        token_budget: int | None,
+        job_ended: threading.Event | None = None,
+    ) -> None:
+        self._deadline = None if timeout is None else time.monotonic() + timeout
+        self._abandoned = threading.Event()
+        self._job_ended = job_ended or self._abandoned
+        self.tokens_left = token_budget
+        self.reached: str | None = None
+        """Either "deadline" or "token_budget", once that has cut a round short."""
+
+    def seconds_left(self) -> float | None:
+        return None if self._deadline is None else max(0.0, self._deadline - time.monotonic())
+
+    def cancelled(self) -> bool:
+        return self._abandoned.is_set() or self._job_ended.is_set() or self.seconds_left() == 0
+
+    def abandon(self) -> None:
+        self._abandoned.set()
+
+    def sleep(self, seconds: float) -> None:
+        """Wait, but not past the end of the question."""
+        self._abandoned.wait(seconds)
+
+
+@dataclass(eq=False)
+class Line:
+    """A Request opened on one backend, and how its requests have fared."""
+
+    backend: Backend[Any]
+    name: str
+    request: Request
+    seed: int | None
+    retries: int
+    opened: Any = None
+    is_open: bool = False
+    position: int = 0
+    """How many samples have been ordered."""
+    usage: Usage = field(default_factory=Usage)
+    warnings: list[Caveat] = field(default_factory=list)
+    error: BackendError | None = None
+    """The fatal error, or else the latest."""
+    failures_in_a_row: int = 0
+    down: bool = False
+    longest_reply: int = 0
+
+    def open(self) -> None:
+        try:
+            self.opened = self.backend.open(self.request)
+            self.is_open = True
+        except BackendError as error:
+            self.error, self.down = error, True
+
+    def close(self) -> None:
+        if self.is_open:
+            self.is_open = False
+            self.backend.close(self.opened)
+
+    def seed_at(self, position: int) -> int | None:
+        """A request's seed. Hashed, because servers give seed + i to a request's i-th sample."""
+        if self.seed is None:
+            return None
+        digest = hashlib.blake2b(f"{self.seed}:{position}".encode(), key=self._fingerprint)
+        return int.from_bytes(digest.digest()[:4]) >> 2
+
+    @cached_property
+    def _fingerprint(self) -> bytes:
+        parts = (self.name, *(message.content for message in self.request.messages))
+        return hashlib.blake2b("\0".join(parts).encode(errors="replace")).digest()
+
+    @cached_property
+    def prompt_tokens(self) -> int:
+        """A rough count, for a token budget."""
+        return sum(rough_tokens(message.content) for message in self.request.messages)
+
+
+def rough_tokens(text: str) -> int:
+    return len(text) // 4 + 1

@@ -1,0 +1,1 @@
+"""Strategies: pure logic that asks for samples and names the winner."""

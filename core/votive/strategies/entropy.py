@@ -1,0 +1,105 @@
+"""Entropy selection, or ETTC (Tong et al., "Diversity Matters: Revisiting Test-Time Compute in
+Vision-Language Models").
+
+With equal votes, weak models that share an error outvote a strong one. A model tends to be right
+where it agrees with itself, so for each question trust the model whose answers have the least
+normalised entropy, H = -sum p log p / log K.
+
+A sample that was unreadable or lost counts against its model; otherwise one good sample in sixteen
+would look certain. With K options it is spread evenly over them. For open answers it is a class by
+itself, and K is the number of samples.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import KW_ONLY, dataclass
+
+from votive.errors import check_count, check_number
+from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy, Verdict
+from votive.strategies.stopping import StopRule, check_stop, equal_round
+from votive.strategies.votes import Order, Votes
+
+
+@dataclass(frozen=True)
+class EntropySelection(Strategy):
+    """Up to `samples` from each model; the top answer of the surest model wins.
+
+    Equal entropies go to the answer with the most votes over all models, then to that drawn first.
+    `stop` looks at all models' votes together. With `probabilities`, a model that can score the
+    options of a `Choice` does that in one request, in place of its samples.
+    """
+
+    samples: int = 16
+    temperature: float = DEFAULT_TEMPERATURE
+    stop: StopRule | None = None
+    _: KW_ONLY
+    probabilities: bool = False
+
+    def __post_init__(self) -> None:
+        check_count("samples", self.samples, most=MAX_SAMPLES)
+        check_number("temperature", self.temperature)
+        check_stop(self.stop)
+
+    def next_round(self, votes: Votes) -> list[Order] | str:
+        if self.probabilities and votes.scorable and not votes.rounds:
+            return [Order(m, 1, 1.0, scored=True) for m in votes.live if m in votes.scorable]
+        scored = {ballot.model for ballot in votes.ballots if ballot.probabilities}
+        sampled = [model for model in votes.live if model not in scored]
+        # Counts say nothing of a scored model, so a stop rule has nothing to go by.
+        stop = None if scored else self.stop
+        return equal_round(votes, self.samples, self.temperature, stop, sampled)
+
+    def verdict(self, votes: Votes) -> Verdict:
+        shares = [_shares(votes, model) for model in range(len(votes.models))]
+        scored = {ballot.model for ballot in votes.ballots if ballot.probabilities}
+        # A scored model stands for the votes that its samples would be expected to give.
+        sizes = [self.samples if m in scored else votes.ordered(m) for m in range(len(shares))]
+        pooled: dict[int, float] = defaultdict(float, dict.fromkeys(votes.counts, 0.0))
+        for share, size in zip(shares, sizes, strict=True):
+            for choice, part in share.items():
+                pooled[choice] += part * size
+        rank = {choice: index for index, choice in enumerate(pooled)}
+        _, _, _, choice, model = min(
+            (entropy(votes, model), -round(pooled[choice], 9), rank[choice], choice, model)
+            for model, share in enumerate(shares)
+            for choice, part in share.items()
+            if part == max(share.values())
+        )
+        if not scored:
+            return Verdict(choice, model)
+        samples = self.samples * len(scored) + sum(b.model not in scored for b in votes.ballots)
+        rival = max((part for other, part in pooled.items() if other != choice), default=0.0)
+        return Verdict(choice, model, (pooled[choice], rival, samples))
+
+
+def entropy(votes: Votes, model: int) -> float:
+    """A model's normalised entropy: 0 if all its samples agree, 1 if they say nothing."""
+    shares = list(_shares(votes, model).values())
+    if not shares:
+        return 1.0
+    unread = max(0.0, 1 - math.fsum(shares))
+    if votes.options:
+        classes = max(votes.options, len(shares))
+        shares += [0.0] * (classes - len(shares))
+        shares = [share + unread / classes for share in shares]
+    else:
+        classes = votes.ordered(model)
+        shares += [1 / classes] * round(unread * classes)
+    if classes < 2:
+        return 0.0
+    nats = -math.fsum(share * math.log(share) for share in shares if share > 0)
+    # Rounded, so that entropies which are equal on paper compare as equal.
+    return min(1.0, max(0.0, round(nats / math.log(classes), 9)))
+
+
+def _shares(votes: Votes, model: int) -> dict[int, float]:
+    """Each class's share of what was asked of a model. They fall short of 1 by the unreadable."""
+    counts: dict[int, int] = defaultdict(int)
+    for ballot in votes.of(model):
+        if ballot.probabilities:
+            return dict(ballot.probabilities)
+        if ballot.choice is not None:
+            counts[ballot.choice] += 1
+    return {choice: count / votes.ordered(model) for choice, count in counts.items()}

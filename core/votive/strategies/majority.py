@@ -1,0 +1,31 @@
+"""Self-consistency: reasoning goes wrong in many ways and right in one, so the commonest answer
+of several samples is right more often than one sample is."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from votive.errors import check_count, check_number
+from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy
+from votive.strategies.stopping import StopRule, check_stop, equal_round
+from votive.strategies.votes import Order, Votes
+
+
+@dataclass(frozen=True)
+class MajorityVote(Strategy):
+    """Up to `samples` from each model at one temperature; the commonest answer wins.
+
+    With `stop`, each round asks for the fewest samples that could end the vote.
+    """
+
+    samples: int = 16
+    temperature: float = DEFAULT_TEMPERATURE
+    stop: StopRule | None = None
+
+    def __post_init__(self) -> None:
+        check_count("samples", self.samples, most=MAX_SAMPLES)
+        check_number("temperature", self.temperature)
+        check_stop(self.stop)
+
+    def next_round(self, votes: Votes) -> list[Order] | str:
+        return equal_round(votes, self.samples, self.temperature, self.stop)

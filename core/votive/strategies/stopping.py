@@ -1,0 +1,118 @@
+"""Stop rules: end a vote once more samples are unlikely to change it.
+
+Only the two leading answers matter. Each vote for one of them is a coin toss, so the difference of
+their counts is a random walk, and stopping at a fixed lead is a sequential probability ratio test.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from votive.errors import VotiveError, check_count, check_number
+from votive.strategies.votes import Order, Votes
+
+
+class StopRule(ABC):
+    @abstractmethod
+    def is_met(self, first: int, second: int) -> bool:
+        """Whether these counts of the two leading answers settle the vote."""
+
+
+@dataclass(frozen=True)
+class Lead(StopRule):
+    """Stop when the leading answer is `k` votes ahead of the next."""
+
+    k: int
+
+    def __post_init__(self) -> None:
+        check_count("Lead's k", self.k)
+
+    def is_met(self, first: int, second: int) -> bool:
+        return first - second >= self.k
+
+    def __repr__(self) -> str:
+        return f"Lead({self.k})"
+
+
+@dataclass(frozen=True)
+class BetaPosterior(StopRule):
+    """Stop when, from a uniform prior, the leader beats the next with probability `level`."""
+
+    level: float = 0.95
+
+    def __post_init__(self) -> None:
+        check_number("BetaPosterior's level", self.level, least=0.5, most=1)
+        if self.level in (0.5, 1):
+            raise VotiveError(
+                f"BetaPosterior's level must be above 0.5 and below 1, not {self.level!r}."
+            )
+
+    def is_met(self, first: int, second: int) -> bool:
+        return _probability_ahead(first, second) >= self.level
+
+    def __repr__(self) -> str:
+        return f"BetaPosterior({self.level})"
+
+
+@lru_cache(maxsize=4096)
+def _probability_ahead(first: int, second: int) -> float:
+    """P(p > 1/2) under Beta(first + 1, second + 1), which is a binomial tail."""
+    tosses = first + second + 1
+    return 1 - sum(math.comb(tosses, heads) for heads in range(second + 1)) / (1 << tosses)
+
+
+def check_stop(stop: object) -> None:
+    if stop is not None and not isinstance(stop, StopRule):
+        raise VotiveError(f"stop must be a rule such as Lead(4), or None, not {stop!r}.")
+
+
+def reason_to_stop(
+    stop: StopRule | None, votes: Votes, remaining: int, *, gain: int = 0
+) -> str | None:
+    """Why the vote may end with `remaining` samples unspent, or None if it must go on.
+
+    With `gain`, the same after so many more samples have all gone to the leader.
+    """
+    remaining -= gain
+    if remaining <= 0:
+        return "budget"
+    if stop is None:
+        return None
+    first, second = votes.top_two
+    first, samples = first + gain, len(votes.ballots) + gain
+    if votes.confident is not None and not votes.confident(first, second, samples):
+        reachable = any(
+            votes.confident(first + more, second, samples + more)
+            for more in range(remaining, 0, -1)
+        )
+        return None if reachable else "unreachable"
+    if stop.is_met(first, second):
+        return "stop_rule"
+    return "decided" if first - second > remaining else None
+
+
+def equal_round(
+    votes: Votes,
+    samples: int,
+    temperature: float,
+    stop: StopRule | None,
+    models: Sequence[int] | None = None,
+) -> list[Order] | str:
+    """The smallest round, equal for all `models`, that could end the vote; or why it has ended."""
+    left = {m: samples - votes.ordered(m) for m in (votes.live if models is None else models)}
+    left = {model: count for model, count in left.items() if count > 0}
+    remaining = sum(left.values())
+    if reason := reason_to_stop(stop, votes, remaining):
+        return reason
+    size = samples
+    if stop is not None:
+        size = next(
+            n
+            for n in range(1, samples + 1)
+            if reason_to_stop(stop, votes, remaining, gain=sum(min(n, c) for c in left.values()))
+        )
+    return [Order(model, min(size, count), temperature) for model, count in left.items()]
