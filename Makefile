@@ -1,0 +1,25 @@
+PYTHON ?= $(shell command -v python3.11 || command -v python3)
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/.has-hf
+	$(BIN)/votive ask "Who rebuilt the mill after the fire?" \
+		--model hf:HuggingFaceTB/SmolLM2-360M-Instruct \
+		--context cookbook/data/mill.txt --max-tokens 64 --seed 1
+
+test: .venv/.has-dev
+	$(BIN)/pytest
+
+lint: .venv/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# .has-EXTRA marks that the extra is installed as pyproject.toml and constraints.txt now stand.
+.venv/.has-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	touch $@

@@ -1,0 +1,3 @@
+from votive.cli import main
+
+main()

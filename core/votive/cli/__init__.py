@@ -1,0 +1,5 @@
+"""The `votive` command."""
+
+from votive.cli.app import main
+
+__all__ = ["main"]

@@ -1,0 +1,52 @@
+"""The commands, and how their errors reach the user."""
+
+from __future__ import annotations
+
+import io
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+from votive import __version__
+from votive.cli import ask
+from votive.cli.terminal import line
+from votive.errors import VotiveError
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command("ask")(ask.command)
+for _name, _module in (("eval", "evaluate"), ("diagnose", "diagnose"), ("calibrate", "calibrate")):
+    try:
+        app.command(_name)(__import__(f"votive.cli.{_module}", fromlist=["command"]).command)
+    except ModuleNotFoundError:
+        pass
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+) -> None:
+    """Ask language models more than once; get one answer, and how far to trust it."""
+    if version or context.invoked_subcommand is None:
+        print(f"votive {__version__}" if version else context.get_help())
+        raise typer.Exit
+
+
+def main(args: Sequence[str] | None = None) -> NoReturn:
+    """Exit with 0 (abstaining too), 1 for an error, 2 for a wrong flag, or 130 after Ctrl-C."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # An answer that was paid for must print, whatever the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        sys.exit(app(args, prog_name="votive", standalone_mode=False) or 0)
+    except VotiveError as error:
+        _fail(error, 1)
+    except typer.TyperException as error:
+        _fail(error.format_message(), 2)
+
+
+def _fail(message: object, code: int) -> NoReturn:
+    print(f"votive: {line(message).plain}", file=sys.stderr)
+    sys.exit(code)
