@@ -1,0 +1,7 @@
+"""Recordings: every sample that was paid for, kept so that it can be used again."""
+
+from votive.recording.recorder import recorded
+from votive.recording.replaying import Replayed, replay
+from votive.recording.store import Example, Recording
+
+__all__ = ["Example", "Recording", "Replayed", "recorded", "replay"]

@@ -1,0 +1,207 @@
+"""Recording a Voter's samples as they are paid for, and resuming from them."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from typing import Any
+
+from votive.answers.base import AnswerType
+from votive.backends.base import Batch
+from votive.errors import VotiveError
+from votive.polling.line import Limits
+from votive.prompt import Question, as_question
+from votive.recording import lines
+from votive.recording.answer_spec import describe_answer
+from votive.recording.journal import Journal
+from votive.recording.replaying import with_judge
+from votive.recording.store import Cell, Example, FilePath, Recording, digest_of, takes_of
+from votive.recording.taping import TapedBackend
+from votive.result import Result
+from votive.voter import Prompt, Voter
+
+
+class Recorder:
+    """Joins a Voter to a recording, which must have been made with the same settings.
+
+    Without a `journal` nothing is written. With `retain`, new samples also stay in `recording`.
+    """
+
+    def __init__(
+        self,
+        voter: Voter,
+        found: Recording | None,
+        path: FilePath | None,
+        journal: Journal | None = None,
+        *,
+        retain: bool = True,
+    ) -> None:
+        self._voter = voter
+        self._path = path
+        self._journal = journal
+        self._retain = retain
+        self._lock = threading.Lock()
+        self._seen: Counter[str] = Counter()
+        self._given: dict[str, str | None] = {}
+        self.spent: Counter[str] = Counter()
+        """The new samples, requests and tokens."""
+        settings = _settings_of(voter)
+        if found is None:
+            found = Recording(settings["models"], reasoning=settings["reasoning"])
+            found.settings = settings
+            self._write(lines.header_line(settings))
+            self.check()
+        _check_same(found.settings, settings, path)
+        self.recording = found
+
+    def voter(self, models: Iterable[str] | None = None, **changes: Any) -> Voter:
+        """The Voter, or one with `changes` and some of its models, drawing through the recording."""
+        settings = self._voter.settings | changes
+        inner = dict(zip(self._voter._settings.names, self._voter.models, strict=True))
+        settings["models"] = [
+            TapedBackend(inner[name], name, self, settings["reasoning"]) for name in models or inner
+        ]
+        return _RecordedVoter(self, settings)
+
+    def enrol(self, example: Example) -> Question:
+        """Give a question its place in the recording. Ask the Question that this returns."""
+        question, recording = example.question, self.recording
+        answer = question.answer or self._voter.answer
+        digest = digest_of(self._voter.request(question))
+        # A repeated question is a vote of its own, with samples of its own.
+        name = question.id or f"q-{digest[:12]}"
+        id = name
+        while id in self._given:
+            self._seen[name] += 1
+            id = f"{name}#{self._seen[name] + 1}"
+        self._given[id] = question.id
+        known = recording.examples.get(id)
+        if known and recording.runs[id] and recording.digests[id] != digest:
+            raise VotiveError(
+                f"The question {id!r} has changed since it was recorded in {self._path}: its text, "
+                "context, options, images or instruction. Give it a new id, or use a new file."
+            )
+        question = dataclasses.replace(question, id=id, answer=self._taped(answer))
+        entry = Example(question, example.gold or (known.gold if known else ()))
+        if not known or known.gold != entry.gold or recording.digests[id] != digest:
+            self._write(lines.question_line(entry, digest))
+        recording.runs.setdefault(id, {})
+        if self._retain:
+            recording.add_question(entry)
+            recording.digests[id] = digest
+        return question
+
+    def given_id(self, id: str | None) -> str | None:
+        """The caller's own id for an enrolled question."""
+        return self._given.get(id or "")
+
+    def check(self) -> None:
+        """Raise if what is drawn next could not be written."""
+        if self._journal is not None:
+            self._journal.check()
+
+    def keep(self, id: str, cell: Cell, position: int, batch: Batch, max_n: int | None) -> None:
+        self._write(lines.samples_line(id, cell, position, batch, max_n))
+        with self._lock:
+            self._count(batch, len(batch.samples))
+            if self._retain:
+                self.recording.put(id, cell, position, batch)
+                self.recording.max_n[cell.model] = max_n
+
+    def keep_ruling(self, digest: str, batch: Batch) -> None:
+        self._write(lines.judge_line(digest, batch))
+        with self._lock:
+            self._count(batch, 0)
+            self.recording.rulings[digest] = takes_of(batch)[0]
+
+    def _count(self, batch: Batch, samples: int) -> None:
+        usage = batch.usage
+        self.spent.update(samples=samples, requests=usage.requests, tokens=usage.total_tokens)
+
+    def _write(self, line: dict[str, Any]) -> None:
+        if self._journal is not None:
+            self._journal.append(line)
+
+    def _taped(self, answer: AnswerType[Any]) -> AnswerType[Any]:
+        if answer.judge_model is None:
+            return answer
+        judge = self._voter._settings.judge(answer)
+        return with_judge(answer, TapedBackend(judge, judge.name, self, True))
+
+
+class _RecordedVoter(Voter):
+    """Its Results carry the ids that the caller gave, not those of the recording."""
+
+    def __init__(self, recorder: Recorder, settings: dict[str, Any]) -> None:
+        super().__init__(**settings)
+        self._recorder = recorder
+
+    def _ask(self, question: Question, limits: Limits) -> Result[Any]:
+        return self._restored(super()._ask(_unless_refused(question), limits))
+
+    async def aask(self, prompt: Prompt, **arguments: Any) -> Result[Any]:
+        return self._restored(await super().aask(_unless_refused(as_question(prompt)), **arguments))
+
+    def _restored(self, result: Result[Any]) -> Result[Any]:
+        return result.model_copy(update={"id": self._recorder.given_id(result.id)})
+
+
+@dataclasses.dataclass(frozen=True)
+class _Refused(Question):
+    """Stands in for an item that could not be enrolled, so that it fails alone and in its turn."""
+
+    error: Exception = dataclasses.field(kw_only=True)
+
+
+def _unless_refused(question: Question) -> Question:
+    if isinstance(question, _Refused):
+        raise question.error
+    return question
+
+
+@contextmanager
+def recorded(
+    voter: Voter, items: Iterable[Prompt], path: FilePath
+) -> Iterator[tuple[Voter, Iterator[Question]]]:
+    """The Voter and the questions that run a bulk job through the recording at `path`."""
+
+    def enrolled() -> Iterator[Question]:
+        for item in items:
+            try:
+                question = recorder.enrol(Example(as_question(item)))
+            except Exception as error:
+                question = _Refused("refused", error=error)
+            yield question
+
+    with closing(Journal(path)) as journal:
+        recorder = Recorder(voter, journal.found, path, journal, retain=False)
+        yield recorder.voter(), enrolled()
+
+
+def _settings_of(voter: Voter) -> dict[str, Any]:
+    """What shapes a sample. A strategy does not: it only chooses which samples to draw."""
+    settings = voter._settings
+    chosen = {
+        "models": list(settings.names),
+        "reasoning": settings.reasoning,
+        "max_tokens": settings.max_tokens,
+        "seed": settings.seed,
+        "answer": describe_answer(settings.answer),
+        "judge": settings.answer.judge_model and settings.judge(settings.answer).name,
+        "instruction": settings.answer.instruct(reasoning=settings.reasoning, grounded=False),
+    }
+    return dict(json.loads(json.dumps(chosen, default=str)))
+
+
+def _check_same(found: dict[str, Any], wanted: dict[str, Any], path: FilePath | None) -> None:
+    for name, value in wanted.items():
+        if found.get(name) != value:
+            raise VotiveError(
+                f"The recording {path} was made with other settings: {name} was "
+                f"{found.get(name)!r:.120}, and is now {value!r:.120}. Use the same settings, or "
+                "record to a new file."
+            )
