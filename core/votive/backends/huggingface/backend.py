@@ -1,0 +1,170 @@
+"""The backend for local models: what loads when, and whose turn it is."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from votive.backends.base import Backend, Batch, Draw, Request
+from votive.backends.huggingface.settings import Settings, located
+from votive.errors import VotiveError, require_extra
+from votive.sample import Usage
+
+if TYPE_CHECKING:
+    from votive.backends.huggingface.checkpoint import Checkpoint
+    from votive.backends.huggingface.network import Network
+    from votive.backends.huggingface.session import Session
+
+# How often a draw that waits for its turn looks whether it has been cancelled.
+_GLANCE = 0.05
+
+
+@dataclass(eq=False)
+class Opened:
+    request: Request
+    session: Session | None = None
+    closed: bool = False
+
+
+class HuggingFaceBackend(Backend[Opened]):
+    """A causal, encoder-decoder or vision-language model, run in this process.
+
+    `model` is a name on the Hugging Face hub, a folder, or a transformers model, which is left as
+    it is. `tokenizer` (or a processor) defaults to the model's own. Weights load on first use, on
+    CUDA, else MPS, else the CPU, in a `dtype` that is fast there. A prompt is computed once for all
+    samples and rounds of its question.
+
+    Samples come from the model's whole distribution: the checkpoint's generation settings are not
+    used, only `top_k`, `top_p` and `repetition_penalty` as given here. `batch_size` caps the rows
+    that are decoded together, and `context_window` replaces the checkpoint's figure.
+    `model_kwargs` go to `from_pretrained`, `processor_kwargs` to a vision model's processor, and
+    `template_kwargs` to the chat template.
+    """
+
+    remote = False
+    concurrency = 1
+    # Whether the model can see is known only from its files, so the first draw checks that.
+    supports = frozenset({"images", "options"})
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] | Any,
+        *,
+        tokenizer: Any = None,
+        name: str | None = None,
+        device: Any = None,
+        device_map: Any = None,
+        dtype: Any = None,
+        batch_size: int | None = None,
+        context_window: int | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        repetition_penalty: float | None = None,
+        trust_remote_code: bool = False,
+        model_kwargs: Mapping[str, Any] | None = None,
+        processor_kwargs: Mapping[str, Any] | None = None,
+        template_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        require_extra("hf", "HuggingFaceBackend", "torch", "transformers")
+        settings = Settings(
+            model=located(model),
+            tokenizer=located(tokenizer),
+            device=None if device is None else str(device),
+            device_map=device_map,
+            dtype=None if dtype is None else str(dtype).removeprefix("torch."),
+            batch_size=batch_size,
+            context_window=context_window,
+            top_k=top_k,
+            top_p=top_p,
+            repetition_penalty=repetition_penalty,
+            trust_remote_code=trust_remote_code,
+            model_kwargs=model_kwargs or {},
+            processor_kwargs=processor_kwargs or {},
+            template_kwargs=template_kwargs or {},
+        )
+        if name is not None and not (isinstance(name, str) and name):
+            raise VotiveError(f"name must be a string that is not empty, not {name!r}.")
+        self.__setstate__((name or f"hf:{_name_of(model)}", settings))
+
+    @property
+    def context_window(self) -> int | None:
+        return self._read().window
+
+    def count_tokens(self, text: str) -> int:
+        return self._read().count_tokens(text)
+
+    def load(self) -> None:
+        """Load the weights now, so that the first question's `timeout` need not cover that."""
+        self._load()
+
+    def open(self, request: Request) -> Opened:
+        return Opened(request)
+
+    def draw(self, opened: Opened, draw: Draw) -> Batch:
+        while not draw.cancelled():
+            if self._turn.acquire(timeout=_GLANCE):
+                try:
+                    return self._session(opened).draw(draw)
+                finally:
+                    if opened.closed:
+                        opened.session = None
+                    self._turn.release()
+        return Batch((), Usage())
+
+    def close(self, opened: Opened) -> None:
+        opened.closed = True
+        opened.session = None
+
+    def __getstate__(self) -> tuple[str, Settings]:
+        return self.name, self._settings.portable()
+
+    def __setstate__(self, state: tuple[str, Settings]) -> None:
+        self.name, self._settings = state
+        self._turn = threading.Lock()
+        self._reading = threading.Lock()
+        self._loading = threading.Lock()
+        self._checkpoint: Checkpoint | None = None
+        self._network: Network | None = None
+
+    def __deepcopy__(self, memo: object) -> HuggingFaceBackend:
+        # Frameworks copy their components freely, and each copy would load the weights again.
+        return self
+
+    def _session(self, opened: Opened) -> Session:
+        if (session := opened.session) is None:
+            checkpoint = self._read()
+            from votive.backends.huggingface.prompting import encode
+            from votive.backends.huggingface.session import Session
+
+            # The prompt comes first, so that a bad one is refused before any weights are fetched.
+            inputs = encode(checkpoint, opened.request)
+            session = opened.session = Session(checkpoint, self._load(), opened.request, inputs)
+        return session
+
+    def _read(self) -> Checkpoint:
+        with self._reading:
+            if self._checkpoint is None:
+                require_extra("hf", "HuggingFaceBackend", "torch", "transformers")
+                from votive.backends.huggingface.checkpoint import Checkpoint
+
+                self._checkpoint = Checkpoint(self._settings)
+            return self._checkpoint
+
+    def _load(self) -> Network:
+        checkpoint = self._read()
+        with self._loading:
+            if self._network is None:
+                from votive.backends.huggingface.network import Network
+                from votive.backends.huggingface.weights import load_model
+
+                self._network = Network(load_model(checkpoint))
+            return self._network
+
+
+def _name_of(model: Any) -> str:
+    if isinstance(model, str | os.PathLike):
+        return os.fsdecode(model).strip()
+    return str(getattr(model, "name_or_path", "") or type(model).__name__)

@@ -1,0 +1,55 @@
+"""How many rows fit in memory, and how to tell that too many were tried."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import psutil
+import torch
+
+from votive.backends.huggingface.network import Prefill
+
+# Past these sizes a batch is no faster for each row, and only delays the first finished sample.
+_MOST_ON_CPU = 64
+_MOST_ON_ACCELERATOR = 256
+# The logits, and the copies of them that sampling makes.
+_LOGIT_COPIES = 4
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+
+
+def rows_that_fit(prefill: Prefill, steps: int, *, shared: bool) -> int:
+    """An estimate that leaves half of the free memory alone."""
+    cache = getattr(prefill.cache, "self_attention_cache", prefill.cache)
+    per_token = sum(
+        2 * keys[:, :, :1].nbytes
+        for layer in getattr(cache, "layers", ())
+        if isinstance(keys := getattr(layer, "keys", None), torch.Tensor) and keys.ndim == 4
+    )
+    tokens = steps + (0 if shared else prefill.length)
+    # A cache is copied when it grows, and when its rows fork.
+    per_row = 2 * per_token * tokens + _LOGIT_COPIES * prefill.logits.nbytes
+    device = prefill.logits.device
+    most = _MOST_ON_CPU if device.type == "cpu" else _MOST_ON_ACCELERATOR
+    return max(1, min(most, free_bytes(device) // 2 // per_row))
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + idle
+    free = int(psutil.virtual_memory().available)
+    try:
+        # A container that passes its limit is killed, with no error to catch.
+        return min(
+            free, int(_CONTAINER_LIMIT.read_text()) - int(psutil.Process().memory_info().rss)
+        )
+    except (OSError, ValueError):
+        return free
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only CUDA has an exception of its own for it."""
+    signs = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+        sign in str(error) for sign in signs
+    )

@@ -1,0 +1,172 @@
+"""From a Request to a model's inputs. Only the template writes control tokens, never a user."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from jinja2 import TemplateError
+
+from votive.backends.base import Request
+from votive.backends.huggingface.checkpoint import Checkpoint, encodable, one_line
+from votive.backends.huggingface.pictures import as_picture, tiling
+from votive.errors import BackendError
+from votive.message import Message
+
+Inputs = dict[str, Any]
+
+# Left to begin its own reply, a small chat model puts its probability on "The", not on a label.
+_BEFORE_LABEL = "Answer:"
+# Far more characters than a token holds on average, in any tokenizer.
+_CHARACTERS_PER_TOKEN = 16
+
+
+def encode(checkpoint: Checkpoint, request: Request) -> Inputs:
+    """The tensors for one row, or a fatal error if the model cannot take this request."""
+    if request.tools:
+        raise BackendError(
+            "HuggingFaceBackend does not call tools. Serve the model with vLLM or llama.cpp, and "
+            "use OpenAIBackend.",
+            fatal=True,
+        )
+    if checkpoint.processor is None and any(message.images for message in request.messages):
+        advice = "Give its processor as tokenizer=." if checkpoint.has_vision else None
+        raise BackendError(
+            f"{checkpoint.label} reads only text, but the question has an image. "
+            + (advice or "Choose a vision-language model."),
+            fatal=True,
+        )
+    messages = [_as_text(message) for message in request.messages]
+    _refuse_if_plainly_too_long(checkpoint, messages)
+    opening = _BEFORE_LABEL if request.options and not checkpoint.config.is_encoder_decoder else ""
+    reader = checkpoint.processor or checkpoint.tokenizer
+    if reader.chat_template or "chat_template" in checkpoint.settings.template_kwargs:
+        inputs = _through_template(checkpoint, messages, opening)
+    else:
+        inputs = _as_transcript(checkpoint, messages, opening)
+    length = inputs["input_ids"].shape[1]
+    # A decoder needs room for at least one token of reply.
+    needed = length + (not checkpoint.config.is_encoder_decoder)
+    if checkpoint.window is not None and needed > checkpoint.window:
+        raise _too_long(checkpoint, f"{length:,}")
+    return inputs
+
+
+def _as_text(message: Message) -> Message:
+    """Earlier tool calls become text, since most templates would drop them unsaid."""
+    calls = [json.dumps({"name": c.name, "arguments": c.arguments}) for c in message.tool_calls]
+    content = "\n".join(filter(None, (message.content, *calls)))
+    role = "user" if message.role == "tool" else message.role
+    return Message(role, encodable(content), message.images)
+
+
+def _refuse_if_plainly_too_long(checkpoint: Checkpoint, messages: Sequence[Message]) -> None:
+    """Tokenising megabytes takes seconds, and their beginning is enough to tell."""
+    if checkpoint.window is None:
+        return
+    text = "\n".join(message.content for message in messages)
+    enough = checkpoint.window * _CHARACTERS_PER_TOKEN
+    if len(text) > enough and (count := checkpoint.count_tokens(text[:enough])) > checkpoint.window:
+        raise _too_long(checkpoint, f"over {count:,}")
+
+
+def _too_long(checkpoint: Checkpoint, length: str) -> BackendError:
+    return BackendError(
+        f"The prompt is {length} tokens long, too long for the context window of "
+        f"{checkpoint.label}, which is {checkpoint.window:,}. Shorten the prompt or its context.",
+        fatal=True,
+    )
+
+
+def _through_template(checkpoint: Checkpoint, messages: Sequence[Message], opening: str) -> Inputs:
+    try:
+        return _render(checkpoint, messages, opening)
+    except TemplateError:
+        pass
+    try:
+        return _render(checkpoint, _alternating(messages), opening)
+    except TemplateError as error:
+        raise BackendError(
+            f"The chat template of {checkpoint.label} refuses these messages: {one_line(error)}",
+            fatal=True,
+        ) from error
+
+
+def _alternating(messages: Sequence[Message]) -> list[Message]:
+    """The conversation for a template that has no system role, or wants turns to alternate."""
+    merged = []
+    spoken = (replace(m, role="user") if m.role == "system" else m for m in messages)
+    for role, group in groupby(spoken, lambda message: message.role):
+        turns = list(group)
+        images = tuple(image for turn in turns for image in turn.images)
+        merged.append(Message(role, "\n\n".join(turn.content for turn in turns), images))
+    return merged
+
+
+def _render(checkpoint: Checkpoint, messages: Sequence[Message], opening: str) -> Inputs:
+    if opening:
+        messages = [*messages, Message("assistant", opening)]
+    options = {
+        **checkpoint.settings.template_kwargs,
+        "add_generation_prompt": not opening,
+        "continue_final_message": bool(opening),
+        "sanitize_control_tokens": True,
+        "tokenize": True,
+        "return_dict": True,
+        "return_tensors": "pt",
+    }
+    if (processor := checkpoint.processor) is None:
+        chat = [{"role": message.role, "content": message.content} for message in messages]
+        quiet = {"verbose": False}
+        return dict(
+            checkpoint.tokenizer.apply_chat_template(chat, tokenizer_kwargs=quiet, **options)
+        )
+    # Some processors count image placeholders in the text before it is sanitised.
+    placeholders = [str(getattr(processor, "image_token", None) or "")]
+    turns: list[dict[str, Any]] = []
+    pictures = []
+    for message in messages:
+        own = [as_picture(image) for image in message.images]
+        pictures += own
+        parts = [{"type": "image", "image": picture} for picture in own]
+        parts.append({"type": "text", "text": _defused(message.content, placeholders)})
+        turns.append({"role": message.role, "content": parts})
+    arguments = {**tiling(processor, pictures), **checkpoint.settings.processor_kwargs}
+    return dict(processor.apply_chat_template(turns, processor_kwargs=arguments, **options))
+
+
+def _as_transcript(checkpoint: Checkpoint, messages: Sequence[Message], opening: str) -> Inputs:
+    """For a model with no chat template: a lone question as it is, a conversation with names."""
+    if all(message.role != "assistant" for message in messages):
+        lines = [*(message.content for message in messages), opening]
+        text = "\n\n".join(filter(None, lines))
+    else:
+        lines = [f"{message.role.capitalize()}: {message.content}" for message in messages]
+        text = "\n".join([*lines, f"Assistant: {opening}".rstrip()])
+    added = checkpoint.tokenizer.added_tokens_decoder.values()
+    text = _defused(text, [token.content for token in added if token.special])
+    if pictures := [as_picture(image) for message in messages for image in message.images]:
+        placeholder = str(getattr(checkpoint.processor, "image_token", None) or "")
+        return dict(
+            checkpoint.processor(
+                text=placeholder * len(pictures) + text,
+                images=pictures,
+                return_tensors="pt",
+                **checkpoint.settings.processor_kwargs,
+            )
+        )
+    return dict(
+        checkpoint.tokenizer(text, return_tensors="pt", return_token_type_ids=False, verbose=False)
+    )
+
+
+def _defused(text: str, tokens: Iterable[str]) -> str:
+    """`text` with a space after the first character of each of `tokens`, which makes it text."""
+    found = [token for token in tokens if len(token) > 1 and token in text]
+    if not found:
+        return text
+    return re.sub(f"(?={'|'.join(map(re.escape, found))})(.)", r"\1 ", text, flags=re.DOTALL)

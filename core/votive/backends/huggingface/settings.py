@@ -1,0 +1,120 @@
+"""The arguments of a HuggingFaceBackend, checked without importing torch."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from votive.errors import VotiveError, check_count, check_number
+
+_DTYPES = ("auto", "float32", "float64", "bfloat16", "float16")
+_DEVICE = re.compile(r"(cpu|cuda|mps|xpu|npu|hpu)(:\d+)?")
+# The arguments of `from_pretrained` that say where the files are, and so apply to all of them.
+_LOCATION = ("revision", "token", "cache_dir", "local_files_only", "subfolder", "gguf_file")
+
+
+@dataclass(frozen=True)
+class Settings:
+    model: Any
+    """A name on the hub, the absolute path of a folder, or a model object."""
+    tokenizer: Any
+    device: str | None
+    device_map: Any
+    dtype: str | None
+    batch_size: int | None
+    context_window: int | None
+    top_k: int | None
+    top_p: float | None
+    repetition_penalty: float | None
+    trust_remote_code: bool
+    model_kwargs: Mapping[str, Any]
+    processor_kwargs: Mapping[str, Any]
+    template_kwargs: Mapping[str, Any]
+
+    def __post_init__(self) -> None:
+        for name in ("batch_size", "context_window", "top_k"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
+        if self.top_p is not None:
+            check_number("top_p", self.top_p, most=1)
+        if self.repetition_penalty is not None:
+            check_number("repetition_penalty", self.repetition_penalty, least=0.01)
+        if not isinstance(self.trust_remote_code, bool):
+            raise VotiveError(
+                f"trust_remote_code must be True or False, not {self.trust_remote_code!r}."
+            )
+        if self.dtype is not None and self.dtype not in _DTYPES:
+            raise VotiveError(f"dtype must be one of {', '.join(_DTYPES)}, not {self.dtype!r}.")
+        if self.device is not None and not _DEVICE.fullmatch(self.device):
+            raise VotiveError(
+                f"device must be one such as 'cpu', 'cuda', 'cuda:1' or 'mps', not "
+                f"{self.device!r}. Leave it out to take the best one."
+            )
+        if self.device is not None and self.device_map is not None:
+            raise VotiveError("Give either device or device_map, not both.")
+        for name in ("model_kwargs", "processor_kwargs", "template_kwargs"):
+            if not isinstance(value := getattr(self, name), Mapping):
+                raise VotiveError(f"{name} must be a dict, not {type(value).__name__}.")
+            object.__setattr__(self, name, dict(value))
+        if not isinstance(self.model, str):
+            self._check_model_object()
+
+    @property
+    def location(self) -> dict[str, Any]:
+        """What every `from_pretrained` is given."""
+        given = {key: self.model_kwargs[key] for key in _LOCATION if key in self.model_kwargs}
+        return {"trust_remote_code": self.trust_remote_code, **given}
+
+    def portable(self) -> Settings:
+        """What may go into a pickle."""
+        if not isinstance(self.model, str):
+            raise VotiveError(
+                "A HuggingFaceBackend that was given a model object cannot be pickled, as a pickle "
+                "carries no weights. Save the model and its tokenizer with save_pretrained, and "
+                "give the backend that folder."
+            )
+        kept = {key: value for key, value in self.model_kwargs.items() if key != "token"}
+        return replace(self, model_kwargs=kept)
+
+    def _check_model_object(self) -> None:
+        if not all(hasattr(self.model, name) for name in ("config", "forward", "generate")):
+            raise VotiveError(
+                "model must be a name on the Hugging Face hub, a folder, or a transformers model "
+                f"that can generate, not a {type(self.model).__name__}. For a pipeline, give "
+                "pipe.model and tokenizer=pipe.tokenizer."
+            )
+        for name in ("device", "device_map", "dtype", "model_kwargs"):
+            if getattr(self, name):
+                raise VotiveError(
+                    f"{name} applies to a model that votive loads, and a model object is used as "
+                    f"it is. Leave {name} out, or give the model's name or folder."
+                )
+        if self.tokenizer is None and not getattr(self.model, "name_or_path", ""):
+            raise VotiveError("This model was not loaded by name, so give its tokenizer= too.")
+
+
+def located(source: Any) -> Any:
+    """A folder as an absolute path; a hub name or an object as it is."""
+    if not isinstance(source, str | os.PathLike):
+        return source
+    text = os.fsdecode(source).strip()
+    if not text:
+        raise VotiveError("The model's name is empty. Give a Hugging Face name or a folder.")
+    path = Path(os.path.expanduser(text))
+    if os.path.isdir(path):
+        return str(path.absolute())
+    if os.path.isfile(path):
+        raise VotiveError(
+            f"{text!r} is a file. Give the folder that holds the model's config.json."
+        )
+    # A hub name is NAME or OWNER/NAME.
+    if not isinstance(source, str) or text[0] in "./~" or "\\" in text or text.count("/") > 1:
+        raise VotiveError(
+            f"The model folder {text[:200]!r} does not exist. Give a folder that does, or a "
+            "Hugging Face name such as 'HuggingFaceTB/SmolLM2-360M-Instruct'."
+        )
+    return text
