@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Generic
 
+from votive.answers.final import final_answer, visible
 from votive.answers.grouping import Grouping
+from votive.answers.markup import closing_sentences
+from votive.errors import VotiveError
 from votive.sample import Sample, T
 
 if TYPE_CHECKING:
     from votive.backends.base import Backend
 
 NOT_IN_CONTEXT = "NOT_IN_CONTEXT"
+_DECLINE = r"(?i:not\\?[_ -]in\\?[_ -]context)"
 
 
 class AnswerType(ABC, Generic[T]):
@@ -26,16 +31,39 @@ class AnswerType(ABC, Generic[T]):
     judge_model: Backend[Any] | str | None = None
     """The model that answers this type's `Consult` steps; None is the Voter's first model."""
 
+    wanted = "the answer in a few words"
+    """What the default instruction asks for after `Answer:`."""
+
     def __init__(self, *, instruction: str | EllipsisType | None = ...) -> None:
+        if not isinstance(instruction, str | EllipsisType | None):
+            raise VotiveError(
+                f"instruction must be a string, or None to add nothing, not {instruction!r:.80}."
+            )
         self.instruction = instruction
+
+    def __repr__(self) -> str:
+        arguments = self._arguments()
+        if self.instruction is not ...:
+            arguments.append(f"instruction={self.instruction!r}")
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
+    def _arguments(self) -> list[str]:
+        """The arguments that the repr shows before `instruction`."""
+        return []
 
     def instruct(self, *, reasoning: bool, grounded: bool) -> str:
         """The text to add to the prompt. `grounded` says that the prompt holds passages."""
         if self.instruction is not ...:
             return self.instruction or ""
-        text = "End with 'Answer:' and a few words." if reasoning else "Give the answer alone."
+        if reasoning:
+            text = (
+                "Reply in full, reasoning first if that helps. Then end with a line that starts with "
+                f'"Answer:" and gives {self.wanted}.'
+            )
+        else:
+            text = f"Reply with only {self.wanted}."
         if grounded:
-            text += f" If the context does not say, answer {NOT_IN_CONTEXT}."
+            text += f" If the context does not say, the answer is {NOT_IN_CONTEXT}."
         return text
 
     @abstractmethod
@@ -43,12 +71,38 @@ class AnswerType(ABC, Generic[T]):
         """The answer that a reply gives, or None if it gives no clear one."""
 
     def read_sample(self, sample: Sample[Any]) -> T | None:
-        """`read`, given also how the reply ended."""
-        return None if sample.cut_off or sample.refused else self.read(sample.text)
+        """`read`, given also how the reply ended.
+
+        A refusal is unreadable. So is a reply that was cut off, unless it had marked an answer,
+        visibly finished it, and not begun to think again.
+        """
+        if sample.refused:
+            return None
+        if sample.cut_off:
+            # `visible` trims the line end that may be all that shows the answer to be whole.
+            ended = sample.text.rstrip(" ").endswith("\n")
+            marked = final_answer(sample.text)
+            if marked is None or not (marked.complete or (ended and marked.marker != "tag")):
+                return None
+            rest = marked.text + visible(sample.text)[marked.end :]
+            if re.search(r"\b(?:Wait|But wait|Hmm+|Actually|Alternatively|However)\b", rest):
+                return None
+        return self.read(sample.text)
 
     def declines(self, sample: Sample[Any]) -> bool:
         """Whether the reply's final answer is the marker for "the context does not say"."""
-        return NOT_IN_CONTEXT in sample.text
+        if sample.refused or not re.search(_DECLINE, sample.text):
+            return False
+        opens = rf"[\W_]*+(?:\\?text\w*\{{)?{_DECLINE}(?![^\W_]| or\b)"
+        if marked := final_answer(sample.text):
+            return re.match(opens, marked.text) is not None
+        reply = visible(sample.text)
+        if re.match(opens, reply):
+            return True
+        # Within a sentence only the exact marker counts, and not as part of an echoed instruction.
+        last = "".join(closing_sentences(reply)[-1:]).replace("\\_", "_")
+        closes = re.search(rf"{NOT_IN_CONTEXT}[\W_]*+\Z", last) or re.match(opens, last)
+        return bool(closes) and not sample.cut_off and not re.match(r"(?i)\W*+if\b", last)
 
     def key(self, answer: T) -> Hashable:
         """Answers with equal keys are one candidate."""

@@ -1,8 +1,120 @@
+"""Short free-text answers, equal when they differ only in how they are written."""
+
 from __future__ import annotations
 
+import re
+from collections.abc import Hashable, Sequence
+
 from votive.answers.base import AnswerType
+from votive.answers.doubt import hedges, retracts
+from votive.answers.final import final_answer, is_refusal, visible
+from votive.answers.grouping import Grouping, Steps
+from votive.answers.markup import is_pleasantry, normal_forms, plain, sentences
+from votive.sample import Caveat
+
+_ALTERNATIVES = r"(?i)(?:[^\s,]++,? ){1,3}\(?or (?P<other>\S++(?: \S++){0,2})"
+_SET_PHRASE = (
+    r"(?i)(?:more|less|fewer|so|not|later|earlier|older|younger|higher|lower|above|below|over"
+    r"|under|equal|greater|after|before|without|treat|dare|alive|flight|nothing)\b"
+)
+_COMMENT = r"(?:It|This|That|These|They|He|She|I|We|Because|See|According|As|The \w+ \w+)\b"
+# Before these, "A" is a name and not an article.
+_ARTICLE = r"\A(?:the|an|a(?! (?:major|minor|flat|sharp|positive|negative|plus|minus|and|or)\b)) "
+# Answers of more words than this seldom match, even when they mean the same.
+_LONG = 6
 
 
 class Text(AnswerType[str]):
+    """A name or a phrase. For answers that can be worded in many ways, use `Semantic`.
+
+    Case, spacing, quotes, a leading article and Unicode forms make no difference. Signs, decimals,
+    symbols, accents and scripts do. A reply without a marker is its own answer.
+    """
+
     def read(self, text: str) -> str | None:
-        return text.rpartition("Answer:")[2].strip() or None
+        if marked := final_answer(text):
+            if not marked.firm:
+                return None
+            words = _without_comment(marked.text, spoken=marked.marker == "phrase")
+        else:
+            words = visible(text)
+            if is_refusal(words) or hedges(words) or retracts(words):
+                return None
+        answer = plain(words)
+        if not re.search(r"[^\s*_`.…?:\"'-]", answer) and answer not in ("*", "-", "_"):
+            return None
+        # Quotes or italics show that "Publish or Perish" is a title.
+        title = re.match(r"""["“'‘«]|[*_][^*_]""", words)
+        return None if not title and _offers_two(answer) else answer
+
+    def key(self, answer: str) -> Hashable:
+        return text_key(answer)
+
+    def grouping(self, question: str) -> Grouping[str]:
+        return _WatchedGrouping()
+
+
+def text_key(text: str) -> str:
+    """What is left of `text` once the differences that do not matter are gone."""
+    text = plain(normal_forms(str(text)))
+    text = re.sub(r"\b([A-Z])\.(?: (?=[A-Z]\.))?(?!\d|[a-z])", r"\1", text) if "." in text else text
+    text = " ".join(text.casefold().replace("—", "-").replace('"', " ").split())
+    if text.isalpha():
+        return text
+    text = re.sub(r"(?<=[^\W\d]{2})(?:[!.;,]\Z|, |-(?=[^\W\d]{2}))", " ", text).strip()
+    text = re.sub(_ARTICLE + r"(?=\w\w)", "", text)
+    text = re.sub(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})++(?!,?\d)", _without_commas, text)
+    # A space matters only between two words or two numbers.
+    return re.sub(r"(?<=[^\w.]) | (?=[^\w.])|(?<=\d) (?=[^\W\d])|(?<=[^\W\d]) (?=\d)", "", text)
+
+
+def _without_commas(number: re.Match[str]) -> str:
+    return number[0].replace(",", "")
+
+
+def _without_comment(words: str, *, spoken: bool) -> str:
+    """A marked answer without the sentences that explain it."""
+    first, *rest = sentences(words[:2000]) or [words]
+    if rest and "\n" not in words and not re.search(r"\b[A-Z]\.\Z", first):
+        comment = is_pleasantry(rest[0]) or re.match(_COMMENT, rest[0])
+        if spoken or (comment and len(first.split()) <= _LONG):
+            words = first
+    if spoken:
+        words = re.split(r", (?:because|since|as|which|according to) ", words, maxsplit=1)[0]
+    return words
+
+
+def _offers_two(answer: str) -> bool:
+    found = re.fullmatch(_ALTERNATIVES, answer)
+    return found is not None and not re.match(_SET_PHRASE, found["other"])
+
+
+class _WatchedGrouping(Grouping[str]):
+    """Notices when the votes are split by wording."""
+
+    def __init__(self) -> None:
+        super().__init__(text_key)
+        self._long: list[int] = []
+        self._count = 0
+
+    def add(self, answers: Sequence[str]) -> Steps:
+        classes = yield from super().add(answers)
+        self._count += len(answers)
+        self._long += [n for n, answer in zip(classes, answers, strict=True) if _is_long(answer)]
+        return classes
+
+    def warnings(self) -> Sequence[Caveat]:
+        long, distinct = len(self._long), len(set(self._long))
+        if distinct < 3 or 2 * long < self._count or 3 * distinct < 2 * long:
+            return ()
+        message = (
+            f"{long} long answers were worded in {distinct} ways, and Text() counts each wording "
+            "apart, so the confidence may be too low. Use answer=Semantic() to vote on meaning."
+        )
+        return [Caveat(code="long_answers", message=message)]
+
+
+def _is_long(answer: str) -> bool:
+    # Chinese, Japanese and Thai put no spaces between words.
+    unspaced = len(re.findall(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]", answer[:100]))
+    return len(answer.split(maxsplit=_LONG)) > _LONG or unspaced > 2 * _LONG

@@ -1,0 +1,115 @@
+"""An answer type from a plain function."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Hashable, Mapping
+from types import EllipsisType
+
+from pydantic import BaseModel
+
+from votive.answers.base import AnswerType
+from votive.answers.doubt import hedges
+from votive.answers.final import final_answer, is_refusal, visible
+from votive.answers.markup import plain
+from votive.errors import VotiveError
+from votive.sample import T
+
+
+class Custom(AnswerType[T]):
+    """`fn` turns the final answer's words into a value, as in `Custom(date.fromisoformat)`.
+
+    It gets the marked words without markdown, or the whole reply if there is no marker or
+    `whole_reply` is set; never a reasoning block. If it returns None or raises ValueError, the
+    reply is unreadable. Equal values are one candidate, lists and dicts included; with `key`, those
+    with equal `key(value)`. `wanted` tells the model what to give, such as "a date as YYYY-MM-DD".
+    """
+
+    def __init__(
+        self,
+        fn: Callable[[str], T | None],
+        *,
+        wanted: str | None = None,
+        key: Callable[[T], object] | None = None,
+        whole_reply: bool = False,
+        instruction: str | EllipsisType | None = ...,
+    ) -> None:
+        super().__init__(instruction=instruction)
+        if not callable(fn):
+            raise VotiveError(f"Custom needs a function from text to a value, not {fn!r:.80}.")
+        if key is not None and not callable(key):
+            raise VotiveError(f"key must be a function of the answer, not {key!r:.80}.")
+        if wanted is not None:
+            if not isinstance(wanted, str) or not wanted.strip():
+                raise VotiveError(f'wanted must be words such as "a date", not {wanted!r:.80}.')
+            self.wanted = wanted
+        self._fn = fn
+        self._key = key
+        self._whole_reply = whole_reply
+
+    def _arguments(self) -> list[str]:
+        arguments = [_name(self._fn)]
+        if self.wanted != AnswerType.wanted:
+            arguments.append(f"wanted={self.wanted!r}")
+        if self._key is not None:
+            arguments.append(f"key={_name(self._key)}")
+        if self._whole_reply:
+            arguments.append("whole_reply=True")
+        return arguments
+
+    def read(self, text: str) -> T | None:
+        words = visible(text)
+        if not self._whole_reply:
+            marked = final_answer(words)
+            if not marked.firm if marked else is_refusal(words) or hedges(words):
+                return None
+            words = plain(marked.text if marked else words)
+        try:
+            return self._fn(words) if words else None
+        except (ValueError, ArithmeticError):  # Decimal and Fraction raise the second
+            return None
+
+    def key(self, answer: T) -> Hashable:
+        return hashable(answer if self._key is None else self._key(answer))
+
+
+def hashable(value: object) -> Hashable:
+    """A stand-in for `value` that can be hashed, and is equal where the contents are."""
+    match value:
+        case bool():
+            return ("bool", value)  # or True would be the same answer as 1
+        case float() if value != value:
+            return ("nan",)
+        case Mapping():
+            return ("map", frozenset((hashable(k), hashable(v)) for k, v in value.items()))
+        case list() | tuple():
+            return ("list", *map(hashable, value))
+        case set() | frozenset():
+            return ("set", frozenset(map(hashable, value)))
+        case BaseModel():
+            return (type(value).__qualname__, hashable(dict(value)))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        compared = [getattr(value, f.name) for f in dataclasses.fields(value) if f.compare]
+        return (type(value).__qualname__, hashable(compared))
+    if hasattr(value, "tolist"):  # arrays compare item by item
+        return hashable(value.tolist())
+    if type(value).__eq__ is object.__eq__ and type(value).__hash__ is object.__hash__:
+        state = getattr(value, "__dict__", None)
+        return (
+            (type(value).__qualname__, hashable(state)) if state and not callable(value) else value
+        )
+    try:
+        hash(value)
+    except TypeError:
+        return _ByEquality(value)
+    return value
+
+
+@dataclasses.dataclass(frozen=True)
+class _ByEquality:
+    value: object = dataclasses.field(hash=False)
+
+
+def _name(fn: object) -> str:
+    """A name without a memory address, so that it is the same in every run."""
+    return str(getattr(fn, "__qualname__", type(fn).__qualname__))

@@ -1,0 +1,198 @@
+r"""The explicit markers of an answer, and the stretch of text that each one marks.
+
+label   Answer: 5        phrase  the answer is 5       boxed  \boxed{5}
+hashes  #### 5           tag     <answer>5</answer>    json   {"answer": 5}
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    marker: str
+    text: str
+    start: int
+    end: int
+    complete: bool
+
+
+_WORD = r"(?:answer|antwort|réponse|respuesta|resposta|risposta|ответ)"
+_MARKER = rf"""(?ix) (?=[aorcsо答\\\#<]) (?:
+      (?P<json> (?<=["'_ ]) answer \\?["'] \s{{0,9}} : \s{{0,40}} (?=[-"'\\\d\[{{tfn]) )
+    | (?P<tag> <(?:final[_-]?)?answer> )
+    | (?P<label> (?<![^\W_]) {_WORD} (?:\ finale?)?
+        (?: [*_]{{0,3}}\ ?(?:[:：]|=(?!>)|[-–—]{{1,2}}>?\ |→|=>) | \}}: | (?=\(["'])
+          | (?=[*_]{{0,3}}\ *+\n) )
+      | 答案 [*]{{0,2}} (?:[是为為]\ ?[:：]?|[:：]) | 答え?[:：] )
+    | (?P<phrase> \b (?:answer (?:\ (?:choice|option))? | option | choice)
+        (?:\ (?:to|for)\ (?:the|this|your|that)\ (?:\w++\ )?(?:question|problem|puzzle|riddle)
+           (?:\ ["“][^"”\n]{{1,200}}["”])? | \ here | ,\ (?:then|therefore),)?
+        [*_]{{0,3}} \ (?:is|(?:would|should|must|will|has\ to|seems\ to|appears\ to)\ be) \b
+        (?:,?\ (?:therefore|thus|then|clearly|indeed|actually|simply|definitely)\b,?)?
+        (?:[*_]{{0,3}}\ ?[:：])? )
+    | (?P<boxed> \\(?:boxed|fbox) (?:\ ?\{{|\ (?=\w)) )
+    | (?P<hashes> (?<!\#) \#{{4}} (?!\#) ) )"""
+_OURS = r"(?:final|correct|right|best|closest|nearest|true|exact|short|most \w+|likely|numerical)"
+_NOT_A_LABEL = r"""(?ix) \b(?:
+    (?:check\w*|verif\w+|confirm\w*|find|explain\w*|justify|derive|calculate|determine|compute|for
+      |of|behind|to\ get(?:\ to)?|to\ reach)\ (?:the|this|that|our|my|your)(?:\ final|\ correct)?
+    |wrong|incorrect|previous|initial|your)\ \Z"""
+# After "the answer is", these words begin a remark about the answer.
+_REMARK = r"""(?ix) \W*+ (?:
+      (?:correct|right|valid|reasonable|consistent|plausible|clear|simple|straightforward|obvious
+        |accurate|unique|helpful)\b(?:[.!,:]|\ (?:because|since|as|with|and|given)\b)
+    | (?:based|derived|supported|verified|confirmed|obtained|calculated|found|stated|given|taken
+        |mentioned|expressed|rounded)\ (?:on|from|by|in|to|as|above|using)\b
+    | in\ the\ (?:\w+\ )?(?:context|passage|text|paragraph|sentence|document|form)\b )"""
+# Only the last few markers can matter, and none marks more than this. That keeps reading linear.
+_KEPT = 12
+_REACH = 8000
+
+
+def spans(reply: str) -> list[Span]:
+    """What the last markers of a reply mark, in order. One inside a closed other is left out."""
+    found: list[Span] = []
+    for match in deque(re.finditer(_MARKER, reply), maxlen=_KEPT):
+        if found and found[-1].marker in ENCLOSING and match.start() < found[-1].end:
+            continue
+        if span := _READERS[match.lastgroup or ""](reply, match):
+            found.append(span)
+    return found
+
+
+def line_before(reply: str, position: int) -> str:
+    """The last few words on the line before `position`."""
+    return reply[max(0, position - 80) : position].rpartition("\n")[2]
+
+
+def _label(reply: str, match: re.Match[str]) -> Span | None:
+    before = line_before(reply, match.start())
+    if re.search(_NOT_A_LABEL, before):
+        return None
+    if before[-1:] in ("'", '"', "`") and reply.startswith(before[-1], match.end()):
+        return None  # the instruction, quoted
+    if reply.startswith("(", match.end()) and match[0][-1].isalpha():
+        call = re.match(r"""\((["'])(.*?)\1\)""", reply[match.end() : match.end() + _REACH])
+        return call and Span("label", call[2], match.start(), match.end() + call.end(), True)
+    heading = re.fullmatch(rf"(?i)[\W_]*+(?:the )?(?:{_OURS} )?", before)
+    if not heading and match[0][-1] not in ":：" and match[0].isascii():
+        return None
+    return _rest_of_line("label", reply, match)
+
+
+def _phrase(reply: str, match: re.Match[str]) -> Span | None:
+    before = line_before(reply, match.start()).replace("*", "")
+    if match[0][0] in "aA":
+        lead = rf"(?:\b(?:the|my|our|so|thus|hence|therefore),? |(?:^|[.:,])\W*)(?:{_OURS} ){{0,2}}"
+    else:
+        lead = rf"\b{_OURS} "
+    ours = re.search(rf"(?i){lead}\Z", before)
+    supposed = r"(?i)\b(?:if|whether|unless|suppose|assum\w+|(?:check|verify|ensure) that) \Z"
+    if not ours or re.search(supposed, before[: ours.start()]):
+        return None
+    span = _rest_of_line("phrase", reply, match)
+    return None if re.match(_REMARK, span.text[:200]) else span
+
+
+def _rest_of_line(marker: str, reply: str, match: re.Match[str]) -> Span:
+    """What follows on the line; if nothing does, the block or list below it."""
+    position = match.end()
+    opened = re.search(r"(?<![*_])([*_]{1,3})(?:\w+,? ){0,6}\Z", line_before(reply, match.start()))
+    bold = opened[1] if opened and opened[1] not in match[0] else ""
+    if bold and reply.startswith(bold, position):
+        position, bold = position + len(bold), ""
+    body = r"""(?x) [*_]{0,3}+(?=\s*\n)\s*+ (?P<below> ```(?s:.*?)``` | \$\$(?s:.*?)\$\$
+            | \\\[(?s:.*?)\\\] | (?:(?:[-*•]|\d+[.)])\ .*+\n?)++ | .*+ )
+        | [ \t]*+ (?P<beside> \$\$(?s:.*?)\$\$.*+ | \\\[(?s:.*?)\\\].*+ | .*+ )"""
+    found = re.compile(body).match(reply, position)
+    assert found is not None
+    text, end = found[found.lastgroup or 0].strip(), found.end()
+    if found["below"] and "\n" not in text:
+        text = re.sub(r"\A[-*•>] ", "", text)
+    if bold and text.count(bold) % 2:
+        text = "".join(text.rsplit(bold, 1))
+    if re.search(r"\\\w+\{[^{}]*\Z", line_before(reply, match.start())):
+        text = re.sub(r"\A([^{}]*+)\}", r"\1", text).removesuffix("$").removesuffix("\\]").strip()
+    complete = end < len(reply) or re.search(r"\w\w[.!] +[A-Z]|\d[.!] +[A-Z]", text) is not None
+    return Span(marker, text, match.start(), end, complete)
+
+
+def _boxed(reply: str, match: re.Match[str]) -> Span | None:
+    start = match.end()
+    if not match[0].endswith("{"):
+        bare = re.split(r"[\s$]", reply[start : start + _REACH], maxsplit=1)[0]
+        end = start + len(bare)
+        return Span("boxed", bare.rstrip(".,"), match.start(), end, end < len(reply))
+    end = _closing(reply, start, r"\\.|[{}]")
+    if end is None:
+        return Span("boxed", "", match.start(), start, False)
+    text = reply[start : end - 1].strip()
+    return Span("boxed", text, match.start(), end, True) if text else None
+
+
+def _closing(reply: str, start: int, tokens: str) -> int | None:
+    """Just past the brace that closes the one open at `start`."""
+    depth = 1
+    for token in re.compile(tokens).finditer(reply, start, start + _REACH):
+        depth += (token[0] == "{") - (token[0] == "}")
+        if not depth:
+            return token.end()
+    return None
+
+
+def _hashes(reply: str, match: re.Match[str]) -> Span | None:
+    span = _rest_of_line("hashes", reply, match)
+    # Four hashes also open a markdown heading, which has words in it and text below it.
+    bare = re.fullmatch(r"[^\w\n]{0,4}(?:\d[\d,./]*+|[A-Z])[^\w\n]{0,4}", span.text)
+    return span if bare or span.end == len(reply) else None
+
+
+def _tag(reply: str, match: re.Match[str]) -> Span | None:
+    if reply[match.start() - 1 : match.start()] == "`":
+        return None
+    close = re.compile(r"(?i)</?(?:final[_-]?)?answer>").search(reply, match.end())
+    if close and "/" not in close[0]:
+        return None
+    text = reply[match.end() : close.start() if close else None].strip()
+    return Span("tag", text, match.start(), close.end() if close else len(reply), bool(close))
+
+
+def _json(reply: str, match: re.Match[str]) -> Span | None:
+    before = reply[max(0, match.start() - 12) : match.start()]
+    if not re.search(r"""(?i)["'](?:(?:final|correct)[_ ])?\Z""", before):
+        return None
+    # Models break JSON's escapes and leave quotes in strings, so the value is cut out by hand.
+    value = re.compile(
+        r"""(?sx) (["'])(?P<string>(?:\\.|[^\\])*?)\1(?=\s{0,40}(?:[,}`]|\Z)|[ \t]*+\n)
+        | (?P<bare>\[[^\[\]]*+\]|\{[^{}]*+\}|(?:[^"',}\n]|,(?=\d{3}))++)"""
+    ).match(reply, match.end(), match.end() + _REACH)
+    if value is None:
+        return Span("json", "", match.start(), match.end(), False)
+    text = _unescaped(value["string"]) if value[1] else value["bare"].strip()
+    end = _closing(reply, value.end(), r'(?s)"(?:[^"\\]|\\.)*+"?|[{}]') or value.end()
+    complete = bool(value[1]) or value.end() < len(reply)
+    return Span(
+        "json", "" if value["bare"] == "null" else text.strip(), match.start(), end, complete
+    )
+
+
+def _unescaped(string: str) -> str:
+    r"""A JSON string's value, except that `\frac` and `\times` stay LaTeX."""
+    escape = r'(?:\\u[0-9a-fA-F]{4})++|\\["\\/]|\\[nt](?![a-z])'
+    return re.sub(escape, lambda found: str(json.loads(f'"{found[0]}"')), string)
+
+
+ENCLOSING = frozenset({"boxed", "tag", "json"})
+_READERS: dict[str, Callable[[str, re.Match[str]], Span | None]] = {
+    "label": _label,
+    "phrase": _phrase,
+    "boxed": _boxed,
+    "hashes": _hashes,
+    "tag": _tag,
+    "json": _json,
+}

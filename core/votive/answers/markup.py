@@ -1,0 +1,106 @@
+"""Markdown, LaTeX and Unicode dressing around an answer, and the sentences of a reply."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+
+_FORMS = str.maketrans(
+    dict.fromkeys("‘’‚‛ʼ‹›", "'")
+    | dict.fromkeys("“”„‟«»「」『』", '"')
+    | dict.fromkeys("−‐‑‒–", "-")
+    | {"⁄": "/", "∕": "/", "。": ". ", "٫": ".", "٬": ",", "\u00ad": "", "\u200b": "", "\ufeff": ""}
+    | dict.fromkeys("\u200e\u200f\u2060\ufe0f", "")
+)
+_WRAPPER = (
+    r"\\(?:text(?:bf|it|rm|tt|sf|normal)?|math(?:bf|rm|it|sf)|mbox|boldsymbol|emph|boxed)"
+    r" ?\{((?:[^{}]|\{[^{}]*+\})*+)\}"
+)
+_PAIRS = (
+    *(("**", "**"), ("__", "__"), ("*", "*"), ("_", "_"), ("$$", "$$"), ("$", "$")),
+    *(("\\(", "\\)"), ("\\[", "\\]"), ('"', '"'), ("'", "'"), ("“", "”"), ("‘", "’")),
+    *(("„", "“"), ("«", "»"), ("「", "」"), ("『", "』")),
+)
+_SHORT_FORMS = "Mr Mrs Ms Dr St Mt Ft Jr Sr Prof Gen Rev Inc Co Fig Rs vs approx ca etc sq"
+_SENTENCE_END = (
+    r"\n|[。！]|(?=[.!?])"
+    + "".join(rf"(?<!\b{word})" for word in _SHORT_FORMS.split())
+    + r"(?<!\.[A-Za-z])[.!?](?<!\bNo\.(?= \d))[*_\"'”’)]{0,3}(?=[ \t]++[^a-z]|[ \t]*+\n)"
+)
+
+
+def normal_forms(text: str) -> str:
+    """One spelling for each character: full-width forms, ligatures, quotes, dashes, spaces."""
+    if text.isascii():
+        return text
+    # NFKC alone would turn 2² into 22 and 1½ into 11/2.
+    text = re.sub(r"[⁺⁻⁰¹²³⁴-⁹ⁿ]+", r"^\g<0>", text)
+    text = re.sub(r"(?<=\d)(?=[¼-¾⅐-⅞])", " ", text)
+    text = re.sub(r"(?<=\d)[₀-₉]+", r"_\g<0>", text).replace("º", "°")
+    # Normalising sorts each run of combining marks, in quadratic time.
+    pieces = (unicodedata.normalize("NFKC", p) for p in re.findall(r"(?s).{1,200}\S{0,50}", text))
+    return "".join(pieces).translate(_FORMS)
+
+
+def without_wrappers(text: str) -> str:
+    r"""`\text{D}` and its kin become their content."""
+    for _ in range(3):
+        if "\\" in text:
+            text = re.sub(_WRAPPER, r"\1", text)
+    return text
+
+
+def plain(text: str) -> str:
+    """An answer without the emphasis, quotes, maths delimiters and full stop around it.
+
+    Symbols that belong to it stay: `A*`, `2**3`, `__init__`, `$5`.
+    """
+    text = without_wrappers(text)
+    if "*" in text:
+        text = re.sub(r"(?<![\w*])(\*{1,3})(?=[^\s*])([^*\n]++)(?<!\s)\1(?![\w*])", r"\2", text)
+    if "<" in text:
+        text = re.sub(r"<(b|i|u|em|strong|code)>([^<]*+)</\1>", r"\2", text)
+    for _ in range(6):
+        text = text.strip()
+        if code := re.fullmatch(r"```\w*+\n([^`]*+)```|`{1,3}([^`]++)`{1,3}\.?", text):
+            return (code[1] or code[2] or "").strip()
+        if text.endswith((".", "。", "।")) and not re.search(r"\.\w?\.\Z", text[-3:]):
+            text = text[:-1].rstrip()
+        inner = _inside_pair(text)
+        if inner is None:
+            break
+        text = inner
+    return text.strip()
+
+
+def _inside_pair(text: str) -> str | None:
+    if re.fullmatch(r"__[a-z]++__", text):
+        return None
+    for left, right in _PAIRS:
+        if text.startswith(left) and text.endswith(right):
+            inner = text[len(left) : -len(right)]
+            if inner.strip() and (right not in inner or right in "'’_"):
+                return inner
+    return None
+
+
+def sentences(text: str) -> list[str]:
+    """The sentences and lines of `text` that hold a letter or a digit."""
+    ends = [match.end() for match in re.finditer(_SENTENCE_END, text)]
+    parts = (text[start:end] for start, end in zip([0, *ends], [*ends, None], strict=True))
+    return [part.strip() for part in parts if re.search(r"[^\W_]", part)]
+
+
+def closing_sentences(reply: str) -> list[str]:
+    """The last sentences of a reply, without a closing pleasantry."""
+    found = sentences(reply[-2000:])
+    if len(reply) > 2000:
+        del found[:1]
+    while found and is_pleasantry(found[-1]):
+        found.pop()
+    return found
+
+
+def is_pleasantry(sentence: str) -> bool:
+    pattern = r"(?i)\W*+(?:(?:I )?hope\b|(?:please )?let me know|feel free|if you (?:have|need) )"
+    return re.match(pattern, sentence) is not None

@@ -1,0 +1,142 @@
+"""Where a sentence names options: by a letter, or by an option's own words."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from votive.answers.markup import normal_forms, plain, without_wrappers
+from votive.answers.options import Option
+from votive.answers.text import text_key
+
+
+class Mention(NamedTuple):
+    option: int | None
+    """The index of the option; None for a letter that no option has."""
+    start: int
+    end: int
+    lettered: bool
+
+
+_LETTER = r"""(?x)
+      \b(?i:option|choice|letter|alternative|answer)s?:?\ ["']?[(\[]? (?P<named>[A-Z]|[b-hj-z])
+        (?![\w'-]) [)\]]?
+    | (?<![\w)]) [(\[]\ ? (?P<bracketed>[A-Za-z]) \ ?[)\]]
+    | (?<![\w'°^\\.-]) (?P<bare>[A-Z]) (?![\w'+\#^-]|\.\w)"""
+_TOKEN = r"(?<![\w)])-?\d++(?:[.,]\d++)*+|\d++(?:[.,]\d++)*+|[\u3040-\u30ff\u4e00-\u9fff]|[^\W\d_]++(?:'t)?|[+#%<>=^/√π-]"
+# These are ordinary words too, so they name an option only when they stand alone.
+_COMMON = frozenset({"yes", "no", "none", "all", "both", "neither", "other", "one", "a", "i"})
+
+
+def undressed(text: str) -> str:
+    """`text` without emphasis and maths delimiters."""
+    text = without_wrappers(normal_forms(text))
+    return " ".join(re.sub(r"\*\*|`|\\[()\[\] ,]|\$|(?<!\w)[*_]++|[*_]++(?!\w)", " ", text).split())
+
+
+class Index:
+    """The ways to name each option, built once so that reading does not slow with their number."""
+
+    def __init__(self, options: Sequence[Option]) -> None:
+        self.letters = {
+            option.label.upper(): number
+            for number, option in enumerate(options)
+            if re.fullmatch(r"[A-Za-z]", option.label)
+        }
+        self._exact: dict[str, set[int]] = {}
+        self._keys: dict[str, set[int]] = {}
+        self._phrases: dict[tuple[str, ...], set[int]] = {}
+        for number, option in enumerate(options):
+            full = f"{option.name}: {option.description}" if option.description else ""
+            for name in filter(None, (option.name, option.description, full, *option.aliases)):
+                self._exact.setdefault(name, set()).add(number)
+                self._keys.setdefault(_key(name), set()).add(number)
+                words = tuple(_word(token) for token in re.finditer(_TOKEN, undressed(name)))
+                words = words[1:] if len(words) > 1 and words[0] in ("a", "an", "the") else words
+                words = tuple(word for word in words if word != "-")
+                if words and not (len(words) == 1 and re.fullmatch(r"[a-z]|\W", words[0])):
+                    self._phrases.setdefault(words, set()).add(number)
+        self._lengths: dict[str, list[int]] = {}
+        for first, length in sorted({(p[0], len(p)) for p in self._phrases}, reverse=True):
+            self._lengths.setdefault(first, []).append(length)
+
+    def whole(self, text: str) -> int | None:
+        """The option that `text` is, and nothing more."""
+        for numbers in (self._exact.get(text), self._exact.get(plain(text))):
+            if numbers and len(numbers) == 1:
+                return min(numbers)
+        letter = re.fullmatch(
+            r"(?i)\W*+(?:(?:option|choice) \W*+)?([a-z])[)\].:\"'* ]*+", undressed(text)
+        )
+        if letter and letter[1].upper() in self.letters:
+            return self.letters[letter[1].upper()]
+        numbers = self._keys.get(_key(text), set())
+        return min(numbers) if len(numbers) == 1 else None
+
+    def mentions(self, text: str) -> list[Mention]:
+        """In undressed `text`, in order. A letter within an option's words is part of them."""
+        worded = self._worded(text)
+        lettered = [
+            mention
+            for mention in self._lettered(text)
+            if not any(w.start <= mention.start < w.end for w in worded)
+        ]
+        return sorted([*worded, *lettered], key=lambda mention: mention.start)
+
+    def _lettered(self, text: str) -> list[Mention]:
+        found = []
+        for match in re.finditer(_LETTER, text):
+            letter = match[match.lastgroup or 0].upper()
+            if match["bare"]:
+                after, before = text[match.end() :], text[: match.start()]
+                word = r" (?!(?:or|and|is|because|since|as|seems|would)\b)[^\W_]"
+                opens = not re.search(r"\w[^.!?:]*\Z", before[-20:])
+                if re.match(word, after) and (letter == "I" or (letter == "A" and opens)):
+                    continue
+                # "vitamin C", "Point B" and "5 V" name things; "is C" and "B or C" name options.
+                lead = r"(?i)(?:\A|[^\w\s]|\b(?:is|be|or|and|not|choose|pick|select|with|say|to|but|so|\w+ly|s)) ?\Z"
+                if not re.search(lead, before[-20:]):
+                    continue
+            if letter in self.letters or (self.letters and not match["bare"]):
+                found.append(Mention(self.letters.get(letter), match.start(), match.end(), True))
+        return found
+
+    def _worded(self, text: str) -> list[Mention]:
+        tokens = [token for token in re.finditer(_TOKEN, text) if token[0] != "-"]
+        words = [_word(token) for token in tokens]
+        found, at = [], 0
+        while at < len(words):
+            lengths = self._lengths.get(words[at], ())
+            phrases = (tuple(words[at : at + length]) for length in lengths)
+            phrase = next((phrase for phrase in phrases if phrase in self._phrases), ())
+            if phrase:
+                start, end = tokens[at].start(), tokens[at + len(phrase) - 1].end()
+                common = len(phrase) == 1 and phrase[0] in _COMMON
+                joined = (
+                    re.match(r" (?!(?:or|and|because|it|since)\b)\w|-\w", text[end:])
+                    if common
+                    else None
+                )
+                in_formula = re.search(r"[+^/√\\{] ?\Z|\w-\Z", text[:start][-3:]) or re.match(
+                    r" ?[+^/√π\\]|\+|#", text[end:]
+                )
+                if not joined and not in_formula:
+                    numbers = self._phrases[phrase]
+                    found.append(
+                        Mention(min(numbers) if len(numbers) == 1 else None, start, end, False)
+                    )
+            at += len(phrase) or 1
+        return found
+
+
+def _key(text: str) -> str:
+    return text_key(re.sub(r"(?<=[^\W\d])\\?_(?=[^\W\d])", " ", text))
+
+
+def _word(token: re.Match[str]) -> str:
+    word = token[0].casefold()
+    if word[-1].isdigit():
+        word = re.sub(r",(?=\d{3})", "", word)
+        return word.rstrip("0").rstrip(".") if "." in word else word
+    return word

@@ -1,0 +1,152 @@
+"""Answers that are one number."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+from fractions import Fraction
+
+from votive.answers.base import AnswerType
+from votive.answers.doubt import hedges, refuses
+from votive.answers.final import is_refusal, marked_answers, visible
+from votive.answers.markup import closing_sentences, sentences
+from votive.answers.numerals import Numeral, numerals, without_latex
+
+_EXPLANATION = (
+    r"(?i)\b(?:because|since|given that)\b|(?:, | \()(?:as|which|where|with|not|i\.e)\b|;"
+)
+_VERB = r"""(?ix) \b(?:is|are|was|were|be|ha[sd]|have|equals?|totals?|total\ of|to|gets?|got|gives?
+    |makes?|made|needs?|holds?|costs?|takes?|took|pays?|paid|spen[dt]s?|earns?|earned|keeps?|leaves
+    |contains?|weighs?|saves?|saved|buys?|bought|sells?|sold|receives?|uses?|eats?|travels?)\b:?
+    \ (?:(?:about|approximately|roughly|around|exactly|only|just|still|now)\ )?\W{0,3}\Z"""
+_CIRCUMSTANCE = r"(?i)\b(?:in|for|after|over|per|on|of|from|with|at|by|all|each|every|the|step) \Z"
+# Beside these, a number is a bound, a denial or a part of an expression.
+_BEFORE = r"""(?ix) (?: [+×÷^√±<>≤≥≠/] | [\w)]\ ?\*(?!\*) | [\d)]\ ?- | \b[a-z]\ ?- | \d: | \\[a-z]++[{\[(]?
+    | \b(?:sqrt|log|ln|sin|cos|tan|exp)\(? | \}\{ | root\ of
+    | (?:\bnot|n't(?:\ be)?|\bthan|\bat\ least|\bat\ most|\bbetween) ) \ ?\Z"""
+_AFTER = r"""(?x) \ ?(?: [+×÷^√π±] | \*\ ?[\d(] | -\ ?[\d(\\] | [:/]\ ?[\d(\\√π] | \\[a-z] | (?:pi|sqrt|squared|cubed)\b
+    | or\ (?:more|less|fewer)\b | -\ [a-z]\b ) | [a-fijnp-rw-z]\b | \( | !\S | \??\?"""
+_RIVAL = r"(?i)(?:[^\s\d]++ ?| ){0,4}?(?:\bor|\band|\bto|[,&-])(?: about| maybe| even)?\W*"
+
+
+class Number(AnswerType[int | float]):
+    """One number: an int if it is whole, else a float.
+
+    It reads separators, currencies, fractions, exponents, number words and LaTeX. Units and a
+    percent sign are dropped, not converted. An expression, a range or two numbers are unreadable.
+    """
+
+    wanted = "the number alone"
+
+    def read(self, text: str) -> int | float | None:
+        value = _find(text)
+        if value is None:
+            return None
+        return int(value) if value.denominator == 1 else float(value)
+
+    def key(self, answer: int | float) -> Hashable:
+        # Twelve digits forgive the noise of 0.1 + 0.2, and no rounding that a person would make.
+        if isinstance(answer, float) and not answer.is_integer():
+            return float(f"{answer:.12g}") if abs(answer) < 1e6 else answer
+        return answer
+
+
+def _find(text: str) -> Fraction | None:
+    marked = marked_answers(text)
+    for answer in marked:
+        if not answer.firm:
+            return None
+        words = without_latex(answer.text[:1000].replace("\n", " "))
+        first = next(iter(sentences(words)), "")
+        # "The answer is in dollars" remarks on an earlier answer and does not replace it.
+        if answer.marker != "phrase" or numerals(first):
+            rival = re.match(r"\W*+Or\b", words[len(first) :])
+            return None if rival else _stated(first, marked=True)
+    return None if marked else _unmarked(visible(text))
+
+
+def _unmarked(reply: str) -> Fraction | None:
+    """A reply that opens with the number alone, or else closes with a sentence that states it."""
+    closing = closing_sentences(reply)
+    if not closing or is_refusal(reply) or refuses("".join(closing[-2:-1])):
+        return None
+    opening = without_latex(reply[:200].partition("\n")[0]).strip("* .")
+    found = numerals(opening)
+    if len(closing) > 1 and found and (found[0].start, found[0].end) == (0, len(opening)):
+        listed = re.fullmatch(r"[\W\d]+", closing[-1])
+        return None if listed else found[0].value
+    last = without_latex(closing[-1])
+    if hedges(last) or re.search(r"(?i)\b(?:might|could|may) be\b|\?\W*+\Z|:\Z", last):
+        return None
+    if (
+        re.match(r"(?i)\W*+(?:step )?\d+[.):] |\W*+(?:first|next|let\b|if\b)", last)
+        and "=" not in last
+    ):
+        return None
+    return _stated(last, marked=False)
+
+
+def _stated(sentence: str, *, marked: bool) -> Fraction | None:
+    """The one number that a sentence puts forward."""
+    sentence = re.sub(r"\A\W*+(?:Since|Because)\b[^,]*+, ", "", sentence)
+    head = re.split(_EXPLANATION, sentence, maxsplit=1)[0]
+    sentence = head if numerals(head) else sentence
+    # An aside in brackets explains the number, unless it offers another.
+    aside = re.sub(r"(?<=[\w%°*]) \((?!or\b)[^()]*+\)", "", sentence)
+    sentence = aside if numerals(aside) else sentence
+    sides = re.split(r"(?<![<>!])=|≈", sentence)
+    if len(sides) > 2 and any(re.search(r"\b(?:or|and)\b|, ", side) for side in sides[1:-1]):
+        sides = sides if not marked else [""]
+    # "13 = 6 + 7" states its result first.
+    for side in (sides[-1], *(sides[:1] if marked and len(sides) == 2 else ())):
+        found = numerals(side)
+        if len(found) > 1 or not marked:
+            found = [n for n in found if not n.spelled] or [n for n in found if _counts(side, n)]
+        if chosen := _chosen(side, found, leading=marked or len(sides) > 1):
+            before, after = side[: chosen.start][-30:], side[chosen.end :]
+            if not re.search(_BEFORE, before) and not re.match(_AFTER, after):
+                return None if _has_rival(side, chosen) else chosen.value
+    return None
+
+
+def _counts(sentence: str, numeral: Numeral) -> bool:
+    """Whether a number word is a quantity, unlike the "one" of "no one" or "one of them"."""
+    word = sentence[numeral.start : numeral.end].lower()
+    if word != "one" and not word.startswith("a "):
+        return True
+    return not re.search(r"\w", sentence[numeral.end :]) and (
+        not numeral.start or re.search(_VERB, sentence[: numeral.start]) is not None
+    )
+
+
+def _chosen(sentence: str, found: list[Numeral], *, leading: bool) -> Numeral | None:
+    if len({numeral.value for numeral in found}) <= 1:
+        return found[0] if found else None
+    before = {numeral: sentence[: numeral.start][-40:] for numeral in found}
+    bold = [n for n in found if sentence.count("**", 0, n.start) % 2]
+    if len(bold) == 1:
+        return bold[0]
+    main = [n for n in found if not re.search(_CIRCUMSTANCE, before[n])]
+    stated = [n for n in found if re.search(_VERB, before[n])]
+    if leading and not re.search(r"\w", before[found[0]]) and main == found[:1]:
+        return found[0]
+    return stated[-1] if stated else main[0] if len(main) == 1 else None
+
+
+def _has_rival(sentence: str, chosen: Numeral) -> bool:
+    """Whether another number stands beside it: "12 or 13", "3 to 5", "2 hours 30 minutes"."""
+    found = numerals(sentence)
+    at = found.index(chosen)
+    for other in found[max(0, at - 1) : at + 2]:
+        left, right = sorted((chosen, other), key=lambda numeral: numeral.start)
+        gap = sentence[left.end : right.start]
+        percent = "%" in sentence[left.start : right.end + 2] and left.value and right.value
+        if other.value == chosen.value or (
+            percent and 100 in (left.value / right.value, right.value / left.value)  # type: ignore[operator]
+        ):
+            continue
+        if re.fullmatch(_RIVAL, gap[:60]) or re.fullmatch(
+            r" ?(?:(?:hours?|h|feet|ft|minutes?|min) )?", gap
+        ):
+            return True
+    return False

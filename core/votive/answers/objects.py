@@ -1,0 +1,59 @@
+"""The JSON objects in a reply, fenced or not."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import deque
+from typing import Any
+
+_STRING = r""""(?:[^"\\]|\\.)*+"?|(?<=[\s{\[,:])'(?:[^'\\\n]|\\.)*+'"""
+_PYTHON = {"True": "true", "False": "false", "None": "null"}
+_KEPT = 8
+
+
+def last_objects(reply: str) -> list[str | None]:
+    """The text of the last few outermost objects, the last first. None is one that never closes."""
+    found: deque[str | None] = deque(maxlen=_KEPT)
+    opening = re.compile(r"""\{\s*+(?:["'}]|//|\w++\s*+:)""")
+    tokens = re.compile(rf"(?s){_STRING}|//[^\n]*+|[{{}}]")
+    position = 0
+    while start := opening.search(reply, position):
+        depth = 0
+        for token in tokens.finditer(reply, start.start()):
+            depth += (token[0] == "{") - (token[0] == "}")
+            if not depth:
+                position = token.end()
+                found.append(reply[start.start() : position])
+                break
+        else:
+            found.append(None)
+            break
+    return list(reversed(found))
+
+
+def parse(text: str) -> Any:
+    """The value of JSON `text`, or None. It forgives slips of syntax that leave no doubt: trailing
+    commas, comments, single quotes, bare keys, and Python's True, False and None."""
+    try:
+        return json.loads(text, strict=False)
+    except RecursionError:
+        return None
+    except ValueError:
+        slips = rf"(?s){_STRING}|//[^\n]*+|,(?=\s*+[}}\]])|\b[A-Za-z_]\w*+(?P<key>(?=\s*+:))?"
+    try:
+        return json.loads(re.sub(slips, _mended, text), strict=False)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _mended(match: re.Match[str]) -> str:
+    token = match[0]
+    if token[0] in ",/":
+        return ""
+    if token[0] == "'":
+        inner = re.sub(
+            r"""\\.|\"""", lambda m: {"\\'": "'", '"': '\\"'}.get(m[0], m[0]), token[1:-1]
+        )
+        return f'"{inner}"'
+    return f'"{token}"' if match["key"] is not None else _PYTHON.get(token, token)

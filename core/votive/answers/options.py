@@ -1,0 +1,68 @@
+"""The options of a `Choice`: checked, named and labelled."""
+
+from __future__ import annotations
+
+import string
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from typing import Any, NamedTuple
+
+from votive.errors import VotiveError
+
+
+class Option(NamedTuple):
+    value: Any
+    label: str
+    """Its letter; or its name, where letters would run out or be mistaken for other options."""
+    name: str
+    description: str
+    aliases: tuple[str, ...]
+
+    @property
+    def line(self) -> str:
+        """How the instruction lists it."""
+        text = ": ".join(filter(None, (self.name, self.description)))
+        if self.label != self.name:
+            return f"{self.label}. {text}"
+        return f"{self.name}. {self.description}" if self.description else f"- {text}"
+
+
+def checked_options(given: object) -> tuple[Option, ...]:
+    if isinstance(given, str | bytes) or not isinstance(given, Iterable):
+        raise VotiveError(
+            f"Choice takes a list, an Enum or a {{label: description}} mapping, not {given!r:.80}."
+        )
+    # A set's order changes between runs, and with it the prompt.
+    values = sorted(given, key=str) if isinstance(given, set | frozenset) else list(given)
+    if len(values) < 2:
+        raise VotiveError(f"Choice needs at least two options, not {values!r:.80}.")
+    names = [_name(value) for value in values]
+    for value, name in zip(values, names, strict=True):
+        if value is None or not name:
+            raise VotiveError(f'An option cannot be {value!r}. Give it a name, such as "none".')
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise VotiveError(f"The option {name!r:.80} is given {count} times. List each one once.")
+    letters = list(string.ascii_uppercase[: len(names)])
+    confusing = any(
+        name.upper() in letters and name.upper() != letter
+        for name, letter in zip(names, letters, strict=False)
+    )
+    labels = names if len(names) > len(letters) or confusing else letters
+    return tuple(
+        Option(
+            value,
+            label,
+            name,
+            " ".join(str(given[value] or "").split()) if isinstance(given, Mapping) else "",
+            (value.name,) if isinstance(value, Enum) else (),
+        )
+        for value, label, name in zip(values, labels, names, strict=True)
+    )
+
+
+def _name(value: object) -> str:
+    if isinstance(value, Enum):
+        value = value.value if isinstance(value.value, str) else value.name
+    return " ".join(str(value).split())

@@ -1,0 +1,168 @@
+"""Answers that are validated pydantic objects."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from types import EllipsisType
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, PydanticUserError, RootModel, ValidationError
+
+from votive.answers.base import NOT_IN_CONTEXT, AnswerType
+from votive.answers.custom import hashable
+from votive.answers.final import final_answer, visible
+from votive.answers.objects import last_objects, parse
+from votive.errors import VotiveError
+from votive.sample import Sample
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class Structured(AnswerType[M]):
+    """An instance of the pydantic `model`, read from the last JSON object of a reply.
+
+    Objects are one candidate when all their fields are equal, or only those named in `fields`:
+    leave out the ones that hold free text. The winner is always an object that some sample gave.
+    `Result.field_agreement` tells how far the samples agree with each of its fields.
+    """
+
+    def __init__(
+        self,
+        model: type[M],
+        *,
+        fields: Iterable[str] | None = None,
+        instruction: str | EllipsisType | None = ...,
+    ) -> None:
+        super().__init__(instruction=instruction)
+        if not (isinstance(model, type) and issubclass(model, BaseModel)) or model is BaseModel:
+            raise VotiveError(
+                f"Structured takes a subclass of pydantic.BaseModel, not {model!r:.80}. "
+                "Pass the class, not an instance."
+            )
+        try:
+            self._schema = model.model_json_schema()
+        except PydanticUserError as error:
+            raise VotiveError(
+                f"{model.__name__} has no JSON Schema to show a model: {error.message} "
+                "Use field types that JSON can hold."
+            ) from error
+        self.model = model
+        self.fields = None if fields is None else _checked_fields(model, fields)
+
+    def _arguments(self) -> list[str]:
+        chosen = [] if self.fields is None else [f"fields={list(self.fields)!r}"]
+        return [self.model.__name__, *chosen]
+
+    @property
+    def schema(self) -> Mapping[str, Any]:
+        return self._schema
+
+    def instruct(self, *, reasoning: bool, grounded: bool) -> str:
+        if self.instruction is not ...:
+            return self.instruction or ""
+        lead = "Reason first if that helps, then end with" if reasoning else "Reply with only"
+        schema = json.dumps(self._schema, ensure_ascii=False)
+        text = f"{lead} one JSON value that holds the answer and fits this JSON Schema:\n{schema}"
+        if grounded:
+            text += f"\nIf the context does not say, reply {NOT_IN_CONTEXT} instead."
+        return text
+
+    def read(self, text: str) -> M | None:
+        # A reply that is all JSON may well mention a reasoning tag inside a string.
+        if text.lstrip().startswith("{") and (value := parse(text)) is not None:
+            return self._validated(value)
+        reply = visible(text)
+        if self._schema.get("type", "object") != "object":
+            return self._validated(parse(_bare_value(reply)))
+        for candidate in last_objects(reply):
+            value = None if candidate is None else parse(candidate)
+            # A last attempt that failed is not made good by an earlier draft.
+            if value is None or self._is_attempt(value) or self._is_attempt(_unwrapped(value)):
+                return self._validated(value)
+        return None
+
+    def read_sample(self, sample: Sample[Any]) -> M | None:
+        if sample.refused:
+            return None
+        # Only a reply that ends with its object shows that the object was not a draft.
+        if sample.cut_off and not visible(sample.text).rstrip("`\n ").endswith(("}", "]")):
+            return None
+        return self.read(sample.text)
+
+    def declines(self, sample: Sample[Any]) -> bool:
+        if NOT_IN_CONTEXT in sample.text and (answer := self.read_sample(sample)) is not None:
+            # A provider that enforces the schema leaves the marker no place but a field.
+            return any(getattr(answer, name) == NOT_IN_CONTEXT for name in self._voted)
+        return super().declines(sample)
+
+    def key(self, answer: M) -> Hashable:
+        if self.fields is None:
+            return hashable(dict(answer))
+        return hashable([getattr(answer, name) for name in self.fields])
+
+    def field_agreement(self, winner: M, answers: Sequence[M | None]) -> dict[str, float]:
+        objects = [answer for answer in answers if isinstance(answer, self.model)]
+        agreement = {}
+        for name in self.model.model_fields:
+            value = hashable(getattr(winner, name))
+            agreeing = sum(hashable(getattr(answer, name)) == value for answer in objects)
+            agreement[name] = (agreeing + 1) / (len(answers) + 2)
+        return agreement
+
+    @property
+    def _voted(self) -> Iterable[str]:
+        return self.fields or self.model.model_fields
+
+    def _is_attempt(self, value: object) -> bool:
+        """Whether `value` has any of the model's keys. Else defaults would make an answer of it."""
+        if not isinstance(value, dict) or ("properties" in value and value.get("type") == "object"):
+            return False
+        known = {*self._schema.get("properties", ()), *self.model.model_fields}
+        return not value or issubclass(self.model, RootModel) or not known.isdisjoint(value)
+
+    def _validated(self, value: object) -> M | None:
+        if value is None:
+            return None
+        for candidate in (value, _unwrapped(value)):
+            if isinstance(candidate, dict) and not self._is_attempt(candidate):
+                continue
+            try:
+                # By way of JSON, so that strict models accept dates and enums as JSON has them.
+                return self.model.model_validate_json(json.dumps(candidate))
+            except (ValidationError, RecursionError):
+                continue
+        return None
+
+
+def _unwrapped(value: object) -> object:
+    """The object in `{"answer": {...}}` or `{"Invoice": {...}}`."""
+    if isinstance(value, dict):
+        inner = next(iter(value.values())) if len(value) == 1 else value.get("answer")
+        if isinstance(inner, dict):
+            return inner
+    return value
+
+
+def _bare_value(reply: str) -> str:
+    """Where a list or a scalar stands: in the last fence, after the marker, or at the end."""
+    if "```" in reply and len(parts := reply.split("```")) > 2:
+        return re.sub(r"\Ajson", "", parts[-2])
+    if (marked := final_answer(reply)) and parse(marked.text) is not None:
+        return marked.text
+    start = reply.rfind("\n[")
+    return reply[start:] if start >= 0 else reply[max(0, reply.find("[")) :]
+
+
+def _checked_fields(model: type[BaseModel], fields: Iterable[str]) -> tuple[str, ...]:
+    names = (
+        tuple(fields) if isinstance(fields, Iterable) and not isinstance(fields, str) else (fields,)
+    )
+    known = ", ".join(model.model_fields)
+    if not names:
+        raise VotiveError(f"fields is empty. Name some of {known}, or leave it out to use all.")
+    for name in names:
+        if not isinstance(name, str) or name not in model.model_fields:
+            raise VotiveError(f"{model.__name__} has no field {name!r:.80}. Choose from {known}.")
+    return tuple(name for name in model.model_fields if name in names)
