@@ -1,0 +1,65 @@
+"""Telling an LLM's credentials from its settings, to keep them out of errors and pickles."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+from llama_index.core.llms import LLM
+
+_SECRET_NAME = re.compile(
+    r"(api|access|subscription)[_-]?key|secret|password|credential|authorization|headers$"
+    r"|(^|[_-])(key|auth|(?<![eb]os_)(?<!pad_)token)$",
+    re.IGNORECASE,
+)
+_URL_LOGIN = re.compile(r"^(\w+://)([^/\s]+)@")
+# These serve the process that made them.
+_NOT_SETTINGS = {"callback_manager", "rate_limiter"}
+# Anything shorter is a placeholder, and blanking it would garble ordinary words.
+_SHORTEST_SECRET = 8
+
+
+class Keyless:
+    """Unpickles as a new LLM with the settings of `llm`, which must then find its own key.
+
+    An LLM's own pickle holds its key, and making it strips attributes from the original.
+    """
+
+    def __init__(self, llm: LLM) -> None:
+        self.llm = llm
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        given = sorted(self.llm.model_fields_set - _NOT_SETTINGS)
+        settings = _public({name: getattr(self.llm, name) for name in given})
+        return partial(type(self.llm), **settings), ()
+
+
+def secrets_of(llm: LLM) -> list[str]:
+    """Every credential that the LLM or its client holds, the longest first."""
+    client_key = getattr(getattr(llm, "_client", None), "api_key", None)
+    found = {*_secrets(vars(llm), secret=False), *_secrets(client_key, secret=True)}
+    return sorted((text for text in found if len(text) >= _SHORTEST_SECRET), key=len, reverse=True)
+
+
+def _public(value: Any) -> Any:
+    if isinstance(value, LLM):
+        return Keyless(value)
+    if isinstance(value, Mapping):
+        return {k: _public(v) for k, v in value.items() if not _SECRET_NAME.search(str(k))}
+    return _URL_LOGIN.sub(r"\1", value) if type(value) is str else value
+
+
+def _secrets(value: object, *, secret: bool) -> Iterator[str]:
+    if isinstance(value, LLM):
+        yield from secrets_of(value)
+    elif isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _secrets(item, secret=secret or bool(_SECRET_NAME.search(str(name))))
+    elif hasattr(value, "get_secret_value"):
+        yield str(value.get_secret_value())
+    elif isinstance(value, str) and secret:
+        yield from (value, *value.split())
+    elif isinstance(value, str) and (login := _URL_LOGIN.match(value)):
+        yield from (login[2], *login[2].split(":"))

@@ -1,0 +1,152 @@
+"""Setting the temperature, the seed and the limits on a copy of an LLM.
+
+LlamaIndex has no common way to do this, and the wrong way is usually ignored in silence:
+
+- Most classes read a `temperature` field, but an entry in `additional_kwargs` beats it.
+- HuggingFaceLLM and LlamaCPP read only `generate_kwargs`.
+- GoogleGenAI reads only the `generation_config` argument of `chat`.
+- Some clients leave the temperature out for models that are known to refuse it.
+
+Classes are recognised by shape or by name, so that none of their packages need be installed.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from llama_index.core.llms import LLM, CustomLLM
+
+from votive import Request
+
+_LIMITS = ("max_tokens", "max_new_tokens", "max_output_tokens", "max_completion_tokens")
+_SEEDS = ("seed", "random_seed")
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """An LLM and the arguments for its `chat`, and which settings will reach the model."""
+
+    llm: LLM
+    arguments: dict[str, Any]
+    has_temperature: bool
+    has_limit: bool
+
+
+def has_sdk_client(llm: LLM) -> bool:
+    """Whether it talks through the openai or anthropic SDK, whose retries can be turned off."""
+    return _is_a(llm, "OpenAI", "OpenAIResponses", "Anthropic") and hasattr(llm, "_client")
+
+
+def connect(llm: LLM) -> LLM:
+    """`llm` with its client made, so that the copies for each sample share one connection pool."""
+    if has_sdk_client(llm):
+        twin: Any = llm.model_copy(update={"max_retries": 0})
+        client = twin._get_client() if hasattr(twin, "_get_client") else twin._client
+        twin._client = client.with_options(max_retries=0)
+    elif _is_a(llm, "Ollama"):
+        twin = llm.model_copy()
+        twin._client = twin.client
+        twin.get_context_window()
+    else:
+        return llm
+    connected: LLM = twin
+    return connected
+
+
+def tune(llm: LLM, request: Request, temperature: float, seed: int | None) -> Tuned:
+    if _is_a(llm, "GoogleGenAI"):
+        return _tune_google(llm, request, temperature, seed)
+    fields = type(llm).model_fields
+    limit = request.max_tokens
+    changes: dict[str, Any] = {name: seed for name in _SEEDS if name in fields}
+    if "temperature" in fields:
+        changes["temperature"] = temperature
+    if limit is not None:
+        changes |= {name: limit for name in _LIMITS if name in fields}
+    has_limit = any(name in changes for name in _LIMITS)
+
+    overrides = {"temperature": temperature} | dict.fromkeys(_LIMITS if limit else (), limit)
+    for name in ("additional_kwargs", "generate_kwargs"):
+        if name in fields:
+            changes[name] = _overridden(getattr(llm, name) or {}, overrides)
+    if _is_a(llm, "HuggingFaceLLM"):
+        changes["generate_kwargs"] = _for_transformers(changes["generate_kwargs"], temperature)
+    elif _is_a(llm, "OpenAI"):
+        changes["additional_kwargs"] |= _given(seed=seed, stop=list(request.stop) or None)
+    elif _is_a(llm, "Ollama"):
+        options = _given(seed=seed, stop=list(request.stop) or None, num_predict=limit)
+        changes["additional_kwargs"] |= options
+        has_limit = True
+
+    tuned = llm.model_copy(update=changes) if changes else llm
+    arguments = {"temperature": temperature} if _takes_temperature_argument(llm) else {}
+    return Tuned(tuned, arguments, bool(arguments) or _will_send(tuned, temperature), has_limit)
+
+
+def _tune_google(llm: LLM, request: Request, temperature: float, seed: int | None) -> Tuned:
+    # The class leaves its temperature unset for the models that refuse or ignore one.
+    adjustable = getattr(llm, "temperature", None) is not None
+    config = {"seed": seed} | _given(
+        temperature=temperature if adjustable else None, max_output_tokens=request.max_tokens
+    )
+    return Tuned(llm, {"generation_config": config}, adjustable, has_limit=True)
+
+
+def _overridden(options: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's extra options, less what would undo the vote.
+
+    A fixed seed makes every sample a copy, and of `n` choices LlamaIndex keeps one.
+    """
+    return {
+        name: _overridden(value, overrides)
+        if name == "extra_body" and isinstance(value, Mapping)
+        else overrides.get(name, value)
+        for name, value in options.items()
+        if name not in (*_SEEDS, "n")
+    }
+
+
+def _for_transformers(options: dict[str, Any], temperature: float) -> dict[str, Any]:
+    if temperature == 0:
+        return _without(options, ["temperature"]) | {"do_sample": False}
+    # Unless told otherwise, transformers decodes greedily, and samples from the top 50 only.
+    return {"top_k": 0} | options | {"do_sample": True, "temperature": temperature}
+
+
+def _will_send(llm: Any, temperature: float) -> bool:
+    """Whether the request will hold `temperature`, going by the LLM's own account if it has one."""
+    if hasattr(llm, "_get_model_kwargs") and has_sdk_client(llm):
+        sent = llm._get_model_kwargs()
+    else:
+        sent = getattr(llm, "generate_kwargs", None) or getattr(llm, "_model_kwargs", None)
+    if not isinstance(sent, Mapping):
+        return "temperature" in type(llm).model_fields
+    return bool(
+        sent.get("temperature", 0 if sent.get("do_sample") is False else None) == temperature
+    )
+
+
+def _takes_temperature_argument(llm: LLM) -> bool:
+    method = type(llm).complete if type(llm).chat is CustomLLM.chat else type(llm).chat
+    try:
+        return "temperature" in inspect.signature(method).parameters
+    except (TypeError, ValueError):
+        return False
+
+
+def _is_a(llm: LLM, *names: str) -> bool:
+    return any(
+        kind.__name__ in names and kind.__module__.startswith("llama_index.llms.")
+        for kind in type(llm).__mro__
+    )
+
+
+def _given(**options: object) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _without(options: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in names}
