@@ -72,12 +72,8 @@ class OpenAIServer:
         usage=True,
     ):
         self.reply, self.n, self.max_n, self.refuse, self.fault = reply, n, max_n, refuse, fault
-        self.failure_rate, self.delay, self.api_key, self.usage = (
-            failure_rate,
-            delay,
-            api_key,
-            usage,
-        )
+        self.failure_rate, self.delay = failure_rate, delay
+        self.api_key, self.usage = api_key, usage
         self.requests, self.headers, self.paths, self.times = [], [], [], []
         self.billed = Usage()
         self.in_flight = self.most_in_flight = self.connections = 0
@@ -158,8 +154,8 @@ class OpenAIServer:
         output = sum(_words(choice["message"]["content"]) or 1 for choice in choices)
         self._bill(Usage(requests=1, input_tokens=prompt, output_tokens=output))
         head = {"id": f"chatcmpl-{first}", "created": 1, "model": body.get("model")}
-        usage = dict(prompt_tokens=prompt, completion_tokens=output, total_tokens=prompt + output)
-        tail = {"usage": usage} if self.usage else {}
+        usage = {"prompt_tokens": prompt, "completion_tokens": output}
+        tail = {"usage": {**usage, "total_tokens": prompt + output}} if self.usage else {}
         if not body.get("stream"):
             return Response(200, {**head, "object": "chat.completion", "choices": choices, **tail})
         chunks = [{"choices": [piece]} for choice in choices for piece in _pieces(choice)]

@@ -1,0 +1,139 @@
+"""The SDK's clients: one for all threads, and one for each event loop, closed with that loop."""
+
+from __future__ import annotations
+
+import asyncio
+import functools
+import os
+import threading
+import weakref
+from collections.abc import AsyncGenerator, Callable
+from typing import Any
+
+import openai
+
+from votive.backends import redaction
+from votive.backends.openai.endpoint import Endpoint
+from votive.threads import in_thread
+
+_CONNECT_TIMEOUT = 10.0
+_DEFAULT_TIMEOUT = 600.0
+# The SDK will not start without a key.
+_NO_KEY = "no-key"
+
+
+class Connection:
+    """Posts a body once, and gives the HTTP response or raises the SDK's error."""
+
+    def __init__(self, endpoint: Endpoint, timeout: float | None, client: Any = None) -> None:
+        self.endpoint = endpoint
+        self._timeout = timeout
+        if client is not None and client.max_retries:
+            client = client.with_options(max_retries=0)
+        self._given = client
+        self._lock = threading.Lock()
+        self._blocking: dict[int, Any] = {}
+        self._by_loop: dict[asyncio.AbstractEventLoop, tuple[Any, AsyncGenerator[None, None]]] = {}
+        redaction.hide_from_http_logs(redaction.secrets_among(endpoint.query.items()))
+        if client is not None:
+            redaction.hide_from_http_logs({client.base_url.password})
+
+    def post(self, body: dict[str, Any], seconds_left: float | None) -> Any:
+        if isinstance(self._given, openai.AsyncOpenAI):
+            work = self.apost(body, seconds_left)
+            return asyncio.run_coroutine_threadsafe(work, _spare_loop(os.getpid())).result()
+        return self._create(self.blocking_client(), body, seconds_left).http_response
+
+    async def apost(self, body: dict[str, Any], seconds_left: float | None) -> Any:
+        if isinstance(self._given, openai.OpenAI):
+            return await in_thread(lambda: self.post(body, seconds_left))
+        return (await self._create(await self._loop_client(), body, seconds_left)).http_response
+
+    def blocking_client(self) -> Any:
+        if self._given is not None:
+            return self._given
+        # A forked process must not read from its parent's sockets.
+        if (pid := os.getpid()) not in self._blocking:
+            with self._lock:
+                if pid not in self._blocking:
+                    http = openai.DefaultHttpxClient()
+                    weakref.finalize(self, http.close).atexit = False
+                    kind = openai.AzureOpenAI if self.endpoint.azure else openai.OpenAI
+                    self._blocking[pid] = self._build(kind, http)
+        return self._blocking[pid]
+
+    async def _loop_client(self) -> Any:
+        given, loop = self._given, asyncio.get_running_loop()
+        if given is not None and not _has_stock_transport(given):
+            return given
+        if loop not in self._by_loop:
+            for other in list(self._by_loop):
+                if other.is_closed():
+                    self._by_loop.pop(other, None)
+            http = openai.DefaultAsyncHttpxClient()
+            kind = openai.AsyncAzureOpenAI if self.endpoint.azure else openai.AsyncOpenAI
+            client = given.with_options(http_client=http) if given else self._build(kind, http)
+            closer = _close_with_loop(http, weakref.ref(self), weakref.ref(loop))
+            self._by_loop[loop] = client, closer
+            await anext(closer)
+        return self._by_loop[loop][0]
+
+    def _build(self, kind: Callable[..., Any], http: Any) -> Any:
+        endpoint = self.endpoint
+        endpoint.check_key()
+        return kind(
+            base_url=endpoint.url,
+            api_key=endpoint.key or _NO_KEY,
+            default_query=endpoint.query,
+            timeout=openai.Timeout(_DEFAULT_TIMEOUT, connect=_CONNECT_TIMEOUT),
+            max_retries=0,
+            http_client=http,
+            **({"api_version": endpoint.query.get("api-version")} if endpoint.azure else {}),
+        )
+
+    def _create(self, client: Any, body: dict[str, Any], seconds_left: float | None) -> Any:
+        options: dict[str, Any] = {}
+        usual = self._timeout or getattr(client.timeout, "read", client.timeout)
+        if seconds_left is not None or self._timeout:
+            seconds = min(limit for limit in (usual, seconds_left) if limit is not None)
+            options["timeout"] = openai.Timeout(seconds, connect=min(seconds, _CONNECT_TIMEOUT))
+        # The raw response, because the SDK's own models let any shape of reply through.
+        return client.chat.completions.with_raw_response.create(
+            model=body["model"],
+            messages=body["messages"],
+            extra_body=body,
+            extra_headers=self.endpoint.headers,
+            **options,
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Connection, (self.endpoint, self._timeout)
+
+    def __deepcopy__(self, memo: object) -> Connection:
+        # A copy stays in this process, so unlike a pickle it keeps the key.
+        return self
+
+
+async def _close_with_loop(
+    http: Any, owner: weakref.ref[Connection], loop: weakref.ref[asyncio.AbstractEventLoop]
+) -> AsyncGenerator[None, None]:
+    """A loop has no hook for its end, but `asyncio.run` closes its open generators in time."""
+    try:
+        yield
+    finally:
+        if (connection := owner()) and (ending := loop()):
+            connection._by_loop.pop(ending, None)
+        await http.aclose()
+
+
+def _has_stock_transport(client: Any) -> bool:
+    """Whether a new HTTP client can stand in for this one's without losing a proxy or the like."""
+    return type(getattr(client, "_client", None)).__name__ == "AsyncHttpxClientWrapper"
+
+
+@functools.cache
+def _spare_loop(pid: int) -> asyncio.AbstractEventLoop:
+    """A loop on which a user's async client can serve blocking calls."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True, name="votive").start()
+    return loop

@@ -1,0 +1,188 @@
+"""Where requests go and what they carry to get in; and which of that may leave this process."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+
+from votive.backends import redaction
+from votive.errors import VotiveError
+
+OPENAI_URL = "https://api.openai.com/v1"
+KEY_VARIABLE = "OPENAI_API_KEY"
+_URL_VARIABLE = "OPENAI_BASE_URL"
+
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_SET_BY_THE_VOTER = ("model", "messages", "n", "temperature", "seed", "stream")
+
+
+@dataclass(frozen=True, repr=False)
+class Endpoint:
+    """`url` holds no credentials and no query: those are in `headers` and `query`."""
+
+    url: str
+    key: str | None
+    key_variable: str
+    headers: dict[str, str]
+    query: dict[str, str]
+    fields: dict[str, Any]
+    """The user's additions to every request's body."""
+    url_was_given: bool = True
+    azure: bool = False
+    passwords: frozenset[str] = field(default_factory=frozenset)
+
+    @classmethod
+    def of_arguments(
+        cls, base_url: object, key: object, key_variable: str, headers: object, fields: object
+    ) -> Endpoint:
+        url = os.environ.get(_URL_VARIABLE, "").strip() if base_url is None else base_url
+        parts = _split(OPENAI_URL if base_url is None and not url else url)
+        checked = _checked_headers(headers)
+        user, password = unquote(parts.username or ""), unquote(parts.password or "")
+        if user or password:
+            token = base64.b64encode(f"{user}:{password}".encode()).decode()
+            checked = {"Authorization": f"Basic {token}", **checked}
+        path = parts.path.rstrip("/").removesuffix("/chat/completions")
+        return cls(
+            url=f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}",
+            key=_checked_key(key) or _checked_key(os.environ.get(key_variable)),
+            key_variable=key_variable,
+            headers=checked,
+            query=dict(parse_qsl(parts.query)),
+            fields=_checked_fields(fields),
+            url_was_given=base_url is not None,
+            passwords=frozenset({password or user}),
+        )
+
+    @classmethod
+    def of_client(cls, client: Any, key_variable: str, headers: object, fields: object) -> Endpoint:
+        """What can be known of a user's SDK client, for messages and for a pickle."""
+        import openai
+
+        if not isinstance(client, openai.OpenAI | openai.AsyncOpenAI):
+            raise VotiveError(
+                "client must come from the openai package, such as OpenAI() or AzureOpenAI(), "
+                f"not {type(client).__name__}."
+            )
+        azure = isinstance(client, openai.AzureOpenAI | openai.AsyncAzureOpenAI)
+        if azure and key_variable == KEY_VARIABLE:
+            key_variable = "AZURE_OPENAI_API_KEY"
+        endpoint = cls.of_arguments(str(client.base_url), None, key_variable, headers, fields)
+        query = {k: v for k, v in client.default_query.items() if isinstance(v, str)}
+        secrets = redaction.secrets_among(client.default_headers.items())
+        return replace(
+            endpoint,
+            key=client.api_key or None,
+            query=endpoint.query | query,
+            azure=azure,
+            passwords=endpoint.passwords | secrets,
+        )
+
+    @property
+    def origin(self) -> str:
+        """The server, for a message. Some gateways put a token in the path, so that is left out."""
+        return "/".join(self.url.split("/")[:3])
+
+    @cached_property
+    def secrets(self) -> frozenset[str]:
+        found = redaction.secrets_among([*self.headers.items(), *self.query.items()])
+        redaction.without_secret_fields(self.fields, found)
+        return frozenset({self.key or "", *found, *self.passwords} - {""})
+
+    def check_key(self) -> None:
+        """Other servers often need no key, so only a missing key that surely matters is refused."""
+        needed = self.url == OPENAI_URL or self.key_variable != KEY_VARIABLE
+        if needed and not self.key:
+            raise VotiveError(
+                f"No API key was found for {self.origin}. Set {self.key_variable} or pass "
+                "api_key. For a server of your own, give its base_url: that needs no key."
+            )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        def public(pairs: Mapping[str, str]) -> dict[str, str]:
+            return {k: v for k, v in pairs.items() if not redaction.is_secret(k, v)}
+
+        kept = {
+            "url": self.url,
+            "key_variable": self.key_variable,
+            "headers": public(self.headers),
+            "query": public(self.query),
+            "fields": redaction.without_secret_fields(self.fields, set()),
+            "url_was_given": self.url_was_given,
+            "azure": self.azure,
+        }
+        return _restore, (kept,)
+
+
+def _restore(kept: dict[str, Any]) -> Endpoint:
+    variable = kept["key_variable"]
+    if not kept["url_was_given"] and os.environ.get(_URL_VARIABLE, "").strip():
+        return Endpoint.of_arguments(None, None, variable, kept["headers"], kept["fields"])
+    return Endpoint(key=_checked_key(os.environ.get(variable)), **kept)
+
+
+def _split(url: object) -> SplitResult:
+    text = str(url).strip()
+    try:
+        parts = urlsplit(text)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+        if valid and text.isprintable() and " " not in parts.netloc:
+            return parts
+    except ValueError:
+        pass
+    shown = redaction.scrub(text.rpartition("@")[2].partition("?")[0])
+    raise VotiveError(
+        f"base_url (or {_URL_VARIABLE}) must be a URL such as 'http://localhost:8000/v1', "
+        f"not {shown!r:.80}."
+    )
+
+
+def _checked_key(key: object) -> str | None:
+    if key is None:
+        return None
+    if hasattr(key, "get_secret_value"):
+        key = key.get_secret_value()
+    if not isinstance(key, str):
+        raise VotiveError(f"api_key must be a string, not {type(key).__name__}.")
+    key = key.lstrip("\ufeff").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise VotiveError("The API key holds a line break or a non-ASCII character. Copy it again.")
+    return key or None
+
+
+def _checked_headers(headers: object) -> dict[str, str]:
+    if headers is None:
+        return {}
+    if not isinstance(headers, Mapping):
+        raise VotiveError(f"extra_headers must be a dict, not {type(headers).__name__}.")
+    for name, value in headers.items():
+        if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
+            raise VotiveError("A name in extra_headers is not a header's name, such as 'X-Title'.")
+        if not (isinstance(value, str) and value.isascii() and value.strip().isprintable()):
+            raise VotiveError(f"The header {name} must be a string of one line, in ASCII.")
+    return {name: value.strip() for name, value in headers.items()}
+
+
+def _checked_fields(fields: object) -> dict[str, Any]:
+    if fields is None:
+        return {}
+    if not isinstance(fields, Mapping):
+        raise VotiveError(f"extra_body must be a dict, not {type(fields).__name__}.")
+    for name in _SET_BY_THE_VOTER:
+        if name in fields:
+            raise VotiveError(
+                f"extra_body cannot set {name!r}, which the Voter decides for each request. Give "
+                "samples and temperature to the strategy, and seed to the Voter."
+            )
+    try:
+        copied: dict[str, Any] = json.loads(json.dumps(dict(fields), allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise VotiveError(f"extra_body must hold JSON values alone: {error}.") from None
+    return copied
