@@ -1,0 +1,236 @@
+"""Calibration: what a vote's counts have meant on labelled questions."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from votive.confidence.curve import Curve, Level, fit_curve, lead_of
+from votive.confidence.labelled import paired
+from votive.confidence.promise import RISK, Promise, safe_levels
+from votive.errors import VotiveError, check_number
+from votive.result import Result
+from votive.sample import Caveat, Frozen
+from votive.stored import load_json, save_json
+
+FORMAT_VERSION = 1
+
+_LEAST_LABELS = 50
+_LEAST_OF_EACH = 3
+_MISMATCH = "calibration_mismatch"
+_EARLY_ENDS = {"stop_rule", "decided", "clear", "unreachable"}
+_OFFERED_RATES = (0.001, 0.002, 0.005, *(percent / 100 for percent in range(1, 100)))
+
+
+class Calibration(Frozen):
+    """Turns a vote's counts into P(correct). Make one with `fit` or `load`.
+
+    It holds for the models and the strategy that it was fitted on, and for new questions that
+    resemble the labelled ones.
+    """
+
+    models: tuple[str, ...]
+    strategy: str
+    questions: int
+    """How many distinct questions were labelled, abstentions included."""
+    waited: bool
+    """Whether the labelled votes were drawn out by a `min_confidence`."""
+    curve: Curve
+    levels: tuple[Level, ...] = Field(min_length=1, repr=False)
+    """The labelled answers by their lead, the clearest first."""
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if any(upper.lead <= lower.lead for upper, lower in pairwise(self.levels)):
+            raise ValueError("the levels are not in falling order of lead")
+        if self.questions < _size(self.levels):
+            raise ValueError("the levels hold more answers than there are questions")
+        return self
+
+    @classmethod
+    def fit(cls, results: Iterable[Result[Any]], correct: Iterable[bool | None]) -> Calibration:
+        """Fit on one Voter's Results, and whether each answer was right. Use a few hundred.
+
+        An abstention has no answer to be right or wrong, so its label is ignored. Of Results that
+        share an `id`, only the first counts towards `threshold_for`.
+        """
+        pairs = paired(results, correct, "correct")
+        for index, (result, label) in enumerate(pairs):
+            if not result.abstained and not _is_boolean(label):
+                raise VotiveError(
+                    f"correct[{index}] must be True or False, not {label!r:.80}. Compare each "
+                    "answer with its gold answer first."
+                )
+        every = _levels(pairs)
+        _check_enough(every, len(pairs))
+        models, strategy = _setup([result for result, _ in pairs if not result.abstained])
+        distinct: dict[str | int, tuple[Result[Any], Any]] = {}
+        for index, pair in enumerate(pairs):
+            distinct.setdefault(index if pair[0].id is None else pair[0].id, pair)
+        if not (levels := _levels(distinct.values())):
+            raise VotiveError("The first Result of every id abstained. Give each question one id.")
+        return cls(
+            models=models,
+            strategy=strategy,
+            questions=len(distinct),
+            waited=_waited([result for result, _ in pairs]),
+            curve=fit_curve(every),
+            levels=levels,
+        )
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Calibration:
+        """Read a file that `save` wrote."""
+        return load_json(path, "calibration", FORMAT_VERSION, cls)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write it as JSON. The file holds counts, and no question or answer."""
+        save_json(path, "calibration", FORMAT_VERSION, self)
+
+    def probability(self, votes: float, runner_up: float, samples: float) -> float:
+        """P(correct) for `Result.evidence`; never more than for the clearest labelled vote."""
+        if votes <= 0:
+            return 0.0
+        return self.curve(min(lead_of(votes, runner_up, samples), self.levels[0].lead))
+
+    def threshold_for(self, max_error: float) -> float:
+        """A `min_confidence` at which, with 90% probability, at most `max_error` of the answers
+        given are wrong. This assumes that new questions resemble the labelled ones.
+
+        If there is none, the VotiveError says what can be promised.
+        """
+        if promise := self.promise(max_error):
+            return promise.min_confidence
+        offers = (self.promise(rate) for rate in _OFFERED_RATES if rate > max_error)
+        if offer := next(filter(None, offers), None):
+            instead = (
+                f"They can promise max_error={offer.max_error:g}, which answers "
+                f"{offer.answered:.0%} of the questions."
+            )
+        else:
+            instead = "Nor can they promise a higher rate."
+        raise VotiveError(
+            f"These {self.questions} labelled questions cannot promise max_error={max_error:g} "
+            f"with {1 - RISK:.0%} probability. {instead} For less, label more questions, draw "
+            "more samples before stopping, or use a stronger model."
+        )
+
+    def promise(self, max_error: float) -> Promise | None:
+        """`threshold_for`, with how the labelled questions fared at it; None if there is none."""
+        check_number("max_error, a share such as 0.05,", max_error, most=1)
+        if self.waited:
+            raise VotiveError(
+                "No error rate can be promised: the labelled votes waited for a min_confidence, "
+                "so votes with another would end elsewhere. Fit on Results drawn without one."
+            )
+        if max_error == 0:
+            return None
+        safe = len(self.levels) if max_error == 1 else safe_levels(self.levels, max_error)
+        if not safe:
+            return None
+        kept, rest = self.levels[:safe], self.levels[safe:]
+        last = kept[-1].lead
+        below = max(last - 0.001, rest[0].lead if rest else -math.inf)
+        return Promise(
+            max_error=max_error,
+            min_confidence=_short_decimal(self.curve(below), self.curve(last)),
+            answered=_size(kept) / self.questions,
+            error=sum(level.wrong for level in kept) / _size(kept),
+        )
+
+    def knows(self, strategy: str) -> bool:
+        """Whether the labelled votes ended just where this strategy ends them by itself."""
+        return strategy == self.strategy and not self.waited
+
+    def mismatches(self, models: Sequence[str], strategy: str) -> Iterator[Caveat]:
+        """Warnings for a Voter that is not the one that this was fitted on."""
+        effect = "The confidence may be off, and a promised error rate does not hold. Fit again."
+        # Only a cascade gives its models' order a meaning.
+        arranged = list if self.strategy.startswith("Cascade(") else sorted
+        if arranged(models) != arranged(self.models):
+            fitted, used = ", ".join(self.models), ", ".join(models)
+            message = f"The calibration was fitted on the models {fitted}, not {used}. {effect}"
+            yield Caveat(code=_MISMATCH, message=message)
+        if strategy != self.strategy:
+            message = f"The calibration was fitted on {self.strategy}, not {strategy}. {effect}"
+            yield Caveat(code=_MISMATCH, message=message)
+
+
+def _is_boolean(label: Any) -> bool:
+    try:
+        return label in (0, 1)
+    except (TypeError, ValueError):  # an array or a missing value of a data frame
+        return False
+
+
+def _levels(pairs: Iterable[tuple[Result[Any], Any]]) -> tuple[Level, ...]:
+    counts = Counter(
+        (lead_of(r.evidence.votes, r.evidence.runner_up, r.evidence.samples), bool(label))
+        for r, label in pairs
+        if not r.abstained
+    )
+    return tuple(
+        Level(lead=lead, right=counts[lead, True], wrong=counts[lead, False])
+        for lead in sorted({lead for lead, _ in counts}, reverse=True)
+    )
+
+
+def _size(levels: Iterable[Level]) -> int:
+    return sum(level.right + level.wrong for level in levels)
+
+
+def _check_enough(levels: Sequence[Level], results: int) -> None:
+    answers, wrong = _size(levels), sum(level.wrong for level in levels)
+    if answers < _LEAST_LABELS:
+        besides = f", besides {results - answers} abstentions" if results > answers else ""
+        raise VotiveError(
+            f"Too few labels: a calibration needs at least {_LEAST_LABELS} answered questions, "
+            f"and there are {answers}{besides}. Label more; 300 is a good number."
+        )
+    if min(wrong, answers - wrong) < _LEAST_OF_EACH:
+        raise VotiveError(
+            f"The labels are one-sided: {answers - wrong} right and {wrong} wrong, where a "
+            f"calibration needs at least {_LEAST_OF_EACH} of each. Check how the answers were "
+            "compared with the gold answers, or label more questions."
+        )
+
+
+def _setup(results: Sequence[Result[Any]]) -> tuple[tuple[str, ...], str]:
+    """The models and the strategy that all the Results share."""
+    first, *others = dict.fromkeys(
+        (tuple(model.name for model in result.models), result.strategy) for result in results
+    )
+    if others:
+        one, another = (f"{how} on {', '.join(names)}" for names, how in (first, others[0]))
+        raise VotiveError(
+            f"The results mix {one} with {another}. Equal counts mean different things for "
+            "them, so fit one calibration for each."
+        )
+    return first
+
+
+def _waited(results: Sequence[Result[Any]]) -> bool:
+    """Whether a strategy that can end early ran under a `min_confidence` that it waits for."""
+    return any(result.stop_reason in _EARLY_ENDS for result in results) and any(
+        result.abstain_reason == "low_confidence"
+        and (not result.calibrated or any(w.code == _MISMATCH for w in result.warnings))
+        for result in results
+    )
+
+
+def _short_decimal(low: float, high: float) -> float:
+    """A number of few digits strictly between two confidences.
+
+    It selects the same votes once printed and typed again, or where `exp` rounds differently.
+    """
+    for digits in range(3, 13):
+        rounded = math.floor(high * 10**digits) / float(10**digits)
+        if low + 1e-14 < rounded < high - 1e-14:
+            return rounded
+    return high

@@ -1,0 +1,33 @@
+"""Checking the labelled Results that something is fitted on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from votive.errors import VotiveError
+from votive.result import Result
+
+
+def paired(
+    results: Iterable[Result[Any]], labels: Iterable[Any], name: str
+) -> list[tuple[Result[Any], Any]]:
+    """Each Result with its label. `name` is the labels' argument, for errors."""
+    for argument, value in (("results", results), (name, labels)):
+        if isinstance(value, str | Mapping | set | Result) or not isinstance(value, Iterable):
+            raise VotiveError(
+                f"{argument} must be a list with one entry per question, not {value!r:.80}."
+            )
+    results, labels = list(results), list(labels)
+    if len(results) != len(labels):
+        raise VotiveError(
+            f"There are {len(results)} results but {len(labels)} entries in {name}. "
+            "Give one for each Result, in the same order."
+        )
+    for index, result in enumerate(results):
+        if not isinstance(result, Result):
+            raise VotiveError(
+                f"results[{index}] is not a Result but {result!r:.80}. Leave out failed "
+                "questions, and their labels."
+            )
+    return list(zip(results, labels, strict=True))

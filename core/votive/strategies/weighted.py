@@ -1,0 +1,189 @@
+"""A weighted vote: entropy selection trusts a model that is sure and wrong, and pooling lets weak
+models outvote a strong one. Labels show which models deserve trust."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from votive.errors import VotiveError, check_count, check_number
+from votive.result import Result
+from votive.sample import Frozen
+from votive.stored import load_json, save_json
+from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy, Verdict
+from votive.strategies.reach import must_wait, out_of_reach
+from votive.strategies.stopping import BetaPosterior, Lead, StopRule, check_stop
+from votive.strategies.votes import Order, Votes
+from votive.strategies.weights import fit_weights
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class WeightedVote(Strategy):
+    """Up to `samples` from each model; the answer with the most weight wins.
+
+    `weights` maps each model's name to the weight of one of its samples, and only their ratios
+    matter. A model of weight 0 is not asked. Equal totals go to the answer with the most votes,
+    then to that drawn first. `stop` counts a sample of the heaviest model as one vote.
+    """
+
+    weights: Mapping[str, float] = field(hash=False)
+    samples: int = 16
+    temperature: float = DEFAULT_TEMPERATURE
+    stop: StopRule | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.weights, Mapping) or not all(
+            isinstance(name, str) for name in self.weights
+        ):
+            raise VotiveError(
+                f"weights must map each model's name to a number, not {self.weights!r:.80}. "
+                "WeightedVote.fit(results, gold) finds them."
+            )
+        for name, weight in self.weights.items():
+            check_number(f"The weight of {name!r}", weight)
+        if not any(self.weights.values()):
+            raise VotiveError("At least one model needs a weight above 0.")
+        # Sorted floats, so that equal weights always have one description.
+        weights = {name: float(self.weights[name]) for name in sorted(self.weights)}
+        object.__setattr__(self, "weights", weights)
+        check_count("samples", self.samples, most=MAX_SAMPLES)
+        check_number("temperature", self.temperature)
+        check_stop(self.stop)
+
+    @classmethod
+    def fit(
+        cls,
+        results: Iterable[Result[Any]],
+        gold: Iterable[Any],
+        *,
+        same: Callable[[Any, Any], bool] | None = None,
+        samples: int = 16,
+        temperature: float = DEFAULT_TEMPERATURE,
+        stop: StopRule | None = None,
+    ) -> WeightedVote:
+        """Fit on Results in which every model was asked, and each question's right answer.
+
+        An answer is right if it equals the gold one, or reads the same as `Text()`. For other
+        ways to compare, give `same(answer, gold)`.
+        """
+        return cls(fit_weights(results, gold, same), samples, temperature, stop)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> WeightedVote:
+        """Read a file that `save` wrote."""
+        saved = load_json(path, "weights", FORMAT_VERSION, _Saved)
+        try:
+            return cls(saved.weights, saved.samples, saved.temperature, _rule(saved.stop))
+        except VotiveError as error:
+            raise VotiveError(f"The weights file {os.fspath(path)!r} is damaged. {error}") from None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the weights and the other settings as JSON."""
+        saved = _Saved(
+            weights=dict(self.weights),
+            samples=self.samples,
+            temperature=self.temperature,
+            stop=_saved_rule(self.stop),
+        )
+        save_json(path, "weights", FORMAT_VERSION, saved)
+
+    def check(self, models: Sequence[str]) -> None:
+        if missing := [name for name in models if name not in self.weights]:
+            raise VotiveError(
+                f"WeightedVote has weights for {list(self.weights)}, but none for {missing}. "
+                "Use the same models, or fit the weights again."
+            )
+        if not any(self.weights[name] for name in models):
+            raise VotiveError(f"All of {list(models)} have the weight 0, so none would be asked.")
+
+    def budget(self, models: int) -> int:
+        return self.samples * min(models, sum(map(bool, self.weights.values())))
+
+    def next_round(self, votes: Votes) -> list[Order] | str:
+        weights = self._scaled(votes)
+        left = {m: self.samples - votes.ordered(m) for m in votes.live if weights[m]}
+        left = {model: count for model, count in left.items() if count}
+        if not left:
+            return "budget"
+        if (stop := self.stop) is None:
+            return [Order(model, count, self.temperature) for model, count in left.items()]
+        if out_of_reach(votes, sum(left.values())):
+            return "unreachable"
+        (leader, first), (_, second), *_ = *_ranking(votes, weights), (None, 0.0), (None, 0.0)
+
+        def ending(size: int) -> str | None:
+            """Why the vote would end after `size` more votes for the leader from each model."""
+            gains = {model: min(size, count) for model, count in left.items()}
+            if gains == left:
+                return "budget"
+            if must_wait(votes, leader, sum(gains.values())):
+                return None
+            total = round(first + sum(weights[m] * gains[m] for m in left), 9)
+            if stop.is_met(math.floor(total), math.ceil(second)):
+                return "stop_rule"
+            unspent = sum(weights[m] * (left[m] - gains[m]) for m in left)
+            return "decided" if round(total - second - unspent, 9) > 0 else None
+
+        if reason := ending(0):
+            return reason
+        size = next(filter(ending, range(1, self.samples + 1)))
+        return [Order(model, min(size, count), self.temperature) for model, count in left.items()]
+
+    def verdict(self, votes: Votes) -> Verdict:
+        weights = self._scaled(votes)
+        choice = _ranking(votes, weights)[0][0]
+        voters = (ballot.model for ballot in votes.ballots if ballot.choice == choice)
+        return Verdict(choice, max(voters, key=weights.__getitem__))
+
+    def _scaled(self, votes: Votes) -> list[float]:
+        """The models' weights, where the heaviest that is still being asked has 1."""
+        weights = [self.weights[name] for name in votes.models]
+        heaviest = max((weights[model] for model in votes.live), default=0) or max(weights)
+        return [weight / heaviest for weight in weights]
+
+
+def _ranking(votes: Votes, weights: Sequence[float]) -> list[tuple[int, float]]:
+    """The classes with their total weight, the winner first."""
+    totals: dict[int, float] = defaultdict(float)
+    for ballot in votes.ballots:
+        if ballot.choice is not None:
+            totals[ballot.choice] += weights[ballot.model]
+    rounded = ((choice, round(total, 9)) for choice, total in totals.items())
+    return sorted(rounded, key=lambda entry: (-entry[1], -votes.counts[entry[0]]))
+
+
+class _Saved(Frozen):
+    weights: dict[str, float]
+    samples: int
+    temperature: float
+    stop: dict[str, int | float] | None
+
+
+def _saved_rule(stop: StopRule | None) -> dict[str, int | float] | None:
+    if type(stop) is Lead:
+        return {"lead": stop.k}
+    if type(stop) is BetaPosterior:
+        return {"beta": stop.level}
+    if stop is not None:
+        raise VotiveError(
+            f"Only Lead and BetaPosterior can be saved, not {stop!r}. Save the weights without "
+            "it, and add it after loading with dataclasses.replace(weights, stop=...)."
+        )
+    return None
+
+
+def _rule(saved: dict[str, int | float] | None) -> StopRule | None:
+    match saved:
+        case None:
+            return None
+        case {"lead": int(k)}:
+            return Lead(k)
+        case {"beta": level}:
+            return BetaPosterior(level)
+    raise VotiveError(f"Its stop rule, {saved!r:.80}, is neither a lead nor a beta.")
