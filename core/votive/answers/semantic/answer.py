@@ -1,0 +1,107 @@
+"""The answer type for free text, from a phrase to a paragraph."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+from types import EllipsisType
+from typing import Any
+
+from votive.answers.base import AnswerType
+from votive.answers.final import final_answer, visible
+from votive.answers.grouping import Grouping
+from votive.answers.semantic import entailment
+from votive.answers.semantic.classes import PairwiseGrouping
+from votive.answers.semantic.entailment import EntailmentJudge
+from votive.answers.semantic.model_judge import ModelGrouping
+from votive.answers.text import Text, text_key
+from votive.backends.base import Backend
+from votive.errors import VotiveError
+from votive.sample import Sample
+
+PairJudge = Callable[[str, str, str], bool]
+
+
+class Semantic(AnswerType[str]):
+    """Free text. Answers with the same meaning are one candidate.
+
+    The answer is what follows the reply's `Answer:`, or else the whole reply. `judge` is one of:
+
+    - None: the Voter's first model, in at most one call a round.
+    - another language model: a backend, `"openai:NAME"` or `"hf:NAME_OR_FOLDER"`.
+    - `EntailmentJudge()`: a small local model.
+    - a function `(question, first, second)` that returns True if the two answers mean the same.
+
+    Matching texts need no judge. Answers that differ in a number, a date or a negation stay apart
+    whatever it says. A judge that fails merges nothing, and the Result warns.
+    """
+
+    def __init__(
+        self,
+        judge: Backend[Any] | str | EntailmentJudge | PairJudge | None = None,
+        *,
+        instruction: str | EllipsisType | None = ...,
+    ) -> None:
+        super().__init__(instruction=instruction)
+        self.judge = judge
+        if isinstance(judge, Backend | str):
+            self.judge_model = judge
+        elif judge is not None and not isinstance(judge, EntailmentJudge):
+            _check_function(judge)
+
+    def _arguments(self) -> list[str]:
+        return [] if self.judge is None else [getattr(self.judge, "__name__", repr(self.judge))]
+
+    def read(self, text: str) -> str | None:
+        answer = Text().read(text)
+        if answer is None or not answer.rstrip("*_").endswith((":", "：")):
+            return answer
+        # "Answer: There are three steps:" only introduces what follows it.
+        marked = final_answer(text)
+        rest = visible(text)[marked.end :].strip() if marked else ""
+        return f"{answer}\n{rest}" if rest else None
+
+    def read_sample(self, sample: Sample[Any]) -> str | None:
+        answer = super().read_sample(sample)
+        # An answer that runs to the very end of a reply that was cut off is only part of one.
+        unfinished = answer and sample.cut_off and "\n" in answer and sample.text.endswith(answer)
+        return None if unfinished else answer
+
+    def key(self, answer: str) -> Hashable:
+        return text_key(answer)
+
+    def grouping(self, question: str) -> Grouping[str]:
+        if isinstance(self.judge, EntailmentJudge):
+            return PairwiseGrouping(self.key, question, partial(entailment.fits, self.judge.model))
+        if callable(self.judge) and self.judge_model is None:
+            return PairwiseGrouping(self.key, question, partial(_fits, self.judge))
+        return ModelGrouping(self.key, question)
+
+
+def _fits(judge: PairJudge, question: str, speakers: Sequence[str], answer: str) -> bool:
+    for speaker in speakers:
+        verdict = judge(question, speaker, answer)
+        # "no" and a similarity of 0.1 are both truthy, and would merge everything.
+        if verdict not in (True, False):
+            raise TypeError(f"a judge must return True or False, not {verdict!r:.40}")
+        if not verdict:
+            return False
+    return True
+
+
+def _check_function(judge: object) -> None:
+    if callable(judge) and not isinstance(judge, type) and not inspect.iscoroutinefunction(judge):
+        try:
+            inspect.signature(judge).bind("question", "first", "second")
+        except TypeError:
+            pass
+        except ValueError:  # a function written in C need not have a signature
+            return
+        else:
+            return
+    hint = " Add the parentheses." if judge is EntailmentJudge else ""
+    raise VotiveError(
+        "judge must be a backend, a string such as 'openai:NAME', EntailmentJudge(), or a plain "
+        f"function (question, first, second) -> bool, not {judge!r:.80}.{hint}"
+    )

@@ -1,0 +1,133 @@
+"""Exact checks that keep two answers apart whatever a judge says.
+
+Judges are worst at what matters most here: two texts that are alike but for a digit, a month or a
+"not". These checks only ever split. They are for plain contradictions, and leave to the judge an
+answer that merely says more than another.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from itertools import product
+
+from votive.answers.numerals import without_latex
+from votive.answers.semantic.quantities import Quantity, quantities
+from votive.answers.semantic.words import clauses, sentences, stems, words
+
+_MONTHS = (
+    "January", "February", "March", "April", "May", "June",
+    "July", "August", "September", "October", "November", "December",
+)  # fmt: skip
+_ISO_DATE = re.compile(r"\b(\d{4})-(0[1-9]|1[0-2])-(\d\d)\b")
+# Within each of these, two different words cannot both be the answer. Group 1 tells them apart.
+_EXCLUSIVE = (
+    re.compile(
+        r"\b(?=(\w{3}))(?:(?i:jan(?:uary)?|feb(?:ruary)?|march|apr(?:il)?|june|july|aug(?:ust)?"
+        r"|sept?|september|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)|Mar|May|Jun|Jul"
+        r"|(?<=\d )may|(?<=in )may|may(?= \d)|^may$)\b"
+    ),
+    re.compile(r"(?i)\b(mon|tues|wednes|thurs|fri|satur|sun)days?\b"),
+    re.compile(r"\b(?:(B)\.?C\.?E?|(?:A\.?D|C\.?E)())\b"),
+)
+_STANCE = re.compile(r"(?i)\W*(?:(yes|true|correct)|no|false|incorrect)\s*(?:$|[,.;:!—–]|- )")
+_NEGATION = re.compile(
+    r"(?i)\b(?:not(?! only| just)|no(?!\.? ?\d| (?:more|less|fewer|later) than)|never|none|nobody"
+    r"|nothing|nowhere|neither|nor|without|cannot|lack(?:s|ed)?|(?:fail(?:s|ed)?|unable) to)\b"
+    r"|\b\w+n't\b"
+)
+# A clause with one of these denies something without a "not", so it is no plain assertion.
+_DENIAL = re.compile(
+    r"(?i)\b(?:ban(?:s|ned)?\b|prohibit|forbid|exclud|exempt|avoid|refus|den[yi]|optional)"
+)
+_OPPOSITE = re.compile(
+    r"(?:un|non)(\w{4,})|dis((?:agree|allow|approv|connect|honest|lik)\w*)"
+    r"|i[lmnr](\w{2,}(?:ble|al|ent|ant|ive|ate|ect|id|ar|ure|ete))"
+)
+
+
+@dataclass(frozen=True)
+class _Mention:
+    quantity: Quantity
+    leading: bool
+    """It stands in the first sentence."""
+    topic: frozenset[str]
+    """The content words of its sentence."""
+
+
+class Facts:
+    """What one answer states, as far as it can be checked exactly."""
+
+    def __init__(self, answer: str) -> None:
+        text = without_latex(answer).replace("**", "")
+        text = _ISO_DATE.sub(lambda day: f"{day[3]} {_MONTHS[int(day[2]) - 1]} {day[1]}", text)
+        self._exclusive = [
+            {(found[1] or "").lower() for found in kind.finditer(text)} for kind in _EXCLUSIVE
+        ]
+        self._stance = None
+        if stance := _STANCE.match(text):
+            self._stance, text = bool(stance[1]), text[stance.end() :]
+        self._wording = [stem for stem in stems(text) if not stem[0].isdigit()]
+        self._mentions: list[_Mention] = []
+        self._asserted: set[str] = set()
+        self._denied: set[str] = set()
+        self._in_denials: set[str] = set()
+        for place, sentence in enumerate(sentences(text)):
+            self._read_numbers(sentence, leading=place == 0)
+            for clause in clauses(sentence):
+                self._read_polarity(clause)
+
+    def conflicts_with(self, other: Facts) -> bool:
+        return (
+            {self._stance, other._stance} == {True, False}
+            or any(a - b and b - a for a, b in zip(self._exclusive, other._exclusive, strict=True))
+            or self._denies(other)
+            or other._denies(self)
+            or self._numbers_differ(other)
+        )
+
+    def _read_numbers(self, sentence: str, *, leading: bool) -> None:
+        topic = frozenset(stem for stem in stems(sentence) if not stem[0].isdigit())
+        self._mentions += [_Mention(quantity, leading, topic) for quantity in quantities(sentence)]
+
+    def _read_polarity(self, clause: str) -> None:
+        negations = list(_NEGATION.finditer(clause))
+        for negation in negations:
+            after = [s for s in words(clause[negation.end() :]) if not s.endswith("ly")]
+            self._denied.update(
+                stems(" ".join(after))[:1] or stems(clause[: negation.start()])[-1:]
+            )
+        if negations or _DENIAL.search(clause):
+            self._in_denials.update(stems(clause))
+            return
+        self._asserted.update(stems(clause))
+        for opposite in filter(None, map(_OPPOSITE.fullmatch, words(clause))):
+            self._denied.update(stems(opposite[opposite.lastindex or 0]))
+
+    def _denies(self, other: Facts) -> bool:
+        only_asserted = other._asserted - other._in_denials - other._denied
+        return bool((self._denied - self._asserted) & only_asserted)
+
+    def _numbers_differ(self, other: Facts) -> bool:
+        mine, theirs = self._mentions, other._mentions
+        if len(self._wording) > 1 and self._wording == other._wording and len(mine) == len(theirs):
+            return not all(a.quantity.equals(b.quantity) for a, b in zip(mine, theirs, strict=True))
+        only_mine, only_theirs = _unmatched(mine, theirs), _unmatched(theirs, mine)
+        share_one = len(only_mine) < len(mine)
+        return any(_rivals(a, b, share_one) for a, b in product(only_mine, only_theirs))
+
+
+def _unmatched(mentions: list[_Mention], others: list[_Mention]) -> list[_Mention]:
+    stated = {other.quantity for other in others}
+    return [
+        m for m in mentions if m.quantity not in stated and not any(map(m.quantity.equals, stated))
+    ]
+
+
+def _rivals(a: _Mention, b: _Mention, share_one: bool) -> bool:
+    """Whether two different numbers claim the same place, or are just different side remarks."""
+    alike = (a.quantity.dimension == "year") == (b.quantity.dimension == "year")
+    leading = a.leading and b.leading
+    if share_one:
+        return alike and (leading or bool(a.topic & b.topic))
+    return alike or leading

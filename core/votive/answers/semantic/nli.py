@@ -1,0 +1,83 @@
+"""Running a natural language inference (NLI) classifier from Hugging Face."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal
+
+from votive.errors import VotiveError
+
+Relation = Literal["entailment", "neutral", "contradiction"]
+
+_MAX_TOKENS = 512
+_loading = threading.Lock()
+
+
+def check_model(name: str) -> None:
+    """Refuse a model that cannot be found or is no NLI model. This reads its config alone."""
+    try:
+        config = Path(name, "config.json") if Path(name).is_dir() else _hub_config(name)
+        labels = json.loads(config.read_bytes()).get("id2label") or {}
+    except Exception as error:
+        raise VotiveError(
+            f"Cannot open the entailment model {name!r}: {str(error).strip():.200}\n"
+            "Give the name of an NLI model on the Hugging Face Hub, or its folder."
+        ) from error
+    if not {"entailment", "contradiction"} <= set(_relations(labels).values()):
+        raise VotiveError(
+            f"{name!r} is not an NLI model: it lacks the labels entailment and contradiction. "
+            f"To have a language model judge, write Semantic('hf:{name}')."
+        )
+
+
+def _hub_config(name: str) -> Path:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    cached = try_to_load_from_cache(name, "config.json")
+    return Path(cached if isinstance(cached, str) else hf_hub_download(name, "config.json"))
+
+
+def _relations(labels: Mapping[Any, str]) -> dict[int, Relation]:
+    known: dict[str, Relation] = {"entail": "entailment", "contra": "contradiction"}
+    return {int(at): known.get(str(label)[:6].lower(), "neutral") for at, label in labels.items()}
+
+
+class Classifier:
+    def __init__(self, name: str) -> None:
+        import torch
+        from transformers import AutoModelForSequenceClassification, AutoTokenizer
+
+        self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        self._tokenizer: Any = AutoTokenizer.from_pretrained(name)
+        # Checkpoints saved in half precision are several times slower on a CPU.
+        model = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32)
+        self._model = model.to(self._device).eval()
+        self._relations = _relations(model.config.id2label)
+        self._running = threading.Lock()
+        self.relation = lru_cache(maxsize=1024)(self._relation)
+
+    def _relation(self, premise: str, hypothesis: str) -> Relation | None:
+        """The relation that is more likely than not, else neutral. None if the pair is too long."""
+        import torch
+
+        with self._running, torch.inference_mode():
+            tokens = self._tokenizer(
+                premise, hypothesis, return_tensors="pt", split_special_tokens=True, verbose=False
+            )
+            if tokens["input_ids"].shape[1] > min(_MAX_TOKENS, self._tokenizer.model_max_length):
+                return None
+            chance, label = self._model(**tokens.to(self._device)).logits[0].softmax(-1).max(-1)
+        return self._relations[int(label)] if chance > 0.5 else "neutral"
+
+
+_load = lru_cache(maxsize=2)(Classifier)
+
+
+def classifier(name: str) -> Classifier:
+    """One copy of the weights for the process, however many judges and threads name them."""
+    with _loading:
+        return _load(name)

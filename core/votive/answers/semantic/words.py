@@ -1,0 +1,44 @@
+"""Just enough English to compare two answers: sentences, clauses and content words."""
+
+from __future__ import annotations
+
+import re
+
+from votive.answers import markup
+
+_CLAUSE_END = re.compile(
+    r"[;:()—]|,(?!\d)|\b(?:and|but|while|whereas|although|though|because|which)\b"
+)
+_WORD = re.compile(r"[^\W_]+(?:'[^\W_]+)?")
+_ENDING = re.compile(r"(?<=\w{3})(?:'s|ing|ied|ies|ed|es|(?<!s)s|e|y)$")
+
+_FUNCTION_WORDS = re.compile(
+    r"a|an|the|this|that|these|those|it|its|it's|he|him|his|she|her|they|them|their|we|our|you|your"
+    r"|i|my|is|are|was|were|be|been|being|am|do|does|did|has|have|had|will|would|can|could|shall"
+    r"|should|may|might|must|of|in|on|at|to|by|for|from|with|as|into|and|or|but|so|then|there|also"
+    r"|any|yet|ever|even|very|longer|who|whom|whose|what|which|when|where|why|how|many|much"
+)
+
+
+def sentences(text: str) -> list[str]:
+    """Unlike a reader, this keeps an initial or a list's number with the words after it."""
+    found: list[str] = []
+    for part in markup.sentences(text):
+        if found and re.search(r"\b[A-Z]\.\Z|\A\d\d?\.\Z", found[-1]):
+            found[-1] += " " + part
+        else:
+            found.append(part)
+    return found or [text]
+
+
+def clauses(sentence: str) -> list[str]:
+    return [clause for clause in _CLAUSE_END.split(sentence) if clause.strip()]
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(text.casefold().replace("’", "'"))
+
+
+def stems(text: str) -> list[str]:
+    """The content words in order, each without its ending, so that "opens" meets "opened"."""
+    return [_ENDING.sub("", word) for word in words(text) if not _FUNCTION_WORDS.fullmatch(word)]
