@@ -38,6 +38,8 @@ class Question:
     tool_choice: str | None = None
     stop: Sequence[str] = ()
     """Sequences that end a reply."""
+    asked: str | None = None
+    """The bare question, where the prompt holds much more. A judge sees only this."""
 
     def __post_init__(self) -> None:
         if self.answer is not None:
@@ -60,8 +62,10 @@ class Question:
 
     @property
     def text(self) -> str:
-        """The user's last message, without the context and the instruction."""
-        return next((turn.content for turn in reversed(self._turns) if turn.role == "user"), "")
+        """The question alone: `asked`, or else the user's last message."""
+        return self.asked or next(
+            (turn.content for turn in reversed(self._turns) if turn.role == "user"), ""
+        )
 
     @property
     def has_context(self) -> bool:

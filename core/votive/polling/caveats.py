@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from votive.polling.line import Line
+from votive.result import Evidence
 from votive.sample import Caveat, Sample
 from votive.strategies.votes import Ballot
 
@@ -68,6 +69,6 @@ def of_reading(samples: Sequence[Sample[Any]], ballots: Sequence[Ballot]) -> Ite
         yield Caveat(code="unreadable_samples", message=message)
 
 
-def of_tie(counts: Counter[int], winner: int) -> Iterator[Caveat]:
-    if sum(votes == counts[winner] for votes in counts.values()) > 1:
+def of_tie(evidence: Evidence) -> Iterator[Caveat]:
+    if evidence.votes == evidence.runner_up > 0:
         yield Caveat(code="tie", message="Another answer has as many votes as the winner.")

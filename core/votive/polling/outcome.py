@@ -169,8 +169,7 @@ class Count:
         yield from self.notes
         yield from caveats.of_reading(box.samples, box.ballots)
         yield from box.warnings()
-        if standing.candidates:
-            yield from caveats.of_tie(votes.counts, next(iter(standing.candidates)))
+        yield from caveats.of_tie(standing.evidence)
         if settings.calibration is not None:
             yield from settings.calibration.mismatches(votes.models, settings.description)
 

@@ -108,6 +108,7 @@ class Poll:
                 if options and "options" in model.supports and self.answer.labels
             ),
             confident=settings.confident if settings.min_confidence else None,
+            waits=not (settings.calibration and settings.calibration.knows(settings.description)),
         )
 
     def _line(self, model: int, *, scored: bool) -> Line:

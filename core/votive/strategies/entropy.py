@@ -49,7 +49,8 @@ class EntropySelection(Strategy):
         sampled = [model for model in votes.live if model not in scored]
         # Counts say nothing of a scored model, so a stop rule has nothing to go by.
         stop = None if scored else self.stop
-        return equal_round(votes, self.samples, self.temperature, stop, sampled)
+        winner = self.verdict(votes).choice if stop and votes.confident and votes.counts else None
+        return equal_round(votes, self.samples, self.temperature, stop, sampled, winner=winner)
 
     def verdict(self, votes: Votes) -> Verdict:
         shares = [_shares(votes, model) for model in range(len(votes.models))]
@@ -65,7 +66,7 @@ class EntropySelection(Strategy):
             (entropy(votes, model), -round(pooled[choice], 9), rank[choice], choice, model)
             for model, share in enumerate(shares)
             for choice, part in share.items()
-            if part == max(share.values())
+            if part == max(share.values()) and choice in votes.counts
         )
         if not scored:
             return Verdict(choice, model)

@@ -71,11 +71,12 @@ def check_stop(stop: object) -> None:
 
 
 def reason_to_stop(
-    stop: StopRule | None, votes: Votes, remaining: int, *, gain: int = 0
+    stop: StopRule | None, votes: Votes, remaining: int, *, gain: int = 0, winner: int | None = None
 ) -> str | None:
     """Why the vote may end with `remaining` samples unspent, or None if it must go on.
 
-    With `gain`, the same after so many more samples have all gone to the leader.
+    With `gain`, the same after so many more samples have all gone to the leader. `winner` is the
+    class whose confidence counts, where a strategy may pick another than the leader.
     """
     remaining -= gain
     if remaining <= 0:
@@ -84,12 +85,17 @@ def reason_to_stop(
         return None
     first, second = votes.top_two
     first, samples = first + gain, len(votes.ballots) + gain
-    if votes.confident is not None and not votes.confident(first, second, samples):
+    outvoted = winner is not None and not gain and votes.counts[winner] < first
+    standing = (votes.counts[winner], first) if winner is not None and outvoted else (first, second)
+    if votes.confident is not None and not votes.confident(*standing, samples):
         reachable = any(
             votes.confident(first + more, second, samples + more)
             for more in range(remaining, 0, -1)
         )
-        return None if reachable else "unreachable"
+        if not reachable:
+            return "unreachable"
+        if votes.waits:
+            return None
     if stop.is_met(first, second):
         return "stop_rule"
     return "decided" if first - second > remaining else None
@@ -101,12 +107,14 @@ def equal_round(
     temperature: float,
     stop: StopRule | None,
     models: Sequence[int] | None = None,
+    *,
+    winner: int | None = None,
 ) -> list[Order] | str:
     """The smallest round, equal for all `models`, that could end the vote; or why it has ended."""
     left = {m: samples - votes.ordered(m) for m in (votes.live if models is None else models)}
     left = {model: count for model, count in left.items() if count > 0}
     remaining = sum(left.values())
-    if reason := reason_to_stop(stop, votes, remaining):
+    if reason := reason_to_stop(stop, votes, remaining, winner=winner):
         return reason
     size = samples
     if stop is not None:

@@ -47,6 +47,9 @@ class Votes:
     """Models that may be given a scored order."""
     confident: Callable[[int, int, int], bool] | None = None
     """Whether (votes, runner-up's votes, samples) meets `min_confidence`, if one is set."""
+    waits: bool = True
+    """Whether a stop rule waits for `confident`. It must not where a calibration was fitted on
+    votes that did not wait: the late answers would be wrong more often than promised."""
 
     @cached_property
     def counts(self) -> Counter[int]:
