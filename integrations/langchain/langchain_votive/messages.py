@@ -1,0 +1,203 @@
+"""LangChain's messages as votive's, and back.
+
+A Message holds text, images and tool calls. What else a LangChain model should see again (the order
+of blocks, cache marks, the signature of a thinking block) travels in `extra["langchain"]`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import (
+    AIMessage,
+    BaseMessage,
+    ChatMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+)
+from langchain_core.messages import ToolCall as LangChainToolCall
+from pydantic_core import to_jsonable_python
+
+from votive import Message, Sample, ToolCall, VotiveError
+
+PROVIDER_DATA = "provider_data"
+"""The key of `response_metadata` under which ChatVotive keeps the winner's `Sample.extra`."""
+
+_OURS = "langchain"
+_FINISH_KEYS = (
+    "normalized_finish_reason",
+    "finish_reason",
+    "stop_reason",
+    "stopReason",
+    "done_reason",
+    "status",
+)
+_CUT_OFF = {
+    "length",
+    "max_tokens",
+    "model_length",
+    "model_context_window_exceeded",
+    "incomplete",
+    "content_filter",
+    "content_filtered",
+    "safety",
+    "recitation",
+}
+
+
+def from_langchain(message: BaseMessage) -> Message:
+    if isinstance(message, AIMessage):
+        provider = message.response_metadata.get("model_provider")
+        return Message(
+            "assistant",
+            str(message.text),
+            # A broken call has its ToolMessage too, which providers reject without the call.
+            tool_calls=_tool_calls(message)
+            + tuple(
+                ToolCall(name=call["name"] or "unknown", id=call["id"])
+                for call in message.invalid_tool_calls
+            ),
+            name=message.name,
+            extra=message.response_metadata.get(PROVIDER_DATA) or _native(message, provider),
+        )
+    turn = Message.parse(
+        {
+            "role": _role(message),
+            "content": _parts(message),
+            "name": message.name,
+            "tool_call_id": getattr(message, "tool_call_id", None),
+        }
+    )
+    kept: dict[str, Any] = {}
+    if isinstance(message.content, list):
+        kept = {"blocks": message.content, "text": turn.content, "images": len(turn.images)}
+    if isinstance(message, ToolMessage) and message.status == "error":
+        kept["status"] = "error"
+    return dataclasses.replace(turn, extra={_OURS: kept}) if kept else turn
+
+
+def to_langchain(turn: Message, provider: str) -> BaseMessage:
+    kept = turn.extra.get(_OURS, {})
+    if turn.role == "assistant":
+        calls = [
+            LangChainToolCall(name=call.name, args=call.arguments, id=call.id or f"call_{index}")
+            for index, call in enumerate(turn.tool_calls)
+        ]
+        # Another provider cannot read these blocks, and they would undo an edit of the message.
+        usable = (
+            kept.get("provider") == provider
+            and kept["ids"] == [call["id"] for call in calls]
+            and turn.content in kept["text"]
+        )
+        fields = kept["fields"] if usable else {"content": turn.content}
+        return AIMessage(**fields, tool_calls=calls, name=turn.name)
+    content = _content(turn, kept)
+    if turn.role == "tool":
+        status = kept.get("status", "success")
+        return ToolMessage(
+            content, tool_call_id=turn.tool_call_id or "", name=turn.name, status=status
+        )
+    return (SystemMessage if turn.role == "system" else HumanMessage)(content, name=turn.name)
+
+
+def as_sample(
+    reply: AIMessage, provider: str, temperature: float | None, output_tokens: int | None
+) -> Sample[Any]:
+    metadata = reply.response_metadata
+    endings = {str(metadata.get(key)).lower() for key in _FINISH_KEYS}
+    blocks: Sequence[Mapping[str, Any]] = reply.content_blocks
+    refusal = reply.additional_kwargs.get("refusal") or "".join(
+        block.get("refusal") or "" for block in blocks if block["type"] == "refusal"
+    )
+    thinking = [block.get("reasoning") or "" for block in blocks if block["type"] == "reasoning"]
+    # The words around a broken tool call are no answer, and the sound calls beside it no plan.
+    broken = bool(reply.invalid_tool_calls)
+    return Sample(
+        text="" if broken else str(reply.text) or refusal,
+        temperature=temperature,
+        cut_off=bool(endings & _CUT_OFF),
+        refused=bool(refusal) or "refusal" in endings,
+        reasoning="\n".join(filter(None, thinking)) or None,
+        tool_calls=() if broken else _tool_calls(reply),
+        output_tokens=output_tokens,
+        extra={} if broken else _native(reply, provider),
+    )
+
+
+def _role(message: BaseMessage) -> str:
+    if isinstance(message, ChatMessage):
+        return message.role
+    kinds = {HumanMessage: "user", SystemMessage: "system", ToolMessage: "tool"}
+    return next((role for kind, role in kinds.items() if isinstance(message, kind)), message.type)
+
+
+def _tool_calls(message: AIMessage) -> tuple[ToolCall, ...]:
+    return tuple(
+        ToolCall(name=call["name"], arguments=call["args"], id=call.get("id"))
+        for call in message.tool_calls
+    )
+
+
+def _native(message: AIMessage, provider: str | None) -> dict[str, Any]:
+    """A tool-calling turn as its provider wrote it: some reject the next request without that."""
+    details = {
+        name: value
+        for name, value in message.additional_kwargs.items()
+        if value and name not in ("tool_calls", "function_call", "parsed")
+    }
+    if not (provider and message.tool_calls and (details or isinstance(message.content, list))):
+        return {}
+    metadata = message.response_metadata
+    fields = {
+        "content": message.content,
+        "additional_kwargs": details,
+        "response_metadata": {
+            name: metadata[name]
+            for name in ("model_provider", "output_version")
+            if name in metadata
+        },
+    }
+    return {
+        _OURS: {
+            "provider": provider,
+            "text": str(message.text),
+            "ids": [call.get("id") for call in message.tool_calls],
+            "fields": to_jsonable_python(fields, bytes_mode="base64", fallback=str),
+        }
+    }
+
+
+def _parts(message: BaseMessage) -> str | list[Mapping[str, Any]]:
+    """The content in chat-completions form, from any of the forms that LangChain takes."""
+    if isinstance(message.content, str):
+        return message.content
+    parts: list[Mapping[str, Any]] = []
+    blocks: Sequence[Mapping[str, Any]] = message.content_blocks
+    for block in blocks:
+        match block:
+            case {"type": "text" | "text-plain", "text": str(text)}:
+                parts.append({"type": "text", "text": text})
+            case {"type": "image", "url": str(url)}:
+                parts.append({"type": "image_url", "image_url": url})
+            case {"type": "image", "base64": str(data)}:
+                # The type of the image is read from its bytes.
+                parts.append({"type": "image_url", "image_url": f"data:image;base64,{data}"})
+            case {"type": "non_standard", "value": {"type": "image_url"} as part}:
+                parts.append(part)
+            case _:
+                raise VotiveError(
+                    f"A message can hold text and images, not the block {block!r:.80}. "
+                    "Pass a document's text instead."
+                )
+    return parts
+
+
+def _content(turn: Message, kept: Mapping[str, Any]) -> str | list[str | dict[str, Any]]:
+    if kept.get("images") == len(turn.images) and turn.content.startswith(kept["text"]):
+        added = turn.content[len(kept["text"]) :]
+        return [*kept["blocks"], *([{"type": "text", "text": added}] if added else [])]
+    content: str | list[str | dict[str, Any]] = turn.to_dict()["content"]
+    return content

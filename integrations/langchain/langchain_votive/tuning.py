@@ -1,0 +1,176 @@
+"""Giving one request its temperature, seed and limits, whatever the class of the chat model.
+
+No one route works everywhere: ChatOllama rejects a `temperature` argument, a Hugging Face pipeline
+ignores the field, and some clients drop the value for some models. So a setting goes on a copy of
+the model and into every place that would overrule it, and then the client's own request builder is
+asked whether it would be sent.
+"""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableConfig, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
+from langchain_core.runnables.config import merge_configs
+from langchain_core.runnables.configurable import DynamicRunnable
+
+from votive import VotiveError
+
+_SPELLINGS = {
+    "temperature": ("temperature",),
+    "seed": ("seed", "random_seed"),
+    "n": ("n",),
+    "max_tokens": (
+        "max_tokens",
+        "max_completion_tokens",
+        "max_output_tokens",
+        "max_new_tokens",
+        "num_predict",
+    ),
+}
+# Dicts of raw parameters, which clients lay over their own fields.
+_OVERLAYS = ("model_kwargs", "extra_body", "options", "generation_config", "pipeline_kwargs")
+# The methods with which the OpenAI, Anthropic, Ollama and Google clients build a request.
+_REQUEST_BUILDERS = ("_get_request_payload", "_chat_params", "_prepare_request")
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A chat model with the arguments and config that were bound to it."""
+
+    model: BaseChatModel
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    configs: tuple[RunnableConfig, ...] = ()
+    configurable: bool = False
+    """The model depends on the config of the current run."""
+
+    @classmethod
+    def of(cls, runnable: object) -> Bound:
+        """Look through `bind`, `with_config`, `with_retry` and `configurable_fields`."""
+        if isinstance(runnable, BaseChatModel):
+            return cls(runnable)
+        if isinstance(runnable, RunnableBindingBase):
+            bound = runnable.bound
+            if isinstance(bound, DynamicRunnable):
+                bound = bound.with_config(runnable.config)
+            inner = cls.of(bound)
+            arguments = {**inner.arguments, **runnable.kwargs}
+            return replace(inner, arguments=arguments, configs=(*inner.configs, runnable.config))
+        if isinstance(runnable, DynamicRunnable):
+            return replace(cls.of(runnable.prepare()[0]), configurable=True)
+        if type(runnable).__name__ == "_ConfigurableModel":
+            return replace(cls.of(_configured(runnable)), configurable=True)
+        if isinstance(runnable, RunnableWithFallbacks):
+            raise VotiveError(
+                "A model with fallbacks cannot vote under one name. Pass its models as a list, "
+                "or call with_fallbacks on the votive component."
+            )
+        raise VotiveError(
+            f"A LangChain chat model is needed here, not a {type(runnable).__name__}. Pass the "
+            "model itself, and keep prompts and parsers in the chain around the votive component."
+        )
+
+    @property
+    def config(self) -> RunnableConfig:
+        """The current run's config, under those that were bound."""
+        return merge_configs({}, *self.configs)
+
+    @property
+    def is_pipeline(self) -> bool:
+        """Whether this is ChatHuggingFace on a local pipeline."""
+        return hasattr(getattr(self.model, "llm", None), "pipeline")
+
+    @property
+    def streams(self) -> bool:
+        """Whether the user asked for streaming, which some providers insist on."""
+        return bool(self.arguments.get("stream") or getattr(self.model, "streaming", False))
+
+    def copy(self, **fields: Any) -> Bound:
+        model = self.model.model_copy(update=fields)
+        vars(model).pop("_serialized", None)  # memoised, so traces would show the old settings
+        return replace(self, model=model)
+
+    def tuned(self, **settings: float | None) -> Bound:
+        """A copy with the settings in force wherever it has a place for them. None unsets one."""
+        values = {name: value for key, value in settings.items() for name in _SPELLINGS[key]}
+        declared = type(self.model).model_fields
+        wanted: dict[str, Any] = {
+            name: value for name, value in values.items() if name in declared and value is not None
+        }
+        for name in declared.keys() & values.keys() - wanted.keys():
+            default = declared[name]
+            wanted[name] = None if default.is_required() else default.get_default()
+        for name in declared.keys() & _OVERLAYS:
+            if isinstance(overlay := getattr(self.model, name), Mapping):
+                wanted[name] = _overwritten(overlay, values)
+        changes = {name: new for name, new in wanted.items() if new != getattr(self.model, name)}
+        arguments = _overwritten(self.arguments, values) | self._call_arguments(settings)
+        return replace(self.copy(**changes) if changes else self, arguments=arguments)
+
+    def sends(self, setting: str, value: float) -> bool:
+        """Whether a request would carry `value` once it is `tuned` in. Nothing is sent."""
+        tuned = self.tuned(**{setting: value})
+        names = (name for name in _REQUEST_BUILDERS if hasattr(tuned.model, name))
+        if (builder := next(names, None)) is not None:
+            try:
+                request = getattr(tuned.model, builder)([HumanMessage("?")], **tuned.arguments)
+                return _holds(request, setting, value)
+            except Exception as error:
+                if setting in str(error):
+                    return False
+        return _holds(tuned.arguments, setting, value) or (
+            setting in type(self.model).model_fields and _holds(vars(tuned.model), setting, value)
+        )
+
+    def _call_arguments(self, settings: Mapping[str, float | None]) -> dict[str, Any]:
+        """The settings that this class takes with each call, and not from its fields."""
+        given = {name: value for name, value in settings.items() if value is not None}
+        if self.is_pipeline:
+            options = dict(self.arguments.get("pipeline_kwargs") or {})
+            if (temperature := given.get("temperature")) is not None:
+                options |= {"do_sample": temperature > 0, "temperature": temperature or None}
+            if "max_tokens" in given:
+                options["max_new_tokens"] = given["max_tokens"]
+            # Otherwise the reply begins with the prompt, and the instruction is read as the answer.
+            return {"pipeline_kwargs": options, "skip_prompt": True}
+        parameters = inspect.signature(self.model._generate).parameters
+        return {name: value for name, value in given.items() if name in parameters}
+
+
+def _configured(deferred: Any) -> object:
+    """The model that `init_chat_model(..., configurable_fields=...)` stands for in this run."""
+    try:
+        return deferred._model()
+    except TypeError:
+        raise VotiveError("A configurable model needs a default: init_chat_model(NAME).") from None
+
+
+def _overwritten(parameters: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    """`parameters` with `values` in place of those that it has; None removes one."""
+    result = {}
+    for name, old in parameters.items():
+        if name in _OVERLAYS and isinstance(old, Mapping):
+            result[name] = _overwritten(old, values)
+            # ChatOllama reads `options` in place of all its fields.
+            if name == "options":
+                known = ("temperature", "seed", "num_predict")
+                result[name] |= {k: values[k] for k in known if values.get(k) is not None}
+        elif name not in values:
+            result[name] = old
+        elif values[name] is not None:
+            result[name] = values[name]
+    return result
+
+
+def _holds(request: Mapping[str, Any], name: str, value: float) -> bool:
+    places = [request, *(request.get(key) for key in (*_OVERLAYS, "config"))]
+    return any(
+        (place.get(name) if isinstance(place, Mapping) else getattr(place, name, None)) == value
+        for place in places
+    )

@@ -1,0 +1,29 @@
+"""Hiding a vote's samples from whoever watches the chat model that stands for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from langchain_core.runnables.config import ensure_config, var_child_runnable_config
+from langchain_core.tracers.context import _configure_hooks, tracing_v2_callback_var
+from langsmith import tracing_context
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """Models called in this block reach only the callbacks that were set on them directly.
+
+    An empty list of callbacks is not enough: usage counters and tracers attach themselves to every
+    run through context variables, and would count each sample and then the sum again.
+    """
+    values: dict[ContextVar[Any], Any] = {hook[0]: None for hook in _configure_hooks}
+    values[tracing_v2_callback_var] = None
+    values[var_child_runnable_config] = {**ensure_config(), "callbacks": None}
+    with ExitStack() as stack:
+        for variable, value in values.items():
+            stack.callback(variable.reset, variable.set(value))
+        stack.enter_context(tracing_context(enabled=False, parent=False))
+        yield
