@@ -1,0 +1,5 @@
+"""Voting on mathematical expressions by their value."""
+
+from votive.answers.math.answer import Math
+
+__all__ = ["Math"]

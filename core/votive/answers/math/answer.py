@@ -1,0 +1,132 @@
+"""The answer type for mathematics, and finding the expression in a reply."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+from types import EllipsisType
+
+from votive.answers.base import AnswerType
+from votive.answers.doubt import hedges
+from votive.answers.final import Marked, is_refusal, marked_answers, visible
+from votive.answers.grouping import Grouping
+from votive.answers.markup import closing_sentences, sentences, without_wrappers
+from votive.answers.math.classes import ValueGrouping
+from votive.answers.math.notation import is_formula, spelling
+from votive.answers.number import Number
+from votive.errors import check_number, require_extra
+
+_MAX_CHARACTERS = 1000
+_DELIMITED = re.compile(
+    r"(?s)\$\$(.+?)\$\$|(?<!\\)\$((?:\\.|[^$\\])+)\$(?!\d)|(?<!\\)\\\((.+?)\\\)|(?<!\\)\\\[(.+?)\\\]"
+)
+_EXPLANATION = re.compile(r"(?i),? \(?(?:because|since|which|where|when|i\.e)\b| \([a-z]{3,} [^()]*\)")
+_COPULA = re.compile(r"(?i)\b(?:is|are|be|equals|equal to|get|gives|obtain|simplifies to)\b:? ")
+_UNSURE = re.compile(r"(?i)\b(?:not|might|could|may|either|if|than|least|most|between)\b|n't\b|\?")
+_UNFINISHED = re.compile(r"[-+*/^=,:(\[{\\]\Z")
+
+
+class Math(AnswerType[str]):
+    """An expression, equation, interval, set or matrix, in LaTeX or plain text. Needs `votive[math]`.
+
+    The answer is the expression as the model wrote it. Those of equal value are one candidate.
+    `timeout` is the most seconds that one question may lose to expressions that are slow to compare.
+    """
+
+    wanted = r"the result alone, in \boxed{}"
+
+    def __init__(self, *, timeout: float = 5, instruction: str | EllipsisType | None = ...) -> None:
+        super().__init__(instruction=instruction)
+        check_number("timeout, in seconds,", timeout, least=0.1, most=3600)
+        require_extra("math", "Math", "math_verify")
+        self.timeout = timeout
+
+    def _arguments(self) -> list[str]:
+        return [] if self.timeout == 5 else [f"timeout={self.timeout:g}"]
+
+    def read(self, text: str) -> str | None:
+        marked = marked_answers(text)
+        for answer in marked:
+            if not answer.firm or len(answer.text) > _MAX_CHARACTERS:
+                return None
+            found = _marked(answer)
+            # "The answer is in lowest terms" remarks on an earlier answer and does not replace it.
+            remark = found and answer.marker == "phrase" and not is_formula(found)
+            if not remark or answer is marked[-1]:
+                return found
+        return _unmarked(visible(text))
+
+    def key(self, answer: str) -> Hashable:
+        return spelling(answer)
+
+    def grouping(self, question: str) -> Grouping[str]:
+        return ValueGrouping(self.timeout)
+
+
+def _marked(answer: Marked) -> str | None:
+    words = " ".join(answer.text.split())
+    if answer.marker != "boxed":
+        words = _EXPLANATION.split(_first_sentence(words), maxsplit=1)[0]
+    whole = _bare(words)
+    if answer.marker == "boxed" or is_formula(whole):
+        return _definite(whole)
+    if re.search(r"[\d$\\]", without_wrappers(whole)):
+        return _stated(words)
+    return _definite(whole)
+
+
+def _unmarked(reply: str) -> str | None:
+    """A reply that is an expression and no more, or else closes by stating one."""
+    if is_refusal(reply):
+        return None
+    if len(reply) <= _MAX_CHARACTERS:
+        whole = _bare(" ".join(reply.split()))
+        one_line = "\n" not in reply or _DELIMITED.fullmatch(reply) or reply.startswith(r"\begin")
+        if one_line and (is_formula(whole) or re.fullmatch(r"\w+|\\text\w*\{[^{}]*\}", whole)):
+            return _definite(whole)
+    # A displayed formula stands on lines of its own, but belongs to the sentence before it.
+    tail = re.sub(r"\s*(\\\[|\\\]|\$\$)\s*?(\n|\Z)", r" \1 ", reply[-_MAX_CHARACTERS:].strip())
+    last = "".join(closing_sentences(tail)[-1:])
+    if hedges(last) or re.match(r"(?i)\W*+(?:step \d|\d+[.)] |first|next|let\b|suppose)", last):
+        return None
+    return _stated(last)
+
+
+def _stated(sentence: str) -> str | None:
+    """The expression that a sentence of prose ends on."""
+    if not _UNSURE.search(_DELIMITED.sub(" ", sentence)):
+        candidates = [_COPULA.split(sentence)[-1]]
+        if not _COPULA.search(sentence) and (first := _DELIMITED.search(sentence)):
+            candidates.append(sentence[first.start() :])
+        for candidate in map(_bare, candidates):
+            if is_formula(candidate):
+                return _definite(candidate)
+    number = Number().read(sentence)
+    return None if number is None else str(number)
+
+
+def _first_sentence(words: str) -> str:
+    """As `sentences`, except that a factorial or a full stop inside a formula ends nothing."""
+    masked = _DELIMITED.sub(lambda formula: "0" * len(formula[0]), words).replace("!", "0")
+    first = next(iter(sentences(masked)), masked)
+    return words[: masked.index(first) + len(first)]
+
+
+def _bare(words: str) -> str:
+    """Without maths delimiters, emphasis and the full stop."""
+    words = _DELIMITED.sub(lambda formula: formula[formula.lastindex or 0].strip(), words)
+    words = re.sub(r"(?<![\w)}])\*\*(?=\S)(.+?)\*\*(?![\w(])", r"\1", words).replace("`", "").strip()
+    words = re.sub(r"(?<!\.)(?<!\\right)\.\Z", "", words).strip()
+    return re.sub(r"\A(?:\*\*|[*_\"])(.+?)(?:\*\*|[*_\"])\Z", r"\1", words)
+
+
+def _definite(expression: str) -> str | None:
+    """None for what is empty, broken off, or a choice such as "3 or 4". "x = 3 or 4" is a set."""
+    text = without_wrappers(expression).strip()
+    braces = re.sub(r"\\.", "", text)
+    if not re.search(r"[^\W_]|[∞∅]", text) or braces.count("{") != braces.count("}"):
+        return None
+    if _UNFINISHED.search(text) or text.endswith("?"):
+        return None
+    relation = re.search(r"[=<>≤≥]|\\(?:[lg]eq?|in)\b", text)
+    return None if re.search(r"\bor\b", text) and not relation else expression

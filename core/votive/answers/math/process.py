@@ -1,0 +1,146 @@
+"""The worker processes that compare expressions, since only a process can be stopped mid-sum.
+
+They are plain subprocesses that speak JSON lines. `multiprocessing` would run the user's script
+again, or fork a program that has threads, and refuses to start from its own pool's workers.
+"""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+_BOOT = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "from votive.answers.math.worker import serve; serve()"
+)
+_START_SECONDS = 120
+# More than one, so that a question that hangs does not hold up the others.
+_MOST_WORKERS = max(2, min(4, os.cpu_count() or 1))
+
+
+class Report(NamedTuple):
+    equal: list[int] | None
+    """The indexes of the equal rivals; None if the worker had to be stopped."""
+    too_large: bool
+    seconds: float
+
+
+class _Worker:
+    def __init__(self) -> None:
+        path = json.dumps([entry for entry in sys.path if isinstance(entry, str)])
+        # Unbuffered pipes have no locks, so that a forked child can always close them.
+        self.process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _BOOT, path],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # Ctrl-C in a notebook or a shell is not meant for it
+        )
+
+    def exchange(self, request: object, seconds: float) -> dict[str, Any] | None:
+        """The reply to `request`, or the greeting for None. It is None if none came in time."""
+        assert self.process.stdin is not None and self.process.stdout is not None
+        timer = threading.Timer(seconds, self.process.kill)
+        timer.daemon = True
+        timer.start()
+        try:
+            unsent = b"" if request is None else json.dumps(request).encode() + b"\n"
+            while unsent:
+                unsent = unsent[self.process.stdin.write(unsent) :]
+            # A sitecustomize module may print before the worker has taken over the stream.
+            for line in self.process.stdout:
+                if line.startswith(b'{"votive"'):
+                    return dict(json.loads(line)["votive"])
+        except (OSError, ValueError):
+            pass
+        finally:
+            timer.cancel()
+        return None
+
+    def stop(self) -> None:
+        self.process.kill()
+        self.process.wait()
+        self.close_pipes()
+
+    def close_pipes(self) -> None:
+        for pipe in (self.process.stdin, self.process.stdout):
+            if pipe is not None:
+                pipe.close()
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self._reset()
+
+    def _reset(self) -> None:
+        self._all: set[_Worker] = set()
+        self._idle: list[_Worker] = []
+        self._lock = threading.Lock()
+        self._places = threading.Semaphore(_MOST_WORKERS)
+
+    def compare(self, latex: str, rivals: Sequence[str], seconds: float) -> Report | str:
+        """Which of `rivals` equal `latex`, or why no worker could start."""
+        with self._places:
+            try:
+                worker = self._take()
+            except OSError as error:
+                return f"The process that compares expressions could not start ({error})"
+            reply, start = None, time.monotonic()
+            try:
+                request = {"latex": latex, "rivals": rivals, "seconds": seconds}
+                reply = worker.exchange(request, seconds)
+            finally:
+                if reply is None:
+                    self._discard(worker)
+                else:
+                    self._idle.append(worker)
+            spent = time.monotonic() - start
+            return Report(reply and reply["equal"], bool(reply and reply["too_large"]), spent)
+
+    def _take(self) -> _Worker:
+        with self._lock:
+            while self._idle:
+                worker = self._idle.pop()
+                if worker.process.poll() is None:
+                    return worker
+                self._discard(worker)
+            worker = _Worker()
+            self._all.add(worker)
+        try:
+            greeting = worker.exchange(None, _START_SECONDS)
+            if greeting is None or greeting["error"]:
+                raise OSError(greeting["error"] if greeting else "it gave no sign of life")
+        except BaseException:
+            self._discard(worker)
+            raise
+        return worker
+
+    def _discard(self, worker: _Worker) -> None:
+        self._all.discard(worker)
+        worker.stop()
+
+    def stop(self) -> None:
+        for worker in list(self._all):
+            self._discard(worker)
+
+    def disown(self) -> None:
+        """In a forked child: the workers are the parent's, and must see its end of the pipe close."""
+        for worker in self._all:
+            worker.close_pipes()
+            worker.process.returncode = 0
+        self._reset()
+
+
+_pool = _Pool()
+compare = _pool.compare
+atexit.register(_pool.stop)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.disown)
