@@ -22,6 +22,7 @@ _LIMIT = 10_000_000
 
 def save_json(path: str | os.PathLike[str], kind: str, version: int, content: BaseModel) -> None:
     """Write `content` under a header. If that fails, an earlier file stays as it was."""
+    _check_path(path, kind)
     fields = {"format": f"votive-{kind}", "format_version": version}
     text = json.dumps(fields | content.model_dump(mode="json"), indent=2) + "\n"
     target = Path(os.path.realpath(os.path.expanduser(path)))
@@ -49,6 +50,7 @@ def load_json(
     path: str | os.PathLike[str], kind: str, version: int, content: type[Content]
 ) -> Content:
     """Read a file of this `kind` whose version is at most `version`."""
+    _check_path(path, kind)
     name = f"The {kind} file {os.fspath(path)!r}"
     text = read_text(path, f"{kind} file", limit=_LIMIT).strip()
     try:
@@ -79,6 +81,11 @@ def load_json(
         except ValidationError as error:
             fault = _describe(error.errors()[0])
     raise VotiveError(f"{name} is damaged ({fault}). Fit and save it again.")
+
+
+def _check_path(path: object, kind: str) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise VotiveError(f"The {kind} file must be a path, not {path!r:.80}.")
 
 
 def _describe(error: Mapping[str, Any]) -> str:

@@ -1,0 +1,176 @@
+"""`votive calibrate`: a calibration, or a WeightedVote's weights, from a recording."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from votive.cli import options
+from votive.cli.terminal import inert
+from votive.errors import VotiveError, check_number
+
+if TYPE_CHECKING:
+    from votive.confidence.calibration import Calibration
+    from votive.recording import Recording
+
+_ERROR_RATES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
+
+
+def command(
+    file: Annotated[
+        Path, Argument(help="A recording with gold answers, from `votive eval --record`.")
+    ],
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="By default NAME.calibration.json, by FILE."),
+    ] = None,
+    max_error: Annotated[
+        float | None,
+        Option(help="The error rate to promise, such as 0.1. Exits with 1 if it cannot be."),
+    ] = None,
+    model: Annotated[
+        list[str] | None,
+        Option("--model", "-m", metavar="NAME", help="Only these recorded models, in this order."),
+    ] = None,
+    strategy: Annotated[
+        options.StrategyName | None,
+        Option(help="The one that you will ask with. By default that of `votive ask`."),
+    ] = None,
+    samples: options.Samples = None,
+    temperature: options.Temperature = None,
+    stop: options.Stop = None,
+    weights: options.Weights = None,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Use the recorded option probabilities.")
+    ] = False,
+    schema: options.Schema = None,
+    fit_weights: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Fit and save weights for --strategy weighted instead."),
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Learn how far to trust a vote, and see how many questions get answered at each error rate."""
+    # The replay machinery would slow the start of every other command.
+    from votive.confidence import recorded
+    from votive.confidence.calibration import Calibration
+    from votive.recording import Recording
+
+    if max_error is not None:
+        check_number("--max-error, a share such as 0.05,", max_error, most=1)
+    if fit_weights and (output or weights or strategy or probabilities or max_error is not None):
+        raise VotiveError("--fit-weights goes only with --model, --samples and the like.")
+    answer = options.make_answer(None, schema=schema) if schema else None
+    whole = Recording.load(file, answer=answer)
+    target = fit_weights or output or file.with_suffix(".calibration.json")
+    _refuse_to_overwrite(target, file, weights)
+    names = [_recorded_name(spec, whole) for spec in model or whole.models]
+    recording = recorded.labelled_part(whole)
+    settings: dict[str, Any] = {"samples": samples, "temperature": temperature, "stop": stop}
+    settings |= {"weights": weights, "probabilities": probabilities}
+    name = "majority" if fit_weights else strategy
+    chosen = options.make_strategy(name, len(names), **settings)
+    free = strategy is None and all(value is None or value is False for value in settings.values())
+    if free and not recorded.can_replay(recording, chosen, names):
+        settings |= recorded.fullest_run(recording, names)
+        name = name or ("majority" if len(names) == 1 else "entropy")
+        chosen = options.make_strategy(name, len(names), **settings)
+    report: dict[str, Any] = {
+        "file": os.fspath(target),
+        "models": names,
+        "questions": len(recording),
+        "left_out": len(whole) - len(recording),
+    }
+    if fit_weights:
+        weighted = recorded.weights_for(recording, chosen, names)
+        weighted.save(target)
+        report["weights"] = weighted.weights
+        print(json.dumps(report, indent=2) if as_json else inert(_weights_text(report)))
+        return
+    calibration = Calibration.fit(*recorded.votes_of(recording, chosen, names))
+    calibration.save(target)
+    flags = _flags({"strategy": name, **settings, "no-reasoning": not recording.reasoning})
+    report |= {
+        "strategy": calibration.strategy,
+        "ask_flags": [*flags, "--calibration", os.fspath(target)],
+        "thresholds": [_row(calibration, rate) for rate in _rates(max_error)],
+    }
+    print(json.dumps(report, indent=2) if as_json else inert(_text(report, max_error)))
+    if max_error is not None:
+        calibration.threshold_for(max_error)
+
+
+def _refuse_to_overwrite(target: Path, *inputs: Path | None) -> None:
+    target = target.expanduser()
+    for path in filter(None, inputs):
+        if target.exists() and path.expanduser().exists() and target.samefile(path.expanduser()):
+            raise VotiveError(f"Saving to {target} would overwrite an input. Name another file.")
+
+
+def _recorded_name(spec: str, recording: Recording) -> str:
+    """A model's name in the recording, given that or the spec that `votive eval` took."""
+    for name in (spec, spec.partition(":")[2]):
+        if name in recording.models:
+            return name
+    raise VotiveError(f"The recording has no model {spec!r}. It has {recording.models}.")
+
+
+def _flags(settings: dict[str, Any]) -> list[str]:
+    flags = []
+    for name, value in settings.items():
+        if value is True:
+            flags.append(f"--{name}")
+        elif value is not None and value is not False:
+            flags += [f"--{name}", str(value)]
+    return flags
+
+
+def _rates(max_error: float | None) -> list[float]:
+    return sorted({*_ERROR_RATES, *([] if max_error is None else [max_error])})
+
+
+def _row(calibration: Calibration, rate: float) -> dict[str, Any]:
+    if promise := calibration.promise(rate):
+        return promise._asdict()
+    return {"max_error": rate, "min_confidence": None, "answered": 0.0, "error": None}
+
+
+def _heading(report: dict[str, Any]) -> list[str]:
+    lines = [f"Fitted on {report['questions']} labelled questions: {', '.join(report['models'])}"]
+    if report["left_out"]:
+        lines.append(f"Left out {report['left_out']}: no gold answer, no samples, or a repeat.")
+    return lines
+
+
+def _text(report: dict[str, Any], max_error: float | None) -> str:
+    """Plain lines, so that no terminal width can cut a threshold or break the flags."""
+    lines = [*_heading(report), f"Strategy: {report['strategy']}", ""]
+    lines.append("max error   answered   error seen   min confidence")
+    threshold = "THRESHOLD"
+    for row in report["thresholds"]:
+        rate = f"{row['max_error'] * 100:g}%"
+        if row["min_confidence"] is None:
+            lines.append(f"{rate:>9}   {'none':>8}")
+            continue
+        lines.append(
+            f"{rate:>9}   {row['answered']:>8.0%}   {row['error']:>10.1%}   {row['min_confidence']}"
+        )
+        if row["max_error"] == max_error:
+            threshold = str(row["min_confidence"])
+    lines += ["", "Each row holds with 90% probability, if new questions resemble these."]
+    if "--weights" in report["ask_flags"]:
+        lines.append("That needs the weights to have been fitted on other questions than these.")
+    flags = shlex.join([*report["ask_flags"], "--min-confidence", threshold])
+    return "\n".join([*lines, f"Saved {report['file']}. Give `votive ask`:", f"  {flags}"])
+
+
+def _weights_text(report: dict[str, Any]) -> str:
+    rows = [f"{weight:>10.4g}   {name}" for name, weight in report["weights"].items()]
+    flags = shlex.join(["--strategy", "weighted", "--weights", report["file"]])
+    saved = f"Saved {report['file']}. Give `votive ask`:"
+    return "\n".join([*_heading(report), "", *rows, "", saved, f"  {flags}"])
