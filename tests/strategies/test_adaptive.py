@@ -71,3 +71,9 @@ def test_a_stop_rule_is_checked_only_between_phases():
 def test_a_bad_setting_is_named(settings):
     with pytest.raises(VotiveError, match=next(iter(settings))):
         AdaptiveTemperature(**settings)
+
+
+def test_equal_settings_have_one_description_without_the_defaults():
+    described = "AdaptiveTemperature(samples=20, start=1.0, clamp=(0.0, 2.0))"
+    assert AdaptiveTemperature(start=1, clamp=[0, 2]).describe() == described
+    assert AdaptiveTemperature(20, 1.0, clamp=(0.0, 2.0), step=0.1).describe() == described

@@ -64,9 +64,19 @@ class Strategy(ABC):
         if not dataclasses.is_dataclass(self):
             return f"{type(self).__name__}(samples={self.samples})"
         settings = (
-            f"{field.name}={getattr(self, field.name)!r}"
+            f"{field.name}={value!r}"
             for field in dataclasses.fields(self)
-            if field.repr
-            and (field.name == "samples" or getattr(self, field.name) != field.default)
+            for value in [_spelled_like(field.default, getattr(self, field.name))]
+            if field.repr and (field.name == "samples" or value != field.default)
         )
         return f"{type(self).__name__}({', '.join(settings)})"
+
+
+def _spelled_like(default: object, value: object) -> object:
+    """One spelling for equal settings: 1 for 1.0, or a list for a tuple, is no other strategy."""
+    match default, value:
+        case float(), int() | float():
+            return float(value)
+        case (first, *_), list() | tuple():
+            return tuple(_spelled_like(first, item) for item in value)
+    return value
