@@ -97,7 +97,7 @@ class Settings:
             stop=tuple(question.stop),
             tools=tuple(question.tools),
             tool_choice=question.tool_choice,
-            schema=answer.schema,
+            schema=answer.schema_for(grounded=question.has_context),
             options=tuple(answer.labels) if scored else (),
             question_id=question.id,
         )
