@@ -79,12 +79,12 @@ class AnswerType(ABC, Generic[T]):
         if sample.refused:
             return None
         if sample.cut_off:
-            # `visible` trims the line end that may be all that shows the answer to be whole.
-            ended = sample.text.rstrip(" ").endswith("\n")
-            marked = final_answer(sample.text)
-            if marked is None or not (marked.complete or (ended and marked.marker != "tag")):
+            # The stand-in for the lost text keeps a closing line end from being trimmed.
+            reply = visible(sample.text + "…")
+            marked = final_answer(reply)
+            if marked is None or not marked.complete:
                 return None
-            rest = marked.text + visible(sample.text)[marked.end :]
+            rest = marked.text + reply[marked.end :]
             if re.search(r"\b(?:Wait|But wait|Hmm+|Actually|Alternatively|However)\b", rest):
                 return None
         return self.read(sample.text)
@@ -93,7 +93,7 @@ class AnswerType(ABC, Generic[T]):
         """Whether the reply's final answer is the marker for "the context does not say"."""
         if sample.refused or not re.search(_DECLINE, sample.text):
             return False
-        opens = rf"[\W_]*+(?:\\?text\w*\{{)?{_DECLINE}(?![^\W_]| or\b)"
+        opens = rf"[\W_]*+(?:\\?text\w*\{{)?{_DECLINE}(?![^\W_]| (?!because|since|as )[a-z])"
         if marked := final_answer(sample.text):
             return re.match(opens, marked.text) is not None
         reply = visible(sample.text)
@@ -126,6 +126,10 @@ class AnswerType(ABC, Generic[T]):
     def schema(self) -> Mapping[str, Any] | None:
         """A JSON Schema of the reply, for providers that can enforce one."""
         return None
+
+    def schema_for(self, *, grounded: bool) -> Mapping[str, Any] | None:
+        """The schema to enforce. With passages, it must leave a way to say that they do not tell."""
+        return self.schema
 
     def field_agreement(self, winner: T, answers: Sequence[T | None]) -> dict[str, float]:
         """For answers with fields: how far all the samples agree with each of the winner's."""

@@ -16,10 +16,11 @@ _REFUSAL = rf"""(?ix) \b(?:
         (?:know|recall|remember|have\s(?:\w+\s){{0,2}}(?:information|access|data|context|details|answer))
     | I(?:\sam|['’]m)\s(?:not\s(?:\w+\s)?(?:sure|certain)|unsure|uncertain)
     | I\s(?:have\sno\s(?:idea|way|information)|(?:must\s|have\sto\s)?(?:refuse|decline)\b)
+    | NOT_IN_CONTEXT
     | I\s(?:would\s)?need\smore\s(?:information|context|details|data)
     | (?:not\senough|n['’]t\senough|insufficient)\s(?:information|data|context|details)
     | (?:impossible|not\spossible|no\sway|unable)\sto\s(?:\w+ly\s)?
-        (?:determine|tell|say|know|answer|calculate)
+        (?:determine|tell|say|know|answer|calculate|find)
     | {_CANNOT}\sbe\s(?:\w+ly\s)?(?:determined|answered)
     | {_SOURCE}\s(?:\w+\s)?(?:does\snot|doesn['’]t|do\snot|don['’]t)\s(?:\w+ly\s)?
         (?:say|mention|specify|state|tell|(?:provide|contain|give|include)\s(?:\w+\s){{0,2}}
@@ -55,6 +56,13 @@ def refuses(text: str) -> bool:
 def hedges(text: str) -> bool:
     """Whether an answer is offered as a mere possibility. Each type knows its own "X or Y"."""
     return re.search(_TENTATIVE, text[:_REACH]) is not None
+
+
+def is_open_ended(sentence: str) -> bool:
+    """Whether an unmarked sentence asks, wonders or breaks off, and so states nothing."""
+    pattern = r"""(?ix) \b(?:might|could|may)\ be\b | \?\W*+\Z | \A\\\[(?!.*\\\])
+        | (?:[:,=+]|\ (?:the|to|of|by|and|or|is|are|with|from|for|that|times))\Z"""
+    return re.search(pattern, sentence[-_REACH:]) is not None
 
 
 def retracts(text: str) -> bool:

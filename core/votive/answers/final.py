@@ -23,7 +23,7 @@ __all__ = [
     "without_answer_line",
 ]
 
-_DOUBTED = r"""(?ix) \b(?:maybe|perhaps|possibly|(?:not|n['’]t)\ (?:think|believe|say|mean)|doubt)
+_DOUBTED = r"""(?ix) (?:\b(?:maybe|perhaps|possibly|doubt)|n['’o]t\ (?:think|believe|say|mean))
     (?:\ that)?,?\ (?:\w+\ ){1,3}\Z"""
 _PLACEHOLDER = r"(?i)\W*[<\[{(](?:your |the |final |short |insert )*(?:answer|letter|number)\b.*"
 _JOINT = r"(?i)[\s$]*+(?:\\[)\]])?\s*+(,? ?\b(?:or|and)\b|,|\\text\{ ?(?:or|and) ?\})[\s$]*+(?:\\[(\[])?\s*+"
@@ -72,10 +72,11 @@ def without_answer_line(text: str) -> str:
         return reply
     before, after = reply[: label.start], reply[label.end :]
     lead = re.search(
-        r"(?i)(?:^[ \t>#*_`-]*|(?<=[.!?。])[ *_]+)(?:(?:the |my )?(?:final|short) )?\Z",
+        r"(?i)(?:^[ \t>#*_`-]*|(?<=[.!?。*_)\"]) +[*_]*)(?:(?:the |my )?(?:final|short) )?\Z",
         line_before(reply, label.start),
     )
-    if lead is None:
+    in_code = before.count("```") % 2
+    if lead is None or in_code or (before.strip("*_#> ") and after.strip().count("\n") > 2):
         return reply
     before = before[: len(before) - len(lead[0])].rstrip()
     if not before and (after.strip() or len(label.text.split()) > 12):

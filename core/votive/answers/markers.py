@@ -23,10 +23,10 @@ class Span(NamedTuple):
 
 _WORD = r"(?:answer|antwort|réponse|respuesta|resposta|risposta|ответ)"
 _MARKER = rf"""(?ix) (?=[aorcsо答\\\#<]) (?:
-      (?P<json> (?<=["'_ ]) answer \\?["'] \s{{0,9}} : \s{{0,40}} (?=[-"'\\\d\[{{tfn]) )
+      (?P<json> (?<=["'_ l]) answer ["'] \s{{0,9}} : \s{{0,40}} (?=[-"'\\\d\[{{tfn]) )
     | (?P<tag> <(?:final[_-]?)?answer> )
     | (?P<label> (?<![^\W_]) {_WORD} (?:\ finale?)?
-        (?: [*_]{{0,3}}\ ?(?:[:：]|=(?!>)|[-–—]{{1,2}}>?\ |→|=>) | \}}: | (?=\(["'])
+        (?: [*_]{{0,3}}\ ?(?:[:：]|=(?!>)|[-–—]{{1,2}}>?\ |→|=>) | \}}: | \ ?(?=\(["'])
           | (?=[*_]{{0,3}}\ *+\n) )
       | 答案 [*]{{0,2}} (?:[是为為]\ ?[:：]?|[:：]) | 答え?[:：] )
     | (?P<phrase> \b (?:answer (?:\ (?:choice|option))? | option | choice)
@@ -76,13 +76,15 @@ def _label(reply: str, match: re.Match[str]) -> Span | None:
         return None
     if before[-1:] in ("'", '"', "`") and reply.startswith(before[-1], match.end()):
         return None  # the instruction, quoted
-    if reply.startswith("(", match.end()) and match[0][-1].isalpha():
+    if reply.startswith("(", match.end()) and match[0].rstrip()[-1].isalpha():
         call = re.match(r"""\((["'])(.*?)\1\)""", reply[match.end() : match.end() + _REACH])
         return call and Span("label", call[2], match.start(), match.end() + call.end(), True)
     heading = re.fullmatch(rf"(?i)[\W_]*+(?:the )?(?:{_OURS} )?", before)
     if not heading and match[0][-1] not in ":：" and match[0].isascii():
         return None
-    return _rest_of_line("label", reply, match)
+    span = _rest_of_line("label", reply, match)
+    is_code = match[0] in ("answer =", "answer=") and span.end < len(reply)
+    return None if is_code else span
 
 
 def _phrase(reply: str, match: re.Match[str]) -> Span | None:
@@ -92,7 +94,7 @@ def _phrase(reply: str, match: re.Match[str]) -> Span | None:
     else:
         lead = rf"\b{_OURS} "
     ours = re.search(rf"(?i){lead}\Z", before)
-    supposed = r"(?i)\b(?:if|whether|unless|suppose|assum\w+|(?:check|verify|ensure) that) \Z"
+    supposed = r"(?i)\b(?:context does not say,|if|whether|unless|suppose|assum\w+|(?:check|verify|ensure) that) \Z"
     if not ours or re.search(supposed, before[: ours.start()]):
         return None
     span = _rest_of_line("phrase", reply, match)
@@ -118,7 +120,12 @@ def _rest_of_line(marker: str, reply: str, match: re.Match[str]) -> Span:
         text = "".join(text.rsplit(bold, 1))
     if re.search(r"\\\w+\{[^{}]*\Z", line_before(reply, match.start())):
         text = re.sub(r"\A([^{}]*+)\}", r"\1", text).removesuffix("$").removesuffix("\\]").strip()
-    complete = end < len(reply) or re.search(r"\w\w[.!] +[A-Z]|\d[.!] +[A-Z]", text) is not None
+    if "\n" in found[0].strip() or found[0].endswith("\n"):
+        complete = not found[0].endswith("\n") or reply.startswith("\n", end)
+    elif end < len(reply):
+        complete = not re.fullmatch(r"\$\$|\\\[|```\w*", text)
+    else:
+        complete = re.search(r"(?:\w\w|\d)[.!] ++[A-Z]", text) is not None
     return Span(marker, text, match.start(), end, complete)
 
 
@@ -132,6 +139,10 @@ def _boxed(reply: str, match: re.Match[str]) -> Span | None:
     if end is None:
         return Span("boxed", "", match.start(), start, False)
     text = reply[start : end - 1].strip()
+    if rival := re.match(
+        r"(?:\$|\\\))?,? or \$?(-?\d[\d./]*(?<!\.)|[A-Z])\b", reply[end : end + 40]
+    ):
+        text = f"{text} or {rival[1]}"
     return Span("boxed", text, match.start(), end, True) if text else None
 
 
@@ -164,7 +175,7 @@ def _tag(reply: str, match: re.Match[str]) -> Span | None:
 
 def _json(reply: str, match: re.Match[str]) -> Span | None:
     before = reply[max(0, match.start() - 12) : match.start()]
-    if not re.search(r"""(?i)["'](?:(?:final|correct)[_ ])?\Z""", before):
+    if not re.search(r"""(?i)["'](?:(?:final|correct)[_ ]?)?\Z""", before):
         return None
     # Models break JSON's escapes and leave quotes in strings, so the value is cut out by hand.
     value = re.compile(

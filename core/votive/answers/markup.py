@@ -64,7 +64,7 @@ def plain(text: str) -> str:
         text = text.strip()
         if code := re.fullmatch(r"```\w*+\n([^`]*+)```|`{1,3}([^`]++)`{1,3}\.?", text):
             return (code[1] or code[2] or "").strip()
-        if text.endswith((".", "。", "।")) and not re.search(r"\.\w?\.\Z", text[-3:]):
+        if text.endswith((".", "。", "।")) and not re.search(r"\.[A-Za-z]?\.\Z", text[-3:]):
             text = text[:-1].rstrip()
         inner = _inside_pair(text)
         if inner is None:

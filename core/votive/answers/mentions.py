@@ -23,7 +23,12 @@ _LETTER = r"""(?x)
       \b(?i:option|choice|letter|alternative|answer)s?:?\ ["']?[(\[]? (?P<named>[A-Z]|[b-hj-z])
         (?![\w'-]) [)\]]?
     | (?<![\w)]) [(\[]\ ? (?P<bracketed>[A-Za-z]) \ ?[)\]]
-    | (?<![\w'°^\\.-]) (?P<bare>[A-Z]) (?![\w'+\#^-]|\.\w)"""
+    | \A (?P<small>[a-z]) (?=\)|[.,:]\ )
+    | (?<![\w'°^\\.-]) (?P<bare>[A-Z]) (?![\w'+\#^(\\-]|\.\w|\ ?=)"""
+# "Vitamin C", "point B" and "5 V" name things; "is C" and "B or C" name options.
+_LEAD = r"""(?ix) (?: \A | [^\w\s=}] | \b(?:is|be|s|or|and|nor|not|both|either|choose|pick|select|with
+    |say|to|by|but|so|although|though|\w+ly) ) \ ?\Z"""
+_NEXT_WORD = r" (?!(?:or|and|is|because|since|as|seems)\b)[^\W_]"
 _TOKEN = r"(?<![\w)])-?\d++(?:[.,]\d++)*+|\d++(?:[.,]\d++)*+|[\u3040-\u30ff\u4e00-\u9fff]|[^\W\d_]++(?:'t)?|[+#%<>=^/√π-]"
 # These are ordinary words too, so they name an option only when they stand alone.
 _COMMON = frozenset({"yes", "no", "none", "all", "both", "neither", "other", "one", "a", "i"})
@@ -46,12 +51,15 @@ class Index:
         }
         self._exact: dict[str, set[int]] = {}
         self._keys: dict[str, set[int]] = {}
+        self._amounts: dict[str, set[int]] = {}
         self._phrases: dict[tuple[str, ...], set[int]] = {}
         for number, option in enumerate(options):
             full = f"{option.name}: {option.description}" if option.description else ""
             for name in filter(None, (option.name, option.description, full, *option.aliases)):
                 self._exact.setdefault(name, set()).add(number)
                 self._keys.setdefault(_key(name), set()).add(number)
+                if amount := re.fullmatch(r"(-?[\d.,]++) ?(?:%|°?[A-Za-z~ /]++)", undressed(name)):
+                    self._amounts.setdefault(amount[1], set()).add(number)
                 words = tuple(_word(token) for token in re.finditer(_TOKEN, undressed(name)))
                 words = words[1:] if len(words) > 1 and words[0] in ("a", "an", "the") else words
                 words = tuple(word for word in words if word != "-")
@@ -66,12 +74,11 @@ class Index:
         for numbers in (self._exact.get(text), self._exact.get(plain(text))):
             if numbers and len(numbers) == 1:
                 return min(numbers)
-        letter = re.fullmatch(
-            r"(?i)\W*+(?:(?:option|choice) \W*+)?([a-z])[)\].:\"'* ]*+", undressed(text)
-        )
+        bare = undressed(text)
+        letter = re.fullmatch(r"(?i)\W*+(?:(?:option|choice) \W*+)?([a-z])[)\].:\"' ]*+", bare)
         if letter and letter[1].upper() in self.letters:
             return self.letters[letter[1].upper()]
-        numbers = self._keys.get(_key(text), set())
+        numbers = self._keys.get(_key(text)) or self._amounts.get(plain(bare), set())
         return min(numbers) if len(numbers) == 1 else None
 
     def mentions(self, text: str) -> list[Mention]:
@@ -88,16 +95,8 @@ class Index:
         found = []
         for match in re.finditer(_LETTER, text):
             letter = match[match.lastgroup or 0].upper()
-            if match["bare"]:
-                after, before = text[match.end() :], text[: match.start()]
-                word = r" (?!(?:or|and|is|because|since|as|seems|would)\b)[^\W_]"
-                opens = not re.search(r"\w[^.!?:]*\Z", before[-20:])
-                if re.match(word, after) and (letter == "I" or (letter == "A" and opens)):
-                    continue
-                # "vitamin C", "Point B" and "5 V" name things; "is C" and "B or C" name options.
-                lead = r"(?i)(?:\A|[^\w\s]|\b(?:is|be|or|and|not|choose|pick|select|with|say|to|but|so|\w+ly|s)) ?\Z"
-                if not re.search(lead, before[-20:]):
-                    continue
+            if match["bare"] and not _is_label(text, match):
+                continue
             if letter in self.letters or (self.letters and not match["bare"]):
                 found.append(Mention(self.letters.get(letter), match.start(), match.end(), True))
         return found
@@ -114,7 +113,9 @@ class Index:
                 start, end = tokens[at].start(), tokens[at + len(phrase) - 1].end()
                 common = len(phrase) == 1 and phrase[0] in _COMMON
                 joined = (
-                    re.match(r" (?!(?:or|and|because|it|since)\b)\w|-\w", text[end:])
+                    re.match(
+                        r" (?!(?:or|and|because|since|it|they|he|she|I|we)\b)\w|-\w", text[end:]
+                    )
                     if common
                     else None
                 )
@@ -128,6 +129,15 @@ class Index:
                     )
             at += len(phrase) or 1
         return found
+
+
+def _is_label(text: str, letter: re.Match[str]) -> bool:
+    """Whether a lone capital is an option's letter, and not a word or part of a name."""
+    before = text[max(0, letter.start() - 20) : letter.start()]
+    is_word = letter[0] == "I" or (letter[0] == "A" and not re.search(r"\w[^.!?:]*\Z", before))
+    if is_word and re.match(_NEXT_WORD, text[letter.end() :]):
+        return False
+    return re.search(_LEAD, before) is not None
 
 
 def _key(text: str) -> str:

@@ -7,14 +7,12 @@ from collections.abc import Hashable
 from fractions import Fraction
 
 from votive.answers.base import AnswerType
-from votive.answers.doubt import hedges, refuses
+from votive.answers.doubt import hedges, is_open_ended, refuses
 from votive.answers.final import is_refusal, marked_answers, visible
 from votive.answers.markup import closing_sentences, sentences
 from votive.answers.numerals import Numeral, numerals, without_latex
 
-_EXPLANATION = (
-    r"(?i)\b(?:because|since|given that)\b|(?:, | \()(?:as|which|where|with|not|i\.e)\b|;"
-)
+_EXPLANATION = r"(?i)\b(?:because|since|given that)\b|(?:, | \()(?:as|which|where|with|not|i\.e)\b|;| - [a-z]{2}|—"
 _VERB = r"""(?ix) \b(?:is|are|was|were|be|ha[sd]|have|equals?|totals?|total\ of|to|gets?|got|gives?
     |makes?|made|needs?|holds?|costs?|takes?|took|pays?|paid|spen[dt]s?|earns?|earned|keeps?|leaves
     |contains?|weighs?|saves?|saved|buys?|bought|sells?|sold|receives?|uses?|eats?|travels?)\b:?
@@ -27,6 +25,7 @@ _BEFORE = r"""(?ix) (?: [+×÷^√±<>≤≥≠/] | [\w)]\ ?\*(?!\*) | [\d)]\ ?-
 _AFTER = r"""(?x) \ ?(?: [+×÷^√π±] | \*\ ?[\d(] | -\ ?[\d(\\] | [:/]\ ?[\d(\\√π] | \\[a-z] | (?:pi|sqrt|squared|cubed)\b
     | or\ (?:more|less|fewer)\b | -\ [a-z]\b ) | [a-fijnp-rw-z]\b | \( | !\S | \??\?"""
 _RIVAL = r"(?i)(?:[^\s\d]++ ?| ){0,4}?(?:\bor|\band|\bto|[,&-])(?: about| maybe| even)?\W*"
+_COMPOUND = r" ?(?:(?:hours?|hr?|feet|ft|minutes?|min|years?|dollars?|pounds?|lbs?) )?"
 
 
 class Number(AnswerType[int | float]):
@@ -76,7 +75,7 @@ def _unmarked(reply: str) -> Fraction | None:
         listed = re.fullmatch(r"[\W\d]+", closing[-1])
         return None if listed else found[0].value
     last = without_latex(closing[-1])
-    if hedges(last) or re.search(r"(?i)\b(?:might|could|may) be\b|\?\W*+\Z|:\Z", last):
+    if hedges(last) or is_open_ended(last):
         return None
     if (
         re.match(r"(?i)\W*+(?:step )?\d+[.):] |\W*+(?:first|next|let\b|if\b)", last)
@@ -99,10 +98,10 @@ def _stated(sentence: str, *, marked: bool) -> Fraction | None:
         sides = sides if not marked else [""]
     # "13 = 6 + 7" states its result first.
     for side in (sides[-1], *(sides[:1] if marked and len(sides) == 2 else ())):
-        found = numerals(side)
-        if len(found) > 1 or not marked:
-            found = [n for n in found if not n.spelled] or [n for n in found if _counts(side, n)]
-        if chosen := _chosen(side, found, leading=marked or len(sides) > 1):
+        found = [numeral for numeral in numerals(side) if _counts(side, numeral)]
+        leading = marked or len(sides) > 1
+        in_digits = [numeral for numeral in found if not numeral.spelled]
+        if chosen := _chosen(side, found, leading) or _chosen(side, in_digits, leading):
             before, after = side[: chosen.start][-30:], side[chosen.end :]
             if not re.search(_BEFORE, before) and not re.match(_AFTER, after):
                 return None if _has_rival(side, chosen) else chosen.value
@@ -112,14 +111,14 @@ def _stated(sentence: str, *, marked: bool) -> Fraction | None:
 def _counts(sentence: str, numeral: Numeral) -> bool:
     """Whether a number word is a quantity, unlike the "one" of "no one" or "one of them"."""
     word = sentence[numeral.start : numeral.end].lower()
-    if word != "one" and not word.startswith("a "):
+    if word != "one" and not re.fullmatch(r"a (?:third|fourth|fifth|\w+th)", word):
         return True
-    return not re.search(r"\w", sentence[numeral.end :]) and (
-        not numeral.start or re.search(_VERB, sentence[: numeral.start]) is not None
-    )
+    before, after = sentence[: numeral.start], sentence[numeral.end :]
+    stated = not re.search(r"\w", before) or re.search(_VERB, before[-40:])
+    return bool(stated) and not re.match(r" (?:of|way|can|could|must|should|might|thing)\b", after)
 
 
-def _chosen(sentence: str, found: list[Numeral], *, leading: bool) -> Numeral | None:
+def _chosen(sentence: str, found: list[Numeral], leading: bool) -> Numeral | None:
     if len({numeral.value for numeral in found}) <= 1:
         return found[0] if found else None
     before = {numeral: sentence[: numeral.start][-40:] for numeral in found}
@@ -127,10 +126,15 @@ def _chosen(sentence: str, found: list[Numeral], *, leading: bool) -> Numeral | 
     if len(bold) == 1:
         return bold[0]
     main = [n for n in found if not re.search(_CIRCUMSTANCE, before[n])]
+    main = [n for n in main if not _is_rate(sentence, n)] or main
     stated = [n for n in found if re.search(_VERB, before[n])]
     if leading and not re.search(r"\w", before[found[0]]) and main == found[:1]:
         return found[0]
     return stated[-1] if stated else main[0] if len(main) == 1 else None
+
+
+def _is_rate(sentence: str, numeral: Numeral) -> bool:
+    return re.match(r"(?: \w+)? (?:per|each|apiece)\b", sentence[numeral.end :]) is not None
 
 
 def _has_rival(sentence: str, chosen: Numeral) -> bool:
@@ -140,13 +144,8 @@ def _has_rival(sentence: str, chosen: Numeral) -> bool:
     for other in found[max(0, at - 1) : at + 2]:
         left, right = sorted((chosen, other), key=lambda numeral: numeral.start)
         gap = sentence[left.end : right.start]
-        percent = "%" in sentence[left.start : right.end + 2] and left.value and right.value
-        if other.value == chosen.value or (
-            percent and 100 in (left.value / right.value, right.value / left.value)  # type: ignore[operator]
-        ):
+        if other.value == chosen.value or (gap.endswith(", ") and _is_rate(sentence, other)):
             continue
-        if re.fullmatch(_RIVAL, gap[:60]) or re.fullmatch(
-            r" ?(?:(?:hours?|h|feet|ft|minutes?|min) )?", gap
-        ):
+        if len(gap) < 60 and (re.fullmatch(_RIVAL, gap) or re.fullmatch(_COMPOUND, gap)):
             return True
     return False

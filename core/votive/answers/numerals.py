@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -42,13 +43,15 @@ _NUMERAL = rf"""(?x) (?<![A-Za-z\d_^.])
           | \ ?[x×*·]\ ?10\^ \(? (?P<ten>[-+]?\d++) \)?
           | \^ \(? (?P<power>[-+]?\d++(?![.^/]\d)) \)? )?
         (?P<suffix> (?:bn|[kKMmB])\b | [千万亿億] )?
-      | (?P<words> (?i: (?:{_WORD}|an?(?=\ (?:{_SCALE}|{_PART})\b)|half(?=\ an?\ {_SCALE}))\b
+      | (?P<words> (?ai: (?:{_WORD}|an?(?=\ (?:{_SCALE}|{_PART})\b)|half(?=\ an?\ {_SCALE}))\b
             (?:[ -](?:{_WORD}|{_SCALE}|point(?=\ {_WORD}))\b
               | (?:(?<=hundred)|(?<=thousand)|(?<=illion)),?(?:\ and)?\ {_WORD}\b){{0,30}}+
             (?:[ -]{_PART}s?\b)? ) ) )
-    (?P<half> \ and\ a\ half\b )? (?P<scales> (?i:\ (?:a\ )?{_SCALE}s?\b){{0,3}} )"""
-_LATEX = (
-    (r"<<[^<>]{0,80}>>", ""),  # a calculator's working
+    (?P<half> \ and\ a\ half\b )? (?P<scales> (?ai:\ (?:a\ )?{_SCALE}s?\b){{0,3}} )"""
+_LATEX: tuple[tuple[str, str | Callable[[re.Match[str]], str] | None], ...] = (
+    (r"<<[^<>=]{0,80}=[^<>]{0,40}>>", ""),  # a calculator's working
+    (r"(?<!\w)_++|_++(?!\w)|<<|>>", ""),
+    (r"\A([-+]) ?(?=\$?\d)", lambda sign: sign[1].strip("+")),
     (r"\{([,.])\}", r"\1"),
     (r"\\!|\\left|\\right|\\displaystyle|\\[()\[\]]|`", ""),
     (r"\\[,;: ]|\\q?quad|~(?=\D)", " "),

@@ -9,22 +9,28 @@ from typing import Any
 
 _STRING = r""""(?:[^"\\]|\\.)*+"?|(?<=[\s{\[,:])'(?:[^'\\\n]|\\.)*+'"""
 _PYTHON = {"True": "true", "False": "false", "None": "null"}
+_JOINT = r"[\s`]*+(?:,|or)[\s`]*+(?:json\s*+)?"
 _KEPT = 8
 
 
 def last_objects(reply: str) -> list[str | None]:
-    """The text of the last few outermost objects, the last first. None is one that never closes."""
+    """The text of the last few outermost objects, the last first.
+
+    None stands for one that never closes, or that is one of several offered side by side.
+    """
     found: deque[str | None] = deque(maxlen=_KEPT)
     opening = re.compile(r"""\{\s*+(?:["'}]|//|\w++\s*+:)""")
     tokens = re.compile(rf"(?s){_STRING}|//[^\n]*+|[{{}}]")
     position = 0
     while start := opening.search(reply, position):
-        depth = 0
+        depth, previous = 0, position
         for token in tokens.finditer(reply, start.start()):
             depth += (token[0] == "{") - (token[0] == "}")
             if not depth:
                 position = token.end()
-                found.append(reply[start.start() : position])
+                doubled = found and re.fullmatch(_JOINT, reply[previous : start.start()][:40])
+                text = reply[start.start() : position]
+                found.append(None if doubled and text != found[-1] else text)
                 break
         else:
             found.append(None)

@@ -59,6 +59,13 @@ class Structured(AnswerType[M]):
     def schema(self) -> Mapping[str, Any]:
         return self._schema
 
+    def schema_for(self, *, grounded: bool) -> Mapping[str, Any]:
+        # Held to the bare schema, a model could only make an answer up.
+        if not grounded or "properties" not in self._schema:
+            return self._schema
+        flag = {"type": "boolean", "description": "True only if the context does not say."}
+        return self._schema | {"properties": {NOT_IN_CONTEXT: flag} | self._schema["properties"]}
+
     def instruct(self, *, reasoning: bool, grounded: bool) -> str:
         if self.instruction is not ...:
             return self.instruction or ""
@@ -66,7 +73,10 @@ class Structured(AnswerType[M]):
         schema = json.dumps(self._schema, ensure_ascii=False)
         text = f"{lead} one JSON value that holds the answer and fits this JSON Schema:\n{schema}"
         if grounded:
-            text += f"\nIf the context does not say, reply {NOT_IN_CONTEXT} instead."
+            text += (
+                f"\nIf the context does not say, reply {NOT_IN_CONTEXT} instead, or add "
+                f'"{NOT_IN_CONTEXT}": true to the object.'
+            )
         return text
 
     def read(self, text: str) -> M | None:
@@ -78,6 +88,8 @@ class Structured(AnswerType[M]):
             return self._validated(parse(_bare_value(reply)))
         for candidate in last_objects(reply):
             value = None if candidate is None else parse(candidate)
+            if value == {} and not reply.rstrip("`. \n").endswith("}"):
+                continue  # braces in the closing remarks
             # A last attempt that failed is not made good by an earlier draft.
             if value is None or self._is_attempt(value) or self._is_attempt(_unwrapped(value)):
                 return self._validated(value)
@@ -92,10 +104,18 @@ class Structured(AnswerType[M]):
         return self.read(sample.text)
 
     def declines(self, sample: Sample[Any]) -> bool:
-        if NOT_IN_CONTEXT in sample.text and (answer := self.read_sample(sample)) is not None:
-            # A provider that enforces the schema leaves the marker no place but a field.
-            return any(getattr(answer, name) == NOT_IN_CONTEXT for name in self._voted)
-        return super().declines(sample)
+        if sample.refused or NOT_IN_CONTEXT not in sample.text:
+            return super().declines(sample)
+        last = next(iter(last_objects(visible(sample.text))), None)
+        value = parse(last) if last else None
+        if isinstance(value, dict) and isinstance(value.get(NOT_IN_CONTEXT), bool):
+            return bool(value[NOT_IN_CONTEXT])
+        if (answer := self.read_sample(sample)) is not None:
+            needed = self.fields or [
+                n for n, f in self.model.model_fields.items() if f.is_required()
+            ]
+            return any(getattr(answer, name) == NOT_IN_CONTEXT for name in needed)
+        return f'"{NOT_IN_CONTEXT}":' not in sample.text and super().declines(sample)
 
     def key(self, answer: M) -> Hashable:
         if self.fields is None:
@@ -111,10 +131,6 @@ class Structured(AnswerType[M]):
             agreement[name] = (agreeing + 1) / (len(answers) + 2)
         return agreement
 
-    @property
-    def _voted(self) -> Iterable[str]:
-        return self.fields or self.model.model_fields
-
     def _is_attempt(self, value: object) -> bool:
         """Whether `value` has any of the model's keys. Else defaults would make an answer of it."""
         if not isinstance(value, dict) or ("properties" in value and value.get("type") == "object"):
@@ -128,6 +144,10 @@ class Structured(AnswerType[M]):
         for candidate in (value, _unwrapped(value)):
             if isinstance(candidate, dict) and not self._is_attempt(candidate):
                 continue
+            if isinstance(candidate, dict) and NOT_IN_CONTEXT in candidate:
+                candidate = dict(candidate)
+                if candidate.pop(NOT_IN_CONTEXT):
+                    return None
             try:
                 # By way of JSON, so that strict models accept dates and enums as JSON has them.
                 return self.model.model_validate_json(json.dumps(candidate))

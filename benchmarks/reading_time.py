@@ -1,0 +1,73 @@
+"""Reading time against the reply's length: 1 MB should take about ten times as long as 100 kB.
+
+python -m benchmarks.reading_time
+"""
+
+import time
+
+from pydantic import BaseModel
+
+from votive import Choice, Math, Number, Sample, Semantic, Structured, Text
+from votive.answers.final import without_answer_line
+
+UNITS = {
+    "digits": "1",
+    "digits and commas": "1,",
+    "opening braces": "{",
+    "braces": "{}",
+    "nested objects": '{"a":',
+    "asterisks": "*",
+    "emphasis": "**a ",
+    "spaces": " ",
+    "line ends": "\n",
+    "quotes": '"',
+    "combining marks": "\u0301\u0316",
+    "prose": "It is 12 or a rod. ",
+    "`Answer:`": "Answer: ",
+    "`the answer is`": "the answer is ",
+    "`\\boxed{`": "\\boxed{",
+    "`\\text{`": "\\text{",
+    "`####`": "#### ",
+    "`<answer>`": "<answer>",
+    "`<think>`": "<think></think>",
+    '`"answer":`': '"answer": ',
+}
+
+
+class Point(BaseModel):
+    a: int
+
+
+TYPES = (Text(), Number(), Choice(["a wire", "a rod"]), Structured(Point), Math(), Semantic())
+
+
+def read_every_way(reply):
+    sample = Sample(text=reply)
+    for answer_type in TYPES:
+        answer_type.declines(sample)
+        if (answer := answer_type.read_sample(sample)) is not None:
+            answer_type.key(answer)
+    without_answer_line(reply)
+
+
+def seconds(unit, size):
+    """For the filler alone and after a marker, the better of two runs."""
+    filler = unit * (size // len(unit))
+    runs = []
+    for _ in range(2):
+        start = time.process_time()
+        read_every_way(f"x{filler}x")
+        read_every_way(f"Answer: x{filler}x")
+        runs.append(time.process_time() - start)
+    return min(runs)
+
+
+def main():
+    print("| reply | 100 kB, ms | 1 MB, ms | ratio |\n|---|---|---|---|")
+    for name, unit in UNITS.items():
+        small, large = (1000 * seconds(unit, size) / 2 for size in (100_000, 1_000_000))
+        print(f"| {name} | {small:.0f} | {large:.0f} | {large / small:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
