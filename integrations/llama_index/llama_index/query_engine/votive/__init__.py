@@ -1,5 +1,9 @@
 """votive as a LlamaIndex query engine."""
 
+# This comes first because it names the extra if LlamaIndex is missing.
 from llama_index.response_synthesizers.votive import LlamaIndexBackend
 
-__all__ = ["LlamaIndexBackend"]
+# isort: split
+from llama_index.query_engine.votive.engine import VotiveQueryEngine
+
+__all__ = ["LlamaIndexBackend", "VotiveQueryEngine"]

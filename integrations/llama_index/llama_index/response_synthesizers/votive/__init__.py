@@ -15,5 +15,6 @@ if find_spec("llama_index.core") is None:
     )
 
 from llama_index.response_synthesizers.votive.backend import LlamaIndexBackend
+from llama_index.response_synthesizers.votive.synthesizer import VotiveSynthesizer
 
-__all__ = ["LlamaIndexBackend"]
+__all__ = ["LlamaIndexBackend", "VotiveSynthesizer"]

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+import re
 import threading
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from llama_index.core import Settings
 from llama_index.core.constants import DEFAULT_CONTEXT_WINDOW
-from llama_index.core.llms import LLM, ChatResponse, CustomLLM, LLMMetadata
+from llama_index.core.llms import LLM, ChatResponse, LLMMetadata
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.response_synthesizers.votive import credentials, failures, messages, sampling
 
@@ -61,7 +63,8 @@ class LlamaIndexBackend(Backend[Request]):
             self.retries = max(own_retries, 0) if sampling.has_sdk_client(llm) else 0
         self._lock = threading.Lock()
         self._connected: LLM | None = None
-        self._refused: set[float] = set()
+        self._refused: set[str | float] = set()
+        """The parameters, and the values of the temperature, that the server will not take."""
 
     @property
     def context_window(self) -> int | None:
@@ -76,18 +79,24 @@ class LlamaIndexBackend(Backend[Request]):
         return math.ceil(len(Settings.tokenizer(text)) * _TOKENIZER_MARGIN)
 
     def draw(self, opened: Request, draw: Draw) -> Batch:
-        refused = draw.temperature in self._refused
-        temperature = _NEUTRAL_TEMPERATURE if refused else draw.temperature
+        refused = self._refused.copy()
+        neutral = draw.temperature in refused
+        temperature = _NEUTRAL_TEMPERATURE if neutral else draw.temperature
+        seed = None if "seed" in refused else draw.seed
+        request = replace(opened, stop=()) if "stop" in refused else opened
         try:
-            tuned = sampling.tune(self._connection(), opened, temperature, draw.seed)
-            response = self._chat(tuned, opened)
+            tuned = sampling.tune(self._connection(), request, temperature, seed)
+            response = self._chat(tuned, request)
         except Exception as error:
-            if temperature != _NEUTRAL_TEMPERATURE and failures.refuses_temperature(error):
-                self._refused.add(temperature)
+            if (culprit := _culprit(error, request, temperature, seed)) is not None:
+                self._refused.add(culprit)
                 return Batch([], Usage(failed_requests=1))
+            if failures.is_refusal(error):
+                # Leaving things out did not help, so they may have been blamed wrongly.
+                self._refused.clear()
             failure = failures.as_backend_error(error, credentials.secrets_of(self.llm))
         else:
-            applied = temperature if tuned.has_temperature and not refused else None
+            applied = temperature if tuned.has_temperature and not neutral else None
             sample, usage = messages.read_reply(tuned.llm, response, opened, applied)
             return Batch([sample], usage, self._warnings(tuned, opened))
         # Raised out here so that it is not chained to the client's error, which may quote the key.
@@ -129,6 +138,20 @@ class LlamaIndexBackend(Backend[Request]):
         return self
 
 
+def _culprit(
+    error: Exception, request: Request, temperature: float, seed: int | None
+) -> str | float | None:
+    """What the server refused, if the vote can go on without it."""
+    if not failures.is_refusal(error):
+        return None
+    words = set(re.findall(r"[a-z]+", str(error).lower()))
+    if "temperature" in words and temperature != _NEUTRAL_TEMPERATURE:
+        return temperature
+    if "seed" in words and seed is not None:
+        return "seed"
+    return "stop" if "stop" in words and request.stop else None
+
+
 def _offline_metadata(llm: LLM) -> LLMMetadata:
     # Given no window, Ollama would ask its server for one and write it to the user's object.
     if getattr(llm, "context_window", None) == -1:
@@ -149,4 +172,4 @@ def _default_concurrency(llm: LLM) -> int:
 
 def _flattens_chat(llm: LLM) -> bool:
     """Whether the messages become one string, which would lose their images without a word."""
-    return type(llm).chat is CustomLLM.chat or "generate_kwargs" in type(llm).model_fields
+    return sampling.chats_by_completion(llm) or "generate_kwargs" in type(llm).model_fields

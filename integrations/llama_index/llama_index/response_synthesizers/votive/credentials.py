@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from enum import Enum
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 from llama_index.core.llms import LLM
+from llama_index.core.prompts import BasePromptTemplate
+
+from votive import VotiveError
 
 _SECRET_NAME = re.compile(
     r"(api|access|subscription)[_-]?key|secret|password|credential|authorization|headers$"
@@ -17,6 +22,7 @@ _SECRET_NAME = re.compile(
 _URL_LOGIN = re.compile(r"^(\w+://)([^/\s]+)@")
 # These serve the process that made them.
 _NOT_SETTINGS = {"callback_manager", "rate_limiter"}
+_HARMLESS = (int, float, Enum, type, FunctionType, BasePromptTemplate)
 # Anything shorter is a placeholder, and blanking it would garble ordinary words.
 _SHORTEST_SECRET = 8
 
@@ -48,7 +54,16 @@ def _public(value: Any) -> Any:
         return Keyless(value)
     if isinstance(value, Mapping):
         return {k: _public(v) for k, v in value.items() if not _SECRET_NAME.search(str(k))}
-    return _URL_LOGIN.sub(r"\1", value) if type(value) is str else value
+    if type(value) in (list, tuple):
+        return type(value)(map(_public, value))
+    if type(value) is str:
+        return _URL_LOGIN.sub(r"\1", value)
+    if value is None or isinstance(value, _HARMLESS):
+        return value
+    raise VotiveError(
+        f"The LLM holds a {type(value).__name__}, which may hold weights or keys, so its "
+        "LlamaIndexBackend cannot be pickled. Build the Voter in the process that uses it."
+    )
 
 
 def _secrets(value: object, *, secret: bool) -> Iterator[str]:

@@ -12,8 +12,9 @@ _PASSING_NAMES = ("Connect", "Timeout", "NetworkError", "RemoteProtocolError", "
 _LONGEST_MESSAGE = 500
 
 
-def refuses_temperature(error: Exception) -> bool:
-    return _status(error) in (400, 422) and "temperature" in str(error).lower()
+def is_refusal(error: Exception) -> bool:
+    """Whether the server turned the request down for what it held."""
+    return _status(error) in (400, 422)
 
 
 def as_backend_error(error: Exception, secrets: Iterable[str]) -> BackendError:
@@ -29,7 +30,7 @@ def as_backend_error(error: Exception, secrets: Iterable[str]) -> BackendError:
     else:
         # An empty account is reported as a rate limit, but waiting does not refill it.
         passing = status in _PASSING_STATUSES or status >= 500
-        retryable = passing and "insufficient_quota" not in message
+        retryable = passing and getattr(error, "code", None) != "insufficient_quota"
     return BackendError(
         " ".join(message.split())[:_LONGEST_MESSAGE],
         retryable=retryable,

@@ -13,7 +13,7 @@ Classes are recognised by shape or by name, so that none of their packages need 
 from __future__ import annotations
 
 import inspect
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -38,6 +38,11 @@ class Tuned:
 def has_sdk_client(llm: LLM) -> bool:
     """Whether it talks through the openai or anthropic SDK, whose retries can be turned off."""
     return _is_a(llm, "OpenAI", "OpenAIResponses", "Anthropic") and hasattr(llm, "_client")
+
+
+def chats_by_completion(llm: LLM) -> bool:
+    """Whether its `chat` is CustomLLM's, which joins the messages and calls `complete`."""
+    return next(kind for kind in type(llm).__mro__ if "chat" in vars(kind)) is CustomLLM
 
 
 def connect(llm: LLM) -> LLM:
@@ -111,7 +116,7 @@ def _overridden(options: Mapping[str, Any], overrides: Mapping[str, Any]) -> dic
 
 def _for_transformers(options: dict[str, Any], temperature: float) -> dict[str, Any]:
     if temperature == 0:
-        return _without(options, ["temperature"]) | {"do_sample": False}
+        return options | {"do_sample": False, "temperature": None}
     # Unless told otherwise, transformers decodes greedily, and samples from the top 50 only.
     return {"top_k": 0} | options | {"do_sample": True, "temperature": temperature}
 
@@ -124,17 +129,19 @@ def _will_send(llm: Any, temperature: float) -> bool:
         sent = getattr(llm, "generate_kwargs", None) or getattr(llm, "_model_kwargs", None)
     if not isinstance(sent, Mapping):
         return "temperature" in type(llm).model_fields
-    return bool(
-        sent.get("temperature", 0 if sent.get("do_sample") is False else None) == temperature
-    )
+    greedy = sent.get("do_sample") is False
+    return bool(temperature == (0 if greedy else sent.get("temperature")))
 
 
 def _takes_temperature_argument(llm: LLM) -> bool:
-    method = type(llm).complete if type(llm).chat is CustomLLM.chat else type(llm).chat
-    try:
-        return "temperature" in inspect.signature(method).parameters
-    except (TypeError, ValueError):
-        return False
+    method = type(llm).complete if chats_by_completion(llm) else type(llm).chat
+    # LlamaIndex's callback decorators hide the signature, but keep the method in their closure.
+    cells = getattr(method, "__closure__", None) or ()
+    return any(
+        "temperature" in inspect.getargs(inner.__code__).args
+        for inner in (method, *(cell.cell_contents for cell in cells))
+        if inspect.isfunction(inner)
+    )
 
 
 def _is_a(llm: LLM, *names: str) -> bool:
@@ -146,7 +153,3 @@ def _is_a(llm: LLM, *names: str) -> bool:
 
 def _given(**options: object) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None}
-
-
-def _without(options: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if name not in names}

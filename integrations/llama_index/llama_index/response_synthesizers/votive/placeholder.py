@@ -1,0 +1,26 @@
+"""An LLM for the places where LlamaIndex wants one, and would otherwise build OpenAI's."""
+
+from __future__ import annotations
+
+from typing import Any, NoReturn
+
+from llama_index.core.llms import CustomLLM, LLMMetadata
+
+from votive import VotiveError
+
+
+class PlaceholderLLM(CustomLLM):
+    """Refuses every call, so that it cannot be mistaken for a model."""
+
+    @property
+    def metadata(self) -> LLMMetadata:
+        return LLMMetadata(model_name="votive")
+
+    def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> NoReturn:
+        raise VotiveError(
+            "VotiveSynthesizer.llm only keeps LlamaIndex from resolving Settings.llm. Pass the "
+            "synthesizer as response_synthesizer, and a real LLM to whatever else needs one."
+        )
+
+    def stream_complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> NoReturn:
+        self.complete(prompt)

@@ -1,0 +1,231 @@
+"""A response synthesizer that answers by vote."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from llama_index.core.base.response.schema import (
+    RESPONSE_TYPE,
+    AsyncStreamingResponse,
+    Response,
+    StreamingResponse,
+)
+from llama_index.core.callbacks import CallbackManager, CBEventType, EventPayload
+from llama_index.core.instrumentation import get_dispatcher
+from llama_index.core.instrumentation.events.synthesis import (
+    GetResponseEndEvent,
+    GetResponseStartEvent,
+    SynthesizeEndEvent,
+    SynthesizeStartEvent,
+)
+from llama_index.core.llms import LLM
+from llama_index.core.prompts import BasePromptTemplate
+from llama_index.core.prompts.mixin import PromptDictType
+from llama_index.core.response_synthesizers import BaseSynthesizer
+from llama_index.core.schema import NodeWithScore, QueryBundle, QueryType, TextNode
+from llama_index.response_synthesizers.votive import template, tracing
+from llama_index.response_synthesizers.votive.packing import pack
+from llama_index.response_synthesizers.votive.passages import Passage, read_nodes
+from llama_index.response_synthesizers.votive.placeholder import PlaceholderLLM
+from llama_index.response_synthesizers.votive.voters import Models, as_voter
+
+from votive import Caveat, Question, Result, Semantic, VotiveError
+
+dispatcher = get_dispatcher(__name__)
+
+_ABSTAIN_MESSAGE = "I cannot give a reliable answer to that."
+
+
+class _Reply(NamedTuple):
+    text: str
+    sources: list[NodeWithScore]
+    metadata: dict[str, Any]
+
+
+class _Packed(NamedTuple):
+    question: Question
+    passages: list[Passage]
+    warnings: list[Caveat]
+
+
+class VotiveSynthesizer(BaseSynthesizer):
+    """Answers a query from nodes by a vote, and puts the vote in the response's `metadata`.
+
+    - `voter`: a Voter, or one or more LLMs, backends or model strings, which then vote on
+      `Semantic()` answers. Further keywords, such as `answer` or `strategy`, go to the Voter.
+    - `text_qa_template`: a template or string with `{context_str}` and `{query_str}`.
+    - `abstain_message`: the response when the vote abstains.
+    - `context_window`: a limit in tokens, for models that report none or too large a one.
+    - `multimodal`: False shows the models only the text of image nodes.
+    - `streaming`: return a streaming response, whose one chunk is the winning reply.
+
+    Nodes are packed for the smallest window, and `source_nodes` are those that the models saw.
+    """
+
+    def __init__(
+        self,
+        voter: Models,
+        *,
+        text_qa_template: BasePromptTemplate | str | None = None,
+        abstain_message: str = _ABSTAIN_MESSAGE,
+        context_window: int | None = None,
+        multimodal: bool = True,
+        streaming: bool = False,
+        callback_manager: CallbackManager | None = None,
+        **options: Any,
+    ) -> None:
+        # LlamaIndex prints an empty response as "None".
+        if not isinstance(abstain_message, str) or not abstain_message:
+            raise VotiveError(f"abstain_message must be a sentence, not {abstain_message!r:.80}.")
+        if context_window is not None and (type(context_window) is not int or context_window < 1):
+            raise VotiveError(
+                f"context_window must be a whole number of tokens, not {context_window!r:.80}."
+            )
+        self.voter = as_voter(voter, options, Semantic)
+        self._template = template.checked_template(
+            template.DEFAULT_TEMPLATE if text_qa_template is None else text_qa_template
+        )
+        self._abstain_message = abstain_message
+        self._context_window = context_window
+        self._shows_images = multimodal
+        super().__init__(PlaceholderLLM(), callback_manager, streaming=streaming)
+
+    @property
+    def llm(self) -> LLM:
+        """A placeholder for `index.as_query_engine(llm=...)`, which would else build OpenAI's."""
+        return self._llm
+
+    def synthesize(
+        self,
+        query: QueryType,
+        nodes: list[NodeWithScore],
+        additional_source_nodes: Sequence[NodeWithScore] | None = None,
+        **response_kwargs: Any,
+    ) -> RESPONSE_TYPE:
+        """Keywords fill further variables of the template."""
+        query = self._begin(query)
+        payload = {EventPayload.QUERY_STR.value: query.query_str}
+        with self._callback_manager.event(CBEventType.SYNTHESIZE, payload) as event:
+            text, sources, metadata = self._vote(query.query_str, nodes, response_kwargs)
+            sources += additional_source_nodes or ()
+            response: RESPONSE_TYPE = (
+                StreamingResponse((chunk for chunk in [text]), sources, metadata)
+                if self._streaming
+                else Response(text, sources, metadata)
+            )
+            event.on_end({EventPayload.RESPONSE: response})
+        dispatcher.event(SynthesizeEndEvent(query=query, response=response))
+        return response
+
+    async def asynthesize(
+        self,
+        query: QueryType,
+        nodes: list[NodeWithScore],
+        additional_source_nodes: Sequence[NodeWithScore] | None = None,
+        **response_kwargs: Any,
+    ) -> RESPONSE_TYPE:
+        query = self._begin(query)
+        payload = {EventPayload.QUERY_STR.value: query.query_str}
+        with self._callback_manager.event(CBEventType.SYNTHESIZE, payload) as event:
+            text, sources, metadata = await self._avote(query.query_str, nodes, response_kwargs)
+            sources += additional_source_nodes or ()
+            response: RESPONSE_TYPE = (
+                AsyncStreamingResponse(_one_chunk(text), sources, metadata)
+                if self._streaming
+                else Response(text, sources, metadata)
+            )
+            event.on_end({EventPayload.RESPONSE: response})
+        dispatcher.event(SynthesizeEndEvent(query=query, response=response))
+        return response
+
+    def get_response(
+        self, query_str: str, text_chunks: Sequence[str], **response_kwargs: Any
+    ) -> str:
+        """The winning text alone. Use `synthesize` to get the confidence too."""
+        return self._vote(query_str, _as_nodes(text_chunks), response_kwargs).text
+
+    async def aget_response(
+        self, query_str: str, text_chunks: Sequence[str], **response_kwargs: Any
+    ) -> str:
+        return (await self._avote(query_str, _as_nodes(text_chunks), response_kwargs)).text
+
+    def _get_prompts(self) -> PromptDictType:
+        return {"text_qa_template": self._template}
+
+    def _update_prompts(self, prompts: PromptDictType) -> None:
+        if "text_qa_template" in prompts:
+            self._template = template.checked_template(prompts["text_qa_template"])
+
+    def _begin(self, query: QueryType) -> QueryBundle:
+        bundle = query if isinstance(query, QueryBundle) else QueryBundle(query)
+        template.checked_query(bundle.query_str)
+        dispatcher.event(SynthesizeStartEvent(query=bundle))
+        return bundle
+
+    def _vote(
+        self, query: str, nodes: Sequence[NodeWithScore], variables: Mapping[str, Any]
+    ) -> _Reply:
+        packed = self._pack(query, nodes, variables)
+        with tracing.llm_event(self._callback_manager, self.voter, packed.question) as end:
+            end(result := self.voter.ask(packed.question))
+        return self._reply(packed, result)
+
+    async def _avote(
+        self, query: str, nodes: Sequence[NodeWithScore], variables: Mapping[str, Any]
+    ) -> _Reply:
+        # Packing reads image files, and may load a tokenizer or ask a server for its window.
+        packed = await asyncio.to_thread(self._pack, query, nodes, variables)
+        with tracing.llm_event(self._callback_manager, self.voter, packed.question) as end:
+            end(result := await self.voter.aask(packed.question))
+        return self._reply(packed, result)
+
+    def _pack(
+        self, query: str, nodes: Sequence[NodeWithScore], variables: Mapping[str, Any]
+    ) -> _Packed:
+        question_for = partial(
+            template.question_for, self._template, template.checked_query(query), variables
+        )
+        passages, unshown = read_nodes(nodes, self._reason_for_no_images())
+        passages, unfitted = pack(passages, question_for, self.voter, self._context_window)
+        texts = [passage.text for passage in passages]
+        dispatcher.event(GetResponseStartEvent(query_str=query, text_chunks=texts))
+        return _Packed(question_for(passages), passages, unshown + unfitted)
+
+    def _reason_for_no_images(self) -> str | None:
+        if not self._shows_images:
+            return "multimodal is off."
+        blind = (model.name for model in self.voter.models if "images" not in model.supports)
+        return next((f"{name} does not take images." for name in blind), None)
+
+    def _reply(self, packed: _Packed, result: Result[Any]) -> _Reply:
+        dispatcher.event(GetResponseEndEvent())
+        result = result.model_copy(update={"warnings": (*packed.warnings, *result.warnings)})
+        sources = [passage.source for passage in packed.passages]
+        metadata = {source.node_id: source.metadata for source in sources} | _summary(result)
+        return _Reply(
+            self._abstain_message if result.abstained else result.prose, sources, metadata
+        )
+
+
+def _summary(result: Result[Any]) -> dict[str, Any]:
+    return {
+        "answer": result.answer,
+        "confidence": result.confidence,
+        "calibrated": result.calibrated,
+        "abstained": result.abstained,
+        "abstain_reason": result.abstain_reason,
+        "warnings": [warning.code for warning in result.warnings],
+        "result": result,
+    }
+
+
+def _as_nodes(chunks: Sequence[str]) -> list[NodeWithScore]:
+    listed = [chunks] if isinstance(chunks, str) else chunks
+    return [NodeWithScore(node=TextNode(text=chunk)) for chunk in listed]
+
+
+async def _one_chunk(text: str) -> AsyncGenerator[str, None]:
+    yield text

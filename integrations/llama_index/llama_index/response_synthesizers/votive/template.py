@@ -1,0 +1,64 @@
+"""From a LlamaIndex prompt template, a query and passages to a Question."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import Any
+
+from llama_index.core.prompts import BasePromptTemplate, PromptTemplate, SelectorPromptTemplate
+from llama_index.core.prompts.prompt_type import PromptType
+from llama_index.response_synthesizers.votive.messages import from_chat
+from llama_index.response_synthesizers.votive.passages import Passage
+
+from votive import Question, VotiveError
+
+# The wording of `Voter.ask(context=...)`, so that a calibration fitted there holds here.
+DEFAULT_TEMPLATE = PromptTemplate(
+    "Context:\n{context_str}\n\nQuestion: {query_str}", prompt_type=PromptType.QUESTION_ANSWER
+)
+
+
+def checked_template(template: object) -> BasePromptTemplate:
+    if isinstance(template, str):
+        template = PromptTemplate(template)
+    if not isinstance(template, BasePromptTemplate):
+        raise VotiveError(
+            f"text_qa_template must be a prompt template or a string, not {template!r:.80}."
+        )
+    used = template.select() if isinstance(template, SelectorPromptTemplate) else template
+    for name in ("context_str", "query_str"):
+        # A function mapping is given both, and may place them under any name.
+        known = (used.template_var_mappings or {}).get(name, name) in used.template_vars
+        if not known and not used.function_mappings:
+            raise VotiveError(
+                f"text_qa_template has no {{{name}}}, so the models would not see it. "
+                f"Its variables are {sorted(used.template_vars)}."
+            )
+    return template
+
+
+def checked_query(query: object) -> str:
+    if not isinstance(query, str) or not query.strip():
+        raise VotiveError(f"The query must be a question in words, not {query!r:.80}.")
+    return query
+
+
+def question_for(
+    template: BasePromptTemplate,
+    query: str,
+    variables: Mapping[str, Any],
+    passages: Sequence[Passage],
+) -> Question:
+    if not passages:
+        return Question(query, context=[])
+    numbers = count(1)
+    texts = [
+        f"[Image {next(numbers)}]\n{passage.text}".strip() if passage.image else passage.text
+        for passage in passages
+    ]
+    chat = template.format_messages(
+        **{**variables, "context_str": "\n\n".join(texts), "query_str": query}
+    )
+    images = [passage.image for passage in passages if passage.image]
+    return Question([from_chat(turn) for turn in chat], images=images, grounded=True, asked=query)

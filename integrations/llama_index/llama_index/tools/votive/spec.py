@@ -1,0 +1,94 @@
+"""A tool with which an agent asks for a checked answer."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from llama_index.core.base.base_query_engine import BaseQueryEngine
+from llama_index.core.base.response.schema import RESPONSE_TYPE
+from llama_index.core.query_engine import RetrieverQueryEngine
+from llama_index.core.tools import ToolMetadata
+from llama_index.core.tools.tool_spec.base import SPEC_FUNCTION_TYPE, BaseToolSpec
+from llama_index.response_synthesizers.votive import VotiveSynthesizer
+from llama_index.response_synthesizers.votive.voters import Models, as_voter
+from llama_index.tools.votive.checked_answer import CheckedAnswer
+from pydantic import BaseModel, Field
+
+from votive import Result, Text, Voter, VotiveError
+
+_FROM_MODELS = "Get a checked answer to one question that has a short answer."
+_FROM_DOCUMENTS = "Get a checked answer to one question from the indexed documents."
+_HOW_TO_READ = (
+    " The reply gives a confidence from 0 to 1. Treat a low one as doubt, and do not ask the same"
+    " question again."
+)
+_NO_VOTE = "This engine does not vote. Use a VotiveQueryEngine, or give it a VotiveSynthesizer."
+
+
+class _Arguments(BaseModel):
+    question: str = Field(description="The whole question, with every fact needed to answer it.")
+
+
+class VotiveToolSpec(BaseToolSpec):
+    """One tool, whose text gives an agent the answer and its confidence.
+
+    `voter` is a Voter, one or more models (further keywords then go to the Voter), or a query
+    engine that votes. The tool's `raw_output` has the `result` and the `source_nodes`.
+    """
+
+    spec_functions: list[SPEC_FUNCTION_TYPE] = [("ask", "aask")]  # noqa: RUF012
+
+    def __init__(
+        self,
+        voter: Models | BaseQueryEngine,
+        *,
+        name: str = "checked_answer",
+        description: str | None = None,
+        **options: Any,
+    ) -> None:
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+            raise VotiveError(
+                f"A tool's name must be 1 to 64 letters, digits, '_' or '-', not {name!r:.80}."
+            )
+        self._source: Voter | BaseQueryEngine
+        if isinstance(voter, BaseQueryEngine):
+            _check_engine(voter, options)
+            self._source, purpose = voter, _FROM_DOCUMENTS
+        else:
+            self._source, purpose = as_voter(voter, options, Text), _FROM_MODELS
+        self._name = name
+        self._description = description or purpose + _HOW_TO_READ
+
+    def ask(self, question: str) -> CheckedAnswer:
+        """Vote on `question`. The value's `str` is what the agent reads."""
+        if isinstance(self._source, Voter):
+            return CheckedAnswer(result=self._source.ask(question))
+        return _from_response(self._source.query(question))
+
+    async def aask(self, question: str) -> CheckedAnswer:
+        if isinstance(self._source, Voter):
+            return CheckedAnswer(result=await self._source.aask(question))
+        return _from_response(await self._source.aquery(question))
+
+    def get_metadata_from_fn_name(
+        self, fn_name: str, spec_functions: list[SPEC_FUNCTION_TYPE] | None = None
+    ) -> ToolMetadata:
+        return ToolMetadata(self._description, self._name, _Arguments)
+
+
+def _check_engine(engine: BaseQueryEngine, options: dict[str, Any]) -> None:
+    if options:
+        raise VotiveError(f"Give {sorted(options)} to the engine, not to its tool.")
+    # An engine of another kind may wrap one that votes, which only its response can show.
+    if isinstance(engine, RetrieverQueryEngine) and not isinstance(
+        engine._response_synthesizer, VotiveSynthesizer
+    ):
+        raise VotiveError(_NO_VOTE)
+
+
+def _from_response(response: RESPONSE_TYPE) -> CheckedAnswer:
+    result = (response.metadata or {}).get("result")
+    if not isinstance(result, Result):
+        raise VotiveError(_NO_VOTE)
+    return CheckedAnswer(result=result, source_nodes=response.source_nodes)
