@@ -35,7 +35,7 @@ class Deck:
         self._replace = replace
 
     def deal(self, position: int, n: int) -> list[int] | None:
-        """The recorded positions that stand in for `n` from `position`; None if too few are left."""
+        """The positions that stand in for `n` from `position`; None if too few are left."""
         left, rng = self._left, self._rng
         if not left or (n > len(left) and not self._replace):
             return None

@@ -7,13 +7,58 @@ from typing import Any
 
 import votive
 from votive.answers.base import AnswerType
+from votive.recording.store import as_text
 
 
 def describe_answer(answer: AnswerType[Any]) -> dict[str, Any]:
-    return {"type": type(answer).__name__}
+    """Never by `repr`: that of a user's function may hold anything, a key included."""
+    kind = type(answer)
+    spec: dict[str, Any] = {"type": kind.__name__}
+    if not kind.__module__.startswith("votive."):
+        return spec | {"own": True}
+    if isinstance(answer, votive.Choice):
+        spec["options"] = [as_text(option) for option in answer.options]
+        if any(descriptions := [option.description for option in answer._options]):
+            spec["descriptions"] = descriptions
+    elif isinstance(answer, votive.Structured):
+        spec |= {"model": answer.model.__name__, "fields": answer.fields and list(answer.fields)}
+    elif isinstance(answer, votive.Semantic):
+        if isinstance(answer.judge, votive.EntailmentJudge):
+            spec["entailment"] = answer.judge.model
+        elif callable(answer.judge):
+            spec["own"] = True
+    if isinstance(answer.instruction, str | None):
+        spec["instruction"] = answer.instruction
+    return spec
 
 
 def build_answer(spec: Mapping[str, Any] | None) -> AnswerType[Any] | None:
-    if spec and spec["type"] in ("Text", "Number", "Math", "Semantic"):
-        return getattr(votive, spec["type"])()
+    """None for a type that is, or holds, the user's own code."""
+    if not spec or spec.get("own"):
+        return None
+    instruction = spec.get("instruction", ...)
+    match spec["type"]:
+        case "Text":
+            return votive.Text(instruction=instruction)
+        case "Number":
+            return votive.Number(instruction=instruction)
+        case "Math":
+            return votive.Math(instruction=instruction)
+        case "Semantic":
+            judge = spec.get("entailment") and votive.EntailmentJudge(spec["entailment"])
+            return votive.Semantic(judge, instruction=instruction)
+        case "Choice":
+            options = spec["options"]
+            if "descriptions" in spec:
+                options = dict(zip(options, spec["descriptions"], strict=True))
+            return votive.Choice(options, instruction=instruction)
     return None
+
+
+def answer_code(answer: AnswerType[Any]) -> str:
+    """The expression that makes it, with `...` for what only the user has."""
+    if isinstance(answer, votive.Semantic) and answer.judge is not None:
+        entailment = isinstance(answer.judge, votive.EntailmentJudge)
+        return repr(answer) if entailment else "Semantic(judge=...)"
+    own = not type(answer).__module__.startswith("votive.")
+    return f"{type(answer).__name__}(...)" if own else repr(answer)

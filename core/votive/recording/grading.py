@@ -14,6 +14,8 @@ from typing import Any
 
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType
 from votive.answers.grouping import Consult, Grouping
+from votive.answers.semantic import Semantic
+from votive.answers.text import Text
 from votive.backends.base import Request
 from votive.errors import VotiveError
 from votive.message import Message
@@ -39,10 +41,10 @@ class Graded:
     replies: dict[Hashable, int]
     warnings: Sequence[Caveat]
 
-    def is_correct(self, result: Result[Any]) -> bool | None:
-        if self.correct is None:
-            return None
-        return result.winner is not None and self.replies.get(_reply(result.winner)) in self.correct
+    def class_of(self, result: Result[Any]) -> int:
+        """The class of a replayed vote's leading candidate."""
+        winner = result.winner
+        return UNREADABLE if winner is None else self.replies.get(_reply(winner), UNREADABLE)
 
 
 class _Special(str):
@@ -107,15 +109,19 @@ def is_correct(recording: Recording, id: str, result: Result[Any]) -> bool | Non
     if not example.gold:
         return None
     answer = answer_type(example)
-    grouping = answer.grouping(example.question.text)
-    if type(grouping) is not Grouping:
-        return grade(recording, id).is_correct(result)
+    if not groups_by_key(answer):
+        graded = grade(recording, id)
+        return graded.class_of(result) in (graded.correct or ())
     # Equal keys need no other sample, which spares reading them all.
     value = result.winner and _read(result.winner, answer, example.question.has_context)
     if value is None:
         return False
-    given, *golds = _group(grouping, [value, *gold_values(example)], lambda step: None)
+    given, *golds = _group(answer.grouping(""), [value, *gold_values(example)], lambda step: None)
     return given in golds
+
+
+def groups_by_key(answer: AnswerType[Any]) -> bool:
+    return type(answer).grouping in (AnswerType.grouping, Text.grouping)
 
 
 def judge_request(step: Consult) -> Request:
@@ -181,6 +187,8 @@ def _group(grouping: Grouping[Any], values: Sequence[Any], judge: Judge) -> list
 def _gold_value(gold: str, answer: AnswerType[Any]) -> Any:
     if gold == NOT_IN_CONTEXT:
         return _DECLINED
+    if type(answer) in (Text, Semantic):
+        return gold
     for option in answer.labels.values():
         if as_text(option) == gold:
             return option

@@ -89,6 +89,10 @@ class Journal:
             raise
         self._unmended: int | None = sound
 
+    def start_over(self) -> None:
+        """Let the first write replace what the file holds."""
+        self._unmended = 0
+
     def check(self) -> None:
         """Raise if a write has failed."""
         if self._failure is not None:

@@ -97,7 +97,7 @@ class Reader:
                 recording.add_question(Example(question, line["gold"]))
                 recording.digests[line["id"]] = line["digest"]
             case "judge":
-                recording.rulings[line["digest"]] = takes_of(_batch(line))[0]
+                recording.rulings.setdefault(line["digest"], takes_of(_batch(line))[0])
 
     def _answer(self, spec: Any) -> AnswerType[Any] | None:
         key = repr(spec)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
 from votive.answers.base import AnswerType
-from votive.backends.base import Batch
+from votive.backends.base import Backend, Batch
 from votive.errors import VotiveError
 from votive.polling.line import Limits
 from votive.prompt import Question, as_question
@@ -44,22 +43,23 @@ class Recorder:
         self._path = path
         self._journal = journal
         self._retain = retain
-        self._lock = threading.Lock()
         self._seen: Counter[str] = Counter()
         self._given: dict[str, str | None] = {}
-        self.spent: Counter[str] = Counter()
-        """The new samples, requests and tokens."""
+        self._frozen = False
         settings = _settings_of(voter)
-        if found is None:
+        # A run that drew nothing, say for a misspelt model, must not bind the next one.
+        if found is None or not any(found.runs.values()):
             found = Recording(settings["models"], reasoning=settings["reasoning"])
-            found.settings = settings
-            self._write(lines.header_line(settings))
+            found.settings = settings | {"specs": [_spec(model) for model in voter.models]}
+            if journal is not None:
+                journal.start_over()
+            self._write(lines.header_line(found.settings))
             self.check()
         _check_same(found.settings, settings, path)
         self.recording = found
 
     def voter(self, models: Iterable[str] | None = None, **changes: Any) -> Voter:
-        """The Voter, or one with `changes` and some of its models, drawing through the recording."""
+        """The Voter, with `changes` and some of its models, drawing through the recording."""
         settings = self._voter.settings | changes
         inner = dict(zip(self._voter._settings.names, self._voter.models, strict=True))
         settings["models"] = [
@@ -69,23 +69,69 @@ class Recorder:
 
     def enrol(self, example: Example) -> Question:
         """Give a question its place in the recording. Ask the Question that this returns."""
+        return self._register(*self._place(example))
+
+    def enrol_all(self, examples: Iterable[Example]) -> dict[str, Question]:
+        """The same by id, for a whole set of questions. If one is refused, none is written."""
+        placed = [self._place(example) for example in examples]
+        begun = {id for id, runs in self.recording.runs.items() if runs}
+        if begun and begun.isdisjoint(id for id, _, _ in placed):
+            raise VotiveError(
+                f"The recording {self._path} was made with other questions. Record to a new file."
+            )
+        return {place[0]: self._register(*place) for place in placed}
+
+    @contextmanager
+    def frozen(self) -> Iterator[None]:
+        """Within it, a vote that needs a new sample raises instead of paying."""
+        self._frozen = True
+        try:
+            yield
+        finally:
+            self._frozen = False
+
+    def given_id(self, id: str | None) -> str | None:
+        """The caller's own id for an enrolled question."""
+        return self._given.get(id or "")
+
+    def check(self) -> None:
+        """Raise if what is drawn next could not be written."""
+        if self._frozen:
+            raise VotiveError("The recording lacks this sample.")
+        if self._journal is not None:
+            self._journal.check()
+
+    def keep(self, id: str, cell: Cell, position: int, batch: Batch, max_n: int | None) -> None:
+        self._write(lines.samples_line(id, cell, position, batch, max_n))
+        if self._retain:
+            self.recording.put(id, cell, position, batch)
+            self.recording.max_n[cell.model] = max_n
+
+    def keep_ruling(self, digest: str, batch: Batch) -> None:
+        self._write(lines.judge_line(digest, batch))
+        # The first ruling stands, here and when the file is read.
+        self.recording.rulings.setdefault(digest, takes_of(batch)[0])
+
+    def _place(self, example: Example) -> tuple[str, str, Example]:
         question, recording = example.question, self.recording
-        answer = question.answer or self._voter.answer
         digest = digest_of(self._voter.request(question))
         # A repeated question is a vote of its own, with samples of its own.
-        name = question.id or f"q-{digest[:12]}"
-        id = name
+        id = name = question.id or f"q-{digest[:12]}"
         while id in self._given:
             self._seen[name] += 1
             id = f"{name}#{self._seen[name] + 1}"
         self._given[id] = question.id
-        known = recording.examples.get(id)
-        if known and recording.runs[id] and recording.digests[id] != digest:
+        if recording.runs.get(id) and recording.digests.get(id, digest) != digest:
             raise VotiveError(
                 f"The question {id!r} has changed since it was recorded in {self._path}: its text, "
                 "context, options, images or instruction. Give it a new id, or use a new file."
             )
-        question = dataclasses.replace(question, id=id, answer=self._taped(answer))
+        return id, digest, example
+
+    def _register(self, id: str, digest: str, example: Example) -> Question:
+        recording, known = self.recording, self.recording.examples.get(id)
+        answer = self._taped(example.question.answer or self._voter.answer)
+        question = dataclasses.replace(example.question, id=id, answer=answer)
         entry = Example(question, example.gold or (known.gold if known else ()))
         if not known or known.gold != entry.gold or recording.digests[id] != digest:
             self._write(lines.question_line(entry, digest))
@@ -94,33 +140,6 @@ class Recorder:
             recording.add_question(entry)
             recording.digests[id] = digest
         return question
-
-    def given_id(self, id: str | None) -> str | None:
-        """The caller's own id for an enrolled question."""
-        return self._given.get(id or "")
-
-    def check(self) -> None:
-        """Raise if what is drawn next could not be written."""
-        if self._journal is not None:
-            self._journal.check()
-
-    def keep(self, id: str, cell: Cell, position: int, batch: Batch, max_n: int | None) -> None:
-        self._write(lines.samples_line(id, cell, position, batch, max_n))
-        with self._lock:
-            self._count(batch, len(batch.samples))
-            if self._retain:
-                self.recording.put(id, cell, position, batch)
-                self.recording.max_n[cell.model] = max_n
-
-    def keep_ruling(self, digest: str, batch: Batch) -> None:
-        self._write(lines.judge_line(digest, batch))
-        with self._lock:
-            self._count(batch, 0)
-            self.recording.rulings[digest] = takes_of(batch)[0]
-
-    def _count(self, batch: Batch, samples: int) -> None:
-        usage = batch.usage
-        self.spent.update(samples=samples, requests=usage.requests, tokens=usage.total_tokens)
 
     def _write(self, line: dict[str, Any]) -> None:
         if self._journal is not None:
@@ -195,6 +214,13 @@ def _settings_of(voter: Voter) -> dict[str, Any]:
         "instruction": settings.answer.instruct(reasoning=settings.reasoning, grounded=False),
     }
     return dict(json.loads(json.dumps(chosen, default=str)))
+
+
+def _spec(model: Backend[Any]) -> str | None:
+    """The string that names such a model, for the code of a recommendation."""
+    if type(model).__name__ == "OpenAIBackend":
+        return f"openai:{getattr(model, 'model', model.name)}"
+    return model.name if model.name.startswith("hf:") else None
 
 
 def _check_same(found: dict[str, Any], wanted: dict[str, Any], path: FilePath | None) -> None:

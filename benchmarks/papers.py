@@ -1,0 +1,163 @@
+"""Both papers' experiments, replayed through the real Voter on the public pools.
+
+Figures are accuracies in percent. Every setting is run on `--draws` seeded shuffles of its pool.
+"""
+
+import gc
+import itertools
+from collections import Counter, defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache
+from statistics import correlation, fmean
+
+from benchmarks.pools import ENSEMBLE_POOLS, data_parser, load_pool
+from votive import AdaptiveTemperature, EntropySelection, MajorityVote, Verdict
+from votive.analysis import dependency, replay
+from votive.analysis.intervals import difference
+
+STARTS = [tenths / 10 for tenths in range(1, 11)]
+SAMPLES = 16
+
+
+@dataclass(frozen=True)
+class OneVotePerModel(MajorityVote):
+    """Each model's own majority casts one vote. A tie goes to the model listed first."""
+
+    def verdict(self, votes):
+        winners = Counter()
+        for model in range(len(votes.models)):
+            own = Counter(ballot.choice for ballot in votes.of(model) if ballot.choice is not None)
+            winners.update(choice for choice, _ in own.most_common(1))
+        return Verdict(winners.most_common(1)[0][0])
+
+
+@lru_cache(maxsize=1)
+def pool(data, name, merge=(0.5, 1.0)):
+    recording = load_pool(data, name, merge=merge)
+    gc.freeze()  # or every collection would walk the pool again
+    return recording
+
+
+def table(header, rows):
+    for cells in (header, ["---"] * len(header), *rows):
+        print(
+            "|",
+            " | ".join(f"{c * 100:.1f}" if isinstance(c, float) else str(c) for c in cells),
+            "|",
+        )
+    print(flush=True)
+
+
+def gap(first, second):
+    value, low, high = (100 * end for end in difference(first, second))
+    return f"{value:+.1f} ({low:+.1f} to {high:+.1f})"
+
+
+def by_question(runs):
+    return [fmean(scores) for scores in zip(*runs, strict=True)]
+
+
+def temperature_run(job):
+    """Each question's score at each start, fixed and then adaptive."""
+    data, model, samples, draws = job
+    recording = pool(data, "exams_nine_models", None)
+    return [
+        [
+            by_question(
+                replay(recording, kind(samples, start), models=[model], seed=seed, replace=True)[1]
+                for seed in range(number * draws, (number + 1) * draws)
+            )
+            for number, start in enumerate(STARTS)
+        ]
+        for kind in (MajorityVote, AdaptiveTemperature)
+    ]
+
+
+def temperature(data, draws, run):
+    print("Fixed against adaptive temperature on exams_nine_models, drawn with replacement\n")
+    models, rows = pool(data, "exams_nine_models", None).models, []
+    for samples in (10, 20, 40):
+        runs = list(run(temperature_run, [(data, model, samples, draws) for model in models]))
+        fixed, adaptive = (by_question(s for of_model in runs for s in of_model[k]) for k in (0, 1))
+        best = [fmean(max(map(fmean, of_model[k])) for of_model in runs) for k in (0, 1)]
+        rows.append([samples, fmean(fixed), fmean(adaptive), gap(adaptive, fixed), *best])
+    table(["N", "Mean, fixed", "Mean, adaptive", "gain", "Max, fixed", "Max, adaptive"], rows)
+
+
+def ensemble_run(job):
+    data, name, models, seed = job
+    kinds = (OneVotePerModel, MajorityVote, EntropySelection) if models[1:] else (MajorityVote,)
+    return [replay(pool(data, name), kind(SAMPLES), models=models, seed=seed)[1] for kind in kinds]
+
+
+def ensembles(data, draws, run):
+    print(f"Every set of four models, {SAMPLES} samples each\n")
+    rows = []
+    for name in ENSEMBLE_POOLS:
+        models = pool(data, name).models
+        fours = list(itertools.combinations(models, 4))
+        # Each set gets shuffles of its own, and each model's place in it turns, for the ties.
+        jobs = [
+            (data, name, four[seed % 4 :] + four[: seed % 4], seed)
+            for seed, four in enumerate(fours * draws)
+        ]
+        runs = list(run(ensemble_run, jobs))
+        each, pooled, entropy = (by_question(scores[k] for scores in runs) for k in range(3))
+        alone = defaultdict(list)
+        jobs = [(data, name, (model,), seed) for model in models for seed in range(10)]
+        for job, (scores,) in zip(jobs, run(ensemble_run, jobs), strict=True):
+            alone[job[2][0]].append(fmean(scores))
+        best = fmean(max(fmean(alone[model]) for model in four) for four in fours)
+        means = [fmean(each), fmean(pooled), fmean(entropy), best]
+        rows.append([name, *means, gap(entropy, each), gap(entropy, pooled)])
+    rows.append(["mean", *(fmean(row[k] for row in rows) for k in range(1, 5)), "", ""])
+    header = ["pool", "one vote per model", "all samples pooled", "ETTC", "best model"]
+    table([*header, "ETTC over one vote", "ETTC over pooling"], rows)
+
+
+def dependency_run(job):
+    """NMI, rho and the gain of a vote over one of its samples."""
+    data, name, model, seed = job
+    recording = pool(data, name)
+    results, correct = replay(recording, MajorityVote(SAMPLES), models=[model], seed=seed)
+    answers = [[sample.answer for sample in result.samples] for result in results]
+    gold = [example.gold[0] for example in recording.examples.values()]
+    one = fmean(row.count(right) / SAMPLES for row, right in zip(answers, gold, strict=True))
+    found = dependency(answers, gold)
+    return found.nmi, found.rho, one, fmean(correct) - one
+
+
+def dependence(data, draws, run):
+    print(f"The gain of a vote of {SAMPLES} against dependency, on the multiple-choice pools\n")
+    points, rows = [], []
+    for name in ("gpqa_diamond", "exams_nine_models"):
+        for model in pool(data, name).models:
+            runs = run(dependency_run, [(data, name, model, seed) for seed in range(5 * draws)])
+            nmi, rho, one, gain = by_question(runs)
+            points.append((nmi, rho, gain))
+            rows.append([name, model, f"{nmi:.2f}", f"{rho:.2f}", one, f"{gain * 100:+.1f}"])
+    rows.sort(key=lambda row: row[3])
+    table(["pool", "model", "NMI", "rho", "one sample", "gain"], rows)
+    nmis, rhos, gains = zip(*points, strict=True)
+    print(f"Correlation of the gain with NMI: {correlation(nmis, gains):.2f}", end=", ")
+    print(f"with rho: {correlation(rhos, gains):.2f}\n")
+
+
+def main():
+    parts = {part.__name__: part for part in (temperature, ensembles, dependence)}
+    parser = data_parser(__doc__)
+    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--draws", type=int, default=1)
+    parser.add_argument("--processes", type=int, default=2)
+    arguments = parser.parse_args()
+    with ProcessPoolExecutor(arguments.processes) as workers:
+        for name, part in parts.items():
+            if arguments.only in (None, name):
+                part(
+                    arguments.data, arguments.draws, workers.map if arguments.processes > 1 else map
+                )
+
+
+if __name__ == "__main__":
+    main()

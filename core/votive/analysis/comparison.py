@@ -1,0 +1,187 @@
+"""Strategies side by side on one recording: accuracy, cost and calibration."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from votive.analysis import intervals
+from votive.analysis.best_of_n import best_of_n
+from votive.analysis.lineup import Entry, given_entries, prompt_name, usual_entries
+from votive.analysis.recommendation import Recommendation, recommend
+from votive.analysis.standing import Standing, standings
+from votive.analysis.study import Study
+from votive.analysis.tables import Column, Table
+from votive.analysis.trials import Trial, one_sample, replayed
+from votive.answers.base import AnswerType
+from votive.backends.replay import NotRecordedError
+from votive.recording.grading import UNREADABLE
+from votive.recording.store import FilePath, Recording, as_recording
+from votive.strategies.base import Strategy
+from votive.strategies.majority import MajorityVote
+
+_MANY = 0.1
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`strategies` has a row for each strategy, and `reliability` its accuracy by confidence."""
+
+    strategies: Table
+    reliability: Table
+    recommendation: Recommendation
+    questions: int
+    labelled: int
+    notes: list[str]
+    """What weakens the figures."""
+    recording: Recording = field(repr=False)
+    """The questions that were compared."""
+
+    @property
+    def tables(self) -> list[Table]:
+        return [self.strategies, self.reliability]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but the recording, ready for JSON."""
+        return {
+            "questions": self.questions,
+            "labelled": self.labelled,
+            **{table.name: table.rows for table in self.tables},
+            "notes": self.notes,
+            "recommendation": asdict(self.recommendation),
+        }
+
+
+def compare(
+    recording: Recording | FilePath,
+    strategies: Sequence[Strategy] | None = None,
+    *,
+    seed: int | None = None,
+    replace: bool = False,
+    answer: AnswerType[Any] | None = None,
+) -> Comparison:
+    """Replay `strategies` through the real Voter, beside one sample and the best-of-N baselines.
+
+    By default they are the usual ones that the recording has the samples for. `seed` and `replace`
+    are those of `ReplayBackend`. Nothing is spent.
+    """
+    study = Study.of_complete(as_recording(recording, answer))
+    if replace:
+        study.notes.append(
+            "Samples were drawn with replacement, which understates the gain of a large vote."
+        )
+    if strategies is not None:
+        entries = given_entries(strategies, study.recording.models, study.recording.reasoning)
+        return compare_entries(study, entries, seed, replace)
+    trials = usual_trials(study, lambda entry: replayed(study, entry, seed, replace))
+    return summarise(study, trials, with_best_of_n=True)
+
+
+def compare_entries(
+    study: Study, entries: Sequence[Entry], seed: int | None = None, replace: bool = False
+) -> Comparison:
+    trials = [replayed(study, entry, seed, replace) for entry in entries]
+    return summarise(study, trials, with_best_of_n=True)
+
+
+def usual_trials(study: Study, run: Callable[[Entry], Trial]) -> list[Trial]:
+    """Those of the usual strategies for which every question has its samples."""
+    trials = []
+    for reasoning in dict.fromkeys(cell.reasoning for cell in study.main_cells):
+        cells = [cell for cell in study.main_cells if cell.reasoning == reasoning]
+        depth = min(study.depths[cell] for cell in cells)
+        models = [cell.model for cell in cells]
+        for entry in usual_entries(models, reasoning, depth, cells[0].temperature):
+            with suppress(NotRecordedError):
+                trials.append(run(entry))
+    return trials
+
+
+def summarise(study: Study, trials: Sequence[Trial], *, with_best_of_n: bool) -> Comparison:
+    singles = [one_sample(study, cell) for cell in study.main_cells]
+    gold = [graded.correct for graded in study.graded]
+    # The strongest single sample is the one to beat; without labels, that is simply the first.
+    cell = max(zip(singles, study.main_cells, strict=True), key=lambda p: sum(p[0].scores(gold)))[1]
+    greedy = [c for c in study.depths if c.temperature == 0 and c not in study.main_cells]
+    singles += [one_sample(study, c, "one sample at temperature 0") for c in greedy]
+    best = max(range(len(singles)), key=lambda i: sum(singles[i].scores(gold)))
+    trials = [trial for trial in trials if trial.strategy != MajorityVote(1, 0)]
+    extras = best_of_n(study, cell) if with_best_of_n and study.depths[cell] > 1 else []
+    ranked = standings(study, [*singles, *trials, *extras], singles[best])
+    return Comparison(
+        strategies=_strategies(study, ranked),
+        reliability=_reliability(study, ranked),
+        recommendation=recommend(study, ranked, ranked[best]),
+        questions=len(study.ids),
+        labelled=len(study.labelled),
+        notes=[*study.notes, *_notes(study)],
+        recording=study.recording,
+    )
+
+
+def _strategies(study: Study, ranked: Sequence[Standing]) -> Table:
+    models, prompts = study.recording.models, {s.trial.reasoning for s in ranked}
+    columns = [Column("strategy", "strategy", "text")]
+    columns += [Column("models", "model", "text")] * (len(models) > 1)
+    columns += [Column("prompt", "prompt", "text")] * (len(prompts) > 1)
+    if study.labelled:
+        columns += [Column("accuracy", "accuracy", "percent"), Column("gain", "gain", "points")]
+        several = sum(not s.trial.votes and s.trial.strategy is not None for s in ranked) > 1
+        note = (
+            f"Gain is in points over {'the best single sample' if several else 'one sample'}"
+            ", paired by question. Intervals are 95%. Costs are per question. ECE is how far the "
+            "uncalibrated confidence lies from the accuracy (0 is best); AUROC is how well it "
+            "tells right answers from wrong (1 is best, 0.5 is chance)."
+        )
+    else:
+        columns += [Column("agreement", "same answer as the largest vote", "percent")]
+        note = "There are no gold answers, so accuracy is unknown. Costs are per question."
+    columns += [
+        Column("samples", "samples", "count"),
+        Column("tokens", "tokens", "count"),
+        Column("cost", "cost", "text"),
+        Column("ece", "ECE"),
+        Column("auroc", "AUROC"),
+    ]
+    return Table("strategies", "Strategies", columns, [s.row(study) for s in ranked], note)
+
+
+def _reliability(study: Study, ranked: Sequence[Standing]) -> Table:
+    rows = [
+        {**s.identity(study), "confidence": stated, "accuracy": real, "questions": count}
+        for s in ranked
+        if s.confidences
+        for stated, real, count in intervals.reliability(s.confidences, s.scores)
+    ]
+    columns = [
+        Column("strategy", "strategy", "text"),
+        Column("confidence", "confidence", "percent"),
+        Column("accuracy", "accuracy", "percent"),
+        Column("questions", "questions", "count"),
+    ]
+    return Table("reliability", "Accuracy by confidence", columns, rows)
+
+
+def _notes(study: Study) -> Iterator[str]:
+    if 0 < len(study.labelled) < len(study.ids):
+        yield f"Accuracy is over the {len(study.labelled):,} questions that have a gold answer."
+    for cell in study.main_cells:
+        seen: Counter[str] = Counter()
+        for id, graded in zip(study.ids, study.graded, strict=True):
+            run = study.recording.runs[id][cell]
+            seen["all"] += len(run)
+            seen["unread"] += list(graded.classes[cell].values()).count(UNREADABLE)
+            seen["cut"] += sum([take.sample.cut_off for take in run.values()])
+            seen["fixed"] += next(iter(run.values())).sample.temperature is None
+        who = f"{cell.model} ({prompt_name(cell.reasoning)} prompt)"
+        if seen["unread"] > _MANY * seen["all"]:
+            cut = f" {seen['cut'] / seen['all']:.0%} were cut off: raise max_tokens."
+            yield (
+                f"{seen['unread'] / seen['all']:.0%} of the replies of {who} gave no readable "
+                "answer. A vote skips those, so part of any gain is just asking again."
+            ) + (cut if seen["cut"] > _MANY * seen["unread"] else "")
+        if seen["fixed"]:
+            yield f"{who} did not take the temperature, so figures by temperature mean nothing."

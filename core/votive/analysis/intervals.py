@@ -1,0 +1,79 @@
+"""How far a figure from some questions may lie from the truth, and how well a score predicts."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+Z_95 = 1.959964
+_BINS = 10
+
+
+class Estimate(NamedTuple):
+    """A value with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+    @property
+    def error(self) -> float:
+        """The standard error."""
+        return (self.high - self.low) / (2 * Z_95)
+
+    def fields(self, key: str) -> dict[str, float]:
+        return {key: self.value, f"{key}_low": self.low, f"{key}_high": self.high}
+
+
+def share(scores: Sequence[float]) -> Estimate:
+    """The mean of scores from 0 to 1, one per question, with Wilson's interval."""
+    p, k = fmean(scores), Z_95**2 / len(scores)
+    centre, half = (p + k / 2) / (1 + k), math.sqrt(k * p * (1 - p) + k * k / 4) / (1 + k)
+    return Estimate(p, max(0.0, min(p, centre - half)), min(1.0, max(p, centre + half)))
+
+
+def difference(scores: Sequence[float], baseline: Sequence[float]) -> Estimate:
+    """The mean of the differences, question by question.
+
+    As in Agresti and Min's interval, two imagined questions join the real ones (half a win, half a
+    loss and a draw), so that a few questions which all agree do not pass for certainty.
+    """
+    gaps = [a - b for a, b in zip(scores, baseline, strict=True)]
+    n, mean = len(gaps) + 2, fmean(gaps)
+    centre = math.fsum(gaps) / n
+    half = Z_95 * math.sqrt(((math.fsum(gap * gap for gap in gaps) + 1) / n - centre**2) / n)
+    return Estimate(mean, max(-1.0, min(mean, centre - half)), min(1.0, max(mean, centre + half)))
+
+
+def reliability(
+    confidences: Sequence[float], correct: Sequence[float]
+) -> list[tuple[float, float, int]]:
+    """(mean confidence, accuracy, questions) for each tenth of the confidence that is in use."""
+    bins: dict[int, list[tuple[float, float]]] = defaultdict(list)
+    for pair in zip(confidences, correct, strict=True):
+        bins[min(int(pair[0] * _BINS), _BINS - 1)].append(pair)
+    return [
+        (fmean(c for c, _ in pairs), fmean(right for _, right in pairs), len(pairs))
+        for _, pairs in sorted(bins.items())
+    ]
+
+
+def calibration_error(confidences: Sequence[float], correct: Sequence[float]) -> float:
+    bins = reliability(confidences, correct)
+    return sum(abs(stated - real) * count for stated, real, count in bins) / len(correct)
+
+
+def auroc(scores: Sequence[float], correct: Sequence[float]) -> float | None:
+    """How often a right answer scores above a wrong one; None unless there are both."""
+    counts: dict[float, list[int]] = defaultdict(lambda: [0, 0])
+    for score, right in zip(scores, correct, strict=True):
+        counts[score][bool(right)] += 1
+    wins, wrong_below = 0.0, 0
+    for _, (wrong, right) in sorted(counts.items()):
+        wins += right * (wrong_below + wrong / 2)
+        wrong_below += wrong
+    pairs = wrong_below * (len(correct) - wrong_below)
+    return wins / pairs if pairs else None

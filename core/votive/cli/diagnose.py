@@ -1,0 +1,35 @@
+"""`votive diagnose`: why voting pays on a recording, or why it does not."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from votive.cli import analysis_view, options
+
+
+def command(
+    file: Annotated[Path, Argument(help="A recording from `votive eval`.", show_default=False)],
+    answer: Annotated[
+        options.AnswerName | None, Option(help="Read the replies as this type, not as recorded.")
+    ] = None,
+    schema: options.Schema = None,
+    report: analysis_view.Report = None,
+    csv: analysis_view.Csv = None,
+    as_json: options.Json = False,
+) -> None:
+    """Analyse a recording, and say whether to vote. Nothing is spent."""
+    from votive.analysis import diagnose
+
+    analysis_view.check_outputs(report, csv, file)
+    reader = options.make_answer(answer, schema=schema) if answer or schema else None
+    found = diagnose(file, answer=reader)
+    if as_json:
+        print(json.dumps(found.to_dict(), indent=2))
+    else:
+        tables = (found.dependency, found.certainty, found.by_samples, found.directions)
+        analysis_view.show((*tables, found.by_entropy), found.comparison)
+    analysis_view.write_outputs(found, report, csv)

@@ -1,0 +1,129 @@
+"""`votive eval`: sample some questions once, and compare strategies on them."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from votive.cli import analysis_view, options
+from votive.errors import VotiveError, check_count
+from votive.strategies.base import Strategy
+from votive.voter import Voter
+
+
+def command(
+    questions: Annotated[
+        Path, Argument(help="Questions as JSON Lines, JSON or CSV.", show_default=False)
+    ],
+    model: options.Models = None,
+    record: Annotated[
+        Path | None, Option(metavar="FILE", help="Keeps every sample. The same command resumes.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Say how many samples it takes, and stop.")
+    ] = False,
+    base_url: options.BaseUrl = None,
+    answer: options.Answer = None,
+    choice: options.Choices = None,
+    schema: options.Schema = None,
+    judge: options.Judge = None,
+    strategy: Annotated[
+        list[options.StrategyName] | None,
+        Option(help="Compare this strategy in place of the usual ones. Repeatable."),
+    ] = None,
+    samples: options.Samples = None,
+    temperature: options.Temperature = None,
+    stop: options.Stop = None,
+    weights: options.Weights = None,
+    temperatures: Annotated[
+        str | None, Option(metavar="T,T,...", help="Also vote at each of these temperatures.")
+    ] = None,
+    reasoning: Annotated[bool, Option(help="Ask for reasoning before the answer.")] = True,
+    compare_prompts: Annotated[
+        bool, Option("--compare-prompts", help="Ask both with reasoning and for the answer alone.")
+    ] = False,
+    max_tokens: options.MaxTokens = None,
+    seed: options.Seed = None,
+    limit: Annotated[int | None, Option(metavar="N", help="Use the first N questions.")] = None,
+    concurrency: Annotated[int | None, Option(metavar="N", help="Questions at once.")] = None,
+    report: analysis_view.Report = None,
+    csv: analysis_view.Csv = None,
+    as_json: options.Json = False,
+) -> None:
+    """Find out whether voting pays on your questions, and by which strategy."""
+    from votive import analysis
+
+    if record is None and not dry_run:
+        raise VotiveError("Add --record FILE, which keeps the samples that you pay for.")
+    if limit is not None:
+        check_count("--limit", limit)
+    analysis_view.check_outputs(report, csv, questions, record)
+    reader = options.make_answer(answer, choice, schema=schema, judge=judge, base_url=base_url)
+    given = reader if answer or choice or schema else None
+    examples = analysis.read_questions(questions, answer=given)[:limit]
+    models = options.make_models(model, base_url)
+    voter = Voter(models, answer=reader, reasoning=reasoning, max_tokens=max_tokens, seed=seed)
+    settings: dict[str, Any] = {"samples": samples, "temperature": temperature}
+    if strategy or stop or weights:
+        settings = {"strategies": _strategies(strategy, len(models), stop, weights, settings)}
+    settings |= {
+        "record": record,
+        "temperatures": _temperatures(temperatures),
+        "compare_prompts": compare_prompts,
+    }
+    if dry_run:
+        plan = analysis.plan(voter, examples, **settings)
+        print(json.dumps(dataclasses.asdict(plan), indent=2) if as_json else plan)
+        return
+    comparison = analysis.evaluate(
+        voter,
+        examples,
+        **settings,
+        concurrency=concurrency,
+        progress=sys.stderr.isatty() or _log_progress,
+        on_plan=analysis_view.say,
+    )
+    if as_json:
+        print(json.dumps(comparison.to_dict(), indent=2))
+    else:
+        analysis_view.show((), comparison)
+    analysis_view.write_outputs(comparison, report, csv)
+    if comparison.questions < len(examples):
+        analysis_view.say("votive: some questions failed. Run the same command again for them.")
+        raise Exit(1)
+
+
+def _strategies(
+    names: list[options.StrategyName] | None,
+    models: int,
+    stop: str | None,
+    weights: Path | None,
+    settings: dict[str, Any],
+) -> list[Strategy]:
+    listed: list[str | None] = [*(names or ())]
+    if weights and "weighted" not in listed:
+        listed.append("weighted")
+    return [
+        options.make_strategy(
+            name, models, stop=stop, weights=weights if name == "weighted" else None, **settings
+        )
+        for name in listed or [None]
+    ]
+
+
+def _temperatures(text: str | None) -> list[float]:
+    try:
+        return [float(part) for part in (text or "").replace(",", " ").split()]
+    except ValueError:
+        raise VotiveError(f"--temperatures takes a list such as 0.3,1.0, not {text!r}.") from None
+
+
+def _log_progress(done: int, total: int | None) -> None:
+    """In a log, a line for each tenth of the work."""
+    if total and done * 10 // total > (done - 1) * 10 // total:
+        analysis_view.say(f"{done:,} of {total:,} questions")
