@@ -10,17 +10,15 @@ from typing import Annotated, NoReturn
 import typer
 
 from votive import __version__
-from votive.cli import ask
+from votive.cli import ask, calibrate, diagnose, evaluate
 from votive.cli.terminal import line
 from votive.errors import VotiveError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("ask")(ask.command)
-for _name, _module in (("eval", "evaluate"), ("diagnose", "diagnose"), ("calibrate", "calibrate")):
-    try:
-        app.command(_name)(__import__(f"votive.cli.{_module}", fromlist=["command"]).command)
-    except ModuleNotFoundError:
-        pass
+app.command("eval")(evaluate.command)
+app.command("diagnose")(diagnose.command)
+app.command("calibrate")(calibrate.command)
 
 
 @app.callback(invoke_without_command=True)
