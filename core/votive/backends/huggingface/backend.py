@@ -87,7 +87,7 @@ class HuggingFaceBackend(Backend[Opened]):
         )
         if name is not None and not (isinstance(name, str) and name):
             raise VotiveError(f"name must be a string that is not empty, not {name!r}.")
-        self.__setstate__((name or f"hf:{_name_of(model)}", settings))
+        self.__setstate__((name or _name_of(model), settings))
 
     @property
     def context_window(self) -> int | None:
@@ -160,7 +160,8 @@ class HuggingFaceBackend(Backend[Opened]):
                 from votive.backends.huggingface.network import Network
                 from votive.backends.huggingface.weights import load_model
 
-                self._network = Network(load_model(checkpoint))
+                owned = isinstance(self._settings.model, str)
+                self._network = Network(load_model(checkpoint), owned=owned)
             return self._network
 
 

@@ -15,10 +15,11 @@ from torch import Tensor
 from transformers.cache_utils import Cache
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from votive.backends.huggingface.products import can_pack, pack, transpose_if_faster
 from votive.backends.huggingface.prompting import Inputs
 from votive.backends.huggingface.replica import can_replicate, replicate
 from votive.backends.huggingface.rows import CachedRows, EncoderDecoderRows, RecomputedRows, Rows
-from votive.backends.huggingface.shared_prompt import can_share, decoder_for, shared_cache
+from votive.backends.huggingface.shared_prompt import can_share, decoder_for, is_known, shared_cache
 from votive.errors import BackendError
 
 
@@ -45,12 +46,23 @@ class Prefill:
 
 
 class Network:
-    """A loaded model. It serves one caller at a time, under `torch.inference_mode`."""
+    """A loaded model. It serves one caller at a time, under `torch.inference_mode`.
 
-    def __init__(self, model: Any) -> None:
+    Only an `owned` model is changed. Any other is run through a replica, or else just as it is.
+    """
+
+    def __init__(self, model: Any, *, owned: bool) -> None:
         self._private = can_replicate(model)
-        self.model: Any = replicate(model) if self._private else model
-        self._decoder = decoder_for(self.model) if self._private else None
+        if self._private and not owned:
+            model = replicate(model)
+        self.model: Any = model
+        known = self._private and is_known(model.config)
+        # A packed copy of a user's weights would double their memory, and miss later training.
+        if known and owned and can_pack():
+            pack(model)
+        elif self._private:
+            transpose_if_faster(model)
+        self._decoder = decoder_for(model) if known else None
         self.device: torch.device = _input_device(model)
         base = model.get_base_model() if hasattr(model, "get_base_model") else model
         self._parameters = inspect.signature(base.forward).parameters

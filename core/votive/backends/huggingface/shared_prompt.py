@@ -31,15 +31,18 @@ _ATTENTION = "votive_shared_prompt"
 _FIRST_CAPACITY = 32
 
 
-def decoder_for(model: Any) -> Any:
-    """A replica of `model` that decodes from `shared_cache`; None unless that is exact for it."""
-    config = model.config
+def is_known(config: Any) -> bool:
+    """Whether this is one of the tested architectures, in transformers' own code."""
     text = config.get_text_config().model_type
-    known = text in TEXT_MODELS or text == f"{config.model_type}_text"
-    if not (known and config.model_type in TEXT_MODELS | VISION_MODELS):
-        return None
-    if not type(config).__module__.startswith("transformers.models."):
-        return None
+    return (
+        config.model_type in TEXT_MODELS | VISION_MODELS
+        and (text in TEXT_MODELS or text == f"{config.model_type}_text")
+        and type(config).__module__.startswith("transformers.models.")
+    )
+
+
+def decoder_for(model: Any) -> Any:
+    """A replica of a known `model`, which decodes from a `shared_cache`."""
     AttentionInterface.register(_ATTENTION, _attend)
     decoder = replicate(model)
     decoder.config._attn_implementation = _ATTENTION
@@ -53,7 +56,7 @@ def can_share(cache: Any) -> bool:
 
 
 def shared_cache(prompt: Any) -> Cache:
-    """A cache of one row that goes on from `prompt`, and never changes it."""
+    """A cache of one row that goes on from `prompt`, whose contents it leaves as they are."""
     return Cache(layers=[_Layer(layer) for layer in prompt.layers])
 
 
@@ -65,7 +68,9 @@ class _Layer(DynamicLayer):
 
     def __init__(self, prompt: Any) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.prompt_keys: Tensor = prompt.keys[0].transpose(1, 2)
+        # The product is faster with the keys stored by column, so the one copy is laid out so.
+        prompt.keys = prompt.keys.mT.contiguous().mT
+        self.prompt_keys: Tensor = prompt.keys[0].mT
         self.prompt_values: Tensor = prompt.values[0]
         self.window: int | None = getattr(prompt, "sliding_window", None)
         self.is_sliding = self.window is not None
@@ -126,7 +131,7 @@ def _attend(
     precise = torch.promote_types(scores.dtype, torch.float32)
     weights = scores.softmax(-1, dtype=precise).to(value.dtype)
 
-    from_prompt = torch.bmm(weights[..., :length].flatten(1, 2), prompt_values)
+    from_prompt = torch.bmm(weights[..., :length].contiguous().flatten(1, 2), prompt_values)
     output = weights[..., length:].transpose(0, 1) @ value
     output += from_prompt.view(groups, rows, stacked, -1).transpose(0, 1)
     return output.reshape(rows, 1, heads, -1), None
