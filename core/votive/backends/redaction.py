@@ -23,7 +23,9 @@ _SECRET_FIELD = re.compile(
     re.I,
 )
 _TOKEN = re.compile(r"(?:Bearer|Basic) \S+|sk-\S+|(?=.*\d)[\w+=.~-]{24,}")
-_KEY_IN_TEXT = re.compile(r"\b(?:sk-|gsk_|xai-|hf_|AIza)[\w*.-]{8,}[\w*]|(?<=Bearer )[^\s'\"]{16,}")
+_KEY_IN_TEXT = re.compile(
+    r"\b(?:sk-|gsk_|xai-|hf_|AIza|eyJ)[\w*.-]{8,}[\w*]|(?<=Bearer )[^\s'\"]{16,}"
+)
 
 
 def is_secret(name: str, value: str) -> bool:

@@ -62,6 +62,8 @@ class OpenAIBackend(Backend[Exchange]):
             raise VotiveError(f"model must be a name such as 'gpt-4.1-mini', not {model!r:.80}.")
         if not isinstance(api_key_env, str) or not api_key_env.isidentifier():
             raise VotiveError("api_key_env must be a variable's name, such as 'GROQ_API_KEY'.")
+        if not isinstance(name, str | None):
+            raise VotiveError(f"name must be a string, not {name!r:.80}.")
         check_count("concurrency", concurrency)
         check_count("retries", retries, least=0)
         if request_timeout is not None:
@@ -147,7 +149,7 @@ class OpenAIBackend(Backend[Exchange]):
             return self._refused(exchange, sent, outcome.response, None)
         if isinstance(outcome, Exception):
             raise failures.of_exception(outcome, endpoint)
-        reply = _as_object(scrub_reply(outcome.text, endpoint.secrets))
+        reply = _as_object(scrub_reply(outcome.text, self._connection.secrets))
         usage = replies.read_usage(reply)
         listed = replies.listed_choices(reply)
         if not (choices := list(filter(replies.is_sample, listed))):
@@ -170,7 +172,7 @@ class OpenAIBackend(Backend[Exchange]):
         self, exchange: Exchange, sent: dict[str, Any], response: Any, usage: Usage | None
     ) -> Batch:
         endpoint = self._connection.endpoint
-        complaint = failures.Complaint.of_response(response, endpoint.secrets)
+        complaint = failures.Complaint.of_response(response, self._connection.secrets)
         hopeless = complaint.diagnosis(self.model, endpoint)
         if not hopeless and self._dialect.learn_from_refusal(exchange, sent, complaint):
             return Batch([], usage or Usage(failed_requests=1))

@@ -5,12 +5,15 @@ from __future__ import annotations
 import asyncio
 import functools
 import os
+import ssl
 import threading
 import weakref
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
+import httpx2
 import openai
+import openai.resources.chat  # else the SDK loads it during the first request
 
 from votive.backends import redaction
 from votive.backends.openai.endpoint import Endpoint
@@ -35,29 +38,39 @@ class Connection:
         self._blocking: dict[int, Any] = {}
         self._by_loop: dict[asyncio.AbstractEventLoop, tuple[Any, AsyncGenerator[None, None]]] = {}
         redaction.hide_from_http_logs(redaction.secrets_among(endpoint.query.items()))
-        if client is not None:
+        if client is None:
+            _certificates()
+        else:
             redaction.hide_from_http_logs({client.base_url.password})
+
+    @property
+    def secrets(self) -> frozenset[str]:
+        """The endpoint's, and the latest keys that a user's provider function gave."""
+        if self._given is None:
+            return self.endpoint.secrets
+        clients = [self._given, *(client for client, _ in list(self._by_loop.values()))]
+        return self.endpoint.secrets | {client.api_key for client in clients}
 
     def post(self, body: dict[str, Any], seconds_left: float | None) -> Any:
         if isinstance(self._given, openai.AsyncOpenAI):
             work = self.apost(body, seconds_left)
             return asyncio.run_coroutine_threadsafe(work, _spare_loop(os.getpid())).result()
-        return self._create(self.blocking_client(), body, seconds_left).http_response
+        return self._create(self._blocking_client(), body, seconds_left).http_response
 
     async def apost(self, body: dict[str, Any], seconds_left: float | None) -> Any:
         if isinstance(self._given, openai.OpenAI):
             return await in_thread(lambda: self.post(body, seconds_left))
         return (await self._create(await self._loop_client(), body, seconds_left)).http_response
 
-    def blocking_client(self) -> Any:
+    def _blocking_client(self) -> Any:
         if self._given is not None:
             return self._given
         # A forked process must not read from its parent's sockets.
         if (pid := os.getpid()) not in self._blocking:
             with self._lock:
                 if pid not in self._blocking:
-                    http = openai.DefaultHttpxClient()
-                    weakref.finalize(self, http.close).atexit = False
+                    http = openai.DefaultHttpxClient(verify=_certificates())
+                    weakref.finalize(self, http.close)
                     kind = openai.AzureOpenAI if self.endpoint.azure else openai.OpenAI
                     self._blocking[pid] = self._build(kind, http)
         return self._blocking[pid]
@@ -70,7 +83,7 @@ class Connection:
             for other in list(self._by_loop):
                 if other.is_closed():
                     self._by_loop.pop(other, None)
-            http = openai.DefaultAsyncHttpxClient()
+            http = openai.DefaultAsyncHttpxClient(verify=_certificates())
             kind = openai.AsyncAzureOpenAI if self.endpoint.azure else openai.AsyncOpenAI
             client = given.with_options(http_client=http) if given else self._build(kind, http)
             closer = _close_with_loop(http, weakref.ref(self), weakref.ref(loop))
@@ -137,3 +150,13 @@ def _spare_loop(pid: int) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True, name="votive").start()
     return loop
+
+
+def _certificates() -> ssl.SSLContext:
+    """Loading them takes longer than a request, and would stall each new event loop."""
+    return _load_certificates(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@functools.cache
+def _load_certificates(*environment: str | None) -> ssl.SSLContext:
+    return httpx2.create_ssl_context()

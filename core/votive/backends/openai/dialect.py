@@ -49,7 +49,11 @@ _STATED_LIMIT = re.compile(
     r"|\[\d+,|from \d+ to)[\s:=(]*(\d{1,6})\b",
     re.I,
 )
-_TOO_MANY = re.compile(r"greater|larger|too (many|large|high|big)|exceed|maximum|slots|range", re.I)
+_OUT_OF_RANGE = re.compile(
+    r"(greater|larger|more|less|fewer) than|too (many|large|long|high|big|small)|exceed|maximum"
+    r"|range|between|at (most|least)|up to|[<>]=? ?\d",
+    re.I,
+)
 
 _LEAST_POSITIVE_TEMPERATURE = 0.01
 _SCORED_REPLY_TOKENS = 16
@@ -144,15 +148,13 @@ class Dialect:
             self.top_logprobs = most
         elif name in ("logprobs", "top_logprobs"):
             self.refused.add("logprobs")
-        elif unsupported or name == "seed":
+        elif name in ("seed", "temperature") or not _OUT_OF_RANGE.search(complaint.message):
             self.refused.add(name)
-        elif name in TOKEN_LIMITS and (
-            _TOO_MANY.search(words) or re.search(r"\d", complaint.message)
-        ):
-            # The value is at fault, and to send no limit instead could be costly.
-            return False
-        else:
+        elif name == "stop":
             exchange.left_out.add(name)
+        else:
+            # To send no token limit in place of a wrong one could be costly.
+            return False
         return True
 
     def _lower_n(self, exchange: Exchange, sent: Mapping[str, Any], message: str) -> None:
@@ -163,9 +165,10 @@ class Dialect:
             exchange.left_out.add("n")
             return
         if most is None:
-            most = (
-                max(n // 2, self.most_choices) if _TOO_MANY.search(message) else self.most_choices
-            )
+            capped = _OUT_OF_RANGE.search(message) and not _UNSUPPORTED.search(message)
+            # Unstated caps, such as a server's slots, are mostly powers of two.
+            lower = 2 ** ((n - 1).bit_length() - 1)
+            most = max(lower if capped else 1, self.most_choices)
         self.max_n = min(most, self.max_n or most)
 
     def _weaken_format(self, exchange: Exchange, sent: Mapping[str, Any], words: str) -> None:

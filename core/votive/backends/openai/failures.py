@@ -13,7 +13,7 @@ from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from votive.backends.openai.endpoint import Endpoint
-from votive.backends.redaction import scrub, secrets_among
+from votive.backends.redaction import scrub
 from votive.errors import BackendError
 from votive.sample import Usage
 
@@ -73,11 +73,9 @@ class Complaint:
                 parameter, said = "", f"{said}: {upstream}"
             case _:
                 parameter = ""
-        # The request's headers hold what a user's token provider gave for it.
-        hidden = {*secrets, *secrets_among(response.request.headers.items())}
         return cls(
             status,
-            _one_line(str(said), hidden),
+            _one_line(str(said), secrets),
             " ".join(str(error[k]) for k in ("code", "type", "status") if error.get(k)),
             parameter or None,
             _retry_after(response.headers),
@@ -93,7 +91,7 @@ class Complaint:
         """A plain message, if this is a fault that no retry and no other parameter can mend."""
         words, server = f"{self.code} {self.message}", endpoint.origin
         if self.status == 401 or (not self.transient and _BAD_KEY.search(words)):
-            wrong = "rejected the API key" if endpoint.key else "needs an API key"
+            wrong = "rejected the API key" if endpoint.key else "needs a valid API key"
             return f"{server} {wrong}. Check api_key or {endpoint.key_variable}."
         if self.status == 402 or _NO_CREDIT.search(words):
             return f"The account at {server} has no credit or quota left. Check its billing."
@@ -121,8 +119,8 @@ class Complaint:
         if summary is None:
             verb = "failed" if retryable else "refused the request"
             summary = f"{endpoint.origin} {'is rate limiting' if self.status == 429 else verb}."
-        if retryable and self.retry_after:
-            summary += f" It asks for a wait of {self.retry_after:.3g} seconds."
+        if retryable and (self.retry_after or 0) > 1:
+            summary += f" It asks for a wait of {self.retry_after:.0f} s."
         said = f": {_shortened(self.message)}" if self.message else ""
         return BackendError(
             f"{summary} (HTTP {self.status}{said})",
@@ -152,7 +150,11 @@ def of_exception(error: Exception, endpoint: Endpoint) -> BackendError:
             retryable=not lasting,
             fatal=lasting,
         )
-    return BackendError(f"The request to {endpoint.origin} could not be made. ({detail})")
+    # A user's own async HTTP client may still hold a connection of a loop that has ended.
+    stale = isinstance(error, RuntimeError) and "loop" in str(error)
+    return BackendError(
+        f"The request to {endpoint.origin} could not be made. ({detail})", retryable=stale
+    )
 
 
 def of_odd_reply(response: Any, endpoint: Endpoint, usage: Usage | None) -> BackendError:
