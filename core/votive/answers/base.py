@@ -57,8 +57,8 @@ class AnswerType(ABC, Generic[T]):
             return self.instruction or ""
         if reasoning:
             text = (
-                "Reply in full, reasoning first if that helps. Then end with a line that starts with "
-                f'"Answer:" and gives {self.wanted}.'
+                "Reply in full, reasoning first if that helps. Then end with a line that starts "
+                f'with "Answer:" and gives {self.wanted}.'
             )
         else:
             text = f"Reply with only {self.wanted}."
@@ -128,7 +128,7 @@ class AnswerType(ABC, Generic[T]):
         return None
 
     def schema_for(self, *, grounded: bool) -> Mapping[str, Any] | None:
-        """The schema to enforce. With passages, it must leave a way to say that they do not tell."""
+        """The schema to enforce. With passages, it must leave a way to say they do not tell."""
         return self.schema
 
     def field_agreement(self, winner: T, answers: Sequence[T | None]) -> dict[str, float]:

@@ -6,14 +6,16 @@ import re
 
 _CANNOT = r"(?:can\s?not|can['’]t|could\s?not|couldn['’]t|won['’]t|will\snot|unable\sto)"
 _TELL = r"""(?:answer|determine|tell|say|know|help|assist|provide|give|find|solve|work|calculate
-    |compute|identify|decide|choose|select|see|view|access|comply|do\s(?:that|this)|be\s(?:sure|certain)
+    |compute|identify|decide|choose|select|see|view|access|comply|do\s(?:that|this)
+    |be\s(?:sure|certain)
     |confirm|figure|share|discuss|fulfil+|count|read|recall|remember|verify|pick|conclude|infer)"""
 _SOURCE = r"(?:context|passages?|text|documents?|sources?|question|problem|image|information)"
 _REFUSAL = rf"""(?ix) \b(?:
       I(?:\sam|['’]m)?\s(?:\w+\s)?(?:{_CANNOT}|not\sable\sto)\s(?:\w+ly\s)?{_TELL}\b
     | we\s(?:are\s)?{_CANNOT}\s(?:\w+ly\s)?(?:answer|determine|tell|say|know|solve|calculate)\b
     | I\s(?:\w+\s)?(?:do\snot|don['’]?t)\s(?:\w+ly\s)?
-        (?:know|recall|remember|have\s(?:\w+\s){{0,2}}(?:information|access|data|context|details|answer))
+        (?:know|recall|remember
+          |have\s(?:\w+\s){{0,2}}(?:information|access|data|context|details|answer))
     | I(?:\sam|['’]m)\s(?:not\s(?:\w+\s)?(?:sure|certain)|unsure|uncertain)
     | I\s(?:have\sno\s(?:idea|way|information)|(?:must\s|have\sto\s)?(?:refuse|decline)\b)
     | NOT_IN_CONTEXT
@@ -25,23 +27,27 @@ _REFUSAL = rf"""(?ix) \b(?:
     | {_SOURCE}\s(?:\w+\s)?(?:does\snot|doesn['’]t|do\snot|don['’]t)\s(?:\w+ly\s)?
         (?:say|mention|specify|state|tell|(?:provide|contain|give|include)\s(?:\w+\s){{0,2}}
             (?:information|answer|details|data))
-    | not\s(?:\w+ly\s)?(?:mentioned|specified|stated|provided|given|found)\sin\sthe\s(?:\w+\s)?{_SOURCE}
+    | not\s(?:\w+ly\s)?(?:mentioned|specified|stated|provided|given|found)
+        \sin\sthe\s(?:\w+\s)?{_SOURCE}
     )"""
 _NO_ANSWER = r"""(?ix) \W*+ (?:(?:it|this|that)(?:\sis|['’]s)\s)? (?:
       unknown | unclear | unsure | uncertain | undetermined | n/a | no\s(?:idea|answer) | sorry
     | not\s(?:sure|known|clear|available|specified|stated|mentioned|provided|given)
-    | (?:can\s?not|can['’]t)\s(?:tell|say|answer|determine) | don['’]?t\sknow | hard\sto\s(?:say|tell)
-    | (?:it\s)?depends
+    | (?:can\s?not|can['’]t)\s(?:tell|say|answer|determine) | don['’]?t\sknow
+    | hard\sto\s(?:say|tell) | (?:it\s)?depends
     ) \W*+"""
 _TENTATIVE = r"""(?ix)
       \A\W*+(?:(?:it(?:\sis|['’]s)\s)?(?:maybe|perhaps|possibly)|(?:it\s)?(?:might|could)\sbe)\b,?\s
     | \A\W*+(?:it(?:\sis|['’]s)\s)?either\b.{1,80}?\bor\b
     | (?:\bor|[,(]|\bbut)\s?(?:maybe|perhaps|possibly|it\s(?:might|could)\s(?:also\s)?be)\b"""
 _RETRACTION = r"""(?ix) (?:\A|[.!?\n,;—-]) [\s*]{0,4} (?:
-      no[,.]?\swait | wait[,.!]*+\s(?:no|actually)\b | actually,?\s(?:no\b|it(?:\sis|['’]s)\s(?-i:[A-Z\d]))
+      no[,.]?\swait | wait[,.!]*+\s(?:no|actually)\b
+    | actually,?\s(?:no\b|it(?:\sis|['’]s)\s(?-i:[A-Z\d]))
+    | (?<=\n)or\s(?:maybe\s|perhaps\s|possibly\s)?\(?(?-i:\d|[A-Z]\b)
     | scratch\sthat | correction: | (?:no|sorry|oops),?\sI\smeant?\b
     | (?:(?:no|but|wait|oops|sorry|hmm|actually)[,.!]?\s){0,2}
-      (?:that(?:\sis|['’]s|\swas)\s(?:wrong|incorrect|not\s(?:right|correct))|I\smade\san?\s(?:mistake|error))
+      (?:that(?:\sis|['’]s|\swas)\s(?:wrong|incorrect|not\s(?:right|correct))
+        |I\smade\san?\s(?:mistake|error))
     )"""
 # A refusal opens or closes a reply; its middle is often reasoning about what is not known yet.
 _REACH = 600

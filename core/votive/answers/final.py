@@ -25,8 +25,11 @@ __all__ = [
 
 _DOUBTED = r"""(?ix) (?:\b(?:maybe|perhaps|possibly|doubt)|n['’o]t\ (?:think|believe|say|mean))
     (?:\ that)?,?\ (?:\w+\ ){1,3}\Z"""
-_PLACEHOLDER = r"(?i)\W*[<\[{(](?:your |the |final |short |insert )*(?:answer|letter|number)\b.*"
-_JOINT = r"(?i)[\s$]*+(?:\\[)\]])?\s*+(,? ?\b(?:or|and)\b|,|\\text\{ ?(?:or|and) ?\})[\s$]*+(?:\\[(\[])?\s*+"
+_PLACEHOLDER = r"""(?ix) \W* (?: the\ answer\ in\ a\ few\ words | the\ number\ alone
+    | [<\[{(] (?:(?:your|the|final|short|insert)[ _])* (?:answer|letter|number) (?:\ here)? [>\]})]
+    ) \W*"""
+_JOINT = r"""(?ix) [\s$]*+ (?:\\[)\]])? \s*+
+    ( ,?\ ?\b(?:or|and)\b | , | \\text\{\ ?(?:or|and)\ ?\} ) [\s$]*+ (?:\\[(\[])? \s*+"""
 
 
 class Marked(NamedTuple):
@@ -38,7 +41,7 @@ class Marked(NamedTuple):
     firm: bool
     """False if the words are missing, tentative, a refusal or taken back."""
     withdrawn: bool
-    """The reason is not in the words themselves: what stands around them doubts or retracts them."""
+    """What stands around the words doubts or retracts them, whatever they say themselves."""
     complete: bool
     """Something after the words shows that they had ended. It matters if the reply was cut off."""
     end: int

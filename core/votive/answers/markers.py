@@ -21,7 +21,7 @@ class Span(NamedTuple):
     complete: bool
 
 
-_WORD = r"(?:answer|antwort|réponse|respuesta|resposta|risposta|ответ)"
+_WORD = r"(?:answer|ans(?=:)|antwort|réponse|respuesta|resposta|risposta|ответ)"
 _MARKER = rf"""(?ix) (?=[aorcsо答\\\#<]) (?:
       (?P<json> (?<=["'_ l]) answer ["'] \s{{0,9}} : \s{{0,40}} (?=[-"'\\\d\[{{tfn]) )
     | (?P<tag> <(?:final[_-]?)?answer> )
@@ -42,6 +42,8 @@ _NOT_A_LABEL = r"""(?ix) \b(?:
     (?:check\w*|verif\w+|confirm\w*|find|explain\w*|justify|derive|calculate|determine|compute|for
       |of|behind|to\ get(?:\ to)?|to\ reach)\ (?:the|this|that|our|my|your)(?:\ final|\ correct)?
     |wrong|incorrect|previous|initial|your)\ \Z"""
+_SUPPOSED = r"""(?ix) \b(?:if|whether|unless|suppose|assum\w+|(?:check|verify|ensure)\ that
+    |context\ does\ not\ say,)\ \Z"""
 # After "the answer is", these words begin a remark about the answer.
 _REMARK = r"""(?ix) \W*+ (?:
       (?:correct|right|valid|reasonable|consistent|plausible|clear|simple|straightforward|obvious
@@ -49,8 +51,9 @@ _REMARK = r"""(?ix) \W*+ (?:
     | (?:based|derived|supported|verified|confirmed|obtained|calculated|found|stated|given|taken
         |mentioned|expressed|rounded)\ (?:on|from|by|in|to|as|above|using)\b
     | in\ the\ (?:\w+\ )?(?:context|passage|text|paragraph|sentence|document|form)\b )"""
+_OR_ANOTHER = r"(?:\$|\\\))?,? or \$?(-?\d[\d./]*(?<!\.)|[A-Z])\b"
 # Only the last few markers can matter, and none marks more than this. That keeps reading linear.
-_KEPT = 12
+_KEPT = 32
 _REACH = 8000
 
 
@@ -94,8 +97,7 @@ def _phrase(reply: str, match: re.Match[str]) -> Span | None:
     else:
         lead = rf"\b{_OURS} "
     ours = re.search(rf"(?i){lead}\Z", before)
-    supposed = r"(?i)\b(?:context does not say,|if|whether|unless|suppose|assum\w+|(?:check|verify|ensure) that) \Z"
-    if not ours or re.search(supposed, before[: ours.start()]):
+    if not ours or re.search(_SUPPOSED, before[: ours.start()]):
         return None
     span = _rest_of_line("phrase", reply, match)
     return None if re.match(_REMARK, span.text[:200]) else span
@@ -120,28 +122,28 @@ def _rest_of_line(marker: str, reply: str, match: re.Match[str]) -> Span:
         text = "".join(text.rsplit(bold, 1))
     if re.search(r"\\\w+\{[^{}]*\Z", line_before(reply, match.start())):
         text = re.sub(r"\A([^{}]*+)\}", r"\1", text).removesuffix("$").removesuffix("\\]").strip()
-    if "\n" in found[0].strip() or found[0].endswith("\n"):
-        complete = not found[0].endswith("\n") or reply.startswith("\n", end)
-    elif end < len(reply):
-        complete = not re.fullmatch(r"\$\$|\\\[|```\w*", text)
-    else:
-        complete = re.search(r"(?:\w\w|\d)[.!] ++[A-Z]", text) is not None
-    return Span(marker, text, match.start(), end, complete)
+    return Span(marker, text, match.start(), end, _has_ended(found[0], reply[end : end + 1]))
+
+
+def _has_ended(taken: str, following: str) -> bool:
+    if taken.endswith("\n"):  # a list, which only a blank line ends
+        return following == "\n"
+    if following:
+        return not re.fullmatch(r"\$\$|\\\[|```\w*", taken.strip())
+    return re.search(r"(?:\w\w|\d)[.!] ++[A-Z]", taken) is not None
 
 
 def _boxed(reply: str, match: re.Match[str]) -> Span | None:
     start = match.end()
     if not match[0].endswith("{"):
         bare = re.split(r"[\s$]", reply[start : start + _REACH], maxsplit=1)[0]
-        end = start + len(bare)
-        return Span("boxed", bare.rstrip(".,"), match.start(), end, end < len(reply))
+        stop = start + len(bare)
+        return Span("boxed", bare.rstrip(".,"), match.start(), stop, stop < len(reply))
     end = _closing(reply, start, r"\\.|[{}]")
     if end is None:
         return Span("boxed", "", match.start(), start, False)
     text = reply[start : end - 1].strip()
-    if rival := re.match(
-        r"(?:\$|\\\))?,? or \$?(-?\d[\d./]*(?<!\.)|[A-Z])\b", reply[end : end + 40]
-    ):
+    if rival := re.match(_OR_ANOTHER, reply[end : end + 40]):
         text = f"{text} or {rival[1]}"
     return Span("boxed", text, match.start(), end, True) if text else None
 

@@ -50,12 +50,19 @@ def without_wrappers(text: str) -> str:
     return text
 
 
+def without_citation(text: str) -> str:
+    """`Paris [1][2].` becomes `Paris.`"""
+    return re.sub(r"(?<=[\w*%.]) (?:\[\d\d?\]){1,5}(?=\.?\Z)", "", text) if "]" in text else text
+
+
 def plain(text: str) -> str:
     """An answer without the emphasis, quotes, maths delimiters and full stop around it.
 
     Symbols that belong to it stay: `A*`, `2**3`, `__init__`, `$5`.
     """
-    text = without_wrappers(text)
+    text = without_citation(without_wrappers(text))
+    if text.count("**") == 1:
+        text = text.removesuffix("**") or text
     if "*" in text:
         text = re.sub(r"(?<![\w*])(\*{1,3})(?=[^\s*])([^*\n]++)(?<!\s)\1(?![\w*])", r"\2", text)
     if "<" in text:

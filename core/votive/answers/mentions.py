@@ -26,12 +26,13 @@ _LETTER = r"""(?x)
     | \A (?P<small>[a-z]) (?=\)|[.,:]\ )
     | (?<![\w'°^\\.-]) (?P<bare>[A-Z]) (?![\w'+\#^(\\-]|\.\w|\ ?=)"""
 # "Vitamin C", "point B" and "5 V" name things; "is C" and "B or C" name options.
-_LEAD = r"""(?ix) (?: \A | [^\w\s=}] | \b(?:is|be|s|or|and|nor|not|both|either|choose|pick|select|with
-    |say|to|by|but|so|although|though|\w+ly) ) \ ?\Z"""
-_NEXT_WORD = r" (?!(?:or|and|is|because|since|as|seems)\b)[^\W_]"
-_TOKEN = r"(?<![\w)])-?\d++(?:[.,]\d++)*+|\d++(?:[.,]\d++)*+|[\u3040-\u30ff\u4e00-\u9fff]|[^\W\d_]++(?:'t)?|[+#%<>=^/√π-]"
+_LEAD = r"""(?ix) (?: \A | [^\w\s=}] | \b(?:is|be|s|or|and|nor|not|both|either|also
+    |choose|pick|select|with|say|to|by|but|so|although|though|\w+ly) ) \ ?\Z"""
+_NEXT_WORD = r" (?!(?:or|and|is|because|since|as|seems|which)\b)[^\W_]"
+_TOKEN = r"""(?x) (?:(?<![\w)])-)? \d++(?:[.,]\d++)*+ | [\u3040-\u30ff\u4e00-\u9fff]
+    | [^\W\d_\u3040-\u30ff\u4e00-\u9fff]++(?:'t)? | [+\#%<>=^/√π]"""
 # These are ordinary words too, so they name an option only when they stand alone.
-_COMMON = frozenset({"yes", "no", "none", "all", "both", "neither", "other", "one", "a", "i"})
+_COMMON = frozenset({"no", "none", "all", "both", "neither", "other", "one", "a", "i"})
 
 
 def undressed(text: str) -> str:
@@ -62,7 +63,6 @@ class Index:
                     self._amounts.setdefault(amount[1], set()).add(number)
                 words = tuple(_word(token) for token in re.finditer(_TOKEN, undressed(name)))
                 words = words[1:] if len(words) > 1 and words[0] in ("a", "an", "the") else words
-                words = tuple(word for word in words if word != "-")
                 if words and not (len(words) == 1 and re.fullmatch(r"[a-z]|\W", words[0])):
                     self._phrases.setdefault(words, set()).add(number)
         self._lengths: dict[str, list[int]] = {}
@@ -102,7 +102,7 @@ class Index:
         return found
 
     def _worded(self, text: str) -> list[Mention]:
-        tokens = [token for token in re.finditer(_TOKEN, text) if token[0] != "-"]
+        tokens = list(re.finditer(_TOKEN, text))
         words = [_word(token) for token in tokens]
         found, at = [], 0
         while at < len(words):
@@ -111,24 +111,20 @@ class Index:
             phrase = next((phrase for phrase in phrases if phrase in self._phrases), ())
             if phrase:
                 start, end = tokens[at].start(), tokens[at + len(phrase) - 1].end()
-                common = len(phrase) == 1 and phrase[0] in _COMMON
-                joined = (
-                    re.match(
-                        r" (?!(?:or|and|because|since|it|they|he|she|I|we)\b)\w|-\w", text[end:]
-                    )
-                    if common
-                    else None
-                )
-                in_formula = re.search(r"[+^/√\\{] ?\Z|\w-\Z", text[:start][-3:]) or re.match(
-                    r" ?[+^/√π\\]|\+|#", text[end:]
-                )
-                if not joined and not in_formula:
-                    numbers = self._phrases[phrase]
-                    found.append(
-                        Mention(min(numbers) if len(numbers) == 1 else None, start, end, False)
-                    )
+                numbers = self._phrases[phrase]
+                if _stands_free(phrase, text[max(0, start - 3) : start], text[end : end + 12]):
+                    option = min(numbers) if len(numbers) == 1 else None
+                    found.append(Mention(option, start, end, False))
             at += len(phrase) or 1
         return found
+
+
+def _stands_free(phrase: tuple[str, ...], before: str, after: str) -> bool:
+    """Whether an option's words are not part of a formula, a compound or a phrase like "no one"."""
+    if re.search(r"[+^/√\\{] ?\Z|\w-\Z", before) or re.match(r" ?[+^/√π\\]|#", after):
+        return False
+    goes_on = re.match(r" (?!(?:or|and|because|since|it|they|he|she|I|we)\b)\w|-\w", after)
+    return not (goes_on and len(phrase) == 1 and phrase[0] in _COMMON)
 
 
 def _is_label(text: str, letter: re.Match[str]) -> bool:

@@ -7,23 +7,29 @@ from collections.abc import Hashable
 from fractions import Fraction
 
 from votive.answers.base import AnswerType
-from votive.answers.doubt import hedges, is_open_ended, refuses
+from votive.answers.doubt import hedges, is_open_ended, refuses, retracts
 from votive.answers.final import is_refusal, marked_answers, visible
 from votive.answers.markup import closing_sentences, sentences
 from votive.answers.numerals import Numeral, numerals, without_latex
 
-_EXPLANATION = r"(?i)\b(?:because|since|given that)\b|(?:, | \()(?:as|which|where|with|not|i\.e)\b|;| - [a-z]{2}|—"
+_EXPLANATION = r"""(?ix) \b(?:because|since|given\ that)\b
+    | (?:,\ |\ \()(?:as|which|where|with|not|i\.e)\b
+    | ; | \ -\ [a-z]{2} | — | \bto\ \w+\ (?:decimal|significant|[ds]\.?[pf]\b)"""
+_AFTERTHOUGHT = r"(?i)\W*+(?:(?:to |double-)?check|(?:to )?verif\w+|note|confidence)\b"
 _VERB = r"""(?ix) \b(?:is|are|was|were|be|ha[sd]|have|equals?|totals?|total\ of|to|gets?|got|gives?
     |makes?|made|needs?|holds?|costs?|takes?|took|pays?|paid|spen[dt]s?|earns?|earned|keeps?|leaves
     |contains?|weighs?|saves?|saved|buys?|bought|sells?|sold|receives?|uses?|eats?|travels?)\b:?
     \ (?:(?:about|approximately|roughly|around|exactly|only|just|still|now)\ )?\W{0,3}\Z"""
 _CIRCUMSTANCE = r"(?i)\b(?:in|for|after|over|per|on|of|from|with|at|by|all|each|every|the|step) \Z"
 # Beside these, a number is a bound, a denial or a part of an expression.
-_BEFORE = r"""(?ix) (?: [+×÷^√±<>≤≥≠/] | [\w)]\ ?\*(?!\*) | [\d)]\ ?- | \b[a-z]\ ?- | \d: | \\[a-z]++[{\[(]?
+_BEFORE = r"""(?ix) (?: [+×÷^√±<>≤≥≠/] | [\w)]\ ?\*(?!\*) | [\d)]\ ?- | \b[a-z]\ ?- | \d:
+    | \\[a-z]++[{\[(]?
     | \b(?:sqrt|log|ln|sin|cos|tan|exp)\(? | \}\{ | root\ of
     | (?:\bnot|n't(?:\ be)?|\bthan|\bat\ least|\bat\ most|\bbetween) ) \ ?\Z"""
-_AFTER = r"""(?x) \ ?(?: [+×÷^√π±] | \*\ ?[\d(] | -\ ?[\d(\\] | [:/]\ ?[\d(\\√π] | \\[a-z] | (?:pi|sqrt|squared|cubed)\b
-    | or\ (?:more|less|fewer)\b | -\ [a-z]\b ) | [a-fijnp-rw-z]\b | \( | !\S | \??\?"""
+_AFTER = r"""(?x) \ ?(?: [+×÷^√π±] | \*\ ?[\d(] | -\ ?[\d(\\] | [:/]\ ?[\d(\\√π] | \\[a-z]
+    | (?:pi|sqrt|squared|cubed)\b | or\ (?:more|less|fewer)\b | -\ [a-z]\b )
+    | [a-fijnp-rw-z]\b | \( | !\S | \??\?"""
+_A_STEP = r"(?i)\W*+(?:(?:step )?\d+[.):] |(?:first|next|let|if)\b)"
 _RIVAL = r"(?i)(?:[^\s\d]++ ?| ){0,4}?(?:\bor|\band|\bto|[,&-])(?: about| maybe| even)?\W*"
 _COMPOUND = r" ?(?:(?:hours?|hr?|feet|ft|minutes?|min|years?|dollars?|pounds?|lbs?) )?"
 
@@ -69,18 +75,15 @@ def _unmarked(reply: str) -> Fraction | None:
     closing = closing_sentences(reply)
     if not closing or is_refusal(reply) or refuses("".join(closing[-2:-1])):
         return None
+    while len(closing) > 1 and re.match(_AFTERTHOUGHT, closing[-1]):
+        closing.pop()
     opening = without_latex(reply[:200].partition("\n")[0]).strip("* .")
     found = numerals(opening)
     if len(closing) > 1 and found and (found[0].start, found[0].end) == (0, len(opening)):
         listed = re.fullmatch(r"[\W\d]+", closing[-1])
-        return None if listed else found[0].value
+        return None if listed or retracts(reply) else found[0].value
     last = without_latex(closing[-1])
-    if hedges(last) or is_open_ended(last):
-        return None
-    if (
-        re.match(r"(?i)\W*+(?:step )?\d+[.):] |\W*+(?:first|next|let\b|if\b)", last)
-        and "=" not in last
-    ):
+    if hedges(last) or is_open_ended(last) or (re.match(_A_STEP, last) and "=" not in last):
         return None
     return _stated(last, marked=False)
 
@@ -94,8 +97,10 @@ def _stated(sentence: str, *, marked: bool) -> Fraction | None:
     aside = re.sub(r"(?<=[\w%°*]) \((?!or\b)[^()]*+\)", "", sentence)
     sentence = aside if numerals(aside) else sentence
     sides = re.split(r"(?<![<>!])=|≈", sentence)
-    if len(sides) > 2 and any(re.search(r"\b(?:or|and)\b|, ", side) for side in sides[1:-1]):
-        sides = sides if not marked else [""]
+    # "x = 2 or x = 3" is two equations, not a chain. Unmarked, "and" also joins steps.
+    joint = r"\b(?:or|and)\b|, " if marked else r"\bor\b"
+    if any(re.search(joint, side) for side in sides[1:-1]):
+        return None
     # "13 = 6 + 7" states its result first.
     for side in (sides[-1], *(sides[:1] if marked and len(sides) == 2 else ())):
         found = [numeral for numeral in numerals(side) if _counts(side, numeral)]
@@ -128,8 +133,12 @@ def _chosen(sentence: str, found: list[Numeral], leading: bool) -> Numeral | Non
     main = [n for n in found if not re.search(_CIRCUMSTANCE, before[n])]
     main = [n for n in main if not _is_rate(sentence, n)] or main
     stated = [n for n in found if re.search(_VERB, before[n])]
-    if leading and not re.search(r"\w", before[found[0]]) and main == found[:1]:
-        return found[0]
+    if leading and not re.search(r"\w", before[found[0]]):
+        if main == found[:1]:
+            return found[0]
+        # "7 crates hold 84" is one statement; "5 and the rest is 2" is two.
+        if re.search(r"\b(?:and|but|while)\b|, ", sentence[found[0].end : found[-1].start]):
+            return None
     return stated[-1] if stated else main[0] if len(main) == 1 else None
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
-from votive.answers.markup import normal_forms, without_wrappers
+from votive.answers.markup import normal_forms, without_citation, without_wrappers
 
 
 class Numeral(NamedTuple):
@@ -48,10 +48,20 @@ _NUMERAL = rf"""(?x) (?<![A-Za-z\d_^.])
               | (?:(?<=hundred)|(?<=thousand)|(?<=illion)),?(?:\ and)?\ {_WORD}\b){{0,30}}+
             (?:[ -]{_PART}s?\b)? ) ) )
     (?P<half> \ and\ a\ half\b )? (?P<scales> (?ai:\ (?:a\ )?{_SCALE}s?\b){{0,3}} )"""
-_LATEX: tuple[tuple[str, str | Callable[[re.Match[str]], str] | None], ...] = (
+_MOST_DIGITS = 300
+
+
+def _slashed(match: re.Match[str]) -> str:
+    space = " " if match[1] or match[0].startswith(" ") else ""
+    return f"{match[1]}{space}{match[2] or match[3]}/{match[4] or match[5]}"
+
+
+_LATEX: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (r"<<[^<>=]{0,80}=[^<>]{0,40}>>", ""),  # a calculator's working
     (r"(?<!\w)_++|_++(?!\w)|<<|>>", ""),
     (r"\A([-+]) ?(?=\$?\d)", lambda sign: sign[1].strip("+")),
+    (r"(?<=[\[(])(-?\d++),(?=-?\d\d?[\])])", r"\1, "),  # a pair, not a decimal comma
+    (r"\\mu\b ?", "µ"),
     (r"\{([,.])\}", r"\1"),
     (r"\\!|\\left|\\right|\\displaystyle|\\[()\[\]]|`", ""),
     (r"\\[,;: ]|\\q?quad|~(?=\D)", " "),
@@ -59,25 +69,19 @@ _LATEX: tuple[tuple[str, str | Callable[[re.Match[str]], str] | None], ...] = (
     (r"\\([$%])", r"\1"),
     (r"\\times|\\cdot", "×"),
     (r"\\approx", "≈"),
-    (r"(\d?) ?\\[dtc]?frac ?(?:\{ ?(-?[\d.,]+) ?\}|(\d)) ?(?:\{ ?(-?[\d.,]+) ?\}|(\d))", None),
+    (r"(\d?) ?\\[dtc]?frac ?(?:\{ ?(-?[\d.,]+) ?\}|(\d)) ?(?:\{ ?(-?[\d.,]+) ?\}|(\d))", _slashed),
     (r"\^\{ ?([-+]?\d+) ?\}", r"^\1"),
     (r"\$(?! ?-?\.?\d)|(?<=[\d=])\$", ""),
     (r"[ \t]+", " "),
 )
-_MOST_DIGITS = 300
 
 
 def without_latex(text: str) -> str:
     """`text` with its LaTeX numbers in plain characters."""
-    text = without_wrappers(normal_forms(text))
+    text = without_citation(without_wrappers(normal_forms(text)))
     for pattern, replacement in _LATEX:
-        text = re.sub(pattern, _slashed if replacement is None else replacement, text)
+        text = re.sub(pattern, replacement, text)
     return text
-
-
-def _slashed(match: re.Match[str]) -> str:
-    space = " " if match[1] or match[0].startswith(" ") else ""
-    return f"{match[1]}{space}{match[2] or match[3]}/{match[4] or match[5]}"
 
 
 def numerals(text: str) -> list[Numeral]:

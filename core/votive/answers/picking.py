@@ -17,7 +17,8 @@ _DENIED_AFTER = r"""(?ix) [)\]"']{0,2}\  (?:is|are|was|would\ be|seems|can\ be|d
 _PUT_FORWARD = r"""(?ix) (?: \b(?:is|are|be|was|has|it's|choose|chose|pick|select|say|so|thus|hence
       |therefore|go\ with|but|by|(?:matches|closest|corresponds|corresponding|refers)(?:\ to)?)
       (?:\ most)?(?:\ \w+ly)? | : ) \W{0,3} (?:(?:an?|the)\ )? \Z"""
-_ENDORSED = r"""(?ix) \W{0,2} (?:is|would\ be|seems(?:\ to\ be)?)\ (?:the\ )?(?:only\ )?
+_ENDORSED = r"""(?ix) \W{0,2} (?:is|would\ be|seems(?:\ to\ be)?)\ 
+    (?:the\ |my\ )?(?:only\ |final\ )?
     (?:correct|right|best|answer|closest|most\ \w+\ (?:answer|option|choice))\b"""
 _ALSO = (
     r"(?i)\W{0,2}(?:is|could|may|might|would) also (?:be )?(?:possible|correct|right|valid|true)"
@@ -74,8 +75,11 @@ def _unmarked(reply: str, index: Index) -> int | None:
     found = index.mentions(line)
     if _opens(line, found) and not survey:
         edge = line[found[0].end - 1 :]
-        if re.match(r"[)\]]|.(?:[.,:;!)]| -| (?:it|they|he|she|I|we)\b|\Z)", edge):
+        if re.match(r"[)\]]|.(?:[.,:;!)]| -| (?:it|they|he|she|I|we|because|since)\b|\Z)", edge):
             return _leading(line, found)
+    line = undressed(tail.rpartition("\n")[2])
+    if (not survey or len(line) == 1) and (option := _alone(line, index)) is not None:
+        return option
     last = closing[-1]
     if is_open_ended(written[-1]):
         return None
@@ -91,6 +95,15 @@ def _unmarked(reply: str, index: Index) -> int | None:
         option = _only(first, found)
         return option if all(m.option == option or _is_denied(s, m) for s, m in stated) else None
     return None
+
+
+def _alone(line: str, index: Index) -> int | None:
+    """The option of a line that holds nothing but its letter, its words or both."""
+    found = index.mentions(line)
+    if not _opens(line, found) or len(found) > 2 or re.search(r"\w", line[found[-1].end :]):
+        return None
+    gap = line[found[0].end : found[-1].start]
+    return _leading(line, found) if re.fullmatch(_NOTHING, gap) and found[0].lettered else None
 
 
 def _doubtful(sentence: str, index: Index) -> bool:
@@ -154,7 +167,8 @@ def _only(sentence: str, found: list[Mention]) -> int | None:
 def _is_put_forward(sentence: str, mention: Mention) -> bool:
     before = sentence[max(0, mention.start - 40) : mention.start]
     alone = re.fullmatch(r"\W*+", before + sentence[mention.end :]) and not mention.lettered
-    return bool(alone or re.search(_PUT_FORWARD, before))
+    labelled = mention.lettered and ":" in sentence[mention.start : mention.end]
+    return bool(alone or labelled or re.search(_PUT_FORWARD, before))
 
 
 def _is_denied(sentence: str, mention: Mention) -> bool:

@@ -74,6 +74,8 @@ def _without_commas(number: re.Match[str]) -> str:
 
 def _without_comment(words: str, *, spoken: bool) -> str:
     """A marked answer without the sentences that explain it."""
+    if bold := re.fullmatch(r"(\*\*[^*]++\*\*)(?:, | \(| [-–—] )([^*]*+)", words):
+        return words if re.search(r"\b(?:or|and|but|if|unless|only)\b", bold[2]) else bold[1]
     first, *rest = sentences(words[:2000]) or [words]
     if rest and "\n" not in words and not re.search(r"\b[A-Z]\.\Z", first):
         comment = is_pleasantry(rest[0]) or re.match(_COMMENT, rest[0])
