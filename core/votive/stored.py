@@ -66,12 +66,12 @@ def load_json(
         holds = f"has the format {found!r:.60}" if found else "holds something else"
         raise VotiveError(f"{name} {holds}. Give a file with the format 'votive-{kind}'.")
     stated = fields.get("format_version")
-    if isinstance(stated, int) and stated > version:
+    if type(stated) in (int, float) and stated > version:
         raise VotiveError(
             f"{name} has format version {stated}, and this votive reads up to {version}. "
             "Upgrade votive."
         )
-    if type(stated) is not int or stated < 1:
+    if stated not in range(1, version + 1):
         fault = f"format_version is {stated!r:.40}"
     elif end < len(text):
         fault = "more text follows its end"

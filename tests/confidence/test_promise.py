@@ -39,6 +39,12 @@ def test_nothing_past_a_failed_test_is_kept():
     assert safe_levels(levels((100, 0), (0, 30), (1000, 0)), 0.1) == 1
 
 
+def test_a_narrow_pass_goes_on_but_is_not_the_threshold():
+    assert 0.05 < binom.cdf(6, 110, 0.1) < 0.1
+    assert safe_levels(levels((100, 0), (4, 6)), 0.1) == 1
+    assert safe_levels(levels((100, 0), (4, 6), (50, 0)), 0.1) == 3
+
+
 def test_a_few_very_clear_votes_do_not_end_the_sequence():
     assert safe_levels(levels((2, 1), (200, 2), (50, 50)), 0.1) == 2
 

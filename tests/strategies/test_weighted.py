@@ -150,7 +150,7 @@ def test_bad_weights_are_refused(weights, words):
 
 @pytest.mark.parametrize("stop", [None, Lead(3), BetaPosterior(0.9)])
 def test_saving_or_pickling_keeps_the_settings_and_the_description(stop, tmp_path):
-    strategy = WeightedVote({"y": 1, "模型": 0.125}, 5, 1.0, stop)
+    strategy = WeightedVote({"y": 1, "模型": 0.125}, 5, 1, stop)
     strategy.save(tmp_path / "w.json")
     loaded = WeightedVote.load(tmp_path / "w.json")
     assert loaded == strategy == pickle.loads(pickle.dumps(strategy))

@@ -27,7 +27,7 @@ def command(
     ],
     output: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="FILE", help="By default NAME.calibration.json, by FILE."),
+        Option("--output", "-o", metavar="FILE", help="By default, beside the recording."),
     ] = None,
     max_error: Annotated[
         float | None,
@@ -64,7 +64,10 @@ def command(
     if max_error is not None:
         check_number("--max-error, a share such as 0.05,", max_error, most=1)
     if fit_weights and (output or weights or strategy or probabilities or max_error is not None):
-        raise VotiveError("--fit-weights goes only with --model, --samples and the like.")
+        raise VotiveError(
+            "--fit-weights makes no calibration. It takes only --model, --samples, --temperature, "
+            "--stop, --schema and --json."
+        )
     answer = options.make_answer(None, schema=schema) if schema else None
     whole = Recording.load(file, answer=answer)
     target = fit_weights or output or file.with_suffix(".calibration.json")

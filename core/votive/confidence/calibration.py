@@ -230,7 +230,8 @@ def _short_decimal(low: float, high: float) -> float:
     It selects the same votes once printed and typed again, or where `exp` rounds differently.
     """
     for digits in range(3, 13):
-        rounded = math.floor(high * 10**digits) / float(10**digits)
+        scale = 10.0**digits
+        rounded = math.floor(high * scale) / scale
         if low + 1e-14 < rounded < high - 1e-14:
             return rounded
     return high

@@ -18,9 +18,9 @@ from votive.confidence.curve import Level
 RISK = 0.1
 """The chance that a promise is false."""
 
-# Past the first threshold a stricter test costs only a few answers, and keeps the error far enough
-# under the limit that a user's next few hundred questions show it too.
-_RISK_OF_GOING_ON = 0.05
+# Any threshold that passed may be used. The last of them passed narrowly, so one is taken that
+# also passes this stricter test: then a user's next few hundred questions bear the promise out too.
+_COMFORTABLE = 0.05
 
 
 class Promise(NamedTuple):
@@ -36,24 +36,26 @@ def safe_levels(levels: Sequence[Level], max_error: float) -> int:
     """How many of `levels`, which run from the clearest down, may be answered."""
     total = sum(level.right + level.wrong for level in levels)
     # A test on a handful of votes would fail by chance and end the sequence. The first takes
-    # enough to survive two errors, which depends on the counts alone.
-    first = min(total, max(6 / max_error, min(total / 5, 60)))
+    # enough to survive an error, which depends on the counts alone.
+    first = min(total, max(4 / max_error, min(total / 5, 60)))
     safe = answered = wrong = 0
     for count, level in enumerate(levels, 1):
         answered += level.right + level.wrong
         wrong += level.wrong
         if answered < first:
             continue
-        if not _is_rare(wrong, answered, max_error, _RISK_OF_GOING_ON if safe else RISK):
+        chance = _chance_of_so_few(wrong, answered, max_error)
+        if chance > RISK:
             break
-        safe = count
+        if chance <= _COMFORTABLE or not safe:
+            safe = count
     return safe
 
 
-def _is_rare(wrong: int, answered: int, rate: float, risk: float) -> bool:
-    """Whether P(Binomial(answered, rate) <= wrong) is at most `risk`, itself under a half."""
+def _chance_of_so_few(wrong: int, answered: int, rate: float) -> float:
+    """P(Binomial(answered, rate) <= wrong); or just 1 from the mean up, where no test passes."""
     if wrong >= answered * rate:
-        return False
+        return 1.0
     term = math.exp(
         math.lgamma(answered + 1)
         - math.lgamma(wrong + 1)
@@ -67,4 +69,4 @@ def _is_rare(wrong: int, answered: int, rate: float, risk: float) -> bool:
         tail += term
         if term <= tail * 1e-16:
             break
-    return tail <= risk
+    return tail

@@ -88,6 +88,6 @@ def _right_answers(graded: Graded, result: Result[Any]) -> list[Any]:
         if place is not None:
             winner = sample.model_copy(update={"candidate": 0})
             won = result.model_copy(update={"samples": (winner,), "model": winner.model})
-            if graded.is_correct(won):
+            if graded.class_of(won) in (graded.correct or ()):
                 right.append(result.candidates[place].answer)
     return right

@@ -182,8 +182,8 @@ def _rule(saved: dict[str, int | float] | None) -> StopRule | None:
     match saved:
         case None:
             return None
-        case {"lead": int(k)}:
-            return Lead(k)
+        case {"lead": k} if k % 1 == 0:
+            return Lead(int(k))
         case {"beta": level}:
             return BetaPosterior(level)
     raise VotiveError(f"Its stop rule, {saved!r:.80}, is neither a lead nor a beta.")
