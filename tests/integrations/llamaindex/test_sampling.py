@@ -1,6 +1,7 @@
 """The temperature, the seed and the limit must reach the model, or the Result must say so."""
 
 import copy
+from types import SimpleNamespace
 
 import pytest
 from llama_index.core.llms import CompletionResponse, CustomLLM, LLMMetadata, MockLLM
@@ -176,11 +177,17 @@ def test_an_llm_without_settings_warns_of_both():
 
 
 class HuggingFaceLLM(Fixed):
-    """The shape of the real class, whose package would pin its own transformers."""
+    """The shape of the real class, whose package is not a dependency."""
 
     __module__ = "llama_index.llms.huggingface.base"
     generate_kwargs: dict
     max_new_tokens: int = 256
+    stopping_ids: tuple = (5,)
+    last_token: int = 0
+    _model = SimpleNamespace(generation_config=SimpleNamespace(eos_token_id=2))
+
+    def complete(self, prompt, formatted=False, **kwargs):
+        return CompletionResponse(text="It is", raw={"model_output": [[9, self.last_token]]})
 
 
 class GoogleGenAI(WithField):
@@ -203,6 +210,12 @@ def test_transformers_is_told_whether_to_sample(temperature, options):
     assert tuned.llm.generate_kwargs == {"top_p": 0.9, **options}
     assert (tuned.llm.max_new_tokens, tuned.has_temperature) == (8, True)
     assert llm.generate_kwargs == {"top_p": 0.9}
+
+
+@pytest.mark.parametrize(("last_token", "cut_off"), [(2, False), (5, False), (7, True)])
+def test_a_transformers_reply_without_a_stop_token_is_cut_off(last_token, cut_off):
+    backend = LlamaIndexBackend(HuggingFaceLLM(generate_kwargs={}, last_token=last_token))
+    assert Voter(backend, strategy=MajorityVote(1)).ask("When?").samples[0].cut_off is cut_off
 
 
 def test_google_gets_a_generation_config_unless_its_model_takes_no_temperature():

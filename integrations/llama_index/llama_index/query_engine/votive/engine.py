@@ -54,14 +54,10 @@ class VotiveQueryEngine(RetrieverQueryEngine):
         return cls(retriever, voter, **options)
 
     def retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        _check(query_bundle)
+        # Retrieval pays for an embedding, so an empty query is refused before it.
+        checked_query(query_bundle)
         return super().retrieve(query_bundle)
 
     async def aretrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
-        _check(query_bundle)
+        checked_query(query_bundle)
         return await super().aretrieve(query_bundle)
-
-
-def _check(query: QueryBundle | str) -> None:
-    # Retrieval pays for an embedding, so an empty query is refused before it.
-    checked_query(query.query_str if isinstance(query, QueryBundle) else query)

@@ -99,8 +99,7 @@ def read_reply(
     except ValueError:
         # A call with broken arguments must not vote, and neither must the words around it.
         text, calls = "", ()
-    ending = next(filter(None, (_dig(raw, *path) for path in _ENDINGS)), "")
-    ending = str(getattr(ending, "value", ending)).lower()
+    ending = _ending(llm, raw)
     refusal = _dig(raw, "choices", 0, "message", "refusal")
     thinking = "".join(b.content or "" for b in blocks if isinstance(b, ThinkingBlock))
     output_tokens = _tokens(response, "completion_tokens", "output_tokens")
@@ -150,6 +149,17 @@ def _tool_calls(llm: LLM, response: ChatResponse) -> tuple[ToolCall, ...]:
         ToolCall(name=name, arguments=json.loads(given) if isinstance(given, str) else given, id=id)
         for name, given, id in calls
     )
+
+
+def _ending(llm: Any, raw: object) -> str:
+    """Why the reply ended, in the provider's word for it; empty if that is unknown."""
+    if (tokens := _dig(raw, "model_output")) is not None and hasattr(llm, "stopping_ids"):
+        # HuggingFaceLLM gives only the tokens, and a finished reply ends on a stop token.
+        eos = llm._model.generation_config.eos_token_id
+        ends = {*llm.stopping_ids, *(eos if isinstance(eos, list) else [eos])}
+        return "stop" if int(tokens[0][-1]) in ends else "length"
+    ending = next(filter(None, (_dig(raw, *path) for path in _ENDINGS)), "")
+    return str(getattr(ending, "value", ending)).lower()
 
 
 def _tokens(response: ChatResponse, *names: str) -> int:

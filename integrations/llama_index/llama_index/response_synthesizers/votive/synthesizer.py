@@ -13,19 +13,16 @@ from llama_index.core.base.response.schema import (
     Response,
     StreamingResponse,
 )
-from llama_index.core.callbacks import CallbackManager, CBEventType, EventPayload
-from llama_index.core.instrumentation import get_dispatcher
+from llama_index.core.callbacks import CallbackManager
 from llama_index.core.instrumentation.events.synthesis import (
     GetResponseEndEvent,
     GetResponseStartEvent,
-    SynthesizeEndEvent,
-    SynthesizeStartEvent,
 )
 from llama_index.core.llms import LLM
 from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.prompts.mixin import PromptDictType
 from llama_index.core.response_synthesizers import BaseSynthesizer
-from llama_index.core.schema import NodeWithScore, QueryBundle, QueryType, TextNode
+from llama_index.core.schema import NodeWithScore, QueryType, TextNode
 from llama_index.response_synthesizers.votive import template, tracing
 from llama_index.response_synthesizers.votive.packing import pack
 from llama_index.response_synthesizers.votive.passages import Passage, read_nodes
@@ -33,8 +30,6 @@ from llama_index.response_synthesizers.votive.placeholder import PlaceholderLLM
 from llama_index.response_synthesizers.votive.voters import Models, as_voter
 
 from votive import Caveat, Question, Result, Semantic, VotiveError
-
-dispatcher = get_dispatcher(__name__)
 
 _ABSTAIN_MESSAGE = "I cannot give a reliable answer to that."
 
@@ -106,18 +101,16 @@ class VotiveSynthesizer(BaseSynthesizer):
         **response_kwargs: Any,
     ) -> RESPONSE_TYPE:
         """Keywords fill further variables of the template."""
-        query = self._begin(query)
-        payload = {EventPayload.QUERY_STR.value: query.query_str}
-        with self._callback_manager.event(CBEventType.SYNTHESIZE, payload) as event:
-            text, sources, metadata = self._vote(query.query_str, nodes, response_kwargs)
+        asked = template.checked_query(query)
+        with tracing.synthesis_events(self._callback_manager, query) as end:
+            text, sources, metadata = self._vote(asked, nodes, response_kwargs)
             sources += additional_source_nodes or ()
             response: RESPONSE_TYPE = (
                 StreamingResponse((chunk for chunk in [text]), sources, metadata)
                 if self._streaming
                 else Response(text, sources, metadata)
             )
-            event.on_end({EventPayload.RESPONSE: response})
-        dispatcher.event(SynthesizeEndEvent(query=query, response=response))
+            end(response)
         return response
 
     async def asynthesize(
@@ -127,18 +120,16 @@ class VotiveSynthesizer(BaseSynthesizer):
         additional_source_nodes: Sequence[NodeWithScore] | None = None,
         **response_kwargs: Any,
     ) -> RESPONSE_TYPE:
-        query = self._begin(query)
-        payload = {EventPayload.QUERY_STR.value: query.query_str}
-        with self._callback_manager.event(CBEventType.SYNTHESIZE, payload) as event:
-            text, sources, metadata = await self._avote(query.query_str, nodes, response_kwargs)
+        asked = template.checked_query(query)
+        with tracing.synthesis_events(self._callback_manager, query) as end:
+            text, sources, metadata = await self._avote(asked, nodes, response_kwargs)
             sources += additional_source_nodes or ()
             response: RESPONSE_TYPE = (
                 AsyncStreamingResponse(_one_chunk(text), sources, metadata)
                 if self._streaming
                 else Response(text, sources, metadata)
             )
-            event.on_end({EventPayload.RESPONSE: response})
-        dispatcher.event(SynthesizeEndEvent(query=query, response=response))
+            end(response)
         return response
 
     def get_response(
@@ -158,12 +149,6 @@ class VotiveSynthesizer(BaseSynthesizer):
     def _update_prompts(self, prompts: PromptDictType) -> None:
         if "text_qa_template" in prompts:
             self._template = template.checked_template(prompts["text_qa_template"])
-
-    def _begin(self, query: QueryType) -> QueryBundle:
-        bundle = query if isinstance(query, QueryBundle) else QueryBundle(query)
-        template.checked_query(bundle.query_str)
-        dispatcher.event(SynthesizeStartEvent(query=bundle))
-        return bundle
 
     def _vote(
         self, query: str, nodes: Sequence[NodeWithScore], variables: Mapping[str, Any]
@@ -191,7 +176,7 @@ class VotiveSynthesizer(BaseSynthesizer):
         passages, unshown = read_nodes(nodes, self._reason_for_no_images())
         passages, unfitted = pack(passages, question_for, self.voter, self._context_window)
         texts = [passage.text for passage in passages]
-        dispatcher.event(GetResponseStartEvent(query_str=query, text_chunks=texts))
+        tracing.dispatcher.event(GetResponseStartEvent(query_str=query, text_chunks=texts))
         return _Packed(question_for(passages), passages, unshown + unfitted)
 
     def _reason_for_no_images(self) -> str | None:
@@ -201,7 +186,7 @@ class VotiveSynthesizer(BaseSynthesizer):
         return next((f"{name} does not take images." for name in blind), None)
 
     def _reply(self, packed: _Packed, result: Result[Any]) -> _Reply:
-        dispatcher.event(GetResponseEndEvent())
+        tracing.dispatcher.event(GetResponseEndEvent())
         result = result.model_copy(update={"warnings": (*packed.warnings, *result.warnings)})
         sources = [passage.source for passage in packed.passages]
         metadata = {source.node_id: source.metadata for source in sources} | _summary(result)

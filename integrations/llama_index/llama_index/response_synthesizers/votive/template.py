@@ -8,6 +8,7 @@ from typing import Any
 
 from llama_index.core.prompts import BasePromptTemplate, PromptTemplate, SelectorPromptTemplate
 from llama_index.core.prompts.prompt_type import PromptType
+from llama_index.core.schema import QueryBundle
 from llama_index.response_synthesizers.votive.messages import from_chat
 from llama_index.response_synthesizers.votive.passages import Passage
 
@@ -39,6 +40,9 @@ def checked_template(template: object) -> BasePromptTemplate:
 
 
 def checked_query(query: object) -> str:
+    """The words of a string or a QueryBundle."""
+    if isinstance(query, QueryBundle):
+        query = query.query_str
     if not isinstance(query, str) or not query.strip():
         raise VotiveError(f"The query must be a question in words, not {query!r:.80}.")
     return query

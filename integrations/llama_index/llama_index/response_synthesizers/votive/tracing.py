@@ -1,4 +1,4 @@
-"""Telling LlamaIndex's callback handlers what a vote asked and spent."""
+"""Telling LlamaIndex's handlers what a vote asked and spent."""
 
 from __future__ import annotations
 
@@ -6,12 +6,36 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from llama_index.core.base.response.schema import RESPONSE_TYPE
 from llama_index.core.callbacks import CallbackManager, CBEventType, EventPayload
+from llama_index.core.instrumentation import get_dispatcher  # type: ignore[attr-defined]
+from llama_index.core.instrumentation.events.synthesis import (
+    SynthesizeEndEvent,
+    SynthesizeStartEvent,
+)
 from llama_index.core.llms import ChatMessage, ChatResponse
+from llama_index.core.schema import QueryType
 from llama_index.response_synthesizers.votive.backend import LlamaIndexBackend
 from llama_index.response_synthesizers.votive.messages import to_chat
 
 from votive import Backend, Question, Result, Voter
+
+dispatcher = get_dispatcher(__name__)
+
+
+@contextmanager
+def synthesis_events(
+    manager: CallbackManager, query: QueryType
+) -> Iterator[Callable[[RESPONSE_TYPE], None]]:
+    """The events that any synthesizer emits. The value ends them with the response."""
+
+    def end(response: RESPONSE_TYPE) -> None:
+        event.on_end({EventPayload.RESPONSE: response})
+        dispatcher.event(SynthesizeEndEvent(query=query, response=response))
+
+    dispatcher.event(SynthesizeStartEvent(query=query))
+    with manager.event(CBEventType.SYNTHESIZE, {EventPayload.QUERY_STR: str(query)}) as event:
+        yield end
 
 
 @contextmanager
