@@ -20,7 +20,9 @@ _MAX_CHARACTERS = 1000
 _DELIMITED = re.compile(
     r"(?s)\$\$(.+?)\$\$|(?<!\\)\$((?:\\.|[^$\\])+)\$(?!\d)|(?<!\\)\\\((.+?)\\\)|(?<!\\)\\\[(.+?)\\\]"
 )
-_EXPLANATION = re.compile(r"(?i),? \(?(?:because|since|which|where|when|i\.e)\b| \([a-z]{3,} [^()]*\)")
+_EXPLANATION = re.compile(
+    r"(?i),? \(?(?:because|since|which|where|when|i\.e)\b| \([a-z]{3,} [^()]*\)"
+)
 _COPULA = re.compile(r"(?i)\b(?:is|are|be|equals|equal to|get|gives|obtain|simplifies to)\b:? ")
 _UNSURE = re.compile(r"(?i)\b(?:not|might|could|may|either|if|than|least|most|between)\b|n't\b|\?")
 _UNFINISHED = re.compile(r"[-+*/^=,:(\[{\\]\Z")
@@ -115,7 +117,9 @@ def _first_sentence(words: str) -> str:
 def _bare(words: str) -> str:
     """Without maths delimiters, emphasis and the full stop."""
     words = _DELIMITED.sub(lambda formula: formula[formula.lastindex or 0].strip(), words)
-    words = re.sub(r"(?<![\w)}])\*\*(?=\S)(.+?)\*\*(?![\w(])", r"\1", words).replace("`", "").strip()
+    words = (
+        re.sub(r"(?<![\w)}])\*\*(?=\S)(.+?)\*\*(?![\w(])", r"\1", words).replace("`", "").strip()
+    )
     words = re.sub(r"(?<!\.)(?<!\\right)\.\Z", "", words).strip()
     return re.sub(r"\A(?:\*\*|[*_\"])(.+?)(?:\*\*|[*_\"])\Z", r"\1", words)
 

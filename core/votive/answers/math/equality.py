@@ -67,7 +67,9 @@ def _explodes(node: Parsed) -> bool:
     """Asked of the innermost nodes first, so the parts of `node` are safe to estimate."""
     if isinstance(node, sympy.Pow) and node.is_number:
         base, exponent = (abs(part.evalf(5)) for part in node.args)
-        return bool(base.is_finite and base and abs(sympy.log(base)) * exponent > _MOST_DIGITS * 2.3)
+        return bool(
+            base.is_finite and base and abs(sympy.log(base)) * exponent > _MOST_DIGITS * 2.3
+        )
     if isinstance(node, sympy.factorial | sympy.binomial | sympy.gamma | sympy.exp):
         return bool(node.is_number and abs(node.args[0].evalf(5)) > _MOST_DIGITS / 5)
     return False

@@ -97,10 +97,11 @@ class _Comparison:
 
     def _relation(self, answer: str, sentence: str) -> nli.Relation | None:
         # The question goes before both, since "Yes" or "1648" is no statement without it.
-        premise = _part_about(sentence, answer)
-        return self._classifier.relation(
-            f"{self._question} {premise}".strip(), f"{self._question} {sentence}".strip()
+        premise, hypothesis = (
+            f"{self._question} {text}{'.' * text[-1:].isalnum()}".strip()
+            for text in (_part_about(sentence, answer), sentence)
         )
+        return self._classifier.relation(premise, hypothesis)
 
     def _news(self, text: str) -> set[str]:
         return set(stems(text)) - self._known

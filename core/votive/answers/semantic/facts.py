@@ -8,6 +8,7 @@ answer that merely says more than another.
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 from itertools import product
 
@@ -29,12 +30,18 @@ _EXCLUSIVE = (
     ),
     re.compile(r"(?i)\b(mon|tues|wednes|thurs|fri|satur|sun)days?\b"),
     re.compile(r"\b(?:(B)\.?C\.?E?|(?:A\.?D|C\.?E)())\b"),
+    re.compile(r"(?i)\b(?:(b)efore|after()) \d"),
+    re.compile(r"(?i)(?<!no )(?<!not )\b(?:(m)ore|(?:less|fewer)()) than \W?\d"),
+)
+# With one of these before it, a name is another name: Virginia is not West Virginia.
+_NAME = re.compile(
+    r"\b(?:(New|North|South|East|West|Upper|Lower|Vice|Deputy)(?:ern)?[ -])?([A-Z][a-z]+)\b"
 )
 _STANCE = re.compile(r"(?i)\W*(?:(yes|true|correct)|no|false|incorrect)\s*(?:$|[,.;:!—–]|- )")
 _NEGATION = re.compile(
     r"(?i)\b(?:not(?! only| just)|no(?!\.? ?\d| (?:more|less|fewer|later) than)|never|none|nobody"
     r"|nothing|nowhere|neither|nor|without|cannot|lack(?:s|ed)?|(?:fail(?:s|ed)?|unable) to)\b"
-    r"|\b\w+n't\b"
+    r"|\b\w+n't\b|\bnon-"
 )
 # A clause with one of these denies something without a "not", so it is no plain assertion.
 _DENIAL = re.compile(
@@ -64,6 +71,9 @@ class Facts:
         self._exclusive = [
             {(found[1] or "").lower() for found in kind.finditer(text)} for kind in _EXCLUSIVE
         ]
+        self._names: defaultdict[str, set[str]] = defaultdict(set)
+        for qualifier, name in _NAME.findall(text):
+            self._names[name].add(qualifier)
         self._stance = None
         if stance := _STANCE.match(text):
             self._stance, text = bool(stance[1]), text[stance.end() :]
@@ -81,6 +91,7 @@ class Facts:
         return (
             {self._stance, other._stance} == {True, False}
             or any(a - b and b - a for a, b in zip(self._exclusive, other._exclusive, strict=True))
+            or any(q.isdisjoint(other._names.get(name, q)) for name, q in self._names.items())
             or self._denies(other)
             or other._denies(self)
             or self._numbers_differ(other)

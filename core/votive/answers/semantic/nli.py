@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
@@ -51,10 +51,15 @@ class Classifier:
         import torch
         from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+        from votive.backends.huggingface.weights import _no_progress_bar
+
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         self._tokenizer: Any = AutoTokenizer.from_pretrained(name)
         # Checkpoints saved in half precision are several times slower on a CPU.
-        model = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32)
+        with _no_progress_bar():
+            model = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32)
+        if model.config.model_type == "deberta-v2":
+            _remember_positions(model)
         self._model = model.to(self._device).eval()
         self._relations = _relations(model.config.id2label)
         self._running = threading.Lock()
@@ -72,6 +77,31 @@ class Classifier:
                 return None
             chance, label = self._model(**tokens.to(self._device)).logits[0].softmax(-1).max(-1)
         return self._relations[int(label)] if chance > 0.5 else "neutral"
+
+
+def _remember_positions(model: Any) -> None:
+    """Spare DeBERTa most of its work on short texts.
+
+    In every layer of every run it projects the same table of positions, which is ten times the
+    length of a usual pair of answers.
+    """
+    rows = 2 * getattr(model.config, "position_buckets", 0)
+
+    def remembering(project: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        known: list[Any] = []
+
+        def forward(states: Any) -> Any:
+            if states.shape[-2] != rows:
+                return project(states)
+            if not known or not states.equal(known[0]):
+                known[:] = states, project(states)
+            return known[1]
+
+        return forward
+
+    for name, module in model.named_modules():
+        if name.endswith(("query_proj", "key_proj")):
+            module.forward = remembering(module.forward)
 
 
 _load = lru_cache(maxsize=2)(Classifier)
