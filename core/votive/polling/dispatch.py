@@ -143,14 +143,18 @@ class Dispatch:
         line.failures_in_a_row += 1
         if not line.down:
             line.error, line.down = error, error.fatal
-        if error.retryable and call.attempt < line.retries:
-            backoff = min(_FIRST_BACKOFF * 2 ** min(call.attempt, 16), _LONGEST_BACKOFF)
-            delay = backoff * _jitter.uniform(0.5, 1)
-            if error.retry_after is not None:
-                delay = error.retry_after + _jitter.uniform(0, delay / 4)
-            left = self.limits.seconds_left()
-            if (error.retry_after or 0) <= _LONGEST_RETRY_AFTER and (left is None or delay < left):
-                self._pending[line].appendleft(replace(call, delay=delay, attempt=call.attempt + 1))
+        if not error.retryable:
+            return
+        backoff = min(_FIRST_BACKOFF * 2 ** min(call.attempt, 16), _LONGEST_BACKOFF)
+        delay = backoff * _jitter.uniform(0.5, 1)
+        if error.retry_after is not None:
+            delay = error.retry_after + _jitter.uniform(0, delay / 4)
+        left = self.limits.seconds_left()
+        in_time = (error.retry_after or 0) <= _LONGEST_RETRY_AFTER and (not left or delay < left)
+        if in_time and call.attempt < line.retries:
+            self._pending[line].appendleft(replace(call, delay=delay, attempt=call.attempt + 1))
+        elif error.retry_after and not in_time:
+            line.down = True  # the next round would be sent against the server's word
 
     def _spend(self, line: Line, usage: Usage, samples: Iterable[Sample[Any]]) -> None:
         line.usage += usage
