@@ -161,6 +161,8 @@ def test_reads_a_letter_or_the_words(reply, option):
         (["x", "y", "both A and B"], "Answer: C. both A and B", "both A and B"),
         (["CO", "Co"], "Answer: Co", "Co"),
         (["CO", "Co"], "Answer: co", None),
+        (["Bb BB", "BB bb"], "Answer: (B) BB bb", "BB bb"),
+        (["B", "A", "neither"], "Answer: C", "neither"),
         (["O", "A", "B", "AB"], "Answer: A", "A"),
         (["O", "A", "B", "AB"], "Answer: AB", "AB"),
         (["5", "-5", "15", "1.5"], "Answer: -5", "-5"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import string
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from votive.answers.text import text_key
 
 class Mention(NamedTuple):
     option: int | None
-    """The index of the option; None for a letter that no option has."""
+    """The index of the option; None for a letter that no option has, or words that several do."""
     start: int
     end: int
     lettered: bool
@@ -45,7 +46,9 @@ class Index:
     """The ways to name each option, built once so that reading does not slow with their number."""
 
     def __init__(self, options: Sequence[Option]) -> None:
-        self.letters = {
+        # A letter gives an option's place in the list, unless it is itself an option.
+        places = range(len(options) if len(options) <= len(string.ascii_uppercase) else 0)
+        self.letters = {string.ascii_uppercase[place]: place for place in places} | {
             option.label.upper(): number
             for number, option in enumerate(options)
             if re.fullmatch(r"[A-Za-z]", option.label)
@@ -89,6 +92,8 @@ class Index:
             for mention in self._lettered(text)
             if not any(w.start <= mention.start < w.end for w in worded)
         ]
+        if lettered:  # words that several options share do not contradict a letter
+            worded = [mention for mention in worded if mention.option is not None]
         return sorted([*worded, *lettered], key=lambda mention: mention.start)
 
     def _lettered(self, text: str) -> list[Mention]:

@@ -45,9 +45,9 @@ def checked_options(given: object) -> tuple[Option, ...]:
     if count > 1:
         raise VotiveError(f"The option {name!r:.80} is given {count} times. List each one once.")
     letters = list(string.ascii_uppercase[: len(names)])
+    cased = [name.upper() for name in names] if max(map(len, names)) == 1 else names
     confusing = any(
-        name.upper() in letters and name.upper() != letter
-        for name, letter in zip(names, letters, strict=False)
+        name in letters and name != letter for name, letter in zip(cased, letters, strict=False)
     )
     labels = names if len(names) > len(letters) or confusing else letters
     return tuple(

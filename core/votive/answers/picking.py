@@ -17,8 +17,8 @@ _DENIED_AFTER = r"""(?ix) [)\]"']{0,2}\  (?:is|are|was|would\ be|seems|can\ be|d
 _PUT_FORWARD = r"""(?ix) (?: \b(?:is|are|be|was|has|it's|choose|chose|pick|select|say|so|thus|hence
       |therefore|go\ with|but|by|(?:matches|closest|corresponds|corresponding|refers)(?:\ to)?)
       (?:\ most)?(?:\ \w+ly)? | : ) \W{0,3} (?:(?:an?|the)\ )? \Z"""
-_ENDORSED = r"""(?ix) \W{0,2} (?:is|would\ be|seems(?:\ to\ be)?)\ 
-    (?:the\ |my\ )?(?:only\ |final\ )?
+_ENDORSED = r"""(?ix) \W{0,2} (?:is|would\ be|seems(?:\ to\ be)?)
+    \ (?:the\ |my\ )?(?:only\ |final\ )?
     (?:correct|right|best|answer|closest|most\ \w+\ (?:answer|option|choice))\b"""
 _ALSO = (
     r"(?i)\W{0,2}(?:is|could|may|might|would) also (?:be )?(?:possible|correct|right|valid|true)"
