@@ -55,7 +55,7 @@ def test_the_vote_goes_on_without_a_refused_temperature(serve, ask, response):
 
 @pytest.mark.parametrize(("asked", "applied"), [(1.5, 1.0), (2.5, 1.0), (0, 0.01)])
 def test_a_temperature_out_of_range_is_brought_in_and_others_still_apply(serve, asked, applied):
-    refusal = error(400, "temperature: must be above 0 and at most 1")
+    refusal = error(400, "Unsupported temperature: only values in (0, 1] are allowed")
     server = serve(fault=lambda body, _: None if 0 < body["temperature"] <= 1 else refusal)
     voter = voter_at(server, asked)
 

@@ -86,7 +86,7 @@ class Dialect:
                 raise VotiveError(f"omit can name {', '.join(known)}; not {name!r:.80}.")
         # Elsewhere the old name goes first: servers that lack the new one tend to ignore it.
         order = TOKEN_LIMITS[::-1] if official else TOKEN_LIMITS
-        return cls(set(names), order, max_n=1 if "n" in names else None)
+        return cls(set(map(str, names)), order, max_n=1 if "n" in names else None)
 
     def parameters(self, exchange: Exchange, draw: Draw) -> dict[str, Any]:
         """The optional parts of a request that the server is believed to take."""
@@ -124,9 +124,10 @@ class Dialect:
     ) -> bool:
         """Whether the next request will differ from the one `sent`, and so is worth making."""
         words = f"{complaint.code} {complaint.message}"
-        unsupported = bool(_UNSUPPORTED.search(words))
         # Some servers and gateways answer a refused parameter with a 500.
-        if complaint.transient and not (complaint.status in (500, 502) and unsupported):
+        if complaint.transient and not (
+            complaint.status in (500, 502) and _UNSUPPORTED.search(words)
+        ):
             return False
         name = _culprit(complaint, sent)
         if name is None:
@@ -137,7 +138,7 @@ class Dialect:
             exchange.n_on_trial = True
         elif name == "n":
             self._lower_n(exchange, sent, complaint.message)
-        elif name == "temperature" and not unsupported and not 0 < sent[name] <= 1:
+        elif name == "temperature" and not 0 < sent[name] <= 1:
             if sent[name] == 0:
                 self.coldest = _LEAST_POSITIVE_TEMPERATURE
             else:

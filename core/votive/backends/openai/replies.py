@@ -93,7 +93,7 @@ def _read_call(call: Mapping[str, Any]) -> ToolCall:
     if isinstance(arguments, str):
         arguments = json.loads(arguments.strip() or "{}")
     return ToolCall(
-        name=function["name"] or None,
+        name=function["name"],
         arguments={} if arguments is None else arguments,
         id=str(call["id"]) if call.get("id") else None,
     )
