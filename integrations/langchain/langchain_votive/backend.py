@@ -224,11 +224,8 @@ def _private(model: object) -> Bound:
 
 
 def _name(bound: Bound) -> str:
-    traced = bound.model._get_ls_params(model=bound.arguments.get("model") or None)
-    names = (
-        traced.get("ls_model_name"),
-        *(getattr(bound.model, name, None) for name in ("model_name", "model", "model_id")),
-    )
+    fields = ("model_name", "model", "model_id", "deployment_name")
+    names = (bound.arguments.get("model"), *(getattr(bound.model, f, None) for f in fields))
     return next((n for n in names if n and isinstance(n, str)), type(bound.model).__name__)
 
 
