@@ -76,7 +76,7 @@ def test_a_wait_of_an_hour_given_as_a_date_is_reported_and_not_sat_out(serve):
     headers = {"Retry-After": formatdate(time.time() + 3600, usegmt=True)}
     server = serve(fault=lambda *_: error(429, "Slow down.", headers=headers))
     with pytest.raises(BackendError, match=r"wait of 3[56]\d\d s"):
-        voter_of(server).ask("q")
+        Voter(OpenAIBackend("m", server.url)).ask("q")
     assert len(server.requests) == 1
 
 
