@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import math
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ class BackendError(VotiveError):
     - `fatal`: no request for this question can succeed (a bad key, too long a prompt).
     - neither: this request is lost, and the others go on.
 
-    `usage` is what the provider billed for the request in spite of the failure.
+    `usage` is what the provider billed in spite of the failure, and `status` the HTTP status.
     """
 
     def __init__(
@@ -34,12 +35,25 @@ class BackendError(VotiveError):
         retry_after: float | None = None,
         fatal: bool = False,
         usage: Usage | None = None,
+        status: int | None = None,
     ) -> None:
         super().__init__(message)
         self.retryable = retryable
         self.retry_after = retry_after
         self.fatal = fatal
         self.usage = usage
+        self.status = status
+
+    @staticmethod
+    def from_client(error: Exception, settings: Mapping[str, object] | None = None) -> BackendError:
+        """What an exception of any provider's client means, judged by its status and class.
+
+        Keys are kept out of the message: those that look like one, and those among `settings`,
+        such as `vars(client)`.
+        """
+        from votive.backends.client_errors import classified
+
+        return error if isinstance(error, BackendError) else classified(error, settings or {})
 
 
 def require_extra(extra: str, feature: str, *modules: str) -> None:

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from votive.backends.base import Batch, Draw
+from votive.backends.client_errors import quoted
 from votive.errors import BackendError, VotiveError
 from votive.polling.line import Limits, Line, rough_tokens
 from votive.sample import Sample, Usage
@@ -101,9 +102,7 @@ class Dispatch:
         elif outcome is None:
             self._pending[call.line].append(call)
         else:
-            error = BackendError(f"{type(outcome).__name__}: {outcome}")
-            error.__cause__ = outcome
-            self._fail(call, error)
+            self._fail(call, quoted(outcome))
 
     def grace(self) -> float:
         """How long to wait past the deadline: a local model is about to hand in what it has."""

@@ -15,11 +15,10 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import Runnable
 
-from langchain_votive import failures
 from langchain_votive.keys import portable
 from langchain_votive.messages import as_sample, to_langchain
 from langchain_votive.tuning import Bound
-from votive import Backend, Batch, Draw, Request, Usage, VotiveError
+from votive import Backend, BackendError, Batch, Draw, Request, Usage, VotiveError
 
 ChatModel = Runnable[LanguageModelInput, BaseMessage]
 
@@ -130,7 +129,7 @@ class LangChainBackend(Backend[_Opened]):
         try:
             outcome: LLMResult | Exception = await call.bound.model.agenerate(**call.arguments)
         except Exception as error:
-            if failures.is_from_another_loop(error):
+            if _is_from_another_loop(error):
                 return await super().adraw(opened, draw)
             outcome = error
         return self._settle(opened, call, outcome)
@@ -166,11 +165,13 @@ class LangChainBackend(Backend[_Opened]):
 
     def _settle(self, opened: _Opened, call: _Call, outcome: LLMResult | Exception) -> Batch:
         if isinstance(outcome, Exception):
-            if (suspect := _suspect(call, outcome)) is not None:
+            settings = {**vars(call.bound.model), **call.bound.arguments}
+            failure = BackendError.from_client(outcome, settings)
+            if (suspect := _suspect(call, outcome, failure.status)) is not None:
                 with self._lock:
                     opened.suspected |= {suspect}
                 return Batch([], Usage(failed_requests=1))
-            raise failures.as_backend_error(outcome, call.bound)
+            raise failure
         generations = cast("list[ChatGeneration]", outcome.generations[0])
         replies = [_as_ai_message(generation.message) for generation in generations]
         self._refused.update(call.suspected)
@@ -203,9 +204,18 @@ def _rebuilt(
     return LangChainBackend(kind(**settings).bind(**arguments), name, concurrency=concurrency)
 
 
-def _suspect(call: _Call, error: Exception) -> str | None:
+def _is_from_another_loop(error: BaseException) -> bool:
+    """Whether an async client failed because its connections belong to an earlier event loop."""
+    if isinstance(error, RuntimeError) and "event loop" in str(error).lower():
+        return True
+    cause = error.__cause__ or error.__context__
+    return cause is not None and _is_from_another_loop(cause)
+
+
+def _suspect(call: _Call, error: Exception, status: int | None) -> str | None:
     """The parameter of ours for which the request may have been turned down."""
-    by_server = failures.is_rejection(error)
+    too_long = any("ContextOverflow" in kind.__name__ for kind in type(error).__mro__)
+    by_server = status in (400, 422) and not too_long
     if not (by_server or isinstance(error, TypeError | ValueError)):
         return None
     complaint = str(error).lower()

@@ -1,9 +1,9 @@
-"""Keeping a chat model's keys out of errors and pickles."""
+"""Keeping a chat model's keys out of pickles."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -14,17 +14,6 @@ from votive import VotiveError
 
 _SECRET_NAME = re.compile(r"(key|token|secret|password|credentials?|auth|headers)$", re.IGNORECASE)
 _URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
-# Shorter values are placeholders such as "none", and hiding those would garble the message.
-_SHORTEST_KEY = 8
-
-
-def redacted(text: str, bound: Bound) -> str:
-    """`text` without any key that the model holds."""
-    found = set(_secrets({**vars(bound.model), **bound.arguments}, secret=False))
-    for key in sorted(found, key=len, reverse=True):
-        if len(key) >= _SHORTEST_KEY:
-            text = text.replace(key, "***")
-    return _URL_LOGIN.sub("***@", text)
 
 
 def portable(bound: Bound) -> tuple[type[BaseChatModel], dict[str, Any], dict[str, Any]]:
@@ -43,16 +32,6 @@ def portable(bound: Bound) -> tuple[type[BaseChatModel], dict[str, Any], dict[st
 
 def _is_secret(name: object, value: object) -> bool:
     return isinstance(value, SecretStr) or bool(_SECRET_NAME.search(str(name)))
-
-
-def _secrets(value: object, *, secret: bool) -> Iterator[str]:
-    if isinstance(value, SecretStr):
-        yield value.get_secret_value()
-    elif isinstance(value, Mapping):
-        for name, item in value.items():
-            yield from _secrets(item, secret=secret or _is_secret(name, item))
-    elif isinstance(value, str) and secret:
-        yield value.rpartition(" ")[2]  # a header may read "Bearer KEY"
 
 
 def _public(value: Any, where: str) -> Any:

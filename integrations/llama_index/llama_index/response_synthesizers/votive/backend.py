@@ -13,9 +13,9 @@ from llama_index.core import Settings
 from llama_index.core.constants import DEFAULT_CONTEXT_WINDOW
 from llama_index.core.llms import LLM, ChatResponse, LLMMetadata
 from llama_index.core.llms.function_calling import FunctionCallingLLM
-from llama_index.response_synthesizers.votive import credentials, failures, messages, sampling
+from llama_index.response_synthesizers.votive import credentials, messages, sampling
 
-from votive import Backend, Batch, Caveat, Draw, Request, Usage, VotiveError
+from votive import Backend, BackendError, Batch, Caveat, Draw, Request, Usage, VotiveError
 
 _REMOTE_CONCURRENCY = 8
 _REMOTE_FIELDS = {"api_key", "api_base", "base_url", "max_retries"}
@@ -88,13 +88,13 @@ class LlamaIndexBackend(Backend[Request]):
             tuned = sampling.tune(self._connection(), request, temperature, seed)
             response = self._chat(tuned, request)
         except Exception as error:
-            if (culprit := _culprit(error, request, temperature, seed)) is not None:
-                self._refused.add(culprit)
-                return Batch([], Usage(failed_requests=1))
-            if failures.is_refusal(error):
+            failure = BackendError.from_client(error, credentials.settings_of(self.llm))
+            if failure.status in (400, 422):
+                if (culprit := _culprit(error, request, temperature, seed)) is not None:
+                    self._refused.add(culprit)
+                    return Batch([], Usage(failed_requests=1))
                 # Leaving things out did not help, so they may have been blamed wrongly.
                 self._refused.clear()
-            failure = failures.as_backend_error(error, credentials.secrets_of(self.llm))
         else:
             applied = temperature if tuned.has_temperature and not neutral else None
             sample, usage = messages.read_reply(tuned.llm, response, opened, applied)
@@ -142,8 +142,6 @@ def _culprit(
     error: Exception, request: Request, temperature: float, seed: int | None
 ) -> str | float | None:
     """What the server refused, if the vote can go on without it."""
-    if not failures.is_refusal(error):
-        return None
     words = set(re.findall(r"[a-z]+", str(error).lower()))
     if "temperature" in words and temperature != _NEUTRAL_TEMPERATURE:
         return temperature

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from enum import Enum
 from functools import partial
 from types import FunctionType
@@ -23,8 +23,6 @@ _URL_LOGIN = re.compile(r"^(\w+://)([^/\s]+)@")
 # These serve the process that made them.
 _NOT_SETTINGS = {"callback_manager", "rate_limiter"}
 _HARMLESS = (int, float, Enum, type, FunctionType, BasePromptTemplate)
-# Anything shorter is a placeholder, and blanking it would garble ordinary words.
-_SHORTEST_SECRET = 8
 
 
 class Keyless:
@@ -42,11 +40,10 @@ class Keyless:
         return partial(type(self.llm), **settings), ()
 
 
-def secrets_of(llm: LLM) -> list[str]:
-    """Every credential that the LLM or its client holds, the longest first."""
-    client_key = getattr(getattr(llm, "_client", None), "api_key", None)
-    found = {*_secrets(vars(llm), secret=False), *_secrets(client_key, secret=True)}
-    return sorted((text for text in found if len(text) >= _SHORTEST_SECRET), key=len, reverse=True)
+def settings_of(llm: LLM) -> dict[str, object]:
+    """Everything that may hold a credential of the LLM, of one inside it, or of its client."""
+    settings = {k: settings_of(v) if isinstance(v, LLM) else v for k, v in vars(llm).items()}
+    return settings | {"client_key": getattr(getattr(llm, "_client", None), "api_key", None)}
 
 
 def _public(value: Any) -> Any:
@@ -64,17 +61,3 @@ def _public(value: Any) -> Any:
         f"The LLM holds a {type(value).__name__}, which may hold weights or keys, so its "
         "LlamaIndexBackend cannot be pickled. Build the Voter in the process that uses it."
     )
-
-
-def _secrets(value: object, *, secret: bool) -> Iterator[str]:
-    if isinstance(value, LLM):
-        yield from secrets_of(value)
-    elif isinstance(value, Mapping):
-        for name, item in value.items():
-            yield from _secrets(item, secret=secret or bool(_SECRET_NAME.search(str(name))))
-    elif hasattr(value, "get_secret_value"):
-        yield str(value.get_secret_value())
-    elif isinstance(value, str) and secret:
-        yield from (value, *value.split())
-    elif isinstance(value, str) and (login := _URL_LOGIN.match(value)):
-        yield from (login[2], *login[2].split(":"))
