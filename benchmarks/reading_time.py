@@ -50,22 +50,20 @@ def read_every_way(reply):
     without_answer_line(reply)
 
 
-def seconds(unit, size):
-    """For the filler alone and after a marker, the better of two runs."""
+def milliseconds(unit, size):
+    """CPU time for one reply: the mean of the filler alone and the filler after a marker."""
     filler = unit * (size // len(unit))
-    runs = []
-    for _ in range(2):
-        start = time.process_time()
-        read_every_way(f"x{filler}x")
-        read_every_way(f"Answer: x{filler}x")
-        runs.append(time.process_time() - start)
-    return min(runs)
+    start = time.process_time()
+    read_every_way(f"x{filler}x")
+    read_every_way(f"Answer: x{filler}x")
+    return 1000 * (time.process_time() - start) / 2
 
 
 def main():
     print("| reply | 100 kB, ms | 1 MB, ms | ratio |\n|---|---|---|---|")
     for name, unit in UNITS.items():
-        small, large = (1000 * seconds(unit, size) / 2 for size in (100_000, 1_000_000))
+        milliseconds(unit, 1000)  # compiles the patterns
+        small, large = milliseconds(unit, 100_000), milliseconds(unit, 1_000_000)
         print(f"| {name} | {small:.0f} | {large:.0f} | {large / small:.1f} |", flush=True)
 
 

@@ -95,6 +95,7 @@ def test_reads_strict_aliased_recursive_and_root_models():
     assert Structured(Strict).read('So: {"dueDate": "2024-03-01"}').due == date(2024, 3, 1)
     tree = Structured(Node).read('So: {"Label": "a", "children": [{"Label": "b"}]}')
     assert tree.children[0].label == "b"
+    assert Structured(Node).read('{"Label": "leaf"}').label == "leaf"
     numbers = Structured(RootModel[list[int]])
     for reply in ("[1, 2]", "Sure:\n```json\n[1, 2]\n```", "See [3].\nAnswer: [1, 2]"):
         assert numbers.read(reply).root == [1, 2]

@@ -107,6 +107,9 @@ def _joined(reply: str, found: list[Span]) -> list[Span]:
 
 def _judged(reply: str, span: Span) -> Marked:
     text = span.text
+    # The commonest reply ends with a label and a number, and there is nothing in it to doubt.
+    if span.marker == "label" and span.end == len(reply) and text.isdecimal():
+        return Marked(text, span.marker, True, False, span.complete, span.end)
     for _ in range(2):
         inner = spans(text) if span.marker in ENCLOSING else []
         text = inner[-1].text if inner else text

@@ -61,6 +61,11 @@ def _find(text: str) -> Fraction | None:
     for answer in marked:
         if not answer.firm:
             return None
+        # Most replies mark bare digits, which need none of the care below.
+        if re.fullmatch(r"-?[0-9]{1,15}", answer.text):
+            return Fraction(int(answer.text))
+        if re.fullmatch(r"-?[0-9]{1,15}\.[0-9]{1,15}", answer.text):
+            return Fraction(answer.text)
         words = without_latex(answer.text[:1000].replace("\n", " "))
         first = next(iter(sentences(words)), "")
         # "The answer is in dollars" remarks on an earlier answer and does not replace it.

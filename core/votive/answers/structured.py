@@ -135,7 +135,9 @@ class Structured(AnswerType[M]):
         """Whether `value` has any of the model's keys. Else defaults would make an answer of it."""
         if not isinstance(value, dict) or ("properties" in value and value.get("type") == "object"):
             return False
-        known = {*self._schema.get("properties", ()), *self.model.model_fields}
+        declared = self.model.model_fields
+        aliases = (field.alias for field in declared.values())
+        known = {*self._schema.get("properties", ()), *declared, *aliases}
         return not value or issubclass(self.model, RootModel) or not known.isdisjoint(value)
 
     def _validated(self, value: object) -> M | None:
