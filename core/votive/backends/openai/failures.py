@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import json
-import math
 import re
 import ssl
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
+from votive.backends import client_errors
 from votive.backends.openai.endpoint import Endpoint
 from votive.backends.redaction import scrub
 from votive.errors import BackendError
@@ -78,14 +76,12 @@ class Complaint:
             _one_line(str(said), secrets),
             " ".join(str(error[k]) for k in ("code", "type", "status") if error.get(k)),
             parameter or None,
-            _retry_after(response.headers),
+            client_errors.retry_after(response.headers),
         )
 
     @property
     def transient(self) -> bool:
-        return self.status in (408, 409, 424, 425, 429, 498, 499) or (
-            self.status >= 500 and self.status not in (501, 505)
-        )
+        return client_errors.is_transient(self.status)
 
     def diagnosis(self, model: str, endpoint: Endpoint) -> str | None:
         """A plain message, if this is a fault that no retry and no other parameter can mend."""
@@ -128,6 +124,7 @@ class Complaint:
             retry_after=self.retry_after,
             fatal=not retryable,
             usage=usage,
+            status=self.status,
         )
 
 
@@ -135,9 +132,7 @@ def of_exception(error: Exception, endpoint: Endpoint) -> BackendError:
     """A request that got no response. The cause is not chained, as it may hold the key."""
     import openai
 
-    causes: list[BaseException] = [error]
-    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
-        causes.append(cause)
+    causes = client_errors.chain(error)
     root = next((cause for cause in reversed(causes) if str(cause)), error)
     detail = _shortened(_one_line(f"{type(root).__name__}: {root}", endpoint.secrets))
     if isinstance(error, openai.APITimeoutError):
@@ -195,17 +190,3 @@ def _one_line(text: str, secrets: Iterable[str]) -> str:
 
 def _shortened(text: str) -> str:
     return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        try:
-            if math.isfinite(seconds := float(headers.get(name, "")) * unit) and seconds >= 0:
-                return seconds
-        except ValueError:
-            continue
-    try:
-        date = parsedate_tz(headers.get("retry-after"))
-        return None if date is None else max(0.0, mktime_tz(date) - time.time())
-    except (ValueError, OverflowError):
-        return None
