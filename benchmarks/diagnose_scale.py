@@ -1,7 +1,7 @@
 """How the time of `votive diagnose` grows with the number of questions.
 
 Each recording is a file of simulated multiple-choice questions with 40 samples, and every reply
-has a text of its own, so that none is spared the reading.
+has a text of its own. The time runs from opening the file to the recommendation.
 """
 
 import argparse
@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 
 from votive import Batch, Choice, FunctionBackend, Question, Sample, Usage, Voter
-from votive.analysis import Example, diagnose
+from votive.analysis import Example, Recording, diagnose
 from votive.recording.journal import Journal
 from votive.recording.recorder import Recorder
 from votive.recording.store import cell_of
@@ -48,6 +48,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--questions", type=int, nargs="+", default=[1250, 2500, 10_000])
     parser.add_argument("--words", type=int, default=60, help="the length of a reply")
+    parser.add_argument(
+        "--reread", action="store_true", help="read every reply again, as a later release would"
+    )
     arguments = parser.parse_args()
     print("| questions | file, MB | seconds | ms per question | against the first row |")
     print("|---|---|---|---|---|")
@@ -58,8 +61,12 @@ def main():
         for questions in arguments.questions:
             write_recording(path := Path(folder, f"{questions}.jsonl"), questions, arguments.words)
             start = time.perf_counter()
-            assert diagnose(path).comparison.questions == questions
+            recording = Recording.load(path)
+            if arguments.reread:
+                recording.readings.clear()
+            assert diagnose(recording).comparison.questions == questions
             seconds = time.perf_counter() - start
+            del recording
             first = first or seconds / questions
             print(
                 f"| {questions:,} | {path.stat().st_size / 1e6:.0f} | {seconds:.1f} "

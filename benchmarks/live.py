@@ -14,6 +14,15 @@ from votive import Choice, HuggingFaceBackend, Lead, MajorityVote, Question, Tex
 from votive.analysis import Example, diagnose, evaluate
 from votive.cli.analysis_view import show
 
+# So small a model replies in sentences whatever it is told, unless it is shown otherwise.
+SHORT_ANSWERS = [
+    ("system", "Answer with a few words from the context."),
+    ("user", "Context:\nAnn Roe built the mill in 1820.\n\nQuestion: Who built the mill?"),
+    ("assistant", "Ann Roe"),
+    ("user", "Context:\nBees use wax to make their combs.\n\nQuestion: What are combs made of?"),
+    ("assistant", "wax"),
+]
+
 
 def some(data, name, count):
     """A seeded sample, of which a smaller one is the beginning."""
@@ -28,13 +37,14 @@ def votes(samples):
 
 def squad(data, count):
     """A vote against one sample, on questions about a passage."""
-    examples = [
-        Example(Question(row["question"], context=row["context"], id=row["id"]), row["gold"])
-        for row in some(data, "squad_xquad_en", count or 100)
-    ]
-    answer = Text(instruction="Answer with a few words from the context, not with a sentence.")
-    voter = Voter("hf:HuggingFaceTB/SmolLM2-360M-Instruct", answer=answer, max_tokens=20)
-    return voter.replace(reasoning=False), examples, {"strategies": votes(10)}
+    examples = []
+    for row in some(data, "squad_xquad_en", count or 100):
+        chat = [*SHORT_ANSWERS, ("user", row["question"])]
+        question = Question(chat, context=row["context"], id=row["id"], stop="\n")
+        examples.append(Example(question, row["gold"]))
+    model = "hf:HuggingFaceTB/SmolLM2-360M-Instruct"
+    voter = Voter(model, answer=Text(instruction=None), reasoning=False, max_tokens=14)
+    return voter, examples, {"strategies": votes(10)}
 
 
 def arc(data, count):

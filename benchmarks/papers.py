@@ -7,29 +7,16 @@ import gc
 import itertools
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from functools import lru_cache
 from statistics import correlation, fmean
 
 from benchmarks.pools import ENSEMBLE_POOLS, data_parser, load_pool
-from votive import AdaptiveTemperature, EntropySelection, MajorityVote, Verdict
+from votive import AdaptiveTemperature, EntropySelection, MajorityVote
 from votive.analysis import dependency, replay
 from votive.analysis.intervals import difference
 
 STARTS = [tenths / 10 for tenths in range(1, 11)]
 SAMPLES = 16
-
-
-@dataclass(frozen=True)
-class OneVotePerModel(MajorityVote):
-    """Each model's own majority casts one vote. A tie goes to the model listed first."""
-
-    def verdict(self, votes):
-        winners = Counter()
-        for model in range(len(votes.models)):
-            own = Counter(ballot.choice for ballot in votes.of(model) if ballot.choice is not None)
-            winners.update(choice for choice, _ in own.most_common(1))
-        return Verdict(winners.most_common(1)[0][0])
 
 
 @lru_cache(maxsize=1)
@@ -85,10 +72,23 @@ def temperature(data, draws, run):
     table(["N", "Mean, fixed", "Mean, adaptive", "gain", "Max, fixed", "Max, adaptive"], rows)
 
 
+def majority(answers):
+    """The commonest readable answer; of tied ones the first, as in MajorityVote."""
+    counts = Counter(answer for answer in answers if answer is not None)
+    return max(counts, key=counts.get, default=None)
+
+
 def ensemble_run(job):
+    """Each question's score by one vote per model, by pooling and by ETTC, on the same samples."""
     data, name, models, seed = job
-    kinds = (OneVotePerModel, MajorityVote, EntropySelection) if models[1:] else (MajorityVote,)
-    return [replay(pool(data, name), kind(SAMPLES), models=models, seed=seed)[1] for kind in kinds]
+    recording = pool(data, name)
+    results, correct = replay(recording, EntropySelection(SAMPLES), models=models, seed=seed)
+    each, pooled = [], []
+    for result, example in zip(results, recording.examples.values(), strict=True):
+        own = (majority(s.answer for s in result.samples if s.model == model) for model in models)
+        each.append(majority(own) in example.gold)
+        pooled.append(majority(sample.answer for sample in result.samples) in example.gold)
+    return each, pooled, correct
 
 
 def ensembles(data, draws, run):
@@ -106,7 +106,7 @@ def ensembles(data, draws, run):
         each, pooled, entropy = (by_question(scores[k] for scores in runs) for k in range(3))
         alone = defaultdict(list)
         jobs = [(data, name, (model,), seed) for model in models for seed in range(10)]
-        for job, (scores,) in zip(jobs, run(ensemble_run, jobs), strict=True):
+        for job, (*_, scores) in zip(jobs, run(ensemble_run, jobs), strict=True):
             alone[job[2][0]].append(fmean(scores))
         best = fmean(max(fmean(alone[model]) for model in four) for four in fours)
         means = [fmean(each), fmean(pooled), fmean(entropy), best]

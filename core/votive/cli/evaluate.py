@@ -40,6 +40,9 @@ def command(
     temperature: options.Temperature = None,
     stop: options.Stop = None,
     weights: options.Weights = None,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Also score the options in one request per model.")
+    ] = False,
     temperatures: Annotated[
         str | None, Option(metavar="T,T,...", help="Also vote at each of these temperatures.")
     ] = None,
@@ -69,8 +72,11 @@ def command(
     models = options.make_models(model, base_url)
     voter = Voter(models, answer=reader, reasoning=reasoning, max_tokens=max_tokens, seed=seed)
     settings: dict[str, Any] = {"samples": samples, "temperature": temperature}
-    if strategy or stop or weights:
-        settings = {"strategies": _strategies(strategy, len(models), stop, weights, settings)}
+    if strategy or stop or weights or probabilities:
+        chosen = _strategies(strategy, len(models), stop, weights, settings)
+        if probabilities:
+            chosen += [options.make_strategy(None, len(models), probabilities=True, **settings)]
+        settings = {"strategies": chosen}
     settings |= {
         "record": record,
         "temperatures": _temperatures(temperatures),

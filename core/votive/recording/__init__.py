@@ -1,4 +1,7 @@
-"""Recordings: every sample that was paid for, kept so that it can be used again."""
+"""Recordings: every sample that was paid for, kept so that it can be used again.
+
+Users import these names from `votive.analysis`.
+"""
 
 from votive.recording.recorder import recorded
 from votive.recording.replaying import Replayed, replay

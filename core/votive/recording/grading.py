@@ -13,12 +13,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType
+from votive.answers.choice import Choice
 from votive.answers.grouping import Consult, Grouping
 from votive.answers.semantic import Semantic
 from votive.answers.text import Text
 from votive.backends.base import Request
 from votive.errors import VotiveError
 from votive.message import Message
+from votive.prompt import Question
 from votive.recording.store import Cell, Example, Recording, as_text, digest_of
 from votive.result import Result
 from votive.sample import Caveat, Sample
@@ -82,7 +84,11 @@ def grade(recording: Recording, id: str, judge: Judge | None = None) -> Graded:
             by_position[position] = key = _reply(take.sample)
             distinct.setdefault(key, take.sample)
     grounded = example.question.has_context
-    read = {key: _read(sample, answer, grounded) for key, sample in distinct.items()}
+    known: dict[Any, Any] = recording.readings.get(id, {})
+    read = {
+        key: known[key] if key in known else _read(sample, answer, grounded)
+        for key, sample in distinct.items()
+    }
     readable = {key: value for key, value in read.items() if value is not None}
     grouping = answer.grouping(example.question.text)
     numbers: dict[Hashable, int] = {}
@@ -118,6 +124,19 @@ def is_correct(recording: Recording, id: str, result: Result[Any]) -> bool | Non
         return False
     given, *golds = _group(answer.grouping(""), [value, *gold_values(example)], lambda step: None)
     return given in golds
+
+
+def stored_reading(sample: Sample[Any], question: Question) -> str | float | bool | None:
+    """A plain reply's answer as JSON holds it; False where it has to be read again."""
+    if question.answer is None or _reply(sample) != sample.text:
+        return False
+    value = _read(sample, question.answer, question.has_context)
+    if isinstance(value, _Special):
+        return False
+    if value is not None and isinstance(question.answer, Choice):
+        return as_text(value)
+    plain = type(value) in (str, type(None)) or (type(value) in (int, float) and abs(value) < 1e300)
+    return value if plain else False
 
 
 def groups_by_key(answer: AnswerType[Any]) -> bool:

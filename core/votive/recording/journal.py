@@ -53,8 +53,8 @@ def _parse(raw_lines: Iterable[bytes], path: FilePath) -> tuple[Recording | None
             elif content:
                 reader = lines.Reader(json.loads(content), path)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            ours = reader is not None or lines.MAGIC.startswith(content[: len(lines.MAGIC)])
-            if not ours:
+            begun = lines.MAGIC.startswith(raw) or content.startswith(lines.MAGIC)
+            if reader is None and not begun:
                 raise lines.not_a_recording(path) from None
             if raw.endswith(b"\n") or len(raw) == MAX_LINE_BYTES:
                 raise VotiveError(

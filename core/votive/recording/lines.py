@@ -6,11 +6,13 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import votive
 from votive.answers.base import AnswerType
 from votive.backends.base import Batch
 from votive.errors import VotiveError
 from votive.prompt import Question
 from votive.recording.answer_spec import build_answer, describe_answer
+from votive.recording.grading import stored_reading
 from votive.recording.store import Cell, Example, FilePath, Recording, cell_of, takes_of
 from votive.sample import Caveat, Sample, Usage
 
@@ -39,10 +41,12 @@ def question_line(example: Example, digest: str) -> dict[str, Any]:
 
 
 def samples_line(
-    id: str, cell: Cell, position: int, batch: Batch, max_n: int | None
+    question: Question, cell: Cell, position: int, batch: Batch, max_n: int | None
 ) -> dict[str, Any]:
-    place = {"id": id, **cell._asdict(), "position": position, "max_n": max_n}
-    return {"type": "samples", **place, **_batch_fields(batch)}
+    place = {"id": question.id, **cell._asdict(), "position": position, "max_n": max_n}
+    answers = [stored_reading(sample, question) for sample in batch.samples]
+    read = {"by": _reader(question.answer), "answers": answers}
+    return {"type": "samples", **place, **_batch_fields(batch), "read": read}
 
 
 def judge_line(digest: str, batch: Batch) -> dict[str, Any]:
@@ -85,7 +89,8 @@ class Reader:
                 )
                 # Without its question's line, a sample waits for the next run to write that again.
                 recording.runs.setdefault(line["id"], {})
-                recording.put(line["id"], cell, int(line["position"]), _batch(line))
+                recording.put(line["id"], cell, int(line["position"]), batch := _batch(line))
+                self._keep_readings(line["id"], batch, line.get("read"))
                 recording.max_n[cell.model] = line["max_n"] and int(line["max_n"])
             case "question":
                 question = Question(
@@ -94,16 +99,31 @@ class Reader:
                     grounded=bool(line["grounded"]),
                     answer=self._answer(line["answer"]),
                 )
+                earlier = recording.examples.get(line["id"])
+                if earlier and earlier.question.answer is not question.answer:
+                    recording.readings.pop(line["id"], None)
                 recording.add_question(Example(question, line["gold"]))
                 recording.digests[line["id"]] = line["digest"]
             case "judge":
                 recording.rulings.setdefault(line["digest"], takes_of(_batch(line))[0])
+
+    def _keep_readings(self, id: str, batch: Batch, read: Mapping[str, Any] | None) -> None:
+        example = self.recording.examples.get(id)
+        if example and read and read["by"] == _reader(example.question.answer):
+            pairs = zip(batch.samples, read["answers"], strict=True)
+            found = {sample.text: answer for sample, answer in pairs if answer is not False}
+            self.recording.readings.setdefault(id, {}).update(found)
 
     def _answer(self, spec: Any) -> AnswerType[Any] | None:
         key = repr(spec)
         if key not in self._answers:
             self._answers[key] = build_answer(spec)
         return self._answers[key]
+
+
+def _reader(answer: AnswerType[Any] | None) -> str:
+    """Another release may read a reply otherwise."""
+    return f"{type(answer).__name__} {votive.__version__}"
 
 
 def _batch_fields(batch: Batch) -> dict[str, Any]:

@@ -45,6 +45,7 @@ class Recorder:
         self._retain = retain
         self._seen: Counter[str] = Counter()
         self._given: dict[str, str | None] = {}
+        self._asked: dict[str, Question] = {}
         self._frozen = False
         settings = _settings_of(voter)
         # A run that drew nothing, say for a misspelt model, must not bind the next one.
@@ -56,6 +57,7 @@ class Recorder:
             self._write(lines.header_line(found.settings))
             self.check()
         _check_same(found.settings, settings, path)
+        found.readings = {}  # the caller's answer types take the place of the recorded ones
         self.recording = found
 
     def voter(self, models: Iterable[str] | None = None, **changes: Any) -> Voter:
@@ -94,6 +96,11 @@ class Recorder:
         """The caller's own id for an enrolled question."""
         return self._given.get(id or "")
 
+    def release(self, id: str | None) -> None:
+        """Let go of a question that has ended, and of its images."""
+        if not self._retain:
+            self._asked.pop(id or "", None)
+
     def check(self) -> None:
         """Raise if what is drawn next could not be written."""
         if self._frozen:
@@ -102,7 +109,10 @@ class Recorder:
             self._journal.check()
 
     def keep(self, id: str, cell: Cell, position: int, batch: Batch, max_n: int | None) -> None:
-        self._write(lines.samples_line(id, cell, position, batch, max_n))
+        if self._journal is not None:
+            # A reply may still arrive after its question has ended.
+            question = self._asked.get(id) or Question("ended", id=id)
+            self._write(lines.samples_line(question, cell, position, batch, max_n))
         if self._retain:
             self.recording.put(id, cell, position, batch)
             self.recording.max_n[cell.model] = max_n
@@ -132,6 +142,7 @@ class Recorder:
         recording, known = self.recording, self.recording.examples.get(id)
         answer = self._taped(example.question.answer or self._voter.answer)
         question = dataclasses.replace(example.question, id=id, answer=answer)
+        self._asked[id] = question
         entry = Example(question, example.gold or (known.gold if known else ()))
         if not known or known.gold != entry.gold or recording.digests[id] != digest:
             self._write(lines.question_line(entry, digest))
@@ -160,10 +171,17 @@ class _RecordedVoter(Voter):
         self._recorder = recorder
 
     def _ask(self, question: Question, limits: Limits) -> Result[Any]:
-        return self._restored(super()._ask(_unless_refused(question), limits))
+        try:
+            return self._restored(super()._ask(_unless_refused(question), limits))
+        finally:
+            self._recorder.release(question.id)
 
     async def aask(self, prompt: Prompt, **arguments: Any) -> Result[Any]:
-        return self._restored(await super().aask(_unless_refused(as_question(prompt)), **arguments))
+        question = as_question(prompt)
+        try:
+            return self._restored(await super().aask(_unless_refused(question), **arguments))
+        finally:
+            self._recorder.release(question.id)
 
     def _restored(self, result: Result[Any]) -> Result[Any]:
         return result.model_copy(update={"id": self._recorder.given_id(result.id)})

@@ -82,6 +82,9 @@ class Recording:
         """By question, a hash of what the models were sent."""
         self.rulings: dict[str, Take] = {}
         """The judge's replies, by a hash of what it was sent."""
+        self.readings: dict[str, dict[str, Any]] = {}
+        """By question and reply, the answer that was read when it was recorded. Reading is most
+        of an analysis's work, and this spares it."""
         self.max_n: dict[str, int | None] = {}
         """By model, the most samples that one request could give."""
 
@@ -142,6 +145,7 @@ def as_recording(source: Recording | FilePath, answer: AnswerType[Any] | None = 
     if answer is None:
         return source
     view = source.only(source.examples)
+    view.readings = {}
     for id, example in source.examples.items():
         question = dataclasses.replace(example.question, answer=answer)
         view.examples[id] = Example(question, example.gold)
