@@ -5,8 +5,10 @@ import pytest
 
 from tests.support.scripted import Scripted, voting
 from votive import (
+    AnswerType,
     BackendError,
     Choice,
+    EntropySelection,
     FunctionBackend,
     MajorityVote,
     Number,
@@ -157,6 +159,19 @@ def test_a_reader_that_raises_loses_no_sample():
     result = vote(["4", "four", "4"], answer=Fussy())
     assert (result.answer, len(result.samples)) == (4, 3)
     assert "reader_failed" in codes(result)
+
+
+def test_an_answer_type_may_give_values_that_cannot_be_hashed():
+    class Words(AnswerType):
+        def read(self, text):
+            return text.split()
+
+    assert vote(["b a", "a b", "a  b"], answer=Words()).answer == ["a", "b"]
+
+
+def test_replacing_the_models_also_replaces_a_default_strategy():
+    pair = Voter(voting("x")).replace(models=[voting("x"), voting("y")])
+    assert pair.strategy == EntropySelection()
 
 
 def test_a_strategy_cannot_order_past_its_budget():

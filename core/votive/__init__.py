@@ -14,14 +14,14 @@ from votive.images import Image
 from votive.many import BatchError
 from votive.message import Message
 from votive.prompt import Question
-from votive.result import Result, Tally
+from votive.result import Candidate, Result, Tally
 from votive.sample import Caveat, Sample, ToolCall, Usage
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Strategy, Verdict
 from votive.strategies.entropy import EntropySelection
 from votive.strategies.majority import MajorityVote
 from votive.strategies.stopping import BetaPosterior, Lead, StopRule
-from votive.strategies.votes import Order, Votes
+from votive.strategies.votes import Ballot, Order, Votes
 from votive.voter import Voter
 
 if TYPE_CHECKING:
@@ -62,10 +62,12 @@ __all__ = [
     "AnswerType",
     "Backend",
     "BackendError",
+    "Ballot",
     "Batch",
     "BatchError",
     "BetaPosterior",
     "Calibration",
+    "Candidate",
     "Cascade",
     "Caveat",
     "Choice",

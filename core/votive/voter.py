@@ -8,7 +8,7 @@ import threading
 from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import aclosing, closing, contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from votive import many
 from votive.answers.base import AnswerType
@@ -21,6 +21,7 @@ from votive.polling.line import Limits
 from votive.polling.poll import Poll
 from votive.prompt import Chat, Question, as_question
 from votive.result import Result, Tally
+from votive.sample import T
 from votive.settings import Settings
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Strategy
@@ -32,7 +33,10 @@ if TYPE_CHECKING:
 
 Model = Backend[Any] | str
 Prompt = str | Chat | Question
+Images = Sequence[Any]
 Context = str | Sequence[str] | None
+# An exception stands in a Result's place only on request; the Any spares other callers a check.
+Outcome = Result[Any] | Any
 FilePath = str | os.PathLike[str]
 
 _REMOTE_CONCURRENCY = 8
@@ -73,6 +77,7 @@ class Voter:
         listed = models if isinstance(models, list | tuple) else [models] if models else []
         if not listed:
             raise VotiveError("No model was given. Pass one such as 'openai:NAME' or 'hf:NAME'.")
+        self._strategy_given = strategy
         if strategy is None:
             one = len(listed) == 1
             strategy = AdaptiveTemperature(20, stop=Lead(4)) if one else EntropySelection()
@@ -109,18 +114,26 @@ class Voter:
 
     def replace(self, **changes: Any) -> Voter:
         """A Voter with some arguments changed. It shares this one's backends."""
-        return Voter(**(self.settings | changes))
+        return Voter(**(self.settings | {"strategy": self._strategy_given} | changes))
 
     def request(self, prompt: Prompt) -> Request:
         """What the models would be sent for `prompt`. Nothing is spent."""
         return self._settings.request(as_question(prompt))
 
+    @overload
+    def ask(
+        self, prompt: Prompt, *, answer: AnswerType[T], images: Images = (), context: Context = None
+    ) -> Result[T]: ...
+    @overload
+    def ask(
+        self, prompt: Prompt, *, answer: None = None, images: Images = (), context: Context = None
+    ) -> Result[Any]: ...
     def ask(
         self,
         prompt: Prompt,
         *,
         answer: AnswerType[Any] | None = None,
-        images: Sequence[Any] = (),
+        images: Images = (),
         context: Context = None,
     ) -> Result[Any]:
         """Vote on a string, a list of chat messages or a Question.
@@ -129,12 +142,20 @@ class Voter:
         """
         return self._ask(as_question(prompt, answer, images, context), self._limits())
 
+    @overload
+    async def aask(
+        self, prompt: Prompt, *, answer: AnswerType[T], images: Images = (), context: Context = None
+    ) -> Result[T]: ...
+    @overload
+    async def aask(
+        self, prompt: Prompt, *, answer: None = None, images: Images = (), context: Context = None
+    ) -> Result[Any]: ...
     async def aask(
         self,
         prompt: Prompt,
         *,
         answer: AnswerType[Any] | None = None,
-        images: Sequence[Any] = (),
+        images: Images = (),
         context: Context = None,
     ) -> Result[Any]:
         """`ask`, async. Cancelling it cancels the requests in flight."""
@@ -147,7 +168,7 @@ class Voter:
         prompt: Prompt,
         *,
         answer: AnswerType[Any] | None = None,
-        images: Sequence[Any] = (),
+        images: Images = (),
         context: Context = None,
     ) -> Generator[Tally[Any] | Result[Any], None, None]:
         """`ask`, yielding the Tally after each round and then the Result."""
@@ -159,7 +180,7 @@ class Voter:
         prompt: Prompt,
         *,
         answer: AnswerType[Any] | None = None,
-        images: Sequence[Any] = (),
+        images: Images = (),
         context: Context = None,
     ) -> AsyncGenerator[Tally[Any] | Result[Any], None]:
         """`stream`, async."""
@@ -173,7 +194,7 @@ class Voter:
         progress: many.Progress = False,
         return_exceptions: bool = False,
         record: FilePath | None = None,
-    ) -> list[Any]:
+    ) -> list[Outcome]:
         """One Result per item, in order.
 
         - `concurrency`: questions at once; by default 8, or 1 if all the models are local.
@@ -203,7 +224,7 @@ class Voter:
         progress: many.Progress = False,
         return_exceptions: bool = False,
         record: FilePath | None = None,
-    ) -> list[Any]:
+    ) -> list[Outcome]:
         """`ask_many`, async."""
         each = self.aask_each(
             items, concurrency=concurrency, progress=progress, return_exceptions=True, record=record
@@ -221,7 +242,7 @@ class Voter:
         progress: many.Progress = False,
         return_exceptions: bool = False,
         record: FilePath | None = None,
-    ) -> Generator[Any, None, None]:
+    ) -> Generator[Outcome, None, None]:
         """`ask_many` as an iterator, for long jobs: it reads `items` lazily and keeps nothing.
 
         Without `return_exceptions`, a question's error is raised when its turn comes.
@@ -250,7 +271,7 @@ class Voter:
         progress: many.Progress = False,
         return_exceptions: bool = False,
         record: FilePath | None = None,
-    ) -> AsyncGenerator[Any, None]:
+    ) -> AsyncGenerator[Outcome, None]:
         """`ask_each`, async."""
         width = self._width(items, concurrency)
 
@@ -305,7 +326,7 @@ class Voter:
                 yield voter, questions, tick
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Voter, **self.settings), ()
+        return partial(Voter, **(self.settings | {"strategy": self._strategy_given})), ()
 
     def __repr__(self) -> str:
         return f"Voter({list(self._settings.names)}, strategy={self._settings.description})"

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic
 
 from votive.answers.final import final_answer, visible
 from votive.answers.grouping import Grouping
+from votive.answers.keys import hashable
 from votive.answers.markup import closing_sentences
 from votive.errors import VotiveError
 from votive.sample import Sample, T
@@ -106,7 +107,7 @@ class AnswerType(ABC, Generic[T]):
 
     def key(self, answer: T) -> Hashable:
         """Answers with equal keys are one candidate."""
-        return answer
+        return hashable(answer)
 
     def grouping(self, question: str) -> Grouping[T]:
         """A fresh grouping for one question."""

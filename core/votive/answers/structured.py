@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, PydanticUserError, RootModel, ValidationError
 
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType
-from votive.answers.custom import hashable
 from votive.answers.final import final_answer, visible
+from votive.answers.keys import hashable
 from votive.answers.objects import last_objects, parse
 from votive.errors import VotiveError
 from votive.sample import Sample

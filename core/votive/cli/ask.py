@@ -50,6 +50,9 @@ def command(
     timeout: Annotated[
         float | None, Option(metavar="SECONDS", help="Then give the vote so far.")
     ] = None,
+    token_budget: Annotated[
+        int | None, Option(metavar="TOKENS", help="After so many, give the vote so far.")
+    ] = None,
     calibration: Annotated[
         Path | None, Option(metavar="FILE", help="A file from `votive calibrate`.")
     ] = None,
@@ -81,6 +84,7 @@ def command(
         max_tokens=max_tokens,
         seed=seed,
         timeout=timeout,
+        token_budget=token_budget,
         calibration=calibration,
         min_confidence=min_confidence,
     )
