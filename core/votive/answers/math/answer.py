@@ -29,10 +29,10 @@ _UNFINISHED = re.compile(r"[-+*/^=,:(\[{\\]\Z")
 
 
 class Math(AnswerType[str]):
-    """An expression, equation, interval, set or matrix, in LaTeX or plain text. Needs `votive[math]`.
+    """An expression, equation, set or matrix, in LaTeX or plain text. Needs `votive[math]`.
 
     The answer is the expression as the model wrote it. Those of equal value are one candidate.
-    `timeout` is the most seconds that one question may lose to expressions that are slow to compare.
+    `timeout` is the most seconds that a question may lose to expressions that are slow to compare.
     """
 
     wanted = r"the result alone, in \boxed{}"

@@ -7,6 +7,7 @@ The parser drops what it does not understand and guesses at the rest: to it `101
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ _SYMBOLS = str.maketrans(
     | {"√": r"\sqrt ", "∅": r"\emptyset ", "≈": r"\approx ", "θ": r"\theta ", "°": r"^\circ "}
 )
 _GROUP = r"\(((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+)\)"
-_REWRITES = (
+_REWRITES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (r"\\(?:left|right)\b\.?|\\displaystyle|\\!|\\?\$", ""),
     (r"(?<!\\)\\[,;: ]|\\q?quad|~", " "),
     (r"\{,\}", ","),
@@ -72,7 +73,7 @@ class Formula(NamedTuple):
 
     @property
     def decimal(self) -> Fraction | None:
-        """Its value, if it is a plain decimal or fraction, which takes no parser."""
+        """Its value, if it is a plain decimal, too short to be a rounded one."""
         if re.fullmatch(r"[-+]?(?:\d+(?:\.\d{1,5})?|\.\d{1,5})", self.latex or ""):
             return Fraction(self.latex or "")
         return None

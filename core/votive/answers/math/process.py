@@ -103,7 +103,7 @@ class _Pool:
                 else:
                     self._idle.append(worker)
             spent = time.monotonic() - start
-            return Report(reply and reply["equal"], bool(reply and reply["too_large"]), spent)
+            return Report(**(reply or {"equal": None, "too_large": False}), seconds=spent)
 
     def _take(self) -> _Worker:
         with self._lock:
@@ -132,7 +132,7 @@ class _Pool:
             self._discard(worker)
 
     def disown(self) -> None:
-        """In a forked child: the workers are the parent's, and must see its end of the pipe close."""
+        """In a forked child: the workers are the parent's, and must notice when it is gone."""
         for worker in self._all:
             worker.close_pipes()
             worker.process.returncode = 0

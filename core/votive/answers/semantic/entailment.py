@@ -13,8 +13,10 @@ import os
 import re
 from collections.abc import Sequence
 
+from votive.answers.numerals import numerals
 from votive.answers.semantic import nli
-from votive.answers.semantic.words import sentences, stems
+from votive.answers.semantic.quantities import quantities
+from votive.answers.semantic.words import sentences, split_stance, stems
 from votive.errors import VotiveError, require_extra
 
 _DEFAULT_MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
@@ -24,7 +26,8 @@ _PREMISE_CHARACTERS = 1200
 _FRAMING = frozenset(
     stems(
         "according based provided given context passage text document source information states "
-        "says mentions describes explains answer question sure certainly here several reasons"
+        "says mentions describes explains answer question sure certainly here several reasons "
+        "because dr mr mrs ms prof sir"
     )
 )
 _WANTS_EXPLANATION = re.compile(
@@ -66,18 +69,16 @@ class _Comparison:
         self._known = _FRAMING | set(stems(self._question))
 
     def same(self, first: str, second: str) -> bool:
-        brief, full = sorted((first, second), key=lambda a: (len(self._news(self._point(a))), a))
-        point = self._point(brief)
-        if self._relation(full, point) != "entailment":
-            return False
-        if not (
-            self._stands_in(point, full) or self._relation(brief, self._point(full)) == "entailment"
-        ):
+        # A "Yes." that only one of them opens with is not its point: what follows it is.
+        (stance, rest), (other_stance, other_rest) = split_stance(first), split_stance(second)
+        if (stance is None) != (other_stance is None):
+            first, second = rest or first, other_rest or second
+        if not self._same_point(first, second):
             return False
         if len(sentences(first)) == len(sentences(second)) == 1:
             return True
         if _WANTS_EXPLANATION.search(self._question) and not (
-            self._covers(full, brief) or self._covers(brief, full)
+            self._covers(first, second) or self._covers(second, first)
         ):
             return False
         return not self.contradict(first, second)
@@ -88,7 +89,25 @@ class _Comparison:
             self._relation(answer, sentence) in ("contradiction", None)
             for answer, other in ((first, second), (second, first))
             for sentence in sentences(other)
+            if sentence == self._point(other) or self._bears_on(sentence, answer)
         )
+
+    def _same_point(self, first: str, second: str) -> bool:
+        # Most pairs differ, and the fuller point is the likelier to show that in one run.
+        orders = sorted(
+            ((first, self._point(second)), (second, self._point(first))),
+            key=lambda order: (-len(self._news(order[1])), order),
+        )
+        return any(
+            self._stands_in(point, answer) and self._relation(answer, point) == "entailment"
+            for answer, point in orders
+        ) or all(self._relation(answer, point) == "entailment" for answer, point in orders)
+
+    def _bears_on(self, sentence: str, answer: str) -> bool:
+        """NLI models tend to call an unrelated remark a contradiction, so they see none."""
+        topic = {stem[:5] for stem in stems(f"{self._question} {answer}")}
+        names_someone = re.search(r"\w [A-Z]", sentence) is not None
+        return names_someone or any(stem[:5] in topic for stem in stems(sentence))
 
     def _covers(self, answer: str, other: str) -> bool:
         """An explanation lies in all its sentences, so a shared opening is not enough."""
@@ -116,7 +135,8 @@ class _Comparison:
     def _stands_in(self, point: str, answer: str) -> bool:
         """Whether `answer` gives the point in its words, and not as one item of a longer list."""
         news = self._news(point)
-        if not news or not news <= set(stems(answer)):
+        missing = news - set(stems(answer))
+        if not news or not missing <= _restated_numbers(point, answer):
             return False
         return not any(items & news and items - news for items in self._lists(answer))
 
@@ -126,6 +146,14 @@ class _Comparison:
             r"\b(?:\w+(?: \w+)?, ){0,8}\w+(?: \w+)?,? (?:and|or|&) (?:the |an? )?\w+", answer
         )
         return [self._news(run) for run in runs]
+
+
+def _restated_numbers(point: str, answer: str) -> set[str]:
+    """The numerals of `point`, if `answer` states all its quantities in some spelling."""
+    stated = quantities(answer)
+    if not all(any(map(quantity.equals, stated)) for quantity in quantities(point)):
+        return set()
+    return {stem for found in numerals(point) for stem in stems(point[found.start : found.end])}
 
 
 def _question_in(prompt: str) -> str:

@@ -14,7 +14,7 @@ from itertools import product
 
 from votive.answers.numerals import without_latex
 from votive.answers.semantic.quantities import Quantity, quantities
-from votive.answers.semantic.words import clauses, sentences, stems, words
+from votive.answers.semantic.words import clauses, sentences, split_stance, stems, words
 
 _MONTHS = (
     "January", "February", "March", "April", "May", "June",
@@ -37,7 +37,7 @@ _EXCLUSIVE = (
 _NAME = re.compile(
     r"\b(?:(New|North|South|East|West|Upper|Lower|Vice|Deputy)(?:ern)?[ -])?([A-Z][a-z]+)\b"
 )
-_STANCE = re.compile(r"(?i)\W*(?:(yes|true|correct)|no|false|incorrect)\s*(?:$|[,.;:!—–]|- )")
+_SENTENCE_WORDS = 4
 _NEGATION = re.compile(
     r"(?i)\b(?:not(?! only| just)|no(?!\.? ?\d| (?:more|less|fewer|later) than)|never|none|nobody"
     r"|nothing|nowhere|neither|nor|without|cannot|lack(?:s|ed)?|(?:fail(?:s|ed)?|unable) to)\b"
@@ -74,9 +74,8 @@ class Facts:
         self._names: defaultdict[str, set[str]] = defaultdict(set)
         for qualifier, name in _NAME.findall(text):
             self._names[name].add(qualifier)
-        self._stance = None
-        if stance := _STANCE.match(text):
-            self._stance, text = bool(stance[1]), text[stance.end() :]
+        self._stance, text = split_stance(text)
+        self._words = re.findall(r"\w+", text)
         self._wording = [stem for stem in stems(text) if not stem[0].isdigit()]
         self._mentions: list[_Mention] = []
         self._asserted: set[str] = set()
@@ -92,6 +91,7 @@ class Facts:
             {self._stance, other._stance} == {True, False}
             or any(a - b and b - a for a, b in zip(self._exclusive, other._exclusive, strict=True))
             or any(q.isdisjoint(other._names.get(name, q)) for name, q in self._names.items())
+            or self._swaps_a_name(other)
             or self._denies(other)
             or other._denies(self)
             or self._numbers_differ(other)
@@ -114,6 +114,17 @@ class Facts:
         self._asserted.update(stems(clause))
         for opposite in filter(None, map(_OPPOSITE.fullmatch, words(clause))):
             self._denied.update(stems(opposite[opposite.lastindex or 0]))
+
+    def _swaps_a_name(self, other: Facts) -> bool:
+        """Whether one sentence or more is repeated to the letter, but for a name."""
+        if len(self._words) != len(other._words) or len(self._wording) < _SENTENCE_WORDS:
+            return False
+        changed = [(a, b) for a, b in zip(self._words, other._words, strict=True) if a != b]
+        return 0 < len(changed) <= 2 and all(
+            name in facts._names and stems(name) and name != facts._words[0]
+            for pair in changed
+            for name, facts in zip(pair, (self, other), strict=True)
+        )
 
     def _denies(self, other: Facts) -> bool:
         only_asserted = other._asserted - other._in_denials - other._denied

@@ -9,6 +9,7 @@ from votive.answers import markup
 _CLAUSE_END = re.compile(
     r"[;:()—]|,(?!\d)|\b(?:and|but|while|whereas|although|though|because|which)\b"
 )
+_STANCE = re.compile(r"(?i)\W*(?:(yes|true|correct)|no|false|incorrect)\s*(?:$|[,.;:!—–]|- )")
 _WORD = re.compile(r"[^\W_]+(?:'[^\W_]+)?")
 _ENDING = re.compile(r"(?<=\w{3})(?:'s|ing|ied|ies|ed|es|(?<!s)s|e|y)$")
 
@@ -24,11 +25,17 @@ def sentences(text: str) -> list[str]:
     """Unlike a reader, this keeps an initial or a list's number with the words after it."""
     found: list[str] = []
     for part in markup.sentences(text):
-        if found and re.search(r"\b[A-Z]\.\Z|\A\d\d?\.\Z", found[-1]):
+        if found and re.search(r"\b[A-Z]\.\Z|\A\d\d?\.\Z", found[-1][-4:]):
             found[-1] += " " + part
         else:
             found.append(part)
     return found or [text]
+
+
+def split_stance(text: str) -> tuple[bool | None, str]:
+    """Whether the text opens with a yes (True), a no (False) or neither, and the rest of it."""
+    stance = _STANCE.match(text)
+    return (bool(stance[1]), text[stance.end() :].strip()) if stance else (None, text)
 
 
 def clauses(sentence: str) -> list[str]:
