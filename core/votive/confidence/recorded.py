@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from votive.backends.replay import NotRecordedError
+from votive.confidence.weights import fit_weights
 from votive.errors import VotiveError
 from votive.recording import Recording, Replayed, replay
 from votive.recording.grading import Graded, grade
@@ -14,7 +15,6 @@ from votive.result import Result
 from votive.strategies.base import Strategy
 from votive.strategies.majority import MajorityVote
 from votive.strategies.weighted import WeightedVote
-from votive.strategies.weights import fit_weights
 
 
 def labelled_part(recording: Recording) -> Recording:

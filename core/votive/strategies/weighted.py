@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from votive.confidence.weights import fit_weights
 from votive.errors import VotiveError, check_count, check_number
 from votive.result import Result
 from votive.sample import Frozen
@@ -18,7 +19,6 @@ from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy, V
 from votive.strategies.reach import must_wait, out_of_reach
 from votive.strategies.stopping import BetaPosterior, Lead, StopRule, check_stop
 from votive.strategies.votes import Order, Votes
-from votive.strategies.weights import fit_weights
 
 FORMAT_VERSION = 1
 
