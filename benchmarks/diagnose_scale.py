@@ -51,6 +51,7 @@ def main():
     parser.add_argument(
         "--reread", action="store_true", help="read every reply again, as a later release would"
     )
+    parser.add_argument("--keep", type=Path, help="a folder in which to keep the recordings")
     arguments = parser.parse_args()
     print("| questions | file, MB | seconds | ms per question | against the first row |")
     print("|---|---|---|---|---|")
@@ -59,7 +60,9 @@ def main():
         write_recording(warm_up := Path(folder, "warm-up.jsonl"), 10, arguments.words)
         diagnose(warm_up)
         for questions in arguments.questions:
-            write_recording(path := Path(folder, f"{questions}.jsonl"), questions, arguments.words)
+            path = Path(arguments.keep or folder, f"{questions}-{arguments.words}.jsonl")
+            if not path.exists():
+                write_recording(path, questions, arguments.words)
             start = time.perf_counter()
             recording = Recording.load(path)
             if arguments.reread:

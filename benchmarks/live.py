@@ -56,7 +56,7 @@ def arc(data, count):
             row["question"], answer=Choice(row["options"]), id=row["id"], stop=[".", "\n"]
         )
         examples.append(Example(question, row["options"]["ABCDE".index(row["gold"])]))
-    names = ["google/flan-t5-small", "google/flan-t5-base", "HuggingFaceTB/SmolLM2-360M-Instruct"]
+    names = ["google/flan-t5-small", "google/flan-t5-base", "HuggingFaceTB/SmolLM2-1.7B-Instruct"]
     return Voter([f"hf:{name}" for name in names], reasoning=False, max_tokens=10), examples, {}
 
 

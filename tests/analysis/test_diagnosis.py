@@ -1,4 +1,5 @@
 import csv
+import itertools
 import json
 import math
 import random
@@ -8,7 +9,16 @@ from statistics import fmean
 import pytest
 
 from tests.support.quiz import Adder, add_letters, recording_of, row_of, sums
-from votive import MajorityVote, Number, Question, Text, Voter, VotiveError
+from votive import (
+    AdaptiveTemperature,
+    FunctionBackend,
+    MajorityVote,
+    Number,
+    Question,
+    Text,
+    Voter,
+    VotiveError,
+)
 from votive.analysis import Example, Recording, diagnose, replay, write_csv, write_report
 
 
@@ -60,6 +70,17 @@ def test_of_votes_that_stopped_early_only_the_samples_common_to_all_are_used(tmp
     Voter(Adder(skill=0.8), answer=Number()).ask_many(questions, record=tmp_path / "run")
     found = diagnose(tmp_path / "run")
     assert (found.comparison.questions, row_of(found.dependency)["samples"]) == (30, 5)
+
+
+def test_the_hard_questions_of_an_adaptive_vote_are_not_dropped(tmp_path):
+    def reply(messages, temperature):
+        return next(split) if "What is 0 " in messages[-1]["content"] else "1"
+
+    split = itertools.cycle("12")
+    voter = Voter(FunctionBackend(reply), answer=Number(), strategy=AdaptiveTemperature(20))
+    voter.ask_many([example.question for example in sums(10)], record=tmp_path / "run")
+    found = diagnose(tmp_path / "run")
+    assert (found.comparison.questions, row_of(found.dependency)["temperature"]) == (10, 0.7)
 
 
 def test_split_questions_are_those_on_which_the_models_winners_differ():

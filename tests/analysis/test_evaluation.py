@@ -134,6 +134,7 @@ def test_new_gold_answers_regrade_the_recording_for_nothing(tmp_path):
         ([], {}, "no questions"),
         (sums(3), {"strategies": [Cascade()]}, "two or more models"),
         (sums(3), {"strategies": ["majority"]}, "must be a list such as"),
+        (sums(3), {"temperature": 0}, "pay for copies"),
         (sums(3), {"temperatures": [-1]}, "temperature must be"),
     ],
 )

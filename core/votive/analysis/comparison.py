@@ -128,7 +128,10 @@ def _strategies(study: Study, ranked: Sequence[Standing]) -> Table:
     columns += [Column("models", "model", "text")] * (len(models) > 1)
     columns += [Column("prompt", "prompt", "text")] * (len(prompts) > 1)
     if study.labelled:
-        columns += [Column("accuracy", "accuracy", "percent"), Column("gain", "gain", "points")]
+        columns += [
+            Column("accuracy", "accuracy", "percent"),
+            Column("gain", "gain", "points", missing="baseline"),
+        ]
         several = sum(not s.trial.votes and s.trial.strategy is not None for s in ranked) > 1
         note = (
             f"Gain is in points over {'the best single sample' if several else 'one sample'}"

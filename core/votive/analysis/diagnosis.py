@@ -68,13 +68,8 @@ def diagnose(
         study = Study.of_complete(as_recording(source, answer))
         trials = usual_trials(study, lambda entry: simulated(study, entry))
         comparison = summarise(study, trials, with_best_of_n=False)
-    # A cell that an adaptive vote happened to visit for every question is no run at that heat.
-    runs = [
-        Sampling(study, cell)
-        for cell in study.depths
-        if cell in study.main_cells or all(0 in graded.classes[cell] for graded in study.graded)
-    ]
-    main = [run for cell in study.main_cells for run in runs if run.cell == cell]
+    runs = [Sampling(study, cell) for cell in study.depths]
+    main = [run for run in runs if run.cell in study.main_cells]
     names = [Column("model", "model", "text")] * (len(study.recording.models) > 1)
     names += [Column("prompt", "prompt", "text")] * (len({r.cell.reasoning for r in runs}) > 1)
     return Diagnosis(

@@ -247,6 +247,11 @@ def _entries(
     if not isinstance(voter, Voter):
         raise VotiveError(f"Give a Voter, such as Voter('openai:NAME'), not {voter!r:.80}.")
     models, reasoning = voter._settings.names, voter._settings.reasoning
+    if temperature == 0 and samples != 1:
+        raise VotiveError(
+            "At temperature 0 every sample is the same reply, so a vote would pay for copies. To "
+            "compare with the greedy reply, add 0 to `temperatures` instead."
+        )
     if strategies is None:
         entries = usual_entries(models, reasoning, samples, temperature)
     elif samples is None and temperature is None:

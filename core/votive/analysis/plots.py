@@ -113,14 +113,18 @@ def _number(axes: Axes, points: Sequence[tuple[float, float]]) -> None:
     groups: list[tuple[Any, tuple[float, float], list[str]]] = []
     for number, point in enumerate(points, 1):
         spot = axes.transData.transform(point)
-        near = (g for g in groups if abs(g[0][0] - spot[0]) < 24 and abs(g[0][1] - spot[1]) < 11)
+        near = (g for g in groups if abs(g[0][0] - spot[0]) < 8 and abs(g[0][1] - spot[1]) < 11)
         if group := next(near, None):
             group[2].append(str(number))
         else:
             groups.append((spot, point, [str(number)]))
-    for _, point, numbers in groups:
+    for spot, point, numbers in groups:
+        crowded = any(0 < g[0][0] - spot[0] < 45 and abs(g[0][1] - spot[1]) < 11 for g in groups)
+        offset, side = ((-6, 0), "right") if crowded else ((6, 0), "left")
         label = ",".join(numbers)
-        axes.annotate(label, point, (6, 0), textcoords="offset points", size=8, va="center")
+        axes.annotate(
+            label, point, offset, textcoords="offset points", size=8, ha=side, va="center"
+        )
 
 
 def _heat(figure: Figure, diagnosis: Diagnosis) -> None:
@@ -146,6 +150,7 @@ def _heat(figure: Figure, diagnosis: Diagnosis) -> None:
     axes.set_xticks([x + 0.5 for x in range(len(sizes))], list(map(str, sizes)))
     axes.set_yticks([y + 0.5 for y in range(len(lines))], lines, size=8)
     axes.set(xlabel="samples", ylim=(len(lines), 0))
+    axes.set_anchor("N")
     axes.set_box_aspect(len(lines) / 6 if len(lines) < 4 else None)
     axes.grid(False)
     axes.tick_params(length=0)
@@ -155,7 +160,7 @@ def _heat(figure: Figure, diagnosis: Diagnosis) -> None:
 def _reliability(figure: Figure, diagnosis: Diagnosis) -> None:
     axes, comparison = figure.subplots(), diagnosis.comparison
     numbered = [(n, r) for n, r in enumerate(comparison.strategies.rows, 1) if r["ece"] is not None]
-    numbered.sort(key=lambda pair: pair[1]["samples"])
+    numbered.sort(key=lambda pair: (pair[1]["samples"], -pair[0]))
     chosen = [pair for pair in numbered if diagnosis.recommendation.is_row(pair[1])]
     axes.plot([0, 1], [0, 1], "--", color=_GREY, linewidth=1)
     shown = dict([numbered[-1], *(chosen or numbered[:1])])

@@ -42,7 +42,7 @@ class Study:
         kept = begun.only(
             id
             for id, runs in begun.runs.items()
-            if all(len(runs.get(cell, ())) >= depth for cell, depth in wanted.items())
+            if all(0 in runs.get(c, ()) and len(runs[c]) >= depth for c, depth in wanted.items())
         )
         kept = kept if kept.examples else begun
         missing = len(recording) - len(kept)
@@ -56,18 +56,16 @@ class Study:
         Only so many are used where samples are compared: a vote that stops early, or changes its
         temperature, draws the rest for the hard questions alone.
         """
-        return _depths(self.recording, 1.0)
+        depths, models = _depths(self.recording, 1.0), self.recording.models
+        own = self.recording.reasoning
+        order = sorted(depths, key=lambda c: (c.reasoning != own, models.index(c.model), c))
+        return {cell: depths[cell] for cell in order}
 
     @cached_property
     def main_cells(self) -> list[Cell]:
         """The deepest cell of each model and prompt, with the recording's own prompt first."""
-        cells = sorted(
-            _main_cells(self.depths),
-            key=lambda c: (
-                c.reasoning != self.recording.reasoning,
-                self.recording.models.index(c.model),
-            ),
-        )
+        deepest = _main_cells(self.depths)
+        cells = [cell for cell in self.depths if cell in deepest]
         if not cells:
             raise VotiveError(
                 "No model has samples of all the questions at one temperature, so there is "
@@ -93,7 +91,9 @@ def _depths(recording: Recording, share: float) -> dict[Cell, int]:
     sizes: dict[Cell, list[int]] = defaultdict(list)
     for runs in recording.runs.values():
         for cell, run in runs.items():
-            sizes[cell].append(len(run))
+            # Without position 0, it is a temperature that an adaptive vote only moved to.
+            if 0 in run:
+                sizes[cell].append(len(run))
     needed = len(recording) - int(len(recording) * (1 - share) + 1e-9)
     return {
         cell: sorted(counts, reverse=True)[needed - 1]
