@@ -1,6 +1,7 @@
 """Tiny random models of real architectures, with a tokenizer of single bytes."""
 
 from functools import cache
+from itertools import pairwise
 
 import torch
 import transformers
@@ -48,6 +49,8 @@ def build(auto, config):
         for name, weight in model.named_parameters():
             if weight.ndim > 1 or name.endswith("bias"):
                 weight.normal_(0, 0.2)
+            elif "norm" in name:
+                weight.add_(0.2 * torch.randn_like(weight))
     return model
 
 
@@ -66,17 +69,18 @@ def saved(folder, model=None):
     return folder
 
 
-def reciting(*replies, template=TEMPLATE, **settings):
+def reciting(*replies, template=TEMPLATE, endless=False, **settings):
     """A backend whose model gives one of `replies`, each as likely, and the calls that it got.
 
-    Only the choice of the next token is scripted. The replies may share no character.
+    Only the choice of the next token is scripted. The replies may repeat no character, except that
+    an `endless` one ends with its first.
     """
     model, calls = causal(), []
     following = torch.full((VOCABULARY, VOCABULARY), -1e4)
-    spelled = [[*_bytes().encode(reply), END] for reply in replies]
+    spelled = [_bytes().encode(reply if endless else f"{reply}<end>") for reply in replies]
     following[:, [tokens[0] for tokens in spelled]] = 0
     for tokens in spelled:
-        for token, after in zip(tokens, tokens[1:], strict=False):
+        for token, after in pairwise(tokens):
             following[token] = -1e4
             following[token, after] = 0
 

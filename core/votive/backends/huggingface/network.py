@@ -15,6 +15,7 @@ from torch import Tensor
 from transformers.cache_utils import Cache
 from transformers.modeling_layers import GradientCheckpointingLayer
 
+from votive.backends.huggingface.lean_layer import make_lean
 from votive.backends.huggingface.products import can_pack, pack, transpose_if_faster
 from votive.backends.huggingface.prompting import Inputs
 from votive.backends.huggingface.replica import can_replicate, replicate
@@ -63,6 +64,8 @@ class Network:
         elif self._private:
             transpose_if_faster(model)
         self._decoder = decoder_for(model) if known else None
+        if self._decoder is not None and owned:
+            make_lean(self._decoder)
         self.device: torch.device = _input_device(model)
         base = model.get_base_model() if hasattr(model, "get_base_model") else model
         self._parameters = inspect.signature(base.forward).parameters

@@ -114,7 +114,7 @@ def _render(checkpoint: Checkpoint, messages: Sequence[Message], opening: str) -
         **checkpoint.settings.template_kwargs,
         "add_generation_prompt": not opening,
         "continue_final_message": bool(opening),
-        "sanitize_control_tokens": True,
+        "sanitize_control_tokens": checkpoint.processor is None,
         "tokenize": True,
         "return_dict": True,
         "return_tensors": "pt",
@@ -125,15 +125,15 @@ def _render(checkpoint: Checkpoint, messages: Sequence[Message], opening: str) -
         return dict(
             checkpoint.tokenizer.apply_chat_template(chat, tokenizer_kwargs=quiet, **options)
         )
-    # Some processors count image placeholders in the text before it is sanitised.
-    placeholders = [str(getattr(processor, "image_token", None) or "")]
+    # Some processors, such as SmolVLM's, fail on text that transformers has sanitised.
+    control = [*_special_tokens(checkpoint), str(getattr(processor, "image_token", None) or "")]
     turns: list[dict[str, Any]] = []
     pictures = []
     for message in messages:
         own = [as_picture(image) for image in message.images]
         pictures += own
         parts = [{"type": "image", "image": picture} for picture in own]
-        parts.append({"type": "text", "text": _defused(message.content, placeholders)})
+        parts.append({"type": "text", "text": _defused(message.content, control)})
         turns.append({"role": message.role, "content": parts})
     arguments = {**tiling(processor, pictures), **checkpoint.settings.processor_kwargs}
     return dict(processor.apply_chat_template(turns, processor_kwargs=arguments, **options))
@@ -147,8 +147,7 @@ def _as_transcript(checkpoint: Checkpoint, messages: Sequence[Message], opening:
     else:
         lines = [f"{message.role.capitalize()}: {message.content}" for message in messages]
         text = "\n".join([*lines, f"Assistant: {opening}".rstrip()])
-    added = checkpoint.tokenizer.added_tokens_decoder.values()
-    text = _defused(text, [token.content for token in added if token.special])
+    text = _defused(text, _special_tokens(checkpoint))
     if pictures := [as_picture(image) for message in messages for image in message.images]:
         placeholder = str(getattr(checkpoint.processor, "image_token", None) or "")
         return dict(
@@ -162,6 +161,11 @@ def _as_transcript(checkpoint: Checkpoint, messages: Sequence[Message], opening:
     return dict(
         checkpoint.tokenizer(text, return_tensors="pt", return_token_type_ids=False, verbose=False)
     )
+
+
+def _special_tokens(checkpoint: Checkpoint) -> list[str]:
+    added = checkpoint.tokenizer.added_tokens_decoder.values()
+    return [token.content for token in added if token.special]
 
 
 def _defused(text: str, tokens: Iterable[str]) -> str:

@@ -28,7 +28,9 @@ class Replies:
             added = tokenizer.added_tokens_decoder.items()
             self._ends |= {i for i, token in added if token.special and token.content in self._stop}
         # Some templates open the model's thinking for it.
-        opened = not checkpoint.config.is_encoder_decoder and self._decode(prompt[-4:])
+        opened = not checkpoint.config.is_encoder_decoder and self._decode(
+            prompt[-2 * len(_THINK) :]
+        )
         self._opening = _THINK if opened and opened.rstrip().endswith(_THINK) else ""
 
     def finished(self, tokens: list[int], temperature: float) -> Sample[Any] | None:

@@ -43,7 +43,7 @@ def is_known(config: Any) -> bool:
 
 def decoder_for(model: Any) -> Any:
     """A replica of a known `model`, which decodes from a `shared_cache`."""
-    AttentionInterface.register(_ATTENTION, _attend)
+    AttentionInterface.register(_ATTENTION, attend)
     decoder = replicate(model)
     decoder.config._attn_implementation = _ATTENTION
     return decoder
@@ -105,7 +105,7 @@ class _Layer(DynamicLayer):
         return self.prompt_keys[:, :, start:], self.prompt_values[:, start:]
 
 
-def _attend(
+def attend(
     module: torch.nn.Module,
     query: Tensor,
     key: Any,

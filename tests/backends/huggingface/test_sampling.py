@@ -1,0 +1,82 @@
+import math
+import random
+from collections import Counter
+
+import pytest
+import torch
+import transformers
+
+from tests.support import tiny_models as tiny
+from votive import BackendError
+from votive.backends.huggingface.sampling import Sampler
+
+LOGITS = torch.tensor([[0.1, 0.0, 0.4, 0.2, 0.0, 0.3, 0.0]]).log()
+EVEN = [(i + 0.5) / 1000 for i in range(1000)]
+
+
+@pytest.mark.parametrize(
+    ("sampler", "expected"),
+    [
+        (Sampler(1), {0: 100, 2: 400, 3: 200, 5: 300}),
+        (Sampler(0.5), {0: 33, 2: 534, 3: 133, 5: 300}),
+        (Sampler(1, top_k=2), {2: 571, 5: 429}),
+        (Sampler(1, top_k=99, top_p=0.75), {2: 444, 3: 223, 5: 333}),
+        (Sampler(1, top_p=0), {2: 1000}),
+        (Sampler(1e-30), {2: 1000}),
+        (Sampler(0), {2: 1000}),
+    ],
+)
+def test_each_token_gets_its_share_of_the_unit_interval(sampler, expected):
+    assert Counter(sampler.choose(LOGITS, [0] * 1000, EVEN)) == expected
+
+
+def test_a_token_without_probability_is_not_chosen_at_either_end():
+    logits = torch.tensor([[0.0, 0.5, 0.5, 0.0]]).log()
+    assert set(Sampler(1).choose(logits, [0, 0], [0.0, math.nextafter(1, 0)])) == {1, 2}
+
+
+@pytest.mark.parametrize("temperature", [0, 1])
+def test_logits_that_overflowed_are_an_error_not_a_vote(temperature):
+    with pytest.raises(BackendError, match="float16"):
+        Sampler(temperature).choose(torch.tensor([[0.0, math.nan]]), [0], [0.5])
+
+
+@pytest.mark.parametrize("penalty", [None, 1.8])
+def test_temperature_zero_is_the_greedy_reply_of_generate(penalty):
+    model, tokenizer = tiny.causal(), tiny.tokenizer()
+    prompt = tokenizer("<start>user\nHello there<end><start>assistant\n", return_tensors="pt")
+    reply = model.generate(**prompt, max_new_tokens=30, repetition_penalty=penalty)
+    expected = tokenizer.decode(reply[0, prompt.input_ids.shape[1] :], skip_special_tokens=True)
+
+    backend = tiny.backend(model, repetition_penalty=penalty)
+    assert tiny.texts(tiny.draw(backend, 2, 0, max_tokens=30)) == [expected.strip()] * 2
+
+
+def test_the_checkpoints_generation_settings_are_not_applied():
+    plain, opinionated = tiny.causal(), tiny.causal()
+    opinionated.generation_config = transformers.GenerationConfig(
+        do_sample=True, top_k=1, top_p=0.1, temperature=0.1, repetition_penalty=5.0
+    )
+    expected = tiny.texts(tiny.draw(tiny.backend(plain)))
+    assert len(set(expected)) == 4
+    assert tiny.texts(tiny.draw(tiny.backend(opinionated))) == expected
+    assert len(set(tiny.texts(tiny.draw(tiny.backend(plain, top_k=1))))) == 1
+
+
+def test_a_seed_repeats_a_draw_in_batches_of_any_size():
+    model = tiny.causal()
+    expected = tiny.texts(tiny.draw(tiny.backend(model), 7, seed=3))
+    assert tiny.texts(tiny.draw(tiny.backend(model, batch_size=2), 7, seed=3)) == expected
+    assert not set(tiny.texts(tiny.draw(tiny.backend(model), 7, seed=4))) & set(expected)
+
+
+def test_global_generators_are_neither_read_nor_moved():
+    backend, replies = tiny.backend(), []
+    for _ in range(2):
+        torch.manual_seed(0)
+        random.seed(0)
+        before = torch.get_rng_state(), random.getstate()
+        replies.append(tiny.texts(tiny.draw(backend, seed=None)))
+        assert torch.equal(torch.get_rng_state(), before[0])
+        assert random.getstate() == before[1]
+    assert replies[0] != replies[1]
