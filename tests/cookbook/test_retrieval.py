@@ -1,0 +1,66 @@
+"""Recipes 1 and 2."""
+
+import pytest
+
+from tests.support.models import SMOLLM
+
+RAG, FOLDER = "1_langchain_rag.py", "2_llamaindex_folder.py"
+
+
+def prompt_of(body):
+    return body["messages"][-1]["content"]
+
+
+def test_the_chain_answers_what_is_known_and_admits_the_rest(run, server):
+    server.reply = lambda body, i: "1842" if "did a fire" in prompt_of(body) else f"19{i % 3}0"
+    known, guessed, unrelated, _ = run(RAG, "--model", "openai:m").split("\n\n")
+    assert "A: 1842 (confidence 0.93)" in known
+    assert "A: I don't know. The samples disagree" in guessed
+    assert "4 for '1900'" in guessed
+    assert "A: I don't know. No passage was found" in unrelated
+    assert all("Harrow Mill stands" in prompt_of(body) for body in server.requests)
+    assert not any("Mona Lisa" in prompt_of(body) for body in server.requests)
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"), [("NOT_IN_CONTEXT", "passages do not tell"), ("", "No sample gave")]
+)
+def test_the_chain_says_why_it_does_not_know(run, server, reply, reason):
+    server.reply = reply
+    printed = run(RAG, "Who owns the mill?", "--model", "openai:m")
+    assert "A: I don't know." in printed
+    assert reason in printed
+
+
+@pytest.mark.model
+def test_the_chain_runs_on_a_local_model(run):
+    printed = run(RAG, "When was the mill built?", "--model", f"hf:{SMOLLM}", "--samples", 3)
+    assert "Of 3 samples: " in printed
+
+
+def test_the_engine_gives_sources_and_a_confidence(run, server):
+    def reply(body, index):
+        return "Tuesdays" if "which day" in prompt_of(body) else ["32", "32", "32", "40"]
+
+    server.reply = reply
+    seats, day, dogs, _ = run(FOLDER, "--model", "openai:m").split("\n\n")
+    assert "A: 32\n   Confidence: 0.70 (6 of 8 samples agree)\n   Source: cafe.txt" in seats
+    assert "A: Tuesdays\n   Confidence: 0.90 (8 of 8 samples agree)\n   Source: schools.txt" in day
+    assert "Abstained: no_sources, after 0 samples" in dogs
+    assert len(server.requests) == 2
+
+
+def test_the_engine_reads_another_folder_and_sends_no_path(run, server, tmp_path):
+    (tmp_path / "notes").mkdir()
+    (tmp_path / "notes" / "pond.txt").write_text("The pond is two metres deep.")
+    printed = run(FOLDER, "How deep is the pond?", "--folder", "notes", "--model", "openai:m")
+    assert "Source: pond.txt" in printed
+    assert "two metres deep" in prompt_of(server.requests[0])
+    assert "notes" not in prompt_of(server.requests[0])
+
+
+@pytest.mark.model
+def test_the_engine_runs_on_a_local_model(run):
+    printed = run(FOLDER, "How many seats has the cafe?", "--model", f"hf:{SMOLLM}", "--samples", 3)
+    assert "3 samples" in printed
+    assert "Source: cafe.txt" in printed
