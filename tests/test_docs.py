@@ -1,0 +1,127 @@
+"""The manual is true: its Python runs, its commands parse and its links lead somewhere."""
+
+import json
+import re
+import shlex
+import sys
+from types import ModuleType
+
+import pytest
+import typer.main
+
+from tests.support import pages
+from tests.support.models import FLAN_T5, SMOLLM, SMOLVLM
+from tests.support.openai_server import OpenAIServer, tool_call
+from tests.support.pages import PAGES, ROOT
+from votive.cli.app import app
+
+COMMANDS = typer.main.get_command(app).commands
+
+# A page that loads a local model runs on the smallest real one of the same kind.
+STAND_INS = {
+    r"HuggingFaceTB/SmolLM[\w.-]+": SMOLLM,
+    r"HuggingFaceTB/SmolVLM[\w.-]+": SMOLVLM,
+    r"google/flan-t5-\w+": FLAN_T5,
+}
+
+
+def python_of(page):
+    return [block for block in pages.blocks(page) if block.language == "python"]
+
+
+def is_local(page):
+    return any(re.search(r'"hf:|HuggingFaceBackend\(', block.text) for block in python_of(page))
+
+
+def instance_of(schema):
+    if "properties" in schema:
+        return {name: instance_of(part) for name, part in schema["properties"].items()}
+    simplest = {"string": "text", "integer": 7, "number": 7.5, "boolean": False, "array": []}
+    return simplest.get(schema.get("type"))
+
+
+def obliging_reply(body, index):
+    """A reply of the form that was asked for: a tool call, an object, a letter or a number."""
+    if body.get("tools") and body["messages"][-1]["role"] == "user":
+        tool = body["tools"][0]["function"]
+        return tool_call(tool["name"], instance_of(tool["parameters"]))
+    if "json_schema" in body.get("response_format", {}):
+        return json.dumps(instance_of(body["response_format"]["json_schema"]["schema"]))
+    return "Answer: A" if "Options:" in str(body["messages"]) else "Answer: 84"
+
+
+@pytest.fixture
+def server(monkeypatch, tmp_path):
+    with OpenAIServer(obliging_reply) as server:
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        monkeypatch.setenv("OPENAI_API_KEY", "not-a-key")
+        yield server
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.model] if is_local(page) else [])
+        for page in PAGES
+        if python_of(page)
+    ],
+)
+def test_the_python_of_a_page_runs_and_prints_what_the_page_shows(
+    page, server, monkeypatch, capsys
+):
+    script = ModuleType("page")
+    monkeypatch.setitem(sys.modules, "page", script)  # pickle and pydantic look classes up there
+    for block in python_of(page):
+        source, requests = block.text, len(server.requests)
+        for named, smallest in STAND_INS.items():
+            source = re.sub(named, smallest, source)
+        exec(compile("\n" * block.line + source, ROOT / page, "exec"), vars(script))
+        printed = capsys.readouterr().out
+        asked_a_model = is_local(page) or len(server.requests) > requests
+        if block.output is not None and not asked_a_model:
+            assert printed == block.output, f"{page}:{block.line}"
+
+
+def command_lines(page):
+    """The arguments of each `votive` command that a page shows in full."""
+    indented = re.findall(r"(?m)^ {4}.*\n", pages.prose(page))
+    shell = [b.text for b in pages.blocks(page) if b.language in ("sh", "bash", "console", "")]
+    prompted = [b.text for b in pages.blocks(page) if b.language == "text"]
+    for texts, prompt in ((["".join(indented), *shell], r"(?:\$ )?"), (prompted, r"\$ ")):
+        for text in texts:
+            command = rf"(?m)^ *{prompt}(?:\w+=\S+ )*(?:\S*/|python -m )?votive (.*)"
+            for line in re.findall(command, text.replace("\\\n", " ")):
+                yield shlex.split(re.split(r" [|>] ", line)[0], comments=True)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        pytest.param(words, id=f"{page}-{words[0]}")
+        for page in PAGES
+        for words in command_lines(page)
+    ],
+)
+def test_a_command_line_parses(words):
+    name, *arguments = words
+    assert COMMANDS[name].make_context(name, arguments).args == []
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_command_in_a_sentence_has_the_flags_that_it_is_given(page):
+    for span in pages.code_spans(pages.prose(page)):
+        if named := re.match(r"votive ([a-z]+)(.*)", span):
+            flags = {f for p in COMMANDS[named[1]].params for f in (*p.opts, *p.secondary_opts)}
+            assert set(re.findall(r"--[\w-]+", named[2])) <= {*flags, "--help"}, span
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_relative_links_lead_to_a_file_and_a_heading(page):
+    broken = []
+    for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", pages.prose(page)):
+        path, _, fragment = link.partition("#")
+        target = (ROOT / page).parent / path if path else ROOT / page
+        if not target.exists() or (fragment and fragment not in pages.anchors(target)):
+            broken.append(link)
+    assert not broken
