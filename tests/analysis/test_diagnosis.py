@@ -95,6 +95,16 @@ def test_a_degenerate_recording_gives_no_nan(rows, gold):
     assert json.dumps(diagnose(recording_of(gold, m=rows)).to_dict(), allow_nan=False)
 
 
+def test_printing_gives_aligned_tables_and_ends_in_the_recommendation():
+    found = diagnose(recording_of(m=["AAAA", "BBCC"]))
+    assert str(found.by_entropy).splitlines()[1:4] == [
+        "entropy      questions                accuracy",
+        "0                    1  100.0% (20.7 to 100.0)",
+        "0.25 to 0.5          1      0.0% (0.0 to 79.3)",
+    ]
+    assert str(found).endswith(found.recommendation.code)
+
+
 def test_an_empty_recording_says_so():
     with pytest.raises(VotiveError, match="no samples"):
         diagnose(Recording())

@@ -36,6 +36,8 @@ def read(tmp_path):
             ' Notes , " PROMPT ",Expected Answer,\nx,"Café, or tea?", tea,\n,"Two\nlines?",2,\n',
         ),
         ("q.jsonl", LINES),
+        ("q.jsonl", f"```json\n// mine\n{LINES}```"),
+        ("q.csv", f"```csv\n{CSV}```\n"),
         ("q.txt", "\ufeff\n" + LINES.replace("\n", "\r\n\r\n").replace("gold", "Answer")),
         ("q.jsonl.gz", gzip.compress(LINES.encode(), mtime=0)),
         ("q.json", json.dumps(ROWS, indent=2)),
@@ -135,6 +137,12 @@ def test_context_kind_and_images_beside_the_file(read, tmp_path):
 def test_a_bad_row_is_named_by_its_line(read, content, message):
     with pytest.raises(VotiveError, match=message):
         read(content, answer=Number())
+
+
+def test_a_misspelt_kind_is_refused_but_a_category_is_not(read):
+    with pytest.raises(VotiveError, match="line 3: The kind 'numbr'"):
+        read("question,kind\nQ,Number.\nR,numbr")
+    assert read("question,kind\nQ,history")[0].question.answer is None
 
 
 def test_the_limits_are_enforced(read, monkeypatch):

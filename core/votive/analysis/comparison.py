@@ -44,6 +44,10 @@ class Comparison:
     def tables(self) -> list[Table]:
         return [self.strategies, self.reliability]
 
+    def __str__(self) -> str:
+        notes = (f"Note: {note}" for note in self.notes)
+        return "\n\n".join([str(self.strategies), *notes, str(self.recommendation)])
+
     def to_dict(self) -> dict[str, Any]:
         """Everything but the recording, ready for JSON."""
         return {

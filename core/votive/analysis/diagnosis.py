@@ -46,6 +46,16 @@ class Diagnosis:
         own = [table for table in vars(self).values() if isinstance(table, Table)]
         return [*own, *self.comparison.tables]
 
+    def __str__(self) -> str:
+        tables = (
+            self.dependency,
+            self.certainty,
+            self.by_samples,
+            self.directions,
+            self.by_entropy,
+        )
+        return "\n\n".join([*(str(table) for table in tables if table.rows), str(self.comparison)])
+
     def to_dict(self) -> dict[str, Any]:
         """Everything, ready for JSON."""
         return self.comparison.to_dict() | {table.name: table.rows for table in self.tables}

@@ -32,7 +32,8 @@ _NAMES = {
 _FIELDS = {name: field for field, names in _NAMES.items() for name in names.split()}
 _OPTION_COLUMN = re.compile(r"(?:option|choice)([a-z]|\d+)|([a-z])")
 _HEADER_LINES = 50
-_BETWEEN = re.compile(r"[\s,\ufeff\x1e]*")
+# Between JSON values: spaces, commas, and the comments and fences of a pasted file.
+_BETWEEN = re.compile(r"(?:[\s,\ufeff\x1e]++|(?:#|//|```).*+)*+")
 _WRAPPER = re.compile(r'"(?:questions|data|examples|items|rows|records)"\s*:\s*\[', re.IGNORECASE)
 
 
@@ -169,7 +170,7 @@ def _csv_rows(text: str) -> Iterator[Row]:
         if len(names) == 1:
             cells = [", ".join(filter(None, cells))]
         cells = [cell.strip() for cell in cells]
-        if not any(cells) or [_plain(cell) for cell in cells] == names:
+        if "".join(cells) in ("", "```") or [_plain(cell) for cell in cells] == names:
             continue
         if any(cells[len(names) :]):
             raise BadRowError(

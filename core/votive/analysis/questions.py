@@ -6,6 +6,7 @@ import ast
 import json
 import re
 import string
+import unicodedata
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cache
@@ -55,10 +56,13 @@ class _Builder:
     def __init__(self, folder: Path, answer: AnswerType[Any] | None) -> None:
         self._folder, self._answer = folder, answer
         self._of_kind = cache(lambda kind: getattr(votive, _KINDS[kind])())
+        self._typed = False
+        """Whether `kind` names answer types in this file, and not some category of the user's."""
         self._styles: set[str] = set()
         """How the file names the right option where that is plain: "letter", "text" or both."""
 
     def examples(self, rows: Sequence[Row]) -> list[Example]:
+        self._typed = any(_kind(row.fields) in _KINDS for row in rows)
         questions, lines = [], dict[str, int]()
         try:
             for row in rows:
@@ -107,7 +111,12 @@ class _Builder:
                     f"There is only one option, {listed[0]!r:.60}. Separate the options with |."
                 )
             return votive.Choice(listed)
-        kind = _text(fields.get("kind")).casefold()
+        kind = _kind(fields)
+        if self._answer is None and self._typed and kind not in ("", *_KINDS):
+            raise VotiveError(
+                f"The kind {fields['kind']!r:.40} is none of {', '.join(_KINDS)}, and the row has "
+                "no options. Correct it, or leave it empty."
+            )
         return self._answer or (self._of_kind(kind) if kind in _KINDS else None)
 
     def _image(self, name: str) -> Path | str:
@@ -140,6 +149,10 @@ class _Builder:
         raise VotiveError(
             f"The gold answer {gold!r:.60} is none of the options. Give its letter or its text."
         )
+
+
+def _kind(fields: Mapping[str, Any]) -> str:
+    return unicodedata.normalize("NFKC", _text(fields.get("kind"))).casefold().strip(". ")
 
 
 def _meanings(gold: str, answer: AnswerType[Any] | None) -> dict[str, str]:

@@ -65,6 +65,20 @@ class Table:
             if column.missing != "–" or any(row.get(column.key) is not None for row in self.rows)
         ]
 
+    def __str__(self) -> str:
+        columns = self.shown
+        lines = [[column.label for column in columns]]
+        lines += [[_printable(" ".join(c.show(row))) for c in columns] for row in self.rows]
+        widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+        aligned = (
+            "  ".join(
+                cell.ljust(width) if column.kind == "text" else cell.rjust(width)
+                for cell, width, column in zip(cells, widths, columns, strict=True)
+            ).rstrip()
+            for cells in lines
+        )
+        return "\n".join([self.title, *aligned, self.note]).rstrip()
+
     def to_csv(self, path: FilePath) -> None:
         """Save all fields. Text that a spreadsheet would run as a formula gets a leading `'`."""
         fields = list(dict.fromkeys(key for row in self.rows for key in row))
@@ -87,6 +101,11 @@ def write_csv(tables: Iterable[Table], folder: FilePath) -> list[Path]:
     for path, table in paths.items():
         table.to_csv(path)
     return list(paths)
+
+
+def _printable(text: str) -> str:
+    """One line, with control characters spelled out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
 
 
 def _inert(value: object) -> object:
