@@ -51,12 +51,12 @@ class Classifier:
         import torch
         from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-        from votive.backends.huggingface.weights import _no_progress_bar
+        from votive.backends.huggingface.weights import no_progress_bar
 
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         self._tokenizer: Any = AutoTokenizer.from_pretrained(name)
         # Checkpoints saved in half precision are several times slower on a CPU.
-        with _no_progress_bar():
+        with no_progress_bar():
             model = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32)
         if model.config.model_type == "deberta-v2":
             _remember_positions(model)

@@ -20,7 +20,7 @@ def load_model(checkpoint: Checkpoint) -> Any:
     options = {**settings.location, **settings.model_kwargs}
     if settings.device_map is not None:
         options["device_map"] = settings.device_map
-    with loading(checkpoint.label), _no_progress_bar():
+    with loading(checkpoint.label), no_progress_bar():
         device = _device(settings.device, options.get("device_map"))
         if device.type != "cpu":
             # Straight onto the device: a quantised model cannot be moved there afterwards.
@@ -84,7 +84,7 @@ def _auto_class(checkpoint: Checkpoint) -> Any:
 
 
 @contextmanager
-def _no_progress_bar() -> Iterator[None]:
+def no_progress_bar() -> Iterator[None]:
     """Hide the bar for reading weights. The hub's bars for downloads stay, as those take long."""
     previous = transformers.logging.set_tqdm_hook(
         lambda bar, args, kwargs: bar(*args, **{**kwargs, "disable": True})
