@@ -30,6 +30,8 @@ def folder(tmp_path, *labels):
             "Otto Brandt invented it. It was shown at a fair in Geneva",
             True,
         ),
+        ("Is it open?", "Yes. It opens at dawn", "It is open from dawn", True),
+        ("Any rules?", "Wear a hat. Dogs are welcome", "Wear a hat. No pets may enter", False),
         ("Who signed it?", "Anna Berg", "Anna Borg", False),
         ("Who won?", "Spain beat Italy", "Italy beat Spain", False),
         ("Where does he live?", "A city", "Chicago", False),

@@ -42,6 +42,9 @@ _REWRITES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (r"(?<![\d.])(\d*+)\.(\d*+)\\(?:overline|bar)\{(\d++)\}", lambda found: _repeating(found)),
     # Left side by side, the 2 and 3 of 2(3) would be added up as a mixed number.
     (r"((?<![\w.^])\d++|\(-?\d++\)) ?(?=\( ?[\d\\]|\\frac|\\binom|(?<=\))\d)", r"\1\\cdot "),
+    # A rounded value beside an exact one is a gloss on it; alone, it is the answer.
+    (r"\A(?:[A-Za-z] ?)?\\approx", ""),
+    (r"\A((?:[-+*/^\d (){}]|\\(?:frac|sqrt|pi|cdot))++)\\approx *+-?[\d.]++\Z", r"\1"),
     (r"\s+", " "),
 )
 _SCALES = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}

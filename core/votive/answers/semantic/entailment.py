@@ -15,8 +15,8 @@ from collections.abc import Sequence
 
 from votive.answers.numerals import numerals
 from votive.answers.semantic import nli
-from votive.answers.semantic.quantities import quantities
-from votive.answers.semantic.words import sentences, split_stance, stems
+from votive.answers.semantic.quantities import Stated, quantities
+from votive.answers.semantic.words import NEGATION, sentences, split_stance, stems
 from votive.errors import VotiveError, require_extra
 
 _DEFAULT_MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
@@ -106,8 +106,8 @@ class _Comparison:
     def _bears_on(self, sentence: str, answer: str) -> bool:
         """NLI models tend to call an unrelated remark a contradiction, so they see none."""
         topic = {stem[:5] for stem in stems(f"{self._question} {answer}")}
-        names_someone = re.search(r"\w [A-Z]", sentence) is not None
-        return names_someone or any(stem[:5] in topic for stem in stems(sentence))
+        names_or_denies = re.search(r"\w [A-Z]", sentence) or NEGATION.search(sentence)
+        return bool(names_or_denies) or any(stem[:5] in topic for stem in stems(sentence))
 
     def _covers(self, answer: str, other: str) -> bool:
         """An explanation lies in all its sentences, so a shared opening is not enough."""
@@ -150,8 +150,8 @@ class _Comparison:
 
 def _restated_numbers(point: str, answer: str) -> set[str]:
     """The numerals of `point`, if `answer` states all its quantities in some spelling."""
-    stated = quantities(answer)
-    if not all(any(map(quantity.equals, stated)) for quantity in quantities(point)):
+    stated = Stated(quantities(answer))
+    if not all(quantity in stated for quantity in quantities(point)):
         return set()
     return {stem for found in numerals(point) for stem in stems(point[found.start : found.end])}
 

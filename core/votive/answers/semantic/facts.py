@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from itertools import product
 
 from votive.answers.numerals import without_latex
-from votive.answers.semantic.quantities import Quantity, quantities
-from votive.answers.semantic.words import clauses, sentences, split_stance, stems, words
+from votive.answers.semantic.quantities import Quantity, Stated, quantities
+from votive.answers.semantic.words import NEGATION, clauses, sentences, split_stance, stems, words
 
 _MONTHS = (
     "January", "February", "March", "April", "May", "June",
@@ -38,11 +38,6 @@ _NAME = re.compile(
     r"\b(?:(New|North|South|East|West|Upper|Lower|Vice|Deputy)(?:ern)?[ -])?([A-Z][a-z]+)\b"
 )
 _SENTENCE_WORDS = 4
-_NEGATION = re.compile(
-    r"(?i)\b(?:not(?! only| just)|no(?!\.? ?\d| (?:more|less|fewer|later) than)|never|none|nobody"
-    r"|nothing|nowhere|neither|nor|without|cannot|lack(?:s|ed)?|(?:fail(?:s|ed)?|unable) to)\b"
-    r"|\b\w+n't\b|\bnon-"
-)
 # A clause with one of these denies something without a "not", so it is no plain assertion.
 _DENIAL = re.compile(
     r"(?i)\b(?:ban(?:s|ned)?\b|prohibit|forbid|exclud|exempt|avoid|refus|den[yi]|optional)"
@@ -54,8 +49,10 @@ _OPPOSITE = re.compile(
 
 
 @dataclass(frozen=True)
-class _Mention:
-    quantity: Quantity
+class _Place:
+    """The part that a number plays in an answer."""
+
+    year: bool
     leading: bool
     """It stands in the first sentence."""
     topic: frozenset[str]
@@ -77,7 +74,8 @@ class Facts:
         self._stance, text = split_stance(text)
         self._words = re.findall(r"\w+", text)
         self._wording = [stem for stem in stems(text) if not stem[0].isdigit()]
-        self._mentions: list[_Mention] = []
+        self._quantities: list[Quantity] = []
+        self._places: list[_Place] = []
         self._asserted: set[str] = set()
         self._denied: set[str] = set()
         self._in_denials: set[str] = set()
@@ -85,6 +83,7 @@ class Facts:
             self._read_numbers(sentence, leading=place == 0)
             for clause in clauses(sentence):
                 self._read_polarity(clause)
+        self._stated = Stated(self._quantities)
 
     def conflicts_with(self, other: Facts) -> bool:
         return (
@@ -99,10 +98,12 @@ class Facts:
 
     def _read_numbers(self, sentence: str, *, leading: bool) -> None:
         topic = frozenset(stem for stem in stems(sentence) if not stem[0].isdigit())
-        self._mentions += [_Mention(quantity, leading, topic) for quantity in quantities(sentence)]
+        for quantity in quantities(sentence):
+            self._quantities.append(quantity)
+            self._places.append(_Place(quantity.dimension == "year", leading, topic))
 
     def _read_polarity(self, clause: str) -> None:
-        negations = list(_NEGATION.finditer(clause))
+        negations = list(NEGATION.finditer(clause))
         for negation in negations:
             after = [s for s in words(clause[negation.end() :]) if not s.endswith("ly")]
             self._denied.update(
@@ -131,24 +132,23 @@ class Facts:
         return bool((self._denied - self._asserted) & only_asserted)
 
     def _numbers_differ(self, other: Facts) -> bool:
-        mine, theirs = self._mentions, other._mentions
+        mine, theirs = self._quantities, other._quantities
         if len(self._wording) > 1 and self._wording == other._wording and len(mine) == len(theirs):
-            return not all(a.quantity.equals(b.quantity) for a, b in zip(mine, theirs, strict=True))
-        only_mine, only_theirs = _unmatched(mine, theirs), _unmatched(theirs, mine)
+            return any(a != b and a not in Stated([b]) for a, b in zip(mine, theirs, strict=True))
+        only_mine, only_theirs = self._unmatched(other), other._unmatched(self)
         share_one = len(only_mine) < len(mine)
-        return any(_rivals(a, b, share_one) for a, b in product(only_mine, only_theirs))
+        pairs = product(set(only_mine), set(only_theirs))
+        return any(_rivals(a, b, share_one) for a, b in pairs)
+
+    def _unmatched(self, other: Facts) -> list[_Place]:
+        """Where this answer has a number that `other` lacks."""
+        pairs = zip(self._quantities, self._places, strict=True)
+        return [place for quantity, place in pairs if quantity not in other._stated]
 
 
-def _unmatched(mentions: list[_Mention], others: list[_Mention]) -> list[_Mention]:
-    stated = {other.quantity for other in others}
-    return [
-        m for m in mentions if m.quantity not in stated and not any(map(m.quantity.equals, stated))
-    ]
-
-
-def _rivals(a: _Mention, b: _Mention, share_one: bool) -> bool:
+def _rivals(a: _Place, b: _Place, share_one: bool) -> bool:
     """Whether two different numbers claim the same place, or are just different side remarks."""
-    alike = (a.quantity.dimension == "year") == (b.quantity.dimension == "year")
+    alike = a.year == b.year
     leading = a.leading and b.leading
     if share_one:
         return alike and (leading or bool(a.topic & b.topic))

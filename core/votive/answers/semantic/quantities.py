@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
 
 from votive.answers.numerals import Numeral, numerals
 
@@ -61,15 +63,25 @@ class Quantity:
     dimension: str | None = None
     size: Fraction = Fraction(1)
 
-    def equals(self, other: Quantity) -> bool:
-        if isinstance(self.value, str) or isinstance(other.value, str):
-            return self.value == other.value
-        same_amount = self.value * self.size == other.value * other.size
-        if self.dimension and other.dimension:
-            return self.dimension == other.dimension and same_amount
-        return self.value == other.value or (
-            same_amount and "share" in (self.dimension, other.dimension)
-        )
+    @cached_property
+    def amount(self) -> Fraction | str:
+        return self.value if isinstance(self.value, str) else self.value * self.size
+
+
+class Stated:
+    """Quantities to look others up in. A bare number matches itself with any unit, and a share."""
+
+    def __init__(self, stated: Sequence[Quantity]) -> None:
+        self._amounts = {(quantity.dimension, quantity.amount) for quantity in stated}
+        self._values = {quantity.value for quantity in stated}
+
+    def __contains__(self, quantity: Quantity) -> bool:
+        if quantity.dimension is None:
+            return quantity.value in self._values or ("share", quantity.value) in self._amounts
+        forms = {(quantity.dimension, quantity.amount), (None, quantity.value)}
+        if quantity.dimension == "share":
+            forms.add((None, quantity.amount))
+        return not forms.isdisjoint(self._amounts)
 
 
 def quantities(text: str) -> list[Quantity]:

@@ -10,6 +10,11 @@ _CLAUSE_END = re.compile(
     r"[;:()—]|,(?!\d)|\b(?:and|but|while|whereas|although|though|because|which)\b"
 )
 _STANCE = re.compile(r"(?i)\W*(?:(yes|true|correct)|no|false|incorrect)\s*(?:$|[,.;:!—–]|- )")
+NEGATION = re.compile(
+    r"(?i)\b(?:not(?! only| just)|no(?!\.? ?\d| (?:more|less|fewer|later) than)|never|none|nobody"
+    r"|nothing|nowhere|neither|nor|without|cannot|lack(?:s|ed)?|(?:fail(?:s|ed)?|unable) to)\b"
+    r"|\b\w+n['’]t\b|\bnon-"
+)
 _WORD = re.compile(r"[^\W_]+(?:'[^\W_]+)?")
 _ENDING = re.compile(r"(?<=\w{3})(?:'s|ing|ied|ies|ed|es|(?<!s)s|e|y)$")
 
