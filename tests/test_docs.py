@@ -17,12 +17,13 @@ from votive.cli.app import app
 
 COMMANDS = typer.main.get_command(app).commands
 
-# A page that loads a local model runs on the smallest real one of the same kind.
-STAND_INS = {
-    r"HuggingFaceTB/SmolLM[\w.-]+": SMOLLM,
-    r"HuggingFaceTB/SmolVLM[\w.-]+": SMOLVLM,
-    r"google/flan-t5-\w+": FLAN_T5,
-}
+LOCAL_MODEL = re.compile(r'("hf:|HuggingFaceBackend\(\s*")([^"]+)')
+
+
+def smallest_of_its_kind(named):
+    """Whichever local model a page names, the test loads a real one that is quick to run."""
+    name = named[2].lower()
+    return named[1] + (FLAN_T5 if "t5" in name else SMOLVLM if "vl" in name else SMOLLM)
 
 
 def python_of(page):
@@ -30,7 +31,7 @@ def python_of(page):
 
 
 def is_local(page):
-    return any(re.search(r'"hf:|HuggingFaceBackend\(', block.text) for block in python_of(page))
+    return any(LOCAL_MODEL.search(block.text) for block in python_of(page))
 
 
 def instance_of(schema):
@@ -73,9 +74,7 @@ def test_the_python_of_a_page_runs_and_prints_what_the_page_shows(
     script = ModuleType("page")
     monkeypatch.setitem(sys.modules, "page", script)  # pickle and pydantic look classes up there
     for block in python_of(page):
-        source, requests = block.text, len(server.requests)
-        for named, smallest in STAND_INS.items():
-            source = re.sub(named, smallest, source)
+        source, requests = LOCAL_MODEL.sub(smallest_of_its_kind, block.text), len(server.requests)
         exec(compile("\n" * block.line + source, ROOT / page, "exec"), vars(script))
         printed = capsys.readouterr().out
         asked_a_model = is_local(page) or len(server.requests) > requests
