@@ -5,6 +5,7 @@ Figures are accuracies in percent. Every setting is run on `--draws` seeded shuf
 
 import gc
 import itertools
+import random
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from functools import lru_cache
@@ -13,7 +14,6 @@ from statistics import correlation, fmean
 from benchmarks.pools import ENSEMBLE_POOLS, data_parser, load_pool
 from votive import AdaptiveTemperature, EntropySelection, MajorityVote
 from votive.analysis import dependency, replay
-from votive.analysis.intervals import difference
 
 STARTS = [tenths / 10 for tenths in range(1, 11)]
 SAMPLES = 16
@@ -37,8 +37,10 @@ def table(header, rows):
 
 
 def gap(first, second):
-    value, low, high = (100 * end for end in difference(first, second))
-    return f"{value:+.1f} ({low:+.1f} to {high:+.1f})"
+    """The paired difference in points, with a 95% interval from resampling the questions."""
+    gaps, rng = [100 * (a - b) for a, b in zip(first, second, strict=True)], random.Random(0)
+    means = sorted(fmean(rng.choices(gaps, k=len(gaps))) for _ in range(2000))
+    return f"{fmean(gaps):+.1f} ({means[50]:+.1f} to {means[-51]:+.1f})"
 
 
 def by_question(runs):

@@ -94,7 +94,7 @@ def evaluate(
     width = voter._width(examples, concurrency)
     with ExitStack() as stack:
         journal = None if record is None else stack.enter_context(closing(Journal(record)))
-        recorder = Recorder(voter, journal and journal.found, record, journal)
+        recorder = Recorder(voter, journal.found if journal else None, record, journal)
         job = _Job(voter, examples, entries, recorder)
         if on_plan is not None:
             on_plan(job.plan())

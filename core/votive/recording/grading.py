@@ -92,7 +92,7 @@ def grade(recording: Recording, id: str, judge: Judge | None = None) -> Graded:
     readable = {key: value for key, value in read.items() if value is not None}
     grouping = answer.grouping(example.question.text)
     numbers: dict[Hashable, int] = {}
-    replies, answers = dict.fromkeys(read, UNREADABLE), []
+    replies, answers = dict.fromkeys(read, UNREADABLE), list[Any]()
     groups = _group(grouping, list(readable.values()), judge)
     for (key, value), group in zip(readable.items(), groups, strict=True):
         if group not in numbers:

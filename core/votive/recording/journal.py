@@ -63,7 +63,7 @@ def _parse(raw_lines: Iterable[bytes], path: FilePath) -> tuple[Recording | None
                 ) from None
             break
         sound += len(raw)
-    return reader and reader.recording, sound
+    return reader.recording if reader else None, sound
 
 
 class Journal:
