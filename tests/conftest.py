@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -19,3 +20,6 @@ pytest.register_assert_rewrite("tests.support")
 for name in list(os.environ):
     if name.startswith(("OPENAI_", "AZURE_OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_")):
         del os.environ[name]
+
+# A shell starts background jobs with Ctrl-C ignored, and the tests that press it would hang.
+signal.signal(signal.SIGINT, signal.default_int_handler)
