@@ -5,6 +5,7 @@ import dataclasses
 import importlib
 import inspect
 import re
+from typing import get_args
 
 import pytest
 import typer.main
@@ -12,7 +13,7 @@ import typer.main
 import votive
 from tests.support import pages
 from votive.cli.app import app
-from votive.result import Evidence, ModelReport, Round
+from votive.result import AbstainReason, Evidence, ModelReport, Round
 
 PAGE = pages.prose("docs/api.md")
 SPANS = pages.code_spans(PAGE)
@@ -124,9 +125,11 @@ def test_the_stop_reasons_are_those_in_the_source():
     reasons = set()
     for node in nodes("strategies/*.py") + nodes("polling/*.py"):
         match node:
-            case ast.Return(value) | ast.keyword("stop_reason", value):
-                reasons |= words(value)
-            case ast.Assign([ast.Attribute(attr="reached")], value):
+            case ast.Return(value):
+                reasons |= words(value) - set(get_args(AbstainReason))
+            case ast.keyword("stop_reason", value) | ast.Assign(
+                [ast.Attribute(_, "reached")], value
+            ):
                 reasons |= words(value)
     assert first_column("`stop_reason`") == reasons
 
