@@ -12,12 +12,12 @@ from langchain_core.documents import Document
 from langchain_core.runnables import RunnableLambda, RunnableParallel, RunnablePassthrough
 
 from langchain_votive import VotiveRunnable
-from votive import MajorityVote, Result, Text
+from votive import EntailmentJudge, MajorityVote, Result, Semantic
 
 DATA = Path(__file__).parent / "data"
 QUESTIONS = [
     "In which year did a fire destroy the upper floors?",
-    "In which year was the museum's roof repaired?",
+    "How much did the iron wheel cost?",
     "Who painted the Mona Lisa?",
 ]
 REASONS = {
@@ -50,15 +50,17 @@ def reply(result: Result) -> str:
         lines = [f"I don't know. {REASONS[result.abstain_reason]}"]
     else:
         lines = [f"{result.answer} (confidence {result.confidence:.2f})"]
-    if result.candidates:
-        votes = ", ".join(f"{entry.votes} for {str(entry)!r}" for entry in result.candidates[:3])
-        lines.append(f"Of {len(result.samples)} samples: {votes}")
+    for candidate in result.candidates[:3]:
+        lines.append(f"{candidate.votes} of {len(result.samples)} samples: {str(candidate)!r}")
     return "\n   ".join([*lines, *map(str, result.warnings)])
 
 
+# Semantic groups answers by meaning. By default the model itself judges that, which is too much to
+# ask of a very small one.
+judge = EntailmentJudge() if args.model.startswith("hf:") else None
 vote = VotiveRunnable(
     args.model,  # or any LangChain chat model
-    answer=Text(),  # for answers longer than a few words, use Semantic()
+    answer=Semantic(judge),
     strategy=MajorityVote(args.samples),
     min_confidence=0.7,
     reasoning=False,

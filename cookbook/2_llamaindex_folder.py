@@ -7,7 +7,7 @@ from llama_index.core import SimpleDirectoryReader, SimpleKeywordTableIndex
 from llama_index.core.llms import MockLLM
 from llama_index.query_engine.votive import VotiveQueryEngine
 
-from votive import MajorityVote, Text, Voter
+from votive import EntailmentJudge, MajorityVote, Semantic, Voter
 
 QUESTIONS = [
     "How many seats does the cafe have?",
@@ -30,9 +30,12 @@ for document in documents:
 index = SimpleKeywordTableIndex.from_documents(documents, llm=MockLLM(), max_keywords_per_chunk=200)
 retriever = index.as_retriever(retriever_mode="simple", num_chunks_per_query=2)
 
+# Semantic counts "32" and "32 seats" as one answer. By default the model itself judges that, which
+# is too much to ask of a very small one.
+judge = EntailmentJudge() if args.model.startswith("hf:") else None
 voter = Voter(
     args.model,
-    answer=Text(),  # for answers longer than a few words, use Semantic()
+    answer=Semantic(judge),
     strategy=MajorityVote(args.samples),
     reasoning=False,
     max_tokens=32,

@@ -5,10 +5,11 @@ question. So a small model counts where it is sure, and cannot outvote a surer o
 """
 
 import argparse
+from collections import Counter
 
 from PIL import Image, ImageDraw
 
-from votive import Choice, EntropySelection, Voter
+from votive import EntropySelection, Text, Voter
 
 SMALL = "hf:HuggingFaceTB/SmolVLM-256M-Instruct"
 BARS = {"red": 150, "green": 330, "blue": 70, "yellow": 230}
@@ -33,7 +34,7 @@ print("Drew bars.png.\n")
 
 panel = Voter(
     [*args.small, args.model],
-    answer=Choice(list(BARS)),
+    answer=Text(),  # given a Choice, models this small favour one letter whatever they see
     strategy=EntropySelection(args.samples),
     reasoning=False,
     max_tokens=16,
@@ -43,9 +44,13 @@ for question, truth in QUESTIONS.items():
     result = panel.ask(question, images=["bars.png"])
     print(f"{question} (It is {truth}.)")
     for model in result.models:
-        answers = [sample.answer for sample in result.samples if sample.model == model.name]
-        votes = ", ".join(f"{answers.count(c)} {c}" for c in BARS if c in answers) or "no answer"
-        print(f"  {model.name}: {votes}; entropy {model.entropy:.2f}")
+        own = Counter(sample.candidate for sample in result.samples if sample.model == model.name)
+        votes = ", ".join(
+            f"{count} {'unreadable' if index is None else result.candidates[index]}"
+            for index, count in own.most_common()
+        )
+        entropy = "unknown" if model.entropy is None else f"{model.entropy:.2f}"
+        print(f"  {model.name}: {votes}; entropy {entropy}")
     if result.abstained:
         print(f"  No answer: {result.abstain_reason}")
     else:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from votive import AdaptiveTemperature, Number, Voter
 
-QUESTIONS = ["How many days are there in a week?", "What is 12 times 12?", "What is 47 times 83?"]
+QUESTIONS = ["In which year did the Berlin Wall fall?", "What is 47 times 83?"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("questions", nargs="*", default=QUESTIONS, help="each answered by a number")
@@ -27,7 +27,7 @@ voter = Voter(
 
 figure = Figure(figsize=(10, 4), layout="constrained")
 temperatures, margins = figure.subplots(1, 2)
-for question in args.questions:
+for place, question in enumerate(args.questions):
     result = voter.ask(question)
     print(question)
     drawn, totals = 0, []
@@ -43,8 +43,9 @@ for question in args.questions:
     for warning in result.warnings:
         print(f"  {warning}")
     label = question.replace("$", r"\$")  # matplotlib reads $...$ as mathematics
-    temperatures.plot(totals, [step.temperature for step in result.rounds], "o-", label=label)
-    margins.plot(totals, [step.margin for step in result.rounds], "o-")
+    style = {"marker": "o", "markersize": 4 * (len(args.questions) - place)}  # paths may overlap
+    temperatures.plot(totals, [step.temperature for step in result.rounds], label=label, **style)
+    margins.plot(totals, [step.margin for step in result.rounds], **style)
 
 counts = range(max(totals[0], 2), args.samples + 1)
 margins.plot(counts, [1.16 / math.sqrt(n) for n in counts], "k--", label="warms above, cools below")

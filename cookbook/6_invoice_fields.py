@@ -26,21 +26,30 @@ class Invoice(BaseModel):
     total: float
 
 
-# By default the model is shown the JSON Schema. A very small one copies that, so show it the shape.
-SHAPE = (
-    "Extract this invoice as JSON. Reply with only one object, with the keys "
-    '"vendor" (the company name), "number", "date" (YYYY-MM-DD) and "total".'
-)
+# By default the model is shown the JSON Schema. A very small one needs a worked example instead.
+ASK = "Give only the vendor, number, date and total, as JSON."
+EXAMPLE = [
+    ("system", "You extract four fields from invoices."),
+    (
+        "user",
+        "Alder Ford Glass\nInvoice number: 315\nDate: 2024-11-08\nTerms: 30 days\n\n"
+        f"Window panes 60.00\nTax 12.00\nTotal 72.00\n\n{ASK}",
+    ),
+    (
+        "assistant",
+        '{"vendor": "Alder Ford Glass", "number": 315, "date": "2024-11-08", "total": 72}',
+    ),
+]
 voter = Voter(
     args.model,
-    answer=Structured(Invoice, instruction=SHAPE),
+    answer=Structured(Invoice, instruction=ASK),
     strategy=MajorityVote(args.samples),
     max_tokens=80,
     seed=1,
 )
 
 for path in args.invoices:
-    result = voter.ask(path.read_text(encoding="utf-8-sig"))
+    result = voter.ask([*EXAMPLE, ("user", path.read_text(encoding="utf-8-sig"))])
     valid = [sample.answer for sample in result.samples if sample.answer is not None]
     print(f"{path.name}: {len(valid)} of {len(result.samples)} samples were valid")
     if result.abstained:

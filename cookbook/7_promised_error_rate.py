@@ -16,12 +16,12 @@ from votive import Calibration, Choice, MajorityVote, Voter, VotiveError
 from votive.analysis import diagnose, evaluate, read_questions, replay, write_report
 
 DATA = Path(__file__).parent / "data"
-NEW_TICKETS = ["My password stopped working this morning.", "It came, but something is off."]
+NEW_TICKETS = ["My parcel is late and the tracking is stuck.", "My password stopped working."]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("tickets", nargs="*", default=NEW_TICKETS, help="to route at the end")
 parser.add_argument("--model", default="hf:google/flan-t5-base")
-parser.add_argument("--max-error", type=float, default=0.1)
+parser.add_argument("--max-error", type=float, default=0.2)
 args = parser.parse_args()
 
 teams = Choice(
@@ -78,6 +78,6 @@ router = voter.replace(calibration=f"{name}.calibration.json", min_confidence=th
 for ticket in args.tickets:
     result = router.ask(ticket)
     team = "a person" if result.abstained else result.answer
-    print(f"{ticket!r} goes to {team}. P(the leading team is right) = {result.confidence:.2f}")
+    print(f"{ticket!r} goes to {team}. P(the leading team is right) = {result.confidence:.3f}")
     for warning in result.warnings:
         print(f"  {warning}")

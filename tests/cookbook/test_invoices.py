@@ -17,7 +17,7 @@ def test_only_the_fields_in_doubt_are_flagged(run, server):
     def reply(body, index):
         if "deposit" in str(body["messages"]):
             return [invoice(total=total) for total in (450, 450, 450, 600, 600)]
-        if "Your ref" in str(body["messages"]):
+        if "Date sent" in str(body["messages"]):
             return "I cannot read that."
         return [invoice(), invoice(total="240.00")]
 

@@ -16,7 +16,7 @@ def test_the_chain_answers_what_is_known_and_admits_the_rest(run, server):
     known, guessed, unrelated, _ = run(RAG, "--model", "openai:m").split("\n\n")
     assert "A: 1842 (confidence 0.93)" in known
     assert "A: I don't know. The samples disagree" in guessed
-    assert "4 for '1900'" in guessed
+    assert "4 of 12 samples: '1900'" in guessed
     assert "A: I don't know. No passage was found" in unrelated
     assert all("Harrow Mill stands" in prompt_of(body) for body in server.requests)
     assert not any("Mona Lisa" in prompt_of(body) for body in server.requests)
@@ -34,8 +34,10 @@ def test_the_chain_says_why_it_does_not_know(run, server, reply, reason):
 
 @pytest.mark.model
 def test_the_chain_runs_on_a_local_model(run):
-    printed = run(RAG, "When was the mill built?", "--model", f"hf:{SMOLLM}", "--samples", 3)
-    assert "Of 3 samples: " in printed
+    printed = run(
+        RAG, "In which year was the mill built?", "--model", f"hf:{SMOLLM}", "--samples", 3
+    )
+    assert " of 3 samples: " in printed
 
 
 def test_the_engine_gives_sources_and_a_confidence(run, server):
@@ -47,7 +49,7 @@ def test_the_engine_gives_sources_and_a_confidence(run, server):
     assert "A: 32\n   Confidence: 0.70 (6 of 8 samples agree)\n   Source: cafe.txt" in seats
     assert "A: Tuesdays\n   Confidence: 0.90 (8 of 8 samples agree)\n   Source: schools.txt" in day
     assert "Abstained: no_sources, after 0 samples" in dogs
-    assert len(server.requests) == 2
+    assert not any("dogs" in prompt_of(body) for body in server.requests)
 
 
 def test_the_engine_reads_another_folder_and_sends_no_path(run, server, tmp_path):

@@ -20,7 +20,7 @@ def test_the_surest_model_wins_each_question(run, server):
     printed = run(PANEL, "--model", "openai:large", "--small", "openai:tiny", "openai:small")
     _, tallest, shortest, _ = printed.split("\n\n")
     assert "(It is green.)" in tallest
-    assert "large: 8 green, 8 yellow; entropy 0.50" in tallest
+    assert "large: 8 green, 8 yellow; entropy 0.25" in tallest
     assert "Chosen: green, from tiny; confidence 0.66" in tallest
     # Red and blue have 24 votes each, so only the entropy tells them apart.
     assert "Chosen: blue, from large; confidence 0.50" in shortest
@@ -31,8 +31,8 @@ def test_the_surest_model_wins_each_question(run, server):
 def test_a_local_vision_model_votes_beside_a_hosted_one(run, server):
     server.reply = ["red", "yellow"]
     printed = run(PANEL, "--model", "openai:large", "--samples", 4)
-    assert len(re.findall(rf"{SMOLVLM}: \d (?:red|green|blue|yellow)", printed)) == 2
-    assert printed.count("large: 2 red, 2 yellow") == 2
+    assert re.search(rf"(?i)tallest.*\n  {SMOLVLM}: \d green", printed)
+    assert printed.lower().count("large: 2 red, 2 yellow") == 2
 
 
 def test_a_clear_vote_warms_and_a_close_one_cools(run, server):
