@@ -86,3 +86,37 @@ def test_the_iterator_form_reads_an_endless_source_lazily():
 def test_one_string_is_not_taken_for_a_list_of_letters(ask_many):
     with pytest.raises(VotiveError, match="list of prompts"):
         ask_many(voter_of(), "How many?")
+
+
+def test_a_table_is_not_taken_for_its_column_names(ask_many):
+    class Table:
+        columns = ("question", "gold")
+
+        def __iter__(self):
+            return iter(self.columns)
+
+    with pytest.raises(VotiveError, match="one column"):
+        ask_many(voter_of(), Table())
+
+
+def failing_source():
+    yield from ("1", "2", "3")
+    raise OSError("The disk is gone.")
+
+
+def test_a_source_that_fails_halfway_does_so_before_anything_is_spent(ask_many):
+    asked = []
+    with pytest.raises(OSError, match="disk"):
+        ask_many(voter_of(lambda messages, temperature: asked.append(messages)), failing_source())
+    assert asked == []
+
+
+async def test_the_iterator_form_hands_over_what_it_started_before_its_source_failed():
+    answers = []
+    with pytest.raises(OSError, match="disk"):
+        for result in voter_of().ask_each(failing_source()):
+            answers.append(result.answer)
+    with pytest.raises(OSError, match="disk"):
+        async for result in voter_of().aask_each(failing_source()):
+            answers.append(result.answer)
+    assert answers == [1, 2, 3] * 2

@@ -1,11 +1,23 @@
 import enum
+import json
+import pickle
 from pathlib import Path
 
 import pydantic
 import pytest
 
 from tests.support.scripted import Scripted, voting
-from votive import Choice, Custom, MajorityVote, Result, Structured, Voter
+from votive import (
+    Choice,
+    Custom,
+    MajorityVote,
+    Question,
+    Result,
+    Sample,
+    Structured,
+    ToolCall,
+    Voter,
+)
 
 
 class Colour(enum.Enum):
@@ -39,9 +51,32 @@ def test_an_answer_that_json_lacks_is_saved_as_text():
     assert Result.model_validate_json(result.model_dump_json()).answer == "slice(None, 3, None)"
 
 
-def test_half_a_surrogate_pair_in_a_reply_does_not_stop_saving():
-    result = vote(["A broken \ud83d emoji.\nAnswer: x"])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "A broken \ud83d emoji.\nAnswer: x",
+        Sample(text="", reasoning="\ud83d", extra={"signature": ["\ud83d"]}),
+        Sample(text="", tool_calls=[ToolCall(name="say", arguments={"\ud83d": "\ud83d"})]),
+        OSError("No file \udc80"),
+    ],
+    ids=["text", "thinking", "tool call", "error"],
+)
+def test_half_a_surrogate_pair_does_not_stop_saving(reply):
+    voter = Voter(Scripted(["Answer: x", reply]), strategy=MajorityVote(2))
+    result = voter.ask(Question("Q", id="\udc80"))
     assert Result.model_validate_json(result.model_dump_json()) == result
+
+
+def test_nor_does_one_that_a_reader_made_from_an_escape():
+    result = vote(['"\\ud83d"'], Custom(json.loads, whole_reply=True))
+    assert Result.model_validate_json(result.model_dump_json()).answer == "?"
+
+
+def test_a_result_survives_a_pickle_with_or_without_its_type():
+    result = vote(["Answer: B", ""], Choice(Colour))
+    for original in (result, Result[Colour].model_validate_json(result.model_dump_json())):
+        copy = pickle.loads(pickle.dumps(original))
+        assert (copy, type(copy)) == (original, type(original))
 
 
 def test_a_result_is_frozen():

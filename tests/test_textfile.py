@@ -24,3 +24,9 @@ def test_a_file_that_is_not_text_or_too_big_is_refused(tmp_path, data, message):
     (tmp_path / "file").write_bytes(data)
     with pytest.raises(VotiveError, match=message):
         read_text(tmp_path / "file", "file", limit=1000)
+
+
+def test_a_name_that_starts_with_a_tilde_is_a_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "~notes.txt").write_text("A mill.")
+    assert read_text("~notes.txt", "file", limit=100) == "A mill."

@@ -1,6 +1,7 @@
 import asyncio
 import pickle
 
+import pydantic
 import pytest
 
 from tests.support.scripted import Scripted, voting
@@ -8,6 +9,7 @@ from votive import (
     AnswerType,
     BackendError,
     Choice,
+    Custom,
     EntropySelection,
     FunctionBackend,
     MajorityVote,
@@ -17,6 +19,7 @@ from votive import (
     Result,
     Sample,
     Strategy,
+    Structured,
     Tally,
     ToolCall,
     Voter,
@@ -142,6 +145,21 @@ def test_long_identical_replies_warn_and_short_ones_do_not():
     assert codes(vote(["Answer: 84"] * 3)) == []
 
 
+def test_identical_long_thinking_warns_although_the_reply_is_short():
+    def thought(words):
+        return Sample(text="Answer: 84", reasoning=words * 30, temperature=0.7)
+
+    assert codes(vote([thought("Seven twelves. ")] * 2)) == ["identical_samples"]
+    assert codes(vote([thought("Seven twelves. "), thought("Twelve sevens. ")])) == []
+
+
+def test_identical_objects_warn_only_with_long_identical_words_around_them():
+    answer = Structured(pydantic.create_model("Note", note=str))
+    bare = '{"note": "' + "long " * 40 + '"}'
+    assert codes(vote([bare] * 2, answer=answer)) == []
+    assert codes(vote(["Let me think. " * 10 + bare] * 2, answer=answer)) == ["identical_samples"]
+
+
 def test_temperature_zero_warns_that_samples_are_copies():
     result = Voter(voting("x"), strategy=MajorityVote(4, temperature=0)).ask("Which?")
     assert codes(result) == ["zero_temperature"]
@@ -158,6 +176,13 @@ def test_a_reader_that_raises_loses_no_sample():
 
     result = vote(["4", "four", "4"], answer=Fussy())
     assert (result.answer, len(result.samples)) == (4, 3)
+    assert "reader_failed" in codes(result)
+
+
+def test_a_key_that_raises_makes_only_its_own_answers_unreadable():
+    result = vote("xzXy", answer=Custom(str, key={"x": 1, "X": 1, "y": 2}.__getitem__))
+    assert [sample.answer for sample in result.samples] == ["x", None, "X", "y"]
+    assert [candidate.votes for candidate in result.candidates] == [2, 1]
     assert "reader_failed" in codes(result)
 
 
@@ -209,6 +234,8 @@ def test_replace_changes_one_setting_and_shares_the_backends():
         ({"models": seven}, "FunctionBackend"),
         ({"answer": Number}, "parentheses"),
         ({"strategy": "majority"}, "strategy must be"),
+        ({"strategy": type("Bare", (Strategy,), {"next_round": seven})()}, "Bare.samples"),
+        ({"reasoning": "low"}, "True or False"),
         ({"max_tokens": 0}, "max_tokens"),
         ({"timeout": -1}, "timeout"),
         ({"seed": "a"}, "seed"),
@@ -230,6 +257,7 @@ def test_bad_settings_are_refused_at_once(settings, message):
         ({"prompt": ["one", "two"]}, "A message must be"),
         ({"prompt": [("robot", "Hi")]}, "role"),
         ({"prompt": "Q", "images": ["missing.png"]}, "missing.png"),
+        ({"prompt": "Q", "images": ["~chart.png"]}, "~chart.png"),
         ({"prompt": "Q", "images": [b"plain text"]}, "not a PNG"),
         ({"prompt": "Q", "context": [3]}, "context must be"),
         ({"prompt": "Q", "answer": int}, "answer type"),
@@ -240,6 +268,12 @@ def test_a_bad_question_is_refused_before_anything_is_spent(arguments, message):
     with pytest.raises(VotiveError, match=message):
         Voter(model).ask(**arguments)
     assert model.draws == []
+
+
+@pytest.mark.parametrize("arguments", [{"stop": [5]}, {"tool_choice": {}}, {"asked": 5}])
+def test_a_question_refuses_what_is_not_text(arguments):
+    with pytest.raises(VotiveError, match=f"{next(iter(arguments))} must be"):
+        Question("Which?", **arguments)
 
 
 def test_an_image_for_a_text_model_is_refused_before_the_others_are_asked():

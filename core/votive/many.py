@@ -3,17 +3,30 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Iterable, Iterator
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, TypeVar
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from votive.errors import VotiveError
 from votive.result import Result
 from votive.threads import spawn
 
+if TYPE_CHECKING:
+    import asyncio
+
 Item = TypeVar("Item")
+Job = TypeVar("Job", bound="Future[Outcome] | asyncio.Future[Outcome]")
 Outcome = Result[Any] | Exception
 Progress = bool | Callable[[int, int | None], None]
 
@@ -29,9 +42,24 @@ class BatchError(VotiveError):
         self.results = list(results)
 
 
-def raise_if_failed(outcomes: list[Outcome]) -> None:
+def checked_items(items: Iterable[Item]) -> Iterable[Item]:
+    # A table would give its column names, and each would be paid for as a question.
+    if hasattr(type(items), "columns"):
+        raise VotiveError("Pass a list of prompts here, such as one column of this table.")
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        raise VotiveError("Pass a list of prompts here, or use ask() for a single one.")
+    return items
+
+
+def one_or_raise(outcome: Outcome, return_exceptions: bool) -> Outcome:
+    if isinstance(outcome, Exception) and not return_exceptions:
+        raise outcome
+    return outcome
+
+
+def all_or_raise(outcomes: list[Outcome], return_exceptions: bool) -> list[Outcome]:
     failed = {i: outcome for i, outcome in enumerate(outcomes) if isinstance(outcome, Exception)}
-    if failed:
+    if failed and not return_exceptions:
         index, first = next(iter(failed.items()))
         raise BatchError(
             f"{len(failed)} of {len(outcomes)} questions failed, first the one at index {index}: "
@@ -39,6 +67,7 @@ def raise_if_failed(outcomes: list[Outcome]) -> None:
             "return_exceptions=True to get that list instead.",
             outcomes,
         ) from first
+    return outcomes
 
 
 @contextmanager
@@ -75,21 +104,9 @@ def in_order(
             advance()
             yield outcome
         return
-    waiting, queue = iter(items), deque[Future[Outcome]]()
-    running: set[Future[Outcome]] = set()
-    while True:
-        while _has_room(len(running), len(queue), concurrency):
-            if (item := next(waiting, _END)) is _END:
-                break
-            queue.append(spawn(partial(ask, item)))
-            running.add(queue[-1])
-        if not queue:
-            return
-        done, running = wait(running, return_when=FIRST_COMPLETED)
-        for _ in done:
-            advance()
-        while queue and queue[0] not in running:
-            yield queue.popleft().result()
+    window = _Window((spawn(partial(ask, item)) for item in items), concurrency, advance)
+    while running := window.fill():
+        yield from window.settle(wait(running, return_when=FIRST_COMPLETED).done)
 
 
 async def in_order_async(
@@ -100,31 +117,50 @@ async def in_order_async(
 ) -> AsyncGenerator[Outcome, None]:
     import asyncio
 
-    waiting, queue = iter(items), deque[asyncio.Future[Outcome]]()
-    running: set[asyncio.Future[Outcome]] = set()
+    window = _Window((asyncio.ensure_future(ask(item)) for item in items), concurrency, advance)
     try:
-        while True:
-            while _has_room(len(running), len(queue), concurrency):
-                if (item := next(waiting, _END)) is _END:
-                    break
-                queue.append(asyncio.ensure_future(ask(item)))
-                running.add(queue[-1])
-            if not queue:
-                return
-            done, running = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-            for _ in done:
-                advance()
-            while queue and queue[0] not in running:
-                yield queue.popleft().result()
+        while running := window.fill():
+            done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            for outcome in window.settle(done):
+                yield outcome
     finally:
-        for task in running:
+        for task in window.running:
             task.cancel()
-        if running:
-            await asyncio.wait(running)
+        if window.running:
+            await asyncio.wait(window.running)
 
 
-_END: Any = object()
+class _Window(Generic[Job]):
+    """The questions that have started and not been handed over. Taking from `jobs` starts one."""
 
+    def __init__(self, jobs: Iterator[Job], concurrency: int, advance: Callable[[], None]) -> None:
+        self.running: set[Job] = set()
+        self._queue: deque[Job] = deque()
+        self._jobs = jobs
+        self._concurrency = concurrency
+        self._advance = advance
+        self._error: Exception | None = None
 
-def _has_room(running: int, queued: int, concurrency: int) -> bool:
-    return running < concurrency and queued < concurrency * _LOOKAHEAD
+    def fill(self) -> set[Job]:
+        """Start what there is room for, and give all that is running.
+
+        If reading the items fails, that is raised after the questions that were already paid for.
+        """
+        ahead = self._concurrency * _LOOKAHEAD - len(self._queue)
+        try:
+            for job in islice(self._jobs, min(self._concurrency - len(self.running), ahead)):
+                self._queue.append(job)
+                self.running.add(job)
+        except Exception as error:
+            self._error = error
+        if self._error is not None and not self.running:
+            raise self._error
+        return self.running
+
+    def settle(self, done: Iterable[Job]) -> Iterator[Outcome]:
+        """The outcomes whose turn has come, now that these jobs are `done`."""
+        for job in done:
+            self.running.remove(job)
+            self._advance()
+        while self._queue and self._queue[0] not in self.running:
+            yield self._queue.popleft().result()

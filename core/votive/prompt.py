@@ -13,6 +13,7 @@ from votive.answers.base import AnswerType
 from votive.errors import VotiveError
 from votive.images import Image
 from votive.message import Message
+from votive.surrogates import encodable
 
 Chat = Sequence[Message | Mapping[str, Any] | tuple[str, str]]
 
@@ -44,13 +45,16 @@ class Question:
     def __post_init__(self) -> None:
         if self.answer is not None:
             check_answer_type(self.answer)
+        for name in ("tool_choice", "asked"):
+            if not isinstance(given := getattr(self, name), str | None):
+                raise VotiveError(f"{name} must be a string or None, not {given!r:.80}.")
         for name, value in {
             "prompt": _checked_prompt(self.prompt),
             "images": _listed(self.images),
             "context": _passages(self.context),
-            "id": None if self.id is None else str(self.id),
+            "id": None if self.id is None else encodable(str(self.id)),
             "tools": _checked_tools(self.tools),
-            "stop": _listed(self.stop),
+            "stop": _checked_stop(self.stop),
         }.items():
             object.__setattr__(self, name, value)
 
@@ -147,6 +151,16 @@ def _passages(context: object) -> tuple[str, ...] | None:
                 f"{type(passage).__name__}. Pass each document's text."
             )
     return tuple(passage.strip() for passage in passages if passage.strip())
+
+
+def _checked_stop(stop: object) -> tuple[str, ...]:
+    listed = _listed(stop)
+    if not all(isinstance(sequence, str) for sequence in listed):
+        raise VotiveError(
+            f"stop must be strings that end a reply, not {stop!r:.80}. A stop rule goes to the "
+            "strategy."
+        )
+    return listed
 
 
 def _checked_tools(tools: object) -> tuple[Mapping[str, Any], ...]:

@@ -5,17 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Annotated, Any, Generic
 
-from pydantic import BaseModel, ConfigDict, Field, WrapSerializer
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WrapSerializer
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 from typing_extensions import TypeVar
 
+from votive.surrogates import encodable
+
 T = TypeVar("T", default=Any)
+
+# What a provider sent must not keep a paid-for Result from being saved.
+_Text = Annotated[str, AfterValidator(encodable)]
+_Object = Annotated[dict[str, Any], AfterValidator(encodable)]
 
 
 def _as_json(value: object, serialize: Callable[[object], object]) -> object:
     # A user's own answer type may give any object, and a paid-for Result must still be saved.
     try:
-        return serialize(value)
+        return encodable(serialize(value))
     except PydanticSerializationError:
         return to_jsonable_python(value, fallback=str)
 
@@ -27,6 +33,15 @@ class Frozen(BaseModel):
     """An immutable model whose schema is built on first use, to keep `import votive` quick."""
 
     model_config = ConfigDict(frozen=True, defer_build=True)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Pickle cannot find a class such as Result[int] by its name.
+        generic = self.__pydantic_generic_metadata__
+        return _blank, (generic["origin"] or type(self), generic["args"]), self.__getstate__()
+
+
+def _blank(model: Any, arguments: tuple[Any, ...]) -> object:
+    return object.__new__(model[arguments] if arguments else model)
 
 
 class Usage(Frozen):
@@ -54,7 +69,7 @@ class Caveat(Frozen):
     """An entry of `Result.warnings`. Programs should test `code`, which is stable."""
 
     code: str
-    message: str
+    message: _Text
 
     def __str__(self) -> str:
         return f"{self.code}: {self.message}"
@@ -63,28 +78,28 @@ class Caveat(Frozen):
 class ToolCall(Frozen):
     """A model's request to run a tool. `id` is the provider's, and plays no part in a vote."""
 
-    name: str
-    arguments: dict[str, Any] = Field(default_factory=dict)
+    name: _Text
+    arguments: _Object = Field(default_factory=dict)
     id: str | None = None
 
 
 class Sample(Frozen, Generic[T]):
     """One reply. A backend gives the first group of fields, and the Voter adds the second."""
 
-    text: str
+    text: _Text
     temperature: float | None = None
     """The temperature that was really applied; None if the model would not take one."""
     cut_off: bool = False
     """The reply was ended by a token limit or a filter, not by the model."""
     refused: bool = False
     """The provider flagged `text` as a refusal."""
-    reasoning: str | None = None
+    reasoning: _Text | None = None
     """Thinking that came apart from the reply. It is never read for an answer."""
     tool_calls: tuple[ToolCall, ...] = ()
     output_tokens: int | None = None
     probabilities: dict[str, float] | None = None
     """For a Request with `options`: each label's probability, not renormalised."""
-    extra: dict[str, Any] = Field(default_factory=dict)
+    extra: _Object = Field(default_factory=dict)
     """JSON values that a backend needs back if this reply joins a conversation."""
 
     answer: Answer[T] = None

@@ -32,7 +32,7 @@ class Settings:
     calibration: Calibration | None
     min_confidence: float | None
     failing: set[int] = field(default_factory=set, init=False)
-    """Models that dropped out of their last question. They get no retries until they answer."""
+    """Models that were out of reach in their last question. No retries until they answer."""
     _judges: dict[str, Backend[Any]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -41,7 +41,11 @@ class Settings:
             raise VotiveError(
                 f"strategy must be a strategy such as MajorityVote(8), not {self.strategy!r:.80}."
             )
+        name = type(self.strategy).__name__
+        check_count(f"{name}.samples", getattr(self.strategy, "samples", None))
         self.strategy.check(self.names)
+        if self.reasoning not in (True, False):
+            raise VotiveError(f"reasoning must be True or False, not {self.reasoning!r:.80}.")
         for name in ("max_tokens", "token_budget"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))

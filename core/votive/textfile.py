@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import codecs
 import os
-from pathlib import Path
 
 from votive.errors import VotiveError
 
@@ -25,7 +24,7 @@ def read_text(path: str | os.PathLike[str], what: str, *, limit: int) -> str:
     """
     name = f"the {what} {os.fspath(path)!r}"
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with open(os.path.expanduser(path), "rb") as file:
             too_big = os.fstat(file.fileno()).st_size > limit
             data = b"" if too_big else file.read(limit + 1)
     except OSError as error:

@@ -35,4 +35,10 @@ async def in_thread(work: Callable[[], R], *, daemon: bool = True) -> R:
     """Await `work` without blocking the event loop."""
     import asyncio
 
-    return await asyncio.wrap_future(spawn(work, daemon=daemon))
+    def guarded() -> R:
+        try:
+            return work()
+        except StopIteration as error:  # asyncio's futures refuse it, and are then never done
+            raise RuntimeError(f"the function raised {error!r}") from error
+
+    return await asyncio.wrap_future(spawn(guarded, daemon=daemon))

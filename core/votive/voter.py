@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import threading
-from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Sequence, Sized
 from contextlib import aclosing, closing, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, overload
@@ -114,7 +114,7 @@ class Voter:
 
     def replace(self, **changes: Any) -> Voter:
         """A Voter with some arguments changed. It shares this one's backends."""
-        return Voter(**(self.settings | {"strategy": self._strategy_given} | changes))
+        return Voter(**(self._arguments() | changes))
 
     def request(self, prompt: Prompt) -> Request:
         """What the models would be sent for `prompt`. Nothing is spent."""
@@ -203,18 +203,12 @@ class Voter:
           other questions still run, and then a BatchError is raised that holds their results.
         - `record`: a file that keeps every sample, from which the same call resumes.
         """
-        outcomes = list(
-            self.ask_each(
-                items,
-                concurrency=concurrency,
-                progress=progress,
-                return_exceptions=True,
-                record=record,
-            )
+        # Read first, so that a source that fails halfway does so before anything is spent.
+        items = list(many.checked_items(items))
+        each = self.ask_each(
+            items, concurrency=concurrency, progress=progress, return_exceptions=True, record=record
         )
-        if not return_exceptions:
-            many.raise_if_failed(outcomes)
-        return outcomes
+        return many.all_or_raise(list(each), return_exceptions)
 
     async def aask_many(
         self,
@@ -226,13 +220,11 @@ class Voter:
         record: FilePath | None = None,
     ) -> list[Outcome]:
         """`ask_many`, async."""
+        items = list(many.checked_items(items))
         each = self.aask_each(
             items, concurrency=concurrency, progress=progress, return_exceptions=True, record=record
         )
-        outcomes = [outcome async for outcome in each]
-        if not return_exceptions:
-            many.raise_if_failed(outcomes)
-        return outcomes
+        return many.all_or_raise([outcome async for outcome in each], return_exceptions)
 
     def ask_each(
         self,
@@ -259,7 +251,7 @@ class Voter:
         with self._job(items, progress, record) as (voter, items, advance):
             try:
                 for outcome in many.in_order(partial(ask, voter), items, width, advance):
-                    yield _checked(outcome, return_exceptions)
+                    yield many.one_or_raise(outcome, return_exceptions)
             finally:
                 ended.set()
 
@@ -285,7 +277,11 @@ class Voter:
             outcomes = many.in_order_async(partial(ask, voter), items, width, advance)
             async with aclosing(outcomes):
                 async for outcome in outcomes:
-                    yield _checked(outcome, return_exceptions)
+                    yield many.one_or_raise(outcome, return_exceptions)
+
+    def _arguments(self) -> dict[str, Any]:
+        """`settings`, but a strategy that was left to the default is left to it again."""
+        return {**self.settings, "strategy": self._strategy_given}
 
     def _limits(self, job_ended: threading.Event | None = None) -> Limits:
         return Limits(self._settings.timeout, self._settings.token_budget, job_ended)
@@ -301,9 +297,8 @@ class Voter:
 
         return asynchronous.drive(Poll(self._settings, question), self._limits(), tallies=tallies)
 
-    def _width(self, items: object, concurrency: int | None) -> int:
-        if isinstance(items, str | Mapping) or not isinstance(items, Iterable):
-            raise VotiveError("Pass a list of prompts here, or use ask() for a single one.")
+    def _width(self, items: Iterable[Any], concurrency: int | None) -> int:
+        many.checked_items(items)
         if concurrency is None:
             return _REMOTE_CONCURRENCY if any(model.remote for model in self.models) else 1
         check_count("concurrency", concurrency)
@@ -326,16 +321,10 @@ class Voter:
                 yield voter, questions, tick
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Voter, **(self.settings | {"strategy": self._strategy_given})), ()
+        return partial(Voter, **self._arguments()), ()
 
     def __repr__(self) -> str:
         return f"Voter({list(self._settings.names)}, strategy={self._settings.description})"
-
-
-def _checked(outcome: many.Outcome, return_exceptions: bool) -> many.Outcome:
-    if isinstance(outcome, Exception) and not return_exceptions:
-        raise outcome
-    return outcome
 
 
 def _as_calibration(calibration: object) -> Calibration:

@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from tests.support.scripted import Scripted, voting
-from votive import BackendError, Batch, Lead, MajorityVote, Usage, Voter
+from votive import BackendError, Batch, FunctionBackend, Lead, MajorityVote, Usage, Voter
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -170,3 +170,34 @@ async def test_cancelling_cancels_requests_in_flight_and_starts_no_more():
     with pytest.raises(asyncio.CancelledError):
         await task
     assert (sorted(cancelled), model.closed) == ([0, 1], 1)
+
+
+def test_a_model_that_refused_one_question_keeps_its_retries(ask):
+    errors = [BackendError("Too long.", fatal=True), busy()]
+    picky = Failing(["Answer: x"], "picky", errors=errors, retries=1)
+    voter = Voter([picky, voting("x")], strategy=MajorityVote(2))
+    assert [len(ask(voter).samples) for _ in range(2)] == [2, 4]
+
+
+def test_the_error_keeps_the_status_and_the_wait_that_was_asked_for(ask):
+    limited = BackendError("Busy.", retryable=True, retry_after=600, status=429)
+    with pytest.raises(BackendError) as caught:
+        ask(Voter(Scripted([limited])))
+    assert (caught.value.status, caught.value.retry_after) == (429, 600)
+
+
+def test_a_function_that_runs_out_of_replies_loses_only_those(ask):
+    replies = iter(["Answer: x"] * 3)
+    model = FunctionBackend(lambda messages, temperature: next(replies))
+    result = ask(Voter(model, strategy=MajorityVote(5), timeout=20))
+    assert (len(result.samples), codes(result)) == (3, ["samples_lost"])
+
+
+@pytest.mark.parametrize("returned", [None, ["Answer: x"], Batch(["Answer: x"])])
+def test_a_backend_that_returns_no_batch_of_samples_is_told_so(ask, returned):
+    class Careless(Scripted):
+        def draw(self, opened, draw):
+            return returned
+
+    with pytest.raises(BackendError, match=r"Careless\.draw must return a Batch"):
+        ask(Voter(Careless([]), timeout=20))

@@ -42,6 +42,11 @@ def test_beta_posterior_agrees_with_the_beta_distribution():
             assert BetaPosterior(0.9).is_met(first, second) == expected
 
 
+def test_beta_posterior_is_exact_for_a_long_close_vote():
+    first = next(n for n in range(2000, 3000) if stats.beta(n + 1, 2001).sf(0.5) >= 0.95)
+    assert [BetaPosterior().is_met(n, 2000) for n in (first - 1, first)] == [False, True]
+
+
 def test_a_rule_waits_while_min_confidence_is_in_reach():
     # 8 of 8 is the first to give (8 + 1) / (8 + 2) = 0.9.
     result = ask("x", MajorityVote(20, stop=Lead(2)), min_confidence=0.9)

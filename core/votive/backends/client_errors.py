@@ -5,23 +5,15 @@ from __future__ import annotations
 import math
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
-from votive.backends.redaction import scrub
+from votive.backends.redaction import scrub, secrets_in_settings
 from votive.errors import BackendError
 
 _LONGEST_MESSAGE = 500
 # Each client has exception classes of its own, so they are told apart by name.
 _PASSING = re.compile("Timeout|Connect|RateLimit|Overloaded|RemoteProtocol|NetworkError|ReadError")
 _LASTING = re.compile("Authentication|PermissionDenied|NotFound|ContextOverflow")
-_SECRET_NAME = re.compile(
-    r"(api|access|subscription)[_-]?key|secret|password|credential|authorization|headers$"
-    r"|(^|[_-])(key|auth|(?<![eb]os_)(?<!pad_)token)$",
-    re.IGNORECASE,
-)
-_URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+(?=@)")
-# Anything shorter is a placeholder such as "none", and hiding it would garble ordinary words.
-_SHORTEST_SECRET = 8
 
 
 def classified(error: Exception, settings: Mapping[str, object]) -> BackendError:
@@ -44,7 +36,7 @@ def classified(error: Exception, settings: Mapping[str, object]) -> BackendError
 
 def quoted(error: Exception, settings: Mapping[str, object] | None = None) -> BackendError:
     """A BackendError that tells of `error`, without any key."""
-    secrets = {text for text in _secrets(settings, secret=False) if len(text) >= _SHORTEST_SECRET}
+    secrets = secrets_in_settings(settings)
     message = scrub(f"{type(error).__name__}: {error}", secrets)
     failure = BackendError(" ".join(message.split())[:_LONGEST_MESSAGE])
     # A traceback prints the cause, so one that quotes a key is left out.
@@ -91,15 +83,3 @@ def _status(error: Exception) -> int | None:
     holders = (error, getattr(error, "response", None), error.__cause__)
     codes = (getattr(holder, name, None) for holder in holders for name in ("status_code", "code"))
     return next((code for code in codes if isinstance(code, int) and 400 <= code < 600), None)
-
-
-def _secrets(value: object, *, secret: bool) -> Iterator[str]:
-    if isinstance(value, Mapping):
-        for name, item in value.items():
-            yield from _secrets(item, secret=secret or bool(_SECRET_NAME.search(str(name))))
-    elif hasattr(value, "get_secret_value"):
-        yield str(value.get_secret_value())
-    elif isinstance(value, str) and secret:
-        yield from (value, *value.split())  # a header may read "Bearer KEY"
-    elif isinstance(value, str) and (login := _URL_LOGIN.search(value)):
-        yield from (login[0], *login[0].split(":"))

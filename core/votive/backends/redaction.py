@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, quote_plus
 
@@ -13,15 +13,20 @@ MASK = "[hidden]"
 
 # Local servers take placeholder keys such as "none", and that word in a reply is no leak.
 _SHORTEST_REAL_KEY = 16
+# Hiding anything shorter wherever it stands would garble the words of an error.
+_SHORTEST_SECRET = 8
 
-_SECRET_NAME = re.compile(
+# Few headers are anything else, so their pattern is wide. Settings have `max_tokens` and the like.
+_SECRET_HEADER = re.compile(
     r"key|token|secret|passw|auth|cookie|credential|session|signature|jwt|^sig$|^code$", re.I
 )
-_SECRET_FIELD = re.compile(
-    r"(api|access|auth|secret)[_-]?(key|token)$|^(key|token|authorization)$|secret$|password$"
-    r"|connection_string$",
+_SECRET_SETTING = re.compile(
+    r"(api|access|auth|subscription)[_-]?(key|token$)|secret|password|credential|authorization"
+    r"|(headers|connection_string)$"
+    r"|(^|[_-])((?<!cache_)key|auth|(?<![eb]os_)(?<!pad_)(?<!stop_)token)$",
     re.I,
 )
+_URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 _TOKEN = re.compile(r"(?:Bearer|Basic) \S+|sk-\S+|(?=.*\d)[\w+=.~-]{24,}")
 _KEY_IN_TEXT = re.compile(
     r"\b(?:sk-|gsk_|xai-|hf_|AIza|eyJ)[\w*.-]{8,}[\w*]|(?<=Bearer )[^\s'\"]{16,}"
@@ -30,7 +35,7 @@ _KEY_IN_TEXT = re.compile(
 
 def is_secret(name: str, value: str) -> bool:
     """Whether a header or a query parameter looks like a credential."""
-    return bool(_SECRET_NAME.search(name) or _TOKEN.fullmatch(value))
+    return bool(_SECRET_HEADER.search(name) or _TOKEN.fullmatch(value))
 
 
 def secrets_among(pairs: Iterable[tuple[str, object]]) -> set[str]:
@@ -39,13 +44,18 @@ def secrets_among(pairs: Iterable[tuple[str, object]]) -> set[str]:
     return found | {value.rpartition(" ")[2] for value in found}
 
 
+def secrets_in_settings(settings: object) -> set[str]:
+    """The credentials among the settings of somebody else's client, however they are nested."""
+    return {text for text in _secrets(settings, secret=False) if len(text) >= _SHORTEST_SECRET}
+
+
 def without_secret_fields(value: Any, found: set[str]) -> Any:
     """A copy of a JSON value without its credentials, which are added to `found`."""
     if isinstance(value, list):
         return [without_secret_fields(item, found) for item in value]
     if not isinstance(value, Mapping):
         return value
-    secret = {k: v for k, v in value.items() if isinstance(v, str) and _SECRET_FIELD.search(k)}
+    secret = {k: v for k, v in value.items() if isinstance(v, str) and _SECRET_SETTING.search(k)}
     found.update(secret.values())
     return {k: without_secret_fields(v, found) for k, v in value.items() if k not in secret}
 
@@ -53,7 +63,7 @@ def without_secret_fields(value: Any, found: set[str]) -> Any:
 def scrub(text: str, secrets: Iterable[str] = ()) -> str:
     """An error's text without `secrets`, or anything else that is shaped like a key."""
     for secret in _spellings(secrets):
-        if len(secret) >= 8:
+        if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, MASK)
         else:
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", MASK, text)
@@ -73,6 +83,18 @@ def hide_from_http_logs(secrets: Iterable[str]) -> None:
         _LOG_FILTER.secrets |= new
         for name in ("httpx", "httpx2"):
             logging.getLogger(name).addFilter(_LOG_FILTER)
+
+
+def _secrets(value: object, *, secret: bool) -> Iterator[str]:
+    if isinstance(value, Mapping):
+        for name, item in value.items():
+            yield from _secrets(item, secret=secret or bool(_SECRET_SETTING.search(str(name))))
+    elif hasattr(value, "get_secret_value"):
+        yield str(value.get_secret_value())
+    elif isinstance(value, str) and secret:
+        yield from (value, *value.split())  # a header may read "Bearer KEY"
+    elif isinstance(value, str) and (login := _URL_LOGIN.search(value)):
+        yield from (login[0], *login[0].split(":"))
 
 
 def _spellings(secrets: Iterable[str]) -> list[str]:

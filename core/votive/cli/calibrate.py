@@ -109,9 +109,9 @@ def command(
 
 
 def _refuse_to_overwrite(target: Path, *inputs: Path | None) -> None:
-    target = target.expanduser()
-    for path in filter(None, inputs):
-        if target.exists() and path.expanduser().exists() and target.samefile(path.expanduser()):
+    written = Path(os.path.expanduser(target))
+    for path in map(os.path.expanduser, filter(None, inputs)):
+        if os.path.exists(written) and os.path.exists(path) and written.samefile(path):
             raise VotiveError(f"Saving to {target} would overwrite an input. Name another file.")
 
 

@@ -67,13 +67,13 @@ async def _request(call: Call, limits: Limits) -> Outcome:
         await asyncio.sleep(call.delay)
     backend = call.line.backend
     gate = gate_of(backend)
-    ticket = gate.enter()
+    ticket = gate.enter(asyncio.get_running_loop())
     try:
-        if ticket is not None:
+        if not ticket.done():
             await asyncio.wrap_future(ticket)
         if limits.cancelled() or call.line.down:
             return None
-        return await backend.adraw(call.line.opened, call.as_draw(limits))
+        return call.checked(await backend.adraw(call.line.opened, call.as_draw(limits)))
     except Exception as error:
         return error
     finally:

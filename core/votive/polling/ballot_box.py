@@ -41,14 +41,16 @@ class BallotBox:
         read = [self._read(sample) for _, sample in drawn]
         options = self._type.labels if any(s.probabilities for _, s in drawn) else {}
         plain = [answer for key, answer in read if key is None and answer is not None]
-        groups = iter(
-            (yield from self._grouping.add([*plain, *options.values()])) if plain or options else ()
-        )
+        groups = iter((yield from self._group([*plain, *options.values()])))
         choices = [
-            None if key is None and answer is None else self._class(key or next(groups), answer)
+            self._class(next(groups) if key is None and answer is not None else key, answer)
             for key, answer in read
         ]
-        by_label = {label: self._class(next(groups), option) for label, option in options.items()}
+        by_label = {
+            label: choice
+            for label, option in options.items()
+            if (choice := self._class(next(groups), option)) is not None
+        }
         for (model, sample), (_, answer), choice in zip(drawn, read, choices, strict=True):
             scores = {
                 by_label[label]: probability
@@ -56,7 +58,7 @@ class BallotBox:
                 if label in by_label and probability > 0
             }
             self.samples.append(sample)
-            self.answers.append(answer)
+            self.answers.append(None if choice is None else answer)
             self.ballots.append(
                 Ballot(model, choice, round_number, sample.output_tokens, scores or None)
             )
@@ -72,7 +74,22 @@ class BallotBox:
             found.append(Caveat(code="reader_failed", message=message))
         return found
 
-    def _class(self, key: Hashable, value: Any) -> int:
+    def _group(self, answers: list[Any]) -> Generator[Consult | Compute, Any, Sequence[int | None]]:
+        """Each answer's group; None for one on which a user's `key` raises."""
+        try:
+            return (yield from self._grouping.add(answers)) if answers else ()
+        except Exception as error:
+            self._reader_error = error
+        if len(answers) == 1:
+            return [None]
+        groups: list[int | None] = []
+        for answer in answers:
+            groups += yield from self._group([answer])
+        return groups
+
+    def _class(self, key: Hashable | None, value: Any) -> int | None:
+        if key is None:
+            return None
         choice = self._classes.setdefault(key, len(self._classes))
         self._values.setdefault(choice, value)
         return choice

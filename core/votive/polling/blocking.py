@@ -74,11 +74,12 @@ def _request(call: Call, limits: Limits) -> Outcome:
     gate = gate_of(backend)
     ticket = gate.enter()
     try:
-        while ticket is not None and not ticket.done() and not limits.cancelled():
-            wait([ticket], _GLANCE)
+        while not ticket.done() and not limits.cancelled():
+            if not wait([ticket], _GLANCE).done:
+                gate.overtake_if_stuck(ticket)
         if limits.cancelled() or call.line.down:
             return None
-        return backend.draw(call.line.opened, call.as_draw(limits))
+        return call.checked(backend.draw(call.line.opened, call.as_draw(limits)))
     except Exception as error:
         return error
     finally:

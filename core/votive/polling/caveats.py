@@ -48,14 +48,22 @@ def of_sampling(name: str, samples: Sequence[Sample[Any]], *, json: bool) -> Ite
             message=f"At temperature 0 the samples of {name} are copies of one reply, so the "
             "confidence is too high. Use a temperature such as 0.7.",
         )
-    # A bare JSON object has one spelling, however long it is.
-    long = Counter(s.text for s in samples if len(s.text) >= _LONG_REPLY and not json)
+    long = Counter((s.reasoning, s.text) for s in samples if _free_length(s, json) >= _LONG_REPLY)
     if (copies := max(long.values(), default=0)) > 1:
         yield Caveat(
             code="identical_samples",
             message=f"{copies} long replies of {name} are identical to the byte. A cache, a fixed "
             "seed or an ignored temperature makes copies, and the confidence is then too high.",
         )
+
+
+def _free_length(sample: Sample[Any], json: bool) -> int:
+    """How much of a reply, thinking included, the model could have worded otherwise."""
+    text = sample.text
+    if json and (start := text.find("{")) >= 0:
+        # An object has one spelling, however long it is.
+        text = text[:start] + text[max(start, text.rfind("}")) :]
+    return len(text) + len(sample.reasoning or "")
 
 
 def of_reading(samples: Sequence[Sample[Any]], ballots: Sequence[Ballot]) -> Iterator[Caveat]:

@@ -48,6 +48,16 @@ class Call:
         timeout = limits.seconds_left()
         return Draw(self.n, self.temperature, seed, self.position, timeout, limits.cancelled)
 
+    def checked(self, batch: object) -> Batch:
+        """What the backend returned, unless it has broken its contract."""
+        if isinstance(batch, Batch) and all(isinstance(s, Sample) for s in batch.samples):
+            return batch
+        raise BackendError(
+            f"{type(self.line.backend).__name__}.draw must return a Batch of Samples, such as "
+            "Batch([Sample(text=...)]).",
+            fatal=True,
+        )
+
 
 Outcome = Batch | Exception | None
 """What came of a Call. None means that it was never sent, as the question had ended."""

@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from collections import deque
+import time
+from collections import OrderedDict
 from concurrent.futures import Future
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary, WeakSet
 
 from votive.backends.base import Backend
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+# An event loop that has run no callback for so many seconds is taken to stand still.
+_STALLED_AFTER = 2.0
+
+_GATES: WeakSet[Gate] = WeakSet()
 
 
 class Gate:
@@ -15,32 +27,61 @@ class Gate:
 
     def __init__(self, limit: int | None) -> None:
         self.limit = limit
-        self._lock = threading.Lock()
-        self._inside = 0
-        self._waiting: deque[Future[None]] = deque()
+        self._empty()
+        _GATES.add(self)
 
-    def enter(self) -> Future[None] | None:
-        """None if the way is free, or else a ticket to wait for. `leave` must follow either."""
+    def enter(self, loop: AbstractEventLoop | None = None) -> Future[None]:
+        """A ticket, done once the way is free. `leave` must follow. A task names its loop."""
+        ticket: Future[None] = Future()
         with self._lock:
-            if self.limit is None or self._inside < self.limit:
-                self._inside += 1
-                return None
-            self._waiting.append(Future())
-            return self._waiting[-1]
+            self._waiting[ticket] = loop
+            self._admit()
+        return ticket
 
-    def leave(self, ticket: Future[None] | None) -> None:
+    def leave(self, ticket: Future[None]) -> None:
         """Give up a place inside, or in the queue."""
         with self._lock:
-            if ticket is not None and ticket.cancel():
-                return
-            while self._waiting:
-                heir = self._waiting.popleft()
-                if heir.set_running_or_notify_cancel():
-                    break
-            else:
-                self._inside -= 1
-                return
-        heir.set_result(None)
+            self._inside.pop(ticket, None)
+            self._waiting.pop(ticket, None)
+            self._admit()
+
+    def overtake_if_stuck(self, ticket: Future[None]) -> None:
+        """Let one thread in past the limit, if only tasks that cannot run hold the places.
+
+        A blocking `ask` inside a loop stops that loop's own questions, and would wait for ever.
+        """
+        with self._lock:
+            holders = set(self._inside.values())
+            if ticket in self._waiting and all(map(self._is_stalled, holders)):
+                self._let_in(ticket)
+
+    def _admit(self) -> None:
+        while self._waiting and (self.limit is None or len(self._inside) < self.limit):
+            self._let_in(next(iter(self._waiting)))
+
+    def _let_in(self, ticket: Future[None]) -> None:
+        loop = self._waiting.pop(ticket)
+        if ticket.set_running_or_notify_cancel():
+            self._inside[ticket] = loop
+            ticket.set_result(None)
+
+    def _is_stalled(self, loop: AbstractEventLoop | None) -> bool:
+        if loop is None:
+            return False
+        now = time.monotonic()
+        if (called := self._unanswered.get(loop)) is not None:
+            return now - called > _STALLED_AFTER
+        self._unanswered[loop] = now
+        with suppress(RuntimeError):  # a closed loop
+            loop.call_soon_threadsafe(self._unanswered.pop, loop, None)
+        return False
+
+    def _empty(self) -> None:
+        # Re-entrant, as the garbage collector may end a dead loop's task at any moment.
+        self._lock = threading.RLock()
+        self._inside: dict[Future[None], AbstractEventLoop | None] = {}
+        self._waiting: OrderedDict[Future[None], AbstractEventLoop | None] = OrderedDict()
+        self._unanswered: WeakKeyDictionary[AbstractEventLoop, float] = WeakKeyDictionary()
 
     def __reduce__(self) -> tuple[type[Gate], tuple[int | None]]:
         return Gate, (self.limit,)
@@ -51,3 +92,13 @@ def gate_of(backend: Backend[Any]) -> Gate:
     gate: Gate = vars(backend).get("_gate") or vars(backend).setdefault("_gate", Gate(None))
     gate.limit = backend.concurrency
     return gate
+
+
+def _empty_all() -> None:
+    """A forked process has none of the threads that were inside, so they would never leave."""
+    for gate in _GATES:
+        gate._empty()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_empty_all)

@@ -135,7 +135,7 @@ class Poll:
         for line, samples in dispatch.finish().items():
             if line.request.options:
                 samples = self._scored(line, samples)
-            drawn += [(models[line], _encodable(sample)) for sample in samples]
+            drawn += [(models[line], sample) for sample in samples]
         steps = self._count.box.count(drawn, len(self._orders))
         outcome = None
         while True:
@@ -181,21 +181,25 @@ class Poll:
         for model, line in lines.items():
             if line.usage.requests:
                 self.settings.failing.discard(model)
-            elif line.down:
+            elif line.down and not (line.error and line.error.fatal):  # a fatal one costs no wait
                 self.settings.failing.add(model)
 
     def _nothing_came_back(self) -> BackendError:
         errors = {line.name: line.error for line in self._count.lines.values() if line.error}
         reasons = [f"{name}: {error}" for name, error in errors.items()]
-        if self._limits.reached == "deadline":
+        if self._limits.reached == "deadline" and self.settings.timeout:
             reasons.insert(0, f"The timeout of {self.settings.timeout:g} seconds passed.")
-        elif self._limits.reached:
+        elif self._limits.reached == "token_budget":
             reasons.insert(0, f"token_budget={self.settings.token_budget} is too small.")
+        statuses = {error.status for error in errors.values()}
+        waits = [error.retry_after for error in errors.values() if error.retryable]
         failure = BackendError(
             " ".join(["No sample came back.", *reasons]),
-            retryable=any(error.retryable for error in errors.values()),
+            retryable=bool(waits),
+            retry_after=min(waits, key=lambda wait: wait or 0, default=None),
             fatal=bool(errors) and all(error.fatal for error in errors.values()),
             usage=self._count.usage(),
+            status=statuses.pop() if len(statuses) == 1 else None,
         )
         failure.__cause__ = next((error.__cause__ for error in errors.values()), None)
         return failure
@@ -206,13 +210,3 @@ def _check_support(model: Backend[Any], request: Request) -> None:
         raise VotiveError(f"{model.name} does not take images. Use a vision model.")
     if "tools" not in model.supports and request.tools:
         raise VotiveError(f"{model.name} does not take tools. Use a model with tool calling.")
-
-
-def _encodable(sample: Sample[Any]) -> Sample[Any]:
-    """Replace half of a surrogate pair, which JSON allows in a reply but UTF-8 cannot store."""
-    repaired = {
-        name: clean
-        for name, text in (("text", sample.text), ("reasoning", sample.reasoning))
-        if text and not text.isascii() and (clean := text.encode(errors="replace").decode()) != text
-    }
-    return sample.model_copy(update=repaired) if repaired else sample

@@ -6,7 +6,6 @@ their counts is a random walk, and stopping at a fixed lead is a sequential prob
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -62,7 +61,11 @@ class BetaPosterior(StopRule):
 def _probability_ahead(first: int, second: int) -> float:
     """P(p > 1/2) under Beta(first + 1, second + 1), which is a binomial tail."""
     tosses = first + second + 1
-    return 1 - sum(math.comb(tosses, heads) for heads in range(second + 1)) / (1 << tosses)
+    tail = ways = 1
+    for heads in range(second):
+        ways = ways * (tosses - heads) // (heads + 1)
+        tail += ways
+    return 1 - tail / (1 << tosses)
 
 
 def check_stop(stop: object) -> None:

@@ -21,6 +21,7 @@ PLACES = {
     "query": lambda url: {"base_url": f"{url}?key={KEY}"},
     "header": lambda url: {"base_url": url, "extra_headers": {"X-Gateway-Auth": f"Token {KEY}"}},
     "body": lambda url: {"base_url": url, "extra_body": {"source": {"api_key": KEY}}},
+    "body's token": lambda url: {"base_url": url, "extra_body": {"hf_token": KEY}},
     "client": lambda url: {"client": openai.OpenAI(base_url=url, api_key=KEY)},
     "client's url": lambda url: {
         "client": openai.OpenAI(base_url=url.replace("//", f"//me:{KEY}@"), api_key="k")
@@ -88,6 +89,17 @@ def test_a_malformed_argument_is_refused_without_its_secret(serve, arguments):
     with pytest.raises(VotiveError) as caught:
         OpenAIBackend(**{"model": "m", "base_url": serve().url, **arguments})
     assert KEY not in str(caught.value)
+
+
+def test_a_key_given_as_its_variables_name_is_not_repeated(serve):
+    with pytest.raises(VotiveError, match=r"Set \[hidden\]"):
+        OpenAIBackend("m", serve().url, api_key_env="gsk_tangerinewalrus")
+
+
+def test_fields_that_are_only_named_like_a_key_survive_a_pickle(serve):
+    server, fields = serve(), {"prompt_cache_key": "crates", "stop_token": "</s>"}
+    pickle.loads(pickle.dumps(one(OpenAIBackend("m", server.url, extra_body=fields)))).ask("q")
+    assert fields.items() <= server.requests[0].items()
 
 
 def test_a_placeholder_key_is_an_ordinary_word_in_a_reply(serve):

@@ -100,8 +100,9 @@ class Endpoint:
         """Other servers often need no key, so only a missing key that surely matters is refused."""
         needed = self.url == OPENAI_URL or self.key_variable != KEY_VARIABLE
         if needed and not self.key:
+            variable = redaction.scrub(self.key_variable)  # the key itself, given by mistake
             raise VotiveError(
-                f"No API key was found for {self.origin}. Set {self.key_variable} or pass "
+                f"No API key was found for {self.origin}. Set {variable} or pass "
                 "api_key. For a server of your own, give its base_url: that needs no key."
             )
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from votive.backends.base import Request
 from votive.message import Message
+from votive.surrogates import encodable
 
 EXTRA = "openai"
 """The key in `Sample.extra` of what a provider wants back with a tool call."""
@@ -34,8 +35,7 @@ class Exchange:
             elif request.tool_choice is not None:
                 function = {"name": request.tool_choice}
                 parts["tool_choice"] = {"type": "function", "function": function}
-        encodable: dict[str, Any] = _encodable(parts)
-        return encodable
+        return dict(encodable(parts))
 
     @cached_property
     def schema_key(self) -> str:
@@ -66,15 +66,6 @@ def _as_dict(message: Message) -> dict[str, Any]:
         if call["id"] in signatures:
             call["extra_content"] = signatures[call["id"]]
     return kept | turn
-
-
-def _encodable(value: Any) -> Any:
-    """Replace half of a surrogate pair, as text from a PDF may hold and UTF-8 cannot."""
-    if isinstance(value, str):
-        return value if value.isascii() else value.encode(errors="replace").decode()
-    if isinstance(value, Mapping):
-        return {key: _encodable(item) for key, item in value.items()}
-    return [_encodable(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _close(schema: Any) -> bool:
