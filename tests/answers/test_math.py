@@ -86,6 +86,8 @@ def test_a_reply_without_one_clear_expression_is_unreadable(reply):
         ("1 1/2", "1.5"),
         (r"-1\frac{1}{2}", "-1.5"),
         ("2(3)", "6"),
+        (r"\log_2 8", "3"),
+        ("2, 2, 3", "3, 2, 2"),
         (r"\sqrt{2} \approx 1.414", r"\sqrt2"),
         ("≈ 2.5", "5/2"),
         (r"0.1\overline{6}", "1/6"),
@@ -165,6 +167,12 @@ def test_equal_values_are_one_class(first, second):
         ("ABC", "BAC"),
         (r"\frac{1}{0}", r"\frac{2}{0}"),
         (r"\infty", r"-\infty"),
+        ("2, 2, 3", "2, 3, 3"),
+        ("1, 1, 2", "1, 2"),
+        ("3!!", "720"),
+        ("A^T", "A"),
+        (r"5\text{ dozen}", "5"),
+        (r"5\text{ thousandths}", "5"),
     ],
 )
 def test_different_values_stay_apart(first, second):

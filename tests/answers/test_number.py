@@ -51,6 +51,20 @@ SPELLINGS = {
     "$2.3 Billion": 2_300_000_000,
     "1.1 thousand": 1100,
     "$4.5M": 4_500_000,
+    "$2.5 bn": 2_500_000_000,
+    "$40 K": 40_000,
+    "$3mn": 3_000_000,
+    "$1.2T": 1_200_000_000_000,
+    "USD 3.2M": 3_200_000,
+    "2.5M people": 2_500_000,
+    "1.5-million": 1_500_000,
+    "2M HCl": 2,
+    "$5m$": 5,
+    "Rs.500": 500,
+    "84[1]": 84,
+    "84 [Source 2]": 84,
+    "1851【4:0†source】": 1851,
+    "<strong>84</strong>": 84,
     "12k": 12_000,
     "3万": 30_000,
     "5m": 5,
@@ -152,6 +166,25 @@ NOT_ONE_NUMBER = [
     "5 and the remainder is 2",
     "12\nOr maybe 13.",
     "more than 12",
+    "over 100",
+    "up to 100",
+    "2.5M",
+    "1,5 Millionen",
+    "3 tenths",
+    "5 below zero",
+    "1 in 6",
+    "10% of 50",
+    "half of 12",
+    "a multiple of 12",
+    "2**10",
+    "(-2)^2",
+    "2h30",
+    r"3.\overline{3}",
+    "5; 6",
+    "\n1. 5\n2. 7",
+    "Apollo 11 landed in 1969.",
+    "No data for 2021.",
+    "Unknown, though 5 is likely",
     "at least 12",
     "> 12",
     "12 or more",
@@ -208,6 +241,10 @@ REPLIES = {
     "We have 4 and 9.\nAnswer: many": None,
     r"\boxed{3} or \boxed{4}": None,
     r"It is $\boxed{3}$ or 4.": None,
+    "The costs add up to 100.": 100,
+    "My knowledge only goes up to 2023.": None,
+    "There is no information about the 2021 revenue.": None,
+    "Please give the number of melons in 1 crate.": None,
     "42": 42,
     "42.": 42,
     "Seven.": 7,
@@ -254,6 +291,13 @@ def test_what_is_not_one_number_is_unreadable(words):
 @pytest.mark.parametrize(("reply", "value"), REPLIES.items())
 def test_reads_whole_replies(reply, value):
     assert Number().read(reply) == value
+
+
+@pytest.mark.parametrize("figure", ["7", "-1,250.5", "$3", "1.2.3", "3,5", "3/4"])
+def test_a_closing_figure_reads_as_it_does_before_a_remark(figure):
+    for unit in ("", "%", " km/h", "x", " pi", "k", " M", " million", " squared", " one", "rd"):
+        reply = f"Answer: {figure}{unit}"
+        assert Number().read(reply) == Number().read(f"{reply}. That is all."), reply
 
 
 def test_spellings_of_one_number_outvote_a_repeated_other():

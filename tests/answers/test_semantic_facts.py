@@ -24,6 +24,11 @@ def allowed(first, second):
         ("seventeen sheep", "70 sheep"),
         ("$4 million", "4 billion dollars"),
         ("$40", "€40"),
+        ("5M users", "5B users"),
+        ("$5 bn", "$5 mn"),
+        ("at least 18", "at most 18"),
+        ("twice a day", "once a day"),
+        ("Yes it is", "No it is not"),
         ("7 kg", "7 g"),
         ("-3", "3 degrees"),
         ("7 am", "19:00"),
@@ -80,6 +85,9 @@ def test_a_plain_contradiction_stays_apart_whatever_the_judge_says(first, second
         ("Paris, not Lyon", "Paris"),
         ("It is not only cheap but fast.", "It is cheap and fast."),
         ("They import grain.", "Grain comes through the port."),
+        ("twice a day", "2 times a day"),
+        ("Paris (Source 1)", "It is Paris (Source 2)"),
+        ("According to document 1, Paris", "According to document 2, it is Paris"),
     ],
 )
 def test_other_wording_and_side_remarks_are_left_to_the_judge(first, second):

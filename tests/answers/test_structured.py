@@ -183,3 +183,23 @@ def test_a_cut_off_reply_must_end_with_its_object():
 def test_refuses_bad_arguments(model, fields, message):
     with pytest.raises(VotiveError, match=message):
         Structured(model, fields=fields)
+
+
+class Bill(BaseModel):
+    total: int
+    is_paid: bool = False
+
+
+@pytest.mark.parametrize(
+    ("reply", "bill"),
+    [
+        ('{"total": 5, "Is Paid": true}', Bill(total=5, is_paid=True)),
+        ('{"Total": 5}', Bill(total=5)),
+        ('{"total": 5, "Total": 6}', Bill(total=5)),
+        ('{"total": 5 /* in all */}', Bill(total=5)),
+        ('{"total": 5}\nWait, that\'s wrong.', None),
+        ('Either {"total": 5} or maybe {"total": 6}', None),
+    ],
+)
+def test_a_respelled_key_counts_and_a_doubted_object_does_not(reply, bill):
+    assert Structured(Bill).read(reply) == bill

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.scripted import Scripted
-from votive import MajorityVote, Text, Voter
+from votive import MajorityVote, Sample, Text, Voter
 
 
 def key(words):
@@ -39,6 +39,9 @@ def codes(replies):
         ("x²", "x^2"),
         ("an owl", "the owl"),
         ("U.S.A.", "USA"),
+        ("5 p.m.", "5 P.M."),
+        ("İstanbul", "istanbul"),
+        ("Paris[1]", "Paris (Source 2)"),
         ("J. K. Rowling", "J.K. Rowling"),
         ("Paris [2].", "Paris**"),
         ("**Paris**, the capital", "Paris"),
@@ -88,6 +91,16 @@ def test_ways_of_writing_one_answer_merge(one, other):
         ("año", "ano"),
         ("therapist", "the rapist"),
         ("St. Louis", "St. Paul"),
+        ('5"', "5"),
+        ("a[1]", "a[2]"),
+        ("**Paris**, Texas", "**Paris**, France"),
+        ("The colours are:\n- red", "The colours are:\n- blue"),
+        ("\nred\nblue", "\nred\npink"),
+        ("red,\nblue", "red,\npink"),
+        ("1. red\n2. blue", "1. red\n2. pink"),
+        ("\n1. red\n\n2. blue", "\n1. red\n\n2. pink"),
+        ("\n| a |\n| 1 |", "\n| a |\n| 2 |"),
+        ("```sql\nSELECT a\n```", "```sql\nSELECT b\n```"),
         ("John F. Kennedy", "John F. Kerry"),
         ("He left because it rained", "He left because it snowed"),
         ("Yes. But only on Mondays.", "Yes"),
@@ -103,6 +116,23 @@ def test_different_answers_stay_apart(one, other):
         ("It flows north.\nAnswer: **The Nile**.", "The Nile"),
         ("The answer is Paris, because it is the seat of government.", "Paris"),
         ("The answer is Dr. Watson. He narrates.", "Dr. Watson"),
+        ("The answer is Paris because it is the capital.", "Paris"),
+        ("The answer is Sept. 11", "Sept. 11"),
+        ("The answer is Brown v. Board of Education", "Brown v. Board of Education"),
+        ("It is red.\nAnswer: see above", "It is red.\nAnswer: see above"),
+        ("Answer: by email or phone", "by email or phone"),
+        ("Answer: by Dickens or Eliot", None),
+        ("No information is shared with others.", "No information is shared with others"),
+        ("Answer: Not available in Canada", "Not available in Canada"),
+        ("Answer: The colours are:", None),
+        ("There is no information about this in the context.", None),
+        ("The provided text makes no mention of the mill.", None),
+        ("That information isn't in the provided context.", None),
+        ("The answer cannot be found in the passage.", None),
+        ("Answer: No information provided", None),
+        ("Could you clarify which mill you mean?", None),
+        ("I’m unable to browse the internet.", None),
+        ("Sorry, I can't.", None),
         ("Answer: Washington, D.C.", "Washington, D.C."),
         ("Answer: two or more", "two or more"),
         ('Answer: "Publish or Perish"', "Publish or Perish"),
@@ -133,6 +163,10 @@ def test_different_answers_stay_apart(one, other):
 )
 def test_reads_the_words_as_the_model_wrote_them(reply, answer):
     assert Text().read(reply) == answer
+
+
+def test_a_list_that_was_cut_off_is_unreadable():
+    assert Text().read_sample(Sample(text="Answer: 1. red\n2. bl", cut_off=True)) is None
 
 
 def test_long_answers_that_never_match_point_to_semantic():

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 _CANNOT = r"(?:can\s?not|can['’]t|could\s?not|couldn['’]t|won['’]t|will\snot|unable\sto)"
+_NOT = r"(?:can?|is|are|was)?n['’o]t"
 _TELL = r"""(?:answer|determine|tell|say|know|help|assist|provide|give|find|solve|work|calculate
     |compute|identify|decide|choose|select|see|view|access|comply|do\s(?:that|this)
     |be\s(?:sure|certain)
@@ -12,27 +13,40 @@ _TELL = r"""(?:answer|determine|tell|say|know|help|assist|provide|give|find|solv
 _SOURCE = r"(?:context|passages?|text|documents?|sources?|question|problem|image|information)"
 _REFUSAL = rf"""(?ix) \b(?:
       I(?:\sam|['’]m)?\s(?:\w+\s)?(?:{_CANNOT}|not\sable\sto)\s(?:\w+ly\s)?{_TELL}\b
+    | I(?:\sam|['’]m)\s(?:\w+\s)?(?:unable|not\sable)\sto\b | I\s{_CANNOT}[.!]?\Z
+    | not\ssomething\sI\s(?:can|am|know)\b | As\san\sAI\b | my\sknowledge\s(?:only|cut)
+    | (?:(?:could|can|would)\syou\s(?:please\s)?|please\s)(?:clarify|rephrase)
+    | (?:could|can)\syou\s(?:please\s)?(?:specify|provide)
     | we\s(?:are\s)?{_CANNOT}\s(?:\w+ly\s)?(?:answer|determine|tell|say|know|solve|calculate)\b
     | I\s(?:\w+\s)?(?:do\snot|don['’]?t)\s(?:\w+ly\s)?
         (?:know|recall|remember
-          |have\s(?:\w+\s){{0,2}}(?:information|access|data|context|details|answer))
+          |have\s(?:\w+\s){{0,2}}(?:information|access|data|context|details|answer)
+          |have\sthat\b)
     | I(?:\sam|['’]m)\s(?:not\s(?:\w+\s)?(?:sure|certain)|unsure|uncertain)
-    | I\s(?:have\sno\s(?:idea|way|information)|(?:must\s|have\sto\s)?(?:refuse|decline)\b)
+    | I\s(?:have\sno\s(?:idea|way|information|access)|(?:must\s|have\sto\s)?(?:refuse|decline)\b)
     | NOT_IN_CONTEXT
     | I\s(?:would\s)?need\smore\s(?:information|context|details|data)
-    | (?:not\senough|n['’]t\senough|insufficient)\s(?:information|data|context|details)
+    | (?:not\senough|n['’]t\senough|insufficient)\s(?:info|data|context|details)
+    | (?:there(?:\sis|['’]s|\swas)|{_SOURCE}\s(?:\w+\s)?\w+[sd]|I\s(?:found|see))\sno\s
+        (?:\w+\s)?(?:information\s(?:about|on|regarding|in|provided|available|given)|mention)\b
+    | {_SOURCE}\sonly\s(?:covers|discusses)
     | (?:impossible|not\spossible|no\sway|unable)\sto\s(?:\w+ly\s)?
         (?:determine|tell|say|know|answer|calculate|find)
     | {_CANNOT}\sbe\s(?:\w+ly\s)?(?:determined|answered)
     | {_SOURCE}\s(?:\w+\s)?(?:does\snot|doesn['’]t|do\snot|don['’]t)\s(?:\w+ly\s)?
-        (?:say|mention|specify|state|tell|(?:provide|contain|give|include)\s(?:\w+\s){{0,2}}
-            (?:information|answer|details|data))
-    | not\s(?:\w+ly\s)?(?:mentioned|specified|stated|provided|given|found)
-        \sin\sthe\s(?:\w+\s)?{_SOURCE}
+        (?:say|mention|specify|state|tell|discuss|(?:provide|contain|give|include|cover|address)\s
+            (?:(?:\w+\s){{0,2}}(?:information|answer|details|data)|th(?:at|is)\W*+\Z))
+    | {_NOT}\s(?:\w+ly\s|be\s)?(?:mentioned|specified|stated|provided|given|found|available)
+        \sin\s(?:the\s(?:\w+\s)?)?{_SOURCE}
+    | {_NOT}\sin\sthe\s(?:(?:provided|given)\s{_SOURCE}|context\b(?!\sof)|passage)
     )"""
 _NO_ANSWER = r"""(?ix) \W*+ (?:(?:it|this|that)(?:\sis|['’]s)\s)? (?:
-      unknown | unclear | unsure | uncertain | undetermined | n/a | no\s(?:idea|answer) | sorry
-    | not\s(?:sure|known|clear|available|specified|stated|mentioned|provided|given)
+      (?:unknown|unclear|unsure|uncertain|undetermined)(?:[,;]\s(?:but|though|although|as)\b.*)?
+    | n/a | tbd | no\s(?:idea|answer) | sorry
+    | (?:information\s(?:is\s)?)?not\s(?:sure|known|clear|available|provided|given)
+    | not\s(?:specified|stated|mentioned)(?:\sfor\s.*)?
+    | no\s(?:relevant\s)?(?:information|data)
+        (?:(?:\sis|\swas)?\s(?:available|provided|given|found))?(?:\s(?:for|about)\s\S+)?
     | (?:can\s?not|can['’]t)\s(?:tell|say|answer|determine) | don['’]?t\sknow
     | hard\sto\s(?:say|tell) | (?:it\s)?depends
     ) \W*+"""

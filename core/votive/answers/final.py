@@ -15,6 +15,7 @@ from votive.answers.markup import closing_sentences, sentences
 from votive.answers.thinking import visible
 
 __all__ = [
+    "FIGURE",
     "Marked",
     "final_answer",
     "is_refusal",
@@ -23,13 +24,22 @@ __all__ = [
     "without_answer_line",
 ]
 
-_DOUBTED = r"""(?ix) (?:\b(?:maybe|perhaps|possibly|doubt)|n['’o]t\ (?:think|believe|say|mean))
+_DOUBTED = r"""(?ix) (?:\b(?:maybe|perhaps|possibly|doubt|thought|at\ first(?:\ glance|\ sight)?)
+    | (?:n['’o]t|\b(?:might|may|many|some|people|tempting\ to))\ (?:think|believe|say|mean|assume))
     (?:\ that)?,?\ (?:\w+\ ){1,3}\Z"""
 _PLACEHOLDER = r"""(?ix) \W* (?: the\ answer\ in\ a\ few\ words | the\ number\ alone
     | [<\[{(] (?:(?:your|the|final|short|insert)[ _])* (?:answer|letter|number) (?:\ here)? [>\]})]
     ) \W*"""
 _JOINT = r"""(?ix) [\s$]*+ (?:\\[)\]])? \s*+
-    ( ,?\ ?\b(?:or|and)\b | , | \\text\{\ ?(?:or|and)\ ?\} ) [\s$]*+ (?:\\[(\[])? \s*+"""
+    ( ,?\ ?\b(?:or|and)\b | , | \\text\{\ ?(?:or|and)\ ?\} ) [\s$]*+ (?:\\[(\[])? \s*+
+    (?: [a-z](?:_\d)?\ ?=\ ? )?"""
+# How a sentence about another case opens, up to its verb.
+_ANOTHER_CASE = r"""(?ix) (?:\A|[.!?\n]) [^\w\n]{0,6} (?:note\b\W{0,4}(?:that\ )?)?
+    (?: (?:if|had|unless|otherwise|in\ case)\b [^.!?\n]*+
+      | (?:for|with|without)\b (?=[^.!?\n]*\bwould\ be) [^.!?\n]*+ ) \Z"""
+# The commonest reply ends with a number and at most a unit, in which there is nothing to doubt.
+FIGURE = r"""(?x) \*{0,2} ( -?[$€£]? [0-9][0-9,.]{0,30}? (?:/[0-9]{1,15})?
+    (?:%|\ ?[A-Za-z]{1,20}(?:/[a-z]{1,9})?)? ) \.?\*{0,2}\.?"""
 
 
 class Marked(NamedTuple):
@@ -91,10 +101,15 @@ def without_answer_line(text: str) -> str:
 
 
 def _joined(reply: str, found: list[Span]) -> list[Span]:
-    r"""`\boxed{3} or \boxed{4}` is one answer, and its second half must not win alone."""
+    r"""Without the markers that must not replace the one before them.
+
+    `\boxed{3} or \boxed{4}` is one answer, and "If you meant Italy, the answer is Rome" an aside.
+    """
     joined: list[Span] = []
     for span in found:
         last = joined[-1] if joined else None
+        if last and span.marker == "phrase" and _is_aside(reply, last, span):
+            continue
         if last and last.marker == span.marker == "boxed" and last.text != span.text:
             joint = re.fullmatch(_JOINT, reply[last.end : span.start])
             if joint and span.text:
@@ -105,10 +120,19 @@ def _joined(reply: str, found: list[Span]) -> list[Span]:
     return joined
 
 
+def _is_aside(reply: str, last: Span, phrase: Span) -> bool:
+    between = reply[last.end : phrase.start]
+    if last.marker == "phrase" or len(between) > 400:
+        return False
+    if retracts(between) or re.search(r"(?i)\b(?:wait|actually|hmm+|mistake|recheck)", between):
+        return False
+    verb = re.match(r"[\w ]*+", reply[phrase.start : phrase.start + 20])
+    return re.search(_ANOTHER_CASE, between + (verb[0] if verb else "")) is not None
+
+
 def _judged(reply: str, span: Span) -> Marked:
     text = span.text
-    # The commonest reply ends with a label and a number, and there is nothing in it to doubt.
-    if span.marker == "label" and span.end == len(reply) and text.isdecimal():
+    if span.marker == "label" and span.end == len(reply) and re.fullmatch(FIGURE, text):
         return Marked(text, span.marker, True, False, span.complete, span.end)
     for _ in range(2):
         inner = spans(text) if span.marker in ENCLOSING else []

@@ -43,14 +43,17 @@ _NOT_A_LABEL = r"""(?ix) \b(?:
       |of|behind|to\ get(?:\ to)?|to\ reach)\ (?:the|this|that|our|my|your)(?:\ final|\ correct)?
     |wrong|incorrect|previous|initial|your)\ \Z"""
 _SUPPOSED = r"""(?ix) \b(?:if|whether|unless|suppose|assum\w+|(?:check|verify|ensure)\ that
-    |context\ does\ not\ say,)\ \Z"""
+    |hope(?:\ that)?|context\ does\ not\ say,)\ \Z"""
 # After "the answer is", these words begin a remark about the answer.
 _REMARK = r"""(?ix) \W*+ (?:
       (?:correct|right|valid|reasonable|consistent|plausible|clear|simple|straightforward|obvious
-        |accurate|unique|helpful)\b(?:[.!,:]|\ (?:because|since|as|with|and|given)\b)
+        |accurate|unique|helpful|complicated|nuanced|well.known)\b
+        (?:[.!,:]|\ (?:because|since|as|with|and|given)\b)
     | (?:based|derived|supported|verified|confirmed|obtained|calculated|found|stated|given|taken
         |mentioned|expressed|rounded)\ (?:on|from|by|in|to|as|above|using)\b
     | in\ the\ (?:\w+\ )?(?:context|passage|text|paragraph|sentence|document|form)\b )"""
+# These words point at the reply, which is then its own answer.
+_POINTER = r"""(?ix) \W*+ (?: (?:see|as(?:\ \w+)?|shown|given|stated)\ (?:the\ )?above ) \W*+"""
 _OR_ANOTHER = r"(?:\$|\\\))?,? or \$?(-?\d[\d./]*(?<!\.)|[A-Z])\b"
 # Only the last few markers can matter, and none marks more than this. That keeps reading linear.
 _KEPT = 32
@@ -87,7 +90,7 @@ def _label(reply: str, match: re.Match[str]) -> Span | None:
         return None
     span = _rest_of_line("label", reply, match)
     is_code = match[0] in ("answer =", "answer=") and span.end < len(reply)
-    return None if is_code else span
+    return None if is_code or re.fullmatch(_POINTER, span.text[:40]) else span
 
 
 def _phrase(reply: str, match: re.Match[str]) -> Span | None:
@@ -100,18 +103,21 @@ def _phrase(reply: str, match: re.Match[str]) -> Span | None:
     if not ours or re.search(_SUPPOSED, before[: ours.start()]):
         return None
     span = _rest_of_line("phrase", reply, match)
-    return None if re.match(_REMARK, span.text[:200]) else span
+    words = span.text[:200]
+    return None if re.match(_REMARK, words) or re.fullmatch(_POINTER, words) else span
 
 
 def _rest_of_line(marker: str, reply: str, match: re.Match[str]) -> Span:
     """What follows on the line; if nothing does, the block or list below it."""
-    position = match.end()
-    opened = re.search(r"(?<![*_])([*_]{1,3})(?:\w+,? ){0,6}\Z", line_before(reply, match.start()))
+    position, before = match.end(), line_before(reply, match.start())
+    closers = [f"</{name}>" for name in re.findall(r"<(\w+)>", before)] if "<" in before else []
+    position += next((len(tag) for tag in closers if reply.startswith(tag, position)), 0)
+    opened = re.search(r"(?<![*_])([*_]{1,3})(?:\w+,? ){0,6}\Z", before)
     bold = opened[1] if opened and opened[1] not in match[0] else ""
     if bold and reply.startswith(bold, position):
         position, bold = position + len(bold), ""
     body = r"""(?x) [*_]{0,3}+(?=\s*\n)\s*+ (?P<below> ```(?s:.*?)``` | \$\$(?s:.*?)\$\$
-            | \\\[(?s:.*?)\\\] | (?:(?:[-*•]|\d+[.)])\ .*+\n?)++ | .*+ )
+            | \\\[(?s:.*?)\\\] | (?:(?:[-*•]|(?:\d+|[A-Z])[.)])\ .*+\n?)++ | .*+ )
         | [ \t]*+ (?P<beside> \$\$(?s:.*?)\$\$.*+ | \\\[(?s:.*?)\\\].*+ | .*+ )"""
     found = re.compile(body).match(reply, position)
     assert found is not None
@@ -120,7 +126,11 @@ def _rest_of_line(marker: str, reply: str, match: re.Match[str]) -> Span:
         text = re.sub(r"\A[-*•>] ", "", text)
     if bold and text.count(bold) % 2:
         text = "".join(text.rsplit(bold, 1))
-    if re.search(r"\\\w+\{[^{}]*\Z", line_before(reply, match.start())):
+    for tag in closers:
+        text = text.removesuffix(tag).strip()
+    if text.endswith(("✅", "✔", "✓", "✔\ufe0f")):
+        text = text.rstrip("✅✔✓\ufe0f ") or text
+    if re.search(r"\\\w+\{[^{}]*\Z", before):
         text = re.sub(r"\A([^{}]*+)\}", r"\1", text).removesuffix("$").removesuffix("\\]").strip()
     return Span(marker, text, match.start(), end, _has_ended(found[0], reply[end : end + 1]))
 

@@ -21,7 +21,16 @@ _PAIRS = (
     *(("\\(", "\\)"), ("\\[", "\\]"), ('"', '"'), ("'", "'"), ("“", "”"), ("‘", "’")),
     *(("„", "“"), ("«", "»"), ("「", "」"), ("『", "』")),
 )
-_SHORT_FORMS = "Mr Mrs Ms Dr St Mt Ft Jr Sr Prof Gen Rev Inc Co Fig Rs vs approx ca etc sq"
+_SHORT_FORMS = (
+    "Mr Mrs Ms Dr St Mt Ft Jr Sr Prof Gen Rev Capt Col Lt Sgt Gov Sen Inc Co Fig Art Rs vs approx "
+    "ca etc sq"
+)
+_SOURCE = r"(?i:source|doc(?:ument)?|passage|context|ref)s?[ :#]{0,2}\d[\d, ]{0,12}+"
+# Without a space, [1] may be an index, unless it follows a number or a name.
+_CITATION = rf"""(?x) 【[^【】]{{0,40}}†[^【】]{{0,80}}】 | \[\^\d\d?\]
+    | (?<=\S)\ ?(?:\[{_SOURCE}\]|\({_SOURCE}\))
+    | (?:(?<=[\w*%.])\ |(?<=[\d%.])|(?P<name>\b[A-Z][a-z]{{2,30}}+))
+      (?:\[\d\d?\]){{1,5}}(?=\.?\Z)"""
 _SENTENCE_END = (
     r"\n|[。！]|(?=[.!?])"
     + "".join(rf"(?<!\b{word})" for word in _SHORT_FORMS.split())
@@ -51,8 +60,13 @@ def without_wrappers(text: str) -> str:
 
 
 def without_citation(text: str) -> str:
-    """`Paris [1][2].` becomes `Paris.`"""
-    return re.sub(r"(?<=[\w*%.]) (?:\[\d\d?\]){1,5}(?=\.?\Z)", "", text) if "]" in text else text
+    """`Paris [1][2].` and `Paris (Source 2).` become `Paris.`"""
+    return re.sub(_CITATION, r"\g<name>", text) if re.search(r"[\])】]", text) else text
+
+
+def without_html(text: str) -> str:
+    """`<b>Paris</b>` becomes `Paris`."""
+    return re.sub(r"<(b|i|u|em|strong|code)>([^<]*+)</\1>", r"\2", text) if "<" in text else text
 
 
 def plain(text: str) -> str:
@@ -65,8 +79,7 @@ def plain(text: str) -> str:
         text = text.removesuffix("**") or text
     if "*" in text:
         text = re.sub(r"(?<![\w*])(\*{1,3})(?=[^\s*])([^*\n]++)(?<!\s)\1(?![\w*])", r"\2", text)
-    if "<" in text:
-        text = re.sub(r"<(b|i|u|em|strong|code)>([^<]*+)</\1>", r"\2", text)
+    text = without_html(text)
     for _ in range(6):
         text = text.strip()
         if code := re.fullmatch(r"```\w*+\n([^`]*+)```|`{1,3}([^`]++)`{1,3}\.?", text):

@@ -29,7 +29,7 @@ _LETTER = r"""(?x)
 # "Vitamin C", "point B" and "5 V" name things; "is C" and "B or C" name options.
 _LEAD = r"""(?ix) (?: \A | [^\w\s=}] | \b(?:is|be|s|or|and|nor|not|both|either|also
     |choose|pick|select|with|say|to|by|but|so|although|though|\w+ly) ) \ ?\Z"""
-_NEXT_WORD = r" (?!(?:or|and|is|because|since|as|seems|which)\b)[^\W_]"
+_NEXT_WORD = r" (?!(?:or|and|is|because|since|as|seems|which|based|according|given the)\b)[^\W_]"
 _TOKEN = r"""(?x) (?:(?<![\w)])-)? \d++(?:[.,]\d++)*+ | [\u3040-\u30ff\u4e00-\u9fff]
     | [^\W\d_\u3040-\u30ff\u4e00-\u9fff]++(?:'t)? | [+\#%<>=^/√π]"""
 # These are ordinary words too, so they name an option only when they stand alone.
@@ -117,7 +117,7 @@ class Index:
             if phrase:
                 start, end = tokens[at].start(), tokens[at + len(phrase) - 1].end()
                 numbers = self._phrases[phrase]
-                if _stands_free(phrase, text[max(0, start - 3) : start], text[end : end + 12]):
+                if _stands_free(phrase, text[max(0, start - 8) : start], text[end : end + 12]):
                     option = min(numbers) if len(numbers) == 1 else None
                     found.append(Mention(option, start, end, False))
             at += len(phrase) or 1
@@ -128,6 +128,11 @@ def _stands_free(phrase: tuple[str, ...], before: str, after: str) -> bool:
     """Whether an option's words are not part of a formula, a compound or a phrase like "no one"."""
     if re.search(r"[+^/√\\{] ?\Z|\w-\Z", before) or re.match(r" ?[+^/√π\\]|#", after):
         return False
+    if re.search(r"\b(?:New|North|South|East|West) \Z", before):
+        return False
+    if len(phrase) == 1 and phrase[0][-1].isdigit():  # not the end of a range or of a scale
+        ranged = re.search(r"(?:\d(?:-| to )|out of )\Z", before)
+        return not (ranged or re.match(r"(?:-| to )\d| (?:thousand|[mb]illion)", after))
     goes_on = re.match(r" (?!(?:or|and|because|since|it|they|he|she|I|we)\b)\w|-\w", after)
     return not (goes_on and len(phrase) == 1 and phrase[0] in _COMMON)
 

@@ -8,13 +8,13 @@ from fractions import Fraction
 
 from votive.answers.base import AnswerType
 from votive.answers.doubt import hedges, is_open_ended, refuses, retracts
-from votive.answers.final import is_refusal, marked_answers, visible
+from votive.answers.final import FIGURE, is_refusal, marked_answers, visible
 from votive.answers.markup import closing_sentences, sentences
 from votive.answers.numerals import Numeral, numerals, without_latex
 
 _EXPLANATION = r"""(?ix) \b(?:because|since|given\ that)\b
     | (?:,\ |\ \()(?:as|which|where|with|not|i\.e)\b
-    | ; | \ -\ [a-z]{2} | — | \bto\ \w+\ (?:decimal|significant|[ds]\.?[pf]\b)"""
+    | ;(?!\ \W?[\d.,]++\Z) | \ -\ [a-z]{2} | — | \bto\ \w+\ (?:decimal|significant|[ds]\.?[pf]\b)"""
 _AFTERTHOUGHT = r"(?i)\W*+(?:(?:to |double-)?check|(?:to )?verif\w+|note|confidence)\b"
 _VERB = r"""(?ix) \b(?:is|are|was|were|be|ha[sd]|have|equals?|totals?|total\ of|to|gets?|got|gives?
     |makes?|made|needs?|holds?|costs?|takes?|took|pays?|paid|spen[dt]s?|earns?|earned|keeps?|leaves
@@ -25,12 +25,16 @@ _CIRCUMSTANCE = r"(?i)\b(?:in|for|after|over|per|on|of|from|with|at|by|all|each|
 _BEFORE = r"""(?ix) (?: [+×÷^√±<>≤≥≠/] | [\w)]\ ?\*(?!\*) | [\d)]\ ?- | \b[a-z]\ ?- | \d:
     | \\[a-z]++[{\[(]?
     | \b(?:sqrt|log|ln|sin|cos|tan|exp)\(? | \}\{ | root\ of
-    | (?:\bnot|n't(?:\ be)?|\bthan|\bat\ least|\bat\ most|\bbetween) ) \ ?\Z"""
+    | (?:\bnot|n't(?:\ be)?|\bthan|\bat\ least|\bat\ most|\bbetween)
+    | (?:\A\W*+|\b(?:is|are|was|were)\ )(?:just\ |well\ )?(?:over|under|above|below|up\ to)
+    | \b(?:twice|(?:half|multiple|none)\ of(?:\ the)?|divisible\ by) | \d\*\* ) \ ?\Z"""
 _AFTER = r"""(?x) \ ?(?: [+×÷^√π±] | \*\ ?[\d(] | -\ ?[\d(\\] | [:/]\ ?[\d(\\√π] | \\[a-z]
     | (?:pi|sqrt|squared|cubed)\b | or\ (?:more|less|fewer)\b | -\ [a-z]\b )
-    | [a-fijnp-rw-z]\b | \( | !\S | \??\?"""
-_A_STEP = r"(?i)\W*+(?:(?:step )?\d+[.):] |(?:first|next|let|if)\b)"
-_RIVAL = r"(?i)(?:[^\s\d]++ ?| ){0,4}?(?:\bor|\band|\bto|[,&-])(?: about| maybe| even)?\W*"
+    | [a-fijnp-rw-z]\b | \( | !\S | \??\? | \)\^ | \.\\ | h\d | %\ of\ \W?\d | \ in\ \d{1,3}\W*+\Z
+    | \ (?i:(?:degrees\ )?below\ zero|(?:ten|hundred|thousand)ths?\b
+        |milli(?:on|ard)|millon|mio\b)"""
+_A_STEP = r"(?i)\W*+(?:(?:step )?\d+[.):] |(?:first|next|let|if|please)\b)"
+_RIVAL = r"(?i)(?:[^\s\d]++ ?| ){0,4}?(?:\bor|\band|\bto|[,;&-])(?: about| maybe| even)?\W*"
 _COMPOUND = r" ?(?:(?:hours?|hr?|feet|ft|minutes?|min|years?|dollars?|pounds?|lbs?) )?"
 
 
@@ -61,11 +65,14 @@ def _find(text: str) -> Fraction | None:
     for answer in marked:
         if not answer.firm:
             return None
-        # Most replies mark bare digits, which need none of the care below.
         if re.fullmatch(r"-?[0-9]{1,15}", answer.text):
             return Fraction(int(answer.text))
-        if re.fullmatch(r"-?[0-9]{1,15}\.[0-9]{1,15}", answer.text):
-            return Fraction(answer.text)
+        # A figure needs none of the care that is taken with a sentence.
+        figure = re.fullmatch(FIGURE, answer.text)
+        if figure and len(found := numerals(figure[1])) == 1:
+            return None if re.match(_AFTER, figure[1][found[0].end :]) else found[0].value
+        if re.match(r"\d[.)] .*\n\d[.)] ", answer.text):  # a list of answers
+            return None
         words = without_latex(answer.text[:1000].replace("\n", " "))
         first = next(iter(sentences(words)), "")
         # "The answer is in dollars" remarks on an earlier answer and does not replace it.
@@ -144,7 +151,11 @@ def _chosen(sentence: str, found: list[Numeral], leading: bool) -> Numeral | Non
         # "7 crates hold 84" is one statement; "5 and the rest is 2" is two.
         if re.search(r"\b(?:and|but|while)\b|, ", sentence[found[0].end : found[-1].start]):
             return None
-    return stated[-1] if stated else main[0] if len(main) == 1 else None
+    if stated:
+        return stated[-1]
+    # In "Apollo 11 landed in 1969" the year may well be the answer.
+    dated = re.search(r"\b[Ii]n (?:1\d|20)\d\d\b", sentence)
+    return main[0] if len(main) == 1 and not dated else None
 
 
 def _is_rate(sentence: str, numeral: Numeral) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 
 _STRING = r""""(?:[^"\\]|\\.)*+"?|(?<=[\s{\[,:])'(?:[^'\\\n]|\\.)*+'"""
 _PYTHON = {"True": "true", "False": "false", "None": "null"}
-_JOINT = r"[\s`]*+(?:,|or)[\s`]*+(?:json\s*+)?"
+_JOINT = r"[\s`]*+(?:,|,? ?or(?: maybe| perhaps| possibly)?:?)[\s`]*+(?:json\s*+)?"
 _KEPT = 8
 
 
@@ -46,7 +46,10 @@ def parse(text: str) -> Any:
     except RecursionError:
         return None
     except ValueError:
-        slips = rf"(?s){_STRING}|//[^\n]*+|,(?=\s*+[}}\]])|\b[A-Za-z_]\w*+(?P<key>(?=\s*+:))?"
+        slips = (
+            rf"(?s){_STRING}|//[^\n]*+|/\*[^*]{{0,200}}+\*/|,(?=\s*+[}}\]])"
+            r"|\b[A-Za-z_]\w*+(?P<key>(?=\s*+:))?"
+        )
     try:
         return json.loads(re.sub(slips, _mended, text), strict=False)
     except (ValueError, RecursionError):

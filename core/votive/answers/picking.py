@@ -10,7 +10,10 @@ from votive.answers.markup import closing_sentences, sentences
 from votive.answers.mentions import Index, Mention, undressed
 
 _DENIED_BEFORE = r"""(?ix) (?:\b(?:not|never|neither|nor|cannot|unlike|except|than|instead\ of
-    |rules?\ out|eliminate|non|no)|n't)\b (?:\ [\w']+){0,3}? \W{0,3}\Z"""
+    |rules?\ out|eliminate|non|no|hardly|far\ from|(?:anything|all)\ but)|n't)\b
+    (?:\ [\w']+){0,3}? \W{0,3}\Z
+    | (?:n['o]t\ (?:think|believe)|\b(?:no\ (?:reason|sign|evidence)|I\ doubt|unlikely\ t\w+))\b
+    (?:\ (?!but\b|so\b)[\w']+){0,6}? \W{0,3}\Z"""
 _DENIED_AFTER = r"""(?ix) [)\]"']{0,2}\  (?:is|are|was|would\ be|seems|can\ be|does|can)
     (?:n't|not|'t|\ (?:\w+ly\ |also\ )?(?:not|wrong|incorrect|false|ruled\ out|eliminated|unlikely))
     \b"""
@@ -20,12 +23,12 @@ _PUT_FORWARD = r"""(?ix) (?: \b(?:is|are|be|was|has|it's|choose|chose|pick|selec
 _ENDORSED = r"""(?ix) \W{0,2} (?:is|would\ be|seems(?:\ to\ be)?)
     \ (?:the\ |my\ )?(?:only\ |final\ )?
     (?:correct|right|best|answer|closest|most\ \w+\ (?:answer|option|choice))\b"""
-_ALSO = (
-    r"(?i)\W{0,2}(?:is|could|may|might|would) also (?:be )?(?:possible|correct|right|valid|true)"
-)
+_ALSO = r"""(?ix) \W{0,2} (?:is|could|may|might|would)
+    \ (?:also\ (?:be\ )?(?:possible|correct|right|valid|true)|possible(?:\ too)?\W*+\Z)"""
 _NOTHING = r"(?i)\W*+(?:(?:an?|the) )?"
 _OR = r"(?i)\W*+(?:or|and)\b\W*+(?:(?:maybe|perhaps|possibly|also|an?|the)\b\W*+){0,2}"
 _LISTED = r"(?m)(?:^[-* ]{0,4}\(?|\b(?:Option|Choice) )([A-Z])(?:[.):]|(?<=\w [A-Z]) )"
+_TWO_LISTED = r"(?m)^\(?[A-Z][.)] .*+\n\(?[A-Z][.)] .*+"
 _REACH = 2000
 
 
@@ -50,9 +53,13 @@ def _marked(answer: Marked, words: str, first: str, index: Index) -> int | None:
     if (whole := index.whole(answer.text[:_REACH])) is not None:
         return whole
     found = index.mentions(words)
-    if _doubtful(first, index):
+    if _doubtful(first, index) or re.match(_TWO_LISTED, answer.text[:_REACH]):
         return None
-    return _leading(words, found) if _opens(words, found) else _only(first, index.mentions(first))
+    if _opens(words, found):
+        return _leading(words, found)
+    # In "Madrid, which is south of London", no option is given.
+    head = re.split(r", (?:which|because|since|as)\b", first, maxsplit=1)[0]
+    return _only(first, [m for m in index.mentions(first) if m.lettered or m.start < len(head)])
 
 
 def _unmarked(reply: str, index: Index) -> int | None:
@@ -81,7 +88,7 @@ def _unmarked(reply: str, index: Index) -> int | None:
     if (not survey or len(line) == 1) and (option := _alone(line, index)) is not None:
         return option
     last = closing[-1]
-    if is_open_ended(written[-1]):
+    if is_open_ended(written[-1]) or re.search(_TWO_LISTED + r"\Z", tail):
         return None
     found = index.mentions(last)
     if len(closing) == 1 and found and not any(mention.lettered for mention in found):
@@ -135,7 +142,8 @@ def _leading(words: str, found: list[Mention]) -> int | None:
     # In "(B) does not change", the denial may be the option's own words.
     if found[1:] and found[1].option == first.option and found[1].start - first.end < 3:
         first = found[1]
-    if _is_denied(words, first) or words[first.end :].lstrip().startswith("?"):
+    rest = words[first.end :]
+    if re.match(_DENIED_AFTER, rest) or rest.lstrip().startswith("?"):
         return None
     others = [mention for mention in found if mention.option != first.option]
     if not others:

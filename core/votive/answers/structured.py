@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, PydanticUserError, RootModel, ValidationError
 
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType
+from votive.answers.doubt import retracts
 from votive.answers.final import final_answer, visible
 from votive.answers.keys import hashable
 from votive.answers.objects import last_objects, parse
@@ -49,6 +50,8 @@ class Structured(AnswerType[M]):
                 "Use field types that JSON can hold."
             ) from error
         self.model = model
+        aliases = (field.alias for field in model.model_fields.values())
+        self._keys = {*self._schema.get("properties", ()), *model.model_fields, *aliases}
         self.fields = None if fields is None else _checked_fields(model, fields)
 
     def _arguments(self) -> list[str]:
@@ -86,6 +89,8 @@ class Structured(AnswerType[M]):
         reply = visible(text)
         if self._schema.get("type", "object") != "object":
             return self._validated(parse(_bare_value(reply)))
+        if retracts(reply.rpartition("}")[2]):
+            return None
         for candidate in last_objects(reply):
             value = None if candidate is None else parse(candidate)
             if value == {} and not reply.rstrip("`. \n").endswith("}"):
@@ -135,20 +140,26 @@ class Structured(AnswerType[M]):
         """Whether `value` has any of the model's keys. Else defaults would make an answer of it."""
         if not isinstance(value, dict) or ("properties" in value and value.get("type") == "object"):
             return False
-        declared = self.model.model_fields
-        aliases = (field.alias for field in declared.values())
-        known = {*self._schema.get("properties", ()), *declared, *aliases}
-        return not value or issubclass(self.model, RootModel) or not known.isdisjoint(value)
+        if not value or issubclass(self.model, RootModel):
+            return True
+        return not self._keys.isdisjoint(self._respelled(value))
+
+    def _respelled(self, value: dict[str, Any]) -> dict[str, Any]:
+        """With "Due Date" as `due_date`. Passed over, it would leave the field at its default."""
+        wanted = {_folded(key): key for key in self._schema.get("properties", ())}
+        strays = {key: wanted.get(_folded(key), key) for key in value if key not in self._keys}
+        renamed = {old: new for old, new in strays.items() if new not in value}
+        return {renamed.get(key, key): item for key, item in value.items()}
 
     def _validated(self, value: object) -> M | None:
         if value is None:
             return None
         for candidate in (value, _unwrapped(value)):
-            if isinstance(candidate, dict) and not self._is_attempt(candidate):
-                continue
-            if isinstance(candidate, dict) and NOT_IN_CONTEXT in candidate:
-                candidate = dict(candidate)
-                if candidate.pop(NOT_IN_CONTEXT):
+            if isinstance(candidate, dict):
+                if not self._is_attempt(candidate):
+                    continue
+                candidate = self._respelled(candidate)
+                if candidate.pop(NOT_IN_CONTEXT, False):
                     return None
             try:
                 # By way of JSON, so that strict models accept dates and enums as JSON has them.
@@ -156,6 +167,10 @@ class Structured(AnswerType[M]):
             except (ValidationError, RecursionError):
                 continue
         return None
+
+
+def _folded(key: str) -> str:
+    return re.sub(r"[ _-]", "", key).casefold()
 
 
 def _unwrapped(value: object) -> object:

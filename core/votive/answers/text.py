@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 from votive.answers.base import AnswerType
 from votive.answers.doubt import hedges, retracts
-from votive.answers.final import final_answer, is_refusal, visible
+from votive.answers.final import Marked, final_answer, is_refusal, visible
 from votive.answers.grouping import Grouping, Steps
 from votive.answers.markup import is_pleasantry, normal_forms, plain, sentences
-from votive.sample import Caveat
+from votive.sample import Caveat, Sample
 
 _ALTERNATIVES = r"(?i)(?:[^\s,]++,? ){1,3}\(?or (?P<other>\S++(?: \S++){0,2})"
 _SET_PHRASE = (
     r"(?i)(?:more|less|fewer|so|not|later|earlier|older|younger|higher|lower|above|below|over"
     r"|under|equal|greater|after|before|without|treat|dare|alive|flight|nothing)\b"
 )
+# These offer a choice of means, not of answers.
+_MEANS = r"(?:[Bb]y|[Vv]ia|[Ww]ith|[Tt]hrough|[Uu]sing) [a-z].* or [a-z]"
+_DETAIL = r"\d|\b(?:not|never|only|unless|except)\b|n['’]t\b"
+_ITEM = r"(?:[-*•]|\d\d?[.)]) |\|"
 _COMMENT = r"(?:It|This|That|These|They|He|She|I|We|Because|See|According|As|The \w+ \w+)\b"
 # Before these, "A" is a name and not an article.
 _ARTICLE = r"\A(?:the|an|a(?! (?:major|minor|flat|sharp|positive|negative|plus|minus|and|or)\b)) "
@@ -32,20 +37,10 @@ class Text(AnswerType[str]):
     """
 
     def read(self, text: str) -> str | None:
-        if marked := final_answer(text):
-            if not marked.firm:
-                return None
-            words = _without_comment(marked.text, spoken=marked.marker == "phrase")
-        else:
-            words = visible(text)
-            if is_refusal(words) or hedges(words) or retracts(words):
-                return None
-        answer = plain(words)
-        if not re.search(r"[^\s*_`.…?:\"'-]", answer) and answer not in ("*", "-", "_"):
-            return None
-        # Quotes or italics show that "Publish or Perish" is a title.
-        title = re.match(r"""["“'‘«]|[*_][^*_]""", words)
-        return None if not title and _offers_two(answer) else answer
+        return read_words(text)
+
+    def read_sample(self, sample: Sample[Any]) -> str | None:
+        return if_finished(super().read_sample(sample), sample)
 
     def key(self, answer: str) -> Hashable:
         return text_key(answer)
@@ -54,11 +49,46 @@ class Text(AnswerType[str]):
         return _WatchedGrouping()
 
 
+def read_words(text: str, *, details: bool = False) -> str | None:
+    """A reply's answer in words. With `details`, a further figure or condition is part of it."""
+    if marked := final_answer(text):
+        if not marked.firm:
+            return None
+        if lines := _continued(marked, visible(text)):
+            return lines
+        words = _without_comment(marked.text, spoken=marked.marker == "phrase")
+        if details and re.search(_DETAIL, marked.text[len(words) :]):
+            words = marked.text
+    else:
+        words = visible(text)
+        if is_refusal(words) or hedges(words) or retracts(words):
+            return None
+    answer = plain(words)
+    if answer.endswith((":", "：")) and len(answer.split()) > 1:
+        return None  # it introduces an answer that never came
+    if not re.search(r"[^\s*_`.…?:\"'-]", answer) and answer not in ("*", "-", "_"):
+        return None
+    # Quotes or italics show that "Publish or Perish" is a title.
+    title = re.match(r"""["“'‘«]|[*_][^*_]""", words)
+    return None if not title and _offers_two(answer) else answer
+
+
+def if_finished(answer: str | None, sample: Sample[Any]) -> str | None:
+    """An answer whose lines run to the very end of a reply that was cut off is only part of one."""
+    if answer and sample.cut_off and "\n" in answer and sample.text.rstrip().endswith(answer):
+        return None
+    return answer
+
+
 def text_key(text: str) -> str:
     """What is left of `text` once the differences that do not matter are gone."""
     text = plain(normal_forms(str(text)))
-    text = re.sub(r"\b([A-Z])\.(?: (?=[A-Z]\.))?(?!\d|[a-z])", r"\1", text) if "." in text else text
-    text = " ".join(text.casefold().replace("—", "-").replace('"', " ").split())
+    if "." in text:
+        text = re.sub(r"\b(?:[a-z]\.){2,9}(?!\w)", lambda short: short[0].upper(), text)
+        text = re.sub(r"\b([A-Z])\.(?: (?=[A-Z]\.))?(?!\d|[a-z])", r"\1", text)
+    if text.count('"') != 1 or not re.search(r'\d"', text):  # else it stands for inches
+        text = text.replace('"', " ")
+    text = " ".join(text.replace("İ", "I").casefold().replace("—", "-").split())
     if text.isalpha():
         return text
     text = re.sub(r"(?<=[^\W\d]{2})(?:[!.;,]\Z|, |-(?=[^\W\d]{2}))", " ", text).strip()
@@ -72,23 +102,49 @@ def _without_commas(number: re.Match[str]) -> str:
     return number[0].replace(",", "")
 
 
+def _continued(marked: Marked, reply: str) -> str | None:
+    """The marked words with the lines after them, if the answer plainly goes on there."""
+    words, rest = marked.text, reply[marked.end :]
+    following = rest.strip()
+    if not following or marked.marker not in ("label", "phrase"):
+        return None
+    if words.rstrip("*_").endswith((":", "：")):
+        return f"{plain(words)}\n{following}"
+    if words.count("```") == 1:
+        return plain(words + "".join(rest.partition("```")[:2]))
+    if re.match(_ITEM, words) and re.match(_ITEM, following):
+        items = re.match(rf"(?:\s*+(?:{_ITEM}).*+)*+", rest)
+        return words + "\n" + (items[0].strip() if items else "")
+    # Under a heading, or after a comma, a few words to a line are a list without bullets.
+    if words.endswith(",") or reply[: marked.end].endswith(f"\n{words}"):
+        lines = re.match(r"(?:\n(?:[^\s.:!?]++ ?){1,4}+(?=\.?(?:\n|\Z)))++", rest)
+        return lines and words + lines[0]
+    return None
+
+
 def _without_comment(words: str, *, spoken: bool) -> str:
     """A marked answer without the sentences that explain it."""
-    if bold := re.fullmatch(r"(\*\*[^*]++\*\*)(?:, | \(| [-–—] )([^*]*+)", words):
+    if bold := re.fullmatch(r"(\*\*[^*]++\*\*)(?:, (?![A-Z\d])| \(| [-–—] )([^*]*+)", words):
         return words if re.search(r"\b(?:or|and|but|if|unless|only)\b", bold[2]) else bold[1]
     first, *rest = sentences(words[:2000]) or [words]
-    if rest and "\n" not in words and not re.search(r"\b[A-Z]\.\Z", first):
+    if rest and "\n" not in words and not re.search(r"\b[A-Za-z]\.\Z", first):
         comment = is_pleasantry(rest[0]) or re.match(_COMMENT, rest[0])
-        if spoken or (comment and len(first.split()) <= _LONG):
+        # The "11" of "Sept. 11" is no sentence.
+        is_sentence = comment or len(rest[0].split()) > 3
+        if is_sentence if spoken else comment and len(first.split()) <= _LONG:
             words = first
     if spoken:
-        words = re.split(r", (?:because|since|as|which|according to) ", words, maxsplit=1)[0]
+        reason = r", (?:because|since|as|which|according to) "
+        words = re.split(reason, words, maxsplit=1)[0]
+        words = re.sub(r"\A((?:\S++ ){1,2})because (?!of\b).*", r"\1", words)
     return words
 
 
 def _offers_two(answer: str) -> bool:
     found = re.fullmatch(_ALTERNATIVES, answer)
-    return found is not None and not re.match(_SET_PHRASE, found["other"])
+    return bool(
+        found and not re.match(_SET_PHRASE, found["other"]) and not re.match(_MEANS, answer)
+    )
 
 
 class _WatchedGrouping(Grouping[str]):

@@ -83,7 +83,7 @@ def _equal(a: Parsed, b: Parsed) -> bool:
         return _equal(a.rhs, b) if _assigns(a) else _equal(a, b.rhs)
     for kind in _UNORDERED:
         if isinstance(a, kind) and isinstance(b, kind):
-            return _same_items(a.args, b.args) and _same_items(b.args, a.args)
+            return _same_items(_items(a), _items(b))
     if isinstance(a, sympy.Interval) and isinstance(b, sympy.Interval):
         return bool(a.args[2:] == b.args[2:]) and _in_order(a.args[:2], b.args[:2])
     if isinstance(a, sympy.MatrixBase) and isinstance(b, sympy.MatrixBase):
@@ -103,7 +103,7 @@ def _reduced(a: Parsed) -> Parsed:
             a = sympy.Eq(chain[0].lhs, chain[-1].rhs, evaluate=False)
     if isinstance(a, sympy.Eq) and not a.lhs.free_symbols:
         a = sympy.Eq(a.rhs, a.lhs, evaluate=False) if a.rhs.free_symbols else a.rhs
-    if isinstance(a, sympy.FiniteSet) and len(a.args) == 1:
+    if isinstance(a, sympy.FiniteSet) and len(_items(a)) == 1:
         return _reduced(a.args[0])
     return a
 
@@ -186,5 +186,16 @@ def _in_order(first: Sequence[Parsed], second: Sequence[Parsed]) -> bool:
     return len(first) == len(second) and all(map(_equal, first, second))
 
 
+def _items(a: Parsed) -> Sequence[Parsed]:
+    """As they were written. Repeats count: the factors 2, 2, 3 are not 2, 3, 3."""
+    return tuple(getattr(a, "_unsorted_args", a.args))
+
+
 def _same_items(first: Sequence[Parsed], second: Sequence[Parsed]) -> bool:
-    return all(any(_equal(a, b) for b in second) for a in first)
+    left = list(second)
+    for item in first:
+        at = next((at for at, other in enumerate(left) if _equal(item, other)), None)
+        if at is None:
+            return False
+        del left[at]
+    return not left

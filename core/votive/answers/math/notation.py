@@ -33,6 +33,7 @@ _REWRITES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (r"(?i)(?<!\\)\binf(?:inity)?\b", r"\\infty "),
     (rf"(?<![\\A-Za-z])({_FUNCTIONS})(?![A-Za-z])", r"\\\1"),
     *[(rf"(\\sqrt|\^) ?{_GROUP}", r"\1{\2}")] * 3,
+    (r"\\log_(\d) ", r"\\log_{\1}"),
     (r"\\sqrt (\d++(?:\.\d++)?)", r"\\sqrt{\1}"),
     (r"\^ ?([-+]?\d++(?:\.\d++)?)", r"^{\1}"),
     (r"(?<![\d.,])(\d{1,3})((?: \d{3})++)(?![\d/])", lambda found: found[0].replace(" ", "")),
@@ -54,7 +55,8 @@ _UNIT = re.compile(
     r"| (?P<spoken>[A-Za-z]{2,}(?:[ /][A-Za-z]+){0,2}))(?P<power>\^\{?\d\}?|[²³])?\Z"
 )
 _SHORT_UNITS = r"[cmk]m|[mk]g|m[lL]|ft|in|yd|mi|lb|oz|hr|sq|ms|Hz"
-_NOT_A_UNIT = rf"(?i)\b(?:or|and|not|to|is|than|plus|minus|over|squared|cubed|root|{_FUNCTIONS})\b"
+_NOT_A_UNIT = rf"""(?ix) \b(?: or|and|not|to|is|than|plus|minus|over|squared|cubed|root|{_FUNCTIONS}
+    | dozens? | (?:ten|hundred|thousand)ths? | (?-i:k) )\b"""
 _DEGREES = r"\^ ?\{? ?\\circ ?\}?|\\degree"
 _UNIT_NAMES = {
     "centimeter": "cm", "centimetre": "cm", "millimeter": "mm", "millimetre": "mm", "meter": "m",
@@ -64,7 +66,7 @@ _UNIT_NAMES = {
 }  # fmt: skip
 _MISREAD = re.compile(
     r"\d\}?\)?_|['\"]|\\prime|\\[lc]?dots|\.\.|\d ?: ?\d\d\b|:.*:|\d \d|\.\d++\.|\\approx|\\p?mod"
-    r"|\\(?:sin|cos|tan|cot|sec|csc).*\\circ|\([^()]*\d,\d{3}\b"
+    r"|\\(?:sin|cos|tan|cot|sec|csc).*\\circ|\([^()]*\d,\d{3}\b|!!|\^\{?(?:T\b|\\top)"
 )
 _COMMAND = re.compile(r"\\(?:begin|end|operatorname)\{\w+\*?\}|\\[A-Za-z]+")
 

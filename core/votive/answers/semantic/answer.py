@@ -9,13 +9,12 @@ from types import EllipsisType
 from typing import Any
 
 from votive.answers.base import AnswerType
-from votive.answers.final import final_answer, visible
 from votive.answers.grouping import Grouping
 from votive.answers.semantic import entailment
 from votive.answers.semantic.classes import PairwiseGrouping
 from votive.answers.semantic.entailment import EntailmentJudge
 from votive.answers.semantic.model_judge import ModelGrouping
-from votive.answers.text import Text, text_key
+from votive.answers.text import if_finished, read_words, text_key
 from votive.backends.base import Backend
 from votive.errors import VotiveError
 from votive.sample import Sample
@@ -54,19 +53,10 @@ class Semantic(AnswerType[str]):
         return [] if self.judge is None else [getattr(self.judge, "__name__", repr(self.judge))]
 
     def read(self, text: str) -> str | None:
-        answer = Text().read(text)
-        if answer is None or not answer.rstrip("*_").endswith((":", "：")):
-            return answer
-        # "Answer: There are three steps:" only introduces what follows it.
-        marked = final_answer(text)
-        rest = visible(text)[marked.end :].strip() if marked else ""
-        return f"{answer}\n{rest}" if rest else None
+        return read_words(text, details=True)
 
     def read_sample(self, sample: Sample[Any]) -> str | None:
-        answer = super().read_sample(sample)
-        # An answer that runs to the very end of a reply that was cut off is only part of one.
-        unfinished = answer and sample.cut_off and "\n" in answer and sample.text.endswith(answer)
-        return None if unfinished else answer
+        return if_finished(super().read_sample(sample), sample)
 
     def key(self, answer: str) -> Hashable:
         return text_key(answer)

@@ -31,6 +31,7 @@ _EXCLUSIVE = (
     re.compile(r"(?i)\b(mon|tues|wednes|thurs|fri|satur|sun)days?\b"),
     re.compile(r"\b(?:(B)\.?C\.?E?|(?:A\.?D|C\.?E)())\b"),
     re.compile(r"(?i)\b(?:(b)efore|after()) \d"),
+    re.compile(r"(?i)\bat (?:(l)east|most()) \W?\d"),
     re.compile(r"(?i)(?<!no )(?<!not )\b(?:(m)ore|(?:less|fewer)()) than \W?\d"),
 )
 # With one of these before it, a name is another name: Virginia is not West Virginia.

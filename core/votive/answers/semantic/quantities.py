@@ -48,11 +48,15 @@ _SPECIAL = re.compile(
     r"|(?i:\b(?P<tens>twenty|thirty)-|(?<!\d )(?<!\ba )(?<!one[ -])\b)"
     rf"(?P<rank>(?ai:{'|'.join(_RANKS)}))\b"
     r"|(?<=[a-z] )(?P<roman>[IVX]{2,6}\b|[VX]\b(?![-.]\w)|I(?=[.,;]|\Z))"
+    r"|(?P<times>\b(?i:once|twice)(?= (?:an?|per|every|daily|weekly|monthly)\b))"
     r"|(?P<half>(?<!\ba )(?<!one[ -])\b[Hh]alf\b(?! an? (?:dozen|hundred|thousand|\w+illion)))"
 )
 _UNIT = re.compile(r"[ -]?(?:degrees? )?(%|° ?[CF]\b|[$€£]|per cent|[^\W\d_]+)")
 _BEFORE_A_YEAR = re.compile(r"(?i)(?:\b(?:in|since|from|by|until|year|of|during)|,) \Z")
-_PRONOUN = re.compile(r"(?i)\b(?:the|this|that|which|no|any|each) one\b|\bone of\b")
+_NO_QUANTITY = re.compile(
+    r"(?i)\b(?:the|this|that|which|no|any|each) one\b|\bone of\b"
+    r"|\baccording to (?:document|source|passage) \d++"
+)
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ class Stated:
 def quantities(text: str) -> list[Quantity]:
     """The quantities of a plain sentence, in order."""
     found = {match.start(): _special(match) for match in _SPECIAL.finditer(text)}
-    for pattern in (_SPECIAL, _PRONOUN):
+    for pattern in (_SPECIAL, _NO_QUANTITY):
         text = pattern.sub(lambda match: ";" * len(match[0]), text)
     found |= {numeral.start: _measured(text, numeral) for numeral in numerals(text)}
     return [found[start] for start in sorted(found)]
@@ -106,6 +110,8 @@ def _special(match: re.Match[str]) -> Quantity:
         digits = [_ROMAN[letter] for letter in match["roman"]]
         pairs = zip(digits, [*digits[1:], 0], strict=True)
         return Quantity(Fraction(sum(-digit if digit < after else digit for digit, after in pairs)))
+    if match["times"]:
+        return Quantity(Fraction(1 if match["times"].lower() == "once" else 2))
     if match["half"]:
         return Quantity(Fraction(1, 2))
     return Quantity(Fraction(match[0]) if re.fullmatch(r"\d{1,9}(\.\d)?", match[0]) else match[0])

@@ -9,7 +9,10 @@ from votive.answers import markup
 _CLAUSE_END = re.compile(
     r"[;:()—]|,(?!\d)|\b(?:and|but|while|whereas|although|though|because|which)\b"
 )
-_STANCE = re.compile(r"(?i)\W*(?:(yes|true|correct)|no|false|incorrect)\s*(?:$|[,.;:!—–]|- )")
+_STANCE = re.compile(
+    r"(?i)\W*(?:(yes|true|correct)|no|false|incorrect)"
+    r"(?:\s*(?:$|[,.;:!—–]|- )| (?=(?:it|they|he|she|you|there)\b))"
+)
 NEGATION = re.compile(
     r"(?i)\b(?:not(?! only| just)|no(?!\.? ?\d| (?:more|less|fewer|later) than)|never|none|nobody"
     r"|nothing|nowhere|neither|nor|without|cannot|lack(?:s|ed)?|(?:fail(?:s|ed)?|unable) to)\b"
