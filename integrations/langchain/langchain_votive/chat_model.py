@@ -35,7 +35,7 @@ class ChatVotive(BaseChatModel):
 
     `voter` is a Voter, or one or more models, which then vote by meaning (`Semantic()`); any of the
     Voter's arguments may follow. `response_metadata` holds "answer", "confidence", "calibrated",
-    "abstained", "abstain_reason" and the rest of the "vote", all as JSON values.
+    "abstained", "abstain_reason", "warnings" and the rest of the "vote", all as JSON values.
 
     When the vote abstains, the reply is `abstain_message` and calls no tool. Set `grounded` if the
     prompt holds retrieved passages, so that the models can say that those do not tell.

@@ -29,6 +29,7 @@ def as_message(
     vote = json.loads(result.model_dump_json(exclude={"samples", "text"}))
     metadata = {
         **{name: vote[name] for name in _HEADLINE},
+        "warnings": [warning.code for warning in result.warnings],
         "vote": vote,
         "model_name": model_name,
         "finish_reason": "tool_calls" if calls else "stop",

@@ -89,6 +89,7 @@ def _checked(question: str, choices: list[str] | None) -> Question:
 
 
 def _report(result: Result[Any], documents: Sequence[Document]) -> str:
+    """What the agent reads. Each entry is one line, so that no text can pass for another entry."""
     if result.abstain_reason is not None:
         lines = [f"No reliable answer: {_REASONS[result.abstain_reason]}."]
     else:
@@ -103,4 +104,4 @@ def _report(result: Result[Any], documents: Sequence[Document]) -> str:
     if sources := dict.fromkeys(str(source) for source in named if source):
         lines.append(f"Sources: {', '.join(sources)}")
     lines += [f"Warning: {warning.message}" for warning in result.warnings]
-    return "\n".join(lines)
+    return "\n".join(" ".join(line.split()) for line in lines)

@@ -38,6 +38,7 @@ _SPELLINGS = {
 _OVERLAYS = ("model_kwargs", "extra_body", "options", "generation_config", "pipeline_kwargs")
 # The methods with which the OpenAI, Anthropic, Ollama and Google clients build a request.
 _REQUEST_BUILDERS = ("_get_request_payload", "_chat_params", "_prepare_request")
+_MOST_COPIES = 32
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,10 @@ class Bound:
     configs: tuple[RunnableConfig, ...] = ()
     configurable: bool = False
     """The model depends on the config of the current run."""
+    copies: dict[tuple[int, str], tuple[BaseChatModel, BaseChatModel]] = field(
+        default_factory=dict, compare=False, repr=False
+    )
+    """The latest tuned copies, each beside its original, whose id is in the key."""
 
     @classmethod
     def of(cls, runnable: object) -> Bound:
@@ -111,7 +116,7 @@ class Bound:
                 wanted[name] = _overwritten(overlay, values)
         changes = {name: new for name, new in wanted.items() if new != getattr(self.model, name)}
         arguments = _overwritten(self.arguments, values) | self._call_arguments(settings)
-        return replace(self.copy(**changes) if changes else self, arguments=arguments)
+        return replace(self, model=self._with(changes), arguments=arguments)
 
     def sends(self, setting: str, value: float) -> bool:
         """Whether a request would carry `value` once it is `tuned` in. Nothing is sent."""
@@ -127,6 +132,18 @@ class Bound:
         return _holds(tuned.arguments, setting, value) or (
             setting in type(self.model).model_fields and _holds(vars(tuned.model), setting, value)
         )
+
+    def _with(self, changes: Mapping[str, Any]) -> BaseChatModel:
+        """Requests with equal settings share a copy.
+
+        On a fresh one each, a model that keeps state would load itself again, or repeat itself.
+        """
+        if not changes:
+            return self.model
+        if len(self.copies) > _MOST_COPIES:
+            self.copies.clear()
+        key = (id(self.model), repr(sorted(changes.items())))
+        return self.copies.setdefault(key, (self.model, self.copy(**changes).model))[1]
 
     def _call_arguments(self, settings: Mapping[str, float | None]) -> dict[str, Any]:
         """The settings that this class takes with each call, and not from its fields."""

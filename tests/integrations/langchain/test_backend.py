@@ -353,3 +353,15 @@ def test_blocks_reach_a_langchain_model_as_they_were_written(serve):
 def test_what_is_not_one_chat_model_is_refused(model, message):
     with pytest.raises(VotiveError, match=message):
         LangChainBackend(model)
+
+
+def test_a_model_that_keeps_state_does_not_start_afresh_for_each_sample():
+    class Tunable(FakeListChatModel):
+        temperature: float = 0.1
+
+    model = Tunable(responses=list("abcde"))
+    voter = Voter(LangChainBackend(model, concurrency=1), strategy=MajorityVote(4), max_tokens=9)
+    assert (sorted(sample.text for sample in voter.ask("Which?").samples), model.i) == (
+        list("abcd"),
+        0,
+    )

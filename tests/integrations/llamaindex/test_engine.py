@@ -1,4 +1,7 @@
 import asyncio
+import copy
+import json
+import pickle
 
 import pytest
 from llama_index.core import MockEmbedding, VectorStoreIndex
@@ -9,9 +12,19 @@ from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.schema import TextNode
 from llama_index.query_engine.votive import VotiveQueryEngine
 from llama_index.response_synthesizers.votive import VotiveSynthesizer
+from pydantic import BaseModel
 
 from tests.support.scripted import Scripted, voting
-from votive import FunctionBackend, MajorityVote, Number, Semantic, Text, Voter, VotiveError
+from votive import (
+    FunctionBackend,
+    MajorityVote,
+    Number,
+    Semantic,
+    Structured,
+    Text,
+    Voter,
+    VotiveError,
+)
 
 BUILT = "It was built in 1820.\nAnswer: 1820"
 
@@ -34,7 +47,7 @@ async def test_retrieves_once_and_gives_prose_sources_and_the_vote(mill, query):
         "abstained": False,
         "abstain_reason": None,
         "warnings": [],
-        "result": result,
+        "vote": result.model_dump(mode="json", exclude={"samples", "text"}),
     }
     assert [candidate.votes for candidate in result.candidates] == [3, 1]
     assert (response.source_nodes, mill.calls) == (mill.nodes, [query.mode])
@@ -199,3 +212,16 @@ def test_bad_arguments_are_refused(mill, models, options, message):
 def test_an_index_in_place_of_its_retriever_is_refused(index):
     with pytest.raises(VotiveError, match="as_retriever"):
         VotiveQueryEngine(index, voting("a"))
+
+
+class Mill(BaseModel):
+    built: int
+
+
+def test_the_metadata_is_plain_json_and_still_gives_the_typed_result(mill):
+    voter = voter_on(Scripted(['{"built": 1820}']), answer=Structured(Mill))
+    metadata = VotiveQueryEngine(mill, voter).query("When?").metadata
+    assert json.loads(json.dumps(metadata))["answer"] == {"built": 1820}
+    for kept in (metadata, copy.deepcopy(metadata), pickle.loads(pickle.dumps(metadata))):
+        assert kept["result"].answer == kept.get("result").answer == Mill(built=1820)
+    assert metadata.get("other", 1) == 1

@@ -162,7 +162,7 @@ def test_a_chat_that_becomes_one_string_takes_no_images():
 def test_a_temperature_that_the_client_leaves_out_is_not_claimed(server, model, applied):
     llm = OpenAIResponses(model, api_base=server.url, api_key="placeholder")
     request = Request((Message("user", "2 + 2?"),))
-    assert tune(llm, request, 0.7, None).has_temperature is applied
+    assert tune(llm, request, 0.7, None, {}).has_temperature is applied
 
 
 @pytest.mark.parametrize("kind", [WithField, WithArgument])
@@ -206,7 +206,7 @@ class GoogleGenAI(WithField):
 )
 def test_transformers_is_told_whether_to_sample(temperature, options):
     llm = HuggingFaceLLM(generate_kwargs={"top_p": 0.9})
-    tuned = tune(llm, Request((), max_tokens=8), temperature, None)
+    tuned = tune(llm, Request((), max_tokens=8), temperature, None, {})
     assert tuned.llm.generate_kwargs == {"top_p": 0.9, **options}
     assert (tuned.llm.max_new_tokens, tuned.has_temperature) == (8, True)
     assert llm.generate_kwargs == {"top_p": 0.9}
@@ -220,6 +220,22 @@ def test_a_transformers_reply_without_a_stop_token_is_cut_off(last_token, cut_of
 
 def test_google_gets_a_generation_config_unless_its_model_takes_no_temperature():
     request = Request((), max_tokens=8)
-    config = tune(GoogleGenAI(), request, 0.7, None).arguments["generation_config"]
+    config = tune(GoogleGenAI(), request, 0.7, None, {}).arguments["generation_config"]
     assert config == {"temperature": 0.7, "max_output_tokens": 8, "seed": None}
-    assert not tune(GoogleGenAI(temperature=None), request, 0.7, None).has_temperature
+    assert not tune(GoogleGenAI(temperature=None), request, 0.7, None, {}).has_temperature
+
+
+class Counting(Fixed):
+    temperature: float = 0.1
+    calls: int = 0
+
+    @llm_completion_callback()
+    def complete(self, prompt, formatted=False, **kwargs):
+        self.calls += 1
+        return CompletionResponse(text=f"Answer: {self.calls}")
+
+
+def test_an_llm_that_keeps_state_does_not_start_afresh_for_each_sample():
+    llm = Counting()
+    result = Voter(LlamaIndexBackend(llm), strategy=MajorityVote(4)).ask("Which?")
+    assert (sorted(sample.answer for sample in result.samples), llm.calls) == (list("1234"), 0)

@@ -46,7 +46,7 @@ async def test_the_agent_reads_the_answer_its_confidence_and_its_sources(engine,
     for output in (tool.call(question="When?"), await tool.acall(question="When?")):
         assert output.content.splitlines() == [
             "Answer: 1820",
-            "Confidence: 0.67 (agreement; 3 of 4 samples)",
+            "Confidence: 0.67 (3 of 4 samples agree; a measure of agreement)",
             "Votes: 1820 (3); 1901 (1)",
             "Explanation: It was built in 1820.",
             "Source: The mill was built in 1820.",
@@ -60,7 +60,7 @@ async def test_the_agent_reads_the_answer_its_confidence_and_its_sources(engine,
 
 
 async def test_it_takes_a_voter_or_a_bare_llm(openai_like):
-    expected = "Answer: 4\nConfidence: 0.80 (agreement; 3 of 3 samples)"
+    expected = "Answer: 4\nConfidence: 0.80 (3 of 3 samples agree; a measure of agreement)"
     assert str(tool_on(Voter(voting("4"), strategy=MajorityVote(3)))("2 + 2?")) == expected
     assert str(await tool_on(openai_like(), strategy=MajorityVote(3)).acall("2 + 2?")) == expected
 
@@ -68,12 +68,20 @@ async def test_it_takes_a_voter_or_a_bare_llm(openai_like):
 def test_abstaining_is_plain_to_the_agent(retriever_of):
     split = tool_on(voting("1123"), strategy=MajorityVote(4), min_confidence=0.7)
     assert str(split("Which?")).splitlines() == [
-        "No reliable answer: the replies did not agree enough.",
-        "Confidence: 0.50 (agreement; 2 of 4 samples)",
-        "Votes: 1 (2); 2 (1); 3 (1)",
+        "No reliable answer: the replies disagree too much.",
+        "Confidence: 0.50 (2 of 4 samples agree; a measure of agreement)",
     ]
     empty = tool_on(VotiveQueryEngine(retriever_of(), voting("1")))
-    assert str(empty("Which?")).startswith("No reliable answer: no relevant document")
+    assert str(empty("Which?")) == "No reliable answer: no documents were found."
+
+
+async def test_the_agent_may_give_choices_for_one_question(mill):
+    voter = Voter(Scripted(["Answer: B"]), strategy=MajorityVote(2))
+    engine = VotiveQueryEngine(mill, voter)
+    for source in (voter, engine, TransformQueryEngine(engine, Unchanged())):
+        tool, asked = tool_on(source), {"question": "Which?", "choices": ["up", "down"]}
+        outputs = (tool.call(**asked), await tool.acall(**asked), tool.call(question="Which?"))
+        assert [output.raw_output.result.answer for output in outputs] == ["down", "down", "B"]
 
 
 def test_a_document_cannot_add_a_line_to_the_report(retriever_of):

@@ -63,6 +63,7 @@ class LlamaIndexBackend(Backend[Request]):
             self.retries = max(own_retries, 0) if sampling.has_sdk_client(llm) else 0
         self._lock = threading.Lock()
         self._connected: LLM | None = None
+        self._copies: dict[str, LLM] = {}
         self._refused: set[str | float] = set()
         """The parameters, and the values of the temperature, that the server will not take."""
 
@@ -85,7 +86,7 @@ class LlamaIndexBackend(Backend[Request]):
         seed = None if "seed" in refused else draw.seed
         request = replace(opened, stop=()) if "stop" in refused else opened
         try:
-            tuned = sampling.tune(self._connection(), request, temperature, seed)
+            tuned = sampling.tune(self._connection(), request, temperature, seed, self._copies)
             response = self._chat(tuned, request)
         except Exception as error:
             failure = BackendError.from_client(error, credentials.settings_of(self.llm))

@@ -23,6 +23,7 @@ from votive import Request
 
 _LIMITS = ("max_tokens", "max_new_tokens", "max_output_tokens", "max_completion_tokens")
 _SEEDS = ("seed", "random_seed")
+_MOST_COPIES = 32
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,13 @@ def connect(llm: LLM) -> LLM:
     return connected
 
 
-def tune(llm: LLM, request: Request, temperature: float, seed: int | None) -> Tuned:
+def tune(
+    llm: LLM, request: Request, temperature: float, seed: int | None, copies: dict[str, LLM]
+) -> Tuned:
+    """Requests with equal settings share a copy of `llm`, which is kept in `copies`.
+
+    On a fresh one each, an LLM that keeps state would load itself again, or repeat itself.
+    """
     if _is_a(llm, "GoogleGenAI"):
         return _tune_google(llm, request, temperature, seed)
     fields = type(llm).model_fields
@@ -86,7 +93,11 @@ def tune(llm: LLM, request: Request, temperature: float, seed: int | None) -> Tu
         changes["additional_kwargs"] |= options
         has_limit = True
 
-    tuned = llm.model_copy(update=changes) if changes else llm
+    if len(copies) > _MOST_COPIES:
+        copies.clear()
+    tuned = copies.setdefault(repr(changes), llm.model_copy(update=changes)) if changes else llm
+    if tuned is not llm:
+        tuned.callback_manager = llm.callback_manager
     arguments = {"temperature": temperature} if _takes_temperature_argument(llm) else {}
     return Tuned(tuned, arguments, bool(arguments) or _will_send(tuned, temperature), has_limit)
 

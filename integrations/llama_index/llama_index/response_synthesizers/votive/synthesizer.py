@@ -24,6 +24,7 @@ from llama_index.core.prompts.mixin import PromptDictType
 from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore, QueryType, TextNode
 from llama_index.response_synthesizers.votive import template, tracing
+from llama_index.response_synthesizers.votive.metadata import VoteMetadata
 from llama_index.response_synthesizers.votive.packing import pack
 from llama_index.response_synthesizers.votive.passages import Passage, read_nodes
 from llama_index.response_synthesizers.votive.placeholder import PlaceholderLLM
@@ -189,22 +190,8 @@ class VotiveSynthesizer(BaseSynthesizer):
         tracing.dispatcher.event(GetResponseEndEvent())
         result = result.model_copy(update={"warnings": (*packed.warnings, *result.warnings)})
         sources = [passage.source for passage in packed.passages]
-        metadata = {source.node_id: source.metadata for source in sources} | _summary(result)
-        return _Reply(
-            self._abstain_message if result.abstained else result.prose, sources, metadata
-        )
-
-
-def _summary(result: Result[Any]) -> dict[str, Any]:
-    return {
-        "answer": result.answer,
-        "confidence": result.confidence,
-        "calibrated": result.calibrated,
-        "abstained": result.abstained,
-        "abstain_reason": result.abstain_reason,
-        "warnings": [warning.code for warning in result.warnings],
-        "result": result,
-    }
+        text = self._abstain_message if result.abstained else result.prose
+        return _Reply(text, sources, VoteMetadata.of(result, sources))
 
 
 def _as_nodes(chunks: Sequence[str]) -> list[NodeWithScore]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import count
 from typing import Any
 
@@ -12,12 +14,24 @@ from llama_index.core.schema import QueryBundle
 from llama_index.response_synthesizers.votive.messages import from_chat
 from llama_index.response_synthesizers.votive.passages import Passage
 
-from votive import Question, VotiveError
+from votive import AnswerType, Question, VotiveError
 
 # The wording of `Voter.ask(context=...)`, so that a calibration fitted there holds here.
 DEFAULT_TEMPLATE = PromptTemplate(
     "Context:\n{context_str}\n\nQuestion: {query_str}", prompt_type=PromptType.QUESTION_ANSWER
 )
+
+_answer: ContextVar[AnswerType[Any] | None] = ContextVar("answer", default=None)
+
+
+@contextmanager
+def answering(answer: AnswerType[Any] | None) -> Iterator[None]:
+    """The answer type for the queries in this block. A query has no place to carry one."""
+    token = _answer.set(answer)
+    try:
+        yield
+    finally:
+        _answer.reset(token)
 
 
 def checked_template(template: object) -> BasePromptTemplate:
@@ -65,4 +79,5 @@ def question_for(
         **{**variables, "context_str": "\n\n".join(texts), "query_str": query}
     )
     images = [passage.image for passage in passages if passage.image]
-    return Question([from_chat(turn) for turn in chat], images=images, grounded=True, asked=query)
+    turns = [from_chat(turn) for turn in chat]
+    return Question(turns, answer=_answer.get(), images=images, grounded=True, asked=query)

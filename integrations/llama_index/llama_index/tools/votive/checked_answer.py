@@ -11,10 +11,10 @@ from pydantic import BaseModel
 from votive import Result
 
 _REASONS = {
-    "unreadable": "no reply gave a clear answer",
-    "low_confidence": "the replies did not agree enough",
+    "unreadable": "no reply gave a readable answer",
+    "low_confidence": "the replies disagree too much",
     "not_in_context": "the documents do not say",
-    "no_sources": "no relevant document was found",
+    "no_sources": "no documents were found",
 }
 _MOST_RIVALS = 3
 _LONGEST_QUOTE = 160
@@ -36,13 +36,12 @@ class CheckedAnswer(BaseModel):
             yield f"No reliable answer: {_REASONS[result.abstain_reason]}."
         else:
             yield f"Answer: {_one_line(result)}"
-        if result.candidates:
-            kind = "estimated chance of being right" if result.calibrated else "agreement"
-            votes = f"{result.candidates[0].votes} of {len(result.samples)} samples"
-            yield f"Confidence: {result.confidence:.2f} ({kind}; {votes})"
-        else:
-            yield f"Confidence: {result.confidence:.2f}"
-        if len(result.candidates) > 1 or result.abstain_reason == "low_confidence":
+        # The agreement on "the documents do not say" would read as confidence in an answer.
+        if result.abstain_reason in (None, "low_confidence"):
+            kind = "the chance that it is right" if result.calibrated else "a measure of agreement"
+            votes = f"{result.candidates[0].votes} of {len(result.samples)} samples agree"
+            yield f"Confidence: {result.confidence:.2f} ({votes}; {kind})"
+        if len(result.candidates) > 1 and not result.abstained:
             leading = result.candidates[: _MOST_RIVALS + 1]
             yield "Votes: " + "; ".join(f"{_quote(entry)} ({entry.votes})" for entry in leading)
         if result.prose != str(result):

@@ -11,11 +11,12 @@ from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.tools import ToolMetadata
 from llama_index.core.tools.tool_spec.base import SPEC_FUNCTION_TYPE, BaseToolSpec
 from llama_index.response_synthesizers.votive import VotiveSynthesizer
+from llama_index.response_synthesizers.votive.template import answering
 from llama_index.response_synthesizers.votive.voters import Models, as_voter
 from llama_index.tools.votive.checked_answer import CheckedAnswer
 from pydantic import BaseModel, Field
 
-from votive import Result, Text, Voter, VotiveError
+from votive import Choice, Result, Text, Voter, VotiveError
 
 _FROM_MODELS = "Get a checked answer to one question that has a short answer."
 _FROM_DOCUMENTS = "Get a checked answer to one question from the indexed documents."
@@ -28,6 +29,9 @@ _NO_VOTE = "This engine does not vote. Use a VotiveQueryEngine, or give it a Vot
 
 class _Arguments(BaseModel):
     question: str = Field(description="The whole question, with every fact needed to answer it.")
+    choices: list[str] | None = Field(
+        default=None, description="The possible answers, if it must be one of two or more."
+    )
 
 
 class VotiveToolSpec(BaseToolSpec):
@@ -60,16 +64,20 @@ class VotiveToolSpec(BaseToolSpec):
         self._name = name
         self._description = description or purpose + _HOW_TO_READ
 
-    def ask(self, question: str) -> CheckedAnswer:
-        """Vote on `question`. The value's `str` is what the agent reads."""
+    def ask(self, question: str, choices: list[str] | None = None) -> CheckedAnswer:
+        """Vote on `question`, among `choices` if given. The agent reads the value's `str`."""
+        answer = Choice(choices) if choices else None
         if isinstance(self._source, Voter):
-            return CheckedAnswer(result=self._source.ask(question))
-        return _from_response(self._source.query(question))
+            return CheckedAnswer(result=self._source.ask(question, answer=answer))
+        with answering(answer):
+            return _from_response(self._source.query(question))
 
-    async def aask(self, question: str) -> CheckedAnswer:
+    async def aask(self, question: str, choices: list[str] | None = None) -> CheckedAnswer:
+        answer = Choice(choices) if choices else None
         if isinstance(self._source, Voter):
-            return CheckedAnswer(result=await self._source.aask(question))
-        return _from_response(await self._source.aquery(question))
+            return CheckedAnswer(result=await self._source.aask(question, answer=answer))
+        with answering(answer):
+            return _from_response(await self._source.aquery(question))
 
     def get_metadata_from_fn_name(
         self, fn_name: str, spec_functions: list[SPEC_FUNCTION_TYPE] | None = None
