@@ -117,6 +117,11 @@ def test_at_the_deadline_the_vote_so_far_is_returned(ask):
     assert (len(result.samples), result.stop_reason, codes(result)) == (3, "deadline", ["deadline"])
 
 
+def test_a_timeout_too_long_for_any_clock_changes_nothing(ask):
+    voter = Voter([voting("x"), voting("xy")])
+    assert ask(voter.replace(timeout=1e300)) == ask(voter)
+
+
 def test_at_the_deadline_a_local_model_hands_in_what_it_has(ask):
     class Slow(Scripted):
         def draw(self, opened, draw):

@@ -13,6 +13,9 @@ from votive.backends.base import Backend, Request
 from votive.errors import BackendError
 from votive.sample import Caveat, Usage
 
+# Over eleven days. A lock cannot wait for a number such as sys.maxsize, which is meant as "never".
+_LONGEST_TIMEOUT = 1e6
+
 
 class Limits:
     """The deadline, the token budget, and whether anyone still waits for the answer."""
@@ -23,7 +26,7 @@ class Limits:
         token_budget: int | None,
         job_ended: threading.Event | None = None,
     ) -> None:
-        self._deadline = None if timeout is None else time.monotonic() + timeout
+        self._deadline = time.monotonic() + min(timeout, _LONGEST_TIMEOUT) if timeout else None
         self._abandoned = threading.Event()
         self._job_ended = job_ended or self._abandoned
         self.tokens_left = token_budget
