@@ -131,3 +131,40 @@ def test_without_labels_the_gain_is_bounded_by_how_often_the_answer_changes():
 
 def test_nothing_readable_is_not_taken_for_agreement():
     assert "No reply gave a readable answer" in advice(["..."] * 5, gold=None).text
+
+
+@pytest.mark.parametrize("analyse", [compare, lambda recording: diagnose(recording).comparison])
+def test_a_vote_gets_no_credit_for_a_better_temperature(analyse):
+    recording = recording_of(m=["AAABB"] * 60)
+    for number in range(60):
+        add_letters(recording, number, "m", 0.3, "AAAAA")
+    found = analyse(recording)
+    assert (
+        row_of(found.strategies, strategy="MajorityVote(samples=5, temperature=0.3)")["gain"] == 0
+    )
+    assert found.recommendation.verdict == "dont_vote"
+    assert "MajorityVote(samples=1, temperature=0.3)" in found.recommendation.code
+
+
+def test_too_few_questions_do_not_show_that_voting_is_useless():
+    found = advice(["AAABB", "BBBAA"] * 5)
+    assert (found.verdict, found.strategy) == ("unclear", "one sample")
+    assert "too few to rule out a gain" in found.text
+
+
+def test_gold_that_nothing_matches_is_questioned():
+    assert "Not one reply" in compare(recording_of("D", m=["AAB"] * 3)).notes[0]
+
+
+def test_a_model_that_a_killed_run_left_behind_is_not_dropped_in_silence():
+    found = compare(recording_of(first=["AAB"] * 4, last=["AAA"] * 2))
+    assert found.notes == [
+        "last has no samples of some questions, so it is not compared by itself."
+    ]
+
+
+def test_only_the_recommended_models_confidence_is_offered():
+    telling = ["AAAA", "BBCD"] * 20
+    assert "AUROC of 1.00" in advice(telling).text
+    found = diagnose(recording_of(weak=telling, strong=["AAAA"] * 40)).recommendation
+    assert (found.models, "AUROC" in found.text) == ("strong", False)

@@ -82,3 +82,9 @@ def test_entropy_selection_leads_voting_by_more_as_weak_models_err_together():
         )
         leads.append(entropy - pooled)
     assert leads[0] + 0.1 < leads[1] < leads[2] - 0.1
+
+
+def test_gold_may_be_a_list_or_missing_as_in_a_data_frame():
+    rows = [["A", "B"], ["C", "A"], ["D", "D"], [None, None]]
+    expected = dependency(rows[:3], [{"A", "B"}, "C", "A"]).rho
+    assert dependency(rows, [["A", "B"], "C", "A", float("nan")]).rho == expected

@@ -87,6 +87,7 @@ def test_split_questions_are_those_on_which_the_models_winners_differ():
     found = diagnose(recording_of(a=["AAB", "AAA"], b=["AAA", "CCA"])).splits
     shown = [(row["id"], row["model"], row["answer"], row["correct"]) for row in found.rows]
     assert shown == [("1", "a", "A", True), ("1", "b", "C", False)]
+    assert found.rows[0]["options"] == "A. A | B. B | C. C | D. D"
 
 
 @pytest.mark.parametrize("rows", [["A"], ["."], ["AA"], ["AB", "A"], ["....."] * 2])

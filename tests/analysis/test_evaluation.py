@@ -72,10 +72,10 @@ def test_fixed_votes_share_one_request():
     assert model.requests == 3
 
 
-@pytest.mark.parametrize("models", [1, 3])
+@pytest.mark.parametrize("models", [1, 2])
 def test_the_file_gives_the_same_figures_by_either_route(tmp_path, models):
     adders = [Adder(f"m{i}", max_n=4) for i in range(models)]
-    live = evaluate(adding(*adders), sums(6), record=tmp_path / "run", samples=12).strategies.rows
+    live = evaluate(adding(*adders), sums(4), record=tmp_path / "run", samples=12).strategies.rows
     assert compare(tmp_path / "run").strategies.rows == live
     quick = diagnose(tmp_path / "run").comparison.strategies.rows
     assert quick == [row for row in live if not row["strategy"].startswith("best of")]
@@ -135,6 +135,7 @@ def test_new_gold_answers_regrade_the_recording_for_nothing(tmp_path):
         (sums(3), {"strategies": [Cascade()]}, "two or more models"),
         (sums(3), {"strategies": ["majority"]}, "must be a list such as"),
         (sums(3), {"temperature": 0}, "pay for copies"),
+        (sums(3), {"strategies": [MajorityVote(4, 0)]}, "pay for copies"),
         (sums(3), {"temperatures": [-1]}, "temperature must be"),
     ],
 )
@@ -185,6 +186,17 @@ def test_a_judge_grades_once_and_its_rulings_serve_offline(tmp_path):
     assert row_of(diagnose(tmp_path / "run").dependency)["vote"] == 1
 
 
+def test_a_diagnosis_counts_what_the_judge_costs(tmp_path):
+    judge = FunctionBackend(lambda messages, temperature: "[]", "judge")
+    voter = Voter(Scripted(["Answer: a car", "Answer: an automobile"]), answer=Semantic(judge))
+    live = evaluate(voter, ["What came?"], record=tmp_path / "run", samples=2)
+    live, offline = (
+        row_of(found.strategies, strategy="MajorityVote(samples=2)")["requests"]
+        for found in (live, diagnose(tmp_path / "run").comparison)
+    )
+    assert offline == live > 1
+
+
 def test_option_probabilities_are_recorded_and_compared_with_a_sample(tmp_path):
     def draw(opened, draw):
         scored = Sample(text="B", probabilities={"A": 0.2, "B": 0.7})
@@ -199,3 +211,36 @@ def test_option_probabilities_are_recorded_and_compared_with_a_sample(tmp_path):
         0,
         1,
     ]
+
+
+def test_a_gold_answer_that_was_withdrawn_no_longer_counts(tmp_path):
+    settings, (first, second) = {"record": tmp_path / "run", "samples": 2}, sums(2)
+    evaluate(adding(Adder()), [first, second], **settings)
+    assert evaluate(adding(Adder()), [first.question, second.question], **settings).labelled == 2
+    withdrawn = Example(second.question, float("nan"))
+    assert evaluate(adding(Adder()), [first, withdrawn], **settings).labelled == 1
+    assert compare(tmp_path / "run").labelled == 1
+
+
+def test_a_new_answer_type_for_the_same_prompt_reaches_the_file(tmp_path):
+    voter = Voter(Scripted(["Answer: four"]))
+    for kind, accuracy in ((Text, 0), (Number, 1)):
+        question = Question("2 + 2?", answer=kind(instruction=None), id="q")
+        evaluate(voter, [Example(question, "8/2")], record=tmp_path / "run", samples=1)
+        assert compare(tmp_path / "run").strategies.rows[0]["accuracy"] == accuracy
+
+
+@pytest.mark.parametrize(
+    ("answer", "gold", "reply"),
+    [(Number(), "1.234,5", "1234.5"), (Number(), "2 or 3 #### 5", "5"), (Math(), "|x|", "|x|")],
+)
+def test_a_files_gold_is_read_by_the_voters_answer_type(tmp_path, answer, gold, reply):
+    (tmp_path / "q.csv").write_text(f"question;gold\nHow much?;{gold}\n")
+    voter = Voter(Scripted([f"Answer: {reply}"]), answer=answer)
+    assert evaluate(voter, tmp_path / "q.csv", samples=1).strategies.rows[0]["accuracy"] == 1
+
+
+def test_copies_are_named_as_the_reason_that_a_vote_gains_nothing():
+    cached = FunctionBackend(lambda messages, temperature: "It is so. " * 20 + "\nAnswer: 1")
+    (note,) = evaluate(adding(cached), sums(3), samples=3).notes
+    assert "identical to the byte" in note

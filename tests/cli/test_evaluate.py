@@ -64,6 +64,7 @@ def test_failed_questions_show_in_the_exit_code(server):
         (("--record", "q.csv"), "not a votive recording"),
         (("--record", "run", "--report", "run"), "an input"),
         (("--record", "run", "--csv", "q.csv"), "cannot write"),
+        (("--record", "run", "--csv", "run"), "cannot write"),
         (("--record", "run", "--temperatures", "warm"), "such as 0.3,1.0"),
         (("--record", "run", "--limit", 0), "--limit must be"),
     ],
@@ -90,3 +91,23 @@ def test_diagnose_names_a_missing_file(server):
     run = run_votive("diagnose", "gone.jsonl")
     assert run.code == 1
     assert "Cannot read the recording gone.jsonl" in run.err
+
+
+def test_the_code_names_the_judge_and_warns_of_another_server(server):
+    flags = ("--answer", "semantic", "--judge", "openai:wise", "--base-url", server.url)
+    for run in (evaluate("--record", "run", *flags), run_votive("diagnose", "run")):
+        code, names = run.out[run.out.index("from votive") :], {}
+        exec(code, names)
+        assert names["voter"].answer.judge == "openai:wise"
+        assert "# Set OPENAI_BASE_URL" in code
+
+
+def test_the_code_imports_the_schemas_class(server, tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "sums.py").write_text("import pydantic\nclass Sum(pydantic.BaseModel):\n x: int")
+    (tmp_path / "q.csv").write_text("question\nWhat is 2 + 2?\n")
+    server.reply, names = '{"x": 4}', {}
+    run = run_votive("eval", "q.csv", "-m", "openai:m", "--schema", "sums:Sum", "--record", "run")
+    exec(run.out[run.out.index("from votive") :], names)
+    assert names["voter"].ask("What is 2 + 2?").answer.x == 4
+    assert "--schema" in run_votive("diagnose", "run").err

@@ -17,6 +17,7 @@ from votive import (
     BackendError,
     Choice,
     FunctionBackend,
+    HuggingFaceBackend,
     MajorityVote,
     Number,
     OpenAIBackend,
@@ -27,7 +28,7 @@ from votive import (
     Voter,
     VotiveError,
 )
-from votive.analysis import Example, diagnose, evaluate
+from votive.analysis import Example, diagnose, evaluate, plan
 from votive.recording import Recording, replay
 from votive.recording.journal import Journal
 
@@ -152,6 +153,41 @@ def test_other_settings_are_refused_and_the_file_is_untouched(path, name, change
     assert path.read_bytes() == before
 
 
+def test_another_extra_body_is_refused_but_a_new_key_or_server_is_not(path):
+    def ask(server, **extra_body):
+        model = OpenAIBackend("m", base_url=server.url, extra_body=extra_body)
+        return adding(model).ask_many(PROMPTS[:1], record=path)
+
+    with OpenAIServer() as first, OpenAIServer() as second:
+        ask(first, top_p=0.9, user="private", api_key="old")
+        ask(second, top_p=0.9, user="private", api_key="new")
+        with pytest.raises(VotiveError, match=r"top_p of m was 0\.9, and is now None"):
+            ask(second, user="private")
+        with pytest.raises(VotiveError, match="user of m was"):
+            ask(second, top_p=0.9, user="other")
+    assert not second.requests
+    assert "private" not in path.read_text()
+
+
+def test_a_local_model_is_named_in_the_code_and_held_to_its_sampling(path, monkeypatch):
+    monkeypatch.setattr("votive.backends.huggingface.backend.require_extra", lambda *names: None)
+    monkeypatch.setattr(HuggingFaceBackend, "draw", lambda _, o, d: Adder().draw(o.request, d))
+    evaluate(adding("hf:owner/small"), PROMPTS, record=path, samples=2)
+    assert "'hf:owner/small'," in diagnose(path).recommendation.code
+    with pytest.raises(VotiveError, match="top_k of owner/small was None, and is now 5"):
+        plan(adding(HuggingFaceBackend("owner/small", top_k=5)), PROMPTS, record=path)
+
+
+def test_a_file_that_does_not_say_how_its_backends_sampled_resumes(path):
+    adding(Adder()).ask_many(PROMPTS, record=path)
+    header, rest = path.read_text().split("\n", 1)
+    assert '"sampling": {}, ' in header
+    path.write_text(header.replace('"sampling": {}, ', "") + "\n" + rest)
+    model = Adder()
+    adding(model).ask_many(PROMPTS, record=path)
+    assert not model.paid
+
+
 def test_a_run_that_drew_nothing_does_not_bind_the_next(path):
     broken = Scripted([BackendError("no such model", fatal=True)], "misspelt")
     adding(broken).ask_many(PROMPTS, record=path, return_exceptions=True)
@@ -207,9 +243,14 @@ def test_a_second_writer_is_refused(path):
         adding(Adder()).ask_many(PROMPTS, record=path)
 
 
-@pytest.mark.parametrize("content", ['{"question": "Q"}\n', "question,gold", '{\n"a": 1}', "[1]"])
+@pytest.mark.parametrize(
+    "content",
+    ['{"question": "Q"}\n', "question,gold", '{\n"a": 1}', "[1]", '{"format_version": 9}'],
+)
 def test_a_file_that_is_no_recording_is_left_alone(path, content):
     path.write_text(content)
+    with pytest.raises(VotiveError, match="not a votive recording"):
+        Recording.load(path)
     with pytest.raises(VotiveError, match="not a votive recording"):
         adding(Adder()).ask_many(PROMPTS, record=path)
     assert path.read_text() == content

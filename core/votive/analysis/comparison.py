@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from votive.analysis import intervals
 from votive.analysis.best_of_n import best_of_n
-from votive.analysis.lineup import Entry, given_entries, prompt_name, usual_entries
+from votive.analysis.cautions import cautions
+from votive.analysis.lineup import Entry, distinct, given_entries, usual_entries
 from votive.analysis.recommendation import Recommendation, recommend
 from votive.analysis.standing import Standing, standings
 from votive.analysis.study import Study
@@ -18,12 +18,9 @@ from votive.analysis.tables import Column, Table
 from votive.analysis.trials import Trial, one_sample, replayed
 from votive.answers.base import AnswerType
 from votive.backends.replay import NotRecordedError
-from votive.recording.grading import UNREADABLE
 from votive.recording.store import FilePath, Recording, as_recording
 from votive.strategies.base import Strategy
 from votive.strategies.majority import MajorityVote
-
-_MANY = 0.1
 
 
 @dataclass(frozen=True)
@@ -93,35 +90,43 @@ def compare_entries(
 
 def usual_trials(study: Study, run: Callable[[Entry], Trial]) -> list[Trial]:
     """Those of the usual strategies for which every question has its samples."""
-    trials = []
+    entries = []
     for reasoning in dict.fromkeys(cell.reasoning for cell in study.main_cells):
         cells = [cell for cell in study.main_cells if cell.reasoning == reasoning]
         depth = min(study.depths[cell] for cell in cells)
         models = [cell.model for cell in cells]
-        for entry in usual_entries(models, reasoning, depth, cells[0].temperature):
-            with suppress(NotRecordedError):
-                trials.append(run(entry))
+        entries += usual_entries(models, reasoning, depth, cells[0].temperature)
+    entries += [
+        Entry(MajorityVote(depth, cell.temperature), (cell.model,), cell.reasoning)
+        for cell, depth in study.depths.items()
+        if depth > 1 and cell.temperature
+    ]
+    trials = []
+    for entry in distinct(entries):
+        with suppress(NotRecordedError):
+            trials.append(run(entry))
     return trials
 
 
 def summarise(study: Study, trials: Sequence[Trial], *, with_best_of_n: bool) -> Comparison:
-    singles = [one_sample(study, cell) for cell in study.main_cells]
     gold = [graded.correct for graded in study.graded]
-    # The strongest single sample is the one to beat; without labels, that is simply the first.
-    cell = max(zip(singles, study.main_cells, strict=True), key=lambda p: sum(p[0].scores(gold)))[1]
-    greedy = [c for c in study.depths if c.temperature == 0 and c not in study.main_cells]
-    singles += [one_sample(study, c, "one sample at temperature 0") for c in greedy]
-    best = max(range(len(singles)), key=lambda i: sum(singles[i].scores(gold)))
+    # The strongest single sample is the one to beat, at any temperature: else a vote would get
+    # the credit for a better temperature. Without labels, that is simply the first.
+    sampled = dict.fromkeys([*study.main_cells, *study.depths])
+    ones = {cell: one_sample(study, cell) for cell in sampled}
+    right = {cell: sum(trial.scores(gold)) for cell, trial in ones.items()}
+    cell, best = (max(cells, key=right.__getitem__) for cells in (study.main_cells, ones))
+    singles = [t for c, t in ones.items() if c in (*study.main_cells, best) or not c.temperature]
     trials = [trial for trial in trials if trial.strategy != MajorityVote(1, 0)]
     extras = best_of_n(study, cell) if with_best_of_n and study.depths[cell] > 1 else []
-    ranked = standings(study, [*singles, *trials, *extras], singles[best])
+    ranked = standings(study, [*singles, *trials, *extras], ones[best])
     return Comparison(
         strategies=_strategies(study, ranked),
         reliability=_reliability(study, ranked),
-        recommendation=recommend(study, ranked, ranked[best]),
+        recommendation=recommend(study, ranked, next(s for s in ranked if s.trial is ones[best])),
         questions=len(study.ids),
         labelled=len(study.labelled),
-        notes=[*study.notes, *_notes(study)],
+        notes=[*study.notes, *cautions(study)],
         recording=study.recording,
     )
 
@@ -170,25 +175,3 @@ def _reliability(study: Study, ranked: Sequence[Standing]) -> Table:
         Column("questions", "questions", "count"),
     ]
     return Table("reliability", "Accuracy by confidence", columns, rows)
-
-
-def _notes(study: Study) -> Iterator[str]:
-    if 0 < len(study.labelled) < len(study.ids):
-        yield f"Accuracy is over the {len(study.labelled):,} questions that have a gold answer."
-    for cell in study.main_cells:
-        seen: Counter[str] = Counter()
-        for id, graded in zip(study.ids, study.graded, strict=True):
-            run = study.recording.runs[id][cell]
-            seen["all"] += len(run)
-            seen["unread"] += list(graded.classes[cell].values()).count(UNREADABLE)
-            seen["cut"] += sum([take.sample.cut_off for take in run.values()])
-            seen["fixed"] += next(iter(run.values())).sample.temperature is None
-        who = f"{cell.model} ({prompt_name(cell.reasoning)} prompt)"
-        if seen["unread"] > _MANY * seen["all"]:
-            cut = f" {seen['cut'] / seen['all']:.0%} were cut off: raise max_tokens."
-            yield (
-                f"{seen['unread'] / seen['all']:.0%} of the replies of {who} gave no readable "
-                "answer. A vote skips those, so part of any gain is just asking again."
-            ) + (cut if seen["cut"] > _MANY * seen["unread"] else "")
-        if seen["fixed"]:
-            yield f"{who} did not take the temperature, so figures by temperature mean nothing."

@@ -37,8 +37,8 @@ def dependency(
     """Measure from one list of sampled answers per question, where None is an unreadable sample.
 
     Longer lists are cut to the shortest. `gold` has one answer per question: None if it is not
-    known, or a set if several are right. NMI suits multiple choice; it runs high wherever each
-    question has answers of its own, such as numbers.
+    known, or a list or set if several are right. NMI suits multiple choice; it runs high wherever
+    each question has answers of its own, such as numbers.
     """
     require_extra("eval", "dependency", "numpy")
     rows = [_answers(row) for row in _answers(predictions)]
@@ -54,9 +54,9 @@ def dependency(
     if len(golds) != len(rows):
         raise VotiveError(f"There are {len(rows)} questions but {len(golds)} gold answers.")
     right = [
-        sum(map((g if isinstance(g, set | frozenset) else {_hashable(g)}).__contains__, row))
-        for row, g in zip(rows, golds, strict=True)
-        if g is not None
+        sum(map(accepted.__contains__, row))
+        for row, accepted in zip(rows, map(_accepted, golds), strict=True)
+        if accepted
     ]
     return Dependency(nmi(rows), rho(right, samples), samples)
 
@@ -97,10 +97,16 @@ def _answers(values: object) -> list[Any]:
     return list(values)
 
 
+def _accepted(gold: object) -> set[Hashable]:
+    """The answers that count as right. A list may be several answers, or be the answer."""
+    several = list(gold) if isinstance(gold, list | set | frozenset) else [gold]
+    whole = [gold] if several and isinstance(gold, list) else []
+    return set(map(_hashable, several + whole)) - {None}
+
+
 def _hashable(answer: object) -> Hashable:
     try:
         hash(answer)
     except TypeError:
         return repr(answer)
-    # A data frame spells a missing answer NaN, which is not even equal to itself.
-    return None if answer != answer else answer
+    return None if answer != answer else answer  # NaN, a data frame's missing value

@@ -12,7 +12,7 @@ from votive.analysis.recommendation import Recommendation
 from votive.analysis.splits import split_questions
 from votive.analysis.study import Study
 from votive.analysis.tables import Column, Table
-from votive.analysis.trials import simulated
+from votive.analysis.trials import replayed, simulated
 from votive.answers.base import AnswerType
 from votive.errors import require_extra
 from votive.recording.store import FilePath, Recording, as_recording
@@ -46,15 +46,14 @@ class Diagnosis:
         own = [table for table in vars(self).values() if isinstance(table, Table)]
         return [*own, *self.comparison.tables]
 
+    @property
+    def _printed(self) -> list[Table]:
+        """The split questions hold whole replies, which suit a page or a spreadsheet."""
+        tables = (self.dependency, self.certainty, self.by_samples, self.directions)
+        return [table for table in (*tables, self.by_entropy) if table.rows]
+
     def __str__(self) -> str:
-        tables = (
-            self.dependency,
-            self.certainty,
-            self.by_samples,
-            self.directions,
-            self.by_entropy,
-        )
-        return "\n\n".join([*(str(table) for table in tables if table.rows), str(self.comparison)])
+        return "\n\n".join(map(str, [*self._printed, self.comparison]))
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, ready for JSON."""
@@ -76,7 +75,9 @@ def diagnose(
         study, comparison = Study(as_recording(source.recording, answer)), source
     else:
         study = Study.of_complete(as_recording(source, answer))
-        trials = usual_trials(study, lambda entry: simulated(study, entry))
+        # Only the real Voter counts what a judge adds to the bill.
+        run = replayed if study.recording.rulings else simulated
+        trials = usual_trials(study, lambda entry: run(study, entry))
         comparison = summarise(study, trials, with_best_of_n=False)
     runs = [Sampling(study, cell) for cell in study.depths]
     main = [run for run in runs if run.cell in study.main_cells]

@@ -19,7 +19,7 @@ from votive import many
 from votive.analysis.comparison import Comparison, compare_entries
 from votive.analysis.lineup import Entry, distinct, given_entries, usual_entries, with_other_prompt
 from votive.analysis.planning import Needs, Plan
-from votive.analysis.questions import read_questions
+from votive.analysis.questions import read_examples
 from votive.analysis.study import Study
 from votive.answers.base import AnswerType
 from votive.answers.grouping import Consult
@@ -78,7 +78,7 @@ def evaluate(
 ) -> Comparison:
     """Sample `questions` with the Voter's models and answer type, and compare strategies on them.
 
-    - `questions`: a file for `read_questions`, or a list of Examples or prompts.
+    - `questions`: a file as for `read_questions`, or a list of Examples or prompts.
     - `record`: a file that keeps every sample, from which the same call resumes.
     - `strategies`: by default the usual ones, with `samples` per model at `temperature`.
     - `temperatures`: adds a majority vote at each, for the diagnosis by temperature; 0 adds one
@@ -232,6 +232,11 @@ def _drawing_order(entry: Entry) -> tuple[bool, bool, int]:
     return stops, not isinstance(strategy, MajorityVote), -strategy.budget(len(entry.models))
 
 
+def _draws_copies(strategy: Strategy) -> bool:
+    scores = getattr(strategy, "probabilities", False)
+    return getattr(strategy, "temperature", None) == 0 and strategy.samples > 1 and not scores
+
+
 def _has_paid_judge(answer: AnswerType[Any]) -> bool:
     return answer.judge_model is not None or (isinstance(answer, Semantic) and not answer.judge)
 
@@ -247,17 +252,17 @@ def _entries(
     if not isinstance(voter, Voter):
         raise VotiveError(f"Give a Voter, such as Voter('openai:NAME'), not {voter!r:.80}.")
     models, reasoning = voter._settings.names, voter._settings.reasoning
-    if temperature == 0 and samples != 1:
-        raise VotiveError(
-            "At temperature 0 every sample is the same reply, so a vote would pay for copies. To "
-            "compare with the greedy reply, add 0 to `temperatures` instead."
-        )
     if strategies is None:
         entries = usual_entries(models, reasoning, samples, temperature)
     elif samples is None and temperature is None:
         entries = given_entries(strategies, models, reasoning)
     else:
         raise VotiveError("With `strategies`, set the samples and the temperature in each of them.")
+    if any(_draws_copies(entry.strategy) for entry in entries):
+        raise VotiveError(
+            "At temperature 0 every sample is the same reply, so a vote would pay for copies. To "
+            "compare with the greedy reply, add 0 to `temperatures` instead."
+        )
     most = max(entry.strategy.samples for entry in entries)
     if compare_prompts:
         entries = with_other_prompt(entries, every=strategies is not None)
@@ -270,7 +275,7 @@ def _entries(
 
 def _examples(voter: Voter, questions: Questions) -> list[Example]:
     if isinstance(questions, str | os.PathLike):
-        questions = read_questions(questions)
+        questions = read_examples(questions, None, voter.answer)
     examples = []
     for index, item in enumerate(questions):
         try:

@@ -37,6 +37,13 @@ def read_questions(path: FilePath, *, answer: AnswerType[Any] | None = None) -> 
     A row with options gets a `Choice`; any other gets `answer`, or else the type that its `kind`
     names, or else the Voter's. docs/file-formats.md lists the fields.
     """
+    return read_examples(path, answer, None)
+
+
+def read_examples(
+    path: FilePath, answer: AnswerType[Any] | None, default: AnswerType[Any] | None
+) -> list[Example]:
+    """`default` is the Voter's type, which says how to read the gold of a row that has no other."""
     file = Path(path).expanduser()
     try:
         rows = []
@@ -44,7 +51,7 @@ def read_questions(path: FilePath, *, answer: AnswerType[Any] | None = None) -> 
             rows.append(row)
             if len(rows) > MAX_QUESTIONS:
                 raise BadRowError(row.line, f"The limit is {MAX_QUESTIONS:,} questions. Split it.")
-        examples = _Builder(file.parent, answer).examples(rows)
+        examples = _Builder(file.parent, answer, default).examples(rows)
     except BadRowError as error:
         raise VotiveError(f"{path}, line {error.line}: {error}") from None
     if not examples:
@@ -53,8 +60,10 @@ def read_questions(path: FilePath, *, answer: AnswerType[Any] | None = None) -> 
 
 
 class _Builder:
-    def __init__(self, folder: Path, answer: AnswerType[Any] | None) -> None:
-        self._folder, self._answer = folder, answer
+    def __init__(
+        self, folder: Path, answer: AnswerType[Any] | None, default: AnswerType[Any] | None
+    ) -> None:
+        self._folder, self._answer, self._default = folder, answer, default
         self._of_kind = cache(lambda kind: getattr(votive, _KINDS[kind])())
         self._typed = False
         """Whether `kind` names answer types in this file, and not some category of the user's."""
@@ -117,7 +126,7 @@ class _Builder:
                 f"The kind {fields['kind']!r:.40} is none of {', '.join(_KINDS)}, and the row has "
                 "no options. Correct it, or leave it empty."
             )
-        return self._answer or (self._of_kind(kind) if kind in _KINDS else None)
+        return self._answer or (self._of_kind(kind) if kind in _KINDS else self._default)
 
     def _image(self, name: str) -> Path | str:
         if name[:8].lower().startswith(("http://", "https://", "data:")):

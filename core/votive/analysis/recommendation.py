@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
 from typing import Any, Literal
 
-import votive
 from votive.analysis.intervals import Estimate, difference
 from votive.analysis.lineup import prompt_name
 from votive.analysis.standing import Standing
 from votive.analysis.study import Study
-from votive.recording.answer_spec import answer_code
-from votive.recording.grading import UNREADABLE, answer_type
+from votive.analysis.voter_code import voter_code
+from votive.recording.grading import UNREADABLE
 
 Verdict = Literal["vote", "dont_vote", "unclear"]
 
 _FALSE_ALARMS = 0.05
 _NO_GAIN = 0.005
 _SMALL_GAIN = 0.02
+_LARGE_GAIN = 0.05
 _SAME_ANSWER = 0.98
 _TELLING_AUROC = 0.7
 _FEW_QUESTIONS = 30
+_ENOUGH_QUESTIONS = 100
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,13 @@ def recommend(study: Study, ranked: Sequence[Standing], single: Standing) -> Rec
     else:
         verdict, chosen, text = _with_labels(study, votes, single)
     if (count := len(study.labelled) or len(study.ids)) < _FEW_QUESTIONS:
-        text += f" This rests on only {count} question{'s' * (count > 1)}; use 100 or more."
-    return Recommendation(verdict, text, _code(study, chosen), **chosen.identity(study))
+        text += (
+            f" This rests on only {count} question{'s' * (count > 1)}; use {_ENOUGH_QUESTIONS} "
+            "or more."
+        )
+    return Recommendation(
+        verdict, text, voter_code(study.recording, chosen.trial), **chosen.identity(study)
+    )
 
 
 def _with_labels(
@@ -90,15 +95,27 @@ def _with_labels(
         return "vote", chosen, text
     found = f"The best vote, {_name(study, best)}, gave {_points(gain)} for {_times(best, single)}."
     use = f"Use {_name(study, single)}, which is right {fmean(single.scores):.1%} of the time"
+    # Too few questions show no gain whatever the truth, unless the vote hardly changes an answer.
+    if gain.value <= _NO_GAIN and gain.high >= _LARGE_GAIN and single.agreement < _SAME_ANSWER:
+        text = (
+            f"Voting is not shown to pay. {found} These questions are too few to rule out a gain. "
+            f"{use}, or label more of them."
+        )
+        return "unclear", single, text + _for_confidence(study, votes, single)
     if gain.value <= _NO_GAIN or gain.high < _SMALL_GAIN:
-        return "dont_vote", single, f"Don't vote. {found} {use}.{_for_confidence(study, votes)}"
+        return (
+            "dont_vote",
+            single,
+            f"Don't vote. {found} {use}.{_for_confidence(study, votes, single)}",
+        )
     needed = len(study.labelled) * max(1.5, ((bar + 1) * gain.error / gain.value) ** 2)
+    needed = max(needed, _ENOUGH_QUESTIONS)
     rounded = int(round(needed, 1 - int(math.log10(needed))))
     text = (
         f"Voting is not shown to pay. {found} As the best of {len(votes)} tried, that could be "
         f"chance. {use}, or settle it with about {rounded:,} labelled questions."
     )
-    return "unclear", single, text + _for_confidence(study, votes)
+    return "unclear", single, text + _for_confidence(study, votes, single)
 
 
 def _without_labels(
@@ -120,9 +137,11 @@ def _without_labels(
     return "unclear", chosen, text
 
 
-def _for_confidence(study: Study, votes: Sequence[Standing]) -> str:
+def _for_confidence(study: Study, votes: Sequence[Standing], single: Standing) -> str:
     """A vote that adds no accuracy may still say which answers to distrust."""
-    enough = [s for s in votes if min(s.scores.count(0), s.scores.count(1)) >= _FEW_QUESTIONS / 2]
+    # Another model's confidence says nothing of the answers of the one that is recommended.
+    own = [s for s in votes if s.trial.models == single.trial.models]
+    enough = [s for s in own if min(s.scores.count(0), s.scores.count(1)) >= _FEW_QUESTIONS / 2]
     telling = [standing for standing in enough if (standing.auroc or 0) >= _TELLING_AUROC]
     if not telling:
         return ""
@@ -162,27 +181,3 @@ def _name(study: Study, standing: Standing) -> str:
     if len({cell.reasoning for cell in study.main_cells}) > 1:
         name += f" with the {prompt_name(trial.reasoning)} prompt"
     return name
-
-
-def _code(study: Study, standing: Standing) -> str:
-    trial, recording = standing.trial, study.recording
-    assert trial.strategy is not None
-    # A backend that no string names is the reader's own object.
-    specs = dict(zip(recording.models, recording.settings.get("specs", ()), strict=False))
-    own = "model" if len(recording.models) == 1 else "models[{}]"
-    models = [
-        ascii(specs[name]) if specs.get(name) else own.format(recording.models.index(name))
-        for name in trial.models
-    ]
-    answers = {answer_code(answer_type(example)) for example in recording.examples.values()}
-    arguments = [models[0] if len(models) == 1 else f"[{', '.join(models)}]"]
-    arguments += [f"answer={answer}" for answer in answers if len(answers) == 1]
-    arguments += [f"strategy={trial.strategy.describe()}"]
-    arguments += ["reasoning=False"] * (not trial.reasoning)
-    if isinstance(max_tokens := recording.settings.get("max_tokens"), int):
-        arguments += [f"max_tokens={max_tokens}"]
-    code = "voter = Voter(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
-    if len(answers) > 1:
-        code += "\n# Give each question its own answer type: voter.ask(prompt, answer=...)"
-    names = sorted(set(re.findall(r"(\w+)\(", code)).intersection(votive.__all__))
-    return f"from votive import {', '.join(names)}\n\n{code}"

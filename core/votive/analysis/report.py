@@ -42,8 +42,9 @@ def write_report(source: Diagnosis | Comparison | Recording | FilePath, path: Fi
         splits=splits[:_MOST_SPLITS],
         split_count=len(splits),
     )
+    file = Path(path).expanduser()
     try:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(page, encoding="utf-8", errors="replace")
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(page, encoding="utf-8", errors="replace")
     except OSError as error:
         raise VotiveError(f"Cannot write the report {path}: {error.strerror}.") from None

@@ -7,7 +7,7 @@ from typing import Any
 
 from votive.analysis.study import Study
 from votive.analysis.tables import Column, Table
-from votive.recording.grading import UNREADABLE
+from votive.recording.grading import UNREADABLE, answer_type
 from votive.recording.store import as_text
 
 _CLOSE_MARGIN = 0.5
@@ -33,12 +33,15 @@ def split_questions(study: Study) -> Table:
         if not several and margin >= _CLOSE_MARGIN:
             continue
         example, lines = study.recording.examples[id], []
+        labels = answer_type(example).labels
+        options = " | ".join(f"{label}. {as_text(option)}" for label, option in labels.items())
         for cell, choice, votes in shown:
             position = next(p for p, c in graded.classes[cell].items() if c == choice)
             lines.append(
                 {
                     "id": id,
                     "question": example.question.text,
+                    "options": options or None,
                     "gold": " | ".join(example.gold) or None,
                     "model": cell.model,
                     "answer": as_text(graded.answers[choice]),

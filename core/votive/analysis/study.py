@@ -22,14 +22,7 @@ class Study:
         self.ids = list(recording.examples)
         self.graded: list[Graded] = [grade(recording, id) for id in self.ids]
         self.labelled = [i for i, graded in enumerate(self.graded) if graded.correct is not None]
-        cautions: dict[str, list[str]] = defaultdict(list)
-        for graded in self.graded:
-            for code, message in {w.code: w.message for w in graded.warnings}.items():
-                cautions[code].append(message)
-        self.notes = [*notes] + [
-            f"On {len(messages):,} of {len(self.ids):,} questions, as on this one: {messages[0]}"
-            for messages in cautions.values()
-        ]
+        self.notes = [*notes]
 
     @classmethod
     def of_complete(cls, recording: Recording) -> Study:

@@ -93,11 +93,12 @@ class Table:
 
 def write_csv(tables: Iterable[Table], folder: FilePath) -> list[Path]:
     """Save each table that has rows as `NAME.csv` in `folder`, and give the paths."""
+    folder = Path(folder).expanduser()
     try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise VotiveError(f"Cannot make the folder {folder}: {error.strerror}.") from None
-    paths = {Path(folder, f"{table.name}.csv"): table for table in tables if table.rows}
+    paths = {folder / f"{table.name}.csv": table for table in tables if table.rows}
     for path, table in paths.items():
         table.to_csv(path)
     return list(paths)

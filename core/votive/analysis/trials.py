@@ -60,9 +60,10 @@ def takes_in(study: Study, id: str, cell: Cell) -> list[Take]:
     return [run[position] for position in sorted(run)[: study.depths[cell]]]
 
 
-def one_sample(study: Study, cell: Cell, name: str = "one sample") -> Trial:
+def one_sample(study: Study, cell: Cell) -> Trial:
     """The mean over all the samples, which is steadier than any one of them."""
     strategy = MajorityVote(1, cell.temperature)
+    name = "one sample" + f" at temperature {cell.temperature:g}" * (cell not in study.main_cells)
     trial = Trial(name, (cell.model,), cell.reasoning, strategy, list(study.rows(cell)))
     output = 0.0
     for id in study.ids:
@@ -73,7 +74,7 @@ def one_sample(study: Study, cell: Cell, name: str = "one sample") -> Trial:
     return trial
 
 
-def replayed(study: Study, entry: Entry, seed: int | None, replace: bool) -> Trial:
+def replayed(study: Study, entry: Entry, seed: int | None = None, replace: bool = False) -> Trial:
     """Through the real Voter."""
     recording, trial = study.recording, _begin(entry)
     voter = replaying_voter(

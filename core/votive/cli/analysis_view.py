@@ -30,13 +30,16 @@ def check_outputs(report: Path | None, csv: Path | None, *inputs: Path | None) -
     """Refuse, before the work, what could not be written after it."""
     from votive.analysis.report import check_can_report
 
+    report, csv, *taken = (path and path.expanduser().resolve() for path in (report, csv, *inputs))
     if report is not None:
         check_can_report()
-        if report.is_dir() or report.resolve() in [path.resolve() for path in inputs if path]:
+        if report.is_dir() or report in taken:
             raise VotiveError(f"--report {report} is a folder or an input. Name a new .html file.")
+    if csv is not None and csv in (*taken, report):
+        raise VotiveError(f"--csv cannot write into {csv}, which is a file. Name a folder.")
     for flag, folder in (("--report", report and report.parent), ("--csv", csv)):
         if folder is not None:
-            nearest = next(p for p in (folder, *folder.absolute().parents) if os.path.exists(p))
+            nearest = next(p for p in (folder, *folder.parents) if os.path.exists(p))
             if not nearest.is_dir() or not os.access(nearest, os.W_OK):
                 raise VotiveError(f"{flag} cannot write into {nearest}. Name another place.")
 

@@ -30,6 +30,5 @@ def command(
     if as_json:
         print(json.dumps(found.to_dict(), indent=2))
     else:
-        tables = (found.dependency, found.certainty, found.by_samples, found.directions)
-        analysis_view.show((*tables, found.by_entropy), found.comparison)
+        analysis_view.show(found._printed, found.comparison)
     analysis_view.write_outputs(found, report, csv)

@@ -98,8 +98,6 @@ def command(
         print(json.dumps(comparison.to_dict(), indent=2))
     else:
         analysis_view.show((), comparison)
-        if base_url:
-            analysis_view.say("For that code, set OPENAI_BASE_URL to what you gave as --base-url.")
     analysis_view.write_outputs(comparison, report, csv)
     if comparison.questions < len(examples):
         analysis_view.say("votive: some questions failed. Run the same command again for them.")

@@ -55,10 +55,25 @@ def build_answer(spec: Mapping[str, Any] | None) -> AnswerType[Any] | None:
     return None
 
 
-def answer_code(answer: AnswerType[Any]) -> str:
-    """The expression that makes it, with `...` for what only the user has."""
-    if isinstance(answer, votive.Semantic) and answer.judge is not None:
-        entailment = isinstance(answer.judge, votive.EntailmentJudge)
-        return repr(answer) if entailment else "Semantic(judge=...)"
-    own = not type(answer).__module__.startswith("votive.")
-    return f"{type(answer).__name__}(...)" if own else repr(answer)
+def answer_import(answer: AnswerType[Any]) -> str:
+    """The line that imports a Structured type's class, if one can."""
+    if not isinstance(answer, votive.Structured):
+        return ""
+    module, name = answer.model.__module__, answer.model.__qualname__
+    return f"from {module} import {name}\n" if module != "__main__" and name.isidentifier() else ""
+
+
+def answer_code(answer: AnswerType[Any], settings: Mapping[str, Any]) -> str:
+    """The expression that makes it, with `...` for what only the user has.
+
+    `settings` are the recording's, which name the judge that a rebuilt type lacks.
+    """
+    if not type(answer).__module__.startswith("votive."):
+        return f"{type(answer).__name__}(...)"
+    if not isinstance(answer, votive.Semantic) or isinstance(answer.judge, votive.EntailmentJudge):
+        return repr(answer)
+    if answer.judge is None and not settings.get("judge"):
+        return repr(answer)
+    spec = settings.get("judge_spec")
+    instruction = "" if answer.instruction is ... else f", instruction={answer.instruction!r}"
+    return f"Semantic(judge={ascii(spec) if spec else '...'}{instruction})"

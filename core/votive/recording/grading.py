@@ -60,7 +60,8 @@ def answer_type(example: Example) -> AnswerType[Any]:
     if example.question.answer is None:
         raise VotiveError(
             f"The answer type of the question {example.question.id!r} is code that a recording "
-            "cannot hold. Give it again: answer=... in Python, or --answer on the command line."
+            "cannot hold. Give it again: answer=... in Python, or --schema MODULE:CLASS on the "
+            "command line."
         )
     return example.question.answer
 

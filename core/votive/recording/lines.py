@@ -55,8 +55,8 @@ def judge_line(digest: str, batch: Batch) -> dict[str, Any]:
 
 def not_a_recording(path: FilePath) -> VotiveError:
     return VotiveError(
-        f"{path} is not a votive recording. Name a new file to record to, or one that "
-        "`votive eval --record` or `ask_many(record=...)` wrote."
+        f"{path} is not a votive recording. Name a file that `votive eval --record` or "
+        "`ask_many(record=...)` wrote, or to start a recording, a new one."
     )
 
 

@@ -17,6 +17,7 @@ from votive.prompt import Question, as_question
 from votive.recording import lines
 from votive.recording.answer_spec import describe_answer
 from votive.recording.journal import Journal
+from votive.recording.model_spec import has_own_server, sampling_of, spec_of
 from votive.recording.replaying import with_judge
 from votive.recording.store import Cell, Example, FilePath, Recording, digest_of, takes_of
 from votive.recording.taping import TapedBackend
@@ -51,12 +52,13 @@ class Recorder:
         # A run that drew nothing, say for a misspelt model, must not bind the next one.
         if found is None or not any(found.runs.values()):
             found = Recording(settings["models"], reasoning=settings["reasoning"])
-            found.settings = settings | {"specs": [_spec(model) for model in voter.models]}
+            found.settings = settings | _code_hints(voter)
             if journal is not None:
                 journal.start_over()
             self._write(lines.header_line(found.settings))
             self.check()
         _check_same(found.settings, settings, path)
+        found.settings = found.settings | _code_hints(voter)
         found.readings = {}  # the caller's answer types take the place of the recorded ones
         self.recording = found
 
@@ -71,17 +73,21 @@ class Recorder:
 
     def enrol(self, example: Example) -> Question:
         """Give a question its place in the recording. Ask the Question that this returns."""
-        return self._register(*self._place(example))
+        return self._register(*self._place(example), keep_gold=True)
 
     def enrol_all(self, examples: Iterable[Example]) -> dict[str, Question]:
-        """The same by id, for a whole set of questions. If one is refused, none is written."""
+        """The same by id, for a whole set of questions. If one is refused, none is written.
+
+        Their gold answers replace the recorded ones, unless the set has none at all.
+        """
         placed = [self._place(example) for example in examples]
         begun = {id for id, runs in self.recording.runs.items() if runs}
         if begun and begun.isdisjoint(id for id, _, _ in placed):
             raise VotiveError(
                 f"The recording {self._path} was made with other questions. Record to a new file."
             )
-        return {place[0]: self._register(*place) for place in placed}
+        keep_gold = not any(example.gold for _, _, example in placed)
+        return {place[0]: self._register(*place, keep_gold=keep_gold) for place in placed}
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
@@ -138,13 +144,13 @@ class Recorder:
             )
         return id, digest, example
 
-    def _register(self, id: str, digest: str, example: Example) -> Question:
+    def _register(self, id: str, digest: str, example: Example, *, keep_gold: bool) -> Question:
         recording, known = self.recording, self.recording.examples.get(id)
         answer = self._taped(example.question.answer or self._voter.answer)
         question = dataclasses.replace(example.question, id=id, answer=answer)
         self._asked[id] = question
-        entry = Example(question, example.gold or (known.gold if known else ()))
-        if not known or known.gold != entry.gold or recording.digests[id] != digest:
+        entry = Example(question, example.gold or (known.gold if known and keep_gold else ()))
+        if not known or recording.digests[id] != digest or _is_graded_otherwise(entry, known):
             self._write(lines.question_line(entry, digest))
         recording.runs.setdefault(id, {})
         if self._retain:
@@ -219,33 +225,58 @@ def recorded(
         yield recorder.voter(), enrolled()
 
 
+def _is_graded_otherwise(new: Example, old: Example) -> bool:
+    answers = new.question.answer, old.question.answer
+    first, second = (answer and describe_answer(answer) for answer in answers)
+    # A type that is the user's own code was not rebuilt from the file.
+    return new.gold != old.gold or (second is not None and first != second)
+
+
+def _judge_of(voter: Voter) -> Backend[Any] | None:
+    return None if voter.answer.judge_model is None else voter._settings.judge(voter.answer)
+
+
 def _settings_of(voter: Voter) -> dict[str, Any]:
     """What shapes a sample. A strategy does not: it only chooses which samples to draw."""
-    settings = voter._settings
+    settings, judge = voter._settings, _judge_of(voter)
+    backends = [*zip(settings.names, voter.models, strict=True), ("the judge", judge)]
     chosen = {
         "models": list(settings.names),
         "reasoning": settings.reasoning,
         "max_tokens": settings.max_tokens,
         "seed": settings.seed,
         "answer": describe_answer(settings.answer),
-        "judge": settings.answer.judge_model and settings.judge(settings.answer).name,
+        "judge": judge and judge.name,
         "instruction": settings.answer.instruct(reasoning=settings.reasoning, grounded=False),
+        "sampling": {
+            f"{setting} of {name}": value
+            for name, backend in backends
+            if backend is not None
+            for setting, value in sampling_of(backend).items()
+        },
     }
     return dict(json.loads(json.dumps(chosen, default=str)))
 
 
-def _spec(model: Backend[Any]) -> str | None:
-    """The string that names such a model, for the code of a recommendation."""
-    if type(model).__name__ == "OpenAIBackend":
-        return f"openai:{getattr(model, 'model', model.name)}"
-    return model.name if model.name.startswith("hf:") else None
+def _code_hints(voter: Voter) -> dict[str, Any]:
+    """What the code of a recommendation needs. None of it has to stay the same."""
+    judge = _judge_of(voter)
+    return {
+        "specs": [spec_of(model) for model in voter.models],
+        "judge_spec": judge and spec_of(judge),
+        "own_server": any(map(has_own_server, voter.models)),
+    }
 
 
 def _check_same(found: dict[str, Any], wanted: dict[str, Any], path: FilePath | None) -> None:
-    for name, value in wanted.items():
-        if found.get(name) != value:
+    pairs = {name: (found.get(name), now) for name, now in wanted.items() if name != "sampling"}
+    # A file need not say how its backends sampled.
+    if (old := found.get("sampling")) is not None:
+        new = wanted["sampling"]
+        pairs |= {name: (old.get(name), new.get(name)) for name in old | new}
+    for name, (was, now) in pairs.items():
+        if was != now:
             raise VotiveError(
-                f"The recording {path} was made with other settings: {name} was "
-                f"{found.get(name)!r:.120}, and is now {value!r:.120}. Use the same settings, or "
-                "record to a new file."
+                f"The recording {path} was made with other settings: {name} was {was!r:.120}, "
+                f"and is now {now!r:.120}. Use the same settings, or record to a new file."
             )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import json
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,7 +30,7 @@ class Example:
 
     def __init__(self, question: Question | str, gold: object = None) -> None:
         golds = gold if isinstance(gold, list | tuple | set) else [gold]
-        texts = (_gold_text(each).strip() for each in golds if each is not None)
+        texts = (_gold_text(each).strip() for each in golds if not is_missing(each))
         object.__setattr__(self, "question", as_question(question))
         object.__setattr__(self, "gold", tuple(dict.fromkeys(filter(None, texts))))
 
@@ -189,6 +190,11 @@ def digest_of(request: Request) -> str:
 
 def _plain(value: object) -> object:
     return dict(value) if isinstance(value, Mapping) else str(value)
+
+
+def is_missing(value: object) -> bool:
+    """A data frame spells a missing value NaN."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
 
 
 def _gold_text(gold: object) -> str:

@@ -1,0 +1,67 @@
+"""What a recording keeps of a backend: enough to notice a change, and to write its code."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from votive.backends.base import Backend
+from votive.backends.huggingface.backend import HuggingFaceBackend
+from votive.backends.openai.backend import OpenAIBackend
+from votive.backends.openai.endpoint import OPENAI_URL
+from votive.backends.redaction import without_secret_fields
+
+_HF_SAMPLING = ("top_k", "top_p", "repetition_penalty", "processor_kwargs", "template_kwargs")
+_HF_WEIGHTS = ("revision", "subfolder", "gguf_file")
+
+
+def sampling_of(model: Backend[Any]) -> dict[str, Any]:
+    """The backend's own settings that shape a sample, by name.
+
+    Keys are left out, as they may be renewed. Other text is hashed, as it may be secret too.
+    """
+    given: dict[str, Any] = {}
+    if isinstance(model, OpenAIBackend):
+        given = dict(model._connection.endpoint.fields)
+        if model.model != model.name:
+            given["model"] = model.model
+    elif isinstance(model, HuggingFaceBackend):
+        settings = model._settings
+        given = {name: getattr(settings, name) for name in _HF_SAMPLING}
+        given |= {name: settings.model_kwargs.get(name) for name in _HF_WEIGHTS}
+    return {
+        name: value if isinstance(value, int | float) else _hashed(value)
+        for name, value in without_secret_fields(given, set()).items()
+        if value is not None and value != {}
+    }
+
+
+def spec_of(model: Backend[Any]) -> str | None:
+    """The string that makes such a backend, if one does."""
+    if sampling_of(model):
+        return None
+    if isinstance(model, OpenAIBackend):
+        return None if model._connection.endpoint.azure else f"openai:{model.model}"
+    if isinstance(model, HuggingFaceBackend):
+        settings = model._settings
+        folder = str(Path(os.path.expanduser(model.name)).absolute())
+        plain = not (settings.tokenizer or settings.model_kwargs or settings.trust_remote_code)
+        if plain and settings.model in (model.name, folder):
+            return f"hf:{model.name}"
+    return None
+
+
+def has_own_server(model: Backend[Any]) -> bool:
+    """Whether its string alone would send the questions elsewhere."""
+    if not isinstance(model, OpenAIBackend):
+        return False
+    endpoint = model._connection.endpoint
+    return endpoint.url_was_given and endpoint.url != OPENAI_URL
+
+
+def _hashed(value: object) -> str:
+    text = json.dumps(value, sort_keys=True, default=lambda other: type(other).__name__)
+    return f"hash {hashlib.sha256(text.encode()).hexdigest()[:8]}"
