@@ -261,3 +261,10 @@ def test_unhashable_options_have_keys():
 def test_refuses_bad_options(options, message):
     with pytest.raises(VotiveError, match=message):
         Choice(options)
+
+
+def test_without_letters_the_options_are_listed_and_read_by_name():
+    choice = Choice(["red", "green"], letters=False)
+    assert choice.instruct(reasoning=False, grounded=False).startswith("Options:\n- red\n- green\n")
+    assert (choice.read("Green."), choice.read("Answer: B")) == ("green", None)
+    assert repr(choice) == "Choice(['red', 'green'], letters=False)"

@@ -20,13 +20,19 @@ class Choice(AnswerType[T]):
     The answer is the option itself: the list's item, the Enum's member or the mapping's label. The
     options are listed in the prompt, also after a custom `instruction`, and lettered unless there
     are more than 26 or they are letters themselves. A reply may give the letter or the words.
+    `letters=False` lists them by name, for models that pick one letter whatever the question.
     """
 
     def __init__(
-        self, options: Iterable[T], *, instruction: str | EllipsisType | None = ...
+        self,
+        options: Iterable[T],
+        *,
+        letters: bool = True,
+        instruction: str | EllipsisType | None = ...,
     ) -> None:
         super().__init__(instruction=instruction)
-        self._options = checked_options(options)
+        self.letters = letters
+        self._options = checked_options(options, lettered=letters)
         lettered = any(option.label != option.name for option in self._options)
         self.wanted = (
             "the letter of the right option" if lettered else "one option, as it is listed"
@@ -49,12 +55,15 @@ class Choice(AnswerType[T]):
         return {option.label: option.value for option in self._options}
 
     def _arguments(self) -> list[str]:
+        return [self._options_argument(), *([] if self.letters else ["letters=False"])]
+
+    def _options_argument(self) -> str:
         first = self._options[0].value
         if any(option.description for option in self._options):
-            return [repr({option.value: option.description for option in self._options})]
+            return repr({option.value: option.description for option in self._options})
         if isinstance(first, Enum) and self.options == tuple(type(first)):
-            return [type(first).__name__]
-        return [repr(list(self.options))]
+            return type(first).__name__
+        return repr(list(self.options))
 
     def instruct(self, *, reasoning: bool, grounded: bool) -> str:
         request = super().instruct(reasoning=reasoning, grounded=grounded)

@@ -28,7 +28,7 @@ class Option(NamedTuple):
         return f"{self.name}. {self.description}" if self.description else f"- {text}"
 
 
-def checked_options(given: object) -> tuple[Option, ...]:
+def checked_options(given: object, *, lettered: bool = True) -> tuple[Option, ...]:
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         raise VotiveError(
             f"Choice takes a list, an Enum or a {{label: description}} mapping, not {given!r:.80}."
@@ -49,7 +49,7 @@ def checked_options(given: object) -> tuple[Option, ...]:
     confusing = any(
         name in letters and name != letter for name, letter in zip(cased, letters, strict=False)
     )
-    labels = names if len(names) > len(letters) or confusing else letters
+    labels = letters if lettered and len(names) == len(letters) and not confusing else names
     return tuple(
         Option(
             value,

@@ -20,6 +20,8 @@ def describe_answer(answer: AnswerType[Any]) -> dict[str, Any]:
         spec["options"] = [as_text(option) for option in answer.options]
         if any(descriptions := [option.description for option in answer._options]):
             spec["descriptions"] = descriptions
+        if not answer.letters:
+            spec["letters"] = False
     elif isinstance(answer, votive.Structured):
         spec |= {"model": answer.model.__name__, "fields": answer.fields and list(answer.fields)}
     elif isinstance(answer, votive.Semantic):
@@ -51,7 +53,9 @@ def build_answer(spec: Mapping[str, Any] | None) -> AnswerType[Any] | None:
             options = spec["options"]
             if "descriptions" in spec:
                 options = dict(zip(options, spec["descriptions"], strict=True))
-            return votive.Choice(options, instruction=instruction)
+            return votive.Choice(
+                options, letters=spec.get("letters", True), instruction=instruction
+            )
     return None
 
 
