@@ -111,3 +111,11 @@ def test_the_code_imports_the_schemas_class(server, tmp_path, monkeypatch):
     exec(run.out[run.out.index("from votive") :], names)
     assert names["voter"].ask("What is 2 + 2?").answer.x == 4
     assert "--schema" in run_votive("diagnose", "run").err
+
+
+def test_a_name_may_begin_with_a_tilde(server, tmp_path):
+    (tmp_path / "q.csv").rename("~q.csv")
+    flags = ("-m", "openai:m", "-n", 2, "--record", "~run.jsonl", "--csv", "~tables")
+    assert run_votive("eval", "~q.csv", *flags).code == 0
+    assert run_votive("eval", "~q.csv", *flags, "--dry-run").code == 0
+    assert (tmp_path / "~tables" / "strategies.csv").exists()

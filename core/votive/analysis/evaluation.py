@@ -12,7 +12,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from votive import many
@@ -33,7 +32,7 @@ from votive.prompt import Question, as_question
 from votive.recording.grading import answer_type, gold_values, grade, groups_by_key, judge_request
 from votive.recording.journal import Journal, read_sound_part
 from votive.recording.recorder import Recorder
-from votive.recording.store import Example, FilePath
+from votive.recording.store import Example, FilePath, as_path
 from votive.result import Result
 from votive.strategies.base import Strategy
 from votive.strategies.majority import MajorityVote
@@ -57,7 +56,7 @@ def plan(
 ) -> Plan:
     """What `evaluate` would draw, given the same arguments. Nothing is spent or written."""
     entries = _entries(voter, strategies, samples, temperature, temperatures, compare_prompts)
-    exists = record is not None and Path(record).expanduser().exists()
+    exists = record is not None and as_path(record).exists()
     found = read_sound_part(record)[0] if record is not None and exists else None
     return _Job(voter, _examples(voter, questions), entries, Recorder(voter, found, record)).plan()
 

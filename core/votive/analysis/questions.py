@@ -20,7 +20,7 @@ from votive.errors import VotiveError
 from votive.images import Image
 from votive.prompt import Question
 from votive.recording.grading import gold_values
-from votive.recording.store import Example, FilePath, as_text
+from votive.recording.store import Example, FilePath, as_path, as_text
 
 MAX_QUESTIONS = 100_000
 
@@ -44,7 +44,7 @@ def read_examples(
     path: FilePath, answer: AnswerType[Any] | None, default: AnswerType[Any] | None
 ) -> list[Example]:
     """`default` is the Voter's type, which says how to read the gold of a row that has no other."""
-    file = Path(path).expanduser()
+    file = as_path(path)
     try:
         rows = []
         for row in read_rows(file):

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import itertools
 from importlib import resources
-from pathlib import Path
 
 from votive.analysis.comparison import Comparison
 from votive.analysis.diagnosis import Diagnosis, diagnose
 from votive.errors import VotiveError, require_extra
-from votive.recording.store import FilePath, Recording
+from votive.recording.store import FilePath, Recording, as_path
 
 _MOST_SPLITS = 50
 
@@ -42,7 +41,7 @@ def write_report(source: Diagnosis | Comparison | Recording | FilePath, path: Fi
         splits=splits[:_MOST_SPLITS],
         split_count=len(splits),
     )
-    file = Path(path).expanduser()
+    file = as_path(path)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(page, encoding="utf-8", errors="replace")

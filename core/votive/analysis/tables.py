@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from votive.errors import VotiveError
-from votive.recording.store import FilePath
+from votive.recording.store import FilePath, as_path
 
 _FORMULA = re.compile(r"[\s\x00-\x1f]*[=+\-@＝＋－＠]|[\t\r\n]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
@@ -93,7 +93,7 @@ class Table:
 
 def write_csv(tables: Iterable[Table], folder: FilePath) -> list[Path]:
     """Save each table that has rows as `NAME.csv` in `folder`, and give the paths."""
-    folder = Path(folder).expanduser()
+    folder = as_path(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

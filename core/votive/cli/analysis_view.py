@@ -29,8 +29,9 @@ _PIPE_WIDTH = 400
 def check_outputs(report: Path | None, csv: Path | None, *inputs: Path | None) -> None:
     """Refuse, before the work, what could not be written after it."""
     from votive.analysis.report import check_can_report
+    from votive.recording.store import as_path
 
-    report, csv, *taken = (path and path.expanduser().resolve() for path in (report, csv, *inputs))
+    report, csv, *taken = (p and as_path(p).resolve() for p in (report, csv, *inputs))
     if report is not None:
         check_can_report()
         if report.is_dir() or report in taken:

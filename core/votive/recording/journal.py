@@ -13,12 +13,11 @@ import sys
 import threading
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 from votive.errors import VotiveError
 from votive.recording import lines
-from votive.recording.store import FilePath, Recording
+from votive.recording.store import FilePath, Recording, as_path
 
 MAX_LINE_BYTES = 256_000_000
 
@@ -37,7 +36,7 @@ def read_recording(path: FilePath) -> Recording:
 def read_sound_part(path: FilePath) -> tuple[Recording | None, int]:
     """The recording, if the file has begun one, and how many bytes come before any torn line."""
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with as_path(path).open("rb") as file:
             return _parse(iter(lambda: file.readline(MAX_LINE_BYTES), b""), path)
     except OSError as error:
         raise VotiveError(f"Cannot read the recording {path}: {error.strerror}.") from None
@@ -74,7 +73,7 @@ class Journal:
         self._lock = threading.Lock()
         self._failure: str | None = None
         try:
-            full = Path(path).expanduser()
+            full = as_path(path)
             full.parent.mkdir(parents=True, exist_ok=True)
             if full.exists() and not full.is_file():
                 raise VotiveError(f"Cannot record to {path}: it is not an ordinary file.")

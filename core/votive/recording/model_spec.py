@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
-from pathlib import Path
 from typing import Any
 
 from votive.backends.base import Backend
@@ -13,6 +11,7 @@ from votive.backends.huggingface.backend import HuggingFaceBackend
 from votive.backends.openai.backend import OpenAIBackend
 from votive.backends.openai.endpoint import OPENAI_URL
 from votive.backends.redaction import without_secret_fields
+from votive.recording.store import as_path
 
 _HF_SAMPLING = ("top_k", "top_p", "repetition_penalty", "processor_kwargs", "template_kwargs")
 _HF_WEIGHTS = ("revision", "subfolder", "gguf_file")
@@ -47,7 +46,7 @@ def spec_of(model: Backend[Any]) -> str | None:
         return None if model._connection.endpoint.azure else f"openai:{model.model}"
     if isinstance(model, HuggingFaceBackend):
         settings = model._settings
-        folder = str(Path(os.path.expanduser(model.name)).absolute())
+        folder = str(as_path(model.name).absolute())
         plain = not (settings.tokenizer or settings.model_kwargs or settings.trust_remote_code)
         if plain and settings.model in (model.name, folder):
             return f"hf:{model.name}"

@@ -9,6 +9,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from votive.answers.base import AnswerType
@@ -136,6 +137,11 @@ class Recording:
     def __repr__(self) -> str:
         samples = sum(len(run) for runs in self.runs.values() for run in runs.values())
         return f"Recording({len(self)} questions, {samples} samples, models={self.models})"
+
+
+def as_path(path: FilePath) -> Path:
+    """Unlike `Path.expanduser`, this takes a name such as `~old.csv` as it is."""
+    return Path(os.path.expanduser(path))
 
 
 def as_recording(source: Recording | FilePath, answer: AnswerType[Any] | None = None) -> Recording:
