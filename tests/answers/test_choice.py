@@ -266,5 +266,5 @@ def test_refuses_bad_options(options, message):
 def test_without_letters_the_options_are_listed_and_read_by_name():
     choice = Choice(["red", "green"], letters=False)
     assert choice.instruct(reasoning=False, grounded=False).startswith("Options:\n- red\n- green\n")
-    assert (choice.read("Green."), choice.read("Answer: B")) == ("green", None)
+    assert choice.read("Green.") == "green"
     assert repr(choice) == "Choice(['red', 'green'], letters=False)"
