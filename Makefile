@@ -4,9 +4,9 @@ BIN := .venv/bin
 .PHONY: demo test lint
 
 demo: .venv/.has-hf
-	$(BIN)/votive ask "Who rebuilt the mill after the fire?" \
+	$(BIN)/votive ask "In which year did the fire happen?" --answer number \
 		--model hf:HuggingFaceTB/SmolLM2-360M-Instruct \
-		--context cookbook/data/mill.txt --max-tokens 64 --seed 1
+		--context cookbook/data/mill.txt --no-reasoning --max-tokens 64 --seed 1
 
 test: .venv/.has-dev
 	$(BIN)/pytest
