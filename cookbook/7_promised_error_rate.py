@@ -16,7 +16,7 @@ from votive import Calibration, Choice, MajorityVote, Voter, VotiveError
 from votive.analysis import diagnose, evaluate, read_questions, replay, write_report
 
 DATA = Path(__file__).parent / "data"
-NEW_TICKETS = ["Can I exchange this pan for a smaller one?", "My password stopped working."]
+NEW_TICKETS = ["I want to return this jug.", "My password stopped working."]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("tickets", nargs="*", default=NEW_TICKETS, help="to route at the end")

@@ -30,7 +30,7 @@ def test_a_hosted_model_is_recorded_calibrated_and_deployed(run, server, gold, t
     def reply(body, index):
         ticket = ticket_of(body)
         if ticket not in gold:
-            return "returns" if "exchange" in ticket else TEAMS[:4]
+            return "returns" if "jug" in ticket else TEAMS[:4]
         wrong = [team for team in TEAMS if team != gold[ticket]]
         return wrong if is_hard(ticket) else gold[ticket]
 
@@ -40,7 +40,7 @@ def test_a_hosted_model_is_recorded_calibrated_and_deployed(run, server, gold, t
     assert (
         f"it routes {100 - hard}, 0 of them wrongly. Routing them all would get {hard}" in printed
     )
-    assert "smaller one?' goes to returns." in printed
+    assert "this jug.' goes to returns." in printed
     assert "working.' goes to a person." in printed
     assert "calibration_mismatch" not in printed
     assert Calibration.load("openai-org-m.calibration.json").questions == 200
@@ -62,5 +62,5 @@ def test_the_shipped_recording_serves_the_default_model_whole(run, cookbook, tmp
     assert (tmp_path / name).read_bytes() == (cookbook / "data" / name).read_bytes()
     routed = int(re.search(r"it routes (\d+),", printed)[1])
     assert routed >= 20
-    assert "smaller one?' goes to returns." in printed
+    assert "this jug.' goes to returns." in printed
     assert "calibration_mismatch" not in printed
