@@ -71,7 +71,7 @@ def scenarios():
     return {
         "long": Scenario(TEXT_MODEL, report, 32, extras=("floor", "generate_batch")),
         "short": Scenario(TEXT_MODEL, problem, 128, extras=("floor", "generate_batch")),
-        "image": Scenario(VISION_MODEL, picture, 32),
+        "image": Scenario(VISION_MODEL, picture, 32, extras=("floor",)),
         "phases": Scenario(TEXT_MODEL, report, 32, rounds=((6, 0.7), (5, 0.8), (5, 0.9))),
     }
 
@@ -136,7 +136,8 @@ class Contest:
     def floor(self, seed):
         """One stock prefill, and only the stock matrix products for votive's latest replies."""
         self.model(**self.inputs, logits_to_keep=1)
-        layers = [layer for layer in self.model.modules() if isinstance(layer, torch.nn.Linear)]
+        decoding = [*self.model.get_decoder().modules(), self.model.get_output_embeddings()]
+        layers = [layer for layer in decoding if isinstance(layer, torch.nn.Linear)]
         for step in range(1, max(self.lengths)):
             rows = sum(length > step for length in self.lengths)
             for layer in layers:
