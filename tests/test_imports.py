@@ -40,6 +40,11 @@ def test_every_public_name_imports_without_a_heavy_library():
     assert not HEAVY & set(loaded)
 
 
+def test_analysis_is_reached_from_a_plain_import():
+    program = "import votive; print(votive.analysis.dependency([[1, 1], [2, 2]]).nmi)"
+    assert float(subprocess.check_output([sys.executable, "-c", program])) == pytest.approx(1)
+
+
 def test_the_core_imports_no_framework():
     assert not among(imports("core"), "langchain", "langgraph", "llama_index")
 

@@ -25,6 +25,7 @@ from votive.strategies.votes import Ballot, Order, Votes
 from votive.voter import Voter
 
 if TYPE_CHECKING:
+    from votive import analysis as analysis
     from votive.answers.choice import Choice
     from votive.answers.custom import Custom
     from votive.answers.math import Math
@@ -108,6 +109,8 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name == "analysis":
+            return importlib.import_module("votive.analysis")
         if name not in _LAZY:
             raise AttributeError(f"module 'votive' has no attribute {name!r}")
         value = getattr(importlib.import_module(f"votive.{_LAZY[name]}"), name)
