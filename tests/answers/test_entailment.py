@@ -35,6 +35,10 @@ def folder(tmp_path, *labels):
         ("Who signed it?", "Anna Berg", "Anna Borg", False),
         ("Who won?", "Spain beat Italy", "Italy beat Spain", False),
         ("Where does he live?", "A city", "Chicago", False),
+        ("Who built the mill?", "The mill was built by", "The mill", False),
+        ("Who built the mill?", "The mill", "Who built the mill", False),
+        ("Who won the final, Spain or Italy?", "Spain", "Spain won the final", True),
+        ("Ann built the mill. Who built it?", "Ann", "Ann built the mill", True),
         ("Who attended?", "Tom", "Tom, Maria and Lee", False),
         (
             "Who invented the device?",

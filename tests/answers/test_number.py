@@ -300,6 +300,24 @@ def test_a_closing_figure_reads_as_it_does_before_a_remark(figure):
         assert Number().read(reply) == Number().read(f"{reply}. That is all."), reply
 
 
+@pytest.mark.parametrize(
+    ("words", "value"),
+    [
+        ("3 over 4", None),
+        ("3 divided by 4", None),
+        ("2 to the power of 8", None),
+        ("5 choose 2", None),
+        ("3 by 4", None),
+        ("the probability is 3 out of 4", None),
+        ("8 out of 10 students", 8),
+        ("120 over 4 days", 120),
+        ("40 by 2030", 40),
+    ],
+)
+def test_an_expression_in_words_is_not_read_as_its_first_number(words, value):
+    assert Number().read(f"Answer: {words}") == value
+
+
 def test_spellings_of_one_number_outvote_a_repeated_other():
     replies = [f"Answer: {n}" for n in ("900", "1,000", "900", "1000", "$1000.00")]
     result = Voter(Scripted(replies), answer=Number(), strategy=MajorityVote(5)).ask("How much?")

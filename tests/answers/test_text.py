@@ -19,6 +19,9 @@ def codes(replies):
     ("one", "other"),
     [
         ("The Nile.", "nile"),
+        ("5mW", "5 mW"),
+        ("5 MW", "5 mw"),
+        ("100 Mbps", "100 mbps"),
         ("**Zürich**", "Zu\u0308rich"),
         ("1,000", "1000"),
         ("1,234,567 people", "1234567 people"),
@@ -60,6 +63,10 @@ def test_ways_of_writing_one_answer_merge(one, other):
     ("one", "other"),
     [
         ("A", "The"),
+        ("5 mW", "5 MW"),
+        ("3mΩ", "3 MΩ"),
+        ("100 Mb/s", "100 MB/s"),
+        ("100 Mbps", "100 MBps"),
         ("-15", "15"),
         ("1.5", "15"),
         (".5", "5"),

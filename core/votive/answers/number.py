@@ -32,7 +32,11 @@ _AFTER = r"""(?x) \ ?(?: [+×÷^√π±] | \*\ ?[\d(] | -\ ?[\d(\\] | [:/]\ ?[\d
     | (?:pi|sqrt|squared|cubed)\b | or\ (?:more|less|fewer)\b | -\ [a-z]\b )
     | [a-fijnp-rw-z]\b | \( | !\S | \??\? | \)\^ | \.\\ | h\d | %\ of\ \W?\d | \ in\ \d{1,3}\W*+\Z
     | \ (?i:(?:degrees\ )?below\ zero|(?:ten|hundred|thousand)ths?\b
-        |milli(?:on|ard)|millon|mio\b)"""
+        |milli(?:on|ard)|millon|mio\b)
+    | \ (?i:(?:(?:divided|multiplied)\ by|(?:raised\ )?to\ the\ power|mod(?:ulo)?|choose)\b
+        |(?:over|by)\ \d{1,3}\W*+\Z)"""
+# "3 out of 4" is 3 as a count, and may be 0.75 as one of these.
+_SHARE = r"(?i)\b(?:probability|chances?|odds|fraction|ratio|proportion)\b"
 _A_STEP = r"(?i)\W*+(?:(?:step )?\d+[.):] |(?:first|next|let|if|please)\b)"
 _RIVAL = r"(?i)(?:[^\s\d]++ ?| ){0,4}?(?:\bor|\band|\bto|[,;&-])(?: about| maybe| even)?\W*"
 _COMPOUND = r" ?(?:(?:hours?|hr?|feet|ft|minutes?|min|years?|dollars?|pounds?|lbs?) )?"
@@ -120,6 +124,8 @@ def _stated(sentence: str, *, marked: bool) -> Fraction | None:
         in_digits = [numeral for numeral in found if not numeral.spelled]
         if chosen := _chosen(side, found, leading) or _chosen(side, in_digits, leading):
             before, after = side[: chosen.start][-30:], side[chosen.end :]
+            if after.startswith(" out of ") and re.search(_SHARE, sentence):
+                return None
             if not re.search(_BEFORE, before) and not re.match(_AFTER, after):
                 return None if _has_rival(side, chosen) else chosen.value
     return None

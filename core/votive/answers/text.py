@@ -25,6 +25,12 @@ _ITEM = r"(?:[-*•]|\d\d?[.)]) |\|"
 _COMMENT = r"(?:It|This|That|These|They|He|She|I|We|Because|See|According|As|The \w+ \w+)\b"
 # Before these, "A" is a name and not an article.
 _ARTICLE = r"\A(?:the|an|a(?! (?:major|minor|flat|sharp|positive|negative|plus|minus|and|or)\b)) "
+# Units whose case is their meaning, each with a spelling that outlasts case folding.
+_CASED_UNITS = (
+    (re.compile(r"(?<=\d) ?m(?=(?:Wh?|Hz|Pa|J|e?V|N|Ω)\b)"), " milli"),
+    (re.compile(r"(?<=\d) ?([kKMGT])b\b"), r" \1bit"),
+    (re.compile(r"(?<=\d) ?([kKMGT])Bps\b"), r" \1B/s"),
+)
 # Answers of more words than this seldom match, even when they mean the same.
 _LONG = 6
 
@@ -86,6 +92,8 @@ def text_key(text: str) -> str:
     if "." in text:
         text = re.sub(r"\b(?:[a-z]\.){2,9}(?!\w)", lambda short: short[0].upper(), text)
         text = re.sub(r"\b([A-Z])\.(?: (?=[A-Z]\.))?(?!\d|[a-z])", r"\1", text)
+    for unit, spelling in _CASED_UNITS:
+        text = unit.sub(spelling, text)
     if text.count('"') != 1 or not re.search(r'\d"', text):  # else it stands for inches
         text = text.replace('"', " ")
     text = " ".join(text.replace("İ", "I").casefold().replace("—", "-").split())

@@ -34,6 +34,10 @@ _WANTS_EXPLANATION = re.compile(
     r"(?i)\b(?:why|explain|describe|summari[sz]e|compare|list|tell me about"
     r"|how(?! (?:many|much|long|old|far|often|tall|big|large|high)\b))\b"
 )
+# One sentence that asks for something and offers no alternatives, so it does not hold its answer.
+_OPEN_QUESTION = re.compile(
+    r"(?i)(?!.*\b(?:or|and|vs|versus)\b)(?:who|whose|what|when|where|why|how)\b[^.,:;?]*\??"
+)
 
 
 class EntailmentJudge:
@@ -69,6 +73,10 @@ class _Comparison:
         self._known = _FRAMING | set(stems(self._question))
 
     def same(self, first: str, second: str) -> bool:
+        # An echo of the question follows from any premise that holds the question.
+        answered = self._news(first) and self._news(second)
+        if not answered and _OPEN_QUESTION.fullmatch(self._question):
+            return False
         # A "Yes." that only one of them opens with is not its point: what follows it is.
         (stance, rest), (other_stance, other_rest) = split_stance(first), split_stance(second)
         if (stance is None) != (other_stance is None):

@@ -17,7 +17,7 @@ _ORDINALS = (
 _RANKS = {word: rank for rank, word in enumerate(_ORDINALS.split(), 1)}
 _ROMAN = {"I": 1, "V": 5, "X": 10}
 
-# Each dimension's units, by their size in its first one.
+# Each dimension's units, by their size in its first one. A name with a capital is matched exactly.
 _DIMENSIONS = {
     "time": "second,sec,s=1 minute,min=60 hour,hr,h=3600 day=86400 week=604800",
     "calendar": "month=1 year,yr=12 decade=120",
@@ -26,7 +26,13 @@ _DIMENSIONS = {
     "mass": "gram,g=1 microgram,mcg,μg=.000001 milligram,mg=.001 kilogram,kilo,kg=1000 "
     "tonne=1000000 ounce,oz=28.349523125 lb=453.59237",
     "volume": "litre,liter,l=1 millilitre,milliliter,ml=.001",
-    "data": "byte=1 kilobyte,kb=1e3 megabyte,mb=1e6 gigabyte,gb=1e9 terabyte,tb=1e12",
+    "data": "byte=1 kilobyte,kb=1e3 megabyte,mb=1e6 gigabyte,gb=1e9 terabyte,tb=1e12 "
+    "kilobit,Kb,kbit,kbps=125 megabit,Mb,mbit,mbps=125e3 gigabit,Gb,gbit,gbps=125e6 "
+    "KBps,kBps=1e3 MBps=1e6 GBps=1e9",
+    "power": "watt,W=1 milliwatt,mW=1e-3 kilowatt,kw=1e3 megawatt,MW=1e6 gigawatt,gw=1e9",
+    "energy": "watthour,wh=1 mWh=1e-3 kilowatthour,kwh=1e3 megawatthour,MWh=1e6 "
+    "gigawatthour,gwh=1e9 terawatthour,twh=1e12",
+    "frequency": "hertz,hz=1 mHz=1e-3 kilohertz,khz=1e3 megahertz,mhz=1e6 gigahertz,ghz=1e9",
     "share": "%,percent=.01",
     "celsius": "°c,celsius=1",
     "fahrenheit": "°f,fahrenheit=1",
@@ -51,7 +57,9 @@ _SPECIAL = re.compile(
     r"|(?P<times>\b(?i:once|twice)(?= (?:an?|per|every|daily|weekly|monthly)\b))"
     r"|(?P<half>(?<!\ba )(?<!one[ -])\b[Hh]alf\b(?! an? (?:dozen|hundred|thousand|\w+illion)))"
 )
-_UNIT = re.compile(r"[ -]?(?:degrees? )?(%|° ?[CF]\b|[$€£]|per cent|[^\W\d_]+)")
+_UNIT = re.compile(
+    r"[ -]?(?:degrees? )?(%|° ?[CF]\b|[$€£]|per cent|[a-z]{0,4}watt[ -]hour|[^\W\d_]+)"
+)
 _BEFORE_A_YEAR = re.compile(r"(?i)(?:\b(?:in|since|from|by|until|year|of|during)|,) \Z")
 _NO_QUANTITY = re.compile(
     r"(?i)\b(?:the|this|that|which|no|any|each) one\b|\bone of\b"
@@ -125,8 +133,9 @@ def _measured(text: str, numeral: Numeral) -> Quantity:
         return Quantity(numeral.value, *_UNITS[currency[0]])
     # An "m" after the digits is part of the numeral, and the "s" of "1920s" is no unit.
     after = _UNIT.match(text, numeral.end - bool(re.search(r"\dm\Z", written)))
-    name = after[1].lower().replace(" ", "") if after and after[0] != "s" else ""
-    if unit := _UNITS.get(name) or _UNITS.get(name.removesuffix("s")):
+    name = re.sub("[ -]", "", after[1]) if after and after[0] != "s" else ""
+    lower = name.lower()
+    if unit := _UNITS.get(name) or _UNITS.get(lower) or _UNITS.get(lower.removesuffix("s")):
         return Quantity(numeral.value, *unit)
     before = text[max(0, numeral.start - 8) : numeral.start]
     is_year = re.fullmatch(r"1\d{3}|20\d\d", written) and _BEFORE_A_YEAR.search(before)
