@@ -62,6 +62,40 @@ def test_every_listed_architecture_shares_its_prompt_exactly(kind, owned):
     check(tiny.causal(kind, **SHARED.get(kind, {})), owned=owned, shares=True)
 
 
+def saved_in_16_bits(model):
+    for weight in model.parameters():
+        weight.data = weight.data.bfloat16().float()
+    return model
+
+
+narrowing = pytest.mark.skipif(
+    not (products.can_pack() and products.can_narrow()), reason="needs an x86 CPU with FBGEMM"
+)
+
+
+@narrowing
+@pytest.mark.parametrize("kind", sorted(TEXT_MODELS | VISION_MODELS))
+def test_weights_that_were_saved_in_16_bits_are_kept_so_and_stay_exact(kind):
+    if kind in TEXT_MODELS:
+        model, inputs = tiny.causal(kind, **SHARED.get(kind, {})), PROMPT
+    else:
+        model, inputs = vision_model(kind)
+    network = Network(copy.deepcopy(saved_in_16_bits(model)), owned=True)
+    assert type(network.model.lm_head) is products.NarrowLinear
+    assert worst_error(network, model, inputs) < TOLERANCE
+
+
+@narrowing
+@pytest.mark.parametrize("scale", [1.001, 2.0**-20, 2.0**20], ids=["fine", "tiny", "huge"])
+def test_a_weight_that_float16_would_change_stays_in_float32(scale):
+    model = saved_in_16_bits(tiny.causal())
+    mlp = model.model.layers[0].mlp
+    mlp.up_proj.weight.data *= scale
+    products.pack(model)
+    assert type(mlp.up_proj) is products.PackedLinear
+    assert type(mlp.gate_proj) is products.NarrowLinear
+
+
 @pytest.mark.parametrize("kind", GENERAL)
 def test_any_other_architecture_takes_an_exact_general_path(kind):
     check(tiny.causal(kind, **GENERAL[kind]), owned=False, shares=False)

@@ -1,7 +1,8 @@
 """Faster matrix products for a few rows on a CPU, where they take most of a step.
 
 A stock product rearranges the weights for its kernel on every call, which for a handful of rows
-takes longer than the arithmetic. Both remedies here change modules, so they are for a replica.
+takes longer than the arithmetic. Once that is spared, the time goes to reading the weights from
+memory. The remedies here change modules, so they are for a replica or a model that votive loaded.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import platform
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -22,6 +24,20 @@ _TRIAL_ROWS = (3, 16)
 _TRIAL_BYTES = 48_000_000
 # A near tie must fall the same way in every run, as the two ways round differently.
 _CLEAR_GAIN = 0.85
+_FLOAT32_ROUNDING = 2.0**-24
+_CHECKED_ROWS = 1024
+# Each holds a layer twice while it works.
+_MOST_PACKERS = 4
+
+
+class NarrowLinear(nn.Linear):
+    """Its weight is stored in 16 bits, which FBGEMM's kernel widens as it computes in float32."""
+
+    packed: Any
+
+    def forward(self, input: Tensor) -> Tensor:
+        output: Tensor = _narrow_product(input, self.packed)
+        return output
 
 
 class PackedLinear(nn.Linear):
@@ -51,15 +67,17 @@ def can_pack() -> bool:
 
 
 def pack(model: nn.Module) -> None:
-    """Replace each weight by its packed form, one by one, so that the model is never held twice."""
+    """Replace each weight by its packed form, a few at a time, so the model is never held twice."""
     # glibc keeps what the loader's threads allocated, unless it is asked to give that back.
     trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
-    for layer in _plain_layers(model):
-        if trim is not None:
-            trim(0)
-        weight = layer._parameters.pop("weight").detach().contiguous()
-        layer.__class__ = PackedLinear
-        layer.weight = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_PACKERS)) as packers:
+        for _ in packers.map(_pack_layer, _plain_layers(model)):
+            if trim is not None:
+                trim(0)
+
+
+def can_narrow() -> bool:
+    return _narrow_product is not None and torch.backends.quantized.engine in ("x86", "fbgemm")
 
 
 def transpose_if_faster(model: nn.Module) -> None:
@@ -73,6 +91,29 @@ def transpose_if_faster(model: nn.Module) -> None:
     if trial and _seconds(_transposed, trial) < _CLEAR_GAIN * _seconds(nn.functional.linear, trial):
         for layer in layers:
             layer.__class__ = TransposedLinear
+
+
+def _pack_layer(layer: Any) -> None:
+    weight = layer._parameters.pop("weight").detach().contiguous()
+    if can_narrow() and _fits_16_bits(weight):
+        layer.__class__ = NarrowLinear
+        layer.packed = torch.ops.quantized.linear_prepack_fp16(weight, layer.bias)
+        # Models ask a weight for its dtype and shape. Any use of its values would show.
+        layer.weight = weight.new_full((), torch.nan).expand(weight.shape)
+    else:
+        layer.__class__ = PackedLinear
+        layer.weight = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
+
+
+def _fits_16_bits(weight: Tensor) -> bool:
+    """Whether float16 loses less of it than float32 does in any rounding.
+
+    That holds for a checkpoint saved in either 16-bit type, unless its values are extreme.
+    """
+    return all(
+        torch.dist(part.half().float(), part) <= _FLOAT32_ROUNDING * part.norm()
+        for part in weight.split(_CHECKED_ROWS)
+    )
 
 
 def _plain_layers(model: nn.Module) -> list[Any]:
@@ -106,5 +147,10 @@ def _seconds(product: Callable[[Tensor, Tensor], Tensor], weights: list[Tensor])
 _product: Any = (
     torch.ops.mkldnn._linear_pointwise.default
     if all(hasattr(torch.ops.mkldnn, op) for op in ("_linear_pointwise", "_reorder_linear_weight"))
+    else None
+)
+_narrow_product: Any = (
+    torch.ops.quantized.linear_dynamic_fp16.default
+    if all(hasattr(torch.ops.quantized, f"linear_{op}_fp16") for op in ("dynamic", "prepack"))
     else None
 )
