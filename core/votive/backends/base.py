@@ -100,6 +100,11 @@ class Backend(ABC, Generic[Opened]):
         """How many tokens the prompt and the reply may take together, if that is known."""
         return None
 
+    @property
+    def sampling(self) -> Mapping[str, object]:
+        """Its own settings that shape a sample. A recording resumes only if they are the same."""
+        return {}
+
     def count_tokens(self, text: str) -> int:
         """The length of `text` in tokens; by default an estimate that errs on the high side."""
         return -(-len(text.encode(errors="replace")) // 3)

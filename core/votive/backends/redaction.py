@@ -55,7 +55,8 @@ def without_secret_fields(value: Any, found: set[str]) -> Any:
         return [without_secret_fields(item, found) for item in value]
     if not isinstance(value, Mapping):
         return value
-    secret = {k: v for k, v in value.items() if isinstance(v, str) and _SECRET_SETTING.search(k)}
+    texts = {k: v for k, v in value.items() if isinstance(v, str)}
+    secret = {k: v for k, v in texts.items() if _SECRET_SETTING.search(str(k))}
     found.update(secret.values())
     return {k: without_secret_fields(v, found) for k, v in value.items() if k not in secret}
 

@@ -13,28 +13,16 @@ from votive.backends.openai.endpoint import OPENAI_URL
 from votive.backends.redaction import without_secret_fields
 from votive.recording.store import as_path
 
-_HF_SAMPLING = ("top_k", "top_p", "repetition_penalty", "processor_kwargs", "template_kwargs")
-_HF_WEIGHTS = ("revision", "subfolder", "gguf_file")
-
 
 def sampling_of(model: Backend[Any]) -> dict[str, Any]:
     """The backend's own settings that shape a sample, by name.
 
     Keys are left out, as they may be renewed. Other text is hashed, as it may be secret too.
     """
-    given: dict[str, Any] = {}
-    if isinstance(model, OpenAIBackend):
-        given = dict(model._connection.endpoint.fields)
-        if model.model != model.name:
-            given["model"] = model.model
-    elif isinstance(model, HuggingFaceBackend):
-        settings = model._settings
-        given = {name: getattr(settings, name) for name in _HF_SAMPLING}
-        given |= {name: settings.model_kwargs.get(name) for name in _HF_WEIGHTS}
     return {
         name: value if isinstance(value, int | float) else _hashed(value)
-        for name, value in without_secret_fields(given, set()).items()
-        if value is not None and value != {}
+        for name, value in without_secret_fields(model.sampling, set()).items()
+        if value not in (None, {}, [])
     }
 
 

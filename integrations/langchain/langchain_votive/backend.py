@@ -90,6 +90,11 @@ class LangChainBackend(Backend[_Opened]):
         sizes = (getattr(model, name, None) for name in ("num_ctx", "n_ctx"))
         return next(filter(None, sizes), (model.profile or {}).get("max_input_tokens"))
 
+    @property
+    def sampling(self) -> Mapping[str, object]:
+        bound = _private(self._source) if self._bound.configurable else self._bound
+        return {**bound.sampling, "model": None if _name(bound) == self.name else _name(bound)}
+
     def open(self, request: Request) -> _Opened:
         bound, takes_temperature = self._bound, self._takes_temperature
         if bound.configurable:

@@ -9,6 +9,7 @@ asked whether it would be sent.
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -39,6 +40,11 @@ _OVERLAYS = ("model_kwargs", "extra_body", "options", "generation_config", "pipe
 # The methods with which the OpenAI, Anthropic, Ollama and Google clients build a request.
 _REQUEST_BUILDERS = ("_get_request_payload", "_chat_params", "_prepare_request")
 _MOST_COPIES = 32
+# Listed, so that a field which a later client adds does not make a recording look changed.
+_SHAPES_A_SAMPLE = re.compile(
+    r"(top|min)_[kp]|\w+_penalty|logit_bias|stop(_sequences)?|format|verbosity"
+    r"|reasoning(_effort)?|thinking(_budget|_level)?"
+)
 
 
 @dataclass(frozen=True)
@@ -95,6 +101,18 @@ class Bound:
     def streams(self) -> bool:
         """Whether the user asked for streaming, which some providers insist on."""
         return bool(self.arguments.get("stream") or getattr(self.model, "streaming", False))
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        """What the user set that shapes a sample, and that a vote does not set anew."""
+        listed = (*_OVERLAYS, *_SPELLINGS["max_tokens"])
+        given = {
+            name: getattr(self.model, name)
+            for name in type(self.model).model_fields
+            if name in listed or _SHAPES_A_SAMPLE.fullmatch(name)
+        }
+        replaced = {name for key in ("temperature", "seed", "n") for name in _SPELLINGS[key]}
+        return given | {k: v for k, v in self.arguments.items() if k not in replaced}
 
     def copy(self, **fields: Any) -> Bound:
         model = self.model.model_copy(update=fields)

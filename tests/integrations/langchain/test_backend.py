@@ -365,3 +365,20 @@ def test_a_model_that_keeps_state_does_not_start_afresh_for_each_sample():
         list("abcd"),
         0,
     )
+
+
+@every_client
+def test_a_recording_resumes_only_with_the_same_sampling(kind, client, tmp_path):
+    def ask(model):
+        voter = Voter(LangChainBackend(model), strategy=MajorityVote(2))
+        return voter.ask_many(["2 + 2?"], record=tmp_path / "run.jsonl")
+
+    with kind() as first, kind() as second:
+        recorded = ask(client(first, top_p=0.9))
+        assert ask(client(second, top_p=0.9, temperature=0.1))[0].answer == recorded[0].answer
+        with pytest.raises(VotiveError, match=r"top_p of \S+ was 0\.9, and is now 0\.5"):
+            ask(client(second, top_p=0.5))
+        with pytest.raises(VotiveError, match=r"stop of \S+ was None"):
+            ask(client(second, top_p=0.9).bind(stop=["END"]))
+    assert not second.requests
+    assert KEY not in (tmp_path / "run.jsonl").read_text()

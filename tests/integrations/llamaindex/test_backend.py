@@ -214,3 +214,17 @@ def test_bad_arguments_are_refused(server, openai_like):
         LlamaIndexBackend(openai_like(), concurrency=0)
     with pytest.raises(VotiveError, match="OpenAILike"):
         LlamaIndexBackend(OpenAI("qwen", api_base=server.url, api_key="placeholder"))
+
+
+def test_a_recording_resumes_only_with_the_same_sampling(server, openai_like, tmp_path):
+    def ask(**settings):
+        return voter_on(openai_like(**settings)).ask_many(["2 + 2?"], record=tmp_path / "run.jsonl")
+
+    ask(system_prompt="Be terse.")
+    ask(system_prompt="Be terse.", temperature=0.3, api_key=KEY)
+    with pytest.raises(VotiveError, match="system_prompt of served was"):
+        ask(system_prompt="Be wordy.")
+    with pytest.raises(VotiveError, match="additional_kwargs of served was None"):
+        ask(system_prompt="Be terse.", additional_kwargs={"top_p": 0.5})
+    assert len(server.requests) == 3
+    assert "terse" not in (tmp_path / "run.jsonl").read_text()

@@ -93,6 +93,10 @@ class HuggingFaceBackend(Backend[Opened]):
     def context_window(self) -> int | None:
         return self._read().window
 
+    @property
+    def sampling(self) -> Mapping[str, object]:
+        return self._settings.sampling
+
     def count_tokens(self, text: str) -> int:
         return self._read().count_tokens(text)
 

@@ -15,6 +15,8 @@ _DTYPES = ("auto", "float32", "float64", "bfloat16", "float16")
 _DEVICE = re.compile(r"(cpu|cuda|mps|xpu|npu|hpu)(:\d+)?")
 # The arguments of `from_pretrained` that say where the files are, and so apply to all of them.
 _LOCATION = ("revision", "token", "cache_dir", "local_files_only", "subfolder", "gguf_file")
+_SAMPLING = ("top_k", "top_p", "repetition_penalty", "processor_kwargs", "template_kwargs")
+_WHICH_WEIGHTS = ("revision", "subfolder", "gguf_file")
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,11 @@ class Settings:
         """What every `from_pretrained` is given."""
         given = {key: self.model_kwargs[key] for key in _LOCATION if key in self.model_kwargs}
         return {"trust_remote_code": self.trust_remote_code, **given}
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in _SAMPLING}
+        return own | {name: self.model_kwargs.get(name) for name in _WHICH_WEIGHTS}
 
     def portable(self) -> Settings:
         """What may go into a pickle."""

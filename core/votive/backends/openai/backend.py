@@ -104,6 +104,11 @@ class OpenAIBackend(Backend[Exchange]):
     def context_window(self) -> int | None:
         return self._context_window
 
+    @property
+    def sampling(self) -> Mapping[str, object]:
+        renamed = {"model": self.model} if self.model != self.name else {}
+        return {**self._connection.endpoint.fields, **renamed}
+
     def open(self, request: Request) -> Exchange:
         return Exchange(request)
 

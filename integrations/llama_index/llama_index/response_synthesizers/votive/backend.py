@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import threading
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,6 +24,11 @@ _REMOTE_FIELDS = {"api_key", "api_base", "base_url", "max_retries"}
 _TOKENIZER_MARGIN = 1.15
 # Models that refuse a choice of temperature still take this one.
 _NEUTRAL_TEMPERATURE = 1.0
+# Listed, so that a field which a later client adds does not make a recording look changed.
+_SHAPES_A_SAMPLE = re.compile(
+    r"system_prompt|(additional|generate)_kwargs|max_(new_)?tokens|top_[kp]|json_mode"
+    r"|reasoning_effort|thinking(_dict)?"
+)
 
 
 class LlamaIndexBackend(Backend[Request]):
@@ -51,8 +57,7 @@ class LlamaIndexBackend(Backend[Request]):
             )
         self.llm = llm
         metadata = _offline_metadata(llm)
-        named = metadata.model_name not in ("", "unknown")
-        self.name = name or (metadata.model_name if named else type(llm).__name__)
+        self.name = name or _name(llm, metadata)
         self.concurrency = concurrency or _default_concurrency(llm)
         if metadata.is_chat_model and not _flattens_chat(llm):
             self.supports |= {"images"}
@@ -75,6 +80,13 @@ class LlamaIndexBackend(Backend[Request]):
             # The server is down or the key is missing, which the first request will report.
             return None
         return window - self.count_tokens(self.llm.system_prompt or "") if window > 0 else None
+
+    @property
+    def sampling(self) -> Mapping[str, object]:
+        names = filter(_SHAPES_A_SAMPLE.fullmatch, type(self.llm).model_fields)
+        model = _name(self.llm, _offline_metadata(self.llm))
+        given = {name: getattr(self.llm, name) for name in names}
+        return {**given, "model": None if model == self.name else model}
 
     def count_tokens(self, text: str) -> int:
         return math.ceil(len(Settings.tokenizer(text)) * _TOKENIZER_MARGIN)
@@ -162,6 +174,10 @@ def _offline_metadata(llm: LLM) -> LLMMetadata:
             f"This {type(llm).__name__} cannot describe its model: {error!s:.100} For a model on "
             "an OpenAI-compatible server, use OpenAILike or votive's OpenAIBackend."
         ) from None
+
+
+def _name(llm: LLM, metadata: LLMMetadata) -> str:
+    return type(llm).__name__ if metadata.model_name in ("", "unknown") else metadata.model_name
 
 
 def _default_concurrency(llm: LLM) -> int:
