@@ -10,9 +10,14 @@ import contextvars
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import TypeVar
+from typing import Any, TypeVar
 
 R = TypeVar("R")
+
+awaited: contextvars.ContextVar[Future[Any] | None] = contextvars.ContextVar(
+    "awaited", default=None
+)
+"""The current task's latest `in_thread`. Cancelling the task does not stop that thread."""
 
 
 def spawn(work: Callable[[], R], *, daemon: bool = True) -> Future[R]:
@@ -41,4 +46,10 @@ async def in_thread(work: Callable[[], R], *, daemon: bool = True) -> R:
         except StopIteration as error:  # asyncio's futures refuse it, and are then never done
             raise RuntimeError(f"the function raised {error!r}") from error
 
-    return await asyncio.wrap_future(spawn(guarded, daemon=daemon))
+    future = spawn(guarded, daemon=daemon)
+    awaited.set(future)
+    try:
+        return await asyncio.wrap_future(future)
+    finally:
+        if future.done():
+            awaited.set(None)

@@ -53,6 +53,28 @@ async def test_nobody_gets_past_the_slow_requests_of_a_loop_that_runs(monkeypatc
     assert waiting.done()
 
 
+async def test_a_thread_that_outlives_its_question_keeps_its_place():
+    started, release, calls = threading.Event(), threading.Event(), []
+
+    def reply(messages, temperature):
+        calls.append(release.is_set())
+        started.set()
+        assert release.wait(20)
+        return "Answer: x"
+
+    voter = voter_of(reply, 1)
+    first = asyncio.create_task(voter.aask("first"))
+    await asyncio.to_thread(started.wait)
+    first.cancel()
+    await asyncio.wait([first])
+    second = asyncio.create_task(voter.aask("second"))
+    await asyncio.sleep(0.1)
+    release.set()
+
+    assert len((await second).samples) == 4
+    assert calls == [False, True, True, True, True]
+
+
 @pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_process_does_not_wait_for_its_parents_requests():

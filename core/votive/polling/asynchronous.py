@@ -12,7 +12,7 @@ from votive.polling.dispatch import Call, Dispatch, Outcome
 from votive.polling.gate import gate_of
 from votive.polling.line import Limits
 from votive.polling.poll import Event, Poll
-from votive.threads import in_thread
+from votive.threads import awaited, in_thread
 
 
 async def drive(poll: Poll, limits: Limits, *, tallies: bool) -> AsyncGenerator[Event, None]:
@@ -68,6 +68,7 @@ async def _request(call: Call, limits: Limits) -> Outcome:
     backend = call.line.backend
     gate = gate_of(backend)
     ticket = gate.enter(asyncio.get_running_loop())
+    awaited.set(None)
     try:
         if not ticket.done():
             await asyncio.wrap_future(ticket)
@@ -77,7 +78,10 @@ async def _request(call: Call, limits: Limits) -> Outcome:
     except Exception as error:
         return error
     finally:
-        gate.leave(ticket)
+        if (thread := awaited.get()) is None:
+            gate.leave(ticket)
+        else:
+            gate.leave_after(ticket, thread)
 
 
 async def _compute(step: Compute, limits: Limits) -> Any:

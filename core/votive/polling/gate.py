@@ -45,6 +45,13 @@ class Gate:
             self._waiting.pop(ticket, None)
             self._admit()
 
+    def leave_after(self, ticket: Future[None], thread: Future[Any]) -> None:
+        """Pass a cancelled task's place to the thread that is still making its request."""
+        with self._lock:
+            if ticket in self._inside:
+                self._inside[ticket] = None
+        thread.add_done_callback(lambda _: self.leave(ticket))
+
     def overtake_if_stuck(self, ticket: Future[None]) -> None:
         """Let one thread in past the limit, if only tasks that cannot run hold the places.
 
