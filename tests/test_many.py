@@ -68,6 +68,25 @@ def test_the_error_for_a_bad_question_holds_the_good_results(ask_many):
     assert [caught.value.results[i].answer for i in (0, 2)] == [1, 3]
 
 
+def test_ctrl_c_hands_over_the_questions_that_had_finished_in_any_order():
+    release = threading.Event()
+
+    def first_hangs(messages, temperature):
+        if messages[0]["content"].startswith("0"):
+            assert release.wait(20)
+        return echo(messages, temperature)
+
+    def interrupt(done, total):
+        if done == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) as caught:
+        voter_of(first_hangs).ask_many(list("0123"), concurrency=2, progress=interrupt)
+    release.set()
+    assert [result and result.answer for result in caught.value.results] == [None, 1, 2, None]
+    assert caught.value.__notes__[0].startswith("2 of 4 questions had finished")
+
+
 def test_progress_goes_to_a_function_or_to_standard_error(ask_many, capsys):
     seen = []
     ask_many(voter_of(), ["1", "2"], progress=lambda done, total: seen.append((done, total)))

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Job = TypeVar("Job", bound="Future[Outcome] | asyncio.Future[Outcome]")
 Outcome = Result[Any] | Exception
+Keep = Callable[[int, Outcome], None]
 Progress = bool | Callable[[int, int | None], None]
 
 # How far, in multiples of the concurrency, work may run ahead of one slow question.
@@ -68,6 +69,22 @@ def all_or_raise(outcomes: list[Outcome], return_exceptions: bool) -> list[Outco
             outcomes,
         ) from first
     return outcomes
+
+
+@contextmanager
+def kept_if_interrupted(total: int) -> Iterator[Keep]:
+    """Gives the function that keeps an outcome, so that Ctrl-C loses none that was paid for."""
+    outcomes: list[Outcome | None] = [None] * total
+    try:
+        yield outcomes.__setitem__
+    except KeyboardInterrupt as interrupt:
+        vars(interrupt)["results"] = results = outcomes.copy()
+        if finished := sum(outcome is not None for outcome in results):
+            interrupt.add_note(
+                f"{finished} of {total} questions had finished. They are in this exception's "
+                "`results`, which is sys.last_value.results in a notebook."
+            )
+        raise
 
 
 @contextmanager

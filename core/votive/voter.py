@@ -202,13 +202,14 @@ class Voter:
         - `return_exceptions`: put a failed question's exception in its place. Without it, the
           other questions still run, and then a BatchError is raised that holds their results.
         - `record`: a file that keeps every sample, from which the same call resumes.
+
+        After Ctrl-C, the KeyboardInterrupt's `results` holds those that had finished.
         """
         # Read first, so that a source that fails halfway does so before anything is spent.
         items = list(many.checked_items(items))
-        each = self.ask_each(
-            items, concurrency=concurrency, progress=progress, return_exceptions=True, record=record
-        )
-        return many.all_or_raise(list(each), return_exceptions)
+        with many.kept_if_interrupted(len(items)) as keep:
+            outcomes = list(self._each(items, concurrency, progress, record, keep))
+        return many.all_or_raise(outcomes, return_exceptions)
 
     async def aask_many(
         self,
@@ -239,21 +240,9 @@ class Voter:
 
         Without `return_exceptions`, a question's error is raised when its turn comes.
         """
-        width = self._width(items, concurrency)
-        ended = threading.Event()
-
-        def ask(voter: Voter, item: Prompt) -> many.Outcome:
-            try:
-                return voter._ask(as_question(item), voter._limits(ended))
-            except Exception as error:
-                return error
-
-        with self._job(items, progress, record) as (voter, items, advance):
-            try:
-                for outcome in many.in_order(partial(ask, voter), items, width, advance):
-                    yield many.one_or_raise(outcome, return_exceptions)
-            finally:
-                ended.set()
+        with closing(self._each(items, concurrency, progress, record)) as each:
+            for outcome in each:
+                yield many.one_or_raise(outcome, return_exceptions)
 
     async def aask_each(
         self,
@@ -278,6 +267,35 @@ class Voter:
             async with aclosing(outcomes):
                 async for outcome in outcomes:
                     yield many.one_or_raise(outcome, return_exceptions)
+
+    def _each(
+        self,
+        items: Iterable[Prompt],
+        concurrency: int | None,
+        progress: many.Progress,
+        record: FilePath | None,
+        keep: many.Keep | None = None,
+    ) -> Generator[many.Outcome, None, None]:
+        """The outcomes in order. `keep` hears of each as soon as it is there."""
+        width = self._width(items, concurrency)
+        ended = threading.Event()
+
+        def ask(voter: Voter, numbered: tuple[int, Prompt]) -> many.Outcome:
+            index, item = numbered
+            outcome: many.Outcome
+            try:
+                outcome = voter._ask(as_question(item), voter._limits(ended))
+            except Exception as error:
+                outcome = error
+            if keep is not None and not ended.is_set():  # else the vote was cut short
+                keep(index, outcome)
+            return outcome
+
+        with self._job(items, progress, record) as (voter, items, advance):
+            try:
+                yield from many.in_order(partial(ask, voter), enumerate(items), width, advance)
+            finally:
+                ended.set()
 
     def _arguments(self) -> dict[str, Any]:
         """`settings`, but a strategy that was left to the default is left to it again."""
