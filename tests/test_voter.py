@@ -1,17 +1,22 @@
 import asyncio
 import pickle
 
+import numpy
 import pydantic
 import pytest
 
 from tests.support.scripted import Scripted, voting
 from votive import (
+    AdaptiveTemperature,
     AnswerType,
     BackendError,
+    BetaPosterior,
+    Cascade,
     Choice,
     Custom,
     EntropySelection,
     FunctionBackend,
+    Lead,
     MajorityVote,
     Number,
     Order,
@@ -295,3 +300,23 @@ def test_a_function_that_always_raises_gives_its_error():
     with pytest.raises(BackendError, match="broken: KeyError: 'choices'") as caught:
         Voter(FunctionBackend(broken)).ask("Which?")
     assert isinstance(caught.value.__cause__, KeyError)
+
+
+@pytest.mark.parametrize(
+    "strategy",
+    [
+        lambda whole, real: MajorityVote(whole(6), real(0.5), Lead(whole(2))),
+        lambda whole, real: EntropySelection(whole(6), real(0.5), BetaPosterior(real(0.75))),
+        lambda whole, real: AdaptiveTemperature(whole(6), real(0.5), clamp=(real(0.5), whole(1))),
+        lambda whole, real: Cascade(whole(6), prices=[(real(0.5), whole(2))] * 2),
+    ],
+)
+def test_numpy_numbers_are_as_good_as_pythons(strategy):
+    def vote(whole, real):
+        models = [FunctionBackend(lambda *_: "Answer: 4", name) for name in "ab"]
+        limits = {"seed": whole(1), "max_tokens": whole(9), "min_confidence": real(0.5)}
+        voter = Voter(models, strategy=strategy(whole, real), **limits)
+        assert type(voter.request("2 + 2?").max_tokens) is int
+        return voter.ask_many(["2 + 2?"], concurrency=whole(2))[0].model_dump_json()
+
+    assert vote(numpy.int64, numpy.float32) == vote(int, float)

@@ -7,6 +7,8 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from votive.scalars import plain
+
 if TYPE_CHECKING:
     from votive.sample import Usage
 
@@ -72,6 +74,7 @@ def require_extra(extra: str, feature: str, *modules: str) -> None:
 
 def check_count(name: str, value: object, *, least: int = 1, most: int | None = None) -> None:
     """Refuse a `value` that is not a whole number in range."""
+    value = plain(value)
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise VotiveError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     if most is not None and value > most:
@@ -80,6 +83,7 @@ def check_count(name: str, value: object, *, least: int = 1, most: int | None = 
 
 def check_number(name: str, value: object, *, least: float = 0, most: float = math.inf) -> None:
     """Refuse a `value` that is not a finite number in range."""
+    value = plain(value)
     if (
         isinstance(value, bool)
         or not isinstance(value, int | float)

@@ -13,6 +13,7 @@ from votive.backends.spec import as_backend
 from votive.confidence.agreement import agreement
 from votive.errors import VotiveError, check_count, check_number
 from votive.prompt import Question, check_answer_type
+from votive.scalars import make_plain
 from votive.strategies.base import Strategy
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class Settings:
     _judges: dict[str, Backend[Any]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
+        make_plain(self)
         check_answer_type(self.answer)
         if not isinstance(self.strategy, Strategy):
             raise VotiveError(

@@ -320,7 +320,7 @@ class Voter:
         if concurrency is None:
             return _REMOTE_CONCURRENCY if any(model.remote for model in self.models) else 1
         check_count("concurrency", concurrency)
-        return concurrency
+        return int(concurrency)
 
     @contextmanager
     def _job(

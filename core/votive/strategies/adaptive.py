@@ -13,6 +13,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from votive.errors import VotiveError, check_count, check_number
+from votive.scalars import make_plain
 from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy
 from votive.strategies.stopping import StopRule, check_stop, reason_to_stop
 from votive.strategies.votes import Order, Votes
@@ -40,6 +41,7 @@ class AdaptiveTemperature(Strategy):
     threshold_n: Literal["drawn", "budget"] = "drawn"
 
     def __post_init__(self) -> None:
+        make_plain(self)
         check_count("samples", self.samples, most=MAX_SAMPLES)
         check_stop(self.stop)
         check_number("step", self.step)
@@ -50,6 +52,7 @@ class AdaptiveTemperature(Strategy):
         check_number("The lower end of clamp", lowest)
         check_number("The upper end of clamp", highest, least=lowest)
         check_number("start, which must lie within clamp,", self.start, least=lowest, most=highest)
+        object.__setattr__(self, "clamp", (float(lowest), float(highest)))
         if self.threshold_n not in ("drawn", "budget"):
             raise VotiveError(f"threshold_n must be 'drawn' or 'budget', not {self.threshold_n!r}.")
 

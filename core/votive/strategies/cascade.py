@@ -9,6 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 from votive.errors import VotiveError, check_count, check_number
 from votive.sample import Usage
+from votive.scalars import make_plain, plain
 from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy, Verdict
 from votive.strategies.reach import must_wait, out_of_reach
 from votive.strategies.stopping import StopRule, check_stop
@@ -42,6 +43,7 @@ class Cascade(Strategy):
     )
 
     def __post_init__(self) -> None:
+        make_plain(self)
         check_count("samples", self.samples, most=MAX_SAMPLES)
         check_number("temperature", self.temperature)
         check_stop(self.stop)
@@ -149,4 +151,4 @@ def _checked(price: object) -> Price:
         )
     for part in price:
         check_number("A price", part)
-    return price[0], price[1]
+    return plain(price[0]), plain(price[1])

@@ -17,6 +17,7 @@ from collections import defaultdict
 from dataclasses import KW_ONLY, dataclass
 
 from votive.errors import check_count, check_number
+from votive.scalars import make_plain
 from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy, Verdict
 from votive.strategies.stopping import StopRule, check_stop, equal_round
 from votive.strategies.votes import Order, Votes
@@ -38,6 +39,7 @@ class EntropySelection(Strategy):
     probabilities: bool = False
 
     def __post_init__(self) -> None:
+        make_plain(self)
         check_count("samples", self.samples, most=MAX_SAMPLES)
         check_number("temperature", self.temperature)
         check_stop(self.stop)

@@ -6,6 +6,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from votive.errors import check_count, check_number
+from votive.scalars import make_plain
 from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy
 from votive.strategies.stopping import StopRule, check_stop, equal_round
 from votive.strategies.votes import Order, Votes
@@ -23,6 +24,7 @@ class MajorityVote(Strategy):
     stop: StopRule | None = None
 
     def __post_init__(self) -> None:
+        make_plain(self)
         check_count("samples", self.samples, most=MAX_SAMPLES)
         check_number("temperature", self.temperature)
         check_stop(self.stop)

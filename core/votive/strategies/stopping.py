@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from votive.errors import VotiveError, check_count, check_number
+from votive.scalars import make_plain
 from votive.strategies.votes import Order, Votes
 
 
@@ -28,6 +29,7 @@ class Lead(StopRule):
     k: int
 
     def __post_init__(self) -> None:
+        make_plain(self)
         check_count("Lead's k", self.k)
 
     def is_met(self, first: int, second: int) -> bool:
@@ -44,6 +46,7 @@ class BetaPosterior(StopRule):
     level: float = 0.95
 
     def __post_init__(self) -> None:
+        make_plain(self)
         check_number("BetaPosterior's level", self.level, least=0.5, most=1)
         if self.level in (0.5, 1):
             raise VotiveError(

@@ -14,6 +14,7 @@ from votive.confidence.weights import fit_weights
 from votive.errors import VotiveError, check_count, check_number
 from votive.result import Result
 from votive.sample import Frozen
+from votive.scalars import make_plain
 from votive.stored import load_json, save_json
 from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy, Verdict
 from votive.strategies.reach import must_wait, out_of_reach
@@ -38,6 +39,7 @@ class WeightedVote(Strategy):
     stop: StopRule | None = None
 
     def __post_init__(self) -> None:
+        make_plain(self)
         if not isinstance(self.weights, Mapping) or not all(
             isinstance(name, str) for name in self.weights
         ):

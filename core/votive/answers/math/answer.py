@@ -41,7 +41,7 @@ class Math(AnswerType[str]):
         super().__init__(instruction=instruction)
         check_number("timeout, in seconds,", timeout, least=0.1, most=3600)
         require_extra("math", "Math", "math_verify")
-        self.timeout = timeout
+        self.timeout = float(timeout)
 
     def _arguments(self) -> list[str]:
         return [] if self.timeout == 5 else [f"timeout={self.timeout:g}"]

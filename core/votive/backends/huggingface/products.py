@@ -112,7 +112,7 @@ def _fits_16_bits(weight: Tensor) -> bool:
     """
     return all(
         torch.dist(part.half().float(), part) <= _FLOAT32_ROUNDING * part.norm()
-        for part in weight.split(_CHECKED_ROWS)
+        for part in torch.split(weight, _CHECKED_ROWS)
     )
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from votive.errors import VotiveError, check_count, check_number
+from votive.scalars import make_plain
 
 _DTYPES = ("auto", "float32", "float64", "bfloat16", "float16")
 _DEVICE = re.compile(r"(cpu|cuda|mps|xpu|npu|hpu)(:\d+)?")
@@ -38,6 +39,7 @@ class Settings:
     template_kwargs: Mapping[str, Any]
 
     def __post_init__(self) -> None:
+        make_plain(self)
         for name in ("batch_size", "context_window", "top_k"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))

@@ -14,6 +14,7 @@ from votive.backends.openai.exchange import Exchange
 from votive.backends.redaction import scrub_reply
 from votive.errors import VotiveError, check_count, check_number, require_extra
 from votive.sample import Caveat, Sample, Usage
+from votive.scalars import plain
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, OpenAI
@@ -82,15 +83,15 @@ class OpenAIBackend(Backend[Exchange]):
             endpoint = Endpoint.of_client(client, api_key_env, extra_headers, extra_body)
         self.model = model.strip()
         self.name = name or self.model
-        self.concurrency = concurrency
-        self.retries = retries
-        self._context_window = context_window
+        self.concurrency = plain(concurrency)
+        self.retries = plain(retries)
+        self._context_window = plain(context_window)
         self._dialect = Dialect.without(omit, official=endpoint.url == OPENAI_URL)
 
         # Importing the SDK is slow: it comes after the checks, and before any question's deadline.
         from votive.backends.openai.connection import Connection
 
-        self._connection = Connection(endpoint, request_timeout, client)
+        self._connection = Connection(endpoint, plain(request_timeout), client)
 
     @property
     def max_n(self) -> int:

@@ -15,6 +15,7 @@ from llama_index.core.constants import DEFAULT_CONTEXT_WINDOW
 from llama_index.core.llms import LLM, ChatResponse, LLMMetadata
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.response_synthesizers.votive import credentials, messages, sampling
+from llama_index.response_synthesizers.votive.sampling import Tuned
 
 from votive import Backend, BackendError, Batch, Caveat, Draw, Request, Usage, VotiveError
 
@@ -122,7 +123,7 @@ class LlamaIndexBackend(Backend[Request]):
             self._connected.callback_manager = self.llm.callback_manager
             return self._connected
 
-    def _chat(self, tuned: sampling.Tuned, request: Request) -> ChatResponse:
+    def _chat(self, tuned: Tuned, request: Request) -> ChatResponse:
         llm = tuned.llm
         chat = messages.to_chat(request.messages, llm.system_prompt)
         tools = messages.to_tools(request)
@@ -136,7 +137,7 @@ class LlamaIndexBackend(Backend[Request]):
             **tuned.arguments,
         )
 
-    def _warnings(self, tuned: sampling.Tuned, request: Request) -> list[Caveat]:
+    def _warnings(self, tuned: Tuned, request: Request) -> list[Caveat]:
         if request.max_tokens is None or tuned.has_limit:
             return []
         message = f"{self.name} has no setting for max_tokens, so its replies were not limited."
