@@ -20,7 +20,7 @@ class Choice(AnswerType[T]):
     The answer is the option itself: the list's item, the Enum's member or the mapping's label. The
     options are listed in the prompt, also after a custom `instruction`, and lettered unless there
     are more than 26 or they are letters themselves. A reply may give the letter or the words.
-    `letters=False` lists them by name, for models that pick one letter whatever the question.
+    `letters=False` lists them by name, and asks for the name.
     """
 
     def __init__(
