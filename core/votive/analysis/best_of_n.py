@@ -39,7 +39,7 @@ def best_of_n(study: Study, cell: Cell) -> list[Trial]:
             scores = columns[number] if readable else ()
             best = classes[readable[scores.index(max(scores))]] if readable else UNREADABLE
             trial.picks.append([best])
-            trial.charge(takes, study.recording.max_n.get(cell.model))
+            trial.charge(study.recording, id, cell, takes)
     return trials
 
 

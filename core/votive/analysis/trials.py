@@ -15,7 +15,7 @@ from votive.backends.replay import Deck, NotRecordedError
 from votive.confidence.agreement import agreement
 from votive.recording.grading import UNREADABLE
 from votive.recording.replaying import offline, replaying_voter
-from votive.recording.store import Cell, Take, cell_of
+from votive.recording.store import Cell, Recording, Take, cell_of
 from votive.strategies.base import Strategy
 from votive.strategies.majority import MajorityVote
 from votive.strategies.votes import Order, Votes
@@ -46,12 +46,17 @@ class Trial:
             if classes is not None
         ]
 
-    def charge(self, takes: Sequence[Take], max_n: int | None) -> None:
-        """Add what one round of these samples costs."""
-        requests, usage = -(-len(takes) // (max_n or len(takes))), takes[0].bill.usage
+    def charge(
+        self, recording: Recording, id: str, cell: Cell, takes: Sequence[Take], position: int = 0
+    ) -> None:
+        """Add what a round of these samples costs, after `position` others of the same model."""
+        requests = -(-len(takes) // (recording.max_n.get(cell.model) or len(takes)))
+        if (prompts := recording.prefill_tokens(id, cell, position)) is None:
+            usage = takes[0].bill.usage
+            prompts = requests * usage.input_tokens // max(usage.requests, 1)
         self.spent["samples"] += len(takes)
         self.spent["requests"] += requests
-        self.spent["input_tokens"] += requests * usage.input_tokens // max(usage.requests, 1)
+        self.spent["input_tokens"] += prompts
         self.spent["output_tokens"] += round(sum([take.output_tokens for take in takes]))
 
 
@@ -68,7 +73,7 @@ def one_sample(study: Study, cell: Cell) -> Trial:
     output = 0.0
     for id in study.ids:
         takes = takes_in(study, id, cell)
-        trial.charge(takes[:1], 1)
+        trial.charge(study.recording, id, cell, takes[:1])
         output += fmean([take.output_tokens for take in takes])
     trial.spent["output_tokens"] = round(output)
     return trial
@@ -125,7 +130,7 @@ def _simulate(
         if (dealt := decks[cell].deal(position, order.n)) is None:
             raise NotRecordedError(f"The recording lacks samples for {trial.name}.")
         run, of_cell = runs[cell], classes[cell]
-        trial.charge([run[p] for p in dealt], study.recording.max_n.get(cell.model))
+        trial.charge(study.recording, study.ids[index], cell, [run[p] for p in dealt], position)
         return [of_cell[p] for p in dealt]
 
     return simulate(entry.strategy, entry.models, deal, options=study.options[index])

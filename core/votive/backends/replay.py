@@ -110,7 +110,11 @@ class ReplayBackend(Backend[_Opened]):
         dealt = opened.decks[cell].deal(draw.position, draw.n)
         if dealt is None:
             raise NotRecordedError(self._shortage(opened.id, cell, len(run)))
-        return as_batch([run[position] for position in dealt])
+        batch = as_batch([run[position] for position in dealt])
+        if (prefill := self.recording.prefill_tokens(opened.id, cell, draw.position)) is None:
+            return batch
+        usage = batch.usage.model_copy(update={"input_tokens": prefill})
+        return Batch(batch.samples, usage, batch.warnings)
 
     async def adraw(self, opened: _Opened, draw: Draw) -> Batch:
         return self.draw(opened, draw)

@@ -49,6 +49,11 @@ def has_own_server(model: Backend[Any]) -> bool:
     return endpoint.url_was_given and endpoint.url != OPENAI_URL
 
 
+def reads_prompt_once(model: Backend[Any]) -> bool:
+    """Whether only a question's first round pays for the prompt."""
+    return isinstance(model, HuggingFaceBackend)
+
+
 def _hashed(value: object) -> str:
     text = json.dumps(value, sort_keys=True, default=lambda other: type(other).__name__)
     return f"hash {hashlib.sha256(text.encode()).hexdigest()[:8]}"

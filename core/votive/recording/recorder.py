@@ -17,7 +17,7 @@ from votive.prompt import Question, as_question
 from votive.recording import lines
 from votive.recording.answer_spec import describe_answer
 from votive.recording.journal import Journal
-from votive.recording.model_spec import has_own_server, sampling_of, spec_of
+from votive.recording.model_spec import has_own_server, reads_prompt_once, sampling_of, spec_of
 from votive.recording.replaying import with_judge
 from votive.recording.store import Cell, Example, FilePath, Recording, digest_of, takes_of
 from votive.recording.taping import TapedBackend
@@ -52,13 +52,13 @@ class Recorder:
         # A run that drew nothing, say for a misspelt model, must not bind the next one.
         if found is None or not any(found.runs.values()):
             found = Recording(settings["models"], reasoning=settings["reasoning"])
-            found.settings = settings | _code_hints(voter)
+            found.settings = settings | _hints(voter)
             if journal is not None:
                 journal.start_over()
             self._write(lines.header_line(found.settings))
             self.check()
         _check_same(found.settings, settings, path)
-        found.settings = found.settings | _code_hints(voter)
+        found.settings = found.settings | _hints(voter)
         found.readings = {}  # the caller's answer types take the place of the recorded ones
         self.recording = found
 
@@ -258,13 +258,14 @@ def _settings_of(voter: Voter) -> dict[str, Any]:
     return dict(json.loads(json.dumps(chosen, default=str)))
 
 
-def _code_hints(voter: Voter) -> dict[str, Any]:
-    """What the code of a recommendation needs. None of it has to stay the same."""
-    judge = _judge_of(voter)
+def _hints(voter: Voter) -> dict[str, Any]:
+    """What a replay's costs and a recommendation's code need. None of it has to stay the same."""
+    judge, named = _judge_of(voter), zip(voter._settings.names, voter.models, strict=True)
     return {
         "specs": [spec_of(model) for model in voter.models],
         "judge_spec": judge and spec_of(judge),
         "own_server": any(map(has_own_server, voter.models)),
+        "prompt_once": [name for name, model in named if reads_prompt_once(model)],
     }
 
 

@@ -123,6 +123,22 @@ class Recording:
             self.models.append(cell.model)
         self.runs[id].setdefault(cell, {}).update(enumerate(takes_of(batch), position))
 
+    def prefill_tokens(self, id: str, cell: Cell, position: int) -> int | None:
+        """The input of a round that starts at `position`, if the model reads a prompt only once.
+
+        None for a model that is sent the prompt with every request.
+        """
+        if cell.model not in self.settings.get("prompt_once", ()):
+            return None
+        if position:
+            return 0
+        alike = (
+            run
+            for other, run in self.runs[id].items()
+            if other._replace(temperature=cell.temperature) == cell
+        )
+        return max((t.bill.usage.input_tokens for run in alike for t in run.values()), default=0)
+
     def only(self, ids: Iterable[str]) -> Recording:
         """A view with just these questions."""
         view = Recording()
