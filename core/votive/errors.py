@@ -72,17 +72,18 @@ def require_extra(extra: str, feature: str, *modules: str) -> None:
             )
 
 
-def check_count(name: str, value: object, *, least: int = 1, most: int | None = None) -> None:
-    """Refuse a `value` that is not a whole number in range."""
+def check_count(name: str, value: object, *, least: int = 1, most: int | None = None) -> int:
+    """`value` as an int. Refuses one that is not a whole number in range."""
     value = plain(value)
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise VotiveError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     if most is not None and value > most:
         raise VotiveError(f"{name} must be at most {most}, not {value!r}.")
+    return value
 
 
-def check_number(name: str, value: object, *, least: float = 0, most: float = math.inf) -> None:
-    """Refuse a `value` that is not a finite number in range."""
+def check_number(name: str, value: object, *, least: float = 0, most: float = math.inf) -> float:
+    """`value` as a Python number. Refuses one that is not a finite number in range."""
     value = plain(value)
     if (
         isinstance(value, bool)
@@ -92,3 +93,4 @@ def check_number(name: str, value: object, *, least: float = 0, most: float = ma
     ):
         span = f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
         raise VotiveError(f"{name} must be a number {span}, not {value!r}.")
+    return value

@@ -48,8 +48,4 @@ async def in_thread(work: Callable[[], R], *, daemon: bool = True) -> R:
 
     future = spawn(guarded, daemon=daemon)
     awaited.set(future)
-    try:
-        return await asyncio.wrap_future(future)
-    finally:
-        if future.done():
-            awaited.set(None)
+    return await asyncio.wrap_future(future)

@@ -319,8 +319,7 @@ class Voter:
         many.checked_items(items)
         if concurrency is None:
             return _REMOTE_CONCURRENCY if any(model.remote for model in self.models) else 1
-        check_count("concurrency", concurrency)
-        return int(concurrency)
+        return check_count("concurrency", concurrency)
 
     @contextmanager
     def _job(

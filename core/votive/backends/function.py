@@ -33,7 +33,7 @@ class FunctionBackend(Backend[Request]):
         if not callable(fn):
             raise VotiveError(f"FunctionBackend needs fn(messages, temperature), not {fn!r:.80}.")
         if concurrency is not None:
-            check_count("concurrency", concurrency)
+            concurrency = check_count("concurrency", concurrency)
         self.fn = fn
         self.name = name or str(getattr(fn, "__name__", "function")).strip("<>")
         self.concurrency = concurrency

@@ -123,8 +123,7 @@ class Calibration(Frozen):
 
     def promise(self, max_error: float) -> Promise | None:
         """`threshold_for`, with how the labelled questions fared at it; None if there is none."""
-        check_number("max_error, a share such as 0.05,", max_error, most=1)
-        max_error = float(max_error)
+        max_error = check_number("max_error, a share such as 0.05,", max_error, most=1)
         if self.waited:
             raise VotiveError(
                 "No error rate can be promised: the labelled votes waited for a min_confidence, "

@@ -46,7 +46,7 @@ class Gate:
             self._admit()
 
     def leave_after(self, ticket: Future[None], thread: Future[Any]) -> None:
-        """Pass a cancelled task's place to the thread that is still making its request."""
+        """Leave once `thread` has ended, which for a cancelled task may be later."""
         with self._lock:
             if ticket in self._inside:
                 self._inside[ticket] = None

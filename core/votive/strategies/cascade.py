@@ -9,7 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field
 
 from votive.errors import VotiveError, check_count, check_number
 from votive.sample import Usage
-from votive.scalars import make_plain, plain
+from votive.scalars import make_plain
 from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy, Verdict
 from votive.strategies.reach import must_wait, out_of_reach
 from votive.strategies.stopping import StopRule, check_stop
@@ -149,6 +149,4 @@ def _checked(price: object) -> Price:
             "Each price must be a pair, (input, output) per million tokens, such as (0.4, 1.6), "
             f"not {price!r}."
         )
-    for part in price:
-        check_number("A price", part)
-    return plain(price[0]), plain(price[1])
+    return check_number("A price", price[0]), check_number("A price", price[1])

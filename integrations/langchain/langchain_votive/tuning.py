@@ -104,7 +104,7 @@ class Bound:
 
     @property
     def sampling(self) -> dict[str, Any]:
-        """What the user set that shapes a sample, and that a vote does not set anew."""
+        """The fields and bound arguments that shape a sample, less those that a vote sets."""
         listed = (*_OVERLAYS, *_SPELLINGS["max_tokens"])
         given = {
             name: getattr(self.model, name)

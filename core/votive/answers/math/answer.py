@@ -39,9 +39,8 @@ class Math(AnswerType[str]):
 
     def __init__(self, *, timeout: float = 5, instruction: str | EllipsisType | None = ...) -> None:
         super().__init__(instruction=instruction)
-        check_number("timeout, in seconds,", timeout, least=0.1, most=3600)
+        self.timeout = check_number("timeout, in seconds,", timeout, least=0.1, most=3600)
         require_extra("math", "Math", "math_verify")
-        self.timeout = float(timeout)
 
     def _arguments(self) -> list[str]:
         return [] if self.timeout == 5 else [f"timeout={self.timeout:g}"]

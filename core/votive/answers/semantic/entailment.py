@@ -74,8 +74,7 @@ class _Comparison:
 
     def same(self, first: str, second: str) -> bool:
         # An echo of the question follows from any premise that holds the question.
-        answered = self._news(first) and self._news(second)
-        if not answered and _OPEN_QUESTION.fullmatch(self._question):
+        if _OPEN_QUESTION.fullmatch(self._question) and not all(map(self._news, (first, second))):
             return False
         # A "Yes." that only one of them opens with is not its point: what follows it is.
         (stance, rest), (other_stance, other_rest) = split_stance(first), split_stance(second)

@@ -14,10 +14,10 @@ from votive.scalars import make_plain
 
 _DTYPES = ("auto", "float32", "float64", "bfloat16", "float16")
 _DEVICE = re.compile(r"(cpu|cuda|mps|xpu|npu|hpu)(:\d+)?")
-# The arguments of `from_pretrained` that say where the files are, and so apply to all of them.
-_LOCATION = ("revision", "token", "cache_dir", "local_files_only", "subfolder", "gguf_file")
-_SAMPLING = ("top_k", "top_p", "repetition_penalty", "processor_kwargs", "template_kwargs")
 _WHICH_WEIGHTS = ("revision", "subfolder", "gguf_file")
+# The arguments of `from_pretrained` that say where the files are, and so apply to all of them.
+_LOCATION = (*_WHICH_WEIGHTS, "token", "cache_dir", "local_files_only")
+_SAMPLING = ("top_k", "top_p", "repetition_penalty", "processor_kwargs", "template_kwargs")
 
 
 @dataclass(frozen=True)

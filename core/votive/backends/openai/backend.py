@@ -14,7 +14,6 @@ from votive.backends.openai.exchange import Exchange
 from votive.backends.redaction import scrub_reply
 from votive.errors import VotiveError, check_count, check_number, require_extra
 from votive.sample import Caveat, Sample, Usage
-from votive.scalars import plain
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, OpenAI
@@ -65,12 +64,14 @@ class OpenAIBackend(Backend[Exchange]):
             raise VotiveError("api_key_env must be a variable's name, such as 'GROQ_API_KEY'.")
         if not isinstance(name, str | None):
             raise VotiveError(f"name must be a string, not {name!r:.80}.")
-        check_count("concurrency", concurrency)
-        check_count("retries", retries, least=0)
+        concurrency = check_count("concurrency", concurrency)
+        retries = check_count("retries", retries, least=0)
         if request_timeout is not None:
-            check_number("request_timeout, in seconds,", request_timeout, least=0.001)
+            request_timeout = check_number(
+                "request_timeout, in seconds,", request_timeout, least=0.001
+            )
         if context_window is not None:
-            check_count("context_window", context_window)
+            context_window = check_count("context_window", context_window)
         require_extra("openai", "OpenAIBackend", "openai")
         if client is None:
             endpoint = Endpoint.of_arguments(
@@ -83,15 +84,15 @@ class OpenAIBackend(Backend[Exchange]):
             endpoint = Endpoint.of_client(client, api_key_env, extra_headers, extra_body)
         self.model = model.strip()
         self.name = name or self.model
-        self.concurrency = plain(concurrency)
-        self.retries = plain(retries)
-        self._context_window = plain(context_window)
+        self.concurrency = concurrency
+        self.retries = retries
+        self._context_window = context_window
         self._dialect = Dialect.without(omit, official=endpoint.url == OPENAI_URL)
 
         # Importing the SDK is slow: it comes after the checks, and before any question's deadline.
         from votive.backends.openai.connection import Connection
 
-        self._connection = Connection(endpoint, plain(request_timeout), client)
+        self._connection = Connection(endpoint, request_timeout, client)
 
     @property
     def max_n(self) -> int:
