@@ -10,6 +10,7 @@ import random
 import socket
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -79,7 +80,7 @@ class OpenAIServer:
         self.in_flight = self.most_in_flight = self.connections = 0
         self._choices = 0
         self._sockets = set()
-        self._random = random.Random(0)
+        self._attempts = Counter()
         self._lock = threading.Lock()
         self._closing = threading.Event()
 
@@ -130,7 +131,7 @@ class OpenAIServer:
             return error(401, f"Incorrect API key provided: {key}.", code="invalid_api_key")
         if self.fault and (response := self.fault(body, number)) is not None:
             return response
-        if (luck := self._random.random()) < self.failure_rate / 2:
+        if (luck := self._luck(body) if self.failure_rate else 1) < self.failure_rate / 2:
             return error(500, "The server had an error while processing your request.")
         if luck < self.failure_rate:
             return error(429, "Rate limit reached.", headers={"Retry-After": "0"})
@@ -144,6 +145,13 @@ class OpenAIServer:
                 message = f"Unsupported parameter: '{name}' is not supported with this model."
                 return error(400, message, param=name, code="unsupported_parameter")
         return None
+
+    def _luck(self, body):
+        """Seeded by the request and its attempt, so that the order of arrival does not matter."""
+        request = json.dumps(body, sort_keys=True)
+        with self._lock:
+            self._attempts[request] += 1
+            return random.Random(f"{request} {self._attempts[request]}").random()
 
     def _completion(self, body):
         count = 1 if self.n == "ignored" else min(body.get("n") or 1, self.max_n or 10**6)
