@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.pool_tables import print_table
 from benchmarks.pools import data_parser, load_pool
 from votive import AdaptiveTemperature, Calibration, Lead, MajorityVote
-from votive.recording import replay
+from votive.analysis import replay
 
 LABELS = 300
 DRAWS = 10

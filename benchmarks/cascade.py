@@ -5,7 +5,7 @@ import numpy as np
 from benchmarks.pool_tables import mean_with_interval, print_table
 from benchmarks.pools import data_parser, load_pool
 from votive import Cascade, Lead, MajorityVote
-from votive.recording import replay
+from votive.analysis import replay
 
 LARGE = "Qwen3-30B-A3B-Thinking-2507"
 CASCADES = (Cascade(), Cascade(stop=Lead(4)), Cascade(min_share=0.75), Cascade(min_share=1))

@@ -15,7 +15,7 @@ from votive import Batch, Choice, FunctionBackend, Question, Sample, Usage, Vote
 from votive.analysis import Example, Recording, diagnose
 from votive.recording.journal import Journal
 from votive.recording.recorder import Recorder
-from votive.recording.store import cell_of
+from votive.recording.recording import cell_of
 
 SAMPLES = 40
 WORDS = "the rate of heat flow depends on area and on how thick each layer is so we compare".split()  # noqa: SIM905

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.pool_tables import mean_with_interval, print_table
 from benchmarks.pools import ENSEMBLE_POOLS, data_parser, load_pool
 from votive import BetaPosterior, EntropySelection, Lead, MajorityVote, WeightedVote
-from votive.recording import replay
+from votive.analysis import replay
 
 SETS = {"gpqa_diamond": 15, "aime2024": 60, "aime2025": 60, "exams_nine_models": 30}
 FOLDS = 5

@@ -8,7 +8,7 @@ import time
 from pydantic import BaseModel
 
 from votive import Choice, Math, Number, Sample, Semantic, Structured, Text
-from votive.answers.final import without_answer_line
+from votive.parsing.final_answer import without_answer_line
 
 UNITS = {
     "digits": "1",

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.pool_tables import mean_with_interval, print_table
 from benchmarks.pools import data_parser, load_pool
 from votive import AdaptiveTemperature, BetaPosterior, Lead, MajorityVote
-from votive.recording import replay
+from votive.analysis import replay
 
 # Small pools are shuffled more often, as each pool counts equally in the mean.
 DRAWS = {"aime2024": 14, "aime2025": 14, "gpqa_diamond": 4, "math500": 1, "exams_nine_models": 5}

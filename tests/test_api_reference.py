@@ -123,7 +123,7 @@ def test_the_warning_codes_are_those_in_the_source():
 
 def test_the_stop_reasons_are_those_in_the_source():
     reasons = set()
-    for node in nodes("strategies/*.py") + nodes("polling/*.py"):
+    for node in nodes("strategies/*.py") + nodes("engine/*.py"):
         match node:
             case ast.Return(value):
                 reasons |= words(value) - set(get_args(AbstainReason))

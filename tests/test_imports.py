@@ -50,13 +50,13 @@ def test_the_core_imports_no_framework():
 
 
 def test_strategies_import_no_backend_no_answer_type_and_nothing_async():
-    banned = ("votive.backends", "votive.answers", "votive.polling", "votive.voter", "asyncio")
+    banned = ("votive.backends", "votive.answers", "votive.engine", "votive.voter", "asyncio")
     assert not among(imports("core/votive/strategies"), *banned)
 
 
 @pytest.mark.parametrize("folder", ["answers", "backends"])
 def test_answer_types_and_backends_know_nothing_of_the_vote(folder):
-    banned = ("votive.strategies", "votive.polling", "votive.voter")
+    banned = ("votive.strategies", "votive.engine", "votive.voter")
     assert not among(imports(f"core/votive/{folder}"), *banned)
 
 

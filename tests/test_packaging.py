@@ -43,7 +43,7 @@ def test_the_package_states_the_version_that_it_is_released_as():
 
 def test_each_package_is_marked_as_typed_and_llama_index_stays_a_namespace():
     namespace = ROOT / "integrations/llama_index/llama_index"
-    leaves = list(namespace.glob("*/votive"))
+    leaves = [namespace / "votive", *namespace.glob("*/votive")]
     assert leaves
     for package in (
         ROOT / "core/votive",
@@ -52,4 +52,5 @@ def test_each_package_is_marked_as_typed_and_llama_index_stays_a_namespace():
     ):
         assert (package / "py.typed").exists()
     # Such a file would hide llama_index.core.
-    assert not [*namespace.glob("__init__.py"), *namespace.glob("*/__init__.py")]
+    found = [*namespace.glob("__init__.py"), *namespace.glob("*/__init__.py")]
+    assert found == [namespace / "votive/__init__.py"]

@@ -9,11 +9,10 @@ from votive.answers.base import AnswerType
 from votive.answers.text import Text
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.backends.function import FunctionBackend
+from votive.engine.bulk import BatchError
 from votive.errors import BackendError, VotiveError
-from votive.images import Image
-from votive.many import BatchError
 from votive.message import Message
-from votive.prompt import Question
+from votive.question import Question
 from votive.result import Candidate, Result, Tally
 from votive.sample import Caveat, Sample, ToolCall, Usage
 from votive.strategies.adaptive import AdaptiveTemperature
@@ -22,6 +21,7 @@ from votive.strategies.entropy import EntropySelection
 from votive.strategies.majority import MajorityVote
 from votive.strategies.stopping import BetaPosterior, Lead, StopRule
 from votive.strategies.votes import Ballot, Order, Votes
+from votive.support.images import Image
 from votive.voter import Voter
 
 if TYPE_CHECKING:
@@ -34,8 +34,8 @@ if TYPE_CHECKING:
     from votive.answers.structured import Structured
     from votive.backends.huggingface import HuggingFaceBackend
     from votive.backends.openai import OpenAIBackend
-    from votive.backends.replay import ReplayBackend
     from votive.confidence.calibration import Calibration
+    from votive.recording.replay_backend import ReplayBackend
     from votive.strategies.cascade import Cascade
     from votive.strategies.weighted import WeightedVote
 
@@ -52,7 +52,7 @@ _LAZY = {
     "Structured": "answers.structured",
     "HuggingFaceBackend": "backends.huggingface",
     "OpenAIBackend": "backends.openai",
-    "ReplayBackend": "backends.replay",
+    "ReplayBackend": "recording.replay_backend",
     "Calibration": "confidence.calibration",
     "Cascade": "strategies.cascade",
     "WeightedVote": "strategies.weighted",

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from votive.errors import VotiveError
-from votive.images import Image
 from votive.sample import ToolCall
+from votive.support.images import Image
 
 Role = Literal["system", "user", "assistant", "tool"]
 

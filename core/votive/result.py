@@ -8,7 +8,7 @@ from typing import Generic, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
-from votive.answers.final import without_answer_line
+from votive.parsing.final_answer import without_answer_line
 from votive.sample import Answer, Caveat, Frozen, Sample, T, Usage
 
 FORMAT_VERSION = 1

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, WrapSerialize
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 from typing_extensions import TypeVar
 
-from votive.surrogates import encodable
+from votive.support.surrogates import encodable
 
 T = TypeVar("T", default=Any)
 

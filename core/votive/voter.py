@@ -10,23 +10,23 @@ from contextlib import aclosing, closing, contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
-from votive import many
 from votive.answers.base import AnswerType
 from votive.answers.text import Text
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
-from votive.errors import VotiveError, check_count
-from votive.polling import blocking
-from votive.polling.line import Limits
-from votive.polling.poll import Poll
-from votive.prompt import Chat, Question, as_question
+from votive.engine import blocking, bulk
+from votive.engine.config import Settings
+from votive.engine.loop import Poll
+from votive.engine.model_state import Limits
+from votive.errors import VotiveError
+from votive.question import Chat, Question, as_question
 from votive.result import Result, Tally
 from votive.sample import T
-from votive.settings import Settings
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Strategy
 from votive.strategies.entropy import EntropySelection
 from votive.strategies.stopping import Lead
+from votive.support.checks import check_count
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
@@ -191,7 +191,7 @@ class Voter:
         items: Iterable[Prompt],
         *,
         concurrency: int | None = None,
-        progress: many.Progress = False,
+        progress: bulk.Progress = False,
         return_exceptions: bool = False,
         record: FilePath | None = None,
     ) -> list[Outcome]:
@@ -206,33 +206,33 @@ class Voter:
         After Ctrl-C, the KeyboardInterrupt's `results` holds those that had finished.
         """
         # Read first, so that a source that fails halfway does so before anything is spent.
-        items = list(many.checked_items(items))
-        with many.kept_if_interrupted(len(items)) as keep:
+        items = list(bulk.checked_items(items))
+        with bulk.kept_if_interrupted(len(items)) as keep:
             outcomes = list(self._each(items, concurrency, progress, record, keep))
-        return many.all_or_raise(outcomes, return_exceptions)
+        return bulk.all_or_raise(outcomes, return_exceptions)
 
     async def aask_many(
         self,
         items: Iterable[Prompt],
         *,
         concurrency: int | None = None,
-        progress: many.Progress = False,
+        progress: bulk.Progress = False,
         return_exceptions: bool = False,
         record: FilePath | None = None,
     ) -> list[Outcome]:
         """`ask_many`, async."""
-        items = list(many.checked_items(items))
+        items = list(bulk.checked_items(items))
         each = self.aask_each(
             items, concurrency=concurrency, progress=progress, return_exceptions=True, record=record
         )
-        return many.all_or_raise([outcome async for outcome in each], return_exceptions)
+        return bulk.all_or_raise([outcome async for outcome in each], return_exceptions)
 
     def ask_each(
         self,
         items: Iterable[Prompt],
         *,
         concurrency: int | None = None,
-        progress: many.Progress = False,
+        progress: bulk.Progress = False,
         return_exceptions: bool = False,
         record: FilePath | None = None,
     ) -> Generator[Outcome, None, None]:
@@ -242,47 +242,47 @@ class Voter:
         """
         with closing(self._each(items, concurrency, progress, record)) as each:
             for outcome in each:
-                yield many.one_or_raise(outcome, return_exceptions)
+                yield bulk.one_or_raise(outcome, return_exceptions)
 
     async def aask_each(
         self,
         items: Iterable[Prompt],
         *,
         concurrency: int | None = None,
-        progress: many.Progress = False,
+        progress: bulk.Progress = False,
         return_exceptions: bool = False,
         record: FilePath | None = None,
     ) -> AsyncGenerator[Outcome, None]:
         """`ask_each`, async."""
         width = self._width(items, concurrency)
 
-        async def ask(voter: Voter, item: Prompt) -> many.Outcome:
+        async def ask(voter: Voter, item: Prompt) -> bulk.Outcome:
             try:
                 return await voter.aask(item)
             except Exception as error:
                 return error
 
         with self._job(items, progress, record) as (voter, items, advance):
-            outcomes = many.in_order_async(partial(ask, voter), items, width, advance)
+            outcomes = bulk.in_order_async(partial(ask, voter), items, width, advance)
             async with aclosing(outcomes):
                 async for outcome in outcomes:
-                    yield many.one_or_raise(outcome, return_exceptions)
+                    yield bulk.one_or_raise(outcome, return_exceptions)
 
     def _each(
         self,
         items: Iterable[Prompt],
         concurrency: int | None,
-        progress: many.Progress,
+        progress: bulk.Progress,
         record: FilePath | None,
-        keep: many.Keep | None = None,
-    ) -> Generator[many.Outcome, None, None]:
+        keep: bulk.Keep | None = None,
+    ) -> Generator[bulk.Outcome, None, None]:
         """The outcomes in order. `keep` hears of each as soon as it is there."""
         width = self._width(items, concurrency)
         ended = threading.Event()
 
-        def ask(voter: Voter, numbered: tuple[int, Prompt]) -> many.Outcome:
+        def ask(voter: Voter, numbered: tuple[int, Prompt]) -> bulk.Outcome:
             index, item = numbered
-            outcome: many.Outcome
+            outcome: bulk.Outcome
             try:
                 outcome = voter._ask(as_question(item), voter._limits(ended))
             except Exception as error:
@@ -293,7 +293,7 @@ class Voter:
 
         with self._job(items, progress, record) as (voter, items, advance):
             try:
-                yield from many.in_order(partial(ask, voter), enumerate(items), width, advance)
+                yield from bulk.in_order(partial(ask, voter), enumerate(items), width, advance)
             finally:
                 ended.set()
 
@@ -311,22 +311,22 @@ class Voter:
     def _adrive(
         self, question: Question, *, tallies: bool
     ) -> AsyncGenerator[Tally[Any] | Result[Any], None]:
-        from votive.polling import asynchronous  # asyncio is a third of the import time
+        from votive.engine import asynchronous  # asyncio is a third of the import time
 
         return asynchronous.drive(Poll(self._settings, question), self._limits(), tallies=tallies)
 
     def _width(self, items: Iterable[Any], concurrency: int | None) -> int:
-        many.checked_items(items)
+        bulk.checked_items(items)
         if concurrency is None:
             return _REMOTE_CONCURRENCY if any(model.remote for model in self.models) else 1
         return check_count("concurrency", concurrency)
 
     @contextmanager
     def _job(
-        self, items: Iterable[Prompt], progress: many.Progress, record: FilePath | None
+        self, items: Iterable[Prompt], progress: bulk.Progress, record: FilePath | None
     ) -> Iterator[tuple[Voter, Iterable[Prompt], Any]]:
         """The Voter and the items to run a bulk job with, and the call that advances its meter."""
-        with many.progress_meter(
+        with bulk.progress_meter(
             progress, len(items) if isinstance(items, Sized) else None
         ) as tick:
             if record is None:

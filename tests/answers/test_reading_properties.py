@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from votive import Choice, Custom, Number, Sample, Structured, Text
-from votive.answers.final import without_answer_line
+from votive.parsing.final_answer import without_answer_line
 
 FORMS = [
     "Answer: @",

@@ -19,9 +19,9 @@ from votive import (
     VotiveError,
     WeightedVote,
 )
+from votive.analysis import replay
 from votive.confidence.curve import Level
 from votive.confidence.promise import safe_levels
-from votive.recording import replay
 
 
 def levels(*counts):

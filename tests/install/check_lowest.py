@@ -16,14 +16,17 @@ TESTS = {
     "pydantic, typing-extensions": [
         "test_voter.py",
         "test_result.py",
-        "test_stored.py",
+        "support/test_json_files.py",
         "answers/test_structured.py",
         "confidence/test_calibration.py",
     ],
-    "typer, rich": ["test_many.py", "cli"],
-    "numpy, matplotlib": ["analysis/test_dependence.py", "analysis/test_diagnosis.py"],
+    "typer, rich": ["engine/test_bulk.py", "cli"],
+    "numpy, matplotlib": [
+        "analysis/stats/test_dependence.py",
+        "analysis/diagnosing/test_diagnosis.py",
+    ],
     "openai, httpx2": ["backends/openai", "--ignore=backends/openai/test_llama_cpp.py"],
-    "pillow": ["test_prompt.py", "backends/huggingface/test_prompting.py"],
+    "pillow": ["test_question.py", "backends/huggingface/test_prompting.py"],
     "psutil": ["backends/huggingface/test_session.py"],
 }
 

@@ -28,8 +28,8 @@ from votive import (
     Voter,
     VotiveError,
 )
-from votive.analysis import Example, diagnose, evaluate, plan
-from votive.recording import Recording, replay
+from votive.analysis import Example, diagnose, evaluate, plan, replay
+from votive.recording import Recording
 from votive.recording.journal import Journal
 
 PROMPTS = [f"What is {n} + 1?" for n in range(4)]

@@ -1,15 +1,16 @@
 """Does voting pay on your task? Sample the questions once, then compare and diagnose offline."""
 
-from votive.analysis.comparison import Comparison, compare
-from votive.analysis.dependence import Dependency, dependency
-from votive.analysis.diagnosis import Diagnosis, diagnose
-from votive.analysis.evaluation import evaluate, plan
-from votive.analysis.planning import Plan
-from votive.analysis.questions import read_questions
-from votive.analysis.recommendation import Recommendation
-from votive.analysis.report import write_report
-from votive.analysis.tables import Table, write_csv
-from votive.recording import Example, Recording, replay
+from votive.analysis.collecting.evaluation import evaluate, plan
+from votive.analysis.collecting.planning import Plan
+from votive.analysis.comparing.comparison import Comparison, compare
+from votive.analysis.comparing.recommendation import Recommendation
+from votive.analysis.comparing.replay import replay
+from votive.analysis.datasets.questions import read_questions
+from votive.analysis.diagnosing.diagnosis import Diagnosis, diagnose
+from votive.analysis.report.page import write_report
+from votive.analysis.stats.dependence import Dependency, dependency
+from votive.analysis.stats.tables import Table, write_csv
+from votive.recording import Example, Recording
 
 __all__ = [
     "Comparison",

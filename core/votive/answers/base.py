@@ -8,11 +8,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Generic
 
-from votive.answers.final import final_answer, visible
 from votive.answers.grouping import Grouping
 from votive.answers.keys import hashable
-from votive.answers.markup import closing_sentences
 from votive.errors import VotiveError
+from votive.parsing.final_answer import final_answer, visible
+from votive.parsing.markup import closing_sentences
 from votive.sample import Sample, T
 
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable
 from types import EllipsisType
 
 from votive.answers.base import AnswerType
-from votive.answers.doubt import hedges
-from votive.answers.final import final_answer, is_refusal, visible
 from votive.answers.keys import hashable
-from votive.answers.markup import plain
 from votive.errors import VotiveError
+from votive.parsing.final_answer import final_answer, is_refusal, visible
+from votive.parsing.markup import plain
+from votive.parsing.refusals import hedges
 from votive.sample import T
 
 

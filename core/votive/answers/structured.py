@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, PydanticUserError, RootModel, ValidationError
 
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType
-from votive.answers.doubt import retracts
-from votive.answers.final import final_answer, visible
 from votive.answers.keys import hashable
-from votive.answers.objects import last_objects, parse
 from votive.errors import VotiveError
+from votive.parsing.final_answer import final_answer, visible
+from votive.parsing.json_objects import last_objects, parse
+from votive.parsing.refusals import retracts
 from votive.sample import Sample
 
 M = TypeVar("M", bound=BaseModel)

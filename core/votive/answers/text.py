@@ -7,10 +7,10 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from votive.answers.base import AnswerType
-from votive.answers.doubt import hedges, retracts
-from votive.answers.final import Marked, final_answer, is_refusal, visible
 from votive.answers.grouping import Grouping, Steps
-from votive.answers.markup import is_pleasantry, normal_forms, plain, sentences
+from votive.parsing.final_answer import Marked, final_answer, is_refusal, visible
+from votive.parsing.markup import is_pleasantry, normal_forms, plain, sentences
+from votive.parsing.refusals import hedges, retracts
 from votive.sample import Caveat, Sample
 
 _ALTERNATIVES = r"(?i)(?:[^\s,]++,? ){1,3}\(?or (?P<other>\S++(?: \S++){0,2})"

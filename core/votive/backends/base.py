@@ -16,7 +16,7 @@ from typing_extensions import TypeVar
 
 from votive.message import Message
 from votive.sample import Caveat, Sample, Usage
-from votive.threads import in_thread
+from votive.support.threads import in_thread
 
 Feature = Literal["images", "tools", "schema", "options"]
 

@@ -7,9 +7,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from votive.backends.base import Backend, Batch, Draw, Request
-from votive.errors import BackendError, VotiveError, check_count
+from votive.errors import BackendError, VotiveError
 from votive.sample import Sample
-from votive.threads import spawn
+from votive.support.checks import check_count
+from votive.support.threads import spawn
 
 
 class FunctionBackend(Backend[Request]):

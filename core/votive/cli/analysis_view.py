@@ -28,8 +28,8 @@ _PIPE_WIDTH = 400
 
 def check_outputs(report: Path | None, csv: Path | None, *inputs: Path | None) -> None:
     """Refuse, before the work, what could not be written after it."""
-    from votive.analysis.report import check_can_report
-    from votive.recording.store import as_path
+    from votive.analysis.report.page import check_can_report
+    from votive.recording.recording import as_path
 
     report, csv, *taken = (p and as_path(p).resolve() for p in (report, csv, *inputs))
     if report is not None:

@@ -11,9 +11,9 @@ from votive.cli import options
 from votive.cli.terminal import console, line
 from votive.cli.vote_view import show_result
 from votive.errors import VotiveError
-from votive.prompt import Question
+from votive.question import Question
 from votive.result import Result
-from votive.textfile import read_text
+from votive.support.text_files import read_text
 from votive.voter import Voter
 
 MAX_CONTEXT_BYTES = 10_000_000

@@ -12,7 +12,8 @@ from typer import Argument, Option
 
 from votive.cli import options
 from votive.cli.terminal import inert
-from votive.errors import VotiveError, check_number
+from votive.errors import VotiveError
+from votive.support.checks import check_number
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
@@ -57,7 +58,7 @@ def command(
 ) -> None:
     """Learn how far to trust a vote, and see how many questions get answered at each error rate."""
     # The replay machinery would slow the start of every other command.
-    from votive.confidence import recorded
+    from votive.analysis.comparing import fitting
     from votive.confidence.calibration import Calibration
     from votive.recording import Recording
 
@@ -73,14 +74,14 @@ def command(
     target = fit_weights or output or file.with_suffix(".calibration.json")
     _refuse_to_overwrite(target, file, weights)
     names = [_recorded_name(spec, whole) for spec in model or whole.models]
-    recording = recorded.labelled_part(whole)
+    recording = fitting.labelled_part(whole)
     settings: dict[str, Any] = {"samples": samples, "temperature": temperature, "stop": stop}
     settings |= {"weights": weights, "probabilities": probabilities}
     name = "majority" if fit_weights else strategy
     chosen = options.make_strategy(name, len(names), **settings)
     free = strategy is None and all(value is None or value is False for value in settings.values())
-    if free and not recorded.can_replay(recording, chosen, names):
-        settings |= recorded.fullest_run(recording, names)
+    if free and not fitting.can_replay(recording, chosen, names):
+        settings |= fitting.fullest_run(recording, names)
         name = name or ("majority" if len(names) == 1 else "entropy")
         chosen = options.make_strategy(name, len(names), **settings)
     report: dict[str, Any] = {
@@ -90,12 +91,12 @@ def command(
         "left_out": len(whole) - len(recording),
     }
     if fit_weights:
-        weighted = recorded.weights_for(recording, chosen, names)
+        weighted = fitting.weights_for(recording, chosen, names)
         weighted.save(target)
         report["weights"] = weighted.weights
         print(json.dumps(report, indent=2) if as_json else inert(_weights_text(report)))
         return
-    calibration = Calibration.fit(*recorded.votes_of(recording, chosen, names))
+    calibration = Calibration.fit(*fitting.votes_of(recording, chosen, names))
     calibration.save(target)
     flags = _flags({"strategy": name, **settings, "no-reasoning": not recording.reasoning})
     report |= {

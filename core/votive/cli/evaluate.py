@@ -11,8 +11,9 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from votive.cli import analysis_view, options
-from votive.errors import VotiveError, check_count
+from votive.errors import VotiveError
 from votive.strategies.base import Strategy
+from votive.support.checks import check_count
 from votive.voter import Voter
 
 

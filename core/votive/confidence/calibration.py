@@ -14,10 +14,11 @@ from pydantic import Field, model_validator
 from votive.confidence.curve import Curve, Level, fit_curve, lead_of
 from votive.confidence.labelled import paired
 from votive.confidence.promise import RISK, Promise, safe_levels
-from votive.errors import VotiveError, check_number
+from votive.errors import VotiveError
 from votive.result import Result
 from votive.sample import Caveat, Frozen
-from votive.stored import load_json, save_json
+from votive.support.checks import check_number
+from votive.support.json_files import load_json, save_json
 
 FORMAT_VERSION = 1
 

@@ -4,7 +4,6 @@ Users import these names from `votive.analysis`.
 """
 
 from votive.recording.recorder import recorded
-from votive.recording.replaying import Replayed, replay
-from votive.recording.store import Example, Recording
+from votive.recording.recording import Example, Recording
 
-__all__ = ["Example", "Recording", "Replayed", "recorded", "replay"]
+__all__ = ["Example", "Recording", "recorded"]

@@ -7,7 +7,7 @@ from typing import Any
 
 import votive
 from votive.answers.base import AnswerType
-from votive.recording.store import as_text
+from votive.recording.recording import as_text
 
 
 def describe_answer(answer: AnswerType[Any]) -> dict[str, Any]:

@@ -20,8 +20,8 @@ from votive.answers.text import Text
 from votive.backends.base import Request
 from votive.errors import VotiveError
 from votive.message import Message
-from votive.prompt import Question
-from votive.recording.store import Cell, Example, Recording, as_text, digest_of
+from votive.question import Question
+from votive.recording.recording import Cell, Example, Recording, as_text, digest_of
 from votive.result import Result
 from votive.sample import Caveat, Sample
 

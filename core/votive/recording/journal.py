@@ -16,8 +16,8 @@ from contextlib import suppress
 from typing import Any
 
 from votive.errors import VotiveError
-from votive.recording import lines
-from votive.recording.store import FilePath, Recording, as_path
+from votive.recording import file_format
+from votive.recording.recording import FilePath, Recording, as_path
 
 MAX_LINE_BYTES = 256_000_000
 
@@ -50,11 +50,11 @@ def _parse(raw_lines: Iterable[bytes], path: FilePath) -> tuple[Recording | None
             if reader is not None and content:
                 reader.read(json.loads(content))
             elif content:
-                reader = lines.Reader(json.loads(content), path)
+                reader = file_format.Reader(json.loads(content), path)
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            begun = lines.MAGIC.startswith(raw) or content.startswith(lines.MAGIC)
+            begun = file_format.MAGIC.startswith(raw) or content.startswith(file_format.MAGIC)
             if reader is None and not begun:
-                raise lines.not_a_recording(path) from None
+                raise file_format.not_a_recording(path) from None
             if raw.endswith(b"\n") or len(raw) == MAX_LINE_BYTES:
                 raise VotiveError(
                     f"Line {number} of the recording {path} is damaged. Delete that line, and "

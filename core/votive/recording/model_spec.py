@@ -10,8 +10,8 @@ from votive.backends.base import Backend
 from votive.backends.huggingface.backend import HuggingFaceBackend
 from votive.backends.openai.backend import OpenAIBackend
 from votive.backends.openai.endpoint import OPENAI_URL
-from votive.backends.redaction import without_secret_fields
-from votive.recording.store import as_path
+from votive.errors.redaction import without_secret_fields
+from votive.recording.recording import as_path
 
 
 def sampling_of(model: Backend[Any]) -> dict[str, Any]:

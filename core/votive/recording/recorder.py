@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import json
 from collections import Counter
@@ -11,16 +12,15 @@ from typing import Any
 
 from votive.answers.base import AnswerType
 from votive.backends.base import Backend, Batch
+from votive.engine.model_state import Limits
 from votive.errors import VotiveError
-from votive.polling.line import Limits
-from votive.prompt import Question, as_question
-from votive.recording import lines
+from votive.question import Question, as_question
+from votive.recording import file_format
 from votive.recording.answer_spec import describe_answer
 from votive.recording.journal import Journal
 from votive.recording.model_spec import has_own_server, reads_prompt_once, sampling_of, spec_of
-from votive.recording.replaying import with_judge
-from votive.recording.store import Cell, Example, FilePath, Recording, digest_of, takes_of
-from votive.recording.taping import TapedBackend
+from votive.recording.recording import Cell, Example, FilePath, Recording, digest_of, takes_of
+from votive.recording.recording_backend import TapedBackend
 from votive.result import Result
 from votive.voter import Prompt, Voter
 
@@ -55,7 +55,7 @@ class Recorder:
             found.settings = settings | _hints(voter)
             if journal is not None:
                 journal.start_over()
-            self._write(lines.header_line(found.settings))
+            self._write(file_format.header_line(found.settings))
             self.check()
         _check_same(found.settings, settings, path)
         found.settings = found.settings | _hints(voter)
@@ -118,13 +118,13 @@ class Recorder:
         if self._journal is not None:
             # A reply may still arrive after its question has ended.
             question = self._asked.get(id) or Question("ended", id=id)
-            self._write(lines.samples_line(question, cell, position, batch, max_n))
+            self._write(file_format.samples_line(question, cell, position, batch, max_n))
         if self._retain:
             self.recording.put(id, cell, position, batch)
             self.recording.max_n[cell.model] = max_n
 
     def keep_ruling(self, digest: str, batch: Batch) -> None:
-        self._write(lines.judge_line(digest, batch))
+        self._write(file_format.judge_line(digest, batch))
         # The first ruling stands, here and when the file is read.
         self.recording.rulings.setdefault(digest, takes_of(batch)[0])
 
@@ -151,7 +151,7 @@ class Recorder:
         self._asked[id] = question
         entry = Example(question, example.gold or (known.gold if known and keep_gold else ()))
         if not known or recording.digests[id] != digest or _is_graded_otherwise(entry, known):
-            self._write(lines.question_line(entry, digest))
+            self._write(file_format.question_line(entry, digest))
         recording.runs.setdefault(id, {})
         if self._retain:
             recording.add_question(entry)
@@ -281,3 +281,9 @@ def _check_same(found: dict[str, Any], wanted: dict[str, Any], path: FilePath | 
                 f"The recording {path} was made with other settings: {name} was {was!r:.120}, "
                 f"and is now {now!r:.120}. Use the same settings, or record to a new file."
             )
+
+
+def with_judge(answer: AnswerType[Any], judge: Backend[Any] | None) -> AnswerType[Any]:
+    changed = copy.copy(answer)
+    changed.judge_model = judge
+    return changed

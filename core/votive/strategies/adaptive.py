@@ -12,11 +12,12 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
-from votive.errors import VotiveError, check_count, check_number
-from votive.scalars import make_plain
+from votive.errors import VotiveError
 from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy
 from votive.strategies.stopping import StopRule, check_stop, reason_to_stop
 from votive.strategies.votes import Order, Votes
+from votive.support.checks import check_count, check_number
+from votive.support.scalars import make_plain
 
 _FIRST_PHASE = 5
 _Z_BAR = 1.16

@@ -7,13 +7,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
-from votive.errors import VotiveError, check_count, check_number
+from votive.errors import VotiveError
 from votive.sample import Usage
-from votive.scalars import make_plain
 from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy, Verdict
 from votive.strategies.reach import must_wait, out_of_reach
 from votive.strategies.stopping import StopRule, check_stop
 from votive.strategies.votes import Order, Votes
+from votive.support.checks import check_count, check_number
+from votive.support.scalars import make_plain
 
 Price = tuple[float, float]
 

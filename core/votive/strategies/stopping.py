@@ -11,9 +11,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from votive.errors import VotiveError, check_count, check_number
-from votive.scalars import make_plain
+from votive.errors import VotiveError
 from votive.strategies.votes import Order, Votes
+from votive.support.checks import check_count, check_number
+from votive.support.scalars import make_plain
 
 
 class StopRule(ABC):

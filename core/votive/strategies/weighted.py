@@ -11,15 +11,16 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from votive.confidence.weights import fit_weights
-from votive.errors import VotiveError, check_count, check_number
+from votive.errors import VotiveError
 from votive.result import Result
 from votive.sample import Frozen
-from votive.scalars import make_plain
-from votive.stored import load_json, save_json
 from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy, Verdict
 from votive.strategies.reach import must_wait, out_of_reach
 from votive.strategies.stopping import BetaPosterior, Lead, StopRule, check_stop
 from votive.strategies.votes import Order, Votes
+from votive.support.checks import check_count, check_number
+from votive.support.json_files import load_json, save_json
+from votive.support.scalars import make_plain
 
 FORMAT_VERSION = 1
 

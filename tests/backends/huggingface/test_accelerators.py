@@ -8,7 +8,7 @@ import torch
 from tests.support import tiny_models as tiny
 from tests.support.exactness import TOLERANCE, worst_error
 from votive import HuggingFaceBackend
-from votive.backends.huggingface.network import Network
+from votive.backends.huggingface.runner import Network
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 needs_mps = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs an Apple GPU")

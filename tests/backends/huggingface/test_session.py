@@ -6,7 +6,7 @@ import torch
 from tests.support import tiny_models as tiny
 from votive import BackendError, Draw, Usage
 from votive.backends.huggingface import memory
-from votive.backends.huggingface.network import Network
+from votive.backends.huggingface.runner import Network
 from votive.backends.huggingface.scoring import label_probabilities
 
 # <start>user\nHello there<end><start>assistant\n, with a token for each byte

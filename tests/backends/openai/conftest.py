@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support.openai_server import OpenAIServer
-from votive.polling import dispatch
+from votive.engine import dispatch
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ from llama_index.core.llms.callbacks import llm_completion_callback
 from llama_index.llms.ollama import Ollama
 from llama_index.llms.openai import OpenAIResponses
 from llama_index.query_engine.votive import LlamaIndexBackend
-from llama_index.response_synthesizers.votive.sampling import tune
+from llama_index.votive.sampling import tune
 
 from tests.support.openai_server import OpenAIServer, Response, error
 from tests.support.scripted import voting

@@ -7,14 +7,14 @@ from collections.abc import Hashable
 from types import EllipsisType
 
 from votive.answers.base import AnswerType
-from votive.answers.doubt import hedges
-from votive.answers.final import Marked, is_refusal, marked_answers, visible
 from votive.answers.grouping import Grouping
-from votive.answers.markup import closing_sentences, sentences, without_wrappers
-from votive.answers.math.classes import ValueGrouping
+from votive.answers.math.grouping import ValueGrouping
 from votive.answers.math.notation import is_formula, spelling
 from votive.answers.number import Number
-from votive.errors import check_number, require_extra
+from votive.parsing.final_answer import Marked, is_refusal, marked_answers, visible
+from votive.parsing.markup import closing_sentences, sentences, without_wrappers
+from votive.parsing.refusals import hedges
+from votive.support.checks import check_number, require_extra
 
 _MAX_CHARACTERS = 1000
 _DELIMITED = re.compile(

@@ -11,8 +11,8 @@ from typing import Any
 from votive.answers.base import AnswerType
 from votive.answers.grouping import Grouping
 from votive.answers.semantic import entailment
-from votive.answers.semantic.classes import PairwiseGrouping
 from votive.answers.semantic.entailment import EntailmentJudge
+from votive.answers.semantic.grouping import PairwiseGrouping
 from votive.answers.semantic.model_judge import ModelGrouping
 from votive.answers.text import if_finished, read_words, text_key
 from votive.backends.base import Backend

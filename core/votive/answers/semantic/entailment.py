@@ -13,11 +13,12 @@ import os
 import re
 from collections.abc import Sequence
 
-from votive.answers.numerals import numerals
 from votive.answers.semantic import nli
 from votive.answers.semantic.quantities import Stated, quantities
 from votive.answers.semantic.words import NEGATION, sentences, split_stance, stems
-from votive.errors import VotiveError, require_extra
+from votive.errors import VotiveError
+from votive.parsing.numerals import numerals
+from votive.support.checks import require_extra
 
 _DEFAULT_MODEL = "MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli"
 _QUESTION_CHARACTERS = 300

@@ -14,9 +14,9 @@ import re
 from collections.abc import Callable, Generator, Hashable, Sequence
 from itertools import combinations
 
-from votive.answers.final import visible
 from votive.answers.grouping import Consult
-from votive.answers.semantic.classes import Judging, MeaningGrouping
+from votive.answers.semantic.grouping import Judging, MeaningGrouping
+from votive.parsing.final_answer import visible
 
 _PROMPT = """\
 Sort the answers below into groups, so that the answers in a group give the same answer to the \

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from votive.answers import markup
+from votive.parsing import markup
 
 _CLAUSE_END = re.compile(
     r"[;:()—]|,(?!\d)|\b(?:and|but|while|whereas|although|though|because|which)\b"

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.backends.huggingface.settings import Settings, located
-from votive.errors import VotiveError, require_extra
+from votive.errors import VotiveError
 from votive.sample import Usage
+from votive.support.checks import require_extra
 
 if TYPE_CHECKING:
     from votive.backends.huggingface.checkpoint import Checkpoint
-    from votive.backends.huggingface.network import Network
+    from votive.backends.huggingface.runner import Network
     from votive.backends.huggingface.session import Session
 
 # How often a draw that waits for its turn looks whether it has been cancelled.
@@ -161,7 +162,7 @@ class HuggingFaceBackend(Backend[Opened]):
         checkpoint = self._read()
         with self._loading:
             if self._network is None:
-                from votive.backends.huggingface.network import Network
+                from votive.backends.huggingface.runner import Network
                 from votive.backends.huggingface.weights import load_model
 
                 owned = isinstance(self._settings.model, str)

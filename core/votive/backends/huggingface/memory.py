@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import torch
 
-from votive.backends.huggingface.network import Prefill
+from votive.backends.huggingface.runner import Prefill
 
 # Past these sizes a batch is no faster for each row, and only delays the first finished sample.
 _MOST_ON_CPU = 64

@@ -13,7 +13,7 @@ from jinja2 import TemplateError
 
 from votive.backends.base import Request
 from votive.backends.huggingface.checkpoint import Checkpoint, encodable, one_line
-from votive.backends.huggingface.pictures import as_picture, tiling
+from votive.backends.huggingface.images import as_picture, tiling
 from votive.errors import BackendError
 from votive.message import Message
 

@@ -12,9 +12,9 @@ import torch
 from votive.backends.base import Batch, Draw, Request
 from votive.backends.huggingface.checkpoint import Checkpoint
 from votive.backends.huggingface.memory import is_out_of_memory, rows_that_fit
-from votive.backends.huggingface.network import Cancelled, Network, Prefill
 from votive.backends.huggingface.prompting import Inputs
 from votive.backends.huggingface.replies import Replies
+from votive.backends.huggingface.runner import Cancelled, Network, Prefill
 from votive.backends.huggingface.sampling import Sampler, penalised
 from votive.backends.huggingface.scoring import label_probabilities
 from votive.errors import BackendError

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from votive.errors import VotiveError, check_count, check_number
-from votive.scalars import make_plain
+from votive.errors import VotiveError
+from votive.support.checks import check_count, check_number
+from votive.support.scalars import make_plain
 
 _DTYPES = ("auto", "float32", "float64", "bfloat16", "float16")
 _DEVICE = re.compile(r"(cpu|cuda|mps|xpu|npu|hpu)(:\d+)?")

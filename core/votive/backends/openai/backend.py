@@ -11,9 +11,10 @@ from votive.backends.openai import failures, logprobs, replies
 from votive.backends.openai.dialect import TOKEN_LIMITS, Dialect
 from votive.backends.openai.endpoint import KEY_VARIABLE, OPENAI_URL, Endpoint
 from votive.backends.openai.exchange import Exchange
-from votive.backends.redaction import scrub_reply
-from votive.errors import VotiveError, check_count, check_number, require_extra
+from votive.errors import VotiveError
+from votive.errors.redaction import scrub_reply
 from votive.sample import Caveat, Sample, Usage
+from votive.support.checks import check_count, check_number, require_extra
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, OpenAI

@@ -15,9 +15,9 @@ import httpx2
 import openai
 import openai.resources.chat  # else the SDK loads it during the first request
 
-from votive.backends import redaction
 from votive.backends.openai.endpoint import Endpoint
-from votive.threads import in_thread
+from votive.errors import redaction
+from votive.support.threads import in_thread
 
 _CONNECT_TIMEOUT = 10.0
 _DEFAULT_TIMEOUT = 600.0

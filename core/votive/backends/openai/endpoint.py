@@ -12,8 +12,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from votive.backends import redaction
-from votive.errors import VotiveError
+from votive.errors import VotiveError, redaction
 
 OPENAI_URL = "https://api.openai.com/v1"
 KEY_VARIABLE = "OPENAI_API_KEY"

@@ -10,7 +10,7 @@ from typing import Any
 
 from votive.backends.base import Request
 from votive.message import Message
-from votive.surrogates import encodable
+from votive.support.surrogates import encodable
 
 EXTRA = "openai"
 """The key in `Sample.extra` of what a provider wants back with a tool call."""

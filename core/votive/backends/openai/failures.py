@@ -9,10 +9,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from votive.backends import client_errors
 from votive.backends.openai.endpoint import Endpoint
-from votive.backends.redaction import scrub
-from votive.errors import BackendError
+from votive.errors import BackendError, client
+from votive.errors.redaction import scrub
 from votive.sample import Usage
 
 _LONGEST_READ = 4000
@@ -76,12 +75,12 @@ class Complaint:
             _one_line(str(said), secrets),
             " ".join(str(error[k]) for k in ("code", "type", "status") if error.get(k)),
             parameter or None,
-            client_errors.retry_after(response.headers),
+            client.retry_after(response.headers),
         )
 
     @property
     def transient(self) -> bool:
-        return client_errors.is_transient(self.status)
+        return client.is_transient(self.status)
 
     def diagnosis(self, model: str, endpoint: Endpoint) -> str | None:
         """A plain message, if this is a fault that no retry and no other parameter can mend."""
@@ -132,7 +131,7 @@ def of_exception(error: Exception, endpoint: Endpoint) -> BackendError:
     """A request that got no response. The cause is not chained, as it may hold the key."""
     import openai
 
-    causes = client_errors.chain(error)
+    causes = client.chain(error)
     root = next((cause for cause in reversed(causes) if str(cause)), error)
     detail = _shortened(_one_line(f"{type(root).__name__}: {root}", endpoint.secrets))
     if isinstance(error, openai.APITimeoutError):

@@ -1,20 +1,9 @@
 """votive as a LlamaIndex response synthesizer, and any LlamaIndex LLM as a voter."""
 
-from importlib.util import find_spec
+# This comes first because it names the extra if LlamaIndex is missing.
+from llama_index.votive.backend import LlamaIndexBackend
 
-from votive import VotiveError
-
-if find_spec("llama_index.core") is None:
-
-    class _MissingExtra(VotiveError, ImportError):
-        """Also an ImportError, which is what code around an optional import catches."""
-
-    raise _MissingExtra(
-        "votive's LlamaIndex components need the package llama-index-core, which is not "
-        'installed. Install the extra: pip install "votive[llama-index]"'
-    )
-
-from llama_index.response_synthesizers.votive.backend import LlamaIndexBackend
+# isort: split
 from llama_index.response_synthesizers.votive.synthesizer import VotiveSynthesizer
 
 __all__ = ["LlamaIndexBackend", "VotiveSynthesizer"]

@@ -23,12 +23,12 @@ from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.prompts.mixin import PromptDictType
 from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore, QueryType, TextNode
-from llama_index.response_synthesizers.votive import template, tracing
-from llama_index.response_synthesizers.votive.metadata import VoteMetadata
-from llama_index.response_synthesizers.votive.packing import pack
-from llama_index.response_synthesizers.votive.passages import Passage, read_nodes
-from llama_index.response_synthesizers.votive.placeholder import PlaceholderLLM
-from llama_index.response_synthesizers.votive.voters import Models, as_voter
+from llama_index.votive import template, tracing
+from llama_index.votive.metadata import VoteMetadata
+from llama_index.votive.packing import pack
+from llama_index.votive.passages import Passage, read_nodes
+from llama_index.votive.placeholder import PlaceholderLLM
+from llama_index.votive.voters import Models, as_voter
 
 from votive import Caveat, Question, Result, Semantic, VotiveError
 

@@ -11,9 +11,9 @@ from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.tools import ToolMetadata
 from llama_index.core.tools.tool_spec.base import SPEC_FUNCTION_TYPE, BaseToolSpec
 from llama_index.response_synthesizers.votive import VotiveSynthesizer
-from llama_index.response_synthesizers.votive.template import answering
-from llama_index.response_synthesizers.votive.voters import Models, as_voter
 from llama_index.tools.votive.checked_answer import CheckedAnswer
+from llama_index.votive.template import answering
+from llama_index.votive.voters import Models, as_voter
 from pydantic import BaseModel, Field
 
 from votive import Choice, Result, Text, Voter, VotiveError

@@ -1,0 +1,1 @@
+"""Plan and draw the samples that a comparison needs."""

@@ -1,0 +1,299 @@
+"""Drawing what a comparison of strategies needs, and no more.
+
+Each strategy runs live on each question, through the recording. So they share every sample that
+they can, and one that reacts to its votes pays only for the path that it takes.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from typing import Any
+
+from votive.analysis.collecting.planning import Needs, Plan
+from votive.analysis.comparing.comparison import Comparison, compare_entries
+from votive.analysis.comparing.contenders import (
+    Entry,
+    distinct,
+    given_entries,
+    usual_entries,
+    with_other_prompt,
+)
+from votive.analysis.comparing.graded_recording import Study
+from votive.analysis.datasets.questions import read_examples
+from votive.answers.base import AnswerType
+from votive.answers.grouping import Consult
+from votive.answers.semantic import Semantic
+from votive.engine import blocking, bulk
+from votive.engine.dispatch import Dispatch
+from votive.engine.loop import Poll
+from votive.engine.model_state import Limits, Line
+from votive.errors import BackendError, VotiveError
+from votive.question import Question, as_question
+from votive.recording.grading import answer_type, gold_values, grade, groups_by_key, judge_request
+from votive.recording.journal import Journal, read_sound_part
+from votive.recording.recorder import Recorder
+from votive.recording.recording import Example, FilePath, as_path
+from votive.result import Result
+from votive.strategies.base import Strategy
+from votive.strategies.majority import MajorityVote
+from votive.voter import Prompt, Voter
+
+Questions = FilePath | Iterable[Example | Prompt]
+
+_FAILURES_TO_GIVE_UP = 10
+
+
+def plan(
+    voter: Voter,
+    questions: Questions,
+    *,
+    record: FilePath | None = None,
+    strategies: Sequence[Strategy] | None = None,
+    samples: int | None = None,
+    temperature: float | None = None,
+    temperatures: Sequence[float] = (),
+    compare_prompts: bool = False,
+) -> Plan:
+    """What `evaluate` would draw, given the same arguments. Nothing is spent or written."""
+    entries = _entries(voter, strategies, samples, temperature, temperatures, compare_prompts)
+    exists = record is not None and as_path(record).exists()
+    found = read_sound_part(record)[0] if record is not None and exists else None
+    return _Job(voter, _examples(voter, questions), entries, Recorder(voter, found, record)).plan()
+
+
+def evaluate(
+    voter: Voter,
+    questions: Questions,
+    *,
+    record: FilePath | None = None,
+    strategies: Sequence[Strategy] | None = None,
+    samples: int | None = None,
+    temperature: float | None = None,
+    temperatures: Sequence[float] = (),
+    compare_prompts: bool = False,
+    concurrency: int | None = None,
+    progress: bulk.Progress = False,
+    on_plan: Callable[[Plan], object] | None = None,
+) -> Comparison:
+    """Sample `questions` with the Voter's models and answer type, and compare strategies on them.
+
+    - `questions`: a file as for `read_questions`, or a list of Examples or prompts.
+    - `record`: a file that keeps every sample, from which the same call resumes.
+    - `strategies`: by default the usual ones, with `samples` per model at `temperature`.
+    - `temperatures`: adds a majority vote at each, for the diagnosis by temperature; 0 adds one
+      greedy reply, which a vote then has to beat.
+    - `compare_prompts`: asks both for reasoning and for the answer alone.
+    - `on_plan`: is given the Plan before anything is spent.
+
+    The Voter's own strategy, limits, calibration and `min_confidence` play no part. A question
+    whose requests fail is left out, with a note.
+    """
+    entries = _entries(voter, strategies, samples, temperature, temperatures, compare_prompts)
+    examples = _examples(voter, questions)
+    width = voter._width(examples, concurrency)
+    with ExitStack() as stack:
+        journal = None if record is None else stack.enter_context(closing(Journal(record)))
+        recorder = Recorder(voter, journal.found if journal else None, record, journal)
+        job = _Job(voter, examples, entries, recorder)
+        if on_plan is not None:
+            on_plan(job.plan())
+        failures = job.run(width, progress)
+        recorder.check()
+    notes = []
+    if failures:
+        id, error = next(iter(failures.items()))
+        notes.append(
+            f"{len(failures):,} of {len(examples):,} questions are left out, as their requests "
+            f"failed; run the same thing again to try them. The first was {id!r}: {error}"
+        )
+    complete = recorder.recording.only(id for id in job.questions if id not in failures)
+    return compare_entries(Study(complete, notes), entries)
+
+
+class _Job:
+    """Making one checks all the questions and strategies, before anything is spent."""
+
+    def __init__(
+        self, voter: Voter, examples: list[Example], entries: list[Entry], recorder: Recorder
+    ) -> None:
+        self._entries, self._recorder = entries, recorder
+        self._scorers = [
+            name
+            for name, model in zip(voter._settings.names, voter.models, strict=True)
+            if "options" in model.supports
+        ]
+        plain = dict.fromkeys(("timeout", "token_budget", "calibration", "min_confidence"))
+        self._voters = [
+            recorder.voter(e.models, strategy=e.strategy, reasoning=e.reasoning, **plain)
+            for e in sorted(entries, key=_drawing_order)
+        ]
+        self._judge = recorder.voter()._settings.judge
+        self._ended = threading.Event()
+        self.questions = recorder.enrol_all(examples)
+
+    def plan(self) -> Plan:
+        recording = self._recorder.recording
+        needs = {False: Needs(self._entries), True: Needs(self._entries, self._scorers)}
+        fresh = {scorable: need.beyond({}) for scorable, need in needs.items()}
+        sure: Counter[float] = Counter()
+        more, others = 0, set[float]()
+        for id, question in self.questions.items():
+            runs, scorable = recording.runs[id], bool(question.answer and question.answer.labels)
+            surely, perhaps, at = needs[scorable].beyond(runs) if runs else fresh[scorable]
+            if runs and not surely.total() and (not perhaps or self._is_recorded(question)):
+                continue
+            sure.update(surely)
+            more += perhaps
+            others |= at
+        examples = [recording.examples[id] for id in self.questions]
+        return Plan(
+            questions=len(examples),
+            labelled=sum(bool(example.gold) for example in examples),
+            recorded=sum(len(run) for id in self.questions for run in recording.runs[id].values()),
+            least=sure.total(),
+            most=sure.total() + more,
+            by_temperature=dict(sorted(sure.items())),
+            other_temperatures=sorted(others),
+            judged=any(_has_paid_judge(answer_type(example)) for example in examples),
+        )
+
+    def run(self, width: int, progress: bulk.Progress) -> dict[str, BackendError]:
+        """Draw all that is missing, and give the error of each question that stays incomplete."""
+        failures: dict[str, BackendError] = {}
+        in_a_row = 0
+        try:
+            with bulk.progress_meter(progress, len(self.questions)) as advance:
+                outcomes = bulk.in_order(self._complete, self.questions, width, advance)
+                for done, (id, outcome) in enumerate(zip(self.questions, outcomes, strict=True), 1):
+                    if not isinstance(outcome, BackendError):
+                        in_a_row = 0
+                        continue
+                    failures[id] = outcome
+                    # Once others have worked, a fatal error is about its question, and is quick.
+                    in_a_row += not outcome.fatal or len(failures) == done
+                    if in_a_row >= _FAILURES_TO_GIVE_UP or len(failures) == len(self.questions):
+                        raise BackendError(
+                            f"{outcome} Stopped, as {in_a_row} questions in a row failed. What was "
+                            "recorded is safe, and the same command resumes."
+                        ) from outcome
+        finally:
+            self._ended.set()
+        return failures
+
+    def _complete(self, id: str) -> Result[Any] | BackendError:
+        question = self.questions[id]
+        try:
+            for voter in self._voters:
+                result = self._vote(voter, question)
+        except BackendError as error:
+            return error
+        example = self._recorder.recording.examples[id]
+        if not groups_by_key(answer_type(example)):
+            grade(self._recorder.recording, id, partial(self._consult, example))
+        return result
+
+    def _vote(self, voter: Voter, question: Question) -> Result[Any]:
+        try:
+            result = voter._ask(question, voter._limits(self._ended))
+        except BackendError:
+            self._recorder.check()
+            raise
+        if any(report.lost for report in result.models):
+            causes = (
+                w.message for w in result.warnings if w.code in ("model_down", "samples_lost")
+            )
+            down = any(warning.code == "model_down" for warning in result.warnings)
+            raise BackendError(" ".join(causes), fatal=down and len(result.models) == 1)
+        return result
+
+    def _is_recorded(self, question: Question) -> bool:
+        with suppress(VotiveError), self._recorder.frozen():
+            for voter in self._voters:
+                self._vote(voter, question)
+            return True
+        return False
+
+    def _consult(self, example: Example, step: Consult) -> str | None:
+        judge = self._judge(answer_type(example))
+        line = Line(judge, judge.name, judge_request(step), None, judge.retries)
+        dispatch = Dispatch([(line, 1, 0.0)], Limits(None, None, self._ended))
+        line.open()
+        with closing(line):
+            blocking._dispatch(dispatch)
+        replies = dispatch.finish()[line]
+        return replies[0].text if replies and not replies[0].cut_off else None
+
+
+def _drawing_order(entry: Entry) -> tuple[bool, bool, int]:
+    """The largest plain vote goes first: it pays for the prompt once, and the rest reuse it."""
+    strategy = entry.strategy
+    stops = getattr(strategy, "stop", None) is not None
+    return stops, not isinstance(strategy, MajorityVote), -strategy.budget(len(entry.models))
+
+
+def _draws_copies(strategy: Strategy) -> bool:
+    scores = getattr(strategy, "probabilities", False)
+    return getattr(strategy, "temperature", None) == 0 and strategy.samples > 1 and not scores
+
+
+def _has_paid_judge(answer: AnswerType[Any]) -> bool:
+    return answer.judge_model is not None or (isinstance(answer, Semantic) and not answer.judge)
+
+
+def _entries(
+    voter: Voter,
+    strategies: Sequence[Strategy] | None,
+    samples: int | None,
+    temperature: float | None,
+    temperatures: Sequence[float],
+    compare_prompts: bool,
+) -> list[Entry]:
+    if not isinstance(voter, Voter):
+        raise VotiveError(f"Give a Voter, such as Voter('openai:NAME'), not {voter!r:.80}.")
+    models, reasoning = voter._settings.names, voter._settings.reasoning
+    if strategies is None:
+        entries = usual_entries(models, reasoning, samples, temperature)
+    elif samples is None and temperature is None:
+        entries = given_entries(strategies, models, reasoning)
+    else:
+        raise VotiveError("With `strategies`, set the samples and the temperature in each of them.")
+    if any(_draws_copies(entry.strategy) for entry in entries):
+        raise VotiveError(
+            "At temperature 0 every sample is the same reply, so a vote would pay for copies. To "
+            "compare with the greedy reply, add 0 to `temperatures` instead."
+        )
+    most = max(entry.strategy.samples for entry in entries)
+    if compare_prompts:
+        entries = with_other_prompt(entries, every=strategies is not None)
+    # At temperature 0 every sample is the same reply.
+    votes = [MajorityVote(most if t else 1, t) for t in temperatures]
+    if all(getattr(entry.strategy, "probabilities", False) for entry in entries):
+        votes.append(MajorityVote(1))  # else there would be no sample to compare with
+    return distinct(entries + [Entry(vote, (m,), reasoning) for m in models for vote in votes])
+
+
+def _examples(voter: Voter, questions: Questions) -> list[Example]:
+    if isinstance(questions, str | os.PathLike):
+        questions = read_examples(questions, None, voter.answer)
+    examples = []
+    for index, item in enumerate(questions):
+        try:
+            given = item if isinstance(item, Example) else Example(as_question(item))
+            example = Example(
+                as_question(given.question, given.question.answer or voter.answer), given.gold
+            )
+            gold_values(example)
+            Poll(voter._settings, example.question)
+            if example.question.context == () and not example.question.images:
+                raise VotiveError("Its context is empty, so no model would be asked.")
+        except VotiveError as error:
+            raise VotiveError(f"Question number {index + 1}: {error}") from None
+        examples.append(example)
+    if not examples:
+        raise VotiveError("There are no questions to evaluate.")
+    return examples

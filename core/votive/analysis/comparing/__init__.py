@@ -1,0 +1,1 @@
+"""Compare strategies on a recording, and recommend one."""

@@ -1,0 +1,94 @@
+"""Getting labelled votes out of a recording, to fit on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from votive.analysis.comparing.replay import Replayed, replay
+from votive.confidence.weights import fit_weights
+from votive.errors import VotiveError
+from votive.recording import Recording
+from votive.recording.grading import Graded, grade
+from votive.recording.recording import cell_of
+from votive.recording.replay_backend import NotRecordedError
+from votive.result import Result
+from votive.strategies.base import Strategy
+from votive.strategies.majority import MajorityVote
+from votive.strategies.weighted import WeightedVote
+
+
+def labelled_part(recording: Recording) -> Recording:
+    """The questions with a gold answer and samples. A repeat is no new evidence, so it goes."""
+    distinct: dict[str, str] = {}
+    for id, example in recording.examples.items():
+        if example.gold and recording.runs[id]:
+            distinct.setdefault(recording.digests.get(id, id), id)
+    if not distinct:
+        raise VotiveError(
+            f"None of the recording's {len(recording)} questions has both a gold answer and "
+            "samples. Add the gold answers to the questions and run `votive eval --record` again, "
+            "which pays for nothing twice."
+        )
+    return recording.only(distinct.values())
+
+
+def can_replay(recording: Recording, strategy: Strategy, models: Sequence[str]) -> bool:
+    try:
+        replay(recording, strategy, models=models)
+    except NotRecordedError:
+        return False
+    return True
+
+
+def fullest_run(recording: Recording, models: Sequence[str]) -> dict[str, Any]:
+    """The most `samples` at one `temperature` that every model gave for every question."""
+    temperatures = {cell.temperature for runs in recording.runs.values() for cell in runs}
+    samples, temperature = max(
+        (
+            min(
+                len(runs.get(cell_of(model, temperature, recording.reasoning), ()))
+                for runs in recording.runs.values()
+                for model in models
+            ),
+            temperature,
+        )
+        for temperature in temperatures
+    )
+    return {"samples": samples, "temperature": temperature} if samples > 1 else {}
+
+
+def votes_of(recording: Recording, strategy: Strategy, models: Sequence[str]) -> Replayed:
+    # Skipping the questions that lack samples would skip the hard ones, and promise too much.
+    try:
+        return replay(recording, strategy, models=models)
+    except NotRecordedError as error:
+        shortage = str(error).partition(". Ask for")[0].partition(". Record")[0]
+        raise VotiveError(
+            f"Cannot replay {strategy.describe()}. {shortage}. Give the --strategy, --samples, "
+            "--temperature and --stop that were recorded, or record more with `votive eval`."
+        ) from None
+
+
+def weights_for(recording: Recording, vote: Strategy, models: Sequence[str]) -> WeightedVote:
+    """Weights for the settings of a majority `vote`, graded by the questions' answer types."""
+    assert isinstance(vote, MajorityVote)
+    results = votes_of(recording, vote, models).results
+    right = [
+        _right_answers(grade(recording, id), result)
+        for id, result in zip(recording.examples, results, strict=True)
+    ]
+    weights = fit_weights(results, right, same=lambda answer, answers: answer in answers)
+    return WeightedVote(weights, vote.samples, vote.temperature, vote.stop)
+
+
+def _right_answers(graded: Graded, result: Result[Any]) -> list[Any]:
+    """The answers of the Result's candidates that would have been graded right, had they won."""
+    right = []
+    for place, sample in {sample.candidate: sample for sample in result.samples}.items():
+        if place is not None:
+            winner = sample.model_copy(update={"candidate": 0})
+            won = result.model_copy(update={"samples": (winner,), "model": winner.model})
+            if graded.class_of(won) in (graded.correct or ()):
+                right.append(result.candidates[place].answer)
+    return right

@@ -1,0 +1,100 @@
+"""A recording made ready for analysis: its complete questions, graded once."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+
+from votive.errors import VotiveError
+from votive.recording.grading import Graded, answer_type, grade
+from votive.recording.recording import Cell, Recording
+from votive.strategies.base import DEFAULT_TEMPERATURE
+
+_MOSTLY = 0.9
+
+
+class Study:
+    """Lists run over the questions, in the recording's order."""
+
+    def __init__(self, recording: Recording, notes: Sequence[str] = ()) -> None:
+        self.recording = recording
+        self.ids = list(recording.examples)
+        self.graded: list[Graded] = [grade(recording, id) for id in self.ids]
+        self.labelled = [i for i, graded in enumerate(self.graded) if graded.correct is not None]
+        self.notes = [*notes]
+
+    @classmethod
+    def of_complete(cls, recording: Recording) -> Study:
+        """Leaves out the few questions that lack samples, as after a run that was cut short."""
+        begun = recording.only(id for id in recording.examples if recording.runs[id])
+        if not begun.examples:
+            raise VotiveError("The recording holds no samples yet. Run the evaluation again.")
+        depths = _depths(begun, _MOSTLY)
+        wanted = {cell: depths[cell] for cell in _main_cells(depths)}
+        kept = begun.only(
+            id
+            for id, runs in begun.runs.items()
+            if all(0 in runs.get(c, ()) and len(runs[c]) >= depth for c, depth in wanted.items())
+        )
+        kept = kept if kept.examples else begun
+        missing = len(recording) - len(kept)
+        note = f"{missing:,} of {len(recording):,} questions are left out, as they lack samples."
+        return cls(kept, [note] if missing else [])
+
+    @cached_property
+    def depths(self) -> dict[Cell, int]:
+        """How many samples every question has in each cell that all of them have.
+
+        Only so many are used where samples are compared: a vote that stops early, or changes its
+        temperature, draws the rest for the hard questions alone.
+        """
+        depths, models = _depths(self.recording, 1.0), self.recording.models
+        own = self.recording.reasoning
+        order = sorted(depths, key=lambda c: (c.reasoning != own, models.index(c.model), c))
+        return {cell: depths[cell] for cell in order}
+
+    @cached_property
+    def main_cells(self) -> list[Cell]:
+        """The deepest cell of each model and prompt, with the recording's own prompt first."""
+        deepest = _main_cells(self.depths)
+        cells = [cell for cell in self.depths if cell in deepest]
+        if not cells:
+            raise VotiveError(
+                "No model has samples of all the questions at one temperature, so there is "
+                "nothing to compare with. Record them with MajorityVote, or with `votive eval`."
+            )
+        return cells
+
+    def rows(self, cell: Cell) -> list[list[int]]:
+        """Each question's classes in a cell, all of equal length."""
+        depth = self.depths[cell]
+        return [list(graded.classes[cell].values())[:depth] for graded in self.graded]
+
+    @cached_property
+    def options(self) -> list[int | None]:
+        """How many classes each question can have, as the Voter counts them."""
+        examples = self.recording.examples.values()
+        counts = ((answer_type(e).option_count, e.question.has_context) for e in examples)
+        return [count and count + grounded for count, grounded in counts]
+
+
+def _depths(recording: Recording, share: float) -> dict[Cell, int]:
+    """By cell, how many samples at least `share` of the questions have."""
+    sizes: dict[Cell, list[int]] = defaultdict(list)
+    for runs in recording.runs.values():
+        for cell, run in runs.items():
+            # Without position 0, it is a temperature that an adaptive vote only moved to.
+            if 0 in run:
+                sizes[cell].append(len(run))
+    needed = len(recording) - int(len(recording) * (1 - share) + 1e-9)
+    return {
+        cell: sorted(counts, reverse=True)[needed - 1]
+        for cell, counts in sorted(sizes.items())
+        if len(counts) >= needed and not cell.scored
+    }
+
+
+def _main_cells(depths: dict[Cell, int]) -> list[Cell]:
+    ranked = sorted(depths, key=lambda c: (depths[c], -abs(c.temperature - DEFAULT_TEMPERATURE)))
+    return list({(cell.model, cell.reasoning): cell for cell in ranked}.values())

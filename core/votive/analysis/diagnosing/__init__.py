@@ -1,0 +1,1 @@
+"""Explain why voting pays on a recording, or why it does not."""

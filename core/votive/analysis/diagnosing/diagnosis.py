@@ -1,0 +1,182 @@
+"""Why voting pays on a recording, or why it does not."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import pstdev
+from typing import TYPE_CHECKING, Any
+
+from votive.analysis.comparing.comparison import Comparison, summarise, usual_trials
+from votive.analysis.comparing.graded_recording import Study
+from votive.analysis.comparing.recommendation import Recommendation
+from votive.analysis.comparing.strategy_runs import replayed, simulated
+from votive.analysis.diagnosing.disagreements import split_questions
+from votive.analysis.stats.tables import Column, Table
+from votive.answers.base import AnswerType
+from votive.recording.recording import FilePath, Recording, as_recording
+from votive.support.checks import require_extra
+
+if TYPE_CHECKING:
+    from votive.analysis.diagnosing.sampling import Sampling
+
+_TEMPERATURE = Column("temperature", "temperature", "text")
+_SAMPLES = Column("samples", "samples", "count")
+_ACCURACY = Column("accuracy", "accuracy", "percent")
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """docs/evaluation.md explains each table."""
+
+    dependency: Table
+    certainty: Table
+    by_samples: Table
+    directions: Table
+    by_entropy: Table
+    splits: Table
+    comparison: Comparison
+
+    @property
+    def recommendation(self) -> Recommendation:
+        return self.comparison.recommendation
+
+    @property
+    def tables(self) -> list[Table]:
+        own = [table for table in vars(self).values() if isinstance(table, Table)]
+        return [*own, *self.comparison.tables]
+
+    @property
+    def _printed(self) -> list[Table]:
+        """The split questions hold whole replies, which suit a page or a spreadsheet."""
+        tables = (self.dependency, self.certainty, self.by_samples, self.directions)
+        return [table for table in (*tables, self.by_entropy) if table.rows]
+
+    def __str__(self) -> str:
+        return "\n\n".join(map(str, [*self._printed, self.comparison]))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything, ready for JSON."""
+        return self.comparison.to_dict() | {table.name: table.rows for table in self.tables}
+
+
+def diagnose(
+    source: Recording | Comparison | FilePath, *, answer: AnswerType[Any] | None = None
+) -> Diagnosis:
+    """Analyse a recording. Nothing is spent.
+
+    Given a Comparison, it analyses those questions and keeps that recommendation. Otherwise it
+    compares the usual strategies that the recording has the samples for.
+    """
+    require_extra("eval", "diagnose", "numpy")
+    from votive.analysis.diagnosing.sampling import Sampling
+
+    if isinstance(source, Comparison):
+        study, comparison = Study(as_recording(source.recording, answer)), source
+    else:
+        study = Study.of_complete(as_recording(source, answer))
+        # Only the real Voter counts what a judge adds to the bill.
+        run = replayed if study.recording.rulings else simulated
+        trials = usual_trials(study, lambda entry: run(study, entry))
+        comparison = summarise(study, trials, with_best_of_n=False)
+    runs = [Sampling(study, cell) for cell in study.depths]
+    main = [run for run in runs if run.cell in study.main_cells]
+    names = [Column("model", "model", "text")] * (len(study.recording.models) > 1)
+    names += [Column("prompt", "prompt", "text")] * (len({r.cell.reasoning for r in runs}) > 1)
+    return Diagnosis(
+        dependency=_dependency(study, names, runs),
+        certainty=_certainty(names, main, runs),
+        by_samples=_by_samples(names, runs),
+        directions=_directions(names, main),
+        by_entropy=Table(
+            "by_entropy",
+            "Accuracy by entropy",
+            [
+                *names,
+                Column("entropy", "entropy", "text"),
+                Column("questions", "questions", "count"),
+                _ACCURACY,
+            ],
+            [row for run in main for row in run.by_entropy()],
+            "EntropySelection assumes that a model's vote is right more often at low entropy.",
+        ),
+        splits=split_questions(study),
+        comparison=comparison,
+    )
+
+
+def _dependency(study: Study, names: list[Column], runs: Sequence[Sampling]) -> Table:
+    note = (
+        "The gain of a majority vote over one sample, in points, falls as NMI or rho rises, and "
+        "is zero at rho = 1. NMI needs no gold answers."
+    )
+    if not all(study.options):
+        note += " It suits multiple choice: with open answers, as here, it runs high regardless."
+    columns = [
+        *names,
+        _TEMPERATURE,
+        _SAMPLES,
+        Column("one_sample", "one sample", "percent"),
+        Column("vote", "vote", "percent"),
+        Column("gain", "gain", "points"),
+        Column("nmi", "NMI", missing="undefined"),
+        *[Column("rho", "rho", missing="undefined")] * bool(study.labelled),
+    ]
+    rows = [run.dependency() for run in runs]
+    return Table("dependency", "Gain and dependency", columns, rows, note)
+
+
+def _certainty(names: list[Column], main: Sequence[Sampling], runs: Sequence[Sampling]) -> Table:
+    rows = []
+    for run in main:
+        siblings = [other for other in runs if other.cell[::2] == run.cell[::2]]
+        siblings = [other for other in siblings if other.depth > 1] or siblings
+        depth = min(other.depth for other in siblings)
+        known = [value for other in siblings if (value := other.accuracy(depth)) is not None]
+        spread = pstdev(known) if len(known) > 1 else None
+        variance = spread and spread**2
+        rows.append(run.certainty() | {"temperature_sd": spread, "temperature_variance": variance})
+    columns = [
+        *names,
+        Column("unreadable", "unreadable", "percent"),
+        Column("entropy", "mean entropy"),
+        Column("margin", "mean margin"),
+        Column("entropy_auroc", "entropy's AUROC"),
+        Column("converges_at", "converges at", "count"),
+        Column("temperature_sd", "SD over temperatures", "percent"),
+    ]
+    note = (
+        "The less sure a model, the more it gains from adapting the temperature. An AUROC above "
+        "0.5 says that lower entropy goes with right answers. A vote has converged once five more "
+        "samples leave its accuracy as it was."
+    )
+    return Table("certainty", "How sure each model is", columns, rows, note)
+
+
+def _by_samples(names: list[Column], runs: Sequence[Sampling]) -> Table:
+    columns = [
+        *names,
+        _TEMPERATURE,
+        _SAMPLES,
+        _ACCURACY,
+        Column("same_winner", "final winner leads", "percent"),
+        Column("in_top_two", "is in the top two", "percent"),
+    ]
+    rows = [row for run in runs for row in run.by_samples()]
+    note = "The last two columns compare the first so many samples with the vote of all of them."
+    return Table("by_samples", "By temperature and sample count", columns, rows, note)
+
+
+def _directions(names: list[Column], main: Sequence[Sampling]) -> Table:
+    columns = [
+        *names,
+        Column("sampling", "temperature", "text"),
+        *(Column(key, key, "percent") for key in ("warmed", "held", "cooled")),
+        Column("dead_zone", "ends in the dead zone", "percent"),
+    ]
+    note = (
+        "Shares of the questions. For a fixed temperature, the move that the first five samples "
+        "call for; for an adaptive one, where it ended against where it began."
+    )
+    rows = [row for run in main for row in run.directions()]
+    return Table("directions", "Directions of temperature change", columns, rows, note)

@@ -1,0 +1,175 @@
+"""The two papers' analyses of one model's samples. Needs numpy."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+
+from votive.analysis.comparing.contenders import Entry, prompt_name
+from votive.analysis.comparing.graded_recording import Study
+from votive.analysis.comparing.strategy_runs import simulated
+from votive.analysis.stats import dependence, intervals
+from votive.analysis.stats.counting import top_two, vote_scores
+from votive.recording.grading import UNREADABLE, answer_type
+from votive.recording.recording import Cell, as_text
+from votive.recording.replay_backend import NotRecordedError
+from votive.strategies.adaptive import AdaptiveTemperature
+from votive.strategies.entropy import entropy
+from votive.strategies.votes import Ballot, Order, Votes
+
+Row = dict[str, Any]
+
+_STEP = 5
+# Pairs of positions grow with the square, and NMI has long settled by then.
+_NMI_SAMPLES = 40
+_ENTROPY_BANDS = {
+    "0": 0.0,
+    "0 to 0.25": 0.25,
+    "0.25 to 0.5": 0.5,
+    "0.5 to 0.75": 0.75,
+    "0.75 to 1": 1.0,
+}
+
+
+class Sampling:
+    """One cell's samples of all the questions."""
+
+    def __init__(self, study: Study, cell: Cell) -> None:
+        self._study, self.cell, self.depth = study, cell, study.depths[cell]
+        self._lists = study.rows(cell)
+        self._rows = np.array(self._lists, dtype=np.int64)
+        self._final = top_two(self._rows)
+        self._right = np.array(
+            [
+                list(map((study.graded[i].correct or frozenset()).__contains__, self._lists[i]))
+                for i in study.labelled
+            ],
+            dtype=bool,
+        )
+        self._name = {"model": cell.model, "prompt": prompt_name(cell.reasoning)}
+
+    def scores(self, size: int) -> list[float]:
+        """Each labelled question's accuracy with a vote of `size`."""
+        if not self._study.labelled:
+            return []
+        return list(vote_scores(self._rows[self._study.labelled], self._right, size).tolist())
+
+    def accuracy(self, size: int) -> float | None:
+        return fmean(scores) if (scores := self.scores(size)) else None
+
+    def dependency(self) -> Row:
+        one, vote = self.scores(1), self.scores(self.depth)
+        right = self._right.sum(axis=1).tolist() if one else []
+        return {
+            **self._name,
+            "temperature": self.cell.temperature,
+            "samples": self.depth,
+            "one_sample": self.accuracy(1),
+            "vote": self.accuracy(self.depth),
+            **(intervals.difference(vote, one).fields("gain") if one else {"gain": None}),
+            "nmi": dependence.nmi(list(self._labels())),
+            "rho": dependence.rho(right, self.depth),
+        }
+
+    def certainty(self) -> Row:
+        sureness = [-self._entropies[i] for i in self._study.labelled]
+        return {
+            **self._name,
+            "unreadable": float((self._rows == UNREADABLE).mean()),
+            "entropy": fmean(self._entropies),
+            "margin": float(self._final.margin.mean()),
+            "entropy_auroc": intervals.auroc(sureness, self.scores(self.depth)),
+            "converges_at": self._convergence(),
+        }
+
+    def by_samples(self) -> Iterator[Row]:
+        final = self._final.first
+        for size in sorted({1, 3, *range(_STEP, self.depth, _STEP), self.depth}):
+            if size <= self.depth:
+                early = top_two(self._rows[:, :size])
+                in_top_two = (early.first == final) | (early.second == final)
+                yield {
+                    **self._name,
+                    "temperature": self.cell.temperature,
+                    "samples": size,
+                    "accuracy": self.accuracy(size),
+                    "same_winner": float((early.first == final).mean()),
+                    "in_top_two": float(in_top_two.mean()),
+                }
+
+    def by_entropy(self) -> Iterator[Row]:
+        scores = dict(zip(self._study.labelled, self.scores(self.depth), strict=True))
+        bands = np.searchsorted(list(_ENTROPY_BANDS.values()), self._entropies)
+        for number, band in enumerate(_ENTROPY_BANDS):
+            if members := np.flatnonzero(bands == number).tolist():
+                known = [scores[i] for i in members if i in scores]
+                accuracy = intervals.share(known).fields("accuracy") if known else {}
+                yield {**self._name, "entropy": band, "questions": len(members), **accuracy}
+
+    def directions(self) -> Iterator[Row]:
+        """Where adaptive temperature would go: after its first phase, and if known, in the end."""
+        lowest, highest = AdaptiveTemperature.clamp
+        start = self.cell.temperature
+        if self.depth < _STEP or not lowest <= start <= highest:
+            return
+        strategy = AdaptiveTemperature(self.depth, start)
+
+        def row(name: str, moves: list[int], margins: list[float]) -> Row:
+            counts = Counter(moves)
+            shares = (counts[move] / len(moves) for move in (1, 0, -1))
+            return {
+                **self._name,
+                "sampling": name,
+                **dict(zip(("warmed", "held", "cooled"), shares, strict=True)),
+                "dead_zone": fmean(strategy.direction(m, self.depth) == 0 for m in margins),
+            }
+
+        early = top_two(self._rows[:, :_STEP]).margin.tolist()
+        moves = [strategy.direction(margin, _STEP) for margin in early]
+        yield row("fixed", moves, self._final.margin.tolist())
+        entry = Entry(strategy, (self.cell.model,), self.cell.reasoning)
+        for name, replace in (("adaptive", False), ("adaptive, with replacement", True)):
+            kept: list[Votes] = []
+            with suppress(NotRecordedError):
+                simulated(self._study, entry, replace=replace, keep=kept)
+                ends = [votes.rounds[-1][0].temperature for votes in kept]
+                yield row(name, [(t > start) - (t < start) for t in ends], [v.margin for v in kept])
+                return
+
+    def _convergence(self) -> int | None:
+        """The first M whose accuracy is within one question of that with M - 5 samples."""
+        if self._study.labelled:
+            rows = self._rows[self._study.labelled]
+            before = None
+            for size in range(_STEP, self.depth + 1, _STEP):
+                now = vote_scores(rows[:, :size], self._right[:, :size], size).sum()
+                if before is not None and abs(now - before) < 1:
+                    return size
+                before = now
+        return None
+
+    @cached_property
+    def _entropies(self) -> list[float]:
+        rounds = ((Order(0, self.depth, self.cell.temperature),),)
+        ballots = {c: Ballot(0, None if c < 0 else c) for c in np.unique(self._rows).tolist()}
+        return [
+            entropy(Votes(("",), tuple(map(ballots.__getitem__, row)), rounds, options), 0)
+            for row, options in zip(self._lists, self._study.options, strict=True)
+        ]
+
+    def _labels(self) -> Iterator[list[Hashable]]:
+        """Answers in a form that is comparable across questions: for options, their letters."""
+        examples = self._study.recording.examples.values()
+        for example, graded, row in zip(examples, self._study.graded, self._lists, strict=True):
+            letters = {as_text(o): label for label, o in answer_type(example).labels.items()}
+            names: dict[int, Hashable] = {UNREADABLE: None}
+            for choice in set(row) - {UNREADABLE}:
+                text = as_text(graded.answers[choice])
+                names[choice] = letters.get(text, text.casefold())
+            yield [names[choice] for choice in row[:_NMI_SAMPLES]]

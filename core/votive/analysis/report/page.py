@@ -1,0 +1,50 @@
+"""One self-contained HTML page about an evaluation."""
+
+from __future__ import annotations
+
+import itertools
+from importlib import resources
+
+from votive.analysis.comparing.comparison import Comparison
+from votive.analysis.diagnosing.diagnosis import Diagnosis, diagnose
+from votive.errors import VotiveError
+from votive.recording.recording import FilePath, Recording, as_path
+from votive.support.checks import require_extra
+
+_MOST_SPLITS = 50
+
+
+def check_can_report() -> None:
+    require_extra("eval", "The report", "numpy", "matplotlib", "jinja2")
+
+
+def write_report(source: Diagnosis | Comparison | Recording | FilePath, path: FilePath) -> None:
+    """Write the recommendation, the tables, the plots and the split questions to `path`.
+
+    The page has no script and loads nothing, so it can be mailed or opened offline.
+    """
+    check_can_report()
+    import jinja2
+
+    from votive.analysis.report.plots import plots
+
+    diagnosis = source if isinstance(source, Diagnosis) else diagnose(source)
+    splits = [list(rows) for _, rows in itertools.groupby(diagnosis.splits.rows, lambda r: r["id"])]
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    template = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    page = environment.from_string(template).render(
+        diagnosis=diagnosis,
+        comparison=diagnosis.comparison,
+        advice=diagnosis.recommendation,
+        plots=plots(diagnosis),
+        splits=splits[:_MOST_SPLITS],
+        split_count=len(splits),
+    )
+    file = as_path(path)
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(page, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise VotiveError(f"Cannot write the report {path}: {error.strerror}.") from None

@@ -1,0 +1,1 @@
+"""Statistics and tables that do not depend on how a vote was run."""

@@ -1,0 +1,113 @@
+"""How much a model's samples depend on each other (Tong et al., "Diversity Matters").
+
+A vote corrects errors only where samples err apart. If one sample tells all about the next, the
+vote is that sample again. NMI measures this without labels, and rho with them.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any
+
+from votive.errors import VotiveError
+from votive.support.checks import require_extra
+
+
+@dataclass(frozen=True)
+class Dependency:
+    """A measure is None where it is undefined, and `rho` also without gold answers."""
+
+    nmi: float | None
+    """I(X; X') / min(H(X), H(X')) across questions, as the mean over pairs of sample positions."""
+    rho: float | None
+    """The correlation between two samples of a question being correct."""
+    samples: int
+    """How many of each question's samples were used."""
+
+    def __str__(self) -> str:
+        nmi, rho = ("undefined" if v is None else f"{v:z.3f}" for v in (self.nmi, self.rho))
+        return f"NMI {nmi}, rho {rho}"
+
+
+def dependency(
+    predictions: Iterable[Iterable[Any]], gold: Iterable[Any] | None = None
+) -> Dependency:
+    """Measure from one list of sampled answers per question, where None is an unreadable sample.
+
+    Longer lists are cut to the shortest. `gold` has one answer per question: None if it is not
+    known, or a list or set if several are right. NMI suits multiple choice; it runs high wherever
+    each question has answers of its own, such as numbers.
+    """
+    require_extra("eval", "dependency", "numpy")
+    rows = [_answers(row) for row in _answers(predictions)]
+    samples = min(map(len, rows), default=0)
+    if samples < 2:
+        raise VotiveError(
+            f"dependency needs at least 2 samples of every question, but one has {samples}."
+        )
+    rows = [[_hashable(answer) for answer in row[:samples]] for row in rows]
+    if gold is None:
+        return Dependency(nmi(rows), None, samples)
+    golds = _answers(gold)
+    if len(golds) != len(rows):
+        raise VotiveError(f"There are {len(rows)} questions but {len(golds)} gold answers.")
+    right = [
+        sum(map(accepted.__contains__, row))
+        for row, accepted in zip(rows, map(_accepted, golds), strict=True)
+        if accepted
+    ]
+    return Dependency(nmi(rows), rho(right, samples), samples)
+
+
+def nmi(rows: Sequence[Sequence[Hashable]]) -> float | None:
+    """Pairs in which a position never varies have no NMI, and are left out of the mean."""
+    import numpy as np
+
+    def entropy(codes: Any) -> float:
+        shares = np.unique(codes, return_counts=True)[1] / len(codes)
+        return float(-(shares * np.log(shares)).sum())
+
+    numbers: dict[Hashable, int] = {}
+    coded = [[numbers.setdefault(answer, len(numbers)) for answer in row] for row in rows]
+    columns = [(c, h) for c in np.array(coded, dtype=np.int64).T.copy() if (h := entropy(c)) > 0]
+    values = [
+        (h_first + h_second - entropy(first * len(numbers) + second)) / min(h_first, h_second)
+        for (first, h_first), (second, h_second) in itertools.combinations(columns, 2)
+    ]
+    return min(1.0, max(0.0, fmean(values))) if values else None
+
+
+def rho(right: Sequence[int], samples: int) -> float | None:
+    """From how many of each question's `samples` are right."""
+    if samples < 2 or sum(right) in (0, samples * len(right)):
+        return None
+    p = fmean(right) / samples
+    both = fmean(count * (count - 1) for count in right) / (samples * (samples - 1))
+    return min(1.0, (both - p * p) / (p * (1 - p)))
+
+
+def _answers(values: object) -> list[Any]:
+    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
+        raise VotiveError(
+            f"dependency takes one list of answers per question, and a list of gold answers, "
+            f"not {values!r:.60}."
+        )
+    return list(values)
+
+
+def _accepted(gold: object) -> set[Hashable]:
+    """The answers that count as right. A list may be several answers, or be the answer."""
+    several = list(gold) if isinstance(gold, list | set | frozenset) else [gold]
+    whole = [gold] if several and isinstance(gold, list) else []
+    return set(map(_hashable, several + whole)) - {None}
+
+
+def _hashable(answer: object) -> Hashable:
+    try:
+        hash(answer)
+    except TypeError:
+        return repr(answer)
+    return None if answer != answer else answer  # NaN, a data frame's missing value

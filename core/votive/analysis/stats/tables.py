@@ -1,0 +1,115 @@
+"""A table of figures, which a terminal, a page, JSON and a spreadsheet all show."""
+
+from __future__ import annotations
+
+import csv
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from votive.errors import VotiveError
+from votive.recording.recording import FilePath, as_path
+
+_FORMULA = re.compile(r"[\s\x00-\x1f]*[=+\-@＝＋－＠]|[\t\r\n]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+
+
+class Column(NamedTuple):
+    """`key` names a row's value. The ends of an interval are `key_low` and `key_high`."""
+
+    key: str
+    label: str
+    kind: Literal["text", "count", "number", "percent", "points"] = "number"
+    missing: str = "–"
+
+    def show(self, row: Mapping[str, Any]) -> tuple[str, str]:
+        """The value as text, and its interval if it has one."""
+        if (value := row.get(self.key)) is None:
+            return self.missing, ""
+        if row.get(f"{self.key}_low") is None:
+            return self._format(value), ""
+        low, high = (self._format(row[f"{self.key}_{end}"]).rstrip("%") for end in ("low", "high"))
+        return self._format(value), f"({low} to {high})"
+
+    def _format(self, value: Any) -> str:
+        match self.kind:
+            case "count":
+                return f"{value:,.0f}" if value >= 100 else f"{round(value, 1):g}"
+            case "number":
+                return f"{value:z.2f}"
+            case "percent":
+                return f"{value:.1%}"
+            case "points":
+                return f"{value * 100:+z.1f}"
+        return str(value)
+
+
+@dataclass(frozen=True)
+class Table:
+    """`rows` are plain dicts, so `pandas.DataFrame(table.rows)` works. Shares run from 0 to 1."""
+
+    name: str
+    title: str
+    columns: Sequence[Column]
+    rows: list[dict[str, Any]]
+    note: str = ""
+
+    @property
+    def shown(self) -> list[Column]:
+        """The columns that hold something."""
+        return [
+            column
+            for column in self.columns
+            if column.missing != "–" or any(row.get(column.key) is not None for row in self.rows)
+        ]
+
+    def __str__(self) -> str:
+        columns = self.shown
+        lines = [[column.label for column in columns]]
+        lines += [[_printable(" ".join(c.show(row))) for c in columns] for row in self.rows]
+        widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
+        aligned = (
+            "  ".join(
+                cell.ljust(width) if column.kind == "text" else cell.rjust(width)
+                for cell, width, column in zip(cells, widths, columns, strict=True)
+            ).rstrip()
+            for cells in lines
+        )
+        return "\n".join([self.title, *aligned, self.note]).rstrip()
+
+    def to_csv(self, path: FilePath) -> None:
+        """Save all fields. Text that a spreadsheet would run as a formula gets a leading `'`."""
+        fields = list(dict.fromkeys(key for row in self.rows for key in row))
+        try:
+            with open(path, "w", encoding="utf-8", errors="replace", newline="") as file:
+                writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+                writer.writerow(fields)
+                writer.writerows([_inert(row.get(key)) for key in fields] for row in self.rows)
+        except OSError as error:
+            raise VotiveError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def write_csv(tables: Iterable[Table], folder: FilePath) -> list[Path]:
+    """Save each table that has rows as `NAME.csv` in `folder`, and give the paths."""
+    folder = as_path(folder)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise VotiveError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    paths = {folder / f"{table.name}.csv": table for table in tables if table.rows}
+    for path, table in paths.items():
+        table.to_csv(path)
+    return list(paths)
+
+
+def _printable(text: str) -> str:
+    """One line, with control characters spelled out."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
+
+
+def _inert(value: object) -> object:
+    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
+        return f"'{value}"
+    return value

@@ -1,0 +1,5 @@
+"""Voting on one of a fixed set of options."""
+
+from votive.answers.choice.answer import Choice
+
+__all__ = ["Choice"]

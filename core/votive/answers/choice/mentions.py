@@ -1,0 +1,158 @@
+"""Where a sentence names options: by a letter, or by an option's own words."""
+
+from __future__ import annotations
+
+import re
+import string
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from votive.answers.choice.options import Option
+from votive.answers.text import text_key
+from votive.parsing.markup import normal_forms, plain, without_wrappers
+
+
+class Mention(NamedTuple):
+    option: int | None
+    """The index of the option; None for a letter that no option has, or words that several do."""
+    start: int
+    end: int
+    lettered: bool
+
+
+_LETTER = r"""(?x)
+      \b(?i:option|choice|letter|alternative|answer)s?:?\ ["']?[(\[]? (?P<named>[A-Z]|[b-hj-z])
+        (?![\w'-]) [)\]]?
+    | (?<![\w)]) [(\[]\ ? (?P<bracketed>[A-Za-z]) \ ?[)\]]
+    | \A (?P<small>[a-z]) (?=\)|[.,:]\ )
+    | (?<![\w'°^\\.-]) (?P<bare>[A-Z]) (?![\w'+\#^(\\-]|\.\w|\ ?=)"""
+# "Vitamin C", "point B" and "5 V" name things; "is C" and "B or C" name options.
+_LEAD = r"""(?ix) (?: \A | [^\w\s=}] | \b(?:is|be|s|or|and|nor|not|both|either|also
+    |choose|pick|select|with|say|to|by|but|so|although|though|\w+ly) ) \ ?\Z"""
+_NEXT_WORD = r" (?!(?:or|and|is|because|since|as|seems|which|based|according|given the)\b)[^\W_]"
+_TOKEN = r"""(?x) (?:(?<![\w)])-)? \d++(?:[.,]\d++)*+ | [\u3040-\u30ff\u4e00-\u9fff]
+    | [^\W\d_\u3040-\u30ff\u4e00-\u9fff]++(?:'t)? | [+\#%<>=^/√π]"""
+# These are ordinary words too, so they name an option only when they stand alone.
+_COMMON = frozenset({"no", "none", "all", "both", "neither", "other", "one", "a", "i"})
+
+
+def undressed(text: str) -> str:
+    """`text` without emphasis and maths delimiters."""
+    text = without_wrappers(normal_forms(text))
+    return " ".join(re.sub(r"\*\*|`|\\[()\[\] ,]|\$|(?<!\w)[*_]++|[*_]++(?!\w)", " ", text).split())
+
+
+class Index:
+    """The ways to name each option, built once so that reading does not slow with their number."""
+
+    def __init__(self, options: Sequence[Option]) -> None:
+        # A letter gives an option's place in the list, unless it is itself an option.
+        places = range(len(options) if len(options) <= len(string.ascii_uppercase) else 0)
+        self.letters = {string.ascii_uppercase[place]: place for place in places} | {
+            option.label.upper(): number
+            for number, option in enumerate(options)
+            if re.fullmatch(r"[A-Za-z]", option.label)
+        }
+        self._exact: dict[str, set[int]] = {}
+        self._keys: dict[str, set[int]] = {}
+        self._amounts: dict[str, set[int]] = {}
+        self._phrases: dict[tuple[str, ...], set[int]] = {}
+        for number, option in enumerate(options):
+            full = f"{option.name}: {option.description}" if option.description else ""
+            for name in filter(None, (option.name, option.description, full, *option.aliases)):
+                self._exact.setdefault(name, set()).add(number)
+                self._keys.setdefault(_key(name), set()).add(number)
+                if amount := re.fullmatch(r"(-?[\d.,]++) ?(?:%|°?[A-Za-z~ /]++)", undressed(name)):
+                    self._amounts.setdefault(amount[1], set()).add(number)
+                words = tuple(_word(token) for token in re.finditer(_TOKEN, undressed(name)))
+                words = words[1:] if len(words) > 1 and words[0] in ("a", "an", "the") else words
+                if words and not (len(words) == 1 and re.fullmatch(r"[a-z]|\W", words[0])):
+                    self._phrases.setdefault(words, set()).add(number)
+        self._lengths: dict[str, list[int]] = {}
+        for first, length in sorted({(p[0], len(p)) for p in self._phrases}, reverse=True):
+            self._lengths.setdefault(first, []).append(length)
+
+    def whole(self, text: str) -> int | None:
+        """The option that `text` is, and nothing more."""
+        for numbers in (self._exact.get(text), self._exact.get(plain(text))):
+            if numbers and len(numbers) == 1:
+                return min(numbers)
+        bare = undressed(text)
+        letter = re.fullmatch(r"(?i)\W*+(?:(?:option|choice) \W*+)?([a-z])[)\].:\"' ]*+", bare)
+        if letter and letter[1].upper() in self.letters:
+            return self.letters[letter[1].upper()]
+        numbers = self._keys.get(_key(text)) or self._amounts.get(plain(bare), set())
+        return min(numbers) if len(numbers) == 1 else None
+
+    def mentions(self, text: str) -> list[Mention]:
+        """In undressed `text`, in order. A letter within an option's words is part of them."""
+        worded = self._worded(text)
+        lettered = [
+            mention
+            for mention in self._lettered(text)
+            if not any(w.start <= mention.start < w.end for w in worded)
+        ]
+        if lettered:  # words that several options share do not contradict a letter
+            worded = [mention for mention in worded if mention.option is not None]
+        return sorted([*worded, *lettered], key=lambda mention: mention.start)
+
+    def _lettered(self, text: str) -> list[Mention]:
+        found = []
+        for match in re.finditer(_LETTER, text):
+            letter = match[match.lastgroup or 0].upper()
+            if match["bare"] and not _is_label(text, match):
+                continue
+            if letter in self.letters or (self.letters and not match["bare"]):
+                found.append(Mention(self.letters.get(letter), match.start(), match.end(), True))
+        return found
+
+    def _worded(self, text: str) -> list[Mention]:
+        tokens = list(re.finditer(_TOKEN, text))
+        words = [_word(token) for token in tokens]
+        found, at = [], 0
+        while at < len(words):
+            lengths = self._lengths.get(words[at], ())
+            phrases = (tuple(words[at : at + length]) for length in lengths)
+            phrase = next((phrase for phrase in phrases if phrase in self._phrases), ())
+            if phrase:
+                start, end = tokens[at].start(), tokens[at + len(phrase) - 1].end()
+                numbers = self._phrases[phrase]
+                if _stands_free(phrase, text[max(0, start - 8) : start], text[end : end + 12]):
+                    option = min(numbers) if len(numbers) == 1 else None
+                    found.append(Mention(option, start, end, False))
+            at += len(phrase) or 1
+        return found
+
+
+def _stands_free(phrase: tuple[str, ...], before: str, after: str) -> bool:
+    """Whether an option's words are not part of a formula, a compound or a phrase like "no one"."""
+    if re.search(r"[+^/√\\{] ?\Z|\w-\Z", before) or re.match(r" ?[+^/√π\\]|#", after):
+        return False
+    if re.search(r"\b(?:New|North|South|East|West) \Z", before):
+        return False
+    if len(phrase) == 1 and phrase[0][-1].isdigit():  # not the end of a range or of a scale
+        ranged = re.search(r"(?:\d(?:-| to )|out of )\Z", before)
+        return not (ranged or re.match(r"(?:-| to )\d| (?:thousand|[mb]illion)", after))
+    goes_on = re.match(r" (?!(?:or|and|because|since|it|they|he|she|I|we)\b)\w|-\w", after)
+    return not (goes_on and len(phrase) == 1 and phrase[0] in _COMMON)
+
+
+def _is_label(text: str, letter: re.Match[str]) -> bool:
+    """Whether a lone capital is an option's letter, and not a word or part of a name."""
+    before = text[max(0, letter.start() - 20) : letter.start()]
+    is_word = letter[0] == "I" or (letter[0] == "A" and not re.search(r"\w[^.!?:]*\Z", before))
+    if is_word and re.match(_NEXT_WORD, text[letter.end() :]):
+        return False
+    return re.search(_LEAD, before) is not None
+
+
+def _key(text: str) -> str:
+    return text_key(re.sub(r"(?<=[^\W\d])\\?_(?=[^\W\d])", " ", text))
+
+
+def _word(token: re.Match[str]) -> str:
+    word = token[0].casefold()
+    if word[-1].isdigit():
+        word = re.sub(r",(?=\d{3})", "", word)
+        return word.rstrip("0").rstrip(".") if "." in word else word
+    return word

@@ -1,0 +1,1 @@
+"""Optimisations that rest on private parts of torch or transformers."""

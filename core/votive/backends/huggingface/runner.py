@@ -1,0 +1,199 @@
+"""Running a model: one prefill for a prompt, and rows that go on from it."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.cache_utils import Cache
+from transformers.modeling_layers import GradientCheckpointingLayer
+
+from votive.backends.huggingface.decoding import (
+    CachedRows,
+    EncoderDecoderRows,
+    RecomputedRows,
+    Rows,
+)
+from votive.backends.huggingface.fast.decode_layer import make_lean
+from votive.backends.huggingface.fast.matmul import can_pack, pack, transpose_if_faster
+from votive.backends.huggingface.fast.replica import can_replicate, replicate
+from votive.backends.huggingface.fast.shared_prompt import (
+    can_share,
+    decoder_for,
+    is_known,
+    shared_cache,
+)
+from votive.backends.huggingface.prompting import Inputs
+from votive.errors import BackendError
+
+
+class Cancelled(Exception):
+    """Nobody waits for this prefill any longer."""
+
+
+@dataclass(frozen=True)
+class Prefill:
+    """A prompt that the model has read. Decoding never changes it."""
+
+    inputs: Inputs
+    logits: Tensor
+    """Of the reply's first token, as one row."""
+    cache: Any
+    encoded: Tensor | None = None
+    """The output of an encoder-decoder model's encoder."""
+    offset: Tensor | None = None
+    """How far images have shifted the positions, in Qwen-VL and its kin."""
+
+    @property
+    def length(self) -> int:
+        return int(self.inputs["input_ids"].shape[1])
+
+
+class Network:
+    """A loaded model. It serves one caller at a time, under `torch.inference_mode`.
+
+    Only an `owned` model is changed. Any other is run through a replica, or else just as it is.
+    """
+
+    def __init__(self, model: Any, *, owned: bool) -> None:
+        self._private = can_replicate(model)
+        if self._private and not owned:
+            model = replicate(model)
+        self.model: Any = model
+        known = self._private and is_known(model.config)
+        # A packed copy of a user's weights would double their memory, and miss later training.
+        if known and owned and can_pack():
+            pack(model)
+        elif self._private:
+            transpose_if_faster(model)
+        self._decoder = decoder_for(model) if known else None
+        if self._decoder is not None and owned:
+            make_lean(self._decoder)
+        self.device: torch.device = _input_device(model)
+        base = model.get_base_model() if hasattr(model, "get_base_model") else model
+        self._parameters = inspect.signature(base.forward).parameters
+        # Code that comes with a checkpoint may still use the older name.
+        self._cache_name = "past_key_values" if "past_key_values" in self._parameters else "cache"
+
+    def prefill(self, inputs: Inputs, cancelled: Callable[[], bool] = bool) -> Prefill:
+        if self.model.training:
+            raise BackendError(
+                "The model is in training mode, where dropout spoils its replies. Call its eval().",
+                fatal=True,
+            )
+        inputs = {name: self._placed(value) for name, value in inputs.items()}
+        if self.model.config.is_encoder_decoder:
+            inputs["decoder_input_ids"] = self._decoder_start()
+        _set_offset(self.model, None)
+        with self._interruptible(cancelled):
+            output = self._run(self.model, **inputs)
+        logits, cache = self._results(output)
+        offsets = (module.rope_deltas for module in _with_offset(self.model))
+        return Prefill(
+            {
+                name: inputs[name]
+                for name in ("input_ids", "cross_attention_mask")
+                if name in inputs
+            },
+            logits.clone(),
+            cache,
+            getattr(output, "encoder_last_hidden_state", None),
+            next(offsets, None),
+        )
+
+    def shares(self, prefill: Prefill, steps: int) -> bool:
+        """Whether all rows read one copy of the prompt's keys and values."""
+        return prefill.encoded is not None or (
+            self._decoder is not None
+            and can_share(prefill.cache)
+            and self._outdated_at(prefill, steps) is None
+        )
+
+    def rows(self, prefill: Prefill, steps: int) -> Rows:
+        """One row, ready to be forked and extended up to `steps` times."""
+        forward = partial(self._forward, self.model)
+        if prefill.encoded is not None:
+            return EncoderDecoderRows(forward, prefill.encoded, prefill.cache)
+        if self.shares(prefill, steps):
+            _set_offset(self._decoder, prefill.offset)
+            forward = partial(self._forward, self._decoder)
+            return CachedRows(self.device, forward, shared_cache(prefill.cache), {})
+        _set_offset(self.model, prefill.offset)
+        cache, outdated_at = copy.deepcopy(prefill.cache), self._outdated_at(prefill, steps)
+        if cache is None or outdated_at is not None:
+            return RecomputedRows(forward, prefill.inputs["input_ids"], cache, outdated_at)
+        # A reply sees the images that the prompt's last token sees.
+        mask = prefill.inputs.get("cross_attention_mask")
+        carried = {} if mask is None else {"cross_attention_mask": mask[:, -1:]}
+        return CachedRows(self.device, forward, cache, carried)
+
+    def _forward(self, model: Any, **inputs: Any) -> tuple[Tensor, Any]:
+        return self._results(self._run(model, **inputs))
+
+    def _run(self, model: Any, cache: Any = None, **inputs: Any) -> Any:
+        if cache is not None:
+            inputs[self._cache_name] = cache
+        if "logits_to_keep" in self._parameters:
+            inputs["logits_to_keep"] = 1
+        return model(**inputs, use_cache=True, return_dict=True)
+
+    def _results(self, output: Any) -> tuple[Tensor, Any]:
+        cache = output.get(self._cache_name)
+        return output.logits[:, -1].float(), cache if isinstance(cache, Cache) else None
+
+    def _placed(self, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return value
+        return value.to(self.device, self.model.dtype if value.is_floating_point() else None)
+
+    def _decoder_start(self) -> Tensor:
+        settings = self.model.generation_config
+        start = settings.decoder_start_token_id
+        tokens = [settings.bos_token_id if start is None else start, settings.forced_bos_token_id]
+        return torch.tensor([[t for t in tokens if t is not None]], device=self.device)
+
+    def _outdated_at(self, prefill: Prefill, steps: int) -> int | None:
+        """The length at which the rotary frequencies change, if a reply can reach it."""
+        config = self.model.config
+        rope = getattr(config, "rope_parameters", None) or {}
+        if rope.get("rope_type") != "longrope" or hasattr(config, "vision_config"):
+            return None
+        last_short: int = rope["original_max_position_embeddings"]
+        return last_short + 1 if prefill.length <= last_short < prefill.length + steps else None
+
+    @contextmanager
+    def _interruptible(self, cancelled: Callable[[], bool]) -> Iterator[None]:
+        """A long prompt can take minutes, so look before each layer whether it is still wanted."""
+
+        def look(*_: object) -> None:
+            if cancelled():
+                raise Cancelled
+
+        with ExitStack() as hooks:
+            for module in self.model.modules() if self._private else ():
+                if isinstance(module, GradientCheckpointingLayer):
+                    hooks.enter_context(module.register_forward_pre_hook(look))
+            yield
+
+
+def _input_device(model: Any) -> torch.device:
+    device: torch.device = model.get_input_embeddings().weight.device
+    # Offloaded weights have no device until their hook fetches them, and it moves the inputs too.
+    return torch.device("cpu") if device.type == "meta" else device
+
+
+def _with_offset(model: Any) -> list[Any]:
+    return [module for module in model.modules() if "rope_deltas" in vars(module)]
+
+
+def _set_offset(model: Any, offset: Tensor | None) -> None:
+    """Such models keep the latest prompt's offset on themselves, and questions take turns."""
+    for module in _with_offset(model):
+        module.rope_deltas = offset

@@ -1,0 +1,120 @@
+"""A Voter's settings, checked once, and what follows from them for any question."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from votive.answers.base import AnswerType
+from votive.backends.base import Backend, Request
+from votive.backends.spec import as_backend
+from votive.confidence.agreement import agreement
+from votive.errors import VotiveError
+from votive.question import Question, check_answer_type
+from votive.strategies.base import Strategy
+from votive.support.checks import check_count, check_number
+from votive.support.scalars import make_plain
+
+if TYPE_CHECKING:
+    from votive.confidence.calibration import Calibration
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    models: tuple[Backend[Any], ...]
+    answer: AnswerType[Any]
+    strategy: Strategy
+    reasoning: bool
+    max_tokens: int | None
+    seed: int | None
+    timeout: float | None
+    token_budget: int | None
+    calibration: Calibration | None
+    min_confidence: float | None
+    failing: set[int] = field(default_factory=set, init=False)
+    """Models that were out of reach in their last question. No retries until they answer."""
+    _judges: dict[str, Backend[Any]] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        make_plain(self)
+        check_answer_type(self.answer)
+        if not isinstance(self.strategy, Strategy):
+            raise VotiveError(
+                f"strategy must be a strategy such as MajorityVote(8), not {self.strategy!r:.80}."
+            )
+        name = type(self.strategy).__name__
+        check_count(f"{name}.samples", getattr(self.strategy, "samples", None))
+        self.strategy.check(self.names)
+        if self.reasoning not in (True, False):
+            raise VotiveError(f"reasoning must be True or False, not {self.reasoning!r:.80}.")
+        for name in ("max_tokens", "token_budget"):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name))
+        if self.seed is not None and not isinstance(self.seed, int):
+            raise VotiveError(f"seed must be a whole number or None, not {self.seed!r}.")
+        if self.timeout is not None:
+            check_number("timeout, in seconds,", self.timeout, least=0.001)
+        if self.min_confidence is not None:
+            self._check_reachable(self.min_confidence)
+        self.judge(self.answer)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """The models' names, made distinct with "#2", "#3" and so on."""
+        seen: Counter[str] = Counter()
+        names = []
+        for model in self.models:
+            seen[model.name] += 1
+            names.append(model.name + (f"#{seen[model.name]}" if seen[model.name] > 1 else ""))
+        return tuple(names)
+
+    @cached_property
+    def description(self) -> str:
+        return self.strategy.describe()
+
+    def confidence(self, votes: float, runner_up: float, samples: float) -> float:
+        if votes == 0:
+            return 0.0
+        if self.calibration is None:
+            return agreement(votes, samples)
+        return self.calibration.probability(votes, runner_up, samples)
+
+    def confident(self, votes: float, runner_up: float, samples: float) -> bool:
+        return self.confidence(votes, runner_up, samples) >= (self.min_confidence or 0)
+
+    def judge(self, answer: AnswerType[Any]) -> Backend[Any]:
+        model = answer.judge_model
+        if isinstance(model, str):
+            if model not in self._judges:
+                self._judges[model] = as_backend(model)
+            return self._judges[model]
+        return self.models[0] if model is None else as_backend(model)
+
+    def request(self, question: Question, *, scored: bool = False) -> Request:
+        """What the models are asked. A `scored` request asks for an option's label alone."""
+        answer = question.answer or self.answer
+        instruction = answer.instruct(
+            reasoning=self.reasoning and not scored, grounded=question.has_context and not scored
+        )
+        return Request(
+            question.messages(instruction),
+            max_tokens=self.max_tokens,
+            stop=tuple(question.stop),
+            tools=tuple(question.tools),
+            tool_choice=question.tool_choice,
+            schema=answer.schema_for(grounded=question.has_context),
+            options=tuple(answer.labels) if scored else (),
+            question_id=question.id,
+        )
+
+    def _check_reachable(self, min_confidence: float) -> None:
+        check_number("min_confidence", min_confidence, most=1)
+        budget = self.strategy.budget(len(self.models))
+        best = max(self.confidence(n, 0, n) for n in range(1, budget + 1))
+        if best < min_confidence:
+            raise VotiveError(
+                f"min_confidence={min_confidence} can never be reached: even a unanimous vote of "
+                f"{budget} samples gives {best:.3f}. Lower it, or allow more samples."
+            )

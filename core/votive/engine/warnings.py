@@ -1,0 +1,82 @@
+"""Noticing what weakens a vote."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from votive.engine.model_state import Line
+from votive.result import Evidence
+from votive.sample import Caveat, Sample
+from votive.strategies.votes import Ballot
+
+# Independent samples often share a short reply, but hardly ever one of this many characters.
+_LONG_REPLY = 100
+
+_LIMITS = {
+    "deadline": "The deadline passed; this is the vote so far.",
+    "token_budget": "The token budget ran out; this is the vote so far.",
+}
+
+
+def of_limit(reached: str | None) -> Iterator[Caveat]:
+    if reached is not None:
+        yield Caveat(code=reached, message=_LIMITS[reached])
+
+
+def of_line(line: Line, lost: int) -> Iterator[Caveat]:
+    yield from line.warnings
+    if line.down:
+        yield Caveat(code="model_down", message=f"{line.name} dropped out. {line.error}")
+    elif lost and line.error is not None:
+        message = f"{line.name} lost {lost} of {line.position} samples. {line.error}"
+        yield Caveat(code="samples_lost", message=message)
+
+
+def of_sampling(name: str, samples: Sequence[Sample[Any]], *, json: bool) -> Iterator[Caveat]:
+    """Signs that one model's samples are copies rather than votes."""
+    if any(sample.temperature is None for sample in samples):
+        yield Caveat(
+            code="temperature_ignored",
+            message=f"{name} did not take the temperature, so it sampled at its own and "
+            "temperature adaptation was off.",
+        )
+    if sum(sample.temperature == 0 for sample in samples) > 1:
+        yield Caveat(
+            code="zero_temperature",
+            message=f"At temperature 0 the samples of {name} are copies of one reply, so the "
+            "confidence is too high. Use a temperature such as 0.7.",
+        )
+    long = Counter((s.reasoning, s.text) for s in samples if _free_length(s, json) >= _LONG_REPLY)
+    if (copies := max(long.values(), default=0)) > 1:
+        yield Caveat(
+            code="identical_samples",
+            message=f"{copies} long replies of {name} are identical to the byte. A cache, a fixed "
+            "seed or an ignored temperature makes copies, and the confidence is then too high.",
+        )
+
+
+def _free_length(sample: Sample[Any], json: bool) -> int:
+    """How much of a reply, thinking included, the model could have worded otherwise."""
+    text = sample.text
+    if json and (start := text.find("{")) >= 0:
+        # An object has one spelling, however long it is.
+        text = text[:start] + text[max(start, text.rfind("}")) :]
+    return len(text) + len(sample.reasoning or "")
+
+
+def of_reading(samples: Sequence[Sample[Any]], ballots: Sequence[Ballot]) -> Iterator[Caveat]:
+    unread = [s for s, ballot in zip(samples, ballots, strict=True) if ballot.choice is None]
+    of_all = f"of {len(samples)} replies"
+    if cut := sum(sample.cut_off for sample in unread):
+        message = f"{cut} {of_all} were cut off before their answer. Raise max_tokens."
+        yield Caveat(code="cut_off", message=message)
+    if len(unread) > cut:
+        message = f"{len(unread) - cut} {of_all} gave no readable answer."
+        yield Caveat(code="unreadable_samples", message=message)
+
+
+def of_tie(evidence: Evidence) -> Iterator[Caveat]:
+    if evidence.votes == evidence.runner_up > 0:
+        yield Caveat(code="tie", message="Another answer has as many votes as the winner.")

@@ -1,0 +1,54 @@
+"""The errors that votive raises."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from votive.sample import Usage
+
+
+class VotiveError(Exception):
+    """Something that votive was given or met cannot work. The message says what to do."""
+
+
+class BackendError(VotiveError):
+    """A request to a model failed. A Voter raises it only when no sample at all came back.
+
+    A backend raises it for one request, and says what should follow:
+
+    - `retryable`: the same request may succeed later, after `retry_after` seconds if given.
+    - `fatal`: no request for this question can succeed (a bad key, too long a prompt).
+    - neither: this request is lost, and the others go on.
+
+    `usage` is what the provider billed in spite of the failure, and `status` the HTTP status.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        retryable: bool = False,
+        retry_after: float | None = None,
+        fatal: bool = False,
+        usage: Usage | None = None,
+        status: int | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.retryable = retryable
+        self.retry_after = retry_after
+        self.fatal = fatal
+        self.usage = usage
+        self.status = status
+
+    @staticmethod
+    def from_client(error: Exception, settings: Mapping[str, object] | None = None) -> BackendError:
+        """What an exception of any provider's client means, judged by its status and class.
+
+        Keys are kept out of the message: those that look like one, and those among `settings`,
+        such as `vars(client)`.
+        """
+        from votive.errors.client import classified
+
+        return error if isinstance(error, BackendError) else classified(error, settings or {})

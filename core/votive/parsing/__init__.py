@@ -1,0 +1,1 @@
+"""Turn a reply's text into spans and numbers: thinking, markup, answer labels, numerals, JSON."""

@@ -1,0 +1,153 @@
+"""Finding the final answer in a reply: the one way that every answer type shares.
+
+Reasoning blocks are left out, and the last explicit marker wins. An answer type turns the marked
+words into its value, and looks at the rest of the reply only when there is no marker.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from votive.parsing.markers import ENCLOSING, Span, line_before, spans
+from votive.parsing.markup import closing_sentences, sentences
+from votive.parsing.refusals import hedges, refuses, retracts
+from votive.parsing.thinking import visible
+
+__all__ = [
+    "FIGURE",
+    "Marked",
+    "final_answer",
+    "is_refusal",
+    "marked_answers",
+    "visible",
+    "without_answer_line",
+]
+
+_DOUBTED = r"""(?ix) (?:\b(?:maybe|perhaps|possibly|doubt|thought|at\ first(?:\ glance|\ sight)?)
+    | (?:n['’o]t|\b(?:might|may|many|some|people|tempting\ to))\ (?:think|believe|say|mean|assume))
+    (?:\ that)?,?\ (?:\w+\ ){1,3}\Z"""
+_PLACEHOLDER = r"""(?ix) \W* (?: the\ answer\ in\ a\ few\ words | the\ number\ alone
+    | [<\[{(] (?:(?:your|the|final|short|insert)[ _])* (?:answer|letter|number) (?:\ here)? [>\]})]
+    ) \W*"""
+_JOINT = r"""(?ix) [\s$]*+ (?:\\[)\]])? \s*+
+    ( ,?\ ?\b(?:or|and)\b | , | \\text\{\ ?(?:or|and)\ ?\} ) [\s$]*+ (?:\\[(\[])? \s*+
+    (?: [a-z](?:_\d)?\ ?=\ ? )?"""
+# How a sentence about another case opens, up to its verb.
+_ANOTHER_CASE = r"""(?ix) (?:\A|[.!?\n]) [^\w\n]{0,6} (?:note\b\W{0,4}(?:that\ )?)?
+    (?: (?:if|had|unless|otherwise|in\ case)\b [^.!?\n]*+
+      | (?:for|with|without)\b (?=[^.!?\n]*\bwould\ be) [^.!?\n]*+ ) \Z"""
+# The commonest reply ends with a number and at most a unit, in which there is nothing to doubt.
+FIGURE = r"""(?x) \*{0,2} ( -?[$€£]? [0-9][0-9,.]{0,30}? (?:/[0-9]{1,15})?
+    (?:%|\ ?[A-Za-z]{1,20}(?:/[a-z]{1,9})?)? ) \.?\*{0,2}\.?"""
+
+
+class Marked(NamedTuple):
+    """The words after a marker, or inside it, with their markdown and LaTeX."""
+
+    text: str
+    marker: str
+    """One of label, phrase, boxed, hashes, tag and json."""
+    firm: bool
+    """False if the words are missing, tentative, a refusal or taken back."""
+    withdrawn: bool
+    """What stands around the words doubts or retracts them, whatever they say themselves."""
+    complete: bool
+    """Something after the words shows that they had ended. It matters if the reply was cut off."""
+    end: int
+    """Where they end in `visible(text)`."""
+
+
+def final_answer(text: str) -> Marked | None:
+    """What the last marker of a reply marks, or None if the reply has no marker."""
+    marked = marked_answers(text, limit=1)
+    return marked[0] if marked else None
+
+
+def marked_answers(text: str, *, limit: int = 4) -> list[Marked]:
+    """The last `limit` marked answers of a reply, the final one first."""
+    reply = visible(text)
+    found = _joined(reply, spans(reply))
+    return [_judged(reply, span) for span in reversed(found[-limit:])]
+
+
+def is_refusal(text: str) -> bool:
+    """Whether a reply without a marker opens or closes by saying that it cannot answer."""
+    reply = visible(text)
+    return any(map(refuses, {*sentences(reply[:600])[:1], *closing_sentences(reply)[-1:]}))
+
+
+def without_answer_line(text: str) -> str:
+    """The reply as prose: no reasoning block, and no closing `Answer:` line."""
+    reply = visible(text)
+    label = next((span for span in reversed(spans(reply)) if span.marker == "label"), None)
+    if label is None:
+        return reply
+    before, after = reply[: label.start], reply[label.end :]
+    lead = re.search(
+        r"(?i)(?:^[ \t>#*_`-]*|(?<=[.!?。*_)\"]) +[*_]*)(?:(?:the |my )?(?:final|short) )?\Z",
+        line_before(reply, label.start),
+    )
+    in_code = before.count("```") % 2
+    if lead is None or in_code or (before.strip("*_#> ") and after.strip().count("\n") > 2):
+        return reply
+    before = before[: len(before) - len(lead[0])].rstrip()
+    if not before and (after.strip() or len(label.text.split()) > 12):
+        # The label opens the reply, so what it marks is the prose itself.
+        return label.text + after
+    if not after.strip():
+        before = before[:-8] + re.sub(r"\n(?:-{3,5}|\*{3}|_{3})\Z", "", before[-8:])
+    return f"{before.rstrip()}\n\n{after.strip()}".strip()
+
+
+def _joined(reply: str, found: list[Span]) -> list[Span]:
+    r"""Without the markers that must not replace the one before them.
+
+    `\boxed{3} or \boxed{4}` is one answer, and "If you meant Italy, the answer is Rome" an aside.
+    """
+    joined: list[Span] = []
+    for span in found:
+        last = joined[-1] if joined else None
+        if last and span.marker == "phrase" and _is_aside(reply, last, span):
+            continue
+        if last and last.marker == span.marker == "boxed" and last.text != span.text:
+            joint = re.fullmatch(_JOINT, reply[last.end : span.start])
+            if joint and span.text:
+                word = " or " if "or" in joint[1].lower() else ", "
+                joined[-1] = span._replace(text=last.text + word + span.text, start=last.start)
+                continue
+        joined.append(span)
+    return joined
+
+
+def _is_aside(reply: str, last: Span, phrase: Span) -> bool:
+    between = reply[last.end : phrase.start]
+    if last.marker == "phrase" or len(between) > 400:
+        return False
+    if retracts(between) or re.search(r"(?i)\b(?:wait|actually|hmm+|mistake|recheck)", between):
+        return False
+    verb = re.match(r"[\w ]*+", reply[phrase.start : phrase.start + 20])
+    return re.search(_ANOTHER_CASE, between + (verb[0] if verb else "")) is not None
+
+
+def _judged(reply: str, span: Span) -> Marked:
+    text = span.text
+    if span.marker == "label" and span.end == len(reply) and re.fullmatch(FIGURE, text):
+        return Marked(text, span.marker, True, False, span.complete, span.end)
+    for _ in range(2):
+        inner = spans(text) if span.marker in ENCLOSING else []
+        text = inner[-1].text if inner else text
+    opening = next(iter(sentences(text[:600])), "")
+    before = line_before(reply, span.start)
+    after = span.end if span.marker in ENCLOSING else span.start
+    withdrawn = retracts(reply[after : after + 600]) or (
+        span.marker == "phrase" and re.search(_DOUBTED, before) is not None
+    )
+    weak = (
+        not text
+        or refuses(opening)
+        or hedges(opening)
+        or re.fullmatch(_PLACEHOLDER, text[:80])
+        or (span.marker == "phrase" and re.match(r"(?:not|neither)\b", text))
+    )
+    return Marked(text, span.marker, not (weak or withdrawn), withdrawn, span.complete, span.end)

@@ -1,0 +1,180 @@
+"""The numbers in a sentence, however they are written. Values are exact until the very end."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from fractions import Fraction
+from typing import NamedTuple
+
+from votive.parsing.markup import normal_forms, without_citation, without_html, without_wrappers
+
+
+class Numeral(NamedTuple):
+    value: Fraction | None
+    """None for what looks like a number and is not one: 1.2.3, 5/0, 1e9999."""
+    start: int
+    end: int
+    spelled: bool
+
+
+_SMALL = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
+    "fifteen sixteen seventeen eighteen nineteen"
+)
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_WORDS = {word: n for n, word in enumerate(_SMALL.split())} | {
+    word: 10 * n for n, word in enumerate(_TENS.split(), 2)
+}
+_SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "lakh": 10**5, "million": 10**6}
+_SCALES |= {"crore": 10**7, "billion": 10**9, "trillion": 10**12, "quadrillion": 10**15}
+_SUFFIXES = {"k": 10**3, "b": 10**9, "bn": 10**9, "t": 10**12, "tn": 10**12}
+_SUFFIXES |= dict.fromkeys(("m", "mm", "mn", "mil"), 10**6)
+_SUFFIXES |= {"千": 10**3, "万": 10**4, "亿": 10**8, "億": 10**8}
+_PARTS = {"half": 2, "halve": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "sixth": 6}
+_PARTS |= {"seventh": 7, "eighth": 8, "ninth": 9, "tenth": 10, "hundredth": 100}
+
+_WORD, _SCALE, _PART = (f"(?:{'|'.join(names)})" for names in (_WORDS, _SCALES, _PARTS))
+_DIGITS = r"(?:\d{1,3}(?:[ '_]\d{3}(?!\d))++(?:[.,]\d++)?|\d++(?:[.,]\d++)*+|\.\d++)"
+_NUMERAL = rf"""(?x) (?<![A-Za-z\d_^.])
+    (?P<sign> (?<![)%]) - | (?i:minus|negative)\  )?
+    (?P<currency> (?:[$€£¥₹]|USD|EUR|GBP|Rs\.?)\ ? )? (?P<late_sign> - )?
+    (?: (?: (?P<whole>\d++) \ (?:and\ )? (?=\d++/\d) )? (?P<digits>{_DIGITS})
+        (?: \ ?/\ ? (?P<below>-?{_DIGITS})
+          | [eE] (?P<e>[-+]?\d++)
+          | \ ?[x×*·]\ ?10\^ \(? (?P<ten>[-+]?\d++) \)?
+          | \^ \(? (?P<power>[-+]?\d++(?![.^/]\d)) \)? )?
+        (?P<suffix> (?(currency) (?:\ ?(?:[KMB]|[bBmt]n|MM|mil)|[kmbT]) | (?:[kKMmB]|\ ?[bm]n) )\b
+          | [千万亿億] )?
+      | (?P<words> (?ai: (?:{_WORD}|an?(?=\ (?:{_SCALE}|{_PART})\b)|half(?=\ an?\ {_SCALE}))\b
+            (?:[ -](?:{_WORD}|{_SCALE}|point(?=\ {_WORD}))\b
+              | (?:(?<=hundred)|(?<=thousand)|(?<=illion)),?(?:\ and)?\ {_WORD}\b){{0,30}}+
+            (?:[ -]{_PART}s?\b)? ) ) )
+    (?P<half> \ and\ a\ half\b )? (?P<scales> (?ai:[ -](?:a\ )?{_SCALE}s?\b){{0,3}} )"""
+_MOST_DIGITS = 300
+_MOST_BITS = (10**_MOST_DIGITS).bit_length()
+
+
+def _slashed(match: re.Match[str]) -> str:
+    space = " " if match[1] or match[0].startswith(" ") else ""
+    return f"{match[1]}{space}{match[2] or match[3]}/{match[4] or match[5]}"
+
+
+_LATEX: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
+    (r"<<[^<>=]{0,80}=[^<>]{0,40}>>", ""),  # a calculator's working
+    (r"(?<!\w)_++|_++(?!\w)|<<|>>", ""),
+    (r"\A([-+]) ?(?=\$?\d)", lambda sign: sign[1].strip("+")),
+    (r"(?<=[\[(])(-?\d++),(?=-?\d\d?[\])])", r"\1, "),  # a pair, not a decimal comma
+    (r"\\mu\b ?", "µ"),
+    (r"\{([,.])\}", r"\1"),
+    (r"\\!|\\left|\\right|\\displaystyle|\\[()\[\]]|`", ""),
+    (r"\\[,;: ]|\\q?quad|~(?=\D)", " "),
+    (r"\^ ?\{? ?\\circ ?\}?|\\degree", "°"),
+    (r"(?<!\\)\$(?=\d)([^$]{1,200}+)(?<=[^\s\\])\$(?!\d)", r"\1"),  # maths, not dollars
+    (r"\\([$%])", r"\1"),
+    (r"\\times|\\cdot", "×"),
+    (r"\\approx", "≈"),
+    (r"(\d?) ?\\[dtc]?frac ?(?:\{ ?(-?[\d.,]+) ?\}|(\d)) ?(?:\{ ?(-?[\d.,]+) ?\}|(\d))", _slashed),
+    (r"\^\{ ?([-+]?\d+) ?\}", r"^\1"),
+    (r"\$(?! ?-?\.?\d)|(?<=[\d=])\$", ""),
+    (r"[ \t]+", " "),
+)
+
+
+def without_latex(text: str) -> str:
+    """`text` with its LaTeX numbers in plain characters."""
+    text = without_citation(without_html(without_wrappers(normal_forms(text))))
+    for pattern, replacement in _LATEX:
+        text = re.sub(pattern, replacement, text)
+    return text
+
+
+def numerals(text: str) -> list[Numeral]:
+    """The numbers in plain `text`. Digits that end a name (H2O) or a unit (m^2) are not numbers."""
+    return [
+        Numeral(_value(match), match.start(), match.end(), bool(match["words"]))
+        for match in re.finditer(_NUMERAL, text)
+        if not (match.start() > 1 and text[match.start() - 2 : match.start()] in ("^-", "^("))
+    ]
+
+
+def _value(match: re.Match[str]) -> Fraction | None:
+    if len(match[0]) > _MOST_DIGITS:
+        return None
+    try:
+        value = _spelled(match["words"].lower()) if match["words"] else _written(match)
+    except (ValueError, ZeroDivisionError):
+        return None
+    if match["half"]:
+        value += Fraction(1, 2)
+    for scale in re.findall(_SCALE, match["scales"].lower()):
+        value *= _SCALES[scale]
+    if match["suffix"]:
+        if (multiple := _multiple(match)) is None:
+            return None
+        value *= multiple
+    if abs(value.numerator.bit_length() - value.denominator.bit_length()) > _MOST_BITS:
+        return None
+    return -value if match["sign"] or match["late_sign"] else value
+
+
+def _multiple(match: re.Match[str]) -> int | None:
+    """What the letters after the digits multiply by; None if they could as well be a unit."""
+    suffix, following = match["suffix"].strip(), match.string[match.end() : match.end() + 20]
+    counted = suffix.isupper() and re.match(r" (?:[a-z]{2,}s|people)\b", following)
+    if match["currency"] or counted or suffix not in ("m", "K", "M", "B"):
+        return _SUFFIXES[suffix.lower()]
+    # 5m is metres, 300K kelvin and 2M HCl molar, but 2M alone may be millions.
+    return 1 if suffix in "mK" or re.match(r" (?:[A-Z]|solution)", following) else None
+
+
+def _written(match: re.Match[str]) -> Fraction:
+    value = _decimal(match["digits"])
+    if match["below"]:
+        return int(match["whole"] or 0) + value / _decimal(match["below"])
+    if not (written := match["e"] or match["ten"] or match["power"]):
+        return value
+    exponent = int(written)
+    if abs(exponent) > _MOST_DIGITS:
+        raise ValueError(exponent)
+    return value**exponent if match["power"] else value * Fraction(10) ** exponent
+
+
+def _decimal(digits: str) -> Fraction:
+    """A comma groups thousands where it can (1,234 and 1,23,456), and else is a decimal point."""
+    if digits.isdecimal():
+        return Fraction(int(digits))
+    digits = re.sub(r"[ '_]", "", digits)
+    if re.fullmatch(r"-?(?!0)\d{1,3}(?:(?:,\d{3})+|(?:,\d\d)+,\d{3})(?:\.\d+)?", digits):
+        return Fraction(digits.replace(",", ""))
+    if re.fullmatch(r"-?\d{1,3}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,})", digits):
+        digits = digits.replace(".", "")
+    return Fraction(digits.replace(",", "."))
+
+
+def _spelled(words: str) -> Fraction:
+    words, _, decimals = words.partition(" point ")
+    total, group = Fraction(0), Fraction(0)
+    for word in re.findall(r"\w+", words):
+        if word in _WORDS:
+            # "twenty one" adds up; "one two" and "nineteen eighty" do not.
+            if group % (10 if _WORDS[word] < 10 else 100) or 10 <= group % 100 < 20:
+                raise ValueError(words)
+            group += _WORDS[word]
+        elif word in ("a", "an") or word == words == "half":
+            group = Fraction(1, 2 if word == "half" else 1)
+        elif word in ("hundred", "dozen"):
+            group *= _SCALES[word]
+        elif word in _SCALES:
+            total, group = total + group * _SCALES[word], Fraction(0)
+        elif word != "and":
+            group /= _PARTS[word.removesuffix("s")]
+    total += group
+    for place, word in enumerate(re.findall(r"\w+", decimals), 1):
+        if word in _SCALES:
+            total *= _SCALES[word]
+        elif _WORDS.get(word, 10) < 10:
+            total += Fraction(_WORDS[word], 10**place)
+        else:
+            raise ValueError(decimals)
+    return total

@@ -1,0 +1,171 @@
+"""A question, and how it becomes the messages that a model sees."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import Any
+
+from votive.answers.base import AnswerType
+from votive.errors import VotiveError
+from votive.message import Message
+from votive.support.images import Image
+from votive.support.surrogates import encodable
+
+Chat = Sequence[Message | Mapping[str, Any] | tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Question:
+    """The arguments of `Voter.ask` as one value, with an `id` that the Result repeats.
+
+    `context` is the passages to answer from; if it holds none, the Voter abstains with
+    `no_sources`. Set `grounded` when the prompt itself holds the passages, so that the model is
+    still offered a way to say that they do not tell. With `tools` (in chat-completions form), equal
+    tool calls are one candidate, beside any plain replies.
+    """
+
+    prompt: str | Chat
+    _: KW_ONLY
+    answer: AnswerType[Any] | None = None
+    images: Sequence[Any] = ()
+    context: str | Sequence[str] | None = None
+    id: str | None = None
+    grounded: bool = False
+    tools: Sequence[Mapping[str, Any]] = ()
+    tool_choice: str | None = None
+    stop: Sequence[str] = ()
+    """Sequences that end a reply."""
+    asked: str | None = None
+    """The bare question, where the prompt holds much more. A judge sees only this."""
+
+    def __post_init__(self) -> None:
+        if self.answer is not None:
+            check_answer_type(self.answer)
+        for name in ("tool_choice", "asked"):
+            if not isinstance(given := getattr(self, name), str | None):
+                raise VotiveError(f"{name} must be a string or None, not {given!r:.80}.")
+        for name, value in {
+            "prompt": _checked_prompt(self.prompt),
+            "images": _listed(self.images),
+            "context": _passages(self.context),
+            "id": None if self.id is None else encodable(str(self.id)),
+            "tools": _checked_tools(self.tools),
+            "stop": _checked_stop(self.stop),
+        }.items():
+            object.__setattr__(self, name, value)
+
+    @cached_property
+    def _turns(self) -> tuple[Message, ...]:
+        if isinstance(self.prompt, str):
+            return (Message("user", self.prompt),)
+        return tuple(map(Message.parse, self.prompt))
+
+    @property
+    def text(self) -> str:
+        """The question alone: `asked`, or else the user's last message."""
+        return self.asked or next(
+            (turn.content for turn in reversed(self._turns) if turn.role == "user"), ""
+        )
+
+    @property
+    def has_context(self) -> bool:
+        return self.grounded or bool(self.context)
+
+    def messages(self, instruction: str = "") -> tuple[Message, ...]:
+        """The conversation, with the context, images and `instruction` in its last user turn."""
+        turns = list(self._turns)
+        if not (instruction or self.context or self.images):
+            return self._turns
+        if not any(turn.role == "user" for turn in turns):
+            turns.append(Message("user"))
+        last = max(index for index, turn in enumerate(turns) if turn.role == "user")
+        content = turns[last].content
+        if self.context:
+            content = "Context:\n" + "\n\n".join(self.context) + "\n\nQuestion: " + content
+        turns[last] = dataclasses.replace(
+            turns[last],
+            content="\n\n".join(filter(None, (content, instruction))),
+            images=(*turns[last].images, *map(Image.load, self.images)),
+        )
+        return tuple(turns)
+
+
+def as_question(
+    prompt: str | Chat | Question,
+    answer: AnswerType[Any] | None = None,
+    images: Sequence[Any] = (),
+    context: str | Sequence[str] | None = None,
+) -> Question:
+    """The arguments of `ask` as a Question. Those given beside a Question replace its own."""
+    given = {"answer": answer, "images": _listed(images) or None, "context": context}
+    changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if isinstance(prompt, Question):
+        return dataclasses.replace(prompt, **changes) if changes else prompt
+    return Question(prompt, **changes)
+
+
+def check_answer_type(answer: object) -> None:
+    if not isinstance(answer, AnswerType):
+        hint = " Add the parentheses." if isinstance(answer, type) else ""
+        raise VotiveError(
+            f"answer must be an answer type such as Text() or Number(), not {answer!r:.80}.{hint}"
+        )
+
+
+def _listed(value: Any) -> tuple[Any, ...]:
+    """A tuple of the items, where a lone item stands for a list of one."""
+    if value is None:
+        return ()
+    lone = isinstance(value, str | bytes | bytearray | os.PathLike | Mapping)
+    return (value,) if lone or not isinstance(value, Iterable) else tuple(value)
+
+
+def _checked_prompt(prompt: object) -> str | tuple[Message, ...]:
+    if isinstance(prompt, str):
+        if prompt.strip():
+            return prompt
+    elif isinstance(prompt, list | tuple):
+        turns = tuple(map(Message.parse, prompt))
+        if any(turn.content.strip() or turn.images for turn in turns):
+            return turns
+    else:
+        raise VotiveError(
+            "A prompt must be a string, a list of chat messages or a Question, "
+            f"not {type(prompt).__name__}."
+        )
+    raise VotiveError("The prompt is empty. Give the question to ask.")
+
+
+def _passages(context: object) -> tuple[str, ...] | None:
+    if context is None:
+        return None
+    passages = _listed(context)
+    for passage in passages:
+        if not isinstance(passage, str):
+            raise VotiveError(
+                f"context must be a string or a list of strings, but holds a "
+                f"{type(passage).__name__}. Pass each document's text."
+            )
+    return tuple(passage.strip() for passage in passages if passage.strip())
+
+
+def _checked_stop(stop: object) -> tuple[str, ...]:
+    listed = _listed(stop)
+    if not all(isinstance(sequence, str) for sequence in listed):
+        raise VotiveError(
+            f"stop must be strings that end a reply, not {stop!r:.80}. A stop rule goes to the "
+            "strategy."
+        )
+    return listed
+
+
+def _checked_tools(tools: object) -> tuple[Mapping[str, Any], ...]:
+    listed = _listed(tools)
+    for tool in listed:
+        if not isinstance(tool, Mapping):
+            raise VotiveError(f"A tool must be a dict in chat-completions form, not {tool!r:.80}.")
+    return listed

@@ -1,0 +1,142 @@
+"""The lines of a recording, to and from JSON. docs/file-formats.md describes them."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import votive
+from votive.answers.base import AnswerType
+from votive.backends.base import Batch
+from votive.errors import VotiveError
+from votive.question import Question
+from votive.recording.answer_spec import build_answer, describe_answer
+from votive.recording.grading import stored_reading
+from votive.recording.recording import Cell, Example, FilePath, Recording, cell_of, takes_of
+from votive.sample import Caveat, Sample, Usage
+
+FORMAT = "votive-recording"
+FORMAT_VERSION = 1
+MAGIC = json.dumps({"format": FORMAT})[:-1].encode()
+
+_NO_TEXT = "(no text)"
+
+
+def header_line(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {"format": FORMAT, "format_version": FORMAT_VERSION, "settings": settings}
+
+
+def question_line(example: Example, digest: str) -> dict[str, Any]:
+    question = example.question
+    return {
+        "type": "question",
+        "id": question.id,
+        "digest": digest,
+        "text": question.text,
+        "grounded": question.has_context,
+        "answer": question.answer and describe_answer(question.answer),
+        "gold": list(example.gold),
+    }
+
+
+def samples_line(
+    question: Question, cell: Cell, position: int, batch: Batch, max_n: int | None
+) -> dict[str, Any]:
+    place = {"id": question.id, **cell._asdict(), "position": position, "max_n": max_n}
+    answers = [stored_reading(sample, question) for sample in batch.samples]
+    read = {"by": _reader(question.answer), "answers": answers}
+    return {"type": "samples", **place, **_batch_fields(batch), "read": read}
+
+
+def judge_line(digest: str, batch: Batch) -> dict[str, Any]:
+    return {"type": "judge", "digest": digest, **_batch_fields(batch)}
+
+
+def not_a_recording(path: FilePath) -> VotiveError:
+    return VotiveError(
+        f"{path} is not a votive recording. Name a file that `votive eval --record` or "
+        "`ask_many(record=...)` wrote, or to start a recording, a new one."
+    )
+
+
+class Reader:
+    """Builds a Recording from its header, and then from each later line."""
+
+    def __init__(self, header: Any, path: FilePath) -> None:
+        if not isinstance(header, dict) or header.get("format") != FORMAT:
+            raise not_a_recording(path)
+        if header["format_version"] > FORMAT_VERSION:
+            raise VotiveError(
+                f"The recording {path} has format {header['format_version']}. Upgrade votive to "
+                "read it."
+            )
+        settings = header["settings"]
+        self.recording = Recording(map(str, settings["models"]), reasoning=settings["reasoning"])
+        self.recording.settings = settings
+        self._answers: dict[str, AnswerType[Any] | None] = {}
+
+    def read(self, line: Mapping[str, Any]) -> None:
+        """A line of an unknown type is skipped, so that later releases can add some."""
+        recording = self.recording
+        match line["type"]:
+            case "samples":
+                cell = cell_of(
+                    str(line["model"]),
+                    line["temperature"],
+                    bool(line["reasoning"]),
+                    bool(line["scored"]),
+                )
+                # Without its question's line, a sample waits for the next run to write that again.
+                recording.runs.setdefault(line["id"], {})
+                recording.put(line["id"], cell, int(line["position"]), batch := _batch(line))
+                self._keep_readings(line["id"], batch, line.get("read"))
+                recording.max_n[cell.model] = line["max_n"] and int(line["max_n"])
+            case "question":
+                question = Question(
+                    line["text"] if line["text"].strip() else _NO_TEXT,
+                    id=line["id"],
+                    grounded=bool(line["grounded"]),
+                    answer=self._answer(line["answer"]),
+                )
+                earlier = recording.examples.get(line["id"])
+                if earlier and earlier.question.answer is not question.answer:
+                    recording.readings.pop(line["id"], None)
+                recording.add_question(Example(question, line["gold"]))
+                recording.digests[line["id"]] = line["digest"]
+            case "judge":
+                recording.rulings.setdefault(line["digest"], takes_of(_batch(line))[0])
+
+    def _keep_readings(self, id: str, batch: Batch, read: Mapping[str, Any] | None) -> None:
+        example = self.recording.examples.get(id)
+        if example and read and read["by"] == _reader(example.question.answer):
+            pairs = zip(batch.samples, read["answers"], strict=True)
+            found = {sample.text: answer for sample, answer in pairs if answer is not False}
+            self.recording.readings.setdefault(id, {}).update(found)
+
+    def _answer(self, spec: Any) -> AnswerType[Any] | None:
+        key = repr(spec)
+        if key not in self._answers:
+            self._answers[key] = build_answer(spec)
+        return self._answers[key]
+
+
+def _reader(answer: AnswerType[Any] | None) -> str:
+    """Another release may read a reply otherwise."""
+    return f"{type(answer).__name__} {votive.__version__}"
+
+
+def _batch_fields(batch: Batch) -> dict[str, Any]:
+    return {
+        "samples": [sample.model_dump(exclude_defaults=True) for sample in batch.samples],
+        "usage": batch.usage.model_dump(exclude_defaults=True),
+        "warnings": [caveat.model_dump() for caveat in batch.warnings],
+    }
+
+
+def _batch(line: Mapping[str, Any]) -> Batch:
+    return Batch(
+        [Sample(**fields) for fields in line["samples"]],
+        Usage(**line["usage"]),
+        [Caveat(**fields) for fields in line["warnings"]],
+    )

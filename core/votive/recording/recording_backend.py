@@ -1,0 +1,114 @@
+"""A backend that writes down what another gives, and serves what is written down already."""
+
+from __future__ import annotations
+
+import dataclasses
+import threading
+from dataclasses import dataclass, field
+from itertools import takewhile
+from typing import TYPE_CHECKING, Any
+
+from votive.backends.base import Backend, Batch, Draw, Request
+from votive.engine.semaphore import gate_of
+from votive.recording.recording import Cell, as_batch, cell_of, digest_of
+
+if TYPE_CHECKING:
+    from votive.recording.recorder import Recorder
+
+
+@dataclass
+class _Opened:
+    request: Request
+    inner: list[Any] = field(default_factory=list)
+    """What the real backend opened, once a sample has had to be drawn."""
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+
+class TapedBackend(Backend[_Opened]):
+    """`inner` under the name `model` in a recording.
+
+    A sample's place is its temperature and its position in the vote. Neither depends on the order
+    in which replies arrive, so a resumed vote finds exactly the samples that it had.
+    """
+
+    def __init__(
+        self, inner: Backend[Any], model: str, recorder: Recorder, reasoning: bool
+    ) -> None:
+        self._inner = inner
+        self._model = model
+        self._recorder = recorder
+        self._reasoning = reasoning
+        self._gate = gate_of(inner)
+        self.name = inner.name
+        self.remote = inner.remote
+        self.retries = inner.retries
+        self._follow()
+
+    def open(self, request: Request) -> _Opened:
+        return _Opened(request)
+
+    def draw(self, opened: _Opened, draw: Draw) -> Batch:
+        wanted = self._held_or_missing(opened.request, draw)
+        if isinstance(wanted, Batch):
+            return wanted
+        try:
+            return self._keep(opened.request, wanted, self._inner.draw(self._live(opened), wanted))
+        finally:
+            self._follow()
+
+    async def adraw(self, opened: _Opened, draw: Draw) -> Batch:
+        wanted = self._held_or_missing(opened.request, draw)
+        if isinstance(wanted, Batch):
+            return wanted
+        try:
+            batch = await self._inner.adraw(self._live(opened), wanted)
+            return self._keep(opened.request, wanted, batch)
+        finally:
+            self._follow()
+
+    def close(self, opened: _Opened) -> None:
+        for inner in opened.inner:
+            self._inner.close(inner)
+
+    def _follow(self) -> None:
+        """A backend learns its limits from its server's replies."""
+        inner = self._inner
+        self.supports, self.max_n, self.concurrency = inner.supports, inner.max_n, inner.concurrency
+
+    def _live(self, opened: _Opened) -> Any:
+        self._recorder.check()
+        with opened.lock:
+            if not opened.inner:
+                given = self._recorder.given_id(opened.request.question_id)
+                request = dataclasses.replace(opened.request, question_id=given)
+                opened.inner.append(self._inner.open(request))
+        return opened.inner[0]
+
+    def _cell(self, request: Request, draw: Draw) -> Cell:
+        return cell_of(self._model, draw.temperature, self._reasoning, bool(request.options))
+
+    def _held_or_missing(self, request: Request, draw: Draw) -> Batch | Draw:
+        """The draw's first samples if they are recorded; else the draw, up to the next that is."""
+        recording = self._recorder.recording
+        if request.purpose == "judge":
+            ruling = recording.rulings.get(digest_of(request))
+            return draw if ruling is None else as_batch([ruling])
+        run = recording.runs[request.question_id or ""].get(self._cell(request, draw), {})
+        places = [run.get(p) for p in range(draw.position, draw.position + draw.n)]
+        if (first := places[0]) is None:
+            return dataclasses.replace(draw, n=len(list(takewhile(lambda t: t is None, places))))
+        together = takewhile(lambda take: take is not None and take.bill is first.bill, places)
+        return as_batch([take for take in together if take is not None])
+
+    def _keep(self, request: Request, draw: Draw, batch: Batch) -> Batch:
+        batch = dataclasses.replace(batch, samples=batch.samples[: draw.n])
+        # A reply that an interruption cut short is not what the model had to say.
+        whole = [s for s in batch.samples if not (s.cut_off and draw.cancelled())]
+        if whole:
+            kept = dataclasses.replace(batch, samples=whole)
+            if request.purpose == "judge":
+                self._recorder.keep_ruling(digest_of(request), kept)
+            else:
+                id, cell = request.question_id or "", self._cell(request, draw)
+                self._recorder.keep(id, cell, draw.position, kept, self._inner.max_n)
+        return batch

@@ -1,0 +1,47 @@
+"""Checks of arguments and of optional dependencies."""
+
+from __future__ import annotations
+
+import importlib.util
+import math
+
+from votive.errors import VotiveError
+from votive.support.scalars import plain
+
+
+def require_extra(extra: str, feature: str, *modules: str) -> None:
+    """Refuse `feature` unless the top-level `modules` are installed. Imports none of them."""
+    for module in modules:
+        try:
+            found = importlib.util.find_spec(module) is not None
+        except ImportError:
+            found = False
+        if not found:
+            raise VotiveError(
+                f"{feature} needs the package {module}, which is not installed. "
+                f'Install the extra: pip install "votive[{extra}]"'
+            )
+
+
+def check_count(name: str, value: object, *, least: int = 1, most: int | None = None) -> int:
+    """`value` as an int. Refuses one that is not a whole number in range."""
+    value = plain(value)
+    if isinstance(value, bool) or not isinstance(value, int) or value < least:
+        raise VotiveError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if most is not None and value > most:
+        raise VotiveError(f"{name} must be at most {most}, not {value!r}.")
+    return value
+
+
+def check_number(name: str, value: object, *, least: float = 0, most: float = math.inf) -> float:
+    """`value` as a Python number. Refuses one that is not a finite number in range."""
+    value = plain(value)
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | float)
+        or not math.isfinite(value)
+        or not least <= value <= most
+    ):
+        span = f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
+        raise VotiveError(f"{name} must be a number {span}, not {value!r}.")
+    return value
