@@ -9,8 +9,15 @@ from votive.answers.base import AnswerType
 from votive.answers.text import Text
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.backends.function import FunctionBackend
-from votive.engine.bulk import BatchError
-from votive.errors import BackendError, VotiveError
+from votive.errors import (
+    BackendError,
+    BatchError,
+    ConfigError,
+    FileError,
+    InputError,
+    MissingExtraError,
+    VotiveError,
+)
 from votive.message import Message
 from votive.question import Question
 from votive.result import Candidate, Result, Tally
@@ -72,17 +79,21 @@ __all__ = [
     "Cascade",
     "Caveat",
     "Choice",
+    "ConfigError",
     "Custom",
     "Draw",
     "EntailmentJudge",
     "EntropySelection",
+    "FileError",
     "FunctionBackend",
     "HuggingFaceBackend",
     "Image",
+    "InputError",
     "Lead",
     "MajorityVote",
     "Math",
     "Message",
+    "MissingExtraError",
     "Number",
     "OpenAIBackend",
     "Order",

@@ -91,8 +91,10 @@ class Sample(Frozen, Generic[T]):
     """The temperature that was really applied; None if the model would not take one."""
     cut_off: bool = False
     """The reply was ended by a token limit or a filter, not by the model."""
+    finish_reason: _Text | None = None
+    """The provider's reason for ending the reply, if that was not an ordinary stop."""
     refused: bool = False
-    """The provider flagged `text` as a refusal."""
+    """The provider flagged the reply as a refusal, or its content filter blocked it."""
     reasoning: _Text | None = None
     """Thinking that came apart from the reply. It is never read for an answer."""
     tool_calls: tuple[ToolCall, ...] = ()

@@ -70,6 +70,18 @@ class Batch:
     warnings: Sequence[Caveat] = ()
 
 
+@dataclass(frozen=True)
+class BackendDescription:
+    """The facts about a backend that a recording keeps, besides its name and `sampling`."""
+
+    spec: str | None = None
+    """The string that builds the same backend, such as "openai:NAME", if one does."""
+    own_server: bool = False
+    """True if `spec` alone would send the requests to another server."""
+    prompt_once: bool = False
+    """True if only the first round of a question pays for the prompt."""
+
+
 Opened = TypeVar("Opened", default=Request)
 
 
@@ -104,6 +116,10 @@ class Backend(ABC, Generic[Opened]):
     def sampling(self) -> Mapping[str, object]:
         """Its own settings that shape a sample. A recording resumes only if they are the same."""
         return {}
+
+    def for_recording(self) -> BackendDescription:
+        """Describe this backend, so that an analysis can price replays and print code for it."""
+        return BackendDescription()
 
     def count_tokens(self, text: str) -> int:
         """The length of `text` in tokens; by default an estimate that errs on the high side."""

@@ -18,7 +18,7 @@ from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from votive.errors import VotiveError
+from votive.errors import BatchError, VotiveError
 from votive.result import Result
 from votive.support.threads import spawn
 
@@ -33,14 +33,6 @@ Progress = bool | Callable[[int, int | None], None]
 
 # How far, in multiples of the concurrency, work may run ahead of one slow question.
 _LOOKAHEAD = 16
-
-
-class BatchError(VotiveError):
-    """Some questions of `ask_many` failed. `results` holds each one's Result or exception."""
-
-    def __init__(self, message: str, results: Iterable[Outcome] = ()) -> None:
-        super().__init__(message)
-        self.results = list(results)
 
 
 def checked_items(items: Iterable[Item]) -> Iterable[Item]:

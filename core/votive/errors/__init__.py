@@ -2,15 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from votive.sample import Usage
 
 
 class VotiveError(Exception):
-    """Something that votive was given or met cannot work. The message says what to do."""
+    """The base class of votive's errors. The message names the cause and what to do next."""
+
+
+class InputError(VotiveError):
+    """A prompt, an image, a label or other data that was passed in cannot be used."""
+
+
+class ConfigError(VotiveError):
+    """A setting of a Voter, backend, strategy, answer type or command is invalid."""
+
+
+class FileError(VotiveError):
+    """A file cannot be read or written, or does not hold what it should."""
+
+
+class MissingExtraError(VotiveError, ImportError):
+    """An optional dependency is not installed. The message gives the install command."""
+
+
+class BatchError(VotiveError):
+    """Some questions of `ask_many` failed. `results` holds each one's Result or exception."""
+
+    def __init__(self, message: str, results: Iterable[Any] = ()) -> None:
+        super().__init__(message)
+        self.results = list(results)
 
 
 class BackendError(VotiveError):

@@ -7,11 +7,7 @@ import json
 from typing import Any
 
 from votive.backends.base import Backend
-from votive.backends.huggingface.backend import HuggingFaceBackend
-from votive.backends.openai.backend import OpenAIBackend
-from votive.backends.openai.endpoint import OPENAI_URL
 from votive.errors.redaction import without_secret_fields
-from votive.recording.recording import as_path
 
 
 def sampling_of(model: Backend[Any]) -> dict[str, Any]:
@@ -28,30 +24,7 @@ def sampling_of(model: Backend[Any]) -> dict[str, Any]:
 
 def spec_of(model: Backend[Any]) -> str | None:
     """The string that makes such a backend, if one does."""
-    if sampling_of(model):
-        return None
-    if isinstance(model, OpenAIBackend):
-        return None if model._connection.endpoint.azure else f"openai:{model.model}"
-    if isinstance(model, HuggingFaceBackend):
-        settings = model._settings
-        folder = str(as_path(model.name).absolute())
-        plain = not (settings.tokenizer or settings.model_kwargs or settings.trust_remote_code)
-        if plain and settings.model in (model.name, folder):
-            return f"hf:{model.name}"
-    return None
-
-
-def has_own_server(model: Backend[Any]) -> bool:
-    """Whether its string alone would send the questions elsewhere."""
-    if not isinstance(model, OpenAIBackend):
-        return False
-    endpoint = model._connection.endpoint
-    return endpoint.url_was_given and endpoint.url != OPENAI_URL
-
-
-def reads_prompt_once(model: Backend[Any]) -> bool:
-    """Whether only a question's first round pays for the prompt."""
-    return isinstance(model, HuggingFaceBackend)
+    return None if sampling_of(model) else model.for_recording().spec
 
 
 def _hashed(value: object) -> str:

@@ -18,7 +18,7 @@ from votive.question import Question, as_question
 from votive.recording import file_format
 from votive.recording.answer_spec import describe_answer
 from votive.recording.journal import Journal
-from votive.recording.model_spec import has_own_server, reads_prompt_once, sampling_of, spec_of
+from votive.recording.model_spec import sampling_of, spec_of
 from votive.recording.recording import Cell, Example, FilePath, Recording, digest_of, takes_of
 from votive.recording.recording_backend import TapedBackend
 from votive.result import Result
@@ -264,8 +264,8 @@ def _hints(voter: Voter) -> dict[str, Any]:
     return {
         "specs": [spec_of(model) for model in voter.models],
         "judge_spec": judge and spec_of(judge),
-        "own_server": any(map(has_own_server, voter.models)),
-        "prompt_once": [name for name, model in named if reads_prompt_once(model)],
+        "own_server": any(model.for_recording().own_server for model in voter.models),
+        "prompt_once": [name for name, model in named if model.for_recording().prompt_once],
     }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 import math
 
-from votive.errors import VotiveError
+from votive.errors import ConfigError, MissingExtraError
 from votive.support.scalars import plain
 
 
@@ -17,7 +17,7 @@ def require_extra(extra: str, feature: str, *modules: str) -> None:
         except ImportError:
             found = False
         if not found:
-            raise VotiveError(
+            raise MissingExtraError(
                 f"{feature} needs the package {module}, which is not installed. "
                 f'Install the extra: pip install "votive[{extra}]"'
             )
@@ -27,9 +27,9 @@ def check_count(name: str, value: object, *, least: int = 1, most: int | None = 
     """`value` as an int. Refuses one that is not a whole number in range."""
     value = plain(value)
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
-        raise VotiveError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        raise ConfigError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     if most is not None and value > most:
-        raise VotiveError(f"{name} must be at most {most}, not {value!r}.")
+        raise ConfigError(f"{name} must be at most {most}, not {value!r}.")
     return value
 
 
@@ -43,5 +43,5 @@ def check_number(name: str, value: object, *, least: float = 0, most: float = ma
         or not least <= value <= most
     ):
         span = f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
-        raise VotiveError(f"{name} must be a number {span}, not {value!r}.")
+        raise ConfigError(f"{name} must be a number {span}, not {value!r}.")
     return value

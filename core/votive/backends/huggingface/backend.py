@@ -6,9 +6,10 @@ import os
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from votive.backends.base import Backend, Batch, Draw, Request
+from votive.backends.base import Backend, BackendDescription, Batch, Draw, Request
 from votive.backends.huggingface.settings import Settings, located
 from votive.errors import VotiveError
 from votive.sample import Usage
@@ -104,6 +105,13 @@ class HuggingFaceBackend(Backend[Opened]):
     def load(self) -> None:
         """Load the weights now, so that the first question's `timeout` need not cover that."""
         self._load()
+
+    def for_recording(self) -> BackendDescription:
+        settings = self._settings
+        folder = str(Path(os.path.expanduser(self.name)).absolute())
+        plain = not (settings.tokenizer or settings.model_kwargs or settings.trust_remote_code)
+        named = plain and settings.model in (self.name, folder)
+        return BackendDescription(f"hf:{self.name}" if named else None, prompt_once=True)
 
     def open(self, request: Request) -> Opened:
         return Opened(request)

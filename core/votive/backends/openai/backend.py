@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from votive.backends.base import Backend, Batch, Draw, Request
+from votive.backends.base import Backend, BackendDescription, Batch, Draw, Request
 from votive.backends.openai import failures, logprobs, replies
 from votive.backends.openai.dialect import TOKEN_LIMITS, Dialect
 from votive.backends.openai.endpoint import KEY_VARIABLE, OPENAI_URL, Endpoint
@@ -111,6 +111,13 @@ class OpenAIBackend(Backend[Exchange]):
     def sampling(self) -> Mapping[str, object]:
         renamed = {"model": self.model} if self.model != self.name else {}
         return {**self._connection.endpoint.fields, **renamed}
+
+    def for_recording(self) -> BackendDescription:
+        endpoint = self._connection.endpoint
+        return BackendDescription(
+            spec=None if endpoint.azure else f"openai:{self.model}",
+            own_server=endpoint.url_was_given and endpoint.url != OPENAI_URL,
+        )
 
     def open(self, request: Request) -> Exchange:
         return Exchange(request)
