@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 from tests.support.labelled import counted, labelled
 from tests.support.scripted import voting
 from votive import Calibration, Cascade, MajorityVote, Voter, VotiveError
+from votive.errors import InputError
+from votive.result import Evidence
 
 GROUPS = {16: (95, 5), 14: (80, 20), 12: (65, 35), 9: (50, 50)}
 
@@ -161,3 +163,12 @@ def test_a_file_of_format_1_opens():
     assert loaded.probability(12, 4, 16) == pytest.approx(1.8 / 2.8, abs=1e-4)
     assert loaded.threshold_for(0.15) == 0.9
     assert loaded.knows("MajorityVote(samples=16)")
+
+
+def test_probability_takes_the_evidence_whole_or_as_three_counts(calibration):
+    evidence = Evidence(votes=12, runner_up=4, samples=16)
+    expected = calibration.probability(votes=12, runner_up=4, samples=16)
+    assert calibration.probability(evidence) == expected
+    for arguments in ((12,), (12, 4), (evidence, 4, 16)):
+        with pytest.raises(InputError, match="all three"):
+            calibration.probability(*arguments)

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from votive.result import Evidence
 
-def agreement(votes: float, samples: float) -> float:
-    """The vote share by Laplace's rule, so that 4 of 4 (0.83) claims less than 20 of 20 (0.95)."""
-    return (votes + 1) / (samples + 2)
+
+def agreement(evidence: Evidence | float, samples: float = 0) -> float:
+    """Return the vote share by Laplace's rule, so 4 of 4 gives 0.83 and 20 of 20 gives 0.95."""
+    if not isinstance(evidence, Evidence):
+        evidence = Evidence(votes=evidence, samples=samples)
+    return (evidence.votes + 1) / (evidence.samples + 2)

@@ -7,15 +7,15 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import Any, Self
+from typing import Any, Self, overload
 
 from pydantic import Field, model_validator
 
 from votive.confidence.curve import Curve, Level, fit_curve, lead_of
 from votive.confidence.labelled import paired
 from votive.confidence.promise import RISK, Promise, safe_levels
-from votive.errors import VotiveError
-from votive.result import Result
+from votive.errors import InputError, VotiveError
+from votive.result import Evidence, Result
 from votive.sample import Caveat, Frozen
 from votive.support.checks import check_number
 from votive.support.json_files import load_json, save_json
@@ -94,11 +94,31 @@ class Calibration(Frozen):
         """Write it as JSON. The file holds counts, and no question or answer."""
         save_json(path, "calibration", FORMAT_VERSION, self)
 
-    def probability(self, votes: float, runner_up: float, samples: float) -> float:
-        """P(correct) for `Result.evidence`; never more than for the clearest labelled vote."""
-        if votes <= 0:
+    @overload
+    def probability(self, evidence: Evidence, /) -> float: ...
+
+    @overload
+    def probability(self, votes: float, runner_up: float, samples: float) -> float: ...
+
+    def probability(
+        self, votes: Evidence | float, runner_up: float | None = None, samples: float | None = None
+    ) -> float:
+        """Return P(correct) for a Result's `evidence`, given whole or as its three counts.
+
+        The value is never higher than that of the clearest labelled vote.
+        """
+        if isinstance(votes, Evidence) and runner_up is None and samples is None:
+            evidence = votes
+        elif isinstance(votes, Evidence) or runner_up is None or samples is None:
+            raise InputError(
+                "probability takes either a Result's evidence, or all three of votes, runner_up "
+                "and samples."
+            )
+        else:
+            evidence = Evidence(votes=votes, runner_up=runner_up, samples=samples)
+        if evidence.votes <= 0:
             return 0.0
-        return self.curve(min(lead_of(votes, runner_up, samples), self.levels[0].lead))
+        return self.curve(min(lead_of(evidence), self.levels[0].lead))
 
     def threshold_for(self, max_error: float) -> float:
         """A `min_confidence` at which, with 90% probability, at most `max_error` of the answers
@@ -171,11 +191,7 @@ def _is_boolean(label: Any) -> bool:
 
 
 def _levels(pairs: Iterable[tuple[Result[Any], Any]]) -> tuple[Level, ...]:
-    counts = Counter(
-        (lead_of(r.evidence.votes, r.evidence.runner_up, r.evidence.samples), bool(label))
-        for r, label in pairs
-        if not r.abstained
-    )
+    counts = Counter((lead_of(r.evidence), bool(label)) for r, label in pairs if not r.abstained)
     return tuple(
         Level(lead=lead, right=counts[lead, True], wrong=counts[lead, False])
         for lead in sorted({lead for lead, _ in counts}, reverse=True)

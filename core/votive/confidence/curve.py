@@ -12,6 +12,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from votive.result import Evidence
 from votive.sample import Frozen
 
 # Votes that say nothing of correctness still keep their order.
@@ -21,9 +22,9 @@ _USUAL_SLOPE = 1.0
 _PULL = 0.5
 
 
-def lead_of(votes: float, runner_up: float, samples: float) -> float:
-    """The winner's agreement less the runner-up's: 0.67 for 4-0, 0.89 for 16-0, 0 for a tie."""
-    return round((votes - runner_up) / (samples + 2), 4)
+def lead_of(evidence: Evidence) -> float:
+    """Return the winner's agreement minus the runner-up's: 0.67 for 4-0, and 0 for a tie."""
+    return round((evidence.votes - evidence.runner_up) / (evidence.samples + 2), 4)
 
 
 class Level(Frozen):

@@ -11,6 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from votive.result import Evidence
 from votive.sample import Usage
 from votive.strategies.votes import Order, Votes
 
@@ -23,8 +24,20 @@ class Verdict(NamedTuple):
 
     choice: int
     model: int | None = None
-    evidence: tuple[float, float, float] | None = None
-    """(votes, runner-up's votes, samples) for the confidence, where ballots are not the measure."""
+    evidence: Evidence | tuple[float, float, float] | None = None
+    """Replaces the ballot counts in the confidence. A tuple is (votes, runner_up, samples)."""
+
+
+def evidence_for(verdict: Verdict, votes: Votes) -> Evidence:
+    """Return the verdict's own evidence if it has any, or else count the ballots."""
+    if isinstance(verdict.evidence, Evidence):
+        return verdict.evidence
+    own, runner_up, samples = verdict.evidence or (
+        votes.counts[verdict.choice],
+        max((n for choice, n in votes.counts.items() if choice != verdict.choice), default=0),
+        len(votes.ballots),
+    )
+    return Evidence(votes=own, runner_up=runner_up, samples=samples)
 
 
 class Strategy(ABC):
