@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from tests.support.scripted import Scripted
 from votive import (
     Choice,
+    ConfigError,
     Custom,
     MajorityVote,
     Number,
@@ -14,7 +15,6 @@ from votive import (
     Structured,
     Text,
     Voter,
-    VotiveError,
 )
 
 
@@ -50,7 +50,7 @@ def test_an_instruction_replaces_or_drops_the_added_text(make):
     assert make(instruction="Be {brief}.").instruct(**ways).split("\n\n")[-1] == "Be {brief}."
     assert make(instruction=None).instruct(**ways) == make(instruction="").instruct(**ways) == ""
     assert repr(make(instruction=None)).endswith("instruction=None)")
-    with pytest.raises(VotiveError, match="instruction must be a string"):
+    with pytest.raises(ConfigError, match="instruction must be a string"):
         make(instruction=False)
 
 

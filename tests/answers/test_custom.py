@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 
 from tests.support.scripted import Scripted
-from votive import Custom, MajorityVote, Voter, VotiveError
+from votive import ConfigError, Custom, MajorityVote, Voter
 
 
 @dataclass
@@ -75,5 +75,5 @@ def test_a_key_says_which_values_are_equal():
 
 @pytest.mark.parametrize("arguments", [{"fn": "int"}, {"key": 3}, {"wanted": " "}])
 def test_refuses_bad_arguments(arguments):
-    with pytest.raises(VotiveError, match="not"):
+    with pytest.raises(ConfigError, match="not"):
         Custom(**{"fn": int} | arguments)

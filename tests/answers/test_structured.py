@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel, ConfigDict, Field, RootModel
 
 from tests.support.scripted import Scripted
-from votive import MajorityVote, Sample, Structured, Voter, VotiveError
+from votive import ConfigError, MajorityVote, Sample, Structured, Voter
 
 
 class Invoice(BaseModel):
@@ -181,7 +181,7 @@ def test_a_cut_off_reply_must_end_with_its_object():
     ],
 )
 def test_refuses_bad_arguments(model, fields, message):
-    with pytest.raises(VotiveError, match=message):
+    with pytest.raises(ConfigError, match=message):
         Structured(model, fields=fields)
 
 

@@ -1,6 +1,7 @@
 import pytest
 
-from votive.parsing.final_answer import final_answer, visible, without_answer_line
+from votive.parsing.final_answer import final_answer, without_answer_line
+from votive.parsing.thinking import visible
 
 
 @pytest.mark.parametrize(

@@ -8,11 +8,13 @@ from collections.abc import Hashable, Mapping, Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Generic
 
+from votive.answers.built_in import is_built_in
 from votive.answers.grouping import Grouping
 from votive.answers.keys import hashable
-from votive.errors import VotiveError
-from votive.parsing.final_answer import final_answer, visible
+from votive.errors import ConfigError
+from votive.parsing.final_answer import final_answer
 from votive.parsing.markup import closing_sentences
+from votive.parsing.thinking import visible
 from votive.sample import Sample, T
 
 if TYPE_CHECKING:
@@ -37,7 +39,7 @@ class AnswerType(ABC, Generic[T]):
 
     def __init__(self, *, instruction: str | EllipsisType | None = ...) -> None:
         if not isinstance(instruction, str | EllipsisType | None):
-            raise VotiveError(
+            raise ConfigError(
                 f"instruction must be a string, or None to add nothing, not {instruction!r:.80}."
             )
         self.instruction = instruction
@@ -135,3 +137,40 @@ class AnswerType(ABC, Generic[T]):
     def field_agreement(self, winner: T, answers: Sequence[T | None]) -> dict[str, float]:
         """For answers with fields: how far all the samples agree with each of the winner's."""
         return {}
+
+    def for_recording(self) -> dict[str, Any]:
+        """Describe this answer type as JSON, so that a recording can rebuild it.
+
+        A user's subclass is stored by name and marked "own". Its repr is never stored, because
+        the repr of a user's object may hold an API key.
+        """
+        spec: dict[str, Any] = {"type": type(self).__name__}
+        if not is_built_in(type(self)):
+            return spec | {"own": True}
+        spec |= self._recorded_settings()
+        if isinstance(self.instruction, str | None):
+            spec["instruction"] = self.instruction
+        return spec
+
+    def _recorded_settings(self) -> dict[str, Any]:
+        """Return the settings that `for_recording` stores, apart from `instruction`.
+
+        Resuming compares descriptions, so leave a new setting out while it has its default value.
+        """
+        return {}
+
+    @classmethod
+    def from_recording(cls, spec: Mapping[str, Any]) -> AnswerType[Any] | None:
+        """Rebuild the type that `for_recording` described. Return None if it needs user code."""
+        return cls(instruction=spec.get("instruction", ...))
+
+    def as_code(self, *, judge: str | None = None) -> str:
+        """Return a Python expression that creates this type, with `...` for what only the user has.
+
+        `judge` is the expression for the judge model that a recording was made with, if any.
+        """
+        return repr(self) if is_built_in(type(self)) else f"{type(self).__name__}(...)"
+
+    def code_imports(self) -> str:
+        """Return the import lines that `as_code` needs, apart from votive's own names."""
+        return ""

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from types import EllipsisType
+from typing import Any
 
 from votive.answers.base import AnswerType
 from votive.answers.keys import hashable
-from votive.errors import VotiveError
-from votive.parsing.final_answer import final_answer, is_refusal, visible
+from votive.errors import ConfigError
+from votive.parsing.final_answer import final_answer, is_refusal
 from votive.parsing.markup import plain
 from votive.parsing.refusals import hedges
+from votive.parsing.thinking import visible
 from votive.sample import T
 
 
@@ -34,12 +36,12 @@ class Custom(AnswerType[T]):
     ) -> None:
         super().__init__(instruction=instruction)
         if not callable(fn):
-            raise VotiveError(f"Custom needs a function from text to a value, not {fn!r:.80}.")
+            raise ConfigError(f"Custom needs a function from text to a value, not {fn!r:.80}.")
         if key is not None and not callable(key):
-            raise VotiveError(f"key must be a function of the answer, not {key!r:.80}.")
+            raise ConfigError(f"key must be a function of the answer, not {key!r:.80}.")
         if wanted is not None:
             if not isinstance(wanted, str) or not wanted.strip():
-                raise VotiveError(f'wanted must be words such as "a date", not {wanted!r:.80}.')
+                raise ConfigError(f'wanted must be words such as "a date", not {wanted!r:.80}.')
             self.wanted = wanted
         self._fn = fn
         self._key = key
@@ -69,6 +71,11 @@ class Custom(AnswerType[T]):
 
     def key(self, answer: T) -> Hashable:
         return hashable(answer if self._key is None else self._key(answer))
+
+    @classmethod
+    def from_recording(cls, spec: Mapping[str, Any]) -> None:
+        """Return None, because a recording does not store the user's function."""
+        return
 
 
 def _name(fn: object) -> str:

@@ -7,10 +7,11 @@ from collections.abc import Hashable
 from fractions import Fraction
 
 from votive.answers.base import AnswerType
-from votive.parsing.final_answer import FIGURE, is_refusal, marked_answers, visible
+from votive.parsing.final_answer import FIGURE, is_refusal, marked_answers
 from votive.parsing.markup import closing_sentences, sentences
 from votive.parsing.numerals import Numeral, numerals, without_latex
 from votive.parsing.refusals import hedges, is_open_ended, refuses, retracts
+from votive.parsing.thinking import visible
 
 _EXPLANATION = r"""(?ix) \b(?:because|since|given\ that)\b
     | (?:,\ |\ \()(?:as|which|where|with|not|i\.e)\b

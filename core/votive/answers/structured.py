@@ -12,10 +12,11 @@ from pydantic import BaseModel, PydanticUserError, RootModel, ValidationError
 
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType
 from votive.answers.keys import hashable
-from votive.errors import VotiveError
-from votive.parsing.final_answer import final_answer, visible
+from votive.errors import ConfigError
+from votive.parsing.final_answer import final_answer
 from votive.parsing.json_objects import last_objects, parse
 from votive.parsing.refusals import retracts
+from votive.parsing.thinking import visible
 from votive.sample import Sample
 
 M = TypeVar("M", bound=BaseModel)
@@ -38,14 +39,14 @@ class Structured(AnswerType[M]):
     ) -> None:
         super().__init__(instruction=instruction)
         if not (isinstance(model, type) and issubclass(model, BaseModel)) or model is BaseModel:
-            raise VotiveError(
+            raise ConfigError(
                 f"Structured takes a subclass of pydantic.BaseModel, not {model!r:.80}. "
                 "Pass the class, not an instance."
             )
         try:
             self._schema = model.model_json_schema()
         except PydanticUserError as error:
-            raise VotiveError(
+            raise ConfigError(
                 f"{model.__name__} has no JSON Schema to show a model: {error.message} "
                 "Use field types that JSON can hold."
             ) from error
@@ -136,6 +137,19 @@ class Structured(AnswerType[M]):
             agreement[name] = (agreeing + 1) / (len(answers) + 2)
         return agreement
 
+    def _recorded_settings(self) -> dict[str, Any]:
+        return {"model": self.model.__name__, "fields": self.fields and list(self.fields)}
+
+    @classmethod
+    def from_recording(cls, spec: Mapping[str, Any]) -> None:
+        """Return None, because a recording stores only the name of the user's pydantic model."""
+        return
+
+    def code_imports(self) -> str:
+        module, name = self.model.__module__, self.model.__qualname__
+        importable = module != "__main__" and name.isidentifier()
+        return f"from {module} import {name}\n" if importable else ""
+
     def _is_attempt(self, value: object) -> bool:
         """Whether `value` has any of the model's keys. Else defaults would make an answer of it."""
         if not isinstance(value, dict) or ("properties" in value and value.get("type") == "object"):
@@ -198,8 +212,8 @@ def _checked_fields(model: type[BaseModel], fields: Iterable[str]) -> tuple[str,
     )
     known = ", ".join(model.model_fields)
     if not names:
-        raise VotiveError(f"fields is empty. Name some of {known}, or leave it out to use all.")
+        raise ConfigError(f"fields is empty. Name some of {known}, or leave it out to use all.")
     for name in names:
         if not isinstance(name, str) or name not in model.model_fields:
-            raise VotiveError(f"{model.__name__} has no field {name!r:.80}. Choose from {known}.")
+            raise ConfigError(f"{model.__name__} has no field {name!r:.80}. Choose from {known}.")
     return tuple(name for name in model.model_fields if name in names)

@@ -8,9 +8,10 @@ from typing import Any
 
 from votive.answers.base import AnswerType
 from votive.answers.grouping import Grouping, Steps
-from votive.parsing.final_answer import Marked, final_answer, is_refusal, visible
+from votive.parsing.final_answer import Marked, final_answer, is_refusal
 from votive.parsing.markup import is_pleasantry, normal_forms, plain, sentences
 from votive.parsing.refusals import hedges, retracts
+from votive.parsing.thinking import visible
 from votive.sample import Caveat, Sample
 
 _ALTERNATIVES = r"(?i)(?:[^\s,]++,? ){1,3}\(?or (?P<other>\S++(?: \S++){0,2})"

@@ -14,16 +14,6 @@ from votive.parsing.markup import closing_sentences, sentences
 from votive.parsing.refusals import hedges, refuses, retracts
 from votive.parsing.thinking import visible
 
-__all__ = [
-    "FIGURE",
-    "Marked",
-    "final_answer",
-    "is_refusal",
-    "marked_answers",
-    "visible",
-    "without_answer_line",
-]
-
 _DOUBTED = r"""(?ix) (?:\b(?:maybe|perhaps|possibly|doubt|thought|at\ first(?:\ glance|\ sight)?)
     | (?:n['’o]t|\b(?:might|may|many|some|people|tempting\ to))\ (?:think|believe|say|mean|assume))
     (?:\ that)?,?\ (?:\w+\ ){1,3}\Z"""

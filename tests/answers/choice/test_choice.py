@@ -3,7 +3,7 @@ from enum import Enum, IntEnum
 import pytest
 
 from tests.support.scripted import voting
-from votive import Choice, MajorityVote, Voter, VotiveError
+from votive import Choice, ConfigError, MajorityVote, Voter
 
 WIRE, ROD, MAGNET, BAND = OPTIONS = [
     "a copper wire",
@@ -259,7 +259,7 @@ def test_unhashable_options_have_keys():
     ],
 )
 def test_refuses_bad_options(options, message):
-    with pytest.raises(VotiveError, match=message):
+    with pytest.raises(ConfigError, match=message):
         Choice(options)
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.grouping import group
 from tests.support.scripted import Scripted
-from votive import MajorityVote, Math, Result, Voter, VotiveError
+from votive import ConfigError, MajorityVote, Math, Result, Voter
 
 
 def same(first, second):
@@ -213,5 +213,5 @@ def test_a_vote_counts_equal_forms_together_and_its_answer_is_text():
 
 @pytest.mark.parametrize("timeout", [0, -1, "5", None, float("nan")])
 def test_a_bad_timeout_is_refused(timeout):
-    with pytest.raises(VotiveError, match="timeout"):
+    with pytest.raises(ConfigError, match="timeout"):
         Math(timeout=timeout)

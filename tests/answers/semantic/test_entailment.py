@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.grouping import group
 from tests.support.scripted import Scripted
-from votive import EntailmentJudge, MajorityVote, Semantic, Voter, VotiveError
+from votive import ConfigError, EntailmentJudge, MajorityVote, Semantic, Voter
 
 
 @pytest.fixture(scope="module")
@@ -82,11 +82,11 @@ def test_weights_that_do_not_load_merge_nothing_and_say_why(tmp_path):
 
 
 def test_a_model_of_another_kind_is_refused(tmp_path):
-    with pytest.raises(VotiveError, match="not an NLI model"):
+    with pytest.raises(ConfigError, match="not an NLI model"):
         EntailmentJudge(folder(tmp_path, "NEGATIVE", "POSITIVE"))
 
 
 def test_a_missing_model_is_refused(tmp_path):
     for model in (tmp_path, tmp_path / "absent"):
-        with pytest.raises(VotiveError, match="Cannot open"):
+        with pytest.raises(ConfigError, match="Cannot open"):
             EntailmentJudge(model)

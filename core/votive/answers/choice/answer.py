@@ -6,11 +6,13 @@ from collections.abc import Hashable, Iterable, Mapping
 from enum import Enum
 from functools import cached_property
 from types import EllipsisType
+from typing import Any
 
 from votive.answers.base import AnswerType
 from votive.answers.choice.mentions import Index
 from votive.answers.choice.options import checked_options
 from votive.answers.choice.reader import picked
+from votive.result import Candidate
 from votive.sample import T
 
 
@@ -76,3 +78,21 @@ class Choice(AnswerType[T]):
     def read(self, text: str) -> T | None:
         number = picked(text, self._index)
         return None if number is None else self._options[number].value
+
+    def _recorded_settings(self) -> dict[str, Any]:
+        # Options are stored as a Result prints them, since they may be Enum members or objects.
+        names = [str(Candidate(answer=option, votes=0)) for option in self.options]
+        settings: dict[str, Any] = {"options": names}
+        if any(descriptions := [option.description for option in self._options]):
+            settings["descriptions"] = descriptions
+        if not self.letters:
+            settings["letters"] = False
+        return settings
+
+    @classmethod
+    def from_recording(cls, spec: Mapping[str, Any]) -> Choice[Any]:
+        options = spec["options"]
+        if "descriptions" in spec:
+            options = dict(zip(options, spec["descriptions"], strict=True))
+        letters, instruction = spec.get("letters", True), spec.get("instruction", ...)
+        return cls(options, letters=letters, instruction=instruction)

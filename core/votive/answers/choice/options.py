@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any, NamedTuple
 
-from votive.errors import VotiveError
+from votive.errors import ConfigError
 
 
 class Option(NamedTuple):
@@ -30,20 +30,20 @@ class Option(NamedTuple):
 
 def checked_options(given: object, *, lettered: bool = True) -> tuple[Option, ...]:
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
-        raise VotiveError(
+        raise ConfigError(
             f"Choice takes a list, an Enum or a {{label: description}} mapping, not {given!r:.80}."
         )
     # A set's order changes between runs, and with it the prompt.
     values = sorted(given, key=str) if isinstance(given, set | frozenset) else list(given)
     if len(values) < 2:
-        raise VotiveError(f"Choice needs at least two options, not {values!r:.80}.")
+        raise ConfigError(f"Choice needs at least two options, not {values!r:.80}.")
     names = [_name(value) for value in values]
     for value, name in zip(values, names, strict=True):
         if value is None or not name:
-            raise VotiveError(f'An option cannot be {value!r}. Give it a name, such as "none".')
+            raise ConfigError(f'An option cannot be {value!r}. Give it a name, such as "none".')
     name, count = Counter(names).most_common(1)[0]
     if count > 1:
-        raise VotiveError(f"The option {name!r:.80} is given {count} times. List each one once.")
+        raise ConfigError(f"The option {name!r:.80} is given {count} times. List each one once.")
     letters = list(string.ascii_uppercase[: len(names)])
     cased = [name.upper() for name in names] if max(map(len, names)) == 1 else names
     confusing = any(

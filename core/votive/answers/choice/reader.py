@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 
 from votive.answers.choice.mentions import Index, Mention, undressed
-from votive.parsing.final_answer import Marked, marked_answers, visible
+from votive.parsing.final_answer import Marked, marked_answers
 from votive.parsing.markup import closing_sentences, sentences
 from votive.parsing.refusals import hedges, is_open_ended, refuses, retracts
+from votive.parsing.thinking import visible
 
 _DENIED_BEFORE = r"""(?ix) (?:\b(?:not|never|neither|nor|cannot|unlike|except|than|instead\ of
     |rules?\ out|eliminate|non|no|hardly|far\ from|(?:anything|all)\ but)|n't)\b

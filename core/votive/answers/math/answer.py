@@ -11,9 +11,10 @@ from votive.answers.grouping import Grouping
 from votive.answers.math.grouping import ValueGrouping
 from votive.answers.math.notation import is_formula, spelling
 from votive.answers.number import Number
-from votive.parsing.final_answer import Marked, is_refusal, marked_answers, visible
+from votive.parsing.final_answer import Marked, is_refusal, marked_answers
 from votive.parsing.markup import closing_sentences, sentences, without_wrappers
 from votive.parsing.refusals import hedges
+from votive.parsing.thinking import visible
 from votive.support.checks import check_number, require_extra
 
 _MAX_CHARACTERS = 1000

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from types import EllipsisType
 from typing import Any
 
 from votive.answers.base import AnswerType
+from votive.answers.built_in import is_built_in
 from votive.answers.grouping import Grouping
 from votive.answers.semantic import entailment
 from votive.answers.semantic.entailment import EntailmentJudge
@@ -16,7 +17,7 @@ from votive.answers.semantic.grouping import PairwiseGrouping
 from votive.answers.semantic.model_judge import ModelGrouping
 from votive.answers.text import if_finished, read_words, text_key
 from votive.backends.base import Backend
-from votive.errors import VotiveError
+from votive.errors import ConfigError
 from votive.sample import Sample
 
 PairJudge = Callable[[str, str, str], bool]
@@ -68,6 +69,26 @@ class Semantic(AnswerType[str]):
             return PairwiseGrouping(self.key, question, partial(_fits, self.judge))
         return ModelGrouping(self.key, question)
 
+    def _recorded_settings(self) -> dict[str, Any]:
+        if isinstance(self.judge, EntailmentJudge):
+            return {"entailment": self.judge.model}
+        # A judge model is stored with the recording's settings; a function cannot be stored.
+        return {"own": True} if callable(self.judge) else {}
+
+    @classmethod
+    def from_recording(cls, spec: Mapping[str, Any]) -> Semantic | None:
+        if spec.get("own"):
+            return None
+        judge = EntailmentJudge(spec["entailment"]) if spec.get("entailment") else None
+        return cls(judge, instruction=spec.get("instruction", ...))
+
+    def as_code(self, *, judge: str | None = None) -> str:
+        default_judge = self.judge is None and judge is None
+        if default_judge or isinstance(self.judge, EntailmentJudge) or not is_built_in(type(self)):
+            return super().as_code()
+        instruction = "" if self.instruction is ... else f", instruction={self.instruction!r}"
+        return f"Semantic(judge={judge or '...'}{instruction})"
+
 
 def _fits(judge: PairJudge, question: str, speakers: Sequence[str], answer: str) -> bool:
     for speaker in speakers:
@@ -91,7 +112,7 @@ def _check_function(judge: object) -> None:
         else:
             return
     hint = " Add the parentheses." if judge is EntailmentJudge else ""
-    raise VotiveError(
+    raise ConfigError(
         "judge must be a backend, a string such as 'openai:NAME', EntailmentJudge(), or a plain "
         f"function (question, first, second) -> bool, not {judge!r:.80}.{hint}"
     )

@@ -16,7 +16,7 @@ from collections.abc import Sequence
 from votive.answers.semantic import nli
 from votive.answers.semantic.quantities import Stated, quantities
 from votive.answers.semantic.words import NEGATION, sentences, split_stance, stems
-from votive.errors import VotiveError
+from votive.errors import ConfigError
 from votive.parsing.numerals import numerals
 from votive.support.checks import require_extra
 
@@ -50,7 +50,7 @@ class EntailmentJudge:
 
     def __init__(self, model: str | os.PathLike[str] = _DEFAULT_MODEL) -> None:
         if not isinstance(model, str | os.PathLike) or not os.fspath(model).strip():
-            raise VotiveError(f"EntailmentJudge needs a model's name or folder, not {model!r:.80}.")
+            raise ConfigError(f"EntailmentJudge needs a model's name or folder, not {model!r:.80}.")
         require_extra("hf", "EntailmentJudge", "torch", "transformers")
         self.model = os.path.expanduser(model)
         nli.check_model(self.model)

@@ -16,7 +16,7 @@ from itertools import combinations
 
 from votive.answers.grouping import Consult
 from votive.answers.semantic.grouping import Judging, MeaningGrouping
-from votive.parsing.final_answer import visible
+from votive.parsing.thinking import visible
 
 _PROMPT = """\
 Sort the answers below into groups, so that the answers in a group give the same answer to the \

@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
-from votive.errors import VotiveError
+from votive.errors import ConfigError
 
 Relation = Literal["entailment", "neutral", "contradiction"]
 
@@ -23,12 +23,12 @@ def check_model(name: str) -> None:
         config = Path(name, "config.json") if Path(name).is_dir() else _hub_config(name)
         labels = json.loads(config.read_bytes()).get("id2label") or {}
     except Exception as error:
-        raise VotiveError(
+        raise ConfigError(
             f"Cannot open the entailment model {name!r}: {str(error).strip():.200}\n"
             "Give the name of an NLI model on the Hugging Face Hub, or its folder."
         ) from error
     if not {"entailment", "contradiction"} <= set(_relations(labels).values()):
-        raise VotiveError(
+        raise ConfigError(
             f"{name!r} is not an NLI model: it lacks the labels entailment and contradiction. "
             f"To have a language model judge, write Semantic('hf:{name}')."
         )
