@@ -1,4 +1,7 @@
-"""docs/api.md has every name, field, code and flag, and nothing that the source lacks."""
+"""The pages in docs/api/ have every name, field, code and flag, and nothing that the source lacks.
+
+Tables whose first column has the same heading are read as one, whichever page they are on.
+"""
 
 import ast
 import dataclasses
@@ -11,14 +14,15 @@ import pytest
 import typer.main
 
 import votive
-from tests.support import pages
+from tests.support import pages, source_codes
 from votive.cli.app import app
 from votive.result import AbstainReason, Evidence, ModelReport, Round
 
-PAGE = pages.prose("docs/api.md")
-SPANS = pages.code_spans(PAGE)
+REFERENCE = "\n".join(pages.prose(page) for page in pages.PAGES if page.startswith("docs/api/"))
+SPANS = pages.code_spans(REFERENCE)
 MODULES = [
     "votive",
+    "votive.adapters",
     "votive.analysis",
     "langchain_votive",
     "llama_index.query_engine.votive",
@@ -34,32 +38,14 @@ def public():
 
 
 def table(heading):
-    """The cells of the table whose first column has this heading."""
-    rows = re.search(rf"(?m)^\| {heading} \|.*\n\|-.*\n((?:\|.*\n)+)", PAGE)[1]
-    return [row.strip("| ").split(" | ") for row in rows.splitlines()]
+    """Return the rows of all tables whose first column has this heading, as lists of cells."""
+    bodies = re.findall(rf"(?m)^\| {heading} \|.*\n\|-.*\n((?:\|.*\n)+)", REFERENCE)
+    assert bodies, f"no table has the heading {heading}"
+    return [row.strip("| ").split(" | ") for body in bodies for row in body.splitlines()]
 
 
 def first_column(heading):
     return {span for row in table(heading) for span in pages.code_spans(row[0])}
-
-
-def nodes(pattern):
-    paths = [path for top in ("core", "integrations") for path in (pages.ROOT / top).rglob(pattern)]
-    return [node for path in paths for node in ast.walk(ast.parse(path.read_text("utf-8")))]
-
-
-def words(*expressions):
-    """The snake_case strings that these expressions can have as their value."""
-    found = set()
-    for expression in expressions:
-        match expression:
-            case ast.Constant(str(word)) if re.fullmatch(r"[a-z_]+", word):
-                found.add(word)
-            case ast.IfExp(_, first, second):
-                found |= words(first, second)
-            case ast.BoolOp(_, values):
-                found |= words(*values)
-    return found
 
 
 def test_every_public_name_is_there(public):
@@ -105,33 +91,31 @@ def test_the_fields_of_its_parts_and_of_the_analysis_values_are_there(public):
 
 
 def test_the_warning_codes_are_those_in_the_source():
-    codes = set()
-    for node in nodes("*.py"):
-        match node:
-            case ast.keyword("code", value) | ast.Call(ast.Attribute(attr="_warn"), [value, *_]):
-                codes |= words(value)
-            case ast.arguments(kwonlyargs=[ast.arg("code")], kw_defaults=[value]):
-                codes |= words(value)
-            case ast.Assign([ast.Name("_MISMATCH")], value):
-                codes |= words(value)
-            case ast.Assign([ast.Name("_LIMITS")], ast.Dict(keys)):
-                codes |= words(*keys)
-            case ast.For(ast.Tuple([ast.Name("code"), *_]), ast.Tuple(rows)):
-                codes |= words(*(row.elts[0] for row in rows))
-    assert first_column("Code") == codes
+    assert first_column("Code") == source_codes.warning_codes(source_codes.modules("*.py"))
 
 
 def test_the_stop_reasons_are_those_in_the_source():
-    reasons = set()
-    for node in nodes("strategies/*.py") + nodes("engine/*.py"):
-        match node:
-            case ast.Return(value):
-                reasons |= words(value) - set(get_args(AbstainReason))
-            case ast.keyword("stop_reason", value) | ast.Assign(
-                [ast.Attribute(_, "reached")], value
-            ):
-                reasons |= words(value)
-    assert first_column("`stop_reason`") == reasons
+    modules = source_codes.modules("strategies/*.py") + source_codes.modules("engine/*.py")
+    assert first_column("`stop_reason`") == source_codes.stop_reasons(modules)
+
+
+def test_the_abstain_reasons_are_those_in_the_source():
+    assert first_column("`abstain_reason`") == set(get_args(AbstainReason))
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        'Caveat(code="found", message="other")',
+        'NAME = "found"\nCaveat(code=NAME)',
+        'def note(self, text, code): ...\nself.note("other", "found")',
+        'def note(text, *, code="found"): ...',
+        'for code, text in (("found", "other"),): Caveat(code=code)',
+        'TEXTS = {"found": "other"}\nCaveat(code=limit, message=TEXTS[limit])',
+    ],
+)
+def test_a_warning_code_is_found_whatever_the_names_around_it(source):
+    assert source_codes.warning_codes([ast.parse(source)]) == {"found"}
 
 
 def test_every_flag_is_there_with_the_commands_that_take_it():

@@ -1,4 +1,8 @@
-"""The manual is true: its Python runs, its commands parse and its links lead somewhere."""
+"""The manual is true: its Python runs, its commands parse and its links lead somewhere.
+
+Every Markdown file under docs/ is found and tested. To test one page, give its path to `-k`, as in
+`pytest tests/test_docs.py -k docs/voter.md`.
+"""
 
 import json
 import re
@@ -115,7 +119,7 @@ def test_a_command_in_a_sentence_has_the_flags_that_it_is_given(page):
             assert set(re.findall(r"--[\w-]+", named[2])) <= {*flags, "--help"}, span
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [*PAGES, "cookbook/README.md"])
 def test_relative_links_lead_to_a_file_and_a_heading(page):
     broken = []
     for link in re.findall(r"\]\((?!\w+:)([^)\s]+)\)", pages.prose(page)):
