@@ -25,7 +25,7 @@ SHORT_ANSWERS = [
 
 
 def some(data, name, count):
-    """A seeded sample, of which a smaller one is the beginning."""
+    """Draw a seeded sample of questions. A smaller count gives a prefix of a larger one."""
     questions = rows(data / "questions" / f"{name}.jsonl.gz")
     random.Random(0).shuffle(questions)
     return questions[:count]

@@ -164,7 +164,7 @@ def measure(work, seed, device):
         seconds = time.perf_counter() - start
         return seconds, tokens, (torch.cuda.max_memory_allocated(device) - held) / 1e6
     if sys.platform == "linux":
-        # Otherwise a method would live in the memory that the one before it freed.
+        # Otherwise a method would reuse the memory that the one before it freed.
         ctypes.CDLL(None).malloc_trim(0)
     process, done = psutil.Process(), threading.Event()
     sizes = [process.memory_info().rss]

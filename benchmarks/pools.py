@@ -30,7 +30,7 @@ class Verbatim(AnswerType):
 
 def data_parser(description):
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("data", type=Path, help="the folder that holds pools/ and questions/")
+    parser.add_argument("data", type=Path, help="the data folder; see docs/benchmarks/README.md")
     return parser
 
 

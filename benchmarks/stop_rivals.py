@@ -1,4 +1,4 @@
-"""Stop rules that know more than the counts, against Lead. None is in the library.
+"""Compare Lead with stop rules that use more than the vote counts. None is in the library.
 
 A numpy simulation of one sample at a time, cap 40. A rival is compared with the mixture of two
 Lead rules that takes as many samples, on two halves of the models: a gain must show in both.

@@ -1,7 +1,7 @@
 """A LangChain RAG chain that says "I don't know" when it should.
 
 Given passages that do not hold the answer, a model tends to make one up, and to make up another
-one next time. A vote sees that.
+one next time. A vote detects that.
 """
 
 import argparse
@@ -41,7 +41,7 @@ def keywords(text: str) -> set[str]:
 
 
 def retrieve(question: str) -> list[Document]:
-    """Stands in for `store.as_retriever()`. Give yours a score threshold, so it can miss."""
+    """Replaces `store.as_retriever()`. Set a score threshold, so it can find nothing."""
     return [found for found in documents if keywords(found.page_content) & keywords(question)]
 
 

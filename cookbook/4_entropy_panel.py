@@ -1,7 +1,7 @@
 """Small models beside a larger one, on questions about an image.
 
 Entropy selection takes the answer of whichever model agrees with itself most, question by
-question. So a small model counts where it is sure, and cannot outvote a surer one by guessing.
+question. So a small model decides only where it is consistent, and cannot win by guessing.
 """
 
 import argparse

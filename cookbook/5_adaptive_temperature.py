@@ -1,7 +1,7 @@
 """Adaptive temperature, plotted round by round.
 
 After each round the strategy looks at the margin: the leading answer's lead, as a share of the
-samples. A clear vote can afford to explore, so it warms. A close one cools, to settle.
+samples. It raises the temperature if the margin is large, and lowers it if the vote is close.
 """
 
 import argparse

@@ -31,11 +31,12 @@ def warning_codes(modules):
 
 
 def stop_reasons(modules):
-    """Return every word that is returned, stored in an attribute or given as `stop_reason`."""
+    """Return every literal that is returned, stored in an attribute or given as `stop_reason`."""
     return {
         word
         for module in modules
         for expression in _given_as_stop_reason(module)
+        if not isinstance(expression, ast.Name)
         for word in _words(expression, module)
     }
 
