@@ -1,1 +1,1 @@
-"""Answer types: how to ask for an answer, read it, and tell equal ones."""
+"""Answer types define how to ask for an answer, how to read it, and which answers are equal."""

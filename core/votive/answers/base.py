@@ -1,4 +1,4 @@
-"""What an answer type is: a way to ask for an answer, to read one, and to group equal ones."""
+"""Define the base class of answer types, which ask for, read and group answers."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _DECLINE = r"(?i:not\\?[_ -]in\\?[_ -]context)"
 
 
 class AnswerType(ABC, Generic[T]):
-    """Subclass it and write `read`.
+    """Defines how to ask for an answer and read it. Subclass it and implement `read`.
 
     `instruction` replaces the text that is added to the prompt; None or "" drops it.
     """
@@ -35,7 +35,7 @@ class AnswerType(ABC, Generic[T]):
     """The model that answers this type's `Consult` steps; None is the Voter's first model."""
 
     wanted = "the answer in a few words"
-    """What the default instruction asks for after `Answer:`."""
+    """The default instruction asks the model to give this after `Answer:`."""
 
     def __init__(self, *, instruction: str | EllipsisType | None = ...) -> None:
         if not isinstance(instruction, str | EllipsisType | None):
@@ -51,11 +51,11 @@ class AnswerType(ABC, Generic[T]):
         return f"{type(self).__name__}({', '.join(arguments)})"
 
     def _arguments(self) -> list[str]:
-        """The arguments that the repr shows before `instruction`."""
+        """Return the arguments that the repr shows before `instruction`."""
         return []
 
     def instruct(self, *, reasoning: bool, grounded: bool) -> str:
-        """The text to add to the prompt. `grounded` says that the prompt holds passages."""
+        """Return the text to add to the prompt. `grounded` is True if the prompt has passages."""
         if self.instruction is not ...:
             return self.instruction or ""
         if reasoning:
@@ -71,10 +71,10 @@ class AnswerType(ABC, Generic[T]):
 
     @abstractmethod
     def read(self, text: str) -> T | None:
-        """The answer that a reply gives, or None if it gives no clear one."""
+        """Return the answer that a reply gives, or None if it gives no clear one."""
 
     def read_sample(self, sample: Sample[Any]) -> T | None:
-        """`read`, given also how the reply ended.
+        """Read a sample's answer, taking into account how the reply ended.
 
         A refusal is unreadable. So is a reply that was cut off, unless it had marked an answer,
         visibly finished it, and not begun to think again.
@@ -82,7 +82,7 @@ class AnswerType(ABC, Generic[T]):
         if sample.refused:
             return None
         if sample.cut_off:
-            # The stand-in for the lost text keeps a closing line end from being trimmed.
+            # The ellipsis keeps a final newline, which ends the answer, from being stripped.
             reply = visible(sample.text + "…")
             marked = final_answer(reply)
             if marked is None or not marked.complete:
@@ -93,7 +93,7 @@ class AnswerType(ABC, Generic[T]):
         return self.read(sample.text)
 
     def declines(self, sample: Sample[Any]) -> bool:
-        """Whether the reply's final answer is the marker for "the context does not say"."""
+        """Check if the reply's final answer is the marker for "the context does not say"."""
         if sample.refused or not re.search(_DECLINE, sample.text):
             return False
         opens = rf"[\W_]*+(?:\\?text\w*\{{)?{_DECLINE}(?![^\W_]| (?!because|since|as )[a-z])"
@@ -108,34 +108,34 @@ class AnswerType(ABC, Generic[T]):
         return bool(closes) and not sample.cut_off and not re.match(r"(?i)\W*+if\b", last)
 
     def key(self, answer: T) -> Hashable:
-        """Answers with equal keys are one candidate."""
+        """Return the key to vote on. Answers with equal keys count as one candidate."""
         return hashable(answer)
 
     def grouping(self, question: str) -> Grouping[T]:
-        """A fresh grouping for one question."""
+        """Create the Grouping that sorts one question's answers into classes."""
         return Grouping(self.key)
 
     @property
     def option_count(self) -> int | None:
-        """How many answers are possible; None for open answers."""
+        """Return the number of possible answers, or None if answers are open-ended."""
         return None
 
     @property
     def labels(self) -> Mapping[str, T]:
-        """The options by their labels in the instruction, if a model can score those."""
+        """Map each label in the instruction to its option, if a model can score the labels."""
         return {}
 
     @property
     def schema(self) -> Mapping[str, Any] | None:
-        """A JSON Schema of the reply, for providers that can enforce one."""
+        """Return a JSON Schema of the reply, for providers that can enforce one."""
         return None
 
     def schema_for(self, *, grounded: bool) -> Mapping[str, Any] | None:
-        """The schema to enforce. With passages, it must leave a way to say they do not tell."""
+        """Return the schema to enforce. If `grounded`, it must allow a "not in context" reply."""
         return self.schema
 
     def field_agreement(self, winner: T, answers: Sequence[T | None]) -> dict[str, float]:
-        """For answers with fields: how far all the samples agree with each of the winner's."""
+        """Score how far the samples agree with each field of the winner, if it has fields."""
         return {}
 
     def for_recording(self) -> dict[str, Any]:

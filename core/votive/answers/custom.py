@@ -1,4 +1,4 @@
-"""An answer type from a plain function."""
+"""Build an answer type from a plain function."""
 
 from __future__ import annotations
 
@@ -79,5 +79,5 @@ class Custom(AnswerType[T]):
 
 
 def _name(fn: object) -> str:
-    """A name without a memory address, so that it is the same in every run."""
+    """Name a function without its memory address, so that the name is the same in every run."""
     return str(getattr(fn, "__qualname__", type(fn).__qualname__))

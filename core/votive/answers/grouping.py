@@ -1,4 +1,4 @@
-"""Sorting one question's answers into classes of equal ones, without doing I/O.
+"""Sort one question's answers into classes of equal answers, without doing I/O.
 
 `Grouping.add` is a generator. Where it needs a model or slow work it yields a step, and the Voter
 carries that out (blocking or async, within the deadline, counted in `usage`) and sends back the
@@ -16,7 +16,10 @@ from votive.sample import Caveat, T
 
 @dataclass(frozen=True)
 class Consult:
-    """Put `prompt` to the judge at temperature 0. The outcome is its text, or None on failure."""
+    """Asks the engine to send `prompt` to the judge model at temperature 0.
+
+    The engine sends back the reply's text, or None if the request failed.
+    """
 
     prompt: str
     max_tokens: int | None = None
@@ -24,8 +27,10 @@ class Consult:
 
 @dataclass(frozen=True)
 class Compute:
-    """Run blocking `work` off the event loop. The outcome is its value, or None if it raised or
-    the deadline passed."""
+    """Asks the engine to run blocking `work` off the event loop.
+
+    The engine sends back its return value, or None if it raised or the deadline passed.
+    """
 
     work: Callable[[], Any]
 
@@ -41,10 +46,10 @@ class Grouping(Generic[T]):
         self._classes: dict[Hashable, int] = {}
 
     def add(self, answers: Sequence[T]) -> Steps:
-        """The class number of each answer of a round. A number, once given, keeps its meaning."""
+        """Return the class number of each answer in a round. Numbers are stable across rounds."""
         yield from ()
         return [self._classes.setdefault(self._key(a), len(self._classes)) for a in answers]
 
     def warnings(self) -> Sequence[Caveat]:
-        """What weakened the grouping. Asked once, when the vote has ended."""
+        """Return warnings about the grouping's accuracy. It is called once, after the vote."""
         return ()

@@ -1,4 +1,4 @@
-"""Keys for answers of any kind."""
+"""Build hashable vote keys for answers of any type."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 
 def hashable(value: object) -> Hashable:
-    """A stand-in for `value` that can be hashed, and is equal where the contents are."""
+    """Return a hashable key for `value`. Values with equal contents get equal keys."""
     match value:
         case bool():
             return ("bool", value)  # or True would be the same answer as 1

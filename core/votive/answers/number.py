@@ -1,4 +1,4 @@
-"""Answers that are one number."""
+"""Read answers that are a single number."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from votive.parsing.thinking import visible
 _EXPLANATION = r"""(?ix) \b(?:because|since|given\ that)\b
     | (?:,\ |\ \()(?:as|which|where|with|not|i\.e)\b
     | ;(?!\ \W?[\d.,]++\Z) | \ -\ [a-z]{2} | — | \bto\ \w+\ (?:decimal|significant|[ds]\.?[pf]\b)"""
-_AFTERTHOUGHT = r"(?i)\W*+(?:(?:to |double-)?check|(?:to )?verif\w+|note|confidence)\b"
+_CLOSING_NOTE = r"(?i)\W*+(?:(?:to |double-)?check|(?:to )?verif\w+|note|confidence)\b"
 _VERB = r"""(?ix) \b(?:is|are|was|were|be|ha[sd]|have|equals?|totals?|total\ of|to|gets?|got|gives?
     |makes?|made|needs?|holds?|costs?|takes?|took|pays?|paid|spen[dt]s?|earns?|earned|keeps?|leaves
     |contains?|weighs?|saves?|saved|buys?|bought|sells?|sold|receives?|uses?|eats?|travels?)\b:?
     \ (?:(?:about|approximately|roughly|around|exactly|only|just|still|now)\ )?\W{0,3}\Z"""
-_CIRCUMSTANCE = r"(?i)\b(?:in|for|after|over|per|on|of|from|with|at|by|all|each|every|the|step) \Z"
-# Beside these, a number is a bound, a denial or a part of an expression.
+_PREPOSITION = r"(?i)\b(?:in|for|after|over|per|on|of|from|with|at|by|all|each|every|the|step) \Z"
+# Next to these patterns, a number is a bound, is negated or is part of an expression.
 _BEFORE = r"""(?ix) (?: [+×÷^√±<>≤≥≠/] | [\w)]\ ?\*(?!\*) | [\d)]\ ?- | \b[a-z]\ ?- | \d:
     | \\[a-z]++[{\[(]?
     | \b(?:sqrt|log|ln|sin|cos|tan|exp)\(? | \}\{ | root\ of
@@ -39,12 +39,14 @@ _AFTER = r"""(?x) \ ?(?: [+×÷^√π±] | \*\ ?[\d(] | -\ ?[\d(\\] | [:/]\ ?[\d
 # "3 out of 4" is 3 as a count, and may be 0.75 as one of these.
 _SHARE = r"(?i)\b(?:probability|chances?|odds|fraction|ratio|proportion)\b"
 _A_STEP = r"(?i)\W*+(?:(?:step )?\d+[.):] |(?:first|next|let|if|please)\b)"
-_RIVAL = r"(?i)(?:[^\s\d]++ ?| ){0,4}?(?:\bor|\band|\bto|[,;&-])(?: about| maybe| even)?\W*"
+_ALTERNATIVE_GAP = (
+    r"(?i)(?:[^\s\d]++ ?| ){0,4}?(?:\bor|\band|\bto|[,;&-])(?: about| maybe| even)?\W*"
+)
 _COMPOUND = r" ?(?:(?:hours?|hr?|feet|ft|minutes?|min|years?|dollars?|pounds?|lbs?) )?"
 
 
 class Number(AnswerType[int | float]):
-    """One number: an int if it is whole, else a float.
+    """Reads one number, as an int if it is whole and as a float otherwise.
 
     It reads separators, currencies, fractions, exponents, number words and LaTeX. Units and a
     percent sign are dropped, not converted. An expression, a range or two numbers are unreadable.
@@ -59,7 +61,7 @@ class Number(AnswerType[int | float]):
         return int(value) if value.denominator == 1 else float(value)
 
     def key(self, answer: int | float) -> Hashable:
-        # Twelve digits forgive the noise of 0.1 + 0.2, and no rounding that a person would make.
+        # Twelve digits absorb float error (0.1 + 0.2) but keep deliberately rounded values apart.
         if isinstance(answer, float) and not answer.is_integer():
             return float(f"{answer:.12g}") if abs(answer) < 1e6 else answer
         return answer
@@ -72,7 +74,7 @@ def _find(text: str) -> Fraction | None:
             return None
         if re.fullmatch(r"-?[0-9]{1,15}", answer.text):
             return Fraction(int(answer.text))
-        # A figure needs none of the care that is taken with a sentence.
+        # A bare number with an optional unit can skip the sentence analysis below.
         figure = re.fullmatch(FIGURE, answer.text)
         if figure and len(found := numerals(figure[1])) == 1:
             return None if re.match(_AFTER, figure[1][found[0].end :]) else found[0].value
@@ -82,17 +84,17 @@ def _find(text: str) -> Fraction | None:
         first = next(iter(sentences(words)), "")
         # "The answer is in dollars" remarks on an earlier answer and does not replace it.
         if answer.marker != "phrase" or numerals(first):
-            rival = re.match(r"\W*+Or\b", words[len(first) :])
-            return None if rival else _stated(first, marked=True)
-    return None if marked else _unmarked(visible(text))
+            alternative = re.match(r"\W*+Or\b", words[len(first) :])
+            return None if alternative else _stated_number(first, marked=True)
+    return None if marked else _read_unmarked(visible(text))
 
 
-def _unmarked(reply: str) -> Fraction | None:
-    """A reply that opens with the number alone, or else closes with a sentence that states it."""
+def _read_unmarked(reply: str) -> Fraction | None:
+    """Read a number that is alone on the first line, or else stated in the last sentence."""
     closing = closing_sentences(reply)
     if not closing or is_refusal(reply) or refuses("".join(closing[-2:-1])):
         return None
-    while len(closing) > 1 and re.match(_AFTERTHOUGHT, closing[-1]):
+    while len(closing) > 1 and re.match(_CLOSING_NOTE, closing[-1]):
         closing.pop()
     opening = without_latex(reply[:200].partition("\n")[0]).strip("* .")
     found = numerals(opening)
@@ -102,11 +104,11 @@ def _unmarked(reply: str) -> Fraction | None:
     last = without_latex(closing[-1])
     if hedges(last) or is_open_ended(last) or (re.match(_A_STEP, last) and "=" not in last):
         return None
-    return _stated(last, marked=False)
+    return _stated_number(last, marked=False)
 
 
-def _stated(sentence: str, *, marked: bool) -> Fraction | None:
-    """The one number that a sentence puts forward."""
+def _stated_number(sentence: str, *, marked: bool) -> Fraction | None:
+    """Return the one number that a sentence states as its result, or None."""
     sentence = re.sub(r"\A\W*+(?:Since|Because)\b[^,]*+, ", "", sentence)
     head = re.split(_EXPLANATION, sentence, maxsplit=1)[0]
     sentence = head if numerals(head) else sentence
@@ -120,20 +122,20 @@ def _stated(sentence: str, *, marked: bool) -> Fraction | None:
         return None
     # "13 = 6 + 7" states its result first.
     for side in (sides[-1], *(sides[:1] if marked and len(sides) == 2 else ())):
-        found = [numeral for numeral in numerals(side) if _counts(side, numeral)]
+        found = [numeral for numeral in numerals(side) if _is_quantity(side, numeral)]
         leading = marked or len(sides) > 1
         in_digits = [numeral for numeral in found if not numeral.spelled]
-        if chosen := _chosen(side, found, leading) or _chosen(side, in_digits, leading):
+        if chosen := _main_numeral(side, found, leading) or _main_numeral(side, in_digits, leading):
             before, after = side[: chosen.start][-30:], side[chosen.end :]
             if after.startswith(" out of ") and re.search(_SHARE, sentence):
                 return None
             if not re.search(_BEFORE, before) and not re.match(_AFTER, after):
-                return None if _has_rival(side, chosen) else chosen.value
+                return None if _has_alternative(side, chosen) else chosen.value
     return None
 
 
-def _counts(sentence: str, numeral: Numeral) -> bool:
-    """Whether a number word is a quantity, unlike the "one" of "no one" or "one of them"."""
+def _is_quantity(sentence: str, numeral: Numeral) -> bool:
+    """Check if a number word is a quantity, unlike the "one" of "no one" or "one of them"."""
     word = sentence[numeral.start : numeral.end].lower()
     if word != "one" and not re.fullmatch(r"a (?:third|fourth|fifth|\w+th)", word):
         return True
@@ -142,14 +144,14 @@ def _counts(sentence: str, numeral: Numeral) -> bool:
     return bool(stated) and not re.match(r" (?:of|way|can|could|must|should|might|thing)\b", after)
 
 
-def _chosen(sentence: str, found: list[Numeral], leading: bool) -> Numeral | None:
+def _main_numeral(sentence: str, found: list[Numeral], leading: bool) -> Numeral | None:
     if len({numeral.value for numeral in found}) <= 1:
         return found[0] if found else None
     before = {numeral: sentence[: numeral.start][-40:] for numeral in found}
     bold = [n for n in found if sentence.count("**", 0, n.start) % 2]
     if len(bold) == 1:
         return bold[0]
-    main = [n for n in found if not re.search(_CIRCUMSTANCE, before[n])]
+    main = [n for n in found if not re.search(_PREPOSITION, before[n])]
     main = [n for n in main if not _is_rate(sentence, n)] or main
     stated = [n for n in found if re.search(_VERB, before[n])]
     if leading and not re.search(r"\w", before[found[0]]):
@@ -169,8 +171,8 @@ def _is_rate(sentence: str, numeral: Numeral) -> bool:
     return re.match(r"(?: \w+)? (?:per|each|apiece)\b", sentence[numeral.end :]) is not None
 
 
-def _has_rival(sentence: str, chosen: Numeral) -> bool:
-    """Whether another number stands beside it: "12 or 13", "3 to 5", "2 hours 30 minutes"."""
+def _has_alternative(sentence: str, chosen: Numeral) -> bool:
+    """Check for a second number next to it: "12 or 13", "3 to 5", "2 hours 30 minutes"."""
     found = numerals(sentence)
     at = found.index(chosen)
     for other in found[max(0, at - 1) : at + 2]:
@@ -178,6 +180,6 @@ def _has_rival(sentence: str, chosen: Numeral) -> bool:
         gap = sentence[left.end : right.start]
         if other.value == chosen.value or (gap.endswith(", ") and _is_rate(sentence, other)):
             continue
-        if len(gap) < 60 and (re.fullmatch(_RIVAL, gap) or re.fullmatch(_COMPOUND, gap)):
+        if len(gap) < 60 and (re.fullmatch(_ALTERNATIVE_GAP, gap) or re.fullmatch(_COMPOUND, gap)):
             return True
     return False

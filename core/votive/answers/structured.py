@@ -1,4 +1,4 @@
-"""Answers that are validated pydantic objects."""
+"""Read answers as validated pydantic objects."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ M = TypeVar("M", bound=BaseModel)
 
 
 class Structured(AnswerType[M]):
-    """An instance of the pydantic `model`, read from the last JSON object of a reply.
+    """Reads an instance of the pydantic `model` from the last JSON object of a reply.
 
     Objects are one candidate when all their fields are equal, or only those named in `fields`:
     leave out the ones that hold free text. The winner is always an object that some sample gave.
@@ -64,7 +64,7 @@ class Structured(AnswerType[M]):
         return self._schema
 
     def schema_for(self, *, grounded: bool) -> Mapping[str, Any]:
-        # Held to the bare schema, a model could only make an answer up.
+        # Without a "not in context" flag, an enforced schema makes the model invent an answer.
         if not grounded or "properties" not in self._schema:
             return self._schema
         flag = {"type": "boolean", "description": "True only if the context does not say."}
@@ -96,8 +96,12 @@ class Structured(AnswerType[M]):
             value = None if candidate is None else parse(candidate)
             if value == {} and not reply.rstrip("`. \n").endswith("}"):
                 continue  # braces in the closing remarks
-            # A last attempt that failed is not made good by an earlier draft.
-            if value is None or self._is_attempt(value) or self._is_attempt(_unwrapped(value)):
+            # If the last object is invalid, an earlier draft must not be used in its place.
+            if (
+                value is None
+                or self._has_model_keys(value)
+                or self._has_model_keys(_unwrapped(value))
+            ):
                 return self._validated(value)
         return None
 
@@ -150,19 +154,21 @@ class Structured(AnswerType[M]):
         importable = module != "__main__" and name.isidentifier()
         return f"from {module} import {name}\n" if importable else ""
 
-    def _is_attempt(self, value: object) -> bool:
-        """Whether `value` has any of the model's keys. Else defaults would make an answer of it."""
+    def _has_model_keys(self, value: object) -> bool:
+        """Check if `value` has any of the model's keys. Without one, defaults could validate it."""
         if not isinstance(value, dict) or ("properties" in value and value.get("type") == "object"):
             return False
         if not value or issubclass(self.model, RootModel):
             return True
-        return not self._keys.isdisjoint(self._respelled(value))
+        return not self._keys.isdisjoint(self._with_schema_keys(value))
 
-    def _respelled(self, value: dict[str, Any]) -> dict[str, Any]:
-        """With "Due Date" as `due_date`. Passed over, it would leave the field at its default."""
-        wanted = {_folded(key): key for key in self._schema.get("properties", ())}
-        strays = {key: wanted.get(_folded(key), key) for key in value if key not in self._keys}
-        renamed = {old: new for old, new in strays.items() if new not in value}
+    def _with_schema_keys(self, value: dict[str, Any]) -> dict[str, Any]:
+        """Rename keys like "Due Date" to `due_date`, or the field would keep its default."""
+        wanted = {_normalised_key(key): key for key in self._schema.get("properties", ())}
+        unknown = {
+            key: wanted.get(_normalised_key(key), key) for key in value if key not in self._keys
+        }
+        renamed = {old: new for old, new in unknown.items() if new not in value}
         return {renamed.get(key, key): item for key, item in value.items()}
 
     def _validated(self, value: object) -> M | None:
@@ -170,25 +176,25 @@ class Structured(AnswerType[M]):
             return None
         for candidate in (value, _unwrapped(value)):
             if isinstance(candidate, dict):
-                if not self._is_attempt(candidate):
+                if not self._has_model_keys(candidate):
                     continue
-                candidate = self._respelled(candidate)
+                candidate = self._with_schema_keys(candidate)
                 if candidate.pop(NOT_IN_CONTEXT, False):
                     return None
             try:
-                # By way of JSON, so that strict models accept dates and enums as JSON has them.
+                # Validate as JSON, so that strict models accept dates and enums in JSON form.
                 return self.model.model_validate_json(json.dumps(candidate))
             except (ValidationError, RecursionError):
                 continue
         return None
 
 
-def _folded(key: str) -> str:
+def _normalised_key(key: str) -> str:
     return re.sub(r"[ _-]", "", key).casefold()
 
 
 def _unwrapped(value: object) -> object:
-    """The object in `{"answer": {...}}` or `{"Invoice": {...}}`."""
+    """Return the inner object of `{"answer": {...}}` or `{"Invoice": {...}}`."""
     if isinstance(value, dict):
         inner = next(iter(value.values())) if len(value) == 1 else value.get("answer")
         if isinstance(inner, dict):
@@ -197,7 +203,7 @@ def _unwrapped(value: object) -> object:
 
 
 def _bare_value(reply: str) -> str:
-    """Where a list or a scalar stands: in the last fence, after the marker, or at the end."""
+    """Find a JSON list or scalar in the last code fence, after the marker, or at the end."""
     if "```" in reply and len(parts := reply.split("```")) > 2:
         return re.sub(r"\Ajson", "", parts[-2])
     if (marked := final_answer(reply)) and parse(marked.text) is not None:

@@ -1,4 +1,4 @@
-"""Short free-text answers, equal when they differ only in how they are written."""
+"""Read short free-text answers, and treat differences in formatting as equal."""
 
 from __future__ import annotations
 
@@ -19,25 +19,25 @@ _SET_PHRASE = (
     r"(?i)(?:more|less|fewer|so|not|later|earlier|older|younger|higher|lower|above|below|over"
     r"|under|equal|greater|after|before|without|treat|dare|alive|flight|nothing)\b"
 )
-# These offer a choice of means, not of answers.
+# "By bus or train" is one answer, although it contains "or".
 _MEANS = r"(?:[Bb]y|[Vv]ia|[Ww]ith|[Tt]hrough|[Uu]sing) [a-z].* or [a-z]"
 _DETAIL = r"\d|\b(?:not|never|only|unless|except)\b|n['’]t\b"
 _ITEM = r"(?:[-*•]|\d\d?[.)]) |\|"
 _COMMENT = r"(?:It|This|That|These|They|He|She|I|We|Because|See|According|As|The \w+ \w+)\b"
 # Before these, "A" is a name and not an article.
 _ARTICLE = r"\A(?:the|an|a(?! (?:major|minor|flat|sharp|positive|negative|plus|minus|and|or)\b)) "
-# Units whose case is their meaning, each with a spelling that outlasts case folding.
+# Case-sensitive units (mW and MW) are respelled so that case folding keeps them distinct.
 _CASED_UNITS = (
     (re.compile(r"(?<=\d) ?m(?=(?:Wh?|Hz|Pa|J|e?V|N|Ω)\b)"), " milli"),
     (re.compile(r"(?<=\d) ?([kKMGT])b\b"), r" \1bit"),
     (re.compile(r"(?<=\d) ?([kKMGT])Bps\b"), r" \1B/s"),
 )
 # Answers of more words than this seldom match, even when they mean the same.
-_LONG = 6
+_LONG_ANSWER_WORDS = 6
 
 
 class Text(AnswerType[str]):
-    """A name or a phrase. For answers that can be worded in many ways, use `Semantic`.
+    """Reads a name or a phrase. For answers that can be worded in many ways, use `Semantic`.
 
     Case, spacing, quotes, a leading article and Unicode forms make no difference. Signs, decimals,
     symbols, accents and scripts do. A reply without a marker is its own answer.
@@ -53,17 +53,17 @@ class Text(AnswerType[str]):
         return text_key(answer)
 
     def grouping(self, question: str) -> Grouping[str]:
-        return _WatchedGrouping()
+        return _TextGrouping()
 
 
 def read_words(text: str, *, details: bool = False) -> str | None:
-    """A reply's answer in words. With `details`, a further figure or condition is part of it."""
+    """Read a reply's answer as text. `details` keeps a following number or condition in it."""
     if marked := final_answer(text):
         if not marked.firm:
             return None
-        if lines := _continued(marked, visible(text)):
+        if lines := _with_continuation(marked, visible(text)):
             return lines
-        words = _without_comment(marked.text, spoken=marked.marker == "phrase")
+        words = _without_comment(marked.text, in_sentence=marked.marker == "phrase")
         if details and re.search(_DETAIL, marked.text[len(words) :]):
             words = marked.text
     else:
@@ -81,14 +81,14 @@ def read_words(text: str, *, details: bool = False) -> str | None:
 
 
 def if_finished(answer: str | None, sample: Sample[Any]) -> str | None:
-    """An answer whose lines run to the very end of a reply that was cut off is only part of one."""
+    """Return `answer`, or None if it has several lines and runs to where the reply was cut off."""
     if answer and sample.cut_off and "\n" in answer and sample.text.rstrip().endswith(answer):
         return None
     return answer
 
 
 def text_key(text: str) -> str:
-    """What is left of `text` once the differences that do not matter are gone."""
+    """Normalise `text` for comparison, dropping case, spacing, quotes and a leading article."""
     text = plain(normal_forms(str(text)))
     if "." in text:
         text = re.sub(r"\b(?:[a-z]\.){2,9}(?!\w)", lambda short: short[0].upper(), text)
@@ -111,8 +111,8 @@ def _without_commas(number: re.Match[str]) -> str:
     return number[0].replace(",", "")
 
 
-def _continued(marked: Marked, reply: str) -> str | None:
-    """The marked words with the lines after them, if the answer plainly goes on there."""
+def _with_continuation(marked: Marked, reply: str) -> str | None:
+    """Return the marked text with its following lines, if the answer clearly continues there."""
     words, rest = marked.text, reply[marked.end :]
     following = rest.strip()
     if not following or marked.marker not in ("label", "phrase"):
@@ -131,8 +131,8 @@ def _continued(marked: Marked, reply: str) -> str | None:
     return None
 
 
-def _without_comment(words: str, *, spoken: bool) -> str:
-    """A marked answer without the sentences that explain it."""
+def _without_comment(words: str, *, in_sentence: bool) -> str:
+    """Remove the explanatory sentences from a marked answer."""
     if bold := re.fullmatch(r"(\*\*[^*]++\*\*)(?:, (?![A-Z\d])| \(| [-–—] )([^*]*+)", words):
         return words if re.search(r"\b(?:or|and|but|if|unless|only)\b", bold[2]) else bold[1]
     first, *rest = sentences(words[:2000]) or [words]
@@ -140,9 +140,9 @@ def _without_comment(words: str, *, spoken: bool) -> str:
         comment = is_pleasantry(rest[0]) or re.match(_COMMENT, rest[0])
         # The "11" of "Sept. 11" is no sentence.
         is_sentence = comment or len(rest[0].split()) > 3
-        if is_sentence if spoken else comment and len(first.split()) <= _LONG:
+        if is_sentence if in_sentence else comment and len(first.split()) <= _LONG_ANSWER_WORDS:
             words = first
-    if spoken:
+    if in_sentence:
         reason = r", (?:because|since|as|which|according to) "
         words = re.split(reason, words, maxsplit=1)[0]
         words = re.sub(r"\A((?:\S++ ){1,2})because (?!of\b).*", r"\1", words)
@@ -156,8 +156,8 @@ def _offers_two(answer: str) -> bool:
     )
 
 
-class _WatchedGrouping(Grouping[str]):
-    """Notices when the votes are split by wording."""
+class _TextGrouping(Grouping[str]):
+    """Groups by text, and warns when long answers split the vote by their wording."""
 
     def __init__(self) -> None:
         super().__init__(text_key)
@@ -184,4 +184,7 @@ class _WatchedGrouping(Grouping[str]):
 def _is_long(answer: str) -> bool:
     # Chinese, Japanese and Thai put no spaces between words.
     unspaced = len(re.findall(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]", answer[:100]))
-    return len(answer.split(maxsplit=_LONG)) > _LONG or unspaced > 2 * _LONG
+    return (
+        len(answer.split(maxsplit=_LONG_ANSWER_WORDS)) > _LONG_ANSWER_WORDS
+        or unspaced > 2 * _LONG_ANSWER_WORDS
+    )

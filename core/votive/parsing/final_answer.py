@@ -1,4 +1,4 @@
-"""Finding the final answer in a reply: the one way that every answer type shares.
+"""Find the final answer in a reply, in the same way for every answer type.
 
 Reasoning blocks are left out, and the last explicit marker wins. An answer type turns the marked
 words into its value, and looks at the rest of the reply only when there is no marker.
@@ -20,20 +20,20 @@ _DOUBTED = r"""(?ix) (?:\b(?:maybe|perhaps|possibly|doubt|thought|at\ first(?:\ 
 _PLACEHOLDER = r"""(?ix) \W* (?: the\ answer\ in\ a\ few\ words | the\ number\ alone
     | [<\[{(] (?:(?:your|the|final|short|insert)[ _])* (?:answer|letter|number) (?:\ here)? [>\]})]
     ) \W*"""
-_JOINT = r"""(?ix) [\s$]*+ (?:\\[)\]])? \s*+
+_BOX_SEPARATOR = r"""(?ix) [\s$]*+ (?:\\[)\]])? \s*+
     ( ,?\ ?\b(?:or|and)\b | , | \\text\{\ ?(?:or|and)\ ?\} ) [\s$]*+ (?:\\[(\[])? \s*+
     (?: [a-z](?:_\d)?\ ?=\ ? )?"""
-# How a sentence about another case opens, up to its verb.
+# Matches the start of a hypothetical sentence ("If you meant ..."), up to its verb.
 _ANOTHER_CASE = r"""(?ix) (?:\A|[.!?\n]) [^\w\n]{0,6} (?:note\b\W{0,4}(?:that\ )?)?
     (?: (?:if|had|unless|otherwise|in\ case)\b [^.!?\n]*+
       | (?:for|with|without)\b (?=[^.!?\n]*\bwould\ be) [^.!?\n]*+ ) \Z"""
-# The commonest reply ends with a number and at most a unit, in which there is nothing to doubt.
+# Most replies end with a number and an optional unit, which need no check for hedging.
 FIGURE = r"""(?x) \*{0,2} ( -?[$€£]? [0-9][0-9,.]{0,30}? (?:/[0-9]{1,15})?
     (?:%|\ ?[A-Za-z]{1,20}(?:/[a-z]{1,9})?)? ) \.?\*{0,2}\.?"""
 
 
 class Marked(NamedTuple):
-    """The words after a marker, or inside it, with their markdown and LaTeX."""
+    """Holds the text after or inside an answer marker, with its markdown and LaTeX."""
 
     text: str
     marker: str
@@ -41,34 +41,34 @@ class Marked(NamedTuple):
     firm: bool
     """False if the words are missing, tentative, a refusal or taken back."""
     withdrawn: bool
-    """What stands around the words doubts or retracts them, whatever they say themselves."""
+    """True if the surrounding text doubts or retracts the answer."""
     complete: bool
-    """Something after the words shows that they had ended. It matters if the reply was cut off."""
+    """True if the following text shows that the answer ended. A cut-off reply needs this."""
     end: int
-    """Where they end in `visible(text)`."""
+    """The index in `visible(text)` at which the answer ends."""
 
 
 def final_answer(text: str) -> Marked | None:
-    """What the last marker of a reply marks, or None if the reply has no marker."""
+    """Return the last marked answer of a reply, or None if the reply has no marker."""
     marked = marked_answers(text, limit=1)
     return marked[0] if marked else None
 
 
 def marked_answers(text: str, *, limit: int = 4) -> list[Marked]:
-    """The last `limit` marked answers of a reply, the final one first."""
+    """Return the last `limit` marked answers of a reply, the final one first."""
     reply = visible(text)
-    found = _joined(reply, spans(reply))
-    return [_judged(reply, span) for span in reversed(found[-limit:])]
+    found = _merge_spans(reply, spans(reply))
+    return [_assess_span(reply, span) for span in reversed(found[-limit:])]
 
 
 def is_refusal(text: str) -> bool:
-    """Whether a reply without a marker opens or closes by saying that it cannot answer."""
+    """Check if a reply without a marker opens or closes by saying that it cannot answer."""
     reply = visible(text)
     return any(map(refuses, {*sentences(reply[:600])[:1], *closing_sentences(reply)[-1:]}))
 
 
 def without_answer_line(text: str) -> str:
-    """The reply as prose: no reasoning block, and no closing `Answer:` line."""
+    """Return the reply without its reasoning blocks and its closing `Answer:` line."""
     reply = visible(text)
     label = next((span for span in reversed(spans(reply)) if span.marker == "label"), None)
     if label is None:
@@ -90,8 +90,8 @@ def without_answer_line(text: str) -> str:
     return f"{before.rstrip()}\n\n{after.strip()}".strip()
 
 
-def _joined(reply: str, found: list[Span]) -> list[Span]:
-    r"""Without the markers that must not replace the one before them.
+def _merge_spans(reply: str, found: list[Span]) -> list[Span]:
+    r"""Merge boxes that form one answer, and drop asides that must not replace an answer.
 
     `\boxed{3} or \boxed{4}` is one answer, and "If you meant Italy, the answer is Rome" an aside.
     """
@@ -101,7 +101,7 @@ def _joined(reply: str, found: list[Span]) -> list[Span]:
         if last and span.marker == "phrase" and _is_aside(reply, last, span):
             continue
         if last and last.marker == span.marker == "boxed" and last.text != span.text:
-            joint = re.fullmatch(_JOINT, reply[last.end : span.start])
+            joint = re.fullmatch(_BOX_SEPARATOR, reply[last.end : span.start])
             if joint and span.text:
                 word = " or " if "or" in joint[1].lower() else ", "
                 joined[-1] = span._replace(text=last.text + word + span.text, start=last.start)
@@ -120,7 +120,7 @@ def _is_aside(reply: str, last: Span, phrase: Span) -> bool:
     return re.search(_ANOTHER_CASE, between + (verb[0] if verb else "")) is not None
 
 
-def _judged(reply: str, span: Span) -> Marked:
+def _assess_span(reply: str, span: Span) -> Marked:
     text = span.text
     if span.marker == "label" and span.end == len(reply) and re.fullmatch(FIGURE, text):
         return Marked(text, span.marker, True, False, span.complete, span.end)

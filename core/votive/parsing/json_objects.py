@@ -1,4 +1,4 @@
-"""The JSON objects in a reply, fenced or not."""
+"""Find and parse the JSON objects in a reply, inside or outside code fences."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from typing import Any
 
 _STRING = r""""(?:[^"\\]|\\.)*+"?|(?<=[\s{\[,:])'(?:[^'\\\n]|\\.)*+'"""
 _PYTHON = {"True": "true", "False": "false", "None": "null"}
-_JOINT = r"[\s`]*+(?:,|,? ?or(?: maybe| perhaps| possibly)?:?)[\s`]*+(?:json\s*+)?"
-_KEPT = 8
+_SEPARATOR = r"[\s`]*+(?:,|,? ?or(?: maybe| perhaps| possibly)?:?)[\s`]*+(?:json\s*+)?"
+_MAX_OBJECTS = 8
 
 
 def last_objects(reply: str) -> list[str | None]:
-    """The text of the last few outermost objects, the last first.
+    """Return the text of the last few outermost objects, the last first.
 
     None stands for one that never closes, or that is one of several offered side by side.
     """
-    found: deque[str | None] = deque(maxlen=_KEPT)
+    found: deque[str | None] = deque(maxlen=_MAX_OBJECTS)
     opening = re.compile(r"""\{\s*+(?:["'}]|//|\w++\s*+:)""")
     tokens = re.compile(rf"(?s){_STRING}|//[^\n]*+|[{{}}]")
     position = 0
@@ -28,7 +28,7 @@ def last_objects(reply: str) -> list[str | None]:
             depth += (token[0] == "{") - (token[0] == "}")
             if not depth:
                 position = token.end()
-                doubled = found and re.fullmatch(_JOINT, reply[previous : start.start()][:40])
+                doubled = found and re.fullmatch(_SEPARATOR, reply[previous : start.start()][:40])
                 text = reply[start.start() : position]
                 found.append(None if doubled and text != found[-1] else text)
                 break
@@ -39,24 +39,27 @@ def last_objects(reply: str) -> list[str | None]:
 
 
 def parse(text: str) -> Any:
-    """The value of JSON `text`, or None. It forgives slips of syntax that leave no doubt: trailing
-    commas, comments, single quotes, bare keys, and Python's True, False and None."""
+    """Parse JSON `text`, or return None if it is invalid.
+
+    Unambiguous syntax errors are repaired: trailing commas, comments, single quotes, bare keys, and
+    Python's True, False and None.
+    """
     try:
         return json.loads(text, strict=False)
     except RecursionError:
         return None
     except ValueError:
-        slips = (
+        repairable = (
             rf"(?s){_STRING}|//[^\n]*+|/\*[^*]{{0,200}}+\*/|,(?=\s*+[}}\]])"
             r"|\b[A-Za-z_]\w*+(?P<key>(?=\s*+:))?"
         )
     try:
-        return json.loads(re.sub(slips, _mended, text), strict=False)
+        return json.loads(re.sub(repairable, _repair_token, text), strict=False)
     except (ValueError, RecursionError):
         return None
 
 
-def _mended(match: re.Match[str]) -> str:
+def _repair_token(match: re.Match[str]) -> str:
     token = match[0]
     if token[0] in ",/":
         return ""

@@ -1,4 +1,4 @@
-r"""The explicit markers of an answer, and the stretch of text that each one marks.
+r"""Find the explicit answer markers in a reply, and the text that each one marks.
 
 label   Answer: 5        phrase  the answer is 5       boxed  \boxed{5}
 hashes  #### 5           tag     <answer>5</answer>    json   {"answer": 5}
@@ -37,12 +37,14 @@ _MARKER = rf"""(?ix) (?=[aorcsо答\\\#<]) (?:
         (?:[*_]{{0,3}}\ ?[:：])? )
     | (?P<boxed> \\(?:boxed|fbox) (?:\ ?\{{|\ (?=\w)) )
     | (?P<hashes> (?<!\#) \#{{4}} (?!\#) ) )"""
-_OURS = r"(?:final|correct|right|best|closest|nearest|true|exact|short|most \w+|likely|numerical)"
+_QUALIFIER = (
+    r"(?:final|correct|right|best|closest|nearest|true|exact|short|most \w+|likely|numerical)"
+)
 _NOT_A_LABEL = r"""(?ix) \b(?:
     (?:check\w*|verif\w+|confirm\w*|find|explain\w*|justify|derive|calculate|determine|compute|for
       |of|behind|to\ get(?:\ to)?|to\ reach)\ (?:the|this|that|our|my|your)(?:\ final|\ correct)?
     |wrong|incorrect|previous|initial|your)\ \Z"""
-_SUPPOSED = r"""(?ix) \b(?:if|whether|unless|suppose|assum\w+|(?:check|verify|ensure)\ that
+_HYPOTHETICAL = r"""(?ix) \b(?:if|whether|unless|suppose|assum\w+|(?:check|verify|ensure)\ that
     |hope(?:\ that)?|context\ does\ not\ say,)\ \Z"""
 # After "the answer is", these words begin a remark about the answer.
 _REMARK = r"""(?ix) \W*+ (?:
@@ -52,18 +54,18 @@ _REMARK = r"""(?ix) \W*+ (?:
     | (?:based|derived|supported|verified|confirmed|obtained|calculated|found|stated|given|taken
         |mentioned|expressed|rounded)\ (?:on|from|by|in|to|as|above|using)\b
     | in\ the\ (?:\w+\ )?(?:context|passage|text|paragraph|sentence|document|form)\b )"""
-# These words point at the reply, which is then its own answer.
-_POINTER = r"""(?ix) \W*+ (?: (?:see|as(?:\ \w+)?|shown|given|stated)\ (?:the\ )?above ) \W*+"""
+# "See above" refers to the whole reply, so it does not count as a marked answer.
+_SEE_ABOVE = r"""(?ix) \W*+ (?: (?:see|as(?:\ \w+)?|shown|given|stated)\ (?:the\ )?above ) \W*+"""
 _OR_ANOTHER = r"(?:\$|\\\))?,? or \$?(-?\d[\d./]*(?<!\.)|[A-Z])\b"
-# Only the last few markers can matter, and none marks more than this. That keeps reading linear.
-_KEPT = 32
-_REACH = 8000
+# These limits keep parsing time linear. Only the last few markers can affect the answer.
+_MAX_MARKERS = 32
+_MAX_SPAN_LENGTH = 8000
 
 
 def spans(reply: str) -> list[Span]:
-    """What the last markers of a reply mark, in order. One inside a closed other is left out."""
+    """Return the spans of a reply's last markers, in order, skipping nested markers."""
     found: list[Span] = []
-    for match in deque(re.finditer(_MARKER, reply), maxlen=_KEPT):
+    for match in deque(re.finditer(_MARKER, reply), maxlen=_MAX_MARKERS):
         if found and found[-1].marker in ENCLOSING and match.start() < found[-1].end:
             continue
         if span := _READERS[match.lastgroup or ""](reply, match):
@@ -72,7 +74,7 @@ def spans(reply: str) -> list[Span]:
 
 
 def line_before(reply: str, position: int) -> str:
-    """The last few words on the line before `position`."""
+    """Return up to 80 characters of the line before `position`."""
     return reply[max(0, position - 80) : position].rpartition("\n")[2]
 
 
@@ -83,32 +85,35 @@ def _label(reply: str, match: re.Match[str]) -> Span | None:
     if before[-1:] in ("'", '"', "`") and reply.startswith(before[-1], match.end()):
         return None  # the instruction, quoted
     if reply.startswith("(", match.end()) and match[0].rstrip()[-1].isalpha():
-        call = re.match(r"""\((["'])(.*?)\1\)""", reply[match.end() : match.end() + _REACH])
+        call = re.match(
+            r"""\((["'])(.*?)\1\)""", reply[match.end() : match.end() + _MAX_SPAN_LENGTH]
+        )
         return call and Span("label", call[2], match.start(), match.end() + call.end(), True)
-    heading = re.fullmatch(rf"(?i)[\W_]*+(?:the )?(?:{_OURS} )?", before)
+    heading = re.fullmatch(rf"(?i)[\W_]*+(?:the )?(?:{_QUALIFIER} )?", before)
     if not heading and match[0][-1] not in ":：" and match[0].isascii():
         return None
     span = _rest_of_line("label", reply, match)
     is_code = match[0] in ("answer =", "answer=") and span.end < len(reply)
-    return None if is_code or re.fullmatch(_POINTER, span.text[:40]) else span
+    return None if is_code or re.fullmatch(_SEE_ABOVE, span.text[:40]) else span
 
 
 def _phrase(reply: str, match: re.Match[str]) -> Span | None:
     before = line_before(reply, match.start()).replace("*", "")
     if match[0][0] in "aA":
-        lead = rf"(?:\b(?:the|my|our|so|thus|hence|therefore),? |(?:^|[.:,])\W*)(?:{_OURS} ){{0,2}}"
+        lead = r"(?:\b(?:the|my|our|so|thus|hence|therefore),? |(?:^|[.:,])\W*)"
+        lead += rf"(?:{_QUALIFIER} ){{0,2}}"
     else:
-        lead = rf"\b{_OURS} "
-    ours = re.search(rf"(?i){lead}\Z", before)
-    if not ours or re.search(_SUPPOSED, before[: ours.start()]):
+        lead = rf"\b{_QUALIFIER} "
+    introduced = re.search(rf"(?i){lead}\Z", before)
+    if not introduced or re.search(_HYPOTHETICAL, before[: introduced.start()]):
         return None
     span = _rest_of_line("phrase", reply, match)
     words = span.text[:200]
-    return None if re.match(_REMARK, words) or re.fullmatch(_POINTER, words) else span
+    return None if re.match(_REMARK, words) or re.fullmatch(_SEE_ABOVE, words) else span
 
 
 def _rest_of_line(marker: str, reply: str, match: re.Match[str]) -> Span:
-    """What follows on the line; if nothing does, the block or list below it."""
+    """Read the rest of the marker's line or, if that is empty, the block or list below it."""
     position, before = match.end(), line_before(reply, match.start())
     closers = [f"</{name}>" for name in re.findall(r"<(\w+)>", before)] if "<" in before else []
     position += next((len(tag) for tag in closers if reply.startswith(tag, position)), 0)
@@ -146,22 +151,22 @@ def _has_ended(taken: str, following: str) -> bool:
 def _boxed(reply: str, match: re.Match[str]) -> Span | None:
     start = match.end()
     if not match[0].endswith("{"):
-        bare = re.split(r"[\s$]", reply[start : start + _REACH], maxsplit=1)[0]
+        bare = re.split(r"[\s$]", reply[start : start + _MAX_SPAN_LENGTH], maxsplit=1)[0]
         stop = start + len(bare)
         return Span("boxed", bare.rstrip(".,"), match.start(), stop, stop < len(reply))
-    end = _closing(reply, start, r"\\.|[{}]")
+    end = _closing_brace(reply, start, r"\\.|[{}]")
     if end is None:
         return Span("boxed", "", match.start(), start, False)
     text = reply[start : end - 1].strip()
-    if rival := re.match(_OR_ANOTHER, reply[end : end + 40]):
-        text = f"{text} or {rival[1]}"
+    if alternative := re.match(_OR_ANOTHER, reply[end : end + 40]):
+        text = f"{text} or {alternative[1]}"
     return Span("boxed", text, match.start(), end, True) if text else None
 
 
-def _closing(reply: str, start: int, tokens: str) -> int | None:
-    """Just past the brace that closes the one open at `start`."""
+def _closing_brace(reply: str, start: int, tokens: str) -> int | None:
+    """Return the index just past the brace that closes the one open at `start`."""
     depth = 1
-    for token in re.compile(tokens).finditer(reply, start, start + _REACH):
+    for token in re.compile(tokens).finditer(reply, start, start + _MAX_SPAN_LENGTH):
         depth += (token[0] == "{") - (token[0] == "}")
         if not depth:
             return token.end()
@@ -189,15 +194,15 @@ def _json(reply: str, match: re.Match[str]) -> Span | None:
     before = reply[max(0, match.start() - 12) : match.start()]
     if not re.search(r"""(?i)["'](?:(?:final|correct)[_ ]?)?\Z""", before):
         return None
-    # Models break JSON's escapes and leave quotes in strings, so the value is cut out by hand.
+    # Models break JSON's escapes and leave quotes in strings, so the value is matched by a regex.
     value = re.compile(
         r"""(?sx) (["'])(?P<string>(?:\\.|[^\\])*?)\1(?=\s{0,40}(?:[,}`]|\Z)|[ \t]*+\n)
         | (?P<bare>\[[^\[\]]*+\]|\{[^{}]*+\}|(?:[^"',}\n]|,(?=\d{3}))++)"""
-    ).match(reply, match.end(), match.end() + _REACH)
+    ).match(reply, match.end(), match.end() + _MAX_SPAN_LENGTH)
     if value is None:
         return Span("json", "", match.start(), match.end(), False)
     text = _unescaped(value["string"]) if value[1] else value["bare"].strip()
-    end = _closing(reply, value.end(), r'(?s)"(?:[^"\\]|\\.)*+"?|[{}]') or value.end()
+    end = _closing_brace(reply, value.end(), r'(?s)"(?:[^"\\]|\\.)*+"?|[{}]') or value.end()
     complete = bool(value[1]) or value.end() < len(reply)
     return Span(
         "json", "" if value["bare"] == "null" else text.strip(), match.start(), end, complete
@@ -205,7 +210,7 @@ def _json(reply: str, match: re.Match[str]) -> Span | None:
 
 
 def _unescaped(string: str) -> str:
-    r"""A JSON string's value, except that `\frac` and `\times` stay LaTeX."""
+    r"""Decode a JSON string's escapes, but leave LaTeX such as `\frac` and `\times` as it is."""
     escape = r'(?:\\u[0-9a-fA-F]{4})++|\\["\\/]|\\[nt](?![a-z])'
     return re.sub(escape, lambda found: str(json.loads(f'"{found[0]}"')), string)
 

@@ -1,4 +1,4 @@
-"""Markdown, LaTeX and Unicode dressing around an answer, and the sentences of a reply."""
+"""Strip markdown, LaTeX and Unicode formatting from an answer, and split text into sentences."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _PAIRS = (
     *(("\\(", "\\)"), ("\\[", "\\]"), ('"', '"'), ("'", "'"), ("“", "”"), ("‘", "’")),
     *(("„", "“"), ("«", "»"), ("「", "」"), ("『", "』")),
 )
-_SHORT_FORMS = (
+_ABBREVIATIONS = (
     "Mr Mrs Ms Dr St Mt Ft Jr Sr Prof Gen Rev Capt Col Lt Sgt Gov Sen Inc Co Fig Art Rs vs approx "
     "ca etc sq"
 )
@@ -33,13 +33,13 @@ _CITATION = rf"""(?x) 【[^【】]{{0,40}}†[^【】]{{0,80}}】 | \[\^\d\d?\]
       (?:\[\d\d?\]){{1,5}}(?=\.?\Z)"""
 _SENTENCE_END = (
     r"\n|[。！]|(?=[.!?])"
-    + "".join(rf"(?<!\b{word})" for word in _SHORT_FORMS.split())
+    + "".join(rf"(?<!\b{word})" for word in _ABBREVIATIONS.split())
     + r"(?<!\.[A-Za-z])[.!?](?<!\bNo\.(?= \d))[*_\"'”’)]{0,3}(?=[ \t]++[^a-z]|[ \t]*+\n)"
 )
 
 
 def normal_forms(text: str) -> str:
-    """One spelling for each character: full-width forms, ligatures, quotes, dashes, spaces."""
+    """Normalise full-width forms, ligatures, quotes, dashes and spaces to one spelling each."""
     if text.isascii():
         return text
     # NFKC alone would turn 2² into 22 and 1½ into 11/2.
@@ -52,7 +52,7 @@ def normal_forms(text: str) -> str:
 
 
 def without_wrappers(text: str) -> str:
-    r"""`\text{D}` and its kin become their content."""
+    r"""Replace `\text{D}` and similar LaTeX commands with their content."""
     for _ in range(3):
         if "\\" in text:
             text = re.sub(_WRAPPER, r"\1", text)
@@ -60,17 +60,17 @@ def without_wrappers(text: str) -> str:
 
 
 def without_citation(text: str) -> str:
-    """`Paris [1][2].` and `Paris (Source 2).` become `Paris.`"""
+    """Remove citations, so that `Paris [1][2].` and `Paris (Source 2).` become `Paris.`"""
     return re.sub(_CITATION, r"\g<name>", text) if re.search(r"[\])】]", text) else text
 
 
 def without_html(text: str) -> str:
-    """`<b>Paris</b>` becomes `Paris`."""
+    """Remove inline HTML tags, so that `<b>Paris</b>` becomes `Paris`."""
     return re.sub(r"<(b|i|u|em|strong|code)>([^<]*+)</\1>", r"\2", text) if "<" in text else text
 
 
 def plain(text: str) -> str:
-    """An answer without the emphasis, quotes, maths delimiters and full stop around it.
+    """Strip the emphasis, quotes, maths delimiters and full stop around an answer.
 
     Symbols that belong to it stay: `A*`, `2**3`, `__init__`, `$5`.
     """
@@ -105,14 +105,14 @@ def _inside_pair(text: str) -> str | None:
 
 
 def sentences(text: str) -> list[str]:
-    """The sentences and lines of `text` that hold a letter or a digit."""
+    """Split `text` into sentences and lines, keeping those that hold a letter or a digit."""
     ends = [match.end() for match in re.finditer(_SENTENCE_END, text)]
     parts = (text[start:end] for start, end in zip([0, *ends], [*ends, None], strict=True))
     return [part.strip() for part in parts if re.search(r"[^\W_]", part)]
 
 
 def closing_sentences(reply: str) -> list[str]:
-    """The last sentences of a reply, without a closing pleasantry."""
+    """Return the last sentences of a reply, without a closing pleasantry."""
     found = sentences(reply[-2000:])
     if len(reply) > 2000:
         del found[:1]

@@ -1,4 +1,4 @@
-"""The numbers in a sentence, however they are written. Values are exact until the very end."""
+"""Find the numbers in a sentence, in digits, words or LaTeX, and parse them as exact fractions."""
 
 from __future__ import annotations
 
@@ -51,11 +51,11 @@ _NUMERAL = rf"""(?x) (?<![A-Za-z\d_^.])
               | (?:(?<=hundred)|(?<=thousand)|(?<=illion)),?(?:\ and)?\ {_WORD}\b){{0,30}}+
             (?:[ -]{_PART}s?\b)? ) ) )
     (?P<half> \ and\ a\ half\b )? (?P<scales> (?ai:[ -](?:a\ )?{_SCALE}s?\b){{0,3}} )"""
-_MOST_DIGITS = 300
-_MOST_BITS = (10**_MOST_DIGITS).bit_length()
+_MAX_DIGITS = 300
+_MAX_BITS = (10**_MAX_DIGITS).bit_length()
 
 
-def _slashed(match: re.Match[str]) -> str:
+def _frac_to_slash(match: re.Match[str]) -> str:
     space = " " if match[1] or match[0].startswith(" ") else ""
     return f"{match[1]}{space}{match[2] or match[3]}/{match[4] or match[5]}"
 
@@ -74,7 +74,10 @@ _LATEX: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (r"\\([$%])", r"\1"),
     (r"\\times|\\cdot", "×"),
     (r"\\approx", "≈"),
-    (r"(\d?) ?\\[dtc]?frac ?(?:\{ ?(-?[\d.,]+) ?\}|(\d)) ?(?:\{ ?(-?[\d.,]+) ?\}|(\d))", _slashed),
+    (
+        r"(\d?) ?\\[dtc]?frac ?(?:\{ ?(-?[\d.,]+) ?\}|(\d)) ?(?:\{ ?(-?[\d.,]+) ?\}|(\d))",
+        _frac_to_slash,
+    ),
     (r"\^\{ ?([-+]?\d+) ?\}", r"^\1"),
     (r"\$(?! ?-?\.?\d)|(?<=[\d=])\$", ""),
     (r"[ \t]+", " "),
@@ -82,7 +85,7 @@ _LATEX: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
 
 
 def without_latex(text: str) -> str:
-    """`text` with its LaTeX numbers in plain characters."""
+    """Rewrite the LaTeX numbers in `text` in plain characters."""
     text = without_citation(without_html(without_wrappers(normal_forms(text))))
     for pattern, replacement in _LATEX:
         text = re.sub(pattern, replacement, text)
@@ -90,7 +93,7 @@ def without_latex(text: str) -> str:
 
 
 def numerals(text: str) -> list[Numeral]:
-    """The numbers in plain `text`. Digits that end a name (H2O) or a unit (m^2) are not numbers."""
+    """Find the numbers in plain `text`, skipping digits in a name (H2O) or a unit (m^2)."""
     return [
         Numeral(_value(match), match.start(), match.end(), bool(match["words"]))
         for match in re.finditer(_NUMERAL, text)
@@ -99,10 +102,10 @@ def numerals(text: str) -> list[Numeral]:
 
 
 def _value(match: re.Match[str]) -> Fraction | None:
-    if len(match[0]) > _MOST_DIGITS:
+    if len(match[0]) > _MAX_DIGITS:
         return None
     try:
-        value = _spelled(match["words"].lower()) if match["words"] else _written(match)
+        value = _parse_words(match["words"].lower()) if match["words"] else _parse_digits(match)
     except (ValueError, ZeroDivisionError):
         return None
     if match["half"]:
@@ -110,16 +113,16 @@ def _value(match: re.Match[str]) -> Fraction | None:
     for scale in re.findall(_SCALE, match["scales"].lower()):
         value *= _SCALES[scale]
     if match["suffix"]:
-        if (multiple := _multiple(match)) is None:
+        if (multiple := _suffix_multiplier(match)) is None:
             return None
         value *= multiple
-    if abs(value.numerator.bit_length() - value.denominator.bit_length()) > _MOST_BITS:
+    if abs(value.numerator.bit_length() - value.denominator.bit_length()) > _MAX_BITS:
         return None
     return -value if match["sign"] or match["late_sign"] else value
 
 
-def _multiple(match: re.Match[str]) -> int | None:
-    """What the letters after the digits multiply by; None if they could as well be a unit."""
+def _suffix_multiplier(match: re.Match[str]) -> int | None:
+    """Return the multiplier for a suffix such as "k", or None if it could also be a unit."""
     suffix, following = match["suffix"].strip(), match.string[match.end() : match.end() + 20]
     counted = suffix.isupper() and re.match(r" (?:[a-z]{2,}s|people)\b", following)
     if match["currency"] or counted or suffix not in ("m", "K", "M", "B"):
@@ -128,20 +131,23 @@ def _multiple(match: re.Match[str]) -> int | None:
     return 1 if suffix in "mK" or re.match(r" (?:[A-Z]|solution)", following) else None
 
 
-def _written(match: re.Match[str]) -> Fraction:
+def _parse_digits(match: re.Match[str]) -> Fraction:
     value = _decimal(match["digits"])
     if match["below"]:
         return int(match["whole"] or 0) + value / _decimal(match["below"])
     if not (written := match["e"] or match["ten"] or match["power"]):
         return value
     exponent = int(written)
-    if abs(exponent) > _MOST_DIGITS:
+    if abs(exponent) > _MAX_DIGITS:
         raise ValueError(exponent)
     return value**exponent if match["power"] else value * Fraction(10) ** exponent
 
 
 def _decimal(digits: str) -> Fraction:
-    """A comma groups thousands where it can (1,234 and 1,23,456), and else is a decimal point."""
+    """Parse digits with separators.
+
+    A comma separates thousands where it can (1,234 and 1,23,456); otherwise it is a decimal point.
+    """
     if digits.isdecimal():
         return Fraction(int(digits))
     digits = re.sub(r"[ '_]", "", digits)
@@ -152,7 +158,7 @@ def _decimal(digits: str) -> Fraction:
     return Fraction(digits.replace(",", "."))
 
 
-def _spelled(words: str) -> Fraction:
+def _parse_words(words: str) -> Fraction:
     words, _, decimals = words.partition(" point ")
     total, group = Fraction(0), Fraction(0)
     for word in re.findall(r"\w+", words):

@@ -1,4 +1,4 @@
-"""Wording that shows a reply gives no answer: refusals, hedges and second thoughts."""
+"""Detect wording that shows a reply gives no answer: refusals, hedges and retractions."""
 
 from __future__ import annotations
 
@@ -64,27 +64,27 @@ _RETRACTION = r"""(?ix) (?:\A|[.!?\n,;—-]) [\s*]{0,4} (?:
         |I\smade\san?\s(?:mistake|error))
     )"""
 # A refusal opens or closes a reply; its middle is often reasoning about what is not known yet.
-_REACH = 600
+_MAX_LENGTH = 600
 
 
 def refuses(text: str) -> bool:
-    """Whether a sentence or an answer says that no answer can be given."""
-    text = text[:_REACH]
+    """Check if a sentence or an answer says that no answer can be given."""
+    text = text[:_MAX_LENGTH]
     return bool(re.fullmatch(_NO_ANSWER, text) or re.search(_REFUSAL, text))
 
 
 def hedges(text: str) -> bool:
-    """Whether an answer is offered as a mere possibility. Each type knows its own "X or Y"."""
-    return re.search(_TENTATIVE, text[:_REACH]) is not None
+    """Check if an answer is offered only as a possibility. Answer types handle "X or Y"."""
+    return re.search(_TENTATIVE, text[:_MAX_LENGTH]) is not None
 
 
 def is_open_ended(sentence: str) -> bool:
-    """Whether an unmarked sentence asks, wonders or breaks off, and so states nothing."""
+    """Check if an unmarked sentence is a question, a speculation or unfinished."""
     pattern = r"""(?ix) \b(?:might|could|may)\ be\b | \?\W*+\Z | \A\\\[(?!.*\\\])
         | (?:[:,=+]|\ (?:the|to|of|by|and|or|is|are|with|from|for|that|times))\Z"""
-    return re.search(pattern, sentence[-_REACH:]) is not None
+    return re.search(pattern, sentence[-_MAX_LENGTH:]) is not None
 
 
 def retracts(text: str) -> bool:
-    """Whether the words that follow an answer take it back."""
-    return re.search(_RETRACTION, text[:_REACH]) is not None
+    """Check if the text that follows an answer takes it back."""
+    return re.search(_RETRACTION, text[:_MAX_LENGTH]) is not None

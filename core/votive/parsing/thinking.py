@@ -1,4 +1,4 @@
-"""Leaving out the reasoning blocks that some models put before their reply."""
+"""Remove the reasoning blocks that some models put before their reply."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _CONTROL = r"<\|[a-z_]{2,24}\|>|<end_of_turn>|<eos>|</s>\s*+\Z|\ufeff|\u200b"
 
 
 def visible(text: str) -> str:
-    """The reply without its reasoning blocks and control tokens, with plain line ends.
+    """Return the reply without reasoning blocks and control tokens, with plain line ends.
 
     A block that never closes runs to the end. A lone closing tag ends a block that the chat
     template opened, so all before it is reasoning.

@@ -9,12 +9,12 @@ from tests.support.judges import Judge, by_keyword, listed, verdict
 from tests.support.scripted import Scripted
 from votive import (
     AdaptiveTemperature,
-    ConfigError,
     EntailmentJudge,
     MajorityVote,
     Sample,
     Semantic,
     Voter,
+    VotiveError,
 )
 
 FIRE = ["Answer: a flood", "Answer: a fire", "It was lost in a fire.", "Answer: fire broke out"]
@@ -213,5 +213,5 @@ async def later(question, first, second):
 
 @pytest.mark.parametrize("judge", [5, EntailmentJudge, later, lambda a, b: True, "gpt-4", ""])
 def test_a_bad_judge_is_refused_before_anything_is_spent(judge):
-    with pytest.raises(ConfigError, match=r"judge must be|Unknown model"):
+    with pytest.raises(VotiveError, match=r"judge must be|Unknown model"):
         Voter(Scripted(FIRE), answer=Semantic(judge))

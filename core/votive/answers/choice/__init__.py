@@ -1,4 +1,4 @@
-"""Voting on one of a fixed set of options."""
+"""Vote on one of a fixed set of options."""
 
 from votive.answers.choice.answer import Choice
 

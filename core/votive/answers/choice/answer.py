@@ -1,4 +1,4 @@
-"""Answers that are one of a fixed set of options."""
+"""Define the answer type for a fixed set of options."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from typing import Any
 from votive.answers.base import AnswerType
 from votive.answers.choice.mentions import Index
 from votive.answers.choice.options import checked_options
-from votive.answers.choice.reader import picked
+from votive.answers.choice.reader import read_choice
 from votive.result import Candidate
 from votive.sample import T
 
 
 class Choice(AnswerType[T]):
-    """One of `options`: a list, an Enum, or a `{label: description}` mapping.
+    """Reads one of `options`: a list, an Enum, or a `{label: description}` mapping.
 
     The answer is the option itself: the list's item, the Enum's member or the mapping's label. The
     options are listed in the prompt, also after a custom `instruction`, and lettered unless there
@@ -76,7 +76,7 @@ class Choice(AnswerType[T]):
         return next((o.label for o in self._options if o.value == answer), ("other", str(answer)))
 
     def read(self, text: str) -> T | None:
-        number = picked(text, self._index)
+        number = read_choice(text, self._index)
         return None if number is None else self._options[number].value
 
     def _recorded_settings(self) -> dict[str, Any]:

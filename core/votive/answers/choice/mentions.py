@@ -1,4 +1,4 @@
-"""Where a sentence names options: by a letter, or by an option's own words."""
+"""Find where a sentence mentions options, by letter or by the option's text."""
 
 from __future__ import annotations
 
@@ -36,14 +36,14 @@ _TOKEN = r"""(?x) (?:(?<![\w)])-)? \d++(?:[.,]\d++)*+ | [\u3040-\u30ff\u4e00-\u9
 _COMMON = frozenset({"no", "none", "all", "both", "neither", "other", "one", "a", "i"})
 
 
-def undressed(text: str) -> str:
-    """`text` without emphasis and maths delimiters."""
+def strip_formatting(text: str) -> str:
+    """Remove emphasis and maths delimiters from `text`, and normalise its spacing."""
     text = without_wrappers(normal_forms(text))
     return " ".join(re.sub(r"\*\*|`|\\[()\[\] ,]|\$|(?<!\w)[*_]++|[*_]++(?!\w)", " ", text).split())
 
 
 class Index:
-    """The ways to name each option, built once so that reading does not slow with their number."""
+    """Indexes the names of all options, so that reading time does not grow with their number."""
 
     def __init__(self, options: Sequence[Option]) -> None:
         # A letter gives an option's place in the list, unless it is itself an option.
@@ -62,9 +62,11 @@ class Index:
             for name in filter(None, (option.name, option.description, full, *option.aliases)):
                 self._exact.setdefault(name, set()).add(number)
                 self._keys.setdefault(_key(name), set()).add(number)
-                if amount := re.fullmatch(r"(-?[\d.,]++) ?(?:%|°?[A-Za-z~ /]++)", undressed(name)):
+                if amount := re.fullmatch(
+                    r"(-?[\d.,]++) ?(?:%|°?[A-Za-z~ /]++)", strip_formatting(name)
+                ):
                     self._amounts.setdefault(amount[1], set()).add(number)
-                words = tuple(_word(token) for token in re.finditer(_TOKEN, undressed(name)))
+                words = tuple(_word(token) for token in re.finditer(_TOKEN, strip_formatting(name)))
                 words = words[1:] if len(words) > 1 and words[0] in ("a", "an", "the") else words
                 if words and not (len(words) == 1 and re.fullmatch(r"[a-z]|\W", words[0])):
                     self._phrases.setdefault(words, set()).add(number)
@@ -73,11 +75,11 @@ class Index:
             self._lengths.setdefault(first, []).append(length)
 
     def whole(self, text: str) -> int | None:
-        """The option that `text` is, and nothing more."""
+        """Return the index of the option that the whole of `text` names, or None."""
         for numbers in (self._exact.get(text), self._exact.get(plain(text))):
             if numbers and len(numbers) == 1:
                 return min(numbers)
-        bare = undressed(text)
+        bare = strip_formatting(text)
         letter = re.fullmatch(r"(?i)\W*+(?:(?:option|choice) \W*+)?([a-z])[)\].:\"' ]*+", bare)
         if letter and letter[1].upper() in self.letters:
             return self.letters[letter[1].upper()]
@@ -85,18 +87,22 @@ class Index:
         return min(numbers) if len(numbers) == 1 else None
 
     def mentions(self, text: str) -> list[Mention]:
-        """In undressed `text`, in order. A letter within an option's words is part of them."""
-        worded = self._worded(text)
+        """Find the options that `text` mentions, in order.
+
+        `text` must have been through `strip_formatting`. A letter inside an option's text is not
+        counted as a separate mention.
+        """
+        worded = self._text_mentions(text)
         lettered = [
             mention
-            for mention in self._lettered(text)
+            for mention in self._letter_mentions(text)
             if not any(w.start <= mention.start < w.end for w in worded)
         ]
         if lettered:  # words that several options share do not contradict a letter
             worded = [mention for mention in worded if mention.option is not None]
         return sorted([*worded, *lettered], key=lambda mention: mention.start)
 
-    def _lettered(self, text: str) -> list[Mention]:
+    def _letter_mentions(self, text: str) -> list[Mention]:
         found = []
         for match in re.finditer(_LETTER, text):
             letter = match[match.lastgroup or 0].upper()
@@ -106,7 +112,7 @@ class Index:
                 found.append(Mention(self.letters.get(letter), match.start(), match.end(), True))
         return found
 
-    def _worded(self, text: str) -> list[Mention]:
+    def _text_mentions(self, text: str) -> list[Mention]:
         tokens = list(re.finditer(_TOKEN, text))
         words = [_word(token) for token in tokens]
         found, at = [], 0
@@ -117,15 +123,15 @@ class Index:
             if phrase:
                 start, end = tokens[at].start(), tokens[at + len(phrase) - 1].end()
                 numbers = self._phrases[phrase]
-                if _stands_free(phrase, text[max(0, start - 8) : start], text[end : end + 12]):
+                if _is_standalone(phrase, text[max(0, start - 8) : start], text[end : end + 12]):
                     option = min(numbers) if len(numbers) == 1 else None
                     found.append(Mention(option, start, end, False))
             at += len(phrase) or 1
         return found
 
 
-def _stands_free(phrase: tuple[str, ...], before: str, after: str) -> bool:
-    """Whether an option's words are not part of a formula, a compound or a phrase like "no one"."""
+def _is_standalone(phrase: tuple[str, ...], before: str, after: str) -> bool:
+    """Check that an option's text is not part of a formula, a compound or a phrase ("no one")."""
     if re.search(r"[+^/√\\{] ?\Z|\w-\Z", before) or re.match(r" ?[+^/√π\\]|#", after):
         return False
     if re.search(r"\b(?:New|North|South|East|West) \Z", before):
@@ -138,7 +144,7 @@ def _stands_free(phrase: tuple[str, ...], before: str, after: str) -> bool:
 
 
 def _is_label(text: str, letter: re.Match[str]) -> bool:
-    """Whether a lone capital is an option's letter, and not a word or part of a name."""
+    """Check if a lone capital is an option's letter, and not a word or part of a name."""
     before = text[max(0, letter.start() - 20) : letter.start()]
     is_word = letter[0] == "I" or (letter[0] == "A" and not re.search(r"\w[^.!?:]*\Z", before))
     if is_word and re.match(_NEXT_WORD, text[letter.end() :]):

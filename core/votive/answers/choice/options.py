@@ -1,4 +1,4 @@
-"""The options of a `Choice`: checked, named and labelled."""
+"""Validate, name and label the options of a `Choice`."""
 
 from __future__ import annotations
 
@@ -14,14 +14,14 @@ from votive.errors import ConfigError
 class Option(NamedTuple):
     value: Any
     label: str
-    """Its letter; or its name, where letters would run out or be mistaken for other options."""
+    """The option's letter, or its name if letters would run out or look like other options."""
     name: str
     description: str
     aliases: tuple[str, ...]
 
     @property
     def line(self) -> str:
-        """How the instruction lists it."""
+        """Format the option as the instruction lists it."""
         text = ": ".join(filter(None, (self.name, self.description)))
         if self.label != self.name:
             return f"{self.label}. {text}"

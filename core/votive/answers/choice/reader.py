@@ -1,10 +1,10 @@
-"""Which option a reply picks, as opposed to those that it only talks about."""
+"""Read which option a reply chooses, as opposed to the options that it only discusses."""
 
 from __future__ import annotations
 
 import re
 
-from votive.answers.choice.mentions import Index, Mention, undressed
+from votive.answers.choice.mentions import Index, Mention, strip_formatting
 from votive.parsing.final_answer import Marked, marked_answers
 from votive.parsing.markup import closing_sentences, sentences
 from votive.parsing.refusals import hedges, is_open_ended, refuses, retracts
@@ -18,7 +18,7 @@ _DENIED_BEFORE = r"""(?ix) (?:\b(?:not|never|neither|nor|cannot|unlike|except|th
 _DENIED_AFTER = r"""(?ix) [)\]"']{0,2}\  (?:is|are|was|would\ be|seems|can\ be|does|can)
     (?:n't|not|'t|\ (?:\w+ly\ |also\ )?(?:not|wrong|incorrect|false|ruled\ out|eliminated|unlikely))
     \b"""
-_PUT_FORWARD = r"""(?ix) (?: \b(?:is|are|be|was|has|it's|choose|chose|pick|select|say|so|thus|hence
+_ASSERTED = r"""(?ix) (?: \b(?:is|are|be|was|has|it's|choose|chose|pick|select|say|so|thus|hence
       |therefore|go\ with|but|by|(?:matches|closest|corresponds|corresponding|refers)(?:\ to)?)
       (?:\ most)?(?:\ \w+ly)? | : ) \W{0,3} (?:(?:an?|the)\ )? \Z"""
 _ENDORSED = r"""(?ix) \W{0,2} (?:is|would\ be|seems(?:\ to\ be)?)
@@ -26,96 +26,112 @@ _ENDORSED = r"""(?ix) \W{0,2} (?:is|would\ be|seems(?:\ to\ be)?)
     (?:correct|right|best|answer|closest|most\ \w+\ (?:answer|option|choice))\b"""
 _ALSO = r"""(?ix) \W{0,2} (?:is|could|may|might|would)
     \ (?:also\ (?:be\ )?(?:possible|correct|right|valid|true)|possible(?:\ too)?\W*+\Z)"""
-_NOTHING = r"(?i)\W*+(?:(?:an?|the) )?"
+_FILLER = r"(?i)\W*+(?:(?:an?|the) )?"
 _OR = r"(?i)\W*+(?:or|and)\b\W*+(?:(?:maybe|perhaps|possibly|also|an?|the)\b\W*+){0,2}"
 _LISTED = r"(?m)(?:^[-* ]{0,4}\(?|\b(?:Option|Choice) )([A-Z])(?:[.):]|(?<=\w [A-Z]) )"
 _TWO_LISTED = r"(?m)^\(?[A-Z][.)] .*+\n\(?[A-Z][.)] .*+"
-_REACH = 2000
+_MAX_LENGTH = 2000
 
 
-def picked(text: str, index: Index) -> int | None:
-    """The index of the option that a reply gives as its answer."""
+def read_choice(text: str, index: Index) -> int | None:
+    """Return the index of the option that a reply gives as its answer, or None."""
     marked = marked_answers(text)
     for answer in marked:
-        words = undressed(answer.text[:_REACH])
+        words = strip_formatting(answer.text[:_MAX_LENGTH])
         first = next(iter(sentences(words)), "")
         # "The answer is easy to check" remarks on an earlier answer and does not replace it.
         remark = answer.marker == "phrase" and answer.firm and not index.mentions(first)
-        if (option := _marked(answer, words, first, index)) is not None or not remark:
+        if (option := _read_marked(answer, words, first, index)) is not None or not remark:
             return option
         if not re.match(r"[a-z]", first):
             return None
-    return None if marked else _unmarked(visible(text), index)
+    return None if marked else _read_unmarked(visible(text), index)
 
 
-def _marked(answer: Marked, words: str, first: str, index: Index) -> int | None:
+def _read_marked(answer: Marked, words: str, first: str, index: Index) -> int | None:
     if answer.withdrawn:
         return None
-    if (whole := index.whole(answer.text[:_REACH])) is not None:
+    if (whole := index.whole(answer.text[:_MAX_LENGTH])) is not None:
         return whole
     found = index.mentions(words)
-    if _doubtful(first, index) or re.match(_TWO_LISTED, answer.text[:_REACH]):
+    if _refuses_or_hedges(first, index) or re.match(_TWO_LISTED, answer.text[:_MAX_LENGTH]):
         return None
-    if _opens(words, found):
-        return _leading(words, found)
+    if _starts_with_option(words, found):
+        return _leading_option(words, found)
     # In "Madrid, which is south of London", no option is given.
     head = re.split(r", (?:which|because|since|as)\b", first, maxsplit=1)[0]
-    return _only(first, [m for m in index.mentions(first) if m.lettered or m.start < len(head)])
+    return _single_option(
+        first, [m for m in index.mentions(first) if m.lettered or m.start < len(head)]
+    )
 
 
-def _unmarked(reply: str, index: Index) -> int | None:
-    """Weaker evidence, the strongest first."""
-    if len(reply) <= _REACH and (whole := index.whole(reply)) is not None:
+def _read_unmarked(reply: str, index: Index) -> int | None:
+    """Read a reply that has no answer marker, trying the most reliable patterns first."""
+    if len(reply) <= _MAX_LENGTH and (whole := index.whole(reply)) is not None:
         return whole
     head, tail = (
-        re.sub(r"(?<=is:|be:)\s+", " ", end) for end in (reply[:_REACH], reply[-_REACH - 1 :])
+        re.sub(r"(?<=is:|be:)\s+", " ", end)
+        for end in (reply[:_MAX_LENGTH], reply[-_MAX_LENGTH - 1 :])
     )
     written = closing_sentences(tail)[-12:]
-    closing = [undressed(sentence) for sentence in written]
-    first = undressed(next(iter(sentences(head)), ""))
-    if not closing or retracts(head) or _doubtful(first, index) or _doubtful(closing[-1], index):
+    closing = [strip_formatting(sentence) for sentence in written]
+    first = strip_formatting(next(iter(sentences(head)), ""))
+    if (
+        not closing
+        or retracts(head)
+        or _refuses_or_hedges(first, index)
+        or _refuses_or_hedges(closing[-1], index)
+    ):
         return None
     if endorsed := {option for sentence in closing for option in _endorsed(sentence, index)}:
         return endorsed.pop() if len(endorsed) == 1 else None
     # A reply that goes through the options one by one has not chosen the first or the last.
-    survey = len(set(re.findall(_LISTED, head))) > 1 or re.match(r"(?s)\(a\).*\(b\)", head)
-    line = undressed(head.partition("\n")[0])
+    lists_options = len(set(re.findall(_LISTED, head))) > 1 or re.match(r"(?s)\(a\).*\(b\)", head)
+    line = strip_formatting(head.partition("\n")[0])
     found = index.mentions(line)
-    if _opens(line, found) and not survey:
+    if _starts_with_option(line, found) and not lists_options:
         edge = line[found[0].end - 1 :]
         if re.match(r"[)\]]|.(?:[.,:;!)]| -| (?:it|they|he|she|I|we|because|since)\b|\Z)", edge):
-            return _leading(line, found)
-    line = undressed(tail.rpartition("\n")[2])
-    if (not survey or len(line) == 1) and (option := _alone(line, index)) is not None:
+            return _leading_option(line, found)
+    line = strip_formatting(tail.rpartition("\n")[2])
+    if (not lists_options or len(line) == 1) and (
+        option := _option_on_own_line(line, index)
+    ) is not None:
         return option
     last = closing[-1]
     if is_open_ended(written[-1]) or re.search(_TWO_LISTED + r"\Z", tail):
         return None
     found = index.mentions(last)
     if len(closing) == 1 and found and not any(mention.lettered for mention in found):
-        return _only(last, found)
-    if any(_is_put_forward(last, mention) for mention in found):
-        return _only(last, found)
-    # A verdict may also come first, if all that follows only explains it.
-    stated = [(s, m) for s in closing for m in index.mentions(s) if _is_put_forward(s, m)]
+        return _single_option(last, found)
+    if any(_is_asserted(last, mention) for mention in found):
+        return _single_option(last, found)
+    # The choice may also come first, if all that follows only explains it.
+    stated = [(s, m) for s in closing for m in index.mentions(s) if _is_asserted(s, m)]
     found = [m for m in index.mentions(first) if m.lettered or not first[m.start].isdigit()]
-    if any(_is_put_forward(first, mention) for mention in found) and not is_open_ended(first):
-        option = _only(first, found)
+    if any(_is_asserted(first, mention) for mention in found) and not is_open_ended(first):
+        option = _single_option(first, found)
         return option if all(m.option == option or _is_denied(s, m) for s, m in stated) else None
     return None
 
 
-def _alone(line: str, index: Index) -> int | None:
-    """The option of a line that holds nothing but its letter, its words or both."""
+def _option_on_own_line(line: str, index: Index) -> int | None:
+    """Return the option of a line that holds only its letter, or its letter and text."""
     found = index.mentions(line)
-    if not _opens(line, found) or len(found) > 2 or re.search(r"\w", line[found[-1].end :]):
+    if (
+        not _starts_with_option(line, found)
+        or len(found) > 2
+        or re.search(r"\w", line[found[-1].end :])
+    ):
         return None
     gap = line[found[0].end : found[-1].start]
-    return _leading(line, found) if re.fullmatch(_NOTHING, gap) and found[0].lettered else None
+    return (
+        _leading_option(line, found) if re.fullmatch(_FILLER, gap) and found[0].lettered else None
+    )
 
 
-def _doubtful(sentence: str, index: Index) -> bool:
-    """A refusal or a hedge, other than in the words of an option such as "cannot be determined"."""
+def _refuses_or_hedges(sentence: str, index: Index) -> bool:
+    """Check for a refusal or hedge outside an option's text, such as "cannot be determined"."""
     if not (refuses(sentence) or hedges(sentence)):
         return False
     for mention in reversed(index.mentions(sentence)):
@@ -124,21 +140,21 @@ def _doubtful(sentence: str, index: Index) -> bool:
 
 
 def _endorsed(sentence: str, index: Index) -> list[int | None]:
-    """The options of which a sentence says "... is correct"."""
+    """Return the options of which a sentence says "... is correct"."""
     found = index.mentions(sentence)
     return [
-        _only(sentence, found[: at + 1])
+        _single_option(sentence, found[: at + 1])
         for at, mention in enumerate(found)
         if re.match(_ENDORSED, sentence[mention.end :])
     ]
 
 
-def _opens(words: str, found: list[Mention]) -> bool:
-    return bool(found) and re.fullmatch(_NOTHING, words[: found[0].start]) is not None
+def _starts_with_option(words: str, found: list[Mention]) -> bool:
+    return bool(found) and re.fullmatch(_FILLER, words[: found[0].start]) is not None
 
 
-def _leading(words: str, found: list[Mention]) -> int | None:
-    """The option that the words begin with, unless another is offered beside it."""
+def _leading_option(words: str, found: list[Mention]) -> int | None:
+    """Return the option that the text begins with, unless an alternative is offered with it."""
     first = found[0]
     # In "(B) does not change", the denial may be the option's own words.
     if found[1:] and found[1].option == first.option and found[1].start - first.end < 3:
@@ -158,13 +174,13 @@ def _leading(words: str, found: list[Mention]) -> int | None:
     explains = re.match(
         r"\)?,? (?!or\b|and\b)[a-z]" if "." not in gap else r".{0,12} [a-z]{2}", after
     )
-    if re.fullmatch(_OR, gap) or (re.fullmatch(_NOTHING, gap) and not explains):
+    if re.fullmatch(_OR, gap) or (re.fullmatch(_FILLER, gap) and not explains):
         return None
     return first.option
 
 
-def _only(sentence: str, found: list[Mention]) -> int | None:
-    """The one option that a sentence does not deny. Letters count for more than words."""
+def _single_option(sentence: str, found: list[Mention]) -> int | None:
+    """Return the one option that a sentence does not deny. Letters take priority over text."""
     denied = {mention.option for mention in found if _is_denied(sentence, mention)}
     if denied and re.search(r"\b(?:or|nor|and)\b", sentence[found[0].end : found[-1].start]):
         return None
@@ -173,11 +189,11 @@ def _only(sentence: str, found: list[Mention]) -> int | None:
     return options.pop() if len(options) == 1 else None
 
 
-def _is_put_forward(sentence: str, mention: Mention) -> bool:
+def _is_asserted(sentence: str, mention: Mention) -> bool:
     before = sentence[max(0, mention.start - 40) : mention.start]
     alone = re.fullmatch(r"\W*+", before + sentence[mention.end :]) and not mention.lettered
     labelled = mention.lettered and ":" in sentence[mention.start : mention.end]
-    return bool(alone or labelled or re.search(_PUT_FORWARD, before))
+    return bool(alone or labelled or re.search(_ASSERTED, before))
 
 
 def _is_denied(sentence: str, mention: Mention) -> bool:

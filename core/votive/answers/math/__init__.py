@@ -1,4 +1,4 @@
-"""Voting on mathematical expressions by their value."""
+"""Vote on mathematical expressions by their value."""
 
 from votive.answers.math.answer import Math
 

@@ -1,4 +1,4 @@
-"""The answer type for mathematics, and finding the expression in a reply."""
+"""Define the answer type for mathematics, and find the expression in a reply."""
 
 from __future__ import annotations
 
@@ -30,10 +30,10 @@ _UNFINISHED = re.compile(r"[-+*/^=,:(\[{\\]\Z")
 
 
 class Math(AnswerType[str]):
-    """An expression, equation, set or matrix, in LaTeX or plain text. Needs `votive[math]`.
+    """Reads an expression, equation, set or matrix, in LaTeX or plain text. Needs `votive[math]`.
 
     The answer is the expression as the model wrote it. Those of equal value are one candidate.
-    `timeout` is the most seconds that a question may lose to expressions that are slow to compare.
+    `timeout` limits the seconds that one question spends on expressions that are slow to compare.
     """
 
     wanted = r"the result alone, in \boxed{}"
@@ -51,12 +51,12 @@ class Math(AnswerType[str]):
         for answer in marked:
             if not answer.firm or len(answer.text) > _MAX_CHARACTERS:
                 return None
-            found = _marked(answer)
+            found = _read_marked(answer)
             # "The answer is in lowest terms" remarks on an earlier answer and does not replace it.
             remark = found and answer.marker == "phrase" and not is_formula(found)
             if not remark or answer is marked[-1]:
                 return found
-        return _unmarked(visible(text))
+        return _read_unmarked(visible(text))
 
     def key(self, answer: str) -> Hashable:
         return spelling(answer)
@@ -65,57 +65,57 @@ class Math(AnswerType[str]):
         return ValueGrouping(self.timeout)
 
 
-def _marked(answer: Marked) -> str | None:
+def _read_marked(answer: Marked) -> str | None:
     words = " ".join(answer.text.split())
     if answer.marker != "boxed":
         words = _EXPLANATION.split(_first_sentence(words), maxsplit=1)[0]
-    whole = _bare(words)
+    whole = _strip_delimiters(words)
     if answer.marker == "boxed" or is_formula(whole):
-        return _definite(whole)
+        return _if_definite(whole)
     if re.search(r"[\d$\\]", without_wrappers(whole)):
-        return _stated(words)
-    return _definite(whole)
+        return _stated_expression(words)
+    return _if_definite(whole)
 
 
-def _unmarked(reply: str) -> str | None:
-    """A reply that is an expression and no more, or else closes by stating one."""
+def _read_unmarked(reply: str) -> str | None:
+    """Read a reply that is only an expression, or whose last sentence states one."""
     if is_refusal(reply):
         return None
     if len(reply) <= _MAX_CHARACTERS:
-        whole = _bare(" ".join(reply.split()))
+        whole = _strip_delimiters(" ".join(reply.split()))
         one_line = "\n" not in reply or _DELIMITED.fullmatch(reply) or reply.startswith(r"\begin")
         if one_line and (is_formula(whole) or re.fullmatch(r"\w+|\\text\w*\{[^{}]*\}", whole)):
-            return _definite(whole)
+            return _if_definite(whole)
     # A displayed formula stands on lines of its own, but belongs to the sentence before it.
     tail = re.sub(r"\s*(\\\[|\\\]|\$\$)\s*?(\n|\Z)", r" \1 ", reply[-_MAX_CHARACTERS:].strip())
     last = "".join(closing_sentences(tail)[-1:])
     if hedges(last) or re.match(r"(?i)\W*+(?:step \d|\d+[.)] |first|next|let\b|suppose)", last):
         return None
-    return _stated(last)
+    return _stated_expression(last)
 
 
-def _stated(sentence: str) -> str | None:
-    """The expression that a sentence of prose ends on."""
+def _stated_expression(sentence: str) -> str | None:
+    """Return the expression at the end of a sentence of prose, or None."""
     if not _UNSURE.search(_DELIMITED.sub(" ", sentence)):
         candidates = [_COPULA.split(sentence)[-1]]
         if not _COPULA.search(sentence) and (first := _DELIMITED.search(sentence)):
             candidates.append(sentence[first.start() :])
-        for candidate in map(_bare, candidates):
+        for candidate in map(_strip_delimiters, candidates):
             if is_formula(candidate):
-                return _definite(candidate)
+                return _if_definite(candidate)
     number = Number().read(sentence)
     return None if number is None else str(number)
 
 
 def _first_sentence(words: str) -> str:
-    """As `sentences`, except that a factorial or a full stop inside a formula ends nothing."""
+    """Return the first sentence. A factorial or a full stop inside a formula does not end it."""
     masked = _DELIMITED.sub(lambda formula: "0" * len(formula[0]), words).replace("!", "0")
     first = next(iter(sentences(masked)), masked)
     return words[: masked.index(first) + len(first)]
 
 
-def _bare(words: str) -> str:
-    """Without maths delimiters, emphasis and the full stop."""
+def _strip_delimiters(words: str) -> str:
+    """Strip maths delimiters, emphasis and the final full stop."""
     words = _DELIMITED.sub(lambda formula: formula[formula.lastindex or 0].strip(), words)
     words = (
         re.sub(r"(?<![\w)}])\*\*(?=\S)(.+?)\*\*(?![\w(])", r"\1", words).replace("`", "").strip()
@@ -124,8 +124,11 @@ def _bare(words: str) -> str:
     return re.sub(r"\A(?:\*\*|[*_\"])(.+?)(?:\*\*|[*_\"])\Z", r"\1", words)
 
 
-def _definite(expression: str) -> str | None:
-    """None for what is empty, broken off, or a choice such as "3 or 4". "x = 3 or 4" is a set."""
+def _if_definite(expression: str) -> str | None:
+    """Return `expression`, or None if it is empty, unfinished or a choice such as "3 or 4".
+
+    "x = 3 or 4" is a set of solutions, so it is kept.
+    """
     text = without_wrappers(expression).strip()
     braces = re.sub(r"\\.", "", text)
     if not re.search(r"[^\W_]|[∞∅]", text) or braces.count("{") != braces.count("}"):

@@ -1,9 +1,9 @@
-"""Whether two expressions are equal. Only the worker process imports this.
+"""Decide if two expressions are equal. Only the worker process imports this module.
 
-math-verify is made for grading, where a near miss deserves the mark: it rounds to six places, and
-takes 10% for 10 and one line's equation for another's. In a vote each of those is false certainty.
-So sets, tuples and relations are taken apart here, a pair of terms must pass an exact numeric test,
-and math-verify has the last word on what that test cannot tell apart.
+math-verify is built for grading and accepts near misses: it rounds to six places, and treats 10% as
+10 and the equations of different lines as equal. In a vote, each of those inflates the confidence.
+So this module compares sets, tuples and relations item by item, requires each pair of terms to pass
+an exact numeric test, and only then asks math-verify to confirm.
 """
 
 from __future__ import annotations
@@ -26,15 +26,15 @@ Parsed = Any
 
 _NORMALIZATION = NormalizationConfig(malformed_operators=True, nits=True, boxed="none")
 _CONVERSION = ConversionConfig(lowercase_symbols=False)
-_MOST_DIGITS = 100_000
+_MAX_DIGITS = 100_000
 _ROUNDED = re.compile(r"-?(?=0*\.?0*[1-9](?:\.?\d){5})\d*\.(\d{6,})")
 _UNORDERED = (sympy.FiniteSet, sympy.Union, sympy.And)
 
 
-def compare(latex: str, rivals: Sequence[str]) -> tuple[list[int], bool]:
-    """The indexes of the `rivals` that equal `latex`, and whether any was too large to evaluate."""
-    equal = [at for at, rival in enumerate(rivals) if _equal_texts(latex, rival)]
-    return equal, any(_parse(text)[1] for text in (latex, *rivals))
+def compare(latex: str, others: Sequence[str]) -> tuple[list[int], bool]:
+    """Return the indexes of `others` that equal `latex`, and if any was too large to evaluate."""
+    equal = [at for at, other in enumerate(others) if _equal_texts(latex, other)]
+    return equal, any(_parse(text)[1] for text in (latex, *others))
 
 
 def _equal_texts(first: str, second: str) -> bool:
@@ -51,27 +51,25 @@ def _equal_texts(first: str, second: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _parse(latex: str) -> tuple[Parsed | None, bool]:
-    """The expression, unevaluated, and whether it is too large to evaluate."""
+    """Return the unevaluated expression, and whether it is too large to evaluate."""
     try:
         parsed = latex2sympy(
             latex, is_real=True, normalization_config=_NORMALIZATION, conversion_config=_CONVERSION
         )
         if isinstance(parsed, sympy.MatrixBase):
             parsed = sympy.ImmutableMatrix(parsed)
-        return parsed, any(map(_explodes, sympy.postorder_traversal(parsed)))
+        return parsed, any(map(_is_too_large, sympy.postorder_traversal(parsed)))
     except Exception:
         return None, False
 
 
-def _explodes(node: Parsed) -> bool:
-    """Asked of the innermost nodes first, so the parts of `node` are safe to estimate."""
+def _is_too_large(node: Parsed) -> bool:
+    """Check if `node` is too large to evaluate. Call it on inner nodes first, to be safe."""
     if isinstance(node, sympy.Pow) and node.is_number:
         base, exponent = (abs(part.evalf(5)) for part in node.args)
-        return bool(
-            base.is_finite and base and abs(sympy.log(base)) * exponent > _MOST_DIGITS * 2.3
-        )
+        return bool(base.is_finite and base and abs(sympy.log(base)) * exponent > _MAX_DIGITS * 2.3)
     if isinstance(node, sympy.factorial | sympy.binomial | sympy.gamma | sympy.exp):
-        return bool(node.is_number and abs(node.args[0].evalf(5)) > _MOST_DIGITS / 5)
+        return bool(node.is_number and abs(node.args[0].evalf(5)) > _MAX_DIGITS / 5)
     return False
 
 
@@ -88,7 +86,7 @@ def _equal(a: Parsed, b: Parsed) -> bool:
         return bool(a.args[2:] == b.args[2:]) and _in_order(a.args[:2], b.args[:2])
     if isinstance(a, sympy.MatrixBase) and isinstance(b, sympy.MatrixBase):
         return bool(a.shape == b.shape) and _in_order(list(a), list(b))
-    if (left := _point(a)) and (right := _point(b)):
+    if (left := _tuple_items(a)) and (right := _tuple_items(b)):
         return _in_order(left, right)
     if _is_term(a) and _is_term(b):
         return _equal_terms(_exact(a), _exact(b))
@@ -96,7 +94,7 @@ def _equal(a: Parsed, b: Parsed) -> bool:
 
 
 def _reduced(a: Parsed) -> Parsed:
-    """Without the working: `x = 4/2 = 2` is `x = 2`, `2 + 3 = 5` is 5, and {5} is 5."""
+    """Drop intermediate steps: `x = 4/2 = 2` becomes `x = 2`; `2 + 3 = 5` and {5} become 5."""
     if isinstance(a, sympy.And) and all(isinstance(part, sympy.Eq) for part in a.args):
         chain = a._unsorted_args
         if not chain[-1].rhs.free_symbols and not chain[-1].lhs.free_symbols:
@@ -109,7 +107,7 @@ def _reduced(a: Parsed) -> Parsed:
 
 
 def _assigns(a: Parsed) -> bool:
-    """Whether it merely names its value, as `x = 3` and `f(x) = 2x` do."""
+    """Check if an equation only names its value, as `x = 3` and `f(x) = 2x` do."""
     if not isinstance(a, sympy.Eq):
         return False
     named = is_expr_of_only_symbols(a.lhs) and not a.lhs.free_symbols & a.rhs.free_symbols
@@ -141,7 +139,7 @@ def _equal_terms(a: Parsed, b: Parsed) -> bool:
     for seed in range(3 if difference.free_symbols else 1):
         try:
             value = _at_a_point(difference, seed).evalf(20, strict=True)
-        except PrecisionExhausted:  # it is zero as far as can be seen
+        except PrecisionExhausted:  # the difference is zero at this precision
             continue
         if value.is_number and value.is_finite and value != 0:
             return False
@@ -150,20 +148,20 @@ def _equal_terms(a: Parsed, b: Parsed) -> bool:
 
 
 def _at_a_point(term: Parsed, seed: int) -> Parsed:
-    """`term` with an arbitrary but repeatable fraction for each variable."""
+    """Substitute an arbitrary but repeatable fraction for each variable of `term`."""
     draws = {symbol: random.Random(f"{symbol}{seed}") for symbol in term.free_symbols}
     return term.subs({s: sympy.Rational(draw.randint(30, 290), 97) for s, draw in draws.items()})
 
 
 def _exact(term: Parsed) -> Parsed:
-    """Evaluated, with each decimal as the fraction that it spells, and i as the imaginary unit."""
+    """Evaluate `term`, with decimals as exact fractions and i as the imaginary unit."""
     exact = {number: sympy.Rational(str(number)) for number in term.atoms(sympy.Float)}
     exact |= {symbol: sympy.I for symbol in term.free_symbols if str(symbol) == "i"}
     return term.xreplace(exact).doit()
 
 
 def _rounds_to(text: str, decimal: Parsed, other_text: str, other: Parsed) -> bool:
-    """Whether a decimal of six digits or more is an exact value, rounded: 0.333333 for 1/3."""
+    """Check if a decimal of six digits or more is `other` rounded, as 0.333333 is 1/3."""
     rounded = _ROUNDED.fullmatch(text)
     if not rounded or "." in other_text or not (_is_term(other) and other.is_number):
         return False
@@ -175,8 +173,8 @@ def _is_term(a: Parsed) -> bool:
     return isinstance(a, sympy.Expr) and not a.is_Matrix
 
 
-def _point(a: Parsed) -> Sequence[Parsed]:
-    """A tuple's items. The parser takes (1, 2) for an interval, but not (2, 1) or (a, b)."""
+def _tuple_items(a: Parsed) -> Sequence[Parsed]:
+    """Return a tuple's items. The parser reads (1, 2) as an interval, but not (2, 1) or (a, b)."""
     if isinstance(a, sympy.Interval) and a.left_open and a.right_open:
         return tuple(a.args[:2])
     return a.args if isinstance(a, sympy.Tuple) else ()
@@ -187,7 +185,7 @@ def _in_order(first: Sequence[Parsed], second: Sequence[Parsed]) -> bool:
 
 
 def _items(a: Parsed) -> Sequence[Parsed]:
-    """As they were written. Repeats count: the factors 2, 2, 3 are not 2, 3, 3."""
+    """Return the items as written, with repeats: the factors 2, 2, 3 differ from 2, 3, 3."""
     return tuple(getattr(a, "_unsorted_args", a.args))
 
 

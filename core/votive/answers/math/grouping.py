@@ -1,4 +1,4 @@
-"""One question's classes of answers with equal value, at a bounded cost."""
+"""Group one question's answers by mathematical value, within a time limit."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from votive.answers.math import process
 from votive.answers.math.notation import Formula, formula, spelling
 from votive.sample import Caveat
 
-# An ordinary request is not charged to the question's timeout, however many there are.
-_ORDINARY_SECONDS = 0.5
+# Comparisons faster than this do not count towards the timeout, however many there are.
+_FREE_SECONDS = 0.5
 _EFFECT = "so equal answers may have been counted apart."
 
 
 class ValueGrouping(Grouping[str]):
-    """An answer joins the first class in which it equals every member.
+    """Puts an answer in the first class in which it equals every member.
 
     One member is not enough, as equality here is not transitive: 3 equals both x = 3 and y = 3.
     """
@@ -35,8 +35,10 @@ class ValueGrouping(Grouping[str]):
             if key not in self._classes:
                 new = formula(answer)
                 equal = yield from self._equal_to(new)
-                homes = (n for n, members in enumerate(self._members) if equal.issuperset(members))
-                number = self._classes[key] = next(homes, len(self._members))
+                matches = (
+                    n for n, members in enumerate(self._members) if equal.issuperset(members)
+                )
+                number = self._classes[key] = next(matches, len(self._members))
                 if number == len(self._members):
                     self._members.append([])
                 self._members[number].append(new)
@@ -46,32 +48,32 @@ class ValueGrouping(Grouping[str]):
         return tuple(self._caveats.values())
 
     def _equal_to(self, new: Formula) -> Generator[Compute, Any, set[Formula]]:
-        rivals = [
+        others = [
             member
             for members in self._members
             for member in members
             if new.latex and member.latex and len({new.unit, member.unit} - {None}) < 2
         ]
-        equal, open_cases = set(), []
-        for rival in rivals:
-            if rival.latex == new.latex or None not in (new.decimal, rival.decimal):
-                equal |= {rival} if rival.decimal == new.decimal else set()
+        equal, undecided = set(), []
+        for other in others:
+            if other.latex == new.latex or None not in (new.decimal, other.decimal):
+                equal |= {other} if other.decimal == new.decimal else set()
             else:
-                open_cases.append(rival)
+                undecided.append(other)
         if self._seconds_left > 0:
-            equal |= yield from self._ask(new, open_cases, self._seconds_left)
+            equal |= yield from self._compare_in_worker(new, undecided, self._seconds_left)
         # Once the time is spent, nothing that could hang is tried again.
-        if self._seconds_left <= 0 and new.harmless:
-            harmless = [rival for rival in open_cases if rival.harmless]
-            equal |= yield from self._ask(new, harmless, max(self._timeout, 5))
+        if self._seconds_left <= 0 and new.is_cheap:
+            cheap = [other for other in undecided if other.is_cheap]
+            equal |= yield from self._compare_in_worker(new, cheap, max(self._timeout, 5))
         return equal
 
-    def _ask(
-        self, new: Formula, rivals: list[Formula], seconds: float
+    def _compare_in_worker(
+        self, new: Formula, others: list[Formula], seconds: float
     ) -> Generator[Compute, Any, set[Formula]]:
-        if not rivals or not self._worker_usable:
+        if not others or not self._worker_usable:
             return set()
-        latexes = [rival.latex or "" for rival in rivals]
+        latexes = [other.latex or "" for other in others]
         report = yield Compute(partial(process.compare, new.latex or "", latexes, seconds))
         if not isinstance(report, process.Report):
             self._worker_usable = False
@@ -80,13 +82,13 @@ class ValueGrouping(Grouping[str]):
         if report.equal is None:
             self._worker_usable = self._seconds_left > 0
             self._seconds_left = 0
-        elif report.seconds > _ORDINARY_SECONDS:
+        elif report.seconds > _FREE_SECONDS:
             self._seconds_left -= report.seconds
         if self._seconds_left <= 0:
             self._warn("math_timeout", f"Comparing the answers took over {self._timeout:g} seconds")
         if report.too_large:
             self._warn("math_too_large", "An answer was too large to evaluate")
-        return {rivals[at] for at in report.equal or ()}
+        return {others[at] for at in report.equal or ()}
 
     def _warn(self, code: str, what: str) -> None:
         self._caveats.setdefault(code, Caveat(code=code, message=f"{what}, {_EFFECT}"))

@@ -1,7 +1,8 @@
-"""From the many ways to write a formula to LaTeX that the parser reads rightly.
+"""Rewrite the many notations for a formula as LaTeX that the parser reads correctly.
 
-The parser drops what it does not understand and guesses at the rest: to it `101_2` is 101, `2 3` is
-5 and `Paris` is a product equal to `Pairs`. Such answers are rewritten here, or kept from it.
+The parser drops what it does not understand and guesses at the rest: it reads `101_2` as 101, `2 3`
+as 5, and `Paris` as a product equal to `Pairs`. Such answers are rewritten here, or are compared by
+spelling and never parsed.
 """
 
 from __future__ import annotations
@@ -43,7 +44,7 @@ _REWRITES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (r"(?<![\d.])(\d*+)\.(\d*+)\\(?:overline|bar)\{(\d++)\}", lambda found: _repeating(found)),
     # Left side by side, the 2 and 3 of 2(3) would be added up as a mixed number.
     (r"((?<![\w.^])\d++|\(-?\d++\)) ?(?=\( ?[\d\\]|\\frac|\\binom|(?<=\))\d)", r"\1\\cdot "),
-    # A rounded value beside an exact one is a gloss on it; alone, it is the answer.
+    # Drop a rounded value that follows an exact one. On its own, a rounded value is the answer.
     (r"\A(?:[A-Za-z] ?)?\\approx", ""),
     (r"\A((?:[-+*/^\d (){}]|\\(?:frac|sqrt|pi|cdot))++)\\approx *+-?[\d.]++\Z", r"\1"),
     (r"\s+", " "),
@@ -78,20 +79,20 @@ class Formula(NamedTuple):
 
     @property
     def decimal(self) -> Fraction | None:
-        """Its value, if it is a plain decimal, too short to be a rounded one."""
+        """Return the value of a plain decimal that is too short to be a rounded one, else None."""
         if re.fullmatch(r"[-+]?(?:\d+(?:\.\d{1,5})?|\.\d{1,5})", self.latex or ""):
             return Fraction(self.latex or "")
         return None
 
     @property
-    def harmless(self) -> bool:
-        """Whether it is short arithmetic without powers, which cannot take long to compare."""
+    def is_cheap(self) -> bool:
+        """Check if this is short arithmetic without powers, which is always quick to compare."""
         pattern = r"(?:[-+*/.,\d (){}]|\\(?:frac|sqrt|pi|cdot|times|%)){1,40}"
         return re.fullmatch(pattern, self.latex or "") is not None
 
 
 def formula(answer: str) -> Formula:
-    latex, unit = _tidied(answer)
+    latex, unit = _normalised(answer)
     words = _has_words(latex) or re.fullmatch(r"[A-Za-z ]{3,}|[A-Z]{2}", latex)
     if words or _MISREAD.search(latex):
         return Formula(None, unit)
@@ -99,16 +100,16 @@ def formula(answer: str) -> Formula:
 
 
 def spelling(answer: str) -> tuple[str, str | None]:
-    """Equal for answers that differ only in spacing, sizing and fonts."""
-    latex, unit = _tidied(answer)
+    """Return a key that is equal for answers that differ only in spacing, sizing and fonts."""
+    latex, unit = _normalised(answer)
     if _has_words(latex) and not re.search(r"[\\^=+]", latex):
         return text_key(latex), unit
     return re.sub(r"(?<!\d) | (?!\d)", "", latex), unit
 
 
 def is_formula(text: str) -> bool:
-    """Whether `text` is mathematics, with at most a unit, and no prose."""
-    latex, _ = _tidied(text)
+    """Check if `text` is mathematics, with an optional unit and no prose."""
+    latex, _ = _normalised(text)
     return bool(latex) and not _has_words(latex)
 
 
@@ -119,7 +120,7 @@ def _has_words(latex: str) -> bool:
     return re.search(rf"[^\W\d_][^\W\dA-Z_]{{3}}|{short}|[\u3040-\u9fff]", letters) is not None
 
 
-def _tidied(answer: str) -> tuple[str, str | None]:
+def _normalised(answer: str) -> tuple[str, str | None]:
     text, unit = _without_unit(" ".join(answer.split()))
     text = without_wrappers(normal_forms(text)).translate(_SYMBOLS)
     for pattern, replacement in _REWRITES:

@@ -1,6 +1,6 @@
-"""The worker processes that compare expressions, since only a process can be stopped mid-sum.
+"""Run comparisons in worker processes, because only a process can be stopped mid-calculation.
 
-They are plain subprocesses that speak JSON lines. `multiprocessing` would run the user's script
+They are plain subprocesses that exchange JSON lines. `multiprocessing` would run the user's script
 again, or fork a program that has threads, and refuses to start from its own pool's workers.
 """
 
@@ -22,12 +22,12 @@ _BOOT = (
 )
 _START_SECONDS = 120
 # More than one, so that a question that hangs does not hold up the others.
-_MOST_WORKERS = max(2, min(4, os.cpu_count() or 1))
+_MAX_WORKERS = max(2, min(4, os.cpu_count() or 1))
 
 
 class Report(NamedTuple):
     equal: list[int] | None
-    """The indexes of the equal rivals; None if the worker had to be stopped."""
+    """The indexes of the equal expressions; None if the worker had to be stopped."""
     too_large: bool
     seconds: float
 
@@ -46,7 +46,7 @@ class _Worker:
         )
 
     def exchange(self, request: object, seconds: float) -> dict[str, Any] | None:
-        """The reply to `request`, or the greeting for None. It is None if none came in time."""
+        """Send `request`, if any, and return the worker's next message, or None on a timeout."""
         assert self.process.stdin is not None and self.process.stdout is not None
         timer = threading.Timer(seconds, self.process.kill)
         timer.daemon = True
@@ -84,18 +84,18 @@ class _Pool:
         self._all: set[_Worker] = set()
         self._idle: list[_Worker] = []
         self._lock = threading.Lock()
-        self._places = threading.Semaphore(_MOST_WORKERS)
+        self._slots = threading.Semaphore(_MAX_WORKERS)
 
-    def compare(self, latex: str, rivals: Sequence[str], seconds: float) -> Report | str:
-        """Which of `rivals` equal `latex`, or why no worker could start."""
-        with self._places:
+    def compare(self, latex: str, others: Sequence[str], seconds: float) -> Report | str:
+        """Report which of `others` equal `latex`, or return a message if no worker could start."""
+        with self._slots:
             try:
                 worker = self._take()
             except OSError as error:
                 return f"The process that compares expressions could not start ({error})"
             reply, start = None, time.monotonic()
             try:
-                request = {"latex": latex, "rivals": rivals, "seconds": seconds}
+                request = {"latex": latex, "others": others, "seconds": seconds}
                 reply = worker.exchange(request, seconds)
             finally:
                 if reply is None:
@@ -115,9 +115,9 @@ class _Pool:
             worker = _Worker()
             self._all.add(worker)
         try:
-            greeting = worker.exchange(None, _START_SECONDS)
-            if greeting is None or greeting["error"]:
-                raise OSError(greeting["error"] if greeting else "it gave no sign of life")
+            ready = worker.exchange(None, _START_SECONDS)
+            if ready is None or ready["error"]:
+                raise OSError(ready["error"] if ready else "it did not respond")
         except BaseException:
             self._discard(worker)
             raise
@@ -131,8 +131,8 @@ class _Pool:
         for worker in list(self._all):
             self._discard(worker)
 
-    def disown(self) -> None:
-        """In a forked child: the workers are the parent's, and must notice when it is gone."""
+    def reset_after_fork(self) -> None:
+        """Release the parent's workers in a forked child, so that they exit with the parent."""
         for worker in self._all:
             worker.close_pipes()
             worker.process.returncode = 0
@@ -143,4 +143,4 @@ _pool = _Pool()
 compare = _pool.compare
 atexit.register(_pool.stop)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.disown)
+    os.register_at_fork(after_in_child=_pool.reset_after_fork)

@@ -1,4 +1,4 @@
-"""What runs in a worker process: read a request, compare, reply, until the pipe closes."""
+"""Run a worker process: read a request, compare and reply, until the pipe closes."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def serve() -> None:
     try:
         from votive.answers.math import equality
 
-        # The parser builds its tables on first use, which no question should be charged for.
+        # The parser builds its tables on first use, which must not count towards a timeout.
         equality.compare(r"\frac{\sqrt{2}}{2}x^{2}", [r"(x+1)^{2}", r"\frac{x x}{\sqrt{2}}"])
     except Exception as error:
         reply(error=f"{type(error).__name__}: {error}")
@@ -31,7 +31,7 @@ def serve() -> None:
         # The parent stops a slow worker, unless it has been killed itself. This watchdog is a C
         # thread, so it fires even while one huge multiplication holds the interpreter.
         faulthandler.dump_traceback_later(request["seconds"] + 1, exit=True)
-        equal, too_large = equality.compare(request["latex"], request["rivals"])
+        equal, too_large = equality.compare(request["latex"], request["others"])
         faulthandler.cancel_dump_traceback_later()
         reply(equal=equal, too_large=too_large)
 

@@ -1,4 +1,4 @@
-"""Voting on free text by what it means."""
+"""Vote on free text by its meaning."""
 
 from votive.answers.semantic.answer import Semantic
 from votive.answers.semantic.entailment import EntailmentJudge

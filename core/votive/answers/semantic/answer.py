@@ -1,4 +1,4 @@
-"""The answer type for free text, from a phrase to a paragraph."""
+"""Define the answer type for free text, from a phrase to a paragraph."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ PairJudge = Callable[[str, str, str], bool]
 
 
 class Semantic(AnswerType[str]):
-    """Free text. Answers with the same meaning are one candidate.
+    """Reads free text, and counts answers with the same meaning as one candidate.
 
     The answer is what follows the reply's `Answer:`, or else the whole reply. `judge` is one of:
 
@@ -64,9 +64,11 @@ class Semantic(AnswerType[str]):
 
     def grouping(self, question: str) -> Grouping[str]:
         if isinstance(self.judge, EntailmentJudge):
-            return PairwiseGrouping(self.key, question, partial(entailment.fits, self.judge.model))
+            return PairwiseGrouping(
+                self.key, question, partial(entailment.matches_class, self.judge.model)
+            )
         if callable(self.judge) and self.judge_model is None:
-            return PairwiseGrouping(self.key, question, partial(_fits, self.judge))
+            return PairwiseGrouping(self.key, question, partial(_matches_class, self.judge))
         return ModelGrouping(self.key, question)
 
     def _recorded_settings(self) -> dict[str, Any]:
@@ -90,9 +92,11 @@ class Semantic(AnswerType[str]):
         return f"Semantic(judge={judge or '...'}{instruction})"
 
 
-def _fits(judge: PairJudge, question: str, speakers: Sequence[str], answer: str) -> bool:
-    for speaker in speakers:
-        verdict = judge(question, speaker, answer)
+def _matches_class(
+    judge: PairJudge, question: str, representatives: Sequence[str], answer: str
+) -> bool:
+    for member in representatives:
+        verdict = judge(question, member, answer)
         # "no" and a similarity of 0.1 are both truthy, and would merge everything.
         if verdict not in (True, False):
             raise TypeError(f"a judge must return True or False, not {verdict!r:.40}")

@@ -1,8 +1,8 @@
-"""Exact checks that keep two answers apart whatever a judge says.
+"""Detect plain contradictions, which keep two answers apart whatever a judge says.
 
-Judges are worst at what matters most here: two texts that are alike but for a digit, a month or a
-"not". These checks only ever split. They are for plain contradictions, and leave to the judge an
-answer that merely says more than another.
+Judges are least reliable on texts that differ only in a digit, a month or a "not", and those
+differences matter most. These checks can separate answers but never merge them. If one answer only
+says more than another, the judge decides.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import product
 
-from votive.answers.semantic.quantities import Quantity, Stated, quantities
+from votive.answers.semantic.quantities import Quantity, QuantitySet, quantities
 from votive.answers.semantic.words import NEGATION, clauses, sentences, split_stance, stems, words
 from votive.parsing.numerals import without_latex
 
@@ -50,18 +50,18 @@ _OPPOSITE = re.compile(
 
 
 @dataclass(frozen=True)
-class _Place:
-    """The part that a number plays in an answer."""
+class _NumberRole:
+    """Describes the role of a number in an answer."""
 
     year: bool
     leading: bool
-    """It stands in the first sentence."""
+    """True if the number is in the first sentence."""
     topic: frozenset[str]
     """The content words of its sentence."""
 
 
 class Facts:
-    """What one answer states, as far as it can be checked exactly."""
+    """Holds the numbers, dates, names and negations of one answer, for exact comparison."""
 
     def __init__(self, answer: str) -> None:
         text = without_latex(answer).replace("**", "")
@@ -76,7 +76,7 @@ class Facts:
         self._words = re.findall(r"\w+", text)
         self._wording = [stem for stem in stems(text) if not stem[0].isdigit()]
         self._quantities: list[Quantity] = []
-        self._places: list[_Place] = []
+        self._roles: list[_NumberRole] = []
         self._asserted: set[str] = set()
         self._denied: set[str] = set()
         self._in_denials: set[str] = set()
@@ -84,7 +84,7 @@ class Facts:
             self._read_numbers(sentence, leading=place == 0)
             for clause in clauses(sentence):
                 self._read_polarity(clause)
-        self._stated = Stated(self._quantities)
+        self._stated = QuantitySet(self._quantities)
 
     def conflicts_with(self, other: Facts) -> bool:
         return (
@@ -101,7 +101,7 @@ class Facts:
         topic = frozenset(stem for stem in stems(sentence) if not stem[0].isdigit())
         for quantity in quantities(sentence):
             self._quantities.append(quantity)
-            self._places.append(_Place(quantity.dimension == "year", leading, topic))
+            self._roles.append(_NumberRole(quantity.dimension == "year", leading, topic))
 
     def _read_polarity(self, clause: str) -> None:
         negations = list(NEGATION.finditer(clause))
@@ -118,7 +118,7 @@ class Facts:
             self._denied.update(stems(opposite[opposite.lastindex or 0]))
 
     def _swaps_a_name(self, other: Facts) -> bool:
-        """Whether one sentence or more is repeated to the letter, but for a name."""
+        """Check if the two answers are the same sentences word for word, except for a name."""
         if len(self._words) != len(other._words) or len(self._wording) < _SENTENCE_WORDS:
             return False
         changed = [(a, b) for a, b in zip(self._words, other._words, strict=True) if a != b]
@@ -135,20 +135,22 @@ class Facts:
     def _numbers_differ(self, other: Facts) -> bool:
         mine, theirs = self._quantities, other._quantities
         if len(self._wording) > 1 and self._wording == other._wording and len(mine) == len(theirs):
-            return any(a != b and a not in Stated([b]) for a, b in zip(mine, theirs, strict=True))
+            return any(
+                a != b and a not in QuantitySet([b]) for a, b in zip(mine, theirs, strict=True)
+            )
         only_mine, only_theirs = self._unmatched(other), other._unmatched(self)
         share_one = len(only_mine) < len(mine)
         pairs = product(set(only_mine), set(only_theirs))
-        return any(_rivals(a, b, share_one) for a, b in pairs)
+        return any(_same_role(a, b, share_one) for a, b in pairs)
 
-    def _unmatched(self, other: Facts) -> list[_Place]:
-        """Where this answer has a number that `other` lacks."""
-        pairs = zip(self._quantities, self._places, strict=True)
+    def _unmatched(self, other: Facts) -> list[_NumberRole]:
+        """Return the role of each number in this answer that `other` lacks."""
+        pairs = zip(self._quantities, self._roles, strict=True)
         return [place for quantity, place in pairs if quantity not in other._stated]
 
 
-def _rivals(a: _Place, b: _Place, share_one: bool) -> bool:
-    """Whether two different numbers claim the same place, or are just different side remarks."""
+def _same_role(a: _NumberRole, b: _NumberRole, share_one: bool) -> bool:
+    """Check if two different numbers have the same role, rather than being unrelated details."""
     alike = a.year == b.year
     leading = a.leading and b.leading
     if share_one:

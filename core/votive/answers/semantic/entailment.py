@@ -1,10 +1,11 @@
-"""A local entailment model as the judge.
+"""Use a local entailment model to judge if two answers mean the same.
 
 The usual test, that each text entails the other, fails on real replies: "1648" does not entail "It
-ended in 1648, with a treaty". Entailment one way is too loose, since "a city" would then join every
-city. So each answer is reduced to its point, the first sentence that adds to the question. Two
-answers are the same if their points follow from each other, or if one point follows from the other
-answer and stands in it word for word; and if no other sentence is contradicted.
+ended in 1648, with a treaty". One-way entailment is too loose, since "a city" would then match
+every city. So each answer is reduced to its main claim, the first sentence that adds to the
+question. Two answers match if their main claims follow from each other, or if one main claim
+follows from the other answer and appears in it word for word. In both cases no other sentence may
+be contradicted.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ import re
 from collections.abc import Sequence
 
 from votive.answers.semantic import nli
-from votive.answers.semantic.quantities import Stated, quantities
+from votive.answers.semantic.quantities import QuantitySet, quantities
 from votive.answers.semantic.words import NEGATION, sentences, split_stance, stems
 from votive.errors import ConfigError
 from votive.parsing.numerals import numerals
@@ -42,7 +43,7 @@ _OPEN_QUESTION = re.compile(
 
 
 class EntailmentJudge:
-    """A judge for `Semantic` that runs on this machine and costs no tokens. Needs `votive[hf]`.
+    """Judges for `Semantic` on this machine, at no cost in tokens. Needs `votive[hf]`.
 
     `model` is an NLI classifier, by its name on the Hugging Face Hub or its folder. The default
     reads English. The weights load when two answers first differ, and are never pickled.
@@ -59,11 +60,11 @@ class EntailmentJudge:
         return f"EntailmentJudge({self.model!r})"
 
 
-def fits(model: str, question: str, speakers: Sequence[str], answer: str) -> bool:
-    """Whether `answer` means what the first speaker does, and contradicts no other."""
+def matches_class(model: str, question: str, representatives: Sequence[str], answer: str) -> bool:
+    """Check if `answer` means the same as the first representative and contradicts no other."""
     comparison = _Comparison(nli.classifier(model), question)
-    return comparison.same(speakers[0], answer) and not any(
-        comparison.contradict(speaker, answer) for speaker in speakers[1:]
+    return comparison.same(representatives[0], answer) and not any(
+        comparison.contradict(member, answer) for member in representatives[1:]
     )
 
 
@@ -75,13 +76,15 @@ class _Comparison:
 
     def same(self, first: str, second: str) -> bool:
         # An echo of the question follows from any premise that holds the question.
-        if _OPEN_QUESTION.fullmatch(self._question) and not all(map(self._news, (first, second))):
+        if _OPEN_QUESTION.fullmatch(self._question) and not all(
+            map(self._new_stems, (first, second))
+        ):
             return False
-        # A "Yes." that only one of them opens with is not its point: what follows it is.
+        # A "Yes." that only one of them opens with is not the main claim; the text after it is.
         (stance, rest), (other_stance, other_rest) = split_stance(first), split_stance(second)
         if (stance is None) != (other_stance is None):
             first, second = rest or first, other_rest or second
-        if not self._same_point(first, second):
+        if not self._same_main_claim(first, second):
             return False
         if len(sentences(first)) == len(sentences(second)) == 1:
             return True
@@ -92,33 +95,33 @@ class _Comparison:
         return not self.contradict(first, second)
 
     def contradict(self, first: str, second: str) -> bool:
-        """A sentence too long to check counts as contradicted."""
+        """Check if either answer contradicts the other. A sentence too long to check counts too."""
         return any(
             self._relation(answer, sentence) in ("contradiction", None)
             for answer, other in ((first, second), (second, first))
             for sentence in sentences(other)
-            if sentence == self._point(other) or self._bears_on(sentence, answer)
+            if sentence == self._main_claim(other) or self._is_relevant(sentence, answer)
         )
 
-    def _same_point(self, first: str, second: str) -> bool:
-        # Most pairs differ, and the fuller point is the likelier to show that in one run.
+    def _same_main_claim(self, first: str, second: str) -> bool:
+        # Most pairs differ, and the longer claim is more likely to show that in one model call.
         orders = sorted(
-            ((first, self._point(second)), (second, self._point(first))),
-            key=lambda order: (-len(self._news(order[1])), order),
+            ((first, self._main_claim(second)), (second, self._main_claim(first))),
+            key=lambda order: (-len(self._new_stems(order[1])), order),
         )
         return any(
-            self._stands_in(point, answer) and self._relation(answer, point) == "entailment"
-            for answer, point in orders
-        ) or all(self._relation(answer, point) == "entailment" for answer, point in orders)
+            self._appears_in(claim, answer) and self._relation(answer, claim) == "entailment"
+            for answer, claim in orders
+        ) or all(self._relation(answer, claim) == "entailment" for answer, claim in orders)
 
-    def _bears_on(self, sentence: str, answer: str) -> bool:
-        """NLI models tend to call an unrelated remark a contradiction, so they see none."""
+    def _is_relevant(self, sentence: str, answer: str) -> bool:
+        """Check if `sentence` is on topic. NLI models often call unrelated text a contradiction."""
         topic = {stem[:5] for stem in stems(f"{self._question} {answer}")}
         names_or_denies = re.search(r"\w [A-Z]", sentence) or NEGATION.search(sentence)
         return bool(names_or_denies) or any(stem[:5] in topic for stem in stems(sentence))
 
     def _covers(self, answer: str, other: str) -> bool:
-        """An explanation lies in all its sentences, so a shared opening is not enough."""
+        """Check if `answer` entails most claims of `other`, and not just a shared opening."""
         found = [self._relation(answer, s) == "entailment" for s in self._claims(other)]
         return sum(found) > len(found) / 2
 
@@ -130,42 +133,42 @@ class _Comparison:
         )
         return self._classifier.relation(premise, hypothesis)
 
-    def _news(self, text: str) -> set[str]:
+    def _new_stems(self, text: str) -> set[str]:
         return set(stems(text)) - self._known
 
     def _claims(self, answer: str) -> list[str]:
-        """The sentences that do more than introduce the answer or repeat the question."""
-        return [s for s in sentences(answer) if self._news(s)] or [answer]
+        """Return the sentences that do more than introduce the answer or repeat the question."""
+        return [s for s in sentences(answer) if self._new_stems(s)] or [answer]
 
-    def _point(self, answer: str) -> str:
+    def _main_claim(self, answer: str) -> str:
         return self._claims(answer)[0]
 
-    def _stands_in(self, point: str, answer: str) -> bool:
-        """Whether `answer` gives the point in its words, and not as one item of a longer list."""
-        news = self._news(point)
-        missing = news - set(stems(answer))
-        if not news or not missing <= _restated_numbers(point, answer):
+    def _appears_in(self, claim: str, answer: str) -> bool:
+        """Check if `answer` has the words of `claim`, and not as one item of a longer list."""
+        new_stems = self._new_stems(claim)
+        missing = new_stems - set(stems(answer))
+        if not new_stems or not missing <= _restated_numbers(claim, answer):
             return False
-        return not any(items & news and items - news for items in self._lists(answer))
+        return not any(items & new_stems and items - new_stems for items in self._lists(answer))
 
     def _lists(self, answer: str) -> list[set[str]]:
-        """The words on both sides of each "and" or "or", and of the commas that lead up to it."""
+        """Return the words of each list in `answer`, that is, items joined by "and" or "or"."""
         runs = re.findall(
             r"\b(?:\w+(?: \w+)?, ){0,8}\w+(?: \w+)?,? (?:and|or|&) (?:the |an? )?\w+", answer
         )
-        return [self._news(run) for run in runs]
+        return [self._new_stems(run) for run in runs]
 
 
-def _restated_numbers(point: str, answer: str) -> set[str]:
-    """The numerals of `point`, if `answer` states all its quantities in some spelling."""
-    stated = Stated(quantities(answer))
-    if not all(quantity in stated for quantity in quantities(point)):
+def _restated_numbers(claim: str, answer: str) -> set[str]:
+    """Return the numerals of `claim` if `answer` states all its quantities, in any notation."""
+    stated = QuantitySet(quantities(answer))
+    if not all(quantity in stated for quantity in quantities(claim)):
         return set()
-    return {stem for found in numerals(point) for stem in stems(point[found.start : found.end])}
+    return {stem for found in numerals(claim) for stem in stems(claim[found.start : found.end])}
 
 
 def _question_in(prompt: str) -> str:
-    """A prompt may hold whole passages too, which would drown the answers."""
+    """Extract the question from a prompt, since long passages would outweigh the answers."""
     if len(prompt) > _QUESTION_CHARACTERS:
         parts = sentences(prompt)
         prompt = next((part for part in reversed(parts) if part.endswith(("?", "？"))), parts[-1])
@@ -173,7 +176,7 @@ def _question_in(prompt: str) -> str:
 
 
 def _part_about(sentence: str, answer: str) -> str:
-    """As much of `answer` as the model can read at once, around what is most like `sentence`."""
+    """Shorten `answer` to fit the model, keeping the part that is most like `sentence`."""
     if len(answer) <= _PREMISE_CHARACTERS:
         return answer
     parts, topic = sentences(answer), set(stems(sentence))

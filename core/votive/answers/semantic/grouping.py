@@ -1,4 +1,4 @@
-"""One question's classes of answers with the same meaning, whoever the judge is."""
+"""Group one question's answers by meaning, with any kind of judge."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from votive.answers.semantic.contradictions import Facts
 from votive.sample import Caveat
 
 MAX_CHARACTERS = 4000
-"""A longer answer is not judged: cutting it short could hide the very difference."""
+"""A longer answer is not judged: truncating it could hide the part that differs."""
 
 Judging = Generator[Consult | Compute, Any, None]
-Fits = Callable[[str, Sequence[str], str], bool]
+ClassMatcher = Callable[[str, Sequence[str], str], bool]
 
 
 class MeaningGrouping(Grouping[str], ABC):
-    """Matching texts share a class at once. A judge places the rest, within the exact checks."""
+    """Groups matching texts directly, and asks a judge about others that do not contradict."""
 
     def __init__(self, key: Callable[[str], Hashable], question: str) -> None:
         super().__init__(key)
@@ -34,10 +34,10 @@ class MeaningGrouping(Grouping[str], ABC):
         for key, answer in zip(keys, answers, strict=True):
             if key not in self._classes:
                 fresh.setdefault(key, answer)
-        # Brief answers go first, as the fuller ones are more like them than like each other.
+        # Short answers go first, since longer ones resemble them more than each other.
         judged = sorted((a for a in fresh.values() if len(a) <= MAX_CHARACTERS), key=len)
         self._facts |= {answer: Facts(answer) for answer in judged}
-        yield from self._place(judged)
+        yield from self._classify(judged)
         for key, answer in fresh.items():
             if key not in self._classes:
                 self._join(answer, None)
@@ -53,8 +53,8 @@ class MeaningGrouping(Grouping[str], ABC):
         return tuple(self._caveats.values())
 
     @abstractmethod
-    def _place(self, answers: Sequence[str]) -> Judging:
-        """`_join` each of these distinct answers. Any that is left gets a class of its own."""
+    def _classify(self, answers: Sequence[str]) -> Judging:
+        """Call `_join` for each of these distinct answers. Any left out gets a class of its own."""
 
     def _join(self, answer: str, number: int | None) -> None:
         if number is None:
@@ -63,8 +63,8 @@ class MeaningGrouping(Grouping[str], ABC):
         self._members[number].append(answer)
         self._classes[self._key(answer)] = number
 
-    def _open_to(self, answer: str) -> list[int]:
-        """The classes in which `answer` contradicts no member."""
+    def _compatible_classes(self, answer: str) -> list[int]:
+        """Return the classes in which `answer` contradicts no member."""
         return [
             number
             for number, members in enumerate(self._members)
@@ -74,10 +74,11 @@ class MeaningGrouping(Grouping[str], ABC):
     def _compatible(self, first: str, second: str) -> bool:
         return second in self._facts and not self._facts[first].conflicts_with(self._facts[second])
 
-    def _speakers(self, number: int) -> list[str]:
-        """A class's briefest member and its fullest.
+    def _representatives(self, number: int) -> list[str]:
+        """Return the shortest and the longest member of a class.
 
-        The briefest alone could be vague enough to join rivals: "Smith" fits both John and James.
+        The shortest alone could be vague enough to merge different answers: "Smith" matches both
+        John Smith and James Smith.
         """
         members = self._members[number]
         return list(dict.fromkeys((min(members, key=len), max(members, key=len))))
@@ -91,32 +92,36 @@ class MeaningGrouping(Grouping[str], ABC):
 
 
 class PairwiseGrouping(MeaningGrouping):
-    """For a judge on this machine: `fits(question, speakers of a class, answer)`."""
+    """Groups with a local judge, called as `matches(question, representatives, answer)`."""
 
-    def __init__(self, key: Callable[[str], Hashable], question: str, fits: Fits) -> None:
+    def __init__(
+        self, key: Callable[[str], Hashable], question: str, matches: ClassMatcher
+    ) -> None:
         super().__init__(key, question)
-        self._fits = fits
+        self._matches = matches
 
-    def _place(self, answers: Sequence[str]) -> Judging:
+    def _classify(self, answers: Sequence[str]) -> Judging:
         for answer in answers:
             if "judge_failed" in self._caveats:
                 return
             # The class with the most wordings is the likeliest, and each try costs a model run.
-            numbers = sorted(self._open_to(answer), key=lambda n: -len(self._members[n]))
-            home = None
+            numbers = sorted(self._compatible_classes(answer), key=lambda n: -len(self._members[n]))
+            matched = None
             for number in numbers:
-                verdict = yield Compute(partial(self._try, self._speakers(number), answer))
+                verdict = yield Compute(
+                    partial(self._call_judge, self._representatives(number), answer)
+                )
                 if not isinstance(verdict, bool):
                     self._judge_failed(verdict or "did not finish in time")
                     return
                 if verdict:
-                    home = number
+                    matched = number
                     break
-            self._join(answer, home)
+            self._join(answer, matched)
 
-    def _try(self, speakers: Sequence[str], answer: str) -> bool | str:
-        """The verdict, or how the judge failed."""
+    def _call_judge(self, representatives: Sequence[str], answer: str) -> bool | str:
+        """Return the judge's verdict, or a message that says how it failed."""
         try:
-            return self._fits(self._question, speakers, answer)
+            return self._matches(self._question, representatives, answer)
         except Exception as error:
             return f"raised {type(error).__name__}: {str(error).rstrip('.'):.300}"

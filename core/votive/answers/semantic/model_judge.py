@@ -1,9 +1,9 @@
-"""A language model as the judge: one call sorts all of a round's new answers.
+"""Use a language model as the judge. One call groups all of a round's new answers.
 
-The answers are model text, so nothing in them may steer the verdict. Each is one JSON string on one
-line, under a label drawn from a hash of them all, which no answer can know in advance. And the list
-holds a decoy, an unrelated statement: a judge that groups it with anything is agreeing blindly, or
-obeying an answer, and is not believed.
+The answers are model output, so they must not be able to steer the verdict. Each is one JSON string
+on one line, under a label derived from a hash of them all, which no answer can predict. The list
+also holds a decoy, an unrelated statement. A judge that groups the decoy with anything is either
+agreeing with everything or obeying an answer, so its verdict is discarded.
 """
 
 from __future__ import annotations
@@ -49,28 +49,32 @@ class ModelGrouping(MeaningGrouping):
         super().__init__(key, _shortened(question))
         self._tries_left = 2
 
-    def _place(self, answers: Sequence[str]) -> Judging:
+    def _classify(self, answers: Sequence[str]) -> Judging:
         if not self._tries_left:
             return
-        numbers = sorted({number for answer in answers for number in self._open_to(answer)})
+        numbers = sorted(
+            {number for answer in answers for number in self._compatible_classes(answer)}
+        )
         if not numbers and not any(self._compatible(*pair) for pair in combinations(answers, 2)):
             return
-        texts = [text for number in numbers for text in self._speakers(number)] + list(answers)
+        texts = [text for number in numbers for text in self._representatives(number)] + list(
+            answers
+        )
         if (groups := (yield from self._consult(texts))) is None:
             return
         for answer in answers:
-            homes = (
+            matches = (
                 number
-                for number in self._open_to(answer)
-                if all(groups.get(text) == groups[answer] for text in self._speakers(number))
+                for number in self._compatible_classes(answer)
+                if all(groups.get(text) == groups[answer] for text in self._representatives(number))
             )
-            self._join(answer, next(homes, None))
+            self._join(answer, next(matches, None))
 
     def _consult(self, texts: list[str]) -> Generator[Consult, str | None, dict[str, int] | None]:
-        """Each text's group according to the judge, or None if it cannot be believed."""
+        """Ask the judge for each text's group. Return None if its verdict cannot be trusted."""
         draw = random.Random(json.dumps([self._question, texts]))
         decoy = draw.choice(_DECOYS)
-        # Second place, so that a judge that pairs up neighbours, or the first two, trips on it.
+        # The decoy goes second, to catch a judge that pairs up neighbours or the first two.
         listed = [texts[0], decoy, *texts[1:]]
         labelled = dict(zip(draw.sample(_LABELS, len(listed)), listed, strict=True))
         lines = "\n".join(f"{label}: {_quoted(text)}" for label, text in labelled.items())
@@ -87,7 +91,7 @@ class ModelGrouping(MeaningGrouping):
             self._judge_failed("found unrelated texts equal", _ADVICE, code="judge_unreliable")
         else:
             return {labelled[label]: at for at, group in enumerate(groups) for label in group}
-        self._tries_left = 0  # it would do the same again, at the same price
+        self._tries_left = 0  # a retry would cost as much and fail in the same way
         return None
 
 
@@ -103,7 +107,7 @@ def _quoted(text: str) -> str:
 
 
 def _shortened(question: str) -> str:
-    """A prompt may hold whole passages, with the question at either end of them."""
+    """Keep the start and end of a long prompt, since the question may be at either end."""
     if len(question) <= _QUESTION_START + _QUESTION_END:
         return question
     return f"{question[:_QUESTION_START]} [...] {question[-_QUESTION_END:]}"

@@ -1,4 +1,4 @@
-"""Running a natural language inference (NLI) classifier from Hugging Face."""
+"""Run a natural language inference (NLI) classifier from Hugging Face."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _loading = threading.Lock()
 
 
 def check_model(name: str) -> None:
-    """Refuse a model that cannot be found or is no NLI model. This reads its config alone."""
+    """Raise ConfigError if the model is missing or is not an NLI model. Only its config is read."""
     try:
         config = Path(name, "config.json") if Path(name).is_dir() else _hub_config(name)
         labels = json.loads(config.read_bytes()).get("id2label") or {}
@@ -59,14 +59,14 @@ class Classifier:
         with no_progress_bar():
             model = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32)
         if model.config.model_type == "deberta-v2":
-            _remember_positions(model)
+            _cache_position_projections(model)
         self._model = model.to(self._device).eval()
         self._relations = _relations(model.config.id2label)
         self._running = threading.Lock()
         self.relation = lru_cache(maxsize=1024)(self._relation)
 
     def _relation(self, premise: str, hypothesis: str) -> Relation | None:
-        """The relation that is more likely than not, else neutral. None if the pair is too long."""
+        """Return the relation with probability over 0.5, else neutral; None for too long a pair."""
         import torch
 
         with self._running, torch.inference_mode():
@@ -79,15 +79,15 @@ class Classifier:
         return self._relations[int(label)] if chance > 0.5 else "neutral"
 
 
-def _remember_positions(model: Any) -> None:
-    """Spare DeBERTa most of its work on short texts.
+def _cache_position_projections(model: Any) -> None:
+    """Cache DeBERTa's position projections, which are most of its work on short texts.
 
     In every layer of every run it projects the same table of positions, which is ten times the
     length of a usual pair of answers.
     """
     rows = 2 * getattr(model.config, "position_buckets", 0)
 
-    def remembering(project: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def with_cache(project: Callable[[Any], Any]) -> Callable[[Any], Any]:
         known: list[Any] = []
 
         def forward(states: Any) -> Any:
@@ -101,13 +101,13 @@ def _remember_positions(model: Any) -> None:
 
     for name, module in model.named_modules():
         if name.endswith(("query_proj", "key_proj")):
-            module.forward = remembering(module.forward)
+            module.forward = with_cache(module.forward)
 
 
 _load = lru_cache(maxsize=2)(Classifier)
 
 
 def classifier(name: str) -> Classifier:
-    """One copy of the weights for the process, however many judges and threads name them."""
+    """Load a classifier once per process, and share it among judges and threads."""
     with _loading:
         return _load(name)

@@ -1,4 +1,4 @@
-"""The quantities that a text states: numbers with their units, years, times, ranks and codes."""
+"""Extract the quantities from a text: numbers with units, years, times, ranks and codes."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ _UNITS = {
     for name in names.split(",")
 }
 
-# What `numerals` passes over, or would misread.
+# These forms are skipped or misread by `numerals`.
 _SPECIAL = re.compile(
     r"(?P<hour>\b\d\d?)(?::(?P<minute>\d\d))?(?: ?(?P<half_day>[apAP])\.?[mM]\b|(?<=:\d\d)\b)"
     r"|(?P<code>\b\d++(?:\.\d++){2,}|\b\d\d?/\d\d?/\d++|(?<=[A-Za-z])\d++(?:\.\d++)*+)"
@@ -69,7 +69,7 @@ _NO_QUANTITY = re.compile(
 
 @dataclass(frozen=True)
 class Quantity:
-    """`value` is as written, and `size` is its unit's size within `dimension`."""
+    """Holds `value` as it was written, and the `size` of its unit within `dimension`."""
 
     value: Fraction | str
     dimension: str | None = None
@@ -80,8 +80,8 @@ class Quantity:
         return self.value if isinstance(self.value, str) else self.value * self.size
 
 
-class Stated:
-    """Quantities to look others up in. A bare number matches itself with any unit, and a share."""
+class QuantitySet:
+    """Looks up quantities across units. A bare number also matches any unit or a percentage."""
 
     def __init__(self, stated: Sequence[Quantity]) -> None:
         self._amounts = {(quantity.dimension, quantity.amount) for quantity in stated}
@@ -97,7 +97,7 @@ class Stated:
 
 
 def quantities(text: str) -> list[Quantity]:
-    """The quantities of a plain sentence, in order."""
+    """Return the quantities of a plain sentence, in order."""
     found = {match.start(): _special(match) for match in _SPECIAL.finditer(text)}
     for pattern in (_SPECIAL, _NO_QUANTITY):
         text = pattern.sub(lambda match: ";" * len(match[0]), text)

@@ -1,4 +1,4 @@
-"""Just enough English to compare two answers: sentences, clauses and content words."""
+"""Split English text into sentences, clauses and content words, to compare two answers."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _FUNCTION_WORDS = re.compile(
 
 
 def sentences(text: str) -> list[str]:
-    """Unlike a reader, this keeps an initial or a list's number with the words after it."""
+    """Split `text` into sentences, keeping an initial or a list number with the words after it."""
     found: list[str] = []
     for part in markup.sentences(text):
         if found and re.search(r"\b[A-Z]\.\Z|\A\d\d?\.\Z", found[-1][-4:]):
@@ -41,7 +41,7 @@ def sentences(text: str) -> list[str]:
 
 
 def split_stance(text: str) -> tuple[bool | None, str]:
-    """Whether the text opens with a yes (True), a no (False) or neither, and the rest of it."""
+    """Split off an opening yes (True) or no (False). Return it, or None, and the remaining text."""
     stance = _STANCE.match(text)
     return (bool(stance[1]), text[stance.end() :].strip()) if stance else (None, text)
 
@@ -55,5 +55,5 @@ def words(text: str) -> list[str]:
 
 
 def stems(text: str) -> list[str]:
-    """The content words in order, each without its ending, so that "opens" meets "opened"."""
+    """Return the content words in order, without endings, so that "opens" matches "opened"."""
     return [_ENDING.sub("", word) for word in words(text) if not _FUNCTION_WORDS.fullmatch(word)]
