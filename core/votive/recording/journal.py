@@ -2,6 +2,9 @@
 
 Each line goes to the operating system at once, so a kill or a full disk can tear only the last
 one. A torn line is ignored when reading, and cut off before more is written.
+
+A writer locks the recording itself, so no lock file is left beside it, and the lock holds under
+every name of the file. Windows is the exception: see `Journal._lock_file`.
 """
 
 from __future__ import annotations
@@ -11,25 +14,26 @@ import json
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
-from votive.errors import VotiveError
+from votive.errors import FileError
 from votive.recording import file_format
 from votive.recording.recording import FilePath, Recording, as_path
 
 MAX_LINE_BYTES = 256_000_000
 
 
-class RecordingWriteError(VotiveError):
+class RecordingWriteError(FileError):
     """The file takes no more, so nothing more may be spent."""
 
 
 def read_recording(path: FilePath) -> Recording:
     recording, _ = read_sound_part(path)
     if recording is None:
-        raise VotiveError(f"{path} is empty. Make a recording with `votive eval --record`.")
+        raise FileError(f"{path} is empty. Make a recording with `votive eval --record`.")
     return recording
 
 
@@ -39,7 +43,7 @@ def read_sound_part(path: FilePath) -> tuple[Recording | None, int]:
         with as_path(path).open("rb") as file:
             return _parse(iter(lambda: file.readline(MAX_LINE_BYTES), b""), path)
     except OSError as error:
-        raise VotiveError(f"Cannot read the recording {path}: {error.strerror}.") from None
+        raise FileError(f"Cannot read the recording {path}: {error.strerror}.") from None
 
 
 def _parse(raw_lines: Iterable[bytes], path: FilePath) -> tuple[Recording | None, int]:
@@ -56,7 +60,7 @@ def _parse(raw_lines: Iterable[bytes], path: FilePath) -> tuple[Recording | None
             if reader is None and not begun:
                 raise file_format.not_a_recording(path) from None
             if raw.endswith(b"\n") or len(raw) == MAX_LINE_BYTES:
-                raise VotiveError(
+                raise FileError(
                     f"Line {number} of the recording {path} is damaged. Delete that line, and "
                     "record again to draw what it held."
                 ) from None
@@ -72,32 +76,34 @@ class Journal:
         self._path = path
         self._lock = threading.Lock()
         self._failure: str | None = None
+        self._unlock = ExitStack()
         try:
             full = as_path(path)
             full.parent.mkdir(parents=True, exist_ok=True)
             if full.exists() and not full.is_file():
-                raise VotiveError(f"Cannot record to {path}: it is not an ordinary file.")
+                raise FileError(f"Cannot record to {path}: it is not an ordinary file.")
             self._file = full.open("a+b", buffering=0)
         except OSError as error:
-            raise VotiveError(f"Cannot record to {path}: {error.strerror}.") from None
+            raise FileError(f"Cannot record to {path}: {error.strerror}.") from None
+        _journals.add(self)
         try:
-            self._claim()
+            self._lock_file()
             self.found, sound = read_sound_part(path)
         except BaseException:
-            self._file.close()
+            self.close()
             raise
-        self._unmended: int | None = sound
+        self._truncate_at: int | None = sound
 
     def start_over(self) -> None:
         """Let the first write replace what the file holds."""
-        self._unmended = 0
+        self._truncate_at = 0
 
     def check(self) -> None:
         """Raise if a write has failed."""
         if self._failure is not None:
             raise RecordingWriteError(
                 f"Cannot write to the recording {self._path}: {self._failure}. What it holds is "
-                "safe: make room, and run the same thing again to resume."
+                "safe: fix the cause, and run the same thing again to resume."
             )
 
     def append(self, entry: Mapping[str, Any]) -> None:
@@ -107,40 +113,67 @@ class Journal:
             if self._failure is not None or self._file.closed:
                 return
             try:
-                data = memoryview(self._mend() + text.encode(errors="replace") + b"\n")
+                data = memoryview(self._repair_end() + text.encode(errors="replace") + b"\n")
                 while data:
                     data = data[self._file.write(data) :]
             except OSError as error:
                 self._failure = error.strerror or str(error)
 
     def close(self) -> None:
-        with self._lock, suppress(OSError), self._file:
-            os.fsync(self._file.fileno())
+        """Flush the file to disk and release its lock. A second call does nothing."""
+        with self._lock:
+            if not self._file.closed:
+                with suppress(OSError), self._file, self._unlock:
+                    os.fsync(self._file.fileno())
 
-    def _mend(self) -> bytes:
+    def _repair_end(self) -> bytes:
         """Before the first write, cut off a torn line. Gives the line break that may be missing."""
-        sound, self._unmended = self._unmended, None
+        sound, self._truncate_at = self._truncate_at, None
         if sound is None:
             return b""
         self._file.truncate(sound)
         self._file.seek(max(sound - 1, 0))
         return b"" if self._file.read(1) in (b"", b"\n") else b"\n"
 
-    def _claim(self) -> None:
+    def _lock_file(self) -> None:
+        import filelock
+
         try:
             if sys.platform == "win32":
-                import msvcrt
-
-                # A locked byte cannot be read, so lock one far past the end.
-                self._file.seek(1 << 40)
-                msvcrt.locking(self._file.fileno(), msvcrt.LK_NBLCK, 1)
+                # There a lock on the recording would block its readers too.
+                lock = filelock.FileLock(
+                    f"{os.path.realpath(as_path(self._path))}.lock", thread_local=False
+                )
+                self._unlock.enter_context(lock.acquire(blocking=False))
+            elif filelock.lock_descriptor(self._file.fileno(), blocking=False):
+                # Closing is not enough while a child that was just forked still has the file open.
+                self._unlock.callback(filelock.unlock_descriptor, self._file.fileno())
             else:
-                import fcntl
-
-                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise VotiveError(
+                raise filelock.Timeout(os.fspath(self._path))
+        except filelock.Timeout:
+            raise FileError(
                 f"Another run is recording to {self._path}. Wait for it, or use another file."
             ) from None
         except OSError:
             pass  # some network file systems have no locks
+
+    def _close_in_child(self) -> None:
+        """Close the inherited descriptor without unlocking, so the parent alone holds the lock."""
+        self._lock = threading.Lock()  # a thread that does not exist here may have held it
+        if not self._file.closed:
+            self._failure = "it was opened by the parent of this forked process"
+            with suppress(OSError):
+                self._file.close()
+
+
+_journals: weakref.WeakSet[Journal] = weakref.WeakSet()
+
+
+def _after_fork() -> None:
+    # Otherwise a worker process that outlives a killed run would stop that run from resuming.
+    for journal in list(_journals):
+        journal._close_in_child()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
