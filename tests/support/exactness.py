@@ -11,13 +11,13 @@ _PER_TOKEN = {"attention_mask": 1, "token_type_ids": 0, "mm_token_type_ids": 0}
 
 
 @torch.inference_mode()
-def worst_error(network, reference, inputs, *, steps=8, rounds=2, every_step=True):
+def worst_error(runner, reference, inputs, *, steps=8, rounds=2, every_step=True):
     """The largest difference in any logit, over `rounds` of decoding from one prefill."""
     pick = random.Random(0)
-    prefill = network.prefill(inputs)
+    prefill = runner.prefill(inputs)
     errors = [_error(prefill.logits[0], reference, inputs, [])] if every_step else []
     for _ in range(rounds):
-        rows, replies = network.rows(prefill, steps), [[]]
+        rows, replies = runner.rows(prefill, steps), [[]]
         for step in range(steps):
             parents = _PARENTS[step] if step < len(_PARENTS) else [0, 1]
             tokens = [pick.randrange(30, 250) for _ in parents]

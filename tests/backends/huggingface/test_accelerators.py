@@ -8,7 +8,7 @@ import torch
 from tests.support import tiny_models as tiny
 from tests.support.exactness import TOLERANCE, worst_error
 from votive import HuggingFaceBackend
-from votive.backends.huggingface.runner import Network
+from votive.backends.huggingface.runner import Runner
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 needs_mps = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs an Apple GPU")
@@ -27,7 +27,7 @@ ARCHITECTURES = {
 def test_logits_are_those_of_an_uncached_pass(device, kind):
     model, reference = (tiny.causal(kind, **ARCHITECTURES[kind]).to(device) for _ in range(2))
     inputs = {"input_ids": torch.arange(10, 22)[None]}
-    assert worst_error(Network(model, owned=True), reference, inputs) < TOLERANCE
+    assert worst_error(Runner(model, owned=True), reference, inputs) < TOLERANCE
 
 
 @on_each

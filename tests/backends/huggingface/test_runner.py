@@ -10,7 +10,7 @@ from tests.support import tiny_models as tiny
 from tests.support.exactness import TOLERANCE, worst_error
 from votive.backends.huggingface.fast import matmul
 from votive.backends.huggingface.fast.shared_prompt import TEXT_MODELS, VISION_MODELS
-from votive.backends.huggingface.runner import Network
+from votive.backends.huggingface.runner import Runner
 
 PROMPT = {"input_ids": torch.arange(10, 22)[None]}
 MIXED = {"sliding_window": 5, "layer_types": ["sliding_attention", "full_attention"]}
@@ -50,10 +50,10 @@ GENERAL = {
 
 
 def check(model, inputs=PROMPT, *, owned, shares, steps=8):
-    network = Network(copy.deepcopy(model) if owned else model, owned=owned)
+    runner = Runner(copy.deepcopy(model) if owned else model, owned=owned)
     with torch.inference_mode():
-        assert network.shares(network.prefill(inputs), steps) == shares
-    assert worst_error(network, model, inputs, steps=steps) < TOLERANCE
+        assert runner.shares(runner.prefill(inputs), steps) == shares
+    assert worst_error(runner, model, inputs, steps=steps) < TOLERANCE
 
 
 @pytest.mark.parametrize("owned", [True, False])
@@ -69,7 +69,7 @@ def saved_in_16_bits(model):
 
 
 narrowing = pytest.mark.skipif(
-    not (matmul.can_pack() and matmul.can_narrow()), reason="needs an x86 CPU with FBGEMM"
+    not (matmul.can_pack() and matmul.can_use_float16()), reason="needs an x86 CPU with FBGEMM"
 )
 
 
@@ -80,9 +80,9 @@ def test_weights_that_were_saved_in_16_bits_are_kept_so_and_stay_exact(kind):
         model, inputs = tiny.causal(kind, **SHARED.get(kind, {})), PROMPT
     else:
         model, inputs = vision_model(kind)
-    network = Network(copy.deepcopy(saved_in_16_bits(model)), owned=True)
-    assert type(network.model.lm_head) is matmul.NarrowLinear
-    assert worst_error(network, model, inputs) < TOLERANCE
+    runner = Runner(copy.deepcopy(saved_in_16_bits(model)), owned=True)
+    assert type(runner.model.lm_head) is matmul.Float16Linear
+    assert worst_error(runner, model, inputs) < TOLERANCE
 
 
 @narrowing
@@ -93,7 +93,7 @@ def test_a_weight_that_float16_would_change_stays_in_float32(scale):
     mlp.up_proj.weight.data *= scale
     matmul.pack(model)
     assert type(mlp.up_proj) is matmul.PackedLinear
-    assert type(mlp.gate_proj) is matmul.NarrowLinear
+    assert type(mlp.gate_proj) is matmul.Float16Linear
 
 
 @pytest.mark.parametrize("kind", GENERAL)
@@ -115,7 +115,7 @@ def test_a_reply_may_cross_from_short_to_long_rotary_frequencies():
 def test_the_transposed_product_is_exact(monkeypatch):
     monkeypatch.setattr(matmul, "_CLEAR_GAIN", float("inf"))
     model = tiny.causal("qwen2")
-    assert type(Network(model, owned=False).model.lm_head) is matmul.TransposedLinear
+    assert type(Runner(model, owned=False).model.lm_head) is matmul.TransposedLinear
     check(model, owned=False, shares=True)
 
 
@@ -180,14 +180,14 @@ def test_the_general_path_is_exact_with_an_image():
 @pytest.mark.parametrize("kind", ["qwen2_vl", "qwen2_5_vl"])
 def test_one_questions_image_does_not_shift_the_positions_of_another(kind):
     model, inputs = vision_model(kind)
-    network = Network(model, owned=False)
+    runner = Runner(model, owned=False)
     with torch.inference_mode():
         alone = []
         for prompt in (PROMPT, inputs):
-            alone.append(network.rows(network.prefill(prompt), 1).step([0], [20]))
-        prefills = [network.prefill(prompt) for prompt in (PROMPT, inputs)]
+            alone.append(runner.rows(runner.prefill(prompt), 1).step([0], [20]))
+        prefills = [runner.prefill(prompt) for prompt in (PROMPT, inputs)]
         for prefill, expected in zip(prefills, alone, strict=True):
-            assert torch.equal(network.rows(prefill, 1).step([0], [20]), expected)
+            assert torch.equal(runner.rows(prefill, 1).step([0], [20]), expected)
 
 
 def test_a_model_that_is_offloaded_by_a_device_map_is_exact(tmp_path):
@@ -199,6 +199,6 @@ def test_a_model_that_is_offloaded_by_a_device_map_is_exact(tmp_path):
         device_map=places,
         model_kwargs={"offload_folder": tmp_path / "offload"},
     )
-    network = backend._load()
-    assert network.model.hf_device_map["model.layers.1"] == "disk"
-    assert worst_error(network, model, PROMPT) < TOLERANCE
+    runner = backend._load()
+    assert runner.model.hf_device_map["model.layers.1"] == "disk"
+    assert worst_error(runner, model, PROMPT) < TOLERANCE

@@ -6,7 +6,7 @@ import torch
 from tests.support import tiny_models as tiny
 from votive import BackendError, Draw, Usage
 from votive.backends.huggingface import memory
-from votive.backends.huggingface.runner import Network
+from votive.backends.huggingface.runner import Runner
 from votive.backends.huggingface.scoring import label_probabilities
 
 # <start>user\nHello there<end><start>assistant\n, with a token for each byte
@@ -132,7 +132,7 @@ def test_another_error_is_not_taken_for_a_lack_of_memory():
 
 def test_rows_are_split_to_fit_the_free_memory(monkeypatch):
     with torch.inference_mode():
-        prefill = Network(tiny.causal(), owned=True).prefill(
+        prefill = Runner(tiny.causal(), owned=True).prefill(
             {"input_ids": torch.ones(1, 200).long()}
         )
     # A token takes 256 bytes: keys and values, 2 layers, 2 heads of 8 floats.

@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from votive.backends.base import Backend, BackendDescription, Batch, Draw, Request
-from votive.backends.huggingface.settings import Settings, located
-from votive.errors import VotiveError
+from votive.backends.huggingface.settings import Settings, fast_paths_enabled, located
+from votive.errors import ConfigError
 from votive.sample import Usage
 from votive.support.checks import require_extra
 
 if TYPE_CHECKING:
     from votive.backends.huggingface.checkpoint import Checkpoint
-    from votive.backends.huggingface.runner import Network
+    from votive.backends.huggingface.runner import Runner
     from votive.backends.huggingface.session import Session
 
 # How often a draw that waits for its turn looks whether it has been cancelled.
-_GLANCE = 0.05
+_POLL_SECONDS = 0.05
 
 
 @dataclass(eq=False)
@@ -44,6 +44,9 @@ class HuggingFaceBackend(Backend[Opened]):
     that are decoded together, and `context_window` replaces the checkpoint's figure.
     `model_kwargs` go to `from_pretrained`, `processor_kwargs` to a vision model's processor, and
     `template_kwargs` to the chat template.
+
+    Set the environment variable VOTIVE_HF_FAST=0 before the weights load to turn off the
+    optimisations that rely on private parts of torch and transformers.
     """
 
     remote = False
@@ -88,7 +91,8 @@ class HuggingFaceBackend(Backend[Opened]):
             template_kwargs=template_kwargs or {},
         )
         if name is not None and not (isinstance(name, str) and name):
-            raise VotiveError(f"name must be a string that is not empty, not {name!r}.")
+            raise ConfigError(f"name must be a string that is not empty, not {name!r}.")
+        fast_paths_enabled()  # refuses a bad value before any weights are fetched
         self.__setstate__((name or _name_of(model), settings))
 
     @property
@@ -118,13 +122,13 @@ class HuggingFaceBackend(Backend[Opened]):
 
     def draw(self, opened: Opened, draw: Draw) -> Batch:
         while not draw.cancelled():
-            if self._turn.acquire(timeout=_GLANCE):
+            if self._draw_lock.acquire(timeout=_POLL_SECONDS):
                 try:
                     return self._session(opened).draw(draw)
                 finally:
                     if opened.closed:
                         opened.session = None
-                    self._turn.release()
+                    self._draw_lock.release()
         return Batch((), Usage())
 
     def close(self, opened: Opened) -> None:
@@ -136,11 +140,11 @@ class HuggingFaceBackend(Backend[Opened]):
 
     def __setstate__(self, state: tuple[str, Settings]) -> None:
         self.name, self._settings = state
-        self._turn = threading.Lock()
+        self._draw_lock = threading.Lock()
         self._reading = threading.Lock()
         self._loading = threading.Lock()
         self._checkpoint: Checkpoint | None = None
-        self._network: Network | None = None
+        self._runner: Runner | None = None
 
     def __deepcopy__(self, memo: object) -> HuggingFaceBackend:
         # Frameworks copy their components freely, and each copy would load the weights again.
@@ -166,16 +170,16 @@ class HuggingFaceBackend(Backend[Opened]):
                 self._checkpoint = Checkpoint(self._settings)
             return self._checkpoint
 
-    def _load(self) -> Network:
+    def _load(self) -> Runner:
         checkpoint = self._read()
         with self._loading:
-            if self._network is None:
-                from votive.backends.huggingface.runner import Network
+            if self._runner is None:
+                from votive.backends.huggingface.runner import Runner
                 from votive.backends.huggingface.weights import load_model
 
                 owned = isinstance(self._settings.model, str)
-                self._network = Network(load_model(checkpoint), owned=owned)
-            return self._network
+                self._runner = Runner(load_model(checkpoint), owned=owned)
+            return self._runner
 
 
 def _name_of(model: Any) -> str:

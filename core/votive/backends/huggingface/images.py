@@ -12,7 +12,7 @@ from votive.support.checks import require_extra
 from votive.support.images import Image
 
 
-def as_picture(image: Image) -> Any:
+def to_pil(image: Image) -> Any:
     """The image in RGB, upright and on white, as a viewer shows it."""
     if image.data is None:
         raise BackendError(
@@ -25,28 +25,28 @@ def as_picture(image: Image) -> Any:
     import PIL.ImageOps
 
     try:
-        picture = PIL.ImageOps.exif_transpose(PIL.Image.open(io.BytesIO(image.data)))
-        if picture.mode.startswith("I"):
+        pil_image = PIL.ImageOps.exif_transpose(PIL.Image.open(io.BytesIO(image.data)))
+        if pil_image.mode.startswith("I"):
             # Converting 16-bit grey would clip it to white.
-            picture = picture.point(lambda level: level / 257).convert("L")
-        page = PIL.Image.new("RGBA", picture.size, "white")
-        return PIL.Image.alpha_composite(page, picture.convert("RGBA")).convert("RGB")
+            pil_image = pil_image.point(lambda level: level / 257).convert("L")
+        background = PIL.Image.new("RGBA", pil_image.size, "white")
+        return PIL.Image.alpha_composite(background, pil_image.convert("RGBA")).convert("RGB")
     except (OSError, ValueError, SyntaxError, PIL.Image.DecompressionBombError) as error:
         raise BackendError(f"An image cannot be decoded: {error}", fatal=True) from error
 
 
-def tiling(processor: Any, pictures: Sequence[Any]) -> dict[str, Any]:
-    """Processor arguments that ask for no more tiles than the pictures have pixels for.
+def tiling(processor: Any, images: Sequence[Any]) -> dict[str, Any]:
+    """Processor arguments that ask for no more tiles than the images have pixels for.
 
     SmolVLM and Idefics3 enlarge every image to 2,048 pixels or so and encode up to 17 tiles of it,
     although one tile may hold all that a small image has.
     """
-    images = processor.image_processor
+    resizer = processor.image_processor
     tile, full = (
-        dict(getattr(images, name, None) or {}).get("longest_edge")
+        dict(getattr(resizer, name, None) or {}).get("longest_edge")
         for name in ("max_image_size", "size")
     )
-    if not (pictures and tile and full and getattr(images, "do_image_splitting", False)):
+    if not (images and tile and full and getattr(resizer, "do_image_splitting", False)):
         return {}
-    longest = max(max(picture.size) for picture in pictures)
+    longest = max(max(pil_image.size) for pil_image in images)
     return {"size": {"longest_edge": min(full, math.ceil(longest / tile) * tile)}}

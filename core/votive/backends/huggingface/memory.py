@@ -10,8 +10,8 @@ import torch
 from votive.backends.huggingface.runner import Prefill
 
 # Past these sizes a batch is no faster for each row, and only delays the first finished sample.
-_MOST_ON_CPU = 64
-_MOST_ON_ACCELERATOR = 256
+_MAX_ROWS_ON_CPU = 64
+_MAX_ROWS_ON_ACCELERATOR = 256
 # The logits, and the copies of them that sampling makes.
 _LOGIT_COPIES = 4
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
@@ -29,7 +29,7 @@ def rows_that_fit(prefill: Prefill, steps: int, *, shared: bool) -> int:
     # A cache is copied when it grows, and when its rows fork.
     per_row = 2 * per_token * tokens + _LOGIT_COPIES * prefill.logits.nbytes
     device = prefill.logits.device
-    most = _MOST_ON_CPU if device.type == "cpu" else _MOST_ON_ACCELERATOR
+    most = _MAX_ROWS_ON_CPU if device.type == "cpu" else _MAX_ROWS_ON_ACCELERATOR
     return max(1, min(most, free_bytes(device) // 2 // per_row))
 
 

@@ -13,7 +13,7 @@ from jinja2 import TemplateError
 
 from votive.backends.base import Request
 from votive.backends.huggingface.checkpoint import Checkpoint, encodable, one_line
-from votive.backends.huggingface.images import as_picture, tiling
+from votive.backends.huggingface.images import tiling, to_pil
 from votive.errors import BackendError
 from votive.message import Message
 
@@ -41,7 +41,7 @@ def encode(checkpoint: Checkpoint, request: Request) -> Inputs:
             fatal=True,
         )
     messages = [_as_text(message) for message in request.messages]
-    _refuse_if_plainly_too_long(checkpoint, messages)
+    _precheck_length(checkpoint, messages)
     opening = _BEFORE_LABEL if request.options and not checkpoint.config.is_encoder_decoder else ""
     reader = checkpoint.processor or checkpoint.tokenizer
     if reader.chat_template or "chat_template" in checkpoint.settings.template_kwargs:
@@ -64,7 +64,7 @@ def _as_text(message: Message) -> Message:
     return Message(role, encodable(content), message.images)
 
 
-def _refuse_if_plainly_too_long(checkpoint: Checkpoint, messages: Sequence[Message]) -> None:
+def _precheck_length(checkpoint: Checkpoint, messages: Sequence[Message]) -> None:
     """Tokenising megabytes takes seconds, and their beginning is enough to tell."""
     if checkpoint.window is None:
         return
@@ -128,14 +128,14 @@ def _render(checkpoint: Checkpoint, messages: Sequence[Message], opening: str) -
     # Some processors, such as SmolVLM's, fail on text that transformers has sanitised.
     control = [*_special_tokens(checkpoint), str(getattr(processor, "image_token", None) or "")]
     turns: list[dict[str, Any]] = []
-    pictures = []
+    images = []
     for message in messages:
-        own = [as_picture(image) for image in message.images]
-        pictures += own
-        parts = [{"type": "image", "image": picture} for picture in own]
-        parts.append({"type": "text", "text": _defused(message.content, control)})
+        own = [to_pil(image) for image in message.images]
+        images += own
+        parts = [{"type": "image", "image": pil_image} for pil_image in own]
+        parts.append({"type": "text", "text": _escape_tokens(message.content, control)})
         turns.append({"role": message.role, "content": parts})
-    arguments = {**tiling(processor, pictures), **checkpoint.settings.processor_kwargs}
+    arguments = {**tiling(processor, images), **checkpoint.settings.processor_kwargs}
     return dict(processor.apply_chat_template(turns, processor_kwargs=arguments, **options))
 
 
@@ -147,13 +147,13 @@ def _as_transcript(checkpoint: Checkpoint, messages: Sequence[Message], opening:
     else:
         lines = [f"{message.role.capitalize()}: {message.content}" for message in messages]
         text = "\n".join([*lines, f"Assistant: {opening}".rstrip()])
-    text = _defused(text, _special_tokens(checkpoint))
-    if pictures := [as_picture(image) for message in messages for image in message.images]:
+    text = _escape_tokens(text, _special_tokens(checkpoint))
+    if images := [to_pil(image) for message in messages for image in message.images]:
         placeholder = str(getattr(checkpoint.processor, "image_token", None) or "")
         return dict(
             checkpoint.processor(
-                text=placeholder * len(pictures) + text,
-                images=pictures,
+                text=placeholder * len(images) + text,
+                images=images,
                 return_tensors="pt",
                 **checkpoint.settings.processor_kwargs,
             )
@@ -168,7 +168,7 @@ def _special_tokens(checkpoint: Checkpoint) -> list[str]:
     return [token.content for token in added if token.special]
 
 
-def _defused(text: str, tokens: Iterable[str]) -> str:
+def _escape_tokens(text: str, tokens: Iterable[str]) -> str:
     """`text` with a space after the first character of each of `tokens`, which makes it text."""
     found = [token for token in tokens if len(token) > 1 and token in text]
     if not found:

@@ -8,12 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from transformers.cache_utils import Cache
-from transformers.modeling_layers import GradientCheckpointingLayer
+from transformers import Cache, GradientCheckpointingLayer
 
 from votive.backends.huggingface.decoding import (
     CachedRows,
@@ -21,17 +20,12 @@ from votive.backends.huggingface.decoding import (
     RecomputedRows,
     Rows,
 )
-from votive.backends.huggingface.fast.decode_layer import make_lean
-from votive.backends.huggingface.fast.matmul import can_pack, pack, transpose_if_faster
-from votive.backends.huggingface.fast.replica import can_replicate, replicate
-from votive.backends.huggingface.fast.shared_prompt import (
-    can_share,
-    decoder_for,
-    is_known,
-    shared_cache,
-)
 from votive.backends.huggingface.prompting import Inputs
+from votive.backends.huggingface.settings import fast_paths_enabled
 from votive.errors import BackendError
+
+if TYPE_CHECKING:
+    from votive.backends.huggingface.fast.model import FastModel
 
 
 class Cancelled(Exception):
@@ -56,26 +50,18 @@ class Prefill:
         return int(self.inputs["input_ids"].shape[1])
 
 
-class Network:
+class Runner:
     """A loaded model. It serves one caller at a time, under `torch.inference_mode`.
 
     Only an `owned` model is changed. Any other is run through a replica, or else just as it is.
     """
 
     def __init__(self, model: Any, *, owned: bool) -> None:
-        self._private = can_replicate(model)
-        if self._private and not owned:
-            model = replicate(model)
+        self._fast = _optimised(model, owned=owned)
+        self._may_add_hooks = owned or self._fast is not None
+        if self._fast is not None:
+            model = self._fast.model
         self.model: Any = model
-        known = self._private and is_known(model.config)
-        # A packed copy of a user's weights would double their memory, and miss later training.
-        if known and owned and can_pack():
-            pack(model)
-        elif self._private:
-            transpose_if_faster(model)
-        self._decoder = decoder_for(model) if known else None
-        if self._decoder is not None and owned:
-            make_lean(self._decoder)
         self.device: torch.device = _input_device(model)
         base = model.get_base_model() if hasattr(model, "get_base_model") else model
         self._parameters = inspect.signature(base.forward).parameters
@@ -111,8 +97,8 @@ class Network:
     def shares(self, prefill: Prefill, steps: int) -> bool:
         """Whether all rows read one copy of the prompt's keys and values."""
         return prefill.encoded is not None or (
-            self._decoder is not None
-            and can_share(prefill.cache)
+            self._fast is not None
+            and self._fast.can_share(prefill.cache)
             and self._outdated_at(prefill, steps) is None
         )
 
@@ -121,10 +107,10 @@ class Network:
         forward = partial(self._forward, self.model)
         if prefill.encoded is not None:
             return EncoderDecoderRows(forward, prefill.encoded, prefill.cache)
-        if self.shares(prefill, steps):
-            _set_offset(self._decoder, prefill.offset)
-            forward = partial(self._forward, self._decoder)
-            return CachedRows(self.device, forward, shared_cache(prefill.cache), {})
+        if self._fast is not None and self.shares(prefill, steps):
+            _set_offset(self._fast.decoder, prefill.offset)
+            forward = partial(self._forward, self._fast.decoder)
+            return CachedRows(self.device, forward, self._fast.shared_cache(prefill.cache), {})
         _set_offset(self.model, prefill.offset)
         cache, outdated_at = copy.deepcopy(prefill.cache), self._outdated_at(prefill, steps)
         if cache is None or outdated_at is not None:
@@ -172,15 +158,23 @@ class Network:
     def _interruptible(self, cancelled: Callable[[], bool]) -> Iterator[None]:
         """A long prompt can take minutes, so look before each layer whether it is still wanted."""
 
-        def look(*_: object) -> None:
+        def raise_if_cancelled(*_: object) -> None:
             if cancelled():
                 raise Cancelled
 
         with ExitStack() as hooks:
-            for module in self.model.modules() if self._private else ():
+            for module in self.model.modules() if self._may_add_hooks else ():
                 if isinstance(module, GradientCheckpointingLayer):
-                    hooks.enter_context(module.register_forward_pre_hook(look))
+                    hooks.enter_context(module.register_forward_pre_hook(raise_if_cancelled))
             yield
+
+
+def _optimised(model: Any, *, owned: bool) -> FastModel | None:
+    if not fast_paths_enabled():
+        return None
+    from votive.backends.huggingface.fast.model import optimise
+
+    return optimise(model, owned=owned)
 
 
 def _input_device(model: Any) -> torch.device:

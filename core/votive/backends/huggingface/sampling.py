@@ -16,7 +16,7 @@ from torch import Tensor
 from votive.errors import BackendError
 
 # Below this, dividing by the temperature can overflow, and the choice is greedy anyway.
-_COLDEST = 1e-6
+_MIN_TEMPERATURE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Sampler:
         """A token for each sample, from its row of `logits` and its number in [0, 1)."""
         peaks = logits.amax(-1, keepdim=True)
         check_finite(peaks)
-        if self.temperature < _COLDEST:
+        if self.temperature < _MIN_TEMPERATURE:
             best = logits.argmax(-1).tolist()
             return [best[row] for row in rows]
         weights = self._truncated((logits - peaks).div_(self.temperature).exp_())

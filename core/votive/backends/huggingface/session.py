@@ -14,7 +14,7 @@ from votive.backends.huggingface.checkpoint import Checkpoint
 from votive.backends.huggingface.memory import is_out_of_memory, rows_that_fit
 from votive.backends.huggingface.prompting import Inputs
 from votive.backends.huggingface.replies import Replies
-from votive.backends.huggingface.runner import Cancelled, Network, Prefill
+from votive.backends.huggingface.runner import Cancelled, Prefill, Runner
 from votive.backends.huggingface.sampling import Sampler, penalised
 from votive.backends.huggingface.scoring import label_probabilities
 from votive.errors import BackendError
@@ -40,9 +40,9 @@ class _Reply:
 
 class Session:
     def __init__(
-        self, checkpoint: Checkpoint, network: Network, request: Request, inputs: Inputs
+        self, checkpoint: Checkpoint, runner: Runner, request: Request, inputs: Inputs
     ) -> None:
-        self._checkpoint, self._network, self._request = checkpoint, network, request
+        self._checkpoint, self._runner, self._request = checkpoint, runner, request
         self._inputs = inputs
         self._prefill: Prefill | None = None
         self._batch_size = checkpoint.settings.batch_size
@@ -52,7 +52,7 @@ class Session:
         limit = request.max_tokens or DEFAULT_MAX_TOKENS
         if checkpoint.window is not None:
             limit = min(limit, checkpoint.window - (len(self._before_reply) or 1))
-        self._replies = Replies(checkpoint, network.model, prompt, request.stop, limit)
+        self._replies = Replies(checkpoint, runner.model, prompt, request.stop, limit)
 
     def draw(self, draw: Draw) -> Batch:
         with torch.inference_mode():
@@ -71,7 +71,7 @@ class Session:
     def _prefilled(self, cancelled: Callable[[], bool]) -> Prefill:
         if self._prefill is None:
             try:
-                self._prefill = self._network.prefill(self._inputs, cancelled)
+                self._prefill = self._runner.prefill(self._inputs, cancelled)
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
@@ -88,7 +88,7 @@ class Session:
     def _sample(self, prefill: Prefill, draw: Draw) -> tuple[list[Sample[Any]], int]:
         replies = [_Reply(None if draw.seed is None else f"{draw.seed}:{i}") for i in range(draw.n)]
         steps = self._replies.limit
-        shared = self._network.shares(prefill, steps)
+        shared = self._runner.shares(prefill, steps)
         size = self._batch_size or rows_that_fit(prefill, steps, shared=shared)
         while (waiting := [r for r in replies if r.sample is None]) and not draw.cancelled():
             batch = waiting[:size]
@@ -136,12 +136,12 @@ class Session:
             live = [reply for reply in live if reply.sample is None]
             if not live or draw.cancelled():
                 return
-            rows = rows or self._network.rows(prefill, self._replies.limit)
+            rows = rows or self._runner.rows(prefill, self._replies.limit)
             logits = rows.step(*zip(*branches, strict=True))
 
     def _out_of_memory(self, what: str) -> BackendError:
         return BackendError(
-            f"{self._checkpoint.label} ran out of memory on {self._network.device} for {what}. "
+            f"{self._checkpoint.label} ran out of memory on {self._runner.device} for {what}. "
             "Shorten the prompt, lower max_tokens, or choose a smaller model or dtype.",
             fatal=True,
         )

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from votive.errors import VotiveError
+from votive.errors import ConfigError
 from votive.support.checks import check_count, check_number
 from votive.support.scalars import make_plain
 
@@ -49,21 +49,21 @@ class Settings:
         if self.repetition_penalty is not None:
             check_number("repetition_penalty", self.repetition_penalty, least=0.01)
         if not isinstance(self.trust_remote_code, bool):
-            raise VotiveError(
+            raise ConfigError(
                 f"trust_remote_code must be True or False, not {self.trust_remote_code!r}."
             )
         if self.dtype is not None and self.dtype not in _DTYPES:
-            raise VotiveError(f"dtype must be one of {', '.join(_DTYPES)}, not {self.dtype!r}.")
+            raise ConfigError(f"dtype must be one of {', '.join(_DTYPES)}, not {self.dtype!r}.")
         if self.device is not None and not _DEVICE.fullmatch(self.device):
-            raise VotiveError(
+            raise ConfigError(
                 f"device must be one such as 'cpu', 'cuda', 'cuda:1' or 'mps', not "
                 f"{self.device!r}. Leave it out to take the best one."
             )
         if self.device is not None and self.device_map is not None:
-            raise VotiveError("Give either device or device_map, not both.")
+            raise ConfigError("Give either device or device_map, not both.")
         for name in ("model_kwargs", "processor_kwargs", "template_kwargs"):
             if not isinstance(value := getattr(self, name), Mapping):
-                raise VotiveError(f"{name} must be a dict, not {type(value).__name__}.")
+                raise ConfigError(f"{name} must be a dict, not {type(value).__name__}.")
             object.__setattr__(self, name, dict(value))
         if not isinstance(self.model, str):
             self._check_model_object()
@@ -82,7 +82,7 @@ class Settings:
     def portable(self) -> Settings:
         """What may go into a pickle."""
         if not isinstance(self.model, str):
-            raise VotiveError(
+            raise ConfigError(
                 "A HuggingFaceBackend that was given a model object cannot be pickled, as a pickle "
                 "carries no weights. Save the model and its tokenizer with save_pretrained, and "
                 "give the backend that folder."
@@ -92,19 +92,29 @@ class Settings:
 
     def _check_model_object(self) -> None:
         if not all(hasattr(self.model, name) for name in ("config", "forward", "generate")):
-            raise VotiveError(
+            raise ConfigError(
                 "model must be a name on the Hugging Face hub, a folder, or a transformers model "
                 f"that can generate, not a {type(self.model).__name__}. For a pipeline, give "
                 "pipe.model and tokenizer=pipe.tokenizer."
             )
         for name in ("device", "device_map", "dtype", "model_kwargs"):
             if getattr(self, name):
-                raise VotiveError(
+                raise ConfigError(
                     f"{name} applies to a model that votive loads, and a model object is used as "
                     f"it is. Leave {name} out, or give the model's name or folder."
                 )
         if self.tokenizer is None and not getattr(self.model, "name_or_path", ""):
-            raise VotiveError("This model was not loaded by name, so give its tokenizer= too.")
+            raise ConfigError("This model was not loaded by name, so give its tokenizer= too.")
+
+
+def fast_paths_enabled() -> bool:
+    """Read VOTIVE_HF_FAST, which turns off everything in `fast` when it is 0."""
+    value = os.environ.get("VOTIVE_HF_FAST", "").strip().lower()
+    if value in ("0", "false", "no", "off"):
+        return False
+    if value in ("", "1", "true", "yes", "on"):
+        return True
+    raise ConfigError(f"The environment variable VOTIVE_HF_FAST must be 0 or 1, not {value!r:.40}.")
 
 
 def located(source: Any) -> Any:
@@ -113,17 +123,17 @@ def located(source: Any) -> Any:
         return source
     text = os.fsdecode(source).strip()
     if not text:
-        raise VotiveError("The model's name is empty. Give a Hugging Face name or a folder.")
+        raise ConfigError("The model's name is empty. Give a Hugging Face name or a folder.")
     path = Path(os.path.expanduser(text))
     if os.path.isdir(path):
         return str(path.absolute())
     if os.path.isfile(path):
-        raise VotiveError(
+        raise ConfigError(
             f"{text!r} is a file. Give the folder that holds the model's config.json."
         )
     # A hub name is NAME or OWNER/NAME.
     if not isinstance(source, str) or text[0] in "./~" or "\\" in text or text.count("/") > 1:
-        raise VotiveError(
+        raise ConfigError(
             f"The model folder {text[:200]!r} does not exist. Give a folder that does, or a "
             "Hugging Face name such as 'HuggingFaceTB/SmolLM2-360M-Instruct'."
         )

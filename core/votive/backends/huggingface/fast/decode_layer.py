@@ -16,17 +16,17 @@ from votive.backends.huggingface.fast.shared_prompt import attend
 _STACKS = ("LlamaModel", "MistralModel", "Qwen2Model", "Qwen3Model")
 
 
-def make_lean(decoder: nn.Module) -> None:
+def simplify_layers(decoder: nn.Module) -> None:
     """Change a replica from `decoder_for`. The hooks of its layers are no longer called."""
     stacks: list[Any] = [m for m in decoder.modules() if type(m).__name__ in _STACKS]
     for stack in stacks:
         if not type(stack).__module__.startswith("transformers.models."):
             continue
-        stack.layers = nn.ModuleList(map(_LeanLayer, stack.layers))
+        stack.layers = nn.ModuleList(map(_DecodeLayer, stack.layers))
         stack.rotary_emb.register_forward_hook(_as_matrix)
 
 
-class _LeanLayer(nn.Module):
+class _DecodeLayer(nn.Module):
     def __init__(self, layer: Any) -> None:
         super().__init__()
         attention, mlp = layer.self_attn, layer.mlp

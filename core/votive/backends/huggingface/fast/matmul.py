@@ -27,16 +27,16 @@ _CLEAR_GAIN = 0.85
 _FLOAT32_ROUNDING = 2.0**-24
 _CHECKED_ROWS = 1024
 # Each holds a layer twice while it works.
-_MOST_PACKERS = 4
+_MAX_PACK_THREADS = 4
 
 
-class NarrowLinear(nn.Linear):
+class Float16Linear(nn.Linear):
     """Its weight is stored in 16 bits, which FBGEMM's kernel widens as it computes in float32."""
 
     packed: Any
 
     def forward(self, input: Tensor) -> Tensor:
-        output: Tensor = _narrow_product(input, self.packed)
+        output: Tensor = _float16_matmul(input, self.packed)
         return output
 
 
@@ -44,7 +44,7 @@ class PackedLinear(nn.Linear):
     """Its weight is stored in the order that oneDNN's kernel reads it."""
 
     def forward(self, input: Tensor) -> Tensor:
-        output: Tensor = _product(input, self.weight, self.bias, "none", [], "")
+        output: Tensor = _packed_matmul(input, self.weight, self.bias, "none", [], "")
         return output
 
 
@@ -63,21 +63,21 @@ class TransposedLinear(nn.Linear):
 
 def can_pack() -> bool:
     x86 = platform.machine().lower() in ("x86_64", "amd64")
-    return x86 and _product is not None and bool(torch.backends.mkldnn.enabled)
+    return x86 and _packed_matmul is not None and bool(torch.backends.mkldnn.enabled)
 
 
 def pack(model: nn.Module) -> None:
     """Replace each weight by its packed form, a few at a time, so the model is never held twice."""
     # glibc keeps what the loader's threads allocated, unless it is asked to give that back.
     trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
-    with ThreadPoolExecutor(min(torch.get_num_threads(), _MOST_PACKERS)) as packers:
-        for _ in packers.map(_pack_layer, _plain_layers(model)):
+    with ThreadPoolExecutor(min(torch.get_num_threads(), _MAX_PACK_THREADS)) as pool:
+        for _ in pool.map(_pack_layer, _plain_layers(model)):
             if trim is not None:
                 trim(0)
 
 
-def can_narrow() -> bool:
-    return _narrow_product is not None and torch.backends.quantized.engine in ("x86", "fbgemm")
+def can_use_float16() -> bool:
+    return _float16_matmul is not None and torch.backends.quantized.engine in ("x86", "fbgemm")
 
 
 def transpose_if_faster(model: nn.Module) -> None:
@@ -95,8 +95,8 @@ def transpose_if_faster(model: nn.Module) -> None:
 
 def _pack_layer(layer: Any) -> None:
     weight = layer._parameters.pop("weight").detach().contiguous()
-    if can_narrow() and _fits_16_bits(weight):
-        layer.__class__ = NarrowLinear
+    if can_use_float16() and _fits_16_bits(weight):
+        layer.__class__ = Float16Linear
         layer.packed = torch.ops.quantized.linear_prepack_fp16(weight, layer.bias)
         # Models ask a weight for its dtype and shape. Any use of its values would show.
         layer.weight = weight.new_full((), torch.nan).expand(weight.shape)
@@ -132,24 +132,24 @@ def _transposed(rows: Tensor, weight: Tensor) -> Tensor:
     return (weight @ rows.T).T.contiguous()
 
 
-def _seconds(product: Callable[[Tensor, Tensor], Tensor], weights: list[Tensor]) -> float:
+def _seconds(matmul: Callable[[Tensor, Tensor], Tensor], weights: list[Tensor]) -> float:
     pairs = [(w.new_ones(rows, w.shape[1]), w) for rows in _TRIAL_ROWS for w in weights]
     times = []
     for _ in range(3):
         start = time.perf_counter()
         for pair in pairs:
-            product(*pair)
+            matmul(*pair)
         times.append(time.perf_counter() - start)
     return min(times)
 
 
 # These operators are torch's own but private, and not in every build.
-_product: Any = (
+_packed_matmul: Any = (
     torch.ops.mkldnn._linear_pointwise.default
     if all(hasattr(torch.ops.mkldnn, op) for op in ("_linear_pointwise", "_reorder_linear_weight"))
     else None
 )
-_narrow_product: Any = (
+_float16_matmul: Any = (
     torch.ops.quantized.linear_dynamic_fp16.default
     if all(hasattr(torch.ops.quantized, f"linear_{op}_fp16") for op in ("dynamic", "prepack"))
     else None

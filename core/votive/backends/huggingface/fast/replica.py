@@ -19,19 +19,19 @@ def can_replicate(model: torch.nn.Module) -> bool:
 
 def replicate(model: torch.nn.Module) -> Any:
     """The model in evaluation mode, with its own modules, hooks and configuration."""
-    twins = {id(module): object.__new__(type(module)) for module in model.modules()}
+    copies = {id(module): object.__new__(type(module)) for module in model.modules()}
     configs: dict[int, Any] = {}
     for module in model.modules():
-        state = vars(twins[id(module)])
+        state = vars(copies[id(module)])
         for name, value in list(vars(module).items()):
             if isinstance(value, PreTrainedConfig):
                 value = copy.deepcopy(value, configs)
             elif isinstance(value, dict | set):
                 value = copy.copy(value)
             state[name] = value
-        state["_modules"] = {name: twins.get(id(child)) for name, child in module._modules.items()}
+        state["_modules"] = {name: copies.get(id(child)) for name, child in module._modules.items()}
         state["training"] = False
         if "rope_type" in state:
             # Rotary embeddings that adapt to the length rewrite their frequencies in place.
             state["_buffers"] = copy.deepcopy(state["_buffers"])
-    return twins[id(model)]
+    return copies[id(model)]
