@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from votive.cli.terminal import console, inert, line
-from votive.errors import VotiveError
+from votive.errors import ConfigError, FileError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -35,14 +35,14 @@ def check_outputs(report: Path | None, csv: Path | None, *inputs: Path | None) -
     if report is not None:
         check_can_report()
         if report.is_dir() or report in taken:
-            raise VotiveError(f"--report {report} is a folder or an input. Name a new .html file.")
+            raise ConfigError(f"--report {report} is a folder or an input. Name a new .html file.")
     if csv is not None and csv in (*taken, report):
-        raise VotiveError(f"--csv cannot write into {csv}, which is a file. Name a folder.")
+        raise ConfigError(f"--csv cannot write into {csv}, which is a file. Name a folder.")
     for flag, folder in (("--report", report and report.parent), ("--csv", csv)):
         if folder is not None:
             nearest = next(p for p in (folder, *folder.parents) if os.path.exists(p))
             if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-                raise VotiveError(f"{flag} cannot write into {nearest}. Name another place.")
+                raise FileError(f"{flag} cannot write into {nearest}. Name another place.")
 
 
 def write_outputs(source: Comparison | Diagnosis, report: Path | None, csv: Path | None) -> None:

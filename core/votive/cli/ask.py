@@ -10,7 +10,7 @@ from typer import Argument, Option
 from votive.cli import options
 from votive.cli.terminal import console, line
 from votive.cli.vote_view import show_result
-from votive.errors import VotiveError
+from votive.errors import ConfigError, FileError
 from votive.question import Question
 from votive.result import Result
 from votive.support.text_files import read_text
@@ -67,7 +67,7 @@ def command(
         images=image or (),
     )
     if probabilities and not choice:
-        raise VotiveError("--probabilities scores options, so give them with --choice.")
+        raise ConfigError("--probabilities scores options, so give them with --choice.")
     models = options.make_models(model, base_url)
     voter = Voter(
         models,
@@ -98,7 +98,7 @@ def command(
 def _passage(path: Path) -> str:
     text = read_text(path, "context file", limit=MAX_CONTEXT_BYTES)
     if not text.strip():
-        raise VotiveError(f"The context file {str(path)!r} is empty.")
+        raise FileError(f"The context file {str(path)!r} is empty.")
     return text
 
 

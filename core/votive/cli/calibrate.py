@@ -12,7 +12,7 @@ from typer import Argument, Option
 
 from votive.cli import options
 from votive.cli.terminal import inert
-from votive.errors import VotiveError
+from votive.errors import ConfigError
 from votive.support.checks import check_number
 
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ def command(
     if max_error is not None:
         check_number("--max-error, a share such as 0.05,", max_error, most=1)
     if fit_weights and (output or weights or strategy or probabilities or max_error is not None):
-        raise VotiveError(
+        raise ConfigError(
             "--fit-weights makes no calibration. It takes only --model, --samples, --temperature, "
             "--stop, --schema and --json."
         )
@@ -113,7 +113,7 @@ def _refuse_to_overwrite(target: Path, *inputs: Path | None) -> None:
     written = Path(os.path.expanduser(target))
     for path in map(os.path.expanduser, filter(None, inputs)):
         if os.path.exists(written) and os.path.exists(path) and written.samefile(path):
-            raise VotiveError(f"Saving to {target} would overwrite an input. Name another file.")
+            raise ConfigError(f"Saving to {target} would overwrite an input. Name another file.")
 
 
 def _recorded_name(spec: str, recording: Recording) -> str:
@@ -121,7 +121,7 @@ def _recorded_name(spec: str, recording: Recording) -> str:
     for name in (spec, spec.partition(":")[2]):
         if name in recording.models:
             return name
-    raise VotiveError(f"The recording has no model {spec!r}. It has {recording.models}.")
+    raise ConfigError(f"The recording has no model {spec!r}. It has {recording.models}.")
 
 
 def _flags(settings: dict[str, Any]) -> list[str]:

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from votive.cli import analysis_view, options
-from votive.errors import VotiveError
+from votive.errors import ConfigError
 from votive.strategies.base import Strategy
 from votive.support.checks import check_count
 from votive.voter import Voter
@@ -63,7 +63,7 @@ def command(
     from votive import analysis
 
     if record is None and not dry_run:
-        raise VotiveError("Add --record FILE, which keeps the samples that you pay for.")
+        raise ConfigError("Add --record FILE, which keeps the samples that you pay for.")
     if limit is not None:
         check_count("--limit", limit)
     analysis_view.check_outputs(report, csv, questions, record)
@@ -127,7 +127,7 @@ def _temperatures(text: str | None) -> list[float]:
     try:
         return [float(part) for part in (text or "").replace(",", " ").split()]
     except ValueError:
-        raise VotiveError(f"--temperatures takes a list such as 0.3,1.0, not {text!r}.") from None
+        raise ConfigError(f"--temperatures takes a list such as 0.3,1.0, not {text!r}.") from None
 
 
 def _log_progress(done: int, total: int | None) -> None:

@@ -17,7 +17,7 @@ import votive
 from votive.answers.base import AnswerType
 from votive.backends.base import Backend
 from votive.backends.spec import as_backend
-from votive.errors import VotiveError
+from votive.errors import ConfigError
 from votive.strategies.base import Strategy
 from votive.strategies.stopping import StopRule
 
@@ -73,7 +73,7 @@ Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on s
 
 def make_models(specs: Sequence[str] | None, base_url: str | None) -> list[Backend[Any]]:
     if not specs:
-        raise VotiveError("No model was given. Add --model openai:NAME or --model hf:NAME.")
+        raise ConfigError("No model was given. Add --model openai:NAME or --model hf:NAME.")
     return [as_backend(spec, base_url=base_url) for spec in specs]
 
 
@@ -86,9 +86,9 @@ def make_answer(
     base_url: str | None = None,
 ) -> AnswerType[Any]:
     if sum(map(bool, (name, choices, schema))) > 1:
-        raise VotiveError("Give only one of --answer, --choice and --schema.")
+        raise ConfigError("Give only one of --answer, --choice and --schema.")
     if judge and name != "semantic":
-        raise VotiveError("--judge goes with --answer semantic.")
+        raise ConfigError("--judge goes with --answer semantic.")
     if choices:
         return votive.Choice(list(choices))
     if schema:
@@ -118,7 +118,7 @@ def make_stop(rule: str) -> StopRule | None:
                 return votive.BetaPosterior(float(level))
     except ValueError:
         pass
-    raise VotiveError(f"Unknown stop rule {rule!r}. Write lead:4, beta:0.95 or none.")
+    raise ConfigError(f"Unknown stop rule {rule!r}. Write lead:4, beta:0.95 or none.")
 
 
 def make_strategy(
@@ -143,9 +143,9 @@ def make_strategy(
     elif name is None:
         name, settings = "adaptive", {"stop": votive.Lead(4)} | settings
     if bool(weights) != (name == "weighted"):
-        raise VotiveError("--strategy weighted and --weights FILE go together.")
+        raise ConfigError("--strategy weighted and --weights FILE go together.")
     if probabilities and name != "entropy":
-        raise VotiveError("--probabilities goes with --strategy entropy.")
+        raise ConfigError("--probabilities goes with --strategy entropy.")
     match name:
         case "adaptive":
             if "temperature" in settings:
@@ -159,7 +159,7 @@ def make_strategy(
             return votive.Cascade(**settings)
         case "weighted" if weights:
             return dataclasses.replace(votive.WeightedVote.load(weights), **settings)
-    raise VotiveError(f"Unknown strategy {name!r}. Choose from {', '.join(StrategyName)}.")
+    raise ConfigError(f"Unknown strategy {name!r}. Choose from {', '.join(StrategyName)}.")
 
 
 def _import_class(spec: str) -> Any:
@@ -168,4 +168,4 @@ def _import_class(spec: str) -> Any:
     try:
         return getattr(importlib.import_module(module.removesuffix(".py")), name)
     except Exception as error:
-        raise VotiveError(f"Cannot import --schema {spec!r} as MODULE:CLASS: {error}.") from None
+        raise ConfigError(f"Cannot import --schema {spec!r} as MODULE:CLASS: {error}.") from None

@@ -14,7 +14,7 @@ from pydantic import Field, model_validator
 from votive.confidence.curve import Curve, Level, fit_curve, lead_of
 from votive.confidence.labelled import paired
 from votive.confidence.promise import RISK, Promise, safe_levels
-from votive.errors import InputError, VotiveError
+from votive.errors import InputError
 from votive.result import Evidence, Result
 from votive.sample import Caveat, Frozen
 from votive.support.checks import check_number
@@ -64,7 +64,7 @@ class Calibration(Frozen):
         pairs = paired(results, correct, "correct")
         for index, (result, label) in enumerate(pairs):
             if not result.abstained and not _is_boolean(label):
-                raise VotiveError(
+                raise InputError(
                     f"correct[{index}] must be True or False, not {label!r:.80}. Compare each "
                     "answer with its gold answer first."
                 )
@@ -75,7 +75,7 @@ class Calibration(Frozen):
         for index, pair in enumerate(pairs):
             distinct.setdefault(index if pair[0].id is None else pair[0].id, pair)
         if not (levels := _levels(distinct.values())):
-            raise VotiveError("The first Result of every id abstained. Give each question one id.")
+            raise InputError("The first Result of every id abstained. Give each question one id.")
         return cls(
             models=models,
             strategy=strategy,
@@ -136,7 +136,7 @@ class Calibration(Frozen):
             )
         else:
             instead = "Nor can they promise a higher rate."
-        raise VotiveError(
+        raise InputError(
             f"These {self.questions} labelled questions cannot promise max_error={max_error:g} "
             f"with {1 - RISK:.0%} probability. {instead} For less, label more questions, draw "
             "more samples before stopping, or use a stronger model."
@@ -146,7 +146,7 @@ class Calibration(Frozen):
         """`threshold_for`, with how the labelled questions fared at it; None if there is none."""
         max_error = check_number("max_error, a share such as 0.05,", max_error, most=1)
         if self.waited:
-            raise VotiveError(
+            raise InputError(
                 "No error rate can be promised: the labelled votes waited for a min_confidence, "
                 "so votes with another would end elsewhere. Fit on Results drawn without one."
             )
@@ -206,12 +206,12 @@ def _check_enough(levels: Sequence[Level], results: int) -> None:
     answers, wrong = _size(levels), sum(level.wrong for level in levels)
     if answers < _LEAST_LABELS:
         besides = f", besides {results - answers} abstentions" if results > answers else ""
-        raise VotiveError(
+        raise InputError(
             f"Too few labels: a calibration needs at least {_LEAST_LABELS} answered questions, "
             f"and there are {answers}{besides}. Label more; 300 is a good number."
         )
     if min(wrong, answers - wrong) < _LEAST_OF_EACH:
-        raise VotiveError(
+        raise InputError(
             f"The labels are one-sided: {answers - wrong} right and {wrong} wrong, where a "
             f"calibration needs at least {_LEAST_OF_EACH} of each. Check how the answers were "
             "compared with the gold answers, or label more questions."
@@ -225,7 +225,7 @@ def _setup(results: Sequence[Result[Any]]) -> tuple[tuple[str, ...], str]:
     )
     if others:
         one, another = (f"{how} on {', '.join(names)}" for names, how in (first, others[0]))
-        raise VotiveError(
+        raise InputError(
             f"The results mix {one} with {another}. Equal counts mean different things for "
             "them, so fit one calibration for each."
         )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from votive.errors import VotiveError
+from votive.errors import InputError
 from votive.result import Result
 
 
@@ -15,18 +15,18 @@ def paired(
     """Each Result with its label. `name` is the labels' argument, for errors."""
     for argument, value in (("results", results), (name, labels)):
         if isinstance(value, str | Mapping | set | Result) or not isinstance(value, Iterable):
-            raise VotiveError(
+            raise InputError(
                 f"{argument} must be a list with one entry per question, not {value!r:.80}."
             )
     results, labels = list(results), list(labels)
     if len(results) != len(labels):
-        raise VotiveError(
+        raise InputError(
             f"There are {len(results)} results but {len(labels)} entries in {name}. "
             "Give one for each Result, in the same order."
         )
     for index, result in enumerate(results):
         if not isinstance(result, Result):
-            raise VotiveError(
+            raise InputError(
                 f"results[{index}] is not a Result but {result!r:.80}. Leave out failed "
                 "questions, and their labels."
             )

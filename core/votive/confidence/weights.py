@@ -12,7 +12,7 @@ from typing import Any
 
 from votive.answers.text import Text
 from votive.confidence.labelled import paired
-from votive.errors import VotiveError
+from votive.errors import InputError
 from votive.result import Candidate, Result
 
 _LEAST_QUESTIONS = 10
@@ -41,7 +41,7 @@ def fit_weights(
                 tally[sample.model] += 1 / drawn[sample.model]
     if not right:
         result, expected = pairs[0]
-        raise VotiveError(
+        raise InputError(
             f"No sample matches its gold answer; the first Result has {result.answer!r:.60} and "
             f"its gold is {expected!r:.60}. Give the right answers themselves, in the Results' "
             "order, or compare them with same=."
@@ -71,7 +71,7 @@ def _check_comparable(results: list[Result[Any]]) -> None:
         if result.samples
     ]
     if len(asked) < _LEAST_QUESTIONS:
-        raise VotiveError(
+        raise InputError(
             f"Too few labels: weights need at least {_LEAST_QUESTIONS} questions with a gold "
             f"answer, and there are {len(asked)}. Label more; 100 is a good number."
         )
@@ -79,7 +79,7 @@ def _check_comparable(results: list[Result[Any]]) -> None:
     for name in sorted(names):
         # A cascade shows its dearer models only the hard questions, which makes them look weak.
         if (count := sum(name in models for models in asked)) < 0.9 * len(asked):
-            raise VotiveError(
+            raise InputError(
                 f"{name} was asked only {count} of the {len(asked)} questions, so the models "
                 "cannot be compared. Fit on Results of a strategy that asks them all, such as "
                 "MajorityVote."

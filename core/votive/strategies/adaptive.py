@@ -12,7 +12,7 @@ import math
 from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
-from votive.errors import VotiveError
+from votive.errors import ConfigError
 from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy
 from votive.strategies.stopping import StopRule, check_stop, reason_to_stop
 from votive.strategies.votes import Order, Votes
@@ -48,14 +48,14 @@ class AdaptiveTemperature(Strategy):
         check_number("step", self.step)
         check_number("dead_zone", self.dead_zone)
         if not isinstance(self.clamp, tuple | list) or len(self.clamp) != 2:
-            raise VotiveError(f"clamp must be a (lowest, highest) pair, not {self.clamp!r}.")
+            raise ConfigError(f"clamp must be a (lowest, highest) pair, not {self.clamp!r}.")
         lowest, highest = self.clamp
         check_number("The lower end of clamp", lowest)
         check_number("The upper end of clamp", highest, least=lowest)
         check_number("start, which must lie within clamp,", self.start, least=lowest, most=highest)
         object.__setattr__(self, "clamp", (float(lowest), float(highest)))
         if self.threshold_n not in ("drawn", "budget"):
-            raise VotiveError(f"threshold_n must be 'drawn' or 'budget', not {self.threshold_n!r}.")
+            raise ConfigError(f"threshold_n must be 'drawn' or 'budget', not {self.threshold_n!r}.")
 
     @property
     def phase_ends(self) -> tuple[int, int, int]:

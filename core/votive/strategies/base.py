@@ -58,7 +58,7 @@ class Strategy(ABC):
         return Verdict(max(votes.counts, key=votes.counts.__getitem__))
 
     def check(self, models: Sequence[str]) -> None:
-        """Raise VotiveError if this strategy cannot work with these models."""
+        """Raise ConfigError if this strategy cannot work with these models."""
 
     def budget(self, models: int) -> int:
         """The most samples that one question can take from so many models."""

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 
-from votive.errors import VotiveError
+from votive.errors import ConfigError
 from votive.sample import Usage
 from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy, Verdict
 from votive.strategies.reach import must_wait, out_of_reach
@@ -55,13 +55,13 @@ class Cascade(Strategy):
         elif isinstance(self.prices, list | tuple):
             object.__setattr__(self, "prices", tuple(map(_checked, self.prices)))
         elif self.prices is not None:
-            raise VotiveError(
+            raise ConfigError(
                 f"prices must be a list or a dict of (input, output) pairs, not {self.prices!r}."
             )
 
     def check(self, models: Sequence[str]) -> None:
         if len(models) < 2:
-            raise VotiveError(
+            raise ConfigError(
                 f"Cascade needs two or more models, cheapest first, and has {len(models)}. "
                 "For one model use MajorityVote."
             )
@@ -124,13 +124,13 @@ class Cascade(Strategy):
     def _prices(self, models: Sequence[str]) -> Sequence[Price] | None:
         if isinstance(self.prices, Mapping):
             if missing := [name for name in models if name not in self.prices]:
-                raise VotiveError(
+                raise ConfigError(
                     f"prices names {list(self.prices)}, but not {missing}. Add those, or give "
                     "a list of prices in the models' order."
                 )
             return [self.prices[name] for name in models]
         if self.prices is not None and len(self.prices) != len(models):
-            raise VotiveError(
+            raise ConfigError(
                 f"There are {len(models)} models but {len(self.prices)} prices. Give one each."
             )
         return self.prices
@@ -146,7 +146,7 @@ def _ranking(votes: Votes, model: int) -> list[tuple[int, int]]:
 
 def _checked(price: object) -> Price:
     if not isinstance(price, list | tuple) or len(price) != 2:
-        raise VotiveError(
+        raise ConfigError(
             "Each price must be a pair, (input, output) per million tokens, such as (0.4, 1.6), "
             f"not {price!r}."
         )

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from votive.errors import VotiveError
+from votive.errors import ConfigError
 from votive.strategies.votes import Order, Votes
 from votive.support.checks import check_count, check_number
 from votive.support.scalars import make_plain
@@ -50,7 +50,7 @@ class BetaPosterior(StopRule):
         make_plain(self)
         check_number("BetaPosterior's level", self.level, least=0.5, most=1)
         if self.level in (0.5, 1):
-            raise VotiveError(
+            raise ConfigError(
                 f"BetaPosterior's level must be above 0.5 and below 1, not {self.level!r}."
             )
 
@@ -74,7 +74,7 @@ def _probability_ahead(first: int, second: int) -> float:
 
 def check_stop(stop: object) -> None:
     if stop is not None and not isinstance(stop, StopRule):
-        raise VotiveError(f"stop must be a rule such as Lead(4), or None, not {stop!r}.")
+        raise ConfigError(f"stop must be a rule such as Lead(4), or None, not {stop!r}.")
 
 
 def reason_to_stop(

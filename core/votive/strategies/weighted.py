@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from votive.confidence.weights import fit_weights
-from votive.errors import VotiveError
+from votive.errors import ConfigError, FileError, VotiveError
 from votive.result import Result
 from votive.sample import Frozen
 from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy, Verdict
@@ -44,14 +44,14 @@ class WeightedVote(Strategy):
         if not isinstance(self.weights, Mapping) or not all(
             isinstance(name, str) for name in self.weights
         ):
-            raise VotiveError(
+            raise ConfigError(
                 f"weights must map each model's name to a number, not {self.weights!r:.80}. "
                 "WeightedVote.fit(results, gold) finds them."
             )
         for name, weight in self.weights.items():
             check_number(f"The weight of {name!r}", weight)
         if not any(self.weights.values()):
-            raise VotiveError("At least one model needs a weight above 0.")
+            raise ConfigError("At least one model needs a weight above 0.")
         # Sorted floats, so that equal weights always have one description.
         weights = {name: float(self.weights[name]) for name in sorted(self.weights)}
         object.__setattr__(self, "weights", weights)
@@ -84,7 +84,7 @@ class WeightedVote(Strategy):
         try:
             return cls(saved.weights, saved.samples, saved.temperature, _rule(saved.stop))
         except VotiveError as error:
-            raise VotiveError(f"The weights file {os.fspath(path)!r} is damaged. {error}") from None
+            raise FileError(f"The weights file {os.fspath(path)!r} is damaged. {error}") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the weights and the other settings as JSON."""
@@ -98,12 +98,12 @@ class WeightedVote(Strategy):
 
     def check(self, models: Sequence[str]) -> None:
         if missing := [name for name in models if name not in self.weights]:
-            raise VotiveError(
+            raise ConfigError(
                 f"WeightedVote has weights for {list(self.weights)}, but none for {missing}. "
                 "Use the same models, or fit the weights again."
             )
         if not any(self.weights[name] for name in models):
-            raise VotiveError(f"All of {list(models)} have the weight 0, so none would be asked.")
+            raise ConfigError(f"All of {list(models)} have the weight 0, so none would be asked.")
 
     def budget(self, models: int) -> int:
         return self.samples * min(models, sum(map(bool, self.weights.values())))
@@ -174,7 +174,7 @@ def _saved_rule(stop: StopRule | None) -> dict[str, int | float] | None:
     if type(stop) is BetaPosterior:
         return {"beta": stop.level}
     if stop is not None:
-        raise VotiveError(
+        raise ConfigError(
             f"Only Lead and BetaPosterior can be saved, not {stop!r}. Save the weights without "
             "it, and add it after loading with dataclasses.replace(weights, stop=...)."
         )
@@ -189,4 +189,4 @@ def _rule(saved: dict[str, int | float] | None) -> StopRule | None:
             return Lead(int(k))
         case {"beta": level}:
             return BetaPosterior(level)
-    raise VotiveError(f"Its stop rule, {saved!r:.80}, is neither a lead nor a beta.")
+    raise FileError(f"Its stop rule, {saved!r:.80}, is neither a lead nor a beta.")

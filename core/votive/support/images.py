@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from votive.errors import VotiveError
+from votive.errors import FileError, InputError
 
 MAX_IMAGE_BYTES = 50_000_000
 
@@ -48,7 +48,7 @@ class Image:
             return _from_bytes(_read(Path(source)), f"The file {os.fspath(source)!r}")
         if hasattr(source, "save") and hasattr(source, "mode"):
             return _from_bytes(_as_png(source), "The PIL image")
-        raise VotiveError(
+        raise InputError(
             f"An image must be a path, bytes, a PIL image or a URL, not {type(source).__name__}."
         )
 
@@ -66,19 +66,19 @@ def _read(path: Path) -> bytes:
             return file.read(MAX_IMAGE_BYTES + 1)
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or error
-        raise VotiveError(f"Cannot read the image {str(path)[:200]!r}: {reason}.") from None
+        raise FileError(f"Cannot read the image {str(path)[:200]!r}: {reason}.") from None
 
 
 def _decode_data_url(url: str) -> bytes:
     try:
         return base64.b64decode(url.partition(";base64,")[2])
     except (binascii.Error, ValueError):
-        raise VotiveError("The image's data URL does not hold valid base64.") from None
+        raise InputError("The image's data URL does not hold valid base64.") from None
 
 
 def _from_bytes(data: bytes, origin: str) -> Image:
     if len(data) > MAX_IMAGE_BYTES:
-        raise VotiveError(f"{origin} is over the limit of {MAX_IMAGE_BYTES // 10**6} MB.")
+        raise InputError(f"{origin} is over the limit of {MAX_IMAGE_BYTES // 10**6} MB.")
     for signature, media_type in _SIGNATURES.items():
         if data.startswith(signature):
             return Image(data, media_type)
@@ -90,15 +90,15 @@ def _from_bytes(data: bytes, origin: str) -> Image:
 
         return Image(_as_png(PIL.Image.open(io.BytesIO(data))), "image/png")
     except Exception:
-        raise VotiveError(f"{origin} is not a PNG, JPEG, GIF or WebP image.") from None
+        raise InputError(f"{origin} is not a PNG, JPEG, GIF or WebP image.") from None
 
 
-def _as_png(picture: Any) -> bytes:
+def _as_png(pil_image: Any) -> bytes:
     from PIL import ImageOps
 
-    picture = ImageOps.exif_transpose(picture)
-    if picture.mode not in ("1", "L", "LA", "P", "RGB", "RGBA"):
-        picture = picture.convert("RGB")
+    pil_image = ImageOps.exif_transpose(pil_image)
+    if pil_image.mode not in ("1", "L", "LA", "P", "RGB", "RGBA"):
+        pil_image = pil_image.convert("RGB")
     buffer = io.BytesIO()
-    picture.save(buffer, format="PNG")
+    pil_image.save(buffer, format="PNG")
     return buffer.getvalue()

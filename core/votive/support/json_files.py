@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from votive.errors import VotiveError
+from votive.errors import ConfigError, FileError
 from votive.support.text_files import read_text
 
 Content = TypeVar("Content", bound=BaseModel)
@@ -38,7 +38,7 @@ def save_json(path: str | os.PathLike[str], kind: str, version: int, content: Ba
             shutil.copymode(target, draft)
         draft.replace(target)
     except OSError as error:
-        raise VotiveError(
+        raise FileError(
             f"Cannot write the {kind} file {os.fspath(path)!r}: {error.strerror}."
         ) from None
     finally:
@@ -57,17 +57,17 @@ def load_json(
         # Only the first value, so that a JSON Lines file can be named by its header.
         fields, end = json.JSONDecoder().raw_decode(text)
     except (ValueError, RecursionError) as error:
-        raise VotiveError(
+        raise FileError(
             f"{name} is damaged or is not JSON ({error if text else 'it is empty'}). "
             "Fit and save it again."
         ) from None
     found = fields.get("format") if isinstance(fields, dict) else None
     if found != f"votive-{kind}":
         holds = f"has the format {found!r:.60}" if found else "holds something else"
-        raise VotiveError(f"{name} {holds}. Give a file with the format 'votive-{kind}'.")
+        raise FileError(f"{name} {holds}. Give a file with the format 'votive-{kind}'.")
     stated = fields.get("format_version")
     if type(stated) in (int, float) and stated > version:
-        raise VotiveError(
+        raise FileError(
             f"{name} has format version {stated}, and this votive reads up to {version}. "
             "Upgrade votive."
         )
@@ -80,12 +80,12 @@ def load_json(
             return content.model_validate(fields)
         except ValidationError as error:
             fault = _describe(error.errors()[0])
-    raise VotiveError(f"{name} is damaged ({fault}). Fit and save it again.")
+    raise FileError(f"{name} is damaged ({fault}). Fit and save it again.")
 
 
 def _check_path(path: object, kind: str) -> None:
     if not isinstance(path, str | os.PathLike):
-        raise VotiveError(f"The {kind} file must be a path, not {path!r:.80}.")
+        raise ConfigError(f"The {kind} file must be a path, not {path!r:.80}.")
 
 
 def _describe(error: Mapping[str, Any]) -> str:
