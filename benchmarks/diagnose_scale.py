@@ -13,6 +13,7 @@ from pathlib import Path
 
 from votive import Batch, Choice, FunctionBackend, Question, Sample, Usage, Voter
 from votive.analysis import Example, Recording, diagnose
+from votive.engine.config import Config
 from votive.recording.journal import Journal
 from votive.recording.recorder import Recorder
 from votive.recording.recording import cell_of
@@ -25,7 +26,7 @@ def write_recording(path, questions, words):
     rng = random.Random(questions)
     voter = Voter(FunctionBackend(lambda messages, temperature: "", name="simulated"))
     with closing(Journal(path)) as journal:
-        recorder = Recorder(voter, None, path, journal, retain=False)
+        recorder = Recorder(Config(**voter.settings), None, path, journal, retain=False)
         for number in range(questions):
             answer = Choice([f"{name} {number}" for name in ("oak", "tin", "clay", "wool")])
             question = Question(f"Question {number}?", id=str(number), answer=answer)

@@ -28,6 +28,7 @@ from votive.strategies.entropy import EntropySelection
 from votive.strategies.majority import MajorityVote
 from votive.strategies.stopping import BetaPosterior, Lead, StopRule
 from votive.strategies.votes import Ballot, Order, Votes
+from votive.support import renamed as _renamed
 from votive.support.images import Image
 from votive.voter import Voter
 
@@ -45,6 +46,8 @@ if TYPE_CHECKING:
     from votive.recording.replay_backend import ReplayBackend
     from votive.strategies.cascade import Cascade
     from votive.strategies.weighted import WeightedVote
+
+_renamed.install()
 
 __version__ = "0.1.0"
 

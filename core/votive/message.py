@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-from votive.errors import VotiveError
+from votive.errors import InputError
 from votive.sample import ToolCall
 from votive.support.images import Image
 
@@ -30,11 +30,11 @@ class Message:
 
     def __post_init__(self) -> None:
         if self.role not in get_args(Role):
-            raise VotiveError(
+            raise InputError(
                 f"A message's role must be system, user, assistant or tool, not {self.role!r}."
             )
         if not isinstance(self.content, str):
-            raise VotiveError(
+            raise InputError(
                 f"A Message's content must be a string, not {type(self.content).__name__}."
             )
         object.__setattr__(self, "images", tuple(map(Image.load, self.images)))
@@ -48,7 +48,7 @@ class Message:
         if isinstance(source, tuple | list) and len(source) == 2:
             source = {"role": source[0], "content": source[1]}
         if not isinstance(source, Mapping) or not isinstance(source.get("role"), str):
-            raise VotiveError(
+            raise InputError(
                 "A message must be a Message, a (role, content) pair or a dict with 'role' and "
                 f"'content', not {source!r:.80}."
             )
@@ -63,7 +63,7 @@ class Message:
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """The message as chat-completions APIs take it."""
+        """Return the message as chat-completions APIs take it."""
         message: dict[str, Any] = {"role": self.role, "content": self.content}
         if self.images:
             message["content"] = [
@@ -98,13 +98,13 @@ def _split_content(content: object) -> tuple[str, tuple[Image, ...]]:
             case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
                 # Messages often come from a network, so they must not name local files.
                 if not url[:8].lower().startswith(("http://", "https://", "data:")):
-                    raise VotiveError(
+                    raise InputError(
                         f"An image_url must be an http(s) or data URL, not {url!r:.80}. "
                         "Give a file with images=[path]."
                     )
                 images.append(Image.load(url))
             case _:
-                raise VotiveError(f"A message can hold text and images, not {part!r:.80}.")
+                raise InputError(f"A message can hold text and images, not {part!r:.80}.")
     return "\n".join(texts), tuple(images)
 
 
@@ -116,6 +116,6 @@ def _parse_tool_call(call: Any) -> ToolCall:
             arguments = json.loads(arguments)
         return ToolCall(name=function["name"], arguments=arguments, id=call.get("id"))
     except (KeyError, TypeError, ValueError, AttributeError):
-        raise VotiveError(
+        raise InputError(
             f"A tool call needs a function with a name and JSON arguments, not {call!r:.80}."
         ) from None

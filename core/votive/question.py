@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from votive.answers.base import AnswerType
-from votive.errors import VotiveError
+from votive.errors import InputError
 from votive.message import Message
 from votive.support.images import Image
 from votive.support.surrogates import encodable
@@ -20,7 +20,7 @@ Chat = Sequence[Message | Mapping[str, Any] | tuple[str, str]]
 
 @dataclass(frozen=True)
 class Question:
-    """The arguments of `Voter.ask` as one value, with an `id` that the Result repeats.
+    """Holds the arguments of `Voter.ask` as one value, with an `id` that the Result repeats.
 
     `context` is the passages to answer from; if it holds none, the Voter abstains with
     `no_sources`. Set `grounded` when the prompt itself holds the passages, so that the model is
@@ -47,7 +47,7 @@ class Question:
             check_answer_type(self.answer)
         for name in ("tool_choice", "asked"):
             if not isinstance(given := getattr(self, name), str | None):
-                raise VotiveError(f"{name} must be a string or None, not {given!r:.80}.")
+                raise InputError(f"{name} must be a string or None, not {given!r:.80}.")
         for name, value in {
             "prompt": _checked_prompt(self.prompt),
             "images": _listed(self.images),
@@ -66,7 +66,7 @@ class Question:
 
     @property
     def text(self) -> str:
-        """The question alone: `asked`, or else the user's last message."""
+        """Return the question alone: `asked`, or else the user's last message."""
         return self.asked or next(
             (turn.content for turn in reversed(self._turns) if turn.role == "user"), ""
         )
@@ -76,7 +76,7 @@ class Question:
         return self.grounded or bool(self.context)
 
     def messages(self, instruction: str = "") -> tuple[Message, ...]:
-        """The conversation, with the context, images and `instruction` in its last user turn."""
+        """Build the chat, with the context, images and `instruction` in its last user turn."""
         turns = list(self._turns)
         if not (instruction or self.context or self.images):
             return self._turns
@@ -100,7 +100,7 @@ def as_question(
     images: Sequence[Any] = (),
     context: str | Sequence[str] | None = None,
 ) -> Question:
-    """The arguments of `ask` as a Question. Those given beside a Question replace its own."""
+    """Bundle the arguments of `ask`. Those given beside a Question replace its own."""
     given = {"answer": answer, "images": _listed(images) or None, "context": context}
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if isinstance(prompt, Question):
@@ -111,13 +111,13 @@ def as_question(
 def check_answer_type(answer: object) -> None:
     if not isinstance(answer, AnswerType):
         hint = " Add the parentheses." if isinstance(answer, type) else ""
-        raise VotiveError(
+        raise InputError(
             f"answer must be an answer type such as Text() or Number(), not {answer!r:.80}.{hint}"
         )
 
 
 def _listed(value: Any) -> tuple[Any, ...]:
-    """A tuple of the items, where a lone item stands for a list of one."""
+    """Make a tuple of the items, where a lone item stands for a list of one."""
     if value is None:
         return ()
     lone = isinstance(value, str | bytes | bytearray | os.PathLike | Mapping)
@@ -133,11 +133,11 @@ def _checked_prompt(prompt: object) -> str | tuple[Message, ...]:
         if any(turn.content.strip() or turn.images for turn in turns):
             return turns
     else:
-        raise VotiveError(
+        raise InputError(
             "A prompt must be a string, a list of chat messages or a Question, "
             f"not {type(prompt).__name__}."
         )
-    raise VotiveError("The prompt is empty. Give the question to ask.")
+    raise InputError("The prompt is empty. Give the question to ask.")
 
 
 def _passages(context: object) -> tuple[str, ...] | None:
@@ -146,7 +146,7 @@ def _passages(context: object) -> tuple[str, ...] | None:
     passages = _listed(context)
     for passage in passages:
         if not isinstance(passage, str):
-            raise VotiveError(
+            raise InputError(
                 f"context must be a string or a list of strings, but holds a "
                 f"{type(passage).__name__}. Pass each document's text."
             )
@@ -156,7 +156,7 @@ def _passages(context: object) -> tuple[str, ...] | None:
 def _checked_stop(stop: object) -> tuple[str, ...]:
     listed = _listed(stop)
     if not all(isinstance(sequence, str) for sequence in listed):
-        raise VotiveError(
+        raise InputError(
             f"stop must be strings that end a reply, not {stop!r:.80}. A stop rule goes to the "
             "strategy."
         )
@@ -167,5 +167,5 @@ def _checked_tools(tools: object) -> tuple[Mapping[str, Any], ...]:
     listed = _listed(tools)
     for tool in listed:
         if not isinstance(tool, Mapping):
-            raise VotiveError(f"A tool must be a dict in chat-completions form, not {tool!r:.80}.")
+            raise InputError(f"A tool must be a dict in chat-completions form, not {tool!r:.80}.")
     return listed

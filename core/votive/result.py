@@ -115,12 +115,12 @@ class Result(Frozen, Generic[T]):
 
     @property
     def winner(self) -> Sample[T] | None:
-        """The sample that `text` comes from."""
+        """Return the sample that `text` comes from."""
         return next((s for s in self.samples if s.candidate == 0 and s.model == self.model), None)
 
     @property
     def prose(self) -> str:
-        """The winning reply without its `Answer:` line, or the answer if nothing else is left."""
+        """Return the winning reply without its `Answer:` line, or else the answer."""
         return "" if self.abstained else without_answer_line(self.text) or str(self)
 
     def __str__(self) -> str:

@@ -39,13 +39,21 @@ class Frozen(BaseModel):
         generic = self.__pydantic_generic_metadata__
         return _blank, (generic["origin"] or type(self), generic["args"]), self.__getstate__()
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        # A pickle from an earlier release lacks the fields that were added since.
+        values = state.get("__dict__", {})
+        for name, field in type(self).model_fields.items():
+            if name not in values and not field.is_required():
+                values[name] = field.get_default(call_default_factory=True)
+        super().__setstate__(state)
+
 
 def _blank(model: Any, arguments: tuple[Any, ...]) -> object:
     return object.__new__(model[arguments] if arguments else model)
 
 
 class Usage(Frozen):
-    """What was spent. `requests` were answered and billed; `failed_requests` were not."""
+    """Counts what was spent. `requests` were answered and billed; `failed_requests` were not."""
 
     requests: int = 0
     input_tokens: int = 0
@@ -90,7 +98,7 @@ class Sample(Frozen, Generic[T]):
     temperature: float | None = None
     """The temperature that was really applied; None if the model would not take one."""
     cut_off: bool = False
-    """The reply was ended by a token limit or a filter, not by the model."""
+    """The reply was ended by a token limit or by the provider, not by the model."""
     finish_reason: _Text | None = None
     """The provider's reason for ending the reply, if that was not an ordinary stop."""
     refused: bool = False

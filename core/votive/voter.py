@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import threading
-from collections.abc import AsyncGenerator, Generator, Iterable, Iterator, Sequence, Sized
-from contextlib import aclosing, closing, contextmanager
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
+from contextlib import AbstractContextManager, aclosing, closing, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
@@ -14,11 +13,10 @@ from votive.answers.base import AnswerType
 from votive.answers.text import Text
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
-from votive.engine import blocking, bulk
-from votive.engine.config import Settings
-from votive.engine.loop import Poll
-from votive.engine.model_state import Limits
-from votive.errors import VotiveError
+from votive.engine import bulk, run
+from votive.engine.config import Config
+from votive.errors import ConfigError
+from votive.events import Event
 from votive.question import Chat, Question, as_question
 from votive.result import Result, Tally
 from votive.sample import T
@@ -26,7 +24,6 @@ from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Strategy
 from votive.strategies.entropy import EntropySelection
 from votive.strategies.stopping import Lead
-from votive.support.checks import check_count
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
@@ -38,8 +35,6 @@ Context = str | Sequence[str] | None
 # An exception stands in a Result's place only on request; the Any spares other callers a check.
 Outcome = Result[Any] | Any
 FilePath = str | os.PathLike[str]
-
-_REMOTE_CONCURRENCY = 8
 
 
 class Voter:
@@ -56,6 +51,7 @@ class Voter:
       returned with a warning.
     - `calibration`: a Calibration, or its file, that turns the confidence into P(correct).
     - `min_confidence`: abstain below it.
+    - `on_event`: called with each event of `votive.events`, possibly from several threads.
 
     One Voter serves many threads and event loops at once. Its pickle holds no weights or keys.
     """
@@ -73,15 +69,16 @@ class Voter:
         token_budget: int | None = None,
         calibration: Calibration | FilePath | None = None,
         min_confidence: float | None = None,
+        on_event: Callable[[Event], object] | None = None,
     ) -> None:
         listed = models if isinstance(models, list | tuple) else [models] if models else []
         if not listed:
-            raise VotiveError("No model was given. Pass one such as 'openai:NAME' or 'hf:NAME'.")
+            raise ConfigError("No model was given. Pass one such as 'openai:NAME' or 'hf:NAME'.")
         self._strategy_given = strategy
         if strategy is None:
             one = len(listed) == 1
             strategy = AdaptiveTemperature(20, stop=Lead(4)) if one else EntropySelection()
-        self._settings = Settings(
+        self._config = Config(
             models=tuple(map(as_backend, listed)),
             answer=Text() if answer is None else answer,
             strategy=strategy,
@@ -92,33 +89,34 @@ class Voter:
             token_budget=token_budget,
             calibration=None if calibration is None else _as_calibration(calibration),
             min_confidence=min_confidence,
+            on_event=on_event,
         )
 
     @property
     def models(self) -> tuple[Backend[Any], ...]:
-        return self._settings.models
+        return self._config.models
 
     @property
     def answer(self) -> AnswerType[Any]:
-        return self._settings.answer
+        return self._config.answer
 
     @property
     def strategy(self) -> Strategy:
-        return self._settings.strategy
+        return self._config.strategy
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The constructor's arguments, by name."""
-        fields = dataclasses.fields(self._settings)
-        return {field.name: getattr(self._settings, field.name) for field in fields if field.init}
+        """Return the constructor's arguments, by name."""
+        fields = dataclasses.fields(self._config)
+        return {field.name: getattr(self._config, field.name) for field in fields if field.init}
 
     def replace(self, **changes: Any) -> Voter:
-        """A Voter with some arguments changed. It shares this one's backends."""
+        """Return a Voter with some arguments changed. It shares this one's backends."""
         return Voter(**(self._arguments() | changes))
 
     def request(self, prompt: Prompt) -> Request:
-        """What the models would be sent for `prompt`. Nothing is spent."""
-        return self._settings.request(as_question(prompt))
+        """Return what the models would be sent for `prompt`. Nothing is spent."""
+        return self._config.request(as_question(prompt))
 
     @overload
     def ask(
@@ -140,7 +138,7 @@ class Voter:
 
         `images` are paths, bytes, PIL images or URLs. `context` is the passages to answer from.
         """
-        return self._ask(as_question(prompt, answer, images, context), self._limits())
+        return run.run_question(self._config, as_question(prompt, answer, images, context))
 
     @overload
     async def aask(
@@ -158,10 +156,8 @@ class Voter:
         images: Images = (),
         context: Context = None,
     ) -> Result[Any]:
-        """`ask`, async. Cancelling it cancels the requests in flight."""
-        events = self._adrive(as_question(prompt, answer, images, context), tallies=False)
-        (result,) = [event async for event in events if isinstance(event, Result)]
-        return result
+        """Do the same as `ask`, asynchronously. Cancelling it cancels the requests in flight."""
+        return await run.arun_question(self._config, as_question(prompt, answer, images, context))
 
     def stream(
         self,
@@ -171,9 +167,8 @@ class Voter:
         images: Images = (),
         context: Context = None,
     ) -> Generator[Tally[Any] | Result[Any], None, None]:
-        """`ask`, yielding the Tally after each round and then the Result."""
-        poll = Poll(self._settings, as_question(prompt, answer, images, context))
-        return blocking.drive(poll, self._limits(), tallies=True)
+        """Vote like `ask`, yielding a Tally after each round and then the Result."""
+        return run.stream_question(self._config, as_question(prompt, answer, images, context))
 
     def astream(
         self,
@@ -183,8 +178,8 @@ class Voter:
         images: Images = (),
         context: Context = None,
     ) -> AsyncGenerator[Tally[Any] | Result[Any], None]:
-        """`stream`, async."""
-        return self._adrive(as_question(prompt, answer, images, context), tallies=True)
+        """Do the same as `stream`, asynchronously."""
+        return run.astream_question(self._config, as_question(prompt, answer, images, context))
 
     def ask_many(
         self,
@@ -195,7 +190,7 @@ class Voter:
         return_exceptions: bool = False,
         record: FilePath | None = None,
     ) -> list[Outcome]:
-        """One Result per item, in order.
+        """Return one Result per item, in order.
 
         - `concurrency`: questions at once; by default 8, or 1 if all the models are local.
         - `progress`: True shows a bar on standard error; a function gets `(done, total)`.
@@ -220,7 +215,7 @@ class Voter:
         return_exceptions: bool = False,
         record: FilePath | None = None,
     ) -> list[Outcome]:
-        """`ask_many`, async."""
+        """Do the same as `ask_many`, asynchronously."""
         items = list(bulk.checked_items(items))
         each = self.aask_each(
             items, concurrency=concurrency, progress=progress, return_exceptions=True, record=record
@@ -236,7 +231,7 @@ class Voter:
         return_exceptions: bool = False,
         record: FilePath | None = None,
     ) -> Generator[Outcome, None, None]:
-        """`ask_many` as an iterator, for long jobs: it reads `items` lazily and keeps nothing.
+        """Yield what `ask_many` returns. For long jobs: it reads lazily and keeps nothing.
 
         Without `return_exceptions`, a question's error is raised when its turn comes.
         """
@@ -253,18 +248,11 @@ class Voter:
         return_exceptions: bool = False,
         record: FilePath | None = None,
     ) -> AsyncGenerator[Outcome, None]:
-        """`ask_each`, async."""
-        width = self._width(items, concurrency)
-
-        async def ask(voter: Voter, item: Prompt) -> bulk.Outcome:
-            try:
-                return await voter.aask(item)
-            except Exception as error:
-                return error
-
-        with self._job(items, progress, record) as (voter, items, advance):
-            outcomes = bulk.in_order_async(partial(ask, voter), items, width, advance)
-            async with aclosing(outcomes):
+        """Do the same as `ask_each`, asynchronously."""
+        width = bulk.checked_concurrency(self._config, concurrency)
+        items = bulk.checked_items(items)
+        with self._job(record) as job:
+            async with aclosing(job.arun(items, width, progress)) as outcomes:
                 async for outcome in outcomes:
                     yield bulk.one_or_raise(outcome, return_exceptions)
 
@@ -276,72 +264,27 @@ class Voter:
         record: FilePath | None,
         keep: bulk.Keep | None = None,
     ) -> Generator[bulk.Outcome, None, None]:
-        """The outcomes in order. `keep` hears of each as soon as it is there."""
-        width = self._width(items, concurrency)
-        ended = threading.Event()
+        width = bulk.checked_concurrency(self._config, concurrency)
+        items = bulk.checked_items(items)
+        with self._job(record) as job:
+            yield from job.run(items, width, progress, keep)
 
-        def ask(voter: Voter, numbered: tuple[int, Prompt]) -> bulk.Outcome:
-            index, item = numbered
-            outcome: bulk.Outcome
-            try:
-                outcome = voter._ask(as_question(item), voter._limits(ended))
-            except Exception as error:
-                outcome = error
-            if keep is not None and not ended.is_set():  # else the vote was cut short
-                keep(index, outcome)
-            return outcome
+    def _job(self, record: FilePath | None) -> AbstractContextManager[bulk.BulkJob]:
+        if record is None:
+            return nullcontext(bulk.BulkJob(self._config))
+        from votive.recording.recorder import recorded
 
-        with self._job(items, progress, record) as (voter, items, advance):
-            try:
-                yield from bulk.in_order(partial(ask, voter), enumerate(items), width, advance)
-            finally:
-                ended.set()
+        return recorded(self._config, record)
 
     def _arguments(self) -> dict[str, Any]:
-        """`settings`, but a strategy that was left to the default is left to it again."""
+        """Return `settings`, but leave a strategy that was not given to the default again."""
         return {**self.settings, "strategy": self._strategy_given}
-
-    def _limits(self, job_ended: threading.Event | None = None) -> Limits:
-        return Limits(self._settings.timeout, self._settings.token_budget, job_ended)
-
-    def _ask(self, question: Question, limits: Limits) -> Result[Any]:
-        with closing(blocking.drive(Poll(self._settings, question), limits, tallies=False)) as run:
-            return next(event for event in run if isinstance(event, Result))
-
-    def _adrive(
-        self, question: Question, *, tallies: bool
-    ) -> AsyncGenerator[Tally[Any] | Result[Any], None]:
-        from votive.engine import asynchronous  # asyncio is a third of the import time
-
-        return asynchronous.drive(Poll(self._settings, question), self._limits(), tallies=tallies)
-
-    def _width(self, items: Iterable[Any], concurrency: int | None) -> int:
-        bulk.checked_items(items)
-        if concurrency is None:
-            return _REMOTE_CONCURRENCY if any(model.remote for model in self.models) else 1
-        return check_count("concurrency", concurrency)
-
-    @contextmanager
-    def _job(
-        self, items: Iterable[Prompt], progress: bulk.Progress, record: FilePath | None
-    ) -> Iterator[tuple[Voter, Iterable[Prompt], Any]]:
-        """The Voter and the items to run a bulk job with, and the call that advances its meter."""
-        with bulk.progress_meter(
-            progress, len(items) if isinstance(items, Sized) else None
-        ) as tick:
-            if record is None:
-                yield self, items, tick
-                return
-            from votive.recording import recorded
-
-            with recorded(self, items, record) as (voter, questions):
-                yield voter, questions, tick
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Voter, **self._arguments()), ()
 
     def __repr__(self) -> str:
-        return f"Voter({list(self._settings.names)}, strategy={self._settings.description})"
+        return f"Voter({list(self._config.names)}, strategy={self._config.description})"
 
 
 def _as_calibration(calibration: object) -> Calibration:
@@ -350,7 +293,7 @@ def _as_calibration(calibration: object) -> Calibration:
     if isinstance(calibration, str | os.PathLike):
         return Calibration.load(calibration)
     if not isinstance(calibration, Calibration):
-        raise VotiveError(
+        raise ConfigError(
             f"calibration must be a Calibration or its file's path, not {calibration!r:.80}."
         )
     return calibration

@@ -21,6 +21,8 @@ from votive import (
     WeightedVote,
 )
 from votive.cli import options
+from votive.engine.config import Config
+from votive.engine.run import run_question
 from votive.recording import Example
 from votive.recording.journal import Journal
 from votive.recording.recorder import Recorder
@@ -37,9 +39,9 @@ class Simulated(Backend):
 
 def record(path, models, strategy, examples):
     journal = Journal(path)
-    recorder = Recorder(Voter(models, strategy=strategy), None, path, journal)
+    recorder = Recorder(Config(**Voter(models, strategy=strategy).settings), None, path, journal)
     for example in examples:
-        recorder.voter().ask(recorder.enrol(example))
+        run_question(recorder.config(), recorder.enrol(example))
     journal.close()
     return path
 

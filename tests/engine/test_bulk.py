@@ -56,7 +56,7 @@ def test_a_bad_question_can_be_returned_in_its_place(ask_many):
     results = ask_many(voter_of(), ["1", "", "13", "4"], return_exceptions=True)
     assert [type(r).__name__ for r in results] == [
         "Result",
-        "VotiveError",
+        "InputError",
         "BackendError",
         "Result",
     ]

@@ -43,13 +43,13 @@ async def test_a_blocking_ask_gets_past_the_questions_of_the_loop_that_it_blocks
 
 async def test_nobody_gets_past_the_slow_requests_of_a_loop_that_runs(monkeypatch):
     monkeypatch.setattr(semaphore, "_STALLED_AFTER", 0.05)
-    door = semaphore.Gate(1)
-    held, waiting = door.enter(asyncio.get_running_loop()), door.enter()
+    slots = semaphore.Semaphore(1)
+    held, waiting = slots.enter(asyncio.get_running_loop()), slots.enter()
     for _ in range(3):
-        door.overtake_if_stuck(waiting)
+        slots.overtake_if_stuck(waiting)
         await asyncio.sleep(0.06)
     assert not waiting.done()
-    door.leave(held)
+    slots.leave(held)
     assert waiting.done()
 
 

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Generator
 from contextlib import closing
-from typing import Any
+from typing import Any, TypeVar
 
 from votive.answers.grouping import Compute
 from votive.engine.dispatch import Call, Dispatch, Outcome
-from votive.engine.loop import Event, Poll
 from votive.engine.model_state import Limits
-from votive.engine.semaphore import gate_of
+from votive.engine.semaphore import semaphore_of
 from votive.support.threads import awaited, in_thread
 
+U = TypeVar("U")
 
-async def drive(poll: Poll, limits: Limits, *, tallies: bool) -> AsyncGenerator[Event, None]:
-    with closing(poll.run(limits, tallies=tallies)) as steps:
+
+async def drive(
+    steps: Generator[Dispatch | Compute | U, Any, None], limits: Limits
+) -> AsyncGenerator[U, None]:
+    """Do the work that `steps` yields, and pass on everything else."""
+    with closing(steps):
         try:
             outcome = None
             while True:
@@ -40,7 +44,7 @@ async def _dispatch(dispatch: Dispatch) -> None:
     tasks: dict[asyncio.Task[Outcome], Call] = {}
     try:
         while (calls := dispatch.take()) or tasks:
-            tasks |= {asyncio.create_task(_request(call, limits)): call for call in calls}
+            tasks |= {asyncio.create_task(_request(call, dispatch)): call for call in calls}
             done = await _first_of(tasks, limits.seconds_left())
             if not (done := done or await _first_of(tasks, dispatch.grace())):
                 return
@@ -62,26 +66,27 @@ async def _first_of(
     return (await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED))[0]
 
 
-async def _request(call: Call, limits: Limits) -> Outcome:
+async def _request(call: Call, dispatch: Dispatch) -> Outcome:
+    limits = dispatch.limits
     if call.delay:
         await asyncio.sleep(call.delay)
-    backend = call.line.backend
-    gate = gate_of(backend)
-    ticket = gate.enter(asyncio.get_running_loop())
+    backend = call.state.backend
+    semaphore = semaphore_of(backend)
+    ticket = semaphore.enter(asyncio.get_running_loop())
     awaited.set(None)
     try:
         if not ticket.done():
             await asyncio.wrap_future(ticket)
-        if limits.cancelled() or call.line.down:
+        if limits.cancelled() or call.state.down:
             return None
-        return call.checked(await backend.adraw(call.line.opened, call.as_draw(limits)))
+        return call.checked(await backend.adraw(call.state.opened, dispatch.start(call)))
     except Exception as error:
         return error
     finally:
         if (thread := awaited.get()) is None:
-            gate.leave(ticket)
+            semaphore.leave(ticket)
         else:
-            gate.leave_after(ticket, thread)
+            semaphore.leave_after(ticket, thread)
 
 
 async def _compute(step: Compute, limits: Limits) -> Any:

@@ -7,21 +7,25 @@ from collections.abc import Generator
 from concurrent.futures import Future, wait
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from votive.answers.grouping import Compute
 from votive.engine.dispatch import Call, Dispatch, Outcome
-from votive.engine.loop import Event, Poll
 from votive.engine.model_state import Limits
-from votive.engine.semaphore import gate_of
+from votive.engine.semaphore import semaphore_of
 from votive.support.threads import spawn
 
-# How often a waiting thread looks whether its question has been abandoned.
-_GLANCE = 0.1
+U = TypeVar("U")
+
+# How often a waiting thread checks whether its question has been abandoned.
+_POLL_INTERVAL = 0.1
 
 
-def drive(poll: Poll, limits: Limits, *, tallies: bool) -> Generator[Event, None, None]:
-    with closing(poll.run(limits, tallies=tallies)) as steps:
+def drive(
+    steps: Generator[Dispatch | Compute | U, Any, None], limits: Limits
+) -> Generator[U, None, None]:
+    """Do the work that `steps` yields, and pass on everything else."""
+    with closing(steps):
         try:
             outcome = None
             while True:
@@ -50,12 +54,12 @@ def _dispatch(dispatch: Dispatch) -> None:
     while (calls := dispatch.take()) or dispatch.in_flight:
         # A lone request needs no thread, unless it might have to be left behind at a deadline.
         if len(calls) == len(dispatch.in_flight) == 1 and not (
-            calls[0].line.backend.remote and limits.seconds_left() is not None
+            calls[0].state.backend.remote and limits.seconds_left() is not None
         ):
-            dispatch.settle(calls[0], _request(calls[0], limits))
+            dispatch.settle(calls[0], _request(calls[0], dispatch))
             continue
         for call in calls:
-            future = spawn(partial(_request, call, limits), daemon=call.line.backend.remote)
+            future = spawn(partial(_request, call, dispatch), daemon=call.state.backend.remote)
             future.add_done_callback(partial(report, call))
         try:
             call, future = done.get(timeout=limits.seconds_left())
@@ -67,23 +71,24 @@ def _dispatch(dispatch: Dispatch) -> None:
         dispatch.settle(call, future.result())
 
 
-def _request(call: Call, limits: Limits) -> Outcome:
+def _request(call: Call, dispatch: Dispatch) -> Outcome:
+    limits = dispatch.limits
     if call.delay:
         limits.sleep(call.delay)
-    backend = call.line.backend
-    gate = gate_of(backend)
-    ticket = gate.enter()
+    backend = call.state.backend
+    semaphore = semaphore_of(backend)
+    ticket = semaphore.enter()
     try:
         while not ticket.done() and not limits.cancelled():
-            if not wait([ticket], _GLANCE).done:
-                gate.overtake_if_stuck(ticket)
-        if limits.cancelled() or call.line.down:
+            if not wait([ticket], _POLL_INTERVAL).done:
+                semaphore.overtake_if_stuck(ticket)
+        if limits.cancelled() or call.state.down:
             return None
-        return call.checked(backend.draw(call.line.opened, call.as_draw(limits)))
+        return call.checked(backend.draw(call.state.opened, dispatch.start(call)))
     except Exception as error:
         return error
     finally:
-        gate.leave(ticket)
+        semaphore.leave(ticket)
 
 
 def _compute(step: Compute, limits: Limits) -> Any:

@@ -1,7 +1,8 @@
-"""Asking many questions at once, in order and in bounded memory."""
+"""Ask many questions at once, in order and in bounded memory."""
 
 from __future__ import annotations
 
+import threading
 from collections import deque
 from collections.abc import (
     AsyncGenerator,
@@ -11,36 +12,120 @@ from collections.abc import (
     Iterable,
     Iterator,
     Mapping,
+    Sized,
 )
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import contextmanager
+from contextlib import aclosing, contextmanager
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from votive.errors import BatchError, VotiveError
+from votive.engine.config import Config
+from votive.engine.run import arun_question, run_question
+from votive.errors import BatchError, InputError
+from votive.question import Question, as_question
 from votive.result import Result
+from votive.support.checks import check_count
 from votive.support.threads import spawn
 
 if TYPE_CHECKING:
     import asyncio
 
 Item = TypeVar("Item")
-Job = TypeVar("Job", bound="Future[Outcome] | asyncio.Future[Outcome]")
+Task = TypeVar("Task", bound="Future[Outcome] | asyncio.Future[Outcome]")
 Outcome = Result[Any] | Exception
 Keep = Callable[[int, Outcome], None]
 Progress = bool | Callable[[int, int | None], None]
 
 # How far, in multiples of the concurrency, work may run ahead of one slow question.
 _LOOKAHEAD = 16
+_REMOTE_CONCURRENCY = 8
+
+
+class BulkJob:
+    """Runs many questions under one Config. A recording overrides `prepare` and `finish`."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+
+    def prepare(self, item: Any) -> Question:
+        """Turn an item into the Question to ask. Called in the items' order, from one thread."""
+        return as_question(item)
+
+    def finish(self, question: Question, outcome: Outcome) -> Outcome:
+        """Return the outcome that the caller gets for a prepared question."""
+        return outcome
+
+    def run(
+        self, items: Iterable[Any], concurrency: int, progress: Progress, keep: Keep | None = None
+    ) -> Generator[Outcome, None, None]:
+        """Yield the outcomes in order. `keep` is given each one as soon as it is there."""
+        ended = threading.Event()
+
+        def ask(numbered: tuple[int, Question | Exception]) -> Outcome:
+            index, question = numbered
+            outcome: Outcome
+            if isinstance(question, Exception):
+                outcome = question
+            else:
+                try:
+                    outcome = run_question(self.config, question, ended)
+                except Exception as error:
+                    outcome = error
+                outcome = self.finish(question, outcome)
+            if keep is not None and not ended.is_set():  # else the vote was cut short
+                keep(index, outcome)
+            return outcome
+
+        with progress_meter(progress, _length(items)) as advance:
+            try:
+                yield from in_order(ask, enumerate(self._prepared(items)), concurrency, advance)
+            finally:
+                ended.set()
+
+    async def arun(
+        self, items: Iterable[Any], concurrency: int, progress: Progress
+    ) -> AsyncGenerator[Outcome, None]:
+        async def ask(question: Question | Exception) -> Outcome:
+            if isinstance(question, Exception):
+                return question
+            try:
+                return self.finish(question, await arun_question(self.config, question))
+            except Exception as error:
+                return self.finish(question, error)
+
+        with progress_meter(progress, _length(items)) as advance:
+            outcomes = in_order_async(ask, self._prepared(items), concurrency, advance)
+            async with aclosing(outcomes):
+                async for outcome in outcomes:
+                    yield outcome
+
+    def _prepared(self, items: Iterable[Any]) -> Iterator[Question | Exception]:
+        """An item that cannot be prepared fails alone, and in its turn."""
+        for item in items:
+            try:
+                yield self.prepare(item)
+            except Exception as error:
+                yield error
+
+
+def checked_concurrency(config: Config, concurrency: int | None) -> int:
+    """Return how many questions to run at once."""
+    if concurrency is None:
+        return _REMOTE_CONCURRENCY if any(model.remote for model in config.models) else 1
+    return check_count("concurrency", concurrency)
+
+
+def _length(items: Iterable[Any]) -> int | None:
+    return len(items) if isinstance(items, Sized) else None
 
 
 def checked_items(items: Iterable[Item]) -> Iterable[Item]:
     # A table would give its column names, and each would be paid for as a question.
     if hasattr(type(items), "columns"):
-        raise VotiveError("Pass a list of prompts here, such as one column of this table.")
+        raise InputError("Pass a list of prompts here, such as one column of this table.")
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
-        raise VotiveError("Pass a list of prompts here, or use ask() for a single one.")
+        raise InputError("Pass a list of prompts here, or use ask() for a single one.")
     return items
 
 
@@ -65,7 +150,7 @@ def all_or_raise(outcomes: list[Outcome], return_exceptions: bool) -> list[Outco
 
 @contextmanager
 def kept_if_interrupted(total: int) -> Iterator[Keep]:
-    """Gives the function that keeps an outcome, so that Ctrl-C loses none that was paid for."""
+    """Yield a function that keeps an outcome, so that Ctrl-C loses none that was paid for."""
     outcomes: list[Outcome | None] = [None] * total
     try:
         yield outcomes.__setitem__
@@ -81,7 +166,7 @@ def kept_if_interrupted(total: int) -> Iterator[Keep]:
 
 @contextmanager
 def progress_meter(progress: Progress, total: int | None) -> Iterator[Callable[[], None]]:
-    """Gives the function to call when a question has ended."""
+    """Yield the function to call when a question has ended."""
     if progress is True:
         from rich import progress as bars
         from rich.console import Console
@@ -139,19 +224,19 @@ async def in_order_async(
             await asyncio.wait(window.running)
 
 
-class _Window(Generic[Job]):
-    """The questions that have started and not been handed over. Taking from `jobs` starts one."""
+class _Window(Generic[Task]):
+    """Tracks the questions started but not yet yielded. Taking from `jobs` starts one."""
 
-    def __init__(self, jobs: Iterator[Job], concurrency: int, advance: Callable[[], None]) -> None:
-        self.running: set[Job] = set()
-        self._queue: deque[Job] = deque()
+    def __init__(self, jobs: Iterator[Task], concurrency: int, advance: Callable[[], None]) -> None:
+        self.running: set[Task] = set()
+        self._queue: deque[Task] = deque()
         self._jobs = jobs
         self._concurrency = concurrency
         self._advance = advance
         self._error: Exception | None = None
 
-    def fill(self) -> set[Job]:
-        """Start what there is room for, and give all that is running.
+    def fill(self) -> set[Task]:
+        """Start what there is room for, and return all that is running.
 
         If reading the items fails, that is raised after the questions that were already paid for.
         """
@@ -166,8 +251,8 @@ class _Window(Generic[Job]):
             raise self._error
         return self.running
 
-    def settle(self, done: Iterable[Job]) -> Iterator[Outcome]:
-        """The outcomes whose turn has come, now that these jobs are `done`."""
+    def settle(self, done: Iterable[Task]) -> Iterator[Outcome]:
+        """Mark these jobs as done, and yield the outcomes that are next in order."""
         for job in done:
             self.running.remove(job)
             self._advance()

@@ -1,8 +1,11 @@
-"""A Voter's settings, checked once, and what follows from them for any question."""
+"""Check a Voter's settings once, and build each question's Request from them."""
 
 from __future__ import annotations
 
+import inspect
+import threading
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,8 +14,11 @@ from votive.answers.base import AnswerType
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
 from votive.confidence.agreement import agreement
-from votive.errors import VotiveError
+from votive.engine.model_state import Limits
+from votive.errors import ConfigError, InputError
+from votive.events import Event
 from votive.question import Question, check_answer_type
+from votive.result import Evidence
 from votive.strategies.base import Strategy
 from votive.support.checks import check_count, check_number
 from votive.support.scalars import make_plain
@@ -22,7 +28,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, eq=False)
-class Settings:
+class Config:
     models: tuple[Backend[Any], ...]
     answer: AnswerType[Any]
     strategy: Strategy
@@ -33,31 +39,38 @@ class Settings:
     token_budget: int | None
     calibration: Calibration | None
     min_confidence: float | None
+    on_event: Callable[[Event], object] | None
     failing: set[int] = field(default_factory=set, init=False)
-    """Models that were out of reach in their last question. No retries until they answer."""
+    """Models that failed in their last question. They get no retries until they answer."""
     _judges: dict[str, Backend[Any]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         make_plain(self)
         check_answer_type(self.answer)
         if not isinstance(self.strategy, Strategy):
-            raise VotiveError(
+            raise ConfigError(
                 f"strategy must be a strategy such as MajorityVote(8), not {self.strategy!r:.80}."
             )
         name = type(self.strategy).__name__
         check_count(f"{name}.samples", getattr(self.strategy, "samples", None))
         self.strategy.check(self.names)
         if self.reasoning not in (True, False):
-            raise VotiveError(f"reasoning must be True or False, not {self.reasoning!r:.80}.")
+            raise ConfigError(f"reasoning must be True or False, not {self.reasoning!r:.80}.")
         for name in ("max_tokens", "token_budget"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
         if self.seed is not None and not isinstance(self.seed, int):
-            raise VotiveError(f"seed must be a whole number or None, not {self.seed!r}.")
+            raise ConfigError(f"seed must be a whole number or None, not {self.seed!r}.")
         if self.timeout is not None:
             check_number("timeout, in seconds,", self.timeout, least=0.001)
         if self.min_confidence is not None:
             self._check_reachable(self.min_confidence)
+        if self.on_event is not None and (
+            not callable(self.on_event) or inspect.iscoroutinefunction(self.on_event)
+        ):
+            raise ConfigError(
+                f"on_event must be a plain function that takes an event, not {self.on_event!r:.80}."
+            )
         self.judge(self.answer)
 
     @cached_property
@@ -74,15 +87,21 @@ class Settings:
     def description(self) -> str:
         return self.strategy.describe()
 
-    def confidence(self, votes: float, runner_up: float, samples: float) -> float:
-        if votes == 0:
+    def confidence(self, evidence: Evidence) -> float:
+        if evidence.votes == 0:
             return 0.0
         if self.calibration is None:
-            return agreement(votes, samples)
-        return self.calibration.probability(votes, runner_up, samples)
+            return agreement(evidence)
+        return self.calibration.probability(evidence)
 
     def confident(self, votes: float, runner_up: float, samples: float) -> bool:
-        return self.confidence(votes, runner_up, samples) >= (self.min_confidence or 0)
+        """Check counts against `min_confidence`, in the form that `Votes.confident` promises."""
+        evidence = Evidence(votes=votes, runner_up=runner_up, samples=samples)
+        return self.confidence(evidence) >= (self.min_confidence or 0)
+
+    def limits(self, job_ended: threading.Event | None = None) -> Limits:
+        """Start a question's deadline and token budget."""
+        return Limits(self.timeout, self.token_budget, job_ended)
 
     def judge(self, answer: AnswerType[Any]) -> Backend[Any]:
         model = answer.judge_model
@@ -93,7 +112,7 @@ class Settings:
         return self.models[0] if model is None else as_backend(model)
 
     def request(self, question: Question, *, scored: bool = False) -> Request:
-        """What the models are asked. A `scored` request asks for an option's label alone."""
+        """Build what the models are sent. A `scored` request asks for an option's label alone."""
         answer = question.answer or self.answer
         instruction = answer.instruct(
             reasoning=self.reasoning and not scored, grounded=question.has_context and not scored
@@ -109,12 +128,24 @@ class Settings:
             question_id=question.id,
         )
 
+    def checked_request(self, question: Question) -> Request:
+        """Build the Request, and refuse it if a model cannot take its images or tools."""
+        request = self.request(question)
+        for model in self.models:
+            if "images" not in model.supports and any(turn.images for turn in request.messages):
+                raise InputError(f"{model.name} does not take images. Use a vision model.")
+            if "tools" not in model.supports and request.tools:
+                raise InputError(
+                    f"{model.name} does not take tools. Use a model with tool calling."
+                )
+        return request
+
     def _check_reachable(self, min_confidence: float) -> None:
         check_number("min_confidence", min_confidence, most=1)
         budget = self.strategy.budget(len(self.models))
-        best = max(self.confidence(n, 0, n) for n in range(1, budget + 1))
+        best = max(self.confidence(Evidence(votes=n, samples=n)) for n in range(1, budget + 1))
         if best < min_confidence:
-            raise VotiveError(
+            raise ConfigError(
                 f"min_confidence={min_confidence} can never be reached: even a unanimous vote of "
                 f"{budget} samples gives {best:.3f}. Lower it, or allow more samples."
             )

@@ -1,4 +1,4 @@
-"""Turning one round's orders into requests, without doing I/O.
+"""Turn one round's orders into requests, without doing I/O.
 
 A driver calls `take` for the requests that may start, makes them, and reports each to `settle`,
 until nothing is `in_flight`. Here a round is split by what a backend can give at once, missing
@@ -15,9 +15,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from votive.backends.base import Batch, Draw
-from votive.engine.model_state import Limits, Line, rough_tokens
+from votive.engine.emitter import Emitter
+from votive.engine.model_state import Limits, ModelState, rough_tokens
 from votive.errors import BackendError, VotiveError
 from votive.errors.client import quoted
+from votive.events import RequestFailed, RequestSent, RetryScheduled
 from votive.sample import Sample, Usage
 
 _FIRST_BACKOFF = 0.25
@@ -35,7 +37,7 @@ _jitter = random.Random()
 class Call:
     """A request to make, after `delay` seconds."""
 
-    line: Line
+    state: ModelState
     position: int
     n: int
     temperature: float
@@ -43,52 +45,50 @@ class Call:
     attempt: int = 0
     corrections: int = 0
 
-    def as_draw(self, limits: Limits) -> Draw:
-        seed = self.line.seed_at(self.position)
-        timeout = limits.seconds_left()
-        return Draw(self.n, self.temperature, seed, self.position, timeout, limits.cancelled)
-
     def checked(self, batch: object) -> Batch:
-        """What the backend returned, unless it has broken its contract."""
+        """Return `batch`, or raise if the backend has broken its contract."""
         if isinstance(batch, Batch) and all(isinstance(s, Sample) for s in batch.samples):
             return batch
         raise BackendError(
-            f"{type(self.line.backend).__name__}.draw must return a Batch of Samples, such as "
+            f"{type(self.state.backend).__name__}.draw must return a Batch of Samples, such as "
             "Batch([Sample(text=...)]).",
             fatal=True,
         )
 
 
 Outcome = Batch | Exception | None
-"""What came of a Call. None means that it was never sent, as the question had ended."""
+"""The outcome of a Call. None means that it was never sent, as the question had ended."""
 
 
 class Dispatch:
-    def __init__(self, orders: Iterable[tuple[Line, int, float]], limits: Limits) -> None:
+    def __init__(
+        self, orders: Iterable[tuple[ModelState, int, float]], limits: Limits, emitter: Emitter
+    ) -> None:
         self.limits = limits
+        self._emitter = emitter
         self.in_flight: dict[Call, int] = {}
         """The calls that have started, each with the tokens set aside for it."""
-        self._busy: Counter[Line | None] = Counter()
-        self._pending: dict[Line, deque[Call]] = {}
-        self._arrived: dict[Line, dict[int, Sample[Any]]] = {}
-        for line, n, temperature in orders:
-            call = Call(line, line.position, n, temperature)
-            self._pending.setdefault(line, deque()).append(call)
-            self._arrived[line] = {}
-            line.position += n
+        self._busy: Counter[ModelState | None] = Counter()
+        self._pending: dict[ModelState, deque[Call]] = {}
+        self._arrived: dict[ModelState, dict[int, Sample[Any]]] = {}
+        for state, n, temperature in orders:
+            call = Call(state, state.position, n, temperature)
+            self._pending.setdefault(state, deque()).append(call)
+            self._arrived[state] = {}
+            state.position += n
 
     def take(self) -> list[Call]:
-        """The calls to start now."""
+        """Return the calls that may start now."""
         if self.limits.cancelled():
             return []
         calls = []
-        for line, pending in self._pending.items():
+        for state, pending in self._pending.items():
             # Local models share one lane, as they would only fight for the same processor.
-            lane = line if line.backend.remote else None
-            width = (line.backend.concurrency or 1) if lane else 1
-            while pending and not line.down and self._busy[lane] < width:
+            lane = state if state.backend.remote else None
+            width = (state.backend.concurrency or 1) if lane else 1
+            while pending and not state.down and self._busy[lane] < width:
                 call = pending[0]
-                n, reserve = self._affordable(line, min(call.n, line.backend.max_n or call.n))
+                n, reserve = self._affordable(state, min(call.n, state.backend.max_n or call.n))
                 if n == 0:
                     break
                 pending.popleft()
@@ -100,9 +100,23 @@ class Dispatch:
                 calls.append(call)
         return calls
 
+    def start(self, call: Call) -> Draw:
+        """Announce that a request is going out, and build its Draw. Any thread may call this."""
+        state, limits = call.state, self.limits
+        self._emitter.emit(
+            RequestSent,
+            model=state.name,
+            purpose=state.request.purpose,
+            samples=call.n,
+            temperature=call.temperature,
+            attempt=call.attempt,
+        )
+        seed, timeout = state.seed_at(call.position), limits.seconds_left()
+        return Draw(call.n, call.temperature, seed, call.position, timeout, limits.cancelled)
+
     def settle(self, call: Call, outcome: Outcome) -> None:
         del self.in_flight[call]
-        self._busy[call.line if call.line.backend.remote else None] -= 1
+        self._busy[call.state if call.state.backend.remote else None] -= 1
         if isinstance(outcome, Batch):
             self._receive(call, outcome)
         elif isinstance(outcome, BackendError):
@@ -110,48 +124,58 @@ class Dispatch:
         elif isinstance(outcome, VotiveError):
             raise outcome
         elif outcome is None:
-            self._pending[call.line].append(call)
+            self._pending[call.state].append(call)
         else:
             self._fail(call, quoted(outcome))
 
     def grace(self) -> float:
-        """How long to wait past the deadline: a local model is about to hand in what it has."""
+        """Return the extra seconds that a local model gets to hand in its unfinished replies."""
         return _LOCAL_GRACE if self._busy[None] else 0.0
 
-    def finish(self) -> dict[Line, list[Sample[Any]]]:
-        """End the round, and give each line's samples in the order of request."""
-        if self.in_flight or any(calls and not line.down for line, calls in self._pending.items()):
+    def finish(self) -> dict[ModelState, list[Sample[Any]]]:
+        """End the round, and return each model's samples in the order of request."""
+        if self.in_flight or any(
+            calls and not state.down for state, calls in self._pending.items()
+        ):
             self.limits.reached = "deadline" if self.limits.cancelled() else "token_budget"
-        for line, arrived in self._arrived.items():
-            if not arrived and line.failures_in_a_row >= _FAILURES_TO_DROP_OUT:
-                line.down = True
-        return {line: [got[p] for p in sorted(got)] for line, got in self._arrived.items()}
+        for state, arrived in self._arrived.items():
+            if not arrived and state.failures_in_a_row >= _FAILURES_TO_DROP_OUT:
+                state.down = True
+        return {state: [got[p] for p in sorted(got)] for state, got in self._arrived.items()}
 
     def _receive(self, call: Call, batch: Batch) -> None:
-        line, samples = call.line, batch.samples[: call.n]
-        self._spend(line, batch.usage, samples)
-        line.warnings.extend(batch.warnings)
-        self._arrived[line].update(enumerate(samples, call.position))
+        state, samples = call.state, batch.samples[: call.n]
+        self._spend(state, batch.usage, samples)
+        state.warnings.extend(batch.warnings)
+        self._arrived[state].update(enumerate(samples, call.position))
         if samples:
-            line.failures_in_a_row = 0
+            state.failures_in_a_row = 0
         elif call.corrections >= _MOST_CORRECTIONS:
             self._fail(call, BackendError("Its replies held no samples.", fatal=True))
             return
         if missing := call.n - len(samples):
             position = call.position + len(samples)
             corrections = 0 if samples else call.corrections + 1
-            rest = Call(line, position, missing, call.temperature, 0.0, call.attempt, corrections)
-            self._pending[line].appendleft(rest)
+            rest = Call(state, position, missing, call.temperature, 0.0, call.attempt, corrections)
+            self._pending[state].appendleft(rest)
 
     def _fail(self, call: Call, error: BackendError) -> None:
-        line = call.line
-        self._spend(line, error.usage or Usage(failed_requests=1), ())
+        state = call.state
+        self._spend(state, error.usage or Usage(failed_requests=1), ())
+        self._emitter.emit(
+            RequestFailed,
+            model=state.name,
+            attempt=call.attempt,
+            status=error.status,
+            retryable=error.retryable,
+            fatal=error.fatal,
+        )
         if self.limits.cancelled():
-            self._pending[line].append(call)
+            self._pending[state].append(call)
             return
-        line.failures_in_a_row += 1
-        if not line.down:
-            line.error, line.down = error, error.fatal
+        state.failures_in_a_row += 1
+        if not state.down:
+            state.error, state.down = error, error.fatal
         if not error.retryable:
             return
         backoff = min(_FIRST_BACKOFF * 2 ** min(call.attempt, 16), _LONGEST_BACKOFF)
@@ -160,32 +184,35 @@ class Dispatch:
             delay = error.retry_after + _jitter.uniform(0, delay / 4)
         left = self.limits.seconds_left()
         in_time = (error.retry_after or 0) <= _LONGEST_RETRY_AFTER and (not left or delay < left)
-        if in_time and call.attempt < line.retries:
-            self._pending[line].appendleft(replace(call, delay=delay, attempt=call.attempt + 1))
+        if in_time and call.attempt < state.retries:
+            self._emitter.emit(
+                RetryScheduled, model=state.name, attempt=call.attempt + 1, delay=delay
+            )
+            self._pending[state].appendleft(replace(call, delay=delay, attempt=call.attempt + 1))
         elif error.retry_after and not in_time:
-            line.down = True  # the next round would be sent against the server's word
+            state.down = True  # the next round would ignore the server's Retry-After
 
-    def _spend(self, line: Line, usage: Usage, samples: Iterable[Sample[Any]]) -> None:
-        line.usage += usage
+    def _spend(self, state: ModelState, usage: Usage, samples: Iterable[Sample[Any]]) -> None:
+        state.usage += usage
         if self.limits.tokens_left is None:
             return
         lengths = [sample.output_tokens or rough_tokens(sample.text) for sample in samples]
         if lengths:
-            line.longest_reply = max(
-                line.longest_reply, usage.output_tokens // len(lengths), *lengths
+            state.longest_reply = max(
+                state.longest_reply, usage.output_tokens // len(lengths), *lengths
             )
-        estimate = line.prompt_tokens + sum(lengths) if lengths else 0
+        estimate = state.prompt_tokens + sum(lengths) if lengths else 0
         self.limits.tokens_left -= usage.total_tokens or estimate
 
-    def _affordable(self, line: Line, n: int) -> tuple[int, int]:
-        """How many of `n` samples the token budget is expected to cover, and their tokens."""
+    def _affordable(self, state: ModelState, n: int) -> tuple[int, int]:
+        """Estimate how many of `n` samples the token budget covers, and their tokens."""
         if self.limits.tokens_left is None:
             return n, 0
-        usage = line.usage
-        prompt = usage.input_tokens // max(usage.requests, 1) or line.prompt_tokens
-        reply = line.longest_reply or line.request.max_tokens or _ASSUMED_REPLY_TOKENS
+        usage = state.usage
+        prompt = usage.input_tokens // max(usage.requests, 1) or state.prompt_tokens
+        reply = state.longest_reply or state.request.max_tokens or _ASSUMED_REPLY_TOKENS
         free = self.limits.tokens_left - sum(self.in_flight.values()) - prompt
         # Until a reply has shown its length, a budget that covers the prompt buys one sample.
-        least = int(free > 0 and not line.longest_reply and not self.in_flight)
+        least = int(free > 0 and not state.longest_reply and not self.in_flight)
         n = max(least, min(n, free // reply))
         return n, prompt + n * reply

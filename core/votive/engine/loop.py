@@ -1,196 +1,194 @@
-"""The loop of one question, without I/O: ask the strategy, draw, read, count, and again.
+"""The loop of one question, without I/O: ask the strategy, draw, read, count, and repeat.
 
-`Poll.run` is a generator. It yields the work that it needs done (a Dispatch of requests, or a
-Compute step), and then a Tally after each round if asked, and last the Result.
+`VoteLoop.run` is a generator. It yields the work that it needs done (a Dispatch of requests, or a
+Compute step), a Tally after each round if asked, and last the Result.
 """
 
 from __future__ import annotations
 
+import time
 from collections.abc import Generator, Sequence
+from functools import partial
 from typing import Any
 
-from votive.answers.grouping import Compute, Consult
-from votive.backends.base import Backend, Request
-from votive.engine.config import Settings
+from votive.answers.reader import Reader
+from votive.engine.config import Config
 from votive.engine.dispatch import Dispatch
-from votive.engine.model_state import Limits, Line
-from votive.engine.result_builder import Count
-from votive.engine.vote_counter import BallotBox
-from votive.errors import BackendError, VotiveError
-from votive.message import Message
+from votive.engine.emitter import Emitter
+from votive.engine.judge import Judging, Work, with_judge_replies
+from votive.engine.model_state import Limits, ModelState
+from votive.engine.result_builder import ResultBuilder
+from votive.engine.rounds import Rounds
+from votive.errors import BackendError
+from votive.events import RoundCounted, VoteEnded
 from votive.question import Question
 from votive.result import Result, Round, Tally
 from votive.sample import Caveat, Sample
-from votive.strategies.votes import Order, Votes
+from votive.strategies.votes import Ballot, Order, Votes
 
-Work = Dispatch | Compute
-Event = Tally[Any] | Result[Any]
+Update = Tally[Any] | Result[Any]
 
 
-class Poll:
-    """Making one checks the question, so that bad input is refused before anything is spent."""
+class VoteLoop:
+    """The constructor checks the question, so bad input is refused before anything is spent."""
 
-    def __init__(self, settings: Settings, question: Question) -> None:
-        self.settings = settings
-        self.question = question
-        self.answer = question.answer or settings.answer
-        self._request = settings.request(question)
-        self._judge = settings.judge(self.answer)
-        for model in settings.models:
-            _check_support(model, self._request)
-
-    def run(self, limits: Limits, *, tallies: bool) -> Generator[Work | Event, Any, None]:
-        settings = self.settings
+    def __init__(self, config: Config, question: Question, limits: Limits) -> None:
+        self._config = config
+        self._question = question
         self._limits = limits
-        self._count = count = Count(settings, self.question, BallotBox(self.question, self.answer))
-        self._orders: list[tuple[Order, ...]] = []
-        if self.question.context == () and not self.question.images:
-            yield count.without_sources()
-            return
+        self._answer = question.answer or config.answer
+        self._request = config.checked_request(question)
+        self._judge = config.judge(self._answer)
+        self._emitter = Emitter(config.on_event, question.id)
+        self._judging = Judging(limits, self._emitter, config.seed, question.id)
+        self._reader = Reader(self._answer, question.text, grounded=question.has_context)
+        self._builder = ResultBuilder(config, question, self._reader, self._judging.states)
+
+    def run(self, *, tallies: bool) -> Generator[Work | Update, Any, None]:
+        start = time.monotonic()
+
+        def ended(**fields: Any) -> None:
+            seconds, usage = time.monotonic() - start, self._builder.usage()
+            self._emitter.emit(VoteEnded, seconds=seconds, usage=usage, **fields)
+
         try:
-            for model in range(len(settings.models)):
-                self._line(model, scored=False)
-            votes = self._votes()
-            while not isinstance(plan := self._plan(votes), str):
-                yield from self._round(plan)
-                votes = self._votes()
-                drawn = len(votes.ballots) - sum(entry.samples for entry in count.rounds)
-                count.rounds.append(
-                    Round(samples=drawn, temperature=plan[0].temperature, margin=votes.margin)
-                )
+            result = yield from self._vote(tallies)
+        except BaseException as error:
+            ended(error=type(error).__name__)
+            raise
+        ended(
+            stop_reason=result.stop_reason,
+            abstain_reason=result.abstain_reason,
+            confidence=result.confidence,
+            warnings=tuple(warning.code for warning in result.warnings),
+        )
+        yield result
+
+    def _vote(self, tallies: bool) -> Generator[Work | Tally[Any], Any, Result[Any]]:
+        builder, limits = self._builder, self._limits
+        if self._question.context == () and not self._question.images:
+            return builder.without_sources()
+        try:
+            for model in range(len(self._config.models)):
+                self._state(model, scored=False)
+            rounds = Rounds(self._config.strategy, self._no_votes())
+            for orders in rounds:
+                if limits.cancelled():
+                    limits.reached = "deadline"
+                    break
+                yield from self._round(rounds, orders)
                 if tallies:
-                    yield count.tally(votes)
+                    yield builder.tally(rounds.votes)
+                if limits.reached:
+                    break
         finally:
-            for line in count.lines.values():
-                line.close()
+            for state in builder.states.values():
+                state.close()
         self._remember_failures()
-        if not votes.ballots:
+        if not rounds.votes.ballots:
             raise self._nothing_came_back()
-        yield count.result(votes, plan, limits.reached)
+        return builder.result(
+            rounds.votes, limits.reached or rounds.stop_reason or "", limits.reached
+        )
 
-    def _plan(self, votes: Votes) -> tuple[Order, ...] | str:
-        if self._limits.reached:
-            return self._limits.reached
-        if not votes.live:
-            return "models_down"
-        strategy = self.settings.strategy
-        plan = strategy.next_round(votes)
-        if isinstance(plan, str):
-            return plan
-        orders = tuple(order for order in plan if order.n > 0 and order.model not in votes.down)
-        for model in {order.model for order in orders}:
-            wanted = sum(o.n for o in orders if o.model == model and not o.scored)
-            if model not in votes.live or votes.ordered(model) + wanted > strategy.samples:
-                raise VotiveError(
-                    f"{self.settings.description} ordered {orders}, which is past its budget "
-                    f"or names none of the {len(votes.models)} models."
-                )
-        if orders and self._limits.cancelled():
-            self._limits.reached = "deadline"
-        return self._limits.reached or orders or "budget"
-
-    def _votes(self) -> Votes:
-        settings, question = self.settings, self.question
-        options = None if question.tools else self.answer.option_count
+    def _no_votes(self) -> Votes:
+        config, question = self._config, self._question
+        options = None if question.tools else self._answer.option_count
         return Votes(
-            models=settings.names,
-            ballots=tuple(self._count.box.ballots),
-            rounds=tuple(self._orders),
+            models=config.names,
             options=options and options + question.has_context,
-            down=frozenset(
-                model
-                for (model, scored), line in self._count.lines.items()
-                if line.down and not scored
-            ),
+            down=self._down(),
             scorable=frozenset(
                 index
-                for index, model in enumerate(settings.models)
-                if options and "options" in model.supports and self.answer.labels
+                for index, model in enumerate(config.models)
+                if options and "options" in model.supports and self._answer.labels
             ),
-            confident=settings.confident if settings.min_confidence else None,
-            waits=not (settings.calibration and settings.calibration.knows(settings.description)),
+            confident=config.confident if config.min_confidence else None,
+            waits=not (config.calibration and config.calibration.knows(config.description)),
         )
 
-    def _line(self, model: int, *, scored: bool) -> Line:
-        lines, settings = self._count.lines, self.settings
-        if (model, scored) not in lines:
-            backend = settings.models[model]
-            request = settings.request(self.question, scored=True) if scored else self._request
-            retries = 0 if model in settings.failing else backend.retries
-            line = Line(backend, settings.names[model], request, settings.seed, retries)
-            lines[model, scored] = line
-            line.open()
-        return lines[model, scored]
+    def _down(self) -> frozenset[int]:
+        states = self._builder.states.items()
+        return frozenset(model for (model, scored), state in states if state.down and not scored)
 
-    def _round(self, orders: tuple[Order, ...]) -> Generator[Work, Any, None]:
-        self._orders.append(orders)
-        lines = [self._line(order.model, scored=order.scored) for order in orders]
-        models = {line: order.model for line, order in zip(lines, orders, strict=True)}
+    def _state(self, model: int, *, scored: bool) -> ModelState:
+        states, config = self._builder.states, self._config
+        if (model, scored) not in states:
+            backend = config.models[model]
+            request = config.request(self._question, scored=True) if scored else self._request
+            retries = 0 if model in config.failing else backend.retries
+            state = ModelState(backend, config.names[model], request, config.seed, retries)
+            states[model, scored] = state
+            state.open()
+        return states[model, scored]
+
+    def _round(self, rounds: Rounds, orders: tuple[Order, ...]) -> Generator[Work, Any, None]:
+        builder, number = self._builder, len(rounds.votes.rounds) + 1
+        drawn = yield from self._draw(orders)
+        samples = [sample for _, sample in drawn]
+        readings = yield from with_judge_replies(
+            self._reader.read(samples), partial(self._judging.consult, self._judge)
+        )
+        builder.samples += samples
+        builder.answers += (reading.answer for reading in readings)
+        ballots = (
+            Ballot(model, reading.choice, number, sample.output_tokens, reading.probabilities)
+            for (model, sample), reading in zip(drawn, readings, strict=True)
+        )
+        rounds.count(orders, ballots, self._down())
+        margin = rounds.votes.margin
+        builder.rounds.append(
+            Round(samples=len(drawn), temperature=orders[0].temperature, margin=margin)
+        )
+        counts = tuple(sorted(rounds.votes.counts.values(), reverse=True))
+        self._emitter.emit(
+            RoundCounted, round=number, samples=len(drawn), votes=counts, margin=margin
+        )
+
+    def _draw(self, orders: Sequence[Order]) -> Generator[Work, Any, list[tuple[int, Sample[Any]]]]:
+        """Draw a round, and return each sample with the index of its model."""
+        wanted = [(self._state(order.model, scored=order.scored), order) for order in orders]
+        models = {state: order.model for state, order in wanted}
         dispatch = Dispatch(
-            ((line, order.n, order.temperature) for line, order in zip(lines, orders, strict=True)),
+            ((state, order.n, order.temperature) for state, order in wanted),
             self._limits,
+            self._emitter,
         )
         yield dispatch
-        drawn = []
-        for line, samples in dispatch.finish().items():
-            if line.request.options:
-                samples = self._scored(line, samples)
-            drawn += [(models[line], sample) for sample in samples]
-        steps = self._count.box.count(drawn, len(self._orders))
-        outcome = None
-        while True:
-            try:
-                step = steps.send(outcome)
-            except StopIteration:
-                return
-            outcome = (
-                (yield from self._consult(step)) if isinstance(step, Consult) else (yield step)
-            )
+        return [
+            (models[state], sample)
+            for state, samples in dispatch.finish().items()
+            for sample in (self._scored(state, samples) if state.request.options else samples)
+        ]
 
-    def _scored(self, line: Line, samples: Sequence[Sample[Any]]) -> list[Sample[Any]]:
+    def _scored(self, state: ModelState, samples: Sequence[Sample[Any]]) -> list[Sample[Any]]:
         scored = [s for s in samples if any((s.probabilities or {}).values())]
         if not scored and not self._limits.reached:
-            message = f"{line.name} gave no option probabilities, so it was sampled instead."
-            self._count.notes.append(Caveat(code="no_probabilities", message=message))
+            message = f"{state.name} gave no option probabilities, so it was sampled instead."
+            self._builder.notes.append(Caveat(code="no_probabilities", message=message))
         return scored
 
-    def _consult(self, step: Consult) -> Generator[Dispatch, Any, str | None]:
-        request = Request(
-            (Message("user", step.prompt),),
-            max_tokens=step.max_tokens,
-            question_id=self.question.id,
-            purpose="judge",
-        )
-        line = Line(self._judge, self._judge.name, request, self.settings.seed, self._judge.retries)
-        self._count.judge_lines.append(line)
-        line.open()
-        try:
-            dispatch = Dispatch([(line, 1, 0.0)], self._limits)
-            yield dispatch
-        finally:
-            line.close()
-        replies = dispatch.finish()[line]
-        return replies[0].text if replies and not replies[0].cut_off else None
-
     def _remember_failures(self) -> None:
-        """Spare an ensemble's later questions the wait for a model that is down."""
-        lines = {model: line for (model, scored), line in self._count.lines.items() if not scored}
-        if all(line.down for line in lines.values()):
-            self.settings.failing.clear()
+        """Spare an ensemble's later questions the retries of a model that is down."""
+        states = {m: state for (m, scored), state in self._builder.states.items() if not scored}
+        failing = self._config.failing
+        if all(state.down for state in states.values()):
+            failing.clear()
             return
-        for model, line in lines.items():
-            if line.usage.requests:
-                self.settings.failing.discard(model)
-            elif line.down and not (line.error and line.error.fatal):  # a fatal one costs no wait
-                self.settings.failing.add(model)
+        for model, state in states.items():
+            if state.usage.requests:
+                failing.discard(model)
+            elif state.down and not (state.error and state.error.fatal):  # those are not retried
+                failing.add(model)
 
     def _nothing_came_back(self) -> BackendError:
-        errors = {line.name: line.error for line in self._count.lines.values() if line.error}
+        config = self._config
+        errors = {s.name: s.error for s in self._builder.states.values() if s.error}
         reasons = [f"{name}: {error}" for name, error in errors.items()]
-        if self._limits.reached == "deadline" and self.settings.timeout:
-            reasons.insert(0, f"The timeout of {self.settings.timeout:g} seconds passed.")
+        if self._limits.reached == "deadline" and config.timeout:
+            reasons.insert(0, f"The timeout of {config.timeout:g} seconds passed.")
         elif self._limits.reached == "token_budget":
-            reasons.insert(0, f"token_budget={self.settings.token_budget} is too small.")
+            reasons.insert(0, f"token_budget={config.token_budget} is too small.")
         statuses = {error.status for error in errors.values()}
         waits = [error.retry_after for error in errors.values() if error.retryable]
         failure = BackendError(
@@ -198,15 +196,8 @@ class Poll:
             retryable=bool(waits),
             retry_after=min(waits, key=lambda wait: wait or 0, default=None),
             fatal=bool(errors) and all(error.fatal for error in errors.values()),
-            usage=self._count.usage(),
+            usage=self._builder.usage(),
             status=statuses.pop() if len(statuses) == 1 else None,
         )
         failure.__cause__ = next((error.__cause__ for error in errors.values()), None)
         return failure
-
-
-def _check_support(model: Backend[Any], request: Request) -> None:
-    if "images" not in model.supports and any(message.images for message in request.messages):
-        raise VotiveError(f"{model.name} does not take images. Use a vision model.")
-    if "tools" not in model.supports and request.tools:
-        raise VotiveError(f"{model.name} does not take tools. Use a model with tool calling.")

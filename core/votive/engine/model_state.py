@@ -1,4 +1,4 @@
-"""One question's state apart from its votes: its limits, and its line to each model."""
+"""Track a question's deadline, token budget and per-model request state."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _LONGEST_TIMEOUT = 1e6
 
 
 class Limits:
-    """The deadline, the token budget, and whether anyone still waits for the answer."""
+    """Holds the deadline and the token budget, and knows when the question is cancelled."""
 
     def __init__(
         self,
@@ -48,8 +48,8 @@ class Limits:
 
 
 @dataclass(eq=False)
-class Line:
-    """A Request opened on one backend, and how its requests have fared."""
+class ModelState:
+    """Holds a Request that is open on one backend, with its usage and failures."""
 
     backend: Backend[Any]
     name: str
@@ -81,7 +81,7 @@ class Line:
             self.backend.close(self.opened)
 
     def seed_at(self, position: int) -> int | None:
-        """A request's seed. Hashed, because servers give seed + i to a request's i-th sample."""
+        """Derive a request's seed. It is hashed, as servers give seed + i to the i-th sample."""
         if self.seed is None:
             return None
         digest = hashlib.blake2b(f"{self.seed}:{position}".encode(), key=self._fingerprint)
@@ -94,7 +94,7 @@ class Line:
 
     @cached_property
     def prompt_tokens(self) -> int:
-        """A rough count, for a token budget."""
+        """Estimate the prompt's length, for a token budget."""
         return sum(rough_tokens(message.content) for message in self.request.messages)
 
 

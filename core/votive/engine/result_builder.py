@@ -1,4 +1,4 @@
-"""From what a question has gathered to its Tally and its Result."""
+"""Build a question's Tally and Result from its samples and votes."""
 
 from __future__ import annotations
 
@@ -6,20 +6,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from votive.answers.reader import Reader
 from votive.engine import warnings
-from votive.engine.config import Settings
-from votive.engine.model_state import Line
-from votive.engine.vote_counter import BallotBox
+from votive.engine.config import Config
+from votive.engine.model_state import ModelState
 from votive.question import Question
 from votive.result import AbstainReason, Candidate, Evidence, ModelReport, Result, Round, Tally
-from votive.sample import Caveat, Usage
-from votive.strategies.base import Verdict
+from votive.sample import Caveat, Sample, Usage
+from votive.strategies.base import Verdict, evidence_for
 from votive.strategies.entropy import entropy
 from votive.strategies.votes import Votes
 
 
 @dataclass(frozen=True)
-class _Standing:
+class _Outcome:
     """The state of the vote. Everything is empty or zero while no sample is readable."""
 
     candidates: dict[int, Candidate[Any]]
@@ -27,29 +27,32 @@ class _Standing:
     evidence: Evidence
     confidence: float = 0.0
     winner: int | None = None
-    """The index of the sample that speaks for the winning class."""
+    """The index of the sample that is returned for the winning class."""
 
 
 @dataclass
-class Count:
-    settings: Settings
+class ResultBuilder:
+    config: Config
     question: Question
-    box: BallotBox
-    lines: dict[tuple[int, bool], Line] = field(default_factory=dict)
-    """By the model's index, and whether the line is for option probabilities."""
-    judge_lines: list[Line] = field(default_factory=list)
+    reader: Reader
+    judge_states: list[ModelState]
+    states: dict[tuple[int, bool], ModelState] = field(default_factory=dict)
+    """By the model's index, and whether the request is for option probabilities."""
+    samples: list[Sample[Any]] = field(default_factory=list)
+    answers: list[Any] = field(default_factory=list)
+    """Like `samples`, one entry for each ballot of the vote."""
     rounds: list[Round] = field(default_factory=list)
     notes: list[Caveat] = field(default_factory=list)
 
     def usage(self) -> Usage:
-        return sum((line.usage for line in (*self.lines.values(), *self.judge_lines)), Usage())
+        return sum((state.usage for state in (*self.states.values(), *self.judge_states)), Usage())
 
     def tally(self, votes: Votes) -> Tally[Any]:
-        standing = self._standing(votes)
+        outcome = self._outcome(votes)
         return Tally(
-            candidates=tuple(standing.candidates.values()),
+            candidates=tuple(outcome.candidates.values()),
             rounds=tuple(self.rounds),
-            confidence=standing.confidence,
+            confidence=outcome.confidence,
             usage=self.usage(),
         )
 
@@ -60,14 +63,14 @@ class Count:
             confidence=0,
             abstained=True,
             abstain_reason="no_sources",
-            strategy=self.settings.description,
+            strategy=self.config.description,
             stop_reason="no_sources",
         )
 
     def result(self, votes: Votes, stop_reason: str, limit: str | None) -> Result[Any]:
-        settings, box = self.settings, self.box
-        standing = self._standing(votes)
-        places = {choice: place for place, choice in enumerate(standing.candidates)}
+        config = self.config
+        outcome = self._outcome(votes)
+        places = {choice: place for place, choice in enumerate(outcome.candidates)}
         samples = tuple(
             sample.model_copy(
                 update={
@@ -77,104 +80,99 @@ class Count:
                     "candidate": None if ballot.choice is None else places[ballot.choice],
                 }
             )
-            for sample, answer, ballot in zip(box.samples, box.answers, box.ballots, strict=True)
+            for sample, answer, ballot in zip(
+                self.samples, self.answers, votes.ballots, strict=True
+            )
         )
-        winner = None if standing.winner is None else samples[standing.winner]
-        reason = self._reason_to_abstain(standing)
+        winner = None if outcome.winner is None else samples[outcome.winner]
+        reason = self._reason_to_abstain(outcome)
         reports = tuple(self._report(votes, model) for model in range(len(votes.models)))
         fields = {}
         if winner is not None and winner.answer is not None and not winner.tool_calls:
-            fields = (self.question.answer or settings.answer).field_agreement(
+            fields = (self.question.answer or config.answer).field_agreement(
                 winner.answer, [None if s.tool_calls else s.answer for s in samples]
             )
         return Result(
             id=self.question.id,
             answer=None if reason or winner is None else winner.answer,
             text=winner.text if winner else "",
-            confidence=standing.confidence,
-            calibrated=settings.calibration is not None,
+            confidence=outcome.confidence,
+            calibrated=config.calibration is not None,
             abstained=reason is not None,
             abstain_reason=reason,
             model=winner.model if winner else None,
-            strategy=settings.description,
+            strategy=config.description,
             stop_reason=stop_reason,
-            candidates=tuple(standing.candidates.values()),
-            evidence=standing.evidence,
+            candidates=tuple(outcome.candidates.values()),
+            evidence=outcome.evidence,
             field_agreement=fields,
             rounds=tuple(self.rounds),
             models=reports,
             usage=self.usage(),
-            cost=settings.strategy.cost(votes.models, [report.usage for report in reports]),
-            warnings=tuple(dict.fromkeys(self._warnings(votes, standing, limit))),
+            cost=config.strategy.cost(votes.models, [report.usage for report in reports]),
+            warnings=tuple(dict.fromkeys(self._warnings(votes, outcome, limit))),
             samples=samples,
         )
 
-    def _standing(self, votes: Votes) -> _Standing:
+    def _outcome(self, votes: Votes) -> _Outcome:
         counts = votes.counts
         if not counts:
-            return _Standing({}, Evidence(samples=len(votes.ballots)))
-        verdict = self.settings.strategy.verdict(votes)
-        winner = _spokesman(votes, verdict)
+            return _Outcome({}, Evidence(samples=len(votes.ballots)))
+        verdict = self.config.strategy.verdict(votes)
+        winner = _winning_sample(votes, verdict)
         others = [choice for choice, _ in counts.most_common() if choice != verdict.choice]
-        candidates = {c: self.box.candidate(c, counts[c]) for c in (verdict.choice, *others)}
+        candidates = {c: self.reader.candidate(c, counts[c]) for c in (verdict.choice, *others)}
         # Equal answers may be worded differently, and the Result's text must match its answer.
         candidates[verdict.choice] = candidates[verdict.choice].model_copy(
-            update={"answer": self.box.answers[winner]}
+            update={"answer": self.answers[winner]}
         )
-        first, rival, samples = verdict.evidence or (
-            counts[verdict.choice],
-            counts[others[0]] if others else 0,
-            len(votes.ballots),
-        )
-        evidence = Evidence(votes=first, runner_up=rival, samples=samples)
-        return _Standing(
-            candidates, evidence, self.settings.confidence(first, rival, samples), winner
-        )
+        evidence = evidence_for(verdict, votes)
+        return _Outcome(candidates, evidence, self.config.confidence(evidence), winner)
 
-    def _reason_to_abstain(self, standing: _Standing) -> AbstainReason | None:
-        if not standing.candidates:
+    def _reason_to_abstain(self, outcome: _Outcome) -> AbstainReason | None:
+        if not outcome.candidates:
             return "unreadable"
-        if next(iter(standing.candidates.values())).not_in_context:
+        if next(iter(outcome.candidates.values())).not_in_context:
             return "not_in_context"
-        if standing.confidence < (self.settings.min_confidence or 0):
+        if outcome.confidence < (self.config.min_confidence or 0):
             return "low_confidence"
         return None
 
     def _report(self, votes: Votes, model: int) -> ModelReport:
         ballots = votes.of(model)
-        lines = [line for (index, _), line in self.lines.items() if index == model]
-        lines += [line for line in self.judge_lines if line.backend is lines[0].backend]
+        states = [state for (index, _), state in self.states.items() if index == model]
+        states += [state for state in self.judge_states if state.backend is states[0].backend]
         return ModelReport(
             name=votes.models[model],
             samples=len(ballots),
             lost=votes.ordered(model) - sum(not ballot.probabilities for ballot in ballots),
             entropy=entropy(votes, model) if ballots or votes.ordered(model) else None,
-            usage=sum((line.usage for line in lines), Usage()),
+            usage=sum((state.usage for state in states), Usage()),
         )
 
-    def _warnings(self, votes: Votes, standing: _Standing, limit: str | None) -> Iterator[Caveat]:
-        box, settings = self.box, self.settings
+    def _warnings(self, votes: Votes, outcome: _Outcome, limit: str | None) -> Iterator[Caveat]:
+        config = self.config
         yield from warnings.of_limit(limit)
-        for (model, scored), line in self.lines.items():
+        for (model, scored), state in self.states.items():
             if scored:
-                yield from line.warnings
+                yield from state.warnings
                 continue
             samples = [
                 sample
-                for sample, ballot in zip(box.samples, box.ballots, strict=True)
+                for sample, ballot in zip(self.samples, votes.ballots, strict=True)
                 if ballot.model == model and not ballot.probabilities
             ]
-            yield from warnings.of_line(line, line.position - len(samples))
-            yield from warnings.of_sampling(line.name, samples, json=bool(line.request.schema))
+            yield from warnings.of_model(state, state.position - len(samples))
+            yield from warnings.of_sampling(state.name, samples, json=bool(state.request.schema))
         yield from self.notes
-        yield from warnings.of_reading(box.samples, box.ballots)
-        yield from box.warnings()
-        yield from warnings.of_tie(standing.evidence)
-        if settings.calibration is not None:
-            yield from settings.calibration.mismatches(votes.models, settings.description)
+        yield from warnings.of_reading(self.samples, votes.ballots)
+        yield from self.reader.warnings()
+        yield from warnings.of_tie(outcome.evidence)
+        if config.calibration is not None:
+            yield from config.calibration.mismatches(votes.models, config.description)
 
 
-def _spokesman(votes: Votes, verdict: Verdict) -> int:
-    """The index of the first sample that gave the winning answer, from the credited model."""
+def _winning_sample(votes: Votes, verdict: Verdict) -> int:
+    """Find the first sample that gave the winning answer, from the credited model."""
     voters = [i for i, ballot in enumerate(votes.ballots) if ballot.choice == verdict.choice]
     return next((i for i in voters if votes.ballots[i].model == verdict.model), voters[0])

@@ -1,4 +1,4 @@
-"""A backend's limit on concurrent requests, shared by all threads and event loops."""
+"""Limit a backend's concurrent requests across all threads and event loops."""
 
 from __future__ import annotations
 
@@ -16,22 +16,22 @@ from votive.backends.base import Backend
 if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
-# An event loop that has run no callback for so many seconds is taken to stand still.
+# An event loop that has run no callback for so many seconds counts as blocked.
 _STALLED_AFTER = 2.0
 
-_GATES: WeakSet[Gate] = WeakSet()
+_SEMAPHORES: WeakSet[Semaphore] = WeakSet()
 
 
-class Gate:
+class Semaphore:
     """A first-come semaphore. Its tickets are futures, which a thread or a task can wait for."""
 
     def __init__(self, limit: int | None) -> None:
         self.limit = limit
-        self._empty()
-        _GATES.add(self)
+        self._reset()
+        _SEMAPHORES.add(self)
 
     def enter(self, loop: AbstractEventLoop | None = None) -> Future[None]:
-        """A ticket, done once the way is free. `leave` must follow. A task names its loop."""
+        """Return a future that is done once a slot is free. `leave` must follow."""
         ticket: Future[None] = Future()
         with self._lock:
             self._waiting[ticket] = loop
@@ -39,37 +39,37 @@ class Gate:
         return ticket
 
     def leave(self, ticket: Future[None]) -> None:
-        """Give up a place inside, or in the queue."""
+        """Release a slot, or leave the queue."""
         with self._lock:
-            self._inside.pop(ticket, None)
+            self._holders.pop(ticket, None)
             self._waiting.pop(ticket, None)
             self._admit()
 
     def leave_after(self, ticket: Future[None], thread: Future[Any]) -> None:
         """Leave once `thread` has ended, which for a cancelled task may be later."""
         with self._lock:
-            if ticket in self._inside:
-                self._inside[ticket] = None
+            if ticket in self._holders:
+                self._holders[ticket] = None
         thread.add_done_callback(lambda _: self.leave(ticket))
 
     def overtake_if_stuck(self, ticket: Future[None]) -> None:
-        """Let one thread in past the limit, if only tasks that cannot run hold the places.
+        """Let one thread in past the limit, if only tasks that cannot run hold the slots.
 
         A blocking `ask` inside a loop stops that loop's own questions, and would wait for ever.
         """
         with self._lock:
-            holders = set(self._inside.values())
+            holders = set(self._holders.values())
             if ticket in self._waiting and all(map(self._is_stalled, holders)):
                 self._let_in(ticket)
 
     def _admit(self) -> None:
-        while self._waiting and (self.limit is None or len(self._inside) < self.limit):
+        while self._waiting and (self.limit is None or len(self._holders) < self.limit):
             self._let_in(next(iter(self._waiting)))
 
     def _let_in(self, ticket: Future[None]) -> None:
         loop = self._waiting.pop(ticket)
         if ticket.set_running_or_notify_cancel():
-            self._inside[ticket] = loop
+            self._holders[ticket] = loop
             ticket.set_result(None)
 
     def _is_stalled(self, loop: AbstractEventLoop | None) -> bool:
@@ -83,29 +83,31 @@ class Gate:
             loop.call_soon_threadsafe(self._unanswered.pop, loop, None)
         return False
 
-    def _empty(self) -> None:
+    def _reset(self) -> None:
         # Re-entrant, as the garbage collector may end a dead loop's task at any moment.
         self._lock = threading.RLock()
-        self._inside: dict[Future[None], AbstractEventLoop | None] = {}
+        self._holders: dict[Future[None], AbstractEventLoop | None] = {}
         self._waiting: OrderedDict[Future[None], AbstractEventLoop | None] = OrderedDict()
         self._unanswered: WeakKeyDictionary[AbstractEventLoop, float] = WeakKeyDictionary()
 
-    def __reduce__(self) -> tuple[type[Gate], tuple[int | None]]:
-        return Gate, (self.limit,)
+    def __reduce__(self) -> tuple[type[Semaphore], tuple[int | None]]:
+        return Semaphore, (self.limit,)
 
 
-def gate_of(backend: Backend[Any]) -> Gate:
+def semaphore_of(backend: Backend[Any]) -> Semaphore:
     # It lives on the backend so that Voters which share one also share its limit.
-    gate: Gate = vars(backend).get("_gate") or vars(backend).setdefault("_gate", Gate(None))
-    gate.limit = backend.concurrency
-    return gate
+    semaphore: Semaphore = vars(backend).get("_gate") or vars(backend).setdefault(
+        "_gate", Semaphore(None)
+    )
+    semaphore.limit = backend.concurrency
+    return semaphore
 
 
-def _empty_all() -> None:
-    """A forked process has none of the threads that were inside, so they would never leave."""
-    for gate in _GATES:
-        gate._empty()
+def _reset_all() -> None:
+    """A forked process has none of the threads that held slots, so none would be released."""
+    for semaphore in _SEMAPHORES:
+        semaphore._reset()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_empty_all)
+    os.register_at_fork(after_in_child=_reset_all)

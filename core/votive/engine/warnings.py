@@ -1,4 +1,4 @@
-"""Noticing what weakens a vote."""
+"""Build the warnings about what weakened a vote."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from votive.engine.model_state import Line
+from votive.backends.finish_reasons import is_token_limit
+from votive.engine.model_state import ModelState
 from votive.result import Evidence
 from votive.sample import Caveat, Sample
 from votive.strategies.votes import Ballot
@@ -25,17 +26,17 @@ def of_limit(reached: str | None) -> Iterator[Caveat]:
         yield Caveat(code=reached, message=_LIMITS[reached])
 
 
-def of_line(line: Line, lost: int) -> Iterator[Caveat]:
-    yield from line.warnings
-    if line.down:
-        yield Caveat(code="model_down", message=f"{line.name} dropped out. {line.error}")
-    elif lost and line.error is not None:
-        message = f"{line.name} lost {lost} of {line.position} samples. {line.error}"
+def of_model(state: ModelState, lost: int) -> Iterator[Caveat]:
+    yield from state.warnings
+    if state.down:
+        yield Caveat(code="model_down", message=f"{state.name} dropped out. {state.error}")
+    elif lost and state.error is not None:
+        message = f"{state.name} lost {lost} of {state.position} samples. {state.error}"
         yield Caveat(code="samples_lost", message=message)
 
 
 def of_sampling(name: str, samples: Sequence[Sample[Any]], *, json: bool) -> Iterator[Caveat]:
-    """Signs that one model's samples are copies rather than votes."""
+    """Warn of signs that one model's samples are copies rather than votes."""
     if any(sample.temperature is None for sample in samples):
         yield Caveat(
             code="temperature_ignored",
@@ -58,7 +59,7 @@ def of_sampling(name: str, samples: Sequence[Sample[Any]], *, json: bool) -> Ite
 
 
 def _free_length(sample: Sample[Any], json: bool) -> int:
-    """How much of a reply, thinking included, the model could have worded otherwise."""
+    """Count the characters, thinking included, that the model could have worded otherwise."""
     text = sample.text
     if json and (start := text.find("{")) >= 0:
         # An object has one spelling, however long it is.
@@ -69,6 +70,15 @@ def _free_length(sample: Sample[Any], json: bool) -> int:
 def of_reading(samples: Sequence[Sample[Any]], ballots: Sequence[Ballot]) -> Iterator[Caveat]:
     unread = [s for s, ballot in zip(samples, ballots, strict=True) if ballot.choice is None]
     of_all = f"of {len(samples)} replies"
+    stopped = Counter(
+        sample.finish_reason
+        for sample in samples
+        if sample.finish_reason and not is_token_limit(sample.finish_reason)
+    )
+    for reason, count in stopped.items():
+        message = f"{count} {of_all} were stopped by the provider, for the reason {reason!r:.60}."
+        yield Caveat(code="stopped_by_provider", message=message)
+    unread = [sample for sample in unread if sample.finish_reason not in stopped]
     if cut := sum(sample.cut_off for sample in unread):
         message = f"{cut} {of_all} were cut off before their answer. Raise max_tokens."
         yield Caveat(code="cut_off", message=message)

@@ -12,7 +12,8 @@ from typing import Any
 
 from votive.answers.base import AnswerType
 from votive.backends.base import Backend, Batch
-from votive.engine.model_state import Limits
+from votive.engine.bulk import BulkJob, Outcome
+from votive.engine.config import Config
 from votive.errors import VotiveError
 from votive.question import Question, as_question
 from votive.recording import file_format
@@ -21,8 +22,6 @@ from votive.recording.journal import Journal
 from votive.recording.model_spec import sampling_of, spec_of
 from votive.recording.recording import Cell, Example, FilePath, Recording, digest_of, takes_of
 from votive.recording.recording_backend import TapedBackend
-from votive.result import Result
-from votive.voter import Prompt, Voter
 
 
 class Recorder:
@@ -33,14 +32,14 @@ class Recorder:
 
     def __init__(
         self,
-        voter: Voter,
+        config: Config,
         found: Recording | None,
         path: FilePath | None,
         journal: Journal | None = None,
         *,
         retain: bool = True,
     ) -> None:
-        self._voter = voter
+        self._config = config
         self._path = path
         self._journal = journal
         self._retain = retain
@@ -48,28 +47,28 @@ class Recorder:
         self._given: dict[str, str | None] = {}
         self._asked: dict[str, Question] = {}
         self._frozen = False
-        settings = _settings_of(voter)
+        settings = _settings_of(config)
         # A run that drew nothing, say for a misspelt model, must not bind the next one.
         if found is None or not any(found.runs.values()):
             found = Recording(settings["models"], reasoning=settings["reasoning"])
-            found.settings = settings | _hints(voter)
+            found.settings = settings | _hints(config)
             if journal is not None:
                 journal.start_over()
             self._write(file_format.header_line(found.settings))
             self.check()
         _check_same(found.settings, settings, path)
-        found.settings = found.settings | _hints(voter)
+        found.settings = found.settings | _hints(config)
         found.readings = {}  # the caller's answer types take the place of the recorded ones
         self.recording = found
 
-    def voter(self, models: Iterable[str] | None = None, **changes: Any) -> Voter:
-        """The Voter, with `changes` and some of its models, drawing through the recording."""
-        settings = self._voter.settings | changes
-        inner = dict(zip(self._voter._settings.names, self._voter.models, strict=True))
-        settings["models"] = [
-            TapedBackend(inner[name], name, self, settings["reasoning"]) for name in models or inner
-        ]
-        return _RecordedVoter(self, settings)
+    def config(self, models: Iterable[str] | None = None, **changes: Any) -> Config:
+        """Return the Config, with `changes` and some of its models, drawing through the file."""
+        inner = dict(zip(self._config.names, self._config.models, strict=True))
+        reasoning = changes.get("reasoning", self._config.reasoning)
+        backends = tuple(
+            TapedBackend(inner[name], name, self, reasoning) for name in models or inner
+        )
+        return dataclasses.replace(self._config, models=backends, **changes)
 
     def enrol(self, example: Example) -> Question:
         """Give a question its place in the recording. Ask the Question that this returns."""
@@ -130,7 +129,7 @@ class Recorder:
 
     def _place(self, example: Example) -> tuple[str, str, Example]:
         question, recording = example.question, self.recording
-        digest = digest_of(self._voter.request(question))
+        digest = digest_of(self._config.request(question))
         # A repeated question is a vote of its own, with samples of its own.
         id = name = question.id or f"q-{digest[:12]}"
         while id in self._given:
@@ -146,7 +145,7 @@ class Recorder:
 
     def _register(self, id: str, digest: str, example: Example, *, keep_gold: bool) -> Question:
         recording, known = self.recording, self.recording.examples.get(id)
-        answer = self._taped(example.question.answer or self._voter.answer)
+        answer = self._taped(example.question.answer or self._config.answer)
         question = dataclasses.replace(example.question, id=id, answer=answer)
         self._asked[id] = question
         entry = Example(question, example.gold or (known.gold if known and keep_gold else ()))
@@ -165,64 +164,32 @@ class Recorder:
     def _taped(self, answer: AnswerType[Any]) -> AnswerType[Any]:
         if answer.judge_model is None:
             return answer
-        judge = self._voter._settings.judge(answer)
+        judge = self._config.judge(answer)
         return with_judge(answer, TapedBackend(judge, judge.name, self, True))
 
 
-class _RecordedVoter(Voter):
+class _RecordedJob(BulkJob):
     """Its Results carry the ids that the caller gave, not those of the recording."""
 
-    def __init__(self, recorder: Recorder, settings: dict[str, Any]) -> None:
-        super().__init__(**settings)
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__(recorder.config())
         self._recorder = recorder
 
-    def _ask(self, question: Question, limits: Limits) -> Result[Any]:
-        try:
-            return self._restored(super()._ask(_unless_refused(question), limits))
-        finally:
-            self._recorder.release(question.id)
+    def prepare(self, item: Any) -> Question:
+        return self._recorder.enrol(Example(as_question(item)))
 
-    async def aask(self, prompt: Prompt, **arguments: Any) -> Result[Any]:
-        question = as_question(prompt)
-        try:
-            return self._restored(await super().aask(_unless_refused(question), **arguments))
-        finally:
-            self._recorder.release(question.id)
-
-    def _restored(self, result: Result[Any]) -> Result[Any]:
-        return result.model_copy(update={"id": self._recorder.given_id(result.id)})
-
-
-@dataclasses.dataclass(frozen=True)
-class _Refused(Question):
-    """Stands in for an item that could not be enrolled, so that it fails alone and in its turn."""
-
-    error: Exception = dataclasses.field(kw_only=True)
-
-
-def _unless_refused(question: Question) -> Question:
-    if isinstance(question, _Refused):
-        raise question.error
-    return question
+    def finish(self, question: Question, outcome: Outcome) -> Outcome:
+        self._recorder.release(question.id)
+        if isinstance(outcome, Exception):
+            return outcome
+        return outcome.model_copy(update={"id": self._recorder.given_id(question.id)})
 
 
 @contextmanager
-def recorded(
-    voter: Voter, items: Iterable[Prompt], path: FilePath
-) -> Iterator[tuple[Voter, Iterator[Question]]]:
-    """The Voter and the questions that run a bulk job through the recording at `path`."""
-
-    def enrolled() -> Iterator[Question]:
-        for item in items:
-            try:
-                question = recorder.enrol(Example(as_question(item)))
-            except Exception as error:
-                question = _Refused("refused", error=error)
-            yield question
-
+def recorded(config: Config, path: FilePath) -> Iterator[BulkJob]:
+    """Yield a bulk job that draws through the recording at `path`."""
     with closing(Journal(path)) as journal:
-        recorder = Recorder(voter, journal.found, path, journal, retain=False)
-        yield recorder.voter(), enrolled()
+        yield _RecordedJob(Recorder(config, journal.found, path, journal, retain=False))
 
 
 def _is_graded_otherwise(new: Example, old: Example) -> bool:
@@ -232,14 +199,14 @@ def _is_graded_otherwise(new: Example, old: Example) -> bool:
     return new.gold != old.gold or (second is not None and first != second)
 
 
-def _judge_of(voter: Voter) -> Backend[Any] | None:
-    return None if voter.answer.judge_model is None else voter._settings.judge(voter.answer)
+def _judge_of(config: Config) -> Backend[Any] | None:
+    return None if config.answer.judge_model is None else config.judge(config.answer)
 
 
-def _settings_of(voter: Voter) -> dict[str, Any]:
+def _settings_of(config: Config) -> dict[str, Any]:
     """What shapes a sample. A strategy does not: it only chooses which samples to draw."""
-    settings, judge = voter._settings, _judge_of(voter)
-    backends = [*zip(settings.names, voter.models, strict=True), ("the judge", judge)]
+    settings, judge = config, _judge_of(config)
+    backends = [*zip(settings.names, config.models, strict=True), ("the judge", judge)]
     chosen = {
         "models": list(settings.names),
         "reasoning": settings.reasoning,
@@ -258,13 +225,13 @@ def _settings_of(voter: Voter) -> dict[str, Any]:
     return dict(json.loads(json.dumps(chosen, default=str)))
 
 
-def _hints(voter: Voter) -> dict[str, Any]:
+def _hints(config: Config) -> dict[str, Any]:
     """What a replay's costs and a recommendation's code need. None of it has to stay the same."""
-    judge, named = _judge_of(voter), zip(voter._settings.names, voter.models, strict=True)
+    judge, named = _judge_of(config), zip(config.names, config.models, strict=True)
     return {
-        "specs": [spec_of(model) for model in voter.models],
+        "specs": [spec_of(model) for model in config.models],
         "judge_spec": judge and spec_of(judge),
-        "own_server": any(model.for_recording().own_server for model in voter.models),
+        "own_server": any(model.for_recording().own_server for model in config.models),
         "prompt_once": [name for name, model in named if model.for_recording().prompt_once],
     }
 

@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from votive.backends.base import Backend, Batch, Draw, Request
-from votive.engine.semaphore import gate_of
+from votive.engine.semaphore import semaphore_of
 from votive.recording.recording import Cell, as_batch, cell_of, digest_of
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class TapedBackend(Backend[_Opened]):
         self._model = model
         self._recorder = recorder
         self._reasoning = reasoning
-        self._gate = gate_of(inner)
+        self._gate = semaphore_of(inner)
         self.name = inner.name
         self.remote = inner.remote
         self.retries = inner.retries

@@ -28,13 +28,12 @@ from votive.analysis.datasets.questions import read_examples
 from votive.answers.base import AnswerType
 from votive.answers.grouping import Consult
 from votive.answers.semantic import Semantic
-from votive.engine import blocking, bulk
-from votive.engine.dispatch import Dispatch
-from votive.engine.loop import Poll
-from votive.engine.model_state import Limits, Line
+from votive.engine import bulk
+from votive.engine.config import Config
+from votive.engine.run import consult_judge, run_question
 from votive.errors import BackendError, VotiveError
 from votive.question import Question, as_question
-from votive.recording.grading import answer_type, gold_values, grade, groups_by_key, judge_request
+from votive.recording.grading import answer_type, gold_values, grade, groups_by_key
 from votive.recording.journal import Journal, read_sound_part
 from votive.recording.recorder import Recorder
 from votive.recording.recording import Example, FilePath, as_path
@@ -63,7 +62,12 @@ def plan(
     entries = _entries(voter, strategies, samples, temperature, temperatures, compare_prompts)
     exists = record is not None and as_path(record).exists()
     found = read_sound_part(record)[0] if record is not None and exists else None
-    return _Job(voter, _examples(voter, questions), entries, Recorder(voter, found, record)).plan()
+    return _Job(
+        voter,
+        _examples(voter, questions),
+        entries,
+        Recorder(Config(**voter.settings), found, record),
+    ).plan()
 
 
 def evaluate(
@@ -95,10 +99,11 @@ def evaluate(
     """
     entries = _entries(voter, strategies, samples, temperature, temperatures, compare_prompts)
     examples = _examples(voter, questions)
-    width = voter._width(examples, concurrency)
+    config = Config(**voter.settings)
+    width = bulk.checked_concurrency(config, concurrency)
     with ExitStack() as stack:
         journal = None if record is None else stack.enter_context(closing(Journal(record)))
-        recorder = Recorder(voter, journal.found if journal else None, record, journal)
+        recorder = Recorder(config, journal.found if journal else None, record, journal)
         job = _Job(voter, examples, entries, recorder)
         if on_plan is not None:
             on_plan(job.plan())
@@ -124,15 +129,15 @@ class _Job:
         self._entries, self._recorder = entries, recorder
         self._scorers = [
             name
-            for name, model in zip(voter._settings.names, voter.models, strict=True)
+            for name, model in zip(Config(**voter.settings).names, voter.models, strict=True)
             if "options" in model.supports
         ]
         plain = dict.fromkeys(("timeout", "token_budget", "calibration", "min_confidence"))
         self._voters = [
-            recorder.voter(e.models, strategy=e.strategy, reasoning=e.reasoning, **plain)
+            recorder.config(e.models, strategy=e.strategy, reasoning=e.reasoning, **plain)
             for e in sorted(entries, key=_drawing_order)
         ]
-        self._judge = recorder.voter()._settings.judge
+        self._judge = recorder.config().judge
         self._ended = threading.Event()
         self.questions = recorder.enrol_all(examples)
 
@@ -197,9 +202,9 @@ class _Job:
             grade(self._recorder.recording, id, partial(self._consult, example))
         return result
 
-    def _vote(self, voter: Voter, question: Question) -> Result[Any]:
+    def _vote(self, voter: Config, question: Question) -> Result[Any]:
         try:
-            result = voter._ask(question, voter._limits(self._ended))
+            result = run_question(voter, question, self._ended)
         except BackendError:
             self._recorder.check()
             raise
@@ -220,13 +225,7 @@ class _Job:
 
     def _consult(self, example: Example, step: Consult) -> str | None:
         judge = self._judge(answer_type(example))
-        line = Line(judge, judge.name, judge_request(step), None, judge.retries)
-        dispatch = Dispatch([(line, 1, 0.0)], Limits(None, None, self._ended))
-        line.open()
-        with closing(line):
-            blocking._dispatch(dispatch)
-        replies = dispatch.finish()[line]
-        return replies[0].text if replies and not replies[0].cut_off else None
+        return consult_judge(judge, step, self._ended)
 
 
 def _drawing_order(entry: Entry) -> tuple[bool, bool, int]:
@@ -255,7 +254,7 @@ def _entries(
 ) -> list[Entry]:
     if not isinstance(voter, Voter):
         raise VotiveError(f"Give a Voter, such as Voter('openai:NAME'), not {voter!r:.80}.")
-    models, reasoning = voter._settings.names, voter._settings.reasoning
+    models, reasoning = Config(**voter.settings).names, voter.settings["reasoning"]
     if strategies is None:
         entries = usual_entries(models, reasoning, samples, temperature)
     elif samples is None and temperature is None:
@@ -280,7 +279,7 @@ def _entries(
 def _examples(voter: Voter, questions: Questions) -> list[Example]:
     if isinstance(questions, str | os.PathLike):
         questions = read_examples(questions, None, voter.answer)
-    examples = []
+    examples, config = [], Config(**voter.settings)
     for index, item in enumerate(questions):
         try:
             given = item if isinstance(item, Example) else Example(as_question(item))
@@ -288,7 +287,7 @@ def _examples(voter: Voter, questions: Questions) -> list[Example]:
                 as_question(given.question, given.question.answer or voter.answer), given.gold
             )
             gold_values(example)
-            Poll(voter._settings, example.question)
+            config.checked_request(example.question)
             if example.question.context == () and not example.question.images:
                 raise VotiveError("Its context is empty, so no model would be asked.")
         except VotiveError as error:

@@ -13,11 +13,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from votive.analysis.comparing.contenders import Entry
-from votive.analysis.comparing.simulation import simulate
+from votive.engine.rounds import run_on_classes
 from votive.recording.grading import UNREADABLE
 from votive.recording.recording import Cell, Run, cell_of
 from votive.strategies.adaptive import AdaptiveTemperature
-from votive.strategies.votes import Order
+from votive.strategies.votes import Order, Votes
 
 Path = frozenset[tuple[Cell, int]]
 
@@ -108,7 +108,7 @@ def _walk(entry: Entry, answer: Callable[[int], int], scorable: frozenset[int]) 
         places.extend((cell, position + i) for i in range(order.n))
         return [0] if order.scored else [answer(i) for i in range(before, len(places))]
 
-    simulate(entry.strategy, entry.models, deal, scorable=scorable)
+    run_on_classes(entry.strategy, Votes(entry.models, scorable=scorable), deal)
     return frozenset(places)
 
 

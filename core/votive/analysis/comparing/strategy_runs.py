@@ -11,8 +11,8 @@ from statistics import fmean
 from votive.analysis.comparing.contenders import Entry
 from votive.analysis.comparing.graded_recording import Study
 from votive.analysis.comparing.replay import offline, replaying_voter
-from votive.analysis.comparing.simulation import simulate
 from votive.confidence.agreement import agreement
+from votive.engine.rounds import run_on_classes
 from votive.recording.grading import UNREADABLE
 from votive.recording.recording import Cell, Recording, Take, cell_of
 from votive.recording.replay_backend import Deck, NotRecordedError
@@ -133,7 +133,7 @@ def _simulate(
         trial.charge(study.recording, study.ids[index], cell, [run[p] for p in dealt], position)
         return [of_cell[p] for p in dealt]
 
-    return simulate(entry.strategy, entry.models, deal, options=study.options[index])
+    return run_on_classes(entry.strategy, Votes(entry.models, options=study.options[index]), deal)
 
 
 def _begin(entry: Entry) -> Trial:
