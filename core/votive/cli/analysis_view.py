@@ -1,4 +1,4 @@
-"""What `votive eval` and `votive diagnose` print and write."""
+"""Prints and saves the output of `votive eval` and `votive diagnose`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from votive.cli.terminal import console, inert, line
+from votive.cli.terminal import console, escape_controls, line
 from votive.errors import ConfigError, FileError
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _PIPE_WIDTH = 400
 
 
 def check_outputs(report: Path | None, csv: Path | None, *inputs: Path | None) -> None:
-    """Refuse, before the work, what could not be written after it."""
+    """Check that the output paths are writable before any work is done."""
     from votive.analysis.report.page import check_can_report
     from votive.recording.recording import as_path
 
@@ -67,7 +67,7 @@ def show(tables: Iterable[Table], comparison: Comparison) -> None:
     for note in comparison.notes:
         out.print(line(f"Note: {note}", style="yellow"), end="\n\n", soft_wrap=not out.is_terminal)
     out.print(line(comparison.recommendation.text, style="bold"), soft_wrap=not out.is_terminal)
-    out.print(f"\n{inert(comparison.recommendation.code)}", soft_wrap=True)
+    out.print(f"\n{escape_controls(comparison.recommendation.code)}", soft_wrap=True)
 
 
 def _show_table(out: Console, table: Table) -> None:

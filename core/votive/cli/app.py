@@ -1,4 +1,4 @@
-"""The commands, and how their errors reach the user."""
+"""Registers the commands, and turns their errors into messages and exit codes."""
 
 from __future__ import annotations
 

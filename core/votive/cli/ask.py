@@ -48,15 +48,19 @@ def command(
     max_tokens: options.MaxTokens = None,
     seed: options.Seed = None,
     timeout: Annotated[
-        float | None, Option(metavar="SECONDS", help="Then give the vote so far.")
+        float | None,
+        Option(metavar="SECONDS", help="Stop after this long, and use the votes so far."),
     ] = None,
     token_budget: Annotated[
-        int | None, Option(metavar="TOKENS", help="After so many, give the vote so far.")
+        int | None,
+        Option(metavar="TOKENS", help="Stop after this many tokens, and use the votes so far."),
     ] = None,
     calibration: Annotated[
         Path | None, Option(metavar="FILE", help="A file from `votive calibrate`.")
     ] = None,
-    min_confidence: Annotated[float | None, Option(help="Abstain below this.")] = None,
+    min_confidence: Annotated[
+        float | None, Option(help="Abstain if the confidence is below this.")
+    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Ask a question, and get one answer with a confidence."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from votive.cli import options
-from votive.cli.terminal import inert
+from votive.cli.terminal import escape_controls
 from votive.errors import ConfigError
 from votive.support.checks import check_number
 
@@ -28,7 +28,9 @@ def command(
     ],
     output: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="FILE", help="By default, beside the recording."),
+        Option(
+            "--output", "-o", metavar="FILE", help="Output file; by default beside the recording."
+        ),
     ] = None,
     max_error: Annotated[
         float | None,
@@ -36,11 +38,13 @@ def command(
     ] = None,
     model: Annotated[
         list[str] | None,
-        Option("--model", "-m", metavar="NAME", help="Only these recorded models, in this order."),
+        Option(
+            "--model", "-m", metavar="NAME", help="Use only these recorded models, in this order."
+        ),
     ] = None,
     strategy: Annotated[
         options.StrategyName | None,
-        Option(help="The one that you will ask with. By default that of `votive ask`."),
+        Option(help="The strategy you will use; the default is as in `votive ask`."),
     ] = None,
     samples: options.Samples = None,
     temperature: options.Temperature = None,
@@ -56,8 +60,8 @@ def command(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Learn how far to trust a vote, and see how many questions get answered at each error rate."""
-    # The replay machinery would slow the start of every other command.
+    """Calibrate the confidence, and show how many questions are answered at each error rate."""
+    # Importing these at the top would slow the start of every other command.
     from votive.analysis.comparing import fitting
     from votive.confidence.calibration import Calibration
     from votive.recording import Recording
@@ -94,7 +98,7 @@ def command(
         weighted = fitting.weights_for(recording, chosen, names)
         weighted.save(target)
         report["weights"] = weighted.weights
-        print(json.dumps(report, indent=2) if as_json else inert(_weights_text(report)))
+        print(json.dumps(report, indent=2) if as_json else escape_controls(_weights_text(report)))
         return
     calibration = Calibration.fit(*fitting.votes_of(recording, chosen, names))
     calibration.save(target)
@@ -104,7 +108,7 @@ def command(
         "ask_flags": [*flags, "--calibration", os.fspath(target)],
         "thresholds": [_row(calibration, rate) for rate in _rates(max_error)],
     }
-    print(json.dumps(report, indent=2) if as_json else inert(_text(report, max_error)))
+    print(json.dumps(report, indent=2) if as_json else escape_controls(_text(report, max_error)))
     if max_error is not None:
         calibration.threshold_for(max_error)
 
@@ -117,7 +121,7 @@ def _refuse_to_overwrite(target: Path, *inputs: Path | None) -> None:
 
 
 def _recorded_name(spec: str, recording: Recording) -> str:
-    """A model's name in the recording, given that or the spec that `votive eval` took."""
+    """Find a model's name in the recording, from that name or its `votive eval` spec."""
     for name in (spec, spec.partition(":")[2]):
         if name in recording.models:
             return name
@@ -152,7 +156,7 @@ def _heading(report: dict[str, Any]) -> list[str]:
 
 
 def _text(report: dict[str, Any], max_error: float | None) -> str:
-    """Plain lines, so that no terminal width can cut a threshold or break the flags."""
+    """Format the report as plain lines, so a narrow terminal cannot cut a number or a flag."""
     lines = [*_heading(report), f"Strategy: {report['strategy']}", ""]
     lines.append("max error   answered   error seen   min confidence")
     threshold = "THRESHOLD"

@@ -1,4 +1,4 @@
-"""`votive diagnose`: why voting pays on a recording, or why it does not."""
+"""`votive diagnose`: explains from a recording whether voting helps."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def command(
     csv: analysis_view.Csv = None,
     as_json: options.Json = False,
 ) -> None:
-    """Analyse a recording, and say whether to vote. Nothing is spent."""
+    """Analyse a recording, and say whether voting helps. Makes no model requests."""
     from votive.analysis import diagnose
 
     analysis_view.check_outputs(report, csv, file)

@@ -23,10 +23,10 @@ def command(
     ],
     model: options.Models = None,
     record: Annotated[
-        Path | None, Option(metavar="FILE", help="Keeps every sample. The same command resumes.")
+        Path | None, Option(metavar="FILE", help="Save every sample here. Run again to resume.")
     ] = None,
     dry_run: Annotated[
-        bool, Option("--dry-run", help="Say how many samples it takes, and stop.")
+        bool, Option("--dry-run", help="Print how many samples are needed, and exit.")
     ] = False,
     base_url: options.BaseUrl = None,
     answer: options.Answer = None,
@@ -54,12 +54,14 @@ def command(
     max_tokens: options.MaxTokens = None,
     seed: options.Seed = None,
     limit: Annotated[int | None, Option(metavar="N", help="Use the first N questions.")] = None,
-    concurrency: Annotated[int | None, Option(metavar="N", help="Questions at once.")] = None,
+    concurrency: Annotated[
+        int | None, Option(metavar="N", help="Questions to run concurrently.")
+    ] = None,
     report: analysis_view.Report = None,
     csv: analysis_view.Csv = None,
     as_json: options.Json = False,
 ) -> None:
-    """Find out whether voting pays on your questions, and by which strategy."""
+    """Measure whether voting helps on your questions, and which strategy is best."""
     from votive import analysis
 
     if record is None and not dry_run:
@@ -131,6 +133,6 @@ def _temperatures(text: str | None) -> list[float]:
 
 
 def _log_progress(done: int, total: int | None) -> None:
-    """In a log, a line for each tenth of the work."""
+    """Print a line after each tenth of the work, for output that is not a terminal."""
     if total and done * 10 // total > (done - 1) * 10 // total:
         analysis_view.say(f"{done:,} of {total:,} questions")

@@ -1,4 +1,4 @@
-"""The flags that several commands share, and the objects that they stand for."""
+"""Defines the flags that several commands share, and builds objects from them."""
 
 from __future__ import annotations
 
@@ -42,11 +42,12 @@ Models = Annotated[
     Option("--model", "-m", metavar="SPEC", help="openai:NAME or hf:NAME_OR_FOLDER. Repeatable."),
 ]
 BaseUrl = Annotated[
-    str | None, Option("--base-url", metavar="URL", help="The server of the openai: models.")
+    str | None, Option("--base-url", metavar="URL", help="Server URL for openai: models.")
 ]
 Answer = Annotated[AnswerName | None, Option("--answer", help="The answer type; text by default.")]
 Choices = Annotated[
-    list[str] | None, Option("--choice", metavar="TEXT", help="An option. Give two or more.")
+    list[str] | None,
+    Option("--choice", metavar="TEXT", help="An answer to choose from. Give two or more."),
 ]
 Schema = Annotated[
     str | None,
@@ -56,18 +57,19 @@ Judge = Annotated[
     str | None,
     Option("--judge", metavar="SPEC", help="For --answer semantic: a model, or 'entailment'."),
 ]
-Samples = Annotated[int | None, Option("--samples", "-n", help="The most samples per model.")]
+Samples = Annotated[int | None, Option("--samples", "-n", help="Maximum samples per model.")]
 Temperature = Annotated[
-    float | None, Option("--temperature", help="The temperature, or adaptive's start.")
+    float | None,
+    Option("--temperature", help="Sampling temperature; for adaptive, the initial one."),
 ]
 Stop = Annotated[
     str | None, Option("--stop", metavar="RULE", help="Stop early: lead:K, beta:LEVEL or none.")
 ]
 Weights = Annotated[
-    Path | None, Option("--weights", metavar="FILE", help="Saved weights, for weighted.")
+    Path | None, Option("--weights", metavar="FILE", help="Weights file for --strategy weighted.")
 ]
-MaxTokens = Annotated[int | None, Option("--max-tokens", help="The longest reply.")]
-Seed = Annotated[int | None, Option("--seed", help="Makes the run repeat.")]
+MaxTokens = Annotated[int | None, Option("--max-tokens", help="Maximum tokens per reply.")]
+Seed = Annotated[int | None, Option("--seed", help="Random seed, for a repeatable run.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 
 
@@ -131,7 +133,7 @@ def make_strategy(
     weights: Path | None = None,
     probabilities: bool = False,
 ) -> Strategy:
-    """The named strategy, or without a name the Voter's default, with the given settings."""
+    """Build the named strategy, or else the Voter's default, with the given settings."""
     given: dict[str, Any] = {"samples": samples, "temperature": temperature}
     settings = {key: value for key, value in given.items() if value is not None}
     if stop is not None:

@@ -1,4 +1,4 @@
-"""A Result, laid out for a terminal."""
+"""Prints a Result to a terminal."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from votive.cli.terminal import console, inert, line
+from votive.cli.terminal import console, escape_controls, line
 from votive.result import Result
 
 _BAR_WIDTH = 20
-_MOST_CANDIDATES = 8
+_MAX_CANDIDATES = 8
 
 _ABSTENTIONS = {
     "unreadable": "no reply gave a readable answer",
@@ -24,17 +24,19 @@ _ABSTENTIONS = {
 
 def show_result(result: Result[Any]) -> None:
     out = console()
-    sheet = _grid()
+    summary = _grid()
     if result.abstain_reason:
-        sheet.add_row("Answer", line(f"none: {_ABSTENTIONS[result.abstain_reason]}", style="bold"))
+        summary.add_row(
+            "Answer", line(f"none: {_ABSTENTIONS[result.abstain_reason]}", style="bold")
+        )
     else:
-        sheet.add_row("Answer", Text(inert(result), style="bold"))
+        summary.add_row("Answer", Text(escape_controls(result), style="bold"))
     meaning = "calibrated" if result.calibrated else "agreement, not a probability"
-    sheet.add_row("Confidence", f"{result.confidence:.2f} ({meaning})")
-    sheet.add_row("Votes", _bars(result, out))
+    summary.add_row("Confidence", f"{result.confidence:.2f} ({meaning})")
+    summary.add_row("Votes", _bars(result, out))
     if result.field_agreement:
         shares = (f"{name} {share:.2f}" for name, share in result.field_agreement.items())
-        sheet.add_row("Fields", line(", ".join(shares)))
+        summary.add_row("Fields", line(", ".join(shares)))
     rounds = _grid()
     for entry in result.rounds:
         rounds.add_row(
@@ -42,16 +44,16 @@ def show_result(result: Result[Any]) -> None:
             f"temperature {entry.temperature:g}",
             f"margin {entry.margin:.2f}",
         )
-    sheet.add_row("Rounds", rounds)
+    summary.add_row("Rounds", rounds)
     if len(result.models) > 1:
-        sheet.add_row("Models", _models(result))
+        summary.add_row("Models", _models(result))
     usage = result.usage
     spent = _counted(usage.requests, "request")
     spent += f", {usage.input_tokens} tokens in, {usage.output_tokens} out"
-    sheet.add_row("Spent", spent if result.cost is None else f"{spent}, cost {result.cost:.4g}")
+    summary.add_row("Spent", spent if result.cost is None else f"{spent}, cost {result.cost:.4g}")
     for warning in result.warnings:
-        sheet.add_row("Warning", line(warning, style="yellow"))
-    out.print(sheet)
+        summary.add_row("Warning", line(warning, style="yellow"))
+    out.print(summary)
 
 
 def _grid() -> Table:
@@ -62,7 +64,7 @@ def _grid() -> Table:
 
 
 def _bars(result: Result[Any], out: Console) -> Table:
-    shown, rest = result.candidates[:_MOST_CANDIDATES], result.candidates[_MOST_CANDIDATES:]
+    shown, rest = result.candidates[:_MAX_CANDIDATES], result.candidates[_MAX_CANDIDATES:]
     rows = [(str(candidate), candidate.votes) for candidate in shown]
     rows.append((f"({_counted(len(rest), 'other')})", sum(other.votes for other in rest)))
     rows.append(("(unreadable)", sum(sample.candidate is None for sample in result.samples)))

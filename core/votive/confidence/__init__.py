@@ -1,1 +1,1 @@
-"""From votes to a confidence."""
+"""Turns the evidence of a vote into a confidence."""

@@ -1,4 +1,4 @@
-"""Calibration: what a vote's counts have meant on labelled questions."""
+"""Learns from labelled questions how often a vote with given counts is right."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ from votive.support.json_files import load_json, save_json
 
 FORMAT_VERSION = 1
 
-_LEAST_LABELS = 50
-_LEAST_OF_EACH = 3
+_MIN_LABELS = 50
+_MIN_OF_EACH = 3
 _MISMATCH = "calibration_mismatch"
 _EARLY_ENDS = {"stop_rule", "decided", "clear", "unreachable"}
 _OFFERED_RATES = (0.001, 0.002, 0.005, *(percent / 100 for percent in range(1, 100)))
@@ -39,12 +39,12 @@ class Calibration(Frozen):
     models: tuple[str, ...]
     strategy: str
     questions: int
-    """How many distinct questions were labelled, abstentions included."""
+    """Counts the distinct labelled questions, including abstentions."""
     waited: bool
-    """Whether the labelled votes were drawn out by a `min_confidence`."""
+    """True if a `min_confidence` made the labelled votes draw more samples."""
     curve: Curve
     levels: tuple[Level, ...] = Field(min_length=1, repr=False)
-    """The labelled answers by their lead, the clearest first."""
+    """Groups the labelled answers by their lead, highest first."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -121,10 +121,10 @@ class Calibration(Frozen):
         return self.curve(min(lead_of(evidence), self.levels[0].lead))
 
     def threshold_for(self, max_error: float) -> float:
-        """A `min_confidence` at which, with 90% probability, at most `max_error` of the answers
-        given are wrong. This assumes that new questions resemble the labelled ones.
+        """Return a `min_confidence` that keeps the error rate at or below `max_error`.
 
-        If there is none, the VotiveError says what can be promised.
+        The bound is on the answers given. It holds with 90% probability if new questions resemble
+        the labelled ones. If no threshold is safe, the InputError says what can be promised.
         """
         if promise := self.promise(max_error):
             return promise.min_confidence
@@ -135,15 +135,15 @@ class Calibration(Frozen):
                 f"{offer.answered:.0%} of the questions."
             )
         else:
-            instead = "Nor can they promise a higher rate."
+            instead = "No higher rate can be promised either."
         raise InputError(
             f"These {self.questions} labelled questions cannot promise max_error={max_error:g} "
-            f"with {1 - RISK:.0%} probability. {instead} For less, label more questions, draw "
-            "more samples before stopping, or use a stronger model."
+            f"with {1 - RISK:.0%} probability. {instead} For a lower rate, label more questions, "
+            "draw more samples before stopping, or use a stronger model."
         )
 
     def promise(self, max_error: float) -> Promise | None:
-        """`threshold_for`, with how the labelled questions fared at it; None if there is none."""
+        """Return the threshold and its results on the labelled questions, or None if none."""
         max_error = check_number("max_error, a share such as 0.05,", max_error, most=1)
         if self.waited:
             raise InputError(
@@ -166,11 +166,11 @@ class Calibration(Frozen):
         )
 
     def knows(self, strategy: str) -> bool:
-        """Whether the labelled votes ended just where this strategy ends them by itself."""
+        """Return whether this was fitted on `strategy`, without waiting for `min_confidence`."""
         return strategy == self.strategy and not self.waited
 
     def mismatches(self, models: Sequence[str], strategy: str) -> Iterator[Caveat]:
-        """Warnings for a Voter that is not the one that this was fitted on."""
+        """Yield a warning if the models or the strategy differ from those it was fitted on."""
         effect = "The confidence may be off, and a promised error rate does not hold. Fit again."
         # Only a cascade gives its models' order a meaning.
         arranged = list if self.strategy.startswith("Cascade(") else sorted
@@ -204,22 +204,22 @@ def _size(levels: Iterable[Level]) -> int:
 
 def _check_enough(levels: Sequence[Level], results: int) -> None:
     answers, wrong = _size(levels), sum(level.wrong for level in levels)
-    if answers < _LEAST_LABELS:
+    if answers < _MIN_LABELS:
         besides = f", besides {results - answers} abstentions" if results > answers else ""
         raise InputError(
-            f"Too few labels: a calibration needs at least {_LEAST_LABELS} answered questions, "
+            f"Too few labels: a calibration needs at least {_MIN_LABELS} answered questions, "
             f"and there are {answers}{besides}. Label more; 300 is a good number."
         )
-    if min(wrong, answers - wrong) < _LEAST_OF_EACH:
+    if min(wrong, answers - wrong) < _MIN_OF_EACH:
         raise InputError(
             f"The labels are one-sided: {answers - wrong} right and {wrong} wrong, where a "
-            f"calibration needs at least {_LEAST_OF_EACH} of each. Check how the answers were "
+            f"calibration needs at least {_MIN_OF_EACH} of each. Check how the answers were "
             "compared with the gold answers, or label more questions."
         )
 
 
 def _setup(results: Sequence[Result[Any]]) -> tuple[tuple[str, ...], str]:
-    """The models and the strategy that all the Results share."""
+    """Return the models and the strategy of the Results, which must all be the same."""
     first, *others = dict.fromkeys(
         (tuple(model.name for model in result.models), result.strategy) for result in results
     )
@@ -233,7 +233,7 @@ def _setup(results: Sequence[Result[Any]]) -> tuple[tuple[str, ...], str]:
 
 
 def _waited(results: Sequence[Result[Any]]) -> bool:
-    """Whether a strategy that can end early ran under a `min_confidence` that it waits for."""
+    """Return whether `min_confidence` delayed a strategy that can stop early."""
     return any(result.stop_reason in _EARLY_ENDS for result in results) and any(
         result.abstain_reason == "low_confidence"
         and (not result.calibrated or any(w.code == _MISMATCH for w in result.warnings))
@@ -242,7 +242,7 @@ def _waited(results: Sequence[Result[Any]]) -> bool:
 
 
 def _short_decimal(low: float, high: float) -> float:
-    """A number of few digits strictly between two confidences.
+    """Return a number with few digits that lies strictly between two confidences.
 
     It selects the same votes once printed and typed again, or where `exp` rounds differently.
     """

@@ -1,4 +1,4 @@
-"""From a vote's counts to P(correct): a logistic curve in the winner's lead.
+"""Maps a vote's counts to P(correct) with a logistic curve in the winner's lead.
 
 The lead is a fixed formula, and the curve always rises. So labels decide how high a confidence is,
 but never which of two votes is the more confident. The promise in promise.py rests on that.
@@ -15,11 +15,11 @@ from pydantic import Field, model_validator
 from votive.result import Evidence
 from votive.sample import Frozen
 
-# Votes that say nothing of correctness still keep their order.
-_LEAST_SLOPE = 0.01
-# A weak pull towards a usual slope, which decides only where the labelled votes are all alike.
-_USUAL_SLOPE = 1.0
-_PULL = 0.5
+# A positive slope keeps votes in order even if their lead does not predict correctness.
+_MIN_SLOPE = 0.01
+# A weak prior on the slope, which matters only when the labelled votes are all alike.
+_PRIOR_SLOPE = 1.0
+_PRIOR_WEIGHT = 0.5
 
 
 def lead_of(evidence: Evidence) -> float:
@@ -28,7 +28,7 @@ def lead_of(evidence: Evidence) -> float:
 
 
 class Level(Frozen):
-    """The labelled votes that ended with one lead."""
+    """Counts the right and wrong answers among the labelled votes that had the same lead."""
 
     lead: float = Field(ge=-1, le=1)
     right: int = Field(ge=0, le=10**9)
@@ -42,7 +42,7 @@ class Level(Frozen):
 
 
 class Curve(Frozen):
-    """The log-odds of being right are `intercept - slope * log(1 - lead)`."""
+    """Models the log-odds of being right as `intercept - slope * log(1 - lead)`."""
 
     intercept: float = Field(allow_inf_nan=False)
     slope: float = Field(gt=0, allow_inf_nan=False)
@@ -52,7 +52,7 @@ class Curve(Frozen):
 
 
 def fit_curve(levels: Sequence[Level]) -> Curve:
-    """The most likely curve, with labels softened as in Platt scaling so that none is certain."""
+    """Fit the curve by maximum likelihood, with labels smoothed as in Platt scaling."""
     right, wrong = sum(level.right for level in levels), sum(level.wrong for level in levels)
     points = [
         (
@@ -65,19 +65,21 @@ def fit_curve(levels: Sequence[Level]) -> Curve:
 
     # The likelihood is concave, so each best value is where a falling derivative crosses zero.
     def intercept_for(slope: float) -> float:
-        return _zero(lambda a: sum(y - n * _sigmoid(a + slope * x) for x, n, y in points), -500)
+        return _find_root(
+            lambda a: sum(y - n * _sigmoid(a + slope * x) for x, n, y in points), -500
+        )
 
     def gradient(slope: float) -> float:
         a = intercept_for(slope)
         fit = sum(x * (y - n * _sigmoid(a + slope * x)) for x, n, y in points)
-        return fit - _PULL * (slope - _USUAL_SLOPE)
+        return fit - _PRIOR_WEIGHT * (slope - _PRIOR_SLOPE)
 
-    slope = round(_zero(gradient, _LEAST_SLOPE), 6)
+    slope = round(_find_root(gradient, _MIN_SLOPE), 6)
     return Curve(intercept=round(intercept_for(slope), 6), slope=slope)
 
 
-def _zero(falling: Callable[[float], float], low: float, high: float = 50) -> float:
-    """Where `falling` crosses zero, by bisection; the nearer end if it does not."""
+def _find_root(falling: Callable[[float], float], low: float, high: float = 50) -> float:
+    """Find the root of `falling` by bisection. Return the nearer end if it has none."""
     while high - low > 1e-7:
         middle = (low + high) / 2
         low, high = (middle, high) if falling(middle) > 0 else (low, middle)

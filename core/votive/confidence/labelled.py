@@ -12,7 +12,7 @@ from votive.result import Result
 def paired(
     results: Iterable[Result[Any]], labels: Iterable[Any], name: str
 ) -> list[tuple[Result[Any], Any]]:
-    """Each Result with its label. `name` is the labels' argument, for errors."""
+    """Pair each Result with its label. `name` is the labels' argument name, for errors."""
     for argument, value in (("results", results), (name, labels)):
         if isinstance(value, str | Mapping | set | Result) or not isinstance(value, Iterable):
             raise InputError(

@@ -1,8 +1,8 @@
-"""How far down the labelled votes one may answer, and still promise an error rate.
+"""Finds the lowest confidence threshold at which an error rate can be promised.
 
-Trying every threshold and keeping the best that looks good would be too hopeful. This is
+Trying every threshold and keeping the best that looks good would overfit. This is
 fixed-sequence testing, as in Learn then Test: go through the thresholds from strict to lax, in an
-order that owes nothing to the labels, and stop at the first whose exact binomial test fails. A
+order that is independent of the labels, and stop at the first whose exact binomial test fails. A
 false promise then needs the first bad threshold to pass its one test, so its chance is at most
 that test's level, however many thresholds there are.
 """
@@ -19,12 +19,12 @@ RISK = 0.1
 """The chance that a promise is false."""
 
 # Any threshold that passed may be used. The last of them passed narrowly, so one is taken that
-# also passes this stricter test: then a user's next few hundred questions bear the promise out too.
-_COMFORTABLE = 0.05
+# also passes this stricter test: then the rate also holds on the next few hundred questions.
+_STRICT_RISK = 0.05
 
 
 class Promise(NamedTuple):
-    """A threshold, with the share of labelled questions that it answers and the error on those."""
+    """Holds a threshold, the share of labelled questions it answers, and their error rate."""
 
     max_error: float
     min_confidence: float
@@ -33,7 +33,7 @@ class Promise(NamedTuple):
 
 
 def safe_levels(levels: Sequence[Level], max_error: float) -> int:
-    """How many of `levels`, which run from the clearest down, may be answered."""
+    """Return how many of `levels`, highest lead first, can be answered within `max_error`."""
     total = sum(level.right + level.wrong for level in levels)
     # A test on a handful of votes would fail by chance and end the sequence. The first takes
     # enough to survive an error, which depends on the counts alone.
@@ -44,16 +44,16 @@ def safe_levels(levels: Sequence[Level], max_error: float) -> int:
         wrong += level.wrong
         if answered < first:
             continue
-        chance = _chance_of_so_few(wrong, answered, max_error)
+        chance = _binomial_cdf(wrong, answered, max_error)
         if chance > RISK:
             break
-        if chance <= _COMFORTABLE or not safe:
+        if chance <= _STRICT_RISK or not safe:
             safe = count
     return safe
 
 
-def _chance_of_so_few(wrong: int, answered: int, rate: float) -> float:
-    """P(Binomial(answered, rate) <= wrong); or just 1 from the mean up, where no test passes."""
+def _binomial_cdf(wrong: int, answered: int, rate: float) -> float:
+    """Return P(Binomial(answered, rate) <= wrong), or 1 from the mean up, where no test passes."""
     if wrong >= answered * rate:
         return 1.0
     term = math.exp(

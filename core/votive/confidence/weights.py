@@ -15,13 +15,13 @@ from votive.confidence.labelled import paired
 from votive.errors import InputError
 from votive.result import Candidate, Result
 
-_LEAST_QUESTIONS = 10
+_MIN_QUESTIONS = 10
 
 
 def fit_weights(
     results: Iterable[Result[Any]], gold: Iterable[Any], same: Callable[[Any, Any], bool] | None
 ) -> dict[str, float]:
-    """Each model's weight, where the best has 1."""
+    """Return each model's weight, scaled so that the best model has 1."""
     pairs = [pair for pair in paired(results, gold, "gold") if pair[1] is not None]
     _check_comparable([result for result, _ in pairs])
     # Sums of each question's shares, so that a long vote counts no more than a short one. An
@@ -47,7 +47,7 @@ def fit_weights(
             "order, or compare them with same=."
         )
     names = dict.fromkeys(model.name for result, _ in pairs for model in result.models)
-    # A model that never gave a readable answer has shown nothing to trust.
+    # A model that never gave a readable answer gets no weight.
     odds = {
         name: (right[name] + 1) / (wrong[name] + 1) if right[name] or wrong[name] else 0.0
         for name in names
@@ -70,14 +70,14 @@ def _check_comparable(results: list[Result[Any]]) -> None:
         for result in results
         if result.samples
     ]
-    if len(asked) < _LEAST_QUESTIONS:
+    if len(asked) < _MIN_QUESTIONS:
         raise InputError(
-            f"Too few labels: weights need at least {_LEAST_QUESTIONS} questions with a gold "
+            f"Too few labels: weights need at least {_MIN_QUESTIONS} questions with a gold "
             f"answer, and there are {len(asked)}. Label more; 100 is a good number."
         )
     names = {model.name for result in results for model in result.models}
     for name in sorted(names):
-        # A cascade shows its dearer models only the hard questions, which makes them look weak.
+        # A cascade shows its expensive models only the hard questions, so they look weak.
         if (count := sum(name in models for models in asked)) < 0.9 * len(asked):
             raise InputError(
                 f"{name} was asked only {count} of the {len(asked)} questions, so the models "

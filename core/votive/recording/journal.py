@@ -1,7 +1,7 @@
-"""A recording's file: read whole, and appended to a line at a time.
+"""Reads a recording's file, and appends to it one line at a time.
 
-Each line goes to the operating system at once, so a kill or a full disk can tear only the last
-one. A torn line is ignored when reading, and cut off before more is written.
+Each line goes to the operating system at once, so a kill or a full disk can cut only the last
+one short. Such a line is ignored when reading, and cut off before more is written.
 
 A writer locks the recording itself, so no lock file is left beside it, and the lock holds under
 every name of the file. Windows is the exception: see `Journal._lock_file`.
@@ -27,10 +27,11 @@ MAX_LINE_BYTES = 256_000_000
 
 
 class RecordingWriteError(FileError):
-    """The file takes no more, so nothing more may be spent."""
+    """Writing to the recording failed, so no more samples may be requested."""
 
 
 def read_recording(path: FilePath) -> Recording:
+    """Read a recording. Raise FileError if the file is empty, damaged or unreadable."""
     recording, _ = read_sound_part(path)
     if recording is None:
         raise FileError(f"{path} is empty. Make a recording with `votive eval --record`.")
@@ -38,7 +39,7 @@ def read_recording(path: FilePath) -> Recording:
 
 
 def read_sound_part(path: FilePath) -> tuple[Recording | None, int]:
-    """The recording, if the file has begun one, and how many bytes come before any torn line."""
+    """Return the recording (None if empty) and the byte count before any incomplete last line."""
     try:
         with as_path(path).open("rb") as file:
             return _parse(iter(lambda: file.readline(MAX_LINE_BYTES), b""), path)
@@ -70,7 +71,7 @@ def _parse(raw_lines: Iterable[bytes], path: FilePath) -> tuple[Recording | None
 
 
 class Journal:
-    """The file, held against other writers. `found` is what it had when it was opened."""
+    """Appends to a recording under a lock. `found` is what the file held when it was opened."""
 
     def __init__(self, path: FilePath) -> None:
         self._path = path
@@ -107,7 +108,7 @@ class Journal:
             )
 
     def append(self, entry: Mapping[str, Any]) -> None:
-        """Write a line. A failure is left for `check`, so that the caller keeps what it has."""
+        """Write one line. A failure is raised later by `check`, so the caller keeps its samples."""
         text = json.dumps(entry, ensure_ascii=False, default=str)
         with self._lock:
             if self._failure is not None or self._file.closed:
@@ -127,7 +128,7 @@ class Journal:
                     os.fsync(self._file.fileno())
 
     def _repair_end(self) -> bytes:
-        """Before the first write, cut off a torn line. Gives the line break that may be missing."""
+        """Remove an incomplete last line before the first write. Return any missing newline."""
         sound, self._truncate_at = self._truncate_at, None
         if sound is None:
             return b""

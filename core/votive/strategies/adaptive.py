@@ -1,9 +1,9 @@
 """Adaptive-temperature self-consistency (Li et al., "Revisiting Self-Consistency from Dynamic
 Distributional Alignment Perspective on Answer Aggregation").
 
-A warm model has the better majority in the limit, but takes more samples to show it. So after each
-of the first two phases, compare the margin (v1 - v2) / n with 1.16 / sqrt(n), the bar of a
-one-sided z-test at 5%: a close vote cools the next phase, and a clear one warms it.
+A high temperature gives the better majority in the limit, but needs more samples. So after each of
+the first two phases, compare the margin (v1 - v2) / n with 1.16 / sqrt(n), the threshold of a
+one-sided z-test at 5%: a close vote lowers the temperature, and a clear one raises it.
 """
 
 from __future__ import annotations
@@ -20,14 +20,14 @@ from votive.support.checks import check_count, check_number
 from votive.support.scalars import make_plain
 
 _FIRST_PHASE = 5
-_Z_BAR = 1.16
+_Z_THRESHOLD = 1.16
 
 
 @dataclass(frozen=True)
 class AdaptiveTemperature(Strategy):
-    """A majority vote in three phases, whose temperature follows the margin from `start`.
+    """Takes a majority vote in three phases, adjusting the temperature from `start` by the margin.
 
-    It moves by `step` within `clamp`, and holds while the margin is within `dead_zone` of the
+    The temperature moves by `step` within `clamp`, unless the margin is within `dead_zone` of the
     threshold. The threshold's n is the samples `"drawn"` so far, or the whole `"budget"`.
     `stop` is checked between phases, so a question takes at most three rounds.
     """
@@ -59,7 +59,7 @@ class AdaptiveTemperature(Strategy):
 
     @property
     def phase_ends(self) -> tuple[int, int, int]:
-        """How many samples each model has given at the end of each phase."""
+        """Return each model's total number of samples at the end of each phase."""
         half = self.samples // 2
         return min(_FIRST_PHASE, half), half, self.samples
 
@@ -76,8 +76,8 @@ class AdaptiveTemperature(Strategy):
         return [Order(model, end - drawn, temperature) for model in live]
 
     def direction(self, margin: float, n: int) -> int:
-        """+1 to warm, -1 to cool, or 0 for a `margin` in the dead zone of `n` samples."""
-        excess = round(margin - _Z_BAR / math.sqrt(n), 9)
+        """Return +1 to raise the temperature, -1 to lower it, or 0 within the dead zone."""
+        excess = round(margin - _Z_THRESHOLD / math.sqrt(n), 9)
         return (excess > self.dead_zone) - (excess < -self.dead_zone)
 
     def _update(self, temperature: float, votes: Votes) -> float:

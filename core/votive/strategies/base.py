@@ -1,4 +1,4 @@
-"""What a strategy is: a pure function of the votes so far.
+"""Defines a strategy: a pure function of the votes so far.
 
 It keeps no state and does no I/O, so one strategy runs unchanged live, async, streamed and on a
 recording, for any number of questions at once.
@@ -20,7 +20,7 @@ MAX_SAMPLES = 10_000
 
 
 class Verdict(NamedTuple):
-    """The winning class, and the model to credit (by default, the first that gave it)."""
+    """Names the winning class, and the model to credit (by default, the first that gave it)."""
 
     choice: int
     model: int | None = None
@@ -41,19 +41,22 @@ def evidence_for(verdict: Verdict, votes: Votes) -> Evidence:
 
 
 class Strategy(ABC):
-    """Subclass it, set `samples` and write `next_round`."""
+    """Decides what to sample next and which answer wins.
+
+    To write one, subclass it, set `samples` and implement `next_round`.
+    """
 
     samples: int
-    """The most that it draws from one model. The Voter holds it to that."""
+    """Limits the samples drawn from each model. The Voter enforces it."""
 
     @abstractmethod
     def next_round(self, votes: Votes) -> Sequence[Order] | str:
-        """The next round's orders, or a word that says why the vote ends."""
+        """Return the next round's orders, or a string that says why the vote ends."""
 
     def verdict(self, votes: Votes) -> Verdict:
-        """The winner so far. Called only when some ballot is readable.
+        """Return the winner so far. It is called only when some ballot is readable.
 
-        By default the class with the most votes; of tied ones, that which was drawn first.
+        By default the class with the most votes wins, and a tie goes to the one drawn first.
         """
         return Verdict(max(votes.counts, key=votes.counts.__getitem__))
 
@@ -61,15 +64,15 @@ class Strategy(ABC):
         """Raise ConfigError if this strategy cannot work with these models."""
 
     def budget(self, models: int) -> int:
-        """The most samples that one question can take from so many models."""
+        """Return the maximum number of samples for one question across `models` models."""
         return self.samples * models
 
     def cost(self, models: Sequence[str], usage: Sequence[Usage]) -> float | None:
-        """The price of what each model spent, if the strategy knows prices."""
+        """Return the total cost of `usage`, or None if the strategy has no prices."""
         return None
 
     def describe(self) -> str:
-        """Its name and settings, as `Result.strategy` gives them.
+        """Return the strategy's name and settings, as they appear in `Result.strategy`.
 
         Settings at their default are left out, so that stored descriptions stay equal when a later
         release adds one.
@@ -79,17 +82,17 @@ class Strategy(ABC):
         settings = (
             f"{field.name}={value!r}"
             for field in dataclasses.fields(self)
-            for value in [_spelled_like(field.default, getattr(self, field.name))]
+            for value in [_normalised(field.default, getattr(self, field.name))]
             if field.repr and (field.name == "samples" or value != field.default)
         )
         return f"{type(self).__name__}({', '.join(settings)})"
 
 
-def _spelled_like(default: object, value: object) -> object:
-    """One spelling for equal settings: 1 for 1.0, or a list for a tuple, is no other strategy."""
+def _normalised(default: object, value: object) -> object:
+    """Convert `value` to the type of `default`, so that 1 and 1.0 give the same description."""
     match default, value:
         case float(), int() | float():
             return float(value)
         case (first, *_), list() | tuple():
-            return tuple(_spelled_like(first, item) for item in value)
+            return tuple(_normalised(first, item) for item in value)
     return value

@@ -1,5 +1,8 @@
-"""A cascade: a cheap model that agrees with itself is mostly right, so a dearer one is paid only
-for the questions on which it does not."""
+"""A cascade asks cheap models first.
+
+A cheap model that agrees with itself is mostly right, so a more expensive one is paid only for the
+questions on which it does not.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ from votive.support.scalars import make_plain
 
 Price = tuple[float, float]
 
-_GO_UP = "up"
+_ESCALATE = "escalate"
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ class Cascade(Strategy):
         for model in ahead:
             last = model == ahead[-1]
             ending = self._ending(votes, model, last=last)
-            if ending == _GO_UP:
+            if ending == _ESCALATE:
                 remaining -= self.samples - votes.ordered(model)
                 continue
             if ending:
@@ -100,14 +103,14 @@ class Cascade(Strategy):
         )
 
     def _ending(self, votes: Votes, model: int, *, last: bool, gain: int = 0) -> str | None:
-        """How a model's turn ends, if it does, after `gain` more votes for its leading answer."""
+        """Return why a model's turn would end after `gain` more votes for its leader, or None."""
         (leader, first), (_, second), *_ = *_ranking(votes, model), (None, 0), (None, 0)
         first, drawn = first + gain, votes.ordered(model) + gain
         left = self.samples - drawn
         if not last and not self._is_clear(first + left, second, self.samples):
-            return _GO_UP
+            return _ESCALATE
         if must_wait(votes, leader, gain):
-            return None if left else "budget" if last else _GO_UP
+            return None if left else "budget" if last else _ESCALATE
         if not left:
             return "budget" if last else "clear"
         if self.stop is None:
@@ -137,7 +140,7 @@ class Cascade(Strategy):
 
 
 def _ranking(votes: Votes, model: int) -> list[tuple[int, int]]:
-    """A model's classes with its votes for them. Ties go by all models' votes, then by age."""
+    """Rank classes by one model's votes. Ties go by all models' votes, then by first appearance."""
     own = Counter(ballot.choice for ballot in votes.of(model))
     classes = [choice for choice in votes.counts if choice in own]
     classes.sort(key=lambda choice: (-own[choice], -votes.counts[choice]))

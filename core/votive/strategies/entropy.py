@@ -25,7 +25,7 @@ from votive.support.scalars import make_plain
 
 @dataclass(frozen=True)
 class EntropySelection(Strategy):
-    """Up to `samples` from each model; the top answer of the surest model wins.
+    """Draws up to `samples` from each model, and picks the answer of the most consistent one.
 
     Equal entropies go to the answer with the most votes over all models, then to that drawn first.
     `stop` looks at all models' votes together. With `probabilities`, a model that can score the
@@ -49,7 +49,7 @@ class EntropySelection(Strategy):
             return [Order(m, 1, 1.0, scored=True) for m in votes.live if m in votes.scorable]
         scored = {ballot.model for ballot in votes.ballots if ballot.probabilities}
         sampled = [model for model in votes.live if model not in scored]
-        # Counts say nothing of a scored model, so a stop rule has nothing to go by.
+        # A scored model has no vote counts, so a stop rule cannot apply.
         stop = None if scored else self.stop
         winner = self.verdict(votes).choice if stop and votes.confident and votes.counts else None
         return equal_round(votes, self.samples, self.temperature, stop, sampled, winner=winner)
@@ -78,7 +78,7 @@ class EntropySelection(Strategy):
 
 
 def entropy(votes: Votes, model: int) -> float:
-    """A model's normalised entropy: 0 if all its samples agree, 1 if they say nothing."""
+    """Return a model's normalised entropy: 0 if its samples agree, 1 if they are evenly spread."""
     shares = list(_shares(votes, model).values())
     if not shares:
         return 1.0
@@ -98,7 +98,7 @@ def entropy(votes: Votes, model: int) -> float:
 
 
 def _shares(votes: Votes, model: int) -> dict[int, float]:
-    """Each class's share of what was asked of a model. They fall short of 1 by the unreadable."""
+    """Return each class's share of all samples requested from a model, readable or not."""
     counts: dict[int, int] = defaultdict(int)
     for ballot in votes.of(model):
         if ballot.probabilities:

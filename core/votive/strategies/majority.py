@@ -14,7 +14,7 @@ from votive.support.scalars import make_plain
 
 @dataclass(frozen=True)
 class MajorityVote(Strategy):
-    """Up to `samples` from each model at one temperature; the commonest answer wins.
+    """Draws up to `samples` from each model at one temperature, and picks the most common answer.
 
     With `stop`, each round asks for the fewest samples that could end the vote.
     """

@@ -1,4 +1,4 @@
-"""`min_confidence`, for strategies whose winner need not have the most votes."""
+"""Checks `min_confidence` for strategies whose winner need not have the most votes."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from votive.strategies.votes import Votes
 
 
 def out_of_reach(votes: Votes, remaining: int) -> bool:
-    """Whether no answer could become confident, even if it won all `remaining` samples."""
+    """Return True if no answer could become confident, even with all `remaining` samples."""
     if votes.confident is None or not votes.ballots:
         return False
     first, second = votes.top_two
@@ -14,7 +14,7 @@ def out_of_reach(votes: Votes, remaining: int) -> bool:
 
 
 def must_wait(votes: Votes, choice: int | None, gain: int) -> bool:
-    """Whether the vote must go on for its confidence, after `gain` more votes for `choice`."""
+    """Return True if `choice` would still need more confidence after `gain` more votes."""
     if votes.confident is None or not votes.waits:
         return False
     own = 0 if choice is None else votes.counts[choice]

@@ -18,9 +18,11 @@ from votive.support.scalars import make_plain
 
 
 class StopRule(ABC):
+    """Decides from the two leading vote counts whether sampling can stop."""
+
     @abstractmethod
     def is_met(self, first: int, second: int) -> bool:
-        """Whether these counts of the two leading answers settle the vote."""
+        """Return True if these counts of the two leading answers settle the vote."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class BetaPosterior(StopRule):
 
 @lru_cache(maxsize=4096)
 def _probability_ahead(first: int, second: int) -> float:
-    """P(p > 1/2) under Beta(first + 1, second + 1), which is a binomial tail."""
+    """Return P(p > 1/2) under Beta(first + 1, second + 1), which is a binomial tail."""
     tosses = first + second + 1
     tail = ways = 1
     for heads in range(second):
@@ -80,10 +82,10 @@ def check_stop(stop: object) -> None:
 def reason_to_stop(
     stop: StopRule | None, votes: Votes, remaining: int, *, gain: int = 0, winner: int | None = None
 ) -> str | None:
-    """Why the vote may end with `remaining` samples unspent, or None if it must go on.
+    """Return why the vote may end with `remaining` samples unspent, or None if it must go on.
 
-    With `gain`, the same after so many more samples have all gone to the leader. `winner` is the
-    class whose confidence counts, where a strategy may pick another than the leader.
+    `gain` assumes that many more votes for the leader. `winner` is the class whose confidence
+    is checked, for a strategy that may not pick the leader.
     """
     remaining -= gain
     if remaining <= 0:
@@ -117,7 +119,10 @@ def equal_round(
     *,
     winner: int | None = None,
 ) -> list[Order] | str:
-    """The smallest round, equal for all `models`, that could end the vote; or why it has ended."""
+    """Return the smallest round, equal for all `models`, that could end the vote.
+
+    If the vote has already ended, return the reason.
+    """
     left = {m: samples - votes.ordered(m) for m in (votes.live if models is None else models)}
     left = {model: count for model, count in left.items() if count > 0}
     remaining = sum(left.values())

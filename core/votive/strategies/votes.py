@@ -1,4 +1,4 @@
-"""What a strategy sees: who voted for which class, and nothing of the text."""
+"""Defines a strategy's input: which model voted for which class, without any text."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 
 class Ballot(NamedTuple):
-    """One sample's vote."""
+    """Records one sample's vote."""
 
     model: int
     """An index into `Votes.models`."""
@@ -33,51 +33,52 @@ class Order(NamedTuple):
 
 @dataclass(frozen=True)
 class Votes:
-    """One question so far. Ballots stand in the order of request: round, model, position."""
+    """Holds one question's ballots so far, in request order: by round, model and position."""
 
     models: tuple[str, ...]
     ballots: tuple[Ballot, ...] = ()
     rounds: tuple[tuple[Order, ...], ...] = ()
-    """What was ordered. An ordered sample without a ballot was lost to a failed request."""
+    """Lists each round's orders. An ordered sample with no ballot was lost to a failed request."""
     options: int | None = None
-    """How many classes are possible; None for open answers."""
+    """Counts the possible classes. It is None for open answers."""
     down: frozenset[int] = frozenset()
     """Models that have dropped out. Orders to them are not sent."""
     scorable: frozenset[int] = frozenset()
     """Models that may be given a scored order."""
     confident: Callable[[int, int, int], bool] | None = None
-    """Whether (votes, runner-up's votes, samples) meets `min_confidence`, if one is set."""
+    """Tests whether (votes, runner_up, samples) meets `min_confidence`, if one is set."""
     waits: bool = True
-    """Whether a stop rule waits for `confident`. It must not where a calibration was fitted on
+    """Makes a stop rule wait for `confident`. It must be False if a calibration was fitted on
     votes that did not wait: the late answers would be wrong more often than promised."""
 
     @cached_property
     def counts(self) -> Counter[int]:
-        """Votes per class, over all models, in order of first appearance."""
+        """Count the votes per class over all models, in order of first appearance."""
         return Counter(b.choice for b in self.ballots if b.choice is not None)
 
     @cached_property
     def top_two(self) -> tuple[int, int]:
-        """The votes of the leading class and of the next."""
+        """Return the vote counts of the leading class and the runner-up."""
         first, second, *_ = *sorted(self.counts.values(), reverse=True), 0, 0
         return first, second
 
     @property
     def margin(self) -> float:
-        """The first-second distance: the lead as a share of all samples."""
+        """Return the lead over the runner-up as a share of all samples."""
         first, second = self.top_two
         return (first - second) / len(self.ballots) if self.ballots else 0.0
 
     @property
     def live(self) -> list[int]:
-        """The models that have not dropped out."""
+        """List the models that have not dropped out."""
         return [model for model in range(len(self.models)) if model not in self.down]
 
     def of(self, model: int) -> list[Ballot]:
+        """List one model's ballots."""
         return [ballot for ballot in self.ballots if ballot.model == model]
 
     def ordered(self, model: int) -> int:
-        """How much of its budget a model has used, lost samples included."""
+        """Return how many samples were requested from a model, including lost ones."""
         return self._ordered[model]
 
     @cached_property

@@ -1,5 +1,8 @@
-"""A weighted vote: entropy selection trusts a model that is sure and wrong, and pooling lets weak
-models outvote a strong one. Labels show which models deserve trust."""
+"""A weighted vote learns from labels how far to trust each model.
+
+Entropy selection trusts a model that is consistently wrong, and pooling lets weak models outvote a
+strong one.
+"""
 
 from __future__ import annotations
 
@@ -27,11 +30,11 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class WeightedVote(Strategy):
-    """Up to `samples` from each model; the answer with the most weight wins.
+    """Draws up to `samples` from each model, and picks the answer with the most weight.
 
     `weights` maps each model's name to the weight of one of its samples, and only their ratios
     matter. A model of weight 0 is not asked. Equal totals go to the answer with the most votes,
-    then to that drawn first. `stop` counts a sample of the heaviest model as one vote.
+    then to that drawn first. `stop` counts a sample of the top-weighted model as one vote.
     """
 
     weights: Mapping[str, float] = field(hash=False)
@@ -121,7 +124,7 @@ class WeightedVote(Strategy):
         (leader, first), (_, second), *_ = *_ranking(votes, weights), (None, 0.0), (None, 0.0)
 
         def ending(size: int) -> str | None:
-            """Why the vote would end after `size` more votes for the leader from each model."""
+            """Return why the vote would end if each model gave the leader `size` more votes."""
             gains = {model: min(size, count) for model, count in left.items()}
             if gains == left:
                 return "budget"
@@ -145,14 +148,14 @@ class WeightedVote(Strategy):
         return Verdict(choice, max(voters, key=weights.__getitem__))
 
     def _scaled(self, votes: Votes) -> list[float]:
-        """The models' weights, where the heaviest that is still being asked has 1."""
+        """Return the weights, scaled so that the highest among the live models is 1."""
         weights = [self.weights[name] for name in votes.models]
-        heaviest = max((weights[model] for model in votes.live), default=0) or max(weights)
-        return [weight / heaviest for weight in weights]
+        highest = max((weights[model] for model in votes.live), default=0) or max(weights)
+        return [weight / highest for weight in weights]
 
 
 def _ranking(votes: Votes, weights: Sequence[float]) -> list[tuple[int, float]]:
-    """The classes with their total weight, the winner first."""
+    """Return the classes with their total weights, the winner first."""
     totals: dict[int, float] = defaultdict(float)
     for ballot in votes.ballots:
         if ballot.choice is not None:

@@ -1,1 +1,1 @@
-"""Plumbing that knows nothing of votes: argument checks, files, images and threads."""
+"""General helpers that do not depend on voting: argument checks, files, images and threads."""

@@ -24,7 +24,7 @@ def require_extra(extra: str, feature: str, *modules: str) -> None:
 
 
 def check_count(name: str, value: object, *, least: int = 1, most: int | None = None) -> int:
-    """`value` as an int. Refuses one that is not a whole number in range."""
+    """Return `value` as an int. Raise ConfigError unless it is a whole number in range."""
     value = plain(value)
     if isinstance(value, bool) or not isinstance(value, int) or value < least:
         raise ConfigError(f"{name} must be a whole number of at least {least}, not {value!r}.")
@@ -34,7 +34,7 @@ def check_count(name: str, value: object, *, least: int = 1, most: int | None = 
 
 
 def check_number(name: str, value: object, *, least: float = 0, most: float = math.inf) -> float:
-    """`value` as a Python number. Refuses one that is not a finite number in range."""
+    """Return `value` as a Python number. Raise ConfigError unless it is finite and in range."""
     value = plain(value)
     if (
         isinstance(value, bool)

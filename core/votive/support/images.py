@@ -25,7 +25,7 @@ _SIGNATURES = {
 
 @dataclass(frozen=True)
 class Image:
-    """Either encoded `data` with its `media_type`, or a `url` that votive never downloads."""
+    """Holds encoded `data` with its `media_type`, or a `url` that votive never downloads."""
 
     data: bytes | None = field(default=None, repr=False)
     media_type: str | None = None
@@ -54,7 +54,7 @@ class Image:
 
     @cached_property
     def as_url(self) -> str:
-        """The URL, or the data as a data URL."""
+        """Return the URL, or the data as a data URL."""
         if self.data is None:
             return self.url or ""
         return f"data:{self.media_type};base64,{base64.b64encode(self.data).decode()}"

@@ -1,4 +1,4 @@
-"""Small versioned JSON files: written whole or not at all, and refused clearly when unfit."""
+"""Reads and validates small versioned JSON files, and writes them atomically."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Taking numpy's numbers as Python's, as settings often come from an array or a table."""
+"""Converts numpy numbers to Python numbers, as settings often come from an array or a table."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ V = TypeVar("V")
 
 
 def plain(value: V) -> V:
-    """Any library's number as an int or a float, which JSON can hold; anything else as it is."""
+    """Convert any library's number to an int or a float, and return other values unchanged."""
     if isinstance(value, bool) or not isinstance(value, Real):
         return value
     return cast(V, int(value) if isinstance(value, Integral) else float(value))
 
 
 def make_plain(settings: Any) -> None:
-    """The same for every field of a dataclass, frozen or not."""
+    """Apply `plain` to every field of a dataclass, even a frozen one."""
     for field in dataclasses.fields(settings):
         object.__setattr__(settings, field.name, plain(getattr(settings, field.name)))

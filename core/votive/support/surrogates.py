@@ -1,4 +1,4 @@
-"""Half of a surrogate pair, which JSON and text from a PDF may hold, but UTF-8 cannot."""
+"""Replaces lone surrogates, which JSON and text from a PDF may hold but UTF-8 cannot encode."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 
 def encodable(value: Any) -> Any:
-    """A string or a JSON value, with each such half replaced by a question mark."""
+    """Return a string or JSON value with each lone surrogate replaced by a question mark."""
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="replace").decode()
     if isinstance(value, Mapping):

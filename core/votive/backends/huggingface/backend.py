@@ -1,4 +1,4 @@
-"""The backend for local models: what loads when, and whose turn it is."""
+"""The backend for local models. It loads a model on first use, and runs one draw at a time."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from votive.backends.huggingface.runner import Runner
     from votive.backends.huggingface.session import Session
 
-# How often a draw that waits for its turn looks whether it has been cancelled.
+# A draw that waits for the lock checks this often for cancellation.
 _POLL_SECONDS = 0.05
 
 
@@ -32,7 +32,7 @@ class Opened:
 
 
 class HuggingFaceBackend(Backend[Opened]):
-    """A causal, encoder-decoder or vision-language model, run in this process.
+    """Runs a causal, encoder-decoder or vision-language model in this process.
 
     `model` is a name on the Hugging Face hub, a folder, or a transformers model, which is left as
     it is. `tokenizer` (or a processor) defaults to the model's own. Weights load on first use, on
@@ -51,7 +51,7 @@ class HuggingFaceBackend(Backend[Opened]):
 
     remote = False
     concurrency = 1
-    # Whether the model can see is known only from its files, so the first draw checks that.
+    # Image support is known only from the model files, so the first draw checks that.
     supports = frozenset({"images", "options"})
 
     def __init__(

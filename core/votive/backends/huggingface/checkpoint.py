@@ -1,4 +1,4 @@
-"""All of a model but its weights: the configuration, the tokenizer and the processor."""
+"""Loads a model's configuration, tokenizer and processor, but not its weights."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import transformers
 
 from votive.backends.huggingface.settings import Settings
 from votive.errors import BackendError, VotiveError
+from votive.support.surrogates import encodable
 
 # Loading changes process-wide state in torch and transformers, such as the default dtype.
 _LOADING = threading.RLock()
@@ -75,7 +76,7 @@ class Checkpoint:
                     f"not a {type(given).__name__}.",
                     fatal=True,
                 )
-            # Calling a tokenizer resets its padding and truncation, under its owner's feet.
+            # Calling a tokenizer resets its padding and truncation, so leave the user's alone.
             return copy.deepcopy(given)
         location = self.settings.location
         if given:
@@ -97,11 +98,6 @@ class Checkpoint:
         stated = [getattr(text, field, None) for field in _WINDOW_FIELDS]
         stated.append(self.tokenizer.model_max_length)
         return next((n for n in stated if isinstance(n, int) and 0 < n < _NO_LIMIT), None)
-
-
-def encodable(text: str) -> str:
-    """`text` without lone surrogates, which a tokenizer refuses."""
-    return text.encode(errors="replace").decode()
 
 
 def one_line(error: BaseException) -> str:
@@ -133,7 +129,8 @@ def _explained(label: str, error: Exception) -> str:
         return f"{label} is gated. Accept its terms on huggingface.co, and set HF_TOKEN."
     elif any(sign in said for sign in ("valid model identifier", "connect to", "Can't load the c")):
         return (
-            f"Cannot find the model {label!r}: it is no folder, and the Hugging Face hub did not "
-            "give it. Check the name and the connection, and set HF_TOKEN for a private model."
+            f"Cannot find the model {label!r}: it is not a folder, and the Hugging Face hub "
+            "did not return it. Check the name and the connection, and set HF_TOKEN for a "
+            "private model."
         )
     return f"Cannot load {label}: {said}"

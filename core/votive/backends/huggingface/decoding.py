@@ -1,4 +1,4 @@
-"""The replies that are being decoded from one prompt, for each kind of model.
+"""Decodes a batch of replies from one prompt, with one class for each kind of model.
 
 All start as the prompt's one row. A step names each new row's parent, so a finished row is dropped
 by leaving it out, and a row forks by being named twice.
@@ -26,7 +26,7 @@ class Rows(ABC):
         self._count = 1
 
     def step(self, parents: Sequence[int], tokens: Sequence[int]) -> Tensor:
-        """Make row i of row `parents[i]` and `tokens[i]`, and give each one's next logits."""
+        """Build row i from row `parents[i]` plus `tokens[i]`, and return each row's next logits."""
         if list(parents) != list(range(self._count)):
             self._select(torch.tensor(parents, device=self._device))
             self._count = len(parents)
@@ -40,7 +40,7 @@ class Rows(ABC):
 
 
 class CachedRows(Rows):
-    """A decoder with a cache of any kind. `carried` inputs are the same for all rows and steps."""
+    """Decodes with a cache of any kind. `carried` inputs are the same for all rows and steps."""
 
     def __init__(
         self, device: torch.device, forward: Forward, cache: Any, carried: dict[str, Tensor]
@@ -58,10 +58,10 @@ class CachedRows(Rows):
 
 
 class RecomputedRows(Rows):
-    """A decoder that must see whole rows again: always if it has no cache, or else only once.
+    """Recomputes whole rows: at every step if the model has no cache, or else only once.
 
-    That once is at `length`, where a model with long and short rotary frequencies changes from one
-    set to the other, and so outdates every key.
+    The single recomputation is at `length`, where a model switches from short to long rotary
+    frequencies, which invalidates every cached key.
     """
 
     def __init__(self, forward: Forward, prompt: Tensor, cache: Any, length: int | None) -> None:
@@ -82,7 +82,7 @@ class RecomputedRows(Rows):
 
 
 class EncoderDecoderRows(Rows):
-    """All rows attend to one copy of the encoder's output, and of its keys and values."""
+    """Decodes rows that share one copy of the encoder's output, keys and values."""
 
     def __init__(self, forward: Forward, encoded: Tensor, cache: Any) -> None:
         super().__init__(encoded.device)

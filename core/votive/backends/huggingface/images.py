@@ -1,4 +1,4 @@
-"""From a prompt's images to what a processor takes."""
+"""Converts a prompt's images to a processor's input."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from votive.support.images import Image
 
 
 def to_pil(image: Image) -> Any:
-    """The image in RGB, upright and on white, as a viewer shows it."""
+    """Decode an image to RGB, apply its EXIF rotation, and put it on a white background."""
     if image.data is None:
         raise BackendError(
             f"A local model takes no image by URL ({image.url!r:.100}), as votive downloads "
@@ -36,7 +36,7 @@ def to_pil(image: Image) -> Any:
 
 
 def tiling(processor: Any, images: Sequence[Any]) -> dict[str, Any]:
-    """Processor arguments that ask for no more tiles than the images have pixels for.
+    """Return processor arguments that request no more tiles than the images can fill.
 
     SmolVLM and Idefics3 enlarge every image to 2,048 pixels or so and encode up to 17 tiles of it,
     although one tile may hold all that a small image has.

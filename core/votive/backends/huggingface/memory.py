@@ -1,4 +1,4 @@
-"""How many rows fit in memory, and how to tell that too many were tried."""
+"""Estimates how many rows fit in memory, and recognises out-of-memory errors."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def rows_that_fit(prefill: Prefill, steps: int, *, shared: bool) -> int:
-    """An estimate that leaves half of the free memory alone."""
+    """Estimate how many rows fit in half of the free memory."""
     cache = getattr(prefill.cache, "self_attention_cache", prefill.cache)
     per_token = sum(
         2 * keys[:, :, :1].nbytes
@@ -48,7 +48,7 @@ def free_bytes(device: torch.device) -> int:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Only CUDA has an exception of its own for it."""
+    """Recognise an out-of-memory error, by its message too, as only CUDA has a class for it."""
     signs = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
     return isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
         sign in str(error) for sign in signs

@@ -1,4 +1,4 @@
-"""From a Request to a model's inputs. Only the template writes control tokens, never a user."""
+"""Encodes a Request as model inputs. Only the template writes control tokens, never a user."""
 
 from __future__ import annotations
 
@@ -12,10 +12,11 @@ from typing import Any
 from jinja2 import TemplateError
 
 from votive.backends.base import Request
-from votive.backends.huggingface.checkpoint import Checkpoint, encodable, one_line
+from votive.backends.huggingface.checkpoint import Checkpoint, one_line
 from votive.backends.huggingface.images import tiling, to_pil
 from votive.errors import BackendError
 from votive.message import Message
+from votive.support.surrogates import encodable
 
 Inputs = dict[str, Any]
 
@@ -26,7 +27,7 @@ _CHARACTERS_PER_TOKEN = 16
 
 
 def encode(checkpoint: Checkpoint, request: Request) -> Inputs:
-    """The tensors for one row, or a fatal error if the model cannot take this request."""
+    """Return the tensors for one row. Raise a fatal error if the model cannot take the request."""
     if request.tools:
         raise BackendError(
             "HuggingFaceBackend does not call tools. Serve the model with vLLM or llama.cpp, and "
@@ -57,7 +58,7 @@ def encode(checkpoint: Checkpoint, request: Request) -> Inputs:
 
 
 def _as_text(message: Message) -> Message:
-    """Earlier tool calls become text, since most templates would drop them unsaid."""
+    """Convert earlier tool calls to text, since most templates would silently drop them."""
     calls = [json.dumps({"name": c.name, "arguments": c.arguments}) for c in message.tool_calls]
     content = "\n".join(filter(None, (message.content, *calls)))
     role = "user" if message.role == "tool" else message.role
@@ -65,7 +66,7 @@ def _as_text(message: Message) -> Message:
 
 
 def _precheck_length(checkpoint: Checkpoint, messages: Sequence[Message]) -> None:
-    """Tokenising megabytes takes seconds, and their beginning is enough to tell."""
+    """Refuse a huge prompt by its beginning alone, as tokenising megabytes takes seconds."""
     if checkpoint.window is None:
         return
     text = "\n".join(message.content for message in messages)
@@ -97,7 +98,7 @@ def _through_template(checkpoint: Checkpoint, messages: Sequence[Message], openi
 
 
 def _alternating(messages: Sequence[Message]) -> list[Message]:
-    """The conversation for a template that has no system role, or wants turns to alternate."""
+    """Merge messages for a template that has no system role, or needs alternating turns."""
     merged = []
     spoken = (replace(m, role="user") if m.role == "system" else m for m in messages)
     for role, group in groupby(spoken, lambda message: message.role):
@@ -140,7 +141,7 @@ def _render(checkpoint: Checkpoint, messages: Sequence[Message], opening: str) -
 
 
 def _as_transcript(checkpoint: Checkpoint, messages: Sequence[Message], opening: str) -> Inputs:
-    """For a model with no chat template: a lone question as it is, a conversation with names."""
+    """Encode without a chat template: a lone question as it is, a conversation with role names."""
     if all(message.role != "assistant" for message in messages):
         lines = [*(message.content for message in messages), opening]
         text = "\n\n".join(filter(None, lines))
@@ -169,7 +170,7 @@ def _special_tokens(checkpoint: Checkpoint) -> list[str]:
 
 
 def _escape_tokens(text: str, tokens: Iterable[str]) -> str:
-    """`text` with a space after the first character of each of `tokens`, which makes it text."""
+    """Insert a space into each of `tokens` in `text`, so that it is tokenised as plain text."""
     found = [token for token in tokens if len(token) > 1 and token in text]
     if not found:
         return text

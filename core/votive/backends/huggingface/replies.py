@@ -1,4 +1,4 @@
-"""Where a reply ends, and the Sample that its tokens make."""
+"""Detects the end of a reply, and builds a Sample from its tokens."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Replies:
         self._opening = _THINK if opened and opened.rstrip().endswith(_THINK) else ""
 
     def finished(self, tokens: list[int], temperature: float) -> Sample[Any] | None:
-        """The Sample, if the last of `tokens` ends the reply."""
+        """Return the Sample if the last of `tokens` ends the reply, or else None."""
         ended = tokens[-1] in self._ends
         full = len(tokens) >= self.limit
         if not (ended or full or self._may_have_stopped(tokens)):

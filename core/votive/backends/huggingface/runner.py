@@ -1,4 +1,4 @@
-"""Running a model: one prefill for a prompt, and rows that go on from it."""
+"""Runs a model: one prefill for a prompt, then rows that continue from it."""
 
 from __future__ import annotations
 
@@ -29,21 +29,21 @@ if TYPE_CHECKING:
 
 
 class Cancelled(Exception):
-    """Nobody waits for this prefill any longer."""
+    """The caller cancelled the draw during its prefill."""
 
 
 @dataclass(frozen=True)
 class Prefill:
-    """A prompt that the model has read. Decoding never changes it."""
+    """Holds the model's state after reading a prompt. Decoding never changes it."""
 
     inputs: Inputs
     logits: Tensor
-    """Of the reply's first token, as one row."""
+    """Holds the logits of the reply's first token, as one row."""
     cache: Any
     encoded: Tensor | None = None
     """The output of an encoder-decoder model's encoder."""
     offset: Tensor | None = None
-    """How far images have shifted the positions, in Qwen-VL and its kin."""
+    """Holds the position shift that images cause in Qwen-VL and similar models."""
 
     @property
     def length(self) -> int:
@@ -51,7 +51,7 @@ class Prefill:
 
 
 class Runner:
-    """A loaded model. It serves one caller at a time, under `torch.inference_mode`.
+    """Runs a loaded model for one caller at a time, under `torch.inference_mode`.
 
     Only an `owned` model is changed. Any other is run through a replica, or else just as it is.
     """
@@ -95,7 +95,7 @@ class Runner:
         )
 
     def shares(self, prefill: Prefill, steps: int) -> bool:
-        """Whether all rows read one copy of the prompt's keys and values."""
+        """Return whether all rows read one copy of the prompt's keys and values."""
         return prefill.encoded is not None or (
             self._fast is not None
             and self._fast.can_share(prefill.cache)
@@ -103,7 +103,7 @@ class Runner:
         )
 
     def rows(self, prefill: Prefill, steps: int) -> Rows:
-        """One row, ready to be forked and extended up to `steps` times."""
+        """Return one row, ready to be forked and extended up to `steps` times."""
         forward = partial(self._forward, self.model)
         if prefill.encoded is not None:
             return EncoderDecoderRows(forward, prefill.encoded, prefill.cache)
@@ -146,7 +146,7 @@ class Runner:
         return torch.tensor([[t for t in tokens if t is not None]], device=self.device)
 
     def _outdated_at(self, prefill: Prefill, steps: int) -> int | None:
-        """The length at which the rotary frequencies change, if a reply can reach it."""
+        """Return the length at which the rotary frequencies change, if a reply can reach it."""
         config = self.model.config
         rope = getattr(config, "rope_parameters", None) or {}
         if rope.get("rope_type") != "longrope" or hasattr(config, "vision_config"):
@@ -156,7 +156,7 @@ class Runner:
 
     @contextmanager
     def _interruptible(self, cancelled: Callable[[], bool]) -> Iterator[None]:
-        """A long prompt can take minutes, so look before each layer whether it is still wanted."""
+        """Check for cancellation before each layer, as a long prompt can take minutes."""
 
         def raise_if_cancelled(*_: object) -> None:
             if cancelled():
@@ -188,6 +188,6 @@ def _with_offset(model: Any) -> list[Any]:
 
 
 def _set_offset(model: Any, offset: Tensor | None) -> None:
-    """Such models keep the latest prompt's offset on themselves, and questions take turns."""
+    """Restore a prompt's position offset, since the model keeps only the latest prompt's."""
     for module in _with_offset(model):
         module.rope_deltas = offset

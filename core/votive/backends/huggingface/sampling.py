@@ -26,7 +26,7 @@ class Sampler:
     top_p: float | None = None
 
     def choose(self, logits: Tensor, rows: Sequence[int], uniforms: Sequence[float]) -> list[int]:
-        """A token for each sample, from its row of `logits` and its number in [0, 1)."""
+        """Pick a token for each sample, from its row of `logits` and its number in [0, 1)."""
         peaks = logits.amax(-1, keepdim=True)
         check_finite(peaks)
         if self.temperature < _MIN_TEMPERATURE:
@@ -55,7 +55,7 @@ class Sampler:
 
 
 def penalised(logits: Tensor, seen: Sequence[Sequence[int]], penalty: float) -> Tensor:
-    """The repetition penalty of Keskar et al. (CTRL), on the tokens that each row has `seen`."""
+    """Apply the repetition penalty of Keskar et al. (CTRL) to the tokens each row has `seen`."""
     tokens = torch.tensor(seen, dtype=torch.long, device=logits.device)
     scores = logits.gather(-1, tokens)
     return logits.scatter(-1, tokens, torch.where(scores < 0, scores * penalty, scores / penalty))

@@ -1,4 +1,4 @@
-"""The probability of each option's label, from the logits of a reply's first token."""
+"""Computes each option label's probability from the logits of a reply's first token."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ from votive.backends.huggingface.sampling import check_finite
 def label_probabilities(
     checkpoint: Checkpoint, logits: Tensor, labels: Sequence[str]
 ) -> dict[str, float] | None:
-    """None unless every label is one token: a first token alone cannot tell "1" from "12"."""
+    """Return each label's probability, or None unless every label is a single token.
+
+    A first token alone cannot tell "1" from "12".
+    """
     spellings = {label: _spellings(checkpoint, label) for label in labels}
     if not all(spellings.values()):
         return None
@@ -23,7 +26,7 @@ def label_probabilities(
 
 
 def _spellings(checkpoint: Checkpoint, label: str) -> list[int]:
-    """The tokens that read as `label`, with or without a space before it."""
+    """Return the tokens that decode to `label`, with or without a leading space."""
     encoded = (checkpoint.token_ids(text) for text in (label, f" {label}"))
     tokens = {ids[0] for ids in encoded if len(ids) == 1}
     if tokens:

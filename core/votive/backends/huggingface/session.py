@@ -1,4 +1,4 @@
-"""One question on one model: a prefill at the first draw, and decoding from it at every draw."""
+"""Runs one question on one model. The first draw prefills, and every draw decodes from that."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ DEFAULT_MAX_TOKENS = 512
 
 @dataclass(eq=False)
 class _Reply:
-    """A sample in the making. Its own random stream keeps it the same in any batch."""
+    """Tracks a sample being decoded. Its own random stream keeps it the same in any batch."""
 
     seed: str | None
     sample: Sample[Any] | None = None
@@ -112,7 +112,7 @@ class Session:
         return True
 
     def _decode(self, prefill: Prefill, live: list[_Reply], draw: Draw) -> None:
-        """Replies that are the same so far share a row, so agreement costs next to nothing."""
+        """Decode a batch. Replies that are identical so far share a row, which saves compute."""
         settings = self._checkpoint.settings
         sampler = Sampler(draw.temperature, settings.top_k, settings.top_p)
         for reply in live:

@@ -1,4 +1,4 @@
-"""The arguments of a HuggingFaceBackend, checked without importing torch."""
+"""Holds and validates the arguments of a HuggingFaceBackend, without importing torch."""
 
 from __future__ import annotations
 
@@ -70,7 +70,7 @@ class Settings:
 
     @property
     def location(self) -> dict[str, Any]:
-        """What every `from_pretrained` is given."""
+        """Return the arguments that every `from_pretrained` call needs."""
         given = {key: self.model_kwargs[key] for key in _LOCATION if key in self.model_kwargs}
         return {"trust_remote_code": self.trust_remote_code, **given}
 
@@ -80,7 +80,7 @@ class Settings:
         return own | {name: self.model_kwargs.get(name) for name in _WHICH_WEIGHTS}
 
     def portable(self) -> Settings:
-        """What may go into a pickle."""
+        """Return a copy that can be pickled, without the access token."""
         if not isinstance(self.model, str):
             raise ConfigError(
                 "A HuggingFaceBackend that was given a model object cannot be pickled, as a pickle "
@@ -118,7 +118,7 @@ def fast_paths_enabled() -> bool:
 
 
 def located(source: Any) -> Any:
-    """A folder as an absolute path; a hub name or an object as it is."""
+    """Return a folder as an absolute path, and a hub name or an object unchanged."""
     if not isinstance(source, str | os.PathLike):
         return source
     text = os.fsdecode(source).strip()

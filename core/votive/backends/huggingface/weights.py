@@ -49,7 +49,7 @@ def best_device() -> torch.device:
 
 
 def default_dtype(device: torch.device) -> torch.dtype:
-    """Most processors emulate half precision, several times slower than they run float32."""
+    """Pick a fast dtype. Most CPUs emulate half precision, several times slower than float32."""
     if device.type == "cpu":
         return torch.float32
     if device.type == "cuda" and torch.cuda.get_device_capability(device)[0] < 8:

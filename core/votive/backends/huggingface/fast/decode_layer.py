@@ -1,6 +1,6 @@
-"""One decoding step of a Llama-shaped layer, in as few calls as it can be written.
+"""Runs one decoding step of a Llama-style layer in as few torch calls as possible.
 
-Between matrix products, a step is hundreds of operations on tiny tensors, and each costs more to
+Between matmul calls, a step is hundreds of operations on tiny tensors, and each costs more to
 call than to compute. All rows stand at one position, so the rotary embedding is a single matrix.
 """
 
@@ -17,7 +17,7 @@ _STACKS = ("LlamaModel", "MistralModel", "Qwen2Model", "Qwen3Model")
 
 
 def simplify_layers(decoder: nn.Module) -> None:
-    """Change a replica from `decoder_for`. The hooks of its layers are no longer called."""
+    """Replace the layers of a replica from `decoder_for`. Their hooks are no longer called."""
     stacks: list[Any] = [m for m in decoder.modules() if type(m).__name__ in _STACKS]
     for stack in stacks:
         if not type(stack).__module__.startswith("transformers.models."):
@@ -67,7 +67,7 @@ def _normed(hidden: Tensor, norm: Any) -> Tensor:
 
 
 def _as_matrix(module: nn.Module, inputs: object, angles: tuple[Tensor, Tensor]) -> Tensor:
-    """R such that x @ R is x cos + (-x[half:], x[:half]) sin."""
+    """Return R such that x @ R is x cos + (-x[half:], x[:half]) sin."""
     cos, sin = (part[0, 0] for part in angles)
     half = len(cos) // 2
     return torch.diag(cos) + torch.diag(sin[half:], half) - torch.diag(sin[:half], -half)

@@ -1,8 +1,8 @@
-"""Faster matrix products for a few rows on a CPU, where they take most of a step.
+"""Speeds up matrix multiplication for a few rows on a CPU, where it takes most of a step.
 
-A stock product rearranges the weights for its kernel on every call, which for a handful of rows
-takes longer than the arithmetic. Once that is spared, the time goes to reading the weights from
-memory. The remedies here change modules, so they are for a replica or a model that votive loaded.
+The default matmul rearranges the weights for its kernel on every call, which for a handful of rows
+takes longer than the arithmetic. Without that, the time goes to reading the weights from
+memory. These functions change modules, so they are for a replica or a model that votive loaded.
 """
 
 from __future__ import annotations
@@ -22,16 +22,16 @@ _FEW_ROWS = range(2, 33)
 _TYPICAL_ROWS = 16
 _TRIAL_ROWS = (3, 16)
 _TRIAL_BYTES = 48_000_000
-# A near tie must fall the same way in every run, as the two ways round differently.
+# The two methods round differently, so timing noise must not decide between them.
 _CLEAR_GAIN = 0.85
 _FLOAT32_ROUNDING = 2.0**-24
 _CHECKED_ROWS = 1024
-# Each holds a layer twice while it works.
+# Each thread holds two copies of a layer while it packs it.
 _MAX_PACK_THREADS = 4
 
 
 class Float16Linear(nn.Linear):
-    """Its weight is stored in 16 bits, which FBGEMM's kernel widens as it computes in float32."""
+    """Stores its weight in 16 bits, which FBGEMM's kernel widens as it computes in float32."""
 
     packed: Any
 
@@ -41,7 +41,7 @@ class Float16Linear(nn.Linear):
 
 
 class PackedLinear(nn.Linear):
-    """Its weight is stored in the order that oneDNN's kernel reads it."""
+    """Stores its weight in the order that oneDNN's kernel reads it."""
 
     def forward(self, input: Tensor) -> Tensor:
         output: Tensor = _packed_matmul(input, self.weight, self.bias, "none", [], "")
@@ -49,7 +49,7 @@ class PackedLinear(nn.Linear):
 
 
 class TransposedLinear(nn.Linear):
-    """With the weight on the left, some BLAS libraries rearrange only the few rows."""
+    """Puts the weight on the left, so that some BLAS libraries rearrange only the few rows."""
 
     def forward(self, input: Tensor) -> Tensor:
         weight = self.weight
@@ -81,7 +81,7 @@ def can_use_float16() -> bool:
 
 
 def transpose_if_faster(model: nn.Module) -> None:
-    """This copies no weight. Whether it gains depends on the processor, so it is tried first."""
+    """Switch to TransposedLinear if a timed trial shows a gain on this CPU. Copies no weight."""
     layers = _plain_layers(model)
     trial, size = [], 0
     for layer in layers:
@@ -106,7 +106,7 @@ def _pack_layer(layer: Any) -> None:
 
 
 def _fits_16_bits(weight: Tensor) -> bool:
-    """Whether float16 loses less of it than float32 does in any rounding.
+    """Return whether converting to float16 loses no more than float32 rounding does.
 
     That holds for a checkpoint saved in either 16-bit type, unless its values are extreme.
     """
@@ -117,7 +117,7 @@ def _fits_16_bits(weight: Tensor) -> bool:
 
 
 def _plain_layers(model: nn.Module) -> list[Any]:
-    """Quantised layers and weights are of other types."""
+    """List the float32 linear layers on the CPU, leaving out quantised ones."""
     return [
         layer
         for layer in model.modules()

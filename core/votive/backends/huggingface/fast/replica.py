@@ -1,4 +1,4 @@
-"""A second set of modules around the same weights, which votive is free to change."""
+"""Copies a model's modules but shares its weights, so votive can change the copy freely."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from transformers import PreTrainedConfig
 
 
 def can_replicate(model: torch.nn.Module) -> bool:
-    """False where a `forward` is bound to the original module, as by offloading or compiling."""
+    """Return False if offloading or compiling has bound a `forward` to the original module."""
     return not any(
         "forward" in vars(module) or vars(module).get("_compiled_call_impl") is not None
         for module in model.modules()
@@ -18,7 +18,7 @@ def can_replicate(model: torch.nn.Module) -> bool:
 
 
 def replicate(model: torch.nn.Module) -> Any:
-    """The model in evaluation mode, with its own modules, hooks and configuration."""
+    """Return a copy in evaluation mode, with its own modules, hooks and configuration."""
     copies = {id(module): object.__new__(type(module)) for module in model.modules()}
     configs: dict[int, Any] = {}
     for module in model.modules():

@@ -2,7 +2,7 @@
 
 A row's scores against the prompt and against its own reply are computed apart and share one
 softmax, which is the same sum as over a copy of the prompt followed by the reply. The prompt is
-stored once and read once a step, by one matrix product for all rows.
+stored once and read once a step, by one matmul for all rows.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from transformers.cache_utils import Cache, DynamicLayer, DynamicSlidingWindowLa
 from votive.backends.huggingface.fast.replica import replicate
 
 # Each of these is tested against an uncached pass. Attention sinks, position biases, chunked masks
-# and compressed keys are not computed here, so no architecture is taken on trust.
+# and compressed keys are not computed here, so untested architectures are left out.
 TEXT_MODELS = frozenset(
     {
         *("cohere", "gemma", "gemma2", "gemma3_text", "gpt2", "gpt_neox", "granite", "llama"),
@@ -32,7 +32,7 @@ _FIRST_CAPACITY = 32
 
 
 def is_known(config: Any) -> bool:
-    """Whether this is one of the tested architectures, in transformers' own code."""
+    """Return whether this is a tested architecture, implemented by transformers itself."""
     text = config.get_text_config().model_type
     return (
         config.model_type in TEXT_MODELS | VISION_MODELS
@@ -42,7 +42,7 @@ def is_known(config: Any) -> bool:
 
 
 def decoder_for(model: Any) -> Any:
-    """A replica of a known `model`, which decodes from a `shared_cache`."""
+    """Return a replica of a known `model` that decodes from a `shared_cache`."""
     AttentionInterface.register(_ATTENTION, attend)
     decoder = replicate(model)
     decoder.config._attn_implementation = _ATTENTION
@@ -56,19 +56,19 @@ def can_share(cache: Any) -> bool:
 
 
 def shared_cache(prompt: Any) -> Cache:
-    """A cache of one row that goes on from `prompt`, whose contents it leaves as they are."""
+    """Return a one-row cache that continues from `prompt` and leaves its contents unchanged."""
     return Cache(layers=[_Layer(layer) for layer in prompt.layers])
 
 
 class _Layer(DynamicLayer):
-    """`keys` and `values` hold the replies alone, with room to grow."""
+    """Caches one layer. `keys` and `values` hold only the replies, with spare capacity."""
 
     keys: Any
     values: Any
 
     def __init__(self, prompt: Any) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        # The product is faster with the keys stored by column, so the one copy is laid out so.
+        # The matmul is faster with column-major keys, so store the single copy that way.
         prompt.keys = prompt.keys.mT.contiguous().mT
         self.prompt_keys: Tensor = prompt.keys[0].mT
         self.prompt_values: Tensor = prompt.values[0]
@@ -115,7 +115,7 @@ def attend(
     softcap: float | None = None,
     **kwargs: Any,
 ) -> tuple[Tensor, None]:
-    """One step. Query heads that share a key head are stacked, so keys are never repeated."""
+    """Attend for one step. Query heads that share a key head are stacked, so no key is repeated."""
     prompt_keys, prompt_values = key.layer.visible_prompt()
     rows, heads, _, width = query.shape
     groups, length = prompt_values.shape[:2]
