@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from votive.backends.base import Backend, Batch, Draw, Request
-from votive.errors import BackendError, VotiveError
+from votive.errors import BackendError, ConfigError
 from votive.sample import Sample
 from votive.support.checks import check_count
 from votive.support.threads import spawn
@@ -32,7 +32,7 @@ class FunctionBackend(Backend[Request]):
         concurrency: int | None = None,
     ) -> None:
         if not callable(fn):
-            raise VotiveError(f"FunctionBackend needs fn(messages, temperature), not {fn!r:.80}.")
+            raise ConfigError(f"FunctionBackend needs fn(messages, temperature), not {fn!r:.80}.")
         if concurrency is not None:
             concurrency = check_count("concurrency", concurrency)
         self.fn = fn

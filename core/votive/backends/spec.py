@@ -5,17 +5,17 @@ from __future__ import annotations
 from typing import Any
 
 from votive.backends.base import Backend
-from votive.errors import VotiveError
+from votive.errors import ConfigError
 
 
 def as_backend(model: object, *, base_url: str | None = None) -> Backend[Any]:
-    """`base_url` applies to an "openai:" string alone."""
+    """Return `model` as a backend. `base_url` applies to an "openai:" string alone."""
     if isinstance(model, Backend):
         if not isinstance(getattr(model, "name", None), str):
-            raise VotiveError(f"The backend {type(model).__name__} needs a `name`, as a string.")
+            raise ConfigError(f"The backend {type(model).__name__} needs a `name`, as a string.")
         return model
     if not isinstance(model, str):
-        raise VotiveError(
+        raise ConfigError(
             f"A model must be a backend or a string such as 'openai:NAME', not a "
             f"{type(model).__name__}. Wrap a function in FunctionBackend, a LangChain model in "
             "LangChainBackend, or a LlamaIndex LLM in LlamaIndexBackend."
@@ -29,4 +29,4 @@ def as_backend(model: object, *, base_url: str | None = None) -> Backend[Any]:
         from votive.backends.huggingface import HuggingFaceBackend
 
         return HuggingFaceBackend(name)
-    raise VotiveError(f"Unknown model {model!r}. Write 'openai:NAME' or 'hf:NAME_OR_FOLDER'.")
+    raise ConfigError(f"Unknown model {model!r}. Write 'openai:NAME' or 'hf:NAME_OR_FOLDER'.")

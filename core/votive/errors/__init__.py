@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
+
+from votive.errors.client import ErrorDetails, error_chain
+from votive.errors.redaction import scrub, secrets_in_settings
 
 if TYPE_CHECKING:
     from votive.sample import Usage
+
+_LONGEST_MESSAGE = 500
 
 
 class VotiveError(Exception):
@@ -68,11 +73,26 @@ class BackendError(VotiveError):
 
     @staticmethod
     def from_client(error: Exception, settings: Mapping[str, object] | None = None) -> BackendError:
-        """What an exception of any provider's client means, judged by its status and class.
+        """Convert the exception of any provider's client, by its status, class and message.
 
         Keys are kept out of the message: those that look like one, and those among `settings`,
         such as `vars(client)`.
         """
-        from votive.errors.client import classified
+        if isinstance(error, BackendError):
+            return error
+        secrets = secrets_in_settings(settings)
+        details = ErrorDetails.from_exception(error, secrets)
+        failure = wrap_exception(error, secrets)
+        failure.status, failure.retry_after = details.status, details.retry_after
+        failure.retryable, failure.fatal = details.retryable, details.fatal
+        return failure
 
-        return error if isinstance(error, BackendError) else classified(error, settings or {})
+
+def wrap_exception(error: Exception, secrets: Collection[str] = ()) -> BackendError:
+    """Return a BackendError that quotes `error` without any key, and loses just one request."""
+    message = scrub(f"{type(error).__name__}: {error}", secrets)
+    failure = BackendError(" ".join(message.split())[:_LONGEST_MESSAGE])
+    # A traceback prints the cause, so one that quotes a key is left out.
+    if all(scrub(str(link), secrets) == str(link) for link in error_chain(error)):
+        failure.__cause__ = error
+    return failure

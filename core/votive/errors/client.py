@@ -1,58 +1,152 @@
-"""What the exception of somebody else's API client means for a vote."""
+"""Read a failed request as plain fields, from an HTTP response or any client's exception."""
 
 from __future__ import annotations
 
+import json
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
 
-from votive.errors import BackendError
-from votive.errors.redaction import scrub, secrets_in_settings
+from votive.errors.redaction import scrub
 
-_LONGEST_MESSAGE = 500
+Cause = Literal[
+    "bad_key", "no_credit", "too_long", "unknown_model", "not_found", "filtered", "denied"
+]
+
+_LONGEST_READ = 4000
+
 # Each client has exception classes of its own, so they are told apart by name.
-_PASSING = re.compile("Timeout|Connect|RateLimit|Overloaded|RemoteProtocol|NetworkError|ReadError")
-_LASTING = re.compile("Authentication|PermissionDenied|NotFound|ContextOverflow")
+_TRANSIENT_CLASS = re.compile(
+    "Timeout|Connect|RateLimit|Overloaded|RemoteProtocol|NetworkError|ReadError"
+)
+_CAUSE_OF_CLASS: dict[str, Cause] = {
+    "Authentication": "bad_key",
+    "PermissionDenied": "denied",
+    "NotFound": "not_found",
+    "ContextOverflow": "too_long",
+}
+# Providers disagree on the status for each of these, so the words count too.
+_BAD_KEY = re.compile(
+    r"(invalid|incorrect|wrong|missing)[ _-](x-)?api[ _-]?key|api[ _]key.{0,12}(not valid|invalid)"
+    r"|valid api key|authentication_error",
+    re.I,
+)
+_NO_CREDIT = re.compile(
+    r"insufficient[ _](quota|balance|credit|funds)|credit balance is too low|billing_hard_limit",
+    re.I,
+)
+_TOO_LONG = re.compile(
+    r"context[ _](length|window|size)|(prompt|input|messages?) (is |are )?too (long|large)"
+    r"|request[ _]too[ _]large|maximum (model|prompt) length|max_model_len"
+    r"|input token count.{0,40}exceeds|reduce the length|`inputs` (tokens|must have less)",
+    re.I,
+)
+_UNKNOWN_MODEL = re.compile(
+    r"model_not_found|DeploymentNotFound|(unknown|invalid|no such|not a valid)[ _]model"
+    r"|\bmodel\b.{0,120}(not found|not exist|decommissioned)|models/\S+ is not found",
+    re.I,
+)
+_FILTERED = re.compile(r"content[ _](filter|policy|management)|moderation", re.I)
 
 
-def classified(error: Exception, settings: Mapping[str, object]) -> BackendError:
-    status = _status(error)
-    kinds = " ".join(kind.__name__ for kind in type(error).__mro__)
-    # An empty account is reported as a rate limit, but waiting does not refill it.
-    unpaid = "insufficient_quota" in f"{getattr(error, 'code', '')} {error}"
-    lasting = unpaid or bool(_LASTING.search(kinds))
-    passing = getattr(error, "is_retryable", False) or (
-        is_transient(status) if status else _PASSING.search(kinds)
-    )
-    failure = quoted(error, settings)
-    failure.status = status
-    failure.retryable = bool(passing) and not lasting
-    failure.fatal = lasting or (status is not None and not passing)
-    headers = getattr(getattr(error, "response", None), "headers", None)
-    failure.retry_after = retry_after(headers or {})
-    return failure
+@dataclass(frozen=True)
+class ErrorDetails:
+    """The facts of a failed request, whatever shape they came in. `message` holds no secret."""
+
+    status: int | None
+    message: str
+    transient: bool
+    """The status or the exception's class says that the fault may pass."""
+    code: str = ""
+    parameter: str | None = None
+    """The request parameter that the server points to."""
+    retry_after: float | None = None
+    class_names: tuple[str, ...] = ()
+    """The names of the exception's class and its bases."""
+
+    @classmethod
+    def from_response(cls, response: Any, secrets: Iterable[str]) -> ErrorDetails:
+        """Read an HTTP response that holds an error, which some gateways send with status 200."""
+        try:
+            body = json.loads(response.content)
+        except (ValueError, RecursionError):
+            body = without_markup(response.text)
+        error, status = _innermost(body), response.status_code
+        if status < 300:
+            status = _error_status(error.get("code")) or 502
+        message, code, parameter = _fields(error)
+        wait = _retry_after(response.headers)
+        return cls(status, one_line(message, secrets), _is_transient(status), code, parameter, wait)
+
+    @classmethod
+    def from_exception(cls, error: Exception, secrets: Iterable[str]) -> ErrorDetails:
+        """Read the exception of any provider's client."""
+        response = getattr(error, "response", None)
+        body = _innermost(getattr(error, "body", None) or [*error.args[:1]] or "")
+        codes = [
+            getattr(holder, name, None)
+            for holder in (error, response, error.__cause__)
+            for name in ("status_code", "code")
+        ]
+        status = next(filter(None, map(_error_status, [*codes, body.get("code")])), None)
+        names = tuple(kind.__name__ for kind in type(error).__mro__)
+        transient = getattr(error, "is_retryable", False) or (
+            _is_transient(status) if status else _TRANSIENT_CLASS.search(" ".join(names))
+        )
+        message, code, parameter = _fields(body)
+        return cls(
+            status,
+            one_line(message or str(error), secrets),
+            bool(transient),
+            code or str(getattr(error, "code", None) or ""),
+            parameter,
+            _retry_after(getattr(response, "headers", None) or {}),
+            names,
+        )
+
+    @property
+    def cause(self) -> Cause | None:
+        """The cause, if it is one that neither a retry nor another parameter can fix."""
+        words = f"{self.code} {self.message}"
+        if self.status == 401 or (not self.transient and _BAD_KEY.search(words)):
+            return "bad_key"
+        if self.status == 402 or _NO_CREDIT.search(words):
+            return "no_credit"
+        if self.status == 413 or _TOO_LONG.search(words):
+            return "too_long"
+        if _UNKNOWN_MODEL.search(words) and self.status != 503:
+            return "unknown_model"
+        if self.status == 404:
+            return "not_found" if self.parameter is None else None
+        if _FILTERED.search(words) and not self.transient:
+            return "filtered"
+        if self.status == 403:
+            return "denied"
+        names = " ".join(self.class_names)
+        return next((cause for part, cause in _CAUSE_OF_CLASS.items() if part in names), None)
+
+    @property
+    def retryable(self) -> bool:
+        """True if the same request may succeed later."""
+        return self.transient and self.cause is None
+
+    @property
+    def fatal(self) -> bool:
+        """True if no request for this question can succeed."""
+        return self.cause is not None or (self.status is not None and not self.transient)
 
 
-def quoted(error: Exception, settings: Mapping[str, object] | None = None) -> BackendError:
-    """A BackendError that tells of `error`, without any key."""
-    secrets = secrets_in_settings(settings)
-    message = scrub(f"{type(error).__name__}: {error}", secrets)
-    failure = BackendError(" ".join(message.split())[:_LONGEST_MESSAGE])
-    # A traceback prints the cause, so one that quotes a key is left out.
-    if all(scrub(str(link), secrets) == str(link) for link in chain(error)):
-        failure.__cause__ = error
-    return failure
-
-
-def is_transient(status: int) -> bool:
+def _is_transient(status: int) -> bool:
     return status in (408, 409, 424, 425, 429, 498, 499) or (
         status >= 500 and status not in (501, 505)
     )
 
 
-def retry_after(headers: Mapping[str, str]) -> float | None:
-    """The seconds that a response's headers ask to wait, in any of the three spellings."""
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """Return the seconds that the headers ask to wait, in any of the three spellings."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         try:
             if math.isfinite(seconds := float(headers.get(name, "")) * unit) and seconds >= 0:
@@ -68,18 +162,61 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
         return None
 
 
-def chain(error: BaseException) -> list[BaseException]:
-    """`error` and its causes, outermost first."""
+def error_chain(error: BaseException) -> list[BaseException]:
+    """Return `error` and its causes, outermost first."""
     links = [error]
     while (cause := links[-1].__cause__ or links[-1].__context__) and cause not in links:
         links.append(cause)
     return links
 
 
-def _status(error: Exception) -> int | None:
-    match error.args:
-        case ({"code": int(code)},) if 400 <= code < 600:  # a gateway's error, sent with a 200
-            return code
-    holders = (error, getattr(error, "response", None), error.__cause__)
-    codes = (getattr(holder, name, None) for holder in holders for name in ("status_code", "code"))
-    return next((code for code in codes if isinstance(code, int) and 400 <= code < 600), None)
+def _error_status(code: object) -> int | None:
+    return code if isinstance(code, int) and 400 <= code < 600 else None
+
+
+def _fields(error: Mapping[str, Any]) -> tuple[str, str, str | None]:
+    """Return the message, the codes and the parameter of an error object."""
+    message = next((error[k] for k in ("message", "msg", "detail") if error.get(k)), "")
+    match error:
+        case {"param": str(parameter)} | {"loc": ["body", str(parameter), *_]}:
+            pass
+        case {"metadata": {"raw": str(upstream)}}:
+            parameter, message = "", f"{message}: {upstream}"
+        case _:
+            parameter = ""
+    code = " ".join(str(error[k]) for k in ("code", "type", "status") if error.get(k))
+    return str(message), code, parameter or None
+
+
+def _innermost(body: Any) -> Mapping[str, Any]:
+    """Take the error object out of the lists and wrappers that servers put around it."""
+    for _ in range(8):
+        match body:
+            case (
+                [inner, *_]
+                | {"error": dict(inner) | list(inner)}
+                | {"detail": dict(inner) | list(inner)}
+                | {"message": dict(inner)}
+            ):
+                body = inner
+            case {"error": str(text)}:
+                return {"message": text, **body}
+    return body if isinstance(body, Mapping) else {"message": body}
+
+
+def without_markup(page: str) -> str:
+    """Return the text of an HTML error page."""
+    return re.sub(r"<[a-zA-Z/!][^<>]*>", " ", page[: 25 * _LONGEST_READ])
+
+
+def one_line(text: str, secrets: Iterable[str]) -> str:
+    """Return `text` as one printable line of limited length, without secrets."""
+    # Scrubbed before it is cut, so that no key is left in part.
+    text = scrub(text, secrets)[:_LONGEST_READ]
+    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+
+
+def quoted(error: Exception) -> Any:
+    from votive.errors import wrap_exception
+
+    return wrap_exception(error)

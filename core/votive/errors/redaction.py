@@ -16,15 +16,16 @@ _SHORTEST_REAL_KEY = 16
 # Hiding anything shorter wherever it stands would garble the words of an error.
 _SHORTEST_SECRET = 8
 
-# Few headers are anything else, so their pattern is wide. Settings have `max_tokens` and the like.
-_SECRET_HEADER = re.compile(
-    r"key|token|secret|passw|auth|cookie|credential|session|signature|jwt|^sig$|^code$", re.I
-)
-_SECRET_SETTING = re.compile(
-    r"(api|access|auth|subscription)[_-]?(key|token$)|secret|password|credential|authorization"
-    r"|(headers|connection_string)$"
-    r"|(^|[_-])((?<!cache_)key|auth|(?<![eb]os_)(?<!pad_)(?<!stop_)token)$",
+# The one list of secret names. It must not match `max_tokens`, `eos_token` or `prompt_cache_key`.
+_SECRET_NAME = re.compile(
+    r"(api|access|auth|subscription)[_-]?key|secret|password|credential|authorization"
+    r"|(headers|connection_string|auth)$|(?<!cache)(?<!cache[_-])key$"
+    r"|(?<![eb]os_)(?<!pad_)(?<!stop_)token$",
     re.I,
+)
+# Headers and query parameters are seldom settings, so part of a name is enough there.
+_SECRET_HEADER_PART = re.compile(
+    r"key|token|passw|auth|cookie|session|signature|jwt|^sig$|^code$", re.I
 )
 _URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 _TOKEN = re.compile(r"(?:Bearer|Basic) \S+|sk-\S+|(?=.*\d)[\w+=.~-]{24,}")
@@ -33,36 +34,46 @@ _KEY_IN_TEXT = re.compile(
 )
 
 
+def is_secret_name(name: object) -> bool:
+    """Return whether a setting of this name may hold a credential."""
+    return bool(_SECRET_NAME.search(str(name)))
+
+
+def without_url_login(text: str) -> str:
+    """Remove the user name and password from any URL in `text`."""
+    return re.sub(f"{_URL_LOGIN.pattern}@", "", text)
+
+
 def is_secret(name: str, value: str) -> bool:
-    """Whether a header or a query parameter looks like a credential."""
-    return bool(_SECRET_HEADER.search(name) or _TOKEN.fullmatch(value))
+    """Return whether a header or a query parameter looks like a credential."""
+    return is_secret_name(name) or bool(_SECRET_HEADER_PART.search(name) or _TOKEN.fullmatch(value))
 
 
 def secrets_among(pairs: Iterable[tuple[str, object]]) -> set[str]:
-    """The credentials in headers or query parameters, with and without a scheme such as Bearer."""
+    """Find the credentials in headers or a query, with and without a scheme such as Bearer."""
     found = {value for name, value in pairs if isinstance(value, str) and is_secret(name, value)}
     return found | {value.rpartition(" ")[2] for value in found}
 
 
 def secrets_in_settings(settings: object) -> set[str]:
-    """The credentials among the settings of somebody else's client, however they are nested."""
+    """Find the credentials among a client's settings, however they are nested."""
     return {text for text in _secrets(settings, secret=False) if len(text) >= _SHORTEST_SECRET}
 
 
 def without_secret_fields(value: Any, found: set[str]) -> Any:
-    """A copy of a JSON value without its credentials, which are added to `found`."""
+    """Copy a JSON value without its credentials, which are added to `found`."""
     if isinstance(value, list):
         return [without_secret_fields(item, found) for item in value]
     if not isinstance(value, Mapping):
         return value
     texts = {k: v for k, v in value.items() if isinstance(v, str)}
-    secret = {k: v for k, v in texts.items() if _SECRET_SETTING.search(str(k))}
+    secret = {k: v for k, v in texts.items() if is_secret_name(k)}
     found.update(secret.values())
     return {k: without_secret_fields(v, found) for k, v in value.items() if k not in secret}
 
 
 def scrub(text: str, secrets: Iterable[str] = ()) -> str:
-    """An error's text without `secrets`, or anything else that is shaped like a key."""
+    """Mask `secrets` in an error's text, and anything else that is shaped like a key."""
     for secret in _spellings(secrets):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, MASK)
@@ -72,14 +83,14 @@ def scrub(text: str, secrets: Iterable[str] = ()) -> str:
 
 
 def scrub_reply(text: str, secrets: Iterable[str]) -> str:
-    """A model's reply without `secrets`. Unlike `scrub`, this changes nothing on a guess."""
+    """Mask `secrets` in a model's reply. Unlike `scrub`, this changes nothing on a guess."""
     for secret in _spellings(s for s in secrets if len(s) >= _SHORTEST_REAL_KEY):
         text = text.replace(secret, MASK)
     return text
 
 
 def hide_from_http_logs(secrets: Iterable[str]) -> None:
-    """The HTTP libraries log each request's whole URL, with any key in its query."""
+    """Mask `secrets` in the HTTP libraries' logs, which hold each URL with its query."""
     if new := frozenset(secrets) - _LOG_FILTER.secrets:
         _LOG_FILTER.secrets |= new
         for name in ("httpx", "httpx2"):
@@ -89,7 +100,7 @@ def hide_from_http_logs(secrets: Iterable[str]) -> None:
 def _secrets(value: object, *, secret: bool) -> Iterator[str]:
     if isinstance(value, Mapping):
         for name, item in value.items():
-            yield from _secrets(item, secret=secret or bool(_SECRET_SETTING.search(str(name))))
+            yield from _secrets(item, secret=secret or is_secret_name(name))
     elif hasattr(value, "get_secret_value"):
         yield str(value.get_secret_value())
     elif isinstance(value, str) and secret:
@@ -99,7 +110,7 @@ def _secrets(value: object, *, secret: bool) -> Iterator[str]:
 
 
 def _spellings(secrets: Iterable[str]) -> list[str]:
-    """Each secret as it may be echoed, longest first so that none is hidden only in part."""
+    """List each secret as it may be echoed, longest first so that none is hidden only in part."""
     forms = {
         form
         for s in secrets

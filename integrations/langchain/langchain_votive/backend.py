@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import re
 import threading
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, cast
+from typing import Any, cast
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
@@ -17,43 +16,66 @@ from langchain_core.runnables import Runnable
 
 from langchain_votive.keys import portable
 from langchain_votive.messages import as_sample, to_langchain
-from langchain_votive.tuning import Bound
-from votive import Backend, BackendError, Batch, Draw, Request, Usage, VotiveError
+from langchain_votive.tuning import BoundModel
+from votive import Draw, Request
+from votive.adapters import (
+    TOKEN_LIMITS,
+    Failure,
+    Feature,
+    ParameterSupport,
+    ProviderBackend,
+    QuestionState,
+    Reply,
+    check_count,
+    is_server_client,
+    read_usage,
+)
 
 ChatModel = Runnable[LanguageModelInput, BaseMessage]
 
 _CONCURRENCY = 16
-_MOST_CHOICES = 128
 # Unlike 0 and 1, which some clients let through for models that take no other value.
 _TRIAL_TEMPERATURE = 0.55
+_TRIAL_COUNT = 4321
 _SHAPES_THE_REPLY = ("tools", "tool_choice", "parallel_tool_calls", "response_format", "format")
 
 
-@dataclass
-class _Opened:
-    """One question, as this model is asked it."""
-
-    bound: Bound
-    provider: str
-    messages: list[BaseMessage]
-    stop: list[str] | None
-    unsupported: frozenset[str]
-    """Our parameters that the client cannot send."""
-    suspected: frozenset[str] = frozenset()
-    """Those that a rejection seemed to be about. Only a success without them proves it."""
-
-
 @dataclass(frozen=True)
-class _Call:
-    bound: Bound
-    arguments: dict[str, Any]
-    n: int
-    temperature: float | None
-    seed: int | None
-    suspected: frozenset[str]
+class _ClientSupport:
+    """What the client would put in a request. What the server takes is learned from replies."""
+
+    ignored: frozenset[str]
+    token_limits: tuple[str, ...]
+    """The names that the token limit can be sent under, the client's own first."""
+
+    @classmethod
+    def of(cls, bound: BoundModel) -> _ClientSupport:
+        limit = bound.sent_as("max_tokens", _TRIAL_COUNT)
+        ignored = set() if limit else set(TOKEN_LIMITS)
+        for name, value in (("temperature", _TRIAL_TEMPERATURE), ("seed", _TRIAL_COUNT)):
+            if not bound.sent_as(name, value):
+                ignored.add(name)
+        names: tuple[str, ...] = TOKEN_LIMITS if limit != TOKEN_LIMITS[1] else TOKEN_LIMITS[::-1]
+        return cls(frozenset(ignored), names if bound.uses_chat_completions else names[:1])
 
 
-class LangChainBackend(Backend[_Opened]):
+class _Question(QuestionState):
+    """One question, with the model and the messages that its requests use."""
+
+    def __init__(self, request: Request, bound: BoundModel, client: _ClientSupport) -> None:
+        super().__init__(request)
+        self.bound, self.client = bound, client
+        self.provider = bound.model._get_ls_params().get("ls_provider", "")
+        self.messages = [to_langchain(turn, self.provider) for turn in request.messages]
+        # Some clients raise when they are given a temperature that they will not send.
+        self.left_out |= client.ignored & {"temperature"}
+        if not _takes_n(bound):
+            self.left_out.add("n")
+        if not bound.uses_chat_completions:
+            self.left_out.add("logprobs")
+
+
+class LangChainBackend(ProviderBackend[_Question]):
     """Makes a LangChain chat model a voter. `concurrency` is the most requests in flight.
 
     The vote's temperature and seed replace the model's own, on a copy; where the temperature cannot
@@ -64,23 +86,23 @@ class LangChainBackend(Backend[_Opened]):
     def __init__(
         self, model: ChatModel, name: str | None = None, *, concurrency: int | None = None
     ) -> None:
-        if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
-            raise VotiveError(
-                f"concurrency must be a whole number of at least 1, not {concurrency!r}."
-            )
+        if concurrency is not None:
+            concurrency = check_count("concurrency", concurrency)
         self._source = model
         self._bound = bound = _private(model)
         chat = bound.model
         self.name = name or _name(bound)
-        self.supports = frozenset() if bound.is_pipeline else _features(chat)
+        self.supports = _features(bound)
         # Weights in this process are not safe to run from several threads.
         in_process = bound.is_pipeline or hasattr(chat, "model_path")
         self.concurrency = concurrency or (1 if in_process else _CONCURRENCY)
-        self.max_n = _MOST_CHOICES if _takes_n(bound) else 1
+        self.expects_usage = is_server_client(type(chat).model_fields)
+        self._client_support = _ClientSupport.of(bound)
+        self.parameter_support = ParameterSupport(
+            token_limits=self._client_support.token_limits, max_n=None if _takes_n(bound) else 1
+        )
         if getattr(chat, "max_retries", 0) != 0:
             self.retries = 1  # the client's own retries multiply ours
-        self._takes_temperature = bound.sends("temperature", _TRIAL_TEMPERATURE)
-        self._refused: set[str] = set()
         self._loop: weakref.ref[asyncio.AbstractEventLoop] | None = None
         self._lock = threading.Lock()
 
@@ -95,49 +117,45 @@ class LangChainBackend(Backend[_Opened]):
         bound = _private(self._source) if self._bound.configurable else self._bound
         return {**bound.sampling, "model": None if _name(bound) == self.name else _name(bound)}
 
-    def open(self, request: Request) -> _Opened:
-        bound, takes_temperature = self._bound, self._takes_temperature
+    def open(self, request: Request) -> _Question:
+        bound, client = self._bound, self._client_support
         if bound.configurable:
             bound = _private(self._source)
-            takes_temperature = bound.sends("temperature", _TRIAL_TEMPERATURE)
+            client = _ClientSupport.of(bound)
         if request.purpose == "judge":
             plain = {k: v for k, v in bound.arguments.items() if k not in _SHAPES_THE_REPLY}
             bound = replace(bound, arguments=plain)
         if request.tools and request.tool_choice != "none":
             bound = _with_tools(bound, request)
-        if request.max_tokens is not None:
-            bound = bound.tuned(max_tokens=request.max_tokens)
         arguments = dict(bound.arguments)
-        stop = [*(arguments.pop("stop", None) or ()), *request.stop]
+        given = (arguments.pop("stop", None), request.stop, getattr(bound.model, "stop", None))
+        stop = [s for part in given for s in ([part] if isinstance(part, str) else part or ())]
         bound = replace(bound, arguments=arguments)
-        if stop and (own := getattr(bound.model, "stop", None)) is not None:
-            stop += [own] if isinstance(own, str) else own
+        if given[-1]:
             bound = bound.copy(stop=None)  # ChatOllama refuses to have both
-        provider = bound.model._get_ls_params().get("ls_provider", "")
-        messages = [to_langchain(turn, provider) for turn in request.messages]
-        takes = {"temperature": takes_temperature, "n": _takes_n(bound)}
-        unsupported = frozenset(name for name, taken in takes.items() if not taken)
-        return _Opened(bound, provider, messages, stop or None, unsupported)
+        return _Question(replace(request, stop=tuple(stop)), bound, client)
 
-    def draw(self, opened: _Opened, draw: Draw) -> Batch:
-        call = self._call(opened, draw)
+    def send(self, state: _Question, parameters: Mapping[str, Any], draw: Draw) -> Reply | Failure:
+        model, arguments = _call(state, parameters)
         try:
-            outcome: LLMResult | Exception = call.bound.model.generate(**call.arguments)
+            result = model.generate(**arguments)
         except Exception as error:
-            outcome = error
-        return self._settle(opened, call, outcome)
+            return Failure.from_exception(error, {**vars(model), **arguments})
+        return _read(result, state)
 
-    async def adraw(self, opened: _Opened, draw: Draw) -> Batch:
+    async def asend(
+        self, state: _Question, parameters: Mapping[str, Any], draw: Draw
+    ) -> Reply | Failure:
         if not self._owns_loop():
-            return await super().adraw(opened, draw)
-        call = self._call(opened, draw)
+            return await super().asend(state, parameters, draw)
+        model, arguments = _call(state, parameters)
         try:
-            outcome: LLMResult | Exception = await call.bound.model.agenerate(**call.arguments)
+            result = await model.agenerate(**arguments)
         except Exception as error:
             if _is_from_another_loop(error):
-                return await super().adraw(opened, draw)
-            outcome = error
-        return self._settle(opened, call, outcome)
+                return await super().asend(state, parameters, draw)
+            return Failure.from_exception(error, {**vars(model), **arguments})
+        return _read(result, state)
 
     def _owns_loop(self) -> bool:
         """An async client works on one event loop; the others use the sync one, in threads."""
@@ -146,57 +164,8 @@ class LangChainBackend(Backend[_Opened]):
             self._loop = self._loop or weakref.ref(running)
         return self._loop() is running
 
-    def _call(self, opened: _Opened, draw: Draw) -> _Call:
-        suspected = opened.suspected
-        without = opened.unsupported | suspected | self._refused
-        n = 1 if "n" in without else draw.n
-        temperature = None if "temperature" in without else draw.temperature
-        if temperature is not None and "temperature above 1" in without:
-            temperature = min(temperature, 1.0)
-        seed = None if "seed" in without else draw.seed
-        bound = opened.bound.tuned(temperature=temperature, seed=seed, n=n if n > 1 else None)
-        config = bound.config
-        arguments = {
-            **bound.arguments,
-            "messages": [opened.messages],
-            "stop": opened.stop,
-            "callbacks": config.get("callbacks"),
-            # LangGraph keeps runs with this tag out of its message stream.
-            "tags": [*config.get("tags", ()), "nostream"],
-            "metadata": config.get("metadata"),
-            "run_name": config.get("run_name"),
-        }
-        return _Call(bound, arguments, n, temperature, seed, suspected)
-
-    def _settle(self, opened: _Opened, call: _Call, outcome: LLMResult | Exception) -> Batch:
-        if isinstance(outcome, Exception):
-            settings = {**vars(call.bound.model), **call.bound.arguments}
-            failure = BackendError.from_client(outcome, settings)
-            if (suspect := _suspect(call, outcome, failure.status)) is not None:
-                with self._lock:
-                    opened.suspected |= {suspect}
-                return Batch([], Usage(failed_requests=1))
-            raise failure
-        generations = cast("list[ChatGeneration]", outcome.generations[0])
-        replies = [_as_ai_message(generation.message) for generation in generations]
-        self._refused.update(call.suspected)
-        if "n" in call.suspected or len(replies) < call.n:
-            self.max_n = max(1, len(replies))
-        # Every choice carries the usage of the whole request.
-        counts: Mapping[str, Any] = (replies[0].usage_metadata if replies else None) or {}
-        usage = Usage(
-            requests=1,
-            input_tokens=counts.get("input_tokens", 0),
-            output_tokens=counts.get("output_tokens", 0),
-        )
-        length = counts.get("output_tokens") if len(replies) == 1 else None
-        return Batch(
-            [as_sample(reply, opened.provider, call.temperature, length) for reply in replies],
-            usage,
-        )
-
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, (*portable(Bound.of(self._source)), self.name, self.concurrency)
+        return _rebuilt, (*portable(BoundModel.of(self._source)), self.name, self.concurrency)
 
 
 def _rebuilt(
@@ -210,64 +179,75 @@ def _rebuilt(
 
 
 def _is_from_another_loop(error: BaseException) -> bool:
-    """Whether an async client failed because its connections belong to an earlier event loop."""
+    """Return whether an async client failed because it belongs to an earlier event loop."""
     if isinstance(error, RuntimeError) and "event loop" in str(error).lower():
         return True
     cause = error.__cause__ or error.__context__
     return cause is not None and _is_from_another_loop(cause)
 
 
-def _suspect(call: _Call, error: Exception, status: int | None) -> str | None:
-    """The parameter of ours for which the request may have been turned down."""
-    too_long = any("ContextOverflow" in kind.__name__ for kind in type(error).__mro__)
-    by_server = status in (400, 422) and not too_long
-    if not (by_server or isinstance(error, TypeError | ValueError)):
-        return None
-    complaint = str(error).lower()
-    if call.temperature is not None and "temperature" in complaint:
-        return "temperature above 1" if call.temperature > 1 else "temperature"
-    if call.seed is not None and re.search(r"seed\b", complaint):
-        return "seed"
-    # Servers word this refusal in too many ways to recognise it.
-    return "n" if by_server and call.n > 1 else None
+def _call(state: _Question, parameters: Mapping[str, Any]) -> tuple[BaseChatModel, dict[str, Any]]:
+    """Return the model for one request, and the arguments of its `generate`."""
+    bound = state.bound.with_parameters(parameters, state.client.token_limits[0])
+    config = bound.config
+    return bound.model, {
+        **bound.arguments,
+        "messages": [state.messages],
+        "stop": parameters.get("stop"),
+        "callbacks": config.get("callbacks"),
+        # LangGraph keeps runs with this tag out of its message stream.
+        "tags": [*config.get("tags", ()), "nostream"],
+        "metadata": config.get("metadata"),
+        "run_name": config.get("run_name"),
+    }
 
 
-def _private(model: object) -> Bound:
-    """Our own copy of the model, which no cache answers and no listener makes stream."""
-    bound = Bound.of(model)
+def _read(result: LLMResult, state: _Question) -> Reply:
+    generations = cast("list[ChatGeneration]", result.generations[0])
+    replies = [_as_ai_message(generation.message) for generation in generations]
+    # Every choice carries the usage of the whole request.
+    first = replies[0] if replies else AIMessage("")
+    return Reply(
+        [as_sample(reply, state.provider, state.request.stop) for reply in replies],
+        read_usage(first.usage_metadata) or read_usage(first.response_metadata.get("token_usage")),
+        first.response_metadata.get("logprobs"),
+        state.client.ignored,
+    )
+
+
+def _private(model: object) -> BoundModel:
+    """Copy the model with its cache off, and with streaming off unless the user asked for it."""
+    bound = BoundModel.of(model)
     return bound.copy(cache=False, disable_streaming=not bound.streams)
 
 
-def _name(bound: Bound) -> str:
+def _name(bound: BoundModel) -> str:
     fields = ("model_name", "model", "model_id", "deployment_name")
     names = (bound.arguments.get("model"), *(getattr(bound.model, f, None) for f in fields))
     return next((n for n in names if n and isinstance(n, str)), type(bound.model).__name__)
 
 
-def _features(model: BaseChatModel) -> frozenset[Literal["images", "tools"]]:
-    features: set[Literal["images", "tools"]] = set()
-    if (model.profile or {}).get("image_inputs") is not False:
-        features.add("images")
-    if type(model).bind_tools is not BaseChatModel.bind_tools:
-        features.add("tools")
+def _features(bound: BoundModel) -> frozenset[Feature]:
+    # A model that cannot score options says so when it is asked, and the Result then warns.
+    features: set[Feature] = {"schema", "options"}
+    if not bound.is_pipeline:
+        if (bound.model.profile or {}).get("image_inputs") is not False:
+            features.add("images")
+        if type(bound.model).bind_tools is not BaseChatModel.bind_tools:
+            features.add("tools")
     return frozenset(features)
 
 
-def _takes_n(bound: Bound) -> bool:
-    """Whether one request can give several choices, so that the prompt is paid for once."""
-    uses_responses_api = getattr(bound.model, "_use_responses_api", None)
-    return (
-        uses_responses_api is not None
-        and not bound.streams
-        and not uses_responses_api({**getattr(bound.model, "model_kwargs", {}), **bound.arguments})
-    )
+def _takes_n(bound: BoundModel) -> bool:
+    """Return whether one request can give several choices, so that the prompt is paid once."""
+    return bound.uses_chat_completions and not bound.streams
 
 
-def _with_tools(bound: Bound, request: Request) -> Bound:
+def _with_tools(bound: BoundModel, request: Request) -> BoundModel:
     """Bind through the model's own `bind_tools`, as every provider has its own format."""
     choice = {"auto": None, "required": "any"}.get(request.tool_choice or "", request.tool_choice)
     options: dict[str, Any] = {"tool_choice": choice} if choice else {}
-    tooled = Bound.of(bound.model.bind_tools([dict(tool) for tool in request.tools], **options))
+    tooled = BoundModel.of(bound.model.bind_tools([dict(tool) for tool in request.tools], **options))
     earlier = {name: value for name, value in bound.arguments.items() if name != "tool_choice"}
     return replace(bound, model=tooled.model, arguments={**earlier, **tooled.arguments})
 

@@ -21,31 +21,13 @@ from langchain_core.messages import (
 from langchain_core.messages import ToolCall as LangChainToolCall
 from pydantic_core import to_jsonable_python
 
-from votive import Message, Sample, ToolCall, VotiveError
+from votive import InputError, Message, Sample, ToolCall
+from votive.adapters import make_sample, read_finish_reason
 
 PROVIDER_DATA = "provider_data"
 """The key of `response_metadata` under which ChatVotive keeps the winner's `Sample.extra`."""
 
 _OURS = "langchain"
-_FINISH_KEYS = (
-    "normalized_finish_reason",
-    "finish_reason",
-    "stop_reason",
-    "stopReason",
-    "done_reason",
-    "status",
-)
-_CUT_OFF = {
-    "length",
-    "max_tokens",
-    "model_length",
-    "model_context_window_exceeded",
-    "incomplete",
-    "content_filter",
-    "content_filtered",
-    "safety",
-    "recitation",
-}
 
 
 def from_langchain(message: BaseMessage) -> Message:
@@ -103,11 +85,7 @@ def to_langchain(turn: Message, provider: str) -> BaseMessage:
     return (SystemMessage if turn.role == "system" else HumanMessage)(content, name=turn.name)
 
 
-def as_sample(
-    reply: AIMessage, provider: str, temperature: float | None, output_tokens: int | None
-) -> Sample[Any]:
-    metadata = reply.response_metadata
-    endings = {str(metadata.get(key)).lower() for key in _FINISH_KEYS}
+def as_sample(reply: AIMessage, provider: str, stop: Sequence[str]) -> Sample[Any]:
     blocks: Sequence[Mapping[str, Any]] = reply.content_blocks
     refusal = reply.additional_kwargs.get("refusal") or "".join(
         block.get("refusal") or "" for block in blocks if block["type"] == "refusal"
@@ -115,14 +93,13 @@ def as_sample(
     thinking = [block.get("reasoning") or "" for block in blocks if block["type"] == "reasoning"]
     # The words around a broken tool call are no answer, and the sound calls beside it no plan.
     broken = bool(reply.invalid_tool_calls)
-    return Sample(
-        text="" if broken else str(reply.text) or refusal,
-        temperature=temperature,
-        cut_off=bool(endings & _CUT_OFF),
-        refused=bool(refusal) or "refusal" in endings,
+    return make_sample(
+        "" if broken else str(reply.text),
+        read_finish_reason(reply.response_metadata),
+        stop=stop,
+        refusal=refusal,
         reasoning="\n".join(filter(None, thinking)) or None,
         tool_calls=() if broken else _tool_calls(reply),
-        output_tokens=output_tokens,
         extra={} if broken else _native(reply, provider),
     )
 
@@ -188,7 +165,7 @@ def _parts(message: BaseMessage) -> str | list[Mapping[str, Any]]:
             case {"type": "non_standard", "value": {"type": "image_url"} as part}:
                 parts.append(part)
             case _:
-                raise VotiveError(
+                raise InputError(
                     f"A message can hold text and images, not the block {block!r:.80}. "
                     "Pass a document's text instead."
                 )

@@ -21,7 +21,8 @@ from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable
 
-from votive import VotiveError
+from votive import ConfigError
+from votive.adapters import TOKEN_LIMITS, ollama_format
 
 _SPELLINGS = {
     "temperature": ("temperature",),
@@ -39,6 +40,7 @@ _SPELLINGS = {
 _OVERLAYS = ("model_kwargs", "extra_body", "options", "generation_config", "pipeline_kwargs")
 # The methods with which the OpenAI, Anthropic, Ollama and Google clients build a request.
 _REQUEST_BUILDERS = ("_get_request_payload", "_chat_params", "_prepare_request")
+_FORMAT_NAMES = ("response_format", "format")
 _MOST_COPIES = 32
 # Listed, so that a field which a later client adds does not make a recording look changed.
 _SHAPES_A_SAMPLE = re.compile(
@@ -48,7 +50,7 @@ _SHAPES_A_SAMPLE = re.compile(
 
 
 @dataclass(frozen=True)
-class Bound:
+class BoundModel:
     """A chat model with the arguments and config that were bound to it."""
 
     model: BaseChatModel
@@ -62,7 +64,7 @@ class Bound:
     """The latest tuned copies, each beside its original, whose id is in the key."""
 
     @classmethod
-    def of(cls, runnable: object) -> Bound:
+    def of(cls, runnable: object) -> BoundModel:
         """Look through `bind`, `with_config`, `with_retry` and `configurable_fields`."""
         if isinstance(runnable, BaseChatModel):
             return cls(runnable)
@@ -78,11 +80,11 @@ class Bound:
         if type(runnable).__name__ == "_ConfigurableModel":
             return replace(cls.of(_configured(runnable)), configurable=True)
         if isinstance(runnable, RunnableWithFallbacks):
-            raise VotiveError(
+            raise ConfigError(
                 "A model with fallbacks cannot vote under one name. Pass its models as a list, "
                 "or call with_fallbacks on the votive component."
             )
-        raise VotiveError(
+        raise ConfigError(
             f"A LangChain chat model is needed here, not a {type(runnable).__name__}. Pass the "
             "model itself, and keep prompts and parsers in the chain around the votive component."
         )
@@ -114,13 +116,13 @@ class Bound:
         replaced = {name for key in ("temperature", "seed", "n") for name in _SPELLINGS[key]}
         return given | {k: v for k, v in self.arguments.items() if k not in replaced}
 
-    def copy(self, **fields: Any) -> Bound:
+    def copy(self, **fields: Any) -> BoundModel:
         model = self.model.model_copy(update=fields)
         vars(model).pop("_serialized", None)  # memoised, so traces would show the old settings
         return replace(self, model=model)
 
-    def tuned(self, **settings: float | None) -> Bound:
-        """A copy with the settings in force wherever it has a place for them. None unsets one."""
+    def tuned(self, **settings: float | None) -> BoundModel:
+        """Return a copy with the settings in every place that it has for them. None unsets one."""
         values = {name: value for key, value in settings.items() for name in _SPELLINGS[key]}
         declared = type(self.model).model_fields
         wanted: dict[str, Any] = {
@@ -136,20 +138,70 @@ class Bound:
         arguments = _overwritten(self.arguments, values) | self._call_arguments(settings)
         return replace(self, model=self._with(changes), arguments=arguments)
 
-    def sends(self, setting: str, value: float) -> bool:
-        """Whether a request would carry `value` once it is `tuned` in. Nothing is sent."""
+    @property
+    def uses_responses_api(self) -> bool | None:
+        """Which of OpenAI's two APIs the model calls; None for a client of another kind."""
+        check = getattr(self.model, "_use_responses_api", None)
+        given = {**getattr(self.model, "model_kwargs", {}), **self.arguments} if check else {}
+        return bool(check(given)) if check else None
+
+    @property
+    def uses_chat_completions(self) -> bool:
+        return self.uses_responses_api is False
+
+    def sent_as(self, setting: str, value: float) -> str | None:
+        """Return the name under which a request would carry `value`, if any. Nothing is sent."""
         tuned = self.tuned(**{setting: value})
+        declared = type(self.model).model_fields.keys() & _SPELLINGS[setting]
+        places = [tuned.arguments, vars(tuned.model) if declared else {}]
         names = (name for name in _REQUEST_BUILDERS if hasattr(tuned.model, name))
         if (builder := next(names, None)) is not None:
             try:
-                request = getattr(tuned.model, builder)([HumanMessage("?")], **tuned.arguments)
-                return _holds(request, setting, value)
+                places = [getattr(tuned.model, builder)([HumanMessage("?")], **tuned.arguments)]
             except Exception as error:
                 if setting in str(error):
-                    return False
-        return _holds(tuned.arguments, setting, value) or (
-            setting in type(self.model).model_fields and _holds(vars(tuned.model), setting, value)
-        )
+                    return None
+        found = (n for n in _SPELLINGS[setting] for place in places if _holds(place, n, value))
+        return next(found, None)
+
+    def with_parameters(self, parameters: Mapping[str, Any], limit_name: str) -> BoundModel:
+        """Apply a request's parameters. `limit_name` is the client's name for the token limit."""
+        settings = {name: parameters.get(name) for name in ("temperature", "seed", "n")}
+        body = {k: parameters[k] for k in ("logprobs", "top_logprobs") if k in parameters}
+        for name in parameters.keys() & TOKEN_LIMITS:
+            settings["max_tokens"] = parameters[name]
+            if name != limit_name and self.uses_chat_completions:
+                settings["max_tokens"] = None
+                body[name] = parameters[name]
+        tuned = self.tuned(**settings)
+        arguments = dict(tuned.arguments)
+        if (wanted := parameters.get("response_format")) and not self._has_own_format():
+            if self.uses_chat_completions:
+                # As an argument it would make the client raise on a cut-off or filtered reply.
+                body["response_format"] = wanted
+            else:
+                arguments |= self._format_arguments(wanted)
+        if body:
+            own = arguments.get("extra_body") or getattr(tuned.model, "extra_body", None) or {}
+            arguments["extra_body"] = {**own, **body}
+        return replace(tuned, arguments=arguments)
+
+    def _has_own_format(self) -> bool:
+        places = (self.arguments, vars(self.model))
+        return any(_find(place, name) for place in places for name in _FORMAT_NAMES)
+
+    def _format_arguments(self, wanted: Mapping[str, Any]) -> dict[str, Any]:
+        """Translate a `response_format` for a client of another API, if it has an equivalent."""
+        fields = type(self.model).model_fields
+        if self.uses_responses_api:
+            return {"response_format": wanted}
+        if "format" in fields and "num_predict" in fields:
+            return {"format": ollama_format(wanted)}
+        if "output_config" in fields and wanted.get("json_schema", {}).get("strict"):
+            own = self.arguments.get("output_config") or vars(self.model)["output_config"] or {}
+            schema = {"type": "json_schema", "schema": wanted["json_schema"]["schema"]}
+            return {"output_config": {"format": schema, **own}}
+        return {}
 
     def _with(self, changes: Mapping[str, Any]) -> BaseChatModel:
         """Requests with equal settings share a copy.
@@ -183,7 +235,7 @@ def _configured(deferred: Any) -> object:
     try:
         return deferred._model()
     except TypeError:
-        raise VotiveError("A configurable model needs a default: init_chat_model(NAME).") from None
+        raise ConfigError("A configurable model needs a default: init_chat_model(NAME).") from None
 
 
 def _overwritten(parameters: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
@@ -204,8 +256,11 @@ def _overwritten(parameters: Mapping[str, Any], values: Mapping[str, Any]) -> di
 
 
 def _holds(request: Mapping[str, Any], name: str, value: float) -> bool:
+    return value in _find(request, name)
+
+
+def _find(request: Mapping[str, Any], name: str) -> list[Any]:
+    """List the values of a parameter in a request and in its dicts of raw parameters."""
     places = [request, *(request.get(key) for key in (*_OVERLAYS, "config"))]
-    return any(
-        (place.get(name) if isinstance(place, Mapping) else getattr(place, name, None)) == value
-        for place in places
-    )
+    found = (p.get(name) if isinstance(p, Mapping) else getattr(p, name, None) for p in places)
+    return [value for value in found if value is not None and not inspect.isroutine(value)]

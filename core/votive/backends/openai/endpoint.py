@@ -1,4 +1,4 @@
-"""Where requests go and what they carry to get in; and which of that may leave this process."""
+"""A server's address and credentials, and the part of them that a pickle may hold."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from votive.errors import VotiveError, redaction
+from votive.errors import ConfigError, redaction
 
 OPENAI_URL = "https://api.openai.com/v1"
 KEY_VARIABLE = "OPENAI_API_KEY"
@@ -62,11 +62,11 @@ class Endpoint:
 
     @classmethod
     def of_client(cls, client: Any, key_variable: str, headers: object, fields: object) -> Endpoint:
-        """What can be known of a user's SDK client, for messages and for a pickle."""
+        """Read the address and secrets of a user's SDK client, for messages and for a pickle."""
         import openai
 
         if not isinstance(client, openai.OpenAI | openai.AsyncOpenAI):
-            raise VotiveError(
+            raise ConfigError(
                 "client must come from the openai package, such as OpenAI() or AzureOpenAI(), "
                 f"not {type(client).__name__}."
             )
@@ -100,7 +100,7 @@ class Endpoint:
         needed = self.url == OPENAI_URL or self.key_variable != KEY_VARIABLE
         if needed and not self.key:
             variable = redaction.scrub(self.key_variable)  # the key itself, given by mistake
-            raise VotiveError(
+            raise ConfigError(
                 f"No API key was found for {self.origin}. Set {variable} or pass "
                 "api_key. For a server of your own, give its base_url: that needs no key."
             )
@@ -138,7 +138,7 @@ def _split(url: object) -> SplitResult:
     except ValueError:
         pass
     shown = redaction.scrub(text.rpartition("@")[2].partition("?")[0])
-    raise VotiveError(
+    raise ConfigError(
         f"base_url (or {_URL_VARIABLE}) must be a URL such as 'http://localhost:8000/v1', "
         f"not {shown!r:.80}."
     )
@@ -150,10 +150,10 @@ def _checked_key(key: object) -> str | None:
     if hasattr(key, "get_secret_value"):
         key = key.get_secret_value()
     if not isinstance(key, str):
-        raise VotiveError(f"api_key must be a string, not {type(key).__name__}.")
+        raise ConfigError(f"api_key must be a string, not {type(key).__name__}.")
     key = key.lstrip("\ufeff").strip()
     if not (key.isascii() and key.isprintable()):
-        raise VotiveError("The API key holds a line break or a non-ASCII character. Copy it again.")
+        raise ConfigError("The API key holds a line break or a non-ASCII character. Copy it again.")
     return key or None
 
 
@@ -161,12 +161,12 @@ def _checked_headers(headers: object) -> dict[str, str]:
     if headers is None:
         return {}
     if not isinstance(headers, Mapping):
-        raise VotiveError(f"extra_headers must be a dict, not {type(headers).__name__}.")
+        raise ConfigError(f"extra_headers must be a dict, not {type(headers).__name__}.")
     for name, value in headers.items():
         if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
-            raise VotiveError("A name in extra_headers is not a header's name, such as 'X-Title'.")
+            raise ConfigError("A name in extra_headers is not a header's name, such as 'X-Title'.")
         if not (isinstance(value, str) and value.isascii() and value.strip().isprintable()):
-            raise VotiveError(f"The header {name} must be a string of one line, in ASCII.")
+            raise ConfigError(f"The header {name} must be a string of one line, in ASCII.")
     return {name: value.strip() for name, value in headers.items()}
 
 
@@ -174,15 +174,15 @@ def _checked_fields(fields: object) -> dict[str, Any]:
     if fields is None:
         return {}
     if not isinstance(fields, Mapping):
-        raise VotiveError(f"extra_body must be a dict, not {type(fields).__name__}.")
+        raise ConfigError(f"extra_body must be a dict, not {type(fields).__name__}.")
     for name in _SET_BY_THE_VOTER:
         if name in fields:
-            raise VotiveError(
+            raise ConfigError(
                 f"extra_body cannot set {name!r}, which the Voter decides for each request. Give "
                 "samples and temperature to the strategy, and seed to the Voter."
             )
     try:
         copied: dict[str, Any] = json.loads(json.dumps(dict(fields), allow_nan=False))
     except (TypeError, ValueError) as error:
-        raise VotiveError(f"extra_body must hold JSON values alone: {error}.") from None
+        raise ConfigError(f"extra_body must hold JSON values alone: {error}.") from None
     return copied

@@ -16,15 +16,23 @@ from llama_index.core.llms import LLM, ChatResponse, LLMMetadata
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.votive import credentials, messages, sampling
 from llama_index.votive.sampling import Tuned
+from pydantic import BaseModel
 
-from votive import Backend, BackendError, Batch, Caveat, Draw, Request, Usage, VotiveError
+from votive import ConfigError, Draw, Request
+from votive.adapters import (
+    Failure,
+    ParameterSupport,
+    ProviderBackend,
+    QuestionState,
+    Reply,
+    check_count,
+    is_server_client,
+    read_chat_completion,
+)
 
 _REMOTE_CONCURRENCY = 8
-_REMOTE_FIELDS = {"api_key", "api_base", "base_url", "max_retries"}
 # Settings.tokenizer is seldom the model's own, and others split text a little finer.
 _TOKENIZER_MARGIN = 1.15
-# Models that refuse a choice of temperature still take this one.
-_NEUTRAL_TEMPERATURE = 1.0
 # Listed, so that a field which a later client adds does not make a recording look changed.
 _SHAPES_A_SAMPLE = re.compile(
     r"system_prompt|(additional|generate)_kwargs|max_(new_)?tokens|top_[kp]|json_mode"
@@ -32,8 +40,8 @@ _SHAPES_A_SAMPLE = re.compile(
 )
 
 
-class LlamaIndexBackend(Backend[Request]):
-    """Makes any LlamaIndex `llm` a voter. Each sample is one `chat` call.
+class LlamaIndexBackend(ProviderBackend[QuestionState]):
+    """Makes any LlamaIndex `llm` a voter. Each request is one `chat` call.
 
     The temperature is set on a copy, by the route that the class really reads; where there is
     none, the Result warns. `llm` itself is never changed. `concurrency` is the most requests in
@@ -43,23 +51,29 @@ class LlamaIndexBackend(Backend[Request]):
     event loop that uses it, and many an `achat` blocks.
     """
 
-    max_n = 1
+    # An LLM that cannot score options says so when it is asked, and the Result then warns.
+    supports = frozenset({"schema", "options"})
 
     def __init__(
         self, llm: LLM, name: str | None = None, *, concurrency: int | None = None
     ) -> None:
         if not isinstance(llm, LLM):
-            raise VotiveError(
+            raise ConfigError(
                 f"LlamaIndexBackend needs a LlamaIndex LLM, not a {type(llm).__name__}."
             )
-        if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
-            raise VotiveError(
-                f"concurrency must be a whole number of at least 1, not {concurrency!r}."
-            )
+        if concurrency is not None:
+            concurrency = check_count("concurrency", concurrency)
         self.llm = llm
         metadata = _offline_metadata(llm)
         self.name = name or _name(llm, metadata)
-        self.concurrency = concurrency or _default_concurrency(llm)
+        self.expects_usage = remote = is_server_client(type(llm).model_fields)
+        # What is not a client may hold weights, which are rarely safe to call from two threads.
+        self.concurrency = concurrency or (_REMOTE_CONCURRENCY if remote else 1)
+        self._reads_choices = sampling.uses_chat_completions(llm)
+        self.parameter_support = ParameterSupport(token_limits=sampling.token_limits(llm))
+        if not self._reads_choices:
+            self.max_n = 1
+            self.parameter_support.refused.add("logprobs")
         if metadata.is_chat_model and not _flattens_chat(llm):
             self.supports |= {"images"}
         if isinstance(llm, FunctionCallingLLM) and metadata.is_function_calling_model:
@@ -70,8 +84,6 @@ class LlamaIndexBackend(Backend[Request]):
         self._lock = threading.Lock()
         self._connected: LLM | None = None
         self._copies: dict[str, LLM] = {}
-        self._refused: set[str | float] = set()
-        """The parameters, and the values of the temperature, that the server will not take."""
 
     @property
     def context_window(self) -> int | None:
@@ -92,29 +104,24 @@ class LlamaIndexBackend(Backend[Request]):
     def count_tokens(self, text: str) -> int:
         return math.ceil(len(Settings.tokenizer(text)) * _TOKENIZER_MARGIN)
 
-    def draw(self, opened: Request, draw: Draw) -> Batch:
-        refused = self._refused.copy()
-        neutral = draw.temperature in refused
-        temperature = _NEUTRAL_TEMPERATURE if neutral else draw.temperature
-        seed = None if "seed" in refused else draw.seed
-        request = replace(opened, stop=()) if "stop" in refused else opened
+    def open(self, request: Request) -> QuestionState:
+        return QuestionState(request)
+
+    def send(
+        self, state: QuestionState, parameters: Mapping[str, Any], draw: Draw
+    ) -> Reply | Failure:
         try:
-            tuned = sampling.tune(self._connection(), request, temperature, seed, self._copies)
-            response = self._chat(tuned, request)
+            tuned = sampling.tune(self._connection(), parameters, self._copies)
+            response = self._chat(tuned, state.request)
         except Exception as error:
-            failure = BackendError.from_client(error, credentials.settings_of(self.llm))
-            if failure.status in (400, 422):
-                if (culprit := _culprit(error, request, temperature, seed)) is not None:
-                    self._refused.add(culprit)
-                    return Batch([], Usage(failed_requests=1))
-                # Leaving things out did not help, so they may have been blamed wrongly.
-                self._refused.clear()
+            return Failure.from_exception(error, credentials.settings_of(self.llm))
+        if self._reads_choices and isinstance(response.raw, BaseModel):
+            # LlamaIndex reads only the first choice, so all are taken from the raw response.
+            body = response.raw.model_dump(warnings=False)
+            reply = read_chat_completion(body, state.request.stop)
         else:
-            applied = temperature if tuned.has_temperature and not neutral else None
-            sample, usage = messages.read_reply(tuned.llm, response, opened, applied)
-            return Batch([sample], usage, self._warnings(tuned, opened))
-        # Raised out here so that it is not chained to the client's error, which may quote the key.
-        raise failure
+            reply = messages.read_reply(tuned.llm, response, state.request)
+        return replace(reply, ignored=tuned.ignored)
 
     def _connection(self) -> LLM:
         with self._lock:
@@ -137,12 +144,6 @@ class LlamaIndexBackend(Backend[Request]):
             **tuned.arguments,
         )
 
-    def _warnings(self, tuned: Tuned, request: Request) -> list[Caveat]:
-        if request.max_tokens is None or tuned.has_limit:
-            return []
-        message = f"{self.name} has no setting for max_tokens, so its replies were not limited."
-        return [Caveat(code="max_tokens_ignored", message=message)]
-
     def __reduce__(self) -> tuple[Any, ...]:
         rebuild = partial(type(self), name=self.name, concurrency=self.concurrency)
         return rebuild, (credentials.Keyless(self.llm),)
@@ -152,18 +153,6 @@ class LlamaIndexBackend(Backend[Request]):
         return self
 
 
-def _culprit(
-    error: Exception, request: Request, temperature: float, seed: int | None
-) -> str | float | None:
-    """What the server refused, if the vote can go on without it."""
-    words = set(re.findall(r"[a-z]+", str(error).lower()))
-    if "temperature" in words and temperature != _NEUTRAL_TEMPERATURE:
-        return temperature
-    if "seed" in words and seed is not None:
-        return "seed"
-    return "stop" if "stop" in words and request.stop else None
-
-
 def _offline_metadata(llm: LLM) -> LLMMetadata:
     # Given no window, Ollama would ask its server for one and write it to the user's object.
     if getattr(llm, "context_window", None) == -1:
@@ -171,7 +160,7 @@ def _offline_metadata(llm: LLM) -> LLMMetadata:
     try:
         return llm.metadata
     except ValueError as error:
-        raise VotiveError(
+        raise ConfigError(
             f"This {type(llm).__name__} cannot describe its model: {error!s:.100} For a model on "
             "an OpenAI-compatible server, use OpenAILike or votive's OpenAIBackend."
         ) from None
@@ -181,11 +170,6 @@ def _name(llm: LLM, metadata: LLMMetadata) -> str:
     return type(llm).__name__ if metadata.model_name in ("", "unknown") else metadata.model_name
 
 
-def _default_concurrency(llm: LLM) -> int:
-    # What is not a client may hold weights, which are rarely safe to call from two threads.
-    return _REMOTE_CONCURRENCY if _REMOTE_FIELDS & set(type(llm).model_fields) else 1
-
-
 def _flattens_chat(llm: LLM) -> bool:
-    """Whether the messages become one string, which would lose their images without a word."""
+    """Return whether the messages become one string, which would silently drop their images."""
     return sampling.chats_by_completion(llm) or "generate_kwargs" in type(llm).model_fields

@@ -15,19 +15,10 @@ from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.tools import FunctionTool, ToolMetadata
 from pydantic import BaseModel
 
-from votive import Image, Message, Request, Sample, ToolCall, Usage, VotiveError
+from votive import Image, InputError, Message, Request, ToolCall
+from votive.adapters import Reply, make_sample, nested, read_finish_reason, read_usage
 
 _ROLES = {"model": "assistant", "chatbot": "assistant", "function": "tool"}
-# Where each provider's raw reply says why it ended.
-_ENDINGS = (
-    ("choices", 0, "finish_reason"),
-    ("finish_reason",),
-    ("done_reason",),
-    ("stop_reason",),
-    ("stopReason",),
-    ("incomplete_details", "reason"),
-)
-_CUT_OFF = {"length", "max_tokens", "max_output_tokens", "model_length", "content_filter", "safety"}
 
 
 def to_chat(messages: Sequence[Message], system_prompt: str | None = None) -> list[ChatMessage]:
@@ -59,7 +50,7 @@ def from_chat(message: ChatMessage) -> Message:
             data = block.resolve_image().read() if block.image else None
             images.append(load_image(data, block.path, block.url))
         elif block.block_type != "cache":
-            raise VotiveError(f"A template can hold text and images, not {block.block_type}.")
+            raise InputError(f"A template can hold text and images, not {block.block_type}.")
     role = _ROLES.get(message.role.value, message.role.value)
     turn = Message.parse((role, "\n".join(texts)))
     return Message(turn.role, turn.content, tuple(images))
@@ -72,7 +63,7 @@ def load_image(data: bytes | None, path: str | Path | None, url: object) -> Imag
     if path:
         return Image.load(Path(path))
     if not str(url).lower().startswith(("http://", "https://", "data:")):
-        raise VotiveError(f"An image's URL must be an http(s) or data URL, not {url!s:.80}.")
+        raise InputError(f"An image's URL must be an http(s) or data URL, not {url!s:.80}.")
     return Image.load(str(url))
 
 
@@ -86,34 +77,26 @@ def to_tools(request: Request) -> list[FunctionTool]:
     return [_declared(entry) for entry in functions]
 
 
-def read_reply(
-    llm: LLM, response: ChatResponse, request: Request, temperature: float | None
-) -> tuple[Sample[Any], Usage]:
+def read_reply(llm: LLM, response: ChatResponse, request: Request) -> Reply:
+    """Read the one reply that LlamaIndex gives, with what its raw response adds."""
     blocks, raw = response.message.blocks, response.raw
-    whole = "".join(block.text for block in blocks if isinstance(block, TextBlock))
-    text = whole
-    for stop in filter(None, request.stop):
-        text = text.partition(stop)[0]
+    text = "".join(block.text for block in blocks if isinstance(block, TextBlock))
     try:
         calls = _tool_calls(llm, response) if request.tools else ()
     except ValueError:
         # A call with broken arguments must not vote, and neither must the words around it.
         text, calls = "", ()
-    ending = _ending(llm, raw)
-    refusal = _dig(raw, "choices", 0, "message", "refusal")
-    thinking = "".join(b.content or "" for b in blocks if isinstance(b, ThinkingBlock))
-    output_tokens = _tokens(response, "completion_tokens", "output_tokens")
-    sample: Sample[Any] = Sample(
-        text=refusal if refusal and isinstance(refusal, str) else text,
-        temperature=temperature,
-        cut_off=ending in _CUT_OFF and text == whole,
-        refused=bool(refusal) or ending == "refusal",
-        reasoning=thinking or None,
+    refusal = nested(raw, "choices", 0, "message", "refusal")
+    sample = make_sample(
+        text,
+        _finish_reason(llm, raw),
+        stop=request.stop,
+        refusal=refusal if isinstance(refusal, str) else None,
+        reasoning="".join(b.content or "" for b in blocks if isinstance(b, ThinkingBlock)) or None,
         tool_calls=calls,
-        output_tokens=output_tokens or None,
     )
-    input_tokens = _tokens(response, "prompt_tokens", "input_tokens")
-    return sample, Usage(requests=1, input_tokens=input_tokens, output_tokens=output_tokens)
+    counts = (nested(raw, "usage"), nested(raw, "usage_metadata"), response.additional_kwargs)
+    return Reply([sample], next(filter(None, map(read_usage, counts)), None))
 
 
 def _image_block(image: Image) -> ImageBlock:
@@ -151,30 +134,10 @@ def _tool_calls(llm: LLM, response: ChatResponse) -> tuple[ToolCall, ...]:
     )
 
 
-def _ending(llm: Any, raw: object) -> str:
-    """Why the reply ended, in the provider's word for it; empty if that is unknown."""
-    if (tokens := _dig(raw, "model_output")) is not None and hasattr(llm, "stopping_ids"):
+def _finish_reason(llm: Any, raw: object) -> str | None:
+    if (tokens := nested(raw, "model_output")) is not None and hasattr(llm, "stopping_ids"):
         # HuggingFaceLLM gives only the tokens, and a finished reply ends on a stop token.
         eos = llm._model.generation_config.eos_token_id
         ends = {*llm.stopping_ids, *(eos if isinstance(eos, list) else [eos])}
         return "stop" if int(tokens[0][-1]) in ends else "length"
-    ending = next(filter(None, (_dig(raw, *path) for path in _ENDINGS)), "")
-    return str(getattr(ending, "value", ending)).lower()
-
-
-def _tokens(response: ChatResponse, *names: str) -> int:
-    for holder in (_dig(response.raw, "usage"), response.additional_kwargs):
-        for name in names:
-            if isinstance(count := _dig(holder, name), int):
-                return count
-    return 0
-
-
-def _dig(value: Any, *path: str | int) -> Any:
-    """A nested value of a raw reply, which may be made of dicts or of objects; None if absent."""
-    for step in path:
-        if isinstance(step, int):
-            value = value[step] if isinstance(value, list) and len(value) > step else None
-        else:
-            value = value.get(step) if isinstance(value, Mapping) else getattr(value, step, None)
-    return value
+    return read_finish_reason(raw)

@@ -19,26 +19,48 @@ from typing import Any
 
 from llama_index.core.llms import LLM, CustomLLM
 
-from votive import Request
+from votive.adapters import TOKEN_LIMITS, ollama_format
 
 _LIMITS = ("max_tokens", "max_new_tokens", "max_output_tokens", "max_completion_tokens")
 _SEEDS = ("seed", "random_seed")
 _MOST_COPIES = 32
+# Where the temperature cannot be left out: models that refuse a choice still take this one.
+_NEUTRAL_TEMPERATURE = 1.0
 
 
 @dataclass(frozen=True)
 class Tuned:
-    """An LLM and the arguments for its `chat`, and which settings will reach the model."""
+    """An LLM and the arguments for its `chat`, and the parameters that will not reach the model."""
 
     llm: LLM
     arguments: dict[str, Any]
-    has_temperature: bool
-    has_limit: bool
+    ignored: frozenset[str]
 
 
 def has_sdk_client(llm: LLM) -> bool:
     """Whether it talks through the openai or anthropic SDK, whose retries can be turned off."""
     return _is_a(llm, "OpenAI", "OpenAIResponses", "Anthropic") and hasattr(llm, "_client")
+
+
+def uses_chat_completions(llm: LLM) -> bool:
+    """Return whether the raw response is a chat completion that no subclass has changed."""
+    return (
+        _is_a(llm, "OpenAI")
+        and llm.metadata.is_chat_model
+        and all(
+            kind.__module__.startswith("llama_index.")
+            for kind in type(llm).__mro__
+            if vars(kind).keys() & {"chat", "_chat"}
+        )
+    )
+
+
+def token_limits(llm: LLM) -> tuple[str, ...]:
+    """List the names that the token limit can be sent under, the client's own first."""
+    if not (_is_a(llm, "OpenAI") and llm.metadata.is_chat_model):
+        return TOKEN_LIMITS[:1]
+    limited: Any = llm.model_copy(update={"max_tokens": 1})
+    return TOKEN_LIMITS[::-1] if TOKEN_LIMITS[1] in limited._get_model_kwargs() else TOKEN_LIMITS
 
 
 def chats_by_completion(llm: LLM) -> bool:
@@ -62,23 +84,27 @@ def connect(llm: LLM) -> LLM:
     return connected
 
 
-def tune(
-    llm: LLM, request: Request, temperature: float, seed: int | None, copies: dict[str, LLM]
-) -> Tuned:
-    """Requests with equal settings share a copy of `llm`, which is kept in `copies`.
+def tune(llm: LLM, parameters: Mapping[str, Any], copies: dict[str, LLM]) -> Tuned:
+    """Apply a request's parameters to a copy of `llm`, which equal requests share in `copies`.
 
-    On a fresh one each, an LLM that keeps state would load itself again, or repeat itself.
+    On a fresh copy each, an LLM that keeps state would load itself again, or repeat itself.
     """
+    temperature = parameters.get("temperature", _NEUTRAL_TEMPERATURE)
+    seed = parameters.get("seed")
+    limit = next((parameters[name] for name in TOKEN_LIMITS if name in parameters), None)
     if _is_a(llm, "GoogleGenAI"):
-        return _tune_google(llm, request, temperature, seed)
+        return _tune_google(llm, parameters.get("temperature"), seed, limit)
     fields = type(llm).model_fields
-    limit = request.max_tokens
     changes: dict[str, Any] = {name: seed for name in _SEEDS if name in fields}
     if "temperature" in fields:
         changes["temperature"] = temperature
     if limit is not None:
         changes |= {name: limit for name in _LIMITS if name in fields}
     has_limit = any(name in changes for name in _LIMITS)
+    has_seed = any(name in changes for name in _SEEDS) or _is_a(llm, "OpenAI", "Ollama")
+    arguments: dict[str, Any] = {}
+    if _takes_temperature_argument(llm):
+        arguments["temperature"] = temperature
 
     overrides = {"temperature": temperature} | dict.fromkeys(_LIMITS if limit else (), limit)
     for name in ("additional_kwargs", "generate_kwargs"):
@@ -86,35 +112,71 @@ def tune(
             changes[name] = _overridden(getattr(llm, name) or {}, overrides)
     if _is_a(llm, "HuggingFaceLLM"):
         changes["generate_kwargs"] = _for_transformers(changes["generate_kwargs"], temperature)
-    elif _is_a(llm, "OpenAI"):
-        changes["additional_kwargs"] |= _given(seed=seed, stop=list(request.stop) or None)
+    elif _is_a(llm, "OpenAI", "OpenAIResponses"):
+        _for_openai(llm, parameters, changes, arguments)
     elif _is_a(llm, "Ollama"):
-        options = _given(seed=seed, stop=list(request.stop) or None, num_predict=limit)
+        options = _given(seed=seed, stop=parameters.get("stop"), num_predict=limit)
         changes["additional_kwargs"] |= options
         has_limit = True
+        if "response_format" in parameters:
+            arguments["format"] = ollama_format(parameters["response_format"])
 
     if len(copies) > _MOST_COPIES:
         copies.clear()
     tuned = copies.setdefault(repr(changes), llm.model_copy(update=changes)) if changes else llm
     if tuned is not llm:
         tuned.callback_manager = llm.callback_manager
-    arguments = {"temperature": temperature} if _takes_temperature_argument(llm) else {}
-    return Tuned(tuned, arguments, bool(arguments) or _will_send(tuned, temperature), has_limit)
+    reaches = {
+        "temperature": "temperature" in arguments or _will_send(tuned, temperature),
+        "seed": has_seed,
+        **dict.fromkeys(TOKEN_LIMITS, has_limit),
+    }
+    return Tuned(tuned, arguments, frozenset(name for name in reaches if not reaches[name]))
 
 
-def _tune_google(llm: LLM, request: Request, temperature: float, seed: int | None) -> Tuned:
+def _for_openai(
+    llm: LLM, parameters: Mapping[str, Any], changes: dict[str, Any], arguments: dict[str, Any]
+) -> None:
+    """Add what only a client on the openai SDK can send to its fields and `chat` arguments."""
+    import openai
+
+    options = changes["additional_kwargs"]
+    if "temperature" not in parameters:
+        # These classes always pass a temperature, and this value makes the SDK leave the key out.
+        arguments["temperature"] = openai.omit
+        options.pop("temperature", None)
+        (options.get("extra_body") or {}).pop("temperature", None)
+    wanted = parameters.get("response_format")
+    if _is_a(llm, "OpenAIResponses"):
+        if wanted:
+            flat = {"type": wanted["type"], **wanted.get("json_schema", {})}
+            options["text"] = {"format": flat, **options.get("text", {})}
+        return
+    names = ("seed", "stop", "n", "logprobs", "top_logprobs")
+    options |= {name: parameters[name] for name in names if name in parameters}
+    if wanted and llm.metadata.is_chat_model:
+        options.setdefault("response_format", wanted)
+    own, *others = token_limits(llm)
+    for name in parameters.keys() & others:
+        changes["max_tokens"] = None
+        options.pop(own, None)
+        options[name] = parameters[name]
+
+
+def _tune_google(llm: LLM, temperature: float | None, seed: int | None, limit: int | None) -> Tuned:
     # The class leaves its temperature unset for the models that refuse or ignore one.
     adjustable = getattr(llm, "temperature", None) is not None
-    config = {"seed": seed} | _given(
-        temperature=temperature if adjustable else None, max_output_tokens=request.max_tokens
-    )
-    return Tuned(llm, {"generation_config": config}, adjustable, has_limit=True)
+    config = {"seed": seed} | _given(max_output_tokens=limit)
+    if adjustable:
+        config["temperature"] = temperature
+    ignored = frozenset() if adjustable else frozenset({"temperature"})
+    return Tuned(llm, {"generation_config": config}, ignored)
 
 
 def _overridden(options: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """The user's extra options, less what would undo the vote.
 
-    A fixed seed makes every sample a copy, and of `n` choices LlamaIndex keeps one.
+    A fixed seed makes every sample a copy, and the vote decides `n`.
     """
     return {
         name: _overridden(value, overrides)

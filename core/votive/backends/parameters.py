@@ -1,22 +1,25 @@
-"""Which parameters a server takes, learned from its replies and never from a model's name.
+"""Learn which request parameters a server takes, from its replies and never from a model's name.
 
-A lesson lasts as long as the backend, so a wrong one is dear: without `n` every sample pays for the
-prompt. What a server plainly does not support is remembered at once. What may be the fault of one
-value or one question holds for that question alone. Each refusal is judged by what that request
-carried, as many requests in flight may meet the same one.
+Learned limits are cached for the backend's lifetime, so a wrong guess raises the cost of every
+later request. A parameter that an error names is therefore left out for that question alone, until
+a request without it succeeds. Each error is judged by what its own request carried, as many
+requests in flight may get the same one. Parameters go by their chat-completions names throughout.
 """
 
 from __future__ import annotations
 
+import json
+import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from votive.backends.base import Draw
-from votive.backends.openai.exchange import Exchange
-from votive.backends.openai.failures import Complaint
-from votive.errors import VotiveError
+from votive.backends.base import Draw, Request
+from votive.backends.response_formats import response_formats
+from votive.errors import ConfigError
+from votive.errors.client import ErrorDetails
 
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 
@@ -31,7 +34,7 @@ _MENTIONS = {
         "max_tokens": r"\bmax_tokens\b",
         "max_completion_tokens": r"\bmax_completion_tokens\b",
         "response_format": r"response_?(format|schema)|json[ _](schema|object|mode)|grammar"
-        r"|structured output|guided",
+        r"|structured output|guided|output[_ ](config\.)?format|text\.format|invalid format",
         "top_logprobs": r"top_logprobs|logprobs of \d",
         "logprobs": r"logprobs|log probabilities",
     }.items()
@@ -60,56 +63,90 @@ _SCORED_REPLY_TOKENS = 16
 _REMEMBERED_SCHEMAS = 256
 
 
-@dataclass
-class Dialect:
-    """Threads share it without a lock: a lost update costs one more refusal, and nothing else."""
+class QuestionState:
+    """One question, and the changes to its parameters that do not yet hold for other questions."""
 
-    refused: set[str]
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.left_out: set[str] = set()
+        """Parameters that cannot be sent with this question, but may do for the next."""
+        self.suspected: set[str] = set()
+        """Parameters that an error seemed to be about. A success without them confirms it."""
+        self.min_temperature = 0.0
+        self.max_temperature = math.inf
+
+    @cached_property
+    def schema_key(self) -> str:
+        return json.dumps(self.request.schema, default=dict)
+
+    @cached_property
+    def formats(self) -> list[Mapping[str, Any]]:
+        return response_formats(self.schema_key)
+
+
+@dataclass
+class ParameterSupport:
+    """The parameters and values that one server takes.
+
+    Threads share it without a lock: a lost update costs one more refused request, and no more.
+    """
+
+    refused: set[str] = field(default_factory=set)
     token_limits: tuple[str, ...] = TOKEN_LIMITS
     """The names of the token limit, in the order to try them."""
     max_n: int | None = None
     most_choices: int = 1
     """The most that one reply has held."""
     fell_short: bool = False
-    coldest: float = 0.0
-    hottest: float = float("inf")
+    min_temperature: float = 0.0
+    max_temperature: float = math.inf
     top_logprobs: int = 20
     formats: dict[str, int] = field(default_factory=dict)
     """For each schema, how many of its response formats were refused."""
 
     @classmethod
-    def without(cls, omit: object, *, official: bool) -> Dialect:
+    def without(cls, omit: object, *, official: bool) -> ParameterSupport:
+        """Start from the user's `omit` list. `official` means OpenAI's own server."""
         names = list(omit) if isinstance(omit, Iterable) and not isinstance(omit, str) else [omit]
         known = [name for name in _MENTIONS if name != "top_logprobs"]
         for name in names:
             if name not in known:
-                raise VotiveError(f"omit can name {', '.join(known)}; not {name!r:.80}.")
+                raise ConfigError(f"omit can name {', '.join(known)}; not {name!r:.80}.")
         # Elsewhere the old name goes first: servers that lack the new one tend to ignore it.
         order = TOKEN_LIMITS[::-1] if official else TOKEN_LIMITS
         return cls(set(map(str, names)), order, max_n=1 if "n" in names else None)
 
-    def parameters(self, exchange: Exchange, draw: Draw) -> dict[str, Any]:
-        """The optional parts of a request that the server is believed to take."""
-        request, left_out = exchange.request, self.refused | exchange.left_out
+    def parameters(self, state: QuestionState, draw: Draw) -> dict[str, Any]:
+        """Choose the optional parts of a request that the server is believed to take."""
+        request, left_out = state.request, self.refused | state.left_out | state.suspected
+        lowest = max(self.min_temperature, state.min_temperature)
+        highest = min(self.max_temperature, state.max_temperature)
         n = min(draw.n, self.max_n or draw.n)
-        limit = next((name for name in self.token_limits if name not in left_out), "max_tokens")
+        names = self.token_limits
+        limit = next((name for name in names if name not in left_out), names[0])
         wanted: dict[str, Any] = {
-            "temperature": min(max(draw.temperature, self.coldest), self.hottest),
+            "temperature": min(max(draw.temperature, lowest), highest),
             "seed": draw.seed,
         }
         if request.options:
             wanted |= {limit: _SCORED_REPLY_TOKENS, "logprobs": True}
             wanted["top_logprobs"] = self.top_logprobs
         else:
-            formats = exchange.formats[self.formats.get(exchange.schema_key, 0) :]
+            formats = state.formats[self.formats.get(state.schema_key, 0) :]
             wanted |= {"n": n if n > 1 else None, limit: request.max_tokens}
             wanted["stop"] = list(request.stop) or None
             wanted["response_format"] = formats[0] if formats else None
         return {k: v for k, v in wanted.items() if v is not None and k not in left_out}
 
-    def learn_from_reply(self, exchange: Exchange, sent: Mapping[str, Any], choices: int) -> None:
+    def learn_from_reply(self, state: QuestionState, sent: Mapping[str, Any], choices: int) -> None:
+        """Remember what a successful request shows. It gave `choices` replies."""
+        confirmed = state.suspected - sent.keys()
+        self.refused |= confirmed - {"n"}
+        if state.min_temperature <= sent.get("temperature", -1) <= state.max_temperature:
+            self.min_temperature = max(self.min_temperature, state.min_temperature)
+            self.max_temperature = min(self.max_temperature, state.max_temperature)
         if "n" not in sent:
-            if exchange.n_on_trial and self.most_choices == 1:
+            if "n" in confirmed and self.most_choices == 1:
                 self.max_n = 1
             return
         short = choices < sent["n"]
@@ -120,50 +157,54 @@ class Dialect:
         self.most_choices = max(self.most_choices, choices)
 
     def learn_from_refusal(
-        self, exchange: Exchange, sent: Mapping[str, Any], complaint: Complaint
+        self, state: QuestionState, sent: Mapping[str, Any], error: ErrorDetails
     ) -> bool:
-        """Whether the next request will differ from the one `sent`, and so is worth making."""
-        words = f"{complaint.code} {complaint.message}"
+        """Drop or change what the server refused, and return whether to ask again at once."""
+        # With no status, only a client's own check of its arguments is about a parameter.
+        checked = error.status or {"TypeError", "ValueError"} & set(error.class_names)
+        if error.cause is not None or not checked:
+            return False
+        words = f"{error.code} {error.message}"
         # Some servers and gateways answer a refused parameter with a 500.
-        if complaint.transient and not (
-            complaint.status in (500, 502) and _UNSUPPORTED.search(words)
+        if error.transient and not (
+            error.status in (500, 502) and _UNSUPPORTED.search(words)
         ):
             return False
-        name = _culprit(complaint, sent)
+        name = _named_parameter(error, sent)
         if name is None:
-            blameless = complaint.transient or complaint.parameter or self.most_choices > 1
-            if blameless or "n" not in sent:
+            # Servers word a refusal of `n` in too many ways to recognise them all.
+            explained = error.transient or error.parameter or self.most_choices > 1
+            if explained or error.status is None or "n" not in sent:
                 return False
-            exchange.left_out.add("n")
-            exchange.n_on_trial = True
+            state.suspected.add("n")
         elif name == "n":
-            self._lower_n(exchange, sent, complaint.message)
+            self._lower_n(state, sent, error.message)
         elif name == "temperature" and not 0 < sent[name] <= 1:
             if sent[name] == 0:
-                self.coldest = _LEAST_POSITIVE_TEMPERATURE
+                state.min_temperature = _LEAST_POSITIVE_TEMPERATURE
             else:
-                self.hottest = min(self.hottest, 2.0 if sent[name] > 2 else 1.0)
+                state.max_temperature = min(state.max_temperature, 2.0 if sent[name] > 2 else 1.0)
         elif name == "response_format":
-            self._weaken_format(exchange, sent[name], words)
+            self._weaken_format(state, sent[name], words)
         elif name == "top_logprobs" and (most := _stated_limit(words, sent[name])):
             self.top_logprobs = most
         elif name in ("logprobs", "top_logprobs"):
             self.refused.add("logprobs")
-        elif name in ("seed", "temperature") or not _OUT_OF_RANGE.search(complaint.message):
-            self.refused.add(name)
+        elif name in ("seed", "temperature") or not _OUT_OF_RANGE.search(error.message):
+            state.suspected.add(name)
         elif name == "stop":
-            exchange.left_out.add(name)
+            state.left_out.add(name)
         else:
             # To send no token limit in place of a wrong one could be costly.
             return False
         return True
 
-    def _lower_n(self, exchange: Exchange, sent: Mapping[str, Any], message: str) -> None:
+    def _lower_n(self, state: QuestionState, sent: Mapping[str, Any], message: str) -> None:
         n = sent["n"]
         most = _stated_limit(message, n)
         greedy = sent.get("temperature") == 0 and re.search("greedy|temperature", message, re.I)
         if greedy or (n <= self.most_choices and (most or 1) == 1):
-            exchange.left_out.add("n")
+            state.left_out.add("n")
             return
         if most is None:
             capped = _OUT_OF_RANGE.search(message) and not _UNSUPPORTED.search(message)
@@ -172,22 +213,22 @@ class Dialect:
             most = max(lower if capped else 1, self.most_choices)
         self.max_n = min(most, self.max_n or most)
 
-    def _weaken_format(self, exchange: Exchange, sent: Mapping[str, Any], words: str) -> None:
-        step = exchange.formats.index(sent) + 1
-        # Only a complaint about the schema itself gives hope for the same schema, less strictly.
+    def _weaken_format(self, state: QuestionState, sent: Mapping[str, Any], words: str) -> None:
+        step = state.formats.index(sent) + 1
+        # Only an error about the schema itself gives hope for the same schema, less strictly.
         if sent.get("json_schema", {}).get("strict") and not re.search(
             "strict|invalid schema", words, re.I
         ):
             step += 1
-        if len(self.formats) >= _REMEMBERED_SCHEMAS and exchange.schema_key not in self.formats:
+        if len(self.formats) >= _REMEMBERED_SCHEMAS and state.schema_key not in self.formats:
             self.formats.clear()
-        self.formats[exchange.schema_key] = max(step, self.formats.get(exchange.schema_key, 0))
+        self.formats[state.schema_key] = max(step, self.formats.get(state.schema_key, 0))
 
 
-def _culprit(complaint: Complaint, sent: Mapping[str, Any]) -> str | None:
-    """The parameter that the server points to, or else the first that its message mentions."""
-    located = _LOCATION.search(complaint.message)
-    pointed = located[1] if located else re.split(r"[.\[]", complaint.parameter or "")[0]
+def _named_parameter(error: ErrorDetails, sent: Mapping[str, Any]) -> str | None:
+    """Find the parameter that the server points to, or else the first that its message mentions."""
+    located = _LOCATION.search(error.message)
+    pointed = located[1] if located else re.split(r"[.\[]", error.parameter or "")[0]
     if pointed in sent:
         return pointed
     if pointed in ("messages", "tools", "tool_choice") and "response_format" not in sent:
@@ -195,12 +236,12 @@ def _culprit(complaint: Complaint, sent: Mapping[str, Any]) -> str | None:
     found = [
         (match.start(), order, name)
         for order, (name, pattern) in enumerate(_MENTIONS.items())
-        if name in sent and (match := pattern.search(complaint.message))
+        if name in sent and (match := pattern.search(error.message))
     ]
     return min(found)[2] if found else None
 
 
 def _stated_limit(message: str, value: int) -> int | None:
-    """The upper limit that a message states for a parameter whose `value` was refused."""
+    """Find the upper limit that a message states for a parameter whose `value` was refused."""
     limits = [int(number) for number in _STATED_LIMIT.findall(message)]
     return max((limit for limit in limits if 1 <= limit < value), default=None)

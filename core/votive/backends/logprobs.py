@@ -15,24 +15,24 @@ _LEAST_MASS = 0.5
 
 
 def can_score(labels: Sequence[str]) -> bool:
-    """One token cannot tell "1" from the start of "12"."""
+    """Return whether one token tells the labels apart, as it cannot for "1" and "12"."""
     return not any(a != b and b.startswith(a) for a in labels for b in labels)
 
 
-def positions(choice: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """The reply's tokens that list their alternatives; none if the server gave no logprobs."""
-    match choice:
-        case {"logprobs": {"content": list(tokens)}}:
+def positions(logprobs: object) -> list[Mapping[str, Any]]:
+    """List the tokens that come with alternatives, from a chat completion's `logprobs`."""
+    match logprobs:
+        case {"content": list(tokens)}:
             return [t for t in tokens if isinstance(t, Mapping) and t.get("top_logprobs")]
     return []
 
 
 def label_probabilities(
-    choice: Mapping[str, Any], labels: Sequence[str]
+    logprobs: object, labels: Sequence[str]
 ) -> dict[str, float] | None:
-    """The probabilities where the label is due, or None if the reply never gets to one."""
+    """Return the probabilities at the label's position, or None if the reply has no label."""
     before = ""
-    for position in positions(choice):
+    for position in positions(logprobs):
         if _LEAD_IN.fullmatch(before):
             found = _at(position, labels)
             if sum(found.values()) >= _LEAST_MASS:
