@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from tests.support.openai_server import Response
 from votive import MajorityVote, Number, OpenAIBackend, Result, Usage, Voter
-from votive.backends.openai import logprobs, replies
+from votive.backends import logprobs
+from votive.backends.chat_completions import read_chat_completion
 
 
 def vote(server, samples):
@@ -120,7 +121,7 @@ def test_no_shape_of_reply_raises(content, call, position, count):
     }
     reply = {"choices": [choice, content], "usage": {"prompt_tokens": count}}
 
-    assert (replies.read_usage(reply) or Usage()).input_tokens >= 0
-    for listed in filter(replies.is_sample, replies.listed_choices(reply)):
-        assert isinstance(replies.read_sample(listed, ["x"], 0.7, None).text, str)
-        assert sum((logprobs.label_probabilities(listed, "AB") or {}).values()) <= 1
+    read = read_chat_completion(reply, ["x"])
+    assert (read.usage or Usage()).input_tokens >= 0
+    assert all(isinstance(sample.text, str) for sample in read.samples)
+    assert sum((logprobs.label_probabilities(choice["logprobs"], "AB") or {}).values()) <= 1

@@ -5,6 +5,7 @@ import traceback
 from types import SimpleNamespace
 
 import pytest
+from pydantic import BaseModel
 from langchain.chat_models import init_chat_model
 from langchain_core.caches import InMemoryCache
 from langchain_core.globals import set_llm_cache
@@ -13,6 +14,7 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import ConfigurableField
+from langchain_openai import ChatOpenAI
 
 from langchain_votive import LangChainBackend, VotiveRunnable
 from tests.integrations.langchain.providers import (
@@ -26,12 +28,15 @@ from tests.integrations.langchain.providers import (
     openai,
     sent,
 )
-from tests.support.conformance import BackendConformance
+from tests.support.conformance import BackendConformance, ProviderConformance
 from tests.support.openai_server import Response, error, tool_call
 from votive import (
     AdaptiveTemperature,
     BackendError,
+    Choice,
     Draw,
+    EntropySelection,
+    Structured,
     MajorityVote,
     Message,
     Question,
@@ -76,6 +81,41 @@ class TestConformance(BackendConformance):
             monkeypatch.setenv(name, KEY)
         kind, client = CLIENTS[request.param]
         return LangChainBackend(client(serve(kind=kind)))
+
+
+class TestProviderFaults(ProviderConformance):
+    def make(self, url, key, *, extra_body=None, concurrency=4):
+        model = ChatOpenAI(
+            model="gpt-4.1-mini", base_url=url, api_key=key, max_retries=0, extra_body=extra_body
+        )
+        return LangChainBackend(model, concurrency=concurrency)
+
+
+class City(BaseModel):
+    name: str
+
+
+@every_client
+def test_a_schema_reaches_each_api_in_its_own_form(serve, kind, client):
+    server = serve('{"name": "Oslo"}', kind=kind)
+    assert voter(client(server), 1, answer=Structured(City)).ask("Where?").answer.name == "Oslo"
+    (body,) = server.requests
+    name = {OllamaServer: "format", AnthropicServer: "output_config"}.get(kind, "response_format")
+    assert "'required': ['name']" in str(body[name])
+
+
+def test_a_response_format_of_the_users_own_is_kept(serve):
+    server, own = serve('{"name": "Oslo"}'), {"type": "json_object"}
+    voter(openai(server).bind(response_format=own), 1, answer=Structured(City)).ask("Where?")
+    assert server.requests[0]["response_format"] == own
+
+
+def test_a_client_without_logprobs_or_a_seed_warns_of_both(serve):
+    server = serve("Answer: A", kind=AnthropicServer)
+    strategy = EntropySelection(2, probabilities=True)
+    asker = voter(anthropic(server), seed=1, answer=Choice(["red", "blue"]))
+    assert codes(asker.replace(strategy=strategy).ask("?")) == {"no_probabilities", "seed_ignored"}
+    assert len(server.requests) == 2
 
 
 @every_client
@@ -212,7 +252,8 @@ def test_a_temperature_that_the_client_drops_is_not_claimed(serve):
     server._objection = lambda *_: Response(200, response)
     result = voter(openai(server, "gpt-5", use_responses_api=True), seed=1).ask("Pick.")
     assert sent(server, "temperature") == [s.temperature for s in result.samples] == [None] * 3
-    assert (result.answer, codes(result)) == ("4", {"temperature_ignored"})
+    assert result.answer == "4"
+    assert codes(result) == {"temperature_ignored", "seed_ignored", "usage_missing"}
 
 
 def test_a_temperature_that_the_client_refuses_is_left_out(serve):
@@ -220,27 +261,6 @@ def test_a_temperature_that_the_client_refuses_is_left_out(serve):
     result = voter(anthropic(server, "claude-sonnet-5-5", max_tokens=100)).ask("Pick.")
     assert sent(server, "temperature") == [None] * 3
     assert codes(result) == {"temperature_ignored"}
-
-
-@pytest.mark.parametrize("name", ["temperature", "seed", "n"])
-def test_a_parameter_that_the_server_refuses_is_dropped_for_good(serve, name):
-    asker = voter(openai(serve(refuse=[name])), seed=1)
-    first, second = asker.ask("Pick."), asker.ask("Pick again.")
-    assert (len(first.samples), first.usage.failed_requests) == (3, 1)
-    assert (len(second.samples), second.usage.failed_requests) == (3, 0)
-    assert ("temperature_ignored" in codes(second)) == (name == "temperature")
-
-
-def test_a_rejection_that_only_mentions_the_temperature_is_not_remembered(serve):
-    def censor(body, number):
-        return error(400, "Blocked: 'the temperature'") if "oven" in str(body) else None
-
-    server = serve(fault=censor)
-    asker = voter(openai(server))
-    with pytest.raises(BackendError, match="Blocked"):
-        asker.ask("What is the temperature of the oven?")
-    asker.ask("Pick.")
-    assert (server.requests[-1]["temperature"], server.requests[-1]["n"]) == (0.7, 3)
 
 
 def test_a_temperature_past_the_providers_range_is_lowered_to_one(serve):

@@ -6,9 +6,10 @@ import traceback
 import PIL.Image
 import pytest
 from llama_index.llms.openai import OpenAI
+from llama_index.llms.openai_like import OpenAILike
 from llama_index.query_engine.votive import LlamaIndexBackend
 
-from tests.support.conformance import BackendConformance
+from tests.support.conformance import BackendConformance, ProviderConformance
 from tests.support.openai_server import Response, error, tool_call
 from votive import BackendError, MajorityVote, Message, Question, ToolCall, Voter, VotiveError
 
@@ -36,6 +37,26 @@ class TestConformance(BackendConformance):
         return LlamaIndexBackend(openai_like())
 
 
+class TestProviderFaults(ProviderConformance):
+    def make(self, url, key, *, extra_body=None, concurrency=4):
+        options = {"extra_body": extra_body} if extra_body else {}
+        llm = OpenAILike(
+            model="m", api_base=url, api_key=key, is_chat_model=True, additional_kwargs=options
+        )
+        return LlamaIndexBackend(llm, concurrency=concurrency)
+
+
+def test_a_subclass_that_edits_its_replies_is_not_bypassed(server):
+    class Edited(OpenAILike):
+        def chat(self, messages, **kwargs):
+            response = super().chat(messages, **kwargs)
+            response.message.content = "Answer: 5"
+            return response
+
+    llm = Edited(model="m", api_base=server.url, api_key="placeholder", is_chat_model=True)
+    assert [sample.answer for sample in voter_on(llm).ask("2 + 2?").samples] == ["5"] * 3
+
+
 def test_usage_is_what_the_server_billed(server, openai_like):
     result = voter_on(openai_like()).ask("2 + 2?")
     assert (result.answer, result.model, result.warnings) == ("4", "served", ())
@@ -43,7 +64,7 @@ def test_usage_is_what_the_server_billed(server, openai_like):
 
 
 def test_samples_overlap_up_to_the_concurrency_on_shared_connections(server, openai_like):
-    server.delay = 0.05
+    server.delay, server.n = 0.05, "ignored"
     voter_on(openai_like(), samples=9, concurrency=3).ask("2 + 2?")
     assert server.most_in_flight == server.connections == 3
 
@@ -143,7 +164,7 @@ def test_earlier_tool_calls_and_their_results_are_sent_back(server, openai_like)
 def test_a_passing_fault_is_retried_and_counted(server, openai_like, fault):
     server.fault = lambda body, number: fault if number == 0 else None
     result = voter_on(openai_like()).ask("2 + 2?")
-    assert (len(result.samples), result.usage.failed_requests, len(server.requests)) == (3, 1, 4)
+    assert (len(result.samples), result.usage.failed_requests, len(server.requests)) == (3, 1, 2)
 
 
 def test_the_llms_max_retries_is_the_total_and_not_multiplied(server, openai_like):
@@ -226,5 +247,5 @@ def test_a_recording_resumes_only_with_the_same_sampling(server, openai_like, tm
         ask(system_prompt="Be wordy.")
     with pytest.raises(VotiveError, match="additional_kwargs of served was None"):
         ask(system_prompt="Be terse.", additional_kwargs={"top_p": 0.5})
-    assert len(server.requests) == 3
+    assert len(server.requests) == 1
     assert "terse" not in (tmp_path / "run.jsonl").read_text()

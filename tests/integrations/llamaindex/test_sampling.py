@@ -4,6 +4,7 @@ import copy
 from types import SimpleNamespace
 
 import pytest
+from pydantic import BaseModel
 from llama_index.core.llms import CompletionResponse, CustomLLM, LLMMetadata, MockLLM
 from llama_index.core.llms.callbacks import llm_completion_callback
 from llama_index.llms.ollama import Ollama
@@ -17,9 +18,10 @@ from votive import (
     AdaptiveTemperature,
     BackendError,
     MajorityVote,
-    Message,
+    Choice,
+    EntropySelection,
+    Structured,
     Question,
-    Request,
     Voter,
 )
 
@@ -86,7 +88,7 @@ def test_openai_like_sends_each_phases_temperature(server, openai_like, settings
     llm = openai_like(**settings)
     before = copy.deepcopy(llm.model_dump())
     result = Voter(LlamaIndexBackend(llm), strategy=AdaptiveTemperature(20)).ask("2 + 2?")
-    assert [body["temperature"] for body in server.requests] == phases()
+    assert [b["temperature"] for b in server.requests for _ in range(b.get("n", 1))] == phases()
     assert [sample.temperature for sample in result.samples] == phases()
     assert (llm.model_dump(), llm._client) == (before, None)
 
@@ -108,6 +110,19 @@ async def test_ollama_sends_each_phases_temperature_and_keeps_its_other_options(
     assert (llm.context_window, llm.temperature) == (-1, None)
 
 
+def test_ollama_gets_the_schema_and_warns_that_it_gives_no_probabilities():
+    class City(BaseModel):
+        name: str
+
+    with OllamaServer('{"name": "A"}') as server:
+        backend = LlamaIndexBackend(Ollama("tiny", base_url=server.url.removesuffix("/v1")))
+        Voter(backend, answer=Structured(City), strategy=MajorityVote(1)).ask("Where?")
+        strategy = EntropySelection(2, probabilities=True)
+        result = Voter(backend, answer=Choice(["red", "blue"]), strategy=strategy).ask("Which?")
+    assert server.requests[0]["format"]["required"] == ["name"]
+    assert ("no_probabilities" in codes(result), len(server.requests)) == (True, 3)
+
+
 def test_a_fixed_seed_and_n_are_dropped(server, openai_like):
     llm = openai_like(additional_kwargs={"seed": 1, "n": 4, "top_p": 0.9})
     Voter(LlamaIndexBackend(llm), strategy=MajorityVote(1)).ask("2 + 2?")
@@ -115,6 +130,7 @@ def test_a_fixed_seed_and_n_are_dropped(server, openai_like):
 
 
 def test_the_voters_seed_gives_each_sample_its_own(server, openai_like):
+    server.n = "ignored"
     voter = Voter(LlamaIndexBackend(openai_like()), strategy=MajorityVote(4), seed=3)
     voter.ask("2 + 2?")
     voter.ask("2 + 2?")
@@ -131,7 +147,7 @@ def test_the_voters_max_tokens_replaces_the_llms(server, openai_like, given, sen
 
 def test_a_refused_temperature_is_remembered_and_warned_of(server, openai_like):
     refusal = error(400, "Unsupported value: 'temperature' must be 1.", param="temperature")
-    server.fault = lambda body, number: None if body["temperature"] == 1 else refusal
+    server.fault = lambda body, number: None if body.get("temperature", 1) == 1 else refusal
     voter = Voter(LlamaIndexBackend(openai_like(), concurrency=1), strategy=MajorityVote(3))
     first, second = voter.ask("2 + 2?"), voter.ask("2 + 2?")
     assert [sample.temperature for sample in first.samples] == [None] * 3
@@ -155,14 +171,13 @@ def test_an_error_that_only_echoes_the_request_does_not_cost_the_temperature(ser
 
 
 def test_a_chat_that_becomes_one_string_takes_no_images():
-    assert LlamaIndexBackend(MockLLM(is_chat_model=True)).supports == set()
+    assert "images" not in LlamaIndexBackend(MockLLM(is_chat_model=True)).supports
 
 
 @pytest.mark.parametrize(("model", "applied"), [("gpt-4.1-mini", True), ("gpt-5", False)])
 def test_a_temperature_that_the_client_leaves_out_is_not_claimed(server, model, applied):
     llm = OpenAIResponses(model, api_base=server.url, api_key="placeholder")
-    request = Request((Message("user", "2 + 2?"),))
-    assert tune(llm, request, 0.7, None, {}).has_temperature is applied
+    assert ("temperature" not in tune(llm, {"temperature": 0.7}, {}).ignored) is applied
 
 
 @pytest.mark.parametrize("kind", [WithField, WithArgument])
@@ -206,9 +221,9 @@ class GoogleGenAI(WithField):
 )
 def test_transformers_is_told_whether_to_sample(temperature, options):
     llm = HuggingFaceLLM(generate_kwargs={"top_p": 0.9})
-    tuned = tune(llm, Request((), max_tokens=8), temperature, None, {})
+    tuned = tune(llm, {"temperature": temperature, "max_tokens": 8}, {})
     assert tuned.llm.generate_kwargs == {"top_p": 0.9, **options}
-    assert (tuned.llm.max_new_tokens, tuned.has_temperature) == (8, True)
+    assert (tuned.llm.max_new_tokens, tuned.ignored) == (8, {"seed"})
     assert llm.generate_kwargs == {"top_p": 0.9}
 
 
@@ -219,10 +234,10 @@ def test_a_transformers_reply_without_a_stop_token_is_cut_off(last_token, cut_of
 
 
 def test_google_gets_a_generation_config_unless_its_model_takes_no_temperature():
-    request = Request((), max_tokens=8)
-    config = tune(GoogleGenAI(), request, 0.7, None, {}).arguments["generation_config"]
+    request = {"temperature": 0.7, "max_tokens": 8}
+    config = tune(GoogleGenAI(), request, {}).arguments["generation_config"]
     assert config == {"temperature": 0.7, "max_output_tokens": 8, "seed": None}
-    assert not tune(GoogleGenAI(temperature=None), request, 0.7, None, {}).has_temperature
+    assert tune(GoogleGenAI(temperature=None), request, {}).ignored == {"temperature"}
 
 
 class Counting(Fixed):
