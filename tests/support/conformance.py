@@ -26,7 +26,23 @@ import pytest
 from pydantic import BaseModel
 
 from tests.support.openai_server import OpenAIServer, Response, error
-from votive import BackendError, Choice, ConfigError, EntropySelection, Number, Structured, Backend, Batch, Draw, MajorityVote, Question, Result, Sample, Voter, VotiveError
+from votive import (
+    Backend,
+    BackendError,
+    Batch,
+    Choice,
+    ConfigError,
+    Draw,
+    EntropySelection,
+    MajorityVote,
+    Number,
+    Question,
+    Result,
+    Sample,
+    Structured,
+    Voter,
+    VotiveError,
+)
 from votive.adapters import Feature
 from votive.engine import dispatch
 
@@ -259,6 +275,11 @@ class ProviderConformance:
         server.reply = broken
         with pytest.raises(BackendError, match=reason):
             voter.ask("q")
+
+    @pytest.mark.parametrize("body", ["<html>", {"choices": []}, {"choices": None}])
+    def test_a_reply_that_is_no_completion_is_asked_for_again(self, server, voter, body):
+        server.fault = lambda _, number: None if number else Response(200, body)
+        assert [sample.answer for sample in voter.ask("q").samples] == [4, 4, 4]
 
     def test_missing_usage_is_warned_of(self, server, voter):
         server.usage = False

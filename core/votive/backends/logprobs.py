@@ -27,9 +27,7 @@ def positions(logprobs: object) -> list[Mapping[str, Any]]:
     return []
 
 
-def label_probabilities(
-    logprobs: object, labels: Sequence[str]
-) -> dict[str, float] | None:
+def label_probabilities(logprobs: object, labels: Sequence[str]) -> dict[str, float] | None:
     """Return the probabilities at the label's position, or None if the reply has no label."""
     before = ""
     for position in positions(logprobs):

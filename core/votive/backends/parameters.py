@@ -166,9 +166,7 @@ class ParameterSupport:
             return False
         words = f"{error.code} {error.message}"
         # Some servers and gateways answer a refused parameter with a 500.
-        if error.transient and not (
-            error.status in (500, 502) and _UNSUPPORTED.search(words)
-        ):
+        if error.transient and not (error.status in (500, 502) and _UNSUPPORTED.search(words)):
             return False
         name = _named_parameter(error, sent)
         if name is None:

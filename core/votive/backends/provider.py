@@ -1,7 +1,7 @@
 """The steps of a request that are the same for every model provider and client library.
 
-A request chooses its parameters, is sent, and either teaches the backend what the server refuses
-or becomes a Batch with its usage and warnings. Only the sending differs between backends.
+A request chooses its parameters, is sent, and either shows what the server refuses or becomes a
+Batch with its usage and warnings. Only the sending differs between backends.
 """
 
 from __future__ import annotations
@@ -98,6 +98,9 @@ class ProviderBackend(Backend[State]):
         if isinstance(reply, Failure):
             if reply.details and support.learn_from_refusal(state, sent, reply.details):
                 return Batch([], reply.error.usage or Usage(failed_requests=1))
+            # Clients raise all sorts of errors on a malformed reply. That must not cost a round.
+            if reply.details and "n" in sent and not reply.error.fatal:
+                reply.error.retryable = True
             raise reply.error
         samples = [s for s in reply.samples if finish_kind(s.finish_reason) != "failed"]
         if not samples:
@@ -164,4 +167,6 @@ def is_server_client(setting_names: Iterable[str]) -> bool:
 
 def _cannot_score(request: Request, sent: Mapping[str, Any]) -> bool:
     """The Voter warns of a sample without probabilities, and samples the model instead."""
-    return bool(request.options) and not ("logprobs" in sent and logprobs.can_score(request.options))
+    return bool(request.options) and not (
+        "logprobs" in sent and logprobs.can_score(request.options)
+    )

@@ -247,7 +247,9 @@ def _with_tools(bound: BoundModel, request: Request) -> BoundModel:
     """Bind through the model's own `bind_tools`, as every provider has its own format."""
     choice = {"auto": None, "required": "any"}.get(request.tool_choice or "", request.tool_choice)
     options: dict[str, Any] = {"tool_choice": choice} if choice else {}
-    tooled = BoundModel.of(bound.model.bind_tools([dict(tool) for tool in request.tools], **options))
+    tooled = BoundModel.of(
+        bound.model.bind_tools([dict(tool) for tool in request.tools], **options)
+    )
     earlier = {name: value for name, value in bound.arguments.items() if name != "tool_choice"}
     return replace(bound, model=tooled.model, arguments={**earlier, **tooled.arguments})
 

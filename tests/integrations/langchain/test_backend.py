@@ -5,7 +5,6 @@ import traceback
 from types import SimpleNamespace
 
 import pytest
-from pydantic import BaseModel
 from langchain.chat_models import init_chat_model
 from langchain_core.caches import InMemoryCache
 from langchain_core.globals import set_llm_cache
@@ -15,6 +14,7 @@ from langchain_core.output_parsers import StrOutputParser
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.runnables import ConfigurableField
 from langchain_openai import ChatOpenAI
+from pydantic import BaseModel
 
 from langchain_votive import LangChainBackend, VotiveRunnable
 from tests.integrations.langchain.providers import (
@@ -36,11 +36,11 @@ from votive import (
     Choice,
     Draw,
     EntropySelection,
-    Structured,
     MajorityVote,
     Message,
     Question,
     Request,
+    Structured,
     Voter,
     VotiveError,
 )
@@ -280,7 +280,7 @@ def test_a_model_without_a_temperature_warns_unless_one_was_bound():
 def test_a_local_pipeline_is_told_to_sample():
     model = Plain(llm=SimpleNamespace(pipeline=None))
     result = voter(model, max_tokens=9).ask("Pick.")
-    options = {"max_new_tokens": 9, "do_sample": True, "temperature": 0.7}
+    options = {"do_sample": True, "temperature": 0.7, "max_new_tokens": 9}
     assert result.text == repr({"pipeline_kwargs": options, "skip_prompt": True})
     assert LangChainBackend(model).concurrency == 1
 

@@ -184,13 +184,6 @@ def test_a_lasting_fault_ends_the_question_at_once(server, openai_like, fault):
     assert len(server.requests) == 1
 
 
-def test_a_reply_that_is_not_a_completion_loses_one_sample(server, openai_like):
-    server.fault = lambda body, number: Response(200, "<html>") if number == 0 else None
-    result = voter_on(openai_like()).ask("2 + 2?")
-    assert len(result.samples) == 2
-    assert "samples_lost" in [warning.code for warning in result.warnings]
-
-
 def test_an_error_that_quotes_the_key_is_reported_without_it(server, openai_like):
     server.api_key = "another"
     with pytest.raises(BackendError, match="Incorrect API key") as caught:

@@ -4,24 +4,24 @@ import copy
 from types import SimpleNamespace
 
 import pytest
-from pydantic import BaseModel
 from llama_index.core.llms import CompletionResponse, CustomLLM, LLMMetadata, MockLLM
 from llama_index.core.llms.callbacks import llm_completion_callback
 from llama_index.llms.ollama import Ollama
 from llama_index.llms.openai import OpenAIResponses
 from llama_index.query_engine.votive import LlamaIndexBackend
 from llama_index.votive.sampling import tune
+from pydantic import BaseModel
 
 from tests.support.openai_server import OpenAIServer, Response, error
 from tests.support.scripted import voting
 from votive import (
     AdaptiveTemperature,
     BackendError,
-    MajorityVote,
     Choice,
     EntropySelection,
-    Structured,
+    MajorityVote,
     Question,
+    Structured,
     Voter,
 )
 

@@ -37,5 +37,3 @@ def _as_dict(message: Message) -> dict[str, Any]:
         if call["id"] in signatures:
             call["extra_content"] = signatures[call["id"]]
     return kept | turn
-
-
