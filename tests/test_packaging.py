@@ -7,6 +7,7 @@ import pytest
 from packaging.requirements import Requirement
 
 import votive
+from tests.install.check_lowest import TESTS
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
@@ -54,3 +55,8 @@ def test_each_package_is_marked_as_typed_and_llama_index_stays_a_namespace():
     # Such a file would hide llama_index.core.
     found = [*namespace.glob("__init__.py"), *namespace.glob("*/__init__.py")]
     assert found == [namespace / "votive/__init__.py"]
+
+
+def test_the_check_on_the_oldest_versions_names_tests_that_exist():
+    named = [test.removeprefix("--ignore=") for tests in TESTS.values() for test in tests]
+    assert [test for test in named if not (ROOT / "tests" / test).exists()] == []

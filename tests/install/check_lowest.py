@@ -20,6 +20,8 @@ TESTS = {
         "answers/test_structured.py",
         "confidence/test_calibration.py",
     ],
+    "beautifulsoup4": ["support/test_text_files.py", "analysis/datasets"],
+    "filelock": ["recording"],
     "typer, rich": ["engine/test_bulk.py", "cli"],
     "numpy, matplotlib": [
         "analysis/stats/test_dependence.py",

@@ -34,7 +34,6 @@ MODULES = {
     "votive.analysis.questions": "votive.analysis.datasets.questions",
     "votive.analysis.recommendation": "votive.analysis.comparing.recommendation",
     "votive.analysis.sampling": "votive.analysis.diagnosing.sampling",
-    "votive.analysis.simulation": "votive.analysis.comparing.simulation",
     "votive.analysis.splits": "votive.analysis.diagnosing.disagreements",
     "votive.analysis.standing": "votive.analysis.comparing.metrics",
     "votive.analysis.study": "votive.analysis.comparing.graded_recording",
@@ -69,7 +68,6 @@ MODULES = {
     "votive.many": "votive.engine.bulk",
     "votive.polling": "votive.engine",
     "votive.polling.asynchronous": "votive.engine.asynchronous",
-    "votive.polling.ballot_box": "votive.engine.vote_counter",
     "votive.polling.blocking": "votive.engine.blocking",
     "votive.polling.caveats": "votive.engine.warnings",
     "votive.polling.dispatch": "votive.engine.dispatch",
@@ -90,6 +88,15 @@ MODULES = {
     "votive.threads": "votive.support.threads",
     f"{_SYNTHESIZER}.backend": "llama_index.votive.backend",
     f"{_SYNTHESIZER}.credentials": "llama_index.votive.credentials",
+    f"{_SYNTHESIZER}.messages": "llama_index.votive.messages",
+    f"{_SYNTHESIZER}.metadata": "llama_index.votive.metadata",
+    f"{_SYNTHESIZER}.packing": "llama_index.votive.packing",
+    f"{_SYNTHESIZER}.passages": "llama_index.votive.passages",
+    f"{_SYNTHESIZER}.placeholder": "llama_index.votive.placeholder",
+    f"{_SYNTHESIZER}.sampling": "llama_index.votive.sampling",
+    f"{_SYNTHESIZER}.template": "llama_index.votive.template",
+    f"{_SYNTHESIZER}.tracing": "llama_index.votive.tracing",
+    f"{_SYNTHESIZER}.voters": "llama_index.votive.voters",
 }
 
 # For an old module, whether it still exists or not: a name that it held, and its full name today.
@@ -110,6 +117,11 @@ def install() -> None:
         sys.meta_path.insert(0, _Importer)
     for name in NAMES.keys() & sys.modules.keys():
         _serve_old_names(sys.modules[name])
+
+
+def with_new_names(state: dict[str, Any], **new_names: str) -> dict[str, Any]:
+    """Rename a pickle's attributes, for use in `__setstate__`. Each keyword is an old name."""
+    return {new_names.get(name, name): value for name, value in state.items()}
 
 
 class _Importer:
