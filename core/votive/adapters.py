@@ -12,6 +12,7 @@ from votive.backends.pickling import public_settings
 from votive.backends.provider import Failure, ProviderBackend, is_server_client
 from votive.backends.replies import Reply, make_sample, nested, read_finish_reason, read_usage
 from votive.backends.response_formats import ollama_format
+from votive.components import ToolArguments, build_voter, tool_report, vote_metadata
 from votive.support.checks import check_count, require_extra
 
 __all__ = [
@@ -23,7 +24,9 @@ __all__ = [
     "ProviderBackend",
     "QuestionState",
     "Reply",
+    "ToolArguments",
     "abstain_sentence",
+    "build_voter",
     "check_count",
     "is_server_client",
     "make_sample",
@@ -34,4 +37,6 @@ __all__ = [
     "read_finish_reason",
     "read_usage",
     "require_extra",
+    "tool_report",
+    "vote_metadata",
 ]

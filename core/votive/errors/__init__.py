@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from votive.errors.client import ErrorDetails, error_chain
 from votive.errors.redaction import scrub, secrets_in_settings
-
-if TYPE_CHECKING:
-    from votive.sample import Usage
 
 _LONGEST_MESSAGE = 500
 
@@ -51,7 +48,7 @@ class BackendError(VotiveError):
     - `fatal`: no request for this question can succeed (a bad key, too long a prompt).
     - neither: this request is lost, and the others go on.
 
-    `usage` is what the provider billed in spite of the failure, and `status` the HTTP status.
+    `usage` is the Usage that was billed in spite of the failure, and `status` the HTTP status.
     """
 
     def __init__(
@@ -61,7 +58,7 @@ class BackendError(VotiveError):
         retryable: bool = False,
         retry_after: float | None = None,
         fatal: bool = False,
-        usage: Usage | None = None,
+        usage: Any = None,
         status: int | None = None,
     ) -> None:
         super().__init__(message)

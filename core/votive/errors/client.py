@@ -121,7 +121,7 @@ class ErrorDetails:
             return "unknown_model"
         if self.status == 404:
             return "not_found" if self.parameter is None else None
-        if _FILTERED.search(words) and not self.transient:
+        if self.status and _FILTERED.search(words) and not self.transient:
             return "filtered"
         if self.status == 403:
             return "denied"
