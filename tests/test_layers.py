@@ -17,6 +17,8 @@ CORE, LANGCHAIN, LLAMA_INDEX = FOLDERS = (
     "integrations/llama_index",
 )
 LINT = "from importlinter.cli import lint_imports_command as lint; lint()"
+# Members of named tuples and of the frameworks' models, which one of ours may be named like.
+NOT_OURS = {"_asdict", "_fields", "_make", "_replace", "_model"}
 
 
 def copy_source(folder):
@@ -73,7 +75,7 @@ def test_a_cycle_inside_one_layer_fails_the_lint(tmp_path):
 
 
 def is_private(name):
-    return name.startswith("_") and not name.endswith("__")
+    return name.startswith("_") and not name.endswith("__") and name not in NOT_OURS
 
 
 def defined_and_used(node):
