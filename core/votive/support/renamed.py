@@ -61,6 +61,7 @@ MODULES = {
     "votive.backends.huggingface.replica": "votive.backends.huggingface.fast.replica",
     "votive.backends.huggingface.rows": "votive.backends.huggingface.decoding",
     "votive.backends.huggingface.shared_prompt": "votive.backends.huggingface.fast.shared_prompt",
+    "votive.backends.openai.dialect": "votive.backends.parameters",
     "votive.backends.redaction": "votive.errors.redaction",
     "votive.backends.replay": "votive.recording.replay_backend",
     "votive.confidence.recorded": "votive.analysis.comparing.fitting",
@@ -101,6 +102,7 @@ MODULES = {
 
 # For an old module, whether it still exists or not: a name that it held, and its full name today.
 NAMES = {
+    "votive.backends.openai.dialect": {"Dialect": "votive.backends.parameters.ParameterSupport"},
     "votive.polling.gate": {"Gate": "votive.engine.semaphore.Semaphore"},
     "votive.recording.store": {
         "Bill": "votive.recording.recording.RequestUsage",
