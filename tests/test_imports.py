@@ -1,6 +1,10 @@
-"""Who may import whom, and what `import votive` costs."""
+"""Check what `import votive` loads, and which of its names the integrations use.
+
+The layers are held by import-linter, which sees modules but not names.
+"""
 
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,13 +12,14 @@ from pathlib import Path
 import pytest
 
 import votive
+import votive.adapters
 
 ROOT = Path(__file__).parents[1]
 HEAVY = {"torch", "transformers", "openai", "numpy", "langchain_core", "llama_index", "sympy"}
 
 
 def imports(folder):
-    """Each (module, name) that the source under `folder` imports, however late."""
+    """Return each (module, name) that the source under `folder` imports, also in functions."""
     found = set()
     for path in (ROOT / folder).rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
@@ -29,10 +34,6 @@ def imports(folder):
     return found
 
 
-def among(found, *prefixes):
-    return {(module, name) for module, name in found if f"{module}.{name}".startswith(prefixes)}
-
-
 def test_every_public_name_imports_without_a_heavy_library():
     program = "import sys; from votive import *; import votive.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
@@ -45,25 +46,17 @@ def test_analysis_is_reached_from_a_plain_import():
     assert float(subprocess.check_output([sys.executable, "-c", program])) == pytest.approx(1)
 
 
-def test_the_core_imports_no_framework():
-    assert not among(imports("core"), "langchain", "langgraph", "llama_index")
-
-
-def test_strategies_import_no_backend_no_answer_type_and_nothing_async():
-    banned = ("votive.backends", "votive.answers", "votive.engine", "votive.voter", "asyncio")
-    assert not among(imports("core/votive/strategies"), *banned)
-
-
-@pytest.mark.parametrize("folder", ["answers", "backends"])
-def test_answer_types_and_backends_know_nothing_of_the_vote(folder):
-    banned = ("votive.strategies", "votive.engine", "votive.voter")
-    assert not among(imports(f"core/votive/{folder}"), *banned)
-
-
-@pytest.mark.parametrize(
-    ("folder", "other"), [("langchain", "llama_index"), ("llama_index", "langchain")]
-)
-def test_an_integration_uses_public_names_and_not_the_other_framework(folder, other):
+@pytest.mark.parametrize("folder", ["langchain", "llama_index"])
+def test_an_integration_imports_only_public_names_of_votive(folder):
     found = imports(f"integrations/{folder}")
-    assert among(found, "votive.") <= {("votive", name) for name in votive.__all__}
-    assert not among(found, other)
+    used = {(module, name) for module, name in found if module.partition(".")[0] == "votive"}
+    public = {(api.__name__, name) for api in (votive, votive.adapters) for name in api.__all__}
+    assert ("votive", "Voter") in used
+    assert used <= public
+
+
+@pytest.mark.parametrize("component", ["query_engine", "response_synthesizers", "tools"])
+def test_a_llamaindex_component_imports_no_inner_module_of_another(component):
+    found = imports(f"integrations/llama_index/llama_index/{component}")
+    inner = (re.match(r"llama_index\.(\w+)\.votive\.", module) for module, _ in found)
+    assert {match[1] for match in inner if match} == {component}

@@ -1,4 +1,4 @@
-"""A vote in the place of a chat model."""
+"""ChatVotive, a LangChain chat model that answers by vote."""
 
 from __future__ import annotations
 
@@ -20,12 +20,13 @@ from pydantic import BaseModel, Field
 
 from langchain_votive.questions import OPTIONS, as_question
 from langchain_votive.replies import as_chunk, as_message
-from langchain_votive.unobserved import unobserved
-from langchain_votive.voters import Voters, with_voter
-from votive import AnswerType, Question, Result, Structured, Voter, VotiveError
+from langchain_votive.tracing import untraced
+from langchain_votive.voters import Voters, component_fields
+from votive import AnswerType, ConfigError, Question, Result, Semantic, Structured, Voter
+from votive.adapters import ABSTAIN_MESSAGE
 
-# Code written for one provider's chat model passes these to whatever takes its place.
-_OF_THE_MODELS = ("temperature", "max_retries", "api_key")
+# Code written for a provider's chat model passes these, so they warn instead of raising.
+_PROVIDER_ARGUMENTS = ("temperature", "max_retries", "api_key")
 _PER_CALL_SETTINGS = ("max_tokens", "min_confidence", "timeout")
 _CALL_ARGUMENTS = ("tools", "tool_choice", "parallel_tool_calls", "stream")
 
@@ -38,19 +39,19 @@ class ChatVotive(BaseChatModel):
     "abstained", "abstain_reason", "warnings" and the rest of the "vote", all as JSON values.
 
     When the vote abstains, the reply is `abstain_message` and calls no tool. Set `grounded` if the
-    prompt holds retrieved passages, so that the models can say that those do not tell.
+    prompt holds retrieved passages, so that the models can say that the answer is not in them.
     """
 
     voter: Voter
-    abstain_message: str = "I cannot give a reliable answer to that."
+    abstain_message: str = ABSTAIN_MESSAGE
     grounded: bool = False
     stop: list[str] | None = None
     streaming: bool | None = None
     cache: BaseCache | bool | None = Field(default=False, exclude=True)
 
     def __init__(self, voter: Voters | None = None, **options: Any) -> None:
-        _warn_unused([name for name in _OF_THE_MODELS if options.pop(name, None) is not None])
-        super().__init__(**with_voter(voter, options, type(self).model_fields, prose=True))
+        _warn_ignored([name for name in _PROVIDER_ARGUMENTS if options.pop(name, None) is not None])
+        super().__init__(**component_fields(voter, options, type(self).model_fields, Semantic))
 
     def bind_tools(
         self,
@@ -62,17 +63,19 @@ class ChatVotive(BaseChatModel):
     ) -> Runnable[LanguageModelInput, AIMessage]:
         """Vote on tool calls by name and arguments. A plain reply is a candidate too."""
         formatted = [convert_to_openai_tool(tool, strict=strict) for tool in tools]
-        return self.bind(tools=formatted, tool_choice=_choice(tool_choice, formatted), **kwargs)
+        return self.bind(
+            tools=formatted, tool_choice=_tool_choice(tool_choice, formatted), **kwargs
+        )
 
     def with_structured_output(
         self, schema: dict[str, Any] | type, *, include_raw: bool = False, **kwargs: Any
     ) -> Runnable[LanguageModelInput, Any]:
-        """The object that most samples gave, or None when the vote abstains.
+        """Return a runnable that gives the winning object, or None when the vote abstains.
 
-        It is asked for as a tool call. A pydantic model is asked for as JSON instead if a model has
-        no tools, or if `method` is "json_schema" or "json_mode".
+        The object is requested as a tool call. A pydantic model is requested as JSON instead if a
+        model has no tools, or if `method` is "json_schema" or "json_mode".
         """
-        as_json = kwargs.get("method") in ("json_schema", "json_mode") or not self._all_take(
+        as_json = kwargs.get("method") in ("json_schema", "json_mode") or not self._all_support(
             "tools"
         )
         if not (as_json and isinstance(schema, type) and issubclass(schema, BaseModel)):
@@ -87,7 +90,7 @@ class ChatVotive(BaseChatModel):
         return self.bind(answer=answer, ls_structured_output_format=traced) | parse
 
     def get_num_tokens(self, text: str) -> int:
-        """The length of `text` for the model that counts the most tokens in it."""
+        """Count the tokens in `text` for each model, and return the largest count."""
         return max(model.count_tokens(text) for model in self.voter.models)
 
     def _generate(
@@ -131,14 +134,14 @@ class ChatVotive(BaseChatModel):
         self, messages: list[BaseMessage], stop: list[str] | None, options: Mapping[str, Any]
     ) -> AIMessage:
         question = self._question(messages, stop, options)
-        with unobserved():
+        with untraced():
             return self._reply(self._voter(options).ask(question), options)
 
     async def _avote(
         self, messages: list[BaseMessage], stop: list[str] | None, options: Mapping[str, Any]
     ) -> AIMessage:
         question = self._question(messages, stop, options)
-        with unobserved():
+        with untraced():
             return self._reply(await self._voter(options).aask(question), options)
 
     def _voter(self, options: Mapping[str, Any]) -> Voter:
@@ -149,17 +152,17 @@ class ChatVotive(BaseChatModel):
         self, messages: list[BaseMessage], stop: list[str] | None, options: Mapping[str, Any]
     ) -> Question:
         if options.get("response_format"):
-            raise VotiveError(
+            raise ConfigError(
                 "ChatVotive takes no response_format. Use with_structured_output(schema), or "
                 "response_format=ToolStrategy(schema) in create_agent."
             )
-        _warn_unused(sorted(options.keys() - {*OPTIONS, *_PER_CALL_SETTINGS, *_CALL_ARGUMENTS}))
+        _warn_ignored(sorted(options.keys() - {*OPTIONS, *_PER_CALL_SETTINGS, *_CALL_ARGUMENTS}))
         given = {name: options[name] for name in OPTIONS if name in options}
         defaults = {"stop": self.stop if stop is None else stop, "grounded": self.grounded}
         question = as_question(messages, defaults | given)
         if not (tools := options.get("tools")):
             return question
-        choice = _choice(options.get("tool_choice"), tools)
+        choice = _tool_choice(options.get("tool_choice"), tools)
         answer = question.answer if choice in (None, "auto", "none") else _ToolCallsOnly()
         return dataclasses.replace(question, tools=tools, tool_choice=choice, answer=answer)
 
@@ -167,7 +170,7 @@ class ChatVotive(BaseChatModel):
         one_call = options.get("parallel_tool_calls") is False
         return as_message(result, self._label, self.abstain_message, one_call=one_call)
 
-    def _all_take(self, feature: str) -> bool:
+    def _all_support(self, feature: str) -> bool:
         return all(feature in model.supports for model in self.voter.models)
 
     @property
@@ -181,7 +184,8 @@ class ChatVotive(BaseChatModel):
 
     @property
     def _identifying_params(self) -> dict[str, Any]:
-        settings, answer = self.voter.settings, self.voter.answer
+        # LangChain puts these in cache keys and traces. `on_event` does not affect the reply.
+        settings, answer = {**self.voter.settings, "on_event": None}, self.voter.answer
         return {
             **{name: repr(value) for name, value in settings.items() if value is not None},
             "models": self._label,
@@ -198,9 +202,9 @@ class ChatVotive(BaseChatModel):
 
     def _resolve_model_profile(self) -> ModelProfile:
         profile = ModelProfile(
-            tool_calling=self._all_take("tools"), image_inputs=self._all_take("images")
+            tool_calling=self._all_support("tools"), image_inputs=self._all_support("images")
         )
-        # A local model would have to be loaded to tell.
+        # A local model would have to be loaded to report its window.
         windows = [model.remote and model.context_window for model in self.voter.models]
         if all(windows):
             profile["max_input_tokens"] = min(filter(None, windows))
@@ -208,7 +212,7 @@ class ChatVotive(BaseChatModel):
 
 
 class _ToolCallsOnly(AnswerType[None]):
-    """Where a tool call is required, a plain reply is neither asked for nor counted."""
+    """Reads no plain reply and adds no instruction, for requests that require a tool call."""
 
     def __init__(self) -> None:
         super().__init__(instruction=None)
@@ -217,24 +221,24 @@ class _ToolCallsOnly(AnswerType[None]):
         return None
 
 
-def _choice(given: object, tools: Sequence[Mapping[str, Any]]) -> str | None:
-    """Any provider's way to write a tool choice, as "auto", "none", "required" or a tool's name."""
+def _tool_choice(given: object, tools: Sequence[Mapping[str, Any]]) -> str | None:
+    """Convert any provider's tool choice to "auto", "none", "required" or a tool's name."""
     match given:
         case None | False:
             return None
         case True | "any" | "required":
             return "required"
         case {"function": {"name": name}} | {"name": name} | {"type": name}:
-            return _choice(name, tools)
+            return _tool_choice(name, tools)
     names = [tool.get("function", tool).get("name", tool.get("type")) for tool in tools]
     if isinstance(given, str) and given in ("auto", "none", *names):
         return given
-    raise VotiveError(
+    raise ConfigError(
         f"tool_choice must be 'auto', 'any', 'none' or one of the tools {names}, not {given!r:.80}."
     )
 
 
-def _warn_unused(names: Sequence[str]) -> None:
+def _warn_ignored(names: Sequence[str]) -> None:
     if names:
         warnings.warn(
             f"ChatVotive ignores {', '.join(names)}. The strategy sets the temperature; give "

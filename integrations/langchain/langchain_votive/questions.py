@@ -1,4 +1,4 @@
-"""What a chain hands to votive, as a Question."""
+"""Convert a chain's input to a Question."""
 
 from __future__ import annotations
 
@@ -11,19 +11,19 @@ from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.prompt_values import PromptValue
 
 from langchain_votive.messages import from_langchain
-from votive import AnswerType, Choice, Message, Question, VotiveError
+from votive import AnswerType, Choice, ConfigError, InputError, Message, Question
 
 _QUESTION_KEYS = ("question", "input", "query")
 OPTIONS = ("answer", "choices", "context", "images", "grounded", "stop", "id")
 
 
 def as_question(given: object, options: Mapping[str, Any]) -> Question:
-    """`options` come from the call or from `bind`. Those in a dict input take their place."""
+    """Build a Question. The keys of a dict input override `options` from the call or `bind`."""
     if unknown := sorted(options.keys() - OPTIONS):
-        raise VotiveError(f"Unknown option {unknown[0]!r}. Use any of: {', '.join(OPTIONS)}.")
-    found = _translated(options)
+        raise ConfigError(f"Unknown option {unknown[0]!r}. Use any of: {', '.join(OPTIONS)}.")
+    found = _question_fields(options)
     if isinstance(given, Mapping):
-        found |= _translated(_options_in(given))
+        found |= _question_fields(_options_in(given))
         asked = next((given[key] for key in _QUESTION_KEYS if given.get(key) is not None), None)
         if isinstance(asked, str):
             found["asked"] = asked
@@ -31,12 +31,12 @@ def as_question(given: object, options: Mapping[str, Any]) -> Question:
     if isinstance(given, Question):
         return dataclasses.replace(given, **found)
     question = Question(_prompt(given), **found)
-    if _quotes_its_context(question):
+    if _prompt_holds_context(question):
         return dataclasses.replace(question, context=None, grounded=True)
     return question
 
 
-def _translated(options: Mapping[str, Any]) -> dict[str, Any]:
+def _question_fields(options: Mapping[str, Any]) -> dict[str, Any]:
     found = {name: value for name, value in options.items() if value is not None}
     if "choices" in found:
         found["answer"] = Choice(found.pop("choices"))
@@ -58,7 +58,7 @@ def _prompt_in(given: Mapping[str, Any], asked: object) -> object:
         return given["prompt"]
     history = _prompt(given.get("messages") or given.get("chat_history"))
     if history is None and asked is None:
-        raise VotiveError(
+        raise InputError(
             f"A dict input needs one of the keys prompt, messages, {', '.join(_QUESTION_KEYS)}, "
             f"but has {list(given)!r:.200}. Put a prompt template in front, or rename the key."
         )
@@ -73,16 +73,16 @@ def _prompt(given: Any) -> Any:
         given = given.to_messages()
     elif isinstance(given, BaseMessage):
         given = [given]
-    return [_turn(item) for item in given] if isinstance(given, list | tuple) else given
+    return [_message(item) for item in given] if isinstance(given, list | tuple) else given
 
 
-def _turn(item: Any) -> Message:
+def _message(item: Any) -> Message:
     if isinstance(item, Message):
         return item
     try:
         (message,) = convert_to_messages([item])
     except (ValueError, NotImplementedError):
-        raise VotiveError(
+        raise InputError(
             f"A message must be a LangChain message, a (role, content) pair or a dict with 'role' "
             f"and 'content', not {item!r:.80}."
         ) from None
@@ -94,8 +94,8 @@ def _passages(context: Any) -> Any:
     return [item.page_content if isinstance(item, Document) else item for item in listed]
 
 
-def _quotes_its_context(question: Question) -> bool:
-    """Whether a template has put the passages in the prompt, so that they need not go twice."""
+def _prompt_holds_context(question: Question) -> bool:
+    """Return True if the prompt already holds every passage, so that none is sent twice."""
     if not question.context:
         return False
     text = "\n".join(turn.content for turn in Question(question.prompt).messages())

@@ -1,4 +1,4 @@
-"""A Result as the one message that a chat model returns."""
+"""Convert a Result to the message that a chat model returns."""
 
 from __future__ import annotations
 
@@ -12,25 +12,20 @@ from langchain_core.outputs import ChatGenerationChunk
 
 from langchain_votive.messages import PROVIDER_DATA
 from votive import Result
-
-_HEADLINE = ("answer", "confidence", "calibrated", "abstained", "abstain_reason")
+from votive.adapters import vote_metadata
 
 
 def as_message(
     result: Result[Any], model_name: str, abstain_message: str, *, one_call: bool
 ) -> AIMessage:
-    """With `one_call`, only the first of the winner's tool calls is kept."""
+    """Build the winner's message. With `one_call`, keep only the first of its tool calls."""
     winner = None if result.abstained else result.winner
     calls = winner.tool_calls[: 1 if one_call else None] if winner else ()
     text = abstain_message if result.abstained else result.prose
     if calls and text == str(result):
         text = ""  # no words came with the calls, and `prose` has fallen back on their JSON
-    # Without the samples: losing replies must not be streamed, nor stored in every checkpoint.
-    vote = json.loads(result.model_dump_json(exclude={"samples", "text"}))
     metadata = {
-        **{name: vote[name] for name in _HEADLINE},
-        "warnings": [warning.code for warning in result.warnings],
-        "vote": vote,
+        **vote_metadata(result),
         "model_name": model_name,
         "finish_reason": "tool_calls" if calls else "stop",
     }
@@ -53,7 +48,7 @@ def as_message(
 
 
 def as_chunk(message: AIMessage) -> ChatGenerationChunk:
-    """The whole message as the first and last chunk of a stream."""
+    """Convert a whole message to the only chunk of a stream."""
     calls = [
         tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=i)
         for i, call in enumerate(message.tool_calls)

@@ -1,4 +1,4 @@
-"""A vote as one step of a chain."""
+"""VotiveRunnable, a step of a chain that votes and returns the Result."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from langchain_core.runnables import RunnableConfig, RunnableSerializable
 from pydantic import ConfigDict
 
 from langchain_votive.questions import as_question
-from langchain_votive.voters import Voters, with_voter
+from langchain_votive.voters import Voters, component_fields
 from votive import Question, Result, Voter
 
 Input = LanguageModelInput | Question | Mapping[str, Any]
@@ -32,7 +32,7 @@ class VotiveRunnable(RunnableSerializable[Input, Result[Any]]):
     "answer" (an answer type), "images", "grounded", "stop" and "id". These options can also be
     bound, or passed to `invoke`.
 
-    After each round, the Tally goes out as the custom event "votive_tally".
+    After each round, the Tally is dispatched as the custom event "votive_tally".
     """
 
     model_config = ConfigDict(arbitrary_types_allowed=True)
@@ -40,7 +40,7 @@ class VotiveRunnable(RunnableSerializable[Input, Result[Any]]):
     voter: Voter
 
     def __init__(self, voter: Voters | None = None, **options: Any) -> None:
-        super().__init__(**with_voter(voter, options, type(self).model_fields))
+        super().__init__(**component_fields(voter, options, type(self).model_fields))
 
     @property
     def InputType(self) -> Any:

@@ -1,4 +1,4 @@
-"""A vote as a tool that an agent can call."""
+"""VotiveTool, with which a LangChain agent gets an answer and its confidence."""
 
 from __future__ import annotations
 
@@ -8,30 +8,17 @@ from typing import Any, Literal
 from langchain_core.documents import Document
 from langchain_core.runnables import Runnable
 from langchain_core.tools import ArgsSchema, BaseTool, ToolException
-from pydantic import BaseModel, Field
 
 from langchain_votive.questions import as_question
-from langchain_votive.voters import Voters, with_voter
-from votive import Question, Result, Voter, VotiveError
+from langchain_votive.voters import Voters, component_fields
+from votive import ConfigError, Question, Result, Voter, VotiveError
+from votive.adapters import ToolArguments, tool_report
 
 _DESCRIPTION = (
     "Get a checked answer to one question{source}. The question is answered several times and the "
     "answers are put to a vote. Returns the answer with a confidence from 0 to 1, or says that "
     "there is no reliable answer."
 )
-_REASONS = {
-    "unreadable": "no reply gave a readable answer",
-    "low_confidence": "the replies disagree too much",
-    "not_in_context": "the documents do not say",
-    "no_sources": "no documents were found",
-}
-
-
-class _Arguments(BaseModel):
-    question: str = Field(description="The whole question, with every fact needed to answer it.")
-    choices: list[str] | None = Field(
-        default=None, description="The possible answers, if it must be one of two or more."
-    )
 
 
 class VotiveTool(BaseTool):
@@ -43,7 +30,7 @@ class VotiveTool(BaseTool):
 
     name: str = "checked_answer"
     description: str = ""
-    args_schema: ArgsSchema | None = _Arguments
+    args_schema: ArgsSchema | None = ToolArguments
     response_format: Literal["content", "content_and_artifact"] = "content_and_artifact"
 
     voter: Voter
@@ -56,17 +43,17 @@ class VotiveTool(BaseTool):
         **options: Any,
     ) -> None:
         if retriever is not None and not isinstance(retriever, Runnable):
-            raise VotiveError(
+            raise ConfigError(
                 f"retriever must be a LangChain retriever, not a {type(retriever).__name__}. "
                 "For a vector store, pass store.as_retriever()."
             )
         source = "" if retriever is None else ", from the documents"
         defaults = {"description": _DESCRIPTION.format(source=source), "handle_tool_error": True}
-        fields = with_voter(voter, defaults | options, type(self).model_fields)
+        fields = component_fields(voter, defaults | options, type(self).model_fields)
         super().__init__(retriever=retriever, **fields)
 
     def _run(self, question: str, choices: list[str] | None = None) -> tuple[str, Result[Any]]:
-        asked = _checked(question, choices)
+        asked = _agent_question(question, choices)
         found = None if self.retriever is None else self.retriever.invoke(question)
         result = self.voter.ask(as_question(asked, {"context": found}))
         return _report(result, found or ()), result
@@ -74,34 +61,25 @@ class VotiveTool(BaseTool):
     async def _arun(
         self, question: str, choices: list[str] | None = None
     ) -> tuple[str, Result[Any]]:
-        asked = _checked(question, choices)
+        asked = _agent_question(question, choices)
         found = None if self.retriever is None else await self.retriever.ainvoke(question)
         result = await self.voter.aask(as_question(asked, {"context": found}))
         return _report(result, found or ()), result
 
 
-def _checked(question: str, choices: list[str] | None) -> Question:
+def _agent_question(question: str, choices: list[str] | None) -> Question:
     try:
         return as_question(question, {"choices": choices or None})
     except VotiveError as error:
-        # The mistake is the agent's, which can read this and call again.
+        # The agent made the mistake, and can read this message and call again.
         raise ToolException(str(error)) from None
 
 
 def _report(result: Result[Any], documents: Sequence[Document]) -> str:
-    """What the agent reads. Each entry is one line, so that no text can pass for another entry."""
-    if result.abstain_reason is not None:
-        lines = [f"No reliable answer: {_REASONS[result.abstain_reason]}."]
-    else:
-        lines = [f"Answer: {result}"]
-    if result.abstain_reason in (None, "low_confidence"):
-        meaning = "the chance that it is right" if result.calibrated else "a measure of agreement"
-        lines.append(
-            f"Confidence: {result.confidence:.2f} ({result.candidates[0].votes} of "
-            f"{len(result.samples)} samples agree; {meaning})"
-        )
+    """Write the text that the agent reads."""
+    lines = []
     named = (getattr(document, "metadata", {}).get("source") for document in documents)
     if sources := dict.fromkeys(str(source) for source in named if source):
         lines.append(f"Sources: {', '.join(sources)}")
     lines += [f"Warning: {warning.message}" for warning in result.warnings]
-    return "\n".join(" ".join(line.split()) for line in lines)
+    return tool_report(result, lines)

@@ -13,6 +13,7 @@ from tests.integrations.langchain.providers import Recorder, openai
 from tests.support.openai_server import tool_call
 from tests.support.scripted import Scripted, voting
 from votive import (
+    ConfigError,
     MajorityVote,
     Number,
     Result,
@@ -201,9 +202,9 @@ def test_what_cannot_be_honoured_is_said():
         chat(voting("x"), temperature=0)
     with pytest.warns(UserWarning, match="ignores top_p"):
         chat(voting("x")).invoke("Which?", top_p=0.5)
-    with pytest.raises(VotiveError, match="ToolStrategy"):
+    with pytest.raises(ConfigError, match="ToolStrategy"):
         chat(voting("x")).invoke("Which?", response_format={"type": "json_object"})
-    with pytest.raises(VotiveError, match="subtract"):
+    with pytest.raises(ConfigError, match="subtract"):
         chat(voting("x")).bind_tools([add], tool_choice="subtract")
     with pytest.raises(VotiveError, match="does not take tools"):
         chat(voting("x", supports=frozenset())).bind_tools([add]).invoke("Which?")

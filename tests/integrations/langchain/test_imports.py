@@ -1,10 +1,5 @@
-import ast
 import subprocess
 import sys
-from pathlib import Path
-
-import langchain_votive
-import votive
 
 
 def run_without(packages, code):
@@ -27,16 +22,6 @@ print(VotiveTool(model).invoke("2 + 2?"))
 
 def test_without_langchain_the_error_names_the_extra():
     done = run_without(["langchain_core"], "import langchain_votive")
-    assert 'pip install "votive[langchain]"' in done.stderr.splitlines()[-1]
-
-
-def test_only_public_names_of_votive_are_used():
-    used = {
-        (node.module, alias.name)
-        for path in Path(langchain_votive.__file__).parent.glob("*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "votive"
-        for alias in node.names
-    }
-    assert ("votive", "Voter") in used
-    assert used <= {("votive", name) for name in votive.__all__}
+    error = done.stderr.splitlines()[-1]
+    assert error.startswith("votive.errors.MissingExtraError")
+    assert 'pip install "votive[langchain]"' in error

@@ -13,6 +13,7 @@ from tests.support.scripted import Scripted, voting
 from votive import (
     AdaptiveTemperature,
     BackendError,
+    ConfigError,
     MajorityVote,
     Number,
     Question,
@@ -204,7 +205,7 @@ def test_bad_input_is_refused_before_any_request(given, message):
 def test_a_missing_model_or_a_misspelt_argument_is_refused():
     with pytest.raises(VotiveError, match="No model"):
         VotiveRunnable([])
-    with pytest.raises(VotiveError, match="min_confidense"):
+    with pytest.raises(ConfigError, match="min_confidense"):
         VotiveRunnable(voting("x"), min_confidense=0.8)
-    with pytest.raises(VotiveError, match="choises"):
+    with pytest.raises(ConfigError, match="choises"):
         runnable(voting("x")).invoke("Which?", choises=["a", "b"])

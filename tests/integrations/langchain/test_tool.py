@@ -4,7 +4,7 @@ from langchain_core.retrievers import BaseRetriever
 
 from langchain_votive import VotiveTool
 from tests.support.scripted import Scripted, voting
-from votive import MajorityVote, VotiveError
+from votive import ConfigError, MajorityVote
 
 
 class Shelf(BaseRetriever):
@@ -73,5 +73,5 @@ def test_the_agents_mistake_goes_back_to_the_agent(arguments):
 
 
 def test_what_is_not_a_retriever_is_refused():
-    with pytest.raises(VotiveError, match="as_retriever"):
+    with pytest.raises(ConfigError, match="as_retriever"):
         tool(voting("x"), ["a document"])

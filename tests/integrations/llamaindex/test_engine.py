@@ -16,14 +16,15 @@ from pydantic import BaseModel
 
 from tests.support.scripted import Scripted, voting
 from votive import (
+    ConfigError,
     FunctionBackend,
+    InputError,
     MajorityVote,
     Number,
     Semantic,
     Structured,
     Text,
     Voter,
-    VotiveError,
 )
 
 BUILT = "It was built in 1820.\nAnswer: 1820"
@@ -173,7 +174,7 @@ def test_llamaindex_itself_resolves_the_default_unless_it_is_given_an_llm(index)
     synthesizer = VotiveSynthesizer(voting("a"))
     with pytest.raises(LookupError, match="resolved through Settings"):
         index.as_query_engine(response_synthesizer=synthesizer)
-    with pytest.raises(VotiveError, match="response_synthesizer"):
+    with pytest.raises(ConfigError, match="response_synthesizer"):
         index.as_query_engine(llm=synthesizer.llm).query("When?")
 
 
@@ -186,7 +187,7 @@ async def test_the_synthesizer_takes_plain_text_and_extra_sources(mill):
 
 
 async def test_an_empty_query_is_refused_before_retrieval(mill, query):
-    with pytest.raises(VotiveError, match="must be a question"):
+    with pytest.raises(InputError, match="must be a question"):
         await query(VotiveQueryEngine(mill, voting("a")), "  ")
     assert mill.calls == []
 
@@ -205,12 +206,12 @@ async def test_an_empty_query_is_refused_before_retrieval(mill, query):
     ],
 )
 def test_bad_arguments_are_refused(mill, models, options, message):
-    with pytest.raises(VotiveError, match=message):
+    with pytest.raises(ConfigError, match=message):
         VotiveQueryEngine(mill, models, **options)
 
 
 def test_an_index_in_place_of_its_retriever_is_refused(index):
-    with pytest.raises(VotiveError, match="as_retriever"):
+    with pytest.raises(ConfigError, match="as_retriever"):
         VotiveQueryEngine(index, voting("a"))
 
 

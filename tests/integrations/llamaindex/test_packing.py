@@ -17,7 +17,7 @@ from llama_index.query_engine.votive import VotiveQueryEngine
 from llama_index.response_synthesizers.votive import VotiveSynthesizer
 
 from tests.support.scripted import Scripted
-from votive import MajorityVote, Voter, VotiveError
+from votive import InputError, MajorityVote, Voter
 
 
 class Windowed(Scripted):
@@ -106,7 +106,7 @@ def test_a_document_without_spaces_is_cut_too(retriever_of):
 
 def test_a_window_with_no_room_for_a_node_is_refused_before_any_request(retriever_of):
     model = Windowed(150)
-    with pytest.raises(VotiveError, match="no room for the first node in the 50 tokens"):
+    with pytest.raises(InputError, match="no room for the first node in the 50 tokens"):
         ask(retriever_of(words("a", 100)), model)
     assert model.draws == []
 

@@ -10,7 +10,7 @@ from llama_index.tools.votive import VotiveToolSpec
 
 from tests.support.openai_server import tool_call
 from tests.support.scripted import Scripted, voting
-from votive import MajorityVote, Number, Voter, VotiveError
+from votive import ConfigError, MajorityVote, Number, Voter
 
 BUILT = "It was built\nin 1820.\nAnswer: 1820"
 
@@ -101,16 +101,16 @@ def test_its_name_and_description_can_be_chosen(engine):
 def test_an_engine_may_be_wrapped_but_must_vote(engine, mill):
     stock = RetrieverQueryEngine.from_args(mill, llm=MockLLM())
     assert "Answer: 1820" in str(tool_on(TransformQueryEngine(engine, Unchanged()))("When?"))
-    with pytest.raises(VotiveError, match="does not vote"):
+    with pytest.raises(ConfigError, match="does not vote"):
         VotiveToolSpec(stock)
-    with pytest.raises(VotiveError, match="does not vote"):
+    with pytest.raises(ConfigError, match="does not vote"):
         tool_on(TransformQueryEngine(stock, Unchanged()))("When?")
 
 
 def test_bad_arguments_are_refused(engine):
-    with pytest.raises(VotiveError, match="name"):
+    with pytest.raises(ConfigError, match="name"):
         VotiveToolSpec(engine, name="two words")
-    with pytest.raises(VotiveError, match="to the engine"):
+    with pytest.raises(ConfigError, match="to the engine"):
         VotiveToolSpec(engine, answer=Number())
 
 

@@ -1,20 +1,18 @@
-"""A vote as a response's metadata."""
+"""Convert a Result to a response's metadata."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
 from llama_index.core.schema import NodeWithScore
 
 from votive import Result
-
-_HEADLINE = ("answer", "confidence", "calibrated", "abstained", "abstain_reason")
+from votive.adapters import vote_metadata
 
 
 class VoteMetadata(dict[str, Any]):
-    """Its items are plain JSON, as servers and tracers expect of metadata.
+    """A dict whose items are plain JSON, as servers and tracers expect of metadata.
 
     The Result itself can be looked up as "result", but is not among the items.
     """
@@ -23,10 +21,8 @@ class VoteMetadata(dict[str, Any]):
 
     @classmethod
     def of(cls, result: Result[Any], sources: Sequence[NodeWithScore]) -> VoteMetadata:
-        vote = json.loads(result.model_dump_json(exclude={"samples", "text"}))
         metadata = cls({source.node_id: source.metadata for source in sources})
-        metadata.update({name: vote[name] for name in _HEADLINE})
-        metadata.update(warnings=[warning.code for warning in result.warnings], vote=vote)
+        metadata.update(vote_metadata(result))
         metadata._result = result
         return metadata
 

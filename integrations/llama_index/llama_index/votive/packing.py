@@ -1,4 +1,4 @@
-"""Fitting the passages into the smallest context window, so that all models see the same ones.
+"""Fit the passages into the smallest context window, so that all models see the same ones.
 
 Passages are kept in the order given, which is the retriever's ranking. The first that does not fit
 is cut, and those after it are dropped. Whole requests are measured, so a template, an instruction
@@ -14,18 +14,18 @@ from typing import Any
 from llama_index.votive.backend import LlamaIndexBackend
 from llama_index.votive.passages import Passage
 
-from votive import Backend, Caveat, Question, Voter, VotiveError
+from votive import Backend, Caveat, InputError, Question, Voter
 
 _REPLY_TOKENS = 512
-_LARGEST_REPLY_SHARE = 4
+_REPLY_WINDOW_DIVISOR = 4
 # A chat template adds markers to each message, and often a system prompt of its own.
 _TEMPLATE_TOKENS = 40
 _MESSAGE_TOKENS = 6
 # No backend reports this; it is what a large image costs on common vision models.
 _IMAGE_TOKENS = 1200
-# Text past this rate cannot fit, and is not worth tokenizing to find that out.
-_MOST_CHARACTERS_PER_TOKEN = 20
-_SHORTEST_CUT = 80
+# Text with more characters per available token cannot fit, so it is not tokenized.
+_MAX_CHARACTERS_PER_TOKEN = 20
+_MIN_CUT_LENGTH = 80
 
 
 def pack(
@@ -34,8 +34,8 @@ def pack(
     voter: Voter,
     context_window: int | None,
 ) -> tuple[list[Passage], list[Caveat]]:
-    """The passages that fit, and warnings about the rest. `context_window` caps the models' own."""
-    rooms = _rooms(voter, context_window)
+    """Return the passages that fit, and warnings. `context_window` caps the models' own windows."""
+    limits = _prompt_limits(voter, context_window)
 
     def overflows(kept: Sequence[Passage]) -> bool:
         messages = voter.request(question_for(kept)).messages
@@ -44,31 +44,32 @@ def pack(
             _MESSAGE_TOKENS + _IMAGE_TOKENS * len(message.images) for message in messages
         )
         return any(
-            len(text) > room * _MOST_CHARACTERS_PER_TOKEN or fixed + model.count_tokens(text) > room
-            for model, room in rooms
+            len(text) > tokens * _MAX_CHARACTERS_PER_TOKEN
+            or fixed + model.count_tokens(text) > tokens
+            for model, tokens in limits
         )
 
-    if not (passages and rooms and overflows(passages)):
+    if not (passages and limits and overflows(passages)):
         return list(passages), []
 
     whole = bisect_left(range(1, len(passages)), True, key=lambda n: overflows(passages[:n]))
-    kept, straddler = list(passages[:whole]), passages[whole]
-    lengths = range(1, len(straddler.body))
-    length = bisect_left(lengths, True, key=lambda n: overflows([*kept, straddler.cut(n)]))
-    length = _at_word_end(straddler.body, length)
+    kept, overflowing = list(passages[:whole]), passages[whole]
+    lengths = range(1, len(overflowing.body))
+    length = bisect_left(lengths, True, key=lambda n: overflows([*kept, overflowing.cut(n)]))
+    length = _at_word_end(overflowing.body, length)
 
-    model, room = min(rooms, key=lambda entry: entry[1])
-    limit = f"the {room} tokens that {model.name} has for a prompt"
+    model, tokens = min(limits, key=lambda entry: entry[1])
+    limit = f"the {tokens} tokens that {model.name} has for a prompt"
     warnings = []
-    if length >= _SHORTEST_CUT:
-        kept.append(straddler.cut(length))
+    if length >= _MIN_CUT_LENGTH:
+        kept.append(overflowing.cut(length))
         message = (
-            f"Node {straddler.source.node_id} was cut to {length} of its "
-            f"{len(straddler.body)} characters, to fit {limit}."
+            f"Node {overflowing.source.node_id} was cut to {length} of its "
+            f"{len(overflowing.body)} characters, to fit {limit}."
         )
         warnings.append(Caveat(code="source_cut", message=message))
     if not kept:
-        raise VotiveError(
+        raise InputError(
             f"The question and the template leave no room for the first node in {limit}. "
             "Shorten them, lower max_tokens, or use a model with a larger context window."
         )
@@ -78,26 +79,26 @@ def pack(
     return kept, warnings
 
 
-def _rooms(voter: Voter, context_window: int | None) -> list[tuple[Backend[Any], int]]:
-    """The tokens left for the prompt, for each model whose window is known."""
-    rooms = []
+def _prompt_limits(voter: Voter, context_window: int | None) -> list[tuple[Backend[Any], int]]:
+    """Return the tokens left for the prompt, for each model whose window is known."""
+    limits = []
     for model in voter.models:
         if window := min(filter(None, (model.context_window, context_window)), default=None):
-            reply = voter.settings["max_tokens"] or _usual_reply(model, window)
-            rooms.append((model, max(window - reply, 0)))
-    return rooms
+            reply = voter.settings["max_tokens"] or _default_reply_tokens(model, window)
+            limits.append((model, max(window - reply, 0)))
+    return limits
 
 
-def _usual_reply(model: Backend[Any], window: int) -> int:
+def _default_reply_tokens(model: Backend[Any], window: int) -> int:
     # Servers refuse a request whose own limit does not fit beside the prompt.
     if isinstance(model, LlamaIndexBackend):
         for name in ("max_tokens", "max_new_tokens", "max_output_tokens"):
             if isinstance(limit := getattr(model.llm, name, None), int) and 0 < limit < window:
                 return limit
-    return min(_REPLY_TOKENS, window // _LARGEST_REPLY_SHARE)
+    return min(_REPLY_TOKENS, window // _REPLY_WINDOW_DIVISOR)
 
 
 def _at_word_end(text: str, length: int) -> int:
-    """Half a word or number would mislead. Text without spaces nearby is cut where it must be."""
-    nearby = range(min(length, len(text) - 1), max(length - _SHORTEST_CUT, 0), -1)
+    """Move a cut back to a nearby space, if any, since half a word or number would mislead."""
+    nearby = range(min(length, len(text) - 1), max(length - _MIN_CUT_LENGTH, 0), -1)
     return next((end for end in nearby if text[end].isspace()), length)

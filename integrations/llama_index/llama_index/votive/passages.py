@@ -1,4 +1,4 @@
-"""What the models can be shown of each retrieved node."""
+"""Read the text and the image of each retrieved node."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from llama_index.core.schema import BaseNode, ImageNode, MetadataMode, Node, NodeWithScore, TextNode
 from llama_index.votive.messages import load_image
 
-from votive import Caveat, Image, VotiveError
+from votive import Caveat, Image, InputError, VotiveError
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Passage:
 
     @property
     def text(self) -> str:
-        """The node's text, after the metadata that it shows to an LLM."""
+        """Return the node's text, preceded by the metadata that it shows to an LLM."""
         return self.source.node.get_content(MetadataMode.LLM).strip()
 
     @property
@@ -27,7 +27,7 @@ class Passage:
         return self.source.node.get_content(MetadataMode.NONE)
 
     def cut(self, length: int) -> Passage:
-        """A copy with the first `length` characters of the body. The index's node is untouched."""
+        """Return a copy with the body's first `length` characters. The original is unchanged."""
         node = self.source.node.model_copy()
         node.set_content(self.body[:length])
         if isinstance(node, TextNode) and node.start_char_idx is not None:
@@ -38,12 +38,12 @@ class Passage:
 def read_nodes(
     nodes: Sequence[NodeWithScore], no_images_because: str | None
 ) -> tuple[list[Passage], list[Caveat]]:
-    """The nodes that have something to show, and a warning if images had to be left out."""
+    """Return a Passage for each node with content, and a warning if images were left out."""
     passages = []
     reasons = []
     for source in nodes:
         if not isinstance(source, NodeWithScore):
-            raise VotiveError(f"nodes must be NodeWithScore objects, not {type(source).__name__}.")
+            raise InputError(f"nodes must be NodeWithScore objects, not {type(source).__name__}.")
         passage = Passage(source)
         if _has_image(source.node):
             try:

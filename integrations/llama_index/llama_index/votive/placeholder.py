@@ -1,4 +1,4 @@
-"""An LLM for the places where LlamaIndex wants one, and would otherwise build OpenAI's."""
+"""A placeholder LLM, which keeps LlamaIndex from building its default OpenAI client."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from llama_index.core.llms import CustomLLM, LLMMetadata
 
-from votive import VotiveError
+from votive import ConfigError
 
 
 class PlaceholderLLM(CustomLLM):
@@ -17,7 +17,7 @@ class PlaceholderLLM(CustomLLM):
         return LLMMetadata(model_name="votive")
 
     def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> NoReturn:
-        raise VotiveError(
+        raise ConfigError(
             "VotiveSynthesizer.llm only keeps LlamaIndex from resolving Settings.llm. Pass the "
             "synthesizer as response_synthesizer, and a real LLM to whatever else needs one."
         )

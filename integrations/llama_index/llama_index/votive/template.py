@@ -1,4 +1,4 @@
-"""From a LlamaIndex prompt template, a query and passages to a Question."""
+"""Build a Question from a LlamaIndex prompt template, a query and passages."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from llama_index.core.schema import QueryBundle
 from llama_index.votive.messages import from_chat
 from llama_index.votive.passages import Passage
 
-from votive import AnswerType, Question, VotiveError
+from votive import AnswerType, ConfigError, InputError, Question
 
 # The wording of `Voter.ask(context=...)`, so that a calibration fitted there holds here.
 DEFAULT_TEMPLATE = PromptTemplate(
@@ -26,7 +26,7 @@ _answer: ContextVar[AnswerType[Any] | None] = ContextVar("answer", default=None)
 
 @contextmanager
 def answering(answer: AnswerType[Any] | None) -> Iterator[None]:
-    """The answer type for the queries in this block. A query has no place to carry one."""
+    """Set the answer type for the queries in this block, since a query has no field for it."""
     token = _answer.set(answer)
     try:
         yield
@@ -38,7 +38,7 @@ def checked_template(template: object) -> BasePromptTemplate:
     if isinstance(template, str):
         template = PromptTemplate(template)
     if not isinstance(template, BasePromptTemplate):
-        raise VotiveError(
+        raise ConfigError(
             f"text_qa_template must be a prompt template or a string, not {template!r:.80}."
         )
     used = template.select() if isinstance(template, SelectorPromptTemplate) else template
@@ -46,7 +46,7 @@ def checked_template(template: object) -> BasePromptTemplate:
         # A function mapping is given both, and may place them under any name.
         known = (used.template_var_mappings or {}).get(name, name) in used.template_vars
         if not known and not used.function_mappings:
-            raise VotiveError(
+            raise ConfigError(
                 f"text_qa_template has no {{{name}}}, so the models would not see it. "
                 f"Its variables are {sorted(used.template_vars)}."
             )
@@ -54,11 +54,11 @@ def checked_template(template: object) -> BasePromptTemplate:
 
 
 def checked_query(query: object) -> str:
-    """The words of a string or a QueryBundle."""
+    """Return the text of a string or a QueryBundle, and refuse an empty one."""
     if isinstance(query, QueryBundle):
         query = query.query_str
     if not isinstance(query, str) or not query.strip():
-        raise VotiveError(f"The query must be a question in words, not {query!r:.80}.")
+        raise InputError(f"The query must be a question in words, not {query!r:.80}.")
     return query
 
 

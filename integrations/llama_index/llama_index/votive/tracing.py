@@ -1,4 +1,4 @@
-"""Telling LlamaIndex's handlers what a vote asked and spent."""
+"""Report a vote's prompt and token usage to LlamaIndex's handlers."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ dispatcher = get_dispatcher(__name__)
 def synthesis_events(
     manager: CallbackManager, query: QueryType
 ) -> Iterator[Callable[[RESPONSE_TYPE], None]]:
-    """The events that any synthesizer emits. The value ends them with the response."""
+    """Emit a synthesizer's start events, and yield a function that ends them with the response."""
 
     def end(response: RESPONSE_TYPE) -> None:
         event.on_end({EventPayload.RESPONSE: response})
@@ -42,20 +42,21 @@ def synthesis_events(
 def llm_event(
     manager: CallbackManager, voter: Voter, question: Question
 ) -> Iterator[Callable[[Result[Any]], None]]:
-    """One LLM event around a vote, for the tokens that the handlers would not otherwise hear of.
+    """Emit one LLM event around a vote, for the tokens that no model reports itself.
 
     A LlamaIndex LLM that has the same handlers reports each request itself, so its share is left
-    out, and a TokenCountingHandler counts every token once. The value ends the event.
+    out, and a TokenCountingHandler counts every token once. The yielded function ends the
+    event.
     """
-    heard = [_reports_to(manager, model) for model in voter.models]
-    if not manager.handlers or all(heard) or question.context == ():
+    reported = [_reports_to(manager, model) for model in voter.models]
+    if not manager.handlers or all(reported) or question.context == ():
         yield lambda result: None
         return
     chat = to_chat(voter.request(question).messages)
     start = {EventPayload.MESSAGES: chat, EventPayload.SERIALIZED: {"model_name": repr(voter)}}
 
     def end(result: Result[Any]) -> None:
-        known = [report.usage for report, own in zip(result.models, heard, strict=True) if own]
+        known = [report.usage for report, own in zip(result.models, reported, strict=True) if own]
         usage = {
             "prompt_tokens": result.usage.input_tokens - sum(u.input_tokens for u in known),
             "completion_tokens": result.usage.output_tokens - sum(u.output_tokens for u in known),

@@ -1,7 +1,7 @@
 """votive as a LlamaIndex query engine."""
 
 # This comes first because it names the extra if LlamaIndex is missing.
-from llama_index.response_synthesizers.votive import LlamaIndexBackend
+from llama_index.votive.backend import LlamaIndexBackend
 
 # isort: split
 from llama_index.query_engine.votive.engine import VotiveQueryEngine

@@ -13,7 +13,7 @@ from llama_index.response_synthesizers.votive import VotiveSynthesizer
 from llama_index.votive.template import checked_query
 from llama_index.votive.voters import Models
 
-from votive import Voter, VotiveError
+from votive import ConfigError, Voter
 
 
 class VotiveQueryEngine(RetrieverQueryEngine):
@@ -33,7 +33,7 @@ class VotiveQueryEngine(RetrieverQueryEngine):
         **options: Any,
     ) -> None:
         if not callable(getattr(retriever, "retrieve", None)):
-            raise VotiveError(
+            raise ConfigError(
                 f"VotiveQueryEngine needs a retriever first, not a {type(retriever).__name__}. "
                 "Pass index.as_retriever()."
             )
@@ -49,7 +49,7 @@ class VotiveQueryEngine(RetrieverQueryEngine):
     def from_args(  # type: ignore[override]
         cls, retriever: BaseRetriever, llm: Models = (), **options: Any
     ) -> VotiveQueryEngine:
-        """The constructor, under RetrieverQueryEngine's names. There is no default `llm`."""
+        """Build an engine with RetrieverQueryEngine's argument names. `llm` has no default."""
         voter = options.pop("voter", llm)
         return cls(retriever, voter, **options)
 

@@ -30,9 +30,8 @@ from llama_index.votive.passages import Passage, read_nodes
 from llama_index.votive.placeholder import PlaceholderLLM
 from llama_index.votive.voters import Models, as_voter
 
-from votive import Caveat, Question, Result, Semantic, VotiveError
-
-_ABSTAIN_MESSAGE = "I cannot give a reliable answer to that."
+from votive import Caveat, ConfigError, Question, Result, Semantic
+from votive.adapters import ABSTAIN_MESSAGE, check_count
 
 
 class _Reply(NamedTuple):
@@ -66,7 +65,7 @@ class VotiveSynthesizer(BaseSynthesizer):
         voter: Models,
         *,
         text_qa_template: BasePromptTemplate | str | None = None,
-        abstain_message: str = _ABSTAIN_MESSAGE,
+        abstain_message: str = ABSTAIN_MESSAGE,
         context_window: int | None = None,
         multimodal: bool = True,
         streaming: bool = False,
@@ -75,11 +74,9 @@ class VotiveSynthesizer(BaseSynthesizer):
     ) -> None:
         # LlamaIndex prints an empty response as "None".
         if not isinstance(abstain_message, str) or not abstain_message:
-            raise VotiveError(f"abstain_message must be a sentence, not {abstain_message!r:.80}.")
-        if context_window is not None and (type(context_window) is not int or context_window < 1):
-            raise VotiveError(
-                f"context_window must be a whole number of tokens, not {context_window!r:.80}."
-            )
+            raise ConfigError(f"abstain_message must be a sentence, not {abstain_message!r:.80}.")
+        if context_window is not None:
+            context_window = check_count("context_window", context_window)
         self.voter = as_voter(voter, options, Semantic)
         self._template = template.checked_template(
             template.DEFAULT_TEMPLATE if text_qa_template is None else text_qa_template
@@ -91,7 +88,7 @@ class VotiveSynthesizer(BaseSynthesizer):
 
     @property
     def llm(self) -> LLM:
-        """A placeholder for `index.as_query_engine(llm=...)`, which would else build OpenAI's."""
+        """Pass this placeholder as `as_query_engine(llm=...)`, so that no default LLM is built."""
         return self._llm
 
     def synthesize(
@@ -101,7 +98,7 @@ class VotiveSynthesizer(BaseSynthesizer):
         additional_source_nodes: Sequence[NodeWithScore] | None = None,
         **response_kwargs: Any,
     ) -> RESPONSE_TYPE:
-        """Keywords fill further variables of the template."""
+        """Answer `query` from `nodes` by vote. Keywords fill further variables of the template."""
         asked = template.checked_query(query)
         with tracing.synthesis_events(self._callback_manager, query) as end:
             text, sources, metadata = self._vote(asked, nodes, response_kwargs)
@@ -136,7 +133,7 @@ class VotiveSynthesizer(BaseSynthesizer):
     def get_response(
         self, query_str: str, text_chunks: Sequence[str], **response_kwargs: Any
     ) -> str:
-        """The winning text alone. Use `synthesize` to get the confidence too."""
+        """Return only the winning text. Use `synthesize` to get the confidence too."""
         return self._vote(query_str, _as_nodes(text_chunks), response_kwargs).text
 
     async def aget_response(
@@ -174,17 +171,17 @@ class VotiveSynthesizer(BaseSynthesizer):
         question_for = partial(
             template.question_for, self._template, template.checked_query(query), variables
         )
-        passages, unshown = read_nodes(nodes, self._reason_for_no_images())
-        passages, unfitted = pack(passages, question_for, self.voter, self._context_window)
+        passages, image_warnings = read_nodes(nodes, self._reason_for_no_images())
+        passages, size_warnings = pack(passages, question_for, self.voter, self._context_window)
         texts = [passage.text for passage in passages]
         tracing.dispatcher.event(GetResponseStartEvent(query_str=query, text_chunks=texts))
-        return _Packed(question_for(passages), passages, unshown + unfitted)
+        return _Packed(question_for(passages), passages, image_warnings + size_warnings)
 
     def _reason_for_no_images(self) -> str | None:
         if not self._shows_images:
             return "multimodal is off."
-        blind = (model.name for model in self.voter.models if "images" not in model.supports)
-        return next((f"{name} does not take images." for name in blind), None)
+        text_only = (model.name for model in self.voter.models if "images" not in model.supports)
+        return next((f"{name} does not take images." for name in text_only), None)
 
     def _reply(self, packed: _Packed, result: Result[Any]) -> _Reply:
         tracing.dispatcher.event(GetResponseEndEvent())

@@ -1,4 +1,4 @@
-"""What the tool returns, and how an agent reads it."""
+"""CheckedAnswer, the value that the tool returns, and its text for the agent."""
 
 from __future__ import annotations
 
@@ -9,43 +9,28 @@ from llama_index.core.schema import MetadataMode, NodeWithScore
 from pydantic import BaseModel
 
 from votive import Result
+from votive.adapters import tool_report
 
-_REASONS = {
-    "unreadable": "no reply gave a readable answer",
-    "low_confidence": "the replies disagree too much",
-    "not_in_context": "the documents do not say",
-    "no_sources": "no documents were found",
-}
-_MOST_RIVALS = 3
-_LONGEST_QUOTE = 160
+_MAX_RUNNERS_UP = 3
+_MAX_QUOTE_LENGTH = 160
 
 
 class CheckedAnswer(BaseModel):
-    """A vote and its sources. LlamaIndex shows an agent only `str` of a tool's value."""
+    """Holds a Result and its sources. LlamaIndex shows an agent only `str` of a tool's value."""
 
     result: Result[Any]
     source_nodes: list[NodeWithScore] = []
 
     def __str__(self) -> str:
-        return "\n".join(self._lines())
+        return tool_report(self.result, self._details())
 
-    def _lines(self) -> Iterator[str]:
-        # Each quotation is kept to one line, so that it cannot pass for a line of this report.
+    def _details(self) -> Iterator[str]:
         result = self.result
-        if result.abstain_reason:
-            yield f"No reliable answer: {_REASONS[result.abstain_reason]}."
-        else:
-            yield f"Answer: {_one_line(result)}"
-        # The agreement on "the documents do not say" would read as confidence in an answer.
-        if result.abstain_reason in (None, "low_confidence"):
-            kind = "the chance that it is right" if result.calibrated else "a measure of agreement"
-            votes = f"{result.candidates[0].votes} of {len(result.samples)} samples agree"
-            yield f"Confidence: {result.confidence:.2f} ({votes}; {kind})"
         if len(result.candidates) > 1 and not result.abstained:
-            leading = result.candidates[: _MOST_RIVALS + 1]
+            leading = result.candidates[: _MAX_RUNNERS_UP + 1]
             yield "Votes: " + "; ".join(f"{_quote(entry)} ({entry.votes})" for entry in leading)
         if result.prose != str(result):
-            yield f"Explanation: {_one_line(result.prose)}"
+            yield f"Explanation: {result.prose}"
         for source in self.source_nodes:
             text = source.node.get_content(MetadataMode.LLM)
             yield f"Source: {_quote(text) or source.node_id}"
@@ -53,10 +38,6 @@ class CheckedAnswer(BaseModel):
             yield "Warnings: " + ", ".join(dict.fromkeys(entry.code for entry in result.warnings))
 
 
-def _one_line(value: object) -> str:
-    return " ".join(str(value).split())
-
-
 def _quote(value: object) -> str:
-    text = _one_line(value)
-    return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
+    text = " ".join(str(value).split())
+    return text if len(text) <= _MAX_QUOTE_LENGTH else text[:_MAX_QUOTE_LENGTH] + "..."

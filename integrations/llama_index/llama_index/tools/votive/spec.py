@@ -14,9 +14,9 @@ from llama_index.response_synthesizers.votive import VotiveSynthesizer
 from llama_index.tools.votive.checked_answer import CheckedAnswer
 from llama_index.votive.template import answering
 from llama_index.votive.voters import Models, as_voter
-from pydantic import BaseModel, Field
 
-from votive import Choice, Result, Text, Voter, VotiveError
+from votive import Choice, ConfigError, Result, Text, Voter
+from votive.adapters import ToolArguments
 
 _FROM_MODELS = "Get a checked answer to one question that has a short answer."
 _FROM_DOCUMENTS = "Get a checked answer to one question from the indexed documents."
@@ -27,15 +27,8 @@ _HOW_TO_READ = (
 _NO_VOTE = "This engine does not vote. Use a VotiveQueryEngine, or give it a VotiveSynthesizer."
 
 
-class _Arguments(BaseModel):
-    question: str = Field(description="The whole question, with every fact needed to answer it.")
-    choices: list[str] | None = Field(
-        default=None, description="The possible answers, if it must be one of two or more."
-    )
-
-
 class VotiveToolSpec(BaseToolSpec):
-    """One tool, whose text gives an agent the answer and its confidence.
+    """Provides one tool, which gives an agent an answer and its confidence.
 
     `voter` is a Voter, one or more models (further keywords then go to the Voter), or a query
     engine that votes. The tool's `raw_output` has the `result` and the `source_nodes`.
@@ -52,7 +45,7 @@ class VotiveToolSpec(BaseToolSpec):
         **options: Any,
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
-            raise VotiveError(
+            raise ConfigError(
                 f"A tool's name must be 1 to 64 letters, digits, '_' or '-', not {name!r:.80}."
             )
         self._source: Voter | BaseQueryEngine
@@ -82,21 +75,22 @@ class VotiveToolSpec(BaseToolSpec):
     def get_metadata_from_fn_name(
         self, fn_name: str, spec_functions: list[SPEC_FUNCTION_TYPE] | None = None
     ) -> ToolMetadata:
-        return ToolMetadata(self._description, self._name, _Arguments)
+        return ToolMetadata(self._description, self._name, ToolArguments)
 
 
 def _check_engine(engine: BaseQueryEngine, options: dict[str, Any]) -> None:
     if options:
-        raise VotiveError(f"Give {sorted(options)} to the engine, not to its tool.")
+        raise ConfigError(f"Give {sorted(options)} to the engine, not to its tool.")
     # An engine of another kind may wrap one that votes, which only its response can show.
+    # RetrieverQueryEngine has no public accessor for its synthesizer.
     if isinstance(engine, RetrieverQueryEngine) and not isinstance(
         engine._response_synthesizer, VotiveSynthesizer
     ):
-        raise VotiveError(_NO_VOTE)
+        raise ConfigError(_NO_VOTE)
 
 
 def _from_response(response: RESPONSE_TYPE) -> CheckedAnswer:
     result = (response.metadata or {}).get("result")
     if not isinstance(result, Result):
-        raise VotiveError(_NO_VOTE)
+        raise ConfigError(_NO_VOTE)
     return CheckedAnswer(result=result, source_nodes=response.source_nodes)

@@ -5,7 +5,7 @@ from llama_index.query_engine.votive import VotiveQueryEngine
 from llama_index.response_synthesizers.votive import VotiveSynthesizer
 
 from tests.support.scripted import Scripted, voting
-from votive import MajorityVote, VotiveError
+from votive import ConfigError, MajorityVote
 
 KEY = "response_synthesizer:text_qa_template"
 TEMPLATES = {
@@ -43,7 +43,7 @@ def test_prompts_are_read_and_updated_under_the_usual_key(mill):
 def test_an_update_that_would_hide_the_question_is_refused_and_changes_nothing(mill):
     engine = VotiveQueryEngine(mill, voting("a"))
     before = engine.get_prompts()
-    with pytest.raises(VotiveError, match=r"no \{query_str}"):
+    with pytest.raises(ConfigError, match=r"no \{query_str}"):
         engine.update_prompts({KEY: PromptTemplate("{context_str} {question}")})
     assert engine.get_prompts() == before
 

@@ -1,4 +1,4 @@
-"""Hiding a vote's samples from whoever watches the chat model that stands for them."""
+"""Hide a vote's requests from callbacks and tracers, so that ChatVotive shows as one run."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ from langsmith import tracing_context
 
 
 @contextmanager
-def unobserved() -> Iterator[None]:
-    """Models called in this block reach only the callbacks that were set on them directly.
+def untraced() -> Iterator[None]:
+    """Run a block in which models report only to the callbacks set on them directly.
 
     An empty list of callbacks is not enough: usage counters and tracers attach themselves to every
     run through context variables, and would count each sample and then the sum again.
     """
+    # LangChain has a public function to register such a variable, but none to list them.
     values: dict[ContextVar[Any], Any] = {hook[0]: None for hook in _configure_hooks}
     values[tracing_v2_callback_var] = None
     values[var_child_runnable_config] = {**ensure_config(), "callbacks": None}

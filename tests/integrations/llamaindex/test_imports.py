@@ -1,11 +1,5 @@
-import ast
 import subprocess
 import sys
-from pathlib import Path
-
-import votive
-
-SOURCE = Path(__file__).parents[3] / "integrations" / "llama_index"
 
 HIDE = """
 import sys
@@ -50,20 +44,8 @@ for kind in ("query_engine", "response_synthesizers", "tools"):
     try:
         importlib.import_module(f"llama_index.{kind}.votive")
     except ImportError as error:
-        print(isinstance(error, votive.VotiveError), str(error).rpartition(": ")[2])
+        print(isinstance(error, votive.MissingExtraError), str(error).rpartition(": ")[2])
 """
     assert (
         run_without(("llama_index.core",), code) == ['True pip install "votive[llama-index]"'] * 3
     )
-
-
-def test_it_uses_only_public_names_of_votive():
-    used = {
-        (node.module, alias.name)
-        for path in SOURCE.rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
-        if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "votive"
-        for alias in node.names
-    }
-    assert ("votive", "Voter") in used
-    assert used <= {("votive", name) for name in votive.__all__}
