@@ -208,3 +208,17 @@ def test_what_cannot_be_honoured_is_said():
         chat(voting("x")).bind_tools([add], tool_choice="subtract")
     with pytest.raises(VotiveError, match="does not take tools"):
         chat(voting("x", supports=frozenset())).bind_tools([add]).invoke("Which?")
+
+
+def test_on_event_is_called_but_is_in_no_cache_key_or_trace():
+    def first_listener(event):
+        first.append(event)
+
+    first, second, model, cache = [], [], voting("x"), InMemoryCache()
+    with collect_runs() as traced:
+        chat(model, cache=cache, on_event=first_listener).invoke("Which?", max_tokens=9)
+    chat(model, cache=cache, on_event=second.append).invoke("Which?", max_tokens=9)
+    assert first and (second, len(model.draws)) == ([], 1)
+    (run,) = traced.traced_runs
+    assert "MajorityVote" in repr(run.extra)
+    assert "first_listener" not in repr((run.extra, run.serialized))
