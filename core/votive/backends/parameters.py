@@ -20,6 +20,7 @@ from votive.backends.base import Draw, Request
 from votive.backends.response_formats import response_formats
 from votive.errors import ConfigError
 from votive.errors.client import ErrorDetails
+from votive.support.renamed import with_new_names
 
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 
@@ -103,6 +104,10 @@ class ParameterSupport:
     top_logprobs: int = 20
     formats: dict[str, int] = field(default_factory=dict)
     """For each schema, how many of its response formats were refused."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        renamed = with_new_names(state, coldest="min_temperature", hottest="max_temperature")
+        vars(self).update(renamed)
 
     @classmethod
     def without(cls, omit: object, *, official: bool) -> ParameterSupport:

@@ -188,7 +188,7 @@ class BoundModel:
 
     def _has_own_format(self) -> bool:
         places = (self.arguments, vars(self.model))
-        return any(_find(place, name) for place in places for name in _FORMAT_NAMES)
+        return any(any(_find(place, name)) for place in places for name in _FORMAT_NAMES)
 
     def _format_arguments(self, wanted: Mapping[str, Any]) -> dict[str, Any]:
         """Translate a `response_format` for a client of another API, if it has an equivalent."""

@@ -104,6 +104,17 @@ def test_a_schema_reaches_each_api_in_its_own_form(serve, kind, client):
     assert "'required': ['name']" in str(body[name])
 
 
+def test_a_schema_reaches_the_responses_api_as_its_text_format(serve):
+    server = serve()
+    server._objection = lambda *_: Response(200, {"id": "r", "status": "completed", "output": []})
+    voter(openai(server, use_responses_api=True), 1, answer=Structured(City)).ask("Where?")
+    assert server.requests[0]["text"]["format"]["schema"]["required"] == ["name"]
+
+
+def test_a_stop_sequence_of_the_model_ends_a_reply_that_runs_past_it(serve):
+    assert voter(openai(serve("Answer: 4\nQ: Answer: 5"), stop=["\nQ:"])).ask("?").answer == "4"
+
+
 def test_a_response_format_of_the_users_own_is_kept(serve):
     server, own = serve('{"name": "Oslo"}'), {"type": "json_object"}
     voter(openai(server).bind(response_format=own), 1, answer=Structured(City)).ask("Where?")

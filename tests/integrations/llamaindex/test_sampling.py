@@ -123,6 +123,20 @@ def test_ollama_gets_the_schema_and_warns_that_it_gives_no_probabilities():
     assert ("no_probabilities" in codes(result), len(server.requests)) == (True, 3)
 
 
+def test_the_responses_api_gets_a_text_format_and_no_refused_temperature(server):
+    class City(BaseModel):
+        name: str
+
+    refusal = error(400, "Unsupported parameter.", param="temperature")
+    server._objection = lambda _, __, body, ___: (
+        refusal if "temperature" in body else error(401, "Enough.")
+    )
+    llm = OpenAIResponses("gpt-4.1-mini", api_base=server.url, api_key="placeholder")
+    with pytest.raises(BackendError, match="Enough"):
+        Voter(LlamaIndexBackend(llm), answer=Structured(City), strategy=MajorityVote(1)).ask("?")
+    assert server.requests[-1]["text"]["format"]["schema"]["required"] == ["name"]
+
+
 def test_a_fixed_seed_and_n_are_dropped(server, openai_like):
     llm = openai_like(additional_kwargs={"seed": 1, "n": 4, "top_p": 0.9})
     Voter(LlamaIndexBackend(llm), strategy=MajorityVote(1)).ask("2 + 2?")

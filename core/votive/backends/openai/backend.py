@@ -19,6 +19,7 @@ from votive.errors.client import ErrorDetails
 from votive.errors.redaction import scrub_reply
 from votive.sample import Usage
 from votive.support.checks import check_count, check_number, require_extra
+from votive.support.renamed import with_new_names
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, OpenAI
@@ -111,6 +112,9 @@ class OpenAIBackend(ProviderBackend[Conversation]):
             spec=None if endpoint.azure else f"openai:{self.model}",
             own_server=endpoint.url_was_given and endpoint.url != OPENAI_URL,
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(with_new_names(state, _dialect="parameter_support"))
 
     def open(self, request: Request) -> Conversation:
         return Conversation(request)
