@@ -1,6 +1,9 @@
 """A program that uses only the release's public API. Each step gives its results as plain data."""
 
 import asyncio
+import json
+import subprocess
+import sys
 
 import votive
 from tests.released import scripted
@@ -123,6 +126,16 @@ def analyse():
     }
 
 
+def command_line():
+    with OpenAIServer(["Answer: 6", "Answer: 6", "Answer: 7"]) as server:
+        flags = (
+            f"-m openai:m --base-url {server.url} --answer number --strategy majority -n 6 --json"
+        )
+        command = [sys.executable, "-m", "votive", "ask", "What is twice 3?", *flags.split()]
+        printed = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    return {name: printed[name] for name in ("answer", "confidence", "candidates", "usage")}
+
+
 def langchain():
     from langchain_votive import ChatVotive, VotiveRunnable
 
@@ -143,4 +156,4 @@ def llama_index():
     return {"text": str(response), "confidence": response.metadata["confidence"]}
 
 
-STEPS = [ask, other_ways_to_ask, tool_calls, analyse, langchain, llama_index]
+STEPS = [ask, other_ways_to_ask, tool_calls, analyse, command_line, langchain, llama_index]
