@@ -19,6 +19,8 @@ _DESCRIPTION = (
     "answers are put to a vote. Returns the answer with a confidence from 0 to 1, or says that "
     "there is no reliable answer."
 )
+# A VotiveTool pickled by 0.1.0 refers to its args_schema by this name.
+_Arguments = ToolArguments
 
 
 class VotiveTool(BaseTool):

@@ -1,3 +1,5 @@
+import pickle
+
 import pytest
 from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
@@ -75,3 +77,7 @@ def test_the_agents_mistake_goes_back_to_the_agent(arguments):
 def test_what_is_not_a_retriever_is_refused():
     with pytest.raises(ConfigError, match="as_retriever"):
         tool(voting("x"), ["a document"])
+
+
+def test_the_schema_that_a_released_pickle_names_still_loads():
+    assert pickle.loads(b"clangchain_votive.tool\n_Arguments\n.") is tool(voting("x")).args_schema

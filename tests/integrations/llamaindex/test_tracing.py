@@ -67,9 +67,11 @@ async def test_a_token_counter_counts_every_token_once(
     assert llm.callback_manager is manager
 
 
-async def test_instrumentation_sees_one_tree_with_each_sample_in_it(
-    mill, openai_like, query, monkeypatch
+@pytest.mark.parametrize(("n", "requests"), [("honoured", 1), ("ignored", 3)])
+async def test_instrumentation_sees_one_tree_with_each_request_in_it(
+    mill, server, openai_like, query, monkeypatch, n, requests
 ):
+    server.n = n
     events, spans = Events(seen=[]), SimpleSpanHandler()
     monkeypatch.setattr(get_dispatcher(), "event_handlers", [events])
     monkeypatch.setattr(get_dispatcher(), "span_handlers", [spans])
@@ -86,7 +88,7 @@ async def test_instrumentation_sees_one_tree_with_each_sample_in_it(
         "SynthesizeEnd",
         "QueryEnd",
     ]
-    assert names.count("LLMChatEnd") == 3
+    assert names.count("LLMChatEnd") == len(server.requests) == requests
     assert events.seen[-1].response.metadata["confidence"] == pytest.approx(4 / 5)
     assert sum(span.parent_id is None for span in spans.completed_spans) == 1
     assert sum("synthesize" in span.id_ for span in spans.completed_spans) == 1
