@@ -17,8 +17,7 @@ from typing import Any
 from votive.backends.base import Batch, Draw
 from votive.engine.emitter import Emitter
 from votive.engine.model_state import Limits, ModelState, rough_tokens
-from votive.errors import BackendError, VotiveError
-from votive.errors.client import quoted
+from votive.errors import BackendError, VotiveError, wrap_exception
 from votive.events import RequestFailed, RequestSent, RetryScheduled
 from votive.sample import Sample, Usage
 
@@ -126,7 +125,7 @@ class Dispatch:
         elif outcome is None:
             self._pending[call.state].append(call)
         else:
-            self._fail(call, quoted(outcome))
+            self._fail(call, wrap_exception(outcome))
 
     def grace(self) -> float:
         """Return the extra seconds that a local model gets to hand in its unfinished replies."""
