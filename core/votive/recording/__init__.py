@@ -3,7 +3,8 @@
 Users import these names from `votive.analysis`.
 """
 
+from votive.recording.contents import Example
 from votive.recording.recorder import recorded
-from votive.recording.recording import Example, Recording
+from votive.recording.recording import Recording
 
 __all__ = ["Example", "Recording", "recorded"]

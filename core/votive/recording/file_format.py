@@ -9,11 +9,11 @@ from typing import Any
 import votive
 from votive.answers.base import AnswerType
 from votive.backends.base import Batch
-from votive.errors import VotiveError
+from votive.errors import FileError
 from votive.question import Question
 from votive.recording.answer_spec import build_answer, describe_answer
+from votive.recording.contents import Contents, Example, FilePath, SampleKey, records_of, sample_key
 from votive.recording.grading import stored_reading
-from votive.recording.recording import Cell, Example, FilePath, Recording, cell_of, takes_of
 from votive.sample import Caveat, Sample, Usage
 
 FORMAT = "votive-recording"
@@ -41,11 +41,11 @@ def question_line(example: Example, digest: str) -> dict[str, Any]:
 
 
 def samples_line(
-    question: Question, cell: Cell, position: int, batch: Batch, max_n: int | None
+    question: Question, key: SampleKey, position: int, batch: Batch, max_n: int | None
 ) -> dict[str, Any]:
-    place = {"id": question.id, **cell._asdict(), "position": position, "max_n": max_n}
+    place = {"id": question.id, **key._asdict(), "position": position, "max_n": max_n}
     answers = [stored_reading(sample, question) for sample in batch.samples]
-    read = {"by": _reader(question.answer), "answers": answers}
+    read = {"by": _reader_tag(question.answer), "answers": answers}
     return {"type": "samples", **place, **_batch_fields(batch), "read": read}
 
 
@@ -53,8 +53,8 @@ def judge_line(digest: str, batch: Batch) -> dict[str, Any]:
     return {"type": "judge", "digest": digest, **_batch_fields(batch)}
 
 
-def not_a_recording(path: FilePath) -> VotiveError:
-    return VotiveError(
+def not_a_recording(path: FilePath) -> FileError:
+    return FileError(
         f"{path} is not a votive recording. Name a file that `votive eval --record` or "
         "`ask_many(record=...)` wrote, or to start a recording, a new one."
     )
@@ -67,12 +67,12 @@ class Reader:
         if not isinstance(header, dict) or header.get("format") != FORMAT:
             raise not_a_recording(path)
         if header["format_version"] > FORMAT_VERSION:
-            raise VotiveError(
+            raise FileError(
                 f"The recording {path} has format {header['format_version']}. Upgrade votive to "
                 "read it."
             )
         settings = header["settings"]
-        self.recording = Recording(map(str, settings["models"]), reasoning=settings["reasoning"])
+        self.recording = Contents(map(str, settings["models"]), reasoning=settings["reasoning"])
         self.recording.settings = settings
         self._answers: dict[str, AnswerType[Any] | None] = {}
 
@@ -81,7 +81,7 @@ class Reader:
         recording = self.recording
         match line["type"]:
             case "samples":
-                cell = cell_of(
+                key = sample_key(
                     str(line["model"]),
                     line["temperature"],
                     bool(line["reasoning"]),
@@ -89,9 +89,9 @@ class Reader:
                 )
                 # Without its question's line, a sample waits for the next run to write that again.
                 recording.runs.setdefault(line["id"], {})
-                recording.put(line["id"], cell, int(line["position"]), batch := _batch(line))
+                recording.put(line["id"], key, int(line["position"]), batch := _batch(line))
                 self._keep_readings(line["id"], batch, line.get("read"))
-                recording.max_n[cell.model] = line["max_n"] and int(line["max_n"])
+                recording.max_n[key.model] = line["max_n"] and int(line["max_n"])
             case "question":
                 question = Question(
                     line["text"] if line["text"].strip() else _NO_TEXT,
@@ -105,11 +105,11 @@ class Reader:
                 recording.add_question(Example(question, line["gold"]))
                 recording.digests[line["id"]] = line["digest"]
             case "judge":
-                recording.rulings.setdefault(line["digest"], takes_of(_batch(line))[0])
+                recording.judge_replies.setdefault(line["digest"], records_of(_batch(line))[0])
 
     def _keep_readings(self, id: str, batch: Batch, read: Mapping[str, Any] | None) -> None:
         example = self.recording.examples.get(id)
-        if example and read and read["by"] == _reader(example.question.answer):
+        if example and read and read["by"] == _reader_tag(example.question.answer):
             pairs = zip(batch.samples, read["answers"], strict=True)
             found = {sample.text: answer for sample, answer in pairs if answer is not False}
             self.recording.readings.setdefault(id, {}).update(found)
@@ -121,7 +121,7 @@ class Reader:
         return self._answers[key]
 
 
-def _reader(answer: AnswerType[Any] | None) -> str:
+def _reader_tag(answer: AnswerType[Any] | None) -> str:
     """Another release may read a reply otherwise."""
     return f"{type(answer).__name__} {votive.__version__}"
 

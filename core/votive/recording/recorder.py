@@ -14,14 +14,16 @@ from votive.answers.base import AnswerType
 from votive.backends.base import Backend, Batch
 from votive.engine.bulk import BulkJob, Outcome
 from votive.engine.config import Config
-from votive.errors import VotiveError
+from votive.errors import ConfigError, InputError
 from votive.question import Question, as_question
 from votive.recording import file_format
 from votive.recording.answer_spec import describe_answer
+from votive.recording.contents import Contents, Example, FilePath, SampleKey, digest_of, records_of
 from votive.recording.journal import Journal
 from votive.recording.model_spec import sampling_of, spec_of
-from votive.recording.recording import Cell, Example, FilePath, Recording, digest_of, takes_of
-from votive.recording.recording_backend import TapedBackend
+from votive.recording.recording import Recording
+from votive.recording.recording_backend import RecordingBackend
+from votive.recording.replay_backend import NotRecordedError
 
 
 class Recorder:
@@ -33,7 +35,7 @@ class Recorder:
     def __init__(
         self,
         config: Config,
-        found: Recording | None,
+        found: Contents | None,
         path: FilePath | None,
         journal: Journal | None = None,
         *,
@@ -59,34 +61,36 @@ class Recorder:
         _check_same(found.settings, settings, path)
         found.settings = found.settings | _hints(config)
         found.readings = {}  # the caller's answer types take the place of the recorded ones
-        self.recording = found
+        self.recording = Recording.view_of(found)
 
     def config(self, models: Iterable[str] | None = None, **changes: Any) -> Config:
         """Return the Config, with `changes` and some of its models, drawing through the file."""
         inner = dict(zip(self._config.names, self._config.models, strict=True))
         reasoning = changes.get("reasoning", self._config.reasoning)
         backends = tuple(
-            TapedBackend(inner[name], name, self, reasoning) for name in models or inner
+            RecordingBackend(inner[name], name, self, reasoning) for name in models or inner
         )
         return dataclasses.replace(self._config, models=backends, **changes)
 
-    def enrol(self, example: Example) -> Question:
+    def register(self, example: Example) -> Question:
         """Give a question its place in the recording. Ask the Question that this returns."""
-        return self._register(*self._place(example), keep_gold=True)
+        return self._add(*self._identify(example), keep_gold=True)
 
-    def enrol_all(self, examples: Iterable[Example]) -> dict[str, Question]:
+    enrol = register  # until its last callers use the new name
+
+    def register_all(self, examples: Iterable[Example]) -> dict[str, Question]:
         """The same by id, for a whole set of questions. If one is refused, none is written.
 
         Their gold answers replace the recorded ones, unless the set has none at all.
         """
-        placed = [self._place(example) for example in examples]
+        identified = [self._identify(example) for example in examples]
         begun = {id for id, runs in self.recording.runs.items() if runs}
-        if begun and begun.isdisjoint(id for id, _, _ in placed):
-            raise VotiveError(
+        if begun and begun.isdisjoint(id for id, _, _ in identified):
+            raise InputError(
                 f"The recording {self._path} was made with other questions. Record to a new file."
             )
-        keep_gold = not any(example.gold for _, _, example in placed)
-        return {place[0]: self._register(*place, keep_gold=keep_gold) for place in placed}
+        keep_gold = not any(example.gold for _, _, example in identified)
+        return {item[0]: self._add(*item, keep_gold=keep_gold) for item in identified}
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
@@ -109,25 +113,25 @@ class Recorder:
     def check(self) -> None:
         """Raise if what is drawn next could not be written."""
         if self._frozen:
-            raise VotiveError("The recording lacks this sample.")
+            raise NotRecordedError("The recording lacks this sample.")
         if self._journal is not None:
             self._journal.check()
 
-    def keep(self, id: str, cell: Cell, position: int, batch: Batch, max_n: int | None) -> None:
+    def keep(self, id: str, key: SampleKey, position: int, batch: Batch, max_n: int | None) -> None:
         if self._journal is not None:
             # A reply may still arrive after its question has ended.
             question = self._asked.get(id) or Question("ended", id=id)
-            self._write(file_format.samples_line(question, cell, position, batch, max_n))
+            self._write(file_format.samples_line(question, key, position, batch, max_n))
         if self._retain:
-            self.recording.put(id, cell, position, batch)
-            self.recording.max_n[cell.model] = max_n
+            self.recording.put(id, key, position, batch)
+            self.recording.max_n[key.model] = max_n
 
-    def keep_ruling(self, digest: str, batch: Batch) -> None:
+    def keep_judge_reply(self, digest: str, batch: Batch) -> None:
         self._write(file_format.judge_line(digest, batch))
         # The first ruling stands, here and when the file is read.
-        self.recording.rulings.setdefault(digest, takes_of(batch)[0])
+        self.recording.judge_replies.setdefault(digest, records_of(batch)[0])
 
-    def _place(self, example: Example) -> tuple[str, str, Example]:
+    def _identify(self, example: Example) -> tuple[str, str, Example]:
         question, recording = example.question, self.recording
         digest = digest_of(self._config.request(question))
         # A repeated question is a vote of its own, with samples of its own.
@@ -137,23 +141,23 @@ class Recorder:
             id = f"{name}#{self._seen[name] + 1}"
         self._given[id] = question.id
         if recording.runs.get(id) and recording.digests.get(id, digest) != digest:
-            raise VotiveError(
+            raise InputError(
                 f"The question {id!r} has changed since it was recorded in {self._path}: its text, "
                 "context, options, images or instruction. Give it a new id, or use a new file."
             )
         return id, digest, example
 
-    def _register(self, id: str, digest: str, example: Example, *, keep_gold: bool) -> Question:
+    def _add(self, id: str, digest: str, example: Example, *, keep_gold: bool) -> Question:
         recording, known = self.recording, self.recording.examples.get(id)
-        answer = self._taped(example.question.answer or self._config.answer)
+        answer = self._with_recorded_judge(example.question.answer or self._config.answer)
         question = dataclasses.replace(example.question, id=id, answer=answer)
         self._asked[id] = question
-        entry = Example(question, example.gold or (known.gold if known and keep_gold else ()))
-        if not known or recording.digests[id] != digest or _is_graded_otherwise(entry, known):
-            self._write(file_format.question_line(entry, digest))
+        labelled = Example(question, example.gold or (known.gold if known and keep_gold else ()))
+        if not known or recording.digests[id] != digest or _is_graded_otherwise(labelled, known):
+            self._write(file_format.question_line(labelled, digest))
         recording.runs.setdefault(id, {})
         if self._retain:
-            recording.add_question(entry)
+            recording.add_question(labelled)
             recording.digests[id] = digest
         return question
 
@@ -161,11 +165,11 @@ class Recorder:
         if self._journal is not None:
             self._journal.append(line)
 
-    def _taped(self, answer: AnswerType[Any]) -> AnswerType[Any]:
+    def _with_recorded_judge(self, answer: AnswerType[Any]) -> AnswerType[Any]:
         if answer.judge_model is None:
             return answer
         judge = self._config.judge(answer)
-        return with_judge(answer, TapedBackend(judge, judge.name, self, True))
+        return with_judge(answer, RecordingBackend(judge, judge.name, self, True))
 
 
 class _RecordedJob(BulkJob):
@@ -176,7 +180,7 @@ class _RecordedJob(BulkJob):
         self._recorder = recorder
 
     def prepare(self, item: Any) -> Question:
-        return self._recorder.enrol(Example(as_question(item)))
+        return self._recorder.register(Example(as_question(item)))
 
     def finish(self, question: Question, outcome: Outcome) -> Outcome:
         self._recorder.release(question.id)
@@ -205,16 +209,16 @@ def _judge_of(config: Config) -> Backend[Any] | None:
 
 def _settings_of(config: Config) -> dict[str, Any]:
     """What shapes a sample. A strategy does not: it only chooses which samples to draw."""
-    settings, judge = config, _judge_of(config)
-    backends = [*zip(settings.names, config.models, strict=True), ("the judge", judge)]
+    judge = _judge_of(config)
+    backends = [*zip(config.names, config.models, strict=True), ("the judge", judge)]
     chosen = {
-        "models": list(settings.names),
-        "reasoning": settings.reasoning,
-        "max_tokens": settings.max_tokens,
-        "seed": settings.seed,
-        "answer": describe_answer(settings.answer),
+        "models": list(config.names),
+        "reasoning": config.reasoning,
+        "max_tokens": config.max_tokens,
+        "seed": config.seed,
+        "answer": describe_answer(config.answer),
         "judge": judge and judge.name,
-        "instruction": settings.answer.instruct(reasoning=settings.reasoning, grounded=False),
+        "instruction": config.answer.instruct(reasoning=config.reasoning, grounded=False),
         "sampling": {
             f"{setting} of {name}": value
             for name, backend in backends
@@ -244,7 +248,7 @@ def _check_same(found: dict[str, Any], wanted: dict[str, Any], path: FilePath | 
         pairs |= {name: (old.get(name), new.get(name)) for name in old | new}
     for name, (was, now) in pairs.items():
         if was != now:
-            raise VotiveError(
+            raise ConfigError(
                 f"The recording {path} was made with other settings: {name} was {was!r:.120}, "
                 f"and is now {now!r:.120}. Use the same settings, or record to a new file."
             )

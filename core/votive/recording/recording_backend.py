@@ -6,14 +6,25 @@ import dataclasses
 import threading
 from dataclasses import dataclass, field
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.engine.semaphore import semaphore_of
-from votive.recording.recording import Cell, as_batch, cell_of, digest_of
+from votive.recording.contents import SampleKey, as_batch, digest_of, sample_key
+from votive.recording.recording import Recording
 
-if TYPE_CHECKING:
-    from votive.recording.recorder import Recorder
+
+class Sink(Protocol):
+    """Lists what a RecordingBackend needs from the Recorder that owns it."""
+
+    recording: Recording
+
+    def check(self) -> None: ...
+    def given_id(self, id: str | None) -> str | None: ...
+    def keep(
+        self, id: str, key: SampleKey, position: int, batch: Batch, max_n: int | None
+    ) -> None: ...
+    def keep_judge_reply(self, digest: str, batch: Batch) -> None: ...
 
 
 @dataclass
@@ -24,16 +35,14 @@ class _Opened:
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
-class TapedBackend(Backend[_Opened]):
+class RecordingBackend(Backend[_Opened]):
     """`inner` under the name `model` in a recording.
 
     A sample's place is its temperature and its position in the vote. Neither depends on the order
     in which replies arrive, so a resumed vote finds exactly the samples that it had.
     """
 
-    def __init__(
-        self, inner: Backend[Any], model: str, recorder: Recorder, reasoning: bool
-    ) -> None:
+    def __init__(self, inner: Backend[Any], model: str, recorder: Sink, reasoning: bool) -> None:
         self._inner = inner
         self._model = model
         self._recorder = recorder
@@ -42,35 +51,35 @@ class TapedBackend(Backend[_Opened]):
         self.name = inner.name
         self.remote = inner.remote
         self.retries = inner.retries
-        self._follow()
+        self._copy_limits()
 
     def open(self, request: Request) -> _Opened:
         return _Opened(request)
 
     def draw(self, opened: _Opened, draw: Draw) -> Batch:
-        wanted = self._held_or_missing(opened.request, draw)
+        wanted = self._recorded_or_missing(opened.request, draw)
         if isinstance(wanted, Batch):
             return wanted
         try:
             return self._keep(opened.request, wanted, self._inner.draw(self._live(opened), wanted))
         finally:
-            self._follow()
+            self._copy_limits()
 
     async def adraw(self, opened: _Opened, draw: Draw) -> Batch:
-        wanted = self._held_or_missing(opened.request, draw)
+        wanted = self._recorded_or_missing(opened.request, draw)
         if isinstance(wanted, Batch):
             return wanted
         try:
             batch = await self._inner.adraw(self._live(opened), wanted)
             return self._keep(opened.request, wanted, batch)
         finally:
-            self._follow()
+            self._copy_limits()
 
     def close(self, opened: _Opened) -> None:
         for inner in opened.inner:
             self._inner.close(inner)
 
-    def _follow(self) -> None:
+    def _copy_limits(self) -> None:
         """A backend learns its limits from its server's replies."""
         inner = self._inner
         self.supports, self.max_n, self.concurrency = inner.supports, inner.max_n, inner.concurrency
@@ -84,21 +93,23 @@ class TapedBackend(Backend[_Opened]):
                 opened.inner.append(self._inner.open(request))
         return opened.inner[0]
 
-    def _cell(self, request: Request, draw: Draw) -> Cell:
-        return cell_of(self._model, draw.temperature, self._reasoning, bool(request.options))
+    def _key(self, request: Request, draw: Draw) -> SampleKey:
+        return sample_key(self._model, draw.temperature, self._reasoning, bool(request.options))
 
-    def _held_or_missing(self, request: Request, draw: Draw) -> Batch | Draw:
+    def _recorded_or_missing(self, request: Request, draw: Draw) -> Batch | Draw:
         """The draw's first samples if they are recorded; else the draw, up to the next that is."""
         recording = self._recorder.recording
         if request.purpose == "judge":
-            ruling = recording.rulings.get(digest_of(request))
-            return draw if ruling is None else as_batch([ruling])
-        run = recording.runs[request.question_id or ""].get(self._cell(request, draw), {})
+            reply = recording.judge_replies.get(digest_of(request))
+            return draw if reply is None else as_batch([reply])
+        run = recording.runs[request.question_id or ""].get(self._key(request, draw), {})
         places = [run.get(p) for p in range(draw.position, draw.position + draw.n)]
         if (first := places[0]) is None:
             return dataclasses.replace(draw, n=len(list(takewhile(lambda t: t is None, places))))
-        together = takewhile(lambda take: take is not None and take.bill is first.bill, places)
-        return as_batch([take for take in together if take is not None])
+        together = takewhile(
+            lambda record: record is not None and record.request is first.request, places
+        )
+        return as_batch([record for record in together if record is not None])
 
     def _keep(self, request: Request, draw: Draw, batch: Batch) -> Batch:
         batch = dataclasses.replace(batch, samples=batch.samples[: draw.n])
@@ -107,8 +118,8 @@ class TapedBackend(Backend[_Opened]):
         if whole:
             kept = dataclasses.replace(batch, samples=whole)
             if request.purpose == "judge":
-                self._recorder.keep_ruling(digest_of(request), kept)
+                self._recorder.keep_judge_reply(digest_of(request), kept)
             else:
-                id, cell = request.question_id or "", self._cell(request, draw)
-                self._recorder.keep(id, cell, draw.position, kept, self._inner.max_n)
+                id, key = request.question_id or "", self._key(request, draw)
+                self._recorder.keep(id, key, draw.position, kept, self._inner.max_n)
         return batch

@@ -7,25 +7,24 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from votive.backends.base import Backend, Batch, Draw, Feature, Request
-from votive.errors import BackendError, VotiveError
-from votive.recording.recording import (
-    Cell,
+from votive.errors import BackendError, ConfigError, InputError
+from votive.recording.contents import (
     FilePath,
-    Recording,
+    RecordedSample,
     Run,
-    Take,
+    SampleKey,
     as_batch,
-    as_recording,
-    cell_of,
     digest_of,
+    sample_key,
 )
+from votive.recording.recording import Recording, as_recording
 
 
-class NotRecordedError(VotiveError):
+class NotRecordedError(InputError):
     """The recording does not hold what was asked of it."""
 
 
-class Deck:
+class SamplePicker:
     """Deals one run's samples: as recorded, shuffled, or with replacement."""
 
     def __init__(self, run: Run, rng: random.Random | None, replace: bool) -> None:
@@ -34,7 +33,7 @@ class Deck:
         self._rng = rng
         self._replace = replace
 
-    def deal(self, position: int, n: int) -> list[int] | None:
+    def pick(self, position: int, n: int) -> list[int] | None:
         """The positions that stand in for `n` from `position`; None if too few are left."""
         left, rng = self._left, self._rng
         if not left or (n > len(left) and not self._replace):
@@ -47,16 +46,16 @@ class Deck:
         wanted = range(position, position + n)
         own = set(left).intersection(wanted)
         spare = iter([p for p in left if p not in own])
-        dealt = [p if p in own else next(spare) for p in wanted]
+        picked = [p if p in own else next(spare) for p in wanted]
         self._left = list(spare)
-        return dealt
+        return picked
 
 
 @dataclass
 class _Opened:
     request: Request
     id: str
-    decks: dict[Cell, Deck] = field(default_factory=dict)
+    pickers: dict[SampleKey, SamplePicker] = field(default_factory=dict)
 
 
 class ReplayBackend(Backend[_Opened]):
@@ -84,13 +83,13 @@ class ReplayBackend(Backend[_Opened]):
         if model is None and len(recording.models) == 1:
             model = recording.models[0]
         if model not in recording.models:
-            raise VotiveError(f"model must be one of {recording.models}, not {model!r}.")
+            raise ConfigError(f"model must be one of {recording.models}, not {model!r}.")
         self.name = model
         self.seed = 0 if replace and seed is None else seed
         self.replace = replace
         self.reasoning = recording.reasoning if reasoning is None else reasoning
         self.max_n = recording.max_n.get(model)
-        scored = cell_of(model, 1.0, self.reasoning, scored=True)
+        scored = sample_key(model, 1.0, self.reasoning, scored=True)
         features: set[Feature] = {"images", "tools", "schema"}
         if any(scored in runs for runs in recording.runs.values()):
             features.add("options")
@@ -101,23 +100,31 @@ class ReplayBackend(Backend[_Opened]):
 
     def draw(self, opened: _Opened, draw: Draw) -> Batch:
         if opened.request.purpose == "judge":
-            return as_batch([self._ruling(opened.request)])
-        cell = cell_of(self.name, draw.temperature, self.reasoning, bool(opened.request.options))
-        run = self.recording.runs[opened.id].get(cell, {})
-        if cell not in opened.decks:
-            rng = None if self.seed is None else random.Random(f"{self.seed} {opened.id} {cell}")
-            opened.decks[cell] = Deck(run, rng, self.replace)
-        dealt = opened.decks[cell].deal(draw.position, draw.n)
-        if dealt is None:
-            raise NotRecordedError(self._shortage(opened.id, cell, len(run)))
-        batch = as_batch([run[position] for position in dealt])
-        if (prefill := self.recording.prefill_tokens(opened.id, cell, draw.position)) is None:
-            return batch
-        usage = batch.usage.model_copy(update={"input_tokens": prefill})
+            return as_batch([self._judge_reply(opened.request)])
+        key = sample_key(self.name, draw.temperature, self.reasoning, bool(opened.request.options))
+        run = self.recording.runs[opened.id].get(key, {})
+        if key not in opened.pickers:
+            opened.pickers[key] = SamplePicker(run, self._rng(opened.id, key), self.replace)
+        picked = opened.pickers[key].pick(draw.position, draw.n)
+        if picked is None:
+            raise NotRecordedError(self._shortage(opened.id, key, len(run)))
+        records = [run[position] for position in picked]
+        batch = as_batch(records)
+        tokens = self.recording.prompt_tokens(
+            opened.id, key, draw.position, records[0].request, max(batch.usage.requests, 1)
+        )
+        usage = batch.usage.model_copy(update={"input_tokens": tokens})
         return Batch(batch.samples, usage, batch.warnings)
 
     async def adraw(self, opened: _Opened, draw: Draw) -> Batch:
         return self.draw(opened, draw)
+
+    def _rng(self, id: str, key: SampleKey) -> random.Random | None:
+        if self.seed is None:
+            return None
+        # Changing this text would change the order that a user's seed gives.
+        fields = ", ".join(f"{name}={value!r}" for name, value in key._asdict().items())
+        return random.Random(f"{self.seed} {id} Cell({fields})")
 
     @cached_property
     def _by_digest(self) -> dict[str, str]:
@@ -139,21 +146,21 @@ class ReplayBackend(Backend[_Opened]):
             "Ask it with the prompt, the answer type and the `reasoning` that it was recorded with."
         )
 
-    def _ruling(self, request: Request) -> Take:
+    def _judge_reply(self, request: Request) -> RecordedSample:
         # An answer type copes with a judge that fails, and warns of it.
-        if (take := self.recording.rulings.get(digest_of(request))) is None:
+        if (record := self.recording.judge_replies.get(digest_of(request))) is None:
             raise BackendError("The recording has no such reply of the judge.", fatal=True)
-        return take
+        return record
 
-    def _shortage(self, id: str, cell: Cell, held: int) -> str:
+    def _shortage(self, id: str, key: SampleKey, held: int) -> str:
         if held:
             return (
                 f"The recording has only {held} samples of {self.name} at temperature "
-                f"{cell.temperature:g} for the question {id!r}. Ask for fewer, record more, or "
+                f"{key.temperature:g} for the question {id!r}. Ask for fewer, record more, or "
                 "draw with replacement (replace=True)."
             )
-        others = sorted(c.temperature for c in self.recording.runs[id] if c[::2] == cell[::2])
+        others = sorted(c.temperature for c in self.recording.runs[id] if c[::2] == key[::2])
         return (
-            f"The recording has no samples of {self.name} at temperature {cell.temperature:g} for "
+            f"The recording has no samples of {self.name} at temperature {key.temperature:g} for "
             f"the question {id!r}. Record them, or use a temperature that it has: {others}."
         )

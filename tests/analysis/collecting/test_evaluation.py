@@ -169,20 +169,20 @@ def test_gold_is_compared_through_the_answer_type(answer, reply, gold, right):
     assert {row["accuracy"] for row in found.strategies.rows} == {right}
 
 
-def test_a_judge_grades_once_and_its_rulings_serve_offline(tmp_path):
-    rulings = []
+def test_a_judge_grades_once_and_its_replies_serve_offline(tmp_path):
+    judge_calls = []
 
     def reply(messages, temperature):
         if temperature:
             return "Answer: an automobile"
-        rulings.append(messages)
+        judge_calls.append(messages)
         first, decoy, *rest = re.findall(r"^([A-Z]\d\d):", messages[-1]["content"], re.MULTILINE)
         return json.dumps([[first, *rest], [decoy]])
 
     voter = Voter(FunctionBackend(reply), answer=Semantic())
     for _ in range(2):
         evaluate(voter, [Example("What came?", "a car")], record=tmp_path / "run", samples=2)
-    assert len(rulings) == 1
+    assert len(judge_calls) == 1
     assert row_of(diagnose(tmp_path / "run").dependency)["vote"] == 1
 
 

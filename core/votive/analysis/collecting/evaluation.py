@@ -14,16 +14,16 @@ from contextlib import ExitStack, closing, suppress
 from functools import partial
 from typing import Any
 
-from votive.analysis.collecting.planning import Needs, Plan
-from votive.analysis.comparing.comparison import Comparison, compare_entries
+from votive.analysis.collecting.planning import Plan, SampleNeeds
+from votive.analysis.comparing.comparison import Comparison, compare_contenders
 from votive.analysis.comparing.contenders import (
-    Entry,
+    Contender,
     distinct,
-    given_entries,
-    usual_entries,
+    given_contenders,
+    usual_contenders,
     with_other_prompt,
 )
-from votive.analysis.comparing.graded_recording import Study
+from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.datasets.questions import read_examples
 from votive.answers.base import AnswerType
 from votive.answers.grouping import Consult
@@ -31,12 +31,12 @@ from votive.answers.semantic import Semantic
 from votive.engine import bulk
 from votive.engine.config import Config
 from votive.engine.run import consult_judge, run_question
-from votive.errors import BackendError, VotiveError
+from votive.errors import BackendError, ConfigError, InputError, VotiveError
 from votive.question import Question, as_question
-from votive.recording.grading import answer_type, gold_values, grade, groups_by_key
+from votive.recording.contents import Example, FilePath, as_path
+from votive.recording.grading import answer_type, gold_answers, grade, groups_by_key
 from votive.recording.journal import Journal, read_sound_part
 from votive.recording.recorder import Recorder
-from votive.recording.recording import Example, FilePath, as_path
 from votive.result import Result
 from votive.strategies.base import Strategy
 from votive.strategies.majority import MajorityVote
@@ -59,15 +59,14 @@ def plan(
     compare_prompts: bool = False,
 ) -> Plan:
     """What `evaluate` would draw, given the same arguments. Nothing is spent or written."""
-    entries = _entries(voter, strategies, samples, temperature, temperatures, compare_prompts)
+    config = _config_of(voter)
+    contenders = _contenders(
+        config, strategies, samples, temperature, temperatures, compare_prompts
+    )
     exists = record is not None and as_path(record).exists()
     found = read_sound_part(record)[0] if record is not None and exists else None
-    return _Job(
-        voter,
-        _examples(voter, questions),
-        entries,
-        Recorder(Config(**voter.settings), found, record),
-    ).plan()
+    examples = _examples(config, questions)
+    return _Job(config, examples, contenders, Recorder(config, found, record)).plan()
 
 
 def evaluate(
@@ -97,14 +96,16 @@ def evaluate(
     The Voter's own strategy, limits, calibration and `min_confidence` play no part. A question
     whose requests fail is left out, with a note.
     """
-    entries = _entries(voter, strategies, samples, temperature, temperatures, compare_prompts)
-    examples = _examples(voter, questions)
-    config = Config(**voter.settings)
+    config = _config_of(voter)
+    contenders = _contenders(
+        config, strategies, samples, temperature, temperatures, compare_prompts
+    )
+    examples = _examples(config, questions)
     width = bulk.checked_concurrency(config, concurrency)
     with ExitStack() as stack:
         journal = None if record is None else stack.enter_context(closing(Journal(record)))
         recorder = Recorder(config, journal.found if journal else None, record, journal)
-        job = _Job(voter, examples, entries, recorder)
+        job = _Job(config, examples, contenders, recorder)
         if on_plan is not None:
             on_plan(job.plan())
         failures = job.run(width, progress)
@@ -117,33 +118,40 @@ def evaluate(
             f"failed; run the same thing again to try them. The first was {id!r}: {error}"
         )
     complete = recorder.recording.only(id for id in job.questions if id not in failures)
-    return compare_entries(Study(complete, notes), entries)
+    return compare_contenders(GradedRecording(complete, notes), contenders)
 
 
 class _Job:
     """Making one checks all the questions and strategies, before anything is spent."""
 
     def __init__(
-        self, voter: Voter, examples: list[Example], entries: list[Entry], recorder: Recorder
+        self,
+        config: Config,
+        examples: list[Example],
+        contenders: list[Contender],
+        recorder: Recorder,
     ) -> None:
-        self._entries, self._recorder = entries, recorder
+        self._contenders, self._recorder = contenders, recorder
         self._scorers = [
             name
-            for name, model in zip(Config(**voter.settings).names, voter.models, strict=True)
+            for name, model in zip(config.names, config.models, strict=True)
             if "options" in model.supports
         ]
-        plain = dict.fromkeys(("timeout", "token_budget", "calibration", "min_confidence"))
-        self._voters = [
-            recorder.config(e.models, strategy=e.strategy, reasoning=e.reasoning, **plain)
-            for e in sorted(entries, key=_drawing_order)
+        unset = dict.fromkeys(("timeout", "token_budget", "calibration", "min_confidence"))
+        self._configs = [
+            recorder.config(c.models, strategy=c.strategy, reasoning=c.reasoning, **unset)
+            for c in sorted(contenders, key=_drawing_order)
         ]
         self._judge = recorder.config().judge
         self._ended = threading.Event()
-        self.questions = recorder.enrol_all(examples)
+        self.questions = recorder.register_all(examples)
 
     def plan(self) -> Plan:
         recording = self._recorder.recording
-        needs = {False: Needs(self._entries), True: Needs(self._entries, self._scorers)}
+        needs = {
+            False: SampleNeeds(self._contenders),
+            True: SampleNeeds(self._contenders, self._scorers),
+        }
         fresh = {scorable: need.beyond({}) for scorable, need in needs.items()}
         sure: Counter[float] = Counter()
         more, others = 0, set[float]()
@@ -193,18 +201,19 @@ class _Job:
     def _complete(self, id: str) -> Result[Any] | BackendError:
         question = self.questions[id]
         try:
-            for voter in self._voters:
-                result = self._vote(voter, question)
+            for config in self._configs:
+                result = self._vote(config, question)
         except BackendError as error:
             return error
         example = self._recorder.recording.examples[id]
-        if not groups_by_key(answer_type(example)):
+        # Grading may put new questions to the judge, whose replies must be recorded too.
+        if question.tools or not groups_by_key(answer_type(example)):
             grade(self._recorder.recording, id, partial(self._consult, example))
         return result
 
-    def _vote(self, voter: Config, question: Question) -> Result[Any]:
+    def _vote(self, config: Config, question: Question) -> Result[Any]:
         try:
-            result = run_question(voter, question, self._ended)
+            result = run_question(config, question, self._ended)
         except BackendError:
             self._recorder.check()
             raise
@@ -218,8 +227,8 @@ class _Job:
 
     def _is_recorded(self, question: Question) -> bool:
         with suppress(VotiveError), self._recorder.frozen():
-            for voter in self._voters:
-                self._vote(voter, question)
+            for config in self._configs:
+                self._vote(config, question)
             return True
         return False
 
@@ -228,11 +237,11 @@ class _Job:
         return consult_judge(judge, step, self._ended)
 
 
-def _drawing_order(entry: Entry) -> tuple[bool, bool, int]:
+def _drawing_order(contender: Contender) -> tuple[bool, bool, int]:
     """The largest plain vote goes first: it pays for the prompt once, and the rest reuse it."""
-    strategy = entry.strategy
+    strategy = contender.strategy
     stops = getattr(strategy, "stop", None) is not None
-    return stops, not isinstance(strategy, MajorityVote), -strategy.budget(len(entry.models))
+    return stops, not isinstance(strategy, MajorityVote), -strategy.budget(len(contender.models))
 
 
 def _draws_copies(strategy: Strategy) -> bool:
@@ -244,55 +253,61 @@ def _has_paid_judge(answer: AnswerType[Any]) -> bool:
     return answer.judge_model is not None or (isinstance(answer, Semantic) and not answer.judge)
 
 
-def _entries(
-    voter: Voter,
+def _config_of(voter: Voter) -> Config:
+    if not isinstance(voter, Voter):
+        raise ConfigError(f"Give a Voter, such as Voter('openai:NAME'), not {voter!r:.80}.")
+    return Config(**voter.settings)
+
+
+def _contenders(
+    config: Config,
     strategies: Sequence[Strategy] | None,
     samples: int | None,
     temperature: float | None,
     temperatures: Sequence[float],
     compare_prompts: bool,
-) -> list[Entry]:
-    if not isinstance(voter, Voter):
-        raise VotiveError(f"Give a Voter, such as Voter('openai:NAME'), not {voter!r:.80}.")
-    models, reasoning = Config(**voter.settings).names, voter.settings["reasoning"]
+) -> list[Contender]:
+    models, reasoning = config.names, config.reasoning
     if strategies is None:
-        entries = usual_entries(models, reasoning, samples, temperature)
+        contenders = usual_contenders(models, reasoning, samples, temperature)
     elif samples is None and temperature is None:
-        entries = given_entries(strategies, models, reasoning)
+        contenders = given_contenders(strategies, models, reasoning)
     else:
-        raise VotiveError("With `strategies`, set the samples and the temperature in each of them.")
-    if any(_draws_copies(entry.strategy) for entry in entries):
-        raise VotiveError(
+        raise ConfigError("With `strategies`, set the samples and the temperature in each of them.")
+    if any(_draws_copies(contender.strategy) for contender in contenders):
+        raise ConfigError(
             "At temperature 0 every sample is the same reply, so a vote would pay for copies. To "
             "compare with the greedy reply, add 0 to `temperatures` instead."
         )
-    most = max(entry.strategy.samples for entry in entries)
+    most = max(contender.strategy.samples for contender in contenders)
     if compare_prompts:
-        entries = with_other_prompt(entries, every=strategies is not None)
+        contenders = with_other_prompt(contenders, every=strategies is not None)
     # At temperature 0 every sample is the same reply.
     votes = [MajorityVote(most if t else 1, t) for t in temperatures]
-    if all(getattr(entry.strategy, "probabilities", False) for entry in entries):
+    if all(getattr(contender.strategy, "probabilities", False) for contender in contenders):
         votes.append(MajorityVote(1))  # else there would be no sample to compare with
-    return distinct(entries + [Entry(vote, (m,), reasoning) for m in models for vote in votes])
+    return distinct(
+        contenders + [Contender(vote, (m,), reasoning) for m in models for vote in votes]
+    )
 
 
-def _examples(voter: Voter, questions: Questions) -> list[Example]:
+def _examples(config: Config, questions: Questions) -> list[Example]:
     if isinstance(questions, str | os.PathLike):
-        questions = read_examples(questions, None, voter.answer)
-    examples, config = [], Config(**voter.settings)
+        questions = read_examples(questions, None, config.answer)
+    examples = []
     for index, item in enumerate(questions):
         try:
             given = item if isinstance(item, Example) else Example(as_question(item))
             example = Example(
-                as_question(given.question, given.question.answer or voter.answer), given.gold
+                as_question(given.question, given.question.answer or config.answer), given.gold
             )
-            gold_values(example)
+            gold_answers(example)
             config.checked_request(example.question)
             if example.question.context == () and not example.question.images:
-                raise VotiveError("Its context is empty, so no model would be asked.")
+                raise InputError("Its context is empty, so no model would be asked.")
         except VotiveError as error:
-            raise VotiveError(f"Question number {index + 1}: {error}") from None
+            raise InputError(f"Question number {index + 1}: {error}") from None
         examples.append(example)
     if not examples:
-        raise VotiveError("There are no questions to evaluate.")
+        raise InputError("There are no questions to evaluate.")
     return examples

@@ -12,14 +12,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from votive.analysis.comparing.contenders import Entry
+from votive.analysis.comparing.contenders import Contender
 from votive.engine.rounds import run_on_classes
+from votive.recording.contents import Run, SampleKey, sample_key
 from votive.recording.grading import UNREADABLE
-from votive.recording.recording import Cell, Run, cell_of
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.votes import Order, Votes
 
-Path = frozenset[tuple[Cell, int]]
+Path = frozenset[tuple[SampleKey, int]]
 
 # A vote at its shortest and at its longest: unanimous, tied throughout, and unreadable.
 _EXTREMES: tuple[Callable[[int], int], ...] = (lambda i: 0, lambda i: i % 2, lambda i: UNREADABLE)
@@ -59,67 +59,71 @@ class Plan:
         return text + (". The judge's requests come on top." if self.judged else ".")
 
 
-class Needs:
+class SampleNeeds:
     """The places that one question may need. `scorers` are the models that can score options."""
 
-    def __init__(self, entries: Sequence[Entry], scorers: Iterable[str] = ()) -> None:
+    def __init__(self, contenders: Sequence[Contender], scorers: Iterable[str] = ()) -> None:
         families: dict[str, set[Path]] = defaultdict(set)
         self._sure: Path = frozenset()
-        for entry in entries:
-            paths = set(_paths(entry, set(scorers)))
+        for contender in contenders:
+            paths = set(_paths(contender, set(scorers)))
             self._sure |= frozenset.intersection(*paths)
-            families[_family(entry)] |= paths
+            families[_family(contender)] |= paths
         self._families = [{path - self._sure for path in paths} for paths in families.values()]
         self._maybe: Path = frozenset().union(*itertools.chain(*self._families))
 
-    def beyond(self, runs: Mapping[Cell, Run]) -> tuple[Counter[float], int, set[float]]:
+    def beyond(self, runs: Mapping[SampleKey, Run]) -> tuple[Counter[float], int, set[float]]:
         """By temperature, the samples that `runs` surely lack; the most that may follow; and at
         which temperatures."""
-        held = {(cell, position) for cell, run in runs.items() for position in run}
-        sure = Counter(cell.temperature for cell, _ in self._sure - held)
+        held = {(key, position) for key, run in runs.items() for position in run}
+        sure = Counter(key.temperature for key, _ in self._sure - held)
         maybe = self._maybe - held
         more = sum(max(len(path - held) for path in paths) for paths in self._families)
-        return sure, min(more, len(maybe)), {cell.temperature for cell, _ in maybe}
+        return sure, min(more, len(maybe)), {key.temperature for key, _ in maybe}
 
 
-def _family(entry: Entry) -> str:
+def _family(contender: Contender) -> str:
     """Entries that differ only in their stop rule walk the same path, one further than another."""
-    strategy = entry.strategy
+    strategy = contender.strategy
     if dataclasses.is_dataclass(strategy) and getattr(strategy, "stop", None):
         strategy = dataclasses.replace(strategy, stop=None)
-    return f"{strategy.describe()} {entry.models} {entry.reasoning}"
+    return f"{strategy.describe()} {contender.models} {contender.reasoning}"
 
 
-def _paths(entry: Entry, scorers: set[str]) -> Iterator[Path]:
-    if isinstance(entry.strategy, AdaptiveTemperature):
-        yield from _adaptive_paths(entry, entry.strategy)
+def _paths(contender: Contender, scorers: set[str]) -> Iterator[Path]:
+    if isinstance(contender.strategy, AdaptiveTemperature):
+        yield from _adaptive_paths(contender, contender.strategy)
         return
-    scorable = frozenset(i for i, model in enumerate(entry.models) if model in scorers)
+    scorable = frozenset(i for i, model in enumerate(contender.models) if model in scorers)
     for answer in _EXTREMES:
-        yield _walk(entry, answer, scorable)
+        yield _walk(contender, answer, scorable)
 
 
-def _walk(entry: Entry, answer: Callable[[int], int], scorable: frozenset[int]) -> Path:
-    places: list[tuple[Cell, int]] = []
+def _walk(contender: Contender, answer: Callable[[int], int], scorable: frozenset[int]) -> Path:
+    places: list[tuple[SampleKey, int]] = []
 
-    def deal(order: Order, position: int) -> list[int]:
-        cell = cell_of(entry.models[order.model], order.temperature, entry.reasoning, order.scored)
+    def draw(order: Order, position: int) -> list[int]:
+        key = sample_key(
+            contender.models[order.model], order.temperature, contender.reasoning, order.scored
+        )
         before = len(places)
-        places.extend((cell, position + i) for i in range(order.n))
+        places.extend((key, position + i) for i in range(order.n))
         return [0] if order.scored else [answer(i) for i in range(before, len(places))]
 
-    run_on_classes(entry.strategy, Votes(entry.models, scorable=scorable), deal)
+    run_on_classes(contender.strategy, Votes(contender.models, scorable=scorable), draw)
     return frozenset(places)
 
 
-def _adaptive_paths(entry: Entry, strategy: AdaptiveTemperature) -> Iterator[Path]:
+def _adaptive_paths(contender: Contender, strategy: AdaptiveTemperature) -> Iterator[Path]:
     ends, (lowest, highest) = strategy.phase_ends, strategy.clamp
     for moves in itertools.product((-1, 0, 1) if ends[0] else (0,), repeat=2):
-        temperature, places = strategy.start, set[tuple[Cell, int]]()
+        temperature, places = strategy.start, set[tuple[SampleKey, int]]()
         for move, begin, end in zip((0, *moves), (0, *ends), ends, strict=False):
             temperature = min(max(temperature + move * strategy.step, lowest), highest)
-            cells = [cell_of(model, temperature, entry.reasoning) for model in entry.models]
-            places.update(itertools.product(cells, range(begin, end)))
+            keys = [
+                sample_key(model, temperature, contender.reasoning) for model in contender.models
+            ]
+            places.update(itertools.product(keys, range(begin, end)))
             if strategy.stop is not None and places:
                 yield frozenset(places)
         yield frozenset(places)

@@ -9,10 +9,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from votive.analysis.comparing.graded_recording import Study
-from votive.analysis.comparing.strategy_runs import Trial, takes_in
+from votive.analysis.comparing.graded_recording import GradedRecording
+from votive.analysis.comparing.strategy_runs import StrategyRun, records_in
+from votive.recording.contents import SampleKey
 from votive.recording.grading import UNREADABLE
-from votive.recording.recording import Cell
 from votive.sample import Sample
 
 _FEATURES = ("pivot words", "length", "lexical diversity", "all three")
@@ -24,23 +24,23 @@ _PIVOT = re.compile(
 )
 
 
-def best_of_n(study: Study, cell: Cell) -> list[Trial]:
+def best_of_n(graded: GradedRecording, key: SampleKey) -> list[StrategyRun]:
     """For each feature, the readable reply that has most of it; of equal ones, the first."""
-    trials = [
-        Trial(f"best of {study.depths[cell]} by {name}", (cell.model,), cell.reasoning, None)
+    runs = [
+        StrategyRun(f"best of {graded.depths[key]} by {name}", (key.model,), key.reasoning, None)
         for name in _FEATURES
     ]
-    for id, classes in zip(study.ids, study.rows(cell), strict=True):
-        takes = takes_in(study, id, cell)
+    for id, classes in zip(graded.ids, graded.rows(key), strict=True):
+        records = records_in(graded, id, key)
         readable = [i for i, choice in enumerate(classes) if choice != UNREADABLE]
-        columns = list(zip(*(_features(takes[i].sample) for i in readable), strict=True))
+        columns = list(zip(*(_features(records[i].sample) for i in readable), strict=True))
         columns.append(tuple(map(sum, zip(*map(_rescaled, columns), strict=True))))
-        for number, trial in enumerate(trials):
+        for number, run in enumerate(runs):
             scores = columns[number] if readable else ()
             best = classes[readable[scores.index(max(scores))]] if readable else UNREADABLE
-            trial.picks.append([best])
-            trial.charge(study.recording, id, cell, takes)
-    return trials
+            run.picks.append([best])
+            run.add_cost(graded.recording, id, key, records)
+    return runs
 
 
 def _features(sample: Sample[Any]) -> tuple[float, float, float]:

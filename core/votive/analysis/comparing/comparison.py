@@ -8,16 +8,22 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from votive.analysis.comparing.best_of_n import best_of_n
-from votive.analysis.comparing.contenders import Entry, distinct, given_entries, usual_entries
-from votive.analysis.comparing.graded_recording import Study
-from votive.analysis.comparing.metrics import Standing, standings
-from votive.analysis.comparing.notes import cautions
+from votive.analysis.comparing.contenders import (
+    Contender,
+    distinct,
+    given_contenders,
+    usual_contenders,
+)
+from votive.analysis.comparing.graded_recording import GradedRecording
+from votive.analysis.comparing.metrics import Metrics, measure
+from votive.analysis.comparing.notes import notes_on
 from votive.analysis.comparing.recommendation import Recommendation, recommend
-from votive.analysis.comparing.strategy_runs import Trial, one_sample, replayed
+from votive.analysis.comparing.strategy_runs import StrategyRun, one_sample, replayed
 from votive.analysis.stats import intervals
 from votive.analysis.stats.tables import Column, Table
 from votive.answers.base import AnswerType
-from votive.recording.recording import FilePath, Recording, as_recording
+from votive.recording.contents import FilePath
+from votive.recording.recording import Recording, as_recording
 from votive.recording.replay_backend import NotRecordedError
 from votive.strategies.base import Strategy
 from votive.strategies.majority import MajorityVote
@@ -69,79 +75,88 @@ def compare(
     By default they are the usual ones that the recording has the samples for. `seed` and `replace`
     are those of `ReplayBackend`. Nothing is spent.
     """
-    study = Study.of_complete(as_recording(recording, answer))
+    graded = GradedRecording.of_complete(as_recording(recording, answer))
     if replace:
-        study.notes.append(
+        graded.notes.append(
             "Samples were drawn with replacement, which understates the gain of a large vote."
         )
     if strategies is not None:
-        entries = given_entries(strategies, study.recording.models, study.recording.reasoning)
-        return compare_entries(study, entries, seed, replace)
-    trials = usual_trials(study, lambda entry: replayed(study, entry, seed, replace))
-    return summarise(study, trials, with_best_of_n=True)
+        contenders = given_contenders(
+            strategies, graded.recording.models, graded.recording.reasoning
+        )
+        return compare_contenders(graded, contenders, seed, replace)
+    runs = usual_runs(graded, lambda contender: replayed(graded, contender, seed, replace))
+    return summarise(graded, runs, with_best_of_n=True)
 
 
-def compare_entries(
-    study: Study, entries: Sequence[Entry], seed: int | None = None, replace: bool = False
+def compare_contenders(
+    graded: GradedRecording,
+    contenders: Sequence[Contender],
+    seed: int | None = None,
+    replace: bool = False,
 ) -> Comparison:
-    trials = [replayed(study, entry, seed, replace) for entry in entries]
-    return summarise(study, trials, with_best_of_n=True)
+    runs = [replayed(graded, contender, seed, replace) for contender in contenders]
+    return summarise(graded, runs, with_best_of_n=True)
 
 
-def usual_trials(study: Study, run: Callable[[Entry], Trial]) -> list[Trial]:
+def usual_runs(
+    graded: GradedRecording, run_contender: Callable[[Contender], StrategyRun]
+) -> list[StrategyRun]:
     """Those of the usual strategies for which every question has its samples."""
-    entries = []
-    for reasoning in dict.fromkeys(cell.reasoning for cell in study.main_cells):
-        cells = [cell for cell in study.main_cells if cell.reasoning == reasoning]
-        depth = min(study.depths[cell] for cell in cells)
-        models = [cell.model for cell in cells]
-        entries += usual_entries(models, reasoning, depth, cells[0].temperature)
-    entries += [
-        Entry(MajorityVote(depth, cell.temperature), (cell.model,), cell.reasoning)
-        for cell, depth in study.depths.items()
-        if depth > 1 and cell.temperature
+    contenders = []
+    for reasoning in dict.fromkeys(key.reasoning for key in graded.main_keys):
+        keys = [key for key in graded.main_keys if key.reasoning == reasoning]
+        depth = min(graded.depths[key] for key in keys)
+        models = [key.model for key in keys]
+        contenders += usual_contenders(models, reasoning, depth, keys[0].temperature)
+    contenders += [
+        Contender(MajorityVote(depth, key.temperature), (key.model,), key.reasoning)
+        for key, depth in graded.depths.items()
+        if depth > 1 and key.temperature
     ]
-    trials = []
-    for entry in distinct(entries):
+    runs = []
+    for contender in distinct(contenders):
         with suppress(NotRecordedError):
-            trials.append(run(entry))
-    return trials
+            runs.append(run_contender(contender))
+    return runs
 
 
-def summarise(study: Study, trials: Sequence[Trial], *, with_best_of_n: bool) -> Comparison:
-    gold = [graded.correct for graded in study.graded]
+def summarise(
+    graded: GradedRecording, runs: Sequence[StrategyRun], *, with_best_of_n: bool
+) -> Comparison:
+    gold = [question.correct for question in graded.questions]
     # The strongest single sample is the one to beat, at any temperature: else a vote would get
     # the credit for a better temperature. Without labels, that is simply the first.
-    sampled = dict.fromkeys([*study.main_cells, *study.depths])
-    ones = {cell: one_sample(study, cell) for cell in sampled}
-    right = {cell: sum(trial.scores(gold)) for cell, trial in ones.items()}
-    cell, best = (max(cells, key=right.__getitem__) for cells in (study.main_cells, ones))
-    singles = [t for c, t in ones.items() if c in (*study.main_cells, best) or not c.temperature]
-    trials = [trial for trial in trials if trial.strategy != MajorityVote(1, 0)]
-    extras = best_of_n(study, cell) if with_best_of_n and study.depths[cell] > 1 else []
-    ranked = standings(study, [*singles, *trials, *extras], ones[best])
+    sampled = dict.fromkeys([*graded.main_keys, *graded.depths])
+    ones = {key: one_sample(graded, key) for key in sampled}
+    right = {key: sum(run.scores(gold)) for key, run in ones.items()}
+    key, best = (max(keys, key=right.__getitem__) for keys in (graded.main_keys, ones))
+    singles = [t for c, t in ones.items() if c in (*graded.main_keys, best) or not c.temperature]
+    runs = [run for run in runs if run.strategy != MajorityVote(1, 0)]
+    extras = best_of_n(graded, key) if with_best_of_n and graded.depths[key] > 1 else []
+    ranked = measure(graded, [*singles, *runs, *extras], ones[best])
     return Comparison(
-        strategies=_strategies(study, ranked),
-        reliability=_reliability(study, ranked),
-        recommendation=recommend(study, ranked, next(s for s in ranked if s.trial is ones[best])),
-        questions=len(study.ids),
-        labelled=len(study.labelled),
-        notes=[*study.notes, *cautions(study)],
-        recording=study.recording,
+        strategies=_strategies(graded, ranked),
+        reliability=_reliability(graded, ranked),
+        recommendation=recommend(graded, ranked, next(s for s in ranked if s.run is ones[best])),
+        questions=len(graded.ids),
+        labelled=len(graded.labelled),
+        notes=[*graded.notes, *notes_on(graded)],
+        recording=graded.recording,
     )
 
 
-def _strategies(study: Study, ranked: Sequence[Standing]) -> Table:
-    models, prompts = study.recording.models, {s.trial.reasoning for s in ranked}
+def _strategies(graded: GradedRecording, ranked: Sequence[Metrics]) -> Table:
+    models, prompts = graded.recording.models, {s.run.reasoning for s in ranked}
     columns = [Column("strategy", "strategy", "text")]
     columns += [Column("models", "model", "text")] * (len(models) > 1)
     columns += [Column("prompt", "prompt", "text")] * (len(prompts) > 1)
-    if study.labelled:
+    if graded.labelled:
         columns += [
             Column("accuracy", "accuracy", "percent"),
             Column("gain", "gain", "points", missing="baseline"),
         ]
-        several = sum(not s.trial.votes and s.trial.strategy is not None for s in ranked) > 1
+        several = sum(not s.run.votes and s.run.strategy is not None for s in ranked) > 1
         note = (
             f"Gain is in points over {'the best single sample' if several else 'one sample'}"
             ", paired by question. Intervals are 95%. Costs are per question. ECE is how far the "
@@ -158,12 +173,12 @@ def _strategies(study: Study, ranked: Sequence[Standing]) -> Table:
         Column("ece", "ECE"),
         Column("auroc", "AUROC"),
     ]
-    return Table("strategies", "Strategies", columns, [s.row(study) for s in ranked], note)
+    return Table("strategies", "Strategies", columns, [s.row(graded) for s in ranked], note)
 
 
-def _reliability(study: Study, ranked: Sequence[Standing]) -> Table:
+def _reliability(graded: GradedRecording, ranked: Sequence[Metrics]) -> Table:
     rows = [
-        {**s.identity(study), "confidence": stated, "accuracy": real, "questions": count}
+        {**s.identity(graded), "confidence": stated, "accuracy": real, "questions": count}
         for s in ranked
         if s.confidences
         for stated, real, count in intervals.reliability(s.confidences, s.scores)

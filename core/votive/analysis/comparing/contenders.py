@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from votive.errors import VotiveError
+from votive.errors import ConfigError
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import DEFAULT_TEMPERATURE, Strategy
 from votive.strategies.entropy import EntropySelection
@@ -15,7 +15,7 @@ from votive.strategies.stopping import Lead
 
 
 @dataclass(frozen=True)
-class Entry:
+class Contender:
     """A strategy on some of the models, with one of the two prompts."""
 
     strategy: Strategy
@@ -23,59 +23,59 @@ class Entry:
     reasoning: bool
 
 
-def given_entries(
+def given_contenders(
     strategies: Strategy | Iterable[Strategy], models: Sequence[str], reasoning: bool
-) -> list[Entry]:
+) -> list[Contender]:
     listed = list(strategies) if isinstance(strategies, Iterable) else [strategies]
     if not listed or not all(isinstance(strategy, Strategy) for strategy in listed):
-        raise VotiveError(
+        raise ConfigError(
             f"strategies must be a list such as [MajorityVote(8)], not {strategies!r:.80}."
         )
-    return distinct(Entry(strategy, tuple(models), reasoning) for strategy in listed)
+    return distinct(Contender(strategy, tuple(models), reasoning) for strategy in listed)
 
 
-def usual_entries(
+def usual_contenders(
     models: Sequence[str],
     reasoning: bool,
     samples: int | None = None,
     temperature: float | None = None,
-) -> list[Entry]:
+) -> list[Contender]:
     """The strategies worth a look. All but the adaptive ones share one set of samples."""
-    heat = DEFAULT_TEMPERATURE if temperature is None else temperature
+    base = DEFAULT_TEMPERATURE if temperature is None else temperature
     one = len(models) == 1
     default = AdaptiveTemperature.samples if one else EntropySelection.samples
-    full = MajorityVote(default if samples is None else samples, heat)
+    full = MajorityVote(default if samples is None else samples, base)
     n = full.samples
     strategies: list[Strategy] = []
     if one:
-        strategies += [MajorityVote(few, heat) for few in (5,) if few < n]
-        strategies += [full, *(MajorityVote(n, heat, Lead(k)) for k in (2, 4) if k < n)]
+        strategies += [MajorityVote(few, base) for few in (5,) if few < n]
+        strategies += [full, *(MajorityVote(n, base, Lead(k)) for k in (2, 4) if k < n)]
         lowest, highest = AdaptiveTemperature.clamp
-        if n > 5 and lowest <= heat <= highest:
-            strategies += [AdaptiveTemperature(n, heat, stop) for stop in (None, Lead(4))]
-        return given_entries(strategies, models, reasoning)
+        if n > 5 and lowest <= base <= highest:
+            strategies += [AdaptiveTemperature(n, base, stop) for stop in (None, Lead(4))]
+        return given_contenders(strategies, models, reasoning)
     stops = (None, Lead(2 * len(models))) if n > 2 else (None,)
-    strategies += [MajorityVote(1, heat), *(MajorityVote(n, heat, stop) for stop in stops)]
-    strategies += [EntropySelection(n, heat, stop) for stop in stops if n > 1]
-    alone = [Entry(full, (model,), reasoning) for model in models]
-    return alone + given_entries(strategies, models, reasoning)
+    strategies += [MajorityVote(1, base), *(MajorityVote(n, base, stop) for stop in stops)]
+    strategies += [EntropySelection(n, base, stop) for stop in stops if n > 1]
+    alone = [Contender(full, (model,), reasoning) for model in models]
+    return alone + given_contenders(strategies, models, reasoning)
 
 
-def with_other_prompt(entries: Sequence[Entry], *, every: bool) -> list[Entry]:
+def with_other_prompt(contenders: Sequence[Contender], *, every: bool) -> list[Contender]:
     """Also with the other prompt: `every` entry, or those that keep to one temperature."""
     others = (
-        dataclasses.replace(entry, reasoning=not entry.reasoning)
-        for entry in entries
-        if every or not isinstance(entry.strategy, AdaptiveTemperature)
+        dataclasses.replace(contender, reasoning=not contender.reasoning)
+        for contender in contenders
+        if every or not isinstance(contender.strategy, AdaptiveTemperature)
     )
-    return [*entries, *others]
+    return [*contenders, *others]
 
 
-def distinct(entries: Iterable[Entry]) -> list[Entry]:
-    found: list[Entry] = []
-    for entry in entries:
-        if entry not in found:
-            found.append(entry)
+def distinct(contenders: Iterable[Contender]) -> list[Contender]:
+    found: list[Contender] = []
+    for contender in contenders:
+        if contender not in found:
+            found.append(contender)
     return found
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from votive.analysis.comparing.replay import Replayed, replay
 from votive.confidence.weights import fit_weights
-from votive.errors import VotiveError
+from votive.errors import InputError
 from votive.recording import Recording
-from votive.recording.grading import Graded, grade
-from votive.recording.recording import cell_of
+from votive.recording.contents import sample_key
+from votive.recording.grading import GradedQuestion, grade
 from votive.recording.replay_backend import NotRecordedError
 from votive.result import Result
 from votive.strategies.base import Strategy
@@ -25,7 +25,7 @@ def labelled_part(recording: Recording) -> Recording:
         if example.gold and recording.runs[id]:
             distinct.setdefault(recording.digests.get(id, id), id)
     if not distinct:
-        raise VotiveError(
+        raise InputError(
             f"None of the recording's {len(recording)} questions has both a gold answer and "
             "samples. Add the gold answers to the questions and run `votive eval --record` again, "
             "which pays for nothing twice."
@@ -43,11 +43,11 @@ def can_replay(recording: Recording, strategy: Strategy, models: Sequence[str]) 
 
 def fullest_run(recording: Recording, models: Sequence[str]) -> dict[str, Any]:
     """The most `samples` at one `temperature` that every model gave for every question."""
-    temperatures = {cell.temperature for runs in recording.runs.values() for cell in runs}
+    temperatures = {key.temperature for runs in recording.runs.values() for key in runs}
     samples, temperature = max(
         (
             min(
-                len(runs.get(cell_of(model, temperature, recording.reasoning), ()))
+                len(runs.get(sample_key(model, temperature, recording.reasoning), ()))
                 for runs in recording.runs.values()
                 for model in models
             ),
@@ -64,7 +64,7 @@ def votes_of(recording: Recording, strategy: Strategy, models: Sequence[str]) ->
         return replay(recording, strategy, models=models)
     except NotRecordedError as error:
         shortage = str(error).partition(". Ask for")[0].partition(". Record")[0]
-        raise VotiveError(
+        raise InputError(
             f"Cannot replay {strategy.describe()}. {shortage}. Give the --strategy, --samples, "
             "--temperature and --stop that were recorded, or record more with `votive eval`."
         ) from None
@@ -82,13 +82,13 @@ def weights_for(recording: Recording, vote: Strategy, models: Sequence[str]) -> 
     return WeightedVote(weights, vote.samples, vote.temperature, vote.stop)
 
 
-def _right_answers(graded: Graded, result: Result[Any]) -> list[Any]:
+def _right_answers(question: GradedQuestion, result: Result[Any]) -> list[Any]:
     """The answers of the Result's candidates that would have been graded right, had they won."""
     right = []
     for place, sample in {sample.candidate: sample for sample in result.samples}.items():
         if place is not None:
             winner = sample.model_copy(update={"candidate": 0})
             won = result.model_copy(update={"samples": (winner,), "model": winner.model})
-            if graded.class_of(won) in (graded.correct or ()):
+            if question.class_of(won) in (question.correct or ()):
                 right.append(result.candidates[place].answer)
     return right

@@ -6,32 +6,35 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
 
-from votive.errors import VotiveError
-from votive.recording.grading import Graded, answer_type, grade
-from votive.recording.recording import Cell, Recording
+from votive.errors import InputError
+from votive.recording.contents import SampleKey
+from votive.recording.grading import GradedQuestion, answer_type, grade
+from votive.recording.recording import Recording
 from votive.strategies.base import DEFAULT_TEMPERATURE
 
 _MOSTLY = 0.9
 
 
-class Study:
+class GradedRecording:
     """Lists run over the questions, in the recording's order."""
 
     def __init__(self, recording: Recording, notes: Sequence[str] = ()) -> None:
         self.recording = recording
         self.ids = list(recording.examples)
-        self.graded: list[Graded] = [grade(recording, id) for id in self.ids]
-        self.labelled = [i for i, graded in enumerate(self.graded) if graded.correct is not None]
+        self.questions: list[GradedQuestion] = [grade(recording, id) for id in self.ids]
+        self.labelled = [
+            i for i, question in enumerate(self.questions) if question.correct is not None
+        ]
         self.notes = [*notes]
 
     @classmethod
-    def of_complete(cls, recording: Recording) -> Study:
+    def of_complete(cls, recording: Recording) -> GradedRecording:
         """Leaves out the few questions that lack samples, as after a run that was cut short."""
         begun = recording.only(id for id in recording.examples if recording.runs[id])
         if not begun.examples:
-            raise VotiveError("The recording holds no samples yet. Run the evaluation again.")
+            raise InputError("The recording holds no samples yet. Run the evaluation again.")
         depths = _depths(begun, _MOSTLY)
-        wanted = {cell: depths[cell] for cell in _main_cells(depths)}
+        wanted = {key: depths[key] for key in _main_keys(depths)}
         kept = begun.only(
             id
             for id, runs in begun.runs.items()
@@ -43,7 +46,7 @@ class Study:
         return cls(kept, [note] if missing else [])
 
     @cached_property
-    def depths(self) -> dict[Cell, int]:
+    def depths(self) -> dict[SampleKey, int]:
         """How many samples every question has in each cell that all of them have.
 
         Only so many are used where samples are compared: a vote that stops early, or changes its
@@ -52,24 +55,24 @@ class Study:
         depths, models = _depths(self.recording, 1.0), self.recording.models
         own = self.recording.reasoning
         order = sorted(depths, key=lambda c: (c.reasoning != own, models.index(c.model), c))
-        return {cell: depths[cell] for cell in order}
+        return {key: depths[key] for key in order}
 
     @cached_property
-    def main_cells(self) -> list[Cell]:
+    def main_keys(self) -> list[SampleKey]:
         """The deepest cell of each model and prompt, with the recording's own prompt first."""
-        deepest = _main_cells(self.depths)
-        cells = [cell for cell in self.depths if cell in deepest]
-        if not cells:
-            raise VotiveError(
+        deepest = _main_keys(self.depths)
+        keys = [key for key in self.depths if key in deepest]
+        if not keys:
+            raise InputError(
                 "No model has samples of all the questions at one temperature, so there is "
                 "nothing to compare with. Record them with MajorityVote, or with `votive eval`."
             )
-        return cells
+        return keys
 
-    def rows(self, cell: Cell) -> list[list[int]]:
+    def rows(self, key: SampleKey) -> list[list[int]]:
         """Each question's classes in a cell, all of equal length."""
-        depth = self.depths[cell]
-        return [list(graded.classes[cell].values())[:depth] for graded in self.graded]
+        depth = self.depths[key]
+        return [list(question.classes[key].values())[:depth] for question in self.questions]
 
     @cached_property
     def options(self) -> list[int | None]:
@@ -79,22 +82,22 @@ class Study:
         return [count and count + grounded for count, grounded in counts]
 
 
-def _depths(recording: Recording, share: float) -> dict[Cell, int]:
+def _depths(recording: Recording, share: float) -> dict[SampleKey, int]:
     """By cell, how many samples at least `share` of the questions have."""
-    sizes: dict[Cell, list[int]] = defaultdict(list)
+    sizes: dict[SampleKey, list[int]] = defaultdict(list)
     for runs in recording.runs.values():
-        for cell, run in runs.items():
+        for key, run in runs.items():
             # Without position 0, it is a temperature that an adaptive vote only moved to.
             if 0 in run:
-                sizes[cell].append(len(run))
+                sizes[key].append(len(run))
     needed = len(recording) - int(len(recording) * (1 - share) + 1e-9)
     return {
-        cell: sorted(counts, reverse=True)[needed - 1]
-        for cell, counts in sorted(sizes.items())
-        if len(counts) >= needed and not cell.scored
+        key: sorted(counts, reverse=True)[needed - 1]
+        for key, counts in sorted(sizes.items())
+        if len(counts) >= needed and not key.scored
     }
 
 
-def _main_cells(depths: dict[Cell, int]) -> list[Cell]:
+def _main_keys(depths: dict[SampleKey, int]) -> list[SampleKey]:
     ranked = sorted(depths, key=lambda c: (depths[c], -abs(c.temperature - DEFAULT_TEMPERATURE)))
-    return list({(cell.model, cell.reasoning): cell for cell in ranked}.values())
+    return list({(key.model, key.reasoning): key for key in ranked}.values())

@@ -8,17 +8,17 @@ from statistics import fmean
 from typing import Any
 
 from votive.analysis.comparing.contenders import prompt_name
-from votive.analysis.comparing.graded_recording import Study
-from votive.analysis.comparing.strategy_runs import Trial
+from votive.analysis.comparing.graded_recording import GradedRecording
+from votive.analysis.comparing.strategy_runs import StrategyRun
 from votive.analysis.stats import intervals
 from votive.analysis.stats.intervals import Estimate
 
 
 @dataclass(frozen=True, eq=False)
-class Standing:
+class Metrics:
     """`scores` and `confidences` run over the labelled questions."""
 
-    trial: Trial
+    run: StrategyRun
     scores: list[float]
     confidences: list[float]
     gain: Estimate | None
@@ -26,7 +26,7 @@ class Standing:
     """How often it gives the answer of the largest vote."""
 
     def mean(self, *spent: str) -> float:
-        return sum(self.trial.spent[key] for key in spent) / len(self.trial.picks)
+        return sum(self.run.spent[key] for key in spent) / len(self.run.picks)
 
     @property
     def tokens(self) -> float:
@@ -36,20 +36,20 @@ class Standing:
     def auroc(self) -> float | None:
         return intervals.auroc(self.confidences, self.scores) if self.confidences else None
 
-    def identity(self, study: Study) -> dict[str, Any]:
-        models = self.trial.models
-        together = 1 < len(models) == len(study.recording.models)
+    def identity(self, graded: GradedRecording) -> dict[str, Any]:
+        models = self.run.models
+        together = 1 < len(models) == len(graded.recording.models)
         return {
-            "strategy": self.trial.name,
+            "strategy": self.run.name,
             "models": "all" if together else ", ".join(models),
-            "prompt": prompt_name(self.trial.reasoning),
+            "prompt": prompt_name(self.run.reasoning),
         }
 
-    def row(self, study: Study) -> dict[str, Any]:
+    def row(self, graded: GradedRecording) -> dict[str, Any]:
         unknown = [f"{key}{end}" for key in ("accuracy", "gain") for end in ("", "_low", "_high")]
         calibrated = self.confidences and intervals.calibration_error(self.confidences, self.scores)
         return {
-            **self.identity(study),
+            **self.identity(graded),
             **dict.fromkeys(unknown),
             **(intervals.share(self.scores).fields("accuracy") if self.scores else {}),
             **(self.gain.fields("gain") if self.gain else {}),
@@ -65,23 +65,25 @@ class Standing:
         }
 
 
-def standings(study: Study, trials: Sequence[Trial], baseline: Trial) -> list[Standing]:
-    gold = [graded.correct for graded in study.graded]
+def measure(
+    graded: GradedRecording, runs: Sequence[StrategyRun], baseline: StrategyRun
+) -> list[Metrics]:
+    gold = [question.correct for question in graded.questions]
     base = baseline.scores(gold)
     largest = max(
-        (trial for trial in trials if trial.strategy is not None),
-        key=lambda trial: (trial.reasoning == baseline.reasoning, trial.spent["samples"]),
+        (run for run in runs if run.strategy is not None),
+        key=lambda run: (run.reasoning == baseline.reasoning, run.spent["samples"]),
     )
     ranked = []
-    for trial in trials:
-        scores = trial.scores(gold)
+    for run in runs:
+        scores = run.scores(gold)
         ranked.append(
-            Standing(
-                trial,
+            Metrics(
+                run,
                 scores,
-                [trial.confidences[i] for i in study.labelled] if trial.confidences else [],
-                intervals.difference(scores, base) if scores and trial is not baseline else None,
-                fmean(trial.scores(largest.picks)),
+                [run.confidences[i] for i in graded.labelled] if run.confidences else [],
+                intervals.difference(scores, base) if scores and run is not baseline else None,
+                fmean(run.scores(largest.picks)),
             )
         )
     return ranked

@@ -6,29 +6,29 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
 from votive.analysis.comparing.contenders import prompt_name
-from votive.analysis.comparing.graded_recording import Study
+from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.engine import warnings
+from votive.recording.contents import SampleKey
 from votive.recording.grading import UNREADABLE, answer_type
-from votive.recording.recording import Cell
 from votive.sample import Caveat
 
 _MANY = 0.1
 
 
-def cautions(study: Study) -> Iterator[str]:
-    yield from _counted([graded.warnings for graded in study.graded])
-    if 0 < len(study.labelled) < len(study.ids):
-        yield f"Accuracy is over the {len(study.labelled):,} questions that have a gold answer."
-    labelled = [study.graded[i] for i in study.labelled]
-    if any(g.answers for g in labelled) and not any(g.correct for g in labelled):
+def notes_on(graded: GradedRecording) -> Iterator[str]:
+    yield from _counted([question.warnings for question in graded.questions])
+    if 0 < len(graded.labelled) < len(graded.ids):
+        yield f"Accuracy is over the {len(graded.labelled):,} questions that have a gold answer."
+    labelled = [graded.questions[i] for i in graded.labelled]
+    if any(g.candidates for g in labelled) and not any(g.correct for g in labelled):
         yield "Not one reply equals its gold answer. Check the gold answers and the answer type."
-    compared = {cell.model for cell in study.main_cells}
-    for model in study.recording.models:
+    compared = {key.model for key in graded.main_keys}
+    for model in graded.recording.models:
         if model not in compared:
             yield f"{model} has no samples of some questions, so it is not compared by itself."
-    for cell in study.main_cells:
-        yield from _of_reading(study, cell)
-        yield from _counted([_of_sampling(study, id, cell) for id in study.ids], _MANY)
+    for key in graded.main_keys:
+        yield from _of_reading(graded, key)
+        yield from _counted([_of_sampling(graded, id, key) for id in graded.ids], _MANY)
 
 
 def _counted(by_question: list[Iterable[Caveat]], least: float = 0.0) -> Iterator[str]:
@@ -43,26 +43,26 @@ def _counted(by_question: list[Iterable[Caveat]], least: float = 0.0) -> Iterato
             yield f"On {len(messages):,} of {total:,} questions, as on this one: {messages[0]}"
 
 
-def _of_sampling(study: Study, id: str, cell: Cell) -> Iterator[Caveat]:
+def _of_sampling(graded: GradedRecording, id: str, key: SampleKey) -> Iterator[Caveat]:
     """Copies look like a model that gains nothing from a vote, so they must be named."""
-    takes = list(study.recording.runs[id][cell].values())
-    json = answer_type(study.recording.examples[id]).schema is not None
-    yield from takes[0].bill.warnings
-    yield from warnings.of_sampling(cell.model, [take.sample for take in takes], json=json)
+    records = list(graded.recording.runs[id][key].values())
+    json = answer_type(graded.recording.examples[id]).schema is not None
+    yield from records[0].request.warnings
+    yield from warnings.of_sampling(key.model, [record.sample for record in records], json=json)
 
 
-def _of_reading(study: Study, cell: Cell) -> Iterator[str]:
+def _of_reading(graded: GradedRecording, key: SampleKey) -> Iterator[str]:
     seen: Counter[str] = Counter()
-    for id, graded in zip(study.ids, study.graded, strict=True):
-        run = study.recording.runs[id][cell]
-        unread = [p for p, choice in graded.classes[cell].items() if choice == UNREADABLE]
+    for id, question in zip(graded.ids, graded.questions, strict=True):
+        run = graded.recording.runs[id][key]
+        unread = [p for p, choice in question.classes[key].items() if choice == UNREADABLE]
         seen["all"] += len(run)
         seen["unread"] += len(unread)
         seen["cut"] += sum(run[position].sample.cut_off for position in unread)
     if seen["unread"] > _MANY * seen["all"]:
         cut = f" {seen['cut'] / seen['all']:.0%} were cut off: raise max_tokens."
         yield (
-            f"{seen['unread'] / seen['all']:.0%} of the replies of {cell.model} "
-            f"({prompt_name(cell.reasoning)} prompt) gave no readable answer. A vote skips those, "
+            f"{seen['unread'] / seen['all']:.0%} of the replies of {key.model} "
+            f"({prompt_name(key.reasoning)} prompt) gave no readable answer. A vote skips those, "
             "so part of any gain is just asking again."
         ) + (cut if seen["cut"] > _MANY * seen["unread"] else "")

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 from votive.answers.base import AnswerType
 from votive.question import Question
+from votive.recording.contents import Example, FilePath
 from votive.recording.grading import answer_type, is_correct
 from votive.recording.recorder import with_judge
-from votive.recording.recording import Example, FilePath, Recording, as_recording
+from votive.recording.recording import Recording, as_recording
 from votive.recording.replay_backend import ReplayBackend
 from votive.result import Result
 from votive.strategies.base import Strategy

@@ -8,21 +8,22 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
-from votive.analysis.comparing.contenders import Entry
-from votive.analysis.comparing.graded_recording import Study
+from votive.analysis.comparing.contenders import Contender
+from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.replay import offline, replaying_voter
 from votive.confidence.agreement import agreement
 from votive.engine.rounds import run_on_classes
+from votive.recording.contents import RecordedSample, SampleKey, sample_key
 from votive.recording.grading import UNREADABLE
-from votive.recording.recording import Cell, Recording, Take, cell_of
-from votive.recording.replay_backend import Deck, NotRecordedError
-from votive.strategies.base import Strategy
+from votive.recording.recording import Recording
+from votive.recording.replay_backend import NotRecordedError, SamplePicker
+from votive.strategies.base import Strategy, evidence_for
 from votive.strategies.majority import MajorityVote
 from votive.strategies.votes import Order, Votes
 
 
 @dataclass
-class Trial:
+class StrategyRun:
     name: str
     models: tuple[str, ...]
     reasoning: bool
@@ -46,95 +47,115 @@ class Trial:
             if classes is not None
         ]
 
-    def charge(
-        self, recording: Recording, id: str, cell: Cell, takes: Sequence[Take], position: int = 0
+    def add_cost(
+        self,
+        recording: Recording,
+        id: str,
+        key: SampleKey,
+        records: Sequence[RecordedSample],
+        position: int = 0,
     ) -> None:
         """Add what a round of these samples costs, after `position` others of the same model."""
-        requests = -(-len(takes) // (recording.max_n.get(cell.model) or len(takes)))
-        if (prompts := recording.prefill_tokens(id, cell, position)) is None:
-            usage = takes[0].bill.usage
-            prompts = requests * usage.input_tokens // max(usage.requests, 1)
-        self.spent["samples"] += len(takes)
+        requests = -(-len(records) // (recording.max_n.get(key.model) or len(records)))
+        prompts = recording.prompt_tokens(id, key, position, records[0].request, requests)
+        self.spent["samples"] += len(records)
         self.spent["requests"] += requests
         self.spent["input_tokens"] += prompts
-        self.spent["output_tokens"] += round(sum([take.output_tokens for take in takes]))
+        self.spent["output_tokens"] += round(sum([record.output_tokens for record in records]))
 
 
-def takes_in(study: Study, id: str, cell: Cell) -> list[Take]:
-    run = study.recording.runs[id][cell]
-    return [run[position] for position in sorted(run)[: study.depths[cell]]]
+def records_in(graded: GradedRecording, id: str, key: SampleKey) -> list[RecordedSample]:
+    held = graded.recording.runs[id][key]
+    return [held[position] for position in sorted(held)[: graded.depths[key]]]
 
 
-def one_sample(study: Study, cell: Cell) -> Trial:
+def one_sample(graded: GradedRecording, key: SampleKey) -> StrategyRun:
     """The mean over all the samples, which is steadier than any one of them."""
-    strategy = MajorityVote(1, cell.temperature)
-    name = "one sample" + f" at temperature {cell.temperature:g}" * (cell not in study.main_cells)
-    trial = Trial(name, (cell.model,), cell.reasoning, strategy, list(study.rows(cell)))
+    strategy = MajorityVote(1, key.temperature)
+    name = "one sample" + f" at temperature {key.temperature:g}" * (key not in graded.main_keys)
+    run = StrategyRun(name, (key.model,), key.reasoning, strategy, list(graded.rows(key)))
     output = 0.0
-    for id in study.ids:
-        takes = takes_in(study, id, cell)
-        trial.charge(study.recording, id, cell, takes[:1])
-        output += fmean([take.output_tokens for take in takes])
-    trial.spent["output_tokens"] = round(output)
-    return trial
+    for id in graded.ids:
+        records = records_in(graded, id, key)
+        run.add_cost(graded.recording, id, key, records[:1])
+        output += fmean([record.output_tokens for record in records])
+    run.spent["output_tokens"] = round(output)
+    return run
 
 
-def replayed(study: Study, entry: Entry, seed: int | None = None, replace: bool = False) -> Trial:
+def replayed(
+    graded: GradedRecording, contender: Contender, seed: int | None = None, replace: bool = False
+) -> StrategyRun:
     """Through the real Voter."""
-    recording, trial = study.recording, _begin(entry)
+    recording, run = graded.recording, _empty_run(contender)
     voter = replaying_voter(
         recording,
-        entry.strategy,
-        entry.models,
+        contender.strategy,
+        contender.models,
         seed=seed,
         replace=replace,
-        reasoning=entry.reasoning,
+        reasoning=contender.reasoning,
     )
-    for example, graded in zip(recording.examples.values(), study.graded, strict=True):
+    for example, question in zip(recording.examples.values(), graded.questions, strict=True):
         result = voter.ask(offline(example))
-        trial.picks.append([graded.class_of(result)])
-        trial.confidences.append(result.confidence)
-        trial.spent.update(result.usage.model_dump(), samples=len(result.samples))
-        trial.spent.update({"cost": result.cost or 0})
-    return trial
+        run.picks.append([question.class_of(result)])
+        run.confidences.append(result.confidence)
+        run.spent.update(result.usage.model_dump(), samples=len(result.samples))
+        run.spent.update({"cost": result.cost or 0})
+    return run
 
 
 def simulated(
-    study: Study, entry: Entry, *, replace: bool = False, keep: list[Votes] | None = None
-) -> Trial:
+    graded: GradedRecording,
+    contender: Contender,
+    *,
+    replace: bool = False,
+    keep: list[Votes] | None = None,
+) -> StrategyRun:
     """The same from the graded classes, several times faster. `keep` is given each vote."""
-    trial, rng = _begin(entry), random.Random(0) if replace else None
-    for index in range(len(study.ids)):
-        votes = _simulate(study, index, entry, trial, rng)
-        counts, choice, confidence = votes.counts, UNREADABLE, 0.0
-        if counts:
-            choice = entry.strategy.verdict(votes).choice
-            confidence = agreement(counts[choice], len(votes.ballots))
-        trial.picks.append([choice])
-        trial.confidences.append(confidence)
+    run, rng = _empty_run(contender), random.Random(0) if replace else None
+    for index in range(len(graded.ids)):
+        votes = _simulate(graded, index, contender, run, rng)
+        choice, confidence = UNREADABLE, 0.0
+        if votes.counts:
+            verdict = contender.strategy.verdict(votes)
+            choice, confidence = verdict.choice, agreement(evidence_for(verdict, votes))
+        run.picks.append([choice])
+        run.confidences.append(confidence)
         if keep is not None:
             keep.append(votes)
-    return trial
+    return run
 
 
 def _simulate(
-    study: Study, index: int, entry: Entry, trial: Trial, rng: random.Random | None
+    graded: GradedRecording,
+    index: int,
+    contender: Contender,
+    run: StrategyRun,
+    rng: random.Random | None,
 ) -> Votes:
-    runs, classes = study.recording.runs[study.ids[index]], study.graded[index].classes
-    decks: dict[Cell, Deck] = {}
+    recorded, classes = (
+        graded.recording.runs[graded.ids[index]],
+        graded.questions[index].classes,
+    )
+    pickers: dict[SampleKey, SamplePicker] = {}
 
-    def deal(order: Order, position: int) -> list[int]:
-        cell = cell_of(entry.models[order.model], order.temperature, entry.reasoning)
-        if cell not in decks:
-            decks[cell] = Deck(runs.get(cell, {}), rng, rng is not None)
-        if (dealt := decks[cell].deal(position, order.n)) is None:
-            raise NotRecordedError(f"The recording lacks samples for {trial.name}.")
-        run, of_cell = runs[cell], classes[cell]
-        trial.charge(study.recording, study.ids[index], cell, [run[p] for p in dealt], position)
-        return [of_cell[p] for p in dealt]
+    def pick(order: Order, position: int) -> list[int]:
+        key = sample_key(contender.models[order.model], order.temperature, contender.reasoning)
+        if key not in pickers:
+            pickers[key] = SamplePicker(recorded.get(key, {}), rng, rng is not None)
+        if (picked := pickers[key].pick(position, order.n)) is None:
+            raise NotRecordedError(f"The recording lacks samples for {run.name}.")
+        held, by_position = recorded[key], classes[key]
+        run.add_cost(graded.recording, graded.ids[index], key, [held[p] for p in picked], position)
+        return [by_position[p] for p in picked]
 
-    return run_on_classes(entry.strategy, Votes(entry.models, options=study.options[index]), deal)
+    return run_on_classes(
+        contender.strategy, Votes(contender.models, options=graded.options[index]), pick
+    )
 
 
-def _begin(entry: Entry) -> Trial:
-    return Trial(entry.strategy.describe(), entry.models, entry.reasoning, entry.strategy)
+def _empty_run(contender: Contender) -> StrategyRun:
+    return StrategyRun(
+        contender.strategy.describe(), contender.models, contender.reasoning, contender.strategy
+    )

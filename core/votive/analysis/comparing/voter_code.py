@@ -5,18 +5,18 @@ from __future__ import annotations
 import re
 
 import votive
-from votive.analysis.comparing.strategy_runs import Trial
+from votive.analysis.comparing.strategy_runs import StrategyRun
 from votive.recording.answer_spec import answer_code, answer_import
 from votive.recording.grading import answer_type
 from votive.recording.recording import Recording
 
 
-def voter_code(recording: Recording, trial: Trial) -> str:
-    assert trial.strategy is not None
+def voter_code(recording: Recording, run: StrategyRun) -> str:
+    assert run.strategy is not None
     settings = recording.settings
     specs = dict(zip(recording.models, settings.get("specs", ()), strict=False))
     models, remarks = [], ""
-    for name in trial.models:
+    for name in run.models:
         if spec := specs.get(name):
             models.append(ascii(spec))
         else:
@@ -34,8 +34,8 @@ def voter_code(recording: Recording, trial: Trial) -> str:
         imports = answer_import(answer)
     else:
         remarks += "# Give each question its own answer type: voter.ask(prompt, answer=...)\n"
-    arguments += [f"strategy={trial.strategy.describe()}"]
-    arguments += ["reasoning=False"] * (not trial.reasoning)
+    arguments += [f"strategy={run.strategy.describe()}"]
+    arguments += ["reasoning=False"] * (not run.reasoning)
     if isinstance(max_tokens := settings.get("max_tokens"), int):
         arguments += [f"max_tokens={max_tokens}"]
     code = "voter = Voter(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from votive.errors import VotiveError
+from votive.errors import FileError, InputError
 from votive.support.text_files import read_text
 
 MAX_BYTES = 100_000_000
@@ -44,7 +44,7 @@ class Row(NamedTuple):
     """Whether the file comes from a spreadsheet that may write 1,5 for one and a half."""
 
 
-class BadRowError(VotiveError):
+class BadRowError(InputError):
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(problem)
         self.line = line
@@ -69,7 +69,7 @@ def _unzipped(path: Path) -> str:
         return data.decode("utf-8-sig").replace("\r\n", "\n")
     except (OSError, ValueError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
-        raise VotiveError(f"Cannot read the questions file {str(path)!r}: {reason}.") from None
+        raise FileError(f"Cannot read the questions file {str(path)!r}: {reason}.") from None
 
 
 def _plain(name: object) -> str:

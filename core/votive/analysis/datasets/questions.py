@@ -16,10 +16,10 @@ from typing import Any
 import votive
 from votive.analysis.datasets.question_rows import BadRowError, Row, read_rows
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType
-from votive.errors import VotiveError
+from votive.errors import FileError, InputError, VotiveError
 from votive.question import Question
-from votive.recording.grading import gold_values
-from votive.recording.recording import Example, FilePath, as_path, as_text
+from votive.recording.contents import Example, FilePath, as_path, as_text
+from votive.recording.grading import gold_answers
 from votive.support.images import Image
 
 MAX_QUESTIONS = 100_000
@@ -53,9 +53,9 @@ def read_examples(
                 raise BadRowError(row.line, f"The limit is {MAX_QUESTIONS:,} questions. Split it.")
         examples = _Builder(file.parent, answer, default).examples(rows)
     except BadRowError as error:
-        raise VotiveError(f"{path}, line {error.line}: {error}") from None
+        raise FileError(f"{path}, line {error.line}: {error}") from None
     if not examples:
-        raise VotiveError(f"{path} holds no questions.")
+        raise FileError(f"{path} holds no questions.")
     return examples
 
 
@@ -77,7 +77,7 @@ class _Builder:
             for row in rows:
                 questions.append(question := self._question(row.fields))
                 if question.id is not None and lines.setdefault(question.id, row.line) != row.line:
-                    raise VotiveError(
+                    raise InputError(
                         f"The id {question.id!r:.60} is on line {lines[question.id]} too. Give "
                         "each question its own."
                     )
@@ -89,7 +89,7 @@ class _Builder:
                 golds = _golds(row.fields.get("gold"), question.answer)
                 examples.append(Example(question, [self._gold(g, question, row) for g in golds]))
                 if question.answer is not None:
-                    gold_values(examples[-1])
+                    gold_answers(examples[-1])
         except VotiveError as error:
             raise BadRowError(row.line, str(error)) from None
         return examples
@@ -99,7 +99,7 @@ class _Builder:
         if isinstance(prompt, str):
             prompt = prompt.strip()
         if not prompt:
-            raise VotiveError("The row has no question. Fill in its `question`, or delete the row.")
+            raise InputError("The row has no question. Fill in its `question`, or delete the row.")
         context = fields.get("context")
         passages = context if isinstance(context, list) else [context]
         return Question(
@@ -116,13 +116,13 @@ class _Builder:
             options = options.get("text") or list(options.values())
         if listed := _items(options):
             if len(listed) < 2:
-                raise VotiveError(
+                raise InputError(
                     f"There is only one option, {listed[0]!r:.60}. Separate the options with |."
                 )
             return votive.Choice(listed)
         kind = _kind(fields)
         if self._answer is None and self._typed and kind not in ("", *_KINDS):
-            raise VotiveError(
+            raise InputError(
                 f"The kind {fields['kind']!r:.40} is none of {', '.join(_KINDS)}, and the row has "
                 "no options. Correct it, or leave it empty."
             )
@@ -151,11 +151,11 @@ class _Builder:
         if meanings and len(self._styles) == 1:
             return meanings[next(iter(self._styles))]
         if meanings:
-            raise VotiveError(
+            raise InputError(
                 f"The gold answer {gold!r} is one option's letter and another's text. Write "
                 "letters, or texts, throughout the file."
             )
-        raise VotiveError(
+        raise InputError(
             f"The gold answer {gold!r:.60} is none of the options. Give its letter or its text."
         )
 
@@ -194,7 +194,7 @@ def _number(gold: str, decimal_comma: bool) -> str:
     if _DECIMAL_COMMA.fullmatch(gold):
         return gold.replace(".", "").replace(",", ".")
     if decimal_comma and _EITHER_WAY.fullmatch(gold):
-        raise VotiveError(
+        raise InputError(
             f"In a file with semicolons, the gold answer {gold} can be read in two ways. Write "
             f"{re.sub('[.,]', '', gold)} or {gold}0."
         )

@@ -7,18 +7,19 @@ from dataclasses import dataclass
 from statistics import pstdev
 from typing import TYPE_CHECKING, Any
 
-from votive.analysis.comparing.comparison import Comparison, summarise, usual_trials
-from votive.analysis.comparing.graded_recording import Study
+from votive.analysis.comparing.comparison import Comparison, summarise, usual_runs
+from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.recommendation import Recommendation
 from votive.analysis.comparing.strategy_runs import replayed, simulated
 from votive.analysis.diagnosing.disagreements import split_questions
 from votive.analysis.stats.tables import Column, Table
 from votive.answers.base import AnswerType
-from votive.recording.recording import FilePath, Recording, as_recording
+from votive.recording.contents import FilePath
+from votive.recording.recording import Recording, as_recording
 from votive.support.checks import require_extra
 
 if TYPE_CHECKING:
-    from votive.analysis.diagnosing.sampling import Sampling
+    from votive.analysis.diagnosing.sampling import SampleStatistics
 
 _TEMPERATURE = Column("temperature", "temperature", "text")
 _SAMPLES = Column("samples", "samples", "count")
@@ -47,13 +48,15 @@ class Diagnosis:
         return [*own, *self.comparison.tables]
 
     @property
-    def _printed(self) -> list[Table]:
+    def summary_tables(self) -> list[Table]:
         """The split questions hold whole replies, which suit a page or a spreadsheet."""
         tables = (self.dependency, self.certainty, self.by_samples, self.directions)
         return [table for table in (*tables, self.by_entropy) if table.rows]
 
+    _printed = summary_tables  # until the command uses the new name
+
     def __str__(self) -> str:
-        return "\n\n".join(map(str, [*self._printed, self.comparison]))
+        return "\n\n".join(map(str, [*self.summary_tables, self.comparison]))
 
     def to_dict(self) -> dict[str, Any]:
         """Everything, ready for JSON."""
@@ -69,24 +72,24 @@ def diagnose(
     compares the usual strategies that the recording has the samples for.
     """
     require_extra("eval", "diagnose", "numpy")
-    from votive.analysis.diagnosing.sampling import Sampling
+    from votive.analysis.diagnosing.sampling import SampleStatistics
 
     if isinstance(source, Comparison):
-        study, comparison = Study(as_recording(source.recording, answer)), source
+        graded, comparison = GradedRecording(as_recording(source.recording, answer)), source
     else:
-        study = Study.of_complete(as_recording(source, answer))
+        graded = GradedRecording.of_complete(as_recording(source, answer))
         # Only the real Voter counts what a judge adds to the bill.
-        run = replayed if study.recording.rulings else simulated
-        trials = usual_trials(study, lambda entry: run(study, entry))
-        comparison = summarise(study, trials, with_best_of_n=False)
-    runs = [Sampling(study, cell) for cell in study.depths]
-    main = [run for run in runs if run.cell in study.main_cells]
-    names = [Column("model", "model", "text")] * (len(study.recording.models) > 1)
-    names += [Column("prompt", "prompt", "text")] * (len({r.cell.reasoning for r in runs}) > 1)
+        stats = replayed if graded.recording.judge_replies else simulated
+        runs = usual_runs(graded, lambda contender: stats(graded, contender))
+        comparison = summarise(graded, runs, with_best_of_n=False)
+    all_stats = [SampleStatistics(graded, key) for key in graded.depths]
+    main = [stats for stats in all_stats if stats.key in graded.main_keys]
+    names = [Column("model", "model", "text")] * (len(graded.recording.models) > 1)
+    names += [Column("prompt", "prompt", "text")] * (len({r.key.reasoning for r in all_stats}) > 1)
     return Diagnosis(
-        dependency=_dependency(study, names, runs),
-        certainty=_certainty(names, main, runs),
-        by_samples=_by_samples(names, runs),
+        dependency=_dependency(graded, names, all_stats),
+        certainty=_certainty(names, main, all_stats),
+        by_samples=_by_samples(names, all_stats),
         directions=_directions(names, main),
         by_entropy=Table(
             "by_entropy",
@@ -97,20 +100,22 @@ def diagnose(
                 Column("questions", "questions", "count"),
                 _ACCURACY,
             ],
-            [row for run in main for row in run.by_entropy()],
+            [row for stats in main for row in stats.by_entropy()],
             "EntropySelection assumes that a model's vote is right more often at low entropy.",
         ),
-        splits=split_questions(study),
+        splits=split_questions(graded),
         comparison=comparison,
     )
 
 
-def _dependency(study: Study, names: list[Column], runs: Sequence[Sampling]) -> Table:
+def _dependency(
+    graded: GradedRecording, names: list[Column], all_stats: Sequence[SampleStatistics]
+) -> Table:
     note = (
         "The gain of a majority vote over one sample, in points, falls as NMI or rho rises, and "
         "is zero at rho = 1. NMI needs no gold answers."
     )
-    if not all(study.options):
+    if not all(graded.options):
         note += " It suits multiple choice: with open answers, as here, it runs high regardless."
     columns = [
         *names,
@@ -120,22 +125,26 @@ def _dependency(study: Study, names: list[Column], runs: Sequence[Sampling]) -> 
         Column("vote", "vote", "percent"),
         Column("gain", "gain", "points"),
         Column("nmi", "NMI", missing="undefined"),
-        *[Column("rho", "rho", missing="undefined")] * bool(study.labelled),
+        *[Column("rho", "rho", missing="undefined")] * bool(graded.labelled),
     ]
-    rows = [run.dependency() for run in runs]
+    rows = [stats.dependency() for stats in all_stats]
     return Table("dependency", "Gain and dependency", columns, rows, note)
 
 
-def _certainty(names: list[Column], main: Sequence[Sampling], runs: Sequence[Sampling]) -> Table:
+def _certainty(
+    names: list[Column], main: Sequence[SampleStatistics], all_stats: Sequence[SampleStatistics]
+) -> Table:
     rows = []
-    for run in main:
-        siblings = [other for other in runs if other.cell[::2] == run.cell[::2]]
+    for stats in main:
+        siblings = [other for other in all_stats if other.key[::2] == stats.key[::2]]
         siblings = [other for other in siblings if other.depth > 1] or siblings
         depth = min(other.depth for other in siblings)
         known = [value for other in siblings if (value := other.accuracy(depth)) is not None]
         spread = pstdev(known) if len(known) > 1 else None
         variance = spread and spread**2
-        rows.append(run.certainty() | {"temperature_sd": spread, "temperature_variance": variance})
+        rows.append(
+            stats.certainty() | {"temperature_sd": spread, "temperature_variance": variance}
+        )
     columns = [
         *names,
         Column("unreadable", "unreadable", "percent"),
@@ -153,7 +162,7 @@ def _certainty(names: list[Column], main: Sequence[Sampling], runs: Sequence[Sam
     return Table("certainty", "How sure each model is", columns, rows, note)
 
 
-def _by_samples(names: list[Column], runs: Sequence[Sampling]) -> Table:
+def _by_samples(names: list[Column], all_stats: Sequence[SampleStatistics]) -> Table:
     columns = [
         *names,
         _TEMPERATURE,
@@ -162,12 +171,12 @@ def _by_samples(names: list[Column], runs: Sequence[Sampling]) -> Table:
         Column("same_winner", "final winner leads", "percent"),
         Column("in_top_two", "is in the top two", "percent"),
     ]
-    rows = [row for run in runs for row in run.by_samples()]
+    rows = [row for stats in all_stats for row in stats.by_samples()]
     note = "The last two columns compare the first so many samples with the vote of all of them."
     return Table("by_samples", "By temperature and sample count", columns, rows, note)
 
 
-def _directions(names: list[Column], main: Sequence[Sampling]) -> Table:
+def _directions(names: list[Column], main: Sequence[SampleStatistics]) -> Table:
     columns = [
         *names,
         Column("sampling", "temperature", "text"),
@@ -178,5 +187,5 @@ def _directions(names: list[Column], main: Sequence[Sampling]) -> Table:
         "Shares of the questions. For a fixed temperature, the move that the first five samples "
         "call for; for an adaptive one, where it ended against where it began."
     )
-    rows = [row for run in main for row in run.directions()]
+    rows = [row for stats in main for row in stats.directions()]
     return Table("directions", "Directions of temperature change", columns, rows, note)

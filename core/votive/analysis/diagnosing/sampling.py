@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from votive.analysis.comparing.contenders import Entry, prompt_name
-from votive.analysis.comparing.graded_recording import Study
+from votive.analysis.comparing.contenders import Contender, prompt_name
+from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.strategy_runs import simulated
 from votive.analysis.stats import dependence, intervals
 from votive.analysis.stats.counting import top_two, vote_scores
+from votive.recording.contents import SampleKey, as_text
 from votive.recording.grading import UNREADABLE, answer_type
-from votive.recording.recording import Cell, as_text
 from votive.recording.replay_backend import NotRecordedError
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.entropy import entropy
@@ -37,28 +37,28 @@ _ENTROPY_BANDS = {
 }
 
 
-class Sampling:
+class SampleStatistics:
     """One cell's samples of all the questions."""
 
-    def __init__(self, study: Study, cell: Cell) -> None:
-        self._study, self.cell, self.depth = study, cell, study.depths[cell]
-        self._lists = study.rows(cell)
+    def __init__(self, graded: GradedRecording, key: SampleKey) -> None:
+        self._graded, self.key, self.depth = graded, key, graded.depths[key]
+        self._lists = graded.rows(key)
         self._rows = np.array(self._lists, dtype=np.int64)
         self._final = top_two(self._rows)
         self._right = np.array(
             [
-                list(map((study.graded[i].correct or frozenset()).__contains__, self._lists[i]))
-                for i in study.labelled
+                list(map((graded.questions[i].correct or frozenset()).__contains__, self._lists[i]))
+                for i in graded.labelled
             ],
             dtype=bool,
         )
-        self._name = {"model": cell.model, "prompt": prompt_name(cell.reasoning)}
+        self._name = {"model": key.model, "prompt": prompt_name(key.reasoning)}
 
     def scores(self, size: int) -> list[float]:
         """Each labelled question's accuracy with a vote of `size`."""
-        if not self._study.labelled:
+        if not self._graded.labelled:
             return []
-        return list(vote_scores(self._rows[self._study.labelled], self._right, size).tolist())
+        return list(vote_scores(self._rows[self._graded.labelled], self._right, size).tolist())
 
     def accuracy(self, size: int) -> float | None:
         return fmean(scores) if (scores := self.scores(size)) else None
@@ -68,7 +68,7 @@ class Sampling:
         right = self._right.sum(axis=1).tolist() if one else []
         return {
             **self._name,
-            "temperature": self.cell.temperature,
+            "temperature": self.key.temperature,
             "samples": self.depth,
             "one_sample": self.accuracy(1),
             "vote": self.accuracy(self.depth),
@@ -78,13 +78,13 @@ class Sampling:
         }
 
     def certainty(self) -> Row:
-        sureness = [-self._entropies[i] for i in self._study.labelled]
+        certainties = [-self._entropies[i] for i in self._graded.labelled]
         return {
             **self._name,
             "unreadable": float((self._rows == UNREADABLE).mean()),
             "entropy": fmean(self._entropies),
             "margin": float(self._final.margin.mean()),
-            "entropy_auroc": intervals.auroc(sureness, self.scores(self.depth)),
+            "entropy_auroc": intervals.auroc(certainties, self.scores(self.depth)),
             "converges_at": self._convergence(),
         }
 
@@ -96,7 +96,7 @@ class Sampling:
                 in_top_two = (early.first == final) | (early.second == final)
                 yield {
                     **self._name,
-                    "temperature": self.cell.temperature,
+                    "temperature": self.key.temperature,
                     "samples": size,
                     "accuracy": self.accuracy(size),
                     "same_winner": float((early.first == final).mean()),
@@ -104,7 +104,7 @@ class Sampling:
                 }
 
     def by_entropy(self) -> Iterator[Row]:
-        scores = dict(zip(self._study.labelled, self.scores(self.depth), strict=True))
+        scores = dict(zip(self._graded.labelled, self.scores(self.depth), strict=True))
         bands = np.searchsorted(list(_ENTROPY_BANDS.values()), self._entropies)
         for number, band in enumerate(_ENTROPY_BANDS):
             if members := np.flatnonzero(bands == number).tolist():
@@ -115,7 +115,7 @@ class Sampling:
     def directions(self) -> Iterator[Row]:
         """Where adaptive temperature would go: after its first phase, and if known, in the end."""
         lowest, highest = AdaptiveTemperature.clamp
-        start = self.cell.temperature
+        start = self.key.temperature
         if self.depth < _STEP or not lowest <= start <= highest:
             return
         strategy = AdaptiveTemperature(self.depth, start)
@@ -133,19 +133,19 @@ class Sampling:
         early = top_two(self._rows[:, :_STEP]).margin.tolist()
         moves = [strategy.direction(margin, _STEP) for margin in early]
         yield row("fixed", moves, self._final.margin.tolist())
-        entry = Entry(strategy, (self.cell.model,), self.cell.reasoning)
+        contender = Contender(strategy, (self.key.model,), self.key.reasoning)
         for name, replace in (("adaptive", False), ("adaptive, with replacement", True)):
             kept: list[Votes] = []
             with suppress(NotRecordedError):
-                simulated(self._study, entry, replace=replace, keep=kept)
+                simulated(self._graded, contender, replace=replace, keep=kept)
                 ends = [votes.rounds[-1][0].temperature for votes in kept]
                 yield row(name, [(t > start) - (t < start) for t in ends], [v.margin for v in kept])
                 return
 
     def _convergence(self) -> int | None:
         """The first M whose accuracy is within one question of that with M - 5 samples."""
-        if self._study.labelled:
-            rows = self._rows[self._study.labelled]
+        if self._graded.labelled:
+            rows = self._rows[self._graded.labelled]
             before = None
             for size in range(_STEP, self.depth + 1, _STEP):
                 now = vote_scores(rows[:, :size], self._right[:, :size], size).sum()
@@ -156,20 +156,22 @@ class Sampling:
 
     @cached_property
     def _entropies(self) -> list[float]:
-        rounds = ((Order(0, self.depth, self.cell.temperature),),)
+        rounds = ((Order(0, self.depth, self.key.temperature),),)
         ballots = {c: Ballot(0, None if c < 0 else c) for c in np.unique(self._rows).tolist()}
         return [
             entropy(Votes(("",), tuple(map(ballots.__getitem__, row)), rounds, options), 0)
-            for row, options in zip(self._lists, self._study.options, strict=True)
+            for row, options in zip(self._lists, self._graded.options, strict=True)
         ]
 
     def _labels(self) -> Iterator[list[Hashable]]:
         """Answers in a form that is comparable across questions: for options, their letters."""
-        examples = self._study.recording.examples.values()
-        for example, graded, row in zip(examples, self._study.graded, self._lists, strict=True):
+        examples = self._graded.recording.examples.values()
+        for example, question, row in zip(
+            examples, self._graded.questions, self._lists, strict=True
+        ):
             letters = {as_text(o): label for label, o in answer_type(example).labels.items()}
             names: dict[int, Hashable] = {UNREADABLE: None}
             for choice in set(row) - {UNREADABLE}:
-                text = as_text(graded.answers[choice])
+                text = question.text_of(choice)
                 names[choice] = letters.get(text, text.casefold())
             yield [names[choice] for choice in row[:_NMI_SAMPLES]]

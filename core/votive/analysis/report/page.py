@@ -7,8 +7,9 @@ from importlib import resources
 
 from votive.analysis.comparing.comparison import Comparison
 from votive.analysis.diagnosing.diagnosis import Diagnosis, diagnose
-from votive.errors import VotiveError
-from votive.recording.recording import FilePath, Recording, as_path
+from votive.errors import FileError
+from votive.recording.contents import FilePath, as_path
+from votive.recording.recording import Recording
 from votive.support.checks import require_extra
 
 _MOST_SPLITS = 50
@@ -47,4 +48,4 @@ def write_report(source: Diagnosis | Comparison | Recording | FilePath, path: Fi
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(page, encoding="utf-8", errors="replace")
     except OSError as error:
-        raise VotiveError(f"Cannot write the report {path}: {error.strerror}.") from None
+        raise FileError(f"Cannot write the report {path}: {error.strerror}.") from None

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from votive.errors import VotiveError
+from votive.errors import InputError
 from votive.support.checks import require_extra
 
 
@@ -45,7 +45,7 @@ def dependency(
     rows = [_answers(row) for row in _answers(predictions)]
     samples = min(map(len, rows), default=0)
     if samples < 2:
-        raise VotiveError(
+        raise InputError(
             f"dependency needs at least 2 samples of every question, but one has {samples}."
         )
     rows = [[_hashable(answer) for answer in row[:samples]] for row in rows]
@@ -53,7 +53,7 @@ def dependency(
         return Dependency(nmi(rows), None, samples)
     golds = _answers(gold)
     if len(golds) != len(rows):
-        raise VotiveError(f"There are {len(rows)} questions but {len(golds)} gold answers.")
+        raise InputError(f"There are {len(rows)} questions but {len(golds)} gold answers.")
     right = [
         sum(map(accepted.__contains__, row))
         for row, accepted in zip(rows, map(_accepted, golds), strict=True)
@@ -91,7 +91,7 @@ def rho(right: Sequence[int], samples: int) -> float | None:
 
 def _answers(values: object) -> list[Any]:
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-        raise VotiveError(
+        raise InputError(
             f"dependency takes one list of answers per question, and a list of gold answers, "
             f"not {values!r:.60}."
         )

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from votive.errors import VotiveError
-from votive.recording.recording import FilePath, as_path
+from votive.errors import FileError
+from votive.recording.contents import FilePath, as_path
 
 _FORMULA = re.compile(r"[\s\x00-\x1f]*[=+\-@＝＋－＠]|[\t\r\n]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
@@ -88,7 +88,7 @@ class Table:
                 writer.writerow(fields)
                 writer.writerows([_inert(row.get(key)) for key in fields] for row in self.rows)
         except OSError as error:
-            raise VotiveError(f"Cannot write {path}: {error.strerror}.") from None
+            raise FileError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def write_csv(tables: Iterable[Table], folder: FilePath) -> list[Path]:
@@ -97,7 +97,7 @@ def write_csv(tables: Iterable[Table], folder: FilePath) -> list[Path]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise VotiveError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+        raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from None
     paths = {folder / f"{table.name}.csv": table for table in tables if table.rows}
     for path, table in paths.items():
         table.to_csv(path)

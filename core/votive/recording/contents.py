@@ -1,0 +1,216 @@
+"""Hold what a recording contains: questions, and their samples by model and temperature."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from votive.backends.base import Batch, Request
+from votive.errors import InputError
+from votive.question import Question, as_question
+from votive.result import Candidate
+from votive.sample import Caveat, Sample, Usage
+
+FilePath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Example:
+    """A question with its `gold` answers, any of which is correct. There may be none."""
+
+    question: Question
+    gold: tuple[str, ...] = ()
+
+    def __init__(self, question: Question | str, gold: object = None) -> None:
+        golds = gold if isinstance(gold, list | tuple | set) else [gold]
+        texts = (_gold_text(each).strip() for each in golds if not is_missing(each))
+        object.__setattr__(self, "question", as_question(question))
+        object.__setattr__(self, "gold", tuple(dict.fromkeys(filter(None, texts))))
+
+
+class SampleKey(NamedTuple):
+    """The conditions under which samples are interchangeable."""
+
+    model: str
+    temperature: float
+    reasoning: bool = True
+    scored: bool = False
+
+
+class RequestUsage(NamedTuple):
+    """What one request cost, shared by the `size` samples that it gave."""
+
+    size: int
+    usage: Usage
+    warnings: tuple[Caveat, ...] = ()
+
+    def prompt_tokens(self, requests: int = 1) -> int:
+        """Return the input tokens of `requests` requests with the same prompt as this one."""
+        return requests * self.usage.input_tokens // max(self.usage.requests, 1)
+
+
+class RecordedSample(NamedTuple):
+    """A recorded sample."""
+
+    sample: Sample[Any]
+    request: RequestUsage
+
+    @property
+    def output_tokens(self) -> float:
+        # A provider's total may include hidden reasoning, or be the only count that there is.
+        billed = self.request.usage.output_tokens / self.request.size
+        return billed if self.sample.output_tokens is None else self.sample.output_tokens
+
+
+Run = dict[int, RecordedSample]
+"""One question's samples in one cell, by their position in the vote that drew them."""
+
+
+class Contents:
+    """Holds questions and their samples. `Recording` adds reading them from a file."""
+
+    def __init__(self, models: Iterable[str] = (), *, reasoning: bool = True) -> None:
+        self.models: list[str] = list(models)
+        self.reasoning = reasoning
+        self.settings: dict[str, Any] = {}
+        """What the file's samples were drawn with."""
+        self.examples: dict[str, Example] = {}
+        self.runs: dict[str, dict[SampleKey, Run]] = {}
+        self.digests: dict[str, str] = {}
+        """By question, a hash of what the models were sent."""
+        self.judge_replies: dict[str, RecordedSample] = {}
+        """The judge's replies, by a hash of what it was sent."""
+        self.readings: dict[str, dict[str, Any]] = {}
+        """By question and reply, the answer that was read when it was recorded. Reading is most
+        of an analysis's work, and this spares it."""
+        self.max_n: dict[str, int | None] = {}
+        """By model, the most samples that one request could give."""
+
+    def add_question(self, example: Example) -> None:
+        """Add a question, which needs an `id` and an `answer` type, or replace its gold."""
+        if example.question.id is None:
+            raise InputError("A question in a recording needs an id: Question(..., id=...).")
+        self.examples[example.question.id] = example
+        self.runs.setdefault(example.question.id, {})
+
+    def add(
+        self, id: str, model: str, temperature: float, samples: Sequence[Sample[Any] | str]
+    ) -> None:
+        """Append replies to those that a question has from `model` at `temperature`."""
+        if id not in self.runs:
+            raise InputError(f"There is no question {id!r}. Call add_question first.")
+        key = sample_key(model, temperature, self.reasoning)
+        batch = Batch(
+            [Sample(text=s, temperature=temperature) if isinstance(s, str) else s for s in samples]
+        )
+        self.put(id, key, max(self.runs[id].get(key, ()), default=-1) + 1, batch)
+
+    def put(self, id: str, key: SampleKey, position: int, batch: Batch) -> None:
+        """Keep what one request gave."""
+        if key.model not in self.models:
+            self.models.append(key.model)
+        self.runs[id].setdefault(key, {}).update(enumerate(records_of(batch), position))
+
+    def prompt_tokens(
+        self, id: str, key: SampleKey, position: int, request: RequestUsage, requests: int = 1
+    ) -> int:
+        """Return the input tokens of replaying `requests` like `request`, from `position` on.
+
+        A model that reads a prompt only once is charged for it at position 0, and not again.
+        """
+        if key.model not in self.settings.get("prompt_once", ()):
+            return request.prompt_tokens(requests)
+        if position:
+            return 0
+        alike = (
+            run
+            for other, run in self.runs[id].items()
+            if other._replace(temperature=key.temperature) == key
+        )
+        records = (record for run in alike for record in run.values())
+        return max((record.request.usage.input_tokens for record in records), default=0)
+
+    @classmethod
+    def view_of(cls, contents: Contents) -> Self:
+        """Return an instance of this class that shares its data with `contents`."""
+        view = cls()
+        vars(view).update(vars(contents))
+        return view
+
+    def only(self, ids: Iterable[str]) -> Self:
+        """A view with just these questions."""
+        view = self.view_of(self)
+        view.examples = {id: self.examples[id] for id in ids}
+        view.runs = {id: self.runs[id] for id in view.examples}
+        return view
+
+    def __len__(self) -> int:
+        return len(self.examples)
+
+    def __repr__(self) -> str:
+        samples = sum(len(run) for runs in self.runs.values() for run in runs.values())
+        return f"Recording({len(self)} questions, {samples} samples, models={self.models})"
+
+
+def as_path(path: FilePath) -> Path:
+    """Unlike `Path.expanduser`, this takes a name such as `~old.csv` as it is."""
+    return Path(os.path.expanduser(path))
+
+
+def sample_key(model: str, temperature: float, reasoning: bool, scored: bool = False) -> SampleKey:
+    return SampleKey(model, round(float(temperature), 6), reasoning, scored)
+
+
+def records_of(batch: Batch) -> list[RecordedSample]:
+    request = RequestUsage(len(batch.samples), batch.usage, tuple(batch.warnings))
+    return [RecordedSample(sample, request) for sample in batch.samples]
+
+
+def as_batch(records: Sequence[RecordedSample]) -> Batch:
+    """Recorded samples as one request, at what that would have cost."""
+    request, samples = records[0].request, [record.sample for record in records]
+    whole = len(records) == request.size and all(record.request is request for record in records)
+    if whole and request.usage.total_tokens:
+        return Batch(samples, request.usage, request.warnings)
+    usage = Usage(
+        requests=1,
+        input_tokens=request.prompt_tokens(),
+        output_tokens=round(sum(record.output_tokens for record in records)),
+    )
+    return Batch(samples, usage, request.warnings)
+
+
+def digest_of(request: Request) -> str:
+    """A hash of all in a request that shapes the reply."""
+    content = [
+        [message.to_dict() for message in request.messages],
+        request.stop,
+        request.tools,
+        request.tool_choice,
+    ]
+    text = json.dumps(content, sort_keys=True, default=_plain)
+    return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def _plain(value: object) -> object:
+    return dict(value) if isinstance(value, Mapping) else str(value)
+
+
+def is_missing(value: object) -> bool:
+    """A data frame spells a missing value NaN."""
+    return value is None or (isinstance(value, float) and math.isnan(value))
+
+
+def _gold_text(gold: object) -> str:
+    return gold if isinstance(gold, str) else as_text(gold)
+
+
+def as_text(answer: object) -> str:
+    """An answer as a Result prints it."""
+    return str(Candidate(answer=answer, votes=0))

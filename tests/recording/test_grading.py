@@ -1,0 +1,167 @@
+import json
+import random
+import re
+from fractions import Fraction
+
+import pytest
+from pydantic import BaseModel
+
+from tests.support.scripted import Scripted
+from votive import (
+    Choice,
+    Custom,
+    FunctionBackend,
+    MajorityVote,
+    Math,
+    Number,
+    Question,
+    Sample,
+    Semantic,
+    Structured,
+    Text,
+    Voter,
+)
+from votive.analysis import Example, Recording, diagnose, evaluate, replay
+from votive.answers.reader import Parsed, Reader
+from votive.recording.grading import UNREADABLE, grade
+from votive.sample import ToolCall
+
+TOOLS = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
+
+
+class Point(BaseModel):
+    x: float
+    y: float = 0
+
+
+def marked(*answers):
+    return [f"Answer: {answer}" for answer in answers]
+
+
+def calling(*arguments, **fields):
+    calls = [ToolCall(name="add", arguments=each) for each in arguments]
+    return Sample(text="", tool_calls=calls, **fields)
+
+
+def same_initial(question, first, second):
+    return first[0].lower() == second[0].lower()
+
+
+def inverse():
+    return Custom(int, key=lambda n: 1 / abs(n))
+
+
+CITIES = marked("Paris", "paris.", "Paris, France", "Rome", "the city of Rome")
+NOISE = [
+    "",
+    "I don't know.",
+    "Answer: NOT_IN_CONTEXT",
+    Sample(text="Answer: 1", refused=True),
+    Sample(text="Let me think about", cut_off=True),
+]
+CASES = {
+    "text": (Text, CITIES),
+    "number": (Number, marked("0.5", "1/2", "2", "2.0", "1,000", "1e3", "-2")),
+    "choice": (lambda: Choice(["oak", "tin", "clay"]), marked("A", "oak", "(B)", "tin", "C", "Z")),
+    "structured": (
+        lambda: Structured(Point),
+        ['{"x": 1}', '{"y": 0, "x": 1.0}', '{"x": 2}', '{"x": "far"}'],
+    ),
+    "custom": (lambda: Custom(Fraction), marked("1/2", "0.5", "2/4", "3", "many")),
+    "custom key that raises": (inverse, marked("0", "2", "-2", "3")),
+    "math": (Math, marked(r"\frac{1}{2}", "0.5", "x+1", "1+x", r"\sqrt{4}", "2")),
+    "semantic": (lambda: Semantic(same_initial), CITIES),
+    "tool calls": (
+        Text,
+        [
+            calling({"a": 2}),
+            calling({"a": 2.0}),
+            calling({"a": 3}),
+            calling({"a": 2}, {"a": [3.0]}),
+            calling({"a": [3]}, {"a": 2}),
+            calling({"a": 2}, cut_off=True),
+            "Answer: 2",
+        ],
+    ),
+}
+
+
+def numbered(classes, unreadable):
+    """Number the classes by first appearance, so that two groupings can be compared."""
+    numbers = {}
+    return [None if c == unreadable else numbers.setdefault(c, len(numbers)) for c in classes]
+
+
+def recorded_classes(recording, id):
+    (classes,) = grade(recording, id).classes.values()
+    return numbered(classes.values(), UNREADABLE)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_live_vote_and_its_recording_give_the_same_classes(case, tmp_path):
+    make_answer, pool = CASES[case]
+    rng, merged = random.Random(case), 0
+    for number in range(12):
+        replies = rng.choices(pool * 3 + NOISE, k=rng.randint(2, 9))
+        answer, path = make_answer(), tmp_path / str(number)
+        question = Question(
+            "Which?",
+            id="q",
+            context=rng.choice([None, ["A passage."]]),
+            tools=TOOLS if case == "tool calls" else (),
+        )
+        voter = Voter(Scripted(replies), answer=answer, strategy=MajorityVote(len(replies)))
+        (result,) = voter.ask_many([question], record=path)
+        live = numbered([sample.candidate for sample in result.samples], None)
+        assert recorded_classes(Recording.load(path, answer=answer), "q") == live, replies
+        # Without `answer`, the readings stored in the file are used.
+        if (stored := Recording.load(path)).examples["q"].question.answer:
+            assert recorded_classes(stored, "q") == live, replies
+        merged += len({(c, repr(r)) for c, r in zip(live, replies, strict=True) if c == 0}) > 1
+    assert merged
+
+
+def test_a_judge_models_classes_are_graded_from_its_recorded_replies(tmp_path):
+    calls = []
+
+    def judge(messages, temperature):
+        calls.append(messages)
+        first, decoy, *rest = re.findall(r"^([A-Z]\d\d):", messages[-1]["content"], re.MULTILINE)
+        return json.dumps([[first, *rest], [decoy]])
+
+    answer = Semantic(FunctionBackend(judge, name="judge"))
+    voter = Voter(Scripted(marked("a car", "an automobile")), strategy=MajorityVote(2))
+    (result,) = voter.ask_many([Question("What?", id="q", answer=answer)], record=tmp_path / "run")
+    assert [sample.candidate for sample in result.samples] == [0, 0]
+    assert recorded_classes(Recording.load(tmp_path / "run"), "q") == [0, 0]
+    assert len(calls) == 1
+
+
+def test_tool_calls_with_equal_numbers_are_unanimous_in_a_diagnosis(tmp_path):
+    model = Scripted([calling({"a": a}) for a in (2, 2.0, 2, 2.0)])
+    voter = Voter(model, strategy=MajorityVote(4))
+    voter.ask_many([Question("Add.", tools=TOOLS)], record=tmp_path / "run")
+    assert diagnose(tmp_path / "run").certainty.rows[0]["margin"] == 1
+
+
+def test_a_key_that_raises_only_warns_in_an_evaluation():
+    voter = Voter(Scripted(marked(0, 2, -2)), answer=inverse())
+    found = evaluate(voter, [Example("One?", 2), Example("Two?", 0)], strategies=[MajorityVote(3)])
+    assert any("ZeroDivisionError" in note for note in found.notes)
+    (vote,) = [row for row in found.strategies.rows if row["strategy"].startswith("Majority")]
+    assert vote["accuracy"] == 0.5
+    assert replay(found.recording, MajorityVote(3)).correct == [True, False]
+
+
+def test_grading_follows_a_new_kind_of_reply(tmp_path, monkeypatch):
+    parse = Reader.parse
+
+    def parse_with_new_kind(self, sample):
+        return Parsed("new") if sample.text.startswith("Pass") else parse(self, sample)
+
+    monkeypatch.setattr(Reader, "parse", parse_with_new_kind)
+    voter = Voter(Scripted(["Pass.", "Answer: 1", "Pass!"]), strategy=MajorityVote(3))
+    voter.ask_many([Question("Which?", id="q")], record=tmp_path / "run")
+    assert recorded_classes(Recording.load(tmp_path / "run"), "q") == [0, 1, 0]
+    last = json.loads((tmp_path / "run").read_text().splitlines()[-1])
+    assert last["read"]["answers"] == [False, "1", False]
