@@ -15,6 +15,7 @@ import typer.main
 
 import votive
 from tests.support import pages, source_codes
+from votive import events
 from votive.cli.app import app
 from votive.result import AbstainReason, Evidence, ModelReport, Round
 
@@ -24,6 +25,7 @@ MODULES = [
     "votive",
     "votive.adapters",
     "votive.analysis",
+    "votive.events",
     "langchain_votive",
     "llama_index.query_engine.votive",
     "llama_index.response_synthesizers.votive",
@@ -49,7 +51,8 @@ def first_column(heading):
 
 
 def test_every_public_name_is_there(public):
-    assert not public.keys() - {re.match(r"\w*", span)[0] for span in SPANS}
+    missing = public.keys() - {re.match(r"\w*", span)[0] for span in SPANS}
+    assert not missing
 
 
 def test_every_member_exists_and_every_signature_is_the_real_one(public):
@@ -88,6 +91,13 @@ def test_the_fields_of_its_parts_and_of_the_analysis_values_are_there(public):
         else:
             fields = set(value.model_fields)
         assert not fields - set(pages.code_spans(cell)), name
+
+
+def test_the_fields_of_each_event_are_there():
+    written = {name.strip("`"): set(pages.code_spans(cell)) for name, cell in table("Event")}
+    assert set(written) == set(events.__all__)
+    for name, spans in written.items():
+        assert not inspect.get_annotations(getattr(events, name)).keys() - spans, name
 
 
 def test_the_warning_codes_are_those_in_the_source():
