@@ -1,4 +1,4 @@
-"""Does voting pay on your task? Sample the questions once, then compare and diagnose offline."""
+"""Find out if voting helps on your task: sample once, then compare and diagnose offline."""
 
 from votive.analysis.collecting.evaluation import evaluate, plan
 from votive.analysis.collecting.planning import Plan

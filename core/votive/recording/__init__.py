@@ -1,4 +1,4 @@
-"""Recordings: every sample that was paid for, kept so that it can be used again.
+"""Store every sample that was paid for, so that it can be used again.
 
 Users import these names from `votive.analysis`.
 """

@@ -22,7 +22,7 @@ FilePath = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Example:
-    """A question with its `gold` answers, any of which is correct. There may be none."""
+    """Pairs a question with its `gold` answers, if it has any. Each of them counts as correct."""
 
     question: Question
     gold: tuple[str, ...] = ()
@@ -35,7 +35,7 @@ class Example:
 
 
 class SampleKey(NamedTuple):
-    """The conditions under which samples are interchangeable."""
+    """Identifies how samples were drawn. Samples with equal keys are interchangeable."""
 
     model: str
     temperature: float
@@ -44,7 +44,7 @@ class SampleKey(NamedTuple):
 
 
 class RequestUsage(NamedTuple):
-    """What one request cost, shared by the `size` samples that it gave."""
+    """Holds the usage and warnings of one request, which its `size` samples share."""
 
     size: int
     usage: Usage
@@ -56,7 +56,7 @@ class RequestUsage(NamedTuple):
 
 
 class RecordedSample(NamedTuple):
-    """A recorded sample."""
+    """Pairs a sample with the usage of the request that returned it."""
 
     sample: Sample[Any]
     request: RequestUsage
@@ -69,7 +69,7 @@ class RecordedSample(NamedTuple):
 
 
 Run = dict[int, RecordedSample]
-"""One question's samples in one cell, by their position in the vote that drew them."""
+"""One question's samples under one key, by their position in the vote that drew them."""
 
 
 class Contents:
@@ -79,18 +79,19 @@ class Contents:
         self.models: list[str] = list(models)
         self.reasoning = reasoning
         self.settings: dict[str, Any] = {}
-        """What the file's samples were drawn with."""
+        """The settings that the samples were drawn with."""
         self.examples: dict[str, Example] = {}
         self.runs: dict[str, dict[SampleKey, Run]] = {}
         self.digests: dict[str, str] = {}
-        """By question, a hash of what the models were sent."""
+        """A hash of each question's request, by question id."""
         self.judge_replies: dict[str, RecordedSample] = {}
-        """The judge's replies, by a hash of what it was sent."""
+        """The judge's replies, by a hash of the request."""
         self.readings: dict[str, dict[str, Any]] = {}
-        """By question and reply, the answer that was read when it was recorded. Reading is most
-        of an analysis's work, and this spares it."""
+        """The answers read at recording time, by question id and reply text. Reusing them saves
+        most of the time of an analysis.
+        """
         self.max_n: dict[str, int | None] = {}
-        """By model, the most samples that one request could give."""
+        """The most samples that one request could return, by model."""
 
     def add_question(self, example: Example) -> None:
         """Add a question, which needs an `id` and an `answer` type, or replace its gold."""
@@ -112,7 +113,7 @@ class Contents:
         self.put(id, key, max(self.runs[id].get(key, ()), default=-1) + 1, batch)
 
     def put(self, id: str, key: SampleKey, position: int, batch: Batch) -> None:
-        """Keep what one request gave."""
+        """Store the samples of one request, starting at `position`."""
         if key.model not in self.models:
             self.models.append(key.model)
         self.runs[id].setdefault(key, {}).update(enumerate(records_of(batch), position))
@@ -144,7 +145,7 @@ class Contents:
         return view
 
     def only(self, ids: Iterable[str]) -> Self:
-        """A view with just these questions."""
+        """Return a view with only these questions."""
         view = self.view_of(self)
         view.examples = {id: self.examples[id] for id in ids}
         view.runs = {id: self.runs[id] for id in view.examples}
@@ -159,7 +160,7 @@ class Contents:
 
 
 def as_path(path: FilePath) -> Path:
-    """Unlike `Path.expanduser`, this takes a name such as `~old.csv` as it is."""
+    """Expand `~`. Unlike `Path.expanduser`, this accepts a name such as `~old.csv`."""
     return Path(os.path.expanduser(path))
 
 
@@ -173,7 +174,7 @@ def records_of(batch: Batch) -> list[RecordedSample]:
 
 
 def as_batch(records: Sequence[RecordedSample]) -> Batch:
-    """Recorded samples as one request, at what that would have cost."""
+    """Combine recorded samples into one Batch, with the usage that one request would have had."""
     request, samples = records[0].request, [record.sample for record in records]
     whole = len(records) == request.size and all(record.request is request for record in records)
     if whole and request.usage.total_tokens:
@@ -187,7 +188,7 @@ def as_batch(records: Sequence[RecordedSample]) -> Batch:
 
 
 def digest_of(request: Request) -> str:
-    """A hash of all in a request that shapes the reply."""
+    """Hash the parts of a request that affect the reply."""
     content = [
         [message.to_dict() for message in request.messages],
         request.stop,
@@ -203,7 +204,7 @@ def _plain(value: object) -> object:
 
 
 def is_missing(value: object) -> bool:
-    """A data frame spells a missing value NaN."""
+    """Check for None, or for NaN, which data frames use for a missing value."""
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
@@ -212,5 +213,5 @@ def _gold_text(gold: object) -> str:
 
 
 def as_text(answer: object) -> str:
-    """An answer as a Result prints it."""
+    """Format an answer as a Result prints it."""
     return str(Candidate(answer=answer, votes=0))

@@ -1,4 +1,4 @@
-"""The lines of a recording, to and from JSON. docs/file-formats.md describes them."""
+"""Convert a recording's lines to and from JSON. docs/file-formats.md describes them."""
 
 from __future__ import annotations
 
@@ -77,7 +77,7 @@ class Reader:
         self._answers: dict[str, AnswerType[Any] | None] = {}
 
     def read(self, line: Mapping[str, Any]) -> None:
-        """A line of an unknown type is skipped, so that later releases can add some."""
+        """Add one line. An unknown type is skipped, so that later releases can add types."""
         recording = self.recording
         match line["type"]:
             case "samples":
@@ -87,7 +87,7 @@ class Reader:
                     bool(line["reasoning"]),
                     bool(line["scored"]),
                 )
-                # Without its question's line, a sample waits for the next run to write that again.
+                # Keep a sample whose question line is missing; the next run writes that line again.
                 recording.runs.setdefault(line["id"], {})
                 recording.put(line["id"], key, int(line["position"]), batch := _batch(line))
                 self._keep_readings(line["id"], batch, line.get("read"))
@@ -122,7 +122,7 @@ class Reader:
 
 
 def _reader_tag(answer: AnswerType[Any] | None) -> str:
-    """Another release may read a reply otherwise."""
+    """Name the answer type and release, because another release may read a reply differently."""
     return f"{type(answer).__name__} {votive.__version__}"
 
 

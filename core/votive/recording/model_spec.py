@@ -1,4 +1,4 @@
-"""What a recording keeps of a backend: enough to notice a change, and to write its code."""
+"""Describe a backend for a recording, to detect changed settings and to generate code."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from votive.errors.redaction import without_secret_fields
 
 
 def sampling_of(model: Backend[Any]) -> dict[str, Any]:
-    """The backend's own settings that shape a sample, by name.
+    """Return the backend's settings that affect a sample, by name.
 
-    Keys are left out, as they may be renewed. Other text is hashed, as it may be secret too.
+    API keys are left out, as they may be rotated. Other text is hashed, as it may be secret too.
     """
     return {
         name: value if isinstance(value, int | float) else _hashed(value)
@@ -23,7 +23,7 @@ def sampling_of(model: Backend[Any]) -> dict[str, Any]:
 
 
 def spec_of(model: Backend[Any]) -> str | None:
-    """The string that makes such a backend, if one does."""
+    """Return the string, such as "openai:NAME", that creates this backend, or None."""
     return None if sampling_of(model) else model.for_recording().spec
 
 

@@ -1,4 +1,4 @@
-"""Recording a Voter's samples as they are paid for, and resuming from them."""
+"""Record a Voter's samples as they arrive, and resume from them."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from votive.recording.replay_backend import NotRecordedError
 
 
 class Recorder:
-    """Joins a Voter to a recording, which must have been made with the same settings.
+    """Connects a Config to a recording, which must have been made with the same settings.
 
     Without a `journal` nothing is written. With `retain`, new samples also stay in `recording`.
     """
@@ -50,7 +50,7 @@ class Recorder:
         self._asked: dict[str, Question] = {}
         self._frozen = False
         settings = _settings_of(config)
-        # A run that drew nothing, say for a misspelt model, must not bind the next one.
+        # If a run drew nothing, say for a misspelt model, the next may use other settings.
         if found is None or not any(found.runs.values()):
             found = Recording(settings["models"], reasoning=settings["reasoning"])
             found.settings = settings | _hints(config)
@@ -64,7 +64,7 @@ class Recorder:
         self.recording = Recording.view_of(found)
 
     def config(self, models: Iterable[str] | None = None, **changes: Any) -> Config:
-        """Return the Config, with `changes` and some of its models, drawing through the file."""
+        """Return a Config that records its samples, with `changes` and only the named `models`."""
         inner = dict(zip(self._config.names, self._config.models, strict=True))
         reasoning = changes.get("reasoning", self._config.reasoning)
         backends = tuple(
@@ -73,13 +73,13 @@ class Recorder:
         return dataclasses.replace(self._config, models=backends, **changes)
 
     def register(self, example: Example) -> Question:
-        """Give a question its place in the recording. Ask the Question that this returns."""
+        """Add a question to the recording, and return the Question to ask in its place."""
         return self._add(*self._identify(example), keep_gold=True)
 
     enrol = register  # until its last callers use the new name
 
     def register_all(self, examples: Iterable[Example]) -> dict[str, Question]:
-        """The same by id, for a whole set of questions. If one is refused, none is written.
+        """Register a set of questions and return them by id. If one is refused, none is written.
 
         Their gold answers replace the recorded ones, unless the set has none at all.
         """
@@ -94,7 +94,7 @@ class Recorder:
 
     @contextmanager
     def frozen(self) -> Iterator[None]:
-        """Within it, a vote that needs a new sample raises instead of paying."""
+        """Make votes raise NotRecordedError when they need a new sample, so nothing is spent."""
         self._frozen = True
         try:
             yield
@@ -102,16 +102,16 @@ class Recorder:
             self._frozen = False
 
     def given_id(self, id: str | None) -> str | None:
-        """The caller's own id for an enrolled question."""
+        """Return the id that the caller gave to a registered question."""
         return self._given.get(id or "")
 
     def release(self, id: str | None) -> None:
-        """Let go of a question that has ended, and of its images."""
+        """Free a finished question and its images."""
         if not self._retain:
             self._asked.pop(id or "", None)
 
     def check(self) -> None:
-        """Raise if what is drawn next could not be written."""
+        """Raise if a new sample must not be drawn, or could not be written."""
         if self._frozen:
             raise NotRecordedError("The recording lacks this sample.")
         if self._journal is not None:
@@ -128,7 +128,7 @@ class Recorder:
 
     def keep_judge_reply(self, digest: str, batch: Batch) -> None:
         self._write(file_format.judge_line(digest, batch))
-        # The first ruling stands, here and when the file is read.
+        # The first reply is kept, both here and when the file is read.
         self.recording.judge_replies.setdefault(digest, records_of(batch)[0])
 
     def _identify(self, example: Example) -> tuple[str, str, Example]:
@@ -153,7 +153,7 @@ class Recorder:
         question = dataclasses.replace(example.question, id=id, answer=answer)
         self._asked[id] = question
         labelled = Example(question, example.gold or (known.gold if known and keep_gold else ()))
-        if not known or recording.digests[id] != digest or _is_graded_otherwise(labelled, known):
+        if not known or recording.digests[id] != digest or _grading_changed(labelled, known):
             self._write(file_format.question_line(labelled, digest))
         recording.runs.setdefault(id, {})
         if self._retain:
@@ -173,7 +173,7 @@ class Recorder:
 
 
 class _RecordedJob(BulkJob):
-    """Its Results carry the ids that the caller gave, not those of the recording."""
+    """Records a bulk job. Its Results keep the caller's ids, not the recording's."""
 
     def __init__(self, recorder: Recorder) -> None:
         super().__init__(recorder.config())
@@ -196,7 +196,7 @@ def recorded(config: Config, path: FilePath) -> Iterator[BulkJob]:
         yield _RecordedJob(Recorder(config, journal.found, path, journal, retain=False))
 
 
-def _is_graded_otherwise(new: Example, old: Example) -> bool:
+def _grading_changed(new: Example, old: Example) -> bool:
     answers = new.question.answer, old.question.answer
     first, second = (answer and describe_answer(answer) for answer in answers)
     # A type that is the user's own code was not rebuilt from the file.
@@ -208,7 +208,7 @@ def _judge_of(config: Config) -> Backend[Any] | None:
 
 
 def _settings_of(config: Config) -> dict[str, Any]:
-    """What shapes a sample. A strategy does not: it only chooses which samples to draw."""
+    """Return the settings that affect a sample. The strategy only picks which ones are drawn."""
     judge = _judge_of(config)
     backends = [*zip(config.names, config.models, strict=True), ("the judge", judge)]
     chosen = {
@@ -230,7 +230,7 @@ def _settings_of(config: Config) -> dict[str, Any]:
 
 
 def _hints(config: Config) -> dict[str, Any]:
-    """What a replay's costs and a recommendation's code need. None of it has to stay the same."""
+    """Return details for replay costs and recommended code. They may change between runs."""
     judge, named = _judge_of(config), zip(config.names, config.models, strict=True)
     return {
         "specs": [spec_of(model) for model in config.models],
@@ -242,7 +242,7 @@ def _hints(config: Config) -> dict[str, Any]:
 
 def _check_same(found: dict[str, Any], wanted: dict[str, Any], path: FilePath | None) -> None:
     pairs = {name: (found.get(name), now) for name, now in wanted.items() if name != "sampling"}
-    # A file need not say how its backends sampled.
+    # The sampling settings are optional in a file.
     if (old := found.get("sampling")) is not None:
         new = wanted["sampling"]
         pairs |= {name: (old.get(name), new.get(name)) for name in old | new}

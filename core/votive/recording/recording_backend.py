@@ -1,4 +1,4 @@
-"""A backend that writes down what another gives, and serves what is written down already."""
+"""Wrap a backend so that new samples are recorded and recorded ones are reused."""
 
 from __future__ import annotations
 
@@ -31,14 +31,14 @@ class Sink(Protocol):
 class _Opened:
     request: Request
     inner: list[Any] = field(default_factory=list)
-    """What the real backend opened, once a sample has had to be drawn."""
+    """The wrapped backend's opened request. It is empty until a new sample is needed."""
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
 class RecordingBackend(Backend[_Opened]):
-    """`inner` under the name `model` in a recording.
+    """Records the samples of `inner` under the name `model`.
 
-    A sample's place is its temperature and its position in the vote. Neither depends on the order
+    A sample is stored by its temperature and its position in the vote. Neither depends on the order
     in which replies arrive, so a resumed vote finds exactly the samples that it had.
     """
 
@@ -80,7 +80,7 @@ class RecordingBackend(Backend[_Opened]):
             self._inner.close(inner)
 
     def _copy_limits(self) -> None:
-        """A backend learns its limits from its server's replies."""
+        """Copy the wrapped backend's limits, which it may learn from any reply."""
         inner = self._inner
         self.supports, self.max_n, self.concurrency = inner.supports, inner.max_n, inner.concurrency
 
@@ -97,7 +97,7 @@ class RecordingBackend(Backend[_Opened]):
         return sample_key(self._model, draw.temperature, self._reasoning, bool(request.options))
 
     def _recorded_or_missing(self, request: Request, draw: Draw) -> Batch | Draw:
-        """The draw's first samples if they are recorded; else the draw, up to the next that is."""
+        """Return the draw's leading samples if they are recorded, or else a draw for the gap."""
         recording = self._recorder.recording
         if request.purpose == "judge":
             reply = recording.judge_replies.get(digest_of(request))
@@ -113,7 +113,7 @@ class RecordingBackend(Backend[_Opened]):
 
     def _keep(self, request: Request, draw: Draw, batch: Batch) -> Batch:
         batch = dataclasses.replace(batch, samples=batch.samples[: draw.n])
-        # A reply that an interruption cut short is not what the model had to say.
+        # Do not record a reply that was cut short by cancellation; a resumed run redraws it.
         whole = [s for s in batch.samples if not (s.cut_off and draw.cancelled())]
         if whole:
             kept = dataclasses.replace(batch, samples=whole)

@@ -1,4 +1,4 @@
-"""A backend that serves recorded samples, so that the real Voter runs offline."""
+"""Serve recorded samples from a backend, so that a Voter can run offline."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ from votive.recording.recording import Recording, as_recording
 
 
 class NotRecordedError(InputError):
-    """The recording does not hold what was asked of it."""
+    """The recording lacks a requested question or sample."""
 
 
 class SamplePicker:
-    """Deals one run's samples: as recorded, shuffled, or with replacement."""
+    """Picks from one run's samples: in recorded order, shuffled, or with replacement."""
 
     def __init__(self, run: Run, rng: random.Random | None, replace: bool) -> None:
         self._run = run
@@ -34,7 +34,7 @@ class SamplePicker:
         self._replace = replace
 
     def pick(self, position: int, n: int) -> list[int] | None:
-        """The positions that stand in for `n` from `position`; None if too few are left."""
+        """Choose recorded positions for `n` samples from `position`, or None if too few remain."""
         left, rng = self._left, self._rng
         if not left or (n > len(left) and not self._replace):
             return None
@@ -42,7 +42,7 @@ class SamplePicker:
             return rng.choices(left, k=n)
         if rng is not None:
             return [left.pop(rng.randrange(len(left))) for _ in range(n)]
-        # A sample's own position comes first, so that the vote that was recorded repeats exactly.
+        # Prefer the requested positions, so that the recorded vote repeats exactly.
         wanted = range(position, position + n)
         own = set(left).intersection(wanted)
         spare = iter([p for p in left if p not in own])
@@ -59,7 +59,7 @@ class _Opened:
 
 
 class ReplayBackend(Backend[_Opened]):
-    """One model of a recording, given as a `Recording` or its file.
+    """Replays one model of a recording, given as a `Recording` or its file.
 
     A question is found by its `id`, or else by its prompt. Its samples come as they were recorded,
     or in an order that `seed` sets. None is given twice unless `replace` says to draw with

@@ -1,4 +1,4 @@
-"""Drawing what a comparison of strategies needs, and no more.
+"""Draw only the samples that a comparison of strategies needs.
 
 Each strategy runs live on each question, through the recording. So they share every sample that
 they can, and one that reacts to its votes pays only for the path that it takes.
@@ -58,7 +58,7 @@ def plan(
     temperatures: Sequence[float] = (),
     compare_prompts: bool = False,
 ) -> Plan:
-    """What `evaluate` would draw, given the same arguments. Nothing is spent or written."""
+    """Return what `evaluate` would draw with the same arguments. Nothing is spent or written."""
     config = _config_of(voter)
     contenders = _contenders(
         config, strategies, samples, temperature, temperatures, compare_prompts
@@ -122,7 +122,7 @@ def evaluate(
 
 
 class _Job:
-    """Making one checks all the questions and strategies, before anything is spent."""
+    """Runs an evaluation. The constructor checks the questions and strategies first."""
 
     def __init__(
         self,
@@ -176,7 +176,7 @@ class _Job:
         )
 
     def run(self, width: int, progress: bulk.Progress) -> dict[str, BackendError]:
-        """Draw all that is missing, and give the error of each question that stays incomplete."""
+        """Draw the missing samples, and return the error of each question that stays incomplete."""
         failures: dict[str, BackendError] = {}
         in_a_row = 0
         try:
@@ -187,7 +187,7 @@ class _Job:
                         in_a_row = 0
                         continue
                     failures[id] = outcome
-                    # Once others have worked, a fatal error is about its question, and is quick.
+                    # After any success, a fatal error is specific to its question, so go on.
                     in_a_row += not outcome.fatal or len(failures) == done
                     if in_a_row >= _FAILURES_TO_GIVE_UP or len(failures) == len(self.questions):
                         raise BackendError(
@@ -238,7 +238,7 @@ class _Job:
 
 
 def _drawing_order(contender: Contender) -> tuple[bool, bool, int]:
-    """The largest plain vote goes first: it pays for the prompt once, and the rest reuse it."""
+    """Sort the largest majority vote first, so that the others can reuse its samples."""
     strategy = contender.strategy
     stops = getattr(strategy, "stop", None) is not None
     return stops, not isinstance(strategy, MajorityVote), -strategy.budget(len(contender.models))

@@ -1,7 +1,7 @@
-"""How many samples an evaluation will draw, worked out before any is.
+"""Estimate how many samples an evaluation will draw, before it starts.
 
-A vote's samples are a set of places: a cell and a position. Strategies share the places that they
-have in common, and one that reacts to its votes may take any of several paths.
+Each sample is identified by a key and a position, and a path is the set that one vote draws.
+Strategies share common samples, and one that reacts to its votes may take any of several paths.
 """
 
 from __future__ import annotations
@@ -27,20 +27,20 @@ _EXTREMES: tuple[Callable[[int], int], ...] = (lambda i: 0, lambda i: i % 2, lam
 
 @dataclass(frozen=True)
 class Plan:
-    """What an evaluation has still to draw: from `least` to `most` samples, as the votes go."""
+    """Counts the samples left to draw: from `least` to `most`, depending on the votes."""
 
     questions: int
     labelled: int
     recorded: int
-    """Samples of these questions that the recording holds already."""
+    """The number of samples of these questions that are already recorded."""
     least: int
     most: int
     by_temperature: dict[float, int]
-    """The samples that make up `least`."""
+    """The `least` samples, by temperature."""
     other_temperatures: list[float]
-    """Those at which the rest may be drawn."""
+    """The temperatures at which further samples may be drawn."""
     judged: bool = False
-    """Whether a judge's requests may come on top."""
+    """True if a judge may make further requests."""
 
     def __str__(self) -> str:
         text = f"{self.questions:,} questions, {self.labelled:,} with a gold answer. "
@@ -60,7 +60,7 @@ class Plan:
 
 
 class SampleNeeds:
-    """The places that one question may need. `scorers` are the models that can score options."""
+    """Lists the samples that one question may need. `scorers` are models that can score options."""
 
     def __init__(self, contenders: Sequence[Contender], scorers: Iterable[str] = ()) -> None:
         families: dict[str, set[Path]] = defaultdict(set)
@@ -73,8 +73,9 @@ class SampleNeeds:
         self._maybe: Path = frozenset().union(*itertools.chain(*self._families))
 
     def beyond(self, runs: Mapping[SampleKey, Run]) -> tuple[Counter[float], int, set[float]]:
-        """By temperature, the samples that `runs` surely lack; the most that may follow; and at
-        which temperatures."""
+        """Count what `runs` lack: certain samples by temperature, the most further samples, and the
+        temperatures of those.
+        """
         held = {(key, position) for key, run in runs.items() for position in run}
         sure = Counter(key.temperature for key, _ in self._sure - held)
         maybe = self._maybe - held
@@ -83,7 +84,7 @@ class SampleNeeds:
 
 
 def _family(contender: Contender) -> str:
-    """Entries that differ only in their stop rule walk the same path, one further than another."""
+    """Name a contender without its stop rule, which only changes how far it follows a path."""
     strategy = contender.strategy
     if dataclasses.is_dataclass(strategy) and getattr(strategy, "stop", None):
         strategy = dataclasses.replace(strategy, stop=None)
@@ -100,30 +101,30 @@ def _paths(contender: Contender, scorers: set[str]) -> Iterator[Path]:
 
 
 def _walk(contender: Contender, answer: Callable[[int], int], scorable: frozenset[int]) -> Path:
-    places: list[tuple[SampleKey, int]] = []
+    drawn: list[tuple[SampleKey, int]] = []
 
     def draw(order: Order, position: int) -> list[int]:
         key = sample_key(
             contender.models[order.model], order.temperature, contender.reasoning, order.scored
         )
-        before = len(places)
-        places.extend((key, position + i) for i in range(order.n))
-        return [0] if order.scored else [answer(i) for i in range(before, len(places))]
+        before = len(drawn)
+        drawn.extend((key, position + i) for i in range(order.n))
+        return [0] if order.scored else [answer(i) for i in range(before, len(drawn))]
 
     run_on_classes(contender.strategy, Votes(contender.models, scorable=scorable), draw)
-    return frozenset(places)
+    return frozenset(drawn)
 
 
 def _adaptive_paths(contender: Contender, strategy: AdaptiveTemperature) -> Iterator[Path]:
     ends, (lowest, highest) = strategy.phase_ends, strategy.clamp
     for moves in itertools.product((-1, 0, 1) if ends[0] else (0,), repeat=2):
-        temperature, places = strategy.start, set[tuple[SampleKey, int]]()
+        temperature, drawn = strategy.start, set[tuple[SampleKey, int]]()
         for move, begin, end in zip((0, *moves), (0, *ends), ends, strict=False):
             temperature = min(max(temperature + move * strategy.step, lowest), highest)
             keys = [
                 sample_key(model, temperature, contender.reasoning) for model in contender.models
             ]
-            places.update(itertools.product(keys, range(begin, end)))
-            if strategy.stop is not None and places:
-                yield frozenset(places)
-        yield frozenset(places)
+            drawn.update(itertools.product(keys, range(begin, end)))
+            if strategy.stop is not None and drawn:
+                yield frozenset(drawn)
+        yield frozenset(drawn)

@@ -1,4 +1,4 @@
-"""Baselines that pick one of N replies by how it is written (Tong et al., "Diversity Matters").
+"""Pick one of N replies by its wording, as a baseline (Tong et al., "Diversity Matters").
 
 They cost as much as a vote of N, so they show whether the vote itself is what helps.
 """
@@ -17,7 +17,7 @@ from votive.sample import Sample
 
 _FEATURES = ("pivot words", "length", "lexical diversity", "all three")
 _WORD = re.compile(r"\w+")
-# Phrases with which a reply turns back on itself.
+# Phrases that show a reply reconsidering its reasoning.
 _PIVOT = re.compile(
     r"\b(?:alternatively|however|wait|actually|instead|hmm|on the other hand|on second thought"
     r"|double.check|let(?: me| us|['’]s) (?:check|verify|re-?check|reconsider|think|try))\b"
@@ -25,7 +25,7 @@ _PIVOT = re.compile(
 
 
 def best_of_n(graded: GradedRecording, key: SampleKey) -> list[StrategyRun]:
-    """For each feature, the readable reply that has most of it; of equal ones, the first."""
+    """For each feature, pick the readable reply that scores highest. The first wins a tie."""
     runs = [
         StrategyRun(f"best of {graded.depths[key]} by {name}", (key.model,), key.reasoning, None)
         for name in _FEATURES
@@ -50,6 +50,6 @@ def _features(sample: Sample[Any]) -> tuple[float, float, float]:
 
 
 def _rescaled(values: Sequence[float]) -> list[float]:
-    """From 0 to 1 within the question, so that the features weigh the same."""
+    """Scale one question's values to run from 0 to 1, so that the features weigh the same."""
     low, high = min(values), max(values)
     return [(value - low) / (high - low or 1) for value in values]

@@ -1,4 +1,4 @@
-"""Strategies side by side on one recording: accuracy, cost and calibration."""
+"""Compare the accuracy, cost and calibration of strategies on one recording."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ from votive.strategies.majority import MajorityVote
 
 @dataclass(frozen=True)
 class Comparison:
-    """`strategies` has a row for each strategy, and `reliability` its accuracy by confidence."""
+    """Holds a row per strategy in `strategies`, and accuracy by confidence in `reliability`."""
 
     strategies: Table
     reliability: Table
@@ -39,7 +39,7 @@ class Comparison:
     questions: int
     labelled: int
     notes: list[str]
-    """What weakens the figures."""
+    """Warnings about anything that makes the figures less reliable."""
     recording: Recording = field(repr=False)
     """The questions that were compared."""
 
@@ -52,7 +52,7 @@ class Comparison:
         return "\n\n".join([str(self.strategies), *notes, str(self.recommendation)])
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the recording, ready for JSON."""
+        """Return everything but the recording, as JSON values."""
         return {
             "questions": self.questions,
             "labelled": self.labelled,
@@ -102,7 +102,7 @@ def compare_contenders(
 def usual_runs(
     graded: GradedRecording, run_contender: Callable[[Contender], StrategyRun]
 ) -> list[StrategyRun]:
-    """Those of the usual strategies for which every question has its samples."""
+    """Run each default strategy for which every question has enough samples."""
     contenders = []
     for reasoning in dict.fromkeys(key.reasoning for key in graded.main_keys):
         keys = [key for key in graded.main_keys if key.reasoning == reasoning]

@@ -1,4 +1,4 @@
-"""Which strategies a comparison holds."""
+"""Choose the strategies to compare."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from votive.strategies.stopping import Lead
 
 @dataclass(frozen=True)
 class Contender:
-    """A strategy on some of the models, with one of the two prompts."""
+    """Names a strategy to compare, with its models and its prompt style."""
 
     strategy: Strategy
     models: tuple[str, ...]
@@ -40,7 +40,7 @@ def usual_contenders(
     samples: int | None = None,
     temperature: float | None = None,
 ) -> list[Contender]:
-    """The strategies worth a look. All but the adaptive ones share one set of samples."""
+    """Return the default strategies to compare. All but the adaptive ones share their samples."""
     base = DEFAULT_TEMPERATURE if temperature is None else temperature
     one = len(models) == 1
     default = AdaptiveTemperature.samples if one else EntropySelection.samples
@@ -62,7 +62,7 @@ def usual_contenders(
 
 
 def with_other_prompt(contenders: Sequence[Contender], *, every: bool) -> list[Contender]:
-    """Also with the other prompt: `every` entry, or those that keep to one temperature."""
+    """Add copies with the other prompt style. Adaptive strategies are copied only if `every`."""
     others = (
         dataclasses.replace(contender, reasoning=not contender.reasoning)
         for contender in contenders

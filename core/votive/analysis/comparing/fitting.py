@@ -1,4 +1,4 @@
-"""Getting labelled votes out of a recording, to fit on."""
+"""Replay a recording's labelled questions, to fit calibrations and weights."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from votive.strategies.weighted import WeightedVote
 
 
 def labelled_part(recording: Recording) -> Recording:
-    """The questions with a gold answer and samples. A repeat is no new evidence, so it goes."""
+    """Keep the questions with a gold answer and samples. Drop repeats, which add no evidence."""
     distinct: dict[str, str] = {}
     for id, example in recording.examples.items():
         if example.gold and recording.runs[id]:
@@ -42,7 +42,7 @@ def can_replay(recording: Recording, strategy: Strategy, models: Sequence[str]) 
 
 
 def fullest_run(recording: Recording, models: Sequence[str]) -> dict[str, Any]:
-    """The most `samples` at one `temperature` that every model gave for every question."""
+    """Find the `temperature` with the most `samples` from every model on every question."""
     temperatures = {key.temperature for runs in recording.runs.values() for key in runs}
     samples, temperature = max(
         (
@@ -71,7 +71,7 @@ def votes_of(recording: Recording, strategy: Strategy, models: Sequence[str]) ->
 
 
 def weights_for(recording: Recording, vote: Strategy, models: Sequence[str]) -> WeightedVote:
-    """Weights for the settings of a majority `vote`, graded by the questions' answer types."""
+    """Fit weights for the settings of a majority `vote`, grading by each answer type."""
     assert isinstance(vote, MajorityVote)
     results = votes_of(recording, vote, models).results
     right = [
@@ -83,7 +83,7 @@ def weights_for(recording: Recording, vote: Strategy, models: Sequence[str]) -> 
 
 
 def _right_answers(question: GradedQuestion, result: Result[Any]) -> list[Any]:
-    """The answers of the Result's candidates that would have been graded right, had they won."""
+    """Return the answers of those candidates that would be graded right if they won."""
     right = []
     for place, sample in {sample.candidate: sample for sample in result.samples}.items():
         if place is not None:

@@ -1,4 +1,4 @@
-"""A recording made ready for analysis: its complete questions, graded once."""
+"""Grade a recording's complete questions once, for all analyses to share."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MOSTLY = 0.9
 
 
 class GradedRecording:
-    """Lists run over the questions, in the recording's order."""
+    """Holds a recording and its grades. Lists have one item per question, in recorded order."""
 
     def __init__(self, recording: Recording, notes: Sequence[str] = ()) -> None:
         self.recording = recording
@@ -29,7 +29,7 @@ class GradedRecording:
 
     @classmethod
     def of_complete(cls, recording: Recording) -> GradedRecording:
-        """Leaves out the few questions that lack samples, as after a run that was cut short."""
+        """Grade a recording, leaving out questions that lack samples, as after an interruption."""
         begun = recording.only(id for id in recording.examples if recording.runs[id])
         if not begun.examples:
             raise InputError("The recording holds no samples yet. Run the evaluation again.")
@@ -47,7 +47,7 @@ class GradedRecording:
 
     @cached_property
     def depths(self) -> dict[SampleKey, int]:
-        """How many samples every question has in each cell that all of them have.
+        """Count the samples that every question has, for each key that they all share.
 
         Only so many are used where samples are compared: a vote that stops early, or changes its
         temperature, draws the rest for the hard questions alone.
@@ -59,7 +59,7 @@ class GradedRecording:
 
     @cached_property
     def main_keys(self) -> list[SampleKey]:
-        """The deepest cell of each model and prompt, with the recording's own prompt first."""
+        """Return each model's and prompt's key with the most samples, recorded prompt first."""
         deepest = _main_keys(self.depths)
         keys = [key for key in self.depths if key in deepest]
         if not keys:
@@ -70,20 +70,20 @@ class GradedRecording:
         return keys
 
     def rows(self, key: SampleKey) -> list[list[int]]:
-        """Each question's classes in a cell, all of equal length."""
+        """Return each question's classes under `key`, cut to equal length."""
         depth = self.depths[key]
         return [list(question.classes[key].values())[:depth] for question in self.questions]
 
     @cached_property
     def options(self) -> list[int | None]:
-        """How many classes each question can have, as the Voter counts them."""
+        """Count the possible classes of each question, or give None if answers are open-ended."""
         examples = self.recording.examples.values()
         counts = ((answer_type(e).option_count, e.question.has_context) for e in examples)
         return [count and count + grounded for count, grounded in counts]
 
 
 def _depths(recording: Recording, share: float) -> dict[SampleKey, int]:
-    """By cell, how many samples at least `share` of the questions have."""
+    """Count, for each key, the samples that at least `share` of the questions have."""
     sizes: dict[SampleKey, list[int]] = defaultdict(list)
     for runs in recording.runs.values():
         for key, run in runs.items():

@@ -1,4 +1,4 @@
-"""A trial's figures."""
+"""Compute the accuracy, cost and calibration of strategy runs."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ from votive.analysis.stats.intervals import Estimate
 
 @dataclass(frozen=True, eq=False)
 class Metrics:
-    """`scores` and `confidences` run over the labelled questions."""
+    """Holds one run's metrics. `scores` and `confidences` cover the labelled questions only."""
 
     run: StrategyRun
     scores: list[float]
     confidences: list[float]
     gain: Estimate | None
     agreement: float
-    """How often it gives the answer of the largest vote."""
+    """The share of questions on which the run agrees with the largest vote."""
 
     def mean(self, *spent: str) -> float:
         return sum(self.run.spent[key] for key in spent) / len(self.run.picks)

@@ -1,4 +1,4 @@
-"""What weakens the figures of a comparison."""
+"""Write notes on anything that makes a comparison less reliable."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def notes_on(graded: GradedRecording) -> Iterator[str]:
 
 
 def _counted(by_question: list[Iterable[Caveat]], least: float = 0.0) -> Iterator[str]:
-    """A note for each kind of warning that more than the share `least` of the questions have."""
+    """Yield a note for each warning code found on more than the share `least` of questions."""
     found: dict[str, list[str]] = defaultdict(list)
     for caveats in by_question:
         for code, message in {w.code: w.message for w in caveats}.items():
@@ -44,7 +44,7 @@ def _counted(by_question: list[Iterable[Caveat]], least: float = 0.0) -> Iterato
 
 
 def _of_sampling(graded: GradedRecording, id: str, key: SampleKey) -> Iterator[Caveat]:
-    """Copies look like a model that gains nothing from a vote, so they must be named."""
+    """Yield sampling warnings, because cached copies would make voting look useless."""
     records = list(graded.recording.runs[id][key].values())
     json = answer_type(graded.recording.examples[id]).schema is not None
     yield from records[0].request.warnings

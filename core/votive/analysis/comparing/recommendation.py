@@ -1,4 +1,4 @@
-"""From a comparison to advice: the cheapest way of answering that the evidence supports."""
+"""Recommend the cheapest strategy that a comparison's evidence supports."""
 
 from __future__ import annotations
 
@@ -29,18 +29,18 @@ _ENOUGH_QUESTIONS = 100
 
 @dataclass(frozen=True)
 class Recommendation:
-    """`text` gives the `verdict` and its grounds in plain words, and `code` builds the Voter."""
+    """Holds the `verdict`, its reasons as `text`, and the `code` that builds the Voter."""
 
     verdict: Verdict
     text: str
     code: str
     strategy: str
-    """The row of the comparison that `code` stands for, with `models` and `prompt`."""
+    """With `models` and `prompt`, this names the comparison row that `code` builds."""
     models: str
     prompt: str
 
     def is_row(self, row: Mapping[str, Any]) -> bool:
-        """Whether this row of `Comparison.strategies` is the one recommended."""
+        """Check if a row of `Comparison.strategies` is the recommended one."""
         return all(row[key] == getattr(self, key) for key in ("strategy", "models", "prompt"))
 
     def __str__(self) -> str:
@@ -50,7 +50,7 @@ class Recommendation:
 def recommend(
     graded: GradedRecording, ranked: Sequence[Metrics], single: Metrics
 ) -> Recommendation:
-    """`single` is the one sample to beat."""
+    """Recommend a vote only if it beats `single`, the best single sample."""
     votes = [metrics for metrics in ranked if metrics.run.votes]
     verdict: Verdict
     if not votes:
@@ -77,7 +77,7 @@ def _with_labels(
     graded: GradedRecording, votes: Sequence[Metrics], single: Metrics
 ) -> tuple[Verdict, Metrics, str]:
     gains = {metrics: metrics.gain for metrics in votes if metrics.gain}
-    # The best of many looks better than it is, so the bar rises with their number (Bonferroni).
+    # The best of many looks better than it is, so apply a Bonferroni correction.
     bar = NormalDist().inv_cdf(1 - _SIGNIFICANCE / max(len(votes), 2))
     proven = [s for s, gain in gains.items() if (gain.low + gain.high) / 2 > bar * gain.error]
     best = max(proven or votes, key=lambda s: (round(gains[s].value, 9), -_price(s)))
@@ -127,8 +127,8 @@ def _without_labels(
 ) -> tuple[Verdict, Metrics, str]:
     changed = 1 - single.agreement
     found = (
-        f"The largest vote changes the answer of {_name(graded, single)} {changed:.1%} of the time, "
-        f"so it can gain at most {changed * 100:.1f} points"
+        f"The largest vote changes the answer of {_name(graded, single)} {changed:.1%} of the "
+        f"time, so it can gain at most {changed * 100:.1f} points"
     )
     if changed < _SMALL_GAIN:
         return "dont_vote", single, f"Don't vote. {found}. Use one sample."
@@ -143,7 +143,7 @@ def _without_labels(
 
 
 def _for_confidence(graded: GradedRecording, votes: Sequence[Metrics], single: Metrics) -> str:
-    """A vote that adds no accuracy may still say which answers to distrust."""
+    """Name a vote whose confidence finds wrong answers, even though it adds no accuracy."""
     # Another model's confidence says nothing of the answers of the one that is recommended.
     own = [s for s in votes if s.run.models == single.run.models]
     enough = [s for s in own if min(s.scores.count(0), s.scores.count(1)) >= _FEW_QUESTIONS / 2]
@@ -158,7 +158,7 @@ def _for_confidence(graded: GradedRecording, votes: Sequence[Metrics], single: M
 
 
 def _is_as_good(metrics: Metrics, best: Metrics) -> bool:
-    """Within one standard error of the best, or too close to matter."""
+    """Check if the gap to the best is within one standard error, or too small to matter."""
     gap = difference(best.scores, metrics.scores)
     return gap.value <= max(gap.error, _NO_GAIN)
 

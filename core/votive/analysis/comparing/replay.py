@@ -1,4 +1,4 @@
-"""Running a strategy over all the questions of a recording."""
+"""Run a strategy over all the questions of a recording."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from votive.voter import Voter
 class Replayed(NamedTuple):
     results: list[Result[Any]]
     correct: list[bool | None]
-    """Whether each Result's leading candidate is right; None for a question without gold."""
+    """True where a Result's leading candidate is right; None for a question without gold."""
 
 
 def replay(
@@ -64,7 +64,7 @@ def replaying_voter(
 
 
 def offline(example: Example) -> Question:
-    """The question with the recorded judge in place of a live one."""
+    """Return the question with its live judge replaced by the recorded one."""
     answer = answer_type(example)
     if answer.judge_model is None:
         return example.question

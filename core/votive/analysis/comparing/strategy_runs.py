@@ -1,4 +1,4 @@
-"""What each way of answering chose and spent, question by question."""
+"""Run strategies on a graded recording, and track their answers and costs."""
 
 from __future__ import annotations
 
@@ -28,9 +28,9 @@ class StrategyRun:
     models: tuple[str, ...]
     reasoning: bool
     strategy: Strategy | None
-    """What to give a Voter for it; None for a baseline that votive does not offer."""
+    """The strategy to give a Voter, or None for a baseline that votive does not offer."""
     picks: list[Sequence[int]] = field(default_factory=list)
-    """Each question's chosen class; or several, of which it would be any one."""
+    """Each question's chosen class. Several classes mean that each is equally likely."""
     confidences: list[float] = field(default_factory=list)
     spent: Counter[str] = field(default_factory=Counter)
     """Totals of samples, requests, input_tokens, output_tokens and cost."""
@@ -40,7 +40,7 @@ class StrategyRun:
         return self.strategy is not None and self.strategy.budget(len(self.models)) > 1
 
     def scores(self, wanted: Sequence[Collection[int] | None]) -> list[float]:
-        """How often it picks one of the `wanted` classes, for the questions that have some."""
+        """Return the share of picks in `wanted` for each question, skipping those with None."""
         return [
             sum(map(classes.__contains__, picks)) / len(picks)
             for picks, classes in zip(self.picks, wanted, strict=True)
@@ -55,7 +55,7 @@ class StrategyRun:
         records: Sequence[RecordedSample],
         position: int = 0,
     ) -> None:
-        """Add what a round of these samples costs, after `position` others of the same model."""
+        """Add the cost of a round that follows `position` earlier samples of the same model."""
         requests = -(-len(records) // (recording.max_n.get(key.model) or len(records)))
         prompts = recording.prompt_tokens(id, key, position, records[0].request, requests)
         self.spent["samples"] += len(records)
@@ -70,7 +70,7 @@ def records_in(graded: GradedRecording, id: str, key: SampleKey) -> list[Recorde
 
 
 def one_sample(graded: GradedRecording, key: SampleKey) -> StrategyRun:
-    """The mean over all the samples, which is steadier than any one of them."""
+    """Score a single sample as the mean over all samples, which has less variance."""
     strategy = MajorityVote(1, key.temperature)
     name = "one sample" + f" at temperature {key.temperature:g}" * (key not in graded.main_keys)
     run = StrategyRun(name, (key.model,), key.reasoning, strategy, list(graded.rows(key)))
@@ -86,7 +86,7 @@ def one_sample(graded: GradedRecording, key: SampleKey) -> StrategyRun:
 def replayed(
     graded: GradedRecording, contender: Contender, seed: int | None = None, replace: bool = False
 ) -> StrategyRun:
-    """Through the real Voter."""
+    """Run a contender through a Voter with replay backends."""
     recording, run = graded.recording, _empty_run(contender)
     voter = replaying_voter(
         recording,
@@ -112,7 +112,7 @@ def simulated(
     replace: bool = False,
     keep: list[Votes] | None = None,
 ) -> StrategyRun:
-    """The same from the graded classes, several times faster. `keep` is given each vote."""
+    """Run a contender on the graded classes, which is faster. `keep` collects the votes."""
     run, rng = _empty_run(contender), random.Random(0) if replace else None
     for index in range(len(graded.ids)):
         votes = _simulate(graded, index, contender, run, rng)

@@ -1,4 +1,4 @@
-"""The code that builds the Voter of a recommendation."""
+"""Generate the Python code that builds a recommended Voter."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From a questions file to its rows, however it was saved: JSON Lines, JSON or CSV."""
+"""Read the rows of a questions file in JSON Lines, JSON or CSV."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Row(NamedTuple):
     line: int
     fields: dict[str, Any]
     decimal_comma: bool = False
-    """Whether the file comes from a spreadsheet that may write 1,5 for one and a half."""
+    """True if the file comes from a spreadsheet that may write 1,5 for one and a half."""
 
 
 class BadRowError(InputError):
@@ -73,12 +73,12 @@ def _unzipped(path: Path) -> str:
 
 
 def _plain(name: object) -> str:
-    """A column's name without case, punctuation, or a remark in brackets."""
+    """Normalise a column name by dropping case, punctuation and any remark in brackets."""
     return re.sub(r"\(.*\)|[\W_]", "", str(name)[:200].casefold())
 
 
 def _fields(line: int, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """The values by field, from values by plain name."""
+    """Map values from normalised column names to field names."""
     given: dict[str, Any] = {}
     for name, value in pairs:
         if name in _FIELDS and given.setdefault(name, value) != value:
@@ -98,7 +98,7 @@ def _fields(line: int, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _json_rows(text: str) -> Iterator[Row]:
-    """Objects one after another, or in a list, which may be the `questions` of an object."""
+    """Yield JSON objects from a stream, a list, or a wrapper such as `{"questions": [...]}`."""
     line, counted = 1, 0
 
     def row(start: int, value: object) -> Row:
@@ -183,7 +183,7 @@ def _csv_rows(text: str) -> Iterator[Row]:
 
 
 def _header(head: list[str]) -> tuple[int, str, list[str]]:
-    """The header's line number, delimiter and names: of the first lines, that with most fields."""
+    """Find the early line with the most known fields; return its number, delimiter and names."""
     found = []
     for (number, line), delimiter in itertools.product(enumerate(head, 1), ",;\t|"):
         cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=False), [])

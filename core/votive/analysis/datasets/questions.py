@@ -1,4 +1,4 @@
-"""Reading a file of questions, and naming a bad row before anything is spent."""
+"""Read a file of questions, and report a bad row before anything is spent."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def read_questions(path: FilePath, *, answer: AnswerType[Any] | None = None) -> 
 def read_examples(
     path: FilePath, answer: AnswerType[Any] | None, default: AnswerType[Any] | None
 ) -> list[Example]:
-    """`default` is the Voter's type, which says how to read the gold of a row that has no other."""
+    """Read examples. `default`, the Voter's answer type, applies to rows that have no other."""
     file = as_path(path)
     try:
         rows = []
@@ -66,9 +66,9 @@ class _Builder:
         self._folder, self._answer, self._default = folder, answer, default
         self._of_kind = cache(lambda kind: getattr(votive, _KINDS[kind])())
         self._typed = False
-        """Whether `kind` names answer types in this file, and not some category of the user's."""
+        """True if `kind` names answer types in this file, and not the user's own categories."""
         self._styles: set[str] = set()
-        """How the file names the right option where that is plain: "letter", "text" or both."""
+        """How the unambiguous gold answers name their option: "letter", "text" or both."""
 
     def examples(self, rows: Sequence[Row]) -> list[Example]:
         self._typed = any(_kind(row.fields) in _KINDS for row in rows)
@@ -165,7 +165,7 @@ def _kind(fields: Mapping[str, Any]) -> str:
 
 
 def _meanings(gold: str, answer: AnswerType[Any] | None) -> dict[str, str]:
-    """The option that `gold` names as a "text", and that which it names as a "letter"."""
+    """Return the options that `gold` may name, under the keys "text" and "letter"."""
     options = list(map(as_text, answer.options)) if isinstance(answer, votive.Choice) else []
     found = {}
     for same in (str, str.casefold, _as_number):
@@ -215,7 +215,7 @@ def _golds(value: object, answer: AnswerType[Any] | None) -> list[str]:
 
 
 def _items(value: object) -> list[str]:
-    """A list; or a cell that spells one in brackets, or with | or line breaks between its items."""
+    """Read a list, or a cell with items in brackets or separated by | or line breaks."""
     if isinstance(value, str) and re.fullmatch(r"\[\s*(['\"\d-].*)?\]", value.strip(), re.DOTALL):
         with suppress(ValueError, SyntaxError, MemoryError, RecursionError):
             try:

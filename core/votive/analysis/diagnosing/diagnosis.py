@@ -1,4 +1,4 @@
-"""Why voting pays on a recording, or why it does not."""
+"""Explain why voting helps on a recording, or why it does not."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _ACCURACY = Column("accuracy", "accuracy", "percent")
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """docs/evaluation.md explains each table."""
+    """Holds the tables of a diagnosis. docs/evaluation.md explains each one."""
 
     dependency: Table
     certainty: Table
@@ -49,7 +49,7 @@ class Diagnosis:
 
     @property
     def summary_tables(self) -> list[Table]:
-        """The split questions hold whole replies, which suit a page or a spreadsheet."""
+        """Return the tables for a terminal, without `splits`, which holds whole replies."""
         tables = (self.dependency, self.certainty, self.by_samples, self.directions)
         return [table for table in (*tables, self.by_entropy) if table.rows]
 
@@ -59,7 +59,7 @@ class Diagnosis:
         return "\n\n".join(map(str, [*self.summary_tables, self.comparison]))
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything, ready for JSON."""
+        """Return all tables and the recommendation as JSON values."""
         return self.comparison.to_dict() | {table.name: table.rows for table in self.tables}
 
 
@@ -78,7 +78,7 @@ def diagnose(
         graded, comparison = GradedRecording(as_recording(source.recording, answer)), source
     else:
         graded = GradedRecording.of_complete(as_recording(source, answer))
-        # Only the real Voter counts what a judge adds to the bill.
+        # Only a replay through the Voter counts the judge's tokens.
         stats = replayed if graded.recording.judge_replies else simulated
         runs = usual_runs(graded, lambda contender: stats(graded, contender))
         comparison = summarise(graded, runs, with_best_of_n=False)
@@ -172,7 +172,7 @@ def _by_samples(names: list[Column], all_stats: Sequence[SampleStatistics]) -> T
         Column("in_top_two", "is in the top two", "percent"),
     ]
     rows = [row for stats in all_stats for row in stats.by_samples()]
-    note = "The last two columns compare the first so many samples with the vote of all of them."
+    note = "The last two columns compare the first N samples with the vote of all of them."
     return Table("by_samples", "By temperature and sample count", columns, rows, note)
 
 

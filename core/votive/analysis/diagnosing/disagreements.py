@@ -1,4 +1,4 @@
-"""The questions that are worth reading: those on which the models, or the samples, split."""
+"""List the questions on which the models, or one model's samples, disagree."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _ANSWERS_SHOWN = 3
 
 
 def split_questions(graded: GradedRecording) -> Table:
-    """A row per answer: each model's winner, or one model's leading answers in a close vote."""
+    """List each model's winner, or one model's leading answers in a close vote, one per row."""
     keys = [c for c in graded.main_keys if c.reasoning == graded.main_keys[0].reasoning]
     several = len(keys) > 1
     found: list[tuple[float, list[dict[str, Any]]]] = []

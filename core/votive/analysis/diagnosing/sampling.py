@@ -1,4 +1,4 @@
-"""The two papers' analyses of one model's samples. Needs numpy."""
+"""Analyse one model's samples by dependency, entropy and sample count. Needs numpy."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from votive.strategies.votes import Ballot, Order, Votes
 Row = dict[str, Any]
 
 _STEP = 5
-# Pairs of positions grow with the square, and NMI has long settled by then.
+# The number of pairs grows quadratically, and NMI is stable well before this many samples.
 _NMI_SAMPLES = 40
 _ENTROPY_BANDS = {
     "0": 0.0,
@@ -38,7 +38,7 @@ _ENTROPY_BANDS = {
 
 
 class SampleStatistics:
-    """One cell's samples of all the questions."""
+    """Computes statistics over all questions' samples under one key."""
 
     def __init__(self, graded: GradedRecording, key: SampleKey) -> None:
         self._graded, self.key, self.depth = graded, key, graded.depths[key]
@@ -55,7 +55,7 @@ class SampleStatistics:
         self._name = {"model": key.model, "prompt": prompt_name(key.reasoning)}
 
     def scores(self, size: int) -> list[float]:
-        """Each labelled question's accuracy with a vote of `size`."""
+        """Return each labelled question's accuracy with a vote of `size` samples."""
         if not self._graded.labelled:
             return []
         return list(vote_scores(self._rows[self._graded.labelled], self._right, size).tolist())
@@ -113,7 +113,7 @@ class SampleStatistics:
                 yield {**self._name, "entropy": band, "questions": len(members), **accuracy}
 
     def directions(self) -> Iterator[Row]:
-        """Where adaptive temperature would go: after its first phase, and if known, in the end."""
+        """Yield how adaptive temperature would move after its first phase, and by the end."""
         lowest, highest = AdaptiveTemperature.clamp
         start = self.key.temperature
         if self.depth < _STEP or not lowest <= start <= highest:
@@ -143,7 +143,7 @@ class SampleStatistics:
                 return
 
     def _convergence(self) -> int | None:
-        """The first M whose accuracy is within one question of that with M - 5 samples."""
+        """Find the first count at which the last five samples left the accuracy unchanged."""
         if self._graded.labelled:
             rows = self._rows[self._graded.labelled]
             before = None
@@ -164,7 +164,7 @@ class SampleStatistics:
         ]
 
     def _labels(self) -> Iterator[list[Hashable]]:
-        """Answers in a form that is comparable across questions: for options, their letters."""
+        """Yield answers in a form that is comparable across questions, such as option letters."""
         examples = self._graded.recording.examples.values()
         for example, question, row in zip(
             examples, self._graded.questions, self._lists, strict=True

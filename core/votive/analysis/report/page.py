@@ -1,4 +1,4 @@
-"""One self-contained HTML page about an evaluation."""
+"""Write an evaluation as one self-contained HTML page."""
 
 from __future__ import annotations
 

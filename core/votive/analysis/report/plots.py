@@ -1,4 +1,4 @@
-"""The report's plots, as SVG. Needs matplotlib."""
+"""Draw the report's plots as SVG. Needs matplotlib."""
 
 from __future__ import annotations
 
@@ -199,7 +199,7 @@ def _dependency(figure: Figure, diagnosis: Diagnosis) -> None:
 
 
 def _names(rows: Rows, keys: Iterable[str], *, always: str) -> list[str]:
-    """A label for each row, from the fields in which the rows differ."""
+    """Label each row with the fields in which the rows differ."""
     telling = [key for key in keys if key == always or len({row[key] for row in rows}) > 1]
 
     def part(key: str, value: object) -> str:

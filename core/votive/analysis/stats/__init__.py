@@ -1,1 +1,1 @@
-"""Statistics and tables that do not depend on how a vote was run."""
+"""Compute statistics and format tables, independently of how a vote was run."""

@@ -1,4 +1,4 @@
-"""Majority votes on all questions at once. A row is a question's classes, in the order drawn."""
+"""Count majority votes on all questions at once. A row is one question's classes, in order."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class TopTwo(NamedTuple):
 
 
 def top_two(rows: Classes) -> TopTwo:
-    """The two leading classes, with the Voter's rule for a tie: the one drawn first wins."""
+    """Find each row's two leading classes. As in a Voter, the one drawn first wins a tie."""
     questions, samples = rows.shape
     index = np.arange(questions)
     keys = index[:, None] * (rows.max() + 2) + rows + 1
@@ -34,7 +34,7 @@ def top_two(rows: Classes) -> TopTwo:
 
 
 def vote_scores(rows: Classes, right: NDArray[np.bool_], size: int) -> NDArray[Any]:
-    """How often a vote of `size` is right on each question, over all its disjoint such votes."""
+    """Return each question's accuracy, averaged over its disjoint votes of `size` samples."""
     questions, samples = rows.shape
     used = samples // size * size
     blocks, marks = rows[:, :used].reshape(-1, size), right[:, :used].reshape(-1, size)

@@ -1,7 +1,7 @@
-"""How much a model's samples depend on each other (Tong et al., "Diversity Matters").
+"""Measure how much a model's samples depend on each other (Tong et al., "Diversity Matters").
 
-A vote corrects errors only where samples err apart. If one sample tells all about the next, the
-vote is that sample again. NMI measures this without labels, and rho with them.
+A vote corrects only errors that differ between samples. If one sample predicts all the others, the
+vote adds nothing. NMI measures this without labels, and rho with them.
 """
 
 from __future__ import annotations
@@ -18,14 +18,14 @@ from votive.support.checks import require_extra
 
 @dataclass(frozen=True)
 class Dependency:
-    """A measure is None where it is undefined, and `rho` also without gold answers."""
+    """Holds the two measures. Each is None where undefined, and `rho` needs gold answers."""
 
     nmi: float | None
     """I(X; X') / min(H(X), H(X')) across questions, as the mean over pairs of sample positions."""
     rho: float | None
     """The correlation between two samples of a question being correct."""
     samples: int
-    """How many of each question's samples were used."""
+    """The number of samples used from each question."""
 
     def __str__(self) -> str:
         nmi, rho = ("undefined" if v is None else f"{v:z.3f}" for v in (self.nmi, self.rho))
@@ -63,7 +63,7 @@ def dependency(
 
 
 def nmi(rows: Sequence[Sequence[Hashable]]) -> float | None:
-    """Pairs in which a position never varies have no NMI, and are left out of the mean."""
+    """Return the mean NMI over pairs of positions, skipping any position that never varies."""
     import numpy as np
 
     def entropy(codes: Any) -> float:
@@ -81,7 +81,7 @@ def nmi(rows: Sequence[Sequence[Hashable]]) -> float | None:
 
 
 def rho(right: Sequence[int], samples: int) -> float | None:
-    """From how many of each question's `samples` are right."""
+    """Return the correlation of correctness, given each question's count of right samples."""
     if samples < 2 or sum(right) in (0, samples * len(right)):
         return None
     p = fmean(right) / samples
@@ -99,7 +99,7 @@ def _answers(values: object) -> list[Any]:
 
 
 def _accepted(gold: object) -> set[Hashable]:
-    """The answers that count as right. A list may be several answers, or be the answer."""
+    """Return the answers that count as right. A list may be several answers, or a single one."""
     several = list(gold) if isinstance(gold, list | set | frozenset) else [gold]
     whole = [gold] if several and isinstance(gold, list) else []
     return set(map(_hashable, several + whole)) - {None}

@@ -1,4 +1,4 @@
-"""How far a figure from some questions may lie from the truth, and how well a score predicts."""
+"""Compute confidence intervals, calibration error and AUROC."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _BINS = 10
 
 
 class Estimate(NamedTuple):
-    """A value with its 95% interval."""
+    """Holds a value with its 95% interval."""
 
     value: float
     low: float
@@ -21,7 +21,7 @@ class Estimate(NamedTuple):
 
     @property
     def error(self) -> float:
-        """The standard error."""
+        """Return the standard error."""
         return (self.high - self.low) / (2 * Z_95)
 
     def fields(self, key: str) -> dict[str, float]:
@@ -29,17 +29,17 @@ class Estimate(NamedTuple):
 
 
 def share(scores: Sequence[float]) -> Estimate:
-    """The mean of scores from 0 to 1, one per question, with Wilson's interval."""
+    """Return the mean of per-question scores from 0 to 1, with Wilson's interval."""
     p, k = fmean(scores), Z_95**2 / len(scores)
     centre, half = (p + k / 2) / (1 + k), math.sqrt(k * p * (1 - p) + k * k / 4) / (1 + k)
     return Estimate(p, max(0.0, min(p, centre - half)), min(1.0, max(p, centre + half)))
 
 
 def difference(scores: Sequence[float], baseline: Sequence[float]) -> Estimate:
-    """The mean of the differences, question by question.
+    """Return the mean paired difference, with its interval.
 
-    As in Agresti and Min's interval, two imagined questions join the real ones (half a win, half a
-    loss and a draw), so that a few questions which all agree do not pass for certainty.
+    As in Agresti and Min's interval, two pseudo-observations are added (half a win, half a loss
+    and a draw), so that a few questions which all agree do not give a zero-width interval.
     """
     gaps = [a - b for a, b in zip(scores, baseline, strict=True)]
     n, mean = len(gaps) + 2, fmean(gaps)
@@ -51,7 +51,7 @@ def difference(scores: Sequence[float], baseline: Sequence[float]) -> Estimate:
 def reliability(
     confidences: Sequence[float], correct: Sequence[float]
 ) -> list[tuple[float, float, int]]:
-    """(mean confidence, accuracy, questions) for each tenth of the confidence that is in use."""
+    """Return (mean confidence, accuracy, questions) for each non-empty bin of width 0.1."""
     bins: dict[int, list[tuple[float, float]]] = defaultdict(list)
     for pair in zip(confidences, correct, strict=True):
         bins[min(int(pair[0] * _BINS), _BINS - 1)].append(pair)
@@ -67,7 +67,7 @@ def calibration_error(confidences: Sequence[float], correct: Sequence[float]) ->
 
 
 def auroc(scores: Sequence[float], correct: Sequence[float]) -> float | None:
-    """How often a right answer scores above a wrong one; None unless there are both."""
+    """Return how often a right answer outscores a wrong one, or None without both kinds."""
     counts: dict[float, list[int]] = defaultdict(lambda: [0, 0])
     for score, right in zip(scores, correct, strict=True):
         counts[score][bool(right)] += 1

@@ -1,4 +1,4 @@
-"""A table of figures, which a terminal, a page, JSON and a spreadsheet all show."""
+"""Format tables of figures for the terminal, HTML, JSON and CSV."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
 class Column(NamedTuple):
-    """`key` names a row's value. The ends of an interval are `key_low` and `key_high`."""
+    """Formats a row's value under `key`, with the interval in `key_low` and `key_high`."""
 
     key: str
     label: str
@@ -25,7 +25,7 @@ class Column(NamedTuple):
     missing: str = "–"
 
     def show(self, row: Mapping[str, Any]) -> tuple[str, str]:
-        """The value as text, and its interval if it has one."""
+        """Return the value and its interval as text. The interval may be empty."""
         if (value := row.get(self.key)) is None:
             return self.missing, ""
         if row.get(f"{self.key}_low") is None:
@@ -48,7 +48,7 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """`rows` are plain dicts, so `pandas.DataFrame(table.rows)` works. Shares run from 0 to 1."""
+    """Holds `rows` as dicts, so `pandas.DataFrame(table.rows)` works. Shares run from 0 to 1."""
 
     name: str
     title: str
@@ -58,7 +58,7 @@ class Table:
 
     @property
     def shown(self) -> list[Column]:
-        """The columns that hold something."""
+        """Return the columns that are not empty."""
         return [
             column
             for column in self.columns
@@ -105,7 +105,7 @@ def write_csv(tables: Iterable[Table], folder: FilePath) -> list[Path]:
 
 
 def _printable(text: str) -> str:
-    """One line, with control characters spelled out."""
+    """Collapse text to one line, and escape its control characters."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
 
 
