@@ -14,9 +14,9 @@ from pathlib import Path
 from votive import Batch, Choice, FunctionBackend, Question, Sample, Usage, Voter
 from votive.analysis import Example, Recording, diagnose
 from votive.engine.config import Config
+from votive.recording.contents import sample_key
 from votive.recording.journal import Journal
 from votive.recording.recorder import Recorder
-from votive.recording.recording import cell_of
 
 SAMPLES = 40
 WORDS = "the rate of heat flow depends on area and on how thick each layer is so we compare".split()  # noqa: SIM905
@@ -30,7 +30,7 @@ def write_recording(path, questions, words):
         for number in range(questions):
             answer = Choice([f"{name} {number}" for name in ("oak", "tin", "clay", "wool")])
             question = Question(f"Question {number}?", id=str(number), answer=answer)
-            recorder.enrol(Example(question, rng.choice(answer.options)))
+            recorder.register(Example(question, rng.choice(answer.options)))
             weights = [rng.random() ** 3 for _ in answer.options]
             samples = [
                 Sample(
@@ -41,7 +41,7 @@ def write_recording(path, questions, words):
             ]
             usage = Usage(requests=1, input_tokens=80, output_tokens=words * SAMPLES)
             recorder.keep(
-                str(number), cell_of("simulated", 0.7, True), 0, Batch(samples, usage), None
+                str(number), sample_key("simulated", 0.7, True), 0, Batch(samples, usage), None
             )
 
 
