@@ -30,6 +30,7 @@ from votive.strategies.stopping import BetaPosterior, Lead, StopRule
 from votive.strategies.votes import Ballot, Order, Votes
 from votive.support import renamed as _renamed
 from votive.support.images import Image
+from votive.support.version import VERSION as _VERSION
 from votive.voter import Voter
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ if TYPE_CHECKING:
 
 _renamed.install()
 
-__version__ = "0.1.0"
+__version__ = _VERSION
 
 # A program uses few of these, so each loads when it is first named.
 _LAZY = {

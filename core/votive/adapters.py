@@ -12,7 +12,9 @@ from votive.backends.pickling import public_settings
 from votive.backends.provider import Failure, ProviderBackend, is_server_client
 from votive.backends.replies import Reply, make_sample, nested, read_finish_reason, read_usage
 from votive.backends.response_formats import ollama_format
-from votive.components import ToolArguments, build_voter, tool_report, vote_metadata
+from votive.components.metadata import vote_metadata
+from votive.components.tools import ToolArguments, tool_report
+from votive.components.voters import build_voter
 from votive.support.checks import check_count, require_extra
 
 __all__ = [

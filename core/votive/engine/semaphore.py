@@ -103,6 +103,11 @@ def semaphore_of(backend: Backend[Any]) -> Semaphore:
     return semaphore
 
 
+def share_semaphore(wrapper: Backend[Any], inner: Backend[Any]) -> None:
+    """Count the requests of `wrapper` against the limit of the backend that it wraps."""
+    vars(wrapper)["_gate"] = semaphore_of(inner)
+
+
 def _reset_all() -> None:
     """A forked process has none of the threads that held slots, so none would be released."""
     for semaphore in _SEMAPHORES:

@@ -214,9 +214,3 @@ def one_line(text: str, secrets: Iterable[str]) -> str:
     # Scrubbed before it is cut, so that no key is left in part.
     text = scrub(text, secrets)[:_LONGEST_READ]
     return " ".join("".join(c if c.isprintable() else " " for c in text).split())
-
-
-def quoted(error: Exception) -> Any:
-    from votive.errors import wrap_exception
-
-    return wrap_exception(error)

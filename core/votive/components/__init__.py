@@ -1,0 +1,1 @@
+"""Code that the components of every framework share. `votive.adapters` exports it."""
