@@ -36,8 +36,7 @@ def stop_reasons(modules):
         word
         for module in modules
         for expression in _given_as_stop_reason(module)
-        if not isinstance(expression, ast.Name)
-        for word in _words(expression, module)
+        for word in _words(expression)
     }
 
 
@@ -66,12 +65,12 @@ def _given_as_stop_reason(node):
         yield from _given_as_stop_reason(child)
 
 
-def _words(expression, module):
-    """Return the snake_case strings that an expression can evaluate to."""
+def _words(expression, module=None):
+    """Return an expression's snake_case strings. With `module`, its constants are looked up too."""
     match expression:
         case ast.Constant(str(word)) if re.fullmatch(r"[a-z_]+", word):
             return {word}
-        case ast.Name(name):
+        case ast.Name(name) if module:
             return _words(_constant(name, module), module)
         case ast.IfExp(_, first, second):
             return _words(first, module) | _words(second, module)
