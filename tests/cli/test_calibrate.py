@@ -41,7 +41,7 @@ def record(path, models, strategy, examples):
     journal = Journal(path)
     recorder = Recorder(Config(**Voter(models, strategy=strategy).settings), None, path, journal)
     for example in examples:
-        run_question(recorder.config(), recorder.enrol(example))
+        run_question(recorder.config(), recorder.register(example))
     journal.close()
     return path
 

@@ -29,7 +29,7 @@ _PIPE_WIDTH = 400
 def check_outputs(report: Path | None, csv: Path | None, *inputs: Path | None) -> None:
     """Check that the output paths are writable before any work is done."""
     from votive.analysis.report.page import check_can_report
-    from votive.recording.recording import as_path
+    from votive.recording.contents import as_path
 
     report, csv, *taken = (p and as_path(p).resolve() for p in (report, csv, *inputs))
     if report is not None:

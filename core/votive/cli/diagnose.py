@@ -30,5 +30,5 @@ def command(
     if as_json:
         print(json.dumps(found.to_dict(), indent=2))
     else:
-        analysis_view.show(found._printed, found.comparison)
+        analysis_view.show(found.summary_tables, found.comparison)
     analysis_view.write_outputs(found, report, csv)

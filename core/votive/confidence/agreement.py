@@ -1,12 +1,10 @@
-"""The confidence of an uncalibrated vote."""
+"""Computes the confidence of an uncalibrated vote."""
 
 from __future__ import annotations
 
 from votive.result import Evidence
 
 
-def agreement(evidence: Evidence | float, samples: float = 0) -> float:
+def agreement(evidence: Evidence) -> float:
     """Return the vote share by Laplace's rule, so 4 of 4 gives 0.83 and 20 of 20 gives 0.95."""
-    if not isinstance(evidence, Evidence):
-        evidence = Evidence(votes=evidence, samples=samples)
     return (evidence.votes + 1) / (evidence.samples + 2)

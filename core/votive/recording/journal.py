@@ -21,7 +21,7 @@ from typing import Any
 
 from votive.errors import FileError
 from votive.recording import file_format
-from votive.recording.recording import FilePath, Recording, as_path
+from votive.recording.contents import Contents, FilePath, as_path
 
 MAX_LINE_BYTES = 256_000_000
 
@@ -30,7 +30,7 @@ class RecordingWriteError(FileError):
     """Writing to the recording failed, so no more samples may be requested."""
 
 
-def read_recording(path: FilePath) -> Recording:
+def read_recording(path: FilePath) -> Contents:
     """Read a recording. Raise FileError if the file is empty, damaged or unreadable."""
     recording, _ = read_sound_part(path)
     if recording is None:
@@ -38,7 +38,7 @@ def read_recording(path: FilePath) -> Recording:
     return recording
 
 
-def read_sound_part(path: FilePath) -> tuple[Recording | None, int]:
+def read_sound_part(path: FilePath) -> tuple[Contents | None, int]:
     """Return the recording (None if empty) and the byte count before any incomplete last line."""
     try:
         with as_path(path).open("rb") as file:
@@ -47,7 +47,7 @@ def read_sound_part(path: FilePath) -> tuple[Recording | None, int]:
         raise FileError(f"Cannot read the recording {path}: {error.strerror}.") from None
 
 
-def _parse(raw_lines: Iterable[bytes], path: FilePath) -> tuple[Recording | None, int]:
+def _parse(raw_lines: Iterable[bytes], path: FilePath) -> tuple[Contents | None, int]:
     reader, sound = None, 0
     for number, raw in enumerate(raw_lines, 1):
         content = raw.removeprefix(codecs.BOM_UTF8).strip()
