@@ -8,9 +8,11 @@ from pydantic import BaseModel
 
 from tests.support.scripted import Scripted
 from votive import (
+    AdaptiveTemperature,
     Choice,
     Custom,
     FunctionBackend,
+    Lead,
     MajorityVote,
     Math,
     Number,
@@ -121,20 +123,38 @@ def test_a_live_vote_and_its_recording_give_the_same_classes(case, tmp_path):
     assert merged
 
 
-def test_a_judge_models_classes_are_graded_from_its_recorded_replies(tmp_path):
-    calls = []
-
+@pytest.mark.parametrize(
+    ("models", "strategy"),
+    [
+        (1, MajorityVote(8)),
+        (1, MajorityVote(8, stop=Lead(3))),
+        (1, AdaptiveTemperature(12)),
+        (2, MajorityVote(4, stop=Lead(3))),
+    ],
+)
+def test_a_judge_models_classes_are_the_same_in_the_recording(models, strategy, tmp_path):
     def judge(messages, temperature):
-        calls.append(messages)
-        first, decoy, *rest = re.findall(r"^([A-Z]\d\d):", messages[-1]["content"], re.MULTILINE)
-        return json.dumps([[first, *rest], [decoy]])
+        groups = {}
+        for label, text in re.findall(r"^([A-Z]\d\d): (.*)", messages[-1]["content"], re.MULTILINE):
+            groups.setdefault(text.split()[-1], []).append(label)
+        return json.dumps(list(groups.values()))
 
-    answer = Semantic(FunctionBackend(judge, name="judge"))
-    voter = Voter(Scripted(marked("a car", "an automobile")), strategy=MajorityVote(2))
-    (result,) = voter.ask_many([Question("What?", id="q", answer=answer)], record=tmp_path / "run")
-    assert [sample.candidate for sample in result.samples] == [0, 0]
-    assert recorded_classes(Recording.load(tmp_path / "run"), "q") == [0, 0]
-    assert len(calls) == 1
+    pool = marked(*(f"{a} {b}" for a in ("old", "small", "quick") for b in ("car", "boat")))
+    rng, answer = random.Random(0), Semantic(FunctionBackend(judge, name="judge"))
+    for number in range(10):
+        backends = [Scripted(rng.choices(pool, k=12), name) for name in "ba"[:models]]
+        voter = Voter(backends, answer=answer, strategy=strategy)
+        (result,) = voter.ask_many([Question("What?", id="q")], record=tmp_path / str(number))
+        recording = Recording.load(tmp_path / str(number))
+        graded = grade(recording, "q")
+        live = {sample.text: sample.candidate for sample in result.samples}
+        pairs = {
+            (live[record.sample.text], graded.classes[key][position])
+            for key, run in recording.runs["q"].items()
+            for position, record in run.items()
+        }
+        assert len(pairs) == len(graded.candidates) == len(result.candidates) <= 2
+        assert not graded.warnings
 
 
 def test_tool_calls_with_equal_numbers_are_unanimous_in_a_diagnosis(tmp_path):

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Hashable, Sequence
 from dataclasses import dataclass
+from itertools import chain, groupby, islice
+from operator import itemgetter
 from typing import Any
 
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType
@@ -27,6 +29,7 @@ from votive.sample import Caveat, Sample
 UNREADABLE = -1
 
 Judge = Callable[[Consult], str | None]
+_Places = list[tuple[SampleKey, int]]
 
 
 @dataclass(frozen=True)
@@ -72,32 +75,19 @@ def gold_answers(example: Example) -> list[Parsed]:
 
 def grade(recording: Contents, id: str, judge: Judge | None = None) -> GradedQuestion:
     """Sort a question's samples into classes. By default the judge's recorded replies are used."""
-    example, runs = recording.examples[id], recording.runs[id]
-    reader = _reader(answer_type(example), example.question)
+    runs = recording.runs[id]
     # The order is fixed, because a judge's recorded reply is looked up by its prompt.
-    contents: dict[SampleKey, dict[int, Hashable]] = {}
-    distinct: dict[Hashable, Sample[Any]] = {}
-    for key in sorted(runs):
-        contents[key] = by_position = {}
-        for position, record in sorted(runs[key].items()):
-            by_position[position] = content = _content(record.sample)
-            distinct.setdefault(content, record.sample)
-    stored: dict[Any, Any] = recording.readings.get(id, {})
-    parsed = [
-        Parsed.of_answer(stored[content]) if content in stored else reader.parse(sample)
-        for content, sample in distinct.items()
-    ]
-    steps = _classify(reader, parsed, gold_answers(example))
-    choices, golds = run_steps(steps, judge or recorded_judge(recording))
-    replies = dict(zip(distinct, choices, strict=True))
-    sampled = range(max(choices, default=UNREADABLE) + 1)
-    return GradedQuestion(
-        classes={key: {p: replies[c] for p, c in run.items()} for key, run in contents.items()},
-        candidates=[reader.candidate(choice, 0) for choice in sampled],
-        correct=frozenset(gold for gold in golds if gold in sampled) if example.gold else None,
-        replies=replies,
-        warnings=reader.warnings(),
-    )
+    places = [(key, position) for key in sorted(runs) for position in sorted(runs[key])]
+    if judge is not None:
+        return _grade(recording, id, [places], judge)
+    recorded = _RecordedJudge(recording)
+    graded = _grade(recording, id, [places], recorded)
+    if recorded.missed and recording.judge_replies:
+        # A live vote consults its judge once a round, so only those prompts may be recorded.
+        rounds = _recorded_rounds(recording, id, places)
+        if rounds != [places]:
+            return _grade(recording, id, rounds, recorded)
+    return graded
 
 
 def is_correct(recording: Contents, id: str, result: Result[Any]) -> bool | None:
@@ -114,7 +104,7 @@ def is_correct(recording: Contents, id: str, result: Result[Any]) -> bool | None
     # Comparing keys needs no other sample, so only the winner is read.
     reader = _reader(answer, example.question)
     steps = _classify(reader, [reader.parse(result.winner)], gold_answers(example))
-    (given,), golds = run_steps(steps, recorded_judge(recording))
+    (given,), golds = run_steps(steps, _RecordedJudge(recording))
     return given != UNREADABLE and given in golds
 
 
@@ -138,14 +128,77 @@ def groups_by_key(answer: AnswerType[Any]) -> bool:
     return type(answer).grouping in (AnswerType.grouping, Text.grouping)
 
 
-def recorded_judge(recording: Contents) -> Judge:
-    """Return a judge that answers from the recording, and gives None for anything else."""
+class _RecordedJudge:
+    """Answers from the recording. For any other prompt it gives None and sets `missed`."""
 
-    def judge(step: Consult) -> str | None:
-        record = recording.judge_replies.get(digest_of(judge_request(step)))
+    def __init__(self, recording: Contents) -> None:
+        self._replies = recording.judge_replies
+        self.missed = False
+
+    def __call__(self, step: Consult) -> str | None:
+        record = self._replies.get(digest_of(judge_request(step)))
+        self.missed |= record is None
         return None if record is None or record.sample.cut_off else record.sample.text
 
-    return judge
+
+def _grade(
+    recording: Contents, id: str, rounds: Sequence[_Places], judge: Judge, *, gold: bool = True
+) -> GradedQuestion:
+    example, runs = recording.examples[id], recording.runs[id]
+    reader = _reader(answer_type(example), example.question)
+    stored: dict[Any, Any] = recording.readings.get(id, {})
+    contents: dict[SampleKey, dict[int, Hashable]] = {key: {} for key in sorted(runs)}
+    distinct: dict[Hashable, Sample[Any]] = {}
+    batches = []
+    for places in rounds:
+        seen = len(distinct)
+        for key, group in groupby(places, itemgetter(0)):
+            run, by_position = runs[key], contents[key]
+            for _, position in group:
+                sample = run[position].sample
+                by_position[position] = content = _content(sample)
+                distinct.setdefault(content, sample)
+        batches.append(
+            [
+                Parsed.of_answer(stored[content]) if content in stored else reader.parse(sample)
+                for content, sample in islice(distinct.items(), seen, None)
+            ]
+        )
+    steps = _classify(reader, *batches, gold_answers(example) if gold else [])
+    *choices, golds = run_steps(steps, judge)
+    replies = dict(zip(distinct, chain(*choices), strict=True))
+    sampled = range(max(replies.values(), default=UNREADABLE) + 1)
+    return GradedQuestion(
+        classes={key: {p: replies[c] for p, c in run.items()} for key, run in contents.items()},
+        candidates=[reader.candidate(choice, 0) for choice in sampled],
+        correct=frozenset(golds).intersection(sampled) if example.gold else None,
+        replies=replies,
+        warnings=reader.warnings(),
+    )
+
+
+def _recorded_rounds(recording: Contents, id: str, places: _Places) -> list[_Places]:
+    """Split the samples by position into rounds for which the judge's replies are recorded.
+
+    A file does not mark rounds, so each is taken to be the longest that the replies cover. Any
+    samples that no reply covers form a last round.
+    """
+
+    def is_covered(rounds: list[_Places]) -> bool:
+        judge = _RecordedJudge(recording)
+        _grade(recording, id, rounds, judge, gold=False)
+        return not judge.missed
+
+    if is_covered([places]):
+        return [places]
+    rounds: list[_Places] = []
+    rest = sorted(places, key=lambda place: (recording.models.index(place[0].model), place[1]))
+    while rest:
+        ends = sorted({position for _, position in rest}, reverse=True)
+        options = ([place for place in rest if place[1] <= end] for end in ends)
+        rounds.append(next((each for each in options if is_covered([*rounds, each])), rest))
+        rest = [place for place in rest if place not in rounds[-1]]
+    return rounds
 
 
 def _reader(answer: AnswerType[Any], question: Question) -> Reader:
