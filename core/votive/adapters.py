@@ -5,7 +5,7 @@ backends are built this way, so they treat refused parameters, finish reasons an
 """
 
 from votive.backends.abstaining import ABSTAIN_MESSAGE, abstain_sentence
-from votive.backends.base import Feature
+from votive.backends.base import BackendDescription, Feature
 from votive.backends.chat_completions import read_chat_completion
 from votive.backends.parameters import TOKEN_LIMITS, ParameterSupport, QuestionState
 from votive.backends.pickling import public_settings
@@ -20,6 +20,7 @@ from votive.support.checks import check_count, require_extra
 __all__ = [
     "ABSTAIN_MESSAGE",
     "TOKEN_LIMITS",
+    "BackendDescription",
     "Failure",
     "Feature",
     "ParameterSupport",

@@ -9,8 +9,9 @@ from typing import Any
 from votive.answers.base import AnswerType
 from votive.answers.grouping import Grouping, Steps
 from votive.parsing.final_answer import Marked, final_answer, is_refusal
-from votive.parsing.markup import is_pleasantry, normal_forms, plain, sentences
+from votive.parsing.markup import is_pleasantry, plain, sentences
 from votive.parsing.refusals import hedges, retracts
+from votive.parsing.text_keys import text_key
 from votive.parsing.thinking import visible
 from votive.sample import Caveat, Sample
 
@@ -24,14 +25,6 @@ _MEANS = r"(?:[Bb]y|[Vv]ia|[Ww]ith|[Tt]hrough|[Uu]sing) [a-z].* or [a-z]"
 _DETAIL = r"\d|\b(?:not|never|only|unless|except)\b|n['’]t\b"
 _ITEM = r"(?:[-*•]|\d\d?[.)]) |\|"
 _COMMENT = r"(?:It|This|That|These|They|He|She|I|We|Because|See|According|As|The \w+ \w+)\b"
-# Before these, "A" is a name and not an article.
-_ARTICLE = r"\A(?:the|an|a(?! (?:major|minor|flat|sharp|positive|negative|plus|minus|and|or)\b)) "
-# Case-sensitive units (mW and MW) are respelled so that case folding keeps them distinct.
-_CASED_UNITS = (
-    (re.compile(r"(?<=\d) ?m(?=(?:Wh?|Hz|Pa|J|e?V|N|Ω)\b)"), " milli"),
-    (re.compile(r"(?<=\d) ?([kKMGT])b\b"), r" \1bit"),
-    (re.compile(r"(?<=\d) ?([kKMGT])Bps\b"), r" \1B/s"),
-)
 # Answers of more words than this seldom match, even when they mean the same.
 _LONG_ANSWER_WORDS = 6
 
@@ -85,30 +78,6 @@ def if_finished(answer: str | None, sample: Sample[Any]) -> str | None:
     if answer and sample.cut_off and "\n" in answer and sample.text.rstrip().endswith(answer):
         return None
     return answer
-
-
-def text_key(text: str) -> str:
-    """Normalise `text` for comparison, dropping case, spacing, quotes and a leading article."""
-    text = plain(normal_forms(str(text)))
-    if "." in text:
-        text = re.sub(r"\b(?:[a-z]\.){2,9}(?!\w)", lambda short: short[0].upper(), text)
-        text = re.sub(r"\b([A-Z])\.(?: (?=[A-Z]\.))?(?!\d|[a-z])", r"\1", text)
-    for unit, spelling in _CASED_UNITS:
-        text = unit.sub(spelling, text)
-    if text.count('"') != 1 or not re.search(r'\d"', text):  # else it stands for inches
-        text = text.replace('"', " ")
-    text = " ".join(text.replace("İ", "I").casefold().replace("—", "-").split())
-    if text.isalpha():
-        return text
-    text = re.sub(r"(?<=[^\W\d]{2})(?:[!.;,]\Z|, |-(?=[^\W\d]{2}))", " ", text).strip()
-    text = re.sub(_ARTICLE + r"(?=\w\w)", "", text)
-    text = re.sub(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})++(?!,?\d)", _without_commas, text)
-    # A space matters only between two words or two numbers.
-    return re.sub(r"(?<=[^\w.]) | (?=[^\w.])|(?<=\d) (?=[^\W\d])|(?<=[^\W\d]) (?=\d)", "", text)
-
-
-def _without_commas(number: re.Match[str]) -> str:
-    return number[0].replace(",", "")
 
 
 def _with_continuation(marked: Marked, reply: str) -> str | None:

@@ -10,9 +10,9 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from votive.answers.text import Text
 from votive.confidence.labelled import paired
 from votive.errors import InputError
+from votive.parsing.text_keys import text_key
 from votive.result import Candidate, Result
 
 _MIN_QUESTIONS = 10
@@ -59,8 +59,7 @@ def fit_weights(
 def _matches(candidate: Candidate[Any], gold: Any) -> bool:
     if candidate.answer == gold:
         return True
-    key = Text().key
-    return key(str(candidate)) == key(str(Candidate(answer=gold, votes=0)))
+    return text_key(str(candidate)) == text_key(str(Candidate(answer=gold, votes=0)))
 
 
 def _check_comparable(results: list[Result[Any]]) -> None:

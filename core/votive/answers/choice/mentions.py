@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from votive.answers.choice.options import Option
-from votive.answers.text import text_key
 from votive.parsing.markup import normal_forms, plain, without_wrappers
+from votive.parsing.text_keys import text_key
 
 
 class Mention(NamedTuple):

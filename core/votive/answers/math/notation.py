@@ -12,8 +12,8 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
-from votive.answers.text import text_key
 from votive.parsing.markup import normal_forms, without_wrappers
+from votive.parsing.text_keys import text_key
 
 _FUNCTIONS = r"(?:arc)?(?:sin|cos|tan|cot|sec|csc)h?|log|ln|exp|sqrt|pi"
 _SYMBOLS = str.maketrans(

@@ -15,9 +15,10 @@ from votive.answers.semantic import entailment
 from votive.answers.semantic.entailment import EntailmentJudge
 from votive.answers.semantic.grouping import PairwiseGrouping
 from votive.answers.semantic.model_judge import ModelGrouping
-from votive.answers.text import if_finished, read_words, text_key
+from votive.answers.text import if_finished, read_words
 from votive.backends.base import Backend
 from votive.errors import ConfigError
+from votive.parsing.text_keys import text_key
 from votive.sample import Sample
 
 PairJudge = Callable[[str, str, str], bool]
