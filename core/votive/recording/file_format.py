@@ -6,7 +6,6 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-import votive
 from votive.answers.base import AnswerType
 from votive.backends.base import Batch
 from votive.errors import FileError
@@ -15,6 +14,7 @@ from votive.recording.answer_spec import build_answer, describe_answer
 from votive.recording.contents import Contents, Example, FilePath, SampleKey, records_of, sample_key
 from votive.recording.grading import stored_reading
 from votive.sample import Caveat, Sample, Usage
+from votive.support.version import VERSION
 
 FORMAT = "votive-recording"
 FORMAT_VERSION = 1
@@ -123,7 +123,7 @@ class Reader:
 
 def _reader_tag(answer: AnswerType[Any] | None) -> str:
     """Name the answer type and release, because another release may read a reply differently."""
-    return f"{type(answer).__name__} {votive.__version__}"
+    return f"{type(answer).__name__} {VERSION}"
 
 
 def _batch_fields(batch: Batch) -> dict[str, Any]:

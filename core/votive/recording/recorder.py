@@ -76,8 +76,6 @@ class Recorder:
         """Add a question to the recording, and return the Question to ask in its place."""
         return self._add(*self._identify(example), keep_gold=True)
 
-    enrol = register  # until its last callers use the new name
-
     def register_all(self, examples: Iterable[Example]) -> dict[str, Question]:
         """Register a set of questions and return them by id. If one is refused, none is written.
 

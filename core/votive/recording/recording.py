@@ -15,8 +15,6 @@ from votive.recording.contents import (
     RecordedSample,
     RequestUsage,
     SampleKey,
-    as_path,
-    sample_key,
 )
 
 # Pickles of earlier releases find their classes through this module.
@@ -27,12 +25,8 @@ __all__ = [
     "Recording",
     "RequestUsage",
     "SampleKey",
-    "as_path",
     "as_recording",
 ]
-
-
-cell_of = sample_key  # until benchmarks/diagnose_scale.py uses the new name
 
 
 class Recording(Contents):
@@ -58,6 +52,7 @@ class Recording(Contents):
         vars(self).update(state)
         if "rulings" in state:
             self.judge_replies = vars(self).pop("rulings")
+            self.readings = {}  # they came from the reader of version 0.1
 
 
 def as_recording(source: Recording | FilePath, answer: AnswerType[Any] | None = None) -> Recording:

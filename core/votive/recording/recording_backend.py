@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Any, Protocol
 
 from votive.backends.base import Backend, Batch, Draw, Request
-from votive.engine.semaphore import semaphore_of
+from votive.engine.semaphore import share_semaphore
 from votive.recording.contents import SampleKey, as_batch, digest_of, sample_key
 from votive.recording.recording import Recording
 
@@ -47,7 +47,7 @@ class RecordingBackend(Backend[_Opened]):
         self._model = model
         self._recorder = recorder
         self._reasoning = reasoning
-        self._gate = semaphore_of(inner)
+        share_semaphore(self, inner)
         self.name = inner.name
         self.remote = inner.remote
         self.retries = inner.retries

@@ -53,8 +53,6 @@ class Diagnosis:
         tables = (self.dependency, self.certainty, self.by_samples, self.directions)
         return [table for table in (*tables, self.by_entropy) if table.rows]
 
-    _printed = summary_tables  # until the command uses the new name
-
     def __str__(self) -> str:
         return "\n\n".join(map(str, [*self.summary_tables, self.comparison]))
 
