@@ -20,7 +20,7 @@ from votive.errors import (
 )
 from votive.message import Message
 from votive.question import Question
-from votive.result import Candidate, Result, Tally
+from votive.result import Candidate, Claim, Result, Tally
 from votive.sample import Caveat, Sample, ToolCall, Usage
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Strategy, Verdict
@@ -83,6 +83,7 @@ __all__ = [
     "Cascade",
     "Caveat",
     "Choice",
+    "Claim",
     "ConfigError",
     "Custom",
     "Draw",

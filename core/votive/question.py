@@ -12,6 +12,7 @@ from typing import Any
 from votive.answers.base import AnswerType
 from votive.errors import InputError
 from votive.message import Message
+from votive.sample import Sample
 from votive.support.images import Image
 from votive.support.surrogates import encodable
 
@@ -41,6 +42,8 @@ class Question:
     """Sequences that end a reply."""
     asked: str | None = None
     """The bare question, where the prompt holds much more. A judge sees only this."""
+    samples: Sequence[Sample[Any]] = ()
+    """Replies that the first model already gave to this prompt. They vote, and cost nothing."""
 
     def __post_init__(self) -> None:
         if self.answer is not None:
@@ -55,6 +58,7 @@ class Question:
             "id": None if self.id is None else encodable(str(self.id)),
             "tools": _checked_tools(self.tools),
             "stop": _checked_stop(self.stop),
+            "samples": _checked_samples(self.samples),
         }.items():
             object.__setattr__(self, name, value)
 
@@ -160,6 +164,13 @@ def _checked_stop(stop: object) -> tuple[str, ...]:
             f"stop must be strings that end a reply, not {stop!r:.80}. A stop rule goes to the "
             "strategy."
         )
+    return listed
+
+
+def _checked_samples(samples: object) -> tuple[Sample[Any], ...]:
+    listed = (samples,) if isinstance(samples, Sample) else _listed(samples)
+    if not all(isinstance(sample, Sample) for sample in listed):
+        raise InputError(f"samples must be a list of Sample(text=...), not {samples!r:.80}.")
     return listed
 
 

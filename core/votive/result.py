@@ -13,22 +13,28 @@ from votive.sample import Answer, Caveat, Frozen, Sample, T, Usage
 
 FORMAT_VERSION = 1
 
-AbstainReason = Literal["unreadable", "low_confidence", "not_in_context", "no_sources"]
+AbstainReason = Literal[
+    "unreadable", "low_confidence", "not_in_context", "no_sources", "declined", "unsupported"
+]
 
 
 class Candidate(Frozen, Generic[T]):
     """A class of equal answers.
 
-    The class "the context does not say" has `not_in_context` set and no `answer`. For a class of
-    tool calls, `answer` is a list of `{"name": ..., "arguments": ...}`.
+    The samples that give no answer form one class, without an `answer`. It has `not_in_context`
+    set if most of them say that the context does not tell, and otherwise `declined`. For a class
+    of tool calls, `answer` is a list of `{"name": ..., "arguments": ...}`.
     """
 
     answer: Answer[T]
     votes: int
     not_in_context: bool = False
+    declined: bool = False
 
     def __str__(self) -> str:
-        return "(not in the context)" if self.not_in_context else _as_text(self.answer)
+        if self.declined:
+            return "(declined)"
+        return "(not in the context)" if self.not_in_context else as_text(self.answer)
 
 
 class Round(Frozen):
@@ -48,6 +54,7 @@ class ModelReport(Frozen):
     entropy: float | None = None
     """From 0 (sure) to 1; None for a model that was not asked."""
     usage: Usage = Field(default_factory=Usage)
+    cost: float | None = None
 
 
 class Evidence(Frozen):
@@ -57,6 +64,24 @@ class Evidence(Frozen):
     runner_up: float = 0
     """The most votes for any other answer."""
     samples: float = 0
+    claims: float | None = None
+    """How far the claims of the prose are borne out, from 0 to 1, if they were checked."""
+
+
+class Claim(Frozen):
+    """One statement of a reply, and how far the evidence bears it out."""
+
+    text: str
+    start: int
+    end: int
+    """`text` stands at `start:end` of the checked reply."""
+    support: float | None = None
+    """From 0 to 1, by the passages; None if there are none, or the judge failed."""
+    agreement: float | None = None
+    """From 0 to 1, with the other samples; None if there are none, or the judge failed."""
+    sources: tuple[int, ...] = ()
+    """Indexes into `context` of the passages that support it."""
+    confidence: float = 0.0
 
 
 class Tally(Frozen, Generic[T]):
@@ -66,6 +91,7 @@ class Tally(Frozen, Generic[T]):
     rounds: tuple[Round, ...]
     confidence: float
     usage: Usage
+    cost: float | None = None
 
     @property
     def drawn(self) -> int:
@@ -98,11 +124,18 @@ class Result(Frozen, Generic[T]):
     """The winner first, then by votes. They are kept when abstaining."""
     evidence: Evidence = Field(default_factory=Evidence)
     field_agreement: dict[str, float] = Field(default_factory=dict)
+    """The agreement on each field of an object, argument of a tool call, or label of a set."""
+    not_compared: tuple[str, ...] = ()
+    """The free-text fields and arguments of the answer, which played no part in the vote."""
+    claims: tuple[Claim, ...] = ()
+    edited_text: str | None = None
+    """The prose to show, where that is not simply `text` without its `Answer:` line."""
     rounds: tuple[Round, ...] = ()
     models: tuple[ModelReport, ...] = ()
     usage: Usage = Field(default_factory=Usage)
     """All that was spent, a judge's requests included."""
     cost: float | None = None
+    """In dollars; None unless every request had a known price."""
     warnings: tuple[Caveat, ...] = ()
     samples: tuple[Sample[T], ...] = ()
 
@@ -116,15 +149,21 @@ class Result(Frozen, Generic[T]):
     @property
     def winner(self) -> Sample[T] | None:
         """Return the sample that `text` comes from."""
-        return next((s for s in self.samples if s.candidate == 0 and s.model == self.model), None)
+        winners = [s for s in self.samples if s.candidate == 0 and s.model == self.model]
+        shown = (s for s in winners if (s.text, s.answer) == (self.text, self.candidates[0].answer))
+        return next(shown, winners[0] if winners else None)
 
     @property
     def prose(self) -> str:
         """Return the winning reply without its `Answer:` line, or else the answer."""
-        return "" if self.abstained else without_answer_line(self.text) or str(self)
+        if self.abstained:
+            return ""
+        if self.edited_text is not None:
+            return self.edited_text
+        return without_answer_line(self.text) or str(self)
 
     def __str__(self) -> str:
-        return _as_text(self.answer)
+        return as_text(self.answer)
 
     def __repr__(self) -> str:
         outcome = f"abstained={self.abstain_reason!r}" if self.abstained else f"{self.answer!r}"
@@ -135,7 +174,8 @@ class Result(Frozen, Generic[T]):
         )
 
 
-def _as_text(answer: object) -> str:
+def as_text(answer: object) -> str:
+    """Write an answer as a Result prints it."""
     match answer:
         case None:
             return ""

@@ -59,6 +59,12 @@ class Usage(Frozen):
     input_tokens: int = 0
     output_tokens: int = 0
     failed_requests: int = 0
+    cached_tokens: int = 0
+    """The part of `input_tokens` that was read from the provider's prompt cache."""
+    cache_write_tokens: int = 0
+    """The part of `input_tokens` that was written to that cache."""
+    reasoning_tokens: int = 0
+    """The part of `output_tokens` that the model spent on thinking."""
 
     @property
     def total_tokens(self) -> int:
@@ -70,6 +76,9 @@ class Usage(Frozen):
             input_tokens=self.input_tokens + other.input_tokens,
             output_tokens=self.output_tokens + other.output_tokens,
             failed_requests=self.failed_requests + other.failed_requests,
+            cached_tokens=self.cached_tokens + other.cached_tokens,
+            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
+            reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
         )
 
 
@@ -107,11 +116,17 @@ class Sample(Frozen, Generic[T]):
     """Thinking that came apart from the reply. It is never read for an answer."""
     tool_calls: tuple[ToolCall, ...] = ()
     output_tokens: int | None = None
+    logprob: float | None = None
+    """The mean log-probability of the reply's tokens, where the backend gives it."""
     probabilities: dict[str, float] | None = None
     """For a Request with `options`: each label's probability, not renormalised."""
     extra: _Object = Field(default_factory=dict)
     """JSON values that a backend needs back if this reply joins a conversation."""
 
+    variant: int | None = None
+    """The index of the order of options that it was shown, if the answer type rotates them."""
+    restated: _Text | None = None
+    """The reader model's restatement of a reply that could not be read."""
     answer: Answer[T] = None
     model: str = ""
     round: int = 0

@@ -47,8 +47,8 @@ class Voter:
     - `reasoning`: False asks for the answer alone, which is cheaper.
     - `max_tokens`: the longest reply; None leaves it to the backend.
     - `seed`: makes a run repeat, as far as the backends allow.
-    - `timeout`, `token_budget`: seconds and tokens per question. At either, the vote so far is
-      returned with a warning.
+    - `timeout`, `token_budget`, `max_cost`: seconds, tokens and dollars per question. At any of
+      them, the vote so far is returned with a warning.
     - `calibration`: a Calibration, or its file, that turns the confidence into P(correct).
     - `min_confidence`: abstain below it.
     - `on_event`: called with each event of `votive.events`, possibly from several threads.
@@ -70,6 +70,7 @@ class Voter:
         calibration: Calibration | FilePath | None = None,
         min_confidence: float | None = None,
         on_event: Callable[[Event], object] | None = None,
+        max_cost: float | None = None,
     ) -> None:
         listed = models if isinstance(models, list | tuple) else [models] if models else []
         if not listed:
@@ -90,6 +91,7 @@ class Voter:
             calibration=None if calibration is None else _as_calibration(calibration),
             min_confidence=min_confidence,
             on_event=on_event,
+            max_cost=max_cost,
         )
 
     @property

@@ -130,10 +130,10 @@ def test_the_marker_is_never_an_answer(reply):
     assert Text().read(reply) is None
 
 
-def test_the_marker_abstains_and_a_plain_refusal_is_unreadable():
+def test_the_marker_abstains_and_a_plain_refusal_declines():
     def reason(reply):
         voter = Voter(Scripted([reply, reply, ""]), strategy=MajorityVote(3))
         return voter.ask("Who built it?", context="The lake is deep.").abstain_reason
 
     assert reason("Answer: NOT_IN_CONTEXT") == "not_in_context"
-    assert reason("I cannot tell from the passage.") == "unreadable"
+    assert reason("I cannot tell from the passage.") == "declined"

@@ -24,7 +24,6 @@ from votive import (
     Voter,
 )
 from votive.analysis import Example, Recording, diagnose, evaluate, replay
-from votive.answers.reader import Parsed, Reader
 from votive.recording.grading import UNREADABLE, grade
 from votive.sample import ToolCall
 
@@ -173,14 +172,9 @@ def test_a_key_that_raises_only_warns_in_an_evaluation():
     assert replay(found.recording, MajorityVote(3)).correct == [True, False]
 
 
-def test_grading_follows_a_new_kind_of_reply(tmp_path, monkeypatch):
-    parse = Reader.parse
-
-    def parse_with_new_kind(self, sample):
-        return Parsed("new") if sample.text.startswith("Pass") else parse(self, sample)
-
-    monkeypatch.setattr(Reader, "parse", parse_with_new_kind)
-    voter = Voter(Scripted(["Pass.", "Answer: 1", "Pass!"]), strategy=MajorityVote(3))
+def test_a_declined_reply_is_read_again_and_never_stored_as_an_answer(tmp_path):
+    replies = ["I don't know.", "Answer: 1", "I cannot help with that."]
+    voter = Voter(Scripted(replies), strategy=MajorityVote(3))
     voter.ask_many([Question("Which?", id="q")], record=tmp_path / "run")
     assert recorded_classes(Recording.load(tmp_path / "run"), "q") == [0, 1, 0]
     last = json.loads((tmp_path / "run").read_text().splitlines()[-1])

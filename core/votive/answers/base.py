@@ -107,6 +107,17 @@ class AnswerType(ABC, Generic[T]):
         closes = re.search(rf"{NOT_IN_CONTEXT}[\W_]*+\Z", last) or re.match(opens, last)
         return bool(closes) and not sample.cut_off and not re.match(r"(?i)\W*+if\b", last)
 
+    def variants(self) -> Sequence[AnswerType[T]]:
+        """Return the forms of this type that samples take in turn, such as orders of options.
+
+        Each form has its own instruction and reads its own replies. Most types have only one.
+        """
+        return (self,)
+
+    def variant(self, index: int | None) -> AnswerType[T]:
+        """Return the form that a sample with this `Sample.variant` was asked in."""
+        return self if index is None else self.variants()[index]
+
     def key(self, answer: T) -> Hashable:
         """Return the key to vote on. Answers with equal keys count as one candidate."""
         return hashable(answer)

@@ -1,25 +1,34 @@
 """Read one question's samples and sort them into classes of equal answers.
 
 Live votes and recordings both use this reader, so they always agree. Besides the answer type's
-classes there is one for "the context does not say", and one for each distinct set of tool calls.
+classes there is one for each distinct set of tool calls, and one for all the ways of giving no
+answer: a refusal, "I don't know", a content filter, and "the context does not say". Those share a
+class so that they cannot split their votes and lose to an invented answer.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Generator, Hashable, Sequence
+from collections.abc import Generator, Hashable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from votive.answers.base import AnswerType
 from votive.answers.grouping import Compute, Consult
+from votive.answers.sets import SetAnswerType
+from votive.parsing.final_answer import is_declining
+from votive.parsing.thinking import visible
 from votive.result import Candidate
 from votive.sample import Caveat, Sample
+
+Kind = Literal["answer", "tool_calls", "declined", "not_in_context", "unreadable"]
+
+_NO_ANSWER = ("declined", "not_in_context")
 
 
 class Parsed(NamedTuple):
     """The content of one reply, before it is compared with any other."""
 
-    kind: Literal["answer", "tool_calls", "not_in_context", "unreadable"]
+    kind: Kind
     value: Any = None
 
     @classmethod
@@ -27,12 +36,24 @@ class Parsed(NamedTuple):
         """Wrap an answer type's value, where None means unreadable."""
         return cls("unreadable") if value is None else cls("answer", value)
 
+    def candidate(self, votes: int) -> Candidate[Any]:
+        """Describe the class that this reply stands for."""
+        return Candidate(
+            answer=self.value,
+            votes=votes,
+            not_in_context=self.kind == "not_in_context",
+            declined=self.kind == "declined",
+        )
+
 
 class Reading(NamedTuple):
     """One sample's class and answer. Both are None if it is unreadable."""
 
     choice: int | None
     answer: Any
+    kind: Kind
+    action: Hashable | None
+    """What it does, in a vote that settles that first: the tools it calls, or a plain reply."""
     probabilities: dict[int, float] | None = None
     """The probability of each class, for a sample that scored the options."""
 
@@ -40,7 +61,16 @@ class Reading(NamedTuple):
 class Reader:
     """Class numbers count up from 0 and keep their meaning as more samples are added."""
 
-    def __init__(self, answer: AnswerType[Any], question: str, *, grounded: bool) -> None:
+    def __init__(
+        self,
+        answer: AnswerType[Any],
+        question: str,
+        *,
+        grounded: bool,
+        tools: Sequence[Mapping[str, Any]] = (),
+        tool_choice: str | None = None,
+    ) -> None:
+        self._may_reply = bool(tools) and tool_choice in (None, "auto", "none")
         self._type = answer
         self._grounded = grounded
         self._grouping = answer.grouping(question)
@@ -64,9 +94,9 @@ class Reader:
                 for label, probability in (sample.probabilities or {}).items()
                 if (option := by_label.get(label)) is not None and probability > 0
             }
-            readings.append(
-                Reading(choice, None if choice is None else reply.value, scores or None)
-            )
+            read = Parsed("unreadable") if choice is None else reply
+            action = self._action(sample, read)
+            readings.append(Reading(choice, read.value, read.kind, action, scores or None))
         return readings
 
     def parse(self, sample: Sample[Any]) -> Parsed:
@@ -77,13 +107,19 @@ class Reader:
             return Parsed.of_answer(
                 options[max(scored, key=scores.__getitem__)] if scored else None
             )
-        if sample.tool_calls:
+        if sample.tool_calls and not sample.refused:
             calls = [{"name": call.name, "arguments": call.arguments} for call in sample.tool_calls]
             return Parsed("unreadable") if sample.cut_off else Parsed("tool_calls", calls)
         try:
             if self._grounded and self._type.declines(sample):
                 return Parsed("not_in_context")
-            return Parsed.of_answer(self._type.read_sample(sample))
+            if sample.refused:
+                return Parsed("declined")
+            if (value := self._type.variant(sample.variant).read_sample(sample)) is not None:
+                return Parsed("answer", value)
+            return Parsed(
+                "declined" if not sample.cut_off and is_declining(sample.text) else "unreadable"
+            )
         except Exception as error:  # a user's reader must not lose the samples that were paid for
             self._error = error
             return Parsed("unreadable")
@@ -102,9 +138,12 @@ class Reader:
             choices.append(self._classes.get(key))
         return choices
 
-    def candidate(self, choice: int, votes: int) -> Candidate[Any]:
-        kind, value = self.firsts[choice]
-        return Candidate(answer=value, votes=votes, not_in_context=kind == "not_in_context")
+    def field_agreement(self, winner: Reading, readings: Sequence[Reading]) -> dict[str, float]:
+        """Measure how far all the samples agree with each field of the winner."""
+        if winner.kind != "answer":
+            return {}
+        answers = [reading.answer if reading.kind == "answer" else None for reading in readings]
+        return self._type.field_agreement(winner.answer, answers)
 
     def warnings(self) -> list[Caveat]:
         found = list(self._grouping.warnings())
@@ -112,6 +151,16 @@ class Reader:
             message = f"The answer type raised {self._error!r}; such replies are unreadable."
             found.append(Caveat(code="reader_failed", message=message))
         return found
+
+    def _action(self, sample: Sample[Any], reply: Parsed) -> Hashable | None:
+        if reply.kind == "tool_calls":
+            return tuple(sorted(call["name"] for call in reply.value))
+        if reply.kind == "unreadable":
+            # Words with no readable answer in them are still a choice not to call a tool.
+            replied = self._may_reply and not sample.tool_calls and not sample.cut_off
+            return "reply" if replied and visible(sample.text) else None
+        declines_a_set = reply.kind in _NO_ANSWER and isinstance(self._type, SetAnswerType)
+        return "no answer" if declines_a_set else "reply"
 
     def _group(self, answers: list[Any]) -> Generator[Consult | Compute, Any, Sequence[int | None]]:
         """Give each answer its group, or None if a user's `key` raises on it."""
@@ -131,7 +180,7 @@ def _key(reply: Parsed) -> Hashable | None:
     if reply.kind == "tool_calls":
         calls = (json.dumps(_canonical(c), sort_keys=True, default=str) for c in reply.value)
         return (reply.kind, *sorted(calls))
-    return None if reply.kind == "unreadable" else (reply.kind,)
+    return _NO_ANSWER if reply.kind in _NO_ANSWER else None
 
 
 def _canonical(value: Any) -> Any:

@@ -12,6 +12,8 @@ _REASONS: dict[AbstainReason, str] = {
     "low_confidence": "the replies disagree too much",
     "not_in_context": "the documents do not say",
     "no_sources": "no documents were found",
+    "declined": "the model declined to answer",
+    "unsupported": "the reply makes claims that nothing supports",
 }
 
 

@@ -39,6 +39,8 @@ class Request:
     """Labels to score: give one Sample with `probabilities` in place of a sampled reply."""
     question_id: str | None = None
     purpose: Literal["vote", "judge"] = "vote"
+    variant: int | None = None
+    """The index of this prompt among several that a question's samples take in turn."""
 
 
 @dataclass(frozen=True)

@@ -79,7 +79,7 @@ async def _request(call: Call, dispatch: Dispatch) -> Outcome:
             await asyncio.wrap_future(ticket)
         if limits.cancelled() or call.state.down:
             return None
-        return call.checked(await backend.adraw(call.state.opened, dispatch.start(call)))
+        return call.checked(await backend.adraw(call.opened, dispatch.start(call)))
     except Exception as error:
         return error
     finally:

@@ -84,7 +84,7 @@ def _request(call: Call, dispatch: Dispatch) -> Outcome:
                 semaphore.overtake_if_stuck(ticket)
         if limits.cancelled() or call.state.down:
             return None
-        return call.checked(backend.draw(call.state.opened, dispatch.start(call)))
+        return call.checked(backend.draw(call.opened, dispatch.start(call)))
     except Exception as error:
         return error
     finally:

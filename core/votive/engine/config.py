@@ -6,7 +6,7 @@ import inspect
 import threading
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +40,7 @@ class Config:
     calibration: Calibration | None
     min_confidence: float | None
     on_event: Callable[[Event], object] | None
+    max_cost: float | None
     failing: set[int] = field(default_factory=set, init=False)
     """Models that failed in their last question. They get no retries until they answer."""
     _judges: dict[str, Backend[Any]] = field(default_factory=dict, init=False)
@@ -63,6 +64,8 @@ class Config:
             raise ConfigError(f"seed must be a whole number or None, not {self.seed!r}.")
         if self.timeout is not None:
             check_number("timeout, in seconds,", self.timeout, least=0.001)
+        if self.max_cost is not None:
+            check_number("max_cost, in dollars,", self.max_cost)
         if self.min_confidence is not None:
             self._check_reachable(self.min_confidence)
         if self.on_event is not None and (
@@ -88,7 +91,7 @@ class Config:
         return self.strategy.describe()
 
     def confidence(self, evidence: Evidence) -> float:
-        if evidence.votes == 0:
+        if evidence.votes == 0 and evidence.claims is None:
             return 0.0
         if self.calibration is None:
             return agreement(evidence)
@@ -101,7 +104,7 @@ class Config:
 
     def limits(self, job_ended: threading.Event | None = None) -> Limits:
         """Start a question's deadline and token budget."""
-        return Limits(self.timeout, self.token_budget, job_ended)
+        return Limits(self.timeout, self.token_budget, job_ended, self.max_cost)
 
     def judge(self, answer: AnswerType[Any]) -> Backend[Any]:
         model = answer.judge_model
@@ -127,6 +130,14 @@ class Config:
             options=tuple(answer.labels) if scored else (),
             question_id=question.id,
         )
+
+    def variant_requests(self, question: Question) -> list[Request]:
+        """Build one Request for each form of an answer type that has several."""
+        forms = (question.answer or self.answer).variants()
+        return [
+            replace(self.request(replace(question, answer=form)), variant=index)
+            for index, form in enumerate(forms if len(forms) > 1 else ())
+        ]
 
     def checked_request(self, question: Question) -> Request:
         """Build the Request, and refuse it if a model cannot take its images or tools."""

@@ -44,6 +44,10 @@ class Call:
     attempt: int = 0
     corrections: int = 0
 
+    @property
+    def opened(self) -> Any:
+        return self.state.opened[self.state.variant_at(self.position) or 0]
+
     def checked(self, batch: object) -> Batch:
         """Return `batch`, or raise if the backend has broken its contract."""
         if isinstance(batch, Batch) and all(isinstance(s, Sample) for s in batch.samples):
@@ -87,7 +91,7 @@ class Dispatch:
             width = (state.backend.concurrency or 1) if lane else 1
             while pending and not state.down and self._busy[lane] < width:
                 call = pending[0]
-                n, reserve = self._affordable(state, min(call.n, state.backend.max_n or call.n))
+                n, reserve = self._affordable(state, min(call.n, state.max_n or call.n))
                 if n == 0:
                     break
                 pending.popleft()
@@ -144,6 +148,12 @@ class Dispatch:
 
     def _receive(self, call: Call, batch: Batch) -> None:
         state, samples = call.state, batch.samples[: call.n]
+        if (variant := state.variant_at(call.position)) is not None:
+            # A replayed sample keeps the variant that it was drawn with.
+            samples = [
+                s.model_copy(update={"variant": variant}) if s.variant is None else s
+                for s in samples
+            ]
         self._spend(state, batch.usage, samples)
         state.warnings.extend(batch.warnings)
         self._arrived[state].update(enumerate(samples, call.position))

@@ -41,7 +41,13 @@ class VoteLoop:
         self._judge = config.judge(self._answer)
         self._emitter = Emitter(config.on_event, question.id)
         self._judging = Judging(limits, self._emitter, config.seed, question.id)
-        self._reader = Reader(self._answer, question.text, grounded=question.has_context)
+        self._reader = Reader(
+            self._answer,
+            question.text,
+            grounded=question.has_context,
+            tools=question.tools,
+            tool_choice=question.tool_choice,
+        )
         self._builder = ResultBuilder(config, question, self._reader, self._judging.states)
 
     def run(self, *, tallies: bool) -> Generator[Work | Update, Any, None]:
@@ -71,7 +77,7 @@ class VoteLoop:
         try:
             for model in range(len(self._config.models)):
                 self._state(model, scored=False)
-            rounds = Rounds(self._config.strategy, self._no_votes())
+            rounds = Rounds(self._config.strategy, self._no_votes(), builder.decisions.split)
             for orders in rounds:
                 if limits.cancelled():
                     limits.reached = "deadline"
@@ -117,7 +123,10 @@ class VoteLoop:
             backend = config.models[model]
             request = config.request(self._question, scored=True) if scored else self._request
             retries = 0 if model in config.failing else backend.retries
-            state = ModelState(backend, config.names[model], request, config.seed, retries)
+            variants = [] if scored else config.variant_requests(self._question)
+            state = ModelState(
+                backend, config.names[model], request, config.seed, retries, variants
+            )
             states[model, scored] = state
             state.open()
         return states[model, scored]
@@ -130,7 +139,7 @@ class VoteLoop:
             self._reader.read(samples), partial(self._judging.consult, self._judge)
         )
         builder.samples += samples
-        builder.answers += (reading.answer for reading in readings)
+        builder.readings += readings
         ballots = (
             Ballot(model, reading.choice, number, sample.output_tokens, reading.probabilities)
             for (model, sample), reading in zip(drawn, readings, strict=True)
@@ -149,13 +158,18 @@ class VoteLoop:
         """Draw a round, and return each sample with the index of its model."""
         wanted = [(self._state(order.model, scored=order.scored), order) for order in orders]
         models = {state: order.model for state, order in wanted}
-        dispatch = Dispatch(
-            ((state, order.n, order.temperature) for state, order in wanted),
-            self._limits,
-            self._emitter,
-        )
+        given: list[Sample[Any]] = []
+        missing = []
+        for state, order in wanted:
+            ready = self._question.samples if order.model == 0 and not order.scored else ()
+            ready = ready[state.position : state.position + order.n]
+            given += ready
+            state.position += len(ready)
+            if order.n > len(ready):
+                missing.append((state, order.n - len(ready), order.temperature))
+        dispatch = Dispatch(missing, self._limits, self._emitter)
         yield dispatch
-        return [
+        return [(0, sample) for sample in given] + [
             (models[state], sample)
             for state, samples in dispatch.finish().items()
             for sample in (self._scored(state, samples) if state.request.options else samples)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import threading
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -25,11 +26,13 @@ class Limits:
         timeout: float | None,
         token_budget: int | None,
         job_ended: threading.Event | None = None,
+        max_cost: float | None = None,
     ) -> None:
         self._deadline = time.monotonic() + min(timeout, _LONGEST_TIMEOUT) if timeout else None
         self._abandoned = threading.Event()
         self._job_ended = job_ended or self._abandoned
         self.tokens_left = token_budget
+        self.dollars_left = max_cost
         self.reached: str | None = None
         """Either "deadline" or "token_budget", once that has cut a round short."""
 
@@ -56,11 +59,15 @@ class ModelState:
     request: Request
     seed: int | None
     retries: int
-    opened: Any = None
-    is_open: bool = False
+    variants: Sequence[Request] = ()
+    """Requests that the samples take in turn in place of `request`, one sample each."""
+    opened: list[Any] = field(default_factory=list)
+    closed: bool = False
     position: int = 0
     """How many samples have been ordered."""
     usage: Usage = field(default_factory=Usage)
+    cost: float | None = None
+    """Dollars spent; None if a request had no known price."""
     warnings: list[Caveat] = field(default_factory=list)
     error: BackendError | None = None
     """The fatal error, or else the latest."""
@@ -70,15 +77,24 @@ class ModelState:
 
     def open(self) -> None:
         try:
-            self.opened = self.backend.open(self.request)
-            self.is_open = True
+            for request in self.variants or [self.request]:
+                self.opened.append(self.backend.open(request))
         except BackendError as error:
             self.error, self.down = error, True
 
     def close(self) -> None:
-        if self.is_open:
-            self.is_open = False
-            self.backend.close(self.opened)
+        # `opened` stays whole, as a cancelled request may still be about to use it.
+        if not self.closed:
+            self.closed = True
+            for each in self.opened:
+                self.backend.close(each)
+
+    @property
+    def max_n(self) -> int | None:
+        return 1 if self.variants else self.backend.max_n
+
+    def variant_at(self, position: int) -> int | None:
+        return position % len(self.variants) if self.variants else None
 
     def seed_at(self, position: int) -> int | None:
         """Derive a request's seed. It is hashed, as servers give seed + i to the i-th sample."""

@@ -2,30 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from votive.answers.reader import Reader
+from votive.answers.reader import Kind, Parsed, Reader, Reading
 from votive.engine import warnings
 from votive.engine.config import Config
+from votive.engine.decisions import Decision, Decisions
 from votive.engine.model_state import ModelState
+from votive.parsing.thinking import visible
 from votive.question import Question
-from votive.result import AbstainReason, Candidate, Evidence, ModelReport, Result, Round, Tally
+from votive.result import AbstainReason, Candidate, ModelReport, Result, Round, Tally
 from votive.sample import Caveat, Sample, Usage
-from votive.strategies.base import Verdict, evidence_for
 from votive.strategies.entropy import entropy
 from votive.strategies.votes import Votes
 
 
 @dataclass(frozen=True)
 class _Outcome:
-    """The state of the vote. Everything is empty or zero while no sample is readable."""
+    """The state of the vote. Its confidence is 0 while nothing has won."""
 
-    candidates: dict[int, Candidate[Any]]
-    """By class, the winner first."""
-    evidence: Evidence
-    confidence: float = 0.0
+    decision: Decision
+    candidates: dict[int | None, Candidate[Any]]
+    """By class, the winner first. A winning set that no sample gave has the class None."""
+    confidence: float
     winner: int | None = None
     """The index of the sample that is returned for the winning class."""
 
@@ -39,13 +42,24 @@ class ResultBuilder:
     states: dict[tuple[int, bool], ModelState] = field(default_factory=dict)
     """By the model's index, and whether the request is for option probabilities."""
     samples: list[Sample[Any]] = field(default_factory=list)
-    answers: list[Any] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)
     """Like `samples`, one entry for each ballot of the vote."""
     rounds: list[Round] = field(default_factory=list)
     notes: list[Caveat] = field(default_factory=list)
 
+    @cached_property
+    def decisions(self) -> Decisions:
+        answer = self.question.answer or self.config.answer
+        return Decisions(self.config.strategy, answer, self.readings)
+
+    def cost(self, votes: Votes) -> float | None:
+        """Add up the dollars spent. Prices given to the strategy come before the backends'."""
+        spent = [_usage(self._states_of(model)) for model in range(len(votes.models))]
+        stated = self.config.strategy.cost(votes.models, spent)
+        return _cost([*self.states.values(), *self.judge_states]) if stated is None else stated
+
     def usage(self) -> Usage:
-        return sum((state.usage for state in (*self.states.values(), *self.judge_states)), Usage())
+        return _usage([*self.states.values(), *self.judge_states])
 
     def tally(self, votes: Votes) -> Tally[Any]:
         outcome = self._outcome(votes)
@@ -54,6 +68,7 @@ class ResultBuilder:
             rounds=tuple(self.rounds),
             confidence=outcome.confidence,
             usage=self.usage(),
+            cost=self.cost(votes),
         )
 
     def without_sources(self) -> Result[Any]:
@@ -74,27 +89,25 @@ class ResultBuilder:
         samples = tuple(
             sample.model_copy(
                 update={
-                    "answer": answer,
+                    "answer": reading.answer,
                     "model": votes.models[ballot.model],
                     "round": ballot.round,
                     "candidate": None if ballot.choice is None else places[ballot.choice],
                 }
             )
-            for sample, answer, ballot in zip(
-                self.samples, self.answers, votes.ballots, strict=True
+            for sample, reading, ballot in zip(
+                self.samples, self.readings, votes.ballots, strict=True
             )
         )
         winner = None if outcome.winner is None else samples[outcome.winner]
         reason = self._reason_to_abstain(outcome)
         reports = tuple(self._report(votes, model) for model in range(len(votes.models)))
-        fields = {}
-        if winner is not None and winner.answer is not None and not winner.tool_calls:
-            fields = (self.question.answer or config.answer).field_agreement(
-                winner.answer, [None if s.tool_calls else s.answer for s in samples]
-            )
+        fields = outcome.decision.member_agreement
+        if outcome.winner is not None and not fields:
+            fields = self.reader.field_agreement(self.readings[outcome.winner], self.readings)
         return Result(
             id=self.question.id,
-            answer=None if reason or winner is None else winner.answer,
+            answer=None if reason else next(iter(outcome.candidates.values())).answer,
             text=winner.text if winner else "",
             confidence=outcome.confidence,
             calibrated=config.calibration is not None,
@@ -104,50 +117,87 @@ class ResultBuilder:
             strategy=config.description,
             stop_reason=stop_reason,
             candidates=tuple(outcome.candidates.values()),
-            evidence=outcome.evidence,
+            evidence=outcome.decision.evidence,
             field_agreement=fields,
+            edited_text=self._whole_reply(winner),
             rounds=tuple(self.rounds),
             models=reports,
             usage=self.usage(),
-            cost=config.strategy.cost(votes.models, [report.usage for report in reports]),
+            cost=self.cost(votes),
             warnings=tuple(dict.fromkeys(self._warnings(votes, outcome, limit))),
             samples=samples,
         )
 
     def _outcome(self, votes: Votes) -> _Outcome:
-        counts = votes.counts
-        if not counts:
-            return _Outcome({}, Evidence(samples=len(votes.ballots)))
-        verdict = self.config.strategy.verdict(votes)
-        winner = _winning_sample(votes, verdict)
-        others = [choice for choice, _ in counts.most_common() if choice != verdict.choice]
-        candidates = {c: self.reader.candidate(c, counts[c]) for c in (verdict.choice, *others)}
-        # Equal answers may be worded differently, and the Result's text must match its answer.
-        candidates[verdict.choice] = candidates[verdict.choice].model_copy(
-            update={"answer": self.answers[winner]}
-        )
-        evidence = evidence_for(verdict, votes)
-        return _Outcome(candidates, evidence, self.config.confidence(evidence), winner)
+        decision = self.decisions.decide(votes)
+        winner = self._winning_sample(votes, decision)
+        candidates: dict[int | None, Candidate[Any]] = {}
+        if decision.members is not None:
+            count = 0 if decision.choice is None else votes.counts[decision.choice]
+            candidates[decision.choice] = Candidate(answer=decision.members, votes=count)
+        elif winner is not None and decision.choice is not None:
+            # Equal answers may be worded differently, and the Result's text must match its answer.
+            answer = self.readings[winner].answer
+            candidates[decision.choice] = self._candidate(votes, decision.choice, answer)
+        for choice, _ in votes.counts.most_common():
+            if choice not in candidates:
+                candidates[choice] = self._candidate(
+                    votes, choice, self.reader.firsts[choice].value
+                )
+        return _Outcome(decision, candidates, self.config.confidence(decision.evidence), winner)
+
+    def _candidate(self, votes: Votes, choice: int, answer: Any) -> Candidate[Any]:
+        return Parsed(self._kind(choice), answer).candidate(votes.counts[choice])
+
+    def _kind(self, choice: int) -> Kind:
+        """Find the commonest kind of reply in a class. Only the ways of declining share one."""
+        kinds = Counter(reading.kind for reading in self.readings if reading.choice == choice)
+        return max(kinds, key=lambda kind: (kinds[kind], kind == "not_in_context"))
+
+    def _winning_sample(self, votes: Votes, decision: Decision) -> int | None:
+        """Choose the sample to return for the winning class, from the credited model."""
+        if decision.choice is None:
+            return None
+        kind = self._kind(decision.choice)
+        winners = [
+            index
+            for index, reading in enumerate(self.readings)
+            if (reading.choice, reading.kind) == (decision.choice, kind)
+        ]
+        credited = [index for index in winners if votes.ballots[index].model == decision.model]
+        return (credited or winners)[0]
+
+    def _whole_reply(self, winner: Sample[Any] | None) -> str | None:
+        """An `Answer:` line that votive did not ask for is the model's own, and must stay."""
+        answer = self.question.answer or self.config.answer
+        if winner is None or answer.instruction not in (None, ""):
+            return None
+        return visible(winner.text) or None
+
+    def _states_of(self, model: int) -> list[ModelState]:
+        states = [state for (index, _), state in self.states.items() if index == model]
+        return states + [state for state in self.judge_states if state.backend is states[0].backend]
 
     def _reason_to_abstain(self, outcome: _Outcome) -> AbstainReason | None:
-        if not outcome.candidates:
+        if outcome.winner is None and outcome.decision.members is None:
             return "unreadable"
-        if next(iter(outcome.candidates.values())).not_in_context:
-            return "not_in_context"
+        leader = next(iter(outcome.candidates.values()))
+        if leader.not_in_context or leader.declined:
+            return "declined" if leader.declined else "not_in_context"
         if outcome.confidence < (self.config.min_confidence or 0):
             return "low_confidence"
         return None
 
     def _report(self, votes: Votes, model: int) -> ModelReport:
         ballots = votes.of(model)
-        states = [state for (index, _), state in self.states.items() if index == model]
-        states += [state for state in self.judge_states if state.backend is states[0].backend]
+        states = self._states_of(model)
         return ModelReport(
             name=votes.models[model],
             samples=len(ballots),
             lost=votes.ordered(model) - sum(not ballot.probabilities for ballot in ballots),
             entropy=entropy(votes, model) if ballots or votes.ordered(model) else None,
-            usage=sum((state.usage for state in states), Usage()),
+            usage=_usage(states),
+            cost=_cost(states),
         )
 
     def _warnings(self, votes: Votes, outcome: _Outcome, limit: str | None) -> Iterator[Caveat]:
@@ -167,12 +217,16 @@ class ResultBuilder:
         yield from self.notes
         yield from warnings.of_reading(self.samples, votes.ballots)
         yield from self.reader.warnings()
-        yield from warnings.of_tie(outcome.evidence)
+        yield from warnings.of_tie(outcome.decision.evidence)
         if config.calibration is not None:
             yield from config.calibration.mismatches(votes.models, config.description)
 
 
-def _winning_sample(votes: Votes, verdict: Verdict) -> int:
-    """Find the first sample that gave the winning answer, from the credited model."""
-    voters = [i for i, ballot in enumerate(votes.ballots) if ballot.choice == verdict.choice]
-    return next((i for i in voters if votes.ballots[i].model == verdict.model), voters[0])
+def _usage(states: Sequence[ModelState]) -> Usage:
+    return sum((state.usage for state in states), Usage())
+
+
+def _cost(states: Sequence[ModelState]) -> float | None:
+    """Add up what was billed, or return None if any part of it has no known price."""
+    costs = [state.cost for state in states if state.usage.requests]
+    return sum(filter(None, costs), 0.0) if costs and None not in costs else None

@@ -9,14 +9,24 @@ from votive.errors import ConfigError
 from votive.strategies.base import Strategy
 from votive.strategies.votes import Ballot, Order, Votes
 
+# A model is asked no more once it has given this many samples, and none was readable.
+_UNREAD_TO_GIVE_UP = 5
+
 
 class Rounds:
     """Iterate to get each round's orders, and answer each with `count`.
 
-    The iteration ends when `stop_reason` is set, by the strategy or by the caller.
+    The iteration ends when `stop_reason` is set, by the strategy or by the caller. `split` gives
+    the decisions of a vote that has several; the vote goes on while any of them is open.
     """
 
-    def __init__(self, strategy: Strategy, votes: Votes) -> None:
+    def __init__(
+        self,
+        strategy: Strategy,
+        votes: Votes,
+        split: Callable[[Votes], Sequence[Votes]] | None = None,
+    ) -> None:
+        self._split = split
         self._strategy = strategy
         self.votes = votes
         self.stop_reason: str | None = None
@@ -41,9 +51,28 @@ class Rounds:
         )
 
     def _plan(self) -> tuple[Order, ...] | str:
-        strategy, votes = self._strategy, self.votes
-        if not (live := votes.live):
+        votes = self.votes
+        plan = self._plan_for(votes)
+        if isinstance(plan, str) or not (unread := _unread_models(votes) - votes.down):
+            return plan
+        plan = self._plan_for(replace(votes, down=votes.down | unread))
+        return "unreadable_round" if plan == "models_down" else plan
+
+    def _plan_for(self, votes: Votes) -> tuple[Order, ...] | str:
+        if not votes.live:
             return "models_down"
+        if self._split is None:
+            return self._checked(votes)
+        plans = [self._checked(decision) for decision in self._split(votes)]
+        if "unreachable" in plans:
+            return "unreachable"
+        if rounds := [plan for plan in plans if not isinstance(plan, str)]:
+            return max(rounds, key=lambda orders: sum(order.n for order in orders))
+        return plans[-1]
+
+    def _checked(self, votes: Votes) -> tuple[Order, ...] | str:
+        """Ask the strategy for a round, and hold it to its budget."""
+        strategy, live = self._strategy, votes.live
         if isinstance(plan := strategy.next_round(votes), str):
             return plan
         orders = tuple(order for order in plan if order.n > 0 and order.model not in votes.down)
@@ -55,6 +84,17 @@ class Rounds:
                     f"or names none of the {len(votes.models)} models."
                 )
         return orders or "budget"
+
+
+def _unread_models(votes: Votes) -> set[int]:
+    if len(votes.ballots) - votes.counts.total() < _UNREAD_TO_GIVE_UP:
+        return set()
+    return {
+        model
+        for model in range(len(votes.models))
+        if len(ballots := votes.of(model)) >= _UNREAD_TO_GIVE_UP
+        and all(ballot.choice is None for ballot in ballots)
+    }
 
 
 def run_on_classes(

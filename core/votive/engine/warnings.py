@@ -8,6 +8,7 @@ from typing import Any
 
 from votive.backends.finish_reasons import is_token_limit
 from votive.engine.model_state import ModelState
+from votive.parsing.thinking import visible
 from votive.result import Evidence
 from votive.sample import Caveat, Sample
 from votive.strategies.votes import Ballot
@@ -83,8 +84,23 @@ def of_reading(samples: Sequence[Sample[Any]], ballots: Sequence[Ballot]) -> Ite
         message = f"{cut} {of_all} were cut off before their answer. Raise max_tokens."
         yield Caveat(code="cut_off", message=message)
     if len(unread) > cut:
-        message = f"{len(unread) - cut} {of_all} gave no readable answer."
+        message = f"{len(unread) - cut} {of_all} gave no readable answer.{_why_unread(unread)}"
         yield Caveat(code="unreadable_samples", message=message)
+
+
+def _why_unread(unread: Sequence[Sample[Any]]) -> str:
+    """Name the cause, where all the unread replies share one that the user can fix."""
+    finished = [sample for sample in unread if not sample.cut_off]
+    if all(sample.tool_calls or "unreadable_tool_calls" in sample.extra for sample in finished):
+        return " Their tool calls were malformed, or did not fit the tools' schemas."
+    if any(visible(sample.text) for sample in finished):
+        return ""
+    if all(sample.reasoning or sample.text.strip() for sample in finished):
+        return (
+            " They came only as thinking (reasoning_content), which is never read for an answer."
+            " Check the server's reasoning parser, or turn thinking off."
+        )
+    return " They were empty."
 
 
 def of_tie(evidence: Evidence) -> Iterator[Caveat]:

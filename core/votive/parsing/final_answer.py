@@ -67,6 +67,12 @@ def is_refusal(text: str) -> bool:
     return any(map(refuses, {*sentences(reply[:600])[:1], *closing_sentences(reply)[-1:]}))
 
 
+def is_declining(text: str) -> bool:
+    """Check if a reply that gave no readable answer says that it cannot or will not give one."""
+    marked = final_answer(text)
+    return is_refusal(text) or (marked is not None and is_refusal(marked.text))
+
+
 def without_answer_line(text: str) -> str:
     """Return the reply without its reasoning blocks and its closing `Answer:` line."""
     reply = visible(text)

@@ -170,7 +170,7 @@ def _grade(
     sampled = range(max(replies.values(), default=UNREADABLE) + 1)
     return GradedQuestion(
         classes={key: {p: replies[c] for p, c in run.items()} for key, run in contents.items()},
-        candidates=[reader.candidate(choice, 0) for choice in sampled],
+        candidates=[reader.firsts[choice].candidate(0) for choice in sampled],
         correct=frozenset(golds).intersection(sampled) if example.gold else None,
         replies=replies,
         warnings=reader.warnings(),
