@@ -2,7 +2,8 @@
 
 A backend makes one request at a time and reports what came of it. Everything that is the same for
 all providers belongs to the Voter: splitting a round into requests, asking again for missing
-samples, retries, the limit on concurrent requests, seeds, the deadline and cancellation.
+samples, retries, rate limits, the limit on concurrent requests, warming the prompt cache, adding up
+the cost, seeds, the deadline and cancellation.
 """
 
 from __future__ import annotations
@@ -10,13 +11,17 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, cast
+from typing import TYPE_CHECKING, Any, Generic, Literal, cast
 
 from typing_extensions import TypeVar
 
+from votive.errors.rate_limits import RateLimits
 from votive.message import Message
 from votive.sample import Caveat, Sample, Usage
 from votive.support.threads import in_thread
+
+if TYPE_CHECKING:
+    from votive.backends.prices import Price
 
 Feature = Literal["images", "tools", "schema", "options"]
 
@@ -41,6 +46,8 @@ class Request:
     purpose: Literal["vote", "judge"] = "vote"
     variant: int | None = None
     """The index of this prompt among several that a question's samples take in turn."""
+    provider_settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """Settings for this question's requests, such as `user`, to be passed on as they are."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +60,7 @@ class Draw:
     position: int = 0
     """How many samples of this model come before the first of these, in this question."""
     timeout: float | None = None
-    """Seconds until the question's deadline."""
+    """Seconds until the question's deadline or the backend's `request_timeout`, if sooner."""
     cancelled: Callable[[], bool] = field(default=bool, repr=False, compare=False)
     """True once nobody waits any longer. Slow work should poll it and return what it has."""
 
@@ -70,6 +77,11 @@ class Batch:
     samples: Sequence[Sample[Any]]
     usage: Usage = field(default_factory=lambda: Usage(requests=1))
     warnings: Sequence[Caveat] = ()
+    rate_limits: RateLimits | None = None
+    """What the response's headers said: `RateLimits.from_headers(headers)`."""
+    response_model: str | None = None
+    """The model that the provider says has answered, for traces."""
+    response_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -108,6 +120,16 @@ class Backend(ABC, Generic[Opened]):
     """
     retries: int = 5
     """How often a request is sent again after a `retryable` BackendError."""
+    request_timeout: float | None = None
+    """The most seconds that one request may take in all. The Voter then gives up and retries."""
+    requests_per_minute: float | None = None
+    tokens_per_minute: float | None = None
+    """The rates to stay under, over all threads and questions. Lower ones are learned."""
+    cache_min_tokens: int | None = None
+    """The length from which the provider caches a prompt; None if it is not known to cache."""
+    price: Price | None = None
+    provider: str | None = None
+    """The provider's name in traces, such as "openai"."""
 
     @property
     def context_window(self) -> int | None:
@@ -126,6 +148,10 @@ class Backend(ABC, Generic[Opened]):
     def count_tokens(self, text: str) -> int:
         """The length of `text` in tokens; by default an estimate that errs on the high side."""
         return -(-len(text.encode(errors="replace")) // 3)
+
+    def cost_of(self, usage: Usage) -> float | None:
+        """Return the dollars that one request with this usage costs, or None if that is unknown."""
+        return None if self.price is None else self.price.cost_of(usage)
 
     def open(self, request: Request) -> Opened:
         """Begin a question. This must be quick and cost nothing: leave work to the first draw."""

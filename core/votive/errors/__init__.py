@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from votive.errors.client import ErrorDetails, error_chain
+from votive.errors.client import Cause, ErrorDetails, error_chain
+from votive.errors.rate_limits import RateLimits
 from votive.errors.redaction import scrub, secrets_in_settings
 
 _LONGEST_MESSAGE = 500
@@ -49,7 +50,14 @@ class BackendError(VotiveError):
     - neither: this request is lost, and the others go on.
 
     `usage` is the Usage that was billed in spite of the failure, and `status` the HTTP status.
+    A retryable error with status 429 is a rate limit: it slows the backend down, and uses up no
+    retries. `rate_limits` holds what the response's headers said. Three values of `cause` have an
+    effect: "bad_key" and "no_credit" stop a bulk job, and "over_token_limit" (the request alone
+    exceeds the tokens allowed per minute) makes the Voter ask for fewer samples at a time.
     """
+
+    cause: Cause | None = None
+    rate_limits: RateLimits | None = None
 
     def __init__(
         self,
@@ -60,6 +68,8 @@ class BackendError(VotiveError):
         fatal: bool = False,
         usage: Any = None,
         status: int | None = None,
+        cause: Cause | None = None,
+        rate_limits: RateLimits | None = None,
     ) -> None:
         super().__init__(message)
         self.retryable = retryable
@@ -67,6 +77,22 @@ class BackendError(VotiveError):
         self.fatal = fatal
         self.usage = usage
         self.status = status
+        self.cause = cause
+        self.rate_limits = rate_limits
+
+    @staticmethod
+    def from_details(message: str, details: ErrorDetails, usage: Any = None) -> BackendError:
+        """Build an error that says `message`, and takes all its other fields from `details`."""
+        return BackendError(
+            message,
+            retryable=details.retryable,
+            retry_after=details.retry_after,
+            fatal=details.fatal,
+            usage=usage,
+            status=details.status,
+            cause=details.cause,
+            rate_limits=details.rate_limits,
+        )
 
     @staticmethod
     def from_client(error: Exception, settings: Mapping[str, object] | None = None) -> BackendError:
@@ -79,9 +105,9 @@ class BackendError(VotiveError):
             return error
         secrets = secrets_in_settings(settings)
         details = ErrorDetails.from_exception(error, secrets)
-        failure = wrap_exception(error, secrets)
-        failure.status, failure.retry_after = details.status, details.retry_after
-        failure.retryable, failure.fatal = details.retryable, details.fatal
+        quoted = wrap_exception(error, secrets)
+        failure = BackendError.from_details(str(quoted), details)
+        failure.__cause__ = quoted.__cause__
         return failure
 
 

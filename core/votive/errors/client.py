@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import json
-import math
 import re
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from votive.errors.rate_limits import RateLimits, retry_after
 from votive.errors.redaction import scrub
 
 Cause = Literal[
-    "bad_key", "no_credit", "too_long", "unknown_model", "not_found", "filtered", "denied"
+    "bad_key",
+    "no_credit",
+    "over_token_limit",
+    "too_long",
+    "unknown_model",
+    "not_found",
+    "filtered",
+    "denied",
 ]
 
 _LONGEST_READ = 4000
@@ -38,6 +44,7 @@ _NO_CREDIT = re.compile(
     r"insufficient[ _](quota|balance|credit|funds)|credit balance is too low|billing_hard_limit",
     re.I,
 )
+_OVER_TOKEN_LIMIT = re.compile(r"request too large.{0,200}(tokens per min|\bTPM\b)", re.I)
 _TOO_LONG = re.compile(
     r"context[ _](length|window|size)|(prompt|input|messages?) (is |are )?too (long|large)"
     r"|request[ _]too[ _]large|maximum (model|prompt) length|max_model_len"
@@ -66,6 +73,7 @@ class ErrorDetails:
     retry_after: float | None = None
     class_names: tuple[str, ...] = ()
     """The names of the exception's class and its bases."""
+    rate_limits: RateLimits | None = None
 
     @classmethod
     def from_response(cls, response: Any, secrets: Iterable[str]) -> ErrorDetails:
@@ -78,8 +86,15 @@ class ErrorDetails:
         if status < 300:
             status = _error_status(error.get("code")) or 502
         message, code, parameter = _fields(error)
-        wait = _retry_after(response.headers)
-        return cls(status, one_line(message, secrets), _is_transient(status), code, parameter, wait)
+        return cls(
+            status,
+            one_line(message, secrets),
+            _is_transient(status),
+            code,
+            parameter,
+            retry_after(response.headers, response.text[:_LONGEST_READ]),
+            rate_limits=RateLimits.from_headers(response.headers),
+        )
 
     @classmethod
     def from_exception(cls, error: Exception, secrets: Iterable[str]) -> ErrorDetails:
@@ -93,6 +108,9 @@ class ErrorDetails:
         ]
         status = next(filter(None, map(_error_status, [*codes, body.get("code")])), None)
         names = tuple(kind.__name__ for kind in type(error).__mro__)
+        if status is None and re.search("RateLimit|Throttl", " ".join(names)):
+            status = 429
+        headers = getattr(response, "headers", None) or {}
         transient = getattr(error, "is_retryable", False) or (
             _is_transient(status) if status else _TRANSIENT_CLASS.search(" ".join(names))
         )
@@ -103,8 +121,9 @@ class ErrorDetails:
             bool(transient),
             code or str(getattr(error, "code", None) or ""),
             parameter,
-            _retry_after(getattr(response, "headers", None) or {}),
+            retry_after(headers, f"{error} {body}"[:_LONGEST_READ]),
             names,
+            RateLimits.from_headers(headers),
         )
 
     @property
@@ -115,6 +134,8 @@ class ErrorDetails:
             return "bad_key"
         if self.status == 402 or _NO_CREDIT.search(words):
             return "no_credit"
+        if _OVER_TOKEN_LIMIT.search(words):
+            return "over_token_limit"
         if self.status == 413 or _TOO_LONG.search(words):
             return "too_long"
         if _UNKNOWN_MODEL.search(words) and self.status != 503:
@@ -143,23 +164,6 @@ def _is_transient(status: int) -> bool:
     return status in (408, 409, 424, 425, 429, 498, 499) or (
         status >= 500 and status not in (501, 505)
     )
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    """Return the seconds that the headers ask to wait, in any of the three spellings."""
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
-        try:
-            if math.isfinite(seconds := float(headers.get(name, "")) * unit) and seconds >= 0:
-                return seconds
-        except ValueError:
-            continue
-    from email.utils import mktime_tz, parsedate_tz
-
-    try:
-        date = parsedate_tz(headers.get("retry-after"))
-        return None if date is None else max(0.0, mktime_tz(date) - time.time())
-    except (ValueError, OverflowError):
-        return None
 
 
 def error_chain(error: BaseException) -> list[BaseException]:
