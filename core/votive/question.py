@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any
 
 from votive.answers.base import AnswerType
+from votive.answers.fields.overrides import Mode, checked_compare
+from votive.answers.reader import Reader
 from votive.errors import InputError
 from votive.message import Message
 from votive.sample import Sample
@@ -24,9 +26,9 @@ class Question:
     """Holds the arguments of `Voter.ask` as one value, with an `id` that the Result repeats.
 
     `context` is the passages to answer from; if it holds none, the Voter abstains with
-    `no_sources`. Set `grounded` when the prompt itself holds the passages, so that the model is
-    still offered a way to say that they do not tell. With `tools` (in chat-completions form), equal
-    tool calls are one candidate, beside any plain replies.
+    `no_sources`. Set `grounded`, or give `passages`, when the prompt itself holds them, so that the
+    model is still offered a way to say that they do not tell. With `tools` (in chat-completions
+    form), the samples vote on the action first, and then on its arguments.
     """
 
     prompt: str | Chat
@@ -44,6 +46,12 @@ class Question:
     """The bare question, where the prompt holds much more. A judge sees only this."""
     samples: Sequence[Sample[Any]] = ()
     """Replies that the first model already gave to this prompt. They vote, and cost nothing."""
+    passages: str | Sequence[str] = ()
+    """Passages that the prompt already holds. Claims are checked against them."""
+    compare: Mapping[str, Mode] | None = None
+    """How to compare a tool's `"argument"` or `"tool.argument"`, in place of the default."""
+    validators: Mapping[str, Callable[[dict[str, Any]], object]] | None = None
+    """By tool name, a check in place of the tool's schema, which raises on bad arguments."""
 
     def __post_init__(self) -> None:
         if self.answer is not None:
@@ -54,7 +62,10 @@ class Question:
         for name, value in {
             "prompt": _checked_prompt(self.prompt),
             "images": _listed(self.images),
-            "context": _passages(self.context),
+            "context": _passages("context", self.context),
+            "passages": _passages("passages", self.passages) or (),
+            "compare": checked_compare(self.compare) or None,
+            "validators": _checked_validators(self.validators),
             "id": None if self.id is None else encodable(str(self.id)),
             "tools": _checked_tools(self.tools),
             "stop": _checked_stop(self.stop),
@@ -77,7 +88,22 @@ class Question:
 
     @property
     def has_context(self) -> bool:
-        return self.grounded or bool(self.context)
+        return self.grounded or bool(self.sources)
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        """Return every passage that the model sees: `context`, then `passages`."""
+        return (*(self.context or ()), *self.passages)
+
+    def reader(self, answer: AnswerType[Any]) -> Reader:
+        """Create the Reader of this question's samples, whether live or recorded."""
+        return Reader(
+            answer,
+            self.text,
+            grounded=self.has_context,
+            tools=self.tools,
+            tool_choice=self.tool_choice,
+        )
 
     def messages(self, instruction: str = "") -> tuple[Message, ...]:
         """Build the chat, with the context, images and `instruction` in its last user turn."""
@@ -144,14 +170,14 @@ def _checked_prompt(prompt: object) -> str | tuple[Message, ...]:
     raise InputError("The prompt is empty. Give the question to ask.")
 
 
-def _passages(context: object) -> tuple[str, ...] | None:
+def _passages(name: str, context: object) -> tuple[str, ...] | None:
     if context is None:
         return None
     passages = _listed(context)
     for passage in passages:
         if not isinstance(passage, str):
             raise InputError(
-                f"context must be a string or a list of strings, but holds a "
+                f"{name} must be a string or a list of strings, but holds a "
                 f"{type(passage).__name__}. Pass each document's text."
             )
     return tuple(passage.strip() for passage in passages if passage.strip())
@@ -180,3 +206,13 @@ def _checked_tools(tools: object) -> tuple[Mapping[str, Any], ...]:
         if not isinstance(tool, Mapping):
             raise InputError(f"A tool must be a dict in chat-completions form, not {tool!r:.80}.")
     return listed
+
+
+def _checked_validators(validators: object) -> dict[str, Any] | None:
+    if validators is None:
+        return None
+    if not (isinstance(validators, Mapping) and all(map(callable, validators.values()))):
+        raise InputError(
+            f"validators must map a tool's name to a function, not {validators!r:.80}."
+        )
+    return dict(validators) or None

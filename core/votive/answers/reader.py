@@ -145,6 +145,14 @@ class Reader:
         answers = [reading.answer if reading.kind == "answer" else None for reading in readings]
         return self._type.field_agreement(winner.answer, answers)
 
+    def not_compared(self, winner: Reading) -> tuple[str, ...]:
+        """Name the winner's fields or arguments that played no part in the vote."""
+        return ()
+
+    def free_text(self, sample: Sample[Any], reading: Reading) -> str:
+        """Return the text by which the most typical of the winning samples is chosen."""
+        return visible(sample.text)
+
     def warnings(self) -> list[Caveat]:
         found = list(self._grouping.warnings())
         if self._error is not None:
