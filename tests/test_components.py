@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.scripted import voting
 from votive import ConfigError, MajorityVote, Number, Result, Text, Voter
-from votive.components import build_voter, tool_report, vote_metadata
+from votive.adapters import build_voter, tool_report, vote_metadata
 
 
 def build(models, own=(), **options):
