@@ -13,6 +13,9 @@ from votive.support.images import Image
 
 Role = Literal["system", "user", "assistant", "tool"]
 
+CACHE_MARKERS = "cache_markers"
+"""The key in `Message.extra` of prompt-cache markers, as `(text before it, marker)` pairs."""
+
 _ROLE_ALIASES = {"developer": "system", "human": "user", "ai": "assistant"}
 
 
@@ -60,6 +63,7 @@ class Message:
             tool_calls=tuple(map(_parse_tool_call, source.get("tool_calls") or ())),
             tool_call_id=source.get("tool_call_id"),
             name=source.get("name"),
+            extra=_cache_markers(source),
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -106,6 +110,21 @@ def _split_content(content: object) -> tuple[str, tuple[Image, ...]]:
             case _:
                 raise InputError(f"A message can hold text and images, not {part!r:.80}.")
     return "\n".join(texts), tuple(images)
+
+
+def _cache_markers(source: Mapping[str, Any]) -> dict[str, Any]:
+    """Find the prompt-cache markers on a message and on its parts."""
+    content = source.get("content")
+    texts: list[str] = []
+    found = []
+    for part in (*(content if isinstance(content, list | tuple) else [content]), source):
+        match part:
+            case str(text) | {"type": "text", "text": str(text)}:
+                texts.append(text)
+        names = ("cache_control", "prompt_cache_breakpoint")
+        if isinstance(part, Mapping) and (marker := {n: part[n] for n in names if part.get(n)}):
+            found.append(("\n".join(texts), marker))
+    return {CACHE_MARKERS: found} if found else {}
 
 
 def _parse_tool_call(call: Any) -> ToolCall:

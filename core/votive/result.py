@@ -74,14 +74,23 @@ class Claim(Frozen):
     text: str
     start: int
     end: int
-    """`text` stands at `start:end` of the checked reply."""
+    """In a Result, `text` stands at `start:end` of `prose`, or of `edited_text` when abstaining.
+    A dropped claim has `start == end`, at the place where it stood."""
     support: float | None = None
     """From 0 to 1, by the passages; None if there are none, or the judge failed."""
     agreement: float | None = None
     """From 0 to 1, with the other samples; None if there are none, or the judge failed."""
     sources: tuple[int, ...] = ()
     """Indexes into `context` of the passages that support it."""
+    quotes: tuple[str, ...] = ()
+    """For each of `sources`, the part of that passage which is closest to the claim."""
     confidence: float = 0.0
+    verdict: Literal["supported", "unsupported", "contradicted", "miscited", "unchecked"] = (
+        "unchecked"
+    )
+    """Only "supported" passes. "miscited" is borne out, but not by the passage that it cites."""
+    note: str = ""
+    """Why it did not pass, as a sentence."""
 
 
 class Tally(Frozen, Generic[T]):

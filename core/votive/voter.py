@@ -71,6 +71,8 @@ class Voter:
         min_confidence: float | None = None,
         on_event: Callable[[Event], object] | None = None,
         max_cost: float | None = None,
+        reader: Model | None = None,
+        claims: Any = None,
     ) -> None:
         listed = models if isinstance(models, list | tuple) else [models] if models else []
         if not listed:
@@ -92,6 +94,8 @@ class Voter:
             min_confidence=min_confidence,
             on_event=on_event,
             max_cost=max_cost,
+            reader=None if reader is None else as_backend(reader),
+            claims=claims,
         )
 
     @property

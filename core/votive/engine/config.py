@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 from votive.answers.base import AnswerType
+from votive.answers.grouping import Compute, Consult
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
 from votive.confidence.agreement import agreement
@@ -18,13 +19,24 @@ from votive.engine.model_state import Limits
 from votive.errors import ConfigError, InputError
 from votive.events import Event
 from votive.question import Question, check_answer_type
-from votive.result import Evidence
+from votive.result import Evidence, Result
 from votive.strategies.base import Strategy
 from votive.support.checks import check_count, check_number
 from votive.support.scalars import make_plain
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
+
+
+class ReplyCheck(Protocol):
+    """The part of a ClaimCheck that the engine uses."""
+
+    @property
+    def judge_model(self) -> Backend[Any] | str | None: ...
+
+    def review(
+        self, result: Result[Any], question: Question
+    ) -> Generator[Consult | Compute, Any, Result[Any]]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +53,8 @@ class Config:
     min_confidence: float | None
     on_event: Callable[[Event], object] | None
     max_cost: float | None
+    reader: Backend[Any] | None
+    claims: ReplyCheck | None
     failing: set[int] = field(default_factory=set, init=False)
     """Models that failed in their last question. They get no retries until they answer."""
     _judges: dict[str, Backend[Any]] = field(default_factory=dict, init=False)
@@ -75,6 +89,8 @@ class Config:
                 f"on_event must be a plain function that takes an event, not {self.on_event!r:.80}."
             )
         self.judge(self.answer)
+        if self.claims is not None:
+            self.judge(self.claims)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -89,6 +105,11 @@ class Config:
     @cached_property
     def description(self) -> str:
         return self.strategy.describe()
+
+    @property
+    def counts_decide(self) -> bool:
+        """Tell if counts alone can fail `min_confidence`. Calibrated claims need their score."""
+        return self.claims is None or self.calibration is None
 
     def confidence(self, evidence: Evidence) -> float:
         if evidence.votes == 0 and evidence.claims is None:
@@ -106,8 +127,9 @@ class Config:
         """Start a question's deadline and token budget."""
         return Limits(self.timeout, self.token_budget, job_ended, self.max_cost)
 
-    def judge(self, answer: AnswerType[Any]) -> Backend[Any]:
-        model = answer.judge_model
+    def judge(self, asker: AnswerType[Any] | ReplyCheck) -> Backend[Any]:
+        """Find the model that answers the Consult steps of `asker`."""
+        model = asker.judge_model
         if isinstance(model, str):
             if model not in self._judges:
                 self._judges[model] = as_backend(model)
@@ -154,7 +176,11 @@ class Config:
     def _check_reachable(self, min_confidence: float) -> None:
         check_number("min_confidence", min_confidence, most=1)
         budget = self.strategy.budget(len(self.models))
-        best = max(self.confidence(Evidence(votes=n, samples=n)) for n in range(1, budget + 1))
+        claims = None if self.claims is None else 1.0
+        best = max(
+            self.confidence(Evidence(votes=n, samples=n, claims=claims))
+            for n in range(1, budget + 1)
+        )
         if best < min_confidence:
             raise ConfigError(
                 f"min_confidence={min_confidence} can never be reached: even a unanimous vote of "

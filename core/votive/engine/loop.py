@@ -11,13 +11,13 @@ from collections.abc import Generator, Sequence
 from functools import partial
 from typing import Any
 
-from votive.answers.reader import Reader
 from votive.engine.config import Config
 from votive.engine.dispatch import Dispatch
 from votive.engine.emitter import Emitter
 from votive.engine.judge import Judging, Work, with_judge_replies
 from votive.engine.model_state import Limits, ModelState
 from votive.engine.result_builder import ResultBuilder
+from votive.engine.review import review
 from votive.engine.rounds import Rounds
 from votive.errors import BackendError
 from votive.events import RoundCounted, VoteEnded
@@ -41,16 +41,13 @@ class VoteLoop:
         self._judge = config.judge(self._answer)
         self._emitter = Emitter(config.on_event, question.id)
         self._judging = Judging(limits, self._emitter, config.seed, question.id)
-        self._reader = Reader(
-            self._answer,
-            question.text,
-            grounded=question.has_context,
-            tools=question.tools,
-            tool_choice=question.tool_choice,
-        )
+        self._reader = question.reader(self._answer)
         self._builder = ResultBuilder(config, question, self._reader, self._judging.states)
 
-    def run(self, *, tallies: bool) -> Generator[Work | Update, Any, None]:
+    def run(
+        self, *, tallies: bool, draft: Result[Any] | None = None
+    ) -> Generator[Work | Update, Any, None]:
+        """Vote, and check the winner's claims. A `draft` takes the place of the vote."""
         start = time.monotonic()
 
         def ended(**fields: Any) -> None:
@@ -58,7 +55,8 @@ class VoteLoop:
             self._emitter.emit(VoteEnded, seconds=seconds, usage=usage, **fields)
 
         try:
-            result = yield from self._vote(tallies)
+            result = draft or (yield from self._vote(tallies))
+            result = yield from review(self._config, self._question, result, self._judging)
         except BaseException as error:
             ended(error=type(error).__name__)
             raise
@@ -109,7 +107,7 @@ class VoteLoop:
                 for index, model in enumerate(config.models)
                 if options and "options" in model.supports and self._answer.labels
             ),
-            confident=config.confident if config.min_confidence else None,
+            confident=config.confident if config.min_confidence and config.counts_decide else None,
             waits=not (config.calibration and config.calibration.knows(config.description)),
         )
 

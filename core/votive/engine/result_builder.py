@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from votive.engine import warnings
 from votive.engine.config import Config
 from votive.engine.decisions import Decision, Decisions
 from votive.engine.model_state import ModelState
+from votive.engine.spending import cost_of, usage_of
 from votive.parsing.thinking import visible
 from votive.question import Question
 from votive.result import AbstainReason, Candidate, ModelReport, Result, Round, Tally
@@ -54,12 +55,12 @@ class ResultBuilder:
 
     def cost(self, votes: Votes) -> float | None:
         """Add up the dollars spent. Prices given to the strategy come before the backends'."""
-        spent = [_usage(self._states_of(model)) for model in range(len(votes.models))]
+        spent = [usage_of(self._states_of(model)) for model in range(len(votes.models))]
         stated = self.config.strategy.cost(votes.models, spent)
-        return _cost([*self.states.values(), *self.judge_states]) if stated is None else stated
+        return cost_of([*self.states.values(), *self.judge_states]) if stated is None else stated
 
     def usage(self) -> Usage:
-        return _usage([*self.states.values(), *self.judge_states])
+        return usage_of([*self.states.values(), *self.judge_states])
 
     def tally(self, votes: Votes) -> Tally[Any]:
         outcome = self._outcome(votes)
@@ -103,8 +104,9 @@ class ResultBuilder:
         reason = self._reason_to_abstain(outcome)
         reports = tuple(self._report(votes, model) for model in range(len(votes.models)))
         fields = outcome.decision.member_agreement
-        if outcome.winner is not None and not fields:
-            fields = self.reader.field_agreement(self.readings[outcome.winner], self.readings)
+        reading = None if outcome.winner is None else self.readings[outcome.winner]
+        if reading is not None and not fields:
+            fields = self.reader.field_agreement(reading, self.readings)
         return Result(
             id=self.question.id,
             answer=None if reason else next(iter(outcome.candidates.values())).answer,
@@ -119,6 +121,7 @@ class ResultBuilder:
             candidates=tuple(outcome.candidates.values()),
             evidence=outcome.decision.evidence,
             field_agreement=fields,
+            not_compared=() if reading is None else tuple(self.reader.not_compared(reading)),
             edited_text=self._whole_reply(winner),
             rounds=tuple(self.rounds),
             models=reports,
@@ -184,7 +187,7 @@ class ResultBuilder:
         leader = next(iter(outcome.candidates.values()))
         if leader.not_in_context or leader.declined:
             return "declined" if leader.declined else "not_in_context"
-        if outcome.confidence < (self.config.min_confidence or 0):
+        if self.config.counts_decide and outcome.confidence < (self.config.min_confidence or 0):
             return "low_confidence"
         return None
 
@@ -196,8 +199,8 @@ class ResultBuilder:
             samples=len(ballots),
             lost=votes.ordered(model) - sum(not ballot.probabilities for ballot in ballots),
             entropy=entropy(votes, model) if ballots or votes.ordered(model) else None,
-            usage=_usage(states),
-            cost=_cost(states),
+            usage=usage_of(states),
+            cost=cost_of(states),
         )
 
     def _warnings(self, votes: Votes, outcome: _Outcome, limit: str | None) -> Iterator[Caveat]:
@@ -220,13 +223,3 @@ class ResultBuilder:
         yield from warnings.of_tie(outcome.decision.evidence)
         if config.calibration is not None:
             yield from config.calibration.mismatches(votes.models, config.description)
-
-
-def _usage(states: Sequence[ModelState]) -> Usage:
-    return sum((state.usage for state in states), Usage())
-
-
-def _cost(states: Sequence[ModelState]) -> float | None:
-    """Add up what was billed, or return None if any part of it has no known price."""
-    costs = [state.cost for state in states if state.usage.requests]
-    return sum(filter(None, costs), 0.0) if costs and None not in costs else None

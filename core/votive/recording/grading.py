@@ -102,7 +102,7 @@ def is_correct(recording: Contents, id: str, result: Result[Any]) -> bool | None
     if result.winner is None:
         return False
     # Comparing keys needs no other sample, so only the winner is read.
-    reader = _reader(answer, example.question)
+    reader = example.question.reader(answer)
     steps = _classify(reader, [reader.parse(result.winner)], gold_answers(example))
     (given,), golds = run_steps(steps, _RecordedJudge(recording))
     return given != UNREADABLE and given in golds
@@ -112,7 +112,7 @@ def stored_reading(sample: Sample[Any], question: Question) -> str | float | boo
     """Return a sample's answer as a JSON value: None if unreadable, False if it is not stored."""
     if question.answer is None or _content(sample) != sample.text:
         return False
-    parsed = _reader(question.answer, question).parse(sample)
+    parsed = question.reader(question.answer).parse(sample)
     value = parsed.value
     # `grade` restores a stored value with `Parsed.of_answer`, so any other kind is read again.
     if parsed != Parsed.of_answer(value):
@@ -145,7 +145,7 @@ def _grade(
     recording: Contents, id: str, rounds: Sequence[_Places], judge: Judge, *, gold: bool = True
 ) -> GradedQuestion:
     example, runs = recording.examples[id], recording.runs[id]
-    reader = _reader(answer_type(example), example.question)
+    reader = example.question.reader(answer_type(example))
     stored: dict[Any, Any] = recording.readings.get(id, {})
     contents: dict[SampleKey, dict[int, Hashable]] = {key: {} for key in sorted(runs)}
     distinct: dict[Hashable, Sample[Any]] = {}
@@ -201,10 +201,6 @@ def _recorded_rounds(recording: Contents, id: str, places: _Places) -> list[_Pla
     return rounds
 
 
-def _reader(answer: AnswerType[Any], question: Question) -> Reader:
-    return Reader(answer, question.text, grounded=question.has_context)
-
-
 def _classify(
     reader: Reader, *batches: Sequence[Parsed]
 ) -> Generator[Consult | Compute, Any, list[list[int]]]:
@@ -218,7 +214,7 @@ def _classify(
 
 def _content(sample: Sample[Any]) -> Hashable:
     """Return a key that identical replies share, so that each is parsed only once."""
-    ending = sample.cut_off, sample.refused, sample.finish_reason
+    ending = sample.cut_off, sample.refused, sample.finish_reason, sample.restated, sample.variant
     if any(ending) or sample.tool_calls or sample.probabilities:
         return sample.text, ending, repr(sample.tool_calls), repr(sample.probabilities)
     return sample.text
