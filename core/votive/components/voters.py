@@ -27,6 +27,7 @@ def build_voter(
       was given. Those in `own_arguments` are skipped, and any other raises ConfigError.
     - `wrap`: turns one of the framework's models into a backend, and returns anything else as is.
     - `default_answer`: makes the answer type when models, not a Voter, are given without `answer`.
+      With `claims`, the Voter picks its own.
     """
     known = {*own_arguments, *_VOTER_ARGUMENTS}
     if unknown := sorted(options.keys() - known):
@@ -37,7 +38,7 @@ def build_voter(
     settings = {name: options[name] for name in _VOTER_ARGUMENTS if name in options}
     if isinstance(models, Voter):
         return models.replace(**settings) if settings else models
-    if default_answer is not None and settings.get("answer") is None:
+    if default_answer is not None and settings.get("answer") is None and not settings.get("claims"):
         settings["answer"] = default_answer()
     listed = models if isinstance(models, list | tuple) else [models] if models else []
     return Voter([wrap(model) for model in listed], **settings)

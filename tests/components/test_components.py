@@ -30,9 +30,9 @@ def test_a_misspelt_argument_is_refused_with_the_known_ones():
 
 
 def test_metadata_is_json_and_holds_no_sample():
-    result = Voter(voting("xyy"), strategy=MajorityVote(3)).ask("Which?")
+    result = Voter(voting("122"), answer=Number(), strategy=MajorityVote(3)).ask("Which?")
     metadata = json.loads(json.dumps(vote_metadata(result)))
-    assert (metadata["answer"], metadata["confidence"]) == ("y", pytest.approx(3 / 5))
+    assert (metadata["answer"], metadata["confidence"]) == (2, pytest.approx(3 / 5))
     restored = Result.model_validate(metadata["vote"])
     assert (restored.candidates, restored.samples, restored.text) == (result.candidates, (), "")
 

@@ -1,0 +1,128 @@
+"""Decide what a drop-in chat component shows for a Result."""
+
+from __future__ import annotations
+
+import re
+import uuid
+from dataclasses import dataclass
+from typing import Any
+
+from votive.answers.base import AnswerType
+from votive.backends.abstaining import ABSTAIN_MESSAGE
+from votive.components.metadata import vote_metadata
+from votive.errors import ConfigError
+from votive.parsing.final_answer import final_answer, without_answer_line
+from votive.result import Result
+from votive.sample import Caveat, Sample, ToolCall
+
+_MARKER = r"(?:(?i:not\\?_in\\?_context)|NOT[ -]IN[ -]CONTEXT|(?i:\bnot in context(?=\W*\Z)))"
+
+
+@dataclass(frozen=True)
+class ShownReply:
+    """The reply that a component gives its user."""
+
+    text: str
+    tool_calls: tuple[ToolCall, ...]
+    """Each has an id."""
+    metadata: dict[str, Any]
+    """The vote in JSON values, as `vote_metadata` gives it."""
+    result: Result[Any]
+    """The Result, which now abstains with `unreadable` if most replies gave no answer."""
+    sample: Sample[Any] | None = None
+    """The sample that is shown as the answer; None when abstaining."""
+
+
+@dataclass(frozen=True)
+class ReplyPolicy:
+    """Turns a Result into the reply of a component that stands in for a chat model.
+
+    - `abstain_message`: the reply when the vote abstains.
+    - `own_words`: True shows the model's own words when it declines or says that the context does
+      not tell, and False never does. None shows them when it declines, unless `abstain_message`
+      was changed.
+    """
+
+    abstain_message: str = ABSTAIN_MESSAGE
+    own_words: bool | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.abstain_message, str):
+            raise ConfigError(
+                f"abstain_message must be a sentence, not {self.abstain_message!r:.80}."
+            )
+        if not isinstance(self.own_words, bool | None):
+            raise ConfigError(f"own_words must be True, False or None, not {self.own_words!r:.80}.")
+
+    def show(
+        self, result: Result[Any], answer: AnswerType[Any] | None = None, *, one_call: bool = False
+    ) -> ShownReply:
+        """Build the reply. `answer` is the vote's answer type; `one_call` keeps one tool call."""
+        result = _unless_mostly_unread(result)
+        metadata = vote_metadata(result, answer)
+        if result.abstained:
+            return ShownReply(self._abstention(result), (), metadata, result)
+        winner = result.winner
+        if winner is None or not winner.tool_calls:
+            return ShownReply(result.prose, (), metadata, result, winner)
+        calls = tuple(
+            call if call.id else call.model_copy(update={"id": f"call_{uuid.uuid4().hex[:24]}"})
+            for call in winner.tool_calls[: 1 if one_call else None]
+        )
+        # `prose` falls back on the calls' JSON when no words came with them.
+        text = "" if result.prose == str(result) else result.prose
+        return ShownReply(text, calls, metadata, result, winner)
+
+    def _abstention(self, result: Result[Any]) -> str:
+        if self.own_words is None:
+            wanted = result.abstain_reason == "declined" and self.abstain_message == ABSTAIN_MESSAGE
+        else:
+            wanted = self.own_words and result.abstain_reason in ("declined", "not_in_context")
+        return (_own_words(result) if wanted else "") or self.abstain_message
+
+
+def _unless_mostly_unread(result: Result[Any]) -> Result[Any]:
+    """Abstain if the winner is the exception among replies that mostly gave no answer.
+
+    Only the winner's model counts, so a weak model in an ensemble cannot silence a good one.
+    """
+    samples = [sample for sample in result.samples if sample.model == result.model]
+    unread = sum(sample.candidate is None for sample in samples)
+    no_answer = {i for i, c in enumerate(result.candidates) if c.declined or c.not_in_context}
+    declined = 0 if 0 in no_answer else sum(sample.candidate in no_answer for sample in samples)
+    if not unread or 2 * (unread + declined) <= len(samples):
+        return result
+    message = (
+        f"{unread + declined} of {len(samples)} replies gave no readable answer, so the few that "
+        "did are not shown as the model's answer."
+    )
+    return result.model_copy(
+        update={
+            "answer": None,
+            "text": "",
+            "edited_text": None,
+            "abstained": True,
+            "abstain_reason": "unreadable",
+            "claims": (),
+            "field_agreement": {},
+            "warnings": (*result.warnings, Caveat(code="mostly_unreadable", message=message)),
+        }
+    )
+
+
+def _own_words(result: Result[Any]) -> str:
+    """Return the words in which the model declined, without its thinking or votive's marker."""
+    winner = result.winner
+    if winner is not None and winner.refused and winner.finish_reason not in (None, "refusal"):
+        return ""  # what came before a content filter stopped the reply is no refusal
+    words = without_answer_line(result.text)
+    if not words and (marked := final_answer(result.text)):
+        words = marked.text
+    if not re.search(_MARKER, words):
+        return words
+    if words.lstrip().startswith(("{", "```")):
+        return ""
+    words = re.sub(rf"\A[\W_]*{_MARKER}[*_`\]]*(?:[ \t]*[\n.:,;–—-])+", "", words)
+    parts = re.split(r"((?<=[.!?。])[ \t]+|\n+)", words)
+    pairs = zip(parts[::2], [*parts[1::2], ""], strict=True)
+    return "".join(part + gap for part, gap in pairs if not re.search(_MARKER, part)).strip()
