@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -52,6 +52,8 @@ class Question:
     """How to compare a tool's `"argument"` or `"tool.argument"`, in place of the default."""
     validators: Mapping[str, Callable[[dict[str, Any]], object]] | None = None
     """By tool name, a check in place of the tool's schema, which raises on bad arguments."""
+    provider_settings: Mapping[str, Any] | None = field(default=None, repr=False)
+    """Settings for this question's requests only, such as `user` or `extra_headers`."""
 
     def __post_init__(self) -> None:
         if self.answer is not None:
@@ -66,6 +68,7 @@ class Question:
             "passages": _passages("passages", self.passages) or (),
             "compare": checked_compare(self.compare) or None,
             "validators": _checked_validators(self.validators),
+            "provider_settings": _checked_settings(self.provider_settings),
             "id": None if self.id is None else encodable(str(self.id)),
             "tools": _checked_tools(self.tools),
             "stop": _checked_stop(self.stop),
@@ -216,3 +219,12 @@ def _checked_validators(validators: object) -> dict[str, Any] | None:
             f"validators must map a tool's name to a function, not {validators!r:.80}."
         )
     return dict(validators) or None
+
+
+def _checked_settings(settings: object) -> dict[str, Any] | None:
+    if settings is None:
+        return None
+    if not (isinstance(settings, Mapping) and all(isinstance(name, str) for name in settings)):
+        # The value is left out of the message, because it may hold a key.
+        raise InputError("provider_settings must be a dict with string keys, like {'user': 'u-1'}.")
+    return dict(settings) or None
