@@ -114,10 +114,12 @@ class Backend(ABC, Generic[Opened]):
     max_n: int | None = None
     """The most samples that one request can give. It may be lowered at any time."""
     concurrency: int | None = None
-    """The most requests in flight, over all threads and questions.
+    """The most requests in flight, over all threads and questions; None sets no such limit.
 
-    None sets no limit between questions, and sends each question's requests one after another.
+    By default a bulk job runs this many questions at once, and at least 8 on a remote backend.
     """
+    concurrency_per_question: int = 1
+    """The most requests in flight for one question, where `concurrency` is None."""
     retries: int = 5
     """How often a request is sent again after a `retryable` BackendError."""
     request_timeout: float | None = None
@@ -127,6 +129,8 @@ class Backend(ABC, Generic[Opened]):
     """The rates to stay under, over all threads and questions. Lower ones are learned."""
     cache_min_tokens: int | None = None
     """The length from which the provider caches a prompt; None if it is not known to cache."""
+    warm_cache: bool = True
+    """Send one request of such a prompt first, so that the others read it from the cache."""
     price: Price | None = None
     provider: str | None = None
     """The provider's name in traces, such as "openai"."""

@@ -88,7 +88,8 @@ class Dispatch:
         for state, pending in self._pending.items():
             # Local models share one lane, as they would only fight for the same processor.
             lane = state if state.backend.remote else None
-            width = (state.backend.concurrency or 1) if lane else 1
+            width = state.backend.concurrency or state.backend.concurrency_per_question
+            width = width if lane else 1
             while pending and not state.down and self._busy[lane] < width:
                 call = pending[0]
                 n, reserve = self._affordable(state, min(call.n, state.max_n or call.n))
