@@ -63,7 +63,7 @@ class Custom(AnswerType[T]):
             marked = final_answer(words)
             if not marked.firm if marked else is_refusal(words) or hedges(words):
                 return None
-            words = plain(marked.text if marked else words)
+            words = plain(marked.whole if marked else words)
         try:
             return self._fn(words) if words else None
         except (ValueError, ArithmeticError):  # Decimal and Fraction raise the second

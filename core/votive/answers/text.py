@@ -8,7 +8,7 @@ from typing import Any
 
 from votive.answers.base import AnswerType
 from votive.answers.grouping import Grouping, Steps
-from votive.parsing.final_answer import Marked, final_answer, is_refusal
+from votive.parsing.final_answer import final_answer, is_refusal
 from votive.parsing.markup import is_pleasantry, plain, sentences
 from votive.parsing.refusals import hedges, retracts
 from votive.parsing.text_keys import text_key
@@ -23,7 +23,6 @@ _SET_PHRASE = (
 # "By bus or train" is one answer, although it contains "or".
 _MEANS = r"(?:[Bb]y|[Vv]ia|[Ww]ith|[Tt]hrough|[Uu]sing) [a-z].* or [a-z]"
 _DETAIL = r"\d|\b(?:not|never|only|unless|except)\b|n['’]t\b"
-_ITEM = r"(?:[-*•]|\d\d?[.)]) |\|"
 _COMMENT = r"(?:It|This|That|These|They|He|She|I|We|Because|See|According|As|The \w+ \w+)\b"
 # Answers of more words than this seldom match, even when they mean the same.
 _LONG_ANSWER_WORDS = 6
@@ -54,8 +53,8 @@ def read_words(text: str, *, details: bool = False) -> str | None:
     if marked := final_answer(text):
         if not marked.firm:
             return None
-        if lines := _with_continuation(marked, visible(text)):
-            return lines
+        if marked.more:
+            return plain(marked.whole) if "```" in marked.text else plain(marked.text) + marked.more
         words = _without_comment(marked.text, in_sentence=marked.marker == "phrase")
         if details and re.search(_DETAIL, marked.text[len(words) :]):
             words = marked.text
@@ -78,26 +77,6 @@ def if_finished(answer: str | None, sample: Sample[Any]) -> str | None:
     if answer and sample.cut_off and "\n" in answer and sample.text.rstrip().endswith(answer):
         return None
     return answer
-
-
-def _with_continuation(marked: Marked, reply: str) -> str | None:
-    """Return the marked text with its following lines, if the answer clearly continues there."""
-    words, rest = marked.text, reply[marked.end :]
-    following = rest.strip()
-    if not following or marked.marker not in ("label", "phrase"):
-        return None
-    if words.rstrip("*_").endswith((":", "：")):
-        return f"{plain(words)}\n{following}"
-    if words.count("```") == 1:
-        return plain(words + "".join(rest.partition("```")[:2]))
-    if re.match(_ITEM, words) and re.match(_ITEM, following):
-        items = re.match(rf"(?:\s*+(?:{_ITEM}).*+)*+", rest)
-        return words + "\n" + (items[0].strip() if items else "")
-    # Under a heading, or after a comma, a few words to a line are a list without bullets.
-    if words.endswith(",") or reply[: marked.end].endswith(f"\n{words}"):
-        lines = re.match(r"(?:\n(?:[^\s.:!?]++ ?){1,4}+(?=\.?(?:\n|\Z)))++", rest)
-        return lines and words + lines[0]
-    return None
 
 
 def _without_comment(words: str, *, in_sentence: bool) -> str:

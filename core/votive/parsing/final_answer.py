@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from votive.parsing.continuation import continuation
 from votive.parsing.markers import ENCLOSING, Span, line_before, spans
 from votive.parsing.markup import closing_sentences, sentences
 from votive.parsing.refusals import hedges, refuses, retracts
@@ -45,7 +46,14 @@ class Marked(NamedTuple):
     complete: bool
     """True if the following text shows that the answer ended. A cut-off reply needs this."""
     end: int
-    """The index in `visible(text)` at which the answer ends."""
+    """The index in `visible(text)` at which `text` ends."""
+    more: str = ""
+    """The further lines of an answer that has several, from the line end that follows `text`."""
+
+    @property
+    def whole(self) -> str:
+        """Return the answer with all its lines."""
+        return self.text + self.more
 
 
 def final_answer(text: str) -> Marked | None:
@@ -146,4 +154,8 @@ def _assess_span(reply: str, span: Span) -> Marked:
         or re.fullmatch(_PLACEHOLDER, text[:80])
         or (span.marker == "phrase" and re.match(r"(?:not|neither)\b", text))
     )
-    return Marked(text, span.marker, not (weak or withdrawn), withdrawn, span.complete, span.end)
+    more = ""
+    if text and span.marker not in ENCLOSING:
+        more = continuation(text, reply[span.end - (reply[span.end - 1] == "\n") :])
+    firm = not (weak or withdrawn)
+    return Marked(text, span.marker, firm, withdrawn, span.complete, span.end, more)
