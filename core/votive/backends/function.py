@@ -7,8 +7,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from votive.backends.base import Backend, Batch, Draw, Request
+from votive.backends.prices import Price, check_price
+from votive.backends.replies import estimated_tokens
 from votive.errors import BackendError, ConfigError
-from votive.sample import Sample
+from votive.sample import Sample, Usage
 from votive.support.checks import check_count
 from votive.support.threads import spawn
 
@@ -18,7 +20,8 @@ class FunctionBackend(Backend[Request]):
 
     `messages` is a list of chat-completions dicts. A question's calls are made one after another,
     unless `concurrency` says how many may overlap. An exception loses that one sample; raise
-    `BackendError(..., retryable=True)` to have it tried again.
+    `BackendError(..., retryable=True)` to have it tried again. A function reports no tokens, so
+    `price` is applied to an estimate of four characters a token.
     """
 
     supports = frozenset({"images"})
@@ -30,6 +33,7 @@ class FunctionBackend(Backend[Request]):
         name: str | None = None,
         *,
         concurrency: int | None = None,
+        price: Price | None = None,
     ) -> None:
         if not callable(fn):
             raise ConfigError(f"FunctionBackend needs fn(messages, temperature), not {fn!r:.80}.")
@@ -38,6 +42,7 @@ class FunctionBackend(Backend[Request]):
         self.fn = fn
         self.name = name or str(getattr(fn, "__name__", "function")).strip("<>")
         self.concurrency = concurrency
+        self.price = check_price(price)
 
     def draw(self, opened: Request, draw: Draw) -> Batch:
         reply = self._call(opened, draw)
@@ -45,21 +50,28 @@ class FunctionBackend(Backend[Request]):
             import asyncio
 
             # In a thread of its own, as this one may be running a loop already.
-            return spawn(lambda: asyncio.run(self._awaited(reply, draw))).result()
-        return self._batch(reply, draw)
+            return spawn(lambda: asyncio.run(self._awaited(reply, opened, draw))).result()
+        return self._batch(reply, opened, draw)
 
     async def adraw(self, opened: Request, draw: Draw) -> Batch:
         if inspect.iscoroutinefunction(self.fn):
-            return await self._awaited(self._call(opened, draw), draw)
+            return await self._awaited(self._call(opened, draw), opened, draw)
         return await super().adraw(opened, draw)
 
     def _call(self, request: Request, draw: Draw) -> Any:
         return self.fn([message.to_dict() for message in request.messages], draw.temperature)
 
-    async def _awaited(self, reply: Awaitable[object], draw: Draw) -> Batch:
-        return self._batch(await reply, draw)
+    async def _awaited(self, reply: Awaitable[object], request: Request, draw: Draw) -> Batch:
+        return self._batch(await reply, request, draw)
 
-    def _batch(self, reply: object, draw: Draw) -> Batch:
+    def _batch(self, reply: object, request: Request, draw: Draw) -> Batch:
         if not isinstance(reply, str):
             raise BackendError(f"The function must return a string, not {type(reply).__name__}.")
-        return Batch([Sample(text=reply, temperature=draw.temperature)])
+        usage = Usage(requests=1)
+        if self.price is not None:
+            usage = Usage(
+                requests=1,
+                input_tokens=estimated_tokens(message.content for message in request.messages),
+                output_tokens=estimated_tokens([reply]),
+            )
+        return Batch([Sample(text=reply, temperature=draw.temperature)], usage)

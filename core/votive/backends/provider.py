@@ -15,7 +15,10 @@ from typing import Any, TypeVar
 from votive.backends import logprobs
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.backends.finish_reasons import finish_kind
+from votive.backends.hosts import provider_at, server_url
+from votive.backends.options import ProviderOptions
 from votive.backends.parameters import TOKEN_LIMITS, ParameterSupport, QuestionState
+from votive.backends.prices import listed_cost
 from votive.backends.replies import Reply
 from votive.errors import BackendError
 from votive.errors.client import ErrorDetails
@@ -27,6 +30,7 @@ State = TypeVar("State", bound=QuestionState)
 
 # OpenAI's own limit, and more than most other servers give.
 _MOST_CHOICES = 128
+CACHED_FROM = 1024
 _SERVER_SETTING = re.compile(r"api_key|api_base|base_url|endpoint_url|max_retries|region_name")
 
 
@@ -53,6 +57,28 @@ class ProviderBackend(Backend[State]):
     parameter_support: ParameterSupport
     expects_usage: bool = True
     """False where no server bills tokens, so that a reply without counts is no cause to warn."""
+    options: ProviderOptions = ProviderOptions()
+    _model: str = ""
+    _url: str | None = None
+
+    def configure(self, model: str, server: object, **given: Any) -> None:
+        """Check and apply the options that all backends take, such as `price` and `warm_cache`.
+
+        `server` is a URL, or a client that has one. With `model` it finds the listed price.
+        """
+        options = ProviderOptions(**given)
+        url = server if isinstance(server, str) else server_url(server)
+        self.options, self._model, self._url = options, model, url
+        self.price = options.price
+        self.requests_per_minute = options.requests_per_minute
+        self.tokens_per_minute = options.tokens_per_minute
+        self.provider = provider_at(url)
+        self.cache_min_tokens = CACHED_FROM if options.warm_cache and self.expects_usage else None
+
+    def cost_of(self, usage: Usage) -> float | None:
+        if self.price is not None:
+            return self.price.cost_of(usage)
+        return listed_cost(usage, self._model, self._url)
 
     @property
     def max_n(self) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -94,6 +94,11 @@ def read_usage(counts: object) -> Usage | None:
     if prompt:
         output = max(output, total - prompt)
     return Usage(requests=1, input_tokens=prompt, output_tokens=output) if prompt + output else None
+
+
+def estimated_tokens(texts: Iterable[str]) -> int:
+    """Estimate the tokens of texts that no server has counted, at four characters each."""
+    return -(-sum(map(len, texts)) // 4)
 
 
 def nested(value: Any, *path: str | int) -> Any:

@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, BaseMessage
@@ -30,6 +30,9 @@ from votive.adapters import (
     is_server_client,
     read_usage,
 )
+
+if TYPE_CHECKING:
+    from votive import Price
 
 ChatModel = Runnable[LanguageModelInput, BaseMessage]
 
@@ -84,7 +87,16 @@ class LangChainBackend(ProviderBackend[_Question]):
     """
 
     def __init__(
-        self, model: ChatModel, name: str | None = None, *, concurrency: int | None = None
+        self,
+        model: ChatModel,
+        name: str | None = None,
+        *,
+        concurrency: int | None = None,
+        price: Price | None = None,
+        requests_per_minute: float | None = None,
+        tokens_per_minute: float | None = None,
+        warm_cache: bool = True,
+        logprobs: bool = False,
     ) -> None:
         if concurrency is not None:
             concurrency = check_count("concurrency", concurrency)
@@ -97,6 +109,15 @@ class LangChainBackend(ProviderBackend[_Question]):
         in_process = bound.is_pipeline or hasattr(chat, "model_path")
         self.concurrency = concurrency or (1 if in_process else _CONCURRENCY)
         self.expects_usage = is_server_client(type(chat).model_fields)
+        self.configure(
+            _name(bound),
+            chat,
+            price=price,
+            requests_per_minute=requests_per_minute,
+            tokens_per_minute=tokens_per_minute,
+            warm_cache=warm_cache,
+            logprobs=logprobs,
+        )
         self._client_support = _ClientSupport.of(bound)
         self.parameter_support = ParameterSupport(
             token_limits=self._client_support.token_limits, max_n=None if _takes_n(bound) else 1
@@ -165,7 +186,8 @@ class LangChainBackend(ProviderBackend[_Question]):
         return self._loop() is running
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _rebuilt, (*portable(BoundModel.of(self._source)), self.name, self.concurrency)
+        model = portable(BoundModel.of(self._source))
+        return _rebuilt, (*model, self.name, self.concurrency, self.options.arguments())
 
 
 def _rebuilt(
@@ -174,8 +196,10 @@ def _rebuilt(
     arguments: dict[str, Any],
     name: str,
     concurrency: int,
+    options: Mapping[str, Any] | None = None,
 ) -> LangChainBackend:
-    return LangChainBackend(kind(**settings).bind(**arguments), name, concurrency=concurrency)
+    model = kind(**settings).bind(**arguments)
+    return LangChainBackend(model, name, concurrency=concurrency, **options or {})
 
 
 def _is_from_another_loop(error: BaseException) -> bool:

@@ -12,6 +12,7 @@ from votive.backends.openai import failures
 from votive.backends.openai.conversation import Conversation
 from votive.backends.openai.endpoint import KEY_VARIABLE, OPENAI_URL, Endpoint
 from votive.backends.parameters import TOKEN_LIMITS, ParameterSupport
+from votive.backends.prices import Price
 from votive.backends.provider import Failure, ProviderBackend
 from votive.backends.replies import Reply
 from votive.errors import ConfigError, VotiveError
@@ -60,9 +61,14 @@ class OpenAIBackend(ProviderBackend[Conversation]):
         request_timeout: float | None = None,
         context_window: int | None = None,
         name: str | None = None,
+        price: Price | None = None,
+        requests_per_minute: float | None = None,
+        tokens_per_minute: float | None = None,
+        warm_cache: bool = True,
+        logprobs: bool = False,
     ) -> None:
         if not isinstance(model, str) or not model.strip():
-            raise ConfigError(f"model must be a name such as 'gpt-4.1-mini', not {model!r:.80}.")
+            raise ConfigError(f"model must be a name such as 'gpt-5.4-mini', not {model!r:.80}.")
         if not isinstance(api_key_env, str) or not api_key_env.isidentifier():
             raise ConfigError("api_key_env must be a variable's name, such as 'GROQ_API_KEY'.")
         if not isinstance(name, str | None):
@@ -89,8 +95,18 @@ class OpenAIBackend(ProviderBackend[Conversation]):
         self.name = name or self.model
         self.concurrency = concurrency
         self.retries = retries
+        self.request_timeout = request_timeout
         self._context_window = context_window
         self.parameter_support = ParameterSupport.without(omit, official=endpoint.url == OPENAI_URL)
+        self.configure(
+            self.model,
+            endpoint.url,
+            price=price,
+            requests_per_minute=requests_per_minute,
+            tokens_per_minute=tokens_per_minute,
+            warm_cache=warm_cache,
+            logprobs=logprobs,
+        )
 
         # Importing the SDK is slow: it comes after the checks, and before any question's deadline.
         from votive.backends.openai.connection import Connection

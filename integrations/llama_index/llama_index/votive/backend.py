@@ -8,7 +8,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from llama_index.core import Settings
 from llama_index.core.constants import DEFAULT_CONTEXT_WINDOW
@@ -29,6 +29,9 @@ from votive.adapters import (
     is_server_client,
     read_chat_completion,
 )
+
+if TYPE_CHECKING:
+    from votive import Price
 
 _REMOTE_CONCURRENCY = 8
 # Settings.tokenizer is seldom the model's own, and others split text a little finer.
@@ -55,7 +58,16 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
     supports = frozenset({"schema", "options"})
 
     def __init__(
-        self, llm: LLM, name: str | None = None, *, concurrency: int | None = None
+        self,
+        llm: LLM,
+        name: str | None = None,
+        *,
+        concurrency: int | None = None,
+        price: Price | None = None,
+        requests_per_minute: float | None = None,
+        tokens_per_minute: float | None = None,
+        warm_cache: bool = True,
+        logprobs: bool = False,
     ) -> None:
         if not isinstance(llm, LLM):
             raise ConfigError(
@@ -67,6 +79,15 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         metadata = _offline_metadata(llm)
         self.name = name or _name(llm, metadata)
         self.expects_usage = remote = is_server_client(type(llm).model_fields)
+        self.configure(
+            _name(llm, metadata),
+            llm,
+            price=price,
+            requests_per_minute=requests_per_minute,
+            tokens_per_minute=tokens_per_minute,
+            warm_cache=warm_cache,
+            logprobs=logprobs,
+        )
         # What is not a client may hold weights, which are rarely safe to call from two threads.
         self.concurrency = concurrency or (_REMOTE_CONCURRENCY if remote else 1)
         self._reads_choices = sampling.uses_chat_completions(llm)
@@ -145,7 +166,8 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        rebuild = partial(type(self), name=self.name, concurrency=self.concurrency)
+        options = self.options.arguments()
+        rebuild = partial(type(self), name=self.name, concurrency=self.concurrency, **options)
         return rebuild, (credentials.Keyless(self.llm),)
 
     def __deepcopy__(self, memo: object) -> LlamaIndexBackend:
