@@ -12,25 +12,38 @@ from votive.backends.pickling import public_settings
 from votive.backends.provider import Failure, ProviderBackend, is_server_client
 from votive.backends.replies import Reply, make_sample, nested, read_finish_reason, read_usage
 from votive.backends.response_formats import ollama_format
+from votive.components.chat import ChatCall
 from votive.components.metadata import vote_metadata
+from votive.components.passages import check_passages_from, find_passages
+from votive.components.replies import ReplyPolicy, ShownReply
+from votive.components.streaming import check_stream_first
+from votive.components.tool_choice import AnyReply, read_tool_choice, with_tools
 from votive.components.tools import ToolArguments, tool_report
+from votive.components.usage import usage_by_model
 from votive.components.voters import build_voter
 from votive.support.checks import check_count, require_extra
 
 __all__ = [
     "ABSTAIN_MESSAGE",
     "TOKEN_LIMITS",
+    "AnyReply",
     "BackendDescription",
+    "ChatCall",
     "Failure",
     "Feature",
     "ParameterSupport",
     "ProviderBackend",
     "QuestionState",
     "Reply",
+    "ReplyPolicy",
+    "ShownReply",
     "ToolArguments",
     "abstain_sentence",
     "build_voter",
     "check_count",
+    "check_passages_from",
+    "check_stream_first",
+    "find_passages",
     "is_server_client",
     "make_sample",
     "nested",
@@ -38,8 +51,11 @@ __all__ = [
     "public_settings",
     "read_chat_completion",
     "read_finish_reason",
+    "read_tool_choice",
     "read_usage",
     "require_extra",
     "tool_report",
+    "usage_by_model",
     "vote_metadata",
+    "with_tools",
 ]

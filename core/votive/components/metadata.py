@@ -37,5 +37,6 @@ def vote_metadata(result: Result[Any], answer: AnswerType[Any] | None = None) ->
     return {
         **{name: vote[name] for name in _TOP_LEVEL_KEYS},
         "warnings": [warning.code for warning in result.warnings],
+        **({"claims": vote["claims"]} if result.claims else {}),
         "vote": vote,
     }

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from votive.answers.base import AnswerType
 from votive.errors import ConfigError
+from votive.parsing.final_answer import is_declining
+from votive.parsing.thinking import visible
 from votive.question import Question
 
 Tools = Sequence[Mapping[str, Any]]
@@ -47,3 +49,19 @@ class _ToolCallsOnly(AnswerType[None]):
 
     def read(self, text: str) -> None:
         return None
+
+
+class AnyReply(AnswerType[str]):
+    """Counts all plain replies as one candidate, for a vote on whether and how to call a tool.
+
+    It adds nothing to the prompt and needs no judge. Declining is still a candidate of its own.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(instruction=None)
+
+    def read(self, text: str) -> str | None:
+        return None if is_declining(text) else visible(text) or None
+
+    def key(self, answer: str) -> Hashable:
+        return "reply"

@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from votive.backends.abstaining import abstain_sentence
+from votive.backends.abstaining import ABSTAIN_MESSAGE, abstain_sentence
+from votive.components.replies import ReplyPolicy
 from votive.result import Result
 
 
@@ -19,16 +20,41 @@ class ToolArguments(BaseModel):
     )
 
 
-def tool_report(result: Result[Any], details: Iterable[str] = ()) -> str:
+def tool_report(
+    result: Result[Any], details: Iterable[str] = (), *, own_words: bool | None = None
+) -> str:
     """Write what a tool returns to an agent: the answer, its confidence, then the `details`.
 
-    Each entry is kept to one line, so that a model's or a document's text cannot add an entry.
+    `own_words` is that of ReplyPolicy. Each entry is kept to one line, so that a model's or a
+    document's text cannot add an entry.
     """
-    reason = result.abstain_reason
-    lines = [f"Answer: {result}" if reason is None else abstain_sentence(reason)]
+    shown = ReplyPolicy(own_words=own_words).show(result)
+    result, reason = shown.result, shown.result.abstain_reason
+    if reason is None:
+        lines = [f"Answer: {result.prose if result.claims else result}"]
+    else:
+        lines = [abstain_sentence(reason)]
+        if shown.text != ABSTAIN_MESSAGE:
+            lines.append(f"The model said: {shown.text}")
     # Agreement that the documents do not say would read as confidence in an answer.
     if reason in (None, "low_confidence"):
-        votes = f"{result.candidates[0].votes} of {len(result.samples)} samples agree"
-        meaning = "the chance that it is right" if result.calibrated else "a measure of agreement"
-        lines.append(f"Confidence: {result.confidence:.2f} ({votes}; {meaning})")
+        lines.append(f"Confidence: {result.confidence:.2f} ({_basis(result)})")
+    if reason is None:
+        lines += [
+            f"Claim {claim.verdict}: {claim.text} {claim.note}"
+            for claim in result.claims
+            if claim.verdict != "supported" and claim.end > claim.start
+        ]
     return "\n".join(" ".join(line.split()) for line in (*lines, *details))
+
+
+def _basis(result: Result[Any]) -> str:
+    if result.claims:
+        passed = sum(claim.verdict == "supported" for claim in result.claims)
+        counts = f"{passed} of {len(result.claims)} claims supported"
+    else:
+        votes = result.candidates[0].votes if result.candidates else 0
+        counts = f"{votes} of {len(result.samples)} samples agree"
+    if result.calibrated:
+        return f"{counts}; the chance that it is right"
+    return f"{counts}; a measure of {'support' if result.claims else 'agreement'}"

@@ -1,0 +1,158 @@
+"""Answer one call to a chat model by vote, in the same way for every framework and the server."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel
+
+from votive.answers.base import AnswerType
+from votive.answers.structured import Structured
+from votive.backends.base import Batch, Request
+from votive.components.replies import ReplyPolicy, ShownReply
+from votive.components.streaming import FirstSample
+from votive.components.tool_choice import with_tools
+from votive.errors import InputError
+from votive.question import Question
+from votive.result import Result
+from votive.voter import Voter
+
+_SET_BY_THE_VOTE = ("temperature", "n", "logprobs", "top_logprobs")
+_QUESTION_FIELDS = ("compare", "validators")
+
+
+@dataclass(frozen=True)
+class ChatCall:
+    """One call to a component that stands in for a chat model. Create it with `build`."""
+
+    voter: Voter
+    question: Question
+    policy: ReplyPolicy
+    one_call: bool = False
+    as_json: bool = False
+    ignored: tuple[str, ...] = ()
+    """The settings that were not applied, because the strategy decides them."""
+
+    @classmethod
+    def build(
+        cls,
+        voter: Voter,
+        question: Question,
+        settings: Mapping[str, Any] | None = None,
+        policy: ReplyPolicy | None = None,
+    ) -> ChatCall:
+        """Apply a call's `settings`, which have the names and forms of chat completions.
+
+        `tools`, `tool_choice`, `parallel_tool_calls`, `response_format`, `compare` and `validators`
+        shape the vote. An argument of Voter, such as `max_tokens`, applies to a copy of `voter`.
+        Those in `ignored` are dropped, and all others, such as `user`, go to the provider.
+        """
+        rest = dict(settings or {})
+        if (limit := rest.pop("max_completion_tokens", None)) is not None:
+            rest["max_tokens"] = limit
+        arguments = voter.settings.keys() - {"models"}
+        if changes := {name: rest.pop(name) for name in arguments & rest.keys()}:
+            voter = voter.replace(**changes)
+        ignored = tuple(name for name in _SET_BY_THE_VOTE if rest.pop(name, None) is not None)
+        fields = {name: given for name in _QUESTION_FIELDS if (given := rest.pop(name, None))}
+        tools, tool_choice = rest.pop("tools", None), rest.pop("tool_choice", None)
+        one_call = rest.pop("parallel_tool_calls", None) is False
+        answer = _json_answer(rest.pop("response_format", None), fields.get("compare"))
+        if answer is not None:
+            fields["answer"] = answer
+        if passed_on := {name: value for name, value in rest.items() if value is not None}:
+            fields["provider_settings"] = {**(question.provider_settings or {}), **passed_on}
+        question = with_tools(dataclasses.replace(question, **fields), tools, tool_choice)
+        return cls(voter, question, policy or ReplyPolicy(), one_call, answer is not None, ignored)
+
+    def ask(self) -> ShownReply:
+        """Vote, and return the reply to show."""
+        return self.show(self.voter.ask(self.question))
+
+    async def aask(self) -> ShownReply:
+        return self.show(await self.voter.aask(self.question))
+
+    def show(self, result: Result[Any]) -> ShownReply:
+        """Build the reply from this call's Result. With a `response_format`, it is JSON alone."""
+        shown = self.policy.show(result, self._answer, one_call=self.one_call)
+        if self.as_json and not shown.result.abstained and not shown.tool_calls:
+            return dataclasses.replace(shown, text=_as_json(result.answer))
+        return shown
+
+    def stream_first(
+        self, source: Callable[[Request], Iterator[str | Batch]] | None = None
+    ) -> Iterator[str | ShownReply]:
+        """Yield one sample's text as it comes, and last a ShownReply with the verdict on that text.
+
+        `source` streams a Request from the first model: pieces of text, and last a Batch with the
+        sample and its usage. Without it, the sample is yielded whole. The pieces add up to the
+        ShownReply's `text`. Tool calls and objects are not shown before they have won a vote.
+        """
+        if self._must_win_first:
+            shown = self.ask()
+            yield from filter(None, (shown.text, shown))
+            return
+        first = FirstSample(self.voter, self.question, self.policy)
+        for piece in source(first.request) if source else ():
+            if text := first.add(piece):
+                yield text
+        if text := first.finish(first.alone.ask(first.question)):
+            yield text
+        yield first.verdict()
+
+    async def astream_first(
+        self, source: Callable[[Request], AsyncIterator[str | Batch]] | None = None
+    ) -> AsyncIterator[str | ShownReply]:
+        if self._must_win_first:
+            shown = await self.aask()
+            if shown.text:
+                yield shown.text
+            yield shown
+            return
+        first = FirstSample(self.voter, self.question, self.policy)
+        if source is not None:
+            async for piece in source(first.request):
+                if text := first.add(piece):
+                    yield text
+        if text := first.finish(await first.alone.aask(first.question)):
+            yield text
+        yield await first.averdict()
+
+    @property
+    def _answer(self) -> AnswerType[Any]:
+        return self.question.answer or self.voter.answer
+
+    @property
+    def _must_win_first(self) -> bool:
+        """Tell if a lone sample cannot be shown, or if there is nothing to sample from."""
+        question, answer = self.question, self._answer
+        is_prose = not question.tools and answer.schema is None and len(answer.variants()) == 1
+        return not is_prose or question.context == ()
+
+
+def _json_answer(response_format: object, compare: Any) -> AnswerType[Any] | None:
+    match response_format:
+        case None | {"type": "text"}:
+            return None
+        case {"type": "json_object"}:
+            schema: Any = {"type": "object"}
+        case {"type": "json_schema", "json_schema": {"schema": Mapping() as schema}}:
+            pass
+        case type() if issubclass(response_format, BaseModel):
+            schema = response_format
+        case _:
+            raise InputError(
+                "response_format must be a pydantic model, or have the type 'text', 'json_object' "
+                f"or 'json_schema' (with json_schema.schema), not {response_format!r:.80}."
+            )
+    return Structured(schema, **({"compare": compare} if compare else {}))
+
+
+def _as_json(answer: object) -> str:
+    if isinstance(answer, BaseModel):
+        return answer.model_dump_json(by_alias=True, round_trip=True)
+    return json.dumps(answer, ensure_ascii=False)

@@ -1,0 +1,31 @@
+"""Split a Result's usage by the model that spent it, for a framework's usage callbacks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from votive.answers.base import AnswerType
+from votive.backends.base import Backend
+from votive.backends.spec import as_backend
+from votive.result import Result
+from votive.sample import Usage
+from votive.voter import Voter
+
+
+def usage_by_model(
+    voter: Voter, result: Result[Any], answer: AnswerType[Any] | None = None
+) -> list[tuple[Backend[Any], Usage]]:
+    """Return each model that answered a request, judges included, with what it spent.
+
+    `answer` is the question's own answer type, if it has one. The parts add up to `result.usage`.
+    """
+    spent = [(model, r.usage) for model, r in zip(voter.models, result.models, strict=False)]
+    counts = result.usage.model_dump()
+    rest = Usage(**{k: n - sum(getattr(u, k) for _, u in spent) for k, n in counts.items()})
+    if rest.requests:
+        settings = voter.settings
+        askers = (settings["claims"], answer or voter.answer)
+        named = [*(asker and asker.judge_model for asker in askers), settings["reader"]]
+        judges = (as_backend(model) for model in named if model and model not in voter.models)
+        spent.append((next(judges, voter.models[0]), rest))
+    return [(model, usage) for model, usage in spent if usage.requests or usage.total_tokens]
