@@ -106,6 +106,8 @@ class Question:
             grounded=self.has_context,
             tools=self.tools,
             tool_choice=self.tool_choice,
+            compare=self.compare,
+            validators=self.validators,
         )
 
     def messages(self, instruction: str = "") -> tuple[Message, ...]:

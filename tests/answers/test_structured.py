@@ -101,14 +101,15 @@ def test_reads_strict_aliased_recursive_and_root_models():
         assert numbers.read(reply).root == [1, 2]
 
 
-def test_key_ignores_the_order_of_keys_but_not_of_lists():
+def test_key_ignores_the_order_of_keys_and_of_tags_but_not_of_other_lists():
     structured = Structured(Lenient)
 
     def key(text):
         return structured.key(structured.read(text))
 
     assert key('{"meta": {"a": 1, "b": [2]}}') == key('{"meta": {"b": [2.0], "a": 1}, "tags": []}')
-    assert key('{"tags": ["a", "b"]}') != key('{"tags": ["b", "a"]}')
+    assert key('{"tags": ["a", "b"]}') == key('{"tags": ["b", "a"]}')
+    assert key('{"meta": {"x": ["a", "b"]}}') != key('{"meta": {"x": ["b", "a"]}}')
     assert key('{"meta": {"a": 1}}') != key('{"meta": {"a": true}}')
 
 

@@ -8,11 +8,12 @@ class so that they cannot split their votes and lose to an invented answer.
 
 from __future__ import annotations
 
-import json
 from collections.abc import Generator, Hashable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from votive.answers.base import AnswerType
+from votive.answers.fields.base import ObjectAnswerType
 from votive.answers.grouping import Compute, Consult
 from votive.answers.sets import SetAnswerType
 from votive.parsing.final_answer import is_declining
@@ -20,9 +21,14 @@ from votive.parsing.thinking import visible
 from votive.result import Candidate
 from votive.sample import Caveat, Sample
 
+if TYPE_CHECKING:
+    from votive.answers.fields.calls import Tools, Validators
+    from votive.answers.fields.comparison import Compared
+
 Kind = Literal["answer", "tool_calls", "declined", "not_in_context", "unreadable"]
 
 _NO_ANSWER = ("declined", "not_in_context")
+_MALFORMED_CALLS = "unreadable_tool_calls"
 
 
 class Parsed(NamedTuple):
@@ -69,7 +75,10 @@ class Reader:
         grounded: bool,
         tools: Sequence[Mapping[str, Any]] = (),
         tool_choice: str | None = None,
+        compare: Mapping[str, str] | None = None,
+        validators: Validators | None = None,
     ) -> None:
+        self._tool_settings = (tools, tool_choice, compare or {}, validators or {})
         self._may_reply = bool(tools) and tool_choice in (None, "auto", "none")
         self._type = answer
         self._grounded = grounded
@@ -78,6 +87,12 @@ class Reader:
         self._error: Exception | None = None
         self.firsts: list[Parsed] = []
         """The first reply of each class, by class number."""
+
+    @cached_property
+    def _tools(self) -> Tools:
+        from votive.answers.fields.calls import Tools
+
+        return Tools(*self._tool_settings)
 
     def read(
         self, samples: Sequence[Sample[Any]]
@@ -107,15 +122,20 @@ class Reader:
             return Parsed.of_answer(
                 options[max(scored, key=scores.__getitem__)] if scored else None
             )
-        if sample.tool_calls and not sample.refused:
+        if _calls_a_tool(sample):
             calls = [{"name": call.name, "arguments": call.arguments} for call in sample.tool_calls]
-            return Parsed("unreadable") if sample.cut_off else Parsed("tool_calls", calls)
+            whole = not sample.cut_off and _MALFORMED_CALLS not in sample.extra
+            valid = whole and self._tools.accepts(calls)
+            return Parsed("tool_calls", calls) if valid else Parsed("unreadable")
+        if sample.restated is not None:
+            sample = sample.model_copy(update={"text": sample.restated})
         try:
-            if self._grounded and self._type.declines(sample):
+            variant = self._type.variant(sample.variant)
+            if self._grounded and variant.declines(sample):
                 return Parsed("not_in_context")
             if sample.refused:
                 return Parsed("declined")
-            if (value := self._type.variant(sample.variant).read_sample(sample)) is not None:
+            if (value := variant.read_sample(sample)) is not None:
                 return Parsed("answer", value)
             return Parsed(
                 "declined" if not sample.cut_off and is_declining(sample.text) else "unreadable"
@@ -131,7 +151,7 @@ class Reader:
         groups = iter((yield from self._group([r.value for r in replies if r.kind == "answer"])))
         choices: list[int | None] = []
         for reply in replies:
-            key = next(groups) if reply.kind == "answer" else _key(reply)
+            key = next(groups) if reply.kind == "answer" else self._key(reply)
             if key is not None and key not in self._classes:
                 self._classes[key] = len(self.firsts)
                 self.firsts.append(reply)
@@ -140,6 +160,9 @@ class Reader:
 
     def field_agreement(self, winner: Reading, readings: Sequence[Reading]) -> dict[str, float]:
         """Measure how far all the samples agree with each field of the winner."""
+        if winner.kind == "tool_calls":
+            calls = [each.answer if each.kind == "tool_calls" else () for each in readings]
+            return self._tools.field_agreement(winner.answer, calls)
         if winner.kind != "answer":
             return {}
         answers = [reading.answer if reading.kind == "answer" else None for reading in readings]
@@ -147,11 +170,16 @@ class Reader:
 
     def not_compared(self, winner: Reading) -> tuple[str, ...]:
         """Name the winner's fields or arguments that played no part in the vote."""
-        return ()
+        compared = self._compared(winner)
+        return () if compared is None else tuple(compared.not_compared)
 
     def free_text(self, sample: Sample[Any], reading: Reading) -> str:
         """Return the text by which the most typical of the winning samples is chosen."""
-        return visible(sample.text)
+        compared = self._compared(reading)
+        if compared is None or not compared.texts:
+            return visible(sample.text)
+        beside_calls = visible(sample.text) if reading.kind == "tool_calls" else ""
+        return "\n".join(filter(None, (beside_calls, *compared.texts)))
 
     def warnings(self) -> list[Caveat]:
         found = list(self._grouping.warnings())
@@ -160,12 +188,27 @@ class Reader:
             found.append(Caveat(code="reader_failed", message=message))
         return found
 
-    def _action(self, sample: Sample[Any], reply: Parsed) -> Hashable | None:
+    def _compared(self, reading: Reading) -> Compared | None:
+        if reading.kind == "tool_calls":
+            return self._tools.compared(reading.answer)
+        if reading.kind == "answer" and isinstance(self._type, ObjectAnswerType):
+            return self._type.compared(reading.answer)
+        return None
+
+    def _key(self, reply: Parsed) -> Hashable | None:
         if reply.kind == "tool_calls":
-            return tuple(sorted(call["name"] for call in reply.value))
+            return reply.kind, self._tools.compared(reply.value).key
+        return _NO_ANSWER if reply.kind in _NO_ANSWER else None
+
+    def _action(self, sample: Sample[Any], reply: Parsed) -> Hashable | None:
+        if _calls_a_tool(sample):
+            # A call with bad arguments cannot win, but it still shows which tool the model chose.
+            names = frozenset(call.name for call in sample.tool_calls)
+            whole = not sample.cut_off and _MALFORMED_CALLS not in sample.extra
+            return names if whole and all(map(self._tools.knows, names)) else None
         if reply.kind == "unreadable":
             # Words with no readable answer in them are still a choice not to call a tool.
-            replied = self._may_reply and not sample.tool_calls and not sample.cut_off
+            replied = self._may_reply and not sample.cut_off
             return "reply" if replied and visible(sample.text) else None
         declines_a_set = reply.kind in _NO_ANSWER and isinstance(self._type, SetAnswerType)
         return "no answer" if declines_a_set else "reply"
@@ -184,20 +227,5 @@ class Reader:
         return groups
 
 
-def _key(reply: Parsed) -> Hashable | None:
-    if reply.kind == "tool_calls":
-        calls = (json.dumps(_canonical(c), sort_keys=True, default=str) for c in reply.value)
-        return (reply.kind, *sorted(calls))
-    return _NO_ANSWER if reply.kind in _NO_ANSWER else None
-
-
-def _canonical(value: Any) -> Any:
-    """JSON does not tell 2.0 from 2, so neither does a vote on arguments."""
-    match value:
-        case float() if value.is_integer():
-            return int(value)
-        case dict():
-            return {str(key): _canonical(item) for key, item in value.items()}
-        case list() | tuple():
-            return [_canonical(item) for item in value]
-    return value
+def _calls_a_tool(sample: Sample[Any]) -> bool:
+    return (bool(sample.tool_calls) or _MALFORMED_CALLS in sample.extra) and not sample.refused

@@ -1,63 +1,97 @@
-"""Read answers as validated pydantic objects."""
+"""Read answers as objects that fit a pydantic model or a JSON Schema."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
 from types import EllipsisType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast, overload
 
-from pydantic import BaseModel, PydanticUserError, RootModel, ValidationError
+from pydantic import BaseModel, RootModel, ValidationError
 
-from votive.answers.base import NOT_IN_CONTEXT, AnswerType
-from votive.answers.keys import hashable
-from votive.errors import ConfigError
+from votive.answers.base import NOT_IN_CONTEXT
+from votive.answers.fields.arguments import check_names, checked_fields, checked_schema
+from votive.answers.fields.base import ObjectAnswerType
+from votive.answers.fields.comparison import COMPARED, Compared, Comparison, agreement_by_field
+from votive.answers.fields.overrides import OTHERS, Mode, checked_compare
+from votive.answers.fields.schema import Schema, schema_validator
 from votive.parsing.final_answer import final_answer
 from votive.parsing.json_objects import last_objects, parse
 from votive.parsing.refusals import retracts
 from votive.parsing.thinking import visible
 from votive.sample import Sample
 
-M = TypeVar("M", bound=BaseModel)
+M = TypeVar("M")
+P = TypeVar("P", bound=BaseModel)
 
 
-class Structured(AnswerType[M]):
-    """Reads an instance of the pydantic `model` from the last JSON object of a reply.
+class Structured(ObjectAnswerType[M]):
+    """Reads the last JSON object of a reply, as an instance of a pydantic `model`.
 
-    Objects are one candidate when all their fields are equal, or only those named in `fields`:
-    leave out the ones that hold free text. The winner is always an object that some sample gave.
-    `Result.field_agreement` tells how far the samples agree with each of its fields.
+    `model` may also be a JSON Schema, and the answer is then the plain JSON value. Objects are one
+    candidate when their fields agree, apart from free text, which `Result.not_compared` names.
+    `compare` sets how single fields are compared, and `fields` names the only ones to compare.
+    The winner is always an object that some sample gave.
     """
+
+    compare: Mapping[str, Mode] | None = None
+
+    @overload
+    def __init__(
+        self: Structured[P],
+        model: type[P],
+        *,
+        fields: Iterable[str] | None = None,
+        compare: Mapping[str, Mode] | None = None,
+        instruction: str | EllipsisType | None = ...,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self: Structured[Any],
+        model: Mapping[str, Any],
+        *,
+        fields: Iterable[str] | None = None,
+        compare: Mapping[str, Mode] | None = None,
+        instruction: str | EllipsisType | None = ...,
+    ) -> None: ...
 
     def __init__(
         self,
-        model: type[M],
+        model: type[BaseModel] | Mapping[str, Any],
         *,
         fields: Iterable[str] | None = None,
+        compare: Mapping[str, Mode] | None = None,
         instruction: str | EllipsisType | None = ...,
     ) -> None:
         super().__init__(instruction=instruction)
-        if not (isinstance(model, type) and issubclass(model, BaseModel)) or model is BaseModel:
-            raise ConfigError(
-                f"Structured takes a subclass of pydantic.BaseModel, not {model!r:.80}. "
-                "Pass the class, not an instance."
-            )
-        try:
-            self._schema = model.model_json_schema()
-        except PydanticUserError as error:
-            raise ConfigError(
-                f"{model.__name__} has no JSON Schema to show a model: {error.message} "
-                "Use field types that JSON can hold."
-            ) from error
-        self.model = model
-        aliases = (field.alias for field in model.model_fields.values())
-        self._keys = {*self._schema.get("properties", ()), *model.model_fields, *aliases}
-        self.fields = None if fields is None else _checked_fields(model, fields)
+        self._schema = checked_schema(model)
+        self.model: Any = model if isinstance(model, type) else self._schema
+        self._keys: set[str | None] = set(Schema.of(self._schema).names)
+        if isinstance(model, type):
+            self._keys |= {*model.model_fields, *(f.alias for f in model.model_fields.values())}
+        self.fields = None if fields is None else checked_fields(self.model, fields)
+        self.compare = checked_compare(compare) or None
+        check_names(self.model, self.compare or ())
+
+    @property
+    def _is_plain(self) -> bool:
+        return isinstance(self.model, dict)
+
+    @cached_property
+    def _comparison(self) -> Comparison:
+        schema = self.model if self._is_plain else self.model.model_json_schema(by_alias=False)
+        chosen = {OTHERS: "ignore"} | dict.fromkeys(self.fields, COMPARED) if self.fields else {}
+        return Comparison(schema, {**chosen, **(self.compare or {})})
 
     def _arguments(self) -> list[str]:
-        chosen = [] if self.fields is None else [f"fields={list(self.fields)!r}"]
-        return [self.model.__name__, *chosen]
+        return [
+            repr(self.model) if self._is_plain else self.model.__name__,
+            *([f"fields={list(self.fields)!r}"] if self.fields else []),
+            *([f"compare={self.compare!r}"] if self.compare else []),
+        ]
 
     @property
     def schema(self) -> Mapping[str, Any]:
@@ -121,35 +155,45 @@ class Structured(AnswerType[M]):
         if isinstance(value, dict) and isinstance(value.get(NOT_IN_CONTEXT), bool):
             return bool(value[NOT_IN_CONTEXT])
         if (answer := self.read_sample(sample)) is not None:
-            needed = self.fields or [
-                n for n, f in self.model.model_fields.items() if f.is_required()
-            ]
-            return any(getattr(answer, name) == NOT_IN_CONTEXT for name in needed)
+            if self._is_plain:
+                values = answer if isinstance(answer, dict) else {}
+                required = self._schema.get("required", ())
+            else:
+                values = dict(cast(BaseModel, answer))
+                required = [n for n, f in self.model.model_fields.items() if f.is_required()]
+            return any(values.get(name) == NOT_IN_CONTEXT for name in self.fields or required)
         return f'"{NOT_IN_CONTEXT}":' not in sample.text and super().declines(sample)
 
+    def compared(self, answer: M) -> Compared:
+        return self._comparison.reduce(answer, must_compare=True)
+
     def key(self, answer: M) -> Hashable:
-        if self.fields is None:
-            return hashable(dict(answer))
-        return hashable([getattr(answer, name) for name in self.fields])
+        return self.compared(answer).key
 
     def field_agreement(self, winner: M, answers: Sequence[M | None]) -> dict[str, float]:
-        objects = [answer for answer in answers if isinstance(answer, self.model)]
-        agreement = {}
-        for name in self.model.model_fields:
-            value = hashable(getattr(winner, name))
-            agreeing = sum(hashable(getattr(answer, name)) == value for answer in objects)
-            agreement[name] = (agreeing + 1) / (len(answers) + 2)
-        return agreement
+        keys = self._comparison.field_keys
+        return agreement_by_field(keys(winner), map(keys, answers))
 
     def _recorded_settings(self) -> dict[str, Any]:
-        return {"model": self.model.__name__, "fields": self.fields and list(self.fields)}
+        model = {"schema": self.model} if self._is_plain else {"model": self.model.__name__}
+        compare = {"compare": dict(self.compare)} if self.compare else {}
+        return {**model, "fields": self.fields and list(self.fields), **compare}
 
     @classmethod
-    def from_recording(cls, spec: Mapping[str, Any]) -> None:
-        """Return None, because a recording stores only the name of the user's pydantic model."""
-        return
+    def from_recording(cls, spec: Mapping[str, Any]) -> Structured[Any] | None:
+        """Rebuild the type from its JSON Schema. Of a pydantic model, only the name is stored."""
+        if "schema" not in spec:
+            return None
+        return Structured(
+            dict(spec["schema"]),
+            fields=spec.get("fields"),
+            compare=spec.get("compare"),
+            instruction=spec.get("instruction", ...),
+        )
 
     def code_imports(self) -> str:
+        if self._is_plain:
+            return ""
         module, name = self.model.__module__, self.model.__qualname__
         importable = module != "__main__" and name.isidentifier()
         return f"from {module} import {name}\n" if importable else ""
@@ -158,7 +202,7 @@ class Structured(AnswerType[M]):
         """Check if `value` has any of the model's keys. Without one, defaults could validate it."""
         if not isinstance(value, dict) or ("properties" in value and value.get("type") == "object"):
             return False
-        if not value or issubclass(self.model, RootModel):
+        if not value or (not self._keys if self._is_plain else issubclass(self.model, RootModel)):
             return True
         return not self._keys.isdisjoint(self._with_schema_keys(value))
 
@@ -182,8 +226,11 @@ class Structured(AnswerType[M]):
                 if candidate.pop(NOT_IN_CONTEXT, False):
                     return None
             try:
-                # Validate as JSON, so that strict models accept dates and enums in JSON form.
-                return self.model.model_validate_json(json.dumps(candidate))
+                if not self._is_plain:
+                    # Validate as JSON, so that strict models accept dates and enums in JSON form.
+                    return cast(M, self.model.model_validate_json(json.dumps(candidate)))
+                if schema_validator(self._schema).is_valid(cast(Any, candidate)):
+                    return cast(M, candidate)
             except (ValidationError, RecursionError):
                 continue
         return None
@@ -210,16 +257,3 @@ def _bare_value(reply: str) -> str:
         return marked.text
     start = reply.rfind("\n[")
     return reply[start:] if start >= 0 else reply[max(0, reply.find("[")) :]
-
-
-def _checked_fields(model: type[BaseModel], fields: Iterable[str]) -> tuple[str, ...]:
-    names = (
-        tuple(fields) if isinstance(fields, Iterable) and not isinstance(fields, str) else (fields,)
-    )
-    known = ", ".join(model.model_fields)
-    if not names:
-        raise ConfigError(f"fields is empty. Name some of {known}, or leave it out to use all.")
-    for name in names:
-        if not isinstance(name, str) or name not in model.model_fields:
-            raise ConfigError(f"{model.__name__} has no field {name!r:.80}. Choose from {known}.")
-    return tuple(name for name in model.model_fields if name in names)
