@@ -20,6 +20,8 @@ from votive.support.surrogates import encodable
 
 Chat = Sequence[Message | Mapping[str, Any] | tuple[str, str]]
 
+_HISTORY_TURNS, _TURN_LENGTH = 4, 300
+
 
 @dataclass(frozen=True)
 class Question:
@@ -43,7 +45,7 @@ class Question:
     stop: Sequence[str] = ()
     """Sequences that end a reply."""
     asked: str | None = None
-    """The bare question, where the prompt holds much more. A judge sees only this."""
+    """The bare question, where the prompt holds much more. A judge sees it as the last message."""
     samples: Sequence[Sample[Any]] = ()
     """Replies that the first model already gave to this prompt. They vote, and cost nothing."""
     passages: str | Sequence[str] = ()
@@ -90,6 +92,20 @@ class Question:
         )
 
     @property
+    def history(self) -> tuple[tuple[str, str], ...]:
+        """Return the last few turns before the question as `(role, text)`, shortened for a judge.
+
+        System prompts and tool results are left out.
+        """
+        last = max((i for i, turn in enumerate(self._turns) if turn.role == "user"), default=0)
+        said = [
+            turn
+            for turn in self._turns[:last]
+            if turn.role in ("user", "assistant") and turn.content.strip()
+        ]
+        return tuple((turn.role, _shortened(turn.content)) for turn in said[-_HISTORY_TURNS:])
+
+    @property
     def has_context(self) -> bool:
         return self.grounded or bool(self.sources)
 
@@ -100,9 +116,12 @@ class Question:
 
     def reader(self, answer: AnswerType[Any]) -> Reader:
         """Create the Reader of this question's samples, whether live or recorded."""
+        text = self.text
+        if getattr(answer, "reads_history", False) and (history := self.history):
+            text = "\n".join(f"{role.title()}: {said}" for role, said in (*history, ("user", text)))
         return Reader(
             answer,
-            self.text,
+            text,
             grounded=self.has_context,
             tools=self.tools,
             tool_choice=self.tool_choice,
@@ -149,6 +168,14 @@ def check_answer_type(answer: object) -> None:
         raise InputError(
             f"answer must be an answer type such as Text() or Number(), not {answer!r:.80}.{hint}"
         )
+
+
+def _shortened(text: str) -> str:
+    """Put a turn on one line, and keep its start and its end."""
+    text, half = " ".join(text.split()), _TURN_LENGTH // 2 - 4
+    if len(text) <= _TURN_LENGTH:
+        return text
+    return f"{text[:half].rstrip()} [...] {text[-half:].lstrip()}"
 
 
 def _listed(value: Any) -> tuple[Any, ...]:

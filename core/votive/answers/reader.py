@@ -192,7 +192,9 @@ class Reader:
         if reading.kind == "tool_calls":
             return self._tools.compared(reading.answer)
         if reading.kind == "answer" and isinstance(self._type, ObjectAnswerType):
-            return self._type.compared(reading.answer)
+            compared = self._type.compared(reading.answer)
+            # A user's subclass with its own `key` may compare anything.
+            return compared if compared.key == self._type.key(reading.answer) else None
         return None
 
     def _key(self, reply: Parsed) -> Hashable | None:

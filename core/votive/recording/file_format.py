@@ -34,6 +34,7 @@ def question_line(example: Example, digest: str) -> dict[str, Any]:
         "id": question.id,
         "digest": digest,
         "text": question.text,
+        **({"history": history} if (history := question.history) else {}),
         "grounded": question.has_context,
         "answer": question.answer and describe_answer(question.answer),
         "gold": list(example.gold),
@@ -93,8 +94,9 @@ class Reader:
                 self._keep_readings(line["id"], batch, line.get("read"))
                 recording.max_n[key.model] = line["max_n"] and int(line["max_n"])
             case "question":
+                text = line["text"] if line["text"].strip() else _NO_TEXT
                 question = Question(
-                    line["text"] if line["text"].strip() else _NO_TEXT,
+                    [*line["history"], ("user", text)] if line.get("history") else text,
                     id=line["id"],
                     grounded=bool(line["grounded"]),
                     answer=self._answer(line["answer"]),

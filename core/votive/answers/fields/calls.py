@@ -36,6 +36,7 @@ class Tools:
         )
         self._compare = compare
         self._validators = validators
+        self._schema_validators: dict[str, Any] = {}
         self._comparisons: dict[str, Comparison] = {}
 
     def knows(self, name: str) -> bool:
@@ -104,7 +105,9 @@ class Tools:
         if not (schema := self._schema(name)):
             return True
         try:
-            return schema_validator(schema).is_valid(arguments)
+            if name not in self._schema_validators:
+                self._schema_validators[name] = schema_validator(schema)
+            return bool(self._schema_validators[name].is_valid(arguments))
         except Exception:  # the schema is at fault, and one plain call would have gone through
             return True
 

@@ -46,6 +46,10 @@ class _Place:
     in_full: bool = False
     """Nothing is left out here, and free text is compared by its words."""
 
+    @property
+    def name(self) -> str:
+        return self.path[-1] if self.path else ""
+
 
 class Comparison:
     """Compares values of one schema. `modes` are the user's overrides, by dotted name.
@@ -94,10 +98,10 @@ class Comparison:
     def _key(self, value: object, place: _Place, found: Compared) -> Hashable:
         if isinstance(value, RootModel):
             value = value.root
-        name, schema = "".join(place.path[-1:]), place.schema
+        name, schema = place.name, place.schema
         if not place.in_full and self._is_left_out(value, place):
-            if value not in (None, "", []):
-                found.not_compared[".".join(place.path)] = None
+            found.not_compared[".".join(place.path)] = None
+            if not _is_empty(value):
                 found.texts.append(str(value))
             return _LEFT_OUT
         if (fields := _fields(value, schema)) is not None:
@@ -118,7 +122,7 @@ class Comparison:
                 _NUMBER, value
             ):
                 value = float(value) if "." in value else int(value)  # a validator accepted it
-        found.values += value is not None and value != "" and len(schema.get("const")) != 1
+        found.values += not _is_empty(value) and len(schema.get("const")) != 1
         return hashable(value)
 
     def _is_left_out(self, value: object, place: _Place) -> bool:
@@ -127,13 +131,13 @@ class Comparison:
             prefix = ".".join(place.path) + "."
             nested = isinstance(value, Iterable) and not isinstance(value, str)
             return not (nested and any(name.startswith(prefix) for name in self._modes))
-        return place.mode is None and value in (None, "", []) and self._holds_free_text(place)
+        return place.mode is None and _is_empty(value) and self._holds_free_text(place)
 
     def _holds_free_text(self, place: _Place) -> bool:
-        return defaults.holds_free_text("".join(place.path[-1:]), place.schema, self._owner)
+        return defaults.holds_free_text(place.name, place.schema, self._owner)
 
     def _text_key(self, text: str, place: _Place, found: Compared) -> Hashable:
-        addresses = defaults.addresses_in(text)
+        addresses = defaults.addresses_in(text, place.name)
         if place.in_full:
             return "text", addresses, text_key(text)
         found.not_compared[".".join(place.path) or "root"] = None
@@ -147,7 +151,7 @@ class Comparison:
         elif place.mode in ("exact", "ordered", "unordered"):
             unordered = place.mode == "unordered"
         else:
-            unordered = defaults.is_unordered("".join(place.path[-1:]), place.schema)
+            unordered = defaults.is_unordered(place.name, place.schema)
         keys, wordings = [], set()
         for item in items:
             mode = place.mode
@@ -182,6 +186,10 @@ def agreement_by_field(
         name: (sum(name in each and each[name] == key for each in listed) + 1) / (len(listed) + 2)
         for name, key in winner.items()
     }
+
+
+def _is_empty(value: object) -> bool:
+    return value is None or (isinstance(value, str | list) and not value)
 
 
 def _fields(value: object, schema: Schema) -> dict[Any, Any] | None:

@@ -18,16 +18,16 @@ def _set(words: str) -> frozenset[str]:
 
 
 # The last word of a field's name says what it holds: `search_query`, but `reason_code`.
-_REMARKS = _set(
-    "reason reasoning rationale justification explanation why thought thinking analysis summary "
-    "description note comment remark feedback"
+_EXPLANATIONS = _set(
+    "reason reasoning rationale justification explanation why thought thinking analysis summary"
 )
+_REMARKS = _EXPLANATIONS | _set("description note comment remark feedback")
 _FREE_TEXT = _REMARKS | _set("query queries q question message msg body prompt")
 _OFTEN_FREE_TEXT = _set("subject text content headline caption detail reply task instruction")
 _EXACT = _set(
     "id uuid key token password secret name path file filename dir directory folder url uri link "
-    "email address addresses street phone date time amount account pattern filter args argv "
-    "answer result value output verdict decision label category quote"
+    "email address addresses street phone date time due deadline when amount account pattern args "
+    "argv filter answer result value output verdict decision label category quote"
 )
 _UNORDERED = _set(
     "tag label category categories keyword topic theme genre flag id sku email recipient to cc bcc "
@@ -50,18 +50,22 @@ _ABOUT_CODE = (
     r"|shell|bash|powershell|terminal|commands?|cmd|scripts?|code|python|javascript|expression"
     r"|exec|eval|patch|diff)\b"
 )
+# Statements and commands are compared in any field. Remarks may mention code, as in "x = 1".
+_STATEMENT = r"""(?mx)
+      ``` | \$\( | && | \A\#!
+    | ^[ \t]*+(?:sudo|rm|mv|cp|ls|cd|chmod|chown|mkdir|rmdir|curl|wget|ssh|scp|git|grep|sed|awk
+        |kubectl|docker|pip|npm|apt|apt-get|systemctl|terraform|bash|sh)\s
+    | (?is:^[ \t]*+(?:select\s+[\d*@]|(?-i:select)\s.{1,400}?\bfrom\s|insert\s+into\s
+        |delete\s+from\s|update\s+\S+\s+set\s|with\s+\S+\s+as\s*\(|merge\s+into\s|truncate\s
+        |(?:create|drop|alter|show|describe)\s+(?:table|database|schema|index|view)s?\b))
+    | \b(?:SELECT|INSERT|UPDATE|DELETE|DROP|ALTER|GRANT|REVOKE)\s(?s:.{0,200}?)
+        \b(?:FROM|INTO|SET|TABLE|ON)\b"""
 _CODE = r"""(?mx)
-      ``` | [{}] | \$\( | && | \|\| | \s\|\s | == | != | => | :: | </?[A-Za-z]\w*+[^<>\n]{0,200}>
+      [{}] | \|\| | \s\|\s | == | != | => | :: | </?[A-Za-z]\w*+[^<>\n]{0,200}> | ;\s*+\Z
     | [\w\])]\s?[<>]?=\s?\S | (?<!\w)[A-Za-z_]\w*+\((?!e?s\)) | (?:^|\s)--?[A-Za-z] | \s>>?\s?[/~.]
-    | ;\s*\Z | \A\#! | \b(?:AND|OR|NOT)\s\S*[:"(] | (?<!\S)[a-z_]++:(?!//)[\w"*]
-    | ^\s*+(?:sudo|rm|mv|cp|ls|cd|chmod|chown|mkdir|rmdir|curl|wget|ssh|scp|git|grep|sed|awk|echo
-        |kubectl|docker|pip|npm|apt|apt-get|systemctl|terraform|shutdown|reboot|kill|bash|sh|def
-        |import)(?:\s|$)
-    | (?is:\A\s*+(?:select\s(?:[\d*@]|.{1,400}?\bfrom\s)|insert\s+into\s|delete\s+from\s
-        |update\s+\S+\s+set\s|with\s+\S+\s+as\s*\(|(?:grant|revoke)\s.{1,80}\son\s|merge\s+into\s
-        |(?:create|drop|alter|show|describe)\s+(?:table|database|schema|index|view|user)s?\b
-        |truncate\s))
-    | \b(?:SELECT|INSERT|UPDATE|DELETE|DROP|ALTER)\s.{0,200}?\b(?:FROM|INTO|SET|TABLE)\b"""
+    | (?<!\S)[a-z_]++:(?!//)[\w"*] | \bMATCH\s?\( | ^import\s[\w.]++(?:$|,|\sas\s)
+    | \A(?:echo|cat|kill|shutdown|reboot|python3?|node)\s++\S*[\d/.$"']
+    | (?is:\A\s*+(?:select\s.{1,400}?\bfrom|(?:grant|revoke)\s.{1,80}\son|drop\s+user)\s)"""
 _ADDRESS = r"""(?x) \w://\S | \S@\w | \A[~.]{0,2}/\w | \A[A-Za-z]:\\ | \A\\\\ | \w/[\w.-]++/\w
     | \w\w\.[a-z][a-z\d]{1,5}(?:/|\Z)"""
 _UNSPACED = r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]"
@@ -81,7 +85,7 @@ def is_free_text(text: str, name: str, schema: Schema, owner: str) -> bool:
     if len(words) == 1 and re.search(r"[A-Za-z\d]", text) and not re.search(_UNSPACED, text):
         # A lone token is an id, a number or an address, unless it is a plain word.
         return fewest == 1 and text.strip(" \n.!?").replace("-", "").isalpha()
-    if re.search(_CODE, text):
+    if _holds_code(text, _words(name)):
         return False
     unspaced = len(re.findall(_UNSPACED, text)) // 2
     if fewest < _SENTENCE_WORDS:
@@ -91,8 +95,13 @@ def is_free_text(text: str, name: str, schema: Schema, owner: str) -> bool:
     return len(words) + unspaced >= fewest and plain >= 2 * len(words) / 3
 
 
-def addresses_in(text: str) -> frozenset[str]:
-    """Find the URLs, email addresses and paths in free text. They must agree though it need not."""
+def addresses_in(text: str, name: str) -> frozenset[str]:
+    """Find the URLs, email addresses and paths in free text. They must agree though it need not.
+
+    An explanation only mentions them, so there they are part of the wording.
+    """
+    if _ends_in(_words(name), _EXPLANATIONS):
+        return frozenset()
     words = (word.lstrip("(<[\"'`").rstrip(".,;:!?)>]\"'`") for word in text.split())
     return frozenset(word for word in words if re.search(_ADDRESS, word))
 
@@ -106,6 +115,14 @@ def is_unordered(name: str, schema: Schema) -> bool:
         return False
     choices = bool(words) and schema.items.has("enum")
     return True in schema.get("uniqueItems") or choices or _ends_in(words, _UNORDERED)
+
+
+def _holds_code(text: str, name: list[str]) -> bool:
+    if _ends_in(name, _EXPLANATIONS):  # it may quote code, but not be code
+        return bool(re.match(_STATEMENT, text.lstrip()))
+    return bool(
+        re.search(_STATEMENT, text) or (not _ends_in(name, _REMARKS) and re.search(_CODE, text))
+    )
 
 
 def _fewest_words(name: str, schema: Schema, owner: str) -> int | None:

@@ -34,6 +34,8 @@ class Semantic(AnswerType[str]):
     - `EntailmentJudge()`: a small local model.
     - a function `(question, first, second)` that returns True if the two answers mean the same.
 
+    In a chat, a model or a function gets the last few turns with the question.
+
     Matching texts need no judge. Answers that differ in a number, a date or a negation stay apart
     whatever it says. A judge that fails merges nothing, and the Result warns.
     """
@@ -53,6 +55,14 @@ class Semantic(AnswerType[str]):
 
     def _arguments(self) -> list[str]:
         return [] if self.judge is None else [getattr(self.judge, "__name__", repr(self.judge))]
+
+    @property
+    def reads_history(self) -> bool:
+        """Check if `grouping` wants the turns before the question, so a follow-up makes sense.
+
+        An entailment model does not: a long premise would outweigh the answers.
+        """
+        return not isinstance(self.judge, EntailmentJudge)
 
     def read(self, text: str) -> str | None:
         return read_words(text, details=True)
