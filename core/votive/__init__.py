@@ -9,6 +9,7 @@ from votive.answers.base import AnswerType
 from votive.answers.text import Text
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.backends.function import FunctionBackend
+from votive.backends.prices import Price
 from votive.errors import (
     BackendError,
     BatchError,
@@ -102,6 +103,7 @@ __all__ = [
     "Number",
     "OpenAIBackend",
     "Order",
+    "Price",
     "Question",
     "ReplayBackend",
     "Request",

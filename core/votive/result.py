@@ -141,6 +141,8 @@ class Result(Frozen, Generic[T]):
     """The prose to show, where that is not simply `text` without its `Answer:` line."""
     rounds: tuple[Round, ...] = ()
     models: tuple[ModelReport, ...] = ()
+    judges: tuple[ModelReport, ...] = ()
+    """What was spent on each judge or reader that is not one of `models`."""
     usage: Usage = Field(default_factory=Usage)
     """All that was spent, a judge's requests included."""
     cost: float | None = None

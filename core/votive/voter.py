@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, aclosing, closing, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, overload
@@ -15,6 +15,7 @@ from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
 from votive.engine import bulk, run
 from votive.engine.config import Config
+from votive.engine.task import checked_examples
 from votive.errors import ConfigError
 from votive.events import Event
 from votive.question import Chat, Question, as_question
@@ -52,6 +53,10 @@ class Voter:
     - `calibration`: a Calibration, or its file, that turns the confidence into P(correct).
     - `min_confidence`: abstain below it.
     - `on_event`: called with each event of `votive.events`, possibly from several threads.
+    - `reader`: a model that restates the replies that could not be read.
+    - `claims`: a ClaimCheck, which checks each claim of the reply.
+    - `system`, `task`, `examples`: a system prompt, what to do with each prompt, and
+      `(input, answer)` pairs. They come before every question.
 
     One Voter serves many threads and event loops at once. Its pickle holds no weights or keys.
     """
@@ -73,6 +78,9 @@ class Voter:
         max_cost: float | None = None,
         reader: Model | None = None,
         claims: Any = None,
+        system: str | None = None,
+        task: str | None = None,
+        examples: Iterable[tuple[str, Any]] | Mapping[str, Any] = (),
     ) -> None:
         listed = models if isinstance(models, list | tuple) else [models] if models else []
         if not listed:
@@ -96,6 +104,9 @@ class Voter:
             max_cost=max_cost,
             reader=None if reader is None else as_backend(reader),
             claims=claims,
+            system=system,
+            task=task,
+            examples=checked_examples(examples),
         )
 
     @property
@@ -119,6 +130,22 @@ class Voter:
     def replace(self, **changes: Any) -> Voter:
         """Return a Voter with some arguments changed. It shares this one's backends."""
         return Voter(**(self._arguments() | changes))
+
+    def save(self, path: FilePath) -> None:
+        """Write the whole setup as JSON, without keys or `on_event`."""
+        from votive.saving.voter_file import save_voter
+
+        save_voter(path, self.settings)
+
+    @classmethod
+    def load(cls, path: FilePath, **changes: Any) -> Voter:
+        """Read a file that `save` wrote. No code from it is run.
+
+        `changes` replace its arguments, and supply those parts that were your own code.
+        """
+        from votive.saving.voter_file import load_arguments
+
+        return cls(**load_arguments(path, changes))
 
     def request(self, prompt: Prompt) -> Request:
         """Return what the models would be sent for `prompt`. Nothing is spent."""

@@ -16,6 +16,7 @@ from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
 from votive.confidence.agreement import agreement
 from votive.engine.model_state import Limits
+from votive.engine.task import Examples, check_readable, example_turns, task_messages
 from votive.errors import ConfigError, InputError
 from votive.events import Event
 from votive.question import Question, check_answer_type
@@ -55,6 +56,9 @@ class Config:
     max_cost: float | None
     reader: Backend[Any] | None
     claims: ReplyCheck | None
+    system: str | None
+    task: str | None
+    examples: Examples
     failing: set[int] = field(default_factory=set, init=False)
     """Models that failed in their last question. They get no retries until they answer."""
     _judges: dict[str, Backend[Any]] = field(default_factory=dict, init=False)
@@ -88,6 +92,10 @@ class Config:
             raise ConfigError(
                 f"on_event must be a plain function that takes an event, not {self.on_event!r:.80}."
             )
+        for name in ("system", "task"):
+            if not isinstance(text := getattr(self, name), str | None):
+                raise ConfigError(f"{name} must be a string or None, not {text!r:.80}.")
+        check_readable(self.examples, self.answer, self.reasoning)
         self.judge(self.answer)
         if self.claims is not None:
             self.judge(self.claims)
@@ -139,11 +147,13 @@ class Config:
     def request(self, question: Question, *, scored: bool = False) -> Request:
         """Build what the models are sent. A `scored` request asks for an option's label alone."""
         answer = question.answer or self.answer
+        reasoning = self.reasoning and not scored
         instruction = answer.instruct(
-            reasoning=self.reasoning and not scored, grounded=question.has_context and not scored
+            reasoning=reasoning, grounded=question.has_context and not scored
         )
+        examples = example_turns(self.examples, answer, reasoning)
         return Request(
-            question.messages(instruction),
+            task_messages(question, instruction, self.system, self.task, examples),
             max_tokens=self.max_tokens,
             stop=tuple(question.stop),
             tools=tuple(question.tools),
@@ -151,6 +161,7 @@ class Config:
             schema=answer.schema_for(grounded=question.has_context),
             options=tuple(answer.labels) if scored else (),
             question_id=question.id,
+            provider_settings=question.provider_settings or {},
         )
 
     def variant_requests(self, question: Question) -> list[Request]:

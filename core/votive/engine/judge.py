@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from typing import Any, TypeVar
 
@@ -11,7 +11,9 @@ from votive.backends.base import Backend, Request
 from votive.engine.dispatch import Dispatch
 from votive.engine.emitter import Emitter
 from votive.engine.model_state import Limits, ModelState
+from votive.engine.spending import cost_of, usage_of
 from votive.message import Message
+from votive.result import ModelReport
 
 R = TypeVar("R")
 Work = Dispatch | Compute
@@ -49,6 +51,20 @@ class Judging:
             yield dispatch
         replies = dispatch.finish()[state]
         return replies[0].text if replies and not replies[0].cut_off else None
+
+
+def judge_reports(
+    states: Sequence[ModelState], voters: Sequence[Backend[Any]]
+) -> tuple[ModelReport, ...]:
+    """Report what each judge spent. That of a judge which also votes is in its own report."""
+    by_judge: dict[int, list[ModelState]] = {}
+    for state in states:
+        if not any(state.backend is voter for voter in voters):
+            by_judge.setdefault(id(state.backend), []).append(state)
+    return tuple(
+        ModelReport(name=spent[0].name, samples=0, usage=usage_of(spent), cost=cost_of(spent))
+        for spent in by_judge.values()
+    )
 
 
 def with_judge_replies(

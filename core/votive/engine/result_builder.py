@@ -12,6 +12,7 @@ from votive.answers.reader import Kind, Parsed, Reader, Reading
 from votive.engine import warnings
 from votive.engine.config import Config
 from votive.engine.decisions import Decision, Decisions
+from votive.engine.judge import judge_reports
 from votive.engine.model_state import ModelState
 from votive.engine.spending import cost_of, usage_of
 from votive.parsing.thinking import visible
@@ -125,6 +126,7 @@ class ResultBuilder:
             edited_text=self._whole_reply(winner),
             rounds=tuple(self.rounds),
             models=reports,
+            judges=judge_reports(self.judge_states, config.models),
             usage=self.usage(),
             cost=self.cost(votes),
             warnings=tuple(dict.fromkeys(self._warnings(votes, outcome, limit))),
@@ -216,7 +218,7 @@ class ResultBuilder:
                 if ballot.model == model and not ballot.probabilities
             ]
             yield from warnings.of_model(state, state.position - len(samples))
-            yield from warnings.of_sampling(state.name, samples, json=bool(state.request.schema))
+            yield from warnings.of_sampling(state, samples)
         yield from self.notes
         yield from warnings.of_reading(self.samples, votes.ballots)
         yield from self.reader.warnings()

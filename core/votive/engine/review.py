@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from votive.engine.config import Config
-from votive.engine.judge import Judging, Work, with_judge_replies
+from votive.engine.judge import Judging, Work, judge_reports, with_judge_replies
 from votive.engine.model_state import ModelState
 from votive.engine.spending import cost_of, usage_of
 from votive.question import Question
@@ -29,7 +29,10 @@ def review(
         for report, model in zip(result.models, config.models, strict=False)
     )
     confidence = config.confidence(result.evidence)
-    changes = _bill(result, spent) | {"models": reports, "confidence": confidence}
+    judges = judge_reports(judging.states, config.models)
+    # A draft's own judges were consulted in another run.
+    judges = judges if earlier else (*result.judges, *judges)
+    changes = _bill(result, spent) | {"models": reports, "judges": judges, "confidence": confidence}
     if not result.abstained and confidence < (config.min_confidence or 0):
         changes |= {"answer": None, "abstained": True, "abstain_reason": "low_confidence"}
     return result.model_copy(update=changes)

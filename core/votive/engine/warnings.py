@@ -36,9 +36,11 @@ def of_model(state: ModelState, lost: int) -> Iterator[Caveat]:
         yield Caveat(code="samples_lost", message=message)
 
 
-def of_sampling(name: str, samples: Sequence[Sample[Any]], *, json: bool) -> Iterator[Caveat]:
+def of_sampling(state: ModelState, samples: Sequence[Sample[Any]]) -> Iterator[Caveat]:
     """Warn of signs that one model's samples are copies rather than votes."""
-    if any(sample.temperature is None for sample in samples):
+    name, json = state.name, bool(state.request.schema)
+    explained = any(warning.code == "temperature_ignored" for warning in state.warnings)
+    if not explained and any(sample.temperature is None for sample in samples):
         yield Caveat(
             code="temperature_ignored",
             message=f"{name} did not take the temperature, so it sampled at its own and "

@@ -24,7 +24,7 @@ def save_json(path: str | os.PathLike[str], kind: str, version: int, content: Ba
     """Write `content` under a header. If that fails, an earlier file stays as it was."""
     _check_path(path, kind)
     fields = {"format": f"votive-{kind}", "format_version": version}
-    text = json.dumps(fields | content.model_dump(mode="json"), indent=2) + "\n"
+    text = json.dumps(fields | content.model_dump(mode="json"), indent=2, ensure_ascii=False) + "\n"
     target = Path(os.path.realpath(os.path.expanduser(path)))
     draft = target.parent / f".votive-{os.urandom(8).hex()}.tmp"
     try:
@@ -58,8 +58,7 @@ def load_json(
         fields, end = json.JSONDecoder().raw_decode(text)
     except (ValueError, RecursionError) as error:
         raise FileError(
-            f"{name} is damaged or is not JSON ({error if text else 'it is empty'}). "
-            "Fit and save it again."
+            f"{name} is damaged or is not JSON ({error if text else 'it is empty'}). Save it again."
         ) from None
     found = fields.get("format") if isinstance(fields, dict) else None
     if found != f"votive-{kind}":
@@ -80,7 +79,7 @@ def load_json(
             return content.model_validate(fields)
         except ValidationError as error:
             fault = _describe(error.errors()[0])
-    raise FileError(f"{name} is damaged ({fault}). Fit and save it again.")
+    raise FileError(f"{name} is damaged ({fault}). Save it again.")
 
 
 def _check_path(path: object, kind: str) -> None:

@@ -117,6 +117,10 @@ class HuggingFaceBackend(Backend[Opened]):
         named = plain and settings.model in (self.name, folder)
         return BackendDescription(f"hf:{self.name}" if named else None, prompt_once=True)
 
+    def for_saving(self) -> dict[str, Any] | None:
+        given = self._settings.for_saving()
+        return given and {"type": "hf", "name": self.name, **given}
+
     def open(self, request: Request) -> Opened:
         return Opened(request)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -90,6 +91,21 @@ class Settings:
         kept = {key: value for key, value in self.model_kwargs.items() if key != "token"}
         return replace(self, model_kwargs=kept)
 
+    def for_saving(self) -> dict[str, Any] | None:
+        """Return the arguments that were given, or None if a file cannot safely hold them."""
+        if not (isinstance(self.model, str) and isinstance(self.tokenizer, str | None)):
+            return None
+        given = {
+            name: value
+            for name, value in vars(self.portable()).items()
+            if value is not None and value is not False and value != {}
+        }
+        try:
+            json.dumps(given)
+        except TypeError:
+            return None
+        return None if settings_that_run_code(given) else given
+
     def _check_model_object(self) -> None:
         if not all(hasattr(self.model, name) for name in ("config", "forward", "generate")):
             raise ConfigError(
@@ -105,6 +121,19 @@ class Settings:
                 )
         if self.tokenizer is None and not getattr(self.model, "name_or_path", ""):
             raise ConfigError("This model was not loaded by name, so give its tokenizer= too.")
+
+
+def settings_that_run_code(arguments: Mapping[str, Any]) -> list[str]:
+    """Name the arguments of a backend that could make transformers run code from a checkpoint."""
+    loading = dict(arguments.get("model_kwargs") or {})
+    if loading.get("attn_implementation") in ("eager", "sdpa", "flash_attention_2"):
+        del loading["attn_implementation"]
+    risky = [name for name in loading if name not in _LOCATION]
+    if arguments.get("trust_remote_code") or "trust_remote_code" in (
+        arguments.get("processor_kwargs") or ()
+    ):
+        risky.append("trust_remote_code")
+    return risky
 
 
 def fast_paths_enabled() -> bool:

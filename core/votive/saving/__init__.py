@@ -1,0 +1,1 @@
+"""Keep a Voter's whole setup in one JSON file."""

@@ -1,0 +1,126 @@
+"""Describe the parts of a Voter as JSON, and build them again.
+
+Only votive's own classes are ever built, from fixed tables, so a file cannot name code to run.
+Anything else is stored as `{"type": NAME, "own": true}`, and the user gives it again on loading.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+from votive.answers.base import AnswerType
+from votive.answers.built_in import built_in_type
+from votive.backends.base import Backend
+from votive.backends.huggingface.settings import settings_that_run_code
+from votive.backends.spec import as_backend
+from votive.errors import ConfigError
+from votive.strategies.base import Strategy
+
+Spec = dict[str, Any]
+
+_BACKENDS = {
+    "openai": ("votive.backends.openai.backend", "OpenAIBackend"),
+    "hf": ("votive.backends.huggingface.backend", "HuggingFaceBackend"),
+}
+_STRATEGIES = {
+    "AdaptiveTemperature": "votive.strategies.adaptive",
+    "BetaPosterior": "votive.strategies.stopping",
+    "Cascade": "votive.strategies.cascade",
+    "EntropySelection": "votive.strategies.entropy",
+    "Lead": "votive.strategies.stopping",
+    "MajorityVote": "votive.strategies.majority",
+    "RoutedVote": "votive.strategies.routed",
+    "WeightedVote": "votive.strategies.weighted",
+}
+
+
+class NotStoredError(Exception):
+    """The file has only the name of a part. The message is that name."""
+
+
+def describe_model(model: Backend[Any] | str) -> Spec:
+    backend = as_backend(model)
+    kind = type(backend)
+    spec = backend.for_saving() if (kind.__module__, kind.__name__) in _BACKENDS.values() else None
+    return spec or _own(backend) | {"name": backend.name}
+
+
+def build_model(spec: Spec) -> Backend[Any]:
+    kind, settings = _split(spec, _BACKENDS)
+    module, name = _BACKENDS[kind]
+    if kind == "hf" and (risky := settings_that_run_code(settings)):
+        raise ConfigError(
+            f"It sets {', '.join(risky):.120}, which could run code. Build that model yourself, "
+            "and pass it to Voter.load."
+        )
+    backend: Backend[Any] = getattr(importlib.import_module(module), name)(**settings)
+    return backend
+
+
+def describe_answer(answer: AnswerType[Any]) -> Spec:
+    spec = answer.for_recording()
+    if answer.judge_model is not None and not spec.get("own"):
+        spec["judge"] = describe_model(answer.judge_model)
+    return spec
+
+
+def build_answer(spec: Spec) -> AnswerType[Any]:
+    if not spec.get("own") and built_in_type(spec["type"]) is None:
+        raise ConfigError(f"The answer type {spec['type']!r:.60} is unknown.")
+    answer: AnswerType[Any] | None = (
+        None if spec.get("own") else built_in_type(spec["type"]).from_recording(spec)
+    )
+    if answer is None:
+        raise NotStoredError(f"your own {spec['type']:.60}")
+    if "judge" in spec:
+        judged: Any = type(answer)
+        answer = judged(build_model(spec["judge"]), instruction=answer.instruction)
+    return answer
+
+
+def describe_strategy(strategy: Any) -> Spec:
+    """Describe a strategy, or the stop rule within one."""
+    kind = type(strategy)
+    if _STRATEGIES.get(kind.__name__) != kind.__module__:
+        return _own(strategy)
+    settings = {field.name: getattr(strategy, field.name) for field in dataclasses.fields(strategy)}
+    if settings.get("stop") is not None:
+        settings["stop"] = describe_strategy(settings["stop"])
+    return {"type": kind.__name__, **settings}
+
+
+def build_strategy(spec: Spec) -> Strategy:
+    kind, settings = _split(spec, _STRATEGIES)
+    if settings.get("stop") is not None:
+        settings["stop"] = build_strategy(settings["stop"])
+    if "clamp" in settings:
+        settings["clamp"] = tuple(settings["clamp"])
+    strategy: Strategy = getattr(importlib.import_module(_STRATEGIES[kind]), kind)(**settings)
+    return strategy
+
+
+def describe_claims(claims: Any) -> Spec:
+    raise NotImplementedError
+
+
+def build_claims(spec: Spec) -> Any:
+    raise NotImplementedError
+
+
+def _own(part: object) -> Spec:
+    return {"type": type(part).__name__, "own": True}
+
+
+def _split(spec: Spec, known: Mapping[str, object]) -> tuple[str, Spec]:
+    """Return the type that `spec` names, and its other entries."""
+    settings = dict(spec)
+    kind = settings.pop("type")
+    if settings.get("own"):
+        named = f" {settings['name']!r:.80}" if "name" in settings else ""
+        raise NotStoredError(f"the {kind:.60}{named}")
+    if kind not in known:
+        raise ConfigError(f"The type {kind!r:.60} is none of {', '.join(known)}.")
+    return kind, settings

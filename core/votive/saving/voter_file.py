@@ -1,0 +1,89 @@
+"""Write a Voter's arguments to a file, and read them back."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic import ConfigDict, Field
+
+from votive.confidence.calibration import Calibration
+from votive.errors import ConfigError, FileError, MissingExtraError, VotiveError
+from votive.sample import Frozen
+from votive.saving import parts
+from votive.saving.parts import Spec
+from votive.support.json_files import load_json, save_json
+
+FORMAT_VERSION = 1
+
+
+class _Saved(Frozen):
+    # People edit this file, and a misspelt limit must not be dropped without a word.
+    model_config = ConfigDict(extra="forbid")
+
+    format: str = Field(default="", exclude=True)
+    format_version: int = Field(default=FORMAT_VERSION, exclude=True)
+    models: list[Spec] = Field(min_length=1)
+    answer: Spec | None = None
+    strategy: Spec | None = None
+    system: str | None = None
+    task: str | None = None
+    examples: list[tuple[str, str]] = []
+    reasoning: bool = True
+    max_tokens: int | None = None
+    seed: int | None = None
+    timeout: float | None = None
+    token_budget: int | None = None
+    max_cost: float | None = None
+    reader: Spec | None = None
+    claims: Spec | None = None
+    min_confidence: float | None = None
+    calibration: Calibration | None = None
+
+
+_Part = tuple[Callable[[Any], Any], Callable[[Any], Any]]
+_PARTS: dict[str, _Part] = {
+    "models": (
+        lambda models: list(map(parts.describe_model, models)),
+        lambda specs: list(map(parts.build_model, specs)),
+    ),
+    "answer": (parts.describe_answer, parts.build_answer),
+    "strategy": (parts.describe_strategy, parts.build_strategy),
+    "reader": (parts.describe_model, parts.build_model),
+    "claims": (parts.describe_claims, parts.build_claims),
+}
+
+
+def save_voter(path: str | os.PathLike[str], settings: Mapping[str, Any]) -> None:
+    """Write a Voter's `settings`. A part that is the user's own code is stored by name alone."""
+    values = {
+        name: _PARTS[name][0](value) if name in _PARTS else value
+        for name, value in settings.items()
+        if name != "on_event" and value is not None
+    }
+    save_json(path, "voter", FORMAT_VERSION, _Saved(**values))
+
+
+def load_arguments(path: str | os.PathLike[str], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the Voter's arguments. A part that is in `changes` is not built from the file."""
+    saved = load_json(path, "voter", FORMAT_VERSION, _Saved)
+    arguments = {name: value for name, value in saved if not name.startswith("format")}
+    file = f"The voter file {os.fspath(path)!r}"
+    for name, (_, build) in _PARTS.items():
+        if name in changes or arguments[name] is None:
+            continue
+        try:
+            arguments[name] = build(arguments[name])
+        except parts.NotStoredError as missing:
+            raise ConfigError(
+                f"{file} names {missing} in its {name}, which a file cannot hold. Give it again: "
+                f"Voter.load(path, {name}=...)."
+            ) from None
+        except MissingExtraError:
+            raise
+        except VotiveError as error:
+            raise FileError(f"{file} cannot be used for its {name}. {error}") from None
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            raise FileError(f"{file} is damaged in its {name} ({error!r:.160}).") from None
+    return arguments | dict(changes)
