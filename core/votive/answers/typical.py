@@ -1,0 +1,70 @@
+"""Choose the reply that the other replies bear out best, without a model.
+
+Samples that agree on the answer still differ in their prose, and what only one of them says is the
+likeliest to be invented. So replies are ranked first by the numbers and citations that most others
+lack, then by such names, and last by the overlap of their wording.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+
+from votive.answers.details import details, mentioned
+from votive.parsing.tokens import tokens
+
+# Saying what the others do not say counts this much more than leaving out what they say.
+_PRECISION_WEIGHT = 4
+_CALCULATION = r"\d[^\n=]{0,40}=[ $€£\\(*]{0,4}-?\d"
+
+
+def most_typical(texts: Sequence[str], among: Iterable[int] | None = None) -> int:
+    """Return the index, out of `among`, of the text that all the others bear out best.
+
+    Of texts that tie, the first in `among` is chosen.
+    """
+    indexes = list(range(len(texts)) if among is None else among)
+    if len({texts[index] for index in indexes}) == 1:
+        return indexes[0]
+    copies = Counter(texts)
+    wording = {text: _wording(text) for text in copies}
+    word_counts = Counter(each for text in texts for each in wording[text])
+    mentions = {text: mentioned(text) for text in copies}
+    key_counts = Counter(key for text in texts for key in mentions[text])
+    total = word_counts.total()
+
+    def rank(text: str) -> tuple[int, int, float]:
+        doubts: Counter[bool] = Counter()
+        for detail in details(text):
+            holders = max(1, *(key_counts[key] for key in detail.keys))
+            doubts[detail.kind == "name"] += max(0, len(indexes) + 1 - 2 * holders)
+        own = len(wording[text])
+        shared = sum(word_counts[each] - 1 for each in wording[text])
+        overlap = shared / (_PRECISION_WEIGHT * own * (len(texts) - 1) + total - own or 1)
+        return doubts[False], doubts[True], -overlap
+
+    ranks = {text: rank(text) for text in {texts[index] for index in indexes}}
+    return min(indexes, key=lambda index: ranks[texts[index]])
+
+
+def unshared_details(text: str, others: Iterable[str]) -> list[str]:
+    """List the numbers, citations and names that `text` holds and none of `others` does.
+
+    Lines of arithmetic are passed over, since there are many ways to reach one result. With no
+    other text there is nothing to compare, and the list is empty.
+    """
+    distinct = set(others)
+    if not distinct or text in distinct:
+        return []
+    known = set[str]().union(*map(mentioned, distinct))
+    lines = text.split("\n")
+    known.update(*(tokens(line) for line in lines if "=" in line and re.search(_CALCULATION, line)))
+    return [detail.text for detail in details(text) if known.isdisjoint(detail.keys)]
+
+
+def _wording(text: str) -> set[object]:
+    """Return a text's tokens and their pairs, which tell where a number or a citation stands."""
+    found = tokens(text)
+    return {*found, *pairwise(found)}
