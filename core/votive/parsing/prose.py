@@ -1,0 +1,96 @@
+"""Turn a reply into the prose to show, without ever deleting its answer.
+
+The closing `Answer:` line was asked for by votive, not by the user. It is dropped if the prose
+already says it. Otherwise only its label goes.
+"""
+
+from __future__ import annotations
+
+import re
+
+from votive.parsing.languages import pattern, yes_or_no
+from votive.parsing.markers import line_before, spans
+from votive.parsing.markup import plain, sentences, without_wrappers
+from votive.parsing.thinking import visible
+from votive.parsing.tokens import tokens
+
+_LEAD = (
+    r"(?i)(?:^[ \t>#*_`-]*|(?<=[.!?。*_)\"]) +[*_]*|(?<=。))(?:(?:the |my )?(?:final|short) )?\Z"
+)
+_LABEL = r"[^\n:：]{1,24}[:：](?:[*_]{1,3}(?=\s))?|[^\n:：]{1,24}(?=\n)"
+_OPTION_LETTER = r"\(?[A-Z](?:[.):](?: .*)?)?|[A-Z](?:(?:, | and |, and )[A-Z])+"
+_FILLERS = frozenset({"a", "an", "the", "of", "is", "are", "it", "and"})
+# Longer answers are always kept, which keeps the time linear in the reply's length.
+_MOST_LINES, _MOST_TOKENS = 20, 60
+
+
+def prose_of(text: str, answer: str = "") -> str:
+    """Return a reply without its thinking, and without an `Answer:` line that only repeats it.
+
+    `answer` is the value that was read, as text. It is shown in place of an option's letter, which
+    means nothing to a user who never saw the list.
+    """
+    reply = visible(text)
+    label = next((span for span in reversed(spans(reply)) if span.marker == "label"), None)
+    if label is None:
+        return answer if answer and re.fullmatch(r"(?:\(?[A-Z][.)]?)?", reply) else reply
+    before, after = reply[: label.start], reply[label.end :]
+    lead = re.search(_LEAD, line_before(reply, label.start))
+    name = re.compile(_LABEL).match(reply, label.start, label.end)
+    in_code = before.count("```") % 2
+    # A label with much text after it is a part of the prose, as in a list of questions.
+    in_prose = before.strip("*_#> ") and after.strip().count("\n") > 2
+    if lead is None or name is None or in_code or in_prose:
+        return reply
+    before = before[: len(before) - len(lead[0])].rstrip()
+    before = before[:-8] + re.sub(r"\n(?:-{3,5}|\*{3}|_{3})\Z", "", before[-8:])
+    words = _without_open_emphasis(reply[name.end() : label.end].strip(), lead[0] + name[0])
+    if reply[: label.end].endswith("\n"):
+        after = f"\n{after}"
+    if answer and re.fullmatch(_OPTION_LETTER, plain(words)) and not answer.startswith(words[:4]):
+        words = answer
+    elif len(words.split()) <= 3 and not before and not after:
+        words = plain(words)
+    goes_on = re.match(r"\n?[^\n]", after)
+    kept = after if not goes_on and _says(before, words) else words + after
+    return f"{before.rstrip()}\n\n{kept.strip()}".strip() or answer
+
+
+def _without_open_emphasis(words: str, label: str) -> str:
+    """Remove the end of emphasis that began in the label, as in `**Answer: 5**`."""
+    for mark in ("**", "__", "*"):
+        if label.count(mark) % 2 and words.count(mark) % 2:
+            return "".join(words.rsplit(mark, 1))
+    return words
+
+
+def _says(prose: str, answer: str) -> bool:
+    """Check that each line of the answer is stated by one sentence of the prose."""
+    lines = [line for line in without_wrappers(answer).split("\n") if line.strip()]
+    if len(lines) > _MOST_LINES or "```" in answer:
+        return False
+    stated = [s for s in sentences(without_wrappers(prose)) if not s.endswith(("?", "？"))]
+    if (verdict := yes_or_no(answer)) is not None:
+        # "No fee applies" does not say "No", and "Yes" may answer a question along the way.
+        openings = (re.split(r"[,.!:;，、。—]| - ", s, maxsplit=1)[0] for s in stated)
+        return {yes_or_no(opening) for opening in openings} - {None} == {verdict}
+    split = [tokens(sentence) for sentence in stated]
+    for line in lines:
+        said = tokens(line)
+        wanted = [token for token in said if token not in _FILLERS]
+        if not 0 < len(wanted) <= _MOST_TOKENS or not any(_states(s, wanted) for s in split):
+            return False
+    return True
+
+
+def _states(sentence: list[str], wanted: list[str]) -> bool:
+    """Check that a sentence has the tokens side by side, and neither denies nor doubts them."""
+    kept = " ".join(token for token in sentence if token not in _FILLERS)
+    before, found, after = f" {kept} ".partition(f" {' '.join(wanted)} ")
+    if not found:
+        return False
+    near = " ".join([*before.split()[-5:], "|", *after.split()[:2]])
+    # Short words of one language are other words in the next, so only English is matched so widely.
+    doubt = rf"n't\b|\b(?:cannot|than|unlike|maybe|might|wrong|or)\b|{pattern('negation', ('en',))}"
+    beside = " ".join([*before.split()[-2:], "|", *after.split()[:1]])
+    return not (re.search(doubt, near) or re.search(pattern("negation"), beside))
