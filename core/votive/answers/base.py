@@ -145,6 +145,10 @@ class AnswerType(ABC, Generic[T]):
         """Return the schema to enforce. If `grounded`, it must allow a "not in context" reply."""
         return self.schema
 
+    def reply_schema(self, *, reasoning: bool, grounded: bool) -> Mapping[str, Any] | None:
+        """Return the schema to send. Override this if it depends on whether reasoning is wanted."""
+        return self.schema_for(grounded=grounded)
+
     def field_agreement(self, winner: T, answers: Sequence[T | None]) -> dict[str, float]:
         """Score how far the samples agree with each field of the winner, if it has fields."""
         return {}

@@ -1,52 +1,60 @@
-"""Define the answer type for a fixed set of options."""
+"""Define the answer type for one of a fixed set of options."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
-from enum import Enum
+import copy
+import re
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from types import EllipsisType
 from typing import Any
 
-from votive.answers.base import AnswerType
-from votive.answers.choice.mentions import Index
-from votive.answers.choice.options import checked_options
+from votive.answers.base import NOT_IN_CONTEXT
+from votive.answers.built_in import is_built_in
+from votive.answers.choice.listing import ListedOptions
+from votive.answers.choice.options import Option, rotations
 from votive.answers.choice.reader import read_choice
-from votive.result import Candidate
+from votive.errors import ConfigError
 from votive.sample import T
 
+# A server that enforces JSON but not the schema leaves the name of the field to the model.
+_ONE_FIELD = r'\s*+\{\s*+"(?i:letter|option|choice|label)"\s*+:(\s*+"[^"\n]++")\s*+\}\s*+'
+# Providers refuse a schema with many more values than this.
+_MOST_IN_SCHEMA = 250
 
-class Choice(AnswerType[T]):
+
+class Choice(ListedOptions[T, T]):
     """Reads one of `options`: a list, an Enum, or a `{label: description}` mapping.
 
     The answer is the option itself: the list's item, the Enum's member or the mapping's label. The
     options are listed in the prompt, also after a custom `instruction`, and lettered unless there
     are more than 26 or they are letters themselves. A reply may give the letter or the words.
     `letters=False` lists them by name, and asks for the name.
+
+    `rotate=True` shows the samples the options in different orders, so that a model which favours
+    one position splits its vote. Each sample then needs a request of its own.
     """
+
+    rotate = False
 
     def __init__(
         self,
         options: Iterable[T],
         *,
         letters: bool = True,
+        rotate: bool = False,
         instruction: str | EllipsisType | None = ...,
     ) -> None:
-        super().__init__(instruction=instruction)
-        self.letters = letters
-        self._options = checked_options(options, lettered=letters)
-        lettered = any(option.label != option.name for option in self._options)
+        super().__init__(options, letters=letters, instruction=instruction)
+        if rotate and not instruction:
+            raise ConfigError(
+                f"rotate=True cannot reorder the options with instruction={instruction!r}, which "
+                "leaves them out of the prompt. Drop one of the two."
+            )
+        self.rotate = rotate
         self.wanted = (
-            "the letter of the right option" if lettered else "one option, as it is listed"
+            "the letter of the right option" if self._lettered else "one option, as it is listed"
         )
-
-    @cached_property
-    def _index(self) -> Index:
-        return Index(self._options)
-
-    @property
-    def options(self) -> tuple[T, ...]:
-        return tuple(option.value for option in self._options)
 
     @property
     def option_count(self) -> int:
@@ -56,43 +64,43 @@ class Choice(AnswerType[T]):
     def labels(self) -> Mapping[str, T]:
         return {option.label: option.value for option in self._options}
 
-    def _arguments(self) -> list[str]:
-        return [self._options_argument(), *([] if self.letters else ["letters=False"])]
+    def variants(self) -> Sequence[Choice[T]]:
+        return self._rotated if self.rotate else (self,)
 
-    def _options_argument(self) -> str:
-        first = self._options[0].value
-        if any(option.description for option in self._options):
-            return repr({option.value: option.description for option in self._options})
-        if isinstance(first, Enum) and self.options == tuple(type(first)):
-            return type(first).__name__
-        return repr(list(self.options))
+    @cached_property
+    def _rotated(self) -> tuple[Choice[T], ...]:
+        return tuple(map(self._reordered, rotations(self._options)))
 
-    def instruct(self, *, reasoning: bool, grounded: bool) -> str:
-        request = super().instruct(reasoning=reasoning, grounded=grounded)
-        listing = "\n".join(option.line for option in self._options)
-        return f"Options:\n{listing}\n\n{request}" if request else ""
+    def _reordered(self, options: tuple[Option, ...]) -> Choice[T]:
+        form = copy.copy(self)
+        vars(form).pop("_index", None)
+        form._options, form.rotate = options, False
+        return form
+
+    def reply_schema(self, *, reasoning: bool, grounded: bool) -> Mapping[str, Any] | None:
+        # A user's own instruction or reader may expect more than the option.
+        own = self.instruction is not ... or not is_built_in(type(self))
+        if reasoning or own or self.option_count > _MOST_IN_SCHEMA:
+            return super().reply_schema(reasoning=reasoning, grounded=grounded)
+        allowed = [*self.labels, *([NOT_IN_CONTEXT] if grounded else [])]
+        return {
+            "type": "object",
+            "properties": {"answer": {"type": "string", "enum": allowed}},
+            "required": ["answer"],
+            "additionalProperties": False,
+        }
 
     def key(self, answer: T) -> Hashable:
-        return next((o.label for o in self._options if o.value == answer), ("other", str(answer)))
+        return self._option_key(answer)
 
     def read(self, text: str) -> T | None:
+        if field := re.fullmatch(_ONE_FIELD, text):
+            text = f'{{"answer":{field[1]}}}'
         number = read_choice(text, self._index)
         return None if number is None else self._options[number].value
 
-    def _recorded_settings(self) -> dict[str, Any]:
-        # Options are stored as a Result prints them, since they may be Enum members or objects.
-        names = [str(Candidate(answer=option, votes=0)) for option in self.options]
-        settings: dict[str, Any] = {"options": names}
-        if any(descriptions := [option.description for option in self._options]):
-            settings["descriptions"] = descriptions
-        if not self.letters:
-            settings["letters"] = False
-        return settings
+    def _arguments(self) -> list[str]:
+        return [*super()._arguments(), *(["rotate=True"] if self.rotate else [])]
 
-    @classmethod
-    def from_recording(cls, spec: Mapping[str, Any]) -> Choice[Any]:
-        options = spec["options"]
-        if "descriptions" in spec:
-            options = dict(zip(options, spec["descriptions"], strict=True))
-        letters, instruction = spec.get("letters", True), spec.get("instruction", ...)
-        return cls(options, letters=letters, instruction=instruction)
+    def _recorded_settings(self) -> dict[str, Any]:
+        return super()._recorded_settings() | ({"rotate": True} if self.rotate else {})

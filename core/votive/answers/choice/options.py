@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import re
 import string
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any, NamedTuple
 
 from votive.errors import ConfigError
+
+_MOST_ORDERS = 8
+_ABOUT_POSITION = r"(?i)\b(?:of the (?:above|preceding|foregoing)|(?:all|none|both) of these)\b"
+_ABOUT_LETTERS = r"(?<![\w-])\(?[A-E]\)?,? (?:and|or|nor|&) \(?[A-E](?![\w-])"
 
 
 class Option(NamedTuple):
@@ -28,15 +33,18 @@ class Option(NamedTuple):
         return f"{self.name}. {self.description}" if self.description else f"- {text}"
 
 
-def checked_options(given: object, *, lettered: bool = True) -> tuple[Option, ...]:
+def checked_options(
+    given: object, *, lettered: bool = True, owner: str = "Choice"
+) -> tuple[Option, ...]:
+    """Name and label the options that were given to the answer type called `owner`."""
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         raise ConfigError(
-            f"Choice takes a list, an Enum or a {{label: description}} mapping, not {given!r:.80}."
+            f"{owner} takes a list, an Enum or a {{label: description}} mapping, not {given!r:.80}."
         )
     # A set's order changes between runs, and with it the prompt.
     values = sorted(given, key=str) if isinstance(given, set | frozenset) else list(given)
     if len(values) < 2:
-        raise ConfigError(f"Choice needs at least two options, not {values!r:.80}.")
+        raise ConfigError(f"{owner} needs at least two options, not {values!r:.80}.")
     names = [_name(value) for value in values]
     for value, name in zip(values, names, strict=True):
         if value is None or not name:
@@ -60,6 +68,29 @@ def checked_options(given: object, *, lettered: bool = True) -> tuple[Option, ..
         )
         for value, label, name in zip(values, labels, names, strict=True)
     )
+
+
+def rotations(options: Sequence[Option]) -> list[tuple[Option, ...]]:
+    """List up to 8 rotations of the options, lettered afresh. The first is the given order.
+
+    "None of the above" keeps its place. If an option names others by letter, nothing moves.
+    """
+    texts = [f"{option.name} {option.description}" for option in options]
+    places = [at for at, text in enumerate(texts) if not re.search(_ABOUT_POSITION, text)]
+    if len(places) < 2 or any(re.search(_ABOUT_LETTERS, text) for text in texts):
+        return [tuple(options)]
+    lettered = any(option.label != option.name for option in options)
+    count = min(len(places), _MOST_ORDERS)
+    orders = []
+    # Sorting by reversed bits spreads the first few shifts, since a vote may stop early.
+    for step in sorted(range(count), key=lambda step: f"{step:03b}"[::-1]):
+        shift = step * len(places) // count
+        order = list(options)
+        for place, source in zip(places, places[shift:] + places[:shift], strict=True):
+            label = options[place if lettered else source].label
+            order[place] = options[source]._replace(label=label)
+        orders.append(tuple(order))
+    return orders
 
 
 def _name(value: object) -> str:
