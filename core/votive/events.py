@@ -11,7 +11,15 @@ from typing import Literal
 
 from votive.sample import Usage
 
-__all__ = ["Event", "RequestFailed", "RequestSent", "RetryScheduled", "RoundCounted", "VoteEnded"]
+__all__ = [
+    "BackendPaused",
+    "Event",
+    "RequestFailed",
+    "RequestSent",
+    "RetryScheduled",
+    "RoundCounted",
+    "VoteEnded",
+]
 
 
 @dataclass(frozen=True)
@@ -54,6 +62,15 @@ class RetryScheduled(Event):
 
 
 @dataclass(frozen=True)
+class BackendPaused(Event):
+    """Requests are held back. `seconds` is the wait asked for, or how long an outage has lasted."""
+
+    model: str
+    reason: Literal["rate_limit", "retry_after", "outage"]
+    seconds: float
+
+
+@dataclass(frozen=True)
 class RoundCounted(Event):
     """A round's samples have been read. `votes` has each candidate's total, largest first."""
 
@@ -74,3 +91,4 @@ class VoteEnded(Event):
     abstain_reason: str | None = None
     confidence: float | None = None
     warnings: tuple[str, ...] = ()
+    cost: float | None = None

@@ -225,7 +225,8 @@ class Voter:
     ) -> list[Outcome]:
         """Return one Result per item, in order.
 
-        - `concurrency`: questions at once; by default 8, or 1 if all the models are local.
+        - `concurrency`: questions at once; by default as many as the backends take, and at least
+          8 if any model is remote.
         - `progress`: True shows a bar on standard error; a function gets `(done, total)`.
         - `return_exceptions`: put a failed question's exception in its place. Without it, the
           other questions still run, and then a BatchError is raised that holds their results.
@@ -248,12 +249,12 @@ class Voter:
         return_exceptions: bool = False,
         record: FilePath | None = None,
     ) -> list[Outcome]:
-        """Do the same as `ask_many`, asynchronously."""
+        """Do the same as `ask_many`, asynchronously. A CancelledError has `results` too."""
         items = list(bulk.checked_items(items))
-        each = self.aask_each(
-            items, concurrency=concurrency, progress=progress, return_exceptions=True, record=record
-        )
-        return bulk.all_or_raise([outcome async for outcome in each], return_exceptions)
+        width = bulk.checked_concurrency(self._config, concurrency)
+        with bulk.kept_if_interrupted(len(items)) as keep, self._job(record) as job:
+            outcomes = [outcome async for outcome in job.arun(items, width, progress, keep)]
+        return bulk.all_or_raise(outcomes, return_exceptions)
 
     def ask_each(
         self,

@@ -149,6 +149,14 @@ class Backend(ABC, Generic[Opened]):
         """Describe this backend, so that an analysis can price replays and print code for it."""
         return BackendDescription()
 
+    def for_saving(self) -> dict[str, Any] | None:
+        """Return the JSON from which `Voter.load` rebuilds a built-in backend; None for another."""
+        return None
+
+    def max_n_for(self, opened: Opened) -> int | None:
+        """Return the most samples that one request of this question can give."""
+        return self.max_n
+
     def count_tokens(self, text: str) -> int:
         """The length of `text` in tokens; by default an estimate that errs on the high side."""
         return -(-len(text.encode(errors="replace")) // 3)

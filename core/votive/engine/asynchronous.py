@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncGenerator, Generator
+from concurrent.futures import Future
 from contextlib import closing
 from typing import Any, TypeVar
 
 from votive.answers.grouping import Compute
-from votive.engine.dispatch import Call, Dispatch, Outcome
-from votive.engine.model_state import Limits
-from votive.engine.semaphore import semaphore_of
+from votive.engine.call import Outcome
+from votive.engine.dispatch import Dispatch
+from votive.engine.flight import POLL_INTERVAL, Flight
+from votive.engine.limits import Limits
 from votive.support.threads import awaited, in_thread
 
 U = TypeVar("U")
@@ -41,12 +43,16 @@ async def drive(
 
 async def _dispatch(dispatch: Dispatch) -> None:
     limits = dispatch.limits
-    tasks: dict[asyncio.Task[Outcome], Call] = {}
+    tasks: dict[asyncio.Task[Outcome], Flight] = {}
     try:
-        while (calls := dispatch.take()) or tasks:
-            tasks |= {asyncio.create_task(_request(call, dispatch)): call for call in calls}
-            done = await _first_of(tasks, limits.seconds_left())
-            if not (done := done or await _first_of(tasks, dispatch.grace())):
+        while (flights := dispatch.take()) or tasks:
+            tasks |= {asyncio.create_task(_request(flight)): flight for flight in flights}
+            over = limits.cancelled()
+            seconds = dispatch.grace() if over else dispatch.seconds_to_wait()
+            done, _ = await asyncio.wait(
+                tasks, timeout=seconds, return_when=asyncio.FIRST_COMPLETED
+            )
+            if over and not done:
                 return
             for task in done:
                 dispatch.settle(tasks.pop(task), task.result())
@@ -60,33 +66,34 @@ async def _dispatch(dispatch: Dispatch) -> None:
             await asyncio.wait(tasks)
 
 
-async def _first_of(
-    tasks: dict[asyncio.Task[Outcome], Call], timeout: float | None
-) -> set[asyncio.Task[Outcome]]:
-    return (await asyncio.wait(tasks, timeout=timeout, return_when=asyncio.FIRST_COMPLETED))[0]
-
-
-async def _request(call: Call, dispatch: Dispatch) -> Outcome:
-    limits = dispatch.limits
-    if call.delay:
-        await asyncio.sleep(call.delay)
-    backend = call.state.backend
-    semaphore = semaphore_of(backend)
-    ticket = semaphore.enter(asyncio.get_running_loop())
+async def _request(flight: Flight) -> Outcome:
+    call = flight.call
+    outcome: Outcome = None
+    timer: asyncio.Timeout | None = None
     awaited.set(None)
     try:
-        if not ticket.done():
-            await asyncio.wrap_future(ticket)
-        if limits.cancelled() or call.state.down:
-            return None
-        return call.checked(await backend.adraw(call.opened, dispatch.start(call)))
+        await _wait_turn(flight)
+        if (draw := flight.start()) is not None:
+            async with (timer := asyncio.timeout(flight.timeout)):
+                with flight.span.current():
+                    outcome = call.checked(await call.state.backend.adraw(call.opened, draw))
     except Exception as error:
-        return error
+        outcome = flight.timed_out() if timer and timer.expired() else error
     finally:
-        if (thread := awaited.get()) is None:
-            semaphore.leave(ticket)
-        else:
-            semaphore.leave_after(ticket, thread)
+        flight.end(outcome, awaited.get())
+    return outcome
+
+
+async def _wait_turn(flight: Flight) -> None:
+    tickets: dict[Future[None], asyncio.Future[None]] = {}
+    with closing(flight.waits(asyncio.get_running_loop())) as waits:
+        for each in waits:
+            if not isinstance(each, Future):
+                await asyncio.sleep(each)
+                continue
+            if each not in tickets:
+                tickets[each] = asyncio.wrap_future(each)
+            await asyncio.wait([tickets[each]], timeout=POLL_INTERVAL)
 
 
 async def _compute(step: Compute, limits: Limits) -> Any:

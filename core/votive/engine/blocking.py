@@ -5,20 +5,18 @@ from __future__ import annotations
 import queue
 from collections.abc import Generator
 from concurrent.futures import Future, wait
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, TypeVar
 
 from votive.answers.grouping import Compute
-from votive.engine.dispatch import Call, Dispatch, Outcome
-from votive.engine.model_state import Limits
-from votive.engine.semaphore import semaphore_of
+from votive.engine.call import Outcome
+from votive.engine.dispatch import Dispatch
+from votive.engine.flight import POLL_INTERVAL, Flight
+from votive.engine.limits import Limits
 from votive.support.threads import spawn
 
 U = TypeVar("U")
-
-# How often a waiting thread checks whether its question has been abandoned.
-_POLL_INTERVAL = 0.1
 
 
 def drive(
@@ -46,49 +44,70 @@ def drive(
 
 def _dispatch(dispatch: Dispatch) -> None:
     limits = dispatch.limits
-    done: queue.SimpleQueue[tuple[Call, Future[Outcome]]] = queue.SimpleQueue()
+    done: queue.SimpleQueue[Flight] = queue.SimpleQueue()
+    threads: dict[Flight, Future[Outcome]] = {}
 
-    def report(call: Call, future: Future[Outcome]) -> None:
-        done.put((call, future))
+    def report(flight: Flight, _: object) -> None:
+        done.put(flight)
 
-    while (calls := dispatch.take()) or dispatch.in_flight:
-        # A lone request needs no thread, unless it might have to be left behind at a deadline.
-        if len(calls) == len(dispatch.in_flight) == 1 and not (
-            calls[0].state.backend.remote and limits.seconds_left() is not None
-        ):
-            dispatch.settle(calls[0], _request(calls[0], dispatch))
-            continue
-        for call in calls:
-            future = spawn(partial(_request, call, dispatch), daemon=call.state.backend.remote)
-            future.add_done_callback(partial(report, call))
-        try:
-            call, future = done.get(timeout=limits.seconds_left())
-        except queue.Empty:
-            try:
-                call, future = done.get(timeout=dispatch.grace())
-            except queue.Empty:
-                return
-        dispatch.settle(call, future.result())
+    def settle_next(seconds: float | None) -> None:
+        with suppress(queue.Empty):
+            if (flight := done.get(timeout=seconds)) in threads:
+                dispatch.settle(flight, threads.pop(flight).result())
 
-
-def _request(call: Call, dispatch: Dispatch) -> Outcome:
-    limits = dispatch.limits
-    if call.delay:
-        limits.sleep(call.delay)
-    backend = call.state.backend
-    semaphore = semaphore_of(backend)
-    ticket = semaphore.enter()
     try:
-        while not ticket.done() and not limits.cancelled():
-            if not wait([ticket], _POLL_INTERVAL).done:
-                semaphore.overtake_if_stuck(ticket)
-        if limits.cancelled() or call.state.down:
-            return None
-        return call.checked(backend.draw(call.opened, dispatch.start(call)))
-    except Exception as error:
-        return error
+        while (flights := dispatch.take()) or threads:
+            if len(flights) == 1 and not threads and not _may_be_left_behind(flights[0], limits):
+                dispatch.settle(flights[0], _request(flights[0], limits))
+                continue
+            for flight in flights:
+                remote = flight.call.state.backend.remote
+                threads[flight] = spawn(partial(_request, flight, limits), daemon=remote)
+                threads[flight].add_done_callback(partial(report, flight))
+            if limits.cancelled():
+                waiting = len(threads)
+                settle_next(dispatch.grace())
+                if len(threads) == waiting:
+                    return
+                continue
+            waits = [dispatch.seconds_to_wait(), *(each.seconds_left() for each in threads)]
+            settle_next(min((wait for wait in waits if wait is not None), default=None))
+            for flight in [each for each in threads if each.seconds_left() == 0]:
+                if not threads[flight].done():
+                    flight.end(error := flight.timed_out(), threads.pop(flight))
+                    dispatch.settle(flight, error)
+    except BaseException:
+        limits.abandon()
+        raise
     finally:
-        semaphore.leave(ticket)
+        for flight, thread in threads.items():
+            if flight.started is not None:  # the others end as they see the cancellation
+                flight.end(None, thread)
+
+
+def _may_be_left_behind(flight: Flight, limits: Limits) -> bool:
+    remote = flight.call.state.backend.remote
+    return remote and (flight.timeout is not None or limits.seconds_left() is not None)
+
+
+def _request(flight: Flight, limits: Limits) -> Outcome:
+    call = flight.call
+    outcome: Outcome = None
+    try:
+        with closing(flight.waits()) as waits:
+            for each in waits:
+                if isinstance(each, Future):
+                    wait([each], POLL_INTERVAL)
+                else:
+                    limits.sleep(each)
+        if (draw := flight.start()) is not None:
+            with flight.span.current():
+                outcome = call.checked(call.state.backend.draw(call.opened, draw))
+    except Exception as error:
+        outcome = error
+    finally:
+        flight.end(outcome)
+    return outcome
 
 
 def _compute(step: Compute, limits: Limits) -> Any:

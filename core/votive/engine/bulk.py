@@ -3,43 +3,28 @@
 from __future__ import annotations
 
 import threading
-from collections import deque
-from collections.abc import (
-    AsyncGenerator,
-    Awaitable,
-    Callable,
-    Generator,
-    Iterable,
-    Iterator,
-    Mapping,
-    Sized,
-)
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Mapping, Sized
 from contextlib import aclosing, contextmanager
-from functools import partial
-from itertools import islice
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from votive.engine.config import Config
+from votive.engine.emitter import logger
+from votive.engine.progress import Progress as Progress
+from votive.engine.progress import progress_meter
 from votive.engine.run import arun_question, run_question
-from votive.errors import BatchError, InputError
+from votive.engine.window import Outcome as Outcome
+from votive.engine.window import in_order, in_order_async
+from votive.errors import BackendError, BatchError, InputError
 from votive.question import Question, as_question
 from votive.result import Result
+from votive.sample import Usage
 from votive.support.checks import check_count
-from votive.support.threads import spawn
-
-if TYPE_CHECKING:
-    import asyncio
 
 Item = TypeVar("Item")
-Task = TypeVar("Task", bound="Future[Outcome] | asyncio.Future[Outcome]")
-Outcome = Result[Any] | Exception
 Keep = Callable[[int, Outcome], None]
-Progress = bool | Callable[[int, int | None], None]
 
-# How far, in multiples of the concurrency, work may run ahead of one slow question.
-_LOOKAHEAD = 16
 _REMOTE_CONCURRENCY = 8
+_STOPPING_CAUSES = ("bad_key", "no_credit", "unknown_model", "unavailable")
 
 
 class BulkJob:
@@ -47,6 +32,7 @@ class BulkJob:
 
     def __init__(self, config: Config) -> None:
         self.config = config
+        self._stopped_by: BackendError | None = None
 
     def prepare(self, item: Any) -> Question:
         """Turn an item into the Question to ask. Called in the items' order, from one thread."""
@@ -69,36 +55,69 @@ class BulkJob:
                 outcome = question
             else:
                 try:
+                    self._check_not_stopped()
                     outcome = run_question(self.config, question, ended)
                 except Exception as error:
                     outcome = error
-                outcome = self.finish(question, outcome)
+                outcome = self._finish(question, outcome)
             if keep is not None and not ended.is_set():  # else the vote was cut short
                 keep(index, outcome)
             return outcome
 
-        with progress_meter(progress, _length(items)) as advance:
+        total, numbered = _length(items), enumerate(self._prepared(items))
+        with progress_meter(progress, total) as advance:
             try:
-                yield from in_order(ask, enumerate(self._prepared(items)), concurrency, advance)
+                yield from in_order(ask, numbered, concurrency, lambda o: advance(_cost(o)), total)
             finally:
                 ended.set()
 
     async def arun(
-        self, items: Iterable[Any], concurrency: int, progress: Progress
+        self, items: Iterable[Any], concurrency: int, progress: Progress, keep: Keep | None = None
     ) -> AsyncGenerator[Outcome, None]:
-        async def ask(question: Question | Exception) -> Outcome:
-            if isinstance(question, Exception):
-                return question
-            try:
-                return self.finish(question, await arun_question(self.config, question))
-            except Exception as error:
-                return self.finish(question, error)
+        never_set = threading.Event()  # these questions end by being cancelled
 
-        with progress_meter(progress, _length(items)) as advance:
-            outcomes = in_order_async(ask, self._prepared(items), concurrency, advance)
+        async def ask(numbered: tuple[int, Question | Exception]) -> Outcome:
+            index, question = numbered
+            outcome: Outcome
+            if isinstance(question, Exception):
+                outcome = question
+            else:
+                try:
+                    self._check_not_stopped()
+                    outcome = await arun_question(self.config, question, never_set)
+                except Exception as error:
+                    outcome = error
+                outcome = self._finish(question, outcome)
+            if keep is not None:
+                keep(index, outcome)
+            return outcome
+
+        total, numbered = _length(items), enumerate(self._prepared(items))
+        with progress_meter(progress, total) as advance:
+            outcomes = in_order_async(
+                ask, numbered, concurrency, lambda o: advance(_cost(o)), total
+            )
             async with aclosing(outcomes):
                 async for outcome in outcomes:
                     yield outcome
+
+    def _finish(self, question: Question, outcome: Outcome) -> Outcome:
+        if self._stopped_by is None and isinstance(outcome, BackendError) and stops_job(outcome):
+            self._stopped_by = outcome
+            logger.warning("The job has stopped (%s). No more questions are sent.", outcome.cause)
+        return self.finish(question, outcome)
+
+    def _check_not_stopped(self) -> None:
+        if (error := self._stopped_by) is not None:
+            raise BackendError(
+                f"Not sent, as the job stopped at an earlier question. {error}",
+                retryable=error.retryable,
+                retry_after=error.retry_after,
+                fatal=error.fatal,
+                usage=Usage(),
+                status=error.status,
+                cause=error.cause,
+            )
 
     def _prepared(self, items: Iterable[Any]) -> Iterator[Question | Exception]:
         """An item that cannot be prepared fails alone, and in its turn."""
@@ -109,11 +128,30 @@ class BulkJob:
                 yield error
 
 
+def stops_job(error: BackendError) -> bool:
+    """Tell if every later question would fail in the same way."""
+    return error.cause in _STOPPING_CAUSES
+
+
 def checked_concurrency(config: Config, concurrency: int | None) -> int:
-    """Return how many questions to run at once."""
+    """Return how many questions to run at once: by default, enough to fill the narrowest model."""
+    remote = [model for model in config.models if model.remote]
     if concurrency is None:
-        return _REMOTE_CONCURRENCY if any(model.remote for model in config.models) else 1
-    return check_count("concurrency", concurrency)
+        narrowest = min(model.concurrency or 1 for model in remote or config.models)
+        return max(narrowest, _REMOTE_CONCURRENCY if remote else 1)
+    concurrency = check_count("concurrency", concurrency)
+    for model in remote:
+        if model.concurrency is not None and model.concurrency < concurrency:
+            logger.warning(
+                "The job has concurrency=%d, but the backend of %s has concurrency=%d, so no more "
+                "requests than that run at once.",
+                *(concurrency, model.name, model.concurrency),
+            )
+    return concurrency
+
+
+def _cost(outcome: Outcome) -> float | None:
+    return outcome.cost if isinstance(outcome, Result) else 0.0
 
 
 def _length(items: Iterable[Any]) -> int | None:
@@ -150,11 +188,13 @@ def all_or_raise(outcomes: list[Outcome], return_exceptions: bool) -> list[Outco
 
 @contextmanager
 def kept_if_interrupted(total: int) -> Iterator[Keep]:
-    """Yield a function that keeps an outcome, so that Ctrl-C loses none that was paid for."""
+    """Yield a function that keeps an outcome, so that Ctrl-C or cancelling loses none."""
     outcomes: list[Outcome | None] = [None] * total
     try:
         yield outcomes.__setitem__
-    except KeyboardInterrupt as interrupt:
+    except (Exception, GeneratorExit):
+        raise
+    except BaseException as interrupt:  # KeyboardInterrupt, or asyncio's CancelledError
         vars(interrupt)["results"] = results = outcomes.copy()
         if finished := sum(outcome is not None for outcome in results):
             interrupt.add_note(
@@ -162,99 +202,3 @@ def kept_if_interrupted(total: int) -> Iterator[Keep]:
                 "`results`, which is sys.last_value.results in a notebook."
             )
         raise
-
-
-@contextmanager
-def progress_meter(progress: Progress, total: int | None) -> Iterator[Callable[[], None]]:
-    """Yield the function to call when a question has ended."""
-    if progress is True:
-        from rich import progress as bars
-        from rich.console import Console
-
-        columns = (*bars.Progress.get_default_columns(), bars.MofNCompleteColumn())
-        with bars.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
-            yield partial(bar.advance, bar.add_task("Voting", total=total))
-        return
-    done = 0
-
-    def advance() -> None:
-        nonlocal done
-        done += 1
-        if callable(progress):
-            progress(done, total)
-
-    yield advance
-
-
-def in_order(
-    ask: Callable[[Item], Outcome],
-    items: Iterable[Item],
-    concurrency: int,
-    advance: Callable[[], None],
-) -> Generator[Outcome, None, None]:
-    if concurrency == 1:
-        for item in items:
-            outcome = ask(item)
-            advance()
-            yield outcome
-        return
-    window = _Window((spawn(partial(ask, item)) for item in items), concurrency, advance)
-    while running := window.fill():
-        yield from window.settle(wait(running, return_when=FIRST_COMPLETED).done)
-
-
-async def in_order_async(
-    ask: Callable[[Item], Awaitable[Outcome]],
-    items: Iterable[Item],
-    concurrency: int,
-    advance: Callable[[], None],
-) -> AsyncGenerator[Outcome, None]:
-    import asyncio
-
-    window = _Window((asyncio.ensure_future(ask(item)) for item in items), concurrency, advance)
-    try:
-        while running := window.fill():
-            done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-            for outcome in window.settle(done):
-                yield outcome
-    finally:
-        for task in window.running:
-            task.cancel()
-        if window.running:
-            await asyncio.wait(window.running)
-
-
-class _Window(Generic[Task]):
-    """Tracks the questions started but not yet yielded. Taking from `jobs` starts one."""
-
-    def __init__(self, jobs: Iterator[Task], concurrency: int, advance: Callable[[], None]) -> None:
-        self.running: set[Task] = set()
-        self._queue: deque[Task] = deque()
-        self._jobs = jobs
-        self._concurrency = concurrency
-        self._advance = advance
-        self._error: Exception | None = None
-
-    def fill(self) -> set[Task]:
-        """Start what there is room for, and return all that is running.
-
-        If reading the items fails, that is raised after the questions that were already paid for.
-        """
-        ahead = self._concurrency * _LOOKAHEAD - len(self._queue)
-        try:
-            for job in islice(self._jobs, min(self._concurrency - len(self.running), ahead)):
-                self._queue.append(job)
-                self.running.add(job)
-        except Exception as error:
-            self._error = error
-        if self._error is not None and not self.running:
-            raise self._error
-        return self.running
-
-    def settle(self, done: Iterable[Task]) -> Iterator[Outcome]:
-        """Mark these jobs as done, and yield the outcomes that are next in order."""
-        for job in done:
-            self.running.remove(job)
-            self._advance()
-        while self._queue and self._queue[0] not in self.running:
-            yield self._queue.popleft().result()

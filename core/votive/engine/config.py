@@ -15,18 +15,23 @@ from votive.answers.grouping import Compute, Consult
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
 from votive.confidence.agreement import agreement
-from votive.engine.model_state import Limits
+from votive.engine.limits import Limits
+from votive.engine.resting import Resting
+from votive.engine.spending import check_priced
 from votive.engine.task import Examples, check_readable, example_turns, task_messages
 from votive.errors import ConfigError, InputError
 from votive.events import Event
 from votive.question import Question, check_answer_type
 from votive.result import Evidence, Result
+from votive.sample import Usage
 from votive.strategies.base import Strategy
 from votive.support.checks import check_count, check_number
 from votive.support.scalars import make_plain
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
+
+_NOTHING = Usage()
 
 
 class ReplyCheck(Protocol):
@@ -59,8 +64,7 @@ class Config:
     system: str | None
     task: str | None
     examples: Examples
-    failing: set[int] = field(default_factory=set, init=False)
-    """Models that failed in their last question. They get no retries until they answer."""
+    resting: Resting = field(default_factory=Resting, init=False)
     _judges: dict[str, Backend[Any]] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
@@ -96,6 +100,9 @@ class Config:
             if not isinstance(text := getattr(self, name), str | None):
                 raise ConfigError(f"{name} must be a string or None, not {text!r:.80}.")
         check_readable(self.examples, self.answer, self.reasoning)
+        if self.max_cost is not None:
+            for backend in (*self.models, self.judge(self.answer)):
+                check_priced(backend, self.price)
         self.judge(self.answer)
         if self.claims is not None:
             self.judge(self.claims)
@@ -132,8 +139,19 @@ class Config:
         return self.confidence(evidence) >= (self.min_confidence or 0)
 
     def limits(self, job_ended: threading.Event | None = None) -> Limits:
-        """Start a question's deadline and token budget."""
-        return Limits(self.timeout, self.token_budget, job_ended, self.max_cost)
+        """Start a question's deadline and budgets."""
+        return Limits(
+            self.timeout, self.token_budget, job_ended, self.max_cost, self.models, self.price
+        )
+
+    def price(self, backend: Backend[Any], usage: Usage) -> float | None:
+        """Return the dollars of one request. The strategy's prices come before the backend's."""
+        if backend in self.models:
+            spent = [_NOTHING] * len(self.models)
+            spent[self.models.index(backend)] = usage
+            if (stated := self.strategy.cost(self.names, spent)) is not None:
+                return stated
+        return backend.cost_of(usage)
 
     def judge(self, asker: AnswerType[Any] | ReplyCheck) -> Backend[Any]:
         """Find the model that answers the Consult steps of `asker`."""

@@ -11,56 +11,27 @@ from __future__ import annotations
 import random
 from collections import Counter, deque
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from votive.backends.base import Batch, Draw
+from votive.backends.base import Batch
+from votive.engine import retries, spending
+from votive.engine.call import Call, Outcome
 from votive.engine.emitter import Emitter
-from votive.engine.model_state import Limits, ModelState, rough_tokens
+from votive.engine.flight import POLL_INTERVAL, Flight
+from votive.engine.limits import Limits
+from votive.engine.model_state import ModelState
 from votive.errors import BackendError, VotiveError, wrap_exception
-from votive.events import RequestFailed, RequestSent, RetryScheduled
+from votive.events import RequestFailed, RetryScheduled
 from votive.sample import Sample, Usage
 
 _FIRST_BACKOFF = 0.25
 _LONGEST_BACKOFF = 8.0
-_LONGEST_RETRY_AFTER = 120.0
 _LOCAL_GRACE = 1.0
 _MOST_CORRECTIONS = 24
 _FAILURES_TO_DROP_OUT = 3
-_ASSUMED_REPLY_TOKENS = 512
 
 _jitter = random.Random()
-
-
-@dataclass(frozen=True, eq=False)
-class Call:
-    """A request to make, after `delay` seconds."""
-
-    state: ModelState
-    position: int
-    n: int
-    temperature: float
-    delay: float = 0.0
-    attempt: int = 0
-    corrections: int = 0
-
-    @property
-    def opened(self) -> Any:
-        return self.state.opened[self.state.variant_at(self.position) or 0]
-
-    def checked(self, batch: object) -> Batch:
-        """Return `batch`, or raise if the backend has broken its contract."""
-        if isinstance(batch, Batch) and all(isinstance(s, Sample) for s in batch.samples):
-            return batch
-        raise BackendError(
-            f"{type(self.state.backend).__name__}.draw must return a Batch of Samples, such as "
-            "Batch([Sample(text=...)]).",
-            fatal=True,
-        )
-
-
-Outcome = Batch | Exception | None
-"""The outcome of a Call. None means that it was never sent, as the question had ended."""
 
 
 class Dispatch:
@@ -69,8 +40,8 @@ class Dispatch:
     ) -> None:
         self.limits = limits
         self._emitter = emitter
-        self.in_flight: dict[Call, int] = {}
-        """The calls that have started, each with the tokens set aside for it."""
+        self.in_flight: dict[Flight, spending.Reserve] = {}
+        self._budget_reached = "token_budget"
         self._busy: Counter[ModelState | None] = Counter()
         self._pending: dict[ModelState, deque[Call]] = {}
         self._arrived: dict[ModelState, dict[int, Sample[Any]]] = {}
@@ -80,46 +51,40 @@ class Dispatch:
             self._arrived[state] = {}
             state.position += n
 
-    def take(self) -> list[Call]:
-        """Return the calls that may start now."""
+    def take(self) -> list[Flight]:
+        """Return the requests that may start now."""
         if self.limits.cancelled():
             return []
-        calls = []
+        flights = []
         for state, pending in self._pending.items():
             # Local models share one lane, as they would only fight for the same processor.
             lane = state if state.backend.remote else None
-            width = state.backend.concurrency or state.backend.concurrency_per_question
-            width = width if lane else 1
-            while pending and not state.down and self._busy[lane] < width:
-                call = pending[0]
-                n, reserve = self._affordable(state, min(call.n, state.max_n or call.n))
-                if n == 0:
+            while pending and not state.down and self._busy[lane] < state.width:
+                call, held = pending[0], list(self.in_flight.values())
+                most = min(call.n, state.max_n or call.n)
+                reserve = spending.affordable(state, self.limits, most, held)
+                self._budget_reached = reserve.limit or self._budget_reached
+                if (n := reserve.n) == 0:
                     break
                 pending.popleft()
                 if n < call.n:
                     pending.appendleft(replace(call, position=call.position + n, n=call.n - n))
                     call = replace(call, n=n)
                 self._busy[lane] += 1
-                self.in_flight[call] = reserve
-                calls.append(call)
-        return calls
+                flights.append(Flight(call, self.limits, self._emitter))
+                self.in_flight[flights[-1]] = reserve
+        return flights
 
-    def start(self, call: Call) -> Draw:
-        """Announce that a request is going out, and build its Draw. Any thread may call this."""
-        state, limits = call.state, self.limits
-        self._emitter.emit(
-            RequestSent,
-            model=state.name,
-            purpose=state.request.purpose,
-            samples=call.n,
-            temperature=call.temperature,
-            attempt=call.attempt,
-        )
-        seed, timeout = state.seed_at(call.position), limits.seconds_left()
-        return Draw(call.n, call.temperature, seed, call.position, timeout, limits.cancelled)
+    def seconds_to_wait(self) -> float | None:
+        """Return how long a driver may wait before it checks `limits.cancelled` again."""
+        left = self.limits.seconds_left()
+        # The clock may be stopped with next to no time left.
+        wait = max(left, POLL_INTERVAL / 10) if left else left
+        return min(wait or 1.0, 1.0) if self.limits.in_job and wait != 0 else wait
 
-    def settle(self, call: Call, outcome: Outcome) -> None:
-        del self.in_flight[call]
+    def settle(self, flight: Flight, outcome: Outcome) -> None:
+        del self.in_flight[flight]
+        call = flight.call
         self._busy[call.state if call.state.backend.remote else None] -= 1
         if isinstance(outcome, Batch):
             self._receive(call, outcome)
@@ -141,7 +106,7 @@ class Dispatch:
         if self.in_flight or any(
             calls and not state.down for state, calls in self._pending.items()
         ):
-            self.limits.reached = "deadline" if self.limits.cancelled() else "token_budget"
+            self.limits.reached = "deadline" if self.limits.cancelled() else self._budget_reached
         for state, arrived in self._arrived.items():
             if not arrived and state.failures_in_a_row >= _FAILURES_TO_DROP_OUT:
                 state.down = True
@@ -155,7 +120,7 @@ class Dispatch:
                 s.model_copy(update={"variant": variant}) if s.variant is None else s
                 for s in samples
             ]
-        self._spend(state, batch.usage, samples)
+        spending.spend(state, self.limits, batch.usage, samples)
         state.warnings.extend(batch.warnings)
         self._arrived[state].update(enumerate(samples, call.position))
         if samples:
@@ -170,59 +135,37 @@ class Dispatch:
             self._pending[state].appendleft(rest)
 
     def _fail(self, call: Call, error: BackendError) -> None:
-        state = call.state
-        self._spend(state, error.usage or Usage(failed_requests=1), ())
-        self._emitter.emit(
-            RequestFailed,
-            model=state.name,
-            attempt=call.attempt,
-            status=error.status,
-            retryable=error.retryable,
-            fatal=error.fatal,
-        )
+        state, usage = call.state, error.usage or Usage(failed_requests=1)
+        spending.spend(state, self.limits, usage, ())
+        if usage != Usage():  # else it was held back, and never sent
+            self._emitter.emit(
+                RequestFailed,
+                model=state.name,
+                attempt=call.attempt,
+                status=error.status,
+                retryable=error.retryable,
+                fatal=error.fatal,
+            )
         if self.limits.cancelled():
             self._pending[state].append(call)
             return
+        if error.cause == "over_token_limit" and call.n > 1:
+            state.traffic.lower_n(state.prompt_tokens, call.n // 2)
+            self._pending[state].appendleft(call)
+            return
         state.failures_in_a_row += 1
-        if not state.down:
-            state.error, state.down = error, error.fatal
+        if state.down:
+            return
+        state.error, state.down = error, error.fatal
         if not error.retryable:
             return
-        backoff = min(_FIRST_BACKOFF * 2 ** min(call.attempt, 16), _LONGEST_BACKOFF)
-        delay = backoff * _jitter.uniform(0.5, 1)
-        if error.retry_after is not None:
-            delay = error.retry_after + _jitter.uniform(0, delay / 4)
-        left = self.limits.seconds_left()
-        in_time = (error.retry_after or 0) <= _LONGEST_RETRY_AFTER and (not left or delay < left)
-        if in_time and call.attempt < state.retries:
-            self._emitter.emit(
-                RetryScheduled, model=state.name, attempt=call.attempt + 1, delay=delay
-            )
-            self._pending[state].appendleft(replace(call, delay=delay, attempt=call.attempt + 1))
-        elif error.retry_after and not in_time:
-            state.down = True  # the next round would ignore the server's Retry-After
+        if again := retries.retry(call, error, self.limits, _backoff(call.attempt, error)):
+            delay = again.delay or error.retry_after or 0.0
+            self._emitter.emit(RetryScheduled, model=state.name, attempt=again.attempt, delay=delay)
+            self._pending[state].appendleft(again)
 
-    def _spend(self, state: ModelState, usage: Usage, samples: Iterable[Sample[Any]]) -> None:
-        state.usage += usage
-        if self.limits.tokens_left is None:
-            return
-        lengths = [sample.output_tokens or rough_tokens(sample.text) for sample in samples]
-        if lengths:
-            state.longest_reply = max(
-                state.longest_reply, usage.output_tokens // len(lengths), *lengths
-            )
-        estimate = state.prompt_tokens + sum(lengths) if lengths else 0
-        self.limits.tokens_left -= usage.total_tokens or estimate
 
-    def _affordable(self, state: ModelState, n: int) -> tuple[int, int]:
-        """Estimate how many of `n` samples the token budget covers, and their tokens."""
-        if self.limits.tokens_left is None:
-            return n, 0
-        usage = state.usage
-        prompt = usage.input_tokens // max(usage.requests, 1) or state.prompt_tokens
-        reply = state.longest_reply or state.request.max_tokens or _ASSUMED_REPLY_TOKENS
-        free = self.limits.tokens_left - sum(self.in_flight.values()) - prompt
-        # Until a reply has shown its length, a budget that covers the prompt buys one sample.
-        least = int(free > 0 and not state.longest_reply and not self.in_flight)
-        n = max(least, min(n, free // reply))
-        return n, prompt + n * reply
+def _backoff(attempt: int, error: BackendError) -> float:
+    delay: float = min(_FIRST_BACKOFF * 2 ** min(attempt, 16), _LONGEST_BACKOFF)
+    delay *= _jitter.uniform(0.5, 1)
+    return delay if error.retry_after is None else error.retry_after + _jitter.uniform(0, delay / 4)

@@ -10,7 +10,8 @@ from votive.answers.grouping import Compute, Consult
 from votive.backends.base import Backend, Request
 from votive.engine.dispatch import Dispatch
 from votive.engine.emitter import Emitter
-from votive.engine.model_state import Limits, ModelState
+from votive.engine.limits import Limits
+from votive.engine.model_state import ModelState
 from votive.engine.spending import cost_of, usage_of
 from votive.message import Message
 from votive.result import ModelReport

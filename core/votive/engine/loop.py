@@ -15,7 +15,8 @@ from votive.engine.config import Config
 from votive.engine.dispatch import Dispatch
 from votive.engine.emitter import Emitter
 from votive.engine.judge import Judging, Work, with_judge_replies
-from votive.engine.model_state import Limits, ModelState
+from votive.engine.limits import Limits
+from votive.engine.model_state import ModelState
 from votive.engine.result_builder import ResultBuilder
 from votive.engine.review import review
 from votive.engine.rounds import Rounds
@@ -49,6 +50,8 @@ class VoteLoop:
     ) -> Generator[Work | Update, Any, None]:
         """Vote, and check the winner's claims. A `draft` takes the place of the vote."""
         start = time.monotonic()
+        config, id = self._config, self._question.id
+        self._emitter.trace.begin({"strategy": config.description, "question_id": id})
 
         def ended(**fields: Any) -> None:
             seconds, usage = time.monotonic() - start, self._builder.usage()
@@ -64,6 +67,7 @@ class VoteLoop:
             stop_reason=result.stop_reason,
             abstain_reason=result.abstain_reason,
             confidence=result.confidence,
+            cost=result.cost,
             warnings=tuple(warning.code for warning in result.warnings),
         )
         yield result
@@ -88,7 +92,7 @@ class VoteLoop:
         finally:
             for state in builder.states.values():
                 state.close()
-        self._remember_failures()
+        self._config.resting.note({m: s for (m, scored), s in builder.states.items() if not scored})
         if not rounds.votes.ballots:
             raise self._nothing_came_back()
         return builder.result(
@@ -120,13 +124,14 @@ class VoteLoop:
         if (model, scored) not in states:
             backend = config.models[model]
             request = config.request(self._question, scored=True) if scored else self._request
-            retries = 0 if model in config.failing else backend.retries
             variants = [] if scored else config.variant_requests(self._question)
             state = ModelState(
-                backend, config.names[model], request, config.seed, retries, variants
+                backend, config.names[model], request, config.seed, backend.retries, variants
             )
             states[model, scored] = state
-            state.open()
+            config.resting.prepare(model, state)
+            if not state.down:
+                state.open()
         return states[model, scored]
 
     def _round(self, rounds: Rounds, orders: tuple[Order, ...]) -> Generator[Work, Any, None]:
@@ -180,19 +185,6 @@ class VoteLoop:
             self._builder.notes.append(Caveat(code="no_probabilities", message=message))
         return scored
 
-    def _remember_failures(self) -> None:
-        """Spare an ensemble's later questions the retries of a model that is down."""
-        states = {m: state for (m, scored), state in self._builder.states.items() if not scored}
-        failing = self._config.failing
-        if all(state.down for state in states.values()):
-            failing.clear()
-            return
-        for model, state in states.items():
-            if state.usage.requests:
-                failing.discard(model)
-            elif state.down and not (state.error and state.error.fatal):  # those are not retried
-                failing.add(model)
-
     def _nothing_came_back(self) -> BackendError:
         config = self._config
         errors = {s.name: s.error for s in self._builder.states.values() if s.error}
@@ -201,6 +193,9 @@ class VoteLoop:
             reasons.insert(0, f"The timeout of {config.timeout:g} seconds passed.")
         elif self._limits.reached == "token_budget":
             reasons.insert(0, f"token_budget={config.token_budget} is too small.")
+        elif self._limits.reached == "max_cost":
+            reasons.insert(0, f"max_cost={config.max_cost:g} is too small.")
+        causes = {error.cause for error in errors.values()}
         statuses = {error.status for error in errors.values()}
         waits = [error.retry_after for error in errors.values() if error.retryable]
         failure = BackendError(
@@ -210,6 +205,7 @@ class VoteLoop:
             fatal=bool(errors) and all(error.fatal for error in errors.values()),
             usage=self._builder.usage(),
             status=statuses.pop() if len(statuses) == 1 else None,
+            cause=causes.pop() if len(causes) == 1 and len(errors) == len(config.models) else None,
         )
         failure.__cause__ = next((error.__cause__ for error in errors.values()), None)
         return failure

@@ -1,53 +1,20 @@
-"""Track a question's deadline, token budget and per-model request state."""
+"""Track a question's requests to one model."""
 
 from __future__ import annotations
 
 import hashlib
-import threading
-import time
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from votive.backends.base import Backend, Request
+from votive.engine.traffic import Traffic, traffic_of
 from votive.errors import BackendError
 from votive.sample import Caveat, Usage
 
-# Over eleven days. A lock cannot wait for a number such as sys.maxsize, which is meant as "never".
-_LONGEST_TIMEOUT = 1e6
-
-
-class Limits:
-    """Holds the deadline and the token budget, and knows when the question is cancelled."""
-
-    def __init__(
-        self,
-        timeout: float | None,
-        token_budget: int | None,
-        job_ended: threading.Event | None = None,
-        max_cost: float | None = None,
-    ) -> None:
-        self._deadline = time.monotonic() + min(timeout, _LONGEST_TIMEOUT) if timeout else None
-        self._abandoned = threading.Event()
-        self._job_ended = job_ended or self._abandoned
-        self.tokens_left = token_budget
-        self.dollars_left = max_cost
-        self.reached: str | None = None
-        """Either "deadline" or "token_budget", once that has cut a round short."""
-
-    def seconds_left(self) -> float | None:
-        return None if self._deadline is None else max(0.0, self._deadline - time.monotonic())
-
-    def cancelled(self) -> bool:
-        return self._abandoned.is_set() or self._job_ended.is_set() or self.seconds_left() == 0
-
-    def abandon(self) -> None:
-        self._abandoned.set()
-
-    def sleep(self, seconds: float) -> None:
-        """Wait, but not past the end of the question."""
-        self._abandoned.wait(seconds)
+_ASSUMED_REPLY_TOKENS = 512
 
 
 @dataclass(eq=False)
@@ -91,7 +58,32 @@ class ModelState:
 
     @property
     def max_n(self) -> int | None:
-        return 1 if self.variants else self.backend.max_n
+        if self.variants:
+            return 1
+        most = self.backend.max_n_for(self.opened[0]) if self.opened else self.backend.max_n
+        return min(filter(None, (most, self.traffic.most_n(self.prompt_tokens))), default=None)
+
+    @property
+    def width(self) -> int:
+        """Return how many requests may be in flight now. A long prompt is first sent alone."""
+        backend = self.backend
+        if not backend.remote or (not self.usage.requests and self._can_be_cached()):
+            return 1
+        return backend.concurrency or backend.concurrency_per_question
+
+    def _can_be_cached(self) -> bool:
+        least = self.backend.warm_cache and self.backend.cache_min_tokens
+        # The estimate is raised by a third, as a needless wait costs less than a missed cache.
+        return bool(least) and self.prompt_tokens * 4 / 3 >= (least or 0)
+
+    @cached_property
+    def traffic(self) -> Traffic:
+        return traffic_of(self.backend)
+
+    def expected_tokens(self) -> tuple[int, int]:
+        """Estimate the tokens of the next request's prompt, and of each of its replies."""
+        prompt = self.usage.input_tokens // max(self.usage.requests, 1) or self.prompt_tokens
+        return prompt, self.longest_reply or self.request.max_tokens or _ASSUMED_REPLY_TOKENS
 
     def variant_at(self, position: int) -> int | None:
         return position % len(self.variants) if self.variants else None
@@ -110,8 +102,10 @@ class ModelState:
 
     @cached_property
     def prompt_tokens(self) -> int:
-        """Estimate the prompt's length, for a token budget."""
-        return sum(rough_tokens(message.content) for message in self.request.messages)
+        """Estimate the prompt's length."""
+        texts = [message.content for message in self.request.messages]
+        texts += [json.dumps(tool, default=str) for tool in self.request.tools]
+        return sum(map(rough_tokens, texts))
 
 
 def rough_tokens(text: str) -> int:

@@ -55,10 +55,11 @@ class ResultBuilder:
         return Decisions(self.config.strategy, answer, self.readings)
 
     def cost(self, votes: Votes) -> float | None:
-        """Add up the dollars spent. Prices given to the strategy come before the backends'."""
+        """Add up the dollars spent. A strategy's prices give a figure even for unpriced judges."""
+        if (total := cost_of([*self.states.values(), *self.judge_states])) is not None:
+            return total
         spent = [usage_of(self._states_of(model)) for model in range(len(votes.models))]
-        stated = self.config.strategy.cost(votes.models, spent)
-        return cost_of([*self.states.values(), *self.judge_states]) if stated is None else stated
+        return self.config.strategy.cost(votes.models, spent)
 
     def usage(self) -> Usage:
         return usage_of([*self.states.values(), *self.judge_states])

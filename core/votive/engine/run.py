@@ -14,8 +14,8 @@ from votive.engine.config import Config
 from votive.engine.dispatch import Dispatch
 from votive.engine.emitter import Emitter
 from votive.engine.judge import Judging, with_judge_replies
+from votive.engine.limits import Limits
 from votive.engine.loop import Update, VoteLoop
-from votive.engine.model_state import Limits
 from votive.question import Question
 from votive.result import Result
 
@@ -30,8 +30,10 @@ def run_question(
         return next(update for update in updates if isinstance(update, Result))
 
 
-async def arun_question(config: Config, question: Question) -> Result[Any]:
-    updates = astream_question(config, question, tallies=False)
+async def arun_question(
+    config: Config, question: Question, job_ended: threading.Event | None = None
+) -> Result[Any]:
+    updates = astream_question(config, question, job_ended, tallies=False)
     (result,) = [update async for update in updates if isinstance(update, Result)]
     return result
 
@@ -49,11 +51,15 @@ def stream_question(
 
 
 def astream_question(
-    config: Config, question: Question, *, tallies: bool = True
+    config: Config,
+    question: Question,
+    job_ended: threading.Event | None = None,
+    *,
+    tallies: bool = True,
 ) -> AsyncGenerator[Update, None]:
     from votive.engine import asynchronous  # asyncio is a third of the import time
 
-    limits = config.limits()
+    limits = config.limits(job_ended)
     return asynchronous.drive(VoteLoop(config, question, limits).run(tallies=tallies), limits)
 
 

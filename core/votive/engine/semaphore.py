@@ -41,9 +41,18 @@ class Semaphore:
     def leave(self, ticket: Future[None]) -> None:
         """Release a slot, or leave the queue."""
         with self._lock:
-            self._holders.pop(ticket, None)
+            if ticket in self._holders:
+                del self._holders[ticket]
+                self._moved = time.monotonic()
             self._waiting.pop(ticket, None)
             self._admit()
+
+    def is_idle(self) -> bool:
+        return not self._holders
+
+    def last_moved(self) -> float:
+        """Return the time at which a slot was last released."""
+        return self._moved
 
     def leave_after(self, ticket: Future[None], thread: Future[Any]) -> None:
         """Leave once `thread` has ended, which for a cancelled task may be later."""
@@ -86,6 +95,7 @@ class Semaphore:
     def _reset(self) -> None:
         # Re-entrant, as the garbage collector may end a dead loop's task at any moment.
         self._lock = threading.RLock()
+        self._moved = 0.0
         self._holders: dict[Future[None], AbstractEventLoop | None] = {}
         self._waiting: OrderedDict[Future[None], AbstractEventLoop | None] = OrderedDict()
         self._unanswered: WeakKeyDictionary[AbstractEventLoop, float] = WeakKeyDictionary()
@@ -101,11 +111,6 @@ def semaphore_of(backend: Backend[Any]) -> Semaphore:
     )
     semaphore.limit = backend.concurrency
     return semaphore
-
-
-def share_semaphore(wrapper: Backend[Any], inner: Backend[Any]) -> None:
-    """Count the requests of `wrapper` against the limit of the backend that it wraps."""
-    vars(wrapper)["_gate"] = semaphore_of(inner)
 
 
 def _reset_all() -> None:

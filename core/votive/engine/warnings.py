@@ -19,6 +19,7 @@ _LONG_REPLY = 100
 _LIMITS = {
     "deadline": "The deadline passed; this is the vote so far.",
     "token_budget": "The token budget ran out; this is the vote so far.",
+    "max_cost": "The next samples would pass max_cost; this is the vote so far.",
 }
 
 

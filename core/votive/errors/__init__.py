@@ -51,9 +51,10 @@ class BackendError(VotiveError):
 
     `usage` is the Usage that was billed in spite of the failure, and `status` the HTTP status.
     A retryable error with status 429 is a rate limit: it slows the backend down, and uses up no
-    retries. `rate_limits` holds what the response's headers said. Three values of `cause` have an
-    effect: "bad_key" and "no_credit" stop a bulk job, and "over_token_limit" (the request alone
-    exceeds the tokens allowed per minute) makes the Voter ask for fewer samples at a time.
+    retries. `rate_limits` holds what the response's headers said. Some values of `cause` have an
+    effect. "bad_key", "no_credit" and "unknown_model" stop a bulk job, as does "unavailable", which
+    the Voter sets when it gives up on an outage. "over_token_limit" (the request alone exceeds the
+    tokens allowed per minute) makes the Voter ask for fewer samples at a time.
     """
 
     cause: Cause | None = None

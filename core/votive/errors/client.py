@@ -20,6 +20,7 @@ Cause = Literal[
     "not_found",
     "filtered",
     "denied",
+    "unavailable",
 ]
 
 _LONGEST_READ = 4000

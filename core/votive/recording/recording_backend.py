@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Any, Protocol
 
 from votive.backends.base import Backend, Batch, Draw, Request
-from votive.engine.semaphore import share_semaphore
+from votive.engine.traffic import WrapperBackend
 from votive.recording.contents import SampleKey, as_batch, digest_of, sample_key
 from votive.recording.recording import Recording
 
@@ -35,7 +35,7 @@ class _Opened:
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
-class RecordingBackend(Backend[_Opened]):
+class RecordingBackend(WrapperBackend[_Opened]):
     """Records the samples of `inner` under the name `model`.
 
     A sample is stored by its temperature and its position in the vote. Neither depends on the order
@@ -43,25 +43,30 @@ class RecordingBackend(Backend[_Opened]):
     """
 
     def __init__(self, inner: Backend[Any], model: str, recorder: Sink, reasoning: bool) -> None:
-        self._inner = inner
+        super().__init__(inner)
         self._model = model
         self._recorder = recorder
         self._reasoning = reasoning
-        share_semaphore(self, inner)
-        self.name = inner.name
-        self.remote = inner.remote
-        self.retries = inner.retries
+        self.spent = 0.0
+        """The dollars that its new samples have cost, as far as that is known."""
         self._copy_limits()
 
     def open(self, request: Request) -> _Opened:
         return _Opened(request)
+
+    def is_stored(self, opened: _Opened, temperature: float, position: int) -> bool:
+        draw = Draw(1, temperature, position=position)
+        return isinstance(self._recorded_or_missing(opened.request, draw), Batch)
+
+    def max_n_for(self, opened: _Opened) -> int | None:
+        return self.inner.max_n_for(opened.inner[0]) if opened.inner else self.max_n
 
     def draw(self, opened: _Opened, draw: Draw) -> Batch:
         wanted = self._recorded_or_missing(opened.request, draw)
         if isinstance(wanted, Batch):
             return wanted
         try:
-            return self._keep(opened.request, wanted, self._inner.draw(self._live(opened), wanted))
+            return self._keep(opened.request, wanted, self.inner.draw(self._live(opened), wanted))
         finally:
             self._copy_limits()
 
@@ -70,18 +75,18 @@ class RecordingBackend(Backend[_Opened]):
         if isinstance(wanted, Batch):
             return wanted
         try:
-            batch = await self._inner.adraw(self._live(opened), wanted)
+            batch = await self.inner.adraw(self._live(opened), wanted)
             return self._keep(opened.request, wanted, batch)
         finally:
             self._copy_limits()
 
     def close(self, opened: _Opened) -> None:
         for inner in opened.inner:
-            self._inner.close(inner)
+            self.inner.close(inner)
 
     def _copy_limits(self) -> None:
         """Copy the wrapped backend's limits, which it may learn from any reply."""
-        inner = self._inner
+        inner = self.inner
         self.supports, self.max_n, self.concurrency = inner.supports, inner.max_n, inner.concurrency
 
     def _live(self, opened: _Opened) -> Any:
@@ -90,7 +95,7 @@ class RecordingBackend(Backend[_Opened]):
             if not opened.inner:
                 given = self._recorder.given_id(opened.request.question_id)
                 request = dataclasses.replace(opened.request, question_id=given)
-                opened.inner.append(self._inner.open(request))
+                opened.inner.append(self.inner.open(request))
         return opened.inner[0]
 
     def _key(self, request: Request, draw: Draw) -> SampleKey:
@@ -113,6 +118,8 @@ class RecordingBackend(Backend[_Opened]):
 
     def _keep(self, request: Request, draw: Draw, batch: Batch) -> Batch:
         batch = dataclasses.replace(batch, samples=batch.samples[: draw.n])
+        cost = self.cost_of(batch.usage) or 0
+        self.spent += cost
         # Do not record a reply that was cut short by cancellation; a resumed run redraws it.
         whole = [s for s in batch.samples if not (s.cut_off and draw.cancelled())]
         if whole:
@@ -121,5 +128,5 @@ class RecordingBackend(Backend[_Opened]):
                 self._recorder.keep_judge_reply(digest_of(request), kept)
             else:
                 id, key = request.question_id or "", self._key(request, draw)
-                self._recorder.keep(id, key, draw.position, kept, self._inner.max_n)
+                self._recorder.keep(id, key, draw.position, kept, self.inner.max_n)
         return batch

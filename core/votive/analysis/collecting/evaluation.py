@@ -30,13 +30,16 @@ from votive.answers.grouping import Consult
 from votive.answers.semantic import Semantic
 from votive.engine import bulk
 from votive.engine.config import Config
+from votive.engine.progress import progress_meter
 from votive.engine.run import consult_judge, run_question
+from votive.engine.window import in_order
 from votive.errors import BackendError, ConfigError, InputError, VotiveError
 from votive.question import Question, as_question
 from votive.recording.contents import Example, FilePath, as_path
 from votive.recording.grading import answer_type, gold_answers, grade, groups_by_key
 from votive.recording.journal import Journal, read_sound_part
 from votive.recording.recorder import Recorder
+from votive.recording.recording_backend import RecordingBackend
 from votive.result import Result
 from votive.strategies.base import Strategy
 from votive.strategies.majority import MajorityVote
@@ -137,13 +140,17 @@ class _Job:
             for name, model in zip(config.names, config.models, strict=True)
             if "options" in model.supports
         ]
-        unset = dict.fromkeys(("timeout", "token_budget", "calibration", "min_confidence"))
+        unset = dict.fromkeys(
+            ("timeout", "token_budget", "max_cost", "calibration", "min_confidence")
+        )
         self._configs = [
             recorder.config(c.models, strategy=c.strategy, reasoning=c.reasoning, **unset)
             for c in sorted(contenders, key=_drawing_order)
         ]
         self._judge = recorder.config().judge
         self._ended = threading.Event()
+        self._stopped_by: BackendError | None = None
+        self._dollars_shown = 0.0
         self.questions = recorder.register_all(examples)
 
     def plan(self) -> Plan:
@@ -180,13 +187,22 @@ class _Job:
         failures: dict[str, BackendError] = {}
         in_a_row = 0
         try:
-            with bulk.progress_meter(progress, len(self.questions)) as advance:
-                outcomes = bulk.in_order(self._complete, self.questions, width, advance)
+            with progress_meter(progress, total := len(self.questions)) as advance:
+                outcomes = in_order(
+                    self._complete, self.questions, width, lambda _: advance(self._dollars()), total
+                )
                 for done, (id, outcome) in enumerate(zip(self.questions, outcomes, strict=True), 1):
                     if not isinstance(outcome, BackendError):
                         in_a_row = 0
                         continue
                     failures[id] = outcome
+                    if bulk.stops_job(outcome):
+                        raise BackendError(
+                            f"{outcome} Stopped, as every question would fail. What was recorded "
+                            "is safe, and the same command resumes.",
+                            status=outcome.status,
+                            cause=outcome.cause,
+                        ) from outcome
                     # After any success, a fatal error is specific to its question, so go on.
                     in_a_row += not outcome.fatal or len(failures) == done
                     if in_a_row >= _FAILURES_TO_GIVE_UP or len(failures) == len(self.questions):
@@ -198,12 +214,23 @@ class _Job:
             self._ended.set()
         return failures
 
+    def _dollars(self) -> float:
+        """Return what new samples have cost since the last call. Strategies share their samples."""
+        models = [model for config in self._configs for model in config.models]
+        spent = sum(model.spent for model in models if isinstance(model, RecordingBackend))
+        new, self._dollars_shown = spent - self._dollars_shown, spent
+        return new
+
     def _complete(self, id: str) -> Result[Any] | BackendError:
         question = self.questions[id]
+        if self._stopped_by is not None:
+            return self._stopped_by
         try:
             for config in self._configs:
                 result = self._vote(config, question)
         except BackendError as error:
+            if bulk.stops_job(error):
+                self._stopped_by = error
             return error
         example = self._recorder.recording.examples[id]
         # Grading may put new questions to the judge, whose replies must be recorded too.
