@@ -32,7 +32,7 @@ class Bucket:
 
     @classmethod
     def of_quota(cls, quota: Quota, used_since: float, at: float) -> Bucket | None:
-        """Mirror the server's bucket as a request found it `at` a time, less what was sent since."""
+        """Mirror the server's bucket as a request found it `at` a time, less what came since."""
         if quota.limit is None or quota.remaining is None:
             return None
         used = quota.limit - quota.remaining
