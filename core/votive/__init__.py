@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from votive.answers.structured import Structured
     from votive.backends.huggingface import HuggingFaceBackend
     from votive.backends.openai import OpenAIBackend
+    from votive.claims import ClaimCheck
     from votive.confidence.calibration import Calibration
     from votive.recording.replay_backend import ReplayBackend
     from votive.strategies.cascade import Cascade
@@ -65,6 +66,7 @@ _LAZY = {
     "HuggingFaceBackend": "backends.huggingface",
     "OpenAIBackend": "backends.openai",
     "ReplayBackend": "recording.replay_backend",
+    "ClaimCheck": "claims",
     "Calibration": "confidence.calibration",
     "Cascade": "strategies.cascade",
     "WeightedVote": "strategies.weighted",
@@ -85,6 +87,7 @@ __all__ = [
     "Caveat",
     "Choice",
     "Claim",
+    "ClaimCheck",
     "ConfigError",
     "Custom",
     "Draw",

@@ -11,6 +11,7 @@ _MODULES = {
     "Custom": "votive.answers.custom",
     "Math": "votive.answers.math.answer",
     "Number": "votive.answers.number",
+    "Prose": "votive.answers.prose",
     "Semantic": "votive.answers.semantic.answer",
     "Structured": "votive.answers.structured",
     "Text": "votive.answers.text",

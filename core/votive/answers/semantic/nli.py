@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from votive.errors import ConfigError
 
 Relation = Literal["entailment", "neutral", "contradiction"]
 
 _MAX_TOKENS = 512
+_BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
 _loading = threading.Lock()
+
+
+class Probabilities(NamedTuple):
+    entailment: float
+    contradiction: float
 
 
 def check_model(name: str) -> None:
@@ -77,6 +83,37 @@ class Classifier:
                 return None
             chance, label = self._model(**tokens.to(self._device)).logits[0].softmax(-1).max(-1)
         return self._relations[int(label)] if chance > 0.5 else "neutral"
+
+    def probabilities(self, pairs: Sequence[tuple[str, str]]) -> list[Probabilities | None]:
+        """Score (premise, hypothesis) pairs in batches. A pair that is too long gives None."""
+        import torch
+
+        distinct = list(dict.fromkeys(pairs))
+        if not distinct:
+            return []
+        column = {relation: at for at, relation in self._relations.items()}
+        columns = [column["entailment"], column["contradiction"]]
+        found = {}
+        with self._running, torch.inference_mode():
+            tokens = self._tokenizer(
+                *map(list, zip(*distinct, strict=True)), split_special_tokens=True, verbose=False
+            )
+            for batch in self._batches([len(ids) for ids in tokens["input_ids"]]):
+                rows = {name: [values[at] for at in batch] for name, values in tokens.items()}
+                padded = self._tokenizer.pad(rows, return_tensors="pt", verbose=False)
+                scores = self._model(**padded.to(self._device)).logits.float().softmax(-1)
+                for at, row in zip(batch, scores[:, columns].tolist(), strict=True):
+                    found[distinct[at]] = Probabilities(*row)
+        return [found.get(pair) for pair in pairs]
+
+    def _batches(self, lengths: Sequence[int]) -> Iterator[list[int]]:
+        """Group the pairs that fit the model by length, so that little padding is needed."""
+        longest = min(_MAX_TOKENS, self._tokenizer.model_max_length)
+        waiting = sorted((n, at) for at, n in enumerate(lengths) if n <= longest)
+        while waiting:
+            size = _BATCH_TOKENS[self._device] // waiting[-1][0]
+            yield [at for _, at in waiting[-size:]]
+            del waiting[-size:]
 
 
 def _cache_position_projections(model: Any) -> None:

@@ -1,0 +1,106 @@
+"""Split a passage into windows that fit a judge, and find the parts that concern a claim."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import cached_property
+
+from votive.answers.semantic.words import stems
+from votive.claims.citations import without_label
+from votive.claims.sentences import Span, sentence_spans
+from votive.parsing.languages import UNSPACED
+
+_LONGEST_SENTENCE = 500
+# A single line break before a lower-case letter is a wrapped line, as in text from a PDF.
+_BLOCK = re.compile(r"(?:[^\n]|\n(?=[a-z]))++")
+
+
+def terms(text: str) -> frozenset[str]:
+    """Return the content words of `text`, or its pairs of characters where words are not spaced."""
+    runs = re.findall(f"[{UNSPACED}]+", text)
+    pairs = (run[at : at + 2] for run in runs for at in range(max(1, len(run) - 1)))
+    spaced = folded(re.sub(f"[{UNSPACED}]+", " ", text))
+    return frozenset((*pairs, *(stem[:6] for stem in stems(spaced))))
+
+
+def folded(text: str) -> str:
+    """Drop case and accents, so that "Zürich" matches "zurich"."""
+    letters = unicodedata.normalize("NFKD", text.casefold())
+    return letters if letters.isascii() else "".join(c for c in letters if not _is_mark(c))
+
+
+def _is_mark(character: str) -> bool:
+    return unicodedata.category(character).startswith("M")
+
+
+class Passage:
+    """A text that claims are checked against: a retrieved passage, or another sample."""
+
+    def __init__(self, text: str) -> None:
+        self.text = without_label(text)
+
+    @cached_property
+    def spans(self) -> list[Span]:
+        """The sentences. One that is very long is split into overlapping pieces."""
+        return [
+            piece
+            for block in _BLOCK.finditer(self.text)
+            for span in sentence_spans(self.text, *block.span())
+            for piece in self._pieces(*span)
+        ]
+
+    @cached_property
+    def sentence_terms(self) -> list[frozenset[str]]:
+        return [terms(self.text[start:end]) for start, end in self.spans]
+
+    @cached_property
+    def terms(self) -> frozenset[str]:
+        return frozenset().union(*self.sentence_terms)
+
+    def windows(self, size: int) -> list[range]:
+        """Cover every sentence with runs of at most `size` characters that overlap by a quarter."""
+        spans, found, first = self.spans, [], 0
+        while first < len(spans):
+            last = first
+            while last + 1 < len(spans) and spans[last + 1][1] - spans[first][0] <= size:
+                last += 1
+            found.append(range(first, last + 1))
+            following = last + 1
+            while last + 1 < len(spans) and following - 1 > first:
+                if spans[last][1] - spans[following - 1][0] > size // 4:
+                    break
+                following -= 1
+            first = following
+        return found
+
+    def window_text(self, window: range) -> str:
+        return self.text[self.spans[window[0]][0] : self.spans[window[-1]][1]]
+
+    def closest(self, wanted: frozenset[str], count: int) -> list[int]:
+        """Choose up to `count` sentences that together cover most of `wanted`, the best first."""
+        own, chosen, left = self.sentence_terms, list[int](), set(wanted)
+        for _ in range(min(count, len(own))):
+            best = max(
+                (at for at in range(len(own)) if at not in chosen),
+                key=lambda at: (len(left & own[at]), len(wanted & own[at])),
+            )
+            chosen.append(best)
+            left -= own[best]
+        return chosen
+
+    def sentence(self, index: int) -> str:
+        return self.text[slice(*self.spans[index])]
+
+    def quote(self, wanted: frozenset[str]) -> str:
+        """Return the sentence that is closest to a claim, exactly as it stands in the passage."""
+        return "".join(map(self.sentence, self.closest(wanted, 1)))
+
+    def _pieces(self, start: int, end: int) -> Iterator[Span]:
+        while end - start > _LONGEST_SENTENCE:
+            limit = start + _LONGEST_SENTENCE
+            cut = max(self.text.rfind(" ", limit - 50, limit), 0) or limit
+            yield start, cut
+            start = self.text.find(" ", cut - 120, cut - 60) + 1 or cut - 100
+        yield start, end

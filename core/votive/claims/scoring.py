@@ -1,0 +1,112 @@
+"""Turn a judge's findings into Claims: apply the exact checks, and give each a verdict."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from votive.claims.details import Details, missing_names, missing_numbers
+from votive.claims.findings import PASS_MARK, Case, Finding
+from votive.claims.passages import terms
+from votive.claims.splitting import Statement
+from votive.result import Claim
+
+# A score is multiplied by this for a missing detail or a wrong citation, so it cannot pass.
+_PENALTY = 0.4
+# Samples of one model share its errors, so they count for less than the passages.
+_WEIGHT_OF_SAMPLES = 0.3
+
+
+def scored(case: Case, findings: Sequence[Finding | None]) -> list[Claim]:
+    scorer = _Scorer(case)
+    return [scorer.claim(*pair) for pair in zip(case.statements, findings, strict=True)]
+
+
+class _Scorer:
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self._question = Details(case.question)
+        self._passages = [Details(passage.text) for passage in case.passages]
+        self._others = [Details(other.text) for other in case.others]
+
+    def claim(self, statement: Statement, finding: Finding | None) -> Claim:
+        if finding is None:
+            fields = {"note": self._unchecked_note(statement)}
+        elif finding.support is None:
+            fields = self._by_samples(statement, finding)
+        else:
+            fields = self._by_passages(statement, finding, finding.support)
+        return Claim(text=statement.text, start=statement.start, end=statement.end, **fields)
+
+    def _by_samples(self, statement: Statement, finding: Finding) -> dict[str, Any]:
+        agreement = self._agreement(statement, finding) or 0.0
+        fields: dict[str, Any] = {"agreement": agreement, "confidence": agreement}
+        if agreement >= PASS_MARK:
+            return fields | {"verdict": "supported"}
+        if finding.contradicted:
+            return fields | {"verdict": "contradicted", "note": "The other samples say otherwise."}
+        missing = self._missing(statement, self._others, self._others)
+        note = f"No other sample has {missing}." if missing else "Too few other samples say this."
+        return fields | {"verdict": "unsupported", "note": note}
+
+    def _by_passages(
+        self, statement: Statement, finding: Finding, support: float
+    ) -> dict[str, Any]:
+        named = [self._passages[at] for at in finding.sources] or self._passages
+        missing = "" if finding.inferred else self._missing(statement, named, self._passages)
+        support *= _PENALTY if missing else 1
+        agreement = self._agreement(statement, finding)
+        confidence = support
+        if agreement is not None:
+            confidence += _WEIGHT_OF_SAMPLES * (agreement - support)
+        fields: dict[str, Any] = {"support": support, "agreement": agreement}
+        if support < PASS_MARK:
+            # However many samples repeat it, a claim that fails stays under the pass mark.
+            fields["confidence"] = min(confidence, (support + PASS_MARK) / 2)
+            if finding.contradicted:
+                return fields | {"verdict": "contradicted", "note": "The passages say otherwise."}
+            note = f"The passages do not give {missing} for this." if missing else ""
+            return fields | {"verdict": "unsupported", "note": note or "No passage says this."}
+        wanted = terms(statement.meaning)
+        fields["sources"] = finding.sources
+        fields["quotes"] = tuple(self._case.passages[at].quote(wanted) for at in finding.sources)
+        if note := self._wrong_citations(statement, finding.sources):
+            return fields | {
+                "verdict": "miscited",
+                "confidence": confidence * _PENALTY,
+                "note": note,
+            }
+        return fields | {"verdict": "supported", "confidence": confidence}
+
+    def _agreement(self, statement: Statement, finding: Finding) -> float | None:
+        scores = [
+            score * (_PENALTY if self._missing(statement, [other], [other]) else 1)
+            for score, other in zip(finding.by_sample, self._others, strict=True)
+        ]
+        return fmean(scores) if scores else None
+
+    def _missing(
+        self, statement: Statement, numbers_in: Sequence[Details], names_in: Sequence[Details]
+    ) -> str:
+        """Quote the details that the evidence lacks. The user's own, in the question, are known."""
+        missing = missing_numbers(statement.meaning, [*numbers_in, self._question])
+        missing += missing_names(statement.meaning, [*names_in, self._question])
+        return ", ".join(f'"{detail}"' for detail in dict.fromkeys(missing))
+
+    def _wrong_citations(self, statement: Statement, sources: Sequence[int]) -> str:
+        wrong = [
+            f"[{number}]"
+            for number, index in self._case.cited(statement).items()
+            # A footnote mark that was copied from the passage cites nothing here.
+            if index not in sources
+            and not any(f"[{number}]" in self._case.passages[at].text for at in sources)
+        ]
+        return f"It cites {', '.join(wrong)}, but another passage supports it." if wrong else ""
+
+    def _unchecked_note(self, statement: Statement) -> str:
+        case = self._case
+        if not case.has_passages and not case.samples:
+            return "There are no passages or other samples to check it against."
+        missing = case.has_passages and self._missing(statement, self._passages, self._passages)
+        return "The judge gave no verdict." + (f" No passage has {missing}." if missing else "")

@@ -1,0 +1,113 @@
+"""Tell the sentences that state something from those that do not, and resolve their pronouns."""
+
+from __future__ import annotations
+
+import re
+
+from votive.parsing.languages import any_of, phrases
+from votive.parsing.refusals import refuses
+
+_COURTESIES = """
+hi, hello, hey, hi there, hello there, good (morning|afternoon|evening), sure, sure thing,
+certainly, of course, okay, ok, great, (great|good|excellent) question,
+that('s| is) a (great|good) question, thanks, thank you, (thanks|thank you) (so|very) much,
+you('re| are) welcome, good luck, have a (great|good|nice) day, (best|kind) regards, cheers,
+sorry, I('m| am) sorry, I apologi(z|s)e, goodbye, bye,
+hallo, guten (tag|morgen|abend), gerne, gern, danke, vielen dank, natürlich,
+bonjour, salut, merci, merci beaucoup, bien sûr, hola, buenos días, buenas tardes, gracias, claro,
+por supuesto, ciao, buongiorno, grazie, certo, olá, bom dia, obrigad(o|a), bedankt, cześć,
+dzień dobry, dziękuję, merhaba, teşekkürler, halo, terima kasih, xin chào, cảm ơn, привет,
+здравствуйте, спасибо, конечно, привіт, дякую, مرحبا, مرحباً, أهلا, شكرا, شكراً, नमस्ते, धन्यवाद,
+নমস্কার, ধন্যবাদ, 你好, 您好, 谢谢, 好的, 当然, 当然可以,
+こんにちは, ありがとうございます, もちろんです,
+안녕하세요, 감사합니다, สวัสดี(ครับ|ค่ะ|), שלום, תודה
+"""
+_COURTESY = re.compile(rf"(?:[\W_]*+{any_of(phrases(_COURTESIES))})++(?:,? [A-Z]\w+)?[\W_]*+")
+_OFFER = re.compile(
+    r"(?i)\W*+(?:(?:I )?hope (?:this|that|it|you)\b|(?:please |just )?let me know"
+    r"|(?:please )?feel free to (?:ask|reach out|let)|thank(?:s| you) for\b"
+    r"|if you (?:have|need) (?:any |some )?(?:more|other|further|additional|questions|anything)\b"
+    r".{0,60}\b(?:ask|let me know|reach out|help)\W*\Z"
+    r"|(?:I(?:['’]m| am|['’]d be| would be) )?(?:happy|glad|here) to (?:help|assist)"
+    r"|I(?:['’]m| am) sorry (?:to hear|for|about)|ich hoffe|j['’]espère|espero que|надеюсь"
+    r"|希望(?:这|对|能|以上))"
+)
+_INTRODUCTION = re.compile(
+    r"(?i)(?:(?:sure|certainly|of course|okay)\W+)?(?:(?:based on|according to) [^,]{1,40}, )?"
+    r"(?:here(?:['’]s| is| are)|below (?:is|are)|let me|let['’]s|I(?:['’]ll| will) (?:explain|sum)"
+    r"|in (?:summary|short):|(?:summary|sources?|references?|key points|answer):\Z)"
+)
+_QUESTION = re.compile(r"[?？؟;][\W_]*\Z")
+_MORE = re.compile(r"(?i)\d|[;:—]\s*\w|\b(?:but|however|although|though|because|since|which)\b")
+_FRAME = re.compile(
+    r"(?i)\A(?:(?:(?:based on|according to) the (?:\w+ )?"
+    r"(?:context|passages?|documents?|sources?|text|information)(?: provided| given)?"
+    r"|however|also|additionally|in addition|furthermore|moreover|finally|overall|sure"
+    r"|certainly|in (?:summary|short)), |(?:please )?note(?: that|:) |(?:final )?answer: )+"
+)
+
+_PRONOUN = re.compile(
+    r"(?:\A|(?<=, ))(?:(?P<owner>His|Her|Its|Their)|He|She|They"
+    r"|It(?! (?:is|was) (?:\w+ ){1,2}(?:to|that)\b| (?:takes|seems|appears|depends)))(?= )",
+    re.IGNORECASE,
+)
+_AUXILIARY = r"(?:is|are|was|were|has|have|had|can|cannot|could|will|would|may|must|should|do|does)"
+_SUBJECT = re.compile(
+    r"(?:(?:In|On|At|By|For|After|Since|During|From|With|If|When|As) [^,]{1,60}, )?"
+    r"(?!(?:I|You|We|There|This|That|These|Those|Yes|No|To|If|In|On|For|Please)\b)"
+    r"((?:(?:The|the|An?|an?|Our|Your) )?+[\w'’.&-]+(?: [\w'’.&-]+){0,6}?)"
+    rf"(?: \([^()]*\))?(?:,| (?:also |only )?(?:{_AUXILIARY}|won|wrote|became|began|made|took|cost"
+    rf"|[a-z]+(?:ed|[^su\W]s)(?! (?:{_AUXILIARY}|of)\b))\b)"
+)
+
+
+def states_something(sentence: str) -> bool:
+    """Check that a sentence is no question, greeting, offer of help, introduction or refusal."""
+    if _QUESTION.search(sentence) or _COURTESY.fullmatch(sentence):
+        return False
+    if not re.search(r"[^\W_]", sentence):
+        return False
+    if introduces(sentence) or _OFFER.match(sentence) or refuses(sentence):
+        # "I am not sure, but the fee is 15%" still makes a claim.
+        return _MORE.search(re.sub(r"(?i)\bbut I\b", "", sentence)) is not None
+    return True
+
+
+def introduces(sentence: str) -> bool:
+    """Check if a sentence is about the reply itself, as "Here is a summary:" is."""
+    return _INTRODUCTION.match(sentence) is not None
+
+
+def without_frame(sentence: str) -> str:
+    """Drop an opening such as "According to the context," which no passage could bear out."""
+    rest = _FRAME.sub("", sentence)
+    return rest[:1].upper() + rest[1:] if rest and rest != sentence else sentence
+
+
+def subject_of(sentence: str) -> str | None:
+    """Guess the subject of an English sentence: the words before its first verb."""
+    found = _SUBJECT.match(sentence)
+    return found[1] if found else None
+
+
+def is_name(subject: str) -> bool:
+    """Check if a subject could be a person's name, as "Ada Lovelace" can and "The book" cannot."""
+    words = subject.split()
+    return words[0] not in ("The", "A", "An") and words[0][0].isupper() and words[-1][0].isupper()
+
+
+def opening_pronoun(sentence: str) -> str:
+    """Return the pronoun that is the subject of `sentence`, in lower case, or an empty string."""
+    found = _PRONOUN.search(sentence[:80])
+    opens = found and (found.start() == 0 or _is_phrase(sentence[: found.start()]))
+    return found[0].lower() if found and opens else ""
+
+
+def with_subject(sentence: str, subject: str) -> str:
+    """Put `subject` in the place of the pronoun that opens `sentence`."""
+    return _PRONOUN.sub(lambda found: subject + "'s" * bool(found["owner"]), sentence, count=1)
+
+
+def _is_phrase(opening: str) -> bool:
+    """Check for an opening such as "In 1851, ", which has no subject of its own."""
+    return len(opening.split()) <= 5 and not re.search(rf"\b{_AUXILIARY}\b", opening)
