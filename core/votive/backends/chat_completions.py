@@ -1,4 +1,4 @@
-"""Read a reply of the chat-completions API, whichever client fetched it."""
+"""Write the messages and read the replies of the chat-completions API, for any client."""
 
 from __future__ import annotations
 
@@ -6,7 +6,10 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from votive.backends.logprobs import mean_logprob
+from votive.backends.prompt_cache import with_cache_markers
 from votive.backends.replies import Reply, as_count, make_sample, read_finish_reason, read_usage
+from votive.message import Message
 from votive.sample import Sample, ToolCall
 
 EXTRA = "openai"
@@ -18,12 +21,23 @@ _WANTED_BACK = ("reasoning_content", "reasoning_details")
 
 def read_chat_completion(body: Mapping[str, Any], stop: Sequence[str] = ()) -> Reply:
     """Read every choice of a chat completion, in the order of their indexes."""
-    choices = sorted(_objects(body.get("choices")), key=lambda c: as_count(c.get("index")))
+    choices = sorted(as_objects(body.get("choices")), key=lambda c: as_count(c.get("index")))
     return Reply(
         [_read_choice(choice, stop) for choice in choices],
         read_usage(body.get("usage")),
         choices[0].get("logprobs") if choices else None,
-    )
+    ).described_by(body)
+
+
+def chat_turn(message: Message, *, marked: bool = False) -> dict[str, Any]:
+    """Write a message with what its provider wants back, and its cache markers if `marked`."""
+    turn = with_cache_markers(message) if marked else message.to_dict()
+    kept = dict(message.extra.get(EXTRA) or {})
+    signatures = kept.pop("extra_content", {})
+    for call in turn.get("tool_calls", ()):
+        if call["id"] in signatures:
+            call["extra_content"] = signatures[call["id"]]
+    return kept | turn
 
 
 def _read_choice(choice: Mapping[str, Any], stop: Sequence[str]) -> Sample[Any]:
@@ -34,12 +48,12 @@ def _read_choice(choice: Mapping[str, Any], stop: Sequence[str]) -> Sample[Any]:
         empty = make_sample("", reason)
         return empty if empty.finish_reason else make_sample("", "error")
     text, thinking = _split_content(message.get("content"))
-    reasoning = _text(message.get("reasoning_content")) or _text(message.get("reasoning"))
-    raw_calls = _objects(message.get("tool_calls"))
+    reasoning = as_text(message.get("reasoning_content")) or as_text(message.get("reasoning"))
+    raw_calls = as_objects(message.get("tool_calls"))
     if not raw_calls and message.get("function_call"):
         raw_calls = [{"function": message["function_call"]}]
     try:
-        calls = tuple(map(_read_call, raw_calls))
+        calls = tuple(map(read_tool_call, raw_calls))
         extra = _wanted_back(message, raw_calls)
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
         # The words beside a broken call are not the model's answer, so they must not vote.
@@ -48,9 +62,10 @@ def _read_choice(choice: Mapping[str, Any], stop: Sequence[str]) -> Sample[Any]:
         text,
         reason,
         stop=stop,
-        refusal=_text(message.get("refusal")),
+        refusal=as_text(message.get("refusal")),
         reasoning=reasoning or thinking or None,
         tool_calls=calls,
+        logprob=mean_logprob(choice.get("logprobs")),
         extra=extra,
     )
 
@@ -58,7 +73,7 @@ def _read_choice(choice: Mapping[str, Any], stop: Sequence[str]) -> Sample[Any]:
 def _split_content(content: object) -> tuple[str, str]:
     """Separate the reply from the thinking, in a string or a list of typed parts."""
     if not isinstance(content, list):
-        return _text(content), ""
+        return as_text(content), ""
     text = thinking = ""
     for part in content:
         match part:
@@ -69,7 +84,7 @@ def _split_content(content: object) -> tuple[str, str]:
     return text, thinking
 
 
-def _read_call(call: Mapping[str, Any]) -> ToolCall:
+def read_tool_call(call: Mapping[str, Any]) -> ToolCall:
     function = call["function"]
     arguments = function.get("arguments")
     if isinstance(arguments, str):
@@ -88,9 +103,9 @@ def _wanted_back(message: Mapping[str, Any], calls: Sequence[Mapping[str, Any]])
     return {EXTRA: kept} if kept else {}
 
 
-def _objects(value: object) -> list[Mapping[str, Any]]:
+def as_objects(value: object) -> list[Mapping[str, Any]]:
     return [item for item in value if isinstance(item, Mapping)] if isinstance(value, list) else []
 
 
-def _text(value: object) -> str:
+def as_text(value: object) -> str:
     return value if isinstance(value, str) else ""

@@ -17,51 +17,31 @@ from functools import cached_property
 from typing import Any
 
 from votive.backends.base import Draw, Request
+from votive.backends.prompt_cache import cache_key
+from votive.backends.refused_parameters import (
+    MENTIONS,
+    OUT_OF_RANGE,
+    UNSUPPORTED,
+    named_parameter,
+    stated_limit,
+)
 from votive.backends.response_formats import response_formats
+from votive.backends.routes import Route
 from votive.errors import ConfigError
 from votive.errors.client import ErrorDetails
+from votive.message import CACHE_MARKERS
 from votive.support.renamed import with_new_names
 
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
+NOT_IN_RESPONSES = frozenset({"n", "seed", "stop"})
+CACHE_PARAMETERS = frozenset({"prompt_cache_key", "cache_markers"})
 
-_MENTIONS = {
-    name: re.compile(pattern, re.I)
-    for name, pattern in {
-        "n": r"(?<![\w\\/-])n(?![\w/-])|\bn_cmpl\b|candidate_?count|multiple (candidates|choices"
-        r"|completions)|completion choice|best_of|number of (choices|completions|candidates)",
-        "temperature": r"temperature",
-        "seed": r"(\b|_)seed\b",
-        "stop": r"\bstop(_?sequences?)?\b",
-        "max_tokens": r"\bmax_tokens\b",
-        "max_completion_tokens": r"\bmax_completion_tokens\b",
-        "response_format": r"response_?(format|schema)|json[ _](schema|object|mode)|grammar"
-        r"|structured output|guided|output[_ ](config\.)?format|text\.format|invalid format",
-        "top_logprobs": r"top_logprobs|logprobs of \d",
-        "logprobs": r"logprobs|log probabilities",
-    }.items()
-}
-_UNSUPPORTED = re.compile(
-    r"unsupported|not (currently |yet )?(support|allow|permit|enabl|implement|accept|recogni|avail)"
-    r"|n't support|unknown|unrecogni|unexpected|extra[ _](input|field|forbidden)|deprecated"
-    r"|\bonly\b|instead",
-    re.I,
-)
-_LOCATION = re.compile(r"""loc['"]: [(\[]['"]body['"], ['"](\w+)""")
-_STATED_LIMIT = re.compile(
-    r"(?:<=|≤|at most|or equal to|up to|exceeds?|(?:greater|more|larger|higher) than(?! or)"
-    r"|max(?:imum)?(?: allowed| value)?(?: is| of)?|limit(?:ed to| is| of)?|between \d+ and"
-    r"|\[\d+,|from \d+ to)[\s:=(]*(\d{1,6})\b",
-    re.I,
-)
-_OUT_OF_RANGE = re.compile(
-    r"(greater|larger|more|less|fewer) than|too (many|large|long|high|big|small)|exceed|maximum"
-    r"|range|between|at (most|least)|up to|[<>]=? ?\d",
-    re.I,
-)
-
+_NEVER_NEEDED = {"seed", "temperature", "logprobs", *CACHE_PARAMETERS}
 _LEAST_POSITIVE_TEMPERATURE = 0.01
 _SCORED_REPLY_TOKENS = 16
+_LEAST_RESPONSES_TOKENS = 16
 _REMEMBERED_SCHEMAS = 256
+_CHAT_ONLY = Route()
 
 
 class QuestionState:
@@ -75,6 +55,14 @@ class QuestionState:
         """Parameters that an error seemed to be about. A success without them confirms it."""
         self.min_temperature = 0.0
         self.max_temperature = math.inf
+        self.route: Route | None = None
+        """The choice of API for this question, where it is not yet the backend's."""
+        self.prompt_checked = False
+
+    @cached_property
+    def cache_parameters(self) -> dict[str, Any]:
+        marked = any(CACHE_MARKERS in message.extra for message in self.request.messages)
+        return {"prompt_cache_key": cache_key(self.request), "cache_markers": marked or None}
 
     @cached_property
     def schema_key(self) -> str:
@@ -104,6 +92,10 @@ class ParameterSupport:
     top_logprobs: int = 20
     formats: dict[str, int] = field(default_factory=dict)
     """For each schema, how many of its response formats were refused."""
+    route: Route = _CHAT_ONLY
+    """If it names the Responses API for a request, the parameters hold `api="responses"`."""
+    cache_parameters: frozenset[str] = frozenset()
+    """Those of `CACHE_PARAMETERS` that the backend can send."""
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         renamed = with_new_names(state, coldest="min_temperature", hottest="max_temperature")
@@ -113,7 +105,7 @@ class ParameterSupport:
     def without(cls, omit: object, *, official: bool) -> ParameterSupport:
         """Start from the user's `omit` list. `official` means OpenAI's own server."""
         names = list(omit) if isinstance(omit, Iterable) and not isinstance(omit, str) else [omit]
-        known = [name for name in _MENTIONS if name != "top_logprobs"]
+        known = [name for name in MENTIONS if name != "top_logprobs"]
         for name in names:
             if name not in known:
                 raise ConfigError(f"omit can name {', '.join(known)}; not {name!r:.80}.")
@@ -121,7 +113,12 @@ class ParameterSupport:
         order = TOKEN_LIMITS[::-1] if official else TOKEN_LIMITS
         return cls(set(map(str, names)), order, max_n=1 if "n" in names else None)
 
-    def parameters(self, state: QuestionState, draw: Draw) -> dict[str, Any]:
+    def uses_responses(self, state: QuestionState) -> bool:
+        return (state.route or self.route).uses_responses(state.request)
+
+    def parameters(
+        self, state: QuestionState, draw: Draw, *, logprobs: bool = False
+    ) -> dict[str, Any]:
         """Choose the optional parts of a request that the server is believed to take."""
         request, left_out = state.request, self.refused | state.left_out | state.suspected
         lowest = max(self.min_temperature, state.min_temperature)
@@ -141,12 +138,21 @@ class ParameterSupport:
             wanted |= {"n": n if n > 1 else None, limit: request.max_tokens}
             wanted["stop"] = list(request.stop) or None
             wanted["response_format"] = formats[0] if formats else None
+            wanted["logprobs"] = logprobs or None
+        wanted |= {name: state.cache_parameters[name] for name in self.cache_parameters}
+        if self.uses_responses(state):
+            left_out |= NOT_IN_RESPONSES
+            wanted["api"] = "responses"
+            wanted[limit] = wanted[limit] and max(wanted[limit], _LEAST_RESPONSES_TOKENS)
         return {k: v for k, v in wanted.items() if v is not None and k not in left_out}
 
     def learn_from_reply(self, state: QuestionState, sent: Mapping[str, Any], choices: int) -> None:
         """Remember what a successful request shows. It gave `choices` replies."""
         confirmed = state.suspected - sent.keys()
-        self.refused |= confirmed - {"n"}
+        # If `n` was the cause, the cache parameters were dropped on a wrong guess.
+        self.refused |= confirmed - ({"n", *CACHE_PARAMETERS} if "n" in confirmed else set())
+        if "api" in sent and state.route and state.route.may_change and not self.route.for_all:
+            self.route = state.route
         if state.min_temperature <= sent.get("temperature", -1) <= state.max_temperature:
             self.min_temperature = max(self.min_temperature, state.min_temperature)
             self.max_temperature = min(self.max_temperature, state.max_temperature)
@@ -165,22 +171,21 @@ class ParameterSupport:
         self, state: QuestionState, sent: Mapping[str, Any], error: ErrorDetails
     ) -> bool:
         """Drop or change what the server refused, and return whether to ask again at once."""
+        if "api" not in sent and (route := (state.route or self.route).after(error, state.request)):
+            state.route = route
+            return True
         # With no status, only a client's own check of its arguments is about a parameter.
         checked = error.status or {"TypeError", "ValueError"} & set(error.class_names)
         if error.cause is not None or not checked:
             return False
         words = f"{error.code} {error.message}"
         # Some servers and gateways answer a refused parameter with a 500.
-        if error.transient and not (error.status in (500, 502) and _UNSUPPORTED.search(words)):
+        if error.transient and not (error.status in (500, 502) and UNSUPPORTED.search(words)):
             return False
-        name = _named_parameter(error, sent)
+        name = named_parameter(error, sent)
         if name is None:
-            # Servers word a refusal of `n` in too many ways to recognise them all.
-            explained = error.transient or error.parameter or self.most_choices > 1
-            if explained or error.status is None or "n" not in sent:
-                return False
-            state.suspected.add("n")
-        elif name == "n":
+            return self._suspect(state, sent, error)
+        if name == "n":
             self._lower_n(state, sent, error.message)
         elif name == "temperature" and not 0 < sent[name] <= 1:
             if sent[name] == 0:
@@ -189,11 +194,11 @@ class ParameterSupport:
                 state.max_temperature = min(state.max_temperature, 2.0 if sent[name] > 2 else 1.0)
         elif name == "response_format":
             self._weaken_format(state, sent[name], words)
-        elif name == "top_logprobs" and (most := _stated_limit(words, sent[name])):
+        elif name == "top_logprobs" and (most := stated_limit(words, sent[name])):
             self.top_logprobs = most
-        elif name in ("logprobs", "top_logprobs"):
+        elif name in ("logprobs", "top_logprobs") and state.request.options:
             self.refused.add("logprobs")
-        elif name in ("seed", "temperature") or not _OUT_OF_RANGE.search(error.message):
+        elif name in _NEVER_NEEDED or not OUT_OF_RANGE.search(error.message):
             state.suspected.add(name)
         elif name == "stop":
             state.left_out.add(name)
@@ -202,15 +207,30 @@ class ParameterSupport:
             return False
         return True
 
+    def _suspect(self, state: QuestionState, sent: Mapping[str, Any], error: ErrorDetails) -> bool:
+        """Guess at the cause of a refusal that names no parameter, the cheapest to drop first."""
+        if error.transient or error.status is None:
+            return False
+        about_text = (error.parameter or "").startswith(("messages", "input"))
+        if error.parameter and not (about_text and "cache_markers" in sent):
+            return False
+        if guessed := sent.keys() & ({"cache_markers"} if about_text else CACHE_PARAMETERS):
+            state.suspected |= guessed
+        elif "n" in sent and self.most_choices == 1:
+            state.suspected.add("n")
+        else:
+            return False
+        return True
+
     def _lower_n(self, state: QuestionState, sent: Mapping[str, Any], message: str) -> None:
         n = sent["n"]
-        most = _stated_limit(message, n)
+        most = stated_limit(message, n)
         greedy = sent.get("temperature") == 0 and re.search("greedy|temperature", message, re.I)
         if greedy or (n <= self.most_choices and (most or 1) == 1):
             state.left_out.add("n")
             return
         if most is None:
-            capped = _OUT_OF_RANGE.search(message) and not _UNSUPPORTED.search(message)
+            capped = OUT_OF_RANGE.search(message) and not UNSUPPORTED.search(message)
             # Unstated caps, such as a server's slots, are mostly powers of two.
             lower = 2 ** ((n - 1).bit_length() - 1)
             most = max(lower if capped else 1, self.most_choices)
@@ -226,25 +246,3 @@ class ParameterSupport:
         if len(self.formats) >= _REMEMBERED_SCHEMAS and state.schema_key not in self.formats:
             self.formats.clear()
         self.formats[state.schema_key] = max(step, self.formats.get(state.schema_key, 0))
-
-
-def _named_parameter(error: ErrorDetails, sent: Mapping[str, Any]) -> str | None:
-    """Find the parameter that the server points to, or else the first that its message mentions."""
-    located = _LOCATION.search(error.message)
-    pointed = located[1] if located else re.split(r"[.\[]", error.parameter or "")[0]
-    if pointed in sent:
-        return pointed
-    if pointed in ("messages", "tools", "tool_choice") and "response_format" not in sent:
-        return None
-    found = [
-        (match.start(), order, name)
-        for order, (name, pattern) in enumerate(_MENTIONS.items())
-        if name in sent and (match := pattern.search(error.message))
-    ]
-    return min(found)[2] if found else None
-
-
-def _stated_limit(message: str, value: int) -> int | None:
-    """Find the upper limit that a message states for a parameter whose `value` was refused."""
-    limits = [int(number) for number in _STATED_LIMIT.findall(message)]
-    return max((limit for limit in limits if 1 <= limit < value), default=None)

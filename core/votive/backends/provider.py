@@ -8,29 +8,31 @@ from __future__ import annotations
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
-from votive.backends import logprobs
+from votive.backends import failed_generations, logprobs, reply_warnings
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.backends.finish_reasons import finish_kind
 from votive.backends.hosts import provider_at, server_url
 from votive.backends.options import ProviderOptions
-from votive.backends.parameters import TOKEN_LIMITS, ParameterSupport, QuestionState
+from votive.backends.parameters import ParameterSupport, QuestionState
 from votive.backends.prices import listed_cost
+from votive.backends.prompt_cache import CACHE_MIN_TOKENS
 from votive.backends.replies import Reply
 from votive.errors import BackendError
 from votive.errors.client import ErrorDetails
+from votive.errors.rate_limits import RateLimits
 from votive.errors.redaction import secrets_in_settings
-from votive.sample import Caveat, Sample, Usage
+from votive.sample import Sample, Usage
 from votive.support.threads import in_thread
 
 State = TypeVar("State", bound=QuestionState)
 
 # OpenAI's own limit, and more than most other servers give.
 _MOST_CHOICES = 128
-CACHED_FROM = 1024
 _SERVER_SETTING = re.compile(r"api_key|api_base|base_url|endpoint_url|max_retries|region_name")
 
 
@@ -57,9 +59,14 @@ class ProviderBackend(Backend[State]):
     parameter_support: ParameterSupport
     expects_usage: bool = True
     """False where no server bills tokens, so that a reply without counts is no cause to warn."""
+    reasoning_effort: str | None = None
+    """What the user has set, so that a warning does not advise it again."""
+    concurrency_per_question = 16
     options: ProviderOptions = ProviderOptions()
     _model: str = ""
     _url: str | None = None
+    _served_model: str | None = None
+    _service_tier: str | None = None
 
     def configure(self, model: str, server: object, **given: Any) -> None:
         """Check and apply the options that all backends take, such as `price` and `warm_cache`.
@@ -73,20 +80,28 @@ class ProviderBackend(Backend[State]):
         self.requests_per_minute = options.requests_per_minute
         self.tokens_per_minute = options.tokens_per_minute
         self.provider = provider_at(url)
-        self.cache_min_tokens = CACHED_FROM if options.warm_cache and self.expects_usage else None
+        self.warm_cache = options.warm_cache
+        self.cache_min_tokens = CACHE_MIN_TOKENS if self.expects_usage else None
 
     def cost_of(self, usage: Usage) -> float | None:
         if self.price is not None:
             return self.price.cost_of(usage)
-        return listed_cost(usage, self._model, self._url)
+        # An Azure deployment may have any name, so only a reply says which model it runs.
+        model = self._served_model if self.provider == "azure.ai.openai" else self._model
+        return listed_cost(usage, model, self._url, self._service_tier) if model else None
 
     @property
     def max_n(self) -> int:
-        return self.parameter_support.max_n or _MOST_CHOICES
+        support = self.parameter_support
+        return 1 if support.route.for_all else support.max_n or _MOST_CHOICES
 
     @max_n.setter
     def max_n(self, value: int | None) -> None:
         self.parameter_support.max_n = value
+
+    def max_n_for(self, opened: State) -> int:
+        single = "n" in opened.left_out or self.parameter_support.uses_responses(opened)
+        return 1 if single else self.max_n
 
     @abstractmethod
     def open(self, request: Request) -> State:
@@ -106,28 +121,35 @@ class ProviderBackend(Backend[State]):
         return await in_thread(lambda: self.send(state, parameters, draw), daemon=self.remote)
 
     def draw(self, opened: State, draw: Draw) -> Batch:
-        sent = self.parameter_support.parameters(opened, draw)
-        if _cannot_score(opened.request, sent):
+        if (sent := self._parameters(opened, draw)) is None:
             return Batch([Sample(text="")], Usage())
         return self._batch(opened, draw, sent, self.send(opened, sent, draw))
 
     async def adraw(self, opened: State, draw: Draw) -> Batch:
-        sent = self.parameter_support.parameters(opened, draw)
-        if _cannot_score(opened.request, sent):
+        if (sent := self._parameters(opened, draw)) is None:
             return Batch([Sample(text="")], Usage())
         return self._batch(opened, draw, sent, await self.asend(opened, sent, draw))
+
+    @cached_property
+    def _scoring(self) -> logprobs.ScoringBackoff:
+        return logprobs.ScoringBackoff()
+
+    def _parameters(self, state: State, draw: Draw) -> dict[str, Any] | None:
+        """Return None if options cannot be scored. The Voter then warns, and samples instead."""
+        request = state.request
+        wanted = self.options.logprobs and request.purpose == "vote"
+        sent = self.parameter_support.parameters(state, draw, logprobs=wanted)
+        if not request.options:
+            return sent
+        possible = "logprobs" in sent and logprobs.can_score(request.options)
+        return sent if possible and not self._scoring.should_skip() else None
 
     def _batch(
         self, state: State, draw: Draw, sent: Mapping[str, Any], reply: Reply | Failure
     ) -> Batch:
-        support, request = self.parameter_support, state.request
         if isinstance(reply, Failure):
-            if reply.details and support.learn_from_refusal(state, sent, reply.details):
-                return Batch([], reply.error.usage or Usage(failed_requests=1))
-            # Clients raise all sorts of errors on a malformed reply. That must not cost a round.
-            if reply.details and "n" in sent and not reply.error.fatal:
-                reply.error.retryable = True
-            raise reply.error
+            return self._recover(state, sent, reply)
+        request = state.request
         samples = [s for s in reply.samples if finish_kind(s.finish_reason) != "failed"]
         if not samples:
             reason = reply.samples[0].finish_reason if reply.samples else None
@@ -136,63 +158,56 @@ class ProviderBackend(Backend[State]):
                 retryable=True,
                 usage=reply.usage,
             )
-        support.learn_from_reply(state, sent, len(reply.samples))
+        self.parameter_support.learn_from_reply(state, sent, len(reply.samples))
+        self._served_model, self._service_tier = reply.model, reply.service_tier
         applied = {name: value for name, value in sent.items() if name not in reply.ignored}
+        if self.provider == "deepseek" and any(sample.reasoning for sample in samples):
+            applied.pop("temperature", None)  # its docs say that it has no effect then
         # Providers count the tokens of a whole request, never those of one choice.
         tokens = reply.usage.output_tokens if reply.usage and len(reply.samples) == 1 else None
         known = {"temperature": applied.get("temperature"), "output_tokens": tokens}
         samples = [sample.model_copy(update=known) for sample in samples[: draw.n]]
         if request.options:
             samples = [self._scored(samples[0], reply.logprobs, request)]
-        warnings = list(self._warnings(request, draw, applied, reply.usage))
-        return Batch(samples, reply.usage or Usage(requests=1), warnings)
+        warnings = list(reply_warnings.of_parameters(self.name, request, draw, applied))
+        if reply.usage or self.expects_usage:
+            warnings += reply_warnings.of_usage(self.name, state, reply.usage)
+        if request.purpose == "vote" and not request.options:
+            if "temperature" not in applied and self.expects_usage:
+                effort = self.reasoning_effort
+                warnings.append(reply_warnings.of_temperature(self.name, self.provider, effort))
+            if self.options.logprobs:
+                warnings += reply_warnings.of_logprobs(self.name, samples)
+        limits = RateLimits.from_headers(reply.headers)
+        return Batch(
+            samples, reply.usage or Usage(requests=1), warnings, limits, reply.model, reply.id
+        )
+
+    def _recover(self, state: State, sent: Mapping[str, Any], failure: Failure) -> Batch:
+        """Turn a failure into the samples that it stands for, or into a correction; or raise."""
+        error, details = failure.error, failure.details
+        if details is None:
+            raise error
+        batch = failed_generations.as_samples(self.name, state.request, sent, details, error.usage)
+        if batch is None and self.parameter_support.learn_from_refusal(state, sent, details):
+            batch = Batch([], error.usage or Usage(failed_requests=1))
+        if batch is not None:
+            return replace(batch, rate_limits=details.rate_limits)
+        # Clients raise all sorts of errors on a malformed reply. That must not cost a round.
+        if "n" in sent and not error.fatal:
+            error.retryable = True
+        raise failed_generations.missing_feature(self.name, details) or error
 
     def _scored(self, sample: Sample[Any], given: object, request: Request) -> Sample[Any]:
         if sample.refused:
             return sample
-        if not logprobs.positions(given) and (sample.text or sample.cut_off):
-            self.parameter_support.refused.add("logprobs")
+        if sample.text or sample.cut_off:
+            self._scoring.record(given=bool(logprobs.positions(given)))
         found = logprobs.label_probabilities(given, request.options)
-        scored = {"probabilities": found, "cut_off": False, "finish_reason": None}
+        scored = {"probabilities": found, "cut_off": False, "finish_reason": None, "logprob": None}
         return sample.model_copy(update=scored)
-
-    def _warnings(
-        self, request: Request, draw: Draw, applied: Mapping[str, Any], usage: Usage | None
-    ) -> Iterator[Caveat]:
-        temperature = applied.get("temperature", draw.temperature)
-        for code, holds, words in (
-            (
-                "temperature_limited",
-                temperature != draw.temperature and request.purpose == "vote",
-                f"refused the temperature that was asked for, and sampled at {temperature:g}",
-            ),
-            (
-                "seed_ignored",
-                draw.seed is not None and "seed" not in applied,
-                "does not take a seed, so this run will not repeat",
-            ),
-            (
-                "max_tokens_ignored",
-                request.max_tokens is not None and applied.keys().isdisjoint(TOKEN_LIMITS),
-                "does not take a token limit, so its replies may be longer than max_tokens",
-            ),
-            (
-                "usage_missing",
-                usage is None and self.expects_usage,
-                "did not report its tokens, so usage leaves them out",
-            ),
-        ):
-            if holds:
-                yield Caveat(code=code, message=f"{self.name} {words}.")
 
 
 def is_server_client(setting_names: Iterable[str]) -> bool:
     """Return whether a model with these settings calls a server, rather than running here."""
     return any(map(_SERVER_SETTING.search, setting_names))
-
-
-def _cannot_score(request: Request, sent: Mapping[str, Any]) -> bool:
-    """The Voter warns of a sample without probabilities, and samples the model instead."""
-    return bool(request.options) and not (
-        "logprobs" in sent and logprobs.can_score(request.options)
-    )

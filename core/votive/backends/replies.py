@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
@@ -26,6 +26,31 @@ _UNFINISHED_STATUSES = ("incomplete", "failed", "cancelled")
 _INPUT_TOKENS = ("prompt_tokens", "input_tokens", "prompt_token_count")
 _OUTPUT_TOKENS = ("completion_tokens", "output_tokens", "candidates_token_count")
 _TOTAL_TOKENS = ("total_tokens", "total_token_count")
+# LangChain puts the service tier before the name of each detail.
+_TIERS = ("", "flex_", "priority_")
+_CACHED_TOKENS = (
+    "prompt_tokens_details.cached_tokens",
+    "input_tokens_details.cached_tokens",
+    "cache_read_input_tokens",
+    "prompt_cache_hit_tokens",
+    "cached_content_token_count",
+    *(f"input_token_details.{tier}cache_read" for tier in _TIERS),
+)
+_CACHE_WRITE_TOKENS = (
+    "prompt_tokens_details.cache_write_tokens",
+    "prompt_tokens_details.created_cache_tokens",
+    "input_tokens_details.cache_write_tokens",
+    "cache_creation_input_tokens",
+    *(f"input_token_details.{tier}cache_creation" for tier in _TIERS),
+)
+_BY_LIFETIME = [[f"input_token_details.ephemeral_{ttl}_input_tokens"] for ttl in ("5m", "1h")]
+_REASONING_TOKENS = (
+    "completion_tokens_details.reasoning_tokens",
+    "output_tokens_details.reasoning_tokens",
+    "output_tokens_details.thinking_tokens",
+    "thoughts_token_count",
+    *(f"output_token_details.{tier}reasoning" for tier in _TIERS),
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +65,21 @@ class Reply:
     """The first choice's `logprobs`, in chat-completions form."""
     ignored: frozenset[str] = frozenset()
     """The parameters that the client had no way to send."""
+    headers: Mapping[str, str] | None = None
+    """The response's HTTP headers, for their rate limits."""
+    model: str | None = None
+    id: str | None = None
+    service_tier: str | None = None
+    """These three are as the provider reports them."""
+
+    def described_by(self, raw: object) -> Reply:
+        """Return a copy with the model, id and service tier of a raw reply or its metadata."""
+
+        def text(*names: str) -> str | None:
+            return next((v for n in names if isinstance(v := nested(raw, n), str) and v), None)
+
+        model = text("model", "model_name")
+        return replace(self, model=model, id=text("id"), service_tier=text("service_tier"))
 
 
 def make_sample(
@@ -86,14 +126,29 @@ def read_finish_reason(raw: object) -> str | None:
 
 def read_usage(counts: object) -> Usage | None:
     """Read one request's token counts from a dict or an object. Return None if it has none."""
-    prompt, output, total = (
-        next(filter(None, (as_count(nested(counts, name)) for name in names)), 0)
-        for names in (_INPUT_TOKENS, _OUTPUT_TOKENS, _TOTAL_TOKENS)
-    )
+
+    def count(names: Iterable[str]) -> int:
+        return next(filter(None, (as_count(nested(counts, *n.split("."))) for n in names)), 0)
+
+    prompt, output, thinking = map(count, (_INPUT_TOKENS, _OUTPUT_TOKENS, _REASONING_TOKENS))
+    if not count(["prompt_tokens"]):
+        # Anthropic's own `input_tokens` leaves out what went through the cache.
+        prompt += count(["cache_read_input_tokens"]) + count(["cache_creation_input_tokens"])
     # Some providers bill thinking, yet show it in the total alone.
-    if prompt:
-        output = max(output, total - prompt)
-    return Usage(requests=1, input_tokens=prompt, output_tokens=output) if prompt + output else None
+    hidden = max(count(_TOTAL_TOKENS) - prompt - output, 0) if prompt else 0
+    if not prompt + output:
+        return None
+    cached = min(count(_CACHED_TOKENS), prompt)
+    return Usage(
+        requests=1,
+        input_tokens=prompt,
+        output_tokens=output + hidden,
+        cached_tokens=cached,
+        cache_write_tokens=min(
+            count(_CACHE_WRITE_TOKENS) or sum(map(count, _BY_LIFETIME)), prompt - cached
+        ),
+        reasoning_tokens=min(thinking or hidden, output + hidden),
+    )
 
 
 def estimated_tokens(texts: Iterable[str]) -> int:

@@ -7,6 +7,7 @@ import threading
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
@@ -15,7 +16,7 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import Runnable
 
 from langchain_votive.keys import portable
-from langchain_votive.messages import as_sample, to_langchain
+from langchain_votive.messages import as_sample, keep_reasoning, logprobs_of, to_langchain
 from langchain_votive.tuning import BoundModel
 from votive import Draw, Request
 from votive.adapters import (
@@ -30,13 +31,13 @@ from votive.adapters import (
     is_server_client,
     read_usage,
 )
+from votive.backends.routes import Route
 
 if TYPE_CHECKING:
     from votive import Price
 
 ChatModel = Runnable[LanguageModelInput, BaseMessage]
 
-_CONCURRENCY = 16
 # Unlike 0 and 1, which some clients let through for models that take no other value.
 _TRIAL_TEMPERATURE = 0.55
 _TRIAL_COUNT = 4321
@@ -70,12 +71,27 @@ class _Question(QuestionState):
         self.bound, self.client = bound, client
         self.provider = bound.model._get_ls_params().get("ls_provider", "")
         self.messages = [to_langchain(turn, self.provider) for turn in request.messages]
+        if bound.uses_responses_api:
+            self.route = Route.of("responses")
         # Some clients raise when they are given a temperature that they will not send.
         self.left_out |= client.ignored & {"temperature"}
         if not _takes_n(bound):
             self.left_out.add("n")
-        if not bound.uses_chat_completions:
+        if not (bound.uses_chat_completions or bound.has_logprobs_field):
             self.left_out.add("logprobs")
+
+    @cached_property
+    def marked_messages(self) -> list[BaseMessage]:
+        return [to_langchain(turn, self.provider, marked=True) for turn in self.request.messages]
+
+    @cached_property
+    def on_responses(self) -> tuple[BoundModel, _ClientSupport]:
+        """The model on the Responses API, where the client sends other parameters."""
+        bound = self.bound.on_responses_api()
+        return bound, _ClientSupport.of(bound)
+
+    def route_for(self, parameters: Mapping[str, Any]) -> tuple[BoundModel, _ClientSupport]:
+        return self.on_responses if "api" in parameters else (self.bound, self.client)
 
 
 class LangChainBackend(ProviderBackend[_Question]):
@@ -83,7 +99,7 @@ class LangChainBackend(ProviderBackend[_Question]):
 
     The vote's temperature and seed replace the model's own, on a copy; where the temperature cannot
     be applied, the Result warns. LangChain's cache is bypassed. Whatever was added with `bind`,
-    `bind_tools` or `with_config` is kept.
+    `bind_tools` or `with_config` is kept. The other options are those of `OpenAIBackend`.
     """
 
     def __init__(
@@ -107,7 +123,7 @@ class LangChainBackend(ProviderBackend[_Question]):
         self.supports = _features(bound)
         # Weights in this process are not safe to run from several threads.
         in_process = bound.is_pipeline or hasattr(chat, "model_path")
-        self.concurrency = concurrency or (1 if in_process else _CONCURRENCY)
+        self.concurrency = concurrency or (1 if in_process else None)
         self.expects_usage = is_server_client(type(chat).model_fields)
         self.configure(
             _name(bound),
@@ -120,8 +136,12 @@ class LangChainBackend(ProviderBackend[_Question]):
         )
         self._client_support = _ClientSupport.of(bound)
         self.parameter_support = ParameterSupport(
-            token_limits=self._client_support.token_limits, max_n=None if _takes_n(bound) else 1
+            token_limits=self._client_support.token_limits,
+            max_n=None if _takes_n(bound) else 1,
+            route=Route.of("auto" if bound.may_change_api else "chat"),
+            cache_parameters=frozenset({"cache_markers", "prompt_cache_key"}),
         )
+        self.reasoning_effort = bound.reasoning_effort
         if getattr(chat, "max_retries", 0) != 0:
             self.retries = 1  # the client's own retries multiply ours
         self._loop: weakref.ref[asyncio.AbstractEventLoop] | None = None
@@ -143,6 +163,8 @@ class LangChainBackend(ProviderBackend[_Question]):
         if bound.configurable:
             bound = _private(self._source)
             client = _ClientSupport.of(bound)
+        if request.provider_settings:
+            bound = bound.with_arguments(request.provider_settings)
         if request.purpose == "judge":
             plain = {k: v for k, v in bound.arguments.items() if k not in _SHAPES_THE_REPLY}
             bound = replace(bound, arguments=plain)
@@ -154,7 +176,19 @@ class LangChainBackend(ProviderBackend[_Question]):
         bound = replace(bound, arguments=arguments)
         if given[-1]:
             bound = bound.copy(stop=None)  # ChatOllama refuses to have both
-        return _Question(replace(request, stop=tuple(stop)), bound, client)
+        state = _Question(replace(request, stop=tuple(stop)), bound, client)
+        if bound.uses_responses_api is None and not self._may_mark(state):
+            state.left_out.add("prompt_cache_key")
+        return state
+
+    def _may_mark(self, state: _Question) -> bool:
+        """Return whether to add the marker without which Anthropic caches nothing.
+
+        Writing the cache costs extra, so it must be warmed, and the user's own markers come first.
+        """
+        own = state.cache_parameters["cache_markers"] or state.bound.has_cache_control
+        is_vote = state.request.purpose == "vote" and not state.request.options
+        return state.provider == "anthropic" and self.warm_cache and is_vote and not own
 
     def send(self, state: _Question, parameters: Mapping[str, Any], draw: Draw) -> Reply | Failure:
         model, arguments = _call(state, parameters)
@@ -162,7 +196,7 @@ class LangChainBackend(ProviderBackend[_Question]):
             result = model.generate(**arguments)
         except Exception as error:
             return Failure.from_exception(error, {**vars(model), **arguments})
-        return _read(result, state)
+        return _read(result, state, parameters)
 
     async def asend(
         self, state: _Question, parameters: Mapping[str, Any], draw: Draw
@@ -176,7 +210,7 @@ class LangChainBackend(ProviderBackend[_Question]):
             if _is_from_another_loop(error):
                 return await super().asend(state, parameters, draw)
             return Failure.from_exception(error, {**vars(model), **arguments})
-        return _read(result, state)
+        return _read(result, state, parameters)
 
     def _owns_loop(self) -> bool:
         """An async client works on one event loop; the others use the sync one, in threads."""
@@ -195,7 +229,7 @@ def _rebuilt(
     settings: dict[str, Any],
     arguments: dict[str, Any],
     name: str,
-    concurrency: int,
+    concurrency: int | None,
     options: Mapping[str, Any] | None = None,
 ) -> LangChainBackend:
     model = kind(**settings).bind(**arguments)
@@ -212,11 +246,12 @@ def _is_from_another_loop(error: BaseException) -> bool:
 
 def _call(state: _Question, parameters: Mapping[str, Any]) -> tuple[BaseChatModel, dict[str, Any]]:
     """Return the model for one request, and the arguments of its `generate`."""
-    bound = state.bound.with_parameters(parameters, state.client.token_limits[0])
+    bound, client = state.route_for(parameters)
+    bound = bound.with_parameters(parameters, client.token_limits[0])
     config = bound.config
     return bound.model, {
         **bound.arguments,
-        "messages": [state.messages],
+        "messages": [state.marked_messages if "cache_markers" in parameters else state.messages],
         "stop": parameters.get("stop"),
         "callbacks": config.get("callbacks"),
         # LangGraph keeps runs with this tag out of its message stream.
@@ -226,7 +261,7 @@ def _call(state: _Question, parameters: Mapping[str, Any]) -> tuple[BaseChatMode
     }
 
 
-def _read(result: LLMResult, state: _Question) -> Reply:
+def _read(result: LLMResult, state: _Question, parameters: Mapping[str, Any]) -> Reply:
     generations = cast("list[ChatGeneration]", result.generations[0])
     replies = [_as_ai_message(generation.message) for generation in generations]
     # Every choice carries the usage of the whole request.
@@ -234,15 +269,21 @@ def _read(result: LLMResult, state: _Question) -> Reply:
     return Reply(
         [as_sample(reply, state.provider, state.request.stop) for reply in replies],
         read_usage(first.usage_metadata) or read_usage(first.response_metadata.get("token_usage")),
-        first.response_metadata.get("logprobs"),
-        state.client.ignored,
-    )
+        logprobs_of(first),
+        state.route_for(parameters)[1].ignored,
+        first.response_metadata.get("headers"),
+    ).described_by({**(result.llm_output or {}), **first.response_metadata})
 
 
 def _private(model: object) -> BoundModel:
     """Copy the model with its cache off, and with streaming off unless the user asked for it."""
     bound = BoundModel.of(model)
-    return bound.copy(cache=False, disable_streaming=not bound.streams)
+    bound = bound.copy(cache=False, disable_streaming=not bound.streams)
+    if bound.uses_responses_api is None or bound.streams:
+        return bound
+    bound = bound.copy(include_response_headers=True)
+    keep_reasoning(bound.model)
+    return bound
 
 
 def _name(bound: BoundModel) -> str:

@@ -22,12 +22,15 @@ from langchain_core.messages import ToolCall as LangChainToolCall
 from pydantic_core import to_jsonable_python
 
 from votive import InputError, Message, Sample, ToolCall
-from votive.adapters import make_sample, read_finish_reason
+from votive.adapters import make_sample, nested, read_finish_reason
+from votive.backends.chat_completions import chat_turn
+from votive.backends.logprobs import mean_logprob
 
 PROVIDER_DATA = "provider_data"
 """The key of `response_metadata` under which ChatVotive keeps the winner's `Sample.extra`."""
 
 _OURS = "langchain"
+_REASONING = "reasoning_content"
 
 
 def from_langchain(message: BaseMessage) -> Message:
@@ -43,7 +46,10 @@ def from_langchain(message: BaseMessage) -> Message:
                 for call in message.invalid_tool_calls
             ),
             name=message.name,
-            extra=message.response_metadata.get(PROVIDER_DATA) or _native(message, provider),
+            extra={
+                **(message.response_metadata.get(PROVIDER_DATA) or _native(message, provider)),
+                **_cache_markers(message),
+            },
         )
     turn = Message.parse(
         {
@@ -58,10 +64,13 @@ def from_langchain(message: BaseMessage) -> Message:
         kept = {"blocks": message.content, "text": turn.content, "images": len(turn.images)}
     if isinstance(message, ToolMessage) and message.status == "error":
         kept["status"] = "error"
-    return dataclasses.replace(turn, extra={_OURS: kept}) if kept else turn
+    return (
+        dataclasses.replace(turn, extra={_OURS: kept, **_cache_markers(message)}) if kept else turn
+    )
 
 
-def to_langchain(turn: Message, provider: str) -> BaseMessage:
+def to_langchain(turn: Message, provider: str, *, marked: bool = False) -> BaseMessage:
+    """Convert a message, with its prompt-cache markers if `marked`."""
     kept = turn.extra.get(_OURS, {})
     if turn.role == "assistant":
         calls = [
@@ -74,9 +83,10 @@ def to_langchain(turn: Message, provider: str) -> BaseMessage:
             and kept["ids"] == [call["id"] for call in calls]
             and turn.content in kept["text"]
         )
-        fields = kept["fields"] if usable else {"content": turn.content}
+        said = chat_turn(turn, marked=True)["content"] if marked else turn.content
+        fields = kept["fields"] if usable else {"content": said}
         return AIMessage(**fields, tool_calls=calls, name=turn.name)
-    content = _content(turn, kept)
+    content = _content(turn, kept, marked=marked)
     if turn.role == "tool":
         status = kept.get("status", "success")
         return ToolMessage(
@@ -91,6 +101,7 @@ def as_sample(reply: AIMessage, provider: str, stop: Sequence[str]) -> Sample[An
         block.get("refusal") or "" for block in blocks if block["type"] == "refusal"
     )
     thinking = [block.get("reasoning") or "" for block in blocks if block["type"] == "reasoning"]
+    thinking = thinking or [reply.response_metadata.get(_REASONING) or ""]
     # The words around a broken tool call are no answer, and the sound calls beside it no plan.
     broken = bool(reply.invalid_tool_calls)
     return make_sample(
@@ -100,8 +111,48 @@ def as_sample(reply: AIMessage, provider: str, stop: Sequence[str]) -> Sample[An
         refusal=refusal,
         reasoning="\n".join(filter(None, thinking)) or None,
         tool_calls=() if broken else _tool_calls(reply),
-        extra={} if broken else _native(reply, provider),
+        logprob=mean_logprob(logprobs_of(reply)),
+        extra={"unreadable_tool_calls": []} if broken else _native(reply, provider),
     )
+
+
+def logprobs_of(reply: AIMessage) -> object:
+    """Return a reply's logprobs in chat-completions form."""
+    given = reply.response_metadata.get("logprobs")
+    return {"content": given} if isinstance(given, list) else given
+
+
+def keep_reasoning(model: Any) -> None:
+    """Make a private copy of ChatOpenAI keep `reasoning_content`, which the class discards."""
+    # A copy of its own, so that the model and this function do not refer to each other.
+    create = model.model_copy()._create_chat_result
+
+    def with_reasoning(response: Any, *arguments: Any, **options: Any) -> Any:
+        result = create(response, *arguments, **options)
+        for index, generation in enumerate(result.generations):
+            message = nested(response, "choices", index, "message")
+            thinking = nested(message, _REASONING) or nested(message, "reasoning")
+            if isinstance(thinking, str):
+                generation.message.response_metadata[_REASONING] = thinking
+        return result
+
+    vars(model)["_create_chat_result"] = with_reasoning
+
+
+def _cache_markers(message: BaseMessage) -> Mapping[str, Any]:
+    """Return the `Message.extra` that holds the markers among a message's content blocks."""
+    if isinstance(message.content, str):
+        return {}
+    parts = [
+        block if isinstance(block, str) else {**block.get("extras", {}), **block}
+        for block in message.content
+    ]
+    texts = [
+        part if isinstance(part, str) else {**part, "type": "text", "text": part.get("text") or ""}
+        for part in parts
+        if isinstance(part, str) or part.get("text") or any("cache" in name for name in part)
+    ]
+    return Message.parse({"role": "user", "content": texts}).extra
 
 
 def _role(message: BaseMessage) -> str:
@@ -172,9 +223,13 @@ def _parts(message: BaseMessage) -> str | list[Mapping[str, Any]]:
     return parts
 
 
-def _content(turn: Message, kept: Mapping[str, Any]) -> str | list[str | dict[str, Any]]:
-    if kept.get("images") == len(turn.images) and turn.content.startswith(kept["text"]):
+def _content(
+    turn: Message, kept: Mapping[str, Any], *, marked: bool
+) -> str | list[str | dict[str, Any]]:
+    same = kept.get("images") == len(turn.images) and turn.content.startswith(kept["text"])
+    # The user's blocks hold their markers, so they are left out once a server has refused those.
+    if same and (marked or turn.extra.keys() == {_OURS}):
         added = turn.content[len(kept["text"]) :]
         return [*kept["blocks"], *([{"type": "text", "text": added}] if added else [])]
-    content: str | list[str | dict[str, Any]] = turn.to_dict()["content"]
+    content: str | list[str | dict[str, Any]] = chat_turn(turn, marked=marked)["content"]
     return content

@@ -22,7 +22,7 @@ from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable
 
 from votive import ConfigError
-from votive.adapters import TOKEN_LIMITS, ollama_format
+from votive.adapters import TOKEN_LIMITS, nested, ollama_format
 
 _SPELLINGS = {
     "temperature": ("temperature",),
@@ -149,6 +149,37 @@ class BoundModel:
     def uses_chat_completions(self) -> bool:
         return self.uses_responses_api is False
 
+    @property
+    def may_change_api(self) -> bool:
+        """Whether this is a client for both of OpenAI's APIs, and the user has not chosen one."""
+        return getattr(self.model, "use_responses_api", False) is None
+
+    @property
+    def has_logprobs_field(self) -> bool:
+        """Whether this is ChatOllama, which is asked for logprobs through its fields."""
+        return {"logprobs", "num_predict"} <= type(self.model).model_fields.keys()
+
+    @property
+    def has_cache_control(self) -> bool:
+        return "cache_control" in f"{self.arguments}{getattr(self.model, 'model_kwargs', '')}"
+
+    @property
+    def reasoning_effort(self) -> str | None:
+        efforts = [nested(given, "effort") for given in self._given("reasoning")]
+        return next(filter(None, [*self._given("reasoning_effort"), *efforts]), None)
+
+    def on_responses_api(self) -> BoundModel:
+        """Return a copy that calls the Responses API, and has no sample stored unless asked to."""
+        stored = self._given("store") or getattr(self.model, "use_previous_response_id", False)
+        return self.copy(use_responses_api=True, **({} if stored else {"store": False}))
+
+    def with_arguments(self, given: Mapping[str, Any]) -> BoundModel:
+        """Add one question's arguments. Its extra headers and fields join the model's own."""
+        arguments = {**self.arguments, **given}
+        for name in given.keys() & {"extra_body", "extra_headers", "extra_query"}:
+            arguments[name] = {**next(iter(self._given(name)), {}), **(given[name] or {})}
+        return replace(self, arguments=arguments)
+
     def sent_as(self, setting: str, value: float) -> str | None:
         """Return the name under which a request would carry `value`, if any. Nothing is sent."""
         tuned = self.tuned(**{setting: value})
@@ -174,7 +205,14 @@ class BoundModel:
                 settings["max_tokens"] = None
                 body[name] = parameters[name]
         tuned = self.tuned(**settings)
+        if body and self.has_logprobs_field:
+            tuned = replace(tuned, model=tuned._with(body))
+        body = body if self.uses_chat_completions else {}
         arguments = dict(tuned.arguments)
+        if "prompt_cache_key" in parameters and self.uses_responses_api is None:
+            arguments["cache_control"] = {"type": "ephemeral"}
+        elif "prompt_cache_key" in parameters and not self._given("prompt_cache_key"):
+            body["prompt_cache_key"] = parameters["prompt_cache_key"]
         if (wanted := parameters.get("response_format")) and not self._has_own_format():
             if self.uses_chat_completions:
                 # As an argument it would make the client raise on a cut-off or filtered reply.
@@ -187,8 +225,11 @@ class BoundModel:
         return replace(tuned, arguments=arguments)
 
     def _has_own_format(self) -> bool:
-        places = (self.arguments, vars(self.model))
-        return any(any(_find(place, name)) for place in places for name in _FORMAT_NAMES)
+        return any(any(self._given(name)) for name in _FORMAT_NAMES)
+
+    def _given(self, name: str) -> list[Any]:
+        """List the values that the user has set for a parameter, the bound ones first."""
+        return [*_find(self.arguments, name), *_find(vars(self.model), name)]
 
     def _format_arguments(self, wanted: Mapping[str, Any]) -> dict[str, Any]:
         """Translate a `response_format` for a client of another API, if it has an equivalent."""

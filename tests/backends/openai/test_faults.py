@@ -97,7 +97,6 @@ def test_a_wait_of_an_hour_given_as_a_date_is_reported_and_not_sat_out(serve):
         (error(429, "You exceeded your quota.", code="insufficient_quota"), "no credit or quota"),
         (error(402, "Pay."), "no credit or quota"),
         (error(403, "Region not supported."), "denied access"),
-        (error(400, "Blocked.", code="content_filter"), "content filter"),
         (error(400, "Bad turn order.", param="messages"), "refused the request.*Bad turn order"),
     ],
 )

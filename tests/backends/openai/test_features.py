@@ -191,15 +191,15 @@ def test_a_letter_inside_prose_is_not_taken_for_the_answer(serve):
 
 
 @pytest.mark.parametrize("refuse", [(), ["logprobs"]])
-def test_a_server_without_logprobs_is_sampled_and_asked_for_them_once(serve, ask, refuse):
+def test_a_server_without_logprobs_is_sampled_and_seldom_asked_for_them_again(serve, ask, refuse):
     server = serve("Answer: B", refuse=refuse)
     voter = scoring(server)
 
-    for _ in range(2):
+    for _ in range(5):
         result = ask(voter)
         assert (result.answer, len(result.samples)) == ("y", 4)
         assert [warning.code for warning in result.warnings] == ["no_probabilities"]
-    assert ["logprobs" in body for body in server.requests] == [True, False, False]
+    assert sum("logprobs" in body for body in server.requests) == (1 if refuse else 2)
 
 
 def test_a_lower_limit_on_top_logprobs_is_learned(serve):

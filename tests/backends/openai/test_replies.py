@@ -20,10 +20,8 @@ def vote(server, samples):
     [
         {"content": None},
         {"content": 7},
-        {"content": None, "refusal": "I will not say that the answer is 7."},
         {"content": "First take 7, then", "finish_reason": "length"},
         {"content": "Answer: 7", "finish_reason": "length"},
-        {"content": "First take 7", "finish_reason": "content_filter"},
         {"content": None, "reasoning_content": "Answer: 7", "finish_reason": "length"},
         {"content": "", "reasoning": "Answer: 7"},
     ],
@@ -37,7 +35,7 @@ def test_a_reply_without_an_answer_is_counted_and_never_wins(serve, odd):
 
 def test_a_refusal_is_kept_and_marked(serve):
     result = vote(serve({"content": None, "refusal": "I cannot help."}), 1)
-    assert result.abstain_reason == "unreadable"
+    assert result.abstain_reason == "declined"
     assert (result.samples[0].text, result.samples[0].refused) == ("I cannot help.", True)
 
 

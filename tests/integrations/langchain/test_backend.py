@@ -354,11 +354,14 @@ def test_a_model_that_holds_weights_is_not_pickled():
 
 
 @pytest.mark.parametrize(
-    "reply",
-    [{"refusal": "I cannot help."}, tool_call("add", '{"a": oops') | {"content": "Adding them."}],
+    ("reply", "reason"),
+    [
+        ({"refusal": "I cannot help."}, "declined"),
+        (tool_call("add", '{"a": oops') | {"content": "Adding them."}, "unreadable"),
+    ],
 )
-def test_a_refusal_or_a_broken_tool_call_does_not_vote(serve, reply):
-    assert voter(openai(serve(reply))).ask("Pick.").abstain_reason == "unreadable"
+def test_a_refusal_or_a_broken_tool_call_gives_no_answer(serve, reply, reason):
+    assert voter(openai(serve(reply))).ask("Pick.").abstain_reason == reason
 
 
 def test_blocks_reach_a_langchain_model_as_they_were_written(serve):

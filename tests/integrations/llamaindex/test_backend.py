@@ -84,7 +84,7 @@ def test_cut_off_refused_and_reasoned_replies_are_marked(server, openai_like):
     ]
     cut, refused, reasoned = voter_on(openai_like(), concurrency=1).ask("2 + 2?").samples
     assert (cut.cut_off, cut.candidate) == (True, None)
-    assert (refused.refused, refused.candidate) == (True, None)
+    assert (refused.refused, refused.answer) == (True, None)
     assert (reasoned.reasoning, reasoned.answer) == ("Answer: 5, or not", "4")
 
 

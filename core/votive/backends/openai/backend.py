@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Literal
 
 from votive.backends.base import BackendDescription, Draw, Request
 from votive.backends.chat_completions import read_chat_completion
 from votive.backends.openai import failures
 from votive.backends.openai.conversation import Conversation
 from votive.backends.openai.endpoint import KEY_VARIABLE, OPENAI_URL, Endpoint
-from votive.backends.parameters import TOKEN_LIMITS, ParameterSupport
+from votive.backends.parameters import CACHE_PARAMETERS, ParameterSupport
 from votive.backends.prices import Price
 from votive.backends.provider import Failure, ProviderBackend
 from votive.backends.replies import Reply
+from votive.backends.responses_api import read_response
+from votive.backends.routes import Route
 from votive.errors import ConfigError, VotiveError
 from votive.errors.client import ErrorDetails
 from votive.errors.redaction import scrub_reply
@@ -25,25 +28,35 @@ from votive.support.renamed import with_new_names
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, OpenAI
 
+_DEFAULT_TIMEOUT = 600.0
+
 
 class OpenAIBackend(ProviderBackend[Conversation]):
-    """A model behind OpenAI's chat-completions API, at OpenAI or any compatible server.
+    """A model behind OpenAI's chat-completions or Responses API, at any compatible server.
 
     - `base_url`: by default OPENAI_BASE_URL, or else OpenAI. Another server needs no key.
     - `api_key`: by default the environment variable that `api_key_env` names.
     - `client`: your own client from the openai package (Azure, a proxy), in place of those two.
+    - `api`: "auto" uses chat completions until the server asks for the Responses API.
+    - `reasoning_effort`: such as "none" or "high". Reasoning models need "none" for a temperature.
     - `extra_body`, `extra_headers`: added to every request.
     - `omit`: parameters never to send, for a server that ignores them in silence. Those that it
       refuses are learned from its replies.
-    - `concurrency`: the most requests in flight, over all threads and questions.
+    - `concurrency`: the most requests in flight, over all threads and questions; by default 16 for
+      each question.
+    - `requests_per_minute`, `tokens_per_minute`: rates to stay under. Lower ones are learned.
     - `retries`, `request_timeout`: for each request; by default 5, and 600 seconds.
     - `context_window`: the model's, in tokens, for packing retrieved passages.
     - `name`: what Results call it; by default `model`.
+    - `price`: by default the provider's listed price, if it has one.
+    - `warm_cache`: send one request with a long prompt first, so that the rest read the cache.
+    - `logprobs`: put each reply's mean token log-probability in `Sample.logprob`.
 
     A pickle holds no key, client or secret header: the other side reads its own environment.
     """
 
     supports = frozenset({"images", "tools", "schema", "options"})
+    _arguments: dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -53,10 +66,12 @@ class OpenAIBackend(ProviderBackend[Conversation]):
         *,
         api_key_env: str = KEY_VARIABLE,
         client: OpenAI | AsyncOpenAI | None = None,
+        api: Literal["auto", "chat", "responses"] = "auto",
+        reasoning_effort: str | None = None,
         extra_body: Mapping[str, Any] | None = None,
         extra_headers: Mapping[str, str] | None = None,
         omit: Iterable[str] = (),
-        concurrency: int = 16,
+        concurrency: int | None = None,
         retries: int = 5,
         request_timeout: float | None = None,
         context_window: int | None = None,
@@ -73,7 +88,15 @@ class OpenAIBackend(ProviderBackend[Conversation]):
             raise ConfigError("api_key_env must be a variable's name, such as 'GROQ_API_KEY'.")
         if not isinstance(name, str | None):
             raise ConfigError(f"name must be a string, not {name!r:.80}.")
-        concurrency = check_count("concurrency", concurrency)
+        if reasoning_effort is not None and not (
+            isinstance(reasoning_effort, str) and reasoning_effort.isalpha()
+        ):
+            raise ConfigError(
+                "reasoning_effort must be a level such as 'none', 'low' or 'high', "
+                f"not {reasoning_effort!r:.80}."
+            )
+        if concurrency is not None:
+            concurrency = check_count("concurrency", concurrency)
         retries = check_count("retries", retries, least=0)
         if request_timeout is not None:
             request_timeout = check_number(
@@ -95,9 +118,25 @@ class OpenAIBackend(ProviderBackend[Conversation]):
         self.name = name or self.model
         self.concurrency = concurrency
         self.retries = retries
-        self.request_timeout = request_timeout
+        self.request_timeout = request_timeout or (_DEFAULT_TIMEOUT if client is None else None)
+        self.reasoning_effort = reasoning_effort
         self._context_window = context_window
-        self.parameter_support = ParameterSupport.without(omit, official=endpoint.url == OPENAI_URL)
+        support = ParameterSupport.without(omit, official=endpoint.url == OPENAI_URL)
+        self.parameter_support = replace(
+            support, route=Route.of(api), cache_parameters=CACHE_PARAMETERS
+        )
+        arguments = {
+            "api": None if api == "auto" else api,
+            "reasoning_effort": reasoning_effort,
+            "omit": sorted(support.refused) or None,
+            "concurrency": concurrency,
+            "retries": None if retries == type(self).retries else retries,
+            "request_timeout": request_timeout,
+            "context_window": context_window,
+            "name": name,
+        }
+        if client is None:
+            self._arguments = {k: v for k, v in arguments.items() if v is not None}
         self.configure(
             self.model,
             endpoint.url,
@@ -120,7 +159,12 @@ class OpenAIBackend(ProviderBackend[Conversation]):
     @property
     def sampling(self) -> Mapping[str, object]:
         renamed = {"model": self.model} if self.model != self.name else {}
-        return {**self._connection.endpoint.fields, **renamed}
+        return {**self._fields, **renamed}
+
+    @property
+    def _fields(self) -> dict[str, Any]:
+        effort = {"reasoning_effort": self.reasoning_effort} if self.reasoning_effort else {}
+        return self._connection.endpoint.fields | effort
 
     def for_recording(self) -> BackendDescription:
         endpoint = self._connection.endpoint
@@ -129,59 +173,74 @@ class OpenAIBackend(ProviderBackend[Conversation]):
             own_server=endpoint.url_was_given and endpoint.url != OPENAI_URL,
         )
 
+    def for_saving(self) -> dict[str, Any] | None:
+        """Return the arguments that rebuild this backend, as JSON values without secrets.
+
+        Defaults are left out. A backend on the user's own client gives None.
+        """
+        if self._arguments is None:
+            return None
+        endpoint = self._connection.endpoint.arguments()
+        given = {**endpoint, **self._arguments, **self.options.arguments()}
+        return {"type": "openai", "model": self.model, **given}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(with_new_names(state, _dialect="parameter_support"))
+        if "options" not in state:  # made by 0.1.0
+            self.configure(self.model, self._connection.endpoint.url)
+            self.parameter_support.route = Route.of("auto")
 
     def open(self, request: Request) -> Conversation:
-        return Conversation(request)
+        return Conversation(request, self.model, self._fields)
 
     def send(
         self, state: Conversation, parameters: Mapping[str, Any], draw: Draw
     ) -> Reply | Failure:
         try:
-            response = self._connection.post(self._body(state, parameters), draw.timeout)
+            response = self._connection.post(state.http_request(parameters, draw.timeout))
         except Exception as error:
-            return self._failure(error)
-        return self._read(response, state.request)
+            return self._failure(error, state)
+        return self._read(response, state, parameters)
 
     async def asend(
         self, state: Conversation, parameters: Mapping[str, Any], draw: Draw
     ) -> Reply | Failure:
         try:
-            response = await self._connection.apost(self._body(state, parameters), draw.timeout)
+            response = await self._connection.apost(state.http_request(parameters, draw.timeout))
         except Exception as error:
-            return self._failure(error)
-        return self._read(response, state.request)
+            return self._failure(error, state)
+        return self._read(response, state, parameters)
 
-    def _body(self, state: Conversation, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        fields = self._connection.endpoint.fields
-        if any(name in parameters for name in TOKEN_LIMITS):
-            fields = {name: value for name, value in fields.items() if name not in TOKEN_LIMITS}
-        return {"model": self.model, **fields, **state.body, **parameters}
-
-    def _read(self, response: Any, request: Request) -> Reply | Failure:
-        body = _as_object(scrub_reply(response.text, self._connection.secrets))
-        reply = read_chat_completion(body, request.stop)
+    def _read(self, response: Any, state: Conversation, sent: Mapping[str, Any]) -> Reply | Failure:
+        body = _as_object(scrub_reply(response.text, self._connection.secrets | state.secrets))
+        read = read_response if "api" in sent else read_chat_completion
+        reply = read(body, state.request.stop)
         if body.get("error") and all(s.finish_reason == "error" for s in reply.samples):
-            return self._error_response(response, reply.usage)
+            return self._error_response(response, state, reply.usage)
         if not reply.samples:
-            endpoint = self._connection.endpoint
-            return Failure(failures.of_malformed_reply(response, endpoint, reply.usage))
-        return reply
+            return Failure(
+                failures.of_malformed_reply(response, self._endpoint(state), reply.usage)
+            )
+        return replace(reply, headers=response.headers)
 
-    def _failure(self, error: Exception) -> Failure:
+    def _failure(self, error: Exception, state: Conversation) -> Failure:
         import openai
 
         if isinstance(error, VotiveError):
             raise error
         if isinstance(error, openai.APIStatusError):
-            return self._error_response(error.response, None)
-        return Failure(failures.of_exception(error, self._connection.endpoint))
+            return self._error_response(error.response, state, None)
+        return Failure(failures.of_exception(error, self._endpoint(state)))
 
-    def _error_response(self, response: Any, usage: Usage | None) -> Failure:
-        details = ErrorDetails.from_response(response, self._connection.secrets)
+    def _error_response(self, response: Any, state: Conversation, usage: Usage | None) -> Failure:
+        details = ErrorDetails.from_response(response, self._connection.secrets | state.secrets)
         endpoint = self._connection.endpoint
         return Failure(failures.of_error_response(details, self.model, endpoint, usage), details)
+
+    def _endpoint(self, state: Conversation) -> Endpoint:
+        """Return the endpoint with one question's secrets too, to keep them out of a message."""
+        endpoint = self._connection.endpoint
+        return replace(endpoint, passwords=endpoint.passwords | state.secrets)
 
 
 def _as_object(text: str) -> Mapping[str, Any]:

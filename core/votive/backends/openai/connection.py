@@ -15,6 +15,7 @@ import httpx2
 import openai
 import openai.resources.chat  # else the SDK loads it during the first request
 
+from votive.backends.openai.conversation import HttpRequest
 from votive.backends.openai.endpoint import Endpoint
 from votive.errors import redaction
 from votive.support.threads import in_thread
@@ -51,16 +52,16 @@ class Connection:
         clients = [self._given, *(client for client, _ in list(self._by_loop.values()))]
         return self.endpoint.secrets | {client.api_key for client in clients}
 
-    def post(self, body: dict[str, Any], seconds_left: float | None) -> Any:
+    def post(self, request: HttpRequest) -> Any:
         if isinstance(self._given, openai.AsyncOpenAI):
-            work = self.apost(body, seconds_left)
+            work = self.apost(request)
             return asyncio.run_coroutine_threadsafe(work, _spare_loop(os.getpid())).result()
-        return self._create(self._blocking_client(), body, seconds_left).http_response
+        return self._create(self._blocking_client(), request).http_response
 
-    async def apost(self, body: dict[str, Any], seconds_left: float | None) -> Any:
+    async def apost(self, request: HttpRequest) -> Any:
         if isinstance(self._given, openai.OpenAI):
-            return await in_thread(lambda: self.post(body, seconds_left))
-        return (await self._create(await self._loop_client(), body, seconds_left)).http_response
+            return await in_thread(lambda: self.post(request))
+        return (await self._create(await self._loop_client(), request)).http_response
 
     def _blocking_client(self) -> Any:
         if self._given is not None:
@@ -104,19 +105,23 @@ class Connection:
             **({"api_version": endpoint.query.get("api-version")} if endpoint.azure else {}),
         )
 
-    def _create(self, client: Any, body: dict[str, Any], seconds_left: float | None) -> Any:
-        options: dict[str, Any] = {}
+    def _create(self, client: Any, request: HttpRequest) -> Any:
+        body, seconds_left = request.body, request.seconds_left
+        options: dict[str, Any] = {
+            "model": body["model"],
+            "extra_body": body,
+            "extra_headers": self.endpoint.headers | request.headers,
+            "extra_query": request.query,
+        }
         usual = self._timeout or getattr(client.timeout, "read", client.timeout)
         if seconds_left is not None or self._timeout:
             seconds = min(limit for limit in (usual, seconds_left) if limit is not None)
             options["timeout"] = openai.Timeout(seconds, connect=min(seconds, _CONNECT_TIMEOUT))
         # The raw response, because the SDK's own models let any shape of reply through.
+        if "messages" not in body:
+            return client.responses.with_raw_response.create(**options)
         return client.chat.completions.with_raw_response.create(
-            model=body["model"],
-            messages=body["messages"],
-            extra_body=body,
-            extra_headers=self.endpoint.headers,
-            **options,
+            messages=body["messages"], **options
         )
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
-from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
+from urllib.parse import SplitResult, parse_qsl, unquote, urlencode, urlsplit
 
 from votive.errors import ConfigError, redaction
 
@@ -19,7 +19,7 @@ KEY_VARIABLE = "OPENAI_API_KEY"
 _URL_VARIABLE = "OPENAI_BASE_URL"
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_SET_BY_THE_VOTER = ("model", "messages", "n", "temperature", "seed", "stream")
+SET_BY_THE_VOTER = ("model", "messages", "n", "temperature", "seed", "stream")
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,12 +43,12 @@ class Endpoint:
     ) -> Endpoint:
         url = os.environ.get(_URL_VARIABLE, "").strip() if base_url is None else base_url
         parts = _split(OPENAI_URL if base_url is None and not url else url)
-        checked = _checked_headers(headers)
+        checked = checked_headers(headers)
         user, password = unquote(parts.username or ""), unquote(parts.password or "")
         if user or password:
             token = base64.b64encode(f"{user}:{password}".encode()).decode()
             checked = {"Authorization": f"Basic {token}", **checked}
-        path = parts.path.rstrip("/").removesuffix("/chat/completions")
+        path = parts.path.rstrip("/").removesuffix("/chat/completions").removesuffix("/responses")
         return cls(
             url=f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}",
             key=_checked_key(key) or _checked_key(os.environ.get(key_variable)),
@@ -105,11 +105,26 @@ class Endpoint:
                 "api_key. For a server of your own, give its base_url: that needs no key."
             )
 
+    def arguments(self) -> dict[str, Any]:
+        """Return the arguments of OpenAIBackend that name this endpoint, without its secrets."""
+        kept = self._public()
+        url = f"{self.url}?{urlencode(kept['query'])}".rstrip("?")
+        given = {
+            "base_url": self.url_was_given and url,
+            "api_key_env": self.key_variable != KEY_VARIABLE and self.key_variable,
+            "extra_body": kept["fields"],
+            "extra_headers": kept["headers"],
+        }
+        return {name: value for name, value in given.items() if value}
+
     def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._public(),)
+
+    def _public(self) -> dict[str, Any]:
         def public(pairs: Mapping[str, str]) -> dict[str, str]:
             return {k: v for k, v in pairs.items() if not redaction.is_secret(k, v)}
 
-        kept = {
+        return {
             "url": self.url,
             "key_variable": self.key_variable,
             "headers": public(self.headers),
@@ -118,7 +133,6 @@ class Endpoint:
             "url_was_given": self.url_was_given,
             "azure": self.azure,
         }
-        return _restore, (kept,)
 
 
 def _restore(kept: dict[str, Any]) -> Endpoint:
@@ -157,7 +171,7 @@ def _checked_key(key: object) -> str | None:
     return key or None
 
 
-def _checked_headers(headers: object) -> dict[str, str]:
+def checked_headers(headers: object) -> dict[str, str]:
     if headers is None:
         return {}
     if not isinstance(headers, Mapping):
@@ -175,7 +189,7 @@ def _checked_fields(fields: object) -> dict[str, Any]:
         return {}
     if not isinstance(fields, Mapping):
         raise ConfigError(f"extra_body must be a dict, not {type(fields).__name__}.")
-    for name in _SET_BY_THE_VOTER:
+    for name in SET_BY_THE_VOTER:
         if name in fields:
             raise ConfigError(
                 f"extra_body cannot set {name!r}, which the Voter decides for each request. Give "

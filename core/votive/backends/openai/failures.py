@@ -17,8 +17,10 @@ _ADVICE = {
     "no_credit": "The account at {server} has no credit or quota left. Check its billing.",
     "too_long": "The prompt is too long for {model}. Shorten it or its context, or lower "
     "max_tokens.",
+    "over_token_limit": "The prompt is too long for the tokens per minute that {server} allows "
+    "for {model}. Shorten it, or lower max_tokens.",
     "unknown_model": "{server} does not know the model {model!r}. Check its name.",
-    "not_found": "{server} does not know the model {model!r}, or has no chat API at this path. "
+    "not_found": "{server} does not know the model {model!r}, or has no such API at this path. "
     "Check the name, and base_url, which usually ends in /v1.",
     "filtered": "The content filter of {server} blocked the prompt.",
     "denied": "{server} denied access to {model}. Check what the API key may use.",
@@ -29,7 +31,7 @@ def of_error_response(
     details: ErrorDetails, model: str, endpoint: Endpoint, usage: Usage | None
 ) -> BackendError:
     """Describe an error that the server sent."""
-    if details.cause is not None:
+    if details.cause in _ADVICE:
         summary = _ADVICE[details.cause].format(
             server=endpoint.origin,
             model=model,
@@ -42,14 +44,7 @@ def of_error_response(
     if details.retryable and (details.retry_after or 0) > 1:
         summary += f" It asks for a wait of {details.retry_after:.0f} s."
     said = f": {_shortened(details.message)}" if details.message else ""
-    return BackendError(
-        f"{summary} (HTTP {details.status}{said})",
-        retryable=details.retryable,
-        retry_after=details.retry_after,
-        fatal=details.fatal,
-        usage=usage,
-        status=details.status,
-    )
+    return BackendError.from_details(f"{summary} (HTTP {details.status}{said})", details, usage)
 
 
 def of_exception(error: Exception, endpoint: Endpoint) -> BackendError:

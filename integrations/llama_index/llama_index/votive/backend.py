@@ -14,11 +14,11 @@ from llama_index.core import Settings
 from llama_index.core.constants import DEFAULT_CONTEXT_WINDOW
 from llama_index.core.llms import LLM, ChatResponse, LLMMetadata
 from llama_index.core.llms.function_calling import FunctionCallingLLM
-from llama_index.votive import credentials, messages, sampling
+from llama_index.votive import clients, credentials, messages, sampling
 from llama_index.votive.sampling import Tuned
 from pydantic import BaseModel
 
-from votive import ConfigError, Draw, Request
+from votive import ConfigError, Draw, Message, Request
 from votive.adapters import (
     Failure,
     ParameterSupport,
@@ -27,13 +27,16 @@ from votive.adapters import (
     Reply,
     check_count,
     is_server_client,
+    nested,
     read_chat_completion,
 )
+from votive.backends.chat_completions import chat_turn
+from votive.backends.responses_api import read_response
+from votive.backends.routes import Route
 
 if TYPE_CHECKING:
     from votive import Price
 
-_REMOTE_CONCURRENCY = 8
 # Settings.tokenizer is seldom the model's own, and others split text a little finer.
 _TOKENIZER_MARGIN = 1.15
 # Listed, so that a field which a later client adds does not make a recording look changed.
@@ -48,7 +51,8 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
 
     The temperature is set on a copy, by the route that the class really reads; where there is
     none, the Result warns. `llm` itself is never changed. `concurrency` is the most requests in
-    flight: by default 8 for a client of a server, and one at a time for anything else.
+    flight: by default 16 a question for a client of a server, and one at a time for anything else.
+    The other options are those of `OpenAIBackend`.
 
     Async votes call the blocking client in threads. An LLM's async client is bound to the first
     event loop that uses it, and many an `achat` blocks.
@@ -89,11 +93,25 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             logprobs=logprobs,
         )
         # What is not a client may hold weights, which are rarely safe to call from two threads.
-        self.concurrency = concurrency or (_REMOTE_CONCURRENCY if remote else 1)
+        self.concurrency = concurrency or (None if remote else 1)
         self._reads_choices = sampling.uses_chat_completions(llm)
-        self.parameter_support = ParameterSupport(token_limits=sampling.token_limits(llm))
+        responses = sampling.uses_responses_api(llm)
+        on_openai = self._reads_choices or responses
+        cache = {
+            "prompt_cache_key": on_openai,
+            "cache_markers": self._reads_choices or sampling.takes_cache_points(llm),
+        }
+        self.parameter_support = ParameterSupport(
+            token_limits=sampling.token_limits(llm),
+            route=Route.of("responses" if responses else "auto" if on_openai else "chat"),
+            cache_parameters=frozenset(name for name, taken in cache.items() if taken),
+        )
+        self.reasoning_effort = getattr(llm, "reasoning_effort", None) or nested(
+            llm, "reasoning_options", "effort"
+        )
         if not self._reads_choices:
             self.max_n = 1
+        if not on_openai:
             self.parameter_support.refused.add("logprobs")
         if metadata.is_chat_model and not _flattens_chat(llm):
             self.supports |= {"images"}
@@ -104,7 +122,8 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             self.retries = max(own_retries, 0) if sampling.has_sdk_client(llm) else 0
         self._lock = threading.Lock()
         self._connected: LLM | None = None
-        self._copies: dict[str, LLM] = {}
+        self._on_responses: LLM | None = None
+        self._copies: dict[tuple[int, str], LLM] = {}
 
     @property
     def context_window(self) -> int | None:
@@ -131,29 +150,43 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
     def send(
         self, state: QuestionState, parameters: Mapping[str, Any], draw: Draw
     ) -> Reply | Failure:
+        request, responses = state.request, "api" in parameters
+        marked, settings = "cache_markers" in parameters, dict(request.provider_settings)
+        as_completion = self._reads_choices and not responses
+        if as_completion and any(message.extra for message in request.messages):
+            # LlamaIndex's messages have no place for cache markers or signed tool calls here.
+            system = [Message("system", self.llm.system_prompt)] if self.llm.system_prompt else []
+            turns = [chat_turn(turn, marked=marked) for turn in (*system, *request.messages)]
+            settings["extra_body"] = {**(settings.get("extra_body") or {}), "messages": turns}
+        clients.response_headers.set(None)
         try:
-            tuned = sampling.tune(self._connection(), parameters, self._copies)
-            response = self._chat(tuned, state.request)
+            llm = self._connection(responses=responses and self._reads_choices)
+            tuned = sampling.tune(llm, parameters, self._copies, settings)
+            response = self._chat(tuned, request, marked=marked and not self._reads_choices)
         except Exception as error:
-            return Failure.from_exception(error, credentials.settings_of(self.llm))
-        if self._reads_choices and isinstance(response.raw, BaseModel):
-            # LlamaIndex reads only the first choice, so all are taken from the raw response.
-            body = response.raw.model_dump(warnings=False)
-            reply = read_chat_completion(body, state.request.stop)
+            secrets = {**credentials.settings_of(self.llm), "question": request.provider_settings}
+            return Failure.from_exception(error, secrets)
+        if (as_completion or responses) and isinstance(response.raw, BaseModel):
+            # LlamaIndex reads only the first choice, and no refusal, so the raw response is read.
+            read = read_response if responses else read_chat_completion
+            reply = read(response.raw.model_dump(warnings=False), request.stop)
         else:
-            reply = messages.read_reply(tuned.llm, response, state.request)
-        return replace(reply, ignored=tuned.ignored)
+            reply = messages.read_reply(tuned.llm, response, request)
+        return replace(reply, ignored=tuned.ignored, headers=clients.response_headers.get())
 
-    def _connection(self) -> LLM:
+    def _connection(self, *, responses: bool = False) -> LLM:
         with self._lock:
             if self._connected is None:
-                self._connected = sampling.connect(self.llm)
-            self._connected.callback_manager = self.llm.callback_manager
-            return self._connected
+                self._connected = clients.connect(self.llm)
+            llm = self._connected
+            if responses:
+                llm = self._on_responses = self._on_responses or clients.on_responses_api(llm)
+            llm.callback_manager = self.llm.callback_manager
+            return llm
 
-    def _chat(self, tuned: Tuned, request: Request) -> ChatResponse:
+    def _chat(self, tuned: Tuned, request: Request, *, marked: bool) -> ChatResponse:
         llm = tuned.llm
-        chat = messages.to_chat(request.messages, llm.system_prompt)
+        chat = messages.to_chat(request.messages, llm.system_prompt, marked=marked)
         tools = messages.to_tools(request)
         if not (tools and isinstance(llm, FunctionCallingLLM)):
             return llm.chat(chat, **tuned.arguments)

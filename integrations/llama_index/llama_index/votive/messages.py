@@ -5,11 +5,11 @@ from __future__ import annotations
 import base64
 import copy
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from llama_index.core.base.llms.types import ThinkingBlock, ToolCallBlock
+from llama_index.core.base.llms.types import CacheControl, CachePoint, ThinkingBlock, ToolCallBlock
 from llama_index.core.llms import LLM, ChatMessage, ChatResponse, ImageBlock, TextBlock
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.tools import FunctionTool, ToolMetadata
@@ -17,15 +17,21 @@ from pydantic import BaseModel
 
 from votive import Image, InputError, Message, Request, ToolCall
 from votive.adapters import Reply, make_sample, nested, read_finish_reason, read_usage
+from votive.backends.chat_completions import chat_turn
 
 _ROLES = {"model": "assistant", "chatbot": "assistant", "function": "tool"}
 
 
-def to_chat(messages: Sequence[Message], system_prompt: str | None = None) -> list[ChatMessage]:
+def to_chat(
+    messages: Sequence[Message], system_prompt: str | None = None, *, marked: bool = False
+) -> list[ChatMessage]:
+    """Convert messages, with a CachePoint at each prompt-cache marker if `marked`."""
     chat = [ChatMessage(role="system", content=system_prompt)] if system_prompt else []
     for message in messages:
         blocks: list[Any] = [_image_block(image) for image in message.images]
-        if message.content or not (blocks or message.tool_calls):
+        if marked and isinstance(parts := chat_turn(message, marked=True)["content"], list):
+            blocks += [block for part in parts for block in _marked_blocks(part)]
+        elif message.content or not (blocks or message.tool_calls):
             blocks.append(TextBlock(text=message.content))
         blocks += [
             ToolCallBlock(
@@ -41,19 +47,24 @@ def to_chat(messages: Sequence[Message], system_prompt: str | None = None) -> li
 
 
 def from_chat(message: ChatMessage) -> Message:
-    """One message of a rendered prompt template."""
-    texts, images = [], []
+    """Convert a message of text and images. A CachePoint becomes a prompt-cache marker."""
+    texts: list[dict[str, Any]] = []
+    images = []
     for block in message.blocks:
         if isinstance(block, TextBlock):
-            texts.append(block.text)
+            texts.append({"type": "text", "text": block.text})
         elif isinstance(block, ImageBlock):
             data = block.resolve_image().read() if block.image else None
             images.append(load_image(data, block.path, block.url))
-        elif block.block_type != "cache":
+        elif isinstance(block, CachePoint):
+            if texts:
+                control = block.cache_control
+                texts[-1]["cache_control"] = {"type": control.type, "ttl": control.ttl}
+        else:
             raise InputError(f"A template can hold text and images, not {block.block_type}.")
     role = _ROLES.get(message.role.value, message.role.value)
-    turn = Message.parse((role, "\n".join(texts)))
-    return Message(turn.role, turn.content, tuple(images))
+    turn = Message.parse((role, texts))
+    return Message(turn.role, turn.content, tuple(images), extra=turn.extra)
 
 
 def load_image(data: bytes | None, path: str | Path | None, url: object) -> Image:
@@ -81,12 +92,15 @@ def read_reply(llm: LLM, response: ChatResponse, request: Request) -> Reply:
     """Read the one reply that LlamaIndex gives, with what its raw response adds."""
     blocks, raw = response.message.blocks, response.raw
     text = "".join(block.text for block in blocks if isinstance(block, TextBlock))
+    extra: dict[str, Any] = {}
     try:
         calls = _tool_calls(llm, response) if request.tools else ()
     except ValueError:
         # A call with broken arguments must not vote, and neither must the words around it.
-        text, calls = "", ()
-    refusal = nested(raw, "choices", 0, "message", "refusal")
+        text, calls, extra = "", (), {"unreadable_tool_calls": []}
+    refusal = nested(raw, "choices", 0, "message", "refusal") or response.additional_kwargs.get(
+        "refusal"
+    )
     sample = make_sample(
         text,
         _finish_reason(llm, raw),
@@ -94,9 +108,17 @@ def read_reply(llm: LLM, response: ChatResponse, request: Request) -> Reply:
         refusal=refusal if isinstance(refusal, str) else None,
         reasoning="".join(b.content or "" for b in blocks if isinstance(b, ThinkingBlock)) or None,
         tool_calls=calls,
+        extra=extra,
     )
     counts = (nested(raw, "usage"), nested(raw, "usage_metadata"), response.additional_kwargs)
-    return Reply([sample], next(filter(None, map(read_usage, counts)), None))
+    return Reply([sample], next(filter(None, map(read_usage, counts)), None)).described_by(raw)
+
+
+def _marked_blocks(part: Mapping[str, Any]) -> Iterator[TextBlock | CachePoint]:
+    if part["type"] == "text":
+        yield TextBlock(text=part["text"])
+    if control := part.get("cache_control"):
+        yield CachePoint(cache_control=CacheControl(**control))
 
 
 def _image_block(image: Image) -> ImageBlock:
@@ -114,7 +136,11 @@ def _declared(function: Mapping[str, Any]) -> FunctionTool:
         def model_json_schema(cls, *args: Any, **kwargs: Any) -> dict[str, Any]:
             return copy.deepcopy(dict(schema))  # clients edit it in place
 
-    metadata = ToolMetadata(function.get("description") or "", function["name"], Arguments)
+    class Metadata(ToolMetadata):
+        def get_parameters_dict(self) -> dict[str, Any]:
+            return Arguments.model_json_schema()  # the base class keeps only a few keys
+
+    metadata = Metadata(function.get("description") or "", function["name"], Arguments)
     return FunctionTool(lambda: None, metadata)
 
 

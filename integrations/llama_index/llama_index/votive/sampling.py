@@ -20,9 +20,11 @@ from typing import Any
 from llama_index.core.llms import LLM, CustomLLM
 
 from votive.adapters import TOKEN_LIMITS, ollama_format
+from votive.backends.responses_api import responses_parameters
 
 _LIMITS = ("max_tokens", "max_new_tokens", "max_output_tokens", "max_completion_tokens")
 _SEEDS = ("seed", "random_seed")
+_FOR_RESPONSES = ("response_format", "logprobs", "top_logprobs")
 _MOST_COPIES = 32
 # Where the temperature cannot be left out: models that refuse a choice still take this one.
 _NEUTRAL_TEMPERATURE = 1.0
@@ -39,25 +41,27 @@ class Tuned:
 
 def has_sdk_client(llm: LLM) -> bool:
     """Whether it talks through the openai or anthropic SDK, whose retries can be turned off."""
-    return _is_a(llm, "OpenAI", "OpenAIResponses", "Anthropic") and hasattr(llm, "_client")
+    return is_a(llm, "OpenAI", "OpenAIResponses", "Anthropic") and hasattr(llm, "_client")
 
 
 def uses_chat_completions(llm: LLM) -> bool:
     """Return whether the raw response is a chat completion that no subclass has changed."""
-    return (
-        _is_a(llm, "OpenAI")
-        and llm.metadata.is_chat_model
-        and all(
-            kind.__module__.startswith("llama_index.")
-            for kind in type(llm).__mro__
-            if vars(kind).keys() & {"chat", "_chat"}
-        )
-    )
+    return is_a(llm, "OpenAI") and llm.metadata.is_chat_model and _has_stock_chat(llm)
+
+
+def uses_responses_api(llm: LLM) -> bool:
+    """Return whether the raw response is one of the Responses API, and unchanged."""
+    return is_a(llm, "OpenAIResponses") and _has_stock_chat(llm)
+
+
+def takes_cache_points(llm: LLM) -> bool:
+    """Return whether it reads CachePoint blocks. Most other classes raise on one."""
+    return is_a(llm, "Anthropic", "BedrockConverse")
 
 
 def token_limits(llm: LLM) -> tuple[str, ...]:
     """List the names that the token limit can be sent under, the client's own first."""
-    if not (_is_a(llm, "OpenAI") and llm.metadata.is_chat_model):
+    if not (is_a(llm, "OpenAI") and llm.metadata.is_chat_model):
         return TOKEN_LIMITS[:1]
     limited: Any = llm.model_copy(update={"max_tokens": 1})
     return TOKEN_LIMITS[::-1] if TOKEN_LIMITS[1] in limited._get_model_kwargs() else TOKEN_LIMITS
@@ -68,32 +72,24 @@ def chats_by_completion(llm: LLM) -> bool:
     return next(kind for kind in type(llm).__mro__ if "chat" in vars(kind)) is CustomLLM
 
 
-def connect(llm: LLM) -> LLM:
-    """`llm` with its client made, so that the copies for each sample share one connection pool."""
-    if has_sdk_client(llm):
-        twin: Any = llm.model_copy(update={"max_retries": 0})
-        client = twin._get_client() if hasattr(twin, "_get_client") else twin._client
-        twin._client = client.with_options(max_retries=0)
-    elif _is_a(llm, "Ollama"):
-        twin = llm.model_copy()
-        twin._client = twin.client
-        twin.get_context_window()
-    else:
-        return llm
-    connected: LLM = twin
-    return connected
-
-
-def tune(llm: LLM, parameters: Mapping[str, Any], copies: dict[str, LLM]) -> Tuned:
+def tune(
+    llm: LLM,
+    parameters: Mapping[str, Any],
+    copies: dict[tuple[int, str], LLM],
+    settings: Mapping[str, Any] | None = None,
+) -> Tuned:
     """Apply a request's parameters to a copy of `llm`, which equal requests share in `copies`.
 
     On a fresh copy each, an LLM that keeps state would load itself again, or repeat itself.
+    `settings` are one question's own, and go to `chat` as arguments.
     """
     temperature = parameters.get("temperature", _NEUTRAL_TEMPERATURE)
     seed = parameters.get("seed")
     limit = next((parameters[name] for name in TOKEN_LIMITS if name in parameters), None)
-    if _is_a(llm, "GoogleGenAI"):
-        return _tune_google(llm, parameters.get("temperature"), seed, limit)
+    arguments = _overridden(settings or {}, dict.fromkeys(_LIMITS if limit else (), limit))
+    arguments.pop("temperature", None)
+    if is_a(llm, "GoogleGenAI"):
+        return _tune_google(llm, parameters.get("temperature"), seed, limit, arguments)
     fields = type(llm).model_fields
     changes: dict[str, Any] = {name: seed for name in _SEEDS if name in fields}
     if "temperature" in fields:
@@ -101,8 +97,7 @@ def tune(llm: LLM, parameters: Mapping[str, Any], copies: dict[str, LLM]) -> Tun
     if limit is not None:
         changes |= {name: limit for name in _LIMITS if name in fields}
     has_limit = any(name in changes for name in _LIMITS)
-    has_seed = any(name in changes for name in _SEEDS) or _is_a(llm, "OpenAI", "Ollama")
-    arguments: dict[str, Any] = {}
+    has_seed = any(name in changes for name in _SEEDS) or is_a(llm, "OpenAI", "Ollama")
     if _takes_temperature_argument(llm):
         arguments["temperature"] = temperature
 
@@ -110,11 +105,11 @@ def tune(llm: LLM, parameters: Mapping[str, Any], copies: dict[str, LLM]) -> Tun
     for name in ("additional_kwargs", "generate_kwargs"):
         if name in fields:
             changes[name] = _overridden(getattr(llm, name) or {}, overrides)
-    if _is_a(llm, "HuggingFaceLLM"):
+    if is_a(llm, "HuggingFaceLLM"):
         changes["generate_kwargs"] = _for_transformers(changes["generate_kwargs"], temperature)
-    elif _is_a(llm, "OpenAI", "OpenAIResponses"):
+    elif is_a(llm, "OpenAI", "OpenAIResponses"):
         _for_openai(llm, parameters, changes, arguments)
-    elif _is_a(llm, "Ollama"):
+    elif is_a(llm, "Ollama"):
         options = _given(seed=seed, stop=parameters.get("stop"), num_predict=limit)
         changes["additional_kwargs"] |= options
         has_limit = True
@@ -123,7 +118,11 @@ def tune(llm: LLM, parameters: Mapping[str, Any], copies: dict[str, LLM]) -> Tun
 
     if len(copies) > _MOST_COPIES:
         copies.clear()
-    tuned = copies.setdefault(repr(changes), llm.model_copy(update=changes)) if changes else llm
+    tuned = (
+        copies.setdefault((id(llm), repr(changes)), llm.model_copy(update=changes))
+        if changes
+        else llm
+    )
     if tuned is not llm:
         tuned.callback_manager = llm.callback_manager
     reaches = {
@@ -141,16 +140,28 @@ def _for_openai(
     import openai
 
     options = changes["additional_kwargs"]
+    own_body = {**(options.get("extra_body") or {}), **(arguments.get("extra_body") or {})}
+    key = parameters.get("prompt_cache_key")
+    if key and "prompt_cache_key" not in {*options, *arguments, *own_body}:
+        arguments["prompt_cache_key"] = key
     if "temperature" not in parameters:
         # These classes always pass a temperature, and this value makes the SDK leave the key out.
         arguments["temperature"] = openai.omit
         options.pop("temperature", None)
         (options.get("extra_body") or {}).pop("temperature", None)
+    # These classes lay their options over the arguments, which must win.
+    for name in options.keys() & arguments.keys() - {"temperature"}:
+        own = options.pop(name)
+        if name.startswith("extra_") and own:
+            arguments[name] = {**own, **(arguments[name] or {})}
     wanted = parameters.get("response_format")
-    if _is_a(llm, "OpenAIResponses"):
-        if wanted:
-            flat = {"type": wanted["type"], **wanted.get("json_schema", {})}
-            options["text"] = {"format": flat, **options.get("text", {})}
+    if is_a(llm, "OpenAIResponses"):
+        asked = {name: parameters[name] for name in parameters.keys() & _FOR_RESPONSES}
+        own_fields = {name: getattr(llm, name) for name in ("store", "include")}
+        options |= responses_parameters({**own_fields, **asked, **options})
+        # The class drops its temperature for any reasoning model, even with the reasoning off.
+        if "temperature" in parameters:
+            options["temperature"] = parameters["temperature"]
         return
     names = ("seed", "stop", "n", "logprobs", "top_logprobs")
     options |= {name: parameters[name] for name in names if name in parameters}
@@ -163,14 +174,22 @@ def _for_openai(
         options[name] = parameters[name]
 
 
-def _tune_google(llm: LLM, temperature: float | None, seed: int | None, limit: int | None) -> Tuned:
+def _tune_google(
+    llm: LLM,
+    temperature: float | None,
+    seed: int | None,
+    limit: int | None,
+    arguments: Mapping[str, Any],
+) -> Tuned:
     # The class leaves its temperature unset for the models that refuse or ignore one.
     adjustable = getattr(llm, "temperature", None) is not None
-    config = {"seed": seed} | _given(max_output_tokens=limit)
+    config = {**arguments.get("generation_config", {}), "seed": seed} | _given(
+        max_output_tokens=limit
+    )
     if adjustable:
         config["temperature"] = temperature
     ignored = frozenset() if adjustable else frozenset({"temperature"})
-    return Tuned(llm, {"generation_config": config}, ignored)
+    return Tuned(llm, {**arguments, "generation_config": config}, ignored)
 
 
 def _overridden(options: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -217,7 +236,15 @@ def _takes_temperature_argument(llm: LLM) -> bool:
     )
 
 
-def _is_a(llm: LLM, *names: str) -> bool:
+def _has_stock_chat(llm: LLM) -> bool:
+    return all(
+        kind.__module__.startswith("llama_index.")
+        for kind in type(llm).__mro__
+        if vars(kind).keys() & {"chat", "_chat"}
+    )
+
+
+def is_a(llm: LLM, *names: str) -> bool:
     return any(
         kind.__name__ in names and kind.__module__.startswith("llama_index.llms.")
         for kind in type(llm).__mro__

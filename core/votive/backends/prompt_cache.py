@@ -1,0 +1,54 @@
+"""Help a provider's prompt cache: a key for each long prefix, and the user's own markers."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from typing import Any
+
+from votive.backends.base import Request
+from votive.message import CACHE_MARKERS, Message
+
+CACHE_MIN_TOKENS = 1024
+"""The shortest prefix that OpenAI and Azure cache, and most of Anthropic's models."""
+
+# Few texts need fewer bytes for that many tokens, and a key on a shorter prompt does no harm.
+_PREFIX_BYTES = 3 * CACHE_MIN_TOKENS
+
+
+def cache_key(request: Request) -> str | None:
+    """Hash the start of a prompt that is long enough to be cached, or return None.
+
+    Providers send requests with one key to one cache, so questions on the same document share it.
+    """
+    fixed = json.dumps([request.tools, request.schema], default=str)
+    text = "".join([fixed, *(message.content[:_PREFIX_BYTES] for message in request.messages)])
+    prefix = text.encode(errors="replace")[:_PREFIX_BYTES]
+    if len(prefix) < _PREFIX_BYTES:
+        return None
+    return f"votive-{hashlib.sha256(prefix).hexdigest()[:24]}"
+
+
+def with_cache_markers(message: Message) -> dict[str, Any]:
+    """Return a message in chat-completions form, with its markers where the user put them.
+
+    The text is split at each marker, so an instruction that votive added comes after it.
+    """
+    turn = message.to_dict()
+    if not (markers := message.extra.get(CACHE_MARKERS)):
+        return turn
+    text, start = message.content, 0
+    parts: list[dict[str, Any]] = turn["content"][: len(message.images)] if message.images else []
+
+    def add(piece: str) -> None:
+        # The line break that joined two of the user's parts is not theirs.
+        if piece.strip():
+            parts.append({"type": "text", "text": piece.removeprefix("\n") if start else piece})
+
+    for before, marker in markers:
+        end = at + len(before) if (at := text.find(before)) >= 0 else len(text)
+        add(text[start:end])
+        start = max(start, end)
+        (parts[-1] if parts else turn).update(marker)
+    add(text[start:])
+    return {**turn, "content": parts or text}
