@@ -24,13 +24,13 @@ REQUESTS = ["I no longer want the kettle.", "The teapot is not quite right. Plea
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("requests", nargs="*", default=REQUESTS)
-parser.add_argument("--model", default="openai:gpt-4.1-mini")
+parser.add_argument("--model", default="openai:gpt-5.4-mini")
 args = parser.parse_args()
 if args.model.startswith("hf:") or not (
     os.getenv("OPENAI_API_KEY") or os.getenv("OPENAI_BASE_URL")
 ):
     sys.exit(
-        "This recipe needs a model that calls tools, such as openai:gpt-4.1-mini. Set "
+        "This recipe needs a model that calls tools, such as openai:gpt-5.4-mini. Set "
         "OPENAI_API_KEY, or set OPENAI_BASE_URL to your own server and pass --model openai:NAME."
     )
 

@@ -21,12 +21,12 @@ QUESTION = "What do two adult tickets cost, and can we bring a dog?"
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("question", nargs="?", default=QUESTION)
-parser.add_argument("--model", default="openai:gpt-4.1-mini")
+parser.add_argument("--model", default="openai:gpt-5.4-mini")
 args = parser.parse_args()
 key, url = os.getenv("OPENAI_API_KEY"), os.getenv("OPENAI_BASE_URL")
 if not args.model.startswith("openai:") or not (key or url):
     sys.exit(
-        "This recipe needs a model that calls tools, such as openai:gpt-4.1-mini. Set "
+        "This recipe needs a model that calls tools, such as openai:gpt-5.4-mini. Set "
         "OPENAI_API_KEY, or set OPENAI_BASE_URL to your own server and pass --model openai:NAME."
     )
 
