@@ -6,12 +6,15 @@ backends are built this way, so they treat refused parameters, finish reasons an
 
 from votive.backends.abstaining import ABSTAIN_MESSAGE, abstain_sentence
 from votive.backends.base import BackendDescription, Feature
-from votive.backends.chat_completions import read_chat_completion
+from votive.backends.chat_completions import chat_turn, read_chat_completion
+from votive.backends.logprobs import mean_logprob
 from votive.backends.parameters import TOKEN_LIMITS, ParameterSupport, QuestionState
 from votive.backends.pickling import public_settings
 from votive.backends.provider import Failure, ProviderBackend, is_server_client
 from votive.backends.replies import Reply, make_sample, nested, read_finish_reason, read_usage
 from votive.backends.response_formats import ollama_format
+from votive.backends.responses_api import read_response, responses_parameters
+from votive.backends.routes import Route
 from votive.components.chat import ChatCall
 from votive.components.metadata import vote_metadata
 from votive.components.passages import check_passages_from, find_passages
@@ -36,24 +39,29 @@ __all__ = [
     "QuestionState",
     "Reply",
     "ReplyPolicy",
+    "Route",
     "ShownReply",
     "ToolArguments",
     "abstain_sentence",
     "build_voter",
+    "chat_turn",
     "check_count",
     "check_passages_from",
     "check_stream_first",
     "find_passages",
     "is_server_client",
     "make_sample",
+    "mean_logprob",
     "nested",
     "ollama_format",
     "public_settings",
     "read_chat_completion",
     "read_finish_reason",
+    "read_response",
     "read_tool_choice",
     "read_usage",
     "require_extra",
+    "responses_parameters",
     "tool_report",
     "usage_by_model",
     "vote_metadata",

@@ -27,11 +27,11 @@ from votive.adapters import (
     ProviderBackend,
     QuestionState,
     Reply,
+    Route,
     check_count,
     is_server_client,
     read_usage,
 )
-from votive.backends.routes import Route
 
 if TYPE_CHECKING:
     from votive import Price

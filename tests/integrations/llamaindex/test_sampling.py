@@ -188,10 +188,11 @@ def test_a_chat_that_becomes_one_string_takes_no_images():
     assert "images" not in LlamaIndexBackend(MockLLM(is_chat_model=True)).supports
 
 
-@pytest.mark.parametrize(("model", "applied"), [("gpt-4.1-mini", True), ("gpt-5", False)])
-def test_a_temperature_that_the_client_leaves_out_is_not_claimed(server, model, applied):
-    llm = OpenAIResponses(model, api_base=server.url, api_key="placeholder")
-    assert ("temperature" not in tune(llm, {"temperature": 0.7}, {}).ignored) is applied
+def test_the_server_and_not_the_client_decides_whether_a_model_takes_a_temperature(server):
+    llm = OpenAIResponses("gpt-5.4-mini", api_base=server.url, api_key="placeholder")
+    tuned = tune(llm, {"temperature": 0.7}, {})
+    assert tuned.llm._get_model_kwargs()["temperature"] == 0.7
+    assert "temperature" not in tuned.ignored
 
 
 @pytest.mark.parametrize("kind", [WithField, WithArgument])

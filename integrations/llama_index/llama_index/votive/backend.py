@@ -25,14 +25,14 @@ from votive.adapters import (
     ProviderBackend,
     QuestionState,
     Reply,
+    Route,
+    chat_turn,
     check_count,
     is_server_client,
     nested,
     read_chat_completion,
+    read_response,
 )
-from votive.backends.chat_completions import chat_turn
-from votive.backends.responses_api import read_response
-from votive.backends.routes import Route
 
 if TYPE_CHECKING:
     from votive import Price
