@@ -11,6 +11,7 @@ def openai(url, **options):
 
 def langchain(url, **options):
     from langchain_openai import ChatOpenAI
+
     from langchain_votive import LangChainBackend
 
     return LangChainBackend(ChatOpenAI(model="m", base_url=url, api_key="none"), **options)

@@ -17,6 +17,7 @@ import votive
 from tests.support import pages, source_codes
 from votive import events
 from votive.cli.app import app
+from votive.engine.warnings import _LIMITS
 from votive.result import AbstainReason, Evidence, ModelReport, Round
 
 REFERENCE = "\n".join(pages.prose(page) for page in pages.PAGES if page.startswith("docs/api/"))
@@ -106,7 +107,7 @@ def test_the_warning_codes_are_those_in_the_source():
 
 def test_the_stop_reasons_are_those_in_the_source():
     modules = source_codes.modules("strategies/*.py") + source_codes.modules("engine/*.py")
-    assert first_column("`stop_reason`") == source_codes.stop_reasons(modules)
+    assert first_column("`stop_reason`") == source_codes.stop_reasons(modules) | set(_LIMITS)
 
 
 def test_the_abstain_reasons_are_those_in_the_source():

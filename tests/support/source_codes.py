@@ -59,7 +59,7 @@ def _given_as_stop_reason(node):
             return
         case ast.Return(value) | ast.keyword("stop_reason", value):
             yield value
-        case ast.Assign([ast.Attribute()], value):
+        case ast.Assign([ast.Attribute(attr=name)], value) if name != "cause":
             yield value
     for child in ast.iter_child_nodes(node):
         yield from _given_as_stop_reason(child)

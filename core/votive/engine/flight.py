@@ -47,6 +47,7 @@ class Flight:
         self._slots = semaphore_of(self._backend)
         self._slot: Future[None] | None = None
         self._permit: Permit | None = None
+        self._stored = False
         self._ended = threading.Lock()
         self.timeout = self._backend.request_timeout if self._backend.remote else None
         self.started: float | None = None
@@ -55,9 +56,9 @@ class Flight:
     def waits(self, loop: AbstractEventLoop | None = None) -> Generator[Wait, None, None]:
         """Yield what comes before the request. Raise BackendError if that would take too long."""
         call, backend = self.call, self.call.state.backend
-        if isinstance(backend, WrapperBackend) and backend.is_stored(
-            call.opened, call.temperature, call.position
-        ):
+        if isinstance(backend, WrapperBackend):
+            self._stored = backend.is_stored(call.opened, call.temperature, call.position)
+        if self._stored:
             return
         with closing(self._steps(loop)) as steps:
             for wait in steps:
@@ -86,7 +87,8 @@ class Flight:
         timeout = min(filter(None, (self.timeout, limits.seconds_left())), default=None)
         seed = state.seed_at(call.position)
         draw = Draw(call.n, call.temperature, seed, call.position, timeout, self._cancelled)
-        self.span = self._emitter.trace.request(state, draw, call.attempt, limits.price)
+        if not self._stored:  # a dashboard would count its tokens twice
+            self.span = self._emitter.trace.request(state, draw, call.attempt, limits.price)
         self.started = time.monotonic()
         return draw
 

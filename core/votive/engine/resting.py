@@ -45,16 +45,16 @@ class Resting:
         """Learn from a question that has ended."""
         with self._lock:
             for model, state in states.items():
-                error = state.error
+                error, gave_up = state.error, state.down or not state.retries
                 if state.usage.requests:
                     self._failures.pop(model, None)
                     self._rests.pop(model, None)
                 # Any other fatal error concerns only its question.
-                elif state.down and error and (not error.fatal or error.cause in LASTING_CAUSES):
+                elif gave_up and error and (not error.fatal or error.cause in LASTING_CAUSES):
                     self._failures[model] += 1
                     if self._failures[model] >= _FAILURES_TO_REST and model not in self._rests:
                         self._rests[model] = time.monotonic() + _FIRST_REST, _FIRST_REST, error
-            if all(state.down for state in states.values()):
+            if not any(state.usage.requests for state in states.values()):
                 self._failures.clear()
                 self._rests.clear()
 

@@ -1,11 +1,11 @@
 """Emit OpenTelemetry spans in the GenAI conventions: one per vote, with a child per request.
 
 A program that traces has imported OpenTelemetry itself. In any other, this does nothing.
+Spans hold no prompt, reply, key or error message.
 """
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 from collections.abc import Callable, Mapping
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
 
 _SWITCH = "VOTIVE_TRACING"
-_CONTENT_SWITCH = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _USAGE_NAMES = {
     "input_tokens": "input_tokens",
     "output_tokens": "output_tokens",
@@ -60,18 +59,11 @@ class RequestSpan:
             _end(self._span, {}, "cancelled" if outcome is None else type(outcome).__name__)
 
     def _of_batch(self, batch: Batch) -> dict[str, Any]:
-        attributes = self._of_usage(batch.usage) | {
+        return self._of_usage(batch.usage) | {
             "gen_ai.response.model": batch.response_model,
             "gen_ai.response.id": batch.response_id,
             "gen_ai.response.finish_reasons": list(map(_finish_reason, batch.samples)),
         }
-        if _captures_content():
-            replies = [
-                _message("assistant", sample.text) | {"finish_reason": _finish_reason(sample)}
-                for sample in batch.samples
-            ]
-            attributes["gen_ai.output.messages"] = json.dumps(replies)
-        return attributes
 
     def _of_usage(self, usage: Usage) -> dict[str, Any]:
         counts = {
@@ -119,9 +111,6 @@ class VoteTrace:
             "gen_ai.request.choice.count": draw.n,
             **_own({"purpose": request.purpose, "attempt": attempt}),
         }
-        if _captures_content():
-            turns = [_message(turn.role, turn.content) for turn in request.messages]
-            attributes["gen_ai.input.messages"] = json.dumps(turns)
         kind = SpanKind.CLIENT if backend.remote else SpanKind.INTERNAL
         parent = set_span_in_context(vote)
         span = tracer.start_span(f"chat {backend.name}", parent, kind, _known(attributes))
@@ -157,11 +146,3 @@ def _known(attributes: Mapping[str, Any]) -> dict[str, Any]:
 def _finish_reason(sample: Sample[Any]) -> str:
     usual = "length" if sample.cut_off else "tool_calls" if sample.tool_calls else "stop"
     return sample.finish_reason or usual
-
-
-def _message(role: str, text: str) -> dict[str, Any]:
-    return {"role": role, "parts": [{"type": "text", "content": text}]}
-
-
-def _captures_content() -> bool:
-    return os.environ.get(_CONTENT_SWITCH, "").lower() in ("true", "span_only", "span_and_event")
