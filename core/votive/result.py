@@ -8,7 +8,7 @@ from typing import Generic, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
-from votive.parsing.final_answer import without_answer_line
+from votive.parsing.prose import prose_of
 from votive.sample import Answer, Caveat, Frozen, Sample, T, Usage
 
 FORMAT_VERSION = 1
@@ -166,12 +166,12 @@ class Result(Frozen, Generic[T]):
 
     @property
     def prose(self) -> str:
-        """Return the winning reply without its `Answer:` line, or else the answer."""
+        """Return the winning reply to show. Its `Answer:` line goes only if it repeats the rest."""
         if self.abstained:
             return ""
         if self.edited_text is not None:
             return self.edited_text
-        return without_answer_line(self.text) or str(self)
+        return prose_of(self.text, str(self)) or str(self)
 
     def __str__(self) -> str:
         return as_text(self.answer)

@@ -137,7 +137,9 @@ def test_a_larger_vote_pays_only_for_the_further_samples(path):
 @pytest.mark.parametrize(
     ("name", "change"),
     [
-        ("models", {"models": Adder("other")}),
+        ("system", {"system": "Be brief."}),
+        ("task", {"task": "Add."}),
+        ("examples", {"examples": [("What is 1 + 1?", 2)]}),
         ("reasoning", {"reasoning": False}),
         ("max_tokens", {"max_tokens": 9}),
         ("seed", {"seed": 1}),

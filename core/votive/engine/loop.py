@@ -137,7 +137,7 @@ class VoteLoop:
     def _round(self, rounds: Rounds, orders: tuple[Order, ...]) -> Generator[Work, Any, None]:
         builder, number = self._builder, len(rounds.votes.rounds) + 1
         drawn = yield from self._draw(orders)
-        samples = [sample for _, sample in drawn]
+        samples = yield from self._restated([sample for _, sample in drawn])
         readings = yield from with_judge_replies(
             self._reader.read(samples), partial(self._judging.consult, self._judge)
         )
@@ -156,6 +156,23 @@ class VoteLoop:
         self._emitter.emit(
             RoundCounted, round=number, samples=len(drawn), votes=counts, margin=margin
         )
+
+    def _restated(self, samples: list[Sample[Any]]) -> Generator[Work, Any, list[Sample[Any]]]:
+        """Let the reader model, if there is one, restate the replies that cannot be read."""
+        if (model := self._config.reader) is None:
+            return samples
+        from votive.answers.restating import restate
+
+        unread = {
+            index: sample
+            for index, sample in enumerate(samples)
+            if sample.restated is None and self._reader.parse(sample).kind == "unreadable"
+        }
+        steps = restate(list(unread.values()), self._answer, self._question.text)
+        texts = yield from with_judge_replies(steps, partial(self._judging.consult, model))
+        for (index, sample), text in zip(unread.items(), texts, strict=True):
+            samples[index] = sample.model_copy(update={"restated": text})
+        return samples
 
     def _draw(self, orders: Sequence[Order]) -> Generator[Work, Any, list[tuple[int, Sample[Any]]]]:
         """Draw a round, and return each sample with the index of its model."""

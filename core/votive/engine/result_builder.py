@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from votive.answers.reader import Kind, Parsed, Reader, Reading
+from votive.answers.typical import most_typical
 from votive.engine import warnings
 from votive.engine.config import Config
 from votive.engine.decisions import Decision, Decisions
@@ -161,7 +162,7 @@ class ResultBuilder:
         return max(kinds, key=lambda kind: (kinds[kind], kind == "not_in_context"))
 
     def _winning_sample(self, votes: Votes, decision: Decision) -> int | None:
-        """Choose the sample to return for the winning class, from the credited model."""
+        """Choose the credited model's winning sample that the other winners bear out best."""
         if decision.choice is None:
             return None
         kind = self._kind(decision.choice)
@@ -170,8 +171,11 @@ class ResultBuilder:
             for index, reading in enumerate(self.readings)
             if (reading.choice, reading.kind) == (decision.choice, kind)
         ]
-        credited = [index for index in winners if votes.ballots[index].model == decision.model]
-        return (credited or winners)[0]
+        credited = [i for i, at in enumerate(winners) if votes.ballots[at].model == decision.model]
+        return winners[most_typical(list(map(self._free_text, winners)), credited or None)]
+
+    def _free_text(self, index: int) -> str:
+        return self.reader.free_text(self.samples[index], self.readings[index])
 
     def _whole_reply(self, winner: Sample[Any] | None) -> str | None:
         """An `Answer:` line that votive did not ask for is the model's own, and must stay."""
@@ -219,10 +223,14 @@ class ResultBuilder:
                 if ballot.model == model and not ballot.probabilities
             ]
             yield from warnings.of_model(state, state.position - len(samples))
-            yield from warnings.of_sampling(state, samples)
+            json = bool(state.request.schema)
+            yield from warnings.of_sampling(state.name, samples, json=json, given=state.warnings)
         yield from self.notes
         yield from warnings.of_reading(self.samples, votes.ballots)
         yield from self.reader.warnings()
+        if (shown := outcome.winner) is not None and config.claims is None:
+            others = [self._free_text(at) for at in range(len(self.samples)) if at != shown]
+            yield from warnings.of_details(self._free_text(shown), others, self.question.text)
         yield from warnings.of_tie(outcome.decision.evidence)
         if config.calibration is not None:
             yield from config.calibration.mismatches(votes.models, config.description)

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from votive.answers.typical import unshared_details
 from votive.backends.finish_reasons import is_token_limit
 from votive.engine.model_state import ModelState
 from votive.parsing.thinking import visible
@@ -15,6 +16,7 @@ from votive.strategies.votes import Ballot
 
 # Independent samples often share a short reply, but hardly ever one of this many characters.
 _LONG_REPLY = 100
+_DETAILS_NAMED = 5
 
 _LIMITS = {
     "deadline": "The deadline passed; this is the vote so far.",
@@ -37,10 +39,11 @@ def of_model(state: ModelState, lost: int) -> Iterator[Caveat]:
         yield Caveat(code="samples_lost", message=message)
 
 
-def of_sampling(state: ModelState, samples: Sequence[Sample[Any]]) -> Iterator[Caveat]:
-    """Warn of signs that one model's samples are copies rather than votes."""
-    name, json = state.name, bool(state.request.schema)
-    explained = any(warning.code == "temperature_ignored" for warning in state.warnings)
+def of_sampling(
+    name: str, samples: Sequence[Sample[Any]], *, json: bool, given: Sequence[Caveat] = ()
+) -> Iterator[Caveat]:
+    """Warn of signs that one model's samples are copies. `given` are its backend's warnings."""
+    explained = any(warning.code == "temperature_ignored" for warning in given)
     if not explained and any(sample.temperature is None for sample in samples):
         yield Caveat(
             code="temperature_ignored",
@@ -104,6 +107,17 @@ def _why_unread(unread: Sequence[Sample[Any]]) -> str:
             " Check the server's reasoning parser, or turn thinking off."
         )
     return " They were empty."
+
+
+def of_details(shown: str, others: Sequence[str], asked: str) -> Iterator[Caveat]:
+    """Warn of numbers, names and citations in the reply shown that no other sample has."""
+    if others and shown not in others and (lone := unshared_details(shown, [*others, asked])):
+        listed = ", ".join(f"{detail!r:.60}" for detail in lone[:_DETAILS_NAMED])
+        more = f" and {len(lone) - _DETAILS_NAMED} more" if len(lone) > _DETAILS_NAMED else ""
+        yield Caveat(
+            code="unshared_details",
+            message=f"No other sample says {listed}{more}, so the confidence does not cover that.",
+        )
 
 
 def of_tie(evidence: Evidence) -> Iterator[Caveat]:

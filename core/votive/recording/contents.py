@@ -118,6 +118,19 @@ class Contents:
             self.models.append(key.model)
         self.runs[id].setdefault(key, {}).update(enumerate(records_of(batch), position))
 
+    def restate(self, id: str, restated: Mapping[str, str]) -> None:
+        """Attach a reader model's restatements, by reply text, to a question's samples."""
+        for run in self.runs.get(id, {}).values():
+            for position, (sample, request) in list(run.items()):
+                if sample.restated is None and sample.text in restated:
+                    sample = sample.model_copy(update={"restated": restated[sample.text]})
+                    run[position] = RecordedSample(sample, request)
+
+    def forget(self, id: str) -> None:
+        """Free the memory that a question takes."""
+        for by_id in (self.examples, self.runs, self.digests, self.readings):
+            by_id.pop(id, None)
+
     def prompt_tokens(
         self, id: str, key: SampleKey, position: int, request: RequestUsage, requests: int = 1
     ) -> int:
@@ -149,6 +162,20 @@ class Contents:
         view = self.view_of(self)
         view.examples = {id: self.examples[id] for id in ids}
         view.runs = {id: self.runs[id] for id in view.examples}
+        return view
+
+    def only_models(self, models: Iterable[str]) -> Self:
+        """Return a view with only these models' samples."""
+        view, names = self.view_of(self), [models] if isinstance(models, str) else list(models)
+        if unknown := [name for name in names if name not in self.models]:
+            raise InputError(f"The recording has no model {unknown[0]!r}, only {self.models}.")
+        specs = dict(zip(self.models, self.settings.get("specs") or (), strict=False))
+        view.models = names
+        view.settings = self.settings | {"models": names, "specs": list(map(specs.get, names))}
+        view.runs = {
+            id: {key: run for key, run in runs.items() if key.model in names}
+            for id, runs in self.runs.items()
+        }
         return view
 
     def __len__(self) -> int:

@@ -11,7 +11,15 @@ from votive.backends.base import Batch
 from votive.errors import FileError
 from votive.question import Question
 from votive.recording.answer_spec import build_answer, describe_answer
-from votive.recording.contents import Contents, Example, FilePath, SampleKey, records_of, sample_key
+from votive.recording.contents import (
+    Contents,
+    Example,
+    FilePath,
+    RecordedSample,
+    SampleKey,
+    records_of,
+    sample_key,
+)
 from votive.recording.grading import stored_reading
 from votive.sample import Caveat, Sample, Usage
 from votive.support.version import VERSION
@@ -21,10 +29,15 @@ FORMAT_VERSION = 1
 MAGIC = json.dumps({"format": FORMAT})[:-1].encode()
 
 _NO_TEXT = "(no text)"
+_TOOL_FIELDS = ("tools", "tool_choice", "compare")
 
 
 def header_line(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {"format": FORMAT, "format_version": FORMAT_VERSION, "settings": settings}
+
+
+def settings_line(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {"type": "settings", "settings": settings}
 
 
 def question_line(example: Example, digest: str) -> dict[str, Any]:
@@ -36,6 +49,7 @@ def question_line(example: Example, digest: str) -> dict[str, Any]:
         "text": question.text,
         **({"history": history} if (history := question.history) else {}),
         "grounded": question.has_context,
+        **{name: value for name in _TOOL_FIELDS if (value := getattr(question, name))},
         "answer": question.answer and describe_answer(question.answer),
         "gold": list(example.gold),
     }
@@ -52,6 +66,14 @@ def samples_line(
 
 def judge_line(digest: str, batch: Batch) -> dict[str, Any]:
     return {"type": "judge", "digest": digest, **_batch_fields(batch)}
+
+
+def restated_line(id: str, restated: Mapping[str, str]) -> dict[str, Any]:
+    return {"type": "restated", "id": id, "replies": dict(restated)}
+
+
+def judge_reply(line: Mapping[str, Any]) -> RecordedSample:
+    return records_of(_batch(line))[0]
 
 
 def not_a_recording(path: FilePath) -> FileError:
@@ -100,6 +122,7 @@ class Reader:
                     id=line["id"],
                     grounded=bool(line["grounded"]),
                     answer=self._answer(line["answer"]),
+                    **{name: line[name] for name in _TOOL_FIELDS if name in line},
                 )
                 earlier = recording.examples.get(line["id"])
                 if earlier and earlier.question.answer is not question.answer:
@@ -107,7 +130,13 @@ class Reader:
                 recording.add_question(Example(question, line["gold"]))
                 recording.digests[line["id"]] = line["digest"]
             case "judge":
-                recording.judge_replies.setdefault(line["digest"], records_of(_batch(line))[0])
+                recording.judge_replies.setdefault(line["digest"], judge_reply(line))
+            case "restated":
+                recording.restate(line["id"], line["replies"])
+            case "settings":
+                recording.settings = line["settings"]
+                known, named = recording.models, map(str, line["settings"]["models"])
+                known += [name for name in named if name not in known]
 
     def _keep_readings(self, id: str, batch: Batch, read: Mapping[str, Any] | None) -> None:
         example = self.recording.examples.get(id)

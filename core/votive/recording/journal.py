@@ -15,15 +15,21 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
-from typing import Any
+from typing import Any, TypeVar
 
 from votive.errors import FileError
 from votive.recording import file_format
-from votive.recording.contents import Contents, FilePath, as_path
+from votive.recording.contents import Contents, FilePath, RecordedSample, as_path
+from votive.recording.index import Index, Span
 
 MAX_LINE_BYTES = 256_000_000
+
+_DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+R = TypeVar("R", file_format.Reader, Index)
+T = TypeVar("T")
 
 
 class RecordingWriteError(FileError):
@@ -40,40 +46,57 @@ def read_recording(path: FilePath) -> Contents:
 
 def read_sound_part(path: FilePath) -> tuple[Contents | None, int]:
     """Return the recording (None if empty) and the byte count before any incomplete last line."""
+    reader, sound = _read(path, file_format.Reader)
+    return reader.recording if reader else None, sound
+
+
+def _read(path: FilePath, kind: type[R]) -> tuple[R | None, int]:
     try:
         with as_path(path).open("rb") as file:
-            return _parse(iter(lambda: file.readline(MAX_LINE_BYTES), b""), path)
+            return _parse(iter(lambda: file.readline(MAX_LINE_BYTES), b""), path, kind)
     except OSError as error:
         raise FileError(f"Cannot read the recording {path}: {error.strerror}.") from None
 
 
-def _parse(raw_lines: Iterable[bytes], path: FilePath) -> tuple[Contents | None, int]:
-    reader, sound = None, 0
+def _parse(raw_lines: Iterable[bytes], path: FilePath, kind: type[R]) -> tuple[R | None, int]:
+    reader: R | None = None
+    sound = 0
     for number, raw in enumerate(raw_lines, 1):
         content = raw.removeprefix(codecs.BOM_UTF8).strip()
         try:
-            if reader is not None and content:
+            if isinstance(reader, Index) and content:
+                reader.read(json.loads(content), (sound, len(raw)))
+            elif isinstance(reader, file_format.Reader) and content:
                 reader.read(json.loads(content))
             elif content:
-                reader = file_format.Reader(json.loads(content), path)
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+                reader = kind(json.loads(content), path)
+        except _DAMAGE:
             begun = file_format.MAGIC.startswith(raw) or content.startswith(file_format.MAGIC)
             if reader is None and not begun:
                 raise file_format.not_a_recording(path) from None
             if raw.endswith(b"\n") or len(raw) == MAX_LINE_BYTES:
-                raise FileError(
-                    f"Line {number} of the recording {path} is damaged. Delete that line, and "
-                    "record again to draw what it held."
-                ) from None
+                raise _damaged(f"Line {number}", path) from None
             break
         sound += len(raw)
-    return reader.recording if reader else None, sound
+    return reader, sound
+
+
+def _damaged(line: str, path: FilePath) -> FileError:
+    return FileError(
+        f"{line} of the recording {path} is damaged. Delete that line, and record again to draw "
+        "what it held."
+    )
 
 
 class Journal:
-    """Appends to a recording under a lock. `found` is what the file held when it was opened."""
+    """Appends to a recording under a lock. `found` is what the file held when it was opened.
 
-    def __init__(self, path: FilePath) -> None:
+    If `indexed`, `found` starts with the settings alone, and `fetch` loads one question into it.
+    """
+
+    def __init__(self, path: FilePath, *, indexed: bool = False) -> None:
+        self._index: Index | None = None
+        self._judge_replies: dict[str, Span] = {}
         self._path = path
         self._lock = threading.Lock()
         self._failure: str | None = None
@@ -89,7 +112,12 @@ class Journal:
         _journals.add(self)
         try:
             self._lock_file()
-            self.found, sound = read_sound_part(path)
+            if indexed:
+                self._index, sound = _read(path, Index)
+                self.found = self._index.reader.recording if self._index else None
+                self._judge_replies = self._index.judge_replies if self._index else {}
+            else:
+                self.found, sound = read_sound_part(path)
         except BaseException:
             self.close()
             raise
@@ -97,7 +125,23 @@ class Journal:
 
     def start_over(self) -> None:
         """Let the first write replace what the file holds."""
-        self._truncate_at = 0
+        self._truncate_at, self._index, self._judge_replies = 0, None, {}
+
+    @property
+    def has_samples(self) -> bool:
+        """Tell if the file holds samples that `fetch` can load."""
+        return self._index is not None and self._index.has_samples
+
+    def fetch(self, id: str) -> None:
+        """Load a question and its samples into `found`, if the file is indexed and has them."""
+        if (index := self._index) is not None:
+            for span in index.pop(id):
+                self._read_at(span, index.reader.read)
+
+    def judge_reply(self, digest: str) -> RecordedSample | None:
+        """Read the judge's first reply to a request from the file."""
+        span = self._judge_replies.get(digest)
+        return None if span is None else self._read_at(span, file_format.judge_reply)
 
     def check(self) -> None:
         """Raise if a write has failed."""
@@ -114,9 +158,13 @@ class Journal:
             if self._failure is not None or self._file.closed:
                 return
             try:
-                data = memoryview(self._repair_end() + text.encode(errors="replace") + b"\n")
+                line = text.encode(errors="replace") + b"\n"
+                data = memoryview(self._repair_end() + line)
                 while data:
                     data = data[self._file.write(data) :]
+                if entry.get("type") == "judge":
+                    span = self._file.tell() - len(line), len(line)
+                    self._judge_replies.setdefault(entry["digest"], span)
             except OSError as error:
                 self._failure = error.strerror or str(error)
 
@@ -126,6 +174,16 @@ class Journal:
             if not self._file.closed:
                 with suppress(OSError), self._file, self._unlock:
                     os.fsync(self._file.fileno())
+
+    def _read_at(self, span: Span, read: Callable[[Any], T]) -> T:
+        offset, length = span
+        with self._lock:
+            self._file.seek(offset)
+            raw = self._file.read(length)
+        try:
+            return read(json.loads(raw))
+        except _DAMAGE:
+            raise _damaged(f"The line at byte {offset}", self._path) from None
 
     def _repair_end(self) -> bytes:
         """Remove an incomplete last line before the first write. Return any missing newline."""

@@ -4,26 +4,34 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
 from votive.answers.base import AnswerType
 from votive.backends.base import Backend, Batch
 from votive.engine.bulk import BulkJob, Outcome
-from votive.engine.config import Config
-from votive.errors import ConfigError, InputError
+from votive.engine.config import Config, ReplyCheck
+from votive.errors import InputError
 from votive.question import Question, as_question
 from votive.recording import file_format
 from votive.recording.answer_spec import describe_answer
-from votive.recording.contents import Contents, Example, FilePath, SampleKey, digest_of, records_of
+from votive.recording.contents import (
+    Contents,
+    Example,
+    FilePath,
+    RecordedSample,
+    SampleKey,
+    digest_of,
+    records_of,
+)
 from votive.recording.journal import Journal
-from votive.recording.model_spec import sampling_of, spec_of
 from votive.recording.recording import Recording
 from votive.recording.recording_backend import RecordingBackend
 from votive.recording.replay_backend import NotRecordedError
+from votive.recording.settings import check_same, hints_of, settings_of, with_new_models
+from votive.result import Result
 
 
 class Recorder:
@@ -49,19 +57,24 @@ class Recorder:
         self._given: dict[str, str | None] = {}
         self._asked: dict[str, Question] = {}
         self._frozen = False
-        settings = _settings_of(config)
+        self._judges: dict[int, Backend[Any]] = {}
+        settings, hints = settings_of(config), hints_of(config)
         # If a run drew nothing, say for a misspelt model, the next may use other settings.
-        if found is None or not any(found.runs.values()):
+        if found is None or not (any(found.runs.values()) or (journal and journal.has_samples)):
             found = Recording(settings["models"], reasoning=settings["reasoning"])
-            found.settings = settings | _hints(config)
+            found.settings = settings | hints
             if journal is not None:
                 journal.start_over()
             self._write(file_format.header_line(found.settings))
             self.check()
-        _check_same(found.settings, settings, path)
-        found.settings = found.settings | _hints(config)
+        check_same(found.settings, settings, path)
+        if (merged := with_new_models(found.settings, settings | hints)) is not None:
+            self._write(file_format.settings_line(merged))
+        found.settings = found.settings | settings | hints
         found.readings = {}  # the caller's answer types take the place of the recorded ones
-        self.recording = Recording.view_of(found)
+        self._begun = {id for id, runs in found.runs.items() if runs}
+        found.models = list(config.names)
+        self.recording = Recording.view_of(found.only_models(config.names) if retain else found)
 
     def config(self, models: Iterable[str] | None = None, **changes: Any) -> Config:
         """Return a Config that records its samples, with `changes` and only the named `models`."""
@@ -70,7 +83,11 @@ class Recorder:
         backends = tuple(
             RecordingBackend(inner[name], name, self, reasoning) for name in models or inner
         )
-        return dataclasses.replace(self._config, models=backends, **changes)
+        fields = (field.name for field in dataclasses.fields(Config) if field.init)
+        settings = {name: getattr(self._config, name) for name in fields}
+        reader = self._config.reader and self._recorded_judge(self._config.reader)
+        changes |= {"models": backends, "reader": reader, "recorded": self._recorded_judge}
+        return _RecordedConfig(**(settings | changes))
 
     def register(self, example: Example) -> Question:
         """Add a question to the recording, and return the Question to ask in its place."""
@@ -82,8 +99,7 @@ class Recorder:
         Their gold answers replace the recorded ones, unless the set has none at all.
         """
         identified = [self._identify(example) for example in examples]
-        begun = {id for id, runs in self.recording.runs.items() if runs}
-        if begun and begun.isdisjoint(id for id, _, _ in identified):
+        if self._begun and self._begun.isdisjoint(id for id, _, _ in identified):
             raise InputError(
                 f"The recording {self._path} was made with other questions. Record to a new file."
             )
@@ -107,6 +123,7 @@ class Recorder:
         """Free a finished question and its images."""
         if not self._retain:
             self._asked.pop(id or "", None)
+            self.recording.forget(id or "")
 
     def check(self) -> None:
         """Raise if a new sample must not be drawn, or could not be written."""
@@ -126,8 +143,27 @@ class Recorder:
 
     def keep_judge_reply(self, digest: str, batch: Batch) -> None:
         self._write(file_format.judge_line(digest, batch))
-        # The first reply is kept, both here and when the file is read.
-        self.recording.judge_replies.setdefault(digest, records_of(batch)[0])
+        if self._retain:
+            # The first reply is kept, both here and when the file is read.
+            self.recording.judge_replies.setdefault(digest, records_of(batch)[0])
+
+    def judge_reply(self, digest: str) -> RecordedSample | None:
+        if self._retain or self._journal is None:
+            return self.recording.judge_replies.get(digest)
+        return self._journal.judge_reply(digest)
+
+    def keep_restated(self, id: str, result: Result[Any]) -> None:
+        """Store what a reader model made of a vote's replies, so that an analysis counts them."""
+        records = (r for run in self.recording.runs[id].values() for r in run.values())
+        known = {record.sample.text for record in records if record.sample.restated is not None}
+        new = {
+            sample.text: sample.restated
+            for sample in result.samples
+            if sample.restated is not None and sample.text not in known
+        }
+        if new:
+            self._write(file_format.restated_line(id, new))
+            self.recording.restate(id, new)
 
     def _identify(self, example: Example) -> tuple[str, str, Example]:
         question, recording = example.question, self.recording
@@ -138,7 +174,11 @@ class Recorder:
             self._seen[name] += 1
             id = f"{name}#{self._seen[name] + 1}"
         self._given[id] = question.id
-        if recording.runs.get(id) and recording.digests.get(id, digest) != digest:
+        if self._journal is not None:
+            self._journal.fetch(id)
+        if (id in self._begun or recording.runs.get(id)) and recording.digests.get(
+            id, digest
+        ) != digest:
             raise InputError(
                 f"The question {id!r} has changed since it was recorded in {self._path}: its text, "
                 "context, options, images or instruction. Give it a new id, or use a new file."
@@ -147,7 +187,7 @@ class Recorder:
 
     def _add(self, id: str, digest: str, example: Example, *, keep_gold: bool) -> Question:
         recording, known = self.recording, self.recording.examples.get(id)
-        answer = self._with_recorded_judge(example.question.answer or self._config.answer)
+        answer = example.question.answer or self._config.answer
         question = dataclasses.replace(example.question, id=id, answer=answer)
         self._asked[id] = question
         labelled = Example(question, example.gold or (known.gold if known and keep_gold else ()))
@@ -163,11 +203,22 @@ class Recorder:
         if self._journal is not None:
             self._journal.append(line)
 
-    def _with_recorded_judge(self, answer: AnswerType[Any]) -> AnswerType[Any]:
-        if answer.judge_model is None:
-            return answer
-        judge = self._config.judge(answer)
-        return with_judge(answer, RecordingBackend(judge, judge.name, self, True))
+    def _recorded_judge(self, judge: Backend[Any]) -> Backend[Any]:
+        if isinstance(judge, RecordingBackend):
+            return judge
+        if id(judge) not in self._judges:
+            self._judges[id(judge)] = RecordingBackend(judge, judge.name, self, True)
+        return self._judges[id(judge)]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _RecordedConfig(Config):
+    """Sends every judge's requests through the recording too."""
+
+    recorded: Callable[[Backend[Any]], Backend[Any]]
+
+    def judge(self, asker: AnswerType[Any] | ReplyCheck) -> Backend[Any]:
+        return self.recorded(super().judge(asker))
 
 
 class _RecordedJob(BulkJob):
@@ -181,6 +232,8 @@ class _RecordedJob(BulkJob):
         return self._recorder.register(Example(as_question(item)))
 
     def finish(self, question: Question, outcome: Outcome) -> Outcome:
+        if not isinstance(outcome, Exception):
+            self._recorder.keep_restated(question.id or "", outcome)
         self._recorder.release(question.id)
         if isinstance(outcome, Exception):
             return outcome
@@ -190,7 +243,7 @@ class _RecordedJob(BulkJob):
 @contextmanager
 def recorded(config: Config, path: FilePath) -> Iterator[BulkJob]:
     """Yield a bulk job that draws through the recording at `path`."""
-    with closing(Journal(path)) as journal:
+    with closing(Journal(path, indexed=True)) as journal:
         yield _RecordedJob(Recorder(config, journal.found, path, journal, retain=False))
 
 
@@ -198,58 +251,10 @@ def _grading_changed(new: Example, old: Example) -> bool:
     answers = new.question.answer, old.question.answer
     first, second = (answer and describe_answer(answer) for answer in answers)
     # A type that is the user's own code was not rebuilt from the file.
-    return new.gold != old.gold or (second is not None and first != second)
-
-
-def _judge_of(config: Config) -> Backend[Any] | None:
-    return None if config.answer.judge_model is None else config.judge(config.answer)
-
-
-def _settings_of(config: Config) -> dict[str, Any]:
-    """Return the settings that affect a sample. The strategy only picks which ones are drawn."""
-    judge = _judge_of(config)
-    backends = [*zip(config.names, config.models, strict=True), ("the judge", judge)]
-    chosen = {
-        "models": list(config.names),
-        "reasoning": config.reasoning,
-        "max_tokens": config.max_tokens,
-        "seed": config.seed,
-        "answer": describe_answer(config.answer),
-        "judge": judge and judge.name,
-        "instruction": config.answer.instruct(reasoning=config.reasoning, grounded=False),
-        "sampling": {
-            f"{setting} of {name}": value
-            for name, backend in backends
-            if backend is not None
-            for setting, value in sampling_of(backend).items()
-        },
-    }
-    return dict(json.loads(json.dumps(chosen, default=str)))
-
-
-def _hints(config: Config) -> dict[str, Any]:
-    """Return details for replay costs and recommended code. They may change between runs."""
-    judge, named = _judge_of(config), zip(config.names, config.models, strict=True)
-    return {
-        "specs": [spec_of(model) for model in config.models],
-        "judge_spec": judge and spec_of(judge),
-        "own_server": any(model.for_recording().own_server for model in config.models),
-        "prompt_once": [name for name, model in named if model.for_recording().prompt_once],
-    }
-
-
-def _check_same(found: dict[str, Any], wanted: dict[str, Any], path: FilePath | None) -> None:
-    pairs = {name: (found.get(name), now) for name, now in wanted.items() if name != "sampling"}
-    # The sampling settings are optional in a file.
-    if (old := found.get("sampling")) is not None:
-        new = wanted["sampling"]
-        pairs |= {name: (old.get(name), new.get(name)) for name in old | new}
-    for name, (was, now) in pairs.items():
-        if was != now:
-            raise ConfigError(
-                f"The recording {path} was made with other settings: {name} was {was!r:.120}, "
-                f"and is now {now!r:.120}. Use the same settings, or record to a new file."
-            )
+    changed = (new.gold, new.question.compare) != (old.gold, old.question.compare)
+    # A file of version 0.1 did not store the tools.
+    changed |= bool(new.question.tools) != bool(old.question.tools)
+    return changed or (second is not None and first != second)
 
 
 def with_judge(answer: AnswerType[Any], judge: Backend[Any] | None) -> AnswerType[Any]:

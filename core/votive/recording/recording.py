@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from votive.answers.base import AnswerType
@@ -33,15 +34,22 @@ class Recording(Contents):
     """Holds questions and their samples. `load` reads a file; `add` builds one in memory."""
 
     @classmethod
-    def load(cls, path: FilePath, *, answer: AnswerType[Any] | None = None) -> Recording:
+    def load(
+        cls,
+        path: FilePath,
+        *,
+        answer: AnswerType[Any] | None = None,
+        models: Sequence[str] | None = None,
+    ) -> Recording:
         """Read a recording file.
 
         `answer` replaces the recorded answer type. Pass it if the type uses your own code, as
-        `Structured(Model)` does.
+        `Structured(Model)` does. `models` keeps only the models with these names.
         """
         from votive.recording.journal import read_recording
 
-        return as_recording(cls.view_of(read_recording(path)), answer)
+        recording = cls.view_of(read_recording(path))
+        return as_recording(recording if models is None else recording.only_models(models), answer)
 
     @property
     def rulings(self) -> dict[str, RecordedSample]:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.engine.traffic import WrapperBackend
-from votive.recording.contents import SampleKey, as_batch, digest_of, sample_key
+from votive.recording.contents import RecordedSample, SampleKey, as_batch, digest_of, sample_key
 from votive.recording.recording import Recording
 
 
@@ -25,6 +25,7 @@ class Sink(Protocol):
         self, id: str, key: SampleKey, position: int, batch: Batch, max_n: int | None
     ) -> None: ...
     def keep_judge_reply(self, digest: str, batch: Batch) -> None: ...
+    def judge_reply(self, digest: str) -> RecordedSample | None: ...
 
 
 @dataclass
@@ -105,9 +106,9 @@ class RecordingBackend(WrapperBackend[_Opened]):
         """Return the draw's leading samples if they are recorded, or else a draw for the gap."""
         recording = self._recorder.recording
         if request.purpose == "judge":
-            reply = recording.judge_replies.get(digest_of(request))
+            reply = self._recorder.judge_reply(digest_of(request))
             return draw if reply is None else as_batch([reply])
-        run = recording.runs[request.question_id or ""].get(self._key(request, draw), {})
+        run = recording.runs.get(request.question_id or "", {}).get(self._key(request, draw), {})
         places = [run.get(p) for p in range(draw.position, draw.position + draw.n)]
         if (first := places[0]) is None:
             return dataclasses.replace(draw, n=len(list(takewhile(lambda t: t is None, places))))
@@ -122,6 +123,8 @@ class RecordingBackend(WrapperBackend[_Opened]):
         self.spent += cost
         # Do not record a reply that was cut short by cancellation; a resumed run redraws it.
         whole = [s for s in batch.samples if not (s.cut_off and draw.cancelled())]
+        if request.variant is not None:
+            whole = [sample.model_copy(update={"variant": request.variant}) for sample in whole]
         if whole:
             kept = dataclasses.replace(batch, samples=whole)
             if request.purpose == "judge":

@@ -29,7 +29,7 @@ class _Saved(Frozen):
     strategy: Spec | None = None
     system: str | None = None
     task: str | None = None
-    examples: list[tuple[str, str]] = []
+    examples: tuple[tuple[str, str], ...] = ()
     reasoning: bool = True
     max_tokens: int | None = None
     seed: int | None = None

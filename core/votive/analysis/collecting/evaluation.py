@@ -244,6 +244,7 @@ class _Job:
         except BackendError:
             self._recorder.check()
             raise
+        self._recorder.keep_restated(question.id or "", result)
         if any(report.lost for report in result.models):
             causes = (
                 w.message for w in result.warnings if w.code in ("model_down", "samples_lost")
