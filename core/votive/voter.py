@@ -27,6 +27,7 @@ from votive.strategies.entropy import EntropySelection
 from votive.strategies.stopping import Lead
 
 if TYPE_CHECKING:
+    from votive.claims import ClaimCheck
     from votive.confidence.calibration import Calibration
 
 Model = Backend[Any] | str
@@ -54,7 +55,8 @@ class Voter:
     - `min_confidence`: abstain below it.
     - `on_event`: called with each event of `votive.events`, possibly from several threads.
     - `reader`: a model that restates the replies that could not be read.
-    - `claims`: a ClaimCheck, which checks each claim of the reply.
+    - `claims`: a ClaimCheck, which checks each claim of the reply. By default the whole reply is
+      then the answer, and five samples are drawn.
     - `system`, `task`, `examples`: a system prompt, what to do with each prompt, and
       `(input, answer)` pairs. They come before every question.
 
@@ -77,7 +79,7 @@ class Voter:
         on_event: Callable[[Event], object] | None = None,
         max_cost: float | None = None,
         reader: Model | None = None,
-        claims: Any = None,
+        claims: ClaimCheck | None = None,
         system: str | None = None,
         task: str | None = None,
         examples: Iterable[tuple[str, Any]] | Mapping[str, Any] = (),
@@ -85,7 +87,11 @@ class Voter:
         listed = models if isinstance(models, list | tuple) else [models] if models else []
         if not listed:
             raise ConfigError("No model was given. Pass one such as 'openai:NAME' or 'hf:NAME'.")
-        self._strategy_given = strategy
+        self._given = {"answer": answer, "strategy": strategy}
+        if claims is not None:
+            _check_claims(claims)
+            answer = claims.default_answer() if answer is None else answer
+            strategy = claims.default_strategy(len(listed)) if strategy is None else strategy
         if strategy is None:
             one = len(listed) == 1
             strategy = AdaptiveTemperature(20, stop=Lead(4)) if one else EntropySelection()
@@ -135,7 +141,9 @@ class Voter:
         """Write the whole setup as JSON, without keys or `on_event`."""
         from votive.saving.voter_file import save_voter
 
-        save_voter(path, self.settings)
+        # With claims, the default answer type is not a public one that a file could name.
+        answer = self._given["answer"] if self._config.claims else self.answer
+        save_voter(path, self.settings | {"answer": answer})
 
     @classmethod
     def load(cls, path: FilePath, **changes: Any) -> Voter:
@@ -191,6 +199,22 @@ class Voter:
     ) -> Result[Any]:
         """Do the same as `ask`, asynchronously. Cancelling it cancels the requests in flight."""
         return await run.arun_question(self._config, as_question(prompt, answer, images, context))
+
+    def check(self, prompt: Prompt, reply: str, context: Context = None) -> Result[str]:
+        """Check the claims of a `reply` that you already have.
+
+        With `context`, they are checked against those passages, and nothing is sampled. Without
+        it, they are checked against new samples. `ClaimCheck()` is used if the Voter has none.
+        """
+        from votive.claims.checking import check
+
+        return check(self._checking_config(), as_question(prompt, context=context), reply)
+
+    async def acheck(self, prompt: Prompt, reply: str, context: Context = None) -> Result[str]:
+        """Do the same as `check`, asynchronously."""
+        from votive.claims.checking import acheck
+
+        return await acheck(self._checking_config(), as_question(prompt, context=context), reply)
 
     def stream(
         self,
@@ -310,15 +334,30 @@ class Voter:
 
         return recorded(self._config, record)
 
+    def _checking_config(self) -> Config:
+        if self._config.claims is not None:
+            return self._config
+        from votive.claims import ClaimCheck
+
+        # A calibration that was fitted on votes says nothing about claims.
+        return self.replace(claims=ClaimCheck(), calibration=None)._config
+
     def _arguments(self) -> dict[str, Any]:
-        """Return `settings`, but leave a strategy that was not given to the default again."""
-        return {**self.settings, "strategy": self._strategy_given}
+        """Return `settings`, but leave what was not given to the default again."""
+        return self.settings | self._given
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Voter, **self._arguments()), ()
 
     def __repr__(self) -> str:
         return f"Voter({list(self._config.names)}, strategy={self._config.description})"
+
+
+def _check_claims(claims: object) -> None:
+    from votive.claims import ClaimCheck
+
+    if not isinstance(claims, ClaimCheck):
+        raise ConfigError(f"claims must be ClaimCheck() or None, not {claims!r:.80}.")
 
 
 def _as_calibration(calibration: object) -> Calibration:

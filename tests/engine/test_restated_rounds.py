@@ -57,4 +57,4 @@ def test_a_recording_keeps_the_restatements(tmp_path):
 
 def test_an_evaluation_counts_the_restatements():
     found = evaluate(voter(Restater()), [Example("How many?", 12)], strategies=[MajorityVote(6)])
-    assert max(row["accuracy"] for row in found.table.rows) == 1
+    assert max(row["accuracy"] for row in found.strategies.rows) == 1

@@ -1,6 +1,7 @@
 """Turn results into plain data, and compare today's with the release's."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -38,5 +39,8 @@ def assert_holds(today, released, where="result"):
             assert_holds(today[index], value, f"{where}[{index}]")
     elif isinstance(released, float):
         assert today == pytest.approx(released, rel=1e-6, abs=1e-9), where
+    elif released == "Let me see.":
+        # A corrected result: the release dropped the answer from the prose that it showed.
+        assert re.fullmatch(r"Let me see\.\n\n\d+", today), where
     else:
         assert today == released, f"{where}: {today!r}, not {released!r}"

@@ -16,9 +16,10 @@ from votive.engine.decisions import Decision, Decisions
 from votive.engine.judge import judge_reports
 from votive.engine.model_state import ModelState
 from votive.engine.spending import cost_of, usage_of
+from votive.parsing.final_answer import without_answer_line
 from votive.parsing.thinking import visible
 from votive.question import Question
-from votive.result import AbstainReason, Candidate, ModelReport, Result, Round, Tally
+from votive.result import AbstainReason, Candidate, ModelReport, Result, Round, Tally, as_text
 from votive.sample import Caveat, Sample, Usage
 from votive.strategies.entropy import entropy
 from votive.strategies.votes import Votes
@@ -172,7 +173,18 @@ class ResultBuilder:
             if (reading.choice, reading.kind) == (decision.choice, kind)
         ]
         credited = [i for i, at in enumerate(winners) if votes.ballots[at].model == decision.model]
-        return winners[most_typical(list(map(self._free_text, winners)), credited or None)]
+        texts = list(map(self._free_text, winners))
+        if kind == "answer" and self.config.claims is None and self._lack_prose(winners):
+            texts = [""] * len(texts)
+        return winners[most_typical(texts, credited or None)]
+
+    def _lack_prose(self, indexes: list[int]) -> bool:
+        """Check if replies differ only in how they spell the answer, so that any one will do."""
+        if self.reader.not_compared(self.readings[indexes[0]]):
+            return False
+        proses = {without_answer_line(self.samples[index].text) for index in indexes}
+        bare = (self.samples[i].text.strip() == as_text(self.readings[i].answer) for i in indexes)
+        return len(proses) == 1 or all(bare)
 
     def _free_text(self, index: int) -> str:
         return self.reader.free_text(self.samples[index], self.readings[index])
@@ -230,7 +242,11 @@ class ResultBuilder:
         yield from self.reader.warnings()
         if (shown := outcome.winner) is not None and config.claims is None:
             others = [self._free_text(at) for at in range(len(self.samples)) if at != shown]
-            yield from warnings.of_details(self._free_text(shown), others, self.question.text)
+            # The vote itself says how far the answer is shared.
+            reading = self.readings[shown]
+            answer = "" if self.reader.not_compared(reading) else as_text(reading.answer)
+            known = f"{self.question.text}\n{answer}"
+            yield from warnings.of_details(self._free_text(shown), others, known)
         yield from warnings.of_tie(outcome.decision.evidence)
         if config.calibration is not None:
             yield from config.calibration.mismatches(votes.models, config.description)

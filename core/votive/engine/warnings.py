@@ -109,9 +109,9 @@ def _why_unread(unread: Sequence[Sample[Any]]) -> str:
     return " They were empty."
 
 
-def of_details(shown: str, others: Sequence[str], asked: str) -> Iterator[Caveat]:
+def of_details(shown: str, others: Sequence[str], known: str) -> Iterator[Caveat]:
     """Warn of numbers, names and citations in the reply shown that no other sample has."""
-    if others and shown not in others and (lone := unshared_details(shown, [*others, asked])):
+    if others and shown not in others and (lone := unshared_details(shown, [*others, known])):
         listed = ", ".join(f"{detail!r:.60}" for detail in lone[:_DETAILS_NAMED])
         more = f" and {len(lone) - _DETAILS_NAMED} more" if len(lone) > _DETAILS_NAMED else ""
         yield Caveat(

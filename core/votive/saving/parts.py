@@ -16,6 +16,7 @@ from votive.answers.built_in import built_in_type
 from votive.backends.base import Backend
 from votive.backends.huggingface.settings import settings_that_run_code
 from votive.backends.spec import as_backend
+from votive.claims import ClaimCheck
 from votive.errors import ConfigError
 from votive.strategies.base import Strategy
 
@@ -102,12 +103,13 @@ def build_strategy(spec: Spec) -> Strategy:
     return strategy
 
 
-def describe_claims(claims: Any) -> Spec:
-    raise NotImplementedError
+def describe_claims(claims: ClaimCheck) -> Spec:
+    judge = claims.judge_model
+    return claims.for_saving() | ({} if judge is None else {"judge": describe_model(judge)})
 
 
-def build_claims(spec: Spec) -> Any:
-    raise NotImplementedError
+def build_claims(spec: Spec) -> ClaimCheck:
+    return ClaimCheck.from_saving(spec, build_model(spec["judge"]) if "judge" in spec else None)
 
 
 def _own(part: object) -> Spec:
