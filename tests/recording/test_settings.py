@@ -42,5 +42,5 @@ def test_an_added_model_is_held_to_its_sampling_settings(tmp_path):
     ask("a", 0.9)
     ask("b", 0.5)
     ask("a", 0.9)
-    with pytest.raises(ConfigError, match="top_p of b was 0.5"):
+    with pytest.raises(ConfigError, match=r"top_p of b was 0\.5"):
         ask("b", 0.9)
