@@ -19,7 +19,7 @@ def langchain(url, **options):
 
 def llama_index(url, **options):
     from llama_index.llms.openai_like import OpenAILike
-    from llama_index.votive import LlamaIndexBackend
+    from llama_index.query_engine.votive import LlamaIndexBackend
 
     llm = OpenAILike(model="m", api_base=url, api_key="none", is_chat_model=True)
     return LlamaIndexBackend(llm, **options)
@@ -43,13 +43,16 @@ def load_clients():
                 assert lost(Voter(build(server.url)), 1, driver) == 0
 
 
+def ask_all(voter, questions, driver, **options):
+    if driver == "sync":
+        return voter.ask_many(questions, **options)
+    return asyncio.run(voter.aask_many(questions, **options))
+
+
 def lost(voter, count, driver="sync", **options):
     """Ask `count` questions, and return how many failed or came back with samples missing."""
     questions = [f"What is {number} + 2?" for number in range(count)]
-    if driver == "sync":
-        outcomes = voter.ask_many(questions, return_exceptions=True, **options)
-    else:
-        outcomes = asyncio.run(voter.aask_many(questions, return_exceptions=True, **options))
+    outcomes = ask_all(voter, questions, driver, return_exceptions=True, **options)
     return sum(
         isinstance(outcome, Exception)
         or outcome.stop_reason == "deadline"
