@@ -5,10 +5,11 @@ from __future__ import annotations
 import dataclasses
 import json
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from votive.answers.base import AnswerType
 from votive.answers.structured import Structured
@@ -17,6 +18,8 @@ from votive.components.replies import ReplyPolicy, ShownReply
 from votive.components.streaming import FirstSample
 from votive.components.tool_choice import with_tools
 from votive.errors import InputError
+from votive.parsing.json_objects import last_objects
+from votive.parsing.thinking import visible
 from votive.question import Question
 from votive.result import Result
 from votive.voter import Voter
@@ -61,7 +64,9 @@ class ChatCall:
         fields = {name: given for name in _QUESTION_FIELDS if (given := rest.pop(name, None))}
         tools, tool_choice = rest.pop("tools", None), rest.pop("tool_choice", None)
         one_call = rest.pop("parallel_tool_calls", None) is False
-        answer = _json_answer(rest.pop("response_format", None), fields.get("compare"))
+        answer = _json_answer(
+            rest.pop("response_format", None), fields.get("compare") or question.compare
+        )
         if answer is not None:
             fields["answer"] = answer
         if passed_on := {name: value for name, value in rest.items() if value is not None}:
@@ -80,7 +85,7 @@ class ChatCall:
         """Build the reply from this call's Result. With a `response_format`, it is JSON alone."""
         shown = self.policy.show(result, self._answer, one_call=self.one_call)
         if self.as_json and not shown.result.abstained and not shown.tool_calls:
-            return dataclasses.replace(shown, text=_as_json(result.answer))
+            return dataclasses.replace(shown, text=_as_json(result))
         return shown
 
     def stream_first(
@@ -152,7 +157,14 @@ def _json_answer(response_format: object, compare: Any) -> AnswerType[Any] | Non
     return Structured(schema, **({"compare": compare} if compare else {}))
 
 
-def _as_json(answer: object) -> str:
-    if isinstance(answer, BaseModel):
-        return answer.model_dump_json(by_alias=True, round_trip=True)
-    return json.dumps(answer, ensure_ascii=False)
+def _as_json(result: Result[Any]) -> str:
+    """Write the winning object as JSON that validates to the same object."""
+    answer = result.answer
+    if not isinstance(answer, BaseModel):
+        return json.dumps(answer, ensure_ascii=False)
+    # A dump would go through the model's aliases and validators a second time.
+    for written in filter(None, last_objects(visible(result.text))):
+        with suppress(ValidationError):
+            if type(answer).model_validate_json(written) == answer:
+                return written
+    return answer.model_dump_json(by_alias=True, round_trip=True)

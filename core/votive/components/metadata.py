@@ -12,6 +12,7 @@ from votive.answers.sets import SetAnswerType
 from votive.result import Result, as_text
 
 _TOP_LEVEL_KEYS = ("answer", "confidence", "calibrated", "abstained", "abstain_reason", "cost")
+_WHERE_PRESENT = ("claims", "field_agreement", "not_compared")
 
 
 def vote_metadata(result: Result[Any], answer: AnswerType[Any] | None = None) -> dict[str, Any]:
@@ -19,17 +20,19 @@ def vote_metadata(result: Result[Any], answer: AnswerType[Any] | None = None) ->
 
     Metadata is streamed, logged and checkpointed, so it holds no words of a losing sample. The
     samples are left out. A losing candidate keeps its votes, but its answer only if that is one of
-    the options of the `answer` type, or a number in a vote that some answer won.
+    the options of the `answer` type. In a vote that some answer won, numbers and tool calls are
+    kept too, so that a person can review what was proposed.
     """
     vote = json.loads(result.model_dump_json(exclude={"samples", "text", "edited_text"}))
     fixed_options = answer is not None and answer.option_count is not None
     answered = result.abstain_reason in (None, "low_confidence", "unsupported")
+    calls = {sample.candidate for sample in result.samples if sample.tool_calls}
     for place, candidate in enumerate(result.candidates):
         is_option = isinstance(candidate.answer, Enum) or (
             fixed_options and not isinstance(candidate.answer, list)
         )
-        is_number = isinstance(candidate.answer, Number)
-        if not (is_option or (answered and (place == 0 or is_number))):
+        is_value = isinstance(candidate.answer, Number) or place in calls
+        if not (is_option or (answered and (place == 0 or is_value))):
             vote["candidates"][place]["answer"] = None
     if isinstance(answer, SetAnswerType) and not fixed_options and result.candidates:
         kept = set(map(as_text, result.candidates[0].answer or ()))
@@ -37,6 +40,6 @@ def vote_metadata(result: Result[Any], answer: AnswerType[Any] | None = None) ->
     return {
         **{name: vote[name] for name in _TOP_LEVEL_KEYS},
         "warnings": [warning.code for warning in result.warnings],
-        **({"claims": vote["claims"]} if result.claims else {}),
+        **{name: vote[name] for name in _WHERE_PRESENT if vote[name]},
         "vote": vote,
     }

@@ -20,12 +20,11 @@ def usage_by_model(
     `answer` is the question's own answer type, if it has one. The parts add up to `result.usage`.
     """
     spent = [(model, r.usage) for model, r in zip(voter.models, result.models, strict=False)]
-    counts = result.usage.model_dump()
-    rest = Usage(**{k: n - sum(getattr(u, k) for _, u in spent) for k, n in counts.items()})
-    if rest.requests:
-        settings = voter.settings
-        askers = (settings["claims"], answer or voter.answer)
-        named = [*(asker and asker.judge_model for asker in askers), settings["reader"]]
-        judges = (as_backend(model) for model in named if model and model not in voter.models)
-        spent.append((next(judges, voter.models[0]), rest))
+    settings = voter.settings
+    askers = (settings["claims"], answer or voter.answer)
+    named = [*(asker and asker.judge_model for asker in askers), settings["reader"]]
+    for report in result.judges:
+        judges = (as_backend(model) for model in named if model)
+        judge = next((model for model in judges if model.name == report.name), voter.models[0])
+        spent.append((judge, report.usage))
     return [(model, usage) for model, usage in spent if usage.requests or usage.total_tokens]

@@ -15,6 +15,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import Runnable
 
+from langchain_votive.counters import count_unnamed
 from langchain_votive.keys import portable
 from langchain_votive.messages import as_sample, keep_reasoning, logprobs_of, to_langchain
 from langchain_votive.tuning import BoundModel
@@ -196,6 +197,7 @@ class LangChainBackend(ProviderBackend[_Question]):
             result = model.generate(**arguments)
         except Exception as error:
             return Failure.from_exception(error, {**vars(model), **arguments})
+        count_unnamed(result, self.name, arguments["callbacks"], model.callbacks)
         return _read(result, state, parameters)
 
     async def asend(
@@ -210,6 +212,7 @@ class LangChainBackend(ProviderBackend[_Question]):
             if _is_from_another_loop(error):
                 return await super().asend(state, parameters, draw)
             return Failure.from_exception(error, {**vars(model), **arguments})
+        count_unnamed(result, self.name, arguments["callbacks"], model.callbacks)
         return _read(result, state, parameters)
 
     def _owns_loop(self) -> bool:

@@ -2,92 +2,114 @@
 
 from __future__ import annotations
 
-import dataclasses
 import warnings
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from langchain_core.caches import BaseCache
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
-from langchain_core.language_models import BaseChatModel, LangSmithParams, LanguageModelInput
+from langchain_core.language_models import LangSmithParams, LanguageModelInput
 from langchain_core.language_models.model_profile import ModelProfile
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
-from langchain_core.tools import BaseTool
-from langchain_core.utils.function_calling import convert_to_openai_tool
-from pydantic import BaseModel, Field
+from pydantic import Field
 
+from langchain_votive.backend import LangChainBackend
 from langchain_votive.questions import OPTIONS, as_question
-from langchain_votive.replies import as_chunk, as_message
-from langchain_votive.tracing import untraced
-from langchain_votive.voters import Voters, component_fields
-from votive import AnswerType, ConfigError, Question, Result, Semantic, Structured, Voter
-from votive.adapters import ABSTAIN_MESSAGE
+from langchain_votive.replies import CALL_REQUIRED, as_message, last_chunk, piece_chunk
+from langchain_votive.schemas import Schema, Tool, structured_output, tool_settings
+from langchain_votive.sources import Passages, PassagesFrom, as_documents, passages_in
+from langchain_votive.streaming import astream_sample, stream_sample
+from langchain_votive.tracing import aeach_untraced, each_untraced, untraced
+from langchain_votive.usage import CountedByModel
+from langchain_votive.voters import Voters, component_fields, with_new_fields
+from votive import Semantic, Voter, VotiveError
+from votive.adapters import (
+    ABSTAIN_MESSAGE,
+    ChatCall,
+    ReplyPolicy,
+    abstain_sentence,
+    check_passages_from,
+    check_stream_first,
+    read_tool_choice,
+)
 
 # Code written for a provider's chat model passes these, so they warn instead of raising.
 _PROVIDER_ARGUMENTS = ("temperature", "max_retries", "api_key")
-_PER_CALL_SETTINGS = ("max_tokens", "min_confidence", "timeout")
-_CALL_ARGUMENTS = ("tools", "tool_choice", "parallel_tool_calls", "stream")
 
 
-class ChatVotive(BaseChatModel):
+class ChatVotive(CountedByModel):
     """A chat model whose reply is the winner of a vote.
 
     `voter` is a Voter, or one or more models, which then vote by meaning (`Semantic()`); any of the
-    Voter's arguments may follow. `response_metadata` holds "answer", "confidence", "calibrated",
-    "abstained", "abstain_reason", "warnings" and the rest of the "vote", all as JSON values.
+    Voter's arguments may follow. `response_metadata` holds "answer", "confidence", "abstained" and
+    the rest of the "vote", all as JSON values.
 
-    When the vote abstains, the reply is `abstain_message` and calls no tool. Set `grounded` if the
-    prompt holds retrieved passages, so that the models can say that the answer is not in them.
+    - `abstain_message`: the reply when the vote abstains. That reply calls no tool.
+    - `own_words`: whether to quote a model that declines, or finds nothing in the context.
+    - `compare`: how single arguments of tools and fields of objects are compared.
+    - `grounded`: the prompt holds passages, so the models may say that the answer is not in them.
+    - `passages_from`: where they are, for `claims`: "system", "tools", a tag such as "<context>",
+      or a function from the messages to strings or Documents.
+    - `stream_first`: stream one sample at once, and give the verdict on it in the last chunk.
     """
 
     voter: Voter
     abstain_message: str = ABSTAIN_MESSAGE
+    own_words: bool | None = None
+    compare: Mapping[str, str] | None = None
     grounded: bool = False
+    passages_from: PassagesFrom | None = None
+    stream_first: bool = False
     stop: list[str] | None = None
     streaming: bool | None = None
     cache: BaseCache | bool | None = Field(default=False, exclude=True)
 
     def __init__(self, voter: Voters | None = None, **options: Any) -> None:
         _warn_ignored([name for name in _PROVIDER_ARGUMENTS if options.pop(name, None) is not None])
+        if (where := options.get("passages_from")) is not None and not callable(where):
+            check_passages_from(where)
+        as_question("-", {"compare": options.get("compare")})
         super().__init__(**component_fields(voter, options, type(self).model_fields, Semantic))
+        if self.stream_first:
+            check_stream_first(self.voter)
+
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__(with_new_fields(type(self), state))
 
     def bind_tools(
         self,
-        tools: Sequence[dict[str, Any] | type | Callable[..., Any] | BaseTool],
+        tools: Sequence[Tool],
         *,
         tool_choice: str | bool | Mapping[str, Any] | None = None,
         strict: bool | None = None,
         **kwargs: Any,
     ) -> Runnable[LanguageModelInput, AIMessage]:
-        """Vote on tool calls by name and arguments. A plain reply is a candidate too."""
-        formatted = [convert_to_openai_tool(tool, strict=strict) for tool in tools]
-        return self.bind(
-            tools=formatted, tool_choice=_tool_choice(tool_choice, formatted), **kwargs
-        )
+        """Vote on the action, and then on its arguments. `compare=` overrides single arguments."""
+        settings = tool_settings(tools, strict)
+        choice = read_tool_choice(tool_choice, settings["tools"])
+        return self.bind(**{**settings, "tool_choice": choice, **kwargs})
 
     def with_structured_output(
-        self, schema: dict[str, Any] | type, *, include_raw: bool = False, **kwargs: Any
+        self,
+        schema: Schema | None = None,
+        *,
+        include_raw: bool = False,
+        method: str | None = None,
+        fields: Iterable[str] | None = None,
+        **kwargs: Any,
     ) -> Runnable[LanguageModelInput, Any]:
         """Return a runnable that gives the winning object, or None when the vote abstains.
 
-        The object is requested as a tool call. A pydantic model is requested as JSON instead if a
-        model has no tools, or if `method` is "json_schema" or "json_mode".
+        The object is requested as a tool call, or as JSON if a model has no tools or `method` is
+        "json_schema" or "json_mode". `fields` names the only fields to vote on, and `compare=`
+        overrides single ones.
         """
-        as_json = kwargs.get("method") in ("json_schema", "json_mode") or not self._all_support(
-            "tools"
-        )
-        if not (as_json and isinstance(schema, type) and issubclass(schema, BaseModel)):
-            return super().with_structured_output(schema, include_raw=include_raw, **kwargs)
-        answer = Structured(schema)
-
-        def parse(raw: AIMessage) -> Any:
-            parsed = None if raw.response_metadata["abstained"] else answer.read(str(raw.text))
-            return {"raw": raw, "parsed": parsed, "parsing_error": None} if include_raw else parsed
-
-        traced = {"kwargs": {"method": "json_schema"}, "schema": schema}
-        return self.bind(answer=answer, ls_structured_output_format=traced) | parse
+        if method in (None, "function_calling"):
+            method = "function_calling" if self._all_support("tools") else "json_schema"
+        return structured_output(self, schema, method, fields, kwargs, include_raw=include_raw)
 
     def get_num_tokens(self, text: str) -> int:
         """Count the tokens in `text` for each model, and return the largest count."""
@@ -100,7 +122,10 @@ class ChatVotive(BaseChatModel):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        return ChatResult(generations=[ChatGeneration(message=self._vote(messages, stop, kwargs))])
+        call, documents = self._prepare(messages, stop, kwargs)
+        with untraced():
+            message = as_message(call, call.ask(), documents)
+        return ChatResult(generations=[ChatGeneration(message=message)])
 
     async def _agenerate(
         self,
@@ -109,7 +134,9 @@ class ChatVotive(BaseChatModel):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        message = await self._avote(messages, stop, kwargs)
+        call, documents = self._prepare(messages, stop, kwargs)
+        with untraced():
+            message = as_message(call, await call.aask(), documents)
         return ChatResult(generations=[ChatGeneration(message=message)])
 
     def _stream(
@@ -119,7 +146,16 @@ class ChatVotive(BaseChatModel):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
-        yield as_chunk(self._vote(messages, stop, kwargs))
+        call, documents = self._prepare(messages, stop, kwargs)
+        if not self.stream_first:
+            with untraced():
+                shown = call.ask()
+            yield last_chunk(as_message(call, shown, documents))
+            return
+        first = call.voter.models[0]
+        source = partial(stream_sample, first) if isinstance(first, LangChainBackend) else None
+        for piece in each_untraced(call.stream_first(source)):
+            yield piece_chunk(call, piece, documents)
 
     async def _astream(
         self,
@@ -128,47 +164,33 @@ class ChatVotive(BaseChatModel):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
-        yield as_chunk(await self._avote(messages, stop, kwargs))
+        call, documents = self._prepare(messages, stop, kwargs)
+        if not self.stream_first:
+            with untraced():
+                shown = await call.aask()
+            yield last_chunk(as_message(call, shown, documents))
+            return
+        first = call.voter.models[0]
+        source = partial(astream_sample, first) if isinstance(first, LangChainBackend) else None
+        async for piece in aeach_untraced(call.astream_first(source)):
+            yield piece_chunk(call, piece, documents)
 
-    def _vote(
+    def _prepare(
         self, messages: list[BaseMessage], stop: list[str] | None, options: Mapping[str, Any]
-    ) -> AIMessage:
-        question = self._question(messages, stop, options)
-        with untraced():
-            return self._reply(self._voter(options).ask(question), options)
-
-    async def _avote(
-        self, messages: list[BaseMessage], stop: list[str] | None, options: Mapping[str, Any]
-    ) -> AIMessage:
-        question = self._question(messages, stop, options)
-        with untraced():
-            return self._reply(await self._voter(options).aask(question), options)
-
-    def _voter(self, options: Mapping[str, Any]) -> Voter:
-        changes = {name: options[name] for name in _PER_CALL_SETTINGS if name in options}
-        return self.voter.replace(**changes) if changes else self.voter
-
-    def _question(
-        self, messages: list[BaseMessage], stop: list[str] | None, options: Mapping[str, Any]
-    ) -> Question:
-        if options.get("response_format"):
-            raise ConfigError(
-                "ChatVotive takes no response_format. Use with_structured_output(schema), or "
-                "response_format=ToolStrategy(schema) in create_agent."
-            )
-        _warn_ignored(sorted(options.keys() - {*OPTIONS, *_PER_CALL_SETTINGS, *_CALL_ARGUMENTS}))
-        given = {name: options[name] for name in OPTIONS if name in options}
-        defaults = {"stop": self.stop if stop is None else stop, "grounded": self.grounded}
-        question = as_question(messages, defaults | given)
-        if not (tools := options.get("tools")):
-            return question
-        choice = _tool_choice(options.get("tool_choice"), tools)
-        answer = question.answer if choice in (None, "auto", "none") else _ToolCallsOnly()
-        return dataclasses.replace(question, tools=tools, tool_choice=choice, answer=answer)
-
-    def _reply(self, result: Result[Any], options: Mapping[str, Any]) -> AIMessage:
-        one_call = options.get("parallel_tool_calls") is False
-        return as_message(result, self._label, self.abstain_message, one_call=one_call)
+    ) -> tuple[ChatCall, Passages]:
+        """Build the call, and list its passages in the order in which claims count them."""
+        settings = {name: value for name, value in options.items() if name != "stream"}
+        settings["compare"] = {**(self.compare or {}), **(settings.get("compare") or {})}
+        given = {"stop": self.stop if stop is None else stop, "grounded": self.grounded}
+        given |= {name: settings.pop(name) for name in OPTIONS if name in settings}
+        if self.passages_from is not None and given.get("passages") is None:
+            given["passages"] = passages_in(messages, self.passages_from)
+        policy = ReplyPolicy(self.abstain_message, self.own_words)
+        call = ChatCall.build(self.voter, as_question(messages, given), settings, policy)
+        _warn_ignored(call.ignored)
+        if call.question.tool_choice == "required":
+            _refuse_a_second_vote(messages[-1])
+        return call, [*as_documents(given.get("context")), *as_documents(given.get("passages"))]
 
     def _all_support(self, feature: str) -> bool:
         return all(feature in model.supports for model in self.voter.models)
@@ -191,6 +213,10 @@ class ChatVotive(BaseChatModel):
             "models": self._label,
             "instruction": answer.instruct(reasoning=True, grounded=False),
             "abstain_message": self.abstain_message,
+            "own_words": self.own_words,
+            "compare": self.compare,
+            "passages_from": self.passages_from and repr(self.passages_from),
+            "stream_first": self.stream_first,
             "grounded": self.grounded,
             "stop_sequences": self.stop,
         }
@@ -211,31 +237,14 @@ class ChatVotive(BaseChatModel):
         return profile
 
 
-class _ToolCallsOnly(AnswerType[None]):
-    """Reads no plain reply and adds no instruction, for requests that require a tool call."""
-
-    def __init__(self) -> None:
-        super().__init__(instruction=None)
-
-    def read(self, text: str) -> None:
-        return None
-
-
-def _tool_choice(given: object, tools: Sequence[Mapping[str, Any]]) -> str | None:
-    """Convert any provider's tool choice to "auto", "none", "required" or a tool's name."""
-    match given:
-        case None | False:
-            return None
-        case True | "any" | "required":
-            return "required"
-        case {"function": {"name": name}} | {"name": name} | {"type": name}:
-            return _tool_choice(name, tools)
-    names = [tool.get("function", tool).get("name", tool.get("type")) for tool in tools]
-    if isinstance(given, str) and given in ("auto", "none", *names):
-        return given
-    raise ConfigError(
-        f"tool_choice must be 'auto', 'any', 'none' or one of the tools {names}, not {given!r:.80}."
-    )
+def _refuse_a_second_vote(last: BaseMessage) -> None:
+    """Stop an agent without tools, which calls its model until it gets its `response_format`."""
+    metadata = last.response_metadata
+    if metadata.get(CALL_REQUIRED) and (reason := metadata["abstain_reason"]):
+        raise VotiveError(
+            f"The vote on the agent's response_format abstained. {abstain_sentence(reason)} Use "
+            "with_structured_output, which returns None in this case."
+        )
 
 
 def _warn_ignored(names: Sequence[str]) -> None:

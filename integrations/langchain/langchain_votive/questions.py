@@ -14,7 +14,19 @@ from langchain_votive.messages import from_langchain
 from votive import AnswerType, Choice, ConfigError, InputError, Message, Question
 
 _QUESTION_KEYS = ("question", "input", "query")
-OPTIONS = ("answer", "choices", "context", "images", "grounded", "stop", "id")
+# A chain's dict may use these names for data of its own.
+_CALL_ONLY = ("passages", "compare")
+OPTIONS = (
+    "answer",
+    "choices",
+    "context",
+    "passages",
+    "compare",
+    "images",
+    "grounded",
+    "stop",
+    "id",
+)
 
 
 def as_question(given: object, options: Mapping[str, Any]) -> Question:
@@ -32,7 +44,7 @@ def as_question(given: object, options: Mapping[str, Any]) -> Question:
         return dataclasses.replace(given, **found)
     question = Question(_prompt(given), **found)
     if _prompt_holds_context(question):
-        return dataclasses.replace(question, context=None, grounded=True)
+        return dataclasses.replace(question, context=None, passages=question.sources)
     return question
 
 
@@ -40,13 +52,15 @@ def _question_fields(options: Mapping[str, Any]) -> dict[str, Any]:
     found = {name: value for name, value in options.items() if value is not None}
     if "choices" in found:
         found["answer"] = Choice(found.pop("choices"))
-    if "context" in found:
-        found["context"] = _passages(found["context"])
+    for name in found.keys() & {"context", "passages"}:
+        found[name] = _passages(found[name])
+    if "passages" in found:
+        found["grounded"] = True
     return found
 
 
 def _options_in(given: Mapping[str, Any]) -> dict[str, Any]:
-    found = {name: given[name] for name in OPTIONS if name in given}
+    found = {name: given[name] for name in OPTIONS if name in given and name not in _CALL_ONLY}
     # A chain's dict often holds a reference answer, or an earlier step's, under this name.
     if not isinstance(found.get("answer"), AnswerType | type):
         found.pop("answer", None)

@@ -1,61 +1,75 @@
-"""Convert a Result to the message that a chat model returns."""
+"""Convert the reply that a vote shows to a LangChain message."""
 
 from __future__ import annotations
 
 import json
-import uuid
 from typing import Any
 
-from langchain_core.messages import AIMessage, AIMessageChunk, UsageMetadata
+from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.messages.tool import tool_call, tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk
 
 from langchain_votive.messages import PROVIDER_DATA
-from votive import Result
-from votive.adapters import vote_metadata
+from langchain_votive.sources import Passages, citations
+from langchain_votive.usage import BY_MODEL, by_name, usage_metadata
+from votive.adapters import ChatCall, ShownReply, usage_by_model
+
+CALL_REQUIRED = "call_required"
 
 
-def as_message(
-    result: Result[Any], model_name: str, abstain_message: str, *, one_call: bool
-) -> AIMessage:
-    """Build the winner's message. With `one_call`, keep only the first of its tool calls."""
-    winner = None if result.abstained else result.winner
-    calls = winner.tool_calls[: 1 if one_call else None] if winner else ()
-    text = abstain_message if result.abstained else result.prose
-    if calls and text == str(result):
-        text = ""  # no words came with the calls, and `prose` has fallen back on their JSON
+def as_message(call: ChatCall, shown: ShownReply, documents: Passages = ()) -> AIMessage:
+    """Build the message. Claims that `documents` support become citations on its text."""
+    result, voter = shown.result, call.voter
+    spent = by_name(usage_by_model(voter, result, call.question.answer))
+    pairs = zip(voter.models, result.models, strict=False)
+    credited = next((model for model, r in pairs if r.name == result.model), voter.models[0])
     metadata = {
-        **vote_metadata(result),
-        "model_name": model_name,
-        "finish_reason": "tool_calls" if calls else "stop",
+        **shown.metadata,
+        "model_name": credited.name,
+        "finish_reason": "tool_calls" if shown.tool_calls else "stop",
+        BY_MODEL: spent,
     }
-    if winner is not None and winner.extra:
-        metadata[PROVIDER_DATA] = winner.extra
-    usage = result.usage
+    if shown.sample is not None and shown.sample.extra:
+        metadata[PROVIDER_DATA] = shown.sample.extra
+    if result.abstained and call.question.tool_choice == "required":
+        metadata[CALL_REQUIRED] = True
+    content: Any = shown.text
+    if not result.abstained and (cited := citations(result.claims, documents)):
+        content = [{"type": "text", "text": shown.text, "annotations": cited}]
+        metadata["output_version"] = "v1"
     return AIMessage(
-        text,
-        tool_calls=[
-            tool_call(name=c.name, args=c.arguments, id=c.id or f"call_{uuid.uuid4().hex[:24]}")
-            for c in calls
-        ],
+        content,
+        tool_calls=[tool_call(name=c.name, args=c.arguments, id=c.id) for c in shown.tool_calls],
         response_metadata=metadata,
-        usage_metadata=UsageMetadata(
-            input_tokens=usage.input_tokens,
-            output_tokens=usage.output_tokens,
-            total_tokens=usage.total_tokens,
-        ),
+        usage_metadata=usage_metadata(result.usage),
     )
 
 
-def as_chunk(message: AIMessage) -> ChatGenerationChunk:
-    """Convert a whole message to the only chunk of a stream."""
+def piece_chunk(
+    call: ChatCall, piece: str | ShownReply, documents: Passages
+) -> ChatGenerationChunk:
+    """Convert a piece of an early stream: some text, or the verdict that ends it."""
+    if not isinstance(piece, str):
+        return last_chunk(as_message(call, piece, documents), text_was_sent=True)
+    # Only text in a block can be given citations by a later chunk.
+    citable = documents and call.voter.settings["claims"] is not None
+    content: Any = [{"type": "text", "text": piece, "index": 0}] if citable else piece
+    return ChatGenerationChunk(message=AIMessageChunk(content=content))
+
+
+def last_chunk(message: AIMessage, *, text_was_sent: bool = False) -> ChatGenerationChunk:
+    """Convert a whole message to the chunk that ends a stream."""
     calls = [
         tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=i)
         for i, call in enumerate(message.tool_calls)
     ]
+    content = message.content
+    if text_was_sent:
+        blocks = [block for block in content if isinstance(block, dict)]
+        content = [{**block, "text": "", "index": 0} for block in blocks] or ""
     return ChatGenerationChunk(
         message=AIMessageChunk(
-            content=message.content,
+            content=content,
             tool_call_chunks=calls,
             response_metadata=message.response_metadata,
             usage_metadata=message.usage_metadata,

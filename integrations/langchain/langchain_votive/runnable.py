@@ -14,8 +14,10 @@ from langchain_core.runnables import RunnableConfig, RunnableSerializable
 from pydantic import ConfigDict
 
 from langchain_votive.questions import as_question
+from langchain_votive.usage import areport_other_backends, report_other_backends
 from langchain_votive.voters import Voters, component_fields
 from votive import Question, Result, Voter
+from votive.adapters import usage_by_model
 
 Input = LanguageModelInput | Question | Mapping[str, Any]
 
@@ -30,7 +32,7 @@ class VotiveRunnable(RunnableSerializable[Input, Result[Any]]):
     A dict input holds a finished "prompt", or else a "question" (or "input" or "query"), earlier
     "messages" (or "chat_history"), or both. It may add "context" (strings or Documents), "choices",
     "answer" (an answer type), "images", "grounded", "stop" and "id". These options can also be
-    bound, or passed to `invoke`.
+    bound, or passed to `invoke`, as can "passages" (those that the prompt already holds).
 
     After each round, the Tally is dispatched as the custom event "votive_tally".
     """
@@ -54,10 +56,12 @@ class VotiveRunnable(RunnableSerializable[Input, Result[Any]]):
         self, input: Input, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Result[Any]:
         def vote(given: Input, config: RunnableConfig) -> Result[Any]:
-            with closing(self.voter.stream(as_question(given, kwargs))) as events:
+            question = as_question(given, kwargs)
+            with closing(self.voter.stream(question)) as events:
                 while not isinstance(event := next(events), Result):
                     dispatch_custom_event(_TALLY_EVENT, event, config=config)
-                return event
+            report_other_backends(usage_by_model(self.voter, event, question.answer))
+            return event
 
         return self._call_with_config(vote, input, config)  # type: ignore[arg-type]
 
@@ -65,9 +69,11 @@ class VotiveRunnable(RunnableSerializable[Input, Result[Any]]):
         self, input: Input, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Result[Any]:
         async def vote(given: Input, config: RunnableConfig) -> Result[Any]:
-            async with aclosing(self.voter.astream(as_question(given, kwargs))) as events:
+            question = as_question(given, kwargs)
+            async with aclosing(self.voter.astream(question)) as events:
                 while not isinstance(event := await anext(events), Result):
                     await adispatch_custom_event(_TALLY_EVENT, event, config=config)
-                return event
+            await areport_other_backends(usage_by_model(self.voter, event, question.answer))
+            return event
 
         return await self._acall_with_config(vote, input, config)  # type: ignore[arg-type]

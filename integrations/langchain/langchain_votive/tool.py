@@ -10,9 +10,11 @@ from langchain_core.runnables import Runnable
 from langchain_core.tools import ArgsSchema, BaseTool, ToolException
 
 from langchain_votive.questions import as_question
-from langchain_votive.voters import Voters, component_fields
+from langchain_votive.sources import cited_documents
+from langchain_votive.usage import areport_other_backends, report_other_backends
+from langchain_votive.voters import Voters, component_fields, with_new_fields
 from votive import ConfigError, Question, Result, Voter, VotiveError
-from votive.adapters import ToolArguments, tool_report
+from votive.adapters import ToolArguments, tool_report, usage_by_model
 
 _DESCRIPTION = (
     "Get a checked answer to one question{source}. The question is answered several times and the "
@@ -36,6 +38,7 @@ class VotiveTool(BaseTool):
     response_format: Literal["content", "content_and_artifact"] = "content_and_artifact"
 
     voter: Voter
+    own_words: bool | None = None
     retriever: Runnable[str, Sequence[Document]] | None = None
 
     def __init__(
@@ -54,11 +57,15 @@ class VotiveTool(BaseTool):
         fields = component_fields(voter, defaults | options, type(self).model_fields)
         super().__init__(retriever=retriever, **fields)
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        super().__setstate__(with_new_fields(type(self), state))
+
     def _run(self, question: str, choices: list[str] | None = None) -> tuple[str, Result[Any]]:
         asked = _agent_question(question, choices)
         found = None if self.retriever is None else self.retriever.invoke(question)
         result = self.voter.ask(as_question(asked, {"context": found}))
-        return _report(result, found or ()), result
+        report_other_backends(usage_by_model(self.voter, result, asked.answer))
+        return _report(result, found or [], self.own_words), result
 
     async def _arun(
         self, question: str, choices: list[str] | None = None
@@ -66,7 +73,8 @@ class VotiveTool(BaseTool):
         asked = _agent_question(question, choices)
         found = None if self.retriever is None else await self.retriever.ainvoke(question)
         result = await self.voter.aask(as_question(asked, {"context": found}))
-        return _report(result, found or ()), result
+        await areport_other_backends(usage_by_model(self.voter, result, asked.answer))
+        return _report(result, found or [], self.own_words), result
 
 
 def _agent_question(question: str, choices: list[str] | None) -> Question:
@@ -77,11 +85,13 @@ def _agent_question(question: str, choices: list[str] | None) -> Question:
         raise ToolException(str(error)) from None
 
 
-def _report(result: Result[Any], documents: Sequence[Document]) -> str:
+def _report(result: Result[Any], documents: Sequence[Document], own_words: bool | None) -> str:
     """Write the text that the agent reads."""
     lines = []
+    if result.claims:
+        documents = [d for claim in result.claims for d in cited_documents(claim, documents)]
     named = (getattr(document, "metadata", {}).get("source") for document in documents)
     if sources := dict.fromkeys(str(source) for source in named if source):
         lines.append(f"Sources: {', '.join(sources)}")
     lines += [f"Warning: {warning.message}" for warning in result.warnings]
-    return tool_report(result, lines)
+    return tool_report(result, lines, own_words=own_words)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 from langchain_core.runnables.config import ensure_config, var_child_runnable_config
 from langchain_core.tracers.context import _configure_hooks, tracing_v2_callback_var
 from langsmith import tracing_context
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -28,3 +30,22 @@ def untraced() -> Iterator[None]:
             stack.callback(variable.reset, variable.set(value))
         stack.enter_context(tracing_context(enabled=False, parent=False))
         yield
+
+
+def each_untraced(items: Iterator[T]) -> Iterator[T]:
+    """Advance `items` untraced, but leave the caller's context as it is between two items."""
+    while True:
+        with untraced():
+            item = next(items, None)
+        if item is None:
+            return
+        yield item
+
+
+async def aeach_untraced(items: AsyncIterator[T]) -> AsyncIterator[T]:
+    while True:
+        with untraced():
+            item = await anext(items, None)
+        if item is None:
+            return
+        yield item

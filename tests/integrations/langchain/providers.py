@@ -5,6 +5,9 @@ import json
 
 from langchain_anthropic import ChatAnthropic
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_ollama import ChatOllama
 from langchain_openai import ChatOpenAI
 
@@ -100,3 +103,30 @@ class Recorder(BaseCallbackHandler):
 
     def on_custom_event(self, name, data, **run):
         self.events.append((name, data))
+
+
+class Playing(BaseChatModel):
+    """A chat model that gives `samples` in turn, without a server."""
+
+    samples: list
+    drawn: list
+
+    @property
+    def _llm_type(self):
+        return "playing"
+
+    def bind_tools(self, tools, **options):
+        return self
+
+    def _generate(self, messages, stop=None, run_manager=None, **options):
+        sample = self.samples.pop(0)
+        self.drawn.append(sample)
+        message = AIMessage(
+            "" if sample.refused else sample.text,
+            additional_kwargs={"refusal": sample.text} if sample.refused else {},
+            tool_calls=[
+                {"name": c.name, "args": c.arguments, "id": c.id} for c in sample.tool_calls
+            ],
+            response_metadata={"finish_reason": "length" if sample.cut_off else "stop"},
+        )
+        return ChatResult(generations=[ChatGeneration(message=message)])

@@ -118,8 +118,10 @@ def test_a_plain_reply_can_win_unless_a_call_is_required():
     model = chat(Scripted([calling({"a": 1, "b": 2}), "Answer: 3", "Answer: 3"]))
     free = model.bind_tools([add]).invoke("1 + 2?")
     assert (free.text, free.tool_calls) == ("3", [])
+    assert not model.bind_tools([add], tool_choice="any").invoke("1 + 2?").tool_calls
+    model = chat(Scripted([calling({"a": 1, "b": 2}), "Answer: 3"]), samples=2)
     forced = model.bind_tools([add], tool_choice="any").invoke("1 + 2?")
-    assert (len(forced.tool_calls), forced.response_metadata["confidence"]) == (1, 2 / 5)
+    assert (len(forced.tool_calls), forced.response_metadata["confidence"]) == (1, 2 / 4)
     assert forced.tool_calls[0]["id"]
 
 
@@ -200,10 +202,10 @@ def test_a_cache_of_its_own_keeps_whole_votes_apart_by_their_settings():
 def test_what_cannot_be_honoured_is_said():
     with pytest.warns(UserWarning, match="ignores temperature"):
         chat(voting("x"), temperature=0)
-    with pytest.warns(UserWarning, match="ignores top_p"):
-        chat(voting("x")).invoke("Which?", top_p=0.5)
-    with pytest.raises(ConfigError, match="ToolStrategy"):
-        chat(voting("x")).invoke("Which?", response_format={"type": "json_object"})
+    with pytest.warns(UserWarning, match="ignores n"):
+        chat(voting("x")).invoke("Which?", n=2)
+    with pytest.raises(VotiveError, match="response_format must be"):
+        chat(voting("x")).invoke("Which?", response_format={"type": "yaml"})
     with pytest.raises(ConfigError, match="subtract"):
         chat(voting("x")).bind_tools([add], tool_choice="subtract")
     with pytest.raises(VotiveError, match="does not take tools"):
@@ -222,3 +224,36 @@ def test_on_event_is_called_but_is_in_no_cache_key_or_trace():
     (run,) = traced.traced_runs
     assert "MajorityVote" in repr(run.extra)
     assert "first_listener" not in repr((run.extra, run.serialized))
+
+
+def test_a_model_that_declines_is_quoted_unless_a_sentence_is_configured():
+    words = "I'm sorry, but I can't share that."
+    reply = ChatVotive(Scripted([words])).invoke("What is the staff code?")
+    assert (reply.text, reply.response_metadata["abstain_reason"]) == (words, "declined")
+    assert ChatVotive(Scripted([words]), abstain_message="No.").invoke("Code?").text == "No."
+
+
+def test_a_hand_off_for_a_question_outside_the_passages_is_shown_on_request():
+    model = Scripted(["Please write to support.\nAnswer: NOT_IN_CONTEXT"])
+    assert "support" not in chat(model, grounded=True).invoke("Why?").text
+    assert (
+        chat(model, grounded=True, own_words=True).invoke("Why?").text == "Please write to support."
+    )
+
+
+def test_the_rare_readable_reply_is_not_passed_off_as_the_answer():
+    reply = chat(voting("..x")).invoke("Which?")
+    assert reply.response_metadata["abstain_reason"] == "unreadable"
+    assert reply.text == "I cannot give a reliable answer to that."
+
+
+@pytest.mark.parametrize("stream_first", [False, True])
+def test_settings_of_one_call_reach_the_inner_model_in_that_call_only(serve, stream_first):
+    server = serve()
+    model = chat(openai(server), stream_first=stream_first)
+    list(model.stream("Which?", user="u-1", extra_headers={"x-tenant": "acme"}))
+    assert {body["user"] for body in server.requests} == {"u-1"}
+    assert all("acme" in str(headers) for headers in server.headers)
+    model.invoke("Which?")
+    assert "user" not in server.requests[-1]
+    assert "acme" not in str(server.headers[-1])
