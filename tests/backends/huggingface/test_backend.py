@@ -16,7 +16,7 @@ import transformers
 
 from tests.support import tiny_models as tiny
 from tests.support.conformance import BackendConformance
-from votive import BackendError, Draw, HuggingFaceBackend, MajorityVote, Voter, VotiveError
+from votive import BackendError, Draw, HuggingFaceBackend, MajorityVote, Price, Voter, VotiveError
 from votive.backends.huggingface import weights
 
 
@@ -248,3 +248,13 @@ async def test_the_event_loop_runs_while_the_model_does():
     model.register_forward_hook(wait_for_the_loop)
     await Voter(tiny.backend(model), strategy=MajorityVote(2), max_tokens=2).aask("Hi")
     assert set(answered) == {True}
+
+
+def test_a_price_is_applied_pickled_and_saved(folder, tmp_path):
+    backend = HuggingFaceBackend(folder, price=Price(1e6, 2e6))
+    voter = Voter(backend, strategy=MajorityVote(2), max_tokens=2)
+    result = voter.ask("Hi")
+    assert result.cost == result.usage.input_tokens + 2 * result.usage.output_tokens > 0
+    voter.save(tmp_path / "voter.json")
+    for again in (Voter.load(tmp_path / "voter.json"), pickle.loads(pickle.dumps(voter))):
+        assert again.models[0].price == Price(1e6, 2e6)

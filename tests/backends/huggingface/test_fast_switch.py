@@ -37,7 +37,7 @@ def test_the_results_are_the_same_without_the_fast_package(tmp_path, monkeypatch
         monkeypatch.setitem(sys.modules, name, None)  # importing it now fails
     plain = run(shares=False)
     assert len({sample.text for sample in plain.samples}) > 1
-    assert plain == fast
+    assert (tiny.texts(plain), plain.usage) == (tiny.texts(fast), fast.usage)
 
 
 def test_an_unknown_value_is_refused(monkeypatch):

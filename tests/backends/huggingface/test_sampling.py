@@ -80,3 +80,11 @@ def test_global_generators_are_neither_read_nor_moved():
         assert torch.equal(torch.get_rng_state(), before[0])
         assert random.getstate() == before[1]
     assert replies[0] != replies[1]
+
+
+@pytest.mark.parametrize("settings", [{}, {"top_k": 1}])
+def test_a_samples_logprob_is_its_mean_at_temperature_one(settings):
+    backend, _ = tiny.reciting("a", "bcd", "ef", "gh", **settings)
+    for sample in tiny.draw(backend, 8, temperature=0.5).samples:
+        # One choice among four, then certain tokens and the end.
+        assert sample.logprob == pytest.approx(math.log(1 / 4) / (len(sample.text) + 1))

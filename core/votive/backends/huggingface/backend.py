@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from votive.backends.base import Backend, BackendDescription, Batch, Draw, Request
 from votive.backends.huggingface.settings import Settings, fast_paths_enabled, located
+from votive.backends.prices import check_price
 from votive.errors import ConfigError
 from votive.sample import Usage
 from votive.support.checks import require_extra
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from votive.backends.huggingface.checkpoint import Checkpoint
     from votive.backends.huggingface.runner import Runner
     from votive.backends.huggingface.session import Session
+    from votive.backends.prices import Price
 
 # A draw that waits for the lock checks this often for cancellation.
 _POLL_SECONDS = 0.05
@@ -43,12 +45,13 @@ class HuggingFaceBackend(Backend[Opened]):
     used, only `top_k`, `top_p` and `repetition_penalty` as given here. `batch_size` caps the rows
     that are decoded together, and `context_window` replaces the checkpoint's figure.
     `model_kwargs` go to `from_pretrained`, `processor_kwargs` to a vision model's processor, and
-    `template_kwargs` to the chat template.
+    `template_kwargs` to the chat template. With a `price`, its tokens count towards `Result.cost`.
 
     Set the environment variable VOTIVE_HF_FAST=0 before the weights load to turn off the
     optimisations that rely on private parts of torch and transformers.
     """
 
+    _settings: Settings
     remote = False
     concurrency = 1
     # Image support is known only from the model files, so the first draw checks that.
@@ -72,6 +75,7 @@ class HuggingFaceBackend(Backend[Opened]):
         model_kwargs: Mapping[str, Any] | None = None,
         processor_kwargs: Mapping[str, Any] | None = None,
         template_kwargs: Mapping[str, Any] | None = None,
+        price: Price | None = None,
     ) -> None:
         require_extra("hf", "HuggingFaceBackend", "torch", "transformers")
         settings = Settings(
@@ -93,7 +97,7 @@ class HuggingFaceBackend(Backend[Opened]):
         if name is not None and not (isinstance(name, str) and name):
             raise ConfigError(f"name must be a string that is not empty, not {name!r}.")
         fast_paths_enabled()  # refuses a bad value before any weights are fetched
-        self.__setstate__((name or _name_of(model), settings))
+        self.__setstate__((name or _name_of(model), settings, check_price(price)))
 
     @property
     def context_window(self) -> int | None:
@@ -119,6 +123,8 @@ class HuggingFaceBackend(Backend[Opened]):
 
     def for_saving(self) -> dict[str, Any] | None:
         given = self._settings.for_saving()
+        if given and self.price is not None:
+            given["price"] = asdict(self.price)
         return given and {"type": "hf", "name": self.name, **given}
 
     def open(self, request: Request) -> Opened:
@@ -139,11 +145,12 @@ class HuggingFaceBackend(Backend[Opened]):
         opened.closed = True
         opened.session = None
 
-    def __getstate__(self) -> tuple[str, Settings]:
-        return self.name, self._settings.portable()
+    def __getstate__(self) -> tuple[str, Settings, Price | None]:
+        return self.name, self._settings.portable(), self.price
 
-    def __setstate__(self, state: tuple[str, Settings]) -> None:
-        self.name, self._settings = state
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        # A pickle from version 0.1.0 has no price.
+        self.name, self._settings, self.price = (*state, None)[:3]
         self._draw_lock = threading.Lock()
         self._reading = threading.Lock()
         self._loading = threading.Lock()

@@ -33,7 +33,7 @@ class Replies:
         )
         self._opening = _THINK if opened and opened.rstrip().endswith(_THINK) else ""
 
-    def finished(self, tokens: list[int], temperature: float) -> Sample[Any] | None:
+    def finished(self, tokens: list[int], temperature: float, logprob: float) -> Sample[Any] | None:
         """Return the Sample if the last of `tokens` ends the reply, or else None."""
         ended = tokens[-1] in self._ends
         full = len(tokens) >= self.limit
@@ -51,6 +51,7 @@ class Replies:
             temperature=temperature,
             cut_off=not (ended or stops),
             output_tokens=len(tokens),
+            logprob=logprob / len(tokens),
         )
 
     def _may_have_stopped(self, tokens: list[int]) -> bool:

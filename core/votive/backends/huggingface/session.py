@@ -36,6 +36,7 @@ class _Reply:
 
     def begin(self) -> None:
         self.row, self.tokens, self.stream = 0, [], random.Random(self.seed)
+        self.logprob = 0.0
 
 
 class Session:
@@ -119,6 +120,7 @@ class Session:
             reply.begin()
         logits, rows = prefill.logits, None
         while True:
+            logprobs = logits.log_softmax(-1)
             if settings.repetition_penalty is not None:
                 by_row = {reply.row: self._before_reply + reply.tokens for reply in live}
                 seen = [by_row[row] for row in range(len(logits))]
@@ -127,10 +129,12 @@ class Session:
                 logits, [r.row for r in live], [r.stream.random() for r in live]
             )
             branches: dict[tuple[int, int], int] = {}
-            for reply, token in zip(live, tokens, strict=True):
+            chosen = logprobs[[r.row for r in live], tokens].tolist()
+            for reply, token, logprob in zip(live, tokens, chosen, strict=True):
                 reply.tokens.append(token)
                 reply.spent += 1
-                reply.sample = self._replies.finished(reply.tokens, draw.temperature)
+                reply.logprob += logprob
+                reply.sample = self._replies.finished(reply.tokens, draw.temperature, reply.logprob)
                 if reply.sample is None:
                     reply.row = branches.setdefault((reply.row, token), len(branches))
             live = [reply for reply in live if reply.sample is None]
