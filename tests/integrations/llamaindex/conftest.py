@@ -1,5 +1,5 @@
 import pytest
-from llama_index.core import Settings
+from llama_index.core import MockEmbedding, Settings, VectorStoreIndex
 from llama_index.core.retrievers import BaseRetriever
 from llama_index.core.schema import NodeWithScore, TextNode
 from llama_index.llms.openai_like import OpenAILike
@@ -72,6 +72,12 @@ def retriever_of():
 @pytest.fixture
 def mill():
     return FixedRetriever("The mill was built in 1820.", "The bridge fell in 1901.")
+
+
+@pytest.fixture
+def index():
+    nodes = [TextNode(text="The mill was built in 1820.")]
+    return VectorStoreIndex(nodes, embed_model=MockEmbedding(4))
 
 
 @pytest.fixture(params=["sync", "async"])

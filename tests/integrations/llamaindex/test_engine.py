@@ -4,7 +4,6 @@ import json
 import pickle
 
 import pytest
-from llama_index.core import MockEmbedding, VectorStoreIndex
 from llama_index.core.chat_engine import CondenseQuestionChatEngine
 from llama_index.core.llms import MockLLM
 from llama_index.core.postprocessor import SimilarityPostprocessor
@@ -47,8 +46,9 @@ async def test_retrieves_once_and_gives_prose_sources_and_the_vote(mill, query):
         "calibrated": False,
         "abstained": False,
         "abstain_reason": None,
+        "cost": None,
         "warnings": [],
-        "vote": result.model_dump(mode="json", exclude={"samples", "text"}),
+        "vote": result.model_dump(mode="json", exclude={"samples", "text", "edited_text"}),
     }
     assert [candidate.votes for candidate in result.candidates] == [3, 1]
     assert (response.source_nodes, mill.calls) == (mill.nodes, [query.mode])
@@ -149,12 +149,6 @@ def test_a_chat_engine_can_stream_from_it(mill):
     assert "".join(chat.stream_chat("When?").response_gen) == "It was built in 1820."
 
 
-@pytest.fixture
-def index():
-    nodes = [TextNode(text="The mill was built in 1820.")]
-    return VectorStoreIndex(nodes, embed_model=MockEmbedding(4))
-
-
 @pytest.mark.parametrize(
     "build",
     [
@@ -174,8 +168,7 @@ def test_llamaindex_itself_resolves_the_default_unless_it_is_given_an_llm(index)
     synthesizer = VotiveSynthesizer(voting("a"))
     with pytest.raises(LookupError, match="resolved through Settings"):
         index.as_query_engine(response_synthesizer=synthesizer)
-    with pytest.raises(ConfigError, match="response_synthesizer"):
-        index.as_query_engine(llm=synthesizer.llm).query("When?")
+    assert str(index.as_query_engine(llm=synthesizer.llm).query("When?")) == "a"
 
 
 async def test_the_synthesizer_takes_plain_text_and_extra_sources(mill):

@@ -32,7 +32,7 @@ index = VectorStoreIndex([Document(text="Built in 1820.")], embed_model=MockEmbe
 engine = VotiveQueryEngine(index.as_retriever(), FunctionBackend(lambda *_: "Answer: 1820"))
 print(VotiveToolSpec(engine).ask("When?").result.answer)
 """
-    hidden = ("langchain", "langgraph", "openai", "torch", "transformers", "llama_index.llms")
+    hidden = ("langchain", "langgraph", "openai", "torch", "transformers", "llama_index.llms.o")
     assert run_without(hidden, code) == ["1820"]
 
 
@@ -40,12 +40,12 @@ def test_without_the_extra_each_package_names_it():
     code = """
 import importlib, votive
 
-for kind in ("query_engine", "response_synthesizers", "tools"):
+for kind in ("llms", "query_engine", "response_synthesizers", "tools"):
     try:
         importlib.import_module(f"llama_index.{kind}.votive")
     except ImportError as error:
         print(isinstance(error, votive.MissingExtraError), str(error).rpartition(": ")[2])
 """
     assert (
-        run_without(("llama_index.core",), code) == ['True pip install "votive[llama-index]"'] * 3
+        run_without(("llama_index.core",), code) == ['True pip install "votive[llama-index]"'] * 4
     )

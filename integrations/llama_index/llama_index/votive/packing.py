@@ -8,7 +8,7 @@ or a list of options of any length is accounted for.
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from llama_index.votive.backend import LlamaIndexBackend
@@ -79,14 +79,23 @@ def pack(
     return kept, warnings
 
 
+def shared_window(voter: Voter, context_window: int | None) -> tuple[int, int] | None:
+    """Return the smallest room for a prompt among the models, and the reply's room beside it."""
+    limits = [(window - reply, reply) for _, window, reply in _windows(voter, context_window)]
+    return min(limits, default=None)
+
+
 def _prompt_limits(voter: Voter, context_window: int | None) -> list[tuple[Backend[Any], int]]:
     """Return the tokens left for the prompt, for each model whose window is known."""
-    limits = []
+    windows = _windows(voter, context_window)
+    return [(model, max(window - reply, 0)) for model, window, reply in windows]
+
+
+def _windows(voter: Voter, context_window: int | None) -> Iterator[tuple[Backend[Any], int, int]]:
     for model in voter.models:
         if window := min(filter(None, (model.context_window, context_window)), default=None):
             reply = voter.settings["max_tokens"] or _default_reply_tokens(model, window)
-            limits.append((model, max(window - reply, 0)))
-    return limits
+            yield model, window, reply
 
 
 def _default_reply_tokens(model: Backend[Any], window: int) -> int:

@@ -17,10 +17,7 @@ class PlaceholderLLM(CustomLLM):
         return LLMMetadata(model_name="votive")
 
     def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> NoReturn:
-        raise ConfigError(
-            "VotiveSynthesizer.llm only keeps LlamaIndex from resolving Settings.llm. Pass the "
-            "synthesizer as response_synthesizer, and a real LLM to whatever else needs one."
-        )
+        raise ConfigError("This placeholder is no model. Use VotiveSynthesizer.llm or a VotiveLLM.")
 
     def stream_complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> NoReturn:
         self.complete(prompt)

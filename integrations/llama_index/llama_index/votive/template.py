@@ -10,6 +10,7 @@ from typing import Any
 
 from llama_index.core.prompts import BasePromptTemplate, PromptTemplate, SelectorPromptTemplate
 from llama_index.core.prompts.prompt_type import PromptType
+from llama_index.core.query_engine.citation_query_engine import CITATION_QA_TEMPLATE
 from llama_index.core.schema import QueryBundle
 from llama_index.votive.messages import from_chat
 from llama_index.votive.passages import Passage
@@ -75,9 +76,18 @@ def question_for(
         f"[Image {next(numbers)}]\n{passage.text}".strip() if passage.image else passage.text
         for passage in passages
     ]
+    if template is DEFAULT_TEMPLATE and _are_numbered(passages):
+        # CitationQueryEngine gives its instruction to cite only to a synthesizer that it builds.
+        template = CITATION_QA_TEMPLATE
     chat = template.format_messages(
         **{**variables, "context_str": "\n\n".join(texts), "query_str": query}
     )
     images = [passage.image for passage in passages if passage.image]
     turns = [from_chat(turn) for turn in chat]
-    return Question(turns, answer=_answer.get(), images=images, grounded=True, asked=query)
+    return Question(turns, answer=_answer.get(), images=images, passages=texts, asked=query)
+
+
+def _are_numbered(passages: Sequence[Passage]) -> bool:
+    return all(
+        passage.body.startswith(f"Source {number}:\n") for number, passage in enumerate(passages, 1)
+    )

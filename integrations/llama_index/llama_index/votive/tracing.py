@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from llama_index.core.base.response.schema import RESPONSE_TYPE
 from llama_index.core.callbacks import CallbackManager, CBEventType, EventPayload
 from llama_index.core.instrumentation import get_dispatcher  # type: ignore[attr-defined]
+from llama_index.core.instrumentation.events.llm import LLMChatEndEvent, LLMChatStartEvent
 from llama_index.core.instrumentation.events.synthesis import (
     SynthesizeEndEvent,
     SynthesizeStartEvent,
@@ -18,7 +21,8 @@ from llama_index.core.schema import QueryType
 from llama_index.votive.backend import LlamaIndexBackend
 from llama_index.votive.messages import to_chat
 
-from votive import Backend, Question, Result, Voter
+from votive import Backend, Question, Result, Usage, Voter
+from votive.adapters import usage_by_model
 
 dispatcher = get_dispatcher(__name__)
 
@@ -39,37 +43,74 @@ def synthesis_events(
 
 
 @contextmanager
-def llm_event(
+def llm_events(
     manager: CallbackManager, voter: Voter, question: Question
 ) -> Iterator[Callable[[Result[Any]], None]]:
-    """Emit one LLM event around a vote, for the tokens that no model reports itself.
+    """Emit an LLM event for each model of a vote, to the handlers that it does not report to.
 
-    A LlamaIndex LLM that has the same handlers reports each request itself, so its share is left
-    out, and a TokenCountingHandler counts every token once. The yielded function ends the
-    event.
+    A LlamaIndex LLM reports each request to its own handlers, so every handler sees every token
+    once. The first model's event spans the vote. The yielded function ends it, and adds the others.
     """
-    reported = [_reports_to(manager, model) for model in voter.models]
-    if not manager.handlers or all(reported) or question.context == ():
+    if question.context == ():
         yield lambda result: None
         return
-    chat = to_chat(voter.request(question).messages)
-    start = {EventPayload.MESSAGES: chat, EventPayload.SERIALIZED: {"model_name": repr(voter)}}
+    messages = cache(lambda: to_chat(voter.request(question).messages))
 
     def end(result: Result[Any]) -> None:
-        known = [report.usage for report, own in zip(result.models, reported, strict=True) if own]
-        usage = {
-            "prompt_tokens": result.usage.input_tokens - sum(u.input_tokens for u in known),
-            "completion_tokens": result.usage.output_tokens - sum(u.output_tokens for u in known),
-        }
-        reply = ChatMessage(role="assistant", content=result.text)
-        response = ChatResponse(message=reply, raw={"usage": usage}, additional_kwargs=usage)
-        event.on_end({EventPayload.MESSAGES: chat, EventPayload.RESPONSE: response})
+        spent = usage_by_model(voter, result, question.answer)
+        responses = [(model, _response(model, usage, result)) for model, usage in spent]
+        end_first(responses.pop(0)[1] if spent and spent[0][0] is voter.models[0] else None)
+        for model, response in responses:
+            with _llm_event(manager, model, messages) as end_other:
+                end_other(response)
 
-    with manager.event(CBEventType.LLM, start) as event:  # type: ignore[arg-type]
+    with _llm_event(manager, voter.models[0], messages) as end_first:
         yield end
 
 
-def _reports_to(manager: CallbackManager, model: Backend[Any]) -> bool:
-    return isinstance(model, LlamaIndexBackend) and all(
-        handler in model.llm.callback_manager.handlers for handler in manager.handlers
+def token_counts(usage: Usage) -> dict[str, int]:
+    """Give a Usage the names under which LlamaIndex looks for it."""
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+    }
+
+
+@contextmanager
+def _llm_event(
+    manager: CallbackManager, model: Backend[Any], messages: Callable[[], list[ChatMessage]]
+) -> Iterator[Callable[[ChatResponse | None], None]]:
+    own = model.llm.callback_manager.handlers if isinstance(model, LlamaIndexBackend) else None
+    # A new CallbackManager would add the global handler again, and would start its own trace.
+    others = copy.copy(manager)
+    others.handlers = [handler for handler in manager.handlers if handler not in (own or ())]
+    if own is not None and not others.handlers:
+        yield lambda response: None
+        return
+
+    def end(response: ChatResponse | None) -> None:
+        # Given a response without tokens, a TokenCountingHandler would estimate some.
+        payload = {EventPayload.MESSAGES: messages(), EventPayload.RESPONSE: response}
+        event.on_end({} if response is None else payload)  # type: ignore[arg-type]
+        if own is None:
+            dispatcher.event(LLMChatEndEvent(messages=messages(), response=response))
+
+    named = {"model_name": model.name, "model": model.name}
+    if own is None:
+        dispatcher.event(
+            LLMChatStartEvent(messages=messages(), additional_kwargs={}, model_dict=named)
+        )
+    start = {EventPayload.MESSAGES: messages(), EventPayload.SERIALIZED: named}
+    with others.event(CBEventType.LLM, start) as event:  # type: ignore[arg-type]
+        yield end
+
+
+def _response(model: Backend[Any], usage: Usage, result: Result[Any]) -> ChatResponse:
+    text = result.text if model.name == result.model else ""
+    counts = token_counts(usage)
+    return ChatResponse(
+        message=ChatMessage(role="assistant", content=text),
+        raw={"model": model.name, "usage": counts},
+        additional_kwargs=counts,
     )

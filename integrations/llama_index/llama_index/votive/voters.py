@@ -16,7 +16,7 @@ Models = Voter | Model | Sequence[Model]
 
 
 def as_voter(
-    models: Models, options: Mapping[str, Any], default_answer: type[AnswerType[Any]]
+    models: Models, options: Mapping[str, Any], default_answer: type[AnswerType[Any]] | None
 ) -> Voter:
     """Build a Voter with the keywords `options`. `default_answer` applies only to bare models."""
     return build_voter(models, options, wrap=_wrap, default_answer=default_answer)

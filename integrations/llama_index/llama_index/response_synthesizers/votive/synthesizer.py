@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping, Sequence
+from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from llama_index.core.base.response.schema import (
     RESPONSE_TYPE,
@@ -18,47 +18,43 @@ from llama_index.core.instrumentation.events.synthesis import (
     GetResponseEndEvent,
     GetResponseStartEvent,
 )
-from llama_index.core.llms import LLM
 from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.prompts.mixin import PromptDictType
 from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore, QueryType, TextNode
-from llama_index.votive import template, tracing
-from llama_index.votive.metadata import VoteMetadata
+from llama_index.llms.votive import VotiveLLM
+from llama_index.response_synthesizers.votive.chat_engines import warn_if_discarded
+from llama_index.votive import sub_answers, template, tracing
 from llama_index.votive.packing import pack
-from llama_index.votive.passages import Passage, read_nodes
+from llama_index.votive.passages import read_nodes
 from llama_index.votive.placeholder import PlaceholderLLM
+from llama_index.votive.vote import Vote
 from llama_index.votive.voters import Models, as_voter
 
-from votive import Caveat, ConfigError, Question, Result, Semantic
-from votive.adapters import ABSTAIN_MESSAGE, check_count
-
-
-class _Reply(NamedTuple):
-    text: str
-    sources: list[NodeWithScore]
-    metadata: dict[str, Any]
-
-
-class _Packed(NamedTuple):
-    question: Question
-    passages: list[Passage]
-    warnings: list[Caveat]
+from votive import ConfigError, Semantic
+from votive.adapters import ABSTAIN_MESSAGE, ChatCall, ReplyPolicy, check_count, check_stream_first
 
 
 class VotiveSynthesizer(BaseSynthesizer):
     """Answers a query from nodes by a vote, and puts the vote in the response's `metadata`.
 
     - `voter`: a Voter, or one or more LLMs, backends or model strings, which then vote on
-      `Semantic()` answers. Further keywords, such as `answer` or `strategy`, go to the Voter.
+      `Semantic()` answers. Further keywords, such as `answer` or `claims`, go to the Voter.
     - `text_qa_template`: a template or string with `{context_str}` and `{query_str}`.
     - `abstain_message`: the response when the vote abstains.
+    - `own_words`: True shows the model's own words when it declines or says that the context does
+      not tell, and False never does. None shows them when it declines, unless `abstain_message`
+      was changed.
     - `context_window`: a limit in tokens, for models that report none or too large a one.
     - `multimodal`: False shows the models only the text of image nodes.
     - `streaming`: return a streaming response, whose one chunk is the winning reply.
+    - `stream_first`: stream one sample at once; `metadata` has the verdict when the stream ends.
 
     Nodes are packed for the smallest window, and `source_nodes` are those that the models saw.
     """
+
+    _own_words: bool | None = None
+    _stream_first = False
 
     def __init__(
         self,
@@ -70,6 +66,8 @@ class VotiveSynthesizer(BaseSynthesizer):
         multimodal: bool = True,
         streaming: bool = False,
         callback_manager: CallbackManager | None = None,
+        own_words: bool | None = None,
+        stream_first: bool = False,
         **options: Any,
     ) -> None:
         # LlamaIndex prints an empty response as "None".
@@ -81,15 +79,32 @@ class VotiveSynthesizer(BaseSynthesizer):
         self._template = template.checked_template(
             template.DEFAULT_TEMPLATE if text_qa_template is None else text_qa_template
         )
+        if stream_first:
+            check_stream_first(self.voter)
         self._abstain_message = abstain_message
+        self._own_words = ReplyPolicy(own_words=own_words).own_words
+        self._stream_first = stream_first
         self._context_window = context_window
         self._shows_images = multimodal
-        super().__init__(PlaceholderLLM(), callback_manager, streaming=streaming)
+        # The base class asks its LLM for the window, which would load a local model.
+        super().__init__(PlaceholderLLM(), callback_manager, streaming=streaming or stream_first)
 
     @property
-    def llm(self) -> LLM:
-        """Pass this placeholder as `as_query_engine(llm=...)`, so that no default LLM is built."""
-        return self._llm
+    def llm(self) -> VotiveLLM:
+        """Return a VotiveLLM with the same settings, for the `llm=` of an engine or chat engine."""
+        return VotiveLLM(
+            self.voter,
+            abstain_message=self._abstain_message,
+            own_words=self._own_words,
+            context_window=self._context_window,
+            stream_first=self._stream_first,
+            callback_manager=self._callback_manager,
+        )
+
+    def __bool__(self) -> bool:
+        # This truth test is all that `as_chat_engine` does with a synthesizer that it discards.
+        warn_if_discarded()
+        return True
 
     def synthesize(
         self,
@@ -101,13 +116,15 @@ class VotiveSynthesizer(BaseSynthesizer):
         """Answer `query` from `nodes` by vote. Keywords fill further variables of the template."""
         asked = template.checked_query(query)
         with tracing.synthesis_events(self._callback_manager, query) as end:
-            text, sources, metadata = self._vote(asked, nodes, response_kwargs)
-            sources += additional_source_nodes or ()
-            response: RESPONSE_TYPE = (
-                StreamingResponse((chunk for chunk in [text]), sources, metadata)
-                if self._streaming
-                else Response(text, sources, metadata)
-            )
+            vote = self._vote(asked, nodes, response_kwargs)
+            sources = [*vote.sources, *(additional_source_nodes or ())]
+            response: RESPONSE_TYPE
+            if not self._streaming:
+                response = Response(vote.ask().text, sources, vote.metadata)
+            elif self._stream_first:
+                response = StreamingResponse(_texts(vote.stream_first()), sources, vote.metadata)
+            else:
+                response = StreamingResponse(_texts([vote.ask().text]), sources, vote.metadata)
             end(response)
         return response
 
@@ -120,13 +137,17 @@ class VotiveSynthesizer(BaseSynthesizer):
     ) -> RESPONSE_TYPE:
         asked = template.checked_query(query)
         with tracing.synthesis_events(self._callback_manager, query) as end:
-            text, sources, metadata = await self._avote(asked, nodes, response_kwargs)
-            sources += additional_source_nodes or ()
-            response: RESPONSE_TYPE = (
-                AsyncStreamingResponse(_one_chunk(text), sources, metadata)
-                if self._streaming
-                else Response(text, sources, metadata)
-            )
+            vote = await self._avote(asked, nodes, response_kwargs)
+            sources = [*vote.sources, *(additional_source_nodes or ())]
+            response: RESPONSE_TYPE
+            if not self._streaming:
+                response = Response((await vote.aask()).text, sources, vote.metadata)
+            elif self._stream_first:
+                chunks = _atexts(vote.astream_first())
+                response = AsyncStreamingResponse(chunks, sources, vote.metadata)
+            else:
+                chunks = _one_chunk((await vote.aask()).text)
+                response = AsyncStreamingResponse(chunks, sources, vote.metadata)
             end(response)
         return response
 
@@ -134,12 +155,13 @@ class VotiveSynthesizer(BaseSynthesizer):
         self, query_str: str, text_chunks: Sequence[str], **response_kwargs: Any
     ) -> str:
         """Return only the winning text. Use `synthesize` to get the confidence too."""
-        return self._vote(query_str, _as_nodes(text_chunks), response_kwargs).text
+        return self._vote(query_str, _as_nodes(text_chunks), response_kwargs).ask().text
 
     async def aget_response(
         self, query_str: str, text_chunks: Sequence[str], **response_kwargs: Any
     ) -> str:
-        return (await self._avote(query_str, _as_nodes(text_chunks), response_kwargs)).text
+        vote = await self._avote(query_str, _as_nodes(text_chunks), response_kwargs)
+        return (await vote.aask()).text
 
     def _get_prompts(self) -> PromptDictType:
         return {"text_qa_template": self._template}
@@ -150,24 +172,8 @@ class VotiveSynthesizer(BaseSynthesizer):
 
     def _vote(
         self, query: str, nodes: Sequence[NodeWithScore], variables: Mapping[str, Any]
-    ) -> _Reply:
-        packed = self._pack(query, nodes, variables)
-        with tracing.llm_event(self._callback_manager, self.voter, packed.question) as end:
-            end(result := self.voter.ask(packed.question))
-        return self._reply(packed, result)
-
-    async def _avote(
-        self, query: str, nodes: Sequence[NodeWithScore], variables: Mapping[str, Any]
-    ) -> _Reply:
-        # Packing reads image files, and may load a tokenizer or ask a server for its window.
-        packed = await asyncio.to_thread(self._pack, query, nodes, variables)
-        with tracing.llm_event(self._callback_manager, self.voter, packed.question) as end:
-            end(result := await self.voter.aask(packed.question))
-        return self._reply(packed, result)
-
-    def _pack(
-        self, query: str, nodes: Sequence[NodeWithScore], variables: Mapping[str, Any]
-    ) -> _Packed:
+    ) -> Vote:
+        """Prepare the vote, with the nodes that fit. Nothing is spent yet."""
         question_for = partial(
             template.question_for, self._template, template.checked_query(query), variables
         )
@@ -175,7 +181,21 @@ class VotiveSynthesizer(BaseSynthesizer):
         passages, size_warnings = pack(passages, question_for, self.voter, self._context_window)
         texts = [passage.text for passage in passages]
         tracing.dispatcher.event(GetResponseStartEvent(query_str=query, text_chunks=texts))
-        return _Packed(question_for(passages), passages, image_warnings + size_warnings)
+        policy = ReplyPolicy(self._abstain_message, self._own_words)
+        return Vote(
+            ChatCall.build(self.voter, question_for(passages), policy=policy),
+            self._callback_manager,
+            sources=[passage.source for passage in passages],
+            warnings=image_warnings + size_warnings,
+            builds_on=sub_answers.quoted_in(texts),
+            on_end=lambda: tracing.dispatcher.event(GetResponseEndEvent()),
+        )
+
+    async def _avote(
+        self, query: str, nodes: Sequence[NodeWithScore], variables: Mapping[str, Any]
+    ) -> Vote:
+        # Packing reads image files, and may load a tokenizer or ask a server for its window.
+        return await asyncio.to_thread(self._vote, query, nodes, variables)
 
     def _reason_for_no_images(self) -> str | None:
         if not self._shows_images:
@@ -183,17 +203,18 @@ class VotiveSynthesizer(BaseSynthesizer):
         text_only = (model.name for model in self.voter.models if "images" not in model.supports)
         return next((f"{name} does not take images." for name in text_only), None)
 
-    def _reply(self, packed: _Packed, result: Result[Any]) -> _Reply:
-        tracing.dispatcher.event(GetResponseEndEvent())
-        result = result.model_copy(update={"warnings": (*packed.warnings, *result.warnings)})
-        sources = [passage.source for passage in packed.passages]
-        text = self._abstain_message if result.abstained else result.prose
-        return _Reply(text, sources, VoteMetadata.of(result, sources))
-
 
 def _as_nodes(chunks: Sequence[str]) -> list[NodeWithScore]:
     listed = [chunks] if isinstance(chunks, str) else chunks
     return [NodeWithScore(node=TextNode(text=chunk)) for chunk in listed]
+
+
+def _texts(pieces: Iterable[object]) -> Generator[str, None, None]:
+    return (piece for piece in pieces if isinstance(piece, str))
+
+
+def _atexts(pieces: AsyncIterable[object]) -> AsyncGenerator[str, None]:
+    return (piece async for piece in pieces if isinstance(piece, str))
 
 
 async def _one_chunk(text: str) -> AsyncGenerator[str, None]:

@@ -5,18 +5,25 @@ from __future__ import annotations
 import re
 from typing import Any
 
+from llama_index.core import Settings
 from llama_index.core.base.base_query_engine import BaseQueryEngine
-from llama_index.core.base.response.schema import RESPONSE_TYPE
+from llama_index.core.base.response.schema import (
+    RESPONSE_TYPE,
+    AsyncStreamingResponse,
+    StreamingResponse,
+)
 from llama_index.core.query_engine import RetrieverQueryEngine
+from llama_index.core.schema import NodeWithScore
 from llama_index.core.tools import ToolMetadata
 from llama_index.core.tools.tool_spec.base import SPEC_FUNCTION_TYPE, BaseToolSpec
 from llama_index.response_synthesizers.votive import VotiveSynthesizer
 from llama_index.tools.votive.checked_answer import CheckedAnswer
 from llama_index.votive.template import answering
+from llama_index.votive.vote import Vote
 from llama_index.votive.voters import Models, as_voter
 
-from votive import Choice, ConfigError, Result, Text, Voter
-from votive.adapters import ToolArguments
+from votive import AnswerType, Choice, ConfigError, Question, Result, Text, Voter
+from votive.adapters import ChatCall, ReplyPolicy, ToolArguments
 
 _FROM_MODELS = "Get a checked answer to one question that has a short answer."
 _FROM_DOCUMENTS = "Get a checked answer to one question from the indexed documents."
@@ -31,10 +38,12 @@ class VotiveToolSpec(BaseToolSpec):
     """Provides one tool, which gives an agent an answer and its confidence.
 
     `voter` is a Voter, one or more models (further keywords then go to the Voter), or a query
-    engine that votes. The tool's `raw_output` has the `result` and the `source_nodes`.
+    engine that votes. The tool's `raw_output` has the `result` and the `source_nodes`. If the
+    model declines, the agent reads its words too; `own_words` is that of VotiveSynthesizer.
     """
 
     spec_functions: list[SPEC_FUNCTION_TYPE] = [("ask", "aask")]  # noqa: RUF012
+    _own_words: bool | None = None
 
     def __init__(
         self,
@@ -42,6 +51,7 @@ class VotiveToolSpec(BaseToolSpec):
         *,
         name: str = "checked_answer",
         description: str | None = None,
+        own_words: bool | None = None,
         **options: Any,
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
@@ -54,6 +64,7 @@ class VotiveToolSpec(BaseToolSpec):
             self._source, purpose = voter, _FROM_DOCUMENTS
         else:
             self._source, purpose = as_voter(voter, options, Text), _FROM_MODELS
+        self._own_words = ReplyPolicy(own_words=own_words).own_words
         self._name = name
         self._description = description or purpose + _HOW_TO_READ
 
@@ -61,21 +72,44 @@ class VotiveToolSpec(BaseToolSpec):
         """Vote on `question`, among `choices` if given. The agent reads the value's `str`."""
         answer = Choice(choices) if choices else None
         if isinstance(self._source, Voter):
-            return CheckedAnswer(result=self._source.ask(question, answer=answer))
+            vote = _vote(self._source, Question(question, answer=answer))
+            return self._checked(vote.ask().result, [], answer)
         with answering(answer):
-            return _from_response(self._source.query(question))
+            response = self._source.query(question)
+        if isinstance(response, StreamingResponse):
+            response = response.get_response()  # the verdict may come only with the stream's end
+        return self._checked(_result_of(response), response.source_nodes, answer)
 
     async def aask(self, question: str, choices: list[str] | None = None) -> CheckedAnswer:
         answer = Choice(choices) if choices else None
         if isinstance(self._source, Voter):
-            return CheckedAnswer(result=await self._source.aask(question, answer=answer))
+            vote = _vote(self._source, Question(question, answer=answer))
+            return self._checked((await vote.aask()).result, [], answer)
         with answering(answer):
-            return _from_response(await self._source.aquery(question))
+            response = await self._source.aquery(question)
+        if isinstance(response, AsyncStreamingResponse):
+            response = await response.get_response()
+        return self._checked(_result_of(response), response.source_nodes, answer)
 
     def get_metadata_from_fn_name(
         self, fn_name: str, spec_functions: list[SPEC_FUNCTION_TYPE] | None = None
     ) -> ToolMetadata:
         return ToolMetadata(self._description, self._name, ToolArguments)
+
+    def _checked(
+        self, result: Result[Any], nodes: list[NodeWithScore], answer: AnswerType[Any] | None
+    ) -> CheckedAnswer:
+        voter = getattr(self._source, "voter", self._source)
+        return CheckedAnswer(
+            result=result,
+            source_nodes=nodes,
+            own_words=self._own_words,
+            answer_type=answer or getattr(voter, "answer", None),
+        )
+
+
+def _vote(voter: Voter, question: Question) -> Vote:
+    return Vote(ChatCall.build(voter, question), Settings.callback_manager)
 
 
 def _check_engine(engine: BaseQueryEngine, options: dict[str, Any]) -> None:
@@ -89,8 +123,8 @@ def _check_engine(engine: BaseQueryEngine, options: dict[str, Any]) -> None:
         raise ConfigError(_NO_VOTE)
 
 
-def _from_response(response: RESPONSE_TYPE) -> CheckedAnswer:
+def _result_of(response: RESPONSE_TYPE) -> Result[Any]:
     result = (response.metadata or {}).get("result")
     if not isinstance(result, Result):
         raise ConfigError(_NO_VOTE)
-    return CheckedAnswer(result=result, source_nodes=response.source_nodes)
+    return result

@@ -1,0 +1,179 @@
+"""VotiveLLM, a function-calling LlamaIndex LLM that answers by vote."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Generator, Sequence
+from typing import Any, TypeVar
+
+from llama_index.core.base.llms.types import (
+    ChatResponseAsyncGen,
+    ChatResponseGen,
+    CompletionResponseAsyncGen,
+    CompletionResponseGen,
+    ToolCallBlock,
+)
+from llama_index.core.llms import ChatMessage, ChatResponse, CompletionResponse
+from llama_index.core.llms.llm import ToolSelection
+from llama_index.core.prompts import BasePromptTemplate
+from llama_index.core.tools import BaseTool
+from llama_index.llms.votive import replies
+from llama_index.llms.votive.base import VotingLLM
+from llama_index.llms.votive.prompts import Prompt
+from llama_index.llms.votive.react import ReActCall
+from llama_index.votive.vote import Vote
+from pydantic import BaseModel
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class VotiveLLM(VotingLLM):
+    """An LLM whose reply, tool call or object is the winner of a vote.
+
+    - `voter`: a Voter, or one or more LLMs, backends or model strings, which then vote on
+      `Semantic()` answers. Further keywords, such as `claims`, go to the Voter.
+    - `abstain_message`, `own_words`, `stream_first`: as for VotiveSynthesizer.
+    - `grounded`: tell the models that they may say that the prompt's passages do not answer.
+    - `passages_from`: where a prompt that is not made from a template holds its passages.
+    - `compare`: how to compare a tool's arguments or an object's fields, by name.
+    - `context_window`: a limit in tokens, for models that report none or too large a one.
+
+    A response's `raw` and `additional_kwargs` hold the vote. Where LlamaIndex keeps only the text,
+    as a chat engine does, use `collect_votes()`.
+    """
+
+    def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
+        vote = self._vote(messages, kwargs)
+        return replies.chat_response(vote.ask(), vote.metadata)
+
+    async def achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
+        vote = self._vote(messages, kwargs)
+        return replies.chat_response(await vote.aask(), vote.metadata)
+
+    def stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseGen:
+        return self._stream(self._vote(messages, kwargs))
+
+    async def astream_chat(
+        self, messages: Sequence[ChatMessage], **kwargs: Any
+    ) -> ChatResponseAsyncGen:
+        return self._astream(self._vote(messages, kwargs))
+
+    def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponse:
+        return replies.completion(self.chat(Prompt.from_text(prompt), **kwargs))
+
+    async def acomplete(
+        self, prompt: str, formatted: bool = False, **kwargs: Any
+    ) -> CompletionResponse:
+        return replies.completion(await self.achat(Prompt.from_text(prompt), **kwargs))
+
+    def stream_complete(
+        self, prompt: str, formatted: bool = False, **kwargs: Any
+    ) -> CompletionResponseGen:
+        chunks = self.stream_chat(Prompt.from_text(prompt), **kwargs)
+        return (replies.completion(chunk) for chunk in chunks)
+
+    async def astream_complete(
+        self, prompt: str, formatted: bool = False, **kwargs: Any
+    ) -> CompletionResponseAsyncGen:
+        chunks = await self.astream_chat(Prompt.from_text(prompt), **kwargs)
+        return (replies.completion(chunk) async for chunk in chunks)
+
+    def structured_predict(
+        self,
+        output_cls: type[M],
+        prompt: BasePromptTemplate,
+        llm_kwargs: dict[str, Any] | None = None,
+        **prompt_args: Any,
+    ) -> M:
+        """Return the winning object. If the vote abstains, raise ValueError with the reason."""
+        vote = self._object_vote(output_cls, prompt, llm_kwargs, prompt_args)
+        return replies.structured(vote.ask(), output_cls)
+
+    async def astructured_predict(
+        self,
+        output_cls: type[M],
+        prompt: BasePromptTemplate,
+        llm_kwargs: dict[str, Any] | None = None,
+        **prompt_args: Any,
+    ) -> M:
+        vote = self._object_vote(output_cls, prompt, llm_kwargs, prompt_args)
+        return replies.structured(await vote.aask(), output_cls)
+
+    def stream_structured_predict(
+        self,
+        output_cls: type[M],
+        prompt: BasePromptTemplate,
+        llm_kwargs: dict[str, Any] | None = None,
+        **prompt_args: Any,
+    ) -> Generator[M, None, None]:
+        """Yield the winning object, once."""
+        yield self.structured_predict(output_cls, prompt, llm_kwargs, **prompt_args)
+
+    async def astream_structured_predict(
+        self,
+        output_cls: type[M],
+        prompt: BasePromptTemplate,
+        llm_kwargs: dict[str, Any] | None = None,
+        **prompt_args: Any,
+    ) -> AsyncGenerator[M, None]:
+        async def once() -> AsyncGenerator[M, None]:
+            yield await self.astructured_predict(output_cls, prompt, llm_kwargs, **prompt_args)
+
+        return once()
+
+    def get_tool_calls_from_response(
+        self, response: ChatResponse, error_on_no_tool_call: bool = True, **kwargs: Any
+    ) -> list[ToolSelection]:
+        calls = [
+            ToolSelection(
+                tool_id=block.tool_call_id, tool_name=block.tool_name, tool_kwargs=block.tool_kwargs
+            )
+            for block in response.message.blocks
+            if isinstance(block, ToolCallBlock)
+        ]
+        if error_on_no_tool_call and not calls:
+            reason = response.additional_kwargs.get("abstain_reason")
+            outcome = f"abstained ({reason})" if reason else "chose a plain reply"
+            raise ValueError(f"Expected at least one tool call, but the vote {outcome}.")
+        return calls
+
+    def _prepare_chat_with_tools(
+        self,
+        tools: Sequence[BaseTool],
+        user_msg: str | ChatMessage | None = None,
+        chat_history: list[ChatMessage] | None = None,
+        verbose: bool = False,
+        allow_parallel_tool_calls: bool = False,
+        tool_required: bool = False,
+        **kwargs: Any,
+    ) -> dict[str, Any]:
+        asked = (
+            ChatMessage(role="user", content=user_msg) if isinstance(user_msg, str) else user_msg
+        )
+        return {
+            "messages": [*(chat_history or ()), *filter(None, [asked])],
+            "tools": [tool.metadata.to_openai_tool(skip_length_check=True) for tool in tools],
+            "tool_choice": "required" if tool_required else None,
+            "parallel_tool_calls": allow_parallel_tool_calls,
+            **kwargs,
+        }
+
+    def _stream(self, vote: Vote) -> ChatResponseGen:
+        if not self._streams_first(vote):
+            reply = vote.ask()
+            yield replies.chat_response(reply, vote.metadata, reply.text)
+            return
+        chunks = replies.Chunks(vote.metadata)
+        yield from map(chunks.add, vote.stream_first())
+
+    async def _astream(self, vote: Vote) -> ChatResponseAsyncGen:
+        if not self._streams_first(vote):
+            reply = await vote.aask()
+            yield replies.chat_response(reply, vote.metadata, reply.text)
+            return
+        chunks = replies.Chunks(vote.metadata)
+        async for piece in vote.astream_first():
+            yield chunks.add(piece)
+
+    def _streams_first(self, vote: Vote) -> bool:
+        # A ReAct step may be an action, which must win a vote before it runs.
+        return self.stream_first and not isinstance(vote.call, ReActCall)

@@ -1,0 +1,73 @@
+"""Read what LlamaIndex's prompt templates say about a call: its passages, and its purpose."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from llama_index.core.chat_engine.condense_plus_context import DEFAULT_CONDENSE_PROMPT_TEMPLATE
+from llama_index.core.llms import ChatMessage
+from llama_index.core.prompts import BasePromptTemplate
+from llama_index.core.prompts.prompt_type import PromptType
+from llama_index.votive import sub_answers
+from llama_index.votive.sub_answers import SubAnswer
+
+_CONDENSE_START = DEFAULT_CONDENSE_PROMPT_TEMPLATE.partition("{")[0]
+_CONDENSE_END = DEFAULT_CONDENSE_PROMPT_TEMPLATE.rpartition("}")[2]
+
+
+class Prompt(list[ChatMessage]):
+    """A call's messages, with what is known of the template that they were made from."""
+
+    passages: Sequence[str] = ()
+    query: str | None = None
+    builds_on: Sequence[SubAnswer | None] = ()
+    rewrites_query: bool = False
+    """True if the reply is a query for retrieval, which the user never sees."""
+
+    @classmethod
+    def from_template(
+        cls,
+        messages: Sequence[ChatMessage],
+        template: BasePromptTemplate,
+        arguments: Mapping[str, Any],
+    ) -> Prompt:
+        prompt, variables = cls(messages), {**template.kwargs, **arguments}
+        prompt.rewrites_query = (
+            variables.keys() == {"chat_history", "question"} and _asks_standalone(messages)
+        ) or template.metadata.get("prompt_type") == PromptType.SUB_QUESTION
+        query = variables.get("query_str")
+        # In a chat, a judge needs the earlier turns too, and the last message is the bare query.
+        if isinstance(query, str) and all(turn.role != "assistant" for turn in messages):
+            prompt.query = query
+        context = variables.get("context_str", variables.get("context_msg"))
+        prompt.passages = _split(context) if isinstance(context, str) else []
+        prompt.builds_on = sub_answers.quoted_in(prompt.passages)
+        if isinstance(existing := variables.get("existing_answer"), str):
+            earlier = sub_answers.find(existing)
+            if earlier is None or not earlier.abstained:
+                prompt.builds_on = [*prompt.builds_on, earlier]
+            # The earlier passages are gone, but not the claims that they supported.
+            prompt.passages = [*prompt.passages, *(earlier.supported_claims if earlier else ())]
+        return prompt
+
+    @classmethod
+    def from_text(cls, text: str) -> Prompt:
+        prompt = cls([ChatMessage(role="user", content=text)])
+        prompt.rewrites_query = text.startswith(_CONDENSE_START) and text.endswith(_CONDENSE_END)
+        return prompt
+
+
+def _asks_standalone(messages: Sequence[ChatMessage]) -> bool:
+    return "standalone question" in (messages[-1].content or "").lower()
+
+
+def _split(context: str) -> list[str]:
+    """Split CitationQueryEngine's numbered sources, so that a citation names its passage."""
+    starts = [0]
+    if re.search(r"(?m)^Source 1:$", context):
+        for heading in re.finditer(r"(?m)^Source (\d{1,4}):$", context):
+            if int(heading[1]) == len(starts) + 1:
+                starts.append(heading.start())
+    return [context[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True)]

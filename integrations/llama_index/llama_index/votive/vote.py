@@ -1,0 +1,93 @@
+"""Run one vote for a LlamaIndex component: trace it, and put its outcome in metadata."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from llama_index.core.callbacks import CallbackManager
+from llama_index.core.schema import NodeWithScore
+from llama_index.votive import streaming, sub_answers, tracing
+from llama_index.votive.metadata import VoteMetadata, collectors
+from llama_index.votive.sub_answers import SubAnswer
+
+from votive import Caveat, Result, Voter
+from votive.adapters import ChatCall, ShownReply, vote_metadata
+
+
+@dataclass
+class Vote:
+    """A vote that is ready to run, once. `metadata` is filled in when it ends.
+
+    Create it in the caller's context, since a stream may be read later, in another thread.
+    """
+
+    call: ChatCall
+    manager: CallbackManager
+    sources: Sequence[NodeWithScore] = ()
+    """The node of each of the question's passages, if they are known."""
+    warnings: Sequence[Caveat] = ()
+    builds_on: Sequence[SubAnswer | None] = ()
+    on_end: Callable[[], object] | None = None
+    traced_as: Voter | None = None
+    """The Voter to report usage for, if the call's own has wrapped backends."""
+    metadata: VoteMetadata = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.metadata = VoteMetadata({node.node_id: node.metadata for node in self.sources})
+        self._query = sub_answers.current_query()
+        self._collectors = collectors.get()
+
+    def ask(self) -> ShownReply:
+        with self._traced() as end:
+            end((reply := self.call.ask()).result)
+        return self._finish(reply, streamed=False)
+
+    async def aask(self) -> ShownReply:
+        with self._traced() as end:
+            end((reply := await self.call.aask()).result)
+        return self._finish(reply, streamed=False)
+
+    def stream_first(self) -> Iterator[str | ShownReply]:
+        """Yield one sample's text as it comes, and then the reply with the verdict on it."""
+        with self._traced() as end:
+            for piece in self.call.stream_first(streaming.source(self.call.voter.models[0])):
+                if isinstance(piece, str):
+                    yield piece
+                else:
+                    end((reply := piece).result)
+        yield self._finish(reply, streamed=True)
+
+    async def astream_first(self) -> AsyncIterator[str | ShownReply]:
+        with self._traced() as end:
+            async for piece in self.call.astream_first(
+                streaming.asource(self.call.voter.models[0])
+            ):
+                if isinstance(piece, str):
+                    yield piece
+                else:
+                    end((reply := piece).result)
+        yield self._finish(reply, streamed=True)
+
+    def _traced(self) -> AbstractContextManager[Callable[[Result[Any]], None]]:
+        voter = self.traced_as or self.call.voter
+        return tracing.llm_events(self.manager, voter, self.call.question)
+
+    def _finish(self, reply: ShownReply, *, streamed: bool) -> ShownReply:
+        voter, before = self.call.voter, reply.result
+        result = before.model_copy(update={"warnings": (*self.warnings, *before.warnings)})
+        result = sub_answers.limited(result, self.builds_on, voter.settings["min_confidence"])
+        if result.abstained and not before.abstained and not streamed:
+            reply = self.call.show(result)
+        else:
+            described = vote_metadata(result, self.call.question.answer or voter.answer)
+            reply = replace(reply, result=result, metadata=described)
+        self.metadata.fill(reply, self.sources)
+        sub_answers.remember(self._query, reply)
+        for votes in self._collectors:
+            votes.append(self.metadata)
+        if self.on_end is not None:
+            self.on_end()
+        return reply
