@@ -24,6 +24,7 @@ from votive.components.tool_choice import AnyReply, read_tool_choice, with_tools
 from votive.components.tools import ToolArguments, tool_report
 from votive.components.usage import usage_by_model
 from votive.components.voters import build_voter
+from votive.engine.traffic import WrapperBackend
 from votive.support.checks import check_count, require_extra
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "Route",
     "ShownReply",
     "ToolArguments",
+    "WrapperBackend",
     "abstain_sentence",
     "build_voter",
     "chat_turn",

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from tests.support import mixes
 from tests.support.scripted import Scripted, voting
-from votive import ConfigError, InputError, MajorityVote, Number, Sample, ToolCall
+from votive import ConfigError, InputError, MajorityVote, Number, OpenAIBackend, Sample, ToolCall
 
 BUILT = "It was built in 1820.\nAnswer: 1820"
 CHAT = [ChatMessage(role="user", content="When was the mill built?")]
@@ -82,11 +82,14 @@ def test_what_an_abstention_shows(replies, options, shown):
     assert (response.message.content, response.raw["abstained"]) == (shown, True)
 
 
-def test_per_call_settings_reach_the_backend():
-    model = voting("a")
-    VotiveLLM(model).chat(CHAT, user="u-1", max_tokens=9)
-    request = model.requests[0]
-    assert (request.provider_settings, request.max_tokens) == ({"user": "u-1"}, 9)
+@pytest.mark.parametrize("stream_first", [False, True])
+@pytest.mark.parametrize("inner", ["llm", "backend"])
+def test_per_call_settings_reach_the_inner_model(server, openai_like, inner, stream_first):
+    model = openai_like() if inner == "llm" else OpenAIBackend("m", base_url=server.url)
+    llm = VotiveLLM(model, stream_first=stream_first)
+    list(llm.stream_chat(CHAT, user="u-1", extra_headers={"X-Team": "mill"}, max_tokens=9))
+    assert {(body["user"], body["max_tokens"]) for body in server.requests} == {("u-1", 9)}
+    assert {headers["x-team"] for headers in server.headers} == {"mill"}
 
 
 def test_a_temperature_for_one_call_is_not_silently_dropped():

@@ -60,8 +60,11 @@ def test_a_stream_that_fails_before_any_text_is_drawn_whole(server, openai_like)
     assert (last.message.content, last.raw["confidence"]) == (PROSE, pytest.approx(6 / 7))
 
 
-def test_a_streamed_refusal_is_declining(server, openai_like):
-    server.reply = {"content": "Here is how to", "finish_reason": "content_filter"}
+@pytest.mark.parametrize(
+    "reply", [{"content": "Here is how to", "finish_reason": "content_filter"}, {"refusal": "No."}]
+)
+def test_a_streamed_refusal_is_declining(server, openai_like, reply):
+    server.reply = reply
     *_, last = VotiveLLM(openai_like(), stream_first=True).stream_chat(CHAT)
     assert last.raw["abstain_reason"] == "declined"
 

@@ -10,10 +10,12 @@ from llama_index.core.callbacks import (
 from llama_index.core.instrumentation import get_dispatcher
 from llama_index.core.instrumentation.event_handlers import BaseEventHandler
 from llama_index.core.instrumentation.span_handlers import SimpleSpanHandler
+from llama_index.llms.votive import VotiveLLM, collect_votes
 from llama_index.query_engine.votive import VotiveQueryEngine
+from llama_index.tools.votive import VotiveToolSpec
 
 from tests.support.scripted import Scripted, voting
-from votive import BackendError, MajorityVote
+from votive import BackendError, MajorityVote, Price, Semantic, Voter
 
 
 class Events(BaseEventHandler):
@@ -65,6 +67,42 @@ async def test_a_token_counter_counts_every_token_once(
     assert counter.prompt_llm_token_count == usage.input_tokens
     assert counter.completion_llm_token_count == usage.output_tokens
     assert llm.callback_manager is manager
+
+
+@pytest.mark.parametrize("component", ["engine", "llm", "tool"])
+def test_each_model_and_the_judge_are_reported_under_their_own_names(mill, monkeypatch, component):
+    handler, counter = LlamaDebugHandler(print_trace_on_end=False), TokenCountingHandler()
+    monkeypatch.setattr(Settings, "_callback_manager", CallbackManager([handler, counter]))
+    price = Price(input=1, output=2)
+    models = [voting(["red wine"], "one", price=price), voting(["claret"], "two", price=price)]
+    judge = Scripted(["no verdict"], "judge", price=price)
+    voter = Voter(models, answer=Semantic(judge), strategy=MajorityVote(3))
+    with collect_votes() as votes:
+        {
+            "engine": VotiveQueryEngine(mill, voter).query,
+            "llm": VotiveLLM(voter).complete,
+            "tool": VotiveToolSpec(voter).ask,
+        }[component]("Which drink?")
+    reported = {
+        start.payload[EventPayload.SERIALIZED]["model"]: end.payload[EventPayload.RESPONSE].raw
+        for start, end in handler.get_llm_inputs_outputs()
+    }
+    assert {name: raw["usage"]["total_tokens"] for name, raw in reported.items()} == {
+        "one": 10 + 9,
+        "two": 10 + 9,
+        "judge": 13 * len(judge.draws),
+    }
+    assert counter.total_llm_token_count == 38 + 13 * len(judge.draws)
+    assert votes[0]["cost"] == pytest.approx((2 * 28 + 16 * len(judge.draws)) / 1e6)
+
+
+def test_an_inner_llm_and_votive_llm_share_a_counter_without_counting_twice(
+    server, openai_like, monkeypatch
+):
+    counter = TokenCountingHandler()
+    monkeypatch.setattr(Settings, "_callback_manager", CallbackManager([counter]))
+    VotiveLLM(openai_like()).complete("What is 2 + 2?")
+    assert counter.total_llm_token_count == server.billed.total_tokens > 0
 
 
 @pytest.mark.parametrize(("n", "requests"), [("honoured", 1), ("ignored", 3)])

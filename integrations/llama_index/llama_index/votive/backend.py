@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -173,6 +173,18 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         else:
             reply = messages.read_reply(tuned.llm, response, request)
         return replace(reply, ignored=tuned.ignored, headers=clients.response_headers.get())
+
+    def stream_chat(self, request: Request, draw: Draw) -> Iterator[ChatResponse]:
+        """Stream one reply of text, with the parameters that the server is believed to take."""
+        parameters = self.parameter_support.parameters(self.open(request), draw)
+        responses, settings = "api" in parameters, dict(request.provider_settings)
+        if self._reads_choices and not responses:
+            settings["stream_options"] = {"include_usage": True}
+        llm = self._connection(responses=responses and self._reads_choices)
+        tuned = sampling.tune(llm, parameters, self._copies, settings)
+        marked = "cache_markers" in parameters and not self._reads_choices
+        chat = messages.to_chat(request.messages, llm.system_prompt, marked=marked)
+        return tuned.llm.stream_chat(chat, **tuned.arguments)
 
     def _connection(self, *, responses: bool = False) -> LLM:
         with self._lock:

@@ -22,7 +22,7 @@ from llama_index.votive.backend import LlamaIndexBackend
 from llama_index.votive.messages import to_chat
 
 from votive import Backend, Question, Result, Usage, Voter
-from votive.adapters import usage_by_model
+from votive.adapters import WrapperBackend, usage_by_model
 
 dispatcher = get_dispatcher(__name__)
 
@@ -81,6 +81,7 @@ def token_counts(usage: Usage) -> dict[str, int]:
 def _llm_event(
     manager: CallbackManager, model: Backend[Any], messages: Callable[[], list[ChatMessage]]
 ) -> Iterator[Callable[[ChatResponse | None], None]]:
+    model = model.inner if isinstance(model, WrapperBackend) else model
     own = model.llm.callback_manager.handlers if isinstance(model, LlamaIndexBackend) else None
     # A new CallbackManager would add the global handler again, and would start its own trace.
     others = copy.copy(manager)

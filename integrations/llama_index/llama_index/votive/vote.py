@@ -13,7 +13,7 @@ from llama_index.votive import streaming, sub_answers, tracing
 from llama_index.votive.metadata import VoteMetadata, collectors
 from llama_index.votive.sub_answers import SubAnswer
 
-from votive import Caveat, Result, Voter
+from votive import Caveat, Result
 from votive.adapters import ChatCall, ShownReply, vote_metadata
 
 
@@ -31,8 +31,6 @@ class Vote:
     warnings: Sequence[Caveat] = ()
     builds_on: Sequence[SubAnswer | None] = ()
     on_end: Callable[[], object] | None = None
-    traced_as: Voter | None = None
-    """The Voter to report usage for, if the call's own has wrapped backends."""
     metadata: VoteMetadata = field(init=False)
 
     def __post_init__(self) -> None:
@@ -72,8 +70,7 @@ class Vote:
         yield self._finish(reply, streamed=True)
 
     def _traced(self) -> AbstractContextManager[Callable[[Result[Any]], None]]:
-        voter = self.traced_as or self.call.voter
-        return tracing.llm_events(self.manager, voter, self.call.question)
+        return tracing.llm_events(self.manager, self.call.voter, self.call.question)
 
     def _finish(self, reply: ShownReply, *, streamed: bool) -> ShownReply:
         voter, before = self.call.voter, reply.result

@@ -12,12 +12,12 @@ from llama_index.core.llms import ChatMessage, LLMMetadata
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.prompts import BasePromptTemplate
 from llama_index.llms.votive.prompts import Prompt
-from llama_index.llms.votive.react import ReActBackend, ReActCall, react_answer, react_tools
+from llama_index.llms.votive.react import react_call, react_tools
 from llama_index.llms.votive.turns import checked_chat, to_turn
 from llama_index.votive.packing import shared_window
 from llama_index.votive.vote import Vote
 from llama_index.votive.voters import Models, as_voter
-from pydantic import BaseModel, Field, PrivateAttr
+from pydantic import BaseModel, Field
 
 from votive import (
     ConfigError,
@@ -61,7 +61,6 @@ class VotingLLM(FunctionCallingLLM):
     compare: Mapping[str, Any] | None = Field(default=None, exclude=True)
     context_window: int | None = None
     stream_first: bool = False
-    _react_models: dict[int, ReActBackend] = PrivateAttr(default_factory=dict)
 
     def __init__(
         self,
@@ -161,7 +160,7 @@ class VotingLLM(FunctionCallingLLM):
             )
         if tools is None:
             return Vote(call, self.callback_manager, builds_on=prompt.builds_on)
-        return Vote(self._react_call(call, tools), self.callback_manager, traced_as=call.voter)
+        return Vote(react_call(call, tools), self.callback_manager)
 
     def _passages(
         self, prompt: Prompt, question: Question, checks_claims: bool, *, is_react: bool
@@ -184,12 +183,6 @@ class VotingLLM(FunctionCallingLLM):
             **dict.fromkeys(("claims", "calibration", "min_confidence", "reader")),
         )
         return _PlainCall(voter, question, ReplyPolicy())
-
-    def _react_call(self, call: ChatCall, tools: list[dict[str, Any]]) -> ChatCall:
-        # The wrappers are kept, because limits on rate and concurrency are counted per backend.
-        models = [self._react_models.setdefault(id(m), ReActBackend(m)) for m in call.voter.models]
-        voter = call.voter.replace(models=models, answer=react_answer(call.voter.answer))
-        return ReActCall(voter, replace(call.question, tools=tools), call.policy)
 
 
 class _PlainCall(ChatCall):

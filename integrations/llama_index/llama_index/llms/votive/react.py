@@ -17,11 +17,10 @@ from typing import Any
 from llama_index.core.agent.react.output_parser import ReActOutputParser
 from llama_index.core.agent.react.types import ActionReasoningStep, ResponseReasoningStep
 
-from votive import AnswerType, Backend, Batch, Draw, Message, Request, Result, Sample, ToolCall
-from votive.adapters import ChatCall, ShownReply
+from votive import Backend, Batch, Draw, Message, Request, Result, Sample, ToolCall
+from votive.adapters import ChatCall, ShownReply, WrapperBackend
 
 _TOOL = re.compile(r"^> Tool Name: (.+)\n(?s:.*?)^Tool Args: (\{.*\})$", re.MULTILINE)
-_OWN_ATTRIBUTES = frozenset({"model", "supports", "open", "draw", "adraw", "close"})
 
 Opened = tuple[Request, Any]
 
@@ -41,6 +40,18 @@ def react_tools(messages: Sequence[Message]) -> list[dict[str, Any]] | None:
     return tools
 
 
+def react_call(call: ChatCall, tools: list[dict[str, Any]]) -> ChatCall:
+    """Turn a call with a ReAct prompt into a vote on the step."""
+    # The answer type's instruction would compete with the agent's format.
+    answer = copy.copy(call.question.answer or call.voter.answer)
+    answer.instruction = None
+    claims = call.voter.settings["claims"]
+    is_prose = claims is not None and isinstance(answer, type(claims.default_answer()))
+    models = [_ReActBackend(model, "" if is_prose else "Answer: ") for model in call.voter.models]
+    question = replace(call.question, answer=answer, tools=tools)
+    return ReActCall(call.voter.replace(models=models), question, call.policy)
+
+
 class ReActCall(ChatCall):
     """A call whose reply is a step in the form that the agent parses."""
 
@@ -52,53 +63,46 @@ class ReActCall(ChatCall):
         return replace(reply, text=f"Thought: I can answer now.\nAnswer: {answer}")
 
 
-def react_answer(answer: AnswerType[Any]) -> AnswerType[Any]:
-    """Return `answer` without its instruction, which would compete with the agent's format."""
-    silent = copy.copy(answer)
-    silent.instruction = None
-    return silent
+class _ReActBackend(WrapperBackend[Opened]):
+    """Reports an action as a tool call, and a final answer as `label` and its text."""
 
-
-class ReActBackend(Backend[Opened]):
-    """Wraps a backend, and reports the actions in its replies as tool calls."""
-
-    def __init__(self, model: Backend[Any]) -> None:
-        self.model = model
-        self.supports = model.supports | {"tools"}
-
-    def __getattribute__(self, name: str) -> Any:
-        # Backend has a default for every setting, so __getattr__ would never be called.
-        if name in _OWN_ATTRIBUTES or name.startswith("__"):
-            return super().__getattribute__(name)
-        return getattr(self.model, name)
+    def __init__(self, inner: Backend[Any], label: str) -> None:
+        super().__init__(inner)
+        self.supports = inner.supports | {"tools"}
+        self.max_n, self.concurrency = inner.max_n, inner.concurrency
+        self._label = label
 
     def open(self, request: Request) -> Opened:
-        return request, self.model.open(replace(request, tools=(), tool_choice=None))
+        return request, self.inner.open(replace(request, tools=(), tool_choice=None))
+
+    def is_stored(self, opened: Opened, temperature: float, position: int) -> bool:
+        return False
+
+    def max_n_for(self, opened: Opened) -> int | None:
+        return self.inner.max_n_for(opened[1])
 
     def draw(self, opened: Opened, draw: Draw) -> Batch:
-        return _parsed(opened[0], self.model.draw(opened[1], draw))
+        return self._parsed(opened[0], self.inner.draw(opened[1], draw))
 
     async def adraw(self, opened: Opened, draw: Draw) -> Batch:
-        return _parsed(opened[0], await self.model.adraw(opened[1], draw))
+        return self._parsed(opened[0], await self.inner.adraw(opened[1], draw))
 
     def close(self, opened: Opened) -> None:
-        self.model.close(opened[1])
+        self.inner.close(opened[1])
 
+    def _parsed(self, request: Request, batch: Batch) -> Batch:
+        if request.purpose != "vote":
+            return batch
+        return replace(batch, samples=[s.model_copy(update=self._step(s)) for s in batch.samples])
 
-def _parsed(request: Request, batch: Batch) -> Batch:
-    if request.purpose != "vote":
-        return batch
-    return replace(batch, samples=[s.model_copy(update=_step(s)) for s in batch.samples])
-
-
-def _step(sample: Sample[Any]) -> dict[str, Any]:
-    if sample.refused or not sample.text.strip():
-        return {}
-    try:
-        step = ReActOutputParser().parse(sample.text)
-    except ValueError:
-        return {"text": ""}
-    if isinstance(step, ActionReasoningStep):
-        return {"tool_calls": (ToolCall(name=step.action, arguments=step.action_input),)}
-    assert isinstance(step, ResponseReasoningStep)
-    return {"text": f"Answer: {step.response}"}
+    def _step(self, sample: Sample[Any]) -> dict[str, Any]:
+        if sample.refused or not sample.text.strip():
+            return {}
+        try:
+            step = ReActOutputParser().parse(sample.text)
+        except ValueError:
+            return {"text": ""}
+        if isinstance(step, ActionReasoningStep):
+            return {"tool_calls": (ToolCall(name=step.action, arguments=step.action_input),)}
+        assert isinstance(step, ResponseReasoningStep)
+        return {"text": self._label + step.response}
