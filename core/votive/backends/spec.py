@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from votive.backends.base import Backend
 from votive.errors import ConfigError
 
 
-def as_backend(model: object, *, base_url: str | None = None) -> Backend[Any]:
-    """Return `model` as a backend. `base_url` applies to an "openai:" string alone."""
+def as_backend(model: object, **settings: Mapping[str, Any]) -> Backend[Any]:
+    """Return `model` as a backend. `settings` holds a string's further arguments, by provider."""
     if isinstance(model, Backend):
         if not isinstance(getattr(model, "name", None), str):
             raise ConfigError(f"The backend {type(model).__name__} needs a `name`, as a string.")
@@ -24,9 +25,9 @@ def as_backend(model: object, *, base_url: str | None = None) -> Backend[Any]:
     if name and provider == "openai":
         from votive.backends.openai import OpenAIBackend
 
-        return OpenAIBackend(name, base_url=base_url)
+        return OpenAIBackend(name, **settings.get("openai", {}))
     if name and provider == "hf":
         from votive.backends.huggingface import HuggingFaceBackend
 
-        return HuggingFaceBackend(name)
+        return HuggingFaceBackend(name, **settings.get("hf", {}))
     raise ConfigError(f"Unknown model {model!r}. Write 'openai:NAME' or 'hf:NAME_OR_FOLDER'.")

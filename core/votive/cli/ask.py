@@ -8,9 +8,11 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from votive.cli import options
+from votive.cli.flag_groups import with_flag_groups
 from votive.cli.terminal import console, line
 from votive.cli.vote_view import show_result
-from votive.errors import ConfigError, FileError
+from votive.cli.voter_flags import VoterFlags
+from votive.errors import FileError
 from votive.question import Question
 from votive.result import Result
 from votive.support.text_files import read_text
@@ -19,84 +21,27 @@ from votive.voter import Voter
 MAX_CONTEXT_BYTES = 10_000_000
 
 
+@with_flag_groups
 def command(
     question: Annotated[str, Argument(help="The question.", show_default=False)],
-    model: options.Models = None,
-    base_url: options.BaseUrl = None,
+    flags: VoterFlags,
     context: Annotated[
         list[Path] | None, Option(metavar="FILE", help="A text file to answer from. Repeatable.")
     ] = None,
     image: Annotated[
         list[str] | None, Option(metavar="FILE_OR_URL", help="An image to ask about. Repeatable.")
     ] = None,
-    answer: options.Answer = None,
-    choice: options.Choices = None,
-    schema: options.Schema = None,
-    judge: options.Judge = None,
-    strategy: Annotated[
-        options.StrategyName | None,
-        Option(help="By default adaptive with --stop lead:4, or entropy for several models."),
-    ] = None,
-    samples: options.Samples = None,
-    temperature: options.Temperature = None,
-    stop: options.Stop = None,
-    weights: options.Weights = None,
-    probabilities: Annotated[
-        bool, Option("--probabilities", help="Score the options in one request per model.")
-    ] = False,
-    reasoning: Annotated[bool, Option(help="Ask for reasoning before the answer.")] = True,
-    max_tokens: options.MaxTokens = None,
-    seed: options.Seed = None,
-    timeout: Annotated[
-        float | None,
-        Option(metavar="SECONDS", help="Stop after this long, and use the votes so far."),
-    ] = None,
-    token_budget: Annotated[
-        int | None,
-        Option(metavar="TOKENS", help="Stop after this many tokens, and use the votes so far."),
-    ] = None,
-    calibration: Annotated[
-        Path | None, Option(metavar="FILE", help="A file from `votive calibrate`.")
-    ] = None,
-    min_confidence: Annotated[
-        float | None, Option(help="Abstain if the confidence is below this.")
-    ] = None,
     as_json: options.Json = False,
 ) -> None:
     """Ask a question, and get one answer with a confidence."""
-    asked = Question(
-        question,
-        answer=options.make_answer(answer, choice, schema=schema, judge=judge, base_url=base_url),
-        context=[_passage(path) for path in context] if context else None,
-        images=image or (),
-    )
-    if probabilities and not choice:
-        raise ConfigError("--probabilities scores options, so give them with --choice.")
-    models = options.make_models(model, base_url)
-    voter = Voter(
-        models,
-        strategy=options.make_strategy(
-            strategy,
-            len(models),
-            samples=samples,
-            temperature=temperature,
-            stop=stop,
-            weights=weights,
-            probabilities=probabilities,
-        ),
-        reasoning=reasoning,
-        max_tokens=max_tokens,
-        seed=seed,
-        timeout=timeout,
-        token_budget=token_budget,
-        calibration=calibration,
-        min_confidence=min_confidence,
-    )
+    passages = [_passage(path) for path in context] if context else None
+    asked = Question(question, context=passages, images=image or ())
+    voter = flags.build()
     result = _vote(voter, asked)
     if as_json:
         print(result.model_dump_json(indent=2, ensure_ascii=True))
     else:
-        show_result(result)
+        show_result(result, [path.name for path in context or ()])
 
 
 def _passage(path: Path) -> str:

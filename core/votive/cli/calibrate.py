@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from votive.cli import options
+from votive.cli.answer_flags import AnswerFlags, Schema
 from votive.cli.terminal import escape_controls
 from votive.errors import ConfigError
 from votive.support.checks import check_number
@@ -53,7 +54,7 @@ def command(
     probabilities: Annotated[
         bool, Option("--probabilities", help="Use the recorded option probabilities.")
     ] = False,
-    schema: options.Schema = None,
+    schema: Schema = None,
     fit_weights: Annotated[
         Path | None,
         Option(metavar="FILE", help="Fit and save weights for --strategy weighted instead."),
@@ -73,7 +74,7 @@ def command(
             "--fit-weights makes no calibration. It takes only --model, --samples, --temperature, "
             "--stop, --schema and --json."
         )
-    answer = options.make_answer(None, schema=schema) if schema else None
+    answer = AnswerFlags(schema=schema).answer_type()
     whole = Recording.load(file, answer=answer)
     target = fit_weights or output or file.with_suffix(".calibration.json")
     _refuse_to_overwrite(target, file, weights)

@@ -9,14 +9,15 @@ from typing import Annotated
 from typer import Argument, Option
 
 from votive.cli import analysis_view, options
+from votive.cli.answer_flags import AnswerFlags, AnswerName, Schema
 
 
 def command(
     file: Annotated[Path, Argument(help="A recording from `votive eval`.", show_default=False)],
     answer: Annotated[
-        options.AnswerName | None, Option(help="Read the replies as this type, not as recorded.")
+        AnswerName | None, Option(help="Read the replies as this type, not as recorded.")
     ] = None,
-    schema: options.Schema = None,
+    schema: Schema = None,
     report: analysis_view.Report = None,
     csv: analysis_view.Csv = None,
     as_json: options.Json = False,
@@ -25,7 +26,7 @@ def command(
     from votive.analysis import diagnose
 
     analysis_view.check_outputs(report, csv, file)
-    reader = options.make_answer(answer, schema=schema) if answer or schema else None
+    reader = AnswerFlags(answer, schema=schema).answer_type()
     found = diagnose(file, answer=reader)
     if as_json:
         print(json.dumps(found.to_dict(), indent=2))

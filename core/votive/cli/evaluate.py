@@ -11,28 +11,25 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from votive.cli import analysis_view, options
+from votive.cli.flag_groups import with_flag_groups
+from votive.cli.voter_flags import SamplingFlags
 from votive.errors import ConfigError
 from votive.strategies.base import Strategy
 from votive.support.checks import check_count
-from votive.voter import Voter
 
 
+@with_flag_groups
 def command(
     questions: Annotated[
         Path, Argument(help="Questions as JSON Lines, JSON or CSV.", show_default=False)
     ],
-    model: options.Models = None,
+    flags: SamplingFlags,
     record: Annotated[
         Path | None, Option(metavar="FILE", help="Save every sample here. Run again to resume.")
     ] = None,
     dry_run: Annotated[
         bool, Option("--dry-run", help="Print how many samples are needed, and exit.")
     ] = False,
-    base_url: options.BaseUrl = None,
-    answer: options.Answer = None,
-    choice: options.Choices = None,
-    schema: options.Schema = None,
-    judge: options.Judge = None,
     strategy: Annotated[
         list[options.StrategyName] | None,
         Option(help="Compare this strategy in place of the usual ones. Repeatable."),
@@ -47,12 +44,9 @@ def command(
     temperatures: Annotated[
         str | None, Option(metavar="T,T,...", help="Also vote at each of these temperatures.")
     ] = None,
-    reasoning: Annotated[bool, Option(help="Ask for reasoning before the answer.")] = True,
     compare_prompts: Annotated[
         bool, Option("--compare-prompts", help="Ask both with reasoning and for the answer alone.")
     ] = False,
-    max_tokens: options.MaxTokens = None,
-    seed: options.Seed = None,
     limit: Annotated[int | None, Option(metavar="N", help="Use the first N questions.")] = None,
     concurrency: Annotated[
         int | None, Option(metavar="N", help="Questions to run concurrently.")
@@ -69,11 +63,10 @@ def command(
     if limit is not None:
         check_count("--limit", limit)
     analysis_view.check_outputs(report, csv, questions, record)
-    reader = options.make_answer(answer, choice, schema=schema, judge=judge, base_url=base_url)
-    given = reader if answer or choice or schema else None
-    examples = analysis.read_questions(questions, answer=given)[:limit]
-    models = options.make_models(model, base_url)
-    voter = Voter(models, answer=reader, reasoning=reasoning, max_tokens=max_tokens, seed=seed)
+    voter = flags.build()
+    named = flags.answer or flags.choice or flags.schema or flags.voter
+    examples = analysis.read_questions(questions, answer=voter.answer if named else None)[:limit]
+    models = voter.models
     settings: dict[str, Any] = {"samples": samples, "temperature": temperature}
     if strategy or stop or weights or probabilities:
         chosen = _strategies(strategy, len(models), stop, weights, settings)

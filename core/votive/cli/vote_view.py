@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from rich.console import Console
@@ -9,7 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from votive.cli.terminal import console, escape_controls, line
-from votive.result import Result
+from votive.parsing.thinking import visible
+from votive.result import Claim, Result
 
 _BAR_WIDTH = 20
 _MAX_CANDIDATES = 8
@@ -19,24 +21,35 @@ _ABSTENTIONS = {
     "low_confidence": "the confidence is under --min-confidence",
     "not_in_context": "the context does not say",
     "no_sources": "there was no context",
+    "declined": "the model declined",
+    "unsupported": "a claim did not pass the check",
 }
 
 
-def show_result(result: Result[Any]) -> None:
+def show_result(result: Result[Any], sources: Sequence[str] = ()) -> None:
+    """Print a Result. `sources` names its passages."""
     out = console()
     summary = _grid()
     if result.abstain_reason:
         summary.add_row(
             "Answer", line(f"none: {_ABSTENTIONS[result.abstain_reason]}", style="bold")
         )
-    else:
+    elif not result.claims:
         summary.add_row("Answer", Text(escape_controls(result), style="bold"))
-    meaning = "calibrated" if result.calibrated else "agreement, not a probability"
+    if result.claims:
+        summary.add_row("Withheld" if result.abstained else "Answer", _marked(result))
+        summary.add_row("Claims", _claims(result.claims, sources))
+    elif result.abstain_reason == "declined" and (words := visible(result.text)):
+        summary.add_row("It said", Text(escape_controls(words)))
+    measure = "agreement" if result.evidence.claims is None else "support for the claims"
+    meaning = "calibrated" if result.calibrated else f"{measure}, not a probability"
     summary.add_row("Confidence", f"{result.confidence:.2f} ({meaning})")
     summary.add_row("Votes", _bars(result, out))
     if result.field_agreement:
         shares = (f"{name} {share:.2f}" for name, share in result.field_agreement.items())
         summary.add_row("Fields", line(", ".join(shares)))
+    if result.not_compared:
+        summary.add_row("Not compared", line(", ".join(result.not_compared)))
     rounds = _grid()
     for entry in result.rounds:
         rounds.add_row(
@@ -50,7 +63,7 @@ def show_result(result: Result[Any]) -> None:
     usage = result.usage
     spent = _counted(usage.requests, "request")
     spent += f", {usage.input_tokens} tokens in, {usage.output_tokens} out"
-    summary.add_row("Spent", spent if result.cost is None else f"{spent}, cost {result.cost:.4g}")
+    summary.add_row("Spent", spent if result.cost is None else f"{spent}, ${result.cost:.4g}")
     for warning in result.warnings:
         summary.add_row("Warning", line(warning, style="yellow"))
     out.print(summary)
@@ -61,6 +74,32 @@ def _grid() -> Table:
     grid.add_column(overflow="fold")
     grid.add_column(overflow="fold")
     return grid
+
+
+def _marked(result: Result[Any]) -> Text:
+    """Show the prose with each claim that did not pass underlined, and marked for plain text."""
+    prose, marked, done = result.prose or result.edited_text or "", Text(), 0
+    for claim in result.claims:
+        if claim.verdict != "supported" and claim.end > claim.start >= done:
+            marked.append(escape_controls(prose[done : claim.start]))
+            marked.append(escape_controls(prose[claim.start : claim.end]), "underline red")
+            marked.append(f" [{claim.verdict}]", "red")
+            done = claim.end
+    return marked.append(escape_controls(prose[done:]))
+
+
+def _claims(claims: Sequence[Claim], sources: Sequence[str]) -> Table:
+    table = _grid()
+    for claim in claims:
+        passed = claim.verdict == "supported"
+        text = line(claim.text, width=70)
+        named = ", ".join(sources[index] for index in claim.sources if index < len(sources))
+        if detail := " ".join(filter(None, (claim.note, named and f"({named})"))):
+            text.append("\n").append_text(line(detail, style="dim"))
+        table.add_row(
+            Text(claim.verdict, "green" if passed else "red"), f"{claim.confidence:.2f}", text
+        )
+    return table
 
 
 def _bars(result: Result[Any], out: Console) -> Table:

@@ -1,0 +1,118 @@
+"""Define the flags that choose the answer type, and build it."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Any
+
+from typer import Option
+
+import votive
+from votive.answers.base import AnswerType
+from votive.backends.base import Backend
+from votive.backends.spec import as_backend
+from votive.errors import ConfigError, FileError
+from votive.support.text_files import read_text
+
+_MAX_SCHEMA_BYTES = 1_000_000
+
+
+class AnswerName(StrEnum):
+    text = "text"
+    number = "number"
+    math = "math"
+    semantic = "semantic"
+    boolean = "boolean"
+    date = "date"
+    items = "items"
+
+
+Schema = Annotated[
+    str | None,
+    Option(
+        "--schema",
+        metavar="MODULE:CLASS",
+        help="Vote on objects of this pydantic model, or of a JSON Schema in a .json file.",
+    ),
+]
+
+
+@dataclass(frozen=True)
+class AnswerFlags:
+    answer: Annotated[AnswerName | None, Option(help="The answer type; text by default.")] = None
+    choice: Annotated[
+        list[str] | None, Option(metavar="TEXT", help="An answer to choose from. Give two or more.")
+    ] = None
+    multiple: Annotated[
+        bool, Option("--multiple", help="Allow several of the choices at once.")
+    ] = False
+    rotate: Annotated[
+        bool, Option("--rotate", help="Show the choices in another order to each sample.")
+    ] = False
+    schema: Schema = None
+    judge: Annotated[
+        str | None,
+        Option(metavar="SPEC", help="For --answer semantic or --claims: a model, or 'entailment'."),
+    ] = None
+    locale: Annotated[
+        str | None, Option(metavar="CODE", help="How numbers and dates are written, such as de.")
+    ] = None
+    tolerance: Annotated[
+        float | None, Option(help="For --answer number: how close two equal numbers must be.")
+    ] = None
+
+    def answer_type(
+        self, backend: Callable[[str], Backend[Any]] = as_backend
+    ) -> AnswerType[Any] | None:
+        """Build the answer type, or return None if no flag names one."""
+        self._check()
+        if self.choice and self.multiple:
+            return votive.MultiChoice(self.choice)
+        if self.choice:
+            return votive.Choice(self.choice, rotate=self.rotate)
+        if self.schema:
+            return votive.Structured(_schema(self.schema))
+        if self.answer is None:
+            return None
+        if self.answer == "semantic":
+            return votive.Semantic(self.judge_of(backend))
+        settings = {"locale": self.locale, "tolerance": self.tolerance}
+        kind: Callable[..., AnswerType[Any]] = getattr(votive, self.answer.title())
+        return kind(**{name: value for name, value in settings.items() if value})
+
+    def judge_of(self, backend: Callable[[str], Backend[Any]]) -> Any:
+        if self.judge == "entailment":
+            return votive.EntailmentJudge()
+        return backend(self.judge) if self.judge else None
+
+    def _check(self) -> None:
+        if sum(map(bool, (self.answer, self.choice, self.schema))) > 1:
+            raise ConfigError("Give only one of --answer, --choice and --schema.")
+        for flag, given, fits, partner in (
+            ("multiple", self.multiple, self.choice, "--choice"),
+            ("rotate", self.rotate, self.choice and not self.multiple, "a single --choice"),
+            ("locale", self.locale, self.answer in ("number", "date"), "--answer number or date"),
+            ("tolerance", self.tolerance, self.answer == "number", "--answer number"),
+        ):
+            if given and not fits:
+                raise ConfigError(f"--{flag} goes with {partner}.")
+
+
+def _schema(spec: str) -> Any:
+    if spec.lower().endswith(".json"):
+        try:
+            return json.loads(read_text(spec, "schema file", limit=_MAX_SCHEMA_BYTES))
+        except json.JSONDecodeError as error:
+            raise FileError(f"The schema file {spec!r} is not JSON: {error}.") from None
+    module, _, name = spec.partition(":")
+    sys.path.append(os.getcwd())
+    try:
+        return getattr(importlib.import_module(module.removesuffix(".py")), name)
+    except Exception as error:
+        raise ConfigError(f"Cannot import --schema {spec!r} as MODULE:CLASS: {error}.") from None

@@ -1,0 +1,176 @@
+"""Define the flags that set up a Voter, for every command that samples, and build it.
+
+`--voter FILE` gives the starting point, and each other flag replaces that part of the file.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import votive
+from votive.cli import options
+from votive.cli.answer_flags import AnswerFlags
+from votive.cli.model_flags import ModelFlags
+from votive.errors import ConfigError, FileError
+from votive.voter import Voter
+
+
+class OnUnsupported(StrEnum):
+    flag = "flag"
+    drop = "drop"
+    abstain = "abstain"
+
+
+@dataclass(frozen=True)
+class SamplingFlags(AnswerFlags, ModelFlags):
+    """The flags that shape each sample: the models, the prompt and the answer type."""
+
+    voter: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="A saved Voter. Other flags replace parts of it."),
+    ] = None
+    system: Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")] = None
+    instruction: Annotated[
+        str | None, Option(metavar="TEXT", help="What to do with each question or row.")
+    ] = None
+    examples: Annotated[
+        Path | None, Option(metavar="FILE", help="Worked examples, as questions with gold answers.")
+    ] = None
+    reader: Annotated[
+        str | None, Option(metavar="SPEC", help="A model that restates unreadable replies.")
+    ] = None
+    reasoning: Annotated[
+        bool | None,
+        Option("--reasoning/--no-reasoning", help="Ask for reasoning before the answer (default)."),
+    ] = None
+    max_tokens: Annotated[int | None, Option(help="Maximum tokens per reply.")] = None
+    seed: Annotated[int | None, Option(help="Random seed, for a repeatable run.")] = None
+
+    def build(self) -> Voter:
+        """Build the one Voter that a command uses."""
+        if len(self.voter or ()) > 1:
+            raise ConfigError("Give --voter only once.")
+        return self._build(self.voter[0] if self.voter else None)
+
+    def build_each(self) -> dict[Path, Voter]:
+        """Build a Voter from each `--voter` file."""
+        return {path: self._build(path) for path in self.voter or ()}
+
+    def _build(self, path: Path | None) -> Voter:
+        given = self._arguments()
+        if path is None and "models" not in given:
+            raise ConfigError(
+                "No model was given. Add --model openai:NAME, --model hf:NAME or --voter FILE."
+            )
+        if "models" not in given and (unused := self.hosted_settings()) and not self.reader:
+            raise ConfigError(f"--{next(iter(unused)).replace('_', '-')} goes with --model.")
+        return Voter(**given) if path is None else Voter.load(path, **given)
+
+    def _arguments(self) -> dict[str, Any]:
+        if self.judge and not self._takes_judge():
+            raise ConfigError("--judge goes with --answer semantic or --claims.")
+        answer = self.answer_type(self.backend)
+        arguments = {
+            "models": self.models() or None,
+            "answer": answer,
+            "system": self.system,
+            "task": self.instruction,
+            "examples": self.examples and _examples(self.examples, answer),
+            "reader": self.reader and self.backend(self.reader),
+            "reasoning": self.reasoning,
+            "max_tokens": self.max_tokens,
+            "seed": self.seed,
+        }
+        return {name: value for name, value in arguments.items() if value is not None}
+
+    def _takes_judge(self) -> bool:
+        return self.answer == "semantic"
+
+
+@dataclass(frozen=True)
+class VoterFlags(SamplingFlags):
+    """All the flags of a Voter."""
+
+    strategy: Annotated[
+        options.StrategyName | None,
+        Option(help="By default adaptive with --stop lead:4, or entropy for several models."),
+    ] = None
+    samples: options.Samples = None
+    temperature: options.Temperature = None
+    stop: options.Stop = None
+    weights: options.Weights = None
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Score the options in one request per model.")
+    ] = False
+    claims: Annotated[bool, Option("--claims", help="Check each claim of the reply.")] = False
+    unsupported: Annotated[
+        OnUnsupported | None, Option(help="What becomes of a claim that fails; implies --claims.")
+    ] = None
+    timeout: Annotated[
+        float | None,
+        Option(metavar="SECONDS", help="End a vote after this long, and use the votes so far."),
+    ] = None
+    token_budget: Annotated[
+        int | None, Option(metavar="TOKENS", help="End a vote after this many tokens.")
+    ] = None
+    max_cost: Annotated[
+        float | None, Option(metavar="DOLLARS", help="End a vote before it costs more than this.")
+    ] = None
+    calibration: Annotated[
+        str | None, Option(metavar="FILE", help="A file from `votive calibrate`, or 'default'.")
+    ] = None
+    min_confidence: Annotated[
+        float | None, Option(help="Abstain if the confidence is below this.")
+    ] = None
+
+    def _build(self, path: Path | None) -> Voter:
+        # The strategy depends on the models, and a threshold is checked against the strategy.
+        voter = super()._build(path)
+        if self.probabilities and not voter.answer.labels:
+            raise ConfigError("--probabilities scores options, so give them with --choice.")
+        names = ("timeout", "token_budget", "max_cost", "calibration", "min_confidence")
+        changes = {name: value for name in names if (value := getattr(self, name)) is not None}
+        if self.calibration == "default":
+            changes["calibration"] = votive.Calibration.default()
+        if self.claims or self.unsupported:
+            judge = self.judge_of(self.backend)
+            changes["claims"] = votive.ClaimCheck(
+                judge, unsupported=(self.unsupported or OnUnsupported.flag).value
+            )
+        if (strategy := self._strategy(voter, path is not None, "claims" in changes)) is not None:
+            changes["strategy"] = strategy
+        return voter.replace(**changes) if changes else voter
+
+    def _strategy(self, voter: Voter, saved: bool, claims: bool) -> votive.Strategy | None:
+        settings = {"samples": self.samples, "temperature": self.temperature, "stop": self.stop}
+        named = self.strategy or self.weights or self.probabilities
+        if not named and all(value is None for value in settings.values()):
+            return None
+        if saved and not named:
+            return options.adjusted(voter.strategy, self.samples, self.temperature, self.stop)
+        return options.make_strategy(
+            "majority" if claims and not named else self.strategy,
+            len(voter.models),
+            samples=self.samples,
+            temperature=self.temperature,
+            stop=self.stop,
+            weights=self.weights,
+            probabilities=self.probabilities,
+        )
+
+    def _takes_judge(self) -> bool:
+        return super()._takes_judge() or self.claims or self.unsupported is not None
+
+
+def _examples(path: Path, answer: votive.AnswerType[Any] | None) -> list[tuple[str, str]]:
+    from votive.analysis import read_questions
+
+    rows = read_questions(path, answer=answer)
+    if unlabelled := [row.question.text for row in rows if not row.gold]:
+        raise FileError(f"The example {unlabelled[0]!r:.60} in {str(path)!r} has no answer.")
+    return [(row.question.text, row.gold[0]) for row in rows]
