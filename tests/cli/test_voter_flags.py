@@ -19,7 +19,7 @@ def test_the_prompt_and_provider_flags_reach_the_request(tmp_path):
             *("--reasoning-effort", "none", "--api", "chat"),
         )
     assert run.code == 0, run.err
-    body = server.bodies[0]
+    body = server.requests[0]
     assert (body["top_p"], body["top_k"], body["reasoning_effort"]) == (0.9, 20, "none")
     system, *turns = [message["content"] for message in body["messages"]]
     assert system.startswith("Be exact.\n\nAdd up.\n\n")
@@ -54,7 +54,7 @@ def test_a_saved_voter_is_used_and_flags_replace_its_parts(tmp_path):
 
 
 def test_claims_are_marked_and_name_their_source(tmp_path):
-    def reply(body):
+    def reply(body, index):
         prompt = body["messages"][-1]["content"]
         return verdicts(prompt) or f"{TRUE} {FEE}\x1b[2J"
 
