@@ -61,6 +61,7 @@ def server(monkeypatch, tmp_path):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         monkeypatch.setenv("OPENAI_API_KEY", "not-a-key")
+        monkeypatch.setattr("opentelemetry.trace._TRACER_PROVIDER", None)  # a page may set one
         yield server
 
 

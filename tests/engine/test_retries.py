@@ -144,8 +144,9 @@ def test_a_request_too_large_for_the_token_limit_is_split_once_and_for_all():
 @pytest.mark.parametrize(
     "error", [unavailable, lambda: BackendError("No.", fatal=True, cause="bad_key")]
 )
-def test_a_dead_member_of_an_ensemble_rests_and_comes_back(error):
-    dead = Provider(between(0, 40, lambda left: error()), name="dead")
+@pytest.mark.parametrize("retries", [1, 5])
+def test_a_dead_member_of_an_ensemble_rests_and_comes_back(error, retries):
+    dead = Provider(between(0, 40, lambda left: error()), name="dead", retries=retries)
     outcomes, _ = job(voter_of([Provider(), dead]), 100, concurrency=1)
     assert all(outcome.answer == "4" for outcome in outcomes)
     assert dead.refused <= 12

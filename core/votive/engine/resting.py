@@ -45,12 +45,11 @@ class Resting:
         """Learn from a question that has ended."""
         with self._lock:
             for model, state in states.items():
-                error, gave_up = state.error, state.down or not state.retries
+                error = state.error
                 if state.usage.requests:
                     self._failures.pop(model, None)
                     self._rests.pop(model, None)
-                # Any other fatal error concerns only its question.
-                elif gave_up and error and (not error.fatal or error.cause in LASTING_CAUSES):
+                elif error and _may_last(error, state):
                     self._failures[model] += 1
                     if self._failures[model] >= _FAILURES_TO_REST and model not in self._rests:
                         self._rests[model] = time.monotonic() + _FIRST_REST, _FIRST_REST, error
@@ -60,3 +59,8 @@ class Resting:
 
     def __reduce__(self) -> tuple[type[Resting], tuple[()]]:
         return Resting, ()
+
+
+def _may_last(error: BackendError, state: ModelState) -> bool:
+    """Tell if the next question may meet this failure too. Most fatal errors concern only one."""
+    return error.cause in LASTING_CAUSES if error.fatal else error.retryable or state.down
