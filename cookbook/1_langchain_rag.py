@@ -1,75 +1,91 @@
-"""A LangChain RAG chain that says "I don't know" when it should.
+"""A LangChain RAG chain that checks each claim of its reply, and names the claim's source.
 
-Given passages that do not hold the answer, a model tends to make one up, and to make up another
-one next time. A vote detects that.
+A model that is given passages still adds facts of its own, and may add the same ones every time.
+So each claim is checked against the passages, as well as against the other samples.
 """
 
 import argparse
-import re
 from pathlib import Path
 
 from langchain_core.documents import Document
+from langchain_core.embeddings import Embeddings
 from langchain_core.runnables import RunnableLambda, RunnableParallel, RunnablePassthrough
+from langchain_core.vectorstores import InMemoryVectorStore
+from transformers import pipeline
 
-from langchain_votive import VotiveRunnable
-from votive import EntailmentJudge, MajorityVote, Result, Semantic
+from langchain_votive import VotiveRunnable, cited_documents
+from votive import ClaimCheck, EntailmentJudge, MajorityVote
 
 DATA = Path(__file__).parent / "data"
 QUESTIONS = [
-    "In which year did a fire destroy the upper floors?",
+    "What happened to the mill in 1842?",
     "How much did the iron wheel cost?",
     "Who painted the Mona Lisa?",
 ]
 REASONS = {
     "no_sources": "No passage was found, so no model was asked.",
     "not_in_context": "The model says that the passages do not tell.",
-    "low_confidence": "The samples disagree, which is what guessing looks like.",
+    "declined": "The model declined to answer.",
     "unreadable": "No sample gave a clear answer.",
 }
+MIN_SIMILARITY = 0.25
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("questions", nargs="*", default=QUESTIONS)
 parser.add_argument("--model", default="hf:HuggingFaceTB/SmolLM2-360M-Instruct")
-parser.add_argument("--samples", type=int, default=12)
+parser.add_argument("--samples", type=int, default=5)
 args = parser.parse_args()
 
-documents = [Document((DATA / "mill.txt").read_text(encoding="utf-8"))]
+
+class MiniLM(Embeddings):
+    """Small local embeddings. Any other LangChain embeddings work too."""
+
+    def __init__(self) -> None:
+        self.encode = pipeline("feature-extraction", "sentence-transformers/all-MiniLM-L6-v2")
+
+    def embed_query(self, text: str) -> list[float]:
+        return self.encode(text, return_tensors=True)[0].mean(dim=0).tolist()
+
+    def embed_documents(self, texts: list[str]) -> list[list[float]]:
+        return [self.embed_query(text) for text in texts]
 
 
-def keywords(text: str) -> set[str]:
-    return set(re.findall(r"\w{4,}", text.lower())) - {"what", "when", "where", "which"}
+files = [DATA / "mill.txt", *sorted((DATA / "handbook").glob("*.txt"))]
+documents = [Document(f.read_text(encoding="utf-8"), metadata={"source": f.name}) for f in files]
+store = InMemoryVectorStore.from_documents(documents, MiniLM())
 
 
 def retrieve(question: str) -> list[Document]:
-    """Replaces `store.as_retriever()`. Set a score threshold, so it can find nothing."""
-    return [found for found in documents if keywords(found.page_content) & keywords(question)]
+    """Without a threshold, a retriever always finds something, and the vote is always paid for."""
+    found = store.similarity_search_with_score(question, k=2)
+    return [document for document, similarity in found if similarity >= MIN_SIMILARITY]
 
 
-def reply(result: Result) -> str:
+def reply(output: dict) -> str:
+    result = output["result"]
     if result.abstained:
-        lines = [f"I don't know. {REASONS[result.abstain_reason]}"]
-    else:
-        lines = [f"{result.answer} (confidence {result.confidence:.2f})"]
-    for candidate in result.candidates[:3]:
-        lines.append(f"{candidate.votes} of {len(result.samples)} samples: {str(candidate)!r}")
-    return "\n   ".join([*lines, *map(str, result.warnings)])
+        return f"I don't know. {REASONS.get(result.abstain_reason, '')}"
+    lines = [result.prose, f"Confidence: {result.confidence:.2f}"]
+    for claim in result.claims:
+        names = [found.metadata["source"] for found in cited_documents(claim, output["context"])]
+        lines.append(f"{claim.verdict}: {claim.text!r} ({claim.note or ', '.join(names)})")
+    return "\n   ".join(lines)
 
 
-# Semantic groups answers by meaning. By default the model itself judges that, which is too much to
-# ask of a very small one.
-judge = EntailmentJudge() if args.model.startswith("hf:") else None
+# By default the model itself judges the claims, which is too much to ask of a very small one.
+is_local = args.model.startswith("hf:")
 vote = VotiveRunnable(
     args.model,  # or any LangChain chat model
-    answer=Semantic(judge),
+    claims=ClaimCheck(EntailmentJudge() if is_local else None),  # unsupported="drop" removes them
     strategy=MajorityVote(args.samples),
-    min_confidence=0.7,
-    reasoning=False,
-    max_tokens=32,
+    max_tokens=96 if is_local else None,
     seed=1,
 )
 found = RunnableParallel(context=RunnableLambda(retrieve), question=RunnablePassthrough())
-chain = found | vote | reply
+chain = found | RunnablePassthrough.assign(result=vote) | reply
 
 for question in args.questions:
     print(f"Q: {question}\nA: {chain.invoke(question)}\n")
-print("The confidence measures agreement. A model that always makes the same mistake gets past it.")
+print(
+    "The confidence is that of the weakest claim. It measures support by the passages, not truth."
+)
