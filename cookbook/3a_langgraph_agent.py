@@ -35,7 +35,7 @@ if args.model.startswith("hf:") or not (
     )
 
 
-def refund(order: int) -> str:
+def refund(order: int, reason: str) -> str:
     """Pay an order back."""
     print(f"  Ran refund({order})")
     return f"Order {order} is refunded."
@@ -48,13 +48,17 @@ def replace(order: int) -> str:
 
 
 tools = [refund, replace]
-# 7 of 8 samples give a confidence of 0.8.
+# 7 of 8 samples give a confidence of 0.8. They must agree on the tool and on `order`; `reason` is
+# free text, so its wording does not split the vote. Recipe 9 votes on the risky steps only.
 model = ChatVotive(args.model, strategy=MajorityVote(8), min_confidence=0.8).bind_tools(tools)
 
 
 def decide(state: MessagesState) -> dict:
     message = model.invoke([SystemMessage(POLICY), *state["messages"]])
-    print(f"  Voted, with confidence {message.response_metadata['confidence']:.2f}")
+    vote = message.response_metadata
+    print(f"  Voted, with confidence {vote['confidence']:.2f}")
+    for name in vote.get("not_compared", []):
+        print(f"  Not compared: {name}")
     return {"messages": [message]}
 
 
@@ -84,7 +88,7 @@ for number, request in enumerate(args.requests):
     while "__interrupt__" in state:
         print("  Unsure, so it is over to a person. The samples proposed:")
         for candidate in state["__interrupt__"][0].value:
-            print(f"    {candidate['votes']} for {candidate['answer']!r}")
+            print(f"    {candidate['votes']} for {candidate['answer'] or 'a reply without a call'}")
         print("  What should it do? (Enter leaves the case open.)", flush=True)
         state = graph.invoke(Command(resume=sys.stdin.readline().strip()), thread)
     last = state["messages"][-1]

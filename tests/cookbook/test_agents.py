@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.mixes import REASONS
 from tests.support.openai_server import tool_call
 
 GRAPH, AGENT = "3a_langgraph_agent.py", "3b_llamaindex_agent.py"
@@ -10,12 +11,15 @@ GRAPH, AGENT = "3a_langgraph_agent.py", "3b_llamaindex_agent.py"
 def shop(body, index):
     last = body["messages"][-1]
     if last["role"] == "tool":
-        return f"{last['content']}\nAnswer: done"
+        return f"Answer: {last['content']}"
     if "kettle" in last["content"]:
-        return tool_call("refund", {"order": 101}, id=f"call_{index}")
+        return tool_call("refund", {"order": 101, "reason": REASONS[index]}, id=f"call_{index}")
     if "Supervisor: Replace the white one." in last["content"]:
         return tool_call("replace", {"order": 103}, id=f"call_{index}")
-    return [tool_call("refund", {"order": 102}), tool_call("replace", {"order": 103})]
+    return [
+        tool_call("refund", {"order": 102, "reason": "Unwanted"}),
+        tool_call("replace", {"order": 103}),
+    ]
 
 
 def test_a_clear_call_runs_once_and_an_unclear_one_waits_for_a_person(run, server):
@@ -24,10 +28,11 @@ def test_a_clear_call_runs_once_and_an_unclear_one_waits_for_a_person(run, serve
     assert kettle.count("Ran ") == 1
     assert "Ran refund(101)" in kettle
     assert "Agent: Order 101 is refunded." in kettle
+    assert "Not compared: refund.reason" in kettle
     assert "person" not in kettle
     before, after = teapot.split("What should it do?")
     assert "Ran " not in before
-    assert "4 for [{'name': 'refund', 'arguments': {'order': 102}}]" in before
+    assert "4 for [{'name': 'refund', 'arguments': {'order': 102, " in before
     assert after.count("Ran ") == 1
     assert "Agent: A replacement for order 103 is on its way." in after
 

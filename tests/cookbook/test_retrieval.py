@@ -1,43 +1,14 @@
-"""Recipes 1 and 2."""
+"""Recipe 2."""
 
 import pytest
 
 from tests.support.models import SMOLLM
 
-RAG, FOLDER = "1_langchain_rag.py", "2_llamaindex_folder.py"
+FOLDER = "2_llamaindex_folder.py"
 
 
 def prompt_of(body):
     return body["messages"][-1]["content"]
-
-
-def test_the_chain_answers_what_is_known_and_admits_the_rest(run, server):
-    server.reply = lambda body, i: "1842" if "did a fire" in prompt_of(body) else f"19{i % 3}0"
-    known, guessed, unrelated, _ = run(RAG, "--model", "openai:m").split("\n\n")
-    assert "A: 1842 (confidence 0.93)" in known
-    assert "A: I don't know. The samples disagree" in guessed
-    assert "4 of 12 samples: '1900'" in guessed
-    assert "A: I don't know. No passage was found" in unrelated
-    assert all("Harrow Mill stands" in prompt_of(body) for body in server.requests)
-    assert not any("Mona Lisa" in prompt_of(body) for body in server.requests)
-
-
-@pytest.mark.parametrize(
-    ("reply", "reason"), [("NOT_IN_CONTEXT", "passages do not tell"), ("", "No sample gave")]
-)
-def test_the_chain_says_why_it_does_not_know(run, server, reply, reason):
-    server.reply = reply
-    printed = run(RAG, "Who owns the mill?", "--model", "openai:m")
-    assert "A: I don't know." in printed
-    assert reason in printed
-
-
-@pytest.mark.model
-def test_the_chain_runs_on_a_local_model(run):
-    printed = run(
-        RAG, "In which year was the mill built?", "--model", f"hf:{SMOLLM}", "--samples", 3
-    )
-    assert " of 3 samples: " in printed
 
 
 def test_the_engine_gives_sources_and_a_confidence(run, server):

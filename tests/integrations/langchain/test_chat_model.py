@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from langchain_votive import ChatVotive
 from tests.integrations.langchain.providers import Recorder, openai
+from tests.support.judges import by_keyword
 from tests.support.openai_server import tool_call
 from tests.support.scripted import Scripted, voting
 from votive import (
@@ -257,3 +258,10 @@ def test_settings_of_one_call_reach_the_inner_model_in_that_call_only(serve, str
     model.invoke("Which?")
     assert "user" not in server.requests[-1]
     assert "acme" not in str(server.headers[-1])
+
+
+def test_a_judge_sees_the_turns_before_a_follow_up():
+    judge = by_keyword("free")
+    model = chat(voting(["it is free", "shipping is free of charge"]), answer=Semantic(judge))
+    model.invoke(["What does the kettle cost?", ("ai", "$20."), "And shipping?"])
+    assert "What does the kettle cost?" in judge.prompts[0]

@@ -5,7 +5,7 @@ from typing import Literal
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
+from langchain.agents.structured_output import ProviderStrategy, StructuredOutputError, ToolStrategy
 from pydantic import BaseModel, field_validator
 
 from langchain_votive import ChatVotive
@@ -97,6 +97,17 @@ def test_an_agent_whose_vote_on_an_object_abstains_does_not_vote_until_one_wins(
     with pytest.raises(VotiveError, match="response_format abstained"):
         agent.invoke({"messages": ["Help."]}, {"recursion_limit": 6})
     assert len(scripted.draws) == 1
+
+
+def test_other_agents_whose_vote_on_an_object_abstains_stop_too():
+    def search(query: str) -> str:
+        """Search."""
+
+    model, ask = ChatVotive(Scripted(["I can't help with that."])), {"messages": ["Help."]}
+    state = create_agent(model, [search], response_format=Ticket).invoke(ask)
+    assert state.get("structured_response") is None
+    with pytest.raises(StructuredOutputError):
+        create_agent(model, response_format=ProviderStrategy(Ticket)).invoke(ask)
 
 
 def test_a_chat_that_ends_in_an_abstention_can_still_be_classified():
