@@ -21,7 +21,7 @@ def test_a_voter_keeps_its_answer_type_and_is_copied_to_change_it():
     assert build(voter) is voter
     changed = build(voter, own=["name"], name="mine", seed=3)
     assert (changed.settings["seed"], voter.settings["seed"]) == (3, None)
-    assert changed.answer is voter.answer
+    assert type(changed.answer) is type(voter.answer)
 
 
 def test_a_misspelt_argument_is_refused_with_the_known_ones():

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from votive.answers.base import AnswerType
 from votive.answers.structured import Structured
 from votive.backends.base import Batch, Request
+from votive.components.passages import warn_if_not_found
 from votive.components.replies import ReplyPolicy, ShownReply
 from votive.components.streaming import FirstSample
 from votive.components.tool_choice import with_tools
@@ -83,6 +84,7 @@ class ChatCall:
 
     def show(self, result: Result[Any]) -> ShownReply:
         """Build the reply from this call's Result. With a `response_format`, it is JSON alone."""
+        result = warn_if_not_found(result, self.question)
         shown = self.policy.show(result, self._answer, one_call=self.one_call)
         if self.as_json and not shown.result.abstained and not shown.tool_calls:
             return dataclasses.replace(shown, text=_as_json(result))

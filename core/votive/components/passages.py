@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 from votive.errors import ConfigError
 from votive.question import Question
+from votive.result import Result
+from votive.sample import Caveat
 
 _TAG = r"<([A-Za-z_][\w.:-]*)>"
 
@@ -38,3 +41,15 @@ def find_passages(question: Question, where: str) -> list[str]:
             closed = (opening.split(part) for part in turn.content.split(f"</{name}>")[:-1])
             found += [parts[-1] for parts in closed if len(parts) > 1]
     return found
+
+
+def warn_if_not_found(result: Result[Any], question: Question) -> Result[Any]:
+    """Add a warning if the prompt should hold passages, but claims were checked without any."""
+    if not (result.claims and question.grounded) or question.sources:
+        return result
+    warning = Caveat(
+        code="passages_not_found",
+        message="No passages were found in the prompt, so the claims were checked only against "
+        "the other samples. Check passages_from, and that the retriever found something.",
+    )
+    return result.model_copy(update={"warnings": (*result.warnings, warning)})

@@ -8,6 +8,7 @@ from typing import Any
 
 from votive.backends.base import Batch
 from votive.components.metadata import vote_metadata
+from votive.components.passages import warn_if_not_found
 from votive.components.replies import ReplyPolicy, ShownReply
 from votive.confidence.agreement import agreement
 from votive.errors import ConfigError
@@ -118,6 +119,7 @@ class FirstSample:
         return dataclasses.replace(self.question, samples=())
 
     def _judged(self, result: Result[Any]) -> ShownReply:
+        result = warn_if_not_found(result, self.question)
         return self._reply(_with_spending(result, self._alone.usage, self._alone.cost))
 
     def _reply(self, result: Result[Any]) -> ShownReply:

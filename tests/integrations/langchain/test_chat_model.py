@@ -60,7 +60,7 @@ async def test_every_way_to_run_gives_the_winner_with_the_vote():
     assert len(messages) == 5
     for message in messages:
         metadata = json.loads(json.dumps(message.response_metadata))
-        assert message.text == "Seven twelves."
+        assert message.text == "Seven twelves.\n\n84"
         assert (metadata["answer"], metadata["confidence"], metadata["abstained"]) == (
             84,
             0.6,

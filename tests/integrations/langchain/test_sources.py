@@ -92,6 +92,14 @@ def test_the_passages_are_found_in_the_prompt_and_nothing_else_counts(where, mes
     assert verdicts_of(checked(passages_from=where).invoke(messages)) == VERDICTS
 
 
+@pytest.mark.parametrize("stream_first", [False, True])
+def test_a_prompt_without_the_expected_passages_is_warned_of(stream_first):
+    model = checked(passages_from="<context>", stream_first=stream_first)
+    for prompt, warned in [(ASK, True), (f"<context>{TRUE}</context> {ASK}", False)]:
+        *_, last = model.stream(prompt)
+        assert ("passages_not_found" in last.response_metadata["warnings"]) == warned
+
+
 def test_passages_that_the_prompt_holds_are_not_sent_again():
     model = checked()
     assert verdicts_of(model.invoke(f"{POLICY[1]} {ASK}", passages=DOCUMENTS[2:])) == VERDICTS
