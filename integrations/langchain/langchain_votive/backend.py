@@ -15,6 +15,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import Runnable
 
+from langchain_votive.clients import retries_by_itself, turn_off_retries
 from langchain_votive.counters import count_unnamed
 from langchain_votive.keys import portable
 from langchain_votive.messages import as_sample, keep_reasoning, logprobs_of, to_langchain
@@ -143,7 +144,7 @@ class LangChainBackend(ProviderBackend[_Question]):
             cache_parameters=frozenset({"cache_markers", "prompt_cache_key"}),
         )
         self.reasoning_effort = bound.reasoning_effort
-        if getattr(chat, "max_retries", 0) != 0:
+        if retries_by_itself(chat):
             self.retries = 1  # the client's own retries multiply ours
         self._loop: weakref.ref[asyncio.AbstractEventLoop] | None = None
         self._lock = threading.Lock()
@@ -279,9 +280,10 @@ def _read(result: LLMResult, state: _Question, parameters: Mapping[str, Any]) ->
 
 
 def _private(model: object) -> BoundModel:
-    """Copy the model with its cache off, and with streaming off unless the user asked for it."""
+    """Copy the model with its cache and retries off, and streaming too unless it was asked for."""
     bound = BoundModel.of(model)
     bound = bound.copy(cache=False, disable_streaming=not bound.streams)
+    turn_off_retries(bound.model)
     if bound.uses_responses_api is None or bound.streams:
         return bound
     bound = bound.copy(include_response_headers=True)
