@@ -236,7 +236,9 @@ class ResultBuilder:
             ]
             yield from warnings.of_model(state, state.position - len(samples))
             json = bool(state.request.schema)
-            yield from warnings.of_sampling(state.name, samples, json=json, given=state.warnings)
+            # The caller's own samples were not drawn at the vote's temperature.
+            drawn = samples[len(self.question.samples) :] if model == 0 else samples
+            yield from warnings.of_sampling(state.name, drawn, json=json, given=state.warnings)
         yield from self.notes
         yield from warnings.of_reading(self.samples, votes.ballots)
         yield from self.reader.warnings()

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.scripted import Scripted
-from votive import MajorityVote, Voter
+from votive import MajorityVote, Question, Sample, Voter
 
 POLICY = [
     "You can return it within 30 days for a full refund.",
@@ -44,3 +44,8 @@ def test_the_answer_stays_in_the_prose_unless_the_prose_says_it():
     reply = "Three weeks is 21 days.\n\nAnswer: Yes, if it is unused."
     result = Voter(Scripted([reply])).ask("Can I return it after three weeks?")
     assert result.prose == "Three weeks is 21 days.\n\nYes, if it is unused."
+
+
+def test_a_sample_that_the_caller_gives_raises_no_warning_about_temperature():
+    question = Question("How many?", samples=[Sample(text="Answer: 7")])
+    assert Voter(Scripted(["Answer: 7"])).ask(question).warnings == ()
