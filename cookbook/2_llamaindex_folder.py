@@ -1,4 +1,4 @@
-"""A LlamaIndex query engine over a folder of documents, with sources and a confidence."""
+"""A LlamaIndex query engine over a folder of documents, which checks each claim of its reply."""
 
 import argparse
 from pathlib import Path
@@ -7,11 +7,11 @@ from llama_index.core import SimpleDirectoryReader, SimpleKeywordTableIndex
 from llama_index.core.llms import MockLLM
 from llama_index.query_engine.votive import VotiveQueryEngine
 
-from votive import EntailmentJudge, MajorityVote, Semantic, Voter
+from votive import ClaimCheck, EntailmentJudge, MajorityVote
 
 QUESTIONS = [
     "How many seats does the cafe have?",
-    "On which day do school visits take place?",
+    "What should a teacher know about school visits?",
     "Are dogs allowed?",
 ]
 
@@ -19,7 +19,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("questions", nargs="*", default=QUESTIONS)
 parser.add_argument("--folder", type=Path, default=Path(__file__).parent / "data" / "handbook")
 parser.add_argument("--model", default="hf:HuggingFaceTB/SmolLM2-360M-Instruct")
-parser.add_argument("--samples", type=int, default=8)
+parser.add_argument("--samples", type=int, default=5)
 args = parser.parse_args()
 
 # A keyword index needs no embedding model; any other retriever works the same. The index never
@@ -30,31 +30,29 @@ for document in documents:
 index = SimpleKeywordTableIndex.from_documents(documents, llm=MockLLM(), max_keywords_per_chunk=200)
 retriever = index.as_retriever(retriever_mode="simple", num_chunks_per_query=2)
 
-# Semantic counts "32" and "32 seats" as one answer. By default the model itself judges that, which
-# is too much to ask of a very small one.
-judge = EntailmentJudge() if args.model.startswith("hf:") else None
-voter = Voter(
-    args.model,
-    answer=Semantic(judge),
+# By default the model itself judges the claims, which is too much to ask of a very small one.
+is_local = args.model.startswith("hf:")
+engine = VotiveQueryEngine(
+    retriever,
+    args.model,  # or any LlamaIndex LLM
+    claims=ClaimCheck(EntailmentJudge() if is_local else None),  # unsupported="drop" removes them
     strategy=MajorityVote(args.samples),
-    reasoning=False,
-    max_tokens=32,
+    max_tokens=96 if is_local else None,
     seed=1,
 )
-engine = VotiveQueryEngine(retriever, voter)
 
 for question in args.questions:
     response = engine.query(question)
-    result = response.metadata["result"]
+    vote = response.metadata
     print(f"Q: {question}\nA: {response}")
-    if result.abstained:
-        print(f"   Abstained: {result.abstain_reason}, after {len(result.samples)} samples")
+    if vote["abstained"]:
+        print(
+            f"   Abstained: {vote['abstain_reason']}, after {len(vote['result'].samples)} samples"
+        )
     else:
-        votes = f"{result.candidates[0].votes} of {len(result.samples)} samples agree"
-        print(f"   Confidence: {result.confidence:.2f} ({votes})")
-    for source in response.source_nodes:
-        print(f"   Source: {source.metadata['file_name']}")
-    for warning in result.warnings:
-        print(f"   {warning}")
+        print(f"   Confidence: {vote['confidence']:.2f}")
+    for claim in vote.get("claims", ()):
+        files = [vote[node_id]["file_name"] for node_id in claim["node_ids"]]
+        print(f"   {claim['verdict']}: {claim['text']!r} ({claim['note'] or ', '.join(files)})")
     print()
-print("The sources are what the model was shown. The confidence measures agreement, not truth.")
+print("The confidence is that of the weakest claim. It measures support by the files, not truth.")

@@ -12,8 +12,9 @@ import textwrap
 from pathlib import Path
 
 from llama_index.core import SimpleDirectoryReader, SummaryIndex
-from llama_index.core.agent.workflow import FunctionAgent, ToolCallResult
+from llama_index.core.agent.workflow import AgentOutput, FunctionAgent, ToolCallResult
 from llama_index.llms.openai_like import OpenAILike
+from llama_index.llms.votive import VotiveLLM
 from llama_index.query_engine.votive import VotiveQueryEngine
 from llama_index.tools.votive import VotiveToolSpec
 
@@ -22,6 +23,7 @@ QUESTION = "What do two adult tickets cost, and can we bring a dog?"
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("question", nargs="?", default=QUESTION)
 parser.add_argument("--model", default="openai:gpt-5.4-mini")
+parser.add_argument("--vote-on-steps", action="store_true", help="vote on the agent's turns too")
 args = parser.parse_args()
 key, url = os.getenv("OPENAI_API_KEY"), os.getenv("OPENAI_BASE_URL")
 if not args.model.startswith("openai:") or not (key or url):
@@ -39,16 +41,18 @@ handbook = VotiveToolSpec(
     engine, name="handbook", description="Ask Harrow Mill's handbook one question."
 )
 
-# Only the tool votes. The agent's own turns are single calls.
+llm = OpenAILike(
+    model=args.model.removeprefix("openai:"),
+    api_base=url,
+    api_key=key or "none",
+    context_window=128_000,
+    is_chat_model=True,
+    is_function_calling_model=True,
+)
+# On a plain LLM only the tool votes. VotiveLLM also votes on each turn, at five samples or more.
 agent = FunctionAgent(
     tools=handbook.to_tool_list(),
-    llm=OpenAILike(
-        model=args.model.removeprefix("openai:"),
-        api_base=url,
-        api_key=key or "none",
-        is_chat_model=True,
-        is_function_calling_model=True,
-    ),
+    llm=VotiveLLM(llm) if args.vote_on_steps else llm,
     system_prompt=(
         "You help visitors to Harrow Mill. Look up each fact in the handbook. Where it has no "
         "reliable answer, say that you do not know."
@@ -60,6 +64,8 @@ async def main() -> None:
     print(f"Visitor: {args.question}")
     run = agent.run(args.question)
     async for event in run.stream_events():
+        if isinstance(event, AgentOutput) and args.vote_on_steps:
+            print(f"  The agent's next step has confidence {event.raw['confidence']:.2f}.")
         if isinstance(event, ToolCallResult):
             print(f"  The agent asked {event.tool_kwargs.get('question')!r}, and read:")
             print(textwrap.indent(str(event.tool_output), "    "))

@@ -28,6 +28,7 @@ MODULES = [
     "votive.analysis",
     "votive.events",
     "langchain_votive",
+    "llama_index.evaluation.votive",
     "llama_index.llms.votive",
     "llama_index.query_engine.votive",
     "llama_index.response_synthesizers.votive",

@@ -55,7 +55,9 @@ def test_an_integration_imports_only_public_names_of_votive(folder):
     assert used <= public
 
 
-@pytest.mark.parametrize("component", ["llms", "query_engine", "response_synthesizers", "tools"])
+@pytest.mark.parametrize(
+    "component", ["evaluation", "llms", "query_engine", "response_synthesizers", "tools"]
+)
 def test_a_llamaindex_component_imports_no_inner_module_of_another(component):
     found = imports(f"integrations/llama_index/llama_index/{component}")
     inner = (re.match(r"llama_index\.(\w+)\.votive\.", module) for module, _ in found)

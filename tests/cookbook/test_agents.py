@@ -65,6 +65,18 @@ def test_the_agent_reads_each_answer_with_its_confidence(run, server):
     assert printed.endswith("Agent: 18 pounds. I do not know about dogs.\n")
 
 
+def test_the_agent_can_vote_on_its_own_steps(run, server):
+    def reply(body, index):
+        if body.get("tools") and body["messages"][-1]["role"] == "user":
+            return tool_call("handbook", {"question": "What does an adult ticket cost?"})
+        return "Answer: 9 pounds"
+
+    server.reply = reply
+    printed = run(AGENT, "--model", "openai:m", "--vote-on-steps")
+    assert printed.count("next step has confidence 0.86") == 2
+    assert printed.count("The agent asked") == 1
+
+
 @pytest.mark.parametrize("script", [GRAPH, AGENT])
 def test_without_a_key_or_a_server_it_names_the_model_that_it_needs(run, script):
     with pytest.raises(SystemExit, match=r"needs a model that calls tools.*OPENAI_API_KEY"):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.claims.judging import listed, verdicts
 from tests.support.models import SMOLLM
 
 FOLDER = "2_llamaindex_folder.py"
@@ -11,29 +12,37 @@ def prompt_of(body):
     return body["messages"][-1]["content"]
 
 
-def test_the_engine_gives_sources_and_a_confidence(run, server):
-    def reply(body, index):
-        return "Tuesdays" if "which day" in prompt_of(body) else ["32", "32", "32", "40"]
+def judged(reply):
+    """Play both the model, which says `reply`, and the judge of its claims."""
 
-    server.reply = reply
-    seats, day, dogs, _ = run(FOLDER, "--model", "openai:m").split("\n\n")
-    assert "A: 32\n   Confidence: 0.70 (6 of 8 samples agree)\n   Source: cafe.txt" in seats
-    assert "A: Tuesdays\n   Confidence: 0.90 (8 of 8 samples agree)\n   Source: schools.txt" in day
+    def play(body, index):
+        prompt = prompt_of(body)
+        return verdicts(prompt) if listed(prompt, "Claim") else reply
+
+    return play
+
+
+def test_the_engine_names_each_claims_file_and_flags_an_invented_one(run, server):
+    server.reply = judged("The cafe has 32 seats. It serves lobster.")
+    seats, _, dogs, _ = run(FOLDER, "--model", "openai:m").split("\n\n")
+    assert "   supported: 'The cafe has 32 seats.' (cafe.txt)" in seats
+    assert "   unsupported: 'It serves lobster.'" in seats
     assert "Abstained: no_sources, after 0 samples" in dogs
     assert not any("dogs" in prompt_of(body) for body in server.requests)
 
 
 def test_the_engine_reads_another_folder_and_sends_no_path(run, server, tmp_path):
+    server.reply = judged("The pond is two metres deep.")
     (tmp_path / "notes").mkdir()
     (tmp_path / "notes" / "pond.txt").write_text("The pond is two metres deep.")
     printed = run(FOLDER, "How deep is the pond?", "--folder", "notes", "--model", "openai:m")
-    assert "Source: pond.txt" in printed
+    assert "supported: 'The pond is two metres deep.' (pond.txt)" in printed
     assert "two metres deep" in prompt_of(server.requests[0])
     assert "notes" not in prompt_of(server.requests[0])
 
 
 @pytest.mark.model
 def test_the_engine_runs_on_a_local_model(run):
-    printed = run(FOLDER, "How many seats has the cafe?", "--model", f"hf:{SMOLLM}", "--samples", 3)
-    assert "3 samples" in printed
-    assert "Source: cafe.txt" in printed
+    printed = run(FOLDER, "How many seats has the cafe?", "--model", f"hf:{SMOLLM}", "--samples", 2)
+    assert "32 seats" in printed
+    assert "(cafe.txt)" in printed

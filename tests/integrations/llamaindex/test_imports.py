@@ -40,12 +40,12 @@ def test_without_the_extra_each_package_names_it():
     code = """
 import importlib, votive
 
-for kind in ("llms", "query_engine", "response_synthesizers", "tools"):
+for kind in ("evaluation", "llms", "query_engine", "response_synthesizers", "tools"):
     try:
         importlib.import_module(f"llama_index.{kind}.votive")
     except ImportError as error:
         print(isinstance(error, votive.MissingExtraError), str(error).rpartition(": ")[2])
 """
     assert (
-        run_without(("llama_index.core",), code) == ['True pip install "votive[llama-index]"'] * 4
+        run_without(("llama_index.core",), code) == ['True pip install "votive[llama-index]"'] * 5
     )

@@ -129,7 +129,7 @@ class VotingLLM(FunctionCallingLLM):
         options: Mapping[str, Any] | None,
         variables: Mapping[str, Any],
     ) -> Vote:
-        settings = {"claims": None} if self.voter.settings["claims"] else {}
+        settings: dict[str, Any] = {"claims": None} if self.voter.settings["claims"] else {}
         answer = (options or {}).get("answer", self.voter.answer)
         if not (isinstance(answer, Structured) and answer.model is output_cls):
             settings["response_format"] = output_cls

@@ -10,7 +10,6 @@ from llama_index.core.base.llms.types import (
     ChatResponseGen,
     CompletionResponseAsyncGen,
     CompletionResponseGen,
-    ToolCallBlock,
 )
 from llama_index.core.llms import ChatMessage, ChatResponse, CompletionResponse
 from llama_index.core.llms.llm import ToolSelection
@@ -20,6 +19,7 @@ from llama_index.llms.votive import replies
 from llama_index.llms.votive.base import VotingLLM
 from llama_index.llms.votive.prompts import Prompt
 from llama_index.llms.votive.react import ReActCall
+from llama_index.llms.votive.turns import to_turn
 from llama_index.votive.vote import Vote
 from pydantic import BaseModel
 
@@ -40,6 +40,9 @@ class VotiveLLM(VotingLLM):
     A response's `raw` and `additional_kwargs` hold the vote. Where LlamaIndex keeps only the text,
     as a chat engine does, use `collect_votes()`.
     """
+
+    # Type checkers would otherwise derive a constructor from the pydantic fields.
+    __init__ = VotingLLM.__init__
 
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
         vote = self._vote(messages, kwargs)
@@ -124,11 +127,8 @@ class VotiveLLM(VotingLLM):
         self, response: ChatResponse, error_on_no_tool_call: bool = True, **kwargs: Any
     ) -> list[ToolSelection]:
         calls = [
-            ToolSelection(
-                tool_id=block.tool_call_id, tool_name=block.tool_name, tool_kwargs=block.tool_kwargs
-            )
-            for block in response.message.blocks
-            if isinstance(block, ToolCallBlock)
+            ToolSelection(tool_id=call.id or "", tool_name=call.name, tool_kwargs=call.arguments)
+            for call in to_turn(response.message).tool_calls
         ]
         if error_on_no_tool_call and not calls:
             reason = response.additional_kwargs.get("abstain_reason")
