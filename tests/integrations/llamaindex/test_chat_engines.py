@@ -5,8 +5,10 @@ import json
 
 import pytest
 from llama_index.core.llms import MockLLM
+from llama_index.core.postprocessor import LLMRerank
 from llama_index.core.query_engine import CitationQueryEngine, SubQuestionQueryEngine
 from llama_index.core.question_gen import LLMQuestionGenerator
+from llama_index.core.selectors import LLMSingleSelector
 from llama_index.core.tools import QueryEngineTool
 from llama_index.llms.votive import VotiveLLM, collect_votes
 from llama_index.query_engine.votive import VotiveQueryEngine
@@ -50,6 +52,15 @@ def test_rewriting_a_follow_up_takes_one_plain_call(index, mode):
     assert [draw.n for draw in model.draws] == [5, 1, 5]
     assert "Answer:" not in model.requests[1].messages[-1].content
     assert votes[-1]["confidence"] == pytest.approx(6 / 7)
+
+
+def test_routing_and_reranking_take_one_plain_call_each(mill):
+    model = Scripted(['[{"choice": 2, "reason": "It is about bridges."}]'])
+    assert LLMSingleSelector.from_defaults(VotiveLLM(model)).select(["a", "b"], "When?").ind == 1
+    ranker = Scripted(["Doc: 2, Relevance: 9\nDoc: 1, Relevance: 2"])
+    ranked = LLMRerank(VotiveLLM(ranker)).postprocess_nodes(mill.nodes, query_str="When?")
+    assert [node.node_id for node in ranked] == ["n1", "n0"]
+    assert [draw.n for draw in (*model.draws, *ranker.draws)] == [1, 1]
 
 
 def test_a_judge_sees_the_turn_before_a_follow_up(index):

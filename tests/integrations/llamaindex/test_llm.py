@@ -1,6 +1,7 @@
 """VotiveLLM's own calls. Chat engines and agents on it have their own files."""
 
 import json
+import pickle
 
 import pytest
 from llama_index.core import PromptTemplate
@@ -178,6 +179,12 @@ def test_the_window_is_the_smallest_less_room_for_the_instruction(openai_like):
     metadata = VotiveLLM(models).metadata
     assert 3000 < metadata.context_window < 4000
     assert (metadata.model_name, metadata.is_function_calling_model) == ("served+small", True)
+
+
+def test_a_pickled_copy_still_votes(server):
+    llm = VotiveLLM(OpenAIBackend("m", base_url=server.url), abstain_message="Ask us.")
+    loaded = pickle.loads(pickle.dumps(llm))
+    assert (loaded.complete("2 + 2?").raw["answer"], loaded.abstain_message) == ("4", "Ask us.")
 
 
 def test_its_description_for_tracers_holds_no_key(openai_like):

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from llama_index.core import Settings
 from llama_index.core.llms import ChatMessage, LLMMetadata
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.prompts import BasePromptTemplate
@@ -16,15 +15,12 @@ from llama_index.llms.votive.react import react_call, react_tools
 from llama_index.llms.votive.turns import checked_chat, to_turn
 from llama_index.votive.packing import shared_window
 from llama_index.votive.vote import Vote
-from llama_index.votive.voters import Models, as_voter
 from pydantic import BaseModel, Field
 
 from votive import (
-    ConfigError,
     MajorityVote,
     Question,
     Result,
-    Semantic,
     Structured,
     Voter,
 )
@@ -34,13 +30,9 @@ from votive.adapters import (
     ChatCall,
     ReplyPolicy,
     ShownReply,
-    check_count,
-    check_passages_from,
-    check_stream_first,
     find_passages,
 )
 
-_LLM_ARGUMENTS = ("callback_manager", "system_prompt", "output_parser")
 _QUESTION_ARGUMENTS = ("context", "passages", "grounded", "stop", "id")
 # LlamaIndex's own default, 3,900, would split ordinary prompts into several votes.
 _ASSUMED_WINDOW = 128_000
@@ -61,49 +53,6 @@ class VotingLLM(FunctionCallingLLM):
     compare: Mapping[str, Any] | None = Field(default=None, exclude=True)
     context_window: int | None = None
     stream_first: bool = False
-
-    def __init__(
-        self,
-        voter: Models,
-        *,
-        abstain_message: str = ABSTAIN_MESSAGE,
-        own_words: bool | None = None,
-        grounded: bool = False,
-        passages_from: str | None = None,
-        compare: Mapping[str, Any] | None = None,
-        context_window: int | None = None,
-        stream_first: bool = False,
-        **options: Any,
-    ) -> None:
-        inherited = {name: options.pop(name) for name in _LLM_ARGUMENTS if name in options}
-        inherited["callback_manager"] = (
-            inherited.get("callback_manager") or Settings.callback_manager
-        )
-        voter = as_voter(voter, options, Semantic)
-        # An agent takes an empty reply for a fault, and asks again.
-        if not ReplyPolicy(abstain_message, own_words).abstain_message:
-            raise ConfigError("abstain_message must be a sentence, not ''.")
-        if passages_from is not None:
-            check_passages_from(passages_from)
-        if context_window is not None:
-            context_window = check_count("context_window", context_window)
-        if stream_first:
-            check_stream_first(voter)
-        super().__init__(
-            voter=voter,
-            abstain_message=abstain_message,
-            own_words=own_words,
-            grounded=bool(grounded),
-            passages_from=passages_from,
-            compare=Question("?", compare=compare).compare,
-            context_window=context_window,
-            stream_first=bool(stream_first),
-            **inherited,
-        )
-
-    @classmethod
-    def class_name(cls) -> str:
-        return "VotiveLLM"
 
     @property
     def metadata(self) -> LLMMetadata:
@@ -144,7 +93,7 @@ class VotingLLM(FunctionCallingLLM):
         fields = {name: settings.pop(name) for name in _QUESTION_ARGUMENTS if name in settings}
         question = Question(turns, asked=prompt.query, **{"grounded": self.grounded, **fields})
         policy = ReplyPolicy(self.abstain_message, self.own_words)
-        if prompt.rewrites_query:
+        if prompt.is_internal:
             return Vote(self._plain_call(Question(turns)), self.callback_manager)
 
         tools = None if settings.get("tools") else react_tools(turns)
@@ -188,5 +137,5 @@ class VotingLLM(FunctionCallingLLM):
 class _PlainCall(ChatCall):
     def show(self, result: Result[Any]) -> ShownReply:
         reply = super().show(result)
-        said = result.samples[0].text if result.samples and result.abstained else None
+        said = result.answer or next((sample.text for sample in result.samples), "")
         return replace(reply, text=said or reply.text)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Generator, Sequence
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from llama_index.core import Settings
 from llama_index.core.base.llms.types import (
     ChatResponseAsyncGen,
     ChatResponseGen,
@@ -21,9 +22,21 @@ from llama_index.llms.votive.prompts import Prompt
 from llama_index.llms.votive.react import ReActCall
 from llama_index.llms.votive.turns import to_turn
 from llama_index.votive.vote import Vote
+from llama_index.votive.voters import Models, as_voter
 from pydantic import BaseModel
 
+from votive import ConfigError, Question, Semantic
+from votive.adapters import (
+    ABSTAIN_MESSAGE,
+    ReplyPolicy,
+    check_count,
+    check_passages_from,
+    check_stream_first,
+)
+
 M = TypeVar("M", bound=BaseModel)
+
+_LLM_ARGUMENTS = ("callback_manager", "system_prompt", "output_parser")
 
 
 class VotiveLLM(VotingLLM):
@@ -41,8 +54,48 @@ class VotiveLLM(VotingLLM):
     as a chat engine does, use `collect_votes()`.
     """
 
-    # Type checkers would otherwise derive a constructor from the pydantic fields.
-    __init__ = VotingLLM.__init__
+    def __init__(
+        self,
+        voter: Models,
+        *,
+        abstain_message: str = ABSTAIN_MESSAGE,
+        own_words: bool | None = None,
+        grounded: bool = False,
+        passages_from: str | None = None,
+        compare: Mapping[str, Any] | None = None,
+        context_window: int | None = None,
+        stream_first: bool = False,
+        **options: Any,
+    ) -> None:
+        inherited = {name: options.pop(name) for name in _LLM_ARGUMENTS if name in options}
+        inherited["callback_manager"] = (
+            inherited.get("callback_manager") or Settings.callback_manager
+        )
+        voter = as_voter(voter, options, Semantic)
+        # An agent takes an empty reply for a fault, and asks again.
+        if not ReplyPolicy(abstain_message, own_words).abstain_message:
+            raise ConfigError("abstain_message must be a sentence, not ''.")
+        if passages_from is not None:
+            check_passages_from(passages_from)
+        if context_window is not None:
+            context_window = check_count("context_window", context_window)
+        if stream_first:
+            check_stream_first(voter)
+        super().__init__(
+            voter=voter,
+            abstain_message=abstain_message,
+            own_words=own_words,
+            grounded=bool(grounded),
+            passages_from=passages_from,
+            compare=Question("?", compare=compare).compare,
+            context_window=context_window,
+            stream_first=bool(stream_first),
+            **inherited,
+        )
+
+    @classmethod
+    def class_name(cls) -> str:
+        return "VotiveLLM"
 
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
         vote = self._vote(messages, kwargs)

@@ -15,6 +15,22 @@ from llama_index.votive.sub_answers import SubAnswer
 
 _CONDENSE_START = DEFAULT_CONDENSE_PROMPT_TEMPLATE.partition("{")[0]
 _CONDENSE_END = DEFAULT_CONDENSE_PROMPT_TEMPLATE.rpartition("}")[2]
+# LlamaIndex parses these replies in formats of its own, which a vote's instruction would break.
+_INTERNAL = (
+    PromptType.CHOICE_SELECT,
+    PromptType.DECOMPOSE,
+    PromptType.KEYWORD_EXTRACT,
+    PromptType.KNOWLEDGE_TRIPLET_EXTRACT,
+    PromptType.MULTI_SELECT,
+    PromptType.QUERY_KEYWORD_EXTRACT,
+    PromptType.RANKGPT_RERANK,
+    PromptType.SINGLE_SELECT,
+    PromptType.SUB_QUESTION,
+    PromptType.TREE_INSERT,
+    PromptType.TREE_SELECT,
+    PromptType.TREE_SELECT_MULTIPLE,
+    PromptType.VECTOR_STORE_QUERY,
+)
 
 
 class Prompt(list[ChatMessage]):
@@ -23,8 +39,8 @@ class Prompt(list[ChatMessage]):
     passages: Sequence[str] = ()
     query: str | None = None
     builds_on: Sequence[SubAnswer | None] = ()
-    rewrites_query: bool = False
-    """True if the reply is a query for retrieval, which the user never sees."""
+    is_internal: bool = False
+    """True if the reply only steers indexing or retrieval, and the user never sees it."""
 
     @classmethod
     def from_template(
@@ -34,9 +50,9 @@ class Prompt(list[ChatMessage]):
         arguments: Mapping[str, Any],
     ) -> Prompt:
         prompt, variables = cls(messages), {**template.kwargs, **arguments}
-        prompt.rewrites_query = (
+        prompt.is_internal = (
             variables.keys() == {"chat_history", "question"} and _asks_standalone(messages)
-        ) or template.metadata.get("prompt_type") == PromptType.SUB_QUESTION
+        ) or template.metadata.get("prompt_type") in _INTERNAL
         query = variables.get("query_str")
         # In a chat, a judge needs the earlier turns too, and the last message is the bare query.
         if isinstance(query, str) and all(turn.role != "assistant" for turn in messages):
@@ -55,7 +71,7 @@ class Prompt(list[ChatMessage]):
     @classmethod
     def from_text(cls, text: str) -> Prompt:
         prompt = cls([ChatMessage(role="user", content=text)])
-        prompt.rewrites_query = text.startswith(_CONDENSE_START) and text.endswith(_CONDENSE_END)
+        prompt.is_internal = text.startswith(_CONDENSE_START) and text.endswith(_CONDENSE_END)
         return prompt
 
 
