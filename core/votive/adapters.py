@@ -13,7 +13,7 @@ from votive.backends.pickling import public_settings
 from votive.backends.provider import Failure, ProviderBackend, is_server_client
 from votive.backends.replies import Reply, make_sample, nested, read_finish_reason, read_usage
 from votive.backends.response_formats import ollama_format
-from votive.backends.responses_api import read_response, responses_parameters
+from votive.backends.responses_api import read_response, responses_input, responses_parameters
 from votive.backends.routes import Route
 from votive.components.chat import ChatCall
 from votive.components.metadata import vote_metadata
@@ -63,6 +63,7 @@ __all__ = [
     "read_tool_choice",
     "read_usage",
     "require_extra",
+    "responses_input",
     "responses_parameters",
     "tool_report",
     "usage_by_model",

@@ -13,13 +13,13 @@ from votive.sample import Sample, Usage
 # Where providers and frameworks say why a reply ended. The provider's own word comes first.
 _FINISH_REASON_PATHS = (
     ("prompt_feedback", "block_reason"),
+    ("incomplete_details", "reason"),
     ("choices", 0, "finish_reason"),
     ("finish_reason",),
     ("finishReason",),
     ("done_reason",),
     ("stop_reason",),
     ("stopReason",),
-    ("incomplete_details", "reason"),
     ("normalized_finish_reason",),
 )
 _UNFINISHED_STATUSES = ("incomplete", "failed", "cancelled")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from votive.backends.chat_completions import as_objects, as_text, read_tool_call
+from votive.backends.chat_completions import as_objects, as_text, chat_turn, read_tool_call
 from votive.backends.logprobs import mean_logprob
 from votive.backends.parameters import NOT_IN_RESPONSES, TOKEN_LIMITS
 from votive.backends.replies import Reply, make_sample, read_finish_reason, read_usage
@@ -40,8 +40,15 @@ def responses_parameters(chat: Mapping[str, Any]) -> dict[str, Any]:
     return body
 
 
-def input_items(message: Message, turn: Mapping[str, Any], model: str) -> Iterator[dict[str, Any]]:
-    """Write one message as input items. `turn` is its chat-completions form."""
+def responses_input(
+    messages: Sequence[Message], model: str, *, marked: bool = False
+) -> list[dict[str, Any]]:
+    """Write messages as the API's input items, with their cache markers if `marked`."""
+    return [item for message in messages for item in _input_items(message, model, marked)]
+
+
+def _input_items(message: Message, model: str, marked: bool) -> Iterator[dict[str, Any]]:
+    turn = chat_turn(message, marked=marked)
     content = turn["content"]
     if message.role == "assistant":
         kept = message.extra.get(EXTRA) or {}

@@ -15,6 +15,7 @@ from votive.answers.base import AnswerType
 from votive.answers.built_in import built_in_type
 from votive.backends.base import Backend
 from votive.backends.huggingface.settings import settings_that_run_code
+from votive.backends.openai.saved_keys import with_safe_key
 from votive.backends.spec import as_backend
 from votive.claims import ClaimCheck
 from votive.errors import ConfigError
@@ -57,6 +58,8 @@ def build_model(spec: Spec) -> Backend[Any]:
             f"It sets {', '.join(risky):.120}, which could run code. Build that model yourself, "
             "and pass it to Voter.load."
         )
+    if kind == "openai":
+        settings = with_safe_key(settings)
     backend: Backend[Any] = getattr(importlib.import_module(module), name)(**settings)
     return backend
 

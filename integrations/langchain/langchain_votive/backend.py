@@ -179,6 +179,8 @@ class LangChainBackend(ProviderBackend[_Question]):
         if given[-1]:
             bound = bound.copy(stop=None)  # ChatOllama refuses to have both
         state = _Question(replace(request, stop=tuple(stop)), bound, client)
+        if self.parameter_support.uses_responses(state):
+            state.left_out.add("logprobs")  # the client drops them from this API's replies
         if bound.uses_responses_api is None and not self._may_mark(state):
             state.left_out.add("prompt_cache_key")
         return state

@@ -9,7 +9,7 @@ from votive.backends.base import Request
 from votive.backends.chat_completions import chat_turn
 from votive.backends.openai.endpoint import SET_BY_THE_VOTER, checked_headers
 from votive.backends.parameters import TOKEN_LIMITS, QuestionState
-from votive.backends.responses_api import input_items, responses_parameters
+from votive.backends.responses_api import responses_input, responses_parameters
 from votive.errors import InputError, redaction
 from votive.support.surrogates import encodable
 
@@ -61,11 +61,11 @@ class Conversation(QuestionState):
     def _prompt(self, responses: bool, marked: bool) -> dict[str, Any]:
         """Build the part of the body that is the same for every sample."""
         request, model = self.request, self.fields["model"]
-        turns = [chat_turn(message, marked=marked) for message in request.messages]
-        parts: dict[str, Any] = {"messages": turns}
-        if responses:
-            pairs = zip(request.messages, turns, strict=True)
-            parts = {"input": [item for pair in pairs for item in input_items(*pair, model)]}
+        parts: dict[str, Any] = (
+            {"input": responses_input(request.messages, model, marked=marked)}
+            if responses
+            else {"messages": [chat_turn(turn, marked=marked) for turn in request.messages]}
+        )
         if request.tools:
             parts["tools"] = [dict(tool) for tool in request.tools]
             if request.tool_choice in ("auto", "none", "required"):

@@ -16,7 +16,10 @@ from votive.errors import ConfigError, redaction
 
 OPENAI_URL = "https://api.openai.com/v1"
 KEY_VARIABLE = "OPENAI_API_KEY"
+OTHER_SERVER_KEY = "VOTIVE_PROVIDER_KEY"
+"""The variable with the key, if any, for a server that only a saved file names."""
 _URL_VARIABLE = "OPENAI_BASE_URL"
+_OPTIONAL_KEYS = (KEY_VARIABLE, OTHER_SERVER_KEY)
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 SET_BY_THE_VOTER = ("model", "messages", "n", "temperature", "seed", "stream")
@@ -42,7 +45,7 @@ class Endpoint:
         cls, base_url: object, key: object, key_variable: str, headers: object, fields: object
     ) -> Endpoint:
         url = os.environ.get(_URL_VARIABLE, "").strip() if base_url is None else base_url
-        parts = _split(OPENAI_URL if base_url is None and not url else url)
+        parts = split_url(OPENAI_URL if base_url is None and not url else url)
         checked = checked_headers(headers)
         user, password = unquote(parts.username or ""), unquote(parts.password or "")
         if user or password:
@@ -97,7 +100,7 @@ class Endpoint:
 
     def check_key(self) -> None:
         """Other servers often need no key, so only a missing key that surely matters is refused."""
-        needed = self.url == OPENAI_URL or self.key_variable != KEY_VARIABLE
+        needed = self.url == OPENAI_URL or self.key_variable not in _OPTIONAL_KEYS
         if needed and not self.key:
             variable = redaction.scrub(self.key_variable)  # the key itself, given by mistake
             raise ConfigError(
@@ -142,7 +145,7 @@ def _restore(kept: dict[str, Any]) -> Endpoint:
     return Endpoint(key=_checked_key(os.environ.get(variable)), **kept)
 
 
-def _split(url: object) -> SplitResult:
+def split_url(url: object) -> SplitResult:
     text = str(url).strip()
     try:
         parts = urlsplit(text)

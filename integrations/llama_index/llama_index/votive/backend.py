@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from llama_index.core import Settings
 from llama_index.core.constants import DEFAULT_CONTEXT_WINDOW
-from llama_index.core.llms import LLM, ChatResponse, LLMMetadata
+from llama_index.core.llms import LLM, ChatMessage, ChatResponse, LLMMetadata
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.votive import clients, credentials, messages, sampling
 from llama_index.votive.sampling import Tuned
@@ -32,6 +32,7 @@ from votive.adapters import (
     nested,
     read_chat_completion,
     read_response,
+    responses_input,
 )
 
 if TYPE_CHECKING:
@@ -43,6 +44,11 @@ _TOKENIZER_MARGIN = 1.15
 _SHAPES_A_SAMPLE = re.compile(
     r"system_prompt|(additional|generate)_kwargs|max_(new_)?tokens|top_[kp]|json_mode"
     r"|reasoning_effort|thinking(_dict)?"
+)
+_EFFORT_PATHS = (
+    ("additional_kwargs", "reasoning_effort"),
+    ("reasoning_effort",),
+    ("reasoning_options", "effort"),
 )
 
 
@@ -99,16 +105,14 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         on_openai = self._reads_choices or responses
         cache = {
             "prompt_cache_key": on_openai,
-            "cache_markers": self._reads_choices or sampling.takes_cache_points(llm),
+            "cache_markers": on_openai or sampling.takes_cache_points(llm),
         }
         self.parameter_support = ParameterSupport(
             token_limits=sampling.token_limits(llm),
             route=Route.of("responses" if responses else "auto" if on_openai else "chat"),
             cache_parameters=frozenset(name for name, taken in cache.items() if taken),
         )
-        self.reasoning_effort = getattr(llm, "reasoning_effort", None) or nested(
-            llm, "reasoning_options", "effort"
-        )
+        self.reasoning_effort = next(filter(None, (nested(llm, *at) for at in _EFFORT_PATHS)), None)
         if not self._reads_choices:
             self.max_n = 1
         if not on_openai:
@@ -151,22 +155,15 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         self, state: QuestionState, parameters: Mapping[str, Any], draw: Draw
     ) -> Reply | Failure:
         request, responses = state.request, "api" in parameters
-        marked, settings = "cache_markers" in parameters, dict(request.provider_settings)
-        as_completion = self._reads_choices and not responses
-        if as_completion and any(message.extra for message in request.messages):
-            # LlamaIndex's messages have no place for cache markers or signed tool calls here.
-            system = [Message("system", self.llm.system_prompt)] if self.llm.system_prompt else []
-            turns = [chat_turn(turn, marked=marked) for turn in (*system, *request.messages)]
-            settings["extra_body"] = {**(settings.get("extra_body") or {}), "messages": turns}
+        on_openai = self._reads_choices or responses
         clients.response_headers.set(None)
         try:
-            llm = self._connection(responses=responses and self._reads_choices)
-            tuned = sampling.tune(llm, parameters, self._copies, settings)
-            response = self._chat(tuned, request, marked=marked and not self._reads_choices)
+            tuned, chat = self._prepare(request, parameters)
+            response = self._chat(tuned, chat, request)
         except Exception as error:
             secrets = {**credentials.settings_of(self.llm), "question": request.provider_settings}
             return Failure.from_exception(error, secrets)
-        if (as_completion or responses) and isinstance(response.raw, BaseModel):
+        if on_openai and isinstance(response.raw, BaseModel):
             # LlamaIndex reads only the first choice, and no refusal, so the raw response is read.
             read = read_response if responses else read_chat_completion
             reply = read(response.raw.model_dump(warnings=False), request.stop)
@@ -177,14 +174,33 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
     def stream_chat(self, request: Request, draw: Draw) -> Iterator[ChatResponse]:
         """Stream one reply of text, with the parameters that the server is believed to take."""
         parameters = self.parameter_support.parameters(self.open(request), draw)
-        responses, settings = "api" in parameters, dict(request.provider_settings)
-        if self._reads_choices and not responses:
-            settings["stream_options"] = {"include_usage": True}
-        llm = self._connection(responses=responses and self._reads_choices)
-        tuned = sampling.tune(llm, parameters, self._copies, settings)
-        marked = "cache_markers" in parameters and not self._reads_choices
-        chat = messages.to_chat(request.messages, llm.system_prompt, marked=marked)
+        on_chat = self._reads_choices and "api" not in parameters
+        usage = {"stream_options": {"include_usage": True}} if on_chat else {}
+        tuned, chat = self._prepare(request, parameters, **usage)
         return tuned.llm.stream_chat(chat, **tuned.arguments)
+
+    def _prepare(
+        self, request: Request, parameters: Mapping[str, Any], **added: Any
+    ) -> tuple[Tuned, list[ChatMessage]]:
+        """Return the LLM and the messages for one request. `added` are arguments of its `chat`."""
+        responses, marked = "api" in parameters, "cache_markers" in parameters
+        on_openai = self._reads_choices or responses
+        llm = self._connection(responses=responses and self._reads_choices)
+        settings = {**request.provider_settings, **added}
+        if on_openai and any(message.extra for message in request.messages):
+            # LlamaIndex's messages would lose cache markers and signed tool calls on these APIs.
+            system = [Message("system", llm.system_prompt)] if llm.system_prompt else []
+            turns = [*system, *request.messages]
+            prompt = (
+                {"input": responses_input(turns, nested(llm, "model"), marked=marked)}
+                if responses
+                else {"messages": [chat_turn(turn, marked=marked) for turn in turns]}
+            )
+            settings["extra_body"] = {**(settings.get("extra_body") or {}), **prompt}
+        chat = messages.to_chat(
+            request.messages, llm.system_prompt, marked=marked and not on_openai
+        )
+        return sampling.tune(llm, parameters, self._copies, settings), chat
 
     def _connection(self, *, responses: bool = False) -> LLM:
         with self._lock:
@@ -196,9 +212,8 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             llm.callback_manager = self.llm.callback_manager
             return llm
 
-    def _chat(self, tuned: Tuned, request: Request, *, marked: bool) -> ChatResponse:
+    def _chat(self, tuned: Tuned, chat: list[ChatMessage], request: Request) -> ChatResponse:
         llm = tuned.llm
-        chat = messages.to_chat(request.messages, llm.system_prompt, marked=marked)
         tools = messages.to_tools(request)
         if not (tools and isinstance(llm, FunctionCallingLLM)):
             return llm.chat(chat, **tuned.arguments)
