@@ -22,6 +22,12 @@ class Health:
         """True if, since the last reply, the key or the model's name was rejected."""
         self._clear()
 
+    def _clear(self) -> None:
+        self.since = self._last_failure = self._next_probe = 0.0
+        self._failures = self._probes = 0
+        self._reached = False
+        self._questions: set[int] = set()
+
     @property
     def failing(self) -> bool:
         return self._failures >= _FAILURES_IN_AN_OUTAGE
@@ -73,9 +79,3 @@ class Health:
             return _PATIENCE
         # A server that has never responded is more likely a wrong address than an outage.
         return _SHORT_PATIENCE if self.answers or self._reached else 0.0
-
-    def _clear(self) -> None:
-        self.since = self._last_failure = self._next_probe = 0.0
-        self._failures = self._probes = 0
-        self._reached = False
-        self._questions: set[int] = set()

@@ -118,7 +118,8 @@ class Pacer:
             ("requests", limits.requests, self._requests_sent - permit.requests_sent),
             ("tokens", limits.tokens, self._tokens_sent - permit.tokens_sent),
         ):
-            self._keep("stated", unit, quota and Bucket.of_quota(quota, since, permit.time))
+            bucket = Bucket.of_quota(quota, since, permit.time) if quota else None
+            self._keep("stated", unit, bucket)
 
     def _keep(self, source: str, unit: str, bucket: Bucket | None) -> None:
         if bucket is None:
