@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
     from votive.recording.replay_backend import ReplayBackend
     from votive.strategies.cascade import Cascade
+    from votive.strategies.routed import RoutedVote
     from votive.strategies.weighted import WeightedVote
 
 _renamed.install()
@@ -69,6 +70,7 @@ _LAZY = {
     "ClaimCheck": "claims",
     "Calibration": "confidence.calibration",
     "Cascade": "strategies.cascade",
+    "RoutedVote": "strategies.routed",
     "WeightedVote": "strategies.weighted",
 }
 
@@ -111,6 +113,7 @@ __all__ = [
     "ReplayBackend",
     "Request",
     "Result",
+    "RoutedVote",
     "Sample",
     "Semantic",
     "StopRule",

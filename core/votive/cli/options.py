@@ -21,9 +21,12 @@ class StrategyName(StrEnum):
     entropy = "entropy"
     cascade = "cascade"
     weighted = "weighted"
+    routed = "routed"
 
 
-Samples = Annotated[int | None, Option("--samples", "-n", help="Maximum samples per model.")]
+Samples = Annotated[
+    int | None, Option("--samples", "-n", help="Maximum samples per model; for routed, in all.")
+]
 Temperature = Annotated[
     float | None,
     Option("--temperature", help="Sampling temperature; for adaptive, the initial one."),
@@ -32,7 +35,8 @@ Stop = Annotated[
     str | None, Option("--stop", metavar="RULE", help="Stop early: lead:K, beta:LEVEL or none.")
 ]
 Weights = Annotated[
-    Path | None, Option("--weights", metavar="FILE", help="Weights file for --strategy weighted.")
+    Path | None,
+    Option("--weights", metavar="FILE", help="Weights for --strategy weighted or routed."),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 
@@ -69,13 +73,16 @@ def make_strategy(
     if stop is not None:
         settings["stop"] = make_stop(stop)
     if name is None and weights:
-        name = "weighted"
+        from votive.strategies.model_weights import saved_kind
+
+        name = saved_kind(weights)
     elif name is None and (models > 1 or probabilities):
         name = "entropy"
     elif name is None:
         name, settings = "adaptive", {"stop": votive.Lead(4)} | settings
-    if bool(weights) != (name == "weighted"):
-        raise ConfigError("--strategy weighted and --weights FILE go together.")
+    if bool(weights) != (name in ("weighted", "routed")):
+        wanting = "weighted or routed" if weights else name
+        raise ConfigError(f"--strategy {wanting} and --weights FILE go together.")
     if probabilities and name != "entropy":
         raise ConfigError("--probabilities goes with --strategy entropy.")
     match name:
@@ -91,6 +98,8 @@ def make_strategy(
             return votive.Cascade(**settings)
         case "weighted" if weights:
             return dataclasses.replace(votive.WeightedVote.load(weights), **settings)
+        case "routed" if weights:
+            return dataclasses.replace(votive.RoutedVote.load(weights), **settings)
     raise ConfigError(f"Unknown strategy {name!r}. Choose from {', '.join(StrategyName)}.")
 
 

@@ -13,21 +13,27 @@ def paired(
     results: Iterable[Result[Any]], labels: Iterable[Any], name: str
 ) -> list[tuple[Result[Any], Any]]:
     """Pair each Result with its label. `name` is the labels' argument name, for errors."""
-    for argument, value in (("results", results), (name, labels)):
-        if isinstance(value, str | Mapping | set | Result) or not isinstance(value, Iterable):
-            raise InputError(
-                f"{argument} must be a list with one entry per question, not {value!r:.80}."
-            )
-    results, labels = list(results), list(labels)
+    results, labels = checked_results(results), _listed(labels, name)
     if len(results) != len(labels):
         raise InputError(
             f"There are {len(results)} results but {len(labels)} entries in {name}. "
             "Give one for each Result, in the same order."
         )
+    return list(zip(results, labels, strict=True))
+
+
+def checked_results(results: Iterable[Result[Any]]) -> list[Result[Any]]:
+    results = _listed(results, "results")
     for index, result in enumerate(results):
         if not isinstance(result, Result):
             raise InputError(
                 f"results[{index}] is not a Result but {result!r:.80}. Leave out failed "
                 "questions, and their labels."
             )
-    return list(zip(results, labels, strict=True))
+    return results
+
+
+def _listed(value: object, name: str) -> list[Any]:
+    if isinstance(value, str | Mapping | set | Result) or not isinstance(value, Iterable):
+        raise InputError(f"{name} must be a list with one entry per question, not {value!r:.80}.")
+    return list(value)

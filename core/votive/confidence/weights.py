@@ -6,8 +6,8 @@ voters, but models share their errors, and then the better ones must count for m
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from votive.confidence.labelled import paired
@@ -22,38 +22,50 @@ def fit_weights(
     results: Iterable[Result[Any]], gold: Iterable[Any], same: Callable[[Any, Any], bool] | None
 ) -> dict[str, float]:
     """Return each model's weight, scaled so that the best model has 1."""
+    weights = {}
+    for name, shares in graded_shares(results, gold, same).items():
+        right = sum(right for right, _ in shares.values())
+        wrong = sum(wrong for _, wrong in shares.values())
+        # A model that never gave a readable answer gets no weight.
+        weights[name] = ((right + 1) / (wrong + 1)) ** 2 if right or wrong else 0.0
+    return scaled(weights)
+
+
+def scaled(weights: Mapping[str, float]) -> dict[str, float]:
+    best = max(weights.values())
+    return {name: float(f"{weight / best:.4g}") for name, weight in weights.items()}
+
+
+def graded_shares(
+    results: Iterable[Result[Any]], gold: Iterable[Any], same: Callable[[Any, Any], bool] | None
+) -> dict[str, dict[int, tuple[float, float]]]:
+    """Return, by model and question, the shares of its samples that were right and wrong.
+
+    With shares, a long vote counts no more than a short one. An unreadable sample is in neither.
+    """
     pairs = [pair for pair in paired(results, gold, "gold") if pair[1] is not None]
-    _check_comparable([result for result, _ in pairs])
-    # Sums of each question's shares, so that a long vote counts no more than a short one. An
-    # unreadable sample casts no vote, and is neither right nor wrong.
-    right: dict[str, float] = defaultdict(float)
-    wrong: dict[str, float] = defaultdict(float)
-    for result, expected in pairs:
+    check_comparable([result for result, _ in pairs], labelled=True)
+    shares: dict[str, dict[int, tuple[float, float]]] = {
+        model.name: {} for result, _ in pairs for model in result.models
+    }
+    for index, (result, expected) in enumerate(pairs):
         is_right = [
-            not candidate.not_in_context
-            and (same(candidate.answer, expected) if same else _matches(candidate, expected))
+            not (candidate.not_in_context or candidate.declined)
+            and bool(same(candidate.answer, expected) if same else _matches(candidate, expected))
             for candidate in result.candidates
         ]
-        drawn = Counter(sample.model for sample in result.samples)
-        for sample in result.samples:
-            if sample.candidate is not None:
-                tally = right if is_right[sample.candidate] else wrong
-                tally[sample.model] += 1 / drawn[sample.model]
-    if not right:
+        read = (sample for sample in result.samples if sample.candidate is not None)
+        graded = Counter((sample.model, is_right[sample.candidate or 0]) for sample in read)
+        for name, drawn in Counter(sample.model for sample in result.samples).items():
+            shares[name][index] = graded[name, True] / drawn, graded[name, False] / drawn
+    if not any(right for own in shares.values() for right, _ in own.values()):
         result, expected = pairs[0]
         raise InputError(
             f"No sample matches its gold answer; the first Result has {result.answer!r:.60} and "
             f"its gold is {expected!r:.60}. Give the right answers themselves, in the Results' "
             "order, or compare them with same=."
         )
-    names = dict.fromkeys(model.name for result, _ in pairs for model in result.models)
-    # A model that never gave a readable answer gets no weight.
-    odds = {
-        name: (right[name] + 1) / (wrong[name] + 1) if right[name] or wrong[name] else 0.0
-        for name in names
-    }
-    best = max(odds.values())
-    return {name: float(f"{(value / best) ** 2:.4g}") for name, value in odds.items()}
+    return shares
 
 
 def _matches(candidate: Candidate[Any], gold: Any) -> bool:
@@ -62,13 +74,17 @@ def _matches(candidate: Candidate[Any], gold: Any) -> bool:
     return text_key(str(candidate)) == text_key(str(Candidate(answer=gold, votes=0)))
 
 
-def _check_comparable(results: list[Result[Any]]) -> None:
+def check_comparable(results: list[Result[Any]], *, labelled: bool) -> None:
     """Refuse Results that cannot show which model is the better."""
     asked = [
         {model.name for model in result.models if model.samples or model.lost}
         for result in results
         if result.samples
     ]
+    if len(asked) < _MIN_QUESTIONS and not labelled:
+        raise InputError(
+            f"Weights need at least {_MIN_QUESTIONS} questions, and there are {len(asked)}."
+        )
     if len(asked) < _MIN_QUESTIONS:
         raise InputError(
             f"Too few labels: weights need at least {_MIN_QUESTIONS} questions with a gold "

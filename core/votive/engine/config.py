@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
 
 _NOTHING = Usage()
+_TYPICAL = Usage(requests=1, input_tokens=1000, output_tokens=300)
 
 
 class ReplyCheck(Protocol):
@@ -120,6 +121,10 @@ class Config:
     @cached_property
     def description(self) -> str:
         return self.strategy.describe()
+
+    @cached_property
+    def typical_prices(self) -> tuple[float | None, ...]:
+        return tuple(self.price(model, _TYPICAL) for model in self.models)
 
     @property
     def counts_decide(self) -> bool:

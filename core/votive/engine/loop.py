@@ -113,6 +113,7 @@ class VoteLoop:
             ),
             confident=config.confident if config.min_confidence and config.counts_decide else None,
             waits=not (config.calibration and config.calibration.knows(config.description)),
+            prices=lambda: config.typical_prices,
         )
 
     def _down(self) -> frozenset[int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -50,6 +50,8 @@ class Votes:
     waits: bool = True
     """Makes a stop rule wait for `confident`. It must be False if a calibration was fitted on
     votes that did not wait: the late answers would be wrong more often than promised."""
+    prices: Callable[[], Sequence[float | None]] | None = None
+    """Gives each model's price for a request of a typical size, or None where it is unknown."""
 
     @cached_property
     def counts(self) -> Counter[int]:

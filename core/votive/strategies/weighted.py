@@ -7,29 +7,22 @@ strong one.
 from __future__ import annotations
 
 import math
-import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from votive.confidence.weights import fit_weights
-from votive.errors import ConfigError, FileError, VotiveError
 from votive.result import Result
-from votive.sample import Frozen
-from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy, Verdict
+from votive.strategies.base import DEFAULT_TEMPERATURE, Verdict
+from votive.strategies.model_weights import ModelWeights
 from votive.strategies.reach import must_wait, out_of_reach
-from votive.strategies.stopping import BetaPosterior, Lead, StopRule, check_stop
+from votive.strategies.stopping import StopRule
 from votive.strategies.votes import Order, Votes
-from votive.support.checks import check_count, check_number
-from votive.support.json_files import load_json, save_json
-from votive.support.scalars import make_plain
-
-FORMAT_VERSION = 1
 
 
 @dataclass(frozen=True)
-class WeightedVote(Strategy):
+class WeightedVote(ModelWeights):
     """Draws up to `samples` from each model, and picks the answer with the most weight.
 
     `weights` maps each model's name to the weight of one of its samples, and only their ratios
@@ -37,30 +30,7 @@ class WeightedVote(Strategy):
     then to that drawn first. `stop` counts a sample of the top-weighted model as one vote.
     """
 
-    weights: Mapping[str, float] = field(hash=False)
-    samples: int = 16
-    temperature: float = DEFAULT_TEMPERATURE
-    stop: StopRule | None = None
-
-    def __post_init__(self) -> None:
-        make_plain(self)
-        if not isinstance(self.weights, Mapping) or not all(
-            isinstance(name, str) for name in self.weights
-        ):
-            raise ConfigError(
-                f"weights must map each model's name to a number, not {self.weights!r:.80}. "
-                "WeightedVote.fit(results, gold) finds them."
-            )
-        for name, weight in self.weights.items():
-            check_number(f"The weight of {name!r}", weight)
-        if not any(self.weights.values()):
-            raise ConfigError("At least one model needs a weight above 0.")
-        # Sorted floats, so that equal weights always have one description.
-        weights = {name: float(self.weights[name]) for name in sorted(self.weights)}
-        object.__setattr__(self, "weights", weights)
-        check_count("samples", self.samples, most=MAX_SAMPLES)
-        check_number("temperature", self.temperature)
-        check_stop(self.stop)
+    kind = "weighted"
 
     @classmethod
     def fit(
@@ -79,34 +49,6 @@ class WeightedVote(Strategy):
         ways to compare, give `same(answer, gold)`.
         """
         return cls(fit_weights(results, gold, same), samples, temperature, stop)
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> WeightedVote:
-        """Read a file that `save` wrote."""
-        saved = load_json(path, "weights", FORMAT_VERSION, _Saved)
-        try:
-            return cls(saved.weights, saved.samples, saved.temperature, _rule(saved.stop))
-        except VotiveError as error:
-            raise FileError(f"The weights file {os.fspath(path)!r} is damaged. {error}") from None
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the weights and the other settings as JSON."""
-        saved = _Saved(
-            weights=dict(self.weights),
-            samples=self.samples,
-            temperature=self.temperature,
-            stop=_saved_rule(self.stop),
-        )
-        save_json(path, "weights", FORMAT_VERSION, saved)
-
-    def check(self, models: Sequence[str]) -> None:
-        if missing := [name for name in models if name not in self.weights]:
-            raise ConfigError(
-                f"WeightedVote has weights for {list(self.weights)}, but none for {missing}. "
-                "Use the same models, or fit the weights again."
-            )
-        if not any(self.weights[name] for name in models):
-            raise ConfigError(f"All of {list(models)} have the weight 0, so none would be asked.")
 
     def budget(self, models: int) -> int:
         return self.samples * min(models, sum(map(bool, self.weights.values())))
@@ -162,34 +104,3 @@ def _ranking(votes: Votes, weights: Sequence[float]) -> list[tuple[int, float]]:
             totals[ballot.choice] += weights[ballot.model]
     rounded = ((choice, round(total, 9)) for choice, total in totals.items())
     return sorted(rounded, key=lambda entry: (-entry[1], -votes.counts[entry[0]]))
-
-
-class _Saved(Frozen):
-    weights: dict[str, float]
-    samples: int
-    temperature: float
-    stop: dict[str, int | float] | None
-
-
-def _saved_rule(stop: StopRule | None) -> dict[str, int | float] | None:
-    if type(stop) is Lead:
-        return {"lead": stop.k}
-    if type(stop) is BetaPosterior:
-        return {"beta": stop.level}
-    if stop is not None:
-        raise ConfigError(
-            f"Only Lead and BetaPosterior can be saved, not {stop!r}. Save the weights without "
-            "it, and add it after loading with dataclasses.replace(weights, stop=...)."
-        )
-    return None
-
-
-def _rule(saved: dict[str, int | float] | None) -> StopRule | None:
-    match saved:
-        case None:
-            return None
-        case {"lead": k} if k % 1 == 0:
-            return Lead(int(k))
-        case {"beta": level}:
-            return BetaPosterior(level)
-    raise FileError(f"Its stop rule, {saved!r:.80}, is neither a lead nor a beta.")
