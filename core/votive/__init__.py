@@ -36,8 +36,12 @@ from votive.voter import Voter
 
 if TYPE_CHECKING:
     from votive import analysis as analysis
+    from votive.answers.boolean import Boolean
     from votive.answers.choice import Choice
+    from votive.answers.choice.multiple import MultiChoice
     from votive.answers.custom import Custom
+    from votive.answers.date import Date
+    from votive.answers.items import Items
     from votive.answers.math import Math
     from votive.answers.number import Number
     from votive.answers.semantic import EntailmentJudge, Semantic
@@ -57,8 +61,12 @@ __version__ = _VERSION
 
 # A program uses few of these, so each loads when it is first named.
 _LAZY = {
+    "Boolean": "answers.boolean",
     "Choice": "answers.choice",
+    "MultiChoice": "answers.choice.multiple",
     "Custom": "answers.custom",
+    "Date": "answers.date",
+    "Items": "answers.items",
     "Math": "answers.math",
     "Number": "answers.number",
     "EntailmentJudge": "answers.semantic",
@@ -83,6 +91,7 @@ __all__ = [
     "Batch",
     "BatchError",
     "BetaPosterior",
+    "Boolean",
     "Calibration",
     "Candidate",
     "Cascade",
@@ -92,6 +101,7 @@ __all__ = [
     "ClaimCheck",
     "ConfigError",
     "Custom",
+    "Date",
     "Draw",
     "EntailmentJudge",
     "EntropySelection",
@@ -100,11 +110,13 @@ __all__ = [
     "HuggingFaceBackend",
     "Image",
     "InputError",
+    "Items",
     "Lead",
     "MajorityVote",
     "Math",
     "Message",
     "MissingExtraError",
+    "MultiChoice",
     "Number",
     "OpenAIBackend",
     "Order",

@@ -195,5 +195,5 @@ def as_text(answer: object) -> str:
         case BaseModel():
             return answer.model_dump_json()
         case dict() | list():
-            return json.dumps(answer, ensure_ascii=False, default=str)
+            return json.dumps(answer, ensure_ascii=False, default=as_text)
     return str(answer)

@@ -65,6 +65,7 @@ def test_a_label_that_belongs_to_the_prose_stays(reply):
         ("Answer: **1823**", "1823", "1823"),
         ("Answer: B", "billing", "billing"),
         ("B", "billing", "billing"),
+        ('{"answer": "B"}', "billing", "billing"),
         ("It is about a charge.\nAnswer: (B)", "billing", "It is about a charge.\n\nbilling"),
         ("It is about billing.\nAnswer: B", "billing", "It is about billing."),
         ("Old.\n**Answer: 1823**", "1823", "Old.\n\n1823"),

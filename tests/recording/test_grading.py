@@ -9,12 +9,16 @@ from pydantic import BaseModel
 from tests.support.scripted import Scripted
 from votive import (
     AdaptiveTemperature,
+    Boolean,
     Choice,
     Custom,
+    Date,
     FunctionBackend,
+    Items,
     Lead,
     MajorityVote,
     Math,
+    MultiChoice,
     Number,
     Question,
     Sample,
@@ -64,6 +68,20 @@ CASES = {
     "text": (Text, CITIES),
     "number": (Number, marked("0.5", "1/2", "2", "2.0", "1,000", "1e3", "-2")),
     "choice": (lambda: Choice(["oak", "tin", "clay"]), marked("A", "oak", "(B)", "tin", "C", "Z")),
+    "rotated choice": (
+        lambda: Choice(["oak", "tin", "clay"], rotate=True),
+        marked("A", "oak", "(B)", "tin", "C", "Z"),
+    ),
+    "multiple choice": (
+        lambda: MultiChoice(["oak", "tin", "clay"]),
+        marked("A, B", "tin and oak", "C", "none", "[]", "A, Z"),
+    ),
+    "items": (Items, marked("oak; tin", "Tin, Oak", "oak", "none", "[]", "oak or tin")),
+    "boolean": (Boolean, marked("yes", "Ja.", "No", "false", "yes and no")),
+    "date": (
+        lambda: Date(locale="en_GB"),
+        marked("2020-04-03", "03/04/2020", "March 4, 2020", "4 mars 2020", "2020"),
+    ),
     "structured": (
         lambda: Structured(Point),
         ['{"x": 1}', '{"y": 0, "x": 1.0}', '{"x": 2}', '{"x": "far"}'],

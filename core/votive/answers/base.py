@@ -153,6 +153,10 @@ class AnswerType(ABC, Generic[T]):
         """Score how far the samples agree with each field of the winner, if it has fields."""
         return {}
 
+    def gold_texts(self, golds: Sequence[str]) -> Sequence[str]:
+        """Rewrite a question's gold answers, if data files spell them unlike replies."""
+        return golds
+
     def for_recording(self) -> dict[str, Any]:
         """Describe this answer type as JSON, so that a recording can rebuild it.
 

@@ -7,9 +7,13 @@ from typing import Any
 
 # The modules are named in strings so that a type is imported only when a recording uses it.
 _MODULES = {
+    "Boolean": "votive.answers.boolean",
     "Choice": "votive.answers.choice.answer",
     "Custom": "votive.answers.custom",
+    "Date": "votive.answers.date",
+    "Items": "votive.answers.items",
     "Math": "votive.answers.math.answer",
+    "MultiChoice": "votive.answers.choice.multiple",
     "Number": "votive.answers.number",
     "Prose": "votive.answers.prose",
     "Semantic": "votive.answers.semantic.answer",

@@ -1,12 +1,14 @@
-"""The base class of answer types whose answer is a set of labels or items."""
+"""Define the base class of answer types whose answer is a set of labels or items."""
 
 from __future__ import annotations
 
+import json
 from abc import abstractmethod
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 from votive.answers.base import AnswerType
-from votive.sample import T
+from votive.sample import Sample, T
 
 
 class SetAnswerType(AnswerType[list[T]]):
@@ -19,6 +21,16 @@ class SetAnswerType(AnswerType[list[T]]):
     def combine(self, members: Sequence[T]) -> list[T]:
         """Build the answer from the members that won, which come in the order first named."""
         return list(members)
+
+    def read_sample(self, sample: Sample[Any]) -> list[T] | None:
+        # A list that was cut off would vote against the members that it never reached.
+        return None if sample.cut_off else super().read_sample(sample)
+
+    def gold_texts(self, golds: Sequence[str]) -> Sequence[str]:
+        """Take several plain gold answers as the members of one set, and not as alternatives."""
+        if len(golds) < 2 or any(gold.startswith("[") for gold in golds):
+            return golds
+        return [json.dumps(list(golds), ensure_ascii=False)]
 
     def key(self, answer: list[T]) -> Hashable:
         return frozenset(map(self.member_key, answer))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import threading
 from collections import Counter
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 _NOTHING = Usage()
 _TYPICAL = Usage(requests=1, input_tokens=1000, output_tokens=300)
+
+_ROOM_FOR_JSON = 64
 
 
 class ReplyCheck(Protocol):
@@ -181,7 +183,7 @@ class Config:
             stop=tuple(question.stop),
             tools=tuple(question.tools),
             tool_choice=question.tool_choice,
-            schema=answer.schema_for(grounded=question.has_context),
+            schema=self._schema(answer, question, scored=scored),
             options=tuple(answer.labels) if scored else (),
             question_id=question.id,
             provider_settings=question.provider_settings or {},
@@ -206,6 +208,15 @@ class Config:
                     f"{model.name} does not take tools. Use a model with tool calling."
                 )
         return request
+
+    def _schema(
+        self, answer: AnswerType[Any], question: Question, *, scored: bool
+    ) -> Mapping[str, Any] | None:
+        # An optional schema would crowd out tool calls, and JSON needs more room than a label.
+        tight = question.stop or (self.max_tokens or _ROOM_FOR_JSON) < _ROOM_FOR_JSON
+        if scored or tight or question.tools:
+            return answer.schema_for(grounded=question.has_context)
+        return answer.reply_schema(reasoning=self.reasoning, grounded=question.has_context)
 
     def _check_reachable(self, min_confidence: float) -> None:
         check_number("min_confidence", min_confidence, most=1)

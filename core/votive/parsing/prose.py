@@ -19,6 +19,9 @@ _LEAD = (
 )
 _LABEL = r"[^\n:：]{1,24}[:：](?:[*_]{1,3}(?=\s))?|[^\n:：]{1,24}(?=\n)"
 _OPTION_LETTER = r"\(?[A-Z](?:[.):](?: .*)?)?|[A-Z](?:(?:, | and |, and )[A-Z])+"
+# Letters, or the JSON object that a Choice's schema makes the model write.
+_ONLY_A_LABEL = r"""(?x) (?: \(?[A-Z][.)]? | [A-Z](?:,\ ?[A-Z])++
+    | \{\s*+"answer"\s*+:\s*+"(?:[^"\\]|\\.)*+"\s*+\} )?"""
 _FILLERS = frozenset({"a", "an", "the", "of", "is", "are", "it", "and"})
 # Longer answers are always kept, which keeps the time linear in the reply's length.
 _MOST_LINES, _MOST_TOKENS = 20, 60
@@ -33,7 +36,7 @@ def prose_of(text: str, answer: str = "") -> str:
     reply = visible(text)
     label = next((span for span in reversed(spans(reply)) if span.marker == "label"), None)
     if label is None:
-        return answer if answer and re.fullmatch(r"(?:\(?[A-Z][.)]?)?", reply) else reply
+        return answer if answer and re.fullmatch(_ONLY_A_LABEL, reply) else reply
     before, after = reply[: label.start], reply[label.end :]
     lead = re.search(_LEAD, line_before(reply, label.start))
     name = re.compile(_LABEL).match(reply, label.start, label.end)

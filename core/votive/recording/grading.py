@@ -17,6 +17,7 @@ from votive.answers.choice import Choice
 from votive.answers.grouping import Compute, Consult
 from votive.answers.reader import Parsed, Reader
 from votive.answers.semantic import Semantic
+from votive.answers.sets import SetAnswerType
 from votive.answers.text import Text
 from votive.engine.judge import judge_request
 from votive.engine.run import run_steps
@@ -44,11 +45,21 @@ class GradedQuestion:
     """The classes that equal a gold answer, or None if the question has no gold answer."""
     replies: dict[Hashable, int]
     warnings: Sequence[Caveat]
+    answer: AnswerType[Any]
 
     def class_of(self, result: Result[Any]) -> int:
         """Return the class of a replayed vote's leading candidate."""
-        winner = result.winner
-        return UNREADABLE if winner is None else self.replies.get(_content(winner), UNREADABLE)
+        if (winner := result.winner) is not None:
+            return self.replies.get(_content(winner), UNREADABLE)
+        # A set is voted member by member, so it may be one that no sample gave.
+        key = self.answer.key
+        same = (
+            choice
+            for leader in result.candidates[:1]
+            for choice, known in enumerate(self.candidates)
+            if None not in (known.answer, leader.answer) and key(known.answer) == key(leader.answer)
+        )
+        return next(same, UNREADABLE)
 
     def text_of(self, choice: int) -> str:
         """Return a class's answer as text, written as a gold answer would be."""
@@ -70,7 +81,7 @@ def answer_type(example: Example) -> AnswerType[Any]:
 def gold_answers(example: Example) -> list[Parsed]:
     """Parse the gold answers. Raise InputError if one is unreadable."""
     answer = answer_type(example)
-    return [_parse_gold(gold, answer) for gold in example.gold]
+    return [_parse_gold(gold, answer) for gold in answer.gold_texts(example.gold)]
 
 
 def grade(recording: Contents, id: str, judge: Judge | None = None) -> GradedQuestion:
@@ -96,7 +107,7 @@ def is_correct(recording: Contents, id: str, result: Result[Any]) -> bool | None
     if not example.gold:
         return None
     answer = answer_type(example)
-    if not groups_by_key(answer):
+    if not groups_by_key(answer) or isinstance(answer, SetAnswerType):
         graded = grade(recording, id)
         return graded.class_of(result) in (graded.correct or ())
     if result.winner is None:
@@ -145,7 +156,8 @@ def _grade(
     recording: Contents, id: str, rounds: Sequence[_Places], judge: Judge, *, gold: bool = True
 ) -> GradedQuestion:
     example, runs = recording.examples[id], recording.runs[id]
-    reader = example.question.reader(answer_type(example))
+    answer = answer_type(example)
+    reader = example.question.reader(answer)
     stored: dict[Any, Any] = recording.readings.get(id, {})
     contents: dict[SampleKey, dict[int, Hashable]] = {key: {} for key in sorted(runs)}
     distinct: dict[Hashable, Sample[Any]] = {}
@@ -167,13 +179,15 @@ def _grade(
     steps = _classify(reader, *batches, gold_answers(example) if gold else [])
     *choices, golds = run_steps(steps, judge)
     replies = dict(zip(distinct, chain(*choices), strict=True))
-    sampled = range(max(replies.values(), default=UNREADABLE) + 1)
+    winnable = [*replies.values(), *(golds if isinstance(answer, SetAnswerType) else ())]
+    sampled = range(max(winnable, default=UNREADABLE) + 1)
     return GradedQuestion(
         classes={key: {p: replies[c] for p, c in run.items()} for key, run in contents.items()},
         candidates=[reader.firsts[choice].candidate(0) for choice in sampled],
         correct=frozenset(golds).intersection(sampled) if example.gold else None,
         replies=replies,
         warnings=reader.warnings(),
+        answer=answer,
     )
 
 

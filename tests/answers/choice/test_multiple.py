@@ -1,0 +1,85 @@
+import pytest
+
+from votive import ConfigError, MultiChoice
+
+TAGS = MultiChoice({"billing": "charges, and refunds", "bug": "it is broken", "login": ""})
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Not a bug.\nAnswer: A, C",
+        "Answer: **C** and **A**.",
+        "Answer: AC",
+        "Answer: (A), (C)",
+        "Answer: Both A and C",
+        "Answer: Options A and C are correct",
+        "Answer: A. billing, C. login",
+        "Answer: A (billing) & C (login)",
+        "Answer: Login; Billing",
+        "Answer: charges, and refunds, login",
+        "Answer: A, C. The user was charged and is locked out.",
+        "Answer:\n- A. billing: charges, and refunds\n- C. login",
+        '{"answer": ["login", "billing"]}',
+        "\\boxed{A}, \\boxed{C}",
+        "A,C",
+        "Antwort: A und C",
+        "答案：A、C",
+        "答案：A和C",
+    ],
+)
+def test_the_options_come_in_their_listed_order(reply):
+    assert TAGS.read(reply) == ["billing", "login"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "A or C",
+        "A, not C",
+        "A, maybe C",
+        "A, Z",
+        "A-C",
+        "CAB",
+        "A. bug, C. login",
+        "billing, shipping",
+        "all except B",
+        "None, except A",
+        "A, C. Option B applies too.",
+        "A. billing\nB. something else",
+        "I don't know",
+    ],
+)
+def test_words_left_over_make_a_reply_unread(words):
+    assert TAGS.read(f"Answer: {words}") is None
+
+
+def test_a_reply_that_repeats_the_options_chooses_none():
+    assert TAGS.read("Options:\nA. billing\nB. bug\nC. login") is None
+
+
+@pytest.mark.parametrize(
+    ("options", "words", "chosen"),
+    [
+        (["a cat", "a dog"], "None of the above.", []),
+        (["a cat", "a dog"], "All of them", ["a cat", "a dog"]),
+        (["mild", "None"], "None", ["None"]),
+        (["mild", "Unknown"], "Unknown", ["Unknown"]),
+        (["R and D", "Sales"], "Sales and R and D", None),
+        (["R and D", "Sales"], "Sales, R and D", ["R and D", "Sales"]),
+        (["Pay", "Refund", "Pay - Refund"], "Pay, Refund", ["Pay", "Refund"]),
+        (list("vwxyz"), "v, z", ["v", "z"]),
+        ([10, 20, 30, 40, 50], "B and E", [20, 50]),
+    ],
+)
+def test_an_options_own_words_come_first(options, words, chosen):
+    assert MultiChoice(options).read(f"Answer: {words}") == chosen
+
+
+def test_the_prompt_describes_the_options():
+    assert "A. billing: charges, and refunds\n" in TAGS.instruct(reasoning=True, grounded=False)
+
+
+def test_an_error_names_the_type():
+    with pytest.raises(ConfigError, match="MultiChoice needs at least two"):
+        MultiChoice(["one"])
