@@ -60,6 +60,8 @@ def main():
     voter = Voter(model, strategy=strategy, reasoning=False, max_tokens=4)
     fixed, rotated = [], []
     for done, row in enumerate(some(args.data, "arc_easy", args.questions), 1):
+        if len(set(row["options"])) < len(row["options"]):
+            continue  # a Choice takes no option twice
         seeded = voter.replace(seed=done)
         fixed.append(outcome(seeded, row, rotate=False))
         rotated.append(outcome(seeded, row, rotate=True))

@@ -73,8 +73,7 @@ def test_a_gold_answer_is_graded(case, right, wrong, tmp_path):
     path = tmp_path / "recording.jsonl"
     evaluate(voter_of(answer, words), examples, strategies=[MajorityVote(3)], record=path)
     assert replay(path, MajorityVote(3)).correct == [True, False]
-    (row,) = [row for row in compare(path, [MajorityVote(3)]).rows if row.samples == 3]
-    assert row.accuracy.value == 0.5
+    assert compare(path, [MajorityVote(3)]).to_dict()["strategies"][-1]["accuracy"] == 0.5
 
 
 def test_each_member_has_its_own_agreement():

@@ -137,7 +137,7 @@ class ChatCall:
     def _must_win_first(self) -> bool:
         """Tell if a lone sample cannot be shown, or if there is nothing to sample from."""
         question, answer = self.question, self._answer
-        schema = answer.reply_schema(reasoning=self.voter.reasoning, grounded=False)
+        schema = answer.reply_schema(reasoning=self.voter.settings["reasoning"], grounded=False)
         is_prose = not question.tools and schema is None and len(answer.variants()) == 1
         return not is_prose or question.context == ()
 
