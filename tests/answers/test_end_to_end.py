@@ -73,7 +73,8 @@ def test_a_gold_answer_is_graded(case, right, wrong, tmp_path):
     path = tmp_path / "recording.jsonl"
     evaluate(voter_of(answer, words), examples, strategies=[MajorityVote(3)], record=path)
     assert replay(path, MajorityVote(3)).correct == [True, False]
-    assert compare(path, [MajorityVote(3)]).to_dict()["strategies"][-1]["accuracy"] == 0.5
+    rows = compare(path, [MajorityVote(3)]).to_dict()["strategies"]
+    assert [row["accuracy"] for row in rows if "Majority" in row["strategy"]] == [0.5]
 
 
 def test_each_member_has_its_own_agreement():

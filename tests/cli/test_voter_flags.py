@@ -88,3 +88,20 @@ def test_a_refusal_is_shown_in_the_words_of_the_model():
 def test_flags_that_do_not_fit_are_refused(flags, message):
     run = run_votive("ask", "How many?", "--model", "openai:m", *flags)
     assert (run.code, message in run.err) == (1, True), run.err
+
+
+TAGS = ["--choice", "billing", "--choice", "bug", "--choice", "login"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "reply", "answer"),
+    [
+        (["--answer", "boolean"], "Answer: No", False),
+        (["--answer", "date", "--locale", "en-GB"], "Answer: 03/04/2020", "2020-04-03"),
+        (["--answer", "items"], "Answer: oak; tin", ["oak", "tin"]),
+        ([*TAGS, "--multiple"], "Answer: C, A", ["billing", "login"]),
+        ([*TAGS, "--rotate"], "Answer: bug", "bug"),
+    ],
+)
+def test_each_answer_type_has_its_flags(flags, reply, answer):
+    assert result_of(reply, *flags).answer == answer
