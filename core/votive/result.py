@@ -184,6 +184,11 @@ class Result(Frozen, Generic[T]):
             f"votes={[c.votes for c in self.candidates]}, samples={len(self.samples)}{codes})"
         )
 
+    def _repr_html_(self) -> str:
+        from votive.notebook import result_html
+
+        return result_html(self)
+
 
 def as_text(answer: object) -> str:
     """Write an answer as a Result prints it."""

@@ -4,7 +4,7 @@ import pytest
 
 from tests.claims.judging import FEE, POLICY, TRUE, word_judge
 from tests.support.scripted import Scripted
-from votive import ClaimCheck, ConfigError, InputError, Voter
+from votive import Calibration, ClaimCheck, ConfigError, InputError, Voter
 
 
 def voter(replies, judge=None, unsupported="flag", **settings):
@@ -83,3 +83,24 @@ def test_bad_settings_are_named(settings, message):
 def test_bad_evidence_is_named():
     with pytest.raises(InputError, match="context must be a string or a list"):
         ClaimCheck(word_judge()).score(TRUE, context=[{"text": TRUE}])
+
+
+def test_a_calibration_learns_from_the_score_of_the_claims():
+    good, bad = ask([TRUE]), ask([f"{TRUE} {FEE}"])
+    calibration = Calibration.fit([good, bad] * 50, [True, False] * 45 + [False, True] * 5)
+    assert ask([TRUE], calibration=calibration).confidence == pytest.approx(0.9, abs=0.03)
+    assert ask([f"{TRUE} {FEE}"], calibration=calibration).confidence < 0.15
+    unchecked = ask([TRUE], calibration=calibration, judge=Scripted(["Fine."]))
+    assert (unchecked.confidence, codes(unchecked)) == (0, ["claims_unchecked"])
+
+
+@pytest.mark.parametrize("reply", ["NOT_IN_CONTEXT", "I'm sorry, but I can't help with that."])
+def test_a_reply_that_declines_is_not_judged(reply):
+    judge = word_judge()
+    assert ask([reply], judge=judge).abstained
+    assert judge.prompts == []
+
+
+def test_a_reply_that_answers_in_part_is_checked():
+    result = ask([f"{TRUE} The context does not mention exchanges."])
+    assert [claim.verdict for claim in result.claims] == ["supported"] * 2

@@ -21,18 +21,16 @@ def terms(text: str) -> frozenset[str]:
     """Return the content words of `text`, or its pairs of characters where words are not spaced."""
     runs = re.findall(f"[{UNSPACED}]+", text)
     pairs = (run[at : at + 2] for run in runs for at in range(max(1, len(run) - 1)))
-    spaced = folded(re.sub(f"[{UNSPACED}]+", " ", text))
+    spaced = unaccented(re.sub(f"[{UNSPACED}]+", " ", text))
     return frozenset((*pairs, *(stem[:6] for stem in stems(spaced))))
 
 
-def folded(text: str) -> str:
-    """Drop case and accents, so that "Zürich" matches "zurich"."""
-    letters = unicodedata.normalize("NFKD", text.casefold())
-    return letters if letters.isascii() else "".join(c for c in letters if not _is_mark(c))
-
-
-def _is_mark(character: str) -> bool:
-    return unicodedata.category(character).startswith("M")
+def unaccented(text: str) -> str:
+    """Drop accents and vowel signs, so that "Zürich" matches "Zurich"."""
+    if text.isascii():
+        return text
+    parts = unicodedata.normalize("NFKD", text)
+    return "".join(part for part in parts if not unicodedata.category(part).startswith("M"))
 
 
 class Passage:

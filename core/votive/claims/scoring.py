@@ -41,7 +41,10 @@ class _Scorer:
 
     def _by_samples(self, statement: Statement, finding: Finding) -> dict[str, Any]:
         agreement = self._agreement(statement, finding) or 0.0
-        fields: dict[str, Any] = {"agreement": agreement, "confidence": agreement}
+        # By Laplace's rule, few samples give no certainty however well they agree.
+        count = len(finding.by_sample)
+        confidence = min(agreement, (agreement * count + 1) / (count + 2))
+        fields: dict[str, Any] = {"agreement": agreement, "confidence": confidence}
         if agreement >= PASS_MARK:
             return fields | {"verdict": "supported"}
         if finding.contradicted:

@@ -67,7 +67,8 @@ def split(reply: str, question: str = "") -> list[Statement]:
             for span in spans:
                 words = _plain(reply[slice(*span)])
                 leads = span == spans[-1] and bool(next_line) and words.endswith((":", "："))
-                if not (is_title or leads) or _has_figure(words):
+                says = wording.is_sentence(words) if is_title else wording.has_own_clause(words)
+                if not (is_title or leads) or says or _has_figure(words):
                     statements.add(*span, lead=lead if marker["item"] else "")
                 if is_title or leads:
                     lead = "" if wording.introduces(words) else words.rstrip(":：")
@@ -118,10 +119,12 @@ class _Statements:
     def _in_context(self, meaning: str, lead: str) -> str:
         """Complete a fragment with the line that leads its list, or else with the question."""
         is_short = len(terms(meaning)) <= _FRAGMENT_TERMS
-        if lead and (is_short or self._subject is None):
+        if lead and not wording.is_sentence(meaning):
             return f"{lead}: {meaning}"
-        if is_short and self._subject is None and self._question.endswith(("?", "？", "؟")):
-            return f"{self._question} {meaning}"
+        answers = not self.found or meaning[-1:].isalnum()
+        if is_short and answers and self._question.endswith(("?", "？", "؟")):
+            stands_alone = wording.is_sentence(meaning) and self._subject is not None
+            return meaning if stands_alone else f"{self._question} {meaning}"
         return meaning
 
 

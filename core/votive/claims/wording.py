@@ -37,8 +37,14 @@ _INTRODUCTION = re.compile(
     r"(?:here(?:['’]s| is| are)|below (?:is|are)|let me|let['’]s|I(?:['’]ll| will) (?:explain|sum)"
     r"|in (?:summary|short):|(?:summary|sources?|references?|key points|answer):\Z)"
 )
-_QUESTION = re.compile(r"[?？؟;][\W_]*\Z")
-_MORE = re.compile(r"(?i)\d|[;:—]\s*\w|\b(?:but|however|although|though|because|since|which)\b")
+_AUXILIARY = r"(?:is|are|was|were|has|have|had|can|cannot|could|will|would|may|must|should|do|does)"
+# Greek ends a question with a semicolon.
+_QUESTION = re.compile(r"(?:[?？؟]|(?<=[ά-ώ])[;\u037e])[\W_]*\Z")
+_ASKS = re.compile(r"(?i)\W*(?:how|what|when|where|which|who|why)\b")
+_MORE = re.compile(
+    r"(?i)\d|[;:—]\s*\w|\b(?:but|however|although|though|because|since|which)\b"
+    rf"|, (?!here|below|I\b)(?:\w+ ){{1,3}}{_AUXILIARY}\b"
+)
 _FRAME = re.compile(
     r"(?i)\A(?:(?:(?:based on|according to) the (?:\w+ )?"
     r"(?:context|passages?|documents?|sources?|text|information)(?: provided| given)?"
@@ -51,7 +57,6 @@ _PRONOUN = re.compile(
     r"|It(?! (?:is|was) (?:\w+ ){1,2}(?:to|that)\b| (?:takes|seems|appears|depends)))(?= )",
     re.IGNORECASE,
 )
-_AUXILIARY = r"(?:is|are|was|were|has|have|had|can|cannot|could|will|would|may|must|should|do|does)"
 _SUBJECT = re.compile(
     r"(?:(?:In|On|At|By|For|After|Since|During|From|With|If|When|As) [^,]{1,60}, )?"
     r"(?!(?:I|You|We|There|This|That|These|Those|Yes|No|To|If|In|On|For|Please)\b)"
@@ -76,6 +81,19 @@ def states_something(sentence: str) -> bool:
 def introduces(sentence: str) -> bool:
     """Check if a sentence is about the reply itself, as "Here is a summary:" is."""
     return _INTRODUCTION.match(sentence) is not None
+
+
+def is_sentence(text: str) -> bool:
+    """Guess if English `text` has a subject and a verb of its own, which a fragment lacks."""
+    if re.search(rf"\w {_AUXILIARY}\b", text):
+        return not _ASKS.match(text)
+    return text.endswith(".") and subject_of(text) is not None
+
+
+def has_own_clause(lead: str) -> bool:
+    """Check if the line that leads a list says something first: "It is free, and covers:"."""
+    first, *rest = re.split(r",? but |, (?:and|so) |; ", lead, maxsplit=1)
+    return bool(rest) and is_sentence(f"{first}.")
 
 
 def without_frame(sentence: str) -> str:

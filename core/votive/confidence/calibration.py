@@ -116,7 +116,7 @@ class Calibration(Frozen):
             )
         else:
             evidence = Evidence(votes=votes, runner_up=runner_up, samples=samples)
-        if evidence.votes <= 0:
+        if evidence.claims == 0 or (evidence.votes <= 0 and evidence.claims is None):
             return 0.0
         return self.curve(min(lead_of(evidence), self.levels[0].lead))
 

@@ -23,8 +23,14 @@ _PRIOR_WEIGHT = 0.5
 
 
 def lead_of(evidence: Evidence) -> float:
-    """Return the winner's agreement minus the runner-up's: 0.67 for 4-0, and 0 for a tie."""
-    return round((evidence.votes - evidence.runner_up) / (evidence.samples + 2), 4)
+    """Return the winner's agreement minus the runner-up's: 0.67 for 4-0, and 0 for a tie.
+
+    The score of checked claims scales the lead, and takes its place where there was no vote.
+    """
+    lead = (evidence.votes - evidence.runner_up) / (evidence.samples + 2)
+    if evidence.claims is not None:
+        lead = min(lead, lead * evidence.claims) if evidence.samples else evidence.claims
+    return round(lead, 4)
 
 
 class Level(Frozen):

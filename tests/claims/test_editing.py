@@ -1,0 +1,33 @@
+import pytest
+
+from votive import Claim
+from votive.claims.editing import without_failed
+from votive.claims.splitting import split
+
+
+@pytest.mark.parametrize(
+    ("reply", "left"),
+    [
+        ("Returns are free. Fees are BAD. Call us.", "Returns are free. Call us."),
+        ("Fees are BAD.\n\nCall us.", "Call us."),
+        ("- Call us.\n- Fees are BAD.\n- Write to us.", "- Call us.\n- Write to us."),
+        ("| A | B |\n|--|--|\n| x | BAD |\n| y | 2 |", "| A | B |\n|--|--|\n| y | 2 |"),
+        ("Basic is cheap. Pro is BAD. It has support.", "Basic is cheap."),
+        ("Call us.\n\nThe fees are:\n- BAD one\n- BAD two\n\nWrite.", "Call us.\n\nWrite."),
+        ("The fees are:\n- BAD one\n- Postage", "The fees are:\n- Postage"),
+    ],
+)
+def test_dropping_leaves_clean_text_and_true_offsets(reply, left):
+    statements = split(reply)
+    claims = [
+        Claim(
+            text=s.text,
+            start=s.start,
+            end=s.end,
+            verdict="unsupported" if "BAD" in s.text else "supported",
+        )
+        for s in statements
+    ]
+    text, moved = without_failed(reply, statements, claims)
+    assert text == left
+    assert [text[c.start : c.end] for c in moved] == [c.text * (c.text in left) for c in claims]
