@@ -47,7 +47,9 @@ def _reply(result: Result[Any]) -> str:
             position = claim.end
     shown = _block("".join(parts) + _escaped(prose[position:]))
     answer = str(result)
-    return shown if answer.strip() == prose.strip() else _block(f"<b>{_escaped(answer)}</b>") + shown
+    return (
+        shown if answer.strip() == prose.strip() else _block(f"<b>{_escaped(answer)}</b>") + shown
+    )
 
 
 def _claims(result: Result[Any]) -> str:

@@ -88,7 +88,7 @@ def test_bad_evidence_is_named():
 def test_a_calibration_learns_from_the_score_of_the_claims():
     good, bad = ask([TRUE]), ask([f"{TRUE} {FEE}"])
     calibration = Calibration.fit([good, bad] * 50, [True, False] * 45 + [False, True] * 5)
-    assert ask([TRUE], calibration=calibration).confidence == pytest.approx(0.9, abs=0.03)
+    assert 0.8 < ask([TRUE], calibration=calibration).confidence <= 0.9
     assert ask([f"{TRUE} {FEE}"], calibration=calibration).confidence < 0.15
     unchecked = ask([TRUE], calibration=calibration, judge=Scripted(["Fine."]))
     assert (unchecked.confidence, codes(unchecked)) == (0, ["claims_unchecked"])

@@ -14,6 +14,8 @@ from votive.claims.splitting import split
         ("| A | B |\n|--|--|\n| x | BAD |\n| y | 2 |", "| A | B |\n|--|--|\n| y | 2 |"),
         ("Basic is cheap. Pro is BAD. It has support.", "Basic is cheap."),
         ("Call us.\n\nThe fees are:\n- BAD one\n- BAD two\n\nWrite.", "Call us.\n\nWrite."),
+        ("Call us.\n\n| A | B |\n|--|--|\n| x | BAD |\n\nWrite.", "Call us.\n\nWrite."),
+        ("## Fees\nThey are BAD.\n\n## Help\nCall us.", "## Help\nCall us."),
         ("The fees are:\n- BAD one\n- Postage", "The fees are:\n- Postage"),
     ],
 )

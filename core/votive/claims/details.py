@@ -13,6 +13,7 @@ from functools import cached_property
 from votive.answers.details import Detail, details, mentioned
 from votive.answers.semantic.quantities import QuantitySet, quantities
 from votive.answers.semantic.words import stems
+from votive.claims.citations import without_citations
 from votive.claims.passages import unaccented
 from votive.parsing.markup import normal_forms
 from votive.parsing.numerals import numerals
@@ -31,13 +32,16 @@ _ONE_UNIT = re.compile(r"(?i)\b(?:an?|per|each|every) (?=(?:hour|day|week|month|
 # The names of a table's columns are the reply's own words.
 _COLUMN = re.compile(r"(?<=, )[^:,]{1,60}: ")
 _NAME_PREFIX = 4
+_HAN_DIGITS = "〇一二三四五六七八九"
+_HAN_POWERS = {"十": 10, "百": 100, "千": 1000}
+_HAN = re.compile(f"[{_HAN_DIGITS}零两十百千万]{{1,20}}")
 
 
 class Details:
     """Holds the numbers and words of one text, for exact look-up."""
 
     def __init__(self, text: str) -> None:
-        self._text = _normal(text)
+        self._text = _normal(without_citations(text))
 
     @cached_property
     def _quantities(self) -> QuantitySet:
@@ -46,7 +50,8 @@ class Details:
     @cached_property
     def _keys(self) -> set[str]:
         dates = [date[0] for date in _NUMERIC_DATE.finditer(self._text)]
-        return mentioned(self._text).union(*(tokens(date.replace(".", "/")) for date in dates))
+        parts = (tokens(date.replace(".", "/")) for date in dates)
+        return mentioned(self._text).union(*parts, map(_han_value, _HAN.findall(self._text)))
 
     @cached_property
     def _prefixes(self) -> set[str]:
@@ -103,6 +108,19 @@ def _numbers(claim: str) -> Iterator[tuple[str, str, str]]:
             phrase = claim[numeral.start : numeral.end] + unit[0]
             if _has_unit(phrase):
                 yield phrase, phrase, str(numeral.value)
+
+
+def _han_value(numeral: str) -> str:
+    """Write a Chinese or Japanese numeral in digits: 三十 is 30, and 二〇二四 is 2024."""
+    total = group = digits = 0
+    for sign in numeral.replace("零", "〇").replace("两", "二"):
+        if sign == "万":
+            total, group, digits = ((total + group + digits) or 1) * 10_000, 0, 0
+        elif sign in _HAN_POWERS:
+            group, digits = group + (digits or 1) * _HAN_POWERS[sign], 0
+        else:
+            digits = 10 * digits + _HAN_DIGITS.index(sign)
+    return str(total + group + digits)
 
 
 def _has_unit(phrase: str) -> bool:

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from votive.claims.splitting import MARKER, Statement
 from votive.result import Claim
+
+_ITEM_OR_ROW = re.compile(r"[-*+–] |[•・|]|\(?\d{1,2}[.)、．）]|[a-z]\) ")
+_TABLE_HEADER = re.compile(r"(?m)^.*\|.*\n[ \t|:]*-[-|: \t\r]*\n\Z")
+_LEAD = re.compile(r"(?m)^.*[:：][*_]*\s*\Z")
+_HEADING = re.compile(r"(?m)^#{1,6} .*\s*\Z")
 
 
 def without_failed(
@@ -30,14 +36,19 @@ def without_failed(
             text += claim.text
             continue
         dropped.add(index)
-        text, position = _closed_up(text, reply, position)
+        kept_to = max((c.end for c in moved if c.start < c.end), default=0)
+        text, position = _closed_up(text, reply, position, kept_to)
+        moved = [_at(c, min(c.start, len(text)), min(c.end, len(text))) for c in moved]
         moved.append(_at(claim, len(text), len(text)))
     text = (text + reply[position:]).rstrip()
     return text, [_at(c, min(c.start, len(text)), min(c.end, len(text))) for c in moved]
 
 
-def _closed_up(text: str, reply: str, position: int) -> tuple[str, int]:
-    """Drop the space that a removed claim leaves, and its bullet and line if they are empty."""
+def _closed_up(text: str, reply: str, position: int, kept_to: int) -> tuple[str, int]:
+    """Drop the space that a removed claim leaves, and its bullet, line and heading if now empty.
+
+    `text` is the reply so far, and its last claim that stays ends at `kept_to`.
+    """
     while reply[position : position + 1] in (" ", "\t", "\r"):
         position += 1
     if reply[position : position + 1] not in ("", "\n"):
@@ -45,11 +56,22 @@ def _closed_up(text: str, reply: str, position: int) -> tuple[str, int]:
     line_start = text.rfind("\n") + 1
     if not MARKER.fullmatch(text, line_start):
         return text.rstrip(" \t"), position
+    in_block = bool(text[line_start:].strip()) or reply[:position].rstrip().endswith("|")
     text, position = text[:line_start], position + 1
+    following = reply[position:].lstrip()
+    if in_block and not _ITEM_OR_ROW.match(following):
+        text = _without_last(_LEAD, _without_last(_TABLE_HEADER, text, kept_to), kept_to)
+    if not following or following.startswith("#"):
+        text = _without_last(_HEADING, text, kept_to)
     if not text or text.endswith("\n\n"):
         while reply[position : position + 1] == "\n":
             position += 1
     return text, position
+
+
+def _without_last(lines: re.Pattern[str], text: str, kept_to: int) -> str:
+    found = lines.search(text, kept_to)
+    return text[: found.start()] if found else text
 
 
 def _at(claim: Claim, start: int, end: int) -> Claim:

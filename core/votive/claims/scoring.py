@@ -14,6 +14,8 @@ from votive.result import Claim
 
 # A score is multiplied by this for a missing detail or a wrong citation, so it cannot pass.
 _PENALTY = 0.4
+# Lower, so that samples which lack a detail cannot add up to a pass with one that has it.
+_SAMPLE_PENALTY = 0.2
 # Samples of one model share its errors, so they count for less than the passages.
 _WEIGHT_OF_SAMPLES = 0.3
 
@@ -84,7 +86,7 @@ class _Scorer:
 
     def _agreement(self, statement: Statement, finding: Finding) -> float | None:
         scores = [
-            score * (_PENALTY if self._missing(statement, [other], [other]) else 1)
+            score * (_SAMPLE_PENALTY if self._missing(statement, [other], [other]) else 1)
             for score, other in zip(finding.by_sample, self._others, strict=True)
         ]
         return fmean(scores) if scores else None

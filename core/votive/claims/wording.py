@@ -45,6 +45,11 @@ _MORE = re.compile(
     r"(?i)\d|[;:—]\s*\w|\b(?:but|however|although|though|because|since|which)\b"
     rf"|, (?!here|below|I\b)(?:\w+ ){{1,3}}{_AUXILIARY}\b"
 )
+_CLAUSE_BREAK = re.compile(
+    r"(?i)(?:[;:,] | ?— ?| (?=(?:but|although|though|because|since) ))"
+    r"(?:(?:but|however,|although|though|because|since|and|so|as) )?"
+)
+_ABOUT_SPEAKER = re.compile(r"I(?:['’]m| am| can| apologi[sz]e| would be)\b\D*\Z")
 _FRAME = re.compile(
     r"(?i)\A(?:(?:(?:based on|according to) the (?:\w+ )?"
     r"(?:context|passages?|documents?|sources?|text|information)(?: provided| given)?"
@@ -72,10 +77,18 @@ def states_something(sentence: str) -> bool:
         return False
     if not re.search(r"[^\W_]", sentence):
         return False
-    if introduces(sentence) or _OFFER.match(sentence) or refuses(sentence):
+    if refuses(sentence):
         # "I am not sure, but the fee is 15%" still makes a claim.
+        return any(map(_adds_to_refusal, _CLAUSE_BREAK.split(without_frame(sentence))))
+    if introduces(sentence) or _OFFER.match(sentence):
         return _MORE.search(re.sub(r"(?i)\bbut I\b", "", sentence)) is not None
     return True
+
+
+def _adds_to_refusal(clause: str) -> bool:
+    if refuses(clause) or _OFFER.match(clause) or _ABOUT_SPEAKER.match(clause):
+        return False
+    return bool(re.search(r"\d", clause)) or is_sentence(f"{clause.rstrip('.')}.")
 
 
 def introduces(sentence: str) -> bool:
