@@ -83,7 +83,7 @@ class Contest:
         self.scenario = scenario
         self.backend = HuggingFaceBackend(scenario.model, device=device)
         self.request = Request((scenario.message,), max_tokens=scenario.max_tokens)
-        ours = self.backend._load().model
+        ours = self.backend._load().runner.model
         auto = "AutoModelForImageTextToText" if scenario.message.images else "AutoModelForCausalLM"
         self.model = getattr(transformers, auto).from_pretrained(scenario.model, dtype=ours.dtype)
         self.model.to(device)

@@ -275,7 +275,7 @@ class Voter:
     ) -> list[Outcome]:
         """Do the same as `ask_many`, asynchronously. A CancelledError has `results` too."""
         items = list(bulk.checked_items(items))
-        width = bulk.checked_concurrency(self._config, concurrency)
+        width = await bulk.achecked_concurrency(self._config, concurrency)
         with bulk.kept_if_interrupted(len(items)) as keep, self._job(record) as job:
             outcomes = [outcome async for outcome in job.arun(items, width, progress, keep)]
         return bulk.all_or_raise(outcomes, return_exceptions)
@@ -307,7 +307,7 @@ class Voter:
         record: FilePath | None = None,
     ) -> AsyncGenerator[Outcome, None]:
         """Do the same as `ask_each`, asynchronously."""
-        width = bulk.checked_concurrency(self._config, concurrency)
+        width = await bulk.achecked_concurrency(self._config, concurrency)
         items = bulk.checked_items(items)
         with self._job(record) as job:
             async with aclosing(job.arun(items, width, progress)) as outcomes:

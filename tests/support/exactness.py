@@ -14,7 +14,7 @@ _PER_TOKEN = {"attention_mask": 1, "token_type_ids": 0, "mm_token_type_ids": 0}
 def worst_error(runner, reference, inputs, *, steps=8, rounds=2, every_step=True):
     """The largest difference in any logit, over `rounds` of decoding from one prefill."""
     pick = random.Random(0)
-    prefill = runner.prefill(inputs)
+    [prefill] = prefilled(runner, [inputs], steps)
     errors = [_error(prefill.logits[0], reference, inputs, [])] if every_step else []
     for _ in range(rounds):
         rows, replies = runner.rows(prefill, steps), [[]]
@@ -22,11 +22,52 @@ def worst_error(runner, reference, inputs, *, steps=8, rounds=2, every_step=True
             parents = _PARENTS[step] if step < len(_PARENTS) else [0, 1]
             tokens = [pick.randrange(30, 250) for _ in parents]
             replies = [[*replies[p], token] for p, token in zip(parents, tokens, strict=True)]
-            logits = rows.step(parents, tokens)
+            logits = rows.step(
+                parents if step else [prefill] * len(parents),
+                torch.tensor(tokens, device=runner.device),
+            )
             if every_step or step == steps - 1:
                 pairs = zip(logits, replies, strict=True)
                 errors += [_error(row, reference, inputs, reply) for row, reply in pairs]
     return torch.stack(errors).max().item()
+
+
+@torch.inference_mode()
+def worst_mixed_error(runner, reference, questions, *, steps=8):
+    """The same for one batch, which two `questions` join at first and one more at each step.
+
+    Each has three rows, then forks one and drops one. The first leaves before the end.
+    """
+    pick, errors, waiting = random.Random(0), [], list(questions)
+    rows, live = None, []
+    for step in range(steps):
+        joining = [waiting.pop(0) for _ in range(min(len(waiting), 1 if step else 2))]
+        prompts = prefilled(runner, joining, steps)
+        rows = rows or runner.rows(prompts[0], steps)
+        going = [
+            (row, inputs, reply)
+            for row, (inputs, reply) in enumerate(live)
+            if not (inputs is questions[0] and step >= steps - 2)
+        ]
+        if going:
+            going[pick.randrange(len(going))] = pick.choice(going)
+        for inputs, prompt in zip(joining, prompts, strict=True):
+            errors.append(_error(prompt.logits[0], reference, inputs, []))
+            going += [(prompt, inputs, [])] * 3
+        pick.shuffle(going)
+        live = [(inputs, [*reply, pick.randrange(30, 250)]) for _, inputs, reply in going]
+        tokens = torch.tensor([reply[-1] for _, reply in live], device=runner.device)
+        logits = rows.step([parent for parent, _, _ in going], tokens)
+    # A row's last logits depend on all that went before.
+    errors += [_error(row, reference, *own) for row, own in zip(logits, live, strict=True)]
+    return torch.stack(errors).max().item()
+
+
+def prefilled(runner, questions, steps):
+    prompts = [runner.open(inputs, steps) for inputs in questions]
+    while unread := [prompt for prompt in prompts if prompt.logits is None]:
+        runner.batched.prefill(unread)
+    return prompts
 
 
 def _error(logits, model, inputs, reply):

@@ -86,7 +86,8 @@ def reciting(*replies, template=TEMPLATE, endless=False, **settings):
 
     def recite(module, args, kwargs, output):
         calls.append(tuple(kwargs["input_ids"].shape))
-        output.logits = following[kwargs["input_ids"][:, -1:]]
+        kept = kwargs["logits_to_keep"]
+        output.logits = following[kwargs["input_ids"][:, kept if torch.is_tensor(kept) else [-1]]]
 
     model.register_forward_hook(recite, with_kwargs=True)
     return backend(model, template, **settings), calls

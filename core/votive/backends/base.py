@@ -157,6 +157,10 @@ class Backend(ABC, Generic[Opened]):
         """Return the most samples that one request of this question can give."""
         return self.max_n
 
+    def questions_at_once(self) -> int:
+        """Return how many questions of a bulk job a local model gains from working on together."""
+        return self.concurrency or 1
+
     def count_tokens(self, text: str) -> int:
         """The length of `text` in tokens; by default an estimate that errs on the high side."""
         return -(-len(text.encode(errors="replace")) // 3)

@@ -12,6 +12,7 @@ from votive.engine.emitter import logger
 from votive.engine.progress import Progress as Progress
 from votive.engine.progress import progress_meter
 from votive.engine.run import arun_question, run_question
+from votive.engine.traffic import unwrapped
 from votive.engine.window import Outcome as Outcome
 from votive.engine.window import in_order, in_order_async
 from votive.errors import BackendError, BatchError, InputError
@@ -19,6 +20,7 @@ from votive.question import Question, as_question
 from votive.result import Result
 from votive.sample import Usage
 from votive.support.checks import check_count
+from votive.support.threads import in_thread
 
 Item = TypeVar("Item")
 Keep = Callable[[int, Outcome], None]
@@ -137,6 +139,9 @@ def checked_concurrency(config: Config, concurrency: int | None) -> int:
     """Return how many questions to run at once: by default, enough to fill the narrowest model."""
     remote = [model for model in config.models if model.remote]
     if concurrency is None:
+        if not remote and config.timeout is None:
+            return min(unwrapped(model).questions_at_once() for model in config.models)
+        # In a local model's batch each question takes longer, and could miss its deadline.
         narrowest = min(model.concurrency or 1 for model in remote or config.models)
         return max(narrowest, _REMOTE_CONCURRENCY if remote else 1)
     concurrency = check_count("concurrency", concurrency)
@@ -148,6 +153,13 @@ def checked_concurrency(config: Config, concurrency: int | None) -> int:
                 *(concurrency, model.name, model.concurrency),
             )
     return concurrency
+
+
+async def achecked_concurrency(config: Config, concurrency: int | None) -> int:
+    """Do the same without blocking the event loop, as a local model may have to read its files."""
+    if concurrency is not None or any(model.remote for model in config.models):
+        return checked_concurrency(config, concurrency)
+    return await in_thread(lambda: checked_concurrency(config, None), daemon=False)
 
 
 def _cost(outcome: Outcome) -> float | None:

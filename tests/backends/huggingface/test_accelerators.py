@@ -34,7 +34,7 @@ def test_logits_are_those_of_an_uncached_pass(device, kind):
 def test_the_gpu_is_taken_in_half_precision_and_a_seed_repeats(device, tmp_path):
     backend = HuggingFaceBackend(tiny.saved(tmp_path))
     replies = tiny.texts(tiny.draw(backend, 8))
-    model = backend._load().model
+    model = backend._load().runner.model
     assert (model.device.type, model.dtype.itemsize) == (device, 2)
     assert len(set(replies)) > 1
     assert tiny.texts(tiny.draw(backend, 8)) == replies
@@ -44,7 +44,7 @@ def test_the_gpu_is_taken_in_half_precision_and_a_seed_repeats(device, tmp_path)
 def test_a_device_map_passes_through(tmp_path):
     backend = HuggingFaceBackend(tiny.saved(tmp_path), device_map="auto")
     assert len(tiny.draw(backend).samples) == 4
-    assert backend._load().device.type == "cuda"
+    assert backend._load().runner.device.type == "cuda"
 
 
 @needs_cuda

@@ -152,7 +152,7 @@ def test_threads_load_the_weights_once_and_get_their_own_replies(folder, loads, 
 def test_a_cpu_runs_float32_unless_told_otherwise(folder, asked, used):
     backend = HuggingFaceBackend(folder, device="cpu", dtype=asked)
     assert len(tiny.draw(backend).samples) == 4
-    assert backend._load().model.dtype == used
+    assert backend._load().runner.model.dtype == used
 
 
 @pytest.mark.parametrize(
@@ -223,7 +223,7 @@ def test_closing_frees_the_prompt_at_once(without_collector):
     backend = tiny.backend()
     opened = backend.open(tiny.request())
     backend.draw(opened, Draw(2, 1.0))
-    keys = weakref.ref(opened.session._prefill.cache.layers[0].keys)
+    keys = weakref.ref(opened.session.prompt.spans[0].segment.slab.data)
     backend.close(opened)
     assert keys() is None
 

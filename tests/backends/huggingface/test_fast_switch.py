@@ -24,9 +24,8 @@ def test_the_results_are_the_same_without_the_fast_package(tmp_path, monkeypatch
 
     def run(*, shares):
         backend = HuggingFaceBackend(folder if owned else model, tokenizer=folder)
-        runner = backend._load()
-        with torch.inference_mode():
-            assert runner.shares(runner.prefill(PROMPT), 8) == shares
+        runner = backend._load().runner
+        assert (runner.batched is not None, backend.questions_at_once() > 1) == (shares, shares)
         assert worst_error(runner, model, PROMPT) < TOLERANCE
         return tiny.draw(backend, n=6, seed=1)
 

@@ -31,7 +31,9 @@ def stock_smollm():
 
 def error_of(backend, reference, images=()):
     inputs = encode(backend._read(), Request((Message("user", "Name a colour.", images),)))
-    error = worst_error(backend._load(), reference, inputs, steps=4, rounds=1, every_step=False)
+    error = worst_error(
+        backend._load().runner, reference, inputs, steps=4, rounds=1, every_step=False
+    )
     print(f"The largest error is {error:.1e}.")
     return error
 

@@ -7,9 +7,9 @@ import torch
 import transformers
 
 from tests.support import tiny_models as tiny
-from tests.support.exactness import TOLERANCE, worst_error
-from votive.backends.huggingface.fast import matmul
-from votive.backends.huggingface.fast.shared_prompt import TEXT_MODELS, VISION_MODELS
+from tests.support.exactness import TOLERANCE, prefilled, worst_error, worst_mixed_error
+from votive.backends.huggingface.fast import attention, matmul
+from votive.backends.huggingface.fast.model import TEXT_MODELS, VISION_MODELS
 from votive.backends.huggingface.runner import Runner
 
 PROMPT = {"input_ids": torch.arange(10, 22)[None]}
@@ -51,15 +51,45 @@ GENERAL = {
 
 def check(model, inputs=PROMPT, *, owned, shares, steps=8):
     runner = Runner(copy.deepcopy(model) if owned else model, owned=owned)
-    with torch.inference_mode():
-        assert runner.shares(runner.prefill(inputs), steps) == shares
+    assert (runner.group(inputs["input_ids"].shape[1], steps) is not None) == shares
     assert worst_error(runner, model, inputs, steps=steps) < TOLERANCE
+
+
+def text(*ranges):
+    return {"input_ids": torch.cat([torch.arange(*bounds) for bounds in ranges])[None]}
+
+
+# Three share a prefix of 40 tokens, two of them one of 60, and two are the same.
+QUESTIONS = [
+    text((10, 50), (100, 130)),
+    text((10, 50), (100, 120), (200, 203)),
+    text((7, 10)),
+    text((10, 50), (60, 61)),
+    text((10, 50), (100, 130)),
+]
 
 
 @pytest.mark.parametrize("owned", [True, False])
 @pytest.mark.parametrize("kind", sorted(TEXT_MODELS))
-def test_every_listed_architecture_shares_its_prompt_exactly(kind, owned):
-    check(tiny.causal(kind, **SHARED.get(kind, {})), owned=owned, shares=True)
+def test_every_listed_architecture_is_exact_in_a_mixed_batch(kind, owned):
+    model = tiny.causal(kind, **SHARED.get(kind, {}))
+    runner = Runner(copy.deepcopy(model), owned=owned)
+    assert worst_mixed_error(runner, model, QUESTIONS) < TOLERANCE
+
+
+@pytest.mark.parametrize("window", [None, 30])
+def test_a_mixed_batch_is_exact_with_long_prompts_and_replies(window):
+    model = tiny.causal("mistral", sliding_window=window, max_position_embeddings=1024)
+    long = [text(*[(10, 200)] * 3), text(*[(10, 200)] * 2, (5, 90)), *QUESTIONS]
+    runner = Runner(copy.deepcopy(model), owned=True)
+    assert worst_mixed_error(runner, model, long, steps=70) < TOLERANCE
+
+
+def test_the_attention_for_other_devices_is_exact(monkeypatch):
+    monkeypatch.setattr(attention, "_KERNELS", {})
+    monkeypatch.setattr(attention, "_PADDING_ON_CPU", attention._PADDING_ON_ACCELERATOR)
+    model = tiny.causal("qwen2", **SHARED["qwen2"])
+    assert worst_mixed_error(Runner(model, owned=False), model, QUESTIONS) < TOLERANCE
 
 
 def saved_in_16_bits(model):
@@ -129,7 +159,7 @@ def test_an_encoder_decoder_model_is_exact_and_runs_its_encoder_once(kind):
             sizes |= {f"{half}_layers": 2, f"{half}_attention_heads": 4, f"{half}_ffn_dim": 48}
     config = transformers.AutoConfig.for_model(kind, **sizes)
     model = tiny.build(transformers.AutoModelForSeq2SeqLM, config)
-    check(model, owned=False, shares=True)
+    check(model, owned=False, shares=False)
 
     runs = []
     model.get_encoder().register_forward_hook(lambda *_: runs.append(1))
@@ -169,8 +199,11 @@ def vision_model(kind):
 
 
 @pytest.mark.parametrize("kind", sorted(VISION_MODELS))
-def test_every_listed_vision_model_shares_its_prompt_exactly(kind):
-    check(*vision_model(kind), owned=True, shares=True)
+def test_every_listed_vision_model_is_exact_in_a_mixed_batch(kind):
+    model, inputs = vision_model(kind)
+    other = {**inputs, "pixel_values": -inputs["pixel_values"]}
+    runner = Runner(copy.deepcopy(model), owned=True)
+    assert worst_mixed_error(runner, model, [inputs, PROMPT, other, inputs]) < TOLERANCE
 
 
 def test_the_general_path_is_exact_with_an_image():
@@ -181,13 +214,14 @@ def test_the_general_path_is_exact_with_an_image():
 def test_one_questions_image_does_not_shift_the_positions_of_another(kind):
     model, inputs = vision_model(kind)
     runner = Runner(model, owned=False)
+
+    def step(prompt):
+        return runner.rows(prompt, 1).step([prompt], torch.tensor([20]))
+
     with torch.inference_mode():
-        alone = []
-        for prompt in (PROMPT, inputs):
-            alone.append(runner.rows(runner.prefill(prompt), 1).step([0], [20]))
-        prefills = [runner.prefill(prompt) for prompt in (PROMPT, inputs)]
-        for prefill, expected in zip(prefills, alone, strict=True):
-            assert torch.equal(runner.rows(prefill, 1).step([0], [20]), expected)
+        alone = [step(*prefilled(runner, [question], 1)) for question in (PROMPT, inputs)]
+        for prompt, expected in zip(prefilled(runner, [PROMPT, inputs], 1), alone, strict=True):
+            assert torch.allclose(step(prompt), expected, atol=1e-5)
 
 
 def test_a_model_that_is_offloaded_by_a_device_map_is_exact(tmp_path):
@@ -199,6 +233,6 @@ def test_a_model_that_is_offloaded_by_a_device_map_is_exact(tmp_path):
         device_map=places,
         model_kwargs={"offload_folder": tmp_path / "offload"},
     )
-    runner = backend._load()
+    runner = backend._load().runner
     assert runner.model.hf_device_map["model.layers.1"] == "disk"
     assert worst_error(runner, model, PROMPT) < TOLERANCE

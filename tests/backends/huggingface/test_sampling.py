@@ -15,30 +15,45 @@ EVEN = [(i + 0.5) / 1000 for i in range(1000)]
 
 
 @pytest.mark.parametrize(
-    ("sampler", "expected"),
+    ("sampler", "temperature", "expected"),
     [
-        (Sampler(1), {0: 100, 2: 400, 3: 200, 5: 300}),
-        (Sampler(0.5), {0: 33, 2: 534, 3: 133, 5: 300}),
-        (Sampler(1, top_k=2), {2: 571, 5: 429}),
-        (Sampler(1, top_k=99, top_p=0.75), {2: 444, 3: 223, 5: 333}),
-        (Sampler(1, top_p=0), {2: 1000}),
-        (Sampler(1e-30), {2: 1000}),
-        (Sampler(0), {2: 1000}),
+        (Sampler(), 1, {0: 100, 2: 400, 3: 200, 5: 300}),
+        (Sampler(), 0.5, {0: 33, 2: 534, 3: 133, 5: 300}),
+        (Sampler(top_k=2), 1, {2: 571, 5: 429}),
+        (Sampler(top_k=99, top_p=0.75), 1, {2: 444, 3: 223, 5: 333}),
+        (Sampler(top_p=0), 1, {2: 1000}),
+        (Sampler(), 1e-30, {2: 1000}),
+        (Sampler(), 0, {2: 1000}),
     ],
 )
-def test_each_token_gets_its_share_of_the_unit_interval(sampler, expected):
-    assert Counter(sampler.choose(LOGITS, [0] * 1000, EVEN)) == expected
+def test_each_token_gets_its_share_of_the_unit_interval(sampler, temperature, expected):
+    assert Counter(chosen(sampler, LOGITS, temperature, EVEN)) == expected
+
+
+def chosen(sampler, logits, temperature, uniforms):
+    rows = torch.zeros(len(uniforms), dtype=torch.long)
+    return sampler.choose(logits, [temperature], rows, uniforms).tolist()
+
+
+def test_each_row_has_its_own_temperature_in_a_large_vocabulary():
+    logits = torch.full((2, 1000), -math.inf)
+    logits[:, [5, 300, 999]] = torch.tensor([0.2, 0.5, 0.3]).log()
+    tokens = Sampler().choose(logits, [1, 0], torch.arange(2).repeat_interleave(1000), EVEN * 2)
+    assert Counter(tokens[:1000].tolist()) == {5: 200, 300: 500, 999: 300}
+    assert set(tokens[1000:].tolist()) == {300}
 
 
 def test_a_token_without_probability_is_not_chosen_at_either_end():
     logits = torch.tensor([[0.0, 0.5, 0.5, 0.0]]).log()
-    assert set(Sampler(1).choose(logits, [0, 0], [0.0, math.nextafter(1, 0)])) == {1, 2}
+    assert set(chosen(Sampler(), logits, 1, [0.0, math.nextafter(1, 0)])) == {1, 2}
 
 
 @pytest.mark.parametrize("temperature", [0, 1])
 def test_logits_that_overflowed_are_an_error_not_a_vote(temperature):
+    model = tiny.causal()
+    model.lm_head.weight.data[7] = math.nan
     with pytest.raises(BackendError, match="float16"):
-        Sampler(temperature).choose(torch.tensor([[0.0, math.nan]]), [0], [0.5])
+        tiny.draw(tiny.backend(model), temperature=temperature)
 
 
 @pytest.mark.parametrize("penalty", [None, 1.8])

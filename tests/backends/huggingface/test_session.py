@@ -131,14 +131,14 @@ def test_another_error_is_not_taken_for_a_lack_of_memory():
 
 
 def test_rows_are_split_to_fit_the_free_memory(monkeypatch):
-    with torch.inference_mode():
-        prefill = Runner(tiny.causal(), owned=True).prefill(
-            {"input_ids": torch.ones(1, 200).long()}
+    with torch.inference_mode(), monkeypatch.context() as patch:
+        patch.setenv("VOTIVE_HF_FAST", "0")
+        prefill = Runner(tiny.causal(), owned=True).open(
+            {"input_ids": torch.ones(1, 200).long()}, 20
         )
     # A token takes 256 bytes: keys and values, 2 layers, 2 heads of 8 floats.
-    monkeypatch.setattr(memory, "free_bytes", lambda device: 1000 * 256)
-    assert 1 < memory.rows_that_fit(prefill, 20, shared=True) <= 1000 // 20
-    assert memory.rows_that_fit(prefill, 20, shared=False) == 1
+    monkeypatch.setattr(memory, "free_bytes", lambda device: 3000 * 256)
+    assert 1 < memory.rows_that_fit(prefill, 20) <= 3000 // 220
 
     monkeypatch.setattr(memory, "free_bytes", lambda device: 0)
     backend, calls = tiny.reciting("ab", "cd")

@@ -1,4 +1,4 @@
-"""The backend for local models. It loads a model on first use, and runs one draw at a time."""
+"""The backend for local models. It loads a model on first use, and batches all its draws."""
 
 from __future__ import annotations
 
@@ -12,18 +12,20 @@ from typing import TYPE_CHECKING, Any
 from votive.backends.base import Backend, BackendDescription, Batch, Draw, Request
 from votive.backends.huggingface.settings import Settings, fast_paths_enabled, located
 from votive.backends.prices import check_price
-from votive.errors import ConfigError
+from votive.errors import ConfigError, VotiveError
 from votive.sample import Usage
 from votive.support.checks import require_extra
 
 if TYPE_CHECKING:
     from votive.backends.huggingface.checkpoint import Checkpoint
-    from votive.backends.huggingface.runner import Runner
+    from votive.backends.huggingface.scheduler import Scheduler
     from votive.backends.huggingface.session import Session
     from votive.backends.prices import Price
 
-# A draw that waits for the lock checks this often for cancellation.
+# A draw that waits for the model to load checks this often for cancellation.
 _POLL_SECONDS = 0.05
+_QUESTIONS_ON_CPU = 32
+_QUESTIONS_ON_ACCELERATOR = 64
 
 
 @dataclass(eq=False)
@@ -53,7 +55,6 @@ class HuggingFaceBackend(Backend[Opened]):
 
     _settings: Settings
     remote = False
-    concurrency = 1
     # Image support is known only from the model files, so the first draw checks that.
     supports = frozenset({"images", "options"})
 
@@ -114,6 +115,20 @@ class HuggingFaceBackend(Backend[Opened]):
         """Load the weights now, so that the first question's `timeout` need not cover that."""
         self._load()
 
+    def questions_at_once(self) -> int:
+        try:
+            config = self._read().config
+        except VotiveError:
+            return 1  # each question reports the error
+        from votive.backends.huggingface.runner import mixes_questions
+        from votive.backends.huggingface.weights import best_device
+
+        if not mixes_questions(config) or (self._scheduler and not self._scheduler.runner.batched):
+            return 1
+        device = self._settings.device or getattr(self._settings.model, "device", best_device())
+        most = _QUESTIONS_ON_CPU if str(device).startswith("cpu") else _QUESTIONS_ON_ACCELERATOR
+        return min(most, self._settings.batch_size or most)
+
     def for_recording(self) -> BackendDescription:
         settings = self._settings
         folder = str(Path(os.path.expanduser(self.name)).absolute())
@@ -132,13 +147,14 @@ class HuggingFaceBackend(Backend[Opened]):
 
     def draw(self, opened: Opened, draw: Draw) -> Batch:
         while not draw.cancelled():
-            if self._draw_lock.acquire(timeout=_POLL_SECONDS):
+            if self._opening.acquire(timeout=_POLL_SECONDS):
                 try:
-                    return self._session(opened).draw(draw)
+                    session = self._session(opened)
                 finally:
                     if opened.closed:
                         opened.session = None
-                    self._draw_lock.release()
+                    self._opening.release()
+                return self._load().draw(session, draw)
         return Batch((), Usage())
 
     def close(self, opened: Opened) -> None:
@@ -151,11 +167,11 @@ class HuggingFaceBackend(Backend[Opened]):
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         # A pickle from version 0.1.0 has no price.
         self.name, self._settings, self.price = (*state, None)[:3]
-        self._draw_lock = threading.Lock()
+        self._opening = threading.Lock()
         self._reading = threading.Lock()
         self._loading = threading.Lock()
         self._checkpoint: Checkpoint | None = None
-        self._runner: Runner | None = None
+        self._scheduler: Scheduler | None = None
 
     def __deepcopy__(self, memo: object) -> HuggingFaceBackend:
         # Frameworks copy their components freely, and each copy would load the weights again.
@@ -169,7 +185,8 @@ class HuggingFaceBackend(Backend[Opened]):
 
             # The prompt comes first, so that a bad one is refused before any weights are fetched.
             inputs = encode(checkpoint, opened.request)
-            session = opened.session = Session(checkpoint, self._load(), opened.request, inputs)
+            runner = self._load().runner
+            session = opened.session = Session(checkpoint, runner, opened.request, inputs)
         return session
 
     def _read(self) -> Checkpoint:
@@ -181,16 +198,18 @@ class HuggingFaceBackend(Backend[Opened]):
                 self._checkpoint = Checkpoint(self._settings)
             return self._checkpoint
 
-    def _load(self) -> Runner:
+    def _load(self) -> Scheduler:
         checkpoint = self._read()
         with self._loading:
-            if self._runner is None:
+            if self._scheduler is None:
                 from votive.backends.huggingface.runner import Runner
+                from votive.backends.huggingface.scheduler import Scheduler
                 from votive.backends.huggingface.weights import load_model
 
                 owned = isinstance(self._settings.model, str)
-                self._runner = Runner(load_model(checkpoint), owned=owned)
-            return self._runner
+                runner = Runner(load_model(checkpoint), owned=owned)
+                self._scheduler = Scheduler(checkpoint, runner)
+            return self._scheduler
 
 
 def _name_of(model: Any) -> str:

@@ -1,4 +1,4 @@
-"""Decodes a batch of replies from one prompt, with one class for each kind of model.
+"""Decodes the replies to one prompt, for each kind of model that cannot mix questions.
 
 All start as the prompt's one row. A step names each new row's parent, so a finished row is dropped
 by leaving it out, and a row forks by being named twice.
@@ -16,6 +16,8 @@ from torch import Tensor
 from transformers.cache_utils import EncoderDecoderCache
 from transformers.modeling_outputs import BaseModelOutput
 
+from votive.backends.huggingface.transfers import upload
+
 Forward = Callable[..., tuple[Tensor, Any]]
 """Runs a model on keyword inputs, and gives the last position's logits and the cache."""
 
@@ -25,12 +27,16 @@ class Rows(ABC):
         self._device = device
         self._count = 1
 
-    def step(self, parents: Sequence[int], tokens: Sequence[int]) -> Tensor:
-        """Build row i from row `parents[i]` plus `tokens[i]`, and return each row's next logits."""
-        if list(parents) != list(range(self._count)):
-            self._select(torch.tensor(parents, device=self._device))
-            self._count = len(parents)
-        return self._extend(torch.tensor(tokens, device=self._device)[:, None])
+    def step(self, parents: Sequence[Any], tokens: Tensor) -> Tensor:
+        """Build row i from `parents[i]` plus `tokens[i]`, and return each row's next logits.
+
+        A parent is a row's index or, at the first step, the prompt.
+        """
+        indexes = [parent if isinstance(parent, int) else 0 for parent in parents]
+        if indexes != list(range(self._count)):
+            self._select(upload(indexes, self._device))
+            self._count = len(indexes)
+        return self._extend(tokens[:, None])
 
     @abstractmethod
     def _select(self, parents: Tensor) -> None: ...

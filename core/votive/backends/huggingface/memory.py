@@ -10,27 +10,33 @@ import torch
 from votive.backends.huggingface.runner import Prefill
 
 # Past these sizes a batch is no faster for each row, and only delays the first finished sample.
-_MAX_ROWS_ON_CPU = 64
+_MAX_ROWS_ON_CPU = 128
 _MAX_ROWS_ON_ACCELERATOR = 256
 # The logits, and the copies of them that sampling makes.
 _LOGIT_COPIES = 4
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
-def rows_that_fit(prefill: Prefill, steps: int, *, shared: bool) -> int:
-    """Estimate how many rows fit in half of the free memory."""
+def most_rows(device: torch.device) -> int:
+    return _MAX_ROWS_ON_CPU if device.type == "cpu" else _MAX_ROWS_ON_ACCELERATOR
+
+
+def row_bytes(token_bytes: int, vocabulary: int, tokens: int) -> int:
+    """Estimate the memory of one row. Its cache is copied when it grows, and when it forks."""
+    return 2 * token_bytes * tokens + _LOGIT_COPIES * vocabulary * torch.float32.itemsize
+
+
+def rows_that_fit(prefill: Prefill, steps: int) -> int:
+    """Estimate how many rows, each with a copy of the prompt, fit in half of the free memory."""
     cache = getattr(prefill.cache, "self_attention_cache", prefill.cache)
     per_token = sum(
         2 * keys[:, :, :1].nbytes
         for layer in getattr(cache, "layers", ())
         if isinstance(keys := getattr(layer, "keys", None), torch.Tensor) and keys.ndim == 4
     )
-    tokens = steps + (0 if shared else prefill.length)
-    # A cache is copied when it grows, and when its rows fork.
-    per_row = 2 * per_token * tokens + _LOGIT_COPIES * prefill.logits.nbytes
-    device = prefill.logits.device
-    most = _MAX_ROWS_ON_CPU if device.type == "cpu" else _MAX_ROWS_ON_ACCELERATOR
-    return max(1, min(most, free_bytes(device) // 2 // per_row))
+    tokens = steps + (prefill.length if prefill.encoded is None else 0)
+    per_row = row_bytes(per_token, prefill.logits.shape[-1], tokens)
+    return max(1, free_bytes(prefill.logits.device) // 2 // per_row)
 
 
 def free_bytes(device: torch.device) -> int:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor
@@ -25,14 +25,19 @@ from votive.backends.huggingface.settings import fast_paths_enabled
 from votive.errors import BackendError
 
 if TYPE_CHECKING:
+    from votive.backends.huggingface.fast.batched import BatchedRows
     from votive.backends.huggingface.fast.model import FastModel
+    from votive.backends.huggingface.fast.shared_prompt import Prompt
+
+Group = Literal["usual", "long"]
+"""Questions of one group can share a batch. A "long" one needs other rotary frequencies."""
 
 
 class Cancelled(Exception):
     """The caller cancelled the draw during its prefill."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Prefill:
     """Holds the model's state after reading a prompt. Decoding never changes it."""
 
@@ -57,10 +62,11 @@ class Runner:
     """
 
     def __init__(self, model: Any, *, owned: bool) -> None:
-        self._fast = _optimised(model, owned=owned)
-        self._may_add_hooks = owned or self._fast is not None
-        if self._fast is not None:
-            model = self._fast.model
+        fast = _optimised(model, owned=owned)
+        self._may_add_hooks = owned or fast is not None
+        self.batched = None if fast is None else fast.batched
+        model = model if fast is None else fast.model
+        self.vocabulary: int = model.config.get_text_config(decoder=True).vocab_size
         self.model: Any = model
         self.device: torch.device = _input_device(model)
         base = model.get_base_model() if hasattr(model, "get_base_model") else model
@@ -68,7 +74,45 @@ class Runner:
         # Code that comes with a checkpoint may still use the older name.
         self._cache_name = "past_key_values" if "past_key_values" in self._parameters else "cache"
 
-    def prefill(self, inputs: Inputs, cancelled: Callable[[], bool] = bool) -> Prefill:
+    def group(self, length: int, steps: int) -> Group | None:
+        """Return the group of a prompt of this length, or None if it must be decoded alone."""
+        if self.batched is None:
+            return None
+        # These models choose their frequencies by the longest row, which must not be another's.
+        config = self.model.config.get_text_config()
+        rope = getattr(config, "rope_parameters", None) or {}
+        if rope.get("rope_type") == "dynamic" and length + steps > config.max_position_embeddings:
+            return None
+        if rope.get("rope_type") == "longrope":
+            last_short = rope["original_max_position_embeddings"]
+            if length + steps > last_short:
+                return "long" if length > last_short else None
+        return "usual"
+
+    def prefills_in_parts(self, group: Group | None) -> bool:
+        """Return whether `open` leaves the work to `batched.prefill`."""
+        return group == "usual" and not hasattr(self.model.config, "vision_config")
+
+    def open(
+        self,
+        inputs: Inputs,
+        steps: int,
+        cancelled: Callable[[], bool] = bool,
+        *,
+        borrow: bool = True,
+    ) -> Prompt | Prefill:
+        """Return the state from which replies of up to `steps` tokens continue."""
+        tokens = inputs["input_ids"][0].tolist()
+        group = self.group(len(tokens), steps)
+        if self.batched is None or group is None:
+            return self._prefill(inputs, cancelled)
+        if self.prefills_in_parts(group):
+            return self.batched.prompts.of_text(tokens, steps, borrow=borrow)
+        whole = self._prefill(inputs, cancelled)
+        shift = 0 if whole.offset is None else int(whole.offset)
+        return self.batched.prompts.of_cache(tokens, whole.cache, whole.logits, shift)
+
+    def _prefill(self, inputs: Inputs, cancelled: Callable[[], bool]) -> Prefill:
         if self.model.training:
             raise BackendError(
                 "The model is in training mode, where dropout spoils its replies. Call its eval().",
@@ -94,23 +138,14 @@ class Runner:
             next(offsets, None),
         )
 
-    def shares(self, prefill: Prefill, steps: int) -> bool:
-        """Return whether all rows read one copy of the prompt's keys and values."""
-        return prefill.encoded is not None or (
-            self._fast is not None
-            and self._fast.can_share(prefill.cache)
-            and self._outdated_at(prefill, steps) is None
-        )
-
-    def rows(self, prefill: Prefill, steps: int) -> Rows:
-        """Return one row, ready to be forked and extended up to `steps` times."""
+    def rows(self, prefill: Prompt | Prefill, steps: int) -> Rows | BatchedRows:
+        """Return the rows for what `open` gave, ready to be extended up to `steps` times."""
+        if not isinstance(prefill, Prefill):
+            assert self.batched is not None
+            return self.batched.rows()
         forward = partial(self._forward, self.model)
         if prefill.encoded is not None:
             return EncoderDecoderRows(forward, prefill.encoded, prefill.cache)
-        if self._fast is not None and self.shares(prefill, steps):
-            _set_offset(self._fast.decoder, prefill.offset)
-            forward = partial(self._forward, self._fast.decoder)
-            return CachedRows(self.device, forward, self._fast.shared_cache(prefill.cache), {})
         _set_offset(self.model, prefill.offset)
         cache, outdated_at = copy.deepcopy(prefill.cache), self._outdated_at(prefill, steps)
         if cache is None or outdated_at is not None:
@@ -167,6 +202,15 @@ class Runner:
                 if isinstance(module, GradientCheckpointingLayer):
                     hooks.enter_context(module.register_forward_pre_hook(raise_if_cancelled))
             yield
+
+
+def mixes_questions(config: Any) -> bool:
+    """Return whether this architecture can decode several questions in one batch."""
+    if not fast_paths_enabled():
+        return False
+    from votive.backends.huggingface.fast.model import is_known
+
+    return is_known(config)
 
 
 def _optimised(model: Any, *, owned: bool) -> FastModel | None:

@@ -1,45 +1,57 @@
-"""Choosing the next token, by the inverse of the cumulative distribution.
+"""Chooses the next tokens, by the inverse of the cumulative distribution.
 
 That needs one uniform number a sample, where `torch.multinomial` draws one for every token of the
-vocabulary. It also lets each sample own its random stream, however the rows are batched.
+vocabulary. It also lets each sample own its random stream, however the rows are batched. Nothing
+here reads a value back from the device.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from votive.backends.huggingface.transfers import upload
 from votive.errors import BackendError
 
 # Below this, dividing by the temperature can overflow, and the choice is greedy anyway.
 _MIN_TEMPERATURE = 1e-6
+# A cumulative sum is slow, so it is taken over the totals of blocks, and then within one block.
+_BLOCK = 128
 
 
 @dataclass(frozen=True)
 class Sampler:
-    temperature: float
     top_k: int | None = None
     top_p: float | None = None
 
-    def choose(self, logits: Tensor, rows: Sequence[int], uniforms: Sequence[float]) -> list[int]:
-        """Pick a token for each sample, from its row of `logits` and its number in [0, 1)."""
-        peaks = logits.amax(-1, keepdim=True)
-        check_finite(peaks)
-        if self.temperature < _MIN_TEMPERATURE:
-            best = logits.argmax(-1).tolist()
-            return [best[row] for row in rows]
-        weights = self._truncated((logits - peaks).div_(self.temperature).exp_())
-        cumulative = weights.cumsum_(-1)
-        if list(rows) != list(range(len(logits))):
-            cumulative = cumulative[list(rows)]
+    def choose(
+        self,
+        logits: Tensor,
+        temperatures: Sequence[float],
+        rows: Tensor,
+        uniforms: Sequence[float],
+    ) -> Tensor:
+        """Pick a token for each sample, from its row of `logits` and its number in [0, 1).
+
+        Each row has a temperature. A row that is not finite gives an arbitrary token.
+        """
+        device, greedy = logits.device, [t < _MIN_TEMPERATURE for t in temperatures]
+        if all(greedy):
+            return logits.argmax(-1)[rows]
+        scales = [[1 / max(temperature, _MIN_TEMPERATURE)] for temperature in temperatures]
+        weights = (logits - logits.amax(-1, keepdim=True)).mul_(
+            upload(scales, device, logits.dtype)
+        )
         # In (0, 1], the first total to reach the target is never that of a token with no weight.
-        shares = torch.tensor([[1 - uniform] for uniform in uniforms], device=logits.device)
-        targets = shares.to(cumulative.dtype) * cumulative[:, -1:]
-        return torch.searchsorted(cumulative.contiguous(), targets)[:, 0].tolist()
+        shares = upload([[1 - uniform] for uniform in uniforms], device, logits.dtype)
+        tokens = _invert(self._truncated(weights.exp_()), rows, shares)
+        if any(greedy):
+            tokens = logits.argmax(-1)[rows].where(upload(greedy, device, torch.bool)[rows], tokens)
+        return tokens
 
     def _truncated(self, weights: Tensor) -> Tensor:
         size = weights.shape[-1]
@@ -54,17 +66,32 @@ class Sampler:
         return weights.zero_().scatter_(-1, tokens, top)
 
 
+def _invert(weights: Tensor, rows: Tensor, shares: Tensor) -> Tensor:
+    size = weights.shape[-1]
+    if size % _BLOCK:
+        weights = torch.nn.functional.pad(weights, (0, -size % _BLOCK))
+    blocks = weights.unflatten(-1, (-1, _BLOCK))
+    totals = blocks.sum(-1).cumsum(-1)[rows]
+    targets = shares * totals[:, -1:]
+    block = torch.searchsorted(totals, targets).clamp_(max=totals.shape[1] - 1)
+    targets -= torch.nn.functional.pad(totals, (1, 0)).gather(1, block)
+    within = blocks[rows, block[:, 0]].cumsum(-1)
+    offset = torch.searchsorted(within, targets.minimum(within[:, -1:]))
+    return (block * _BLOCK + offset)[:, 0].clamp_(max=size - 1)
+
+
 def penalised(logits: Tensor, seen: Sequence[Sequence[int]], penalty: float) -> Tensor:
     """Apply the repetition penalty of Keskar et al. (CTRL) to the tokens each row has `seen`."""
-    tokens = torch.tensor(seen, dtype=torch.long, device=logits.device)
-    scores = logits.gather(-1, tokens)
-    return logits.scatter(-1, tokens, torch.where(scores < 0, scores * penalty, scores / penalty))
+    repeated = np.zeros(logits.shape, dtype=bool)
+    for row, tokens in zip(repeated, seen, strict=True):
+        row[list(tokens)] = True
+    lowered = torch.where(logits < 0, logits * penalty, logits / penalty)
+    return lowered.where(upload(repeated, logits.device, torch.bool), logits)
 
 
-def check_finite(peaks: Tensor) -> None:
-    if not math.isfinite(peaks.sum().item()):
-        raise BackendError(
-            "The model gave logits that are not numbers, as float16 does when it overflows. "
-            "Set dtype='bfloat16' or 'float32'.",
-            fatal=True,
-        )
+def not_finite() -> BackendError:
+    return BackendError(
+        "The model gave logits that are not numbers, as float16 does when it overflows. "
+        "Set dtype='bfloat16' or 'float32'.",
+        fatal=True,
+    )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from torch import Tensor
 
 from votive.backends.huggingface.checkpoint import Checkpoint
-from votive.backends.huggingface.sampling import check_finite
+from votive.backends.huggingface.sampling import not_finite
 
 
 def label_probabilities(
@@ -20,7 +20,8 @@ def label_probabilities(
     spellings = {label: _spellings(checkpoint, label) for label in labels}
     if not all(spellings.values()):
         return None
-    check_finite(logits.amax())
+    if not logits.amax().isfinite():
+        raise not_finite()
     probabilities = logits.cpu().double().softmax(-1)
     return {label: float(probabilities[tokens].sum()) for label, tokens in spellings.items()}
 

@@ -5,15 +5,21 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from votive.backends.huggingface.fast.decode_layer import simplify_layers
+from votive.backends.huggingface.fast.batched import BatchedModel
+from votive.backends.huggingface.fast.decode_layer import join_projections, simplify_layers
 from votive.backends.huggingface.fast.matmul import can_pack, pack, transpose_if_faster
 from votive.backends.huggingface.fast.replica import can_replicate, replicate
-from votive.backends.huggingface.fast.shared_prompt import (
-    can_share,
-    decoder_for,
-    is_known,
-    shared_cache,
+
+# Each of these is tested against an uncached pass. Attention sinks, position biases, chunked masks
+# and compressed keys are not computed here, so untested architectures are left out.
+TEXT_MODELS = frozenset(
+    {
+        *("cohere", "gemma", "gemma2", "gemma3_text", "gpt2", "gpt_neox", "granite", "llama"),
+        *("mistral", "mixtral", "olmo2", "phi", "phi3", "qwen2", "qwen2_moe", "qwen3"),
+        *("qwen3_moe", "smollm3", "starcoder2"),
+    }
 )
+VISION_MODELS = frozenset({"gemma3", "idefics3", "llava", "qwen2_vl", "smolvlm"})
 
 
 @dataclass(frozen=True)
@@ -21,16 +27,18 @@ class FastModel:
     """Holds an optimised model, whose modules votive may change."""
 
     model: Any
-    decoder: Any
-    """Decodes from one shared copy of the prompt. It is None for an untested architecture."""
+    batched: BatchedModel | None
+    """Runs many questions at once. It is None for an untested architecture."""
 
-    def can_share(self, cache: Any) -> bool:
-        """Return whether `decoder` can continue from this prompt cache."""
-        return self.decoder is not None and can_share(cache)
 
-    def shared_cache(self, cache: Any) -> Any:
-        """Return a cache for `decoder` that reads the prompt's cache without copying it."""
-        return shared_cache(cache)
+def is_known(config: Any) -> bool:
+    """Return whether this is a tested architecture, implemented by transformers itself."""
+    text = config.get_text_config().model_type
+    return (
+        config.model_type in TEXT_MODELS | VISION_MODELS
+        and (text in TEXT_MODELS or text == f"{config.model_type}_text")
+        and type(config).__module__.startswith("transformers.models.")
+    )
 
 
 def optimise(model: Any, *, owned: bool) -> FastModel | None:
@@ -40,12 +48,14 @@ def optimise(model: Any, *, owned: bool) -> FastModel | None:
     if not owned:
         model = replicate(model)
     known = is_known(model.config)
-    # A packed copy of a user's weights would double their memory, and miss later training.
+    # A joined or packed copy of a user's weights would double their memory and miss any training.
+    if known and owned:
+        join_projections(model)
     if known and owned and can_pack():
         pack(model)
     else:
         transpose_if_faster(model)
-    decoder = decoder_for(model) if known else None
-    if decoder is not None and owned:
-        simplify_layers(decoder)
-    return FastModel(model, decoder)
+    batched = BatchedModel(model, owned=owned) if known else None
+    if batched is not None and owned:
+        simplify_layers(batched.decoder)
+    return FastModel(model, batched)

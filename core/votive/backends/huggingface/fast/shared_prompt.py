@@ -1,137 +1,119 @@
-"""Attention over one copy of the prompt's keys and values, for all rows.
-
-A row's scores against the prompt and against its own reply are computed apart and share one
-softmax, which is the same sum as over a copy of the prompt followed by the reply. The prompt is
-stored once and read once a step, by one matmul for all rows.
-"""
+"""Holds each prompt once, and finds the prefixes that prompts have in common."""
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
-import torch
+import numpy as np
 from torch import Tensor
-from transformers import AttentionInterface
-from transformers.cache_utils import Cache, DynamicLayer, DynamicSlidingWindowLayer
 
-from votive.backends.huggingface.fast.replica import replicate
+from votive.backends.huggingface.fast.kv_cache import Layout, Segment, Slabs, Span
 
-# Each of these is tested against an uncached pass. Attention sinks, position biases, chunked masks
-# and compressed keys are not computed here, so untested architectures are left out.
-TEXT_MODELS = frozenset(
-    {
-        *("cohere", "gemma", "gemma2", "gemma3_text", "gpt2", "gpt_neox", "granite", "llama"),
-        *("mistral", "mixtral", "olmo2", "phi", "phi3", "qwen2", "qwen2_moe", "qwen3"),
-        *("qwen3_moe", "smollm3", "starcoder2"),
-    }
-)
-VISION_MODELS = frozenset({"gemma3", "idefics3", "llava", "qwen2_vl", "smolvlm"})
-
-_ATTENTION = "votive_shared_prompt"
-_FIRST_CAPACITY = 32
+# A shared prefix adds an attention call to every step, so long replies need a longer one to gain.
+_SHORTEST_PREFIX = range(16, 65)
+_MOST_SPANS = 8
+# A longer prompt is worth an attention call of its own, and is stored without padding.
+_LONGEST_STACKED_ON_CPU = 256
+_LONGEST_STACKED_ON_ACCELERATOR = 2048
+_RECENT_PROMPTS = 4
+_RECENT_BYTES = 2**30
 
 
-def is_known(config: Any) -> bool:
-    """Return whether this is a tested architecture, implemented by transformers itself."""
-    text = config.get_text_config().model_type
-    return (
-        config.model_type in TEXT_MODELS | VISION_MODELS
-        and (text in TEXT_MODELS or text == f"{config.model_type}_text")
-        and type(config).__module__.startswith("transformers.models.")
-    )
+class Prompt:
+    """Names a prompt's segments. Once they are computed, it has its first reply token's logits."""
+
+    def __init__(self, segment: Segment, tokens: Sequence[int]) -> None:
+        self.spans = (*segment.before, Span(segment, len(tokens) - segment.start))
+        self.tokens = np.array(tokens)
+        self.logits: Tensor | None = None
 
 
-def decoder_for(model: Any) -> Any:
-    """Return a replica of a known `model` that decodes from a `shared_cache`."""
-    AttentionInterface.register(_ATTENTION, attend)
-    decoder = replicate(model)
-    decoder.config._attn_implementation = _ATTENTION
-    return decoder
+class Prompts:
+    """Makes prompts. With `keep_recent`, the last few outlive their questions, for later ones."""
+
+    def __init__(self, layout: Layout, *, keep_recent: bool) -> None:
+        self._layout, self._keep_recent = layout, keep_recent
+        self.slabs = Slabs(layout)
+        self._segments: weakref.WeakSet[Segment] = weakref.WeakSet()
+        self._of_text: weakref.WeakKeyDictionary[Prompt, None] = weakref.WeakKeyDictionary()
+        self._recent: list[Prompt] = []
+
+    @property
+    def nbytes(self) -> int:
+        return sum(segment.slab.capacity for segment in self._segments) * self._layout.token_bytes
+
+    def of_text(self, tokens: list[int], steps: int, *, borrow: bool = True) -> Prompt:
+        """Return a prompt that reuses the longest prefix held. The rest is yet to be computed."""
+        wanted = np.array(tokens)
+        matches = ((_common_length(held.tokens, wanted), held) for held in self._of_text if borrow)
+        length, prompt = max(matches, key=lambda m: (m[0], -len(m[1].tokens)), default=(0, None))
+        if prompt is None or not length == len(tokens) == len(prompt.tokens):
+            before = [] if prompt is None else self._prefix(prompt, length, len(tokens), steps)
+            segment = Segment(before, tokens[sum(span.length for span in before) :])
+            self._place(segment)
+            prompt = Prompt(segment, tokens)
+            self._of_text[prompt] = None
+        if self._keep_recent:
+            self._remember(prompt)
+        return prompt
+
+    def of_cache(self, tokens: list[int], cache: Any, logits: Tensor, shift: int) -> Prompt:
+        """Copy a prompt from transformers' cache. It lends no prefix, as it may hold images."""
+        segment = Segment((), tokens, shift)
+        self._place(segment)
+        segment.filled = len(tokens)
+        for stored, layer in zip(segment.data, cache.layers, strict=True):
+            # A layer with a sliding window has kept only the last tokens.
+            first = len(tokens) - layer.keys.shape[2]
+            stored[0, :, first:], stored[1, :, first:] = layer.keys[0], layer.values[0]
+        prompt = Prompt(segment, tokens)
+        prompt.logits = logits
+        return prompt
+
+    def forget_recent(self) -> None:
+        self._recent = []
+
+    def detach_recent(self) -> None:
+        """Move the recent prompts out of shared slabs, which can then be freed."""
+        for prompt in self._recent:
+            for segment, _ in prompt.spans:
+                self.slabs.place_alone(segment, len(segment.tokens))
+
+    def _prefix(self, prompt: Prompt, common: int, total: int, steps: int) -> list[Span]:
+        # Each prompt computes its own last token, which gives its logits.
+        left = min(common, total - 1, len(prompt.tokens) - 1)
+        shortest = min(max(steps, _SHORTEST_PREFIX[0]), _SHORTEST_PREFIX[-1])
+        spans = []
+        for segment, length in prompt.spans[: _MOST_SPANS - 1]:
+            if left < shortest:
+                break
+            spans.append(Span(segment, min(length, left)))
+            left -= length
+            self.slabs.place_alone(segment, len(segment.tokens))
+        return spans
+
+    def _place(self, segment: Segment) -> None:
+        on_cpu, length = self._layout.device.type == "cpu", len(segment.tokens)
+        if length > (_LONGEST_STACKED_ON_CPU if on_cpu else _LONGEST_STACKED_ON_ACCELERATOR):
+            self.slabs.place_alone(segment, length)
+        else:
+            self.slabs.place([(segment, segment, length)])
+        self._segments.add(segment)
+
+    def _remember(self, prompt: Prompt) -> None:
+        recent = [prompt, *(p for p in self._recent if p is not prompt)][:_RECENT_PROMPTS]
+        while _tokens_held(recent) * self._layout.token_bytes > _RECENT_BYTES:
+            recent.pop()
+        self._recent = recent
 
 
-def can_share(cache: Any) -> bool:
-    return isinstance(cache, Cache) and all(
-        type(layer) in (DynamicLayer, DynamicSlidingWindowLayer) for layer in cache.layers
-    )
+def _tokens_held(prompts: Sequence[Prompt]) -> int:
+    return sum(len(s.tokens) for s in {span.segment for p in prompts for span in p.spans})
 
 
-def shared_cache(prompt: Any) -> Cache:
-    """Return a one-row cache that continues from `prompt` and leaves its contents unchanged."""
-    return Cache(layers=[_Layer(layer) for layer in prompt.layers])
-
-
-class _Layer(DynamicLayer):
-    """Caches one layer. `keys` and `values` hold only the replies, with spare capacity."""
-
-    keys: Any
-    values: Any
-
-    def __init__(self, prompt: Any) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        # The matmul is faster with column-major keys, so store the single copy that way.
-        prompt.keys = prompt.keys.mT.contiguous().mT
-        self.prompt_keys: Tensor = prompt.keys[0].mT
-        self.prompt_values: Tensor = prompt.values[0]
-        self.window: int | None = getattr(prompt, "sliding_window", None)
-        self.is_sliding = self.window is not None
-        self.is_initialized = True
-        self.keys, self.values = prompt.keys[:, :, :0], prompt.values[:, :, :0]
-        self.prompt_length: int = prompt.get_seq_length()
-        self.length = 0
-
-    def get_seq_length(self) -> int:
-        return self.prompt_length + self.length
-
-    def update(
-        self, key_states: Tensor, value_states: Tensor, *args: Any, **kwargs: Any
-    ) -> tuple[Tensor, Tensor]:
-        if self.length == self.keys.shape[2]:
-            room = (0, 0, 0, max(_FIRST_CAPACITY, self.length // 2))
-            self.keys = torch.nn.functional.pad(self.keys, room)
-            self.values = torch.nn.functional.pad(self.values, room)
-        self.keys.narrow(2, self.length, 1).copy_(key_states)
-        self.values.narrow(2, self.length, 1).copy_(value_states)
-        self.length += 1
-        seen = min(self.length, self.window or self.length)
-        keys = self.keys.narrow(2, self.length - seen, seen)
-        # The keys are all that every architecture hands from its cache to its attention.
-        keys.layer = self
-        return keys, self.values.narrow(2, self.length - seen, seen)
-
-    def visible_prompt(self) -> tuple[Tensor, Tensor]:
-        if self.window is None:
-            return self.prompt_keys, self.prompt_values
-        start = max(0, self.prompt_values.shape[1] + self.length - self.window)
-        return self.prompt_keys[:, :, start:], self.prompt_values[:, start:]
-
-
-def attend(
-    module: torch.nn.Module,
-    query: Tensor,
-    key: Any,
-    value: Tensor,
-    attention_mask: Tensor | None,
-    scaling: float | None = None,
-    softcap: float | None = None,
-    **kwargs: Any,
-) -> tuple[Tensor, None]:
-    """Attend for one step. Query heads that share a key head are stacked, so no key is repeated."""
-    prompt_keys, prompt_values = key.layer.visible_prompt()
-    rows, heads, _, width = query.shape
-    groups, length = prompt_values.shape[:2]
-    stacked = heads // groups
-    query = (query * (width**-0.5 if scaling is None else scaling)).reshape(rows, groups, -1, width)
-
-    by_group = query.transpose(0, 1).reshape(groups, rows * stacked, width)
-    on_prompt = torch.bmm(by_group, prompt_keys).view(groups, rows, stacked, length)
-    on_reply = query @ key.transpose(2, 3)
-    scores = torch.cat((on_prompt, on_reply.transpose(0, 1)), dim=-1)
-    if softcap is not None:
-        scores = torch.tanh(scores / softcap) * softcap
-    precise = torch.promote_types(scores.dtype, torch.float32)
-    weights = scores.softmax(-1, dtype=precise).to(value.dtype)
-
-    from_prompt = torch.bmm(weights[..., :length].contiguous().flatten(1, 2), prompt_values)
-    output = weights[..., length:].transpose(0, 1) @ value
-    output += from_prompt.view(groups, rows, stacked, -1).transpose(0, 1)
-    return output.reshape(rows, 1, heads, -1), None
+def _common_length(first: Any, second: Any) -> int:
+    length = min(len(first), len(second))
+    different = np.flatnonzero(first[:length] != second[:length])
+    return int(different[0]) if len(different) else length

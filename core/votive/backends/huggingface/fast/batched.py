@@ -1,0 +1,140 @@
+"""Runs the prompts, or the reply rows, of many questions in one forward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+from transformers import AttentionInterface, DynamicCache
+
+from votive.backends.huggingface.fast.attention import Plan, Run, attend, current_plan
+from votive.backends.huggingface.fast.kv_cache import Layout, Segment, Slabs
+from votive.backends.huggingface.fast.replica import replicate
+from votive.backends.huggingface.fast.shared_prompt import Prompt, Prompts
+from votive.backends.huggingface.transfers import upload
+
+_ATTENTION = "votive_batched"
+# A long prompt is computed in parts, which bounds its memory and lets replies go on in between.
+_PREFILL_TOKENS_ON_CPU = 256
+_PREFILL_TOKENS_ON_ACCELERATOR = 2048
+
+
+class BatchedModel:
+    """Runs a replica of a model whose attention reads segments. One caller at a time may use it."""
+
+    def __init__(self, model: Any, *, owned: bool) -> None:
+        AttentionInterface.register(_ATTENTION, attend)
+        self.decoder = replicate(model)
+        self.decoder.config._attn_implementation = _ATTENTION
+        self.layout = _layout(model)
+        self._owned = owned
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget every prompt. Those made before must not be used again."""
+        # A user may train their model between questions, which would outdate a kept prompt.
+        self.prompts = Prompts(self.layout, keep_recent=self._owned)
+
+    def prefill(self, prompts: Sequence[Prompt], check: Callable[[], object] = bool) -> None:
+        """Compute the next tokens of these prompts, in order. `check` is called in each layer."""
+        on_cpu = self.layout.device.type == "cpu"
+        room = _PREFILL_TOKENS_ON_CPU if on_cpu else _PREFILL_TOKENS_ON_ACCELERATOR
+        runs: list[Run] = []
+        tokens: list[int] = []
+        reached: dict[Segment, int] = {}
+        last_token: dict[Prompt, int] = {}
+        for prompt in dict.fromkeys(prompts):
+            for segment, length in prompt.spans:
+                begin = reached.get(segment, segment.filled)
+                if (end := min(length, begin + room - len(tokens))) > begin:
+                    runs.append(Run(segment, begin, end))
+                    tokens += segment.tokens[begin:end]
+                    reached[segment] = end
+                    if segment.start + end == len(prompt.tokens):
+                        last_token[prompt] = len(tokens) - 1
+        self.prompts.slabs.compact()
+        kept = upload(list(last_token.values()) or [0], self.layout.device)
+        logits = self.forward(runs, upload([tokens], self.layout.device), kept, check)[0]
+        for prompt, row in zip(last_token, logits, strict=False):
+            prompt.logits = row[None].clone()
+        for segment, end in reached.items():
+            segment.filled = end
+
+    def forward(
+        self, runs: Sequence[Run], tokens: Tensor, kept: Tensor | int, check: Callable[[], object]
+    ) -> Tensor:
+        positions = [s.start + s.shift + at for s, begin, end in runs for at in range(begin, end)]
+        previous = current_plan.set(Plan(self.layout, runs, check))
+        try:
+            output = self.decoder(
+                input_ids=tokens,
+                position_ids=upload(positions, self.layout.device).view(tokens.shape),
+                logits_to_keep=kept,
+                use_cache=False,
+                return_dict=True,
+            )
+        finally:
+            current_plan.reset(previous)
+        logits: Tensor = output.logits.float()
+        return logits
+
+    def rows(self) -> BatchedRows:
+        return BatchedRows(self)
+
+
+class BatchedRows:
+    """Decodes rows of any prompts and lengths. A row holds only its reply's keys and values."""
+
+    def __init__(self, model: BatchedModel) -> None:
+        self._model = model
+        self._slabs = Slabs(model.layout)
+        self._rows: list[Segment] = []
+
+    def step(self, parents: Sequence[Any], tokens: Tensor) -> Tensor:
+        """Build row i from `parents[i]`, a row's index or a Prompt, plus `tokens[i]`."""
+        self._select(parents)
+        self._slabs.place([(r, r, r.filled + 1) for r in self._rows if r.filled == r.slab.capacity])
+        self._slabs.compact()
+        self._model.prompts.slabs.compact()
+        runs = [Run(row, row.filled, row.filled + 1) for row in self._rows]
+        logits = self._model.forward(runs, tokens[:, None], 1, bool)
+        for row in self._rows:
+            row.filled += 1
+        return logits[:, -1]
+
+    def _select(self, parents: Sequence[Any]) -> None:
+        rows, copies, continued = [], [], set()
+        for parent in parents:
+            if isinstance(parent, Prompt):
+                row = Segment(parent.spans, shift=parent.spans[-1].segment.shift)
+                copies.append((row, row, 1))
+            elif parent in continued:
+                source = self._rows[parent]
+                row = Segment(source.before, shift=source.shift)
+                copies.append((row, source, source.filled + 1))
+            else:
+                row = self._rows[parent]
+                continued.add(parent)
+            rows.append(row)
+        self._rows = rows
+        self._slabs.place(copies)
+
+
+def _layout(model: Any) -> Layout:
+    config = model.config.get_text_config()
+    heads = config.num_attention_heads
+    width = config.hidden_size // heads
+    # These two ignore such fields, if a checkpoint has them.
+    stated = None if config.model_type in ("gpt2", "gpt_neox") else config
+    embedding = model.get_input_embeddings().weight
+    layers = DynamicCache(config=config).layers
+    return Layout(
+        layers=config.num_hidden_layers,
+        query_heads=heads,
+        heads=getattr(stated, "num_key_value_heads", None) or heads,
+        width=getattr(stated, "head_dim", None) or width,
+        dtype=embedding.dtype,
+        device=embedding.device,
+        windows=tuple(getattr(layer, "sliding_window", None) for layer in layers),
+    )
