@@ -6,9 +6,10 @@ import importlib
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -49,6 +50,10 @@ class AnswerFlags:
     choice: Annotated[
         list[str] | None, Option(metavar="TEXT", help="An answer to choose from. Give two or more.")
     ] = None
+    choices: Annotated[
+        Path | None,
+        Option("--choices", "--options", metavar="FILE", help="The choices, with descriptions."),
+    ] = None
     multiple: Annotated[
         bool, Option("--multiple", help="Allow several of the choices at once.")
     ] = False
@@ -72,10 +77,10 @@ class AnswerFlags:
     ) -> AnswerType[Any] | None:
         """Build the answer type, or return None if no flag names one."""
         self._check()
-        if self.choice and self.multiple:
-            return votive.MultiChoice(self.choice)
-        if self.choice:
-            return votive.Choice(self.choice, rotate=self.rotate)
+        if (listed := self._options()) and self.multiple:
+            return votive.MultiChoice(listed)
+        if listed:
+            return votive.Choice(listed, rotate=self.rotate)
         if self.schema:
             return votive.Structured(_schema(self.schema))
         if self.answer is None:
@@ -91,12 +96,22 @@ class AnswerFlags:
             return votive.EntailmentJudge()
         return backend(self.judge) if self.judge else None
 
+    def _options(self) -> Iterable[str] | None:
+        if self.choices is None:
+            return self.choice
+        from votive.tables.option_lists import read_options
+
+        return read_options(self.choices)
+
     def _check(self) -> None:
-        if sum(map(bool, (self.answer, self.choice, self.schema))) > 1:
+        if self.choice and self.choices:
+            raise ConfigError("Give the options with --choice, or in --choices FILE, not both.")
+        listed = self.choice or self.choices
+        if sum(map(bool, (self.answer, listed, self.schema))) > 1:
             raise ConfigError("Give only one of --answer, --choice and --schema.")
         for flag, given, fits, partner in (
-            ("multiple", self.multiple, self.choice, "--choice"),
-            ("rotate", self.rotate, self.choice and not self.multiple, "a single --choice"),
+            ("multiple", self.multiple, listed, "--choice"),
+            ("rotate", self.rotate, listed and not self.multiple, "a single --choice"),
             ("locale", self.locale, self.answer in ("number", "date"), "--answer number or date"),
             ("tolerance", self.tolerance, self.answer == "number", "--answer number"),
         ):

@@ -12,6 +12,8 @@ from typer import Argument, Option
 
 from votive.cli import options
 from votive.cli.answer_flags import AnswerFlags, Schema
+from votive.cli.flag_groups import with_flag_groups
+from votive.cli.review_flags import ReviewFlags
 from votive.cli.terminal import escape_controls
 from votive.errors import ConfigError
 from votive.support.checks import check_number
@@ -23,10 +25,12 @@ if TYPE_CHECKING:
 _ERROR_RATES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
 
 
+@with_flag_groups
 def command(
     file: Annotated[
         Path, Argument(help="A recording with gold answers, from `votive eval --record`.")
     ],
+    reviewed: ReviewFlags,
     output: Annotated[
         Path | None,
         Option(
@@ -65,7 +69,6 @@ def command(
     # Importing these at the top would slow the start of every other command.
     from votive.analysis.comparing import fitting
     from votive.confidence.calibration import Calibration
-    from votive.recording import Recording
 
     if max_error is not None:
         check_number("--max-error, a share such as 0.05,", max_error, most=1)
@@ -75,9 +78,9 @@ def command(
             "--stop, --schema and --json."
         )
     answer = AnswerFlags(schema=schema).answer_type()
-    whole = Recording.load(file, answer=answer)
+    whole = reviewed.load(file, answer)
     target = fit_weights or output or file.with_suffix(".calibration.json")
-    _refuse_to_overwrite(target, file, weights)
+    _refuse_to_overwrite(target, file, weights, reviewed.review)
     names = [_recorded_name(spec, whole) for spec in model or whole.models]
     recording = fitting.labelled_part(whole)
     settings: dict[str, Any] = {"samples": samples, "temperature": temperature, "stop": stop}

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from votive.cli import analysis_view, options
+from votive.cli.dataset_flags import DatasetFlags
 from votive.cli.flag_groups import with_flag_groups
 from votive.cli.voter_flags import SamplingFlags
 from votive.errors import ConfigError
@@ -21,9 +22,10 @@ from votive.support.checks import check_count
 @with_flag_groups
 def command(
     questions: Annotated[
-        Path, Argument(help="Questions as JSON Lines, JSON or CSV.", show_default=False)
+        Path, Argument(help="Questions as JSON, CSV, Excel or Parquet.", show_default=False)
     ],
     flags: SamplingFlags,
+    dataset: DatasetFlags,
     record: Annotated[
         Path | None, Option(metavar="FILE", help="Save every sample here. Run again to resume.")
     ] = None,
@@ -64,8 +66,8 @@ def command(
         check_count("--limit", limit)
     analysis_view.check_outputs(report, csv, questions, record)
     voter = flags.build()
-    named = flags.answer or flags.choice or flags.schema or flags.voter
-    examples = analysis.read_questions(questions, answer=voter.answer if named else None)[:limit]
+    named = flags.answer or flags.choice or flags.choices or flags.schema or flags.voter
+    examples = dataset.read(questions, voter.answer if named else None)[:limit]
     models = voter.models
     settings: dict[str, Any] = {"samples": samples, "temperature": temperature}
     if strategy or stop or weights or probabilities:

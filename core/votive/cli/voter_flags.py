@@ -13,6 +13,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import votive
+from votive.answers.sets import SetAnswerType
 from votive.cli import options
 from votive.cli.answer_flags import AnswerFlags
 from votive.cli.model_flags import ModelFlags
@@ -173,4 +174,6 @@ def _examples(path: Path, answer: votive.AnswerType[Any] | None) -> list[tuple[s
     rows = read_questions(path, answer=answer)
     if unlabelled := [row.question.text for row in rows if not row.gold]:
         raise FileError(f"The example {unlabelled[0]!r:.60} in {str(path)!r} has no answer.")
+    if isinstance(answer, SetAnswerType):
+        return [(row.question.text, "; ".join(row.gold)) for row in rows]
     return [(row.question.text, row.gold[0]) for row in rows]

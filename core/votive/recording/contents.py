@@ -7,7 +7,7 @@ import json
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -26,12 +26,23 @@ class Example:
 
     question: Question
     gold: tuple[str, ...] = ()
+    columns: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """The values in the question's row of its file, by column, to group figures by."""
 
-    def __init__(self, question: Question | str, gold: object = None) -> None:
+    def __init__(
+        self,
+        question: Question | str,
+        gold: object = None,
+        columns: Mapping[str, Any] | None = None,
+    ) -> None:
+        object.__setattr__(self, "columns", dict(columns or {}))
         golds = gold if isinstance(gold, list | tuple | set) else [gold]
         texts = (_gold_text(each).strip() for each in golds if not is_missing(each))
         object.__setattr__(self, "question", as_question(question))
         object.__setattr__(self, "gold", tuple(dict.fromkeys(filter(None, texts))))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"columns": {}} | state)
 
 
 class SampleKey(NamedTuple):

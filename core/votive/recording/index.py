@@ -32,6 +32,10 @@ class Index:
             case _:
                 self.reader.read(line)
 
+    def has_begun(self, id: str) -> bool:
+        """Tell if a question has more lines than the one that states it."""
+        return len(self._questions.get(id, ())) > 2
+
     def pop(self, id: str) -> list[Span]:
         """Return where a question's lines are, and forget them."""
         numbers = self._questions.pop(id, array("q"))

@@ -15,7 +15,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
@@ -36,12 +36,20 @@ class RecordingWriteError(FileError):
     """Writing to the recording failed, so no more samples may be requested."""
 
 
-def read_recording(path: FilePath) -> Contents:
-    """Read a recording. Raise FileError if the file is empty, damaged or unreadable."""
-    recording, _ = read_sound_part(path)
-    if recording is None:
+def read_recording(path: FilePath, only: Container[str] | None = None) -> Contents:
+    """Read a recording, or `only` the questions with these ids.
+
+    Raise FileError if the file is empty, damaged or unreadable.
+    """
+    reader, _ = _read(path, file_format.Reader, only)
+    if reader is None:
         raise FileError(f"{path} is empty. Make a recording with `votive eval --record`.")
-    return recording
+    return reader.recording
+
+
+def read_index(path: FilePath) -> Index | None:
+    """Index a recording without locking or changing it. Return None if it is empty."""
+    return _read(path, Index)[0]
 
 
 def read_sound_part(path: FilePath) -> tuple[Contents | None, int]:
@@ -50,15 +58,19 @@ def read_sound_part(path: FilePath) -> tuple[Contents | None, int]:
     return reader.recording if reader else None, sound
 
 
-def _read(path: FilePath, kind: type[R]) -> tuple[R | None, int]:
+def _read(
+    path: FilePath, kind: type[R], only: Container[str] | None = None
+) -> tuple[R | None, int]:
     try:
         with as_path(path).open("rb") as file:
-            return _parse(iter(lambda: file.readline(MAX_LINE_BYTES), b""), path, kind)
+            return _parse(iter(lambda: file.readline(MAX_LINE_BYTES), b""), path, kind, only)
     except OSError as error:
         raise FileError(f"Cannot read the recording {path}: {error.strerror}.") from None
 
 
-def _parse(raw_lines: Iterable[bytes], path: FilePath, kind: type[R]) -> tuple[R | None, int]:
+def _parse(
+    raw_lines: Iterable[bytes], path: FilePath, kind: type[R], only: Container[str] | None
+) -> tuple[R | None, int]:
     reader: R | None = None
     sound = 0
     for number, raw in enumerate(raw_lines, 1):
@@ -67,7 +79,9 @@ def _parse(raw_lines: Iterable[bytes], path: FilePath, kind: type[R]) -> tuple[R
             if isinstance(reader, Index) and content:
                 reader.read(json.loads(content), (sound, len(raw)))
             elif isinstance(reader, file_format.Reader) and content:
-                reader.read(json.loads(content))
+                line = json.loads(content)
+                if only is None or "id" not in line or line["id"] in only:
+                    reader.read(line)
             elif content:
                 reader = kind(json.loads(content), path)
         except _DAMAGE:

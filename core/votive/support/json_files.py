@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 from collections.abc import Mapping
-from contextlib import suppress
-from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from votive.errors import ConfigError, FileError
+from votive.support.safe_writes import replacing
 from votive.support.text_files import read_text
 
 Content = TypeVar("Content", bound=BaseModel)
@@ -25,25 +23,8 @@ def save_json(path: str | os.PathLike[str], kind: str, version: int, content: Ba
     _check_path(path, kind)
     fields = {"format": f"votive-{kind}", "format_version": version}
     text = json.dumps(fields | content.model_dump(mode="json"), indent=2, ensure_ascii=False) + "\n"
-    target = Path(os.path.realpath(os.path.expanduser(path)))
-    draft = target.parent / f".votive-{os.urandom(8).hex()}.tmp"
-    try:
-        if target.exists() and not target.is_file():
-            raise OSError(0, "it is not a regular file")
-        with draft.open("x", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        with suppress(OSError):
-            shutil.copymode(target, draft)
-        draft.replace(target)
-    except OSError as error:
-        raise FileError(
-            f"Cannot write the {kind} file {os.fspath(path)!r}: {error.strerror}."
-        ) from None
-    finally:
-        with suppress(OSError):
-            draft.unlink()
+    with replacing(path, f"{kind} file") as draft:
+        draft.write_text(text, encoding="utf-8")
 
 
 def load_json(

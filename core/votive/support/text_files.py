@@ -23,6 +23,11 @@ def read_text(path: str | os.PathLike[str], what: str, *, limit: int) -> str:
         raise FileError(f"Cannot read {name}: {error.strerror}.") from None
     if too_big or len(data) > limit:
         raise FileError(f"Cannot read {name}: it is over the limit of {limit / 1e6:g} MB.")
+    return decode_text(data, name)
+
+
+def decode_text(data: bytes, name: str) -> str:
+    """Decode a file's content as `read_text` does. `name` stands for the file in errors."""
     text = None if data.startswith(_NOT_TEXT) else _decode(data)
     if text is None or "\0" in text:
         raise FileError(f"Cannot read {name}: it is not plain text. Save it as UTF-8 text.")

@@ -1,201 +1,184 @@
-"""Read the rows of a questions file in JSON Lines, JSON or CSV."""
+"""Find which columns of a table hold the question, the gold answer and the other fields."""
 
 from __future__ import annotations
 
-import csv
-import gzip
-import io
-import itertools
-import json
 import re
-import zlib
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from votive.errors import FileError, InputError
-from votive.support.text_files import read_text
+from votive.analysis.datasets.cell_values import holds_bytes, text_of, unpacked
+from votive.errors import ConfigError
+from votive.recording.contents import FilePath
+from votive.tables.cells import joined_text
+from votive.tables.delimited import Dialect
+from votive.tables.files import read_table
+from votive.tables.table import BadRowError, DataTable, Rank, header_with, plain_name
 
 MAX_BYTES = 100_000_000
 
+Columns = Mapping[str, str | Sequence[str]]
+"""The user's own column, or columns, for some of the fields in `FLAGS`."""
+
+FLAGS = {
+    "question": "--question-column",
+    "gold": "--gold-column",
+    "options": "--options-column",
+    "context": "--context-column",
+    "images": "--image-column",
+    "id": "--id-column",
+}
 # Each field's names without case, spaces and punctuation. Of several, the earliest counts.
 _NAMES = {
-    "question": "question prompt questiontext query problem input questions",
+    "question": "question prompt questiontext query problem input questions text sentence ctx",
     "gold": "gold golds goldanswer goldanswers correctanswer expectedanswer answer answers "
-    "answerkey expected groundtruth reference target label",
+    "answerkey expected groundtruth reference target label labels finalanswer",
     "context": "context contexts passage passages",
-    "options": "options choices",
+    "options": "options choices endings",
     "images": "images image imagepath imagepaths imagefile imageurl",
     "id": "id questionid",
     "kind": "kind",
+    "solution": "solution",
+    "hint": "hint",
+    "index": "index",
 }
 _FIELDS = {name: field for field, names in _NAMES.items() for name in names.split()}
-_OPTION_COLUMN = re.compile(r"(?:option|choice)([a-z]|\d+)|([a-z])")
-_HEADER_LINES = 50
-# Between JSON values: spaces, commas, and the comments and fences of a pasted file.
-_BETWEEN = re.compile(r"(?:[\s,\ufeff\x1e]++|(?:#|//|```).*+)*+")
-_WRAPPER = re.compile(r'"(?:questions|data|examples|items|rows|records)"\s*:\s*\[', re.IGNORECASE)
+_OPTION_COLUMN = re.compile(r"(?:option|choice|ending)([a-z]|\d+)|([a-z])|op([a-e])")
+_IMAGE_COLUMN = re.compile(r"(?:image|img)\d+")
+_WRONG_COLUMN = re.compile(r"(?:incorrectanswer|wronganswer|distractor)s?\d*")
 
 
 class Row(NamedTuple):
     line: int
     fields: dict[str, Any]
+    columns: dict[str, Any]
+    """The row's values by the file's own column names, apart from images."""
     decimal_comma: bool = False
     """True if the file comes from a spreadsheet that may write 1,5 for one and a half."""
+    typed: bool = False
+    """True if the file tells the number 1 from the text "1", as JSON and Parquet do."""
 
 
-class BadRowError(InputError):
-    def __init__(self, line: int, problem: str) -> None:
-        super().__init__(problem)
-        self.line = line
+def checked_columns(columns: Columns | None) -> dict[str, list[str]]:
+    checked = {}
+    for field, names in (columns or {}).items():
+        if field not in FLAGS:
+            raise ConfigError(f"columns has the key {field!r:.40}. Use {', '.join(FLAGS)}.")
+        checked[field] = list(map(str, names if isinstance(names, list | tuple) else [names]))
+    return checked
 
 
-def read_rows(path: Path) -> Iterator[Row]:
-    text = _unzipped(path) if path.suffix.lower() == ".gz" else None
-    text = read_text(path, "questions file", limit=MAX_BYTES) if text is None else text
-    suffixes = {suffix.lower() for suffix in path.suffixes}
-    bracketed = re.match(r"[\s\ufeff]*(\{\s*\"|\[\s*[{\"])", text)
-    if bracketed or suffixes & {".json", ".jsonl", ".ndjson"}:
-        return _json_rows(text)
-    return _csv_rows(text)
+def read_question_table(
+    path: FilePath, columns: Mapping[str, list[str]], sheet: str | None
+) -> DataTable:
+    has_named = header_with(name for names in columns.values() for name in names)
 
-
-def _unzipped(path: Path) -> str:
-    try:
-        with gzip.open(path) as file:
-            data = file.read(MAX_BYTES + 1)
-        if len(data) > MAX_BYTES:
-            raise ValueError(f"unpacked, it is over the limit of {MAX_BYTES / 1e6:g} MB")
-        return data.decode("utf-8-sig").replace("\r\n", "\n")
-    except (OSError, ValueError, EOFError, zlib.error) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise FileError(f"Cannot read the questions file {str(path)!r}: {reason}.") from None
-
-
-def _plain(name: object) -> str:
-    """Normalise a column name by dropping case, punctuation and any remark in brackets."""
-    return re.sub(r"\(.*\)|[\W_]", "", str(name)[:200].casefold())
-
-
-def _fields(line: int, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Map values from normalised column names to field names."""
-    given: dict[str, Any] = {}
-    for name, value in pairs:
-        if name in _FIELDS and given.setdefault(name, value) != value:
-            raise BadRowError(line, f"There are two different values for {name!r}. Keep one.")
-    fields: dict[str, Any] = {}
-    for name, field in _FIELDS.items():
-        if name in given:
-            fields.setdefault(field, given[name])
-    marks = [(m[1] or m[2], v) for name, v in pairs if (m := _OPTION_COLUMN.fullmatch(name))]
-    columns = dict(sorted(marks, key=lambda pair: pair[0].zfill(9)))
-    if not fields.get("options") and ({"a", "b"} <= set(columns) or {"1", "2"} <= set(columns)):
-        options = list(columns.values())
-        while options and options[-1] in (None, ""):
-            options.pop()
-        fields["options"] = options
-    return fields
-
-
-def _json_rows(text: str) -> Iterator[Row]:
-    """Yield JSON objects from a stream, a list, or a wrapper such as `{"questions": [...]}`."""
-    line, counted = 1, 0
-
-    def row(start: int, value: object) -> Row:
-        nonlocal line, counted
-        line, counted = line + text.count("\n", counted, start), start
-        if isinstance(value, str):
-            return Row(line, {"question": value})
-        if not isinstance(value, dict):
-            raise BadRowError(line, f"A question must be an object, not {value!r:.60}.")
-        return Row(line, _fields(line, [(_plain(key), item) for key, item in value.items()]))
-
-    at = _skip(text, 0)
-    while at < len(text):
-        start = at
-        value, at = _decode(text, start)
-        wrapper = isinstance(value, dict) and _WRAPPER.search(text, start, at)
-        if wrapper and "question" not in map(_plain, value):
-            start = wrapper.end() - 1
-        if text[start] != "[":
-            yield row(start, value)
-        else:
-            start = _skip(text, start + 1)
-            while text[start] != "]":
-                value, end = _decode(text, start)
-                yield row(start, value)
-                start = _skip(text, end)
-        at = _skip(text, at)
-
-
-def _skip(text: str, at: int) -> int:
-    match = _BETWEEN.match(text, at)
-    return match.end() if match else at
-
-
-_DECODER = json.JSONDecoder(parse_constant=lambda name: None, strict=False)
-
-
-def _decode(text: str, start: int) -> tuple[Any, int]:
-    try:
-        return _DECODER.raw_decode(text, start)
-    except (ValueError, RecursionError) as error:
-        # In JSON Lines, a row that is left open shows only on the next line.
-        one_line = re.compile(r'\{[ \t]*"').match(text, start) and "\n{" in text
-        where = start if one_line else getattr(error, "pos", start)
-        reason = getattr(error, "msg", "it is nested too deeply or holds too long a number")
-        line = text.count("\n", 0, where) + 1
-        raise BadRowError(line, f"This is not valid JSON: {reason}.") from None
-
-
-def _csv_rows(text: str) -> Iterator[Row]:
-    source = io.StringIO(text)
-    head = list(itertools.islice(source, _HEADER_LINES))
-    if not text.strip():
-        return
-    skipped, delimiter, names = _header(head)
-    body = itertools.chain(head[skipped:], source)
-    reader = csv.reader(body, delimiter=delimiter, strict=True, skipinitialspace=delimiter != "\t")
-    # The limit belongs to the process, and a passage may be longer than its default.
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_BYTES))
-    while True:
-        line = skipped + reader.line_num + 1
-        try:
-            cells = next(reader)
-        except StopIteration:
-            return
-        except csv.Error:
-            problem = 'A quoted cell is not closed properly. Inside one, write a quote as "".'
-            raise BadRowError(line, problem) from None
-        if len(names) == 1:
-            cells = [", ".join(filter(None, cells))]
-        cells = [cell.strip() for cell in cells]
-        if "".join(cells) in ("", "```") or [_plain(cell) for cell in cells] == names:
-            continue
-        if any(cells[len(names) :]):
-            raise BadRowError(
-                line,
-                f"The row has {len(cells)} cells, but the header has {len(names)}. Put quotes "
-                f"around a cell that holds {delimiter!r}.",
-            )
-        pairs = list(zip(names, itertools.chain(cells, itertools.repeat("")), strict=False))
-        yield Row(line, _fields(line, pairs), delimiter == ";")
-
-
-def _header(head: list[str]) -> tuple[int, str, list[str]]:
-    """Find the early line with the most known fields; return its number, delimiter and names."""
-    found = []
-    for (number, line), delimiter in itertools.product(enumerate(head, 1), ",;\t|"):
-        cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=False), [])
-        names = [_plain(cell) for cell in cells]
+    def rank(cells: Sequence[str]) -> Rank | None:
+        names = [plain_name(cell) for cell in cells]
         fields = {_FIELDS[name] for name in names if name in _FIELDS}
-        if "question" in fields:
-            rank = len(fields), len(names), "questions" not in names
-            found.append((rank, number, delimiter, names))
-    if not found:
+        named = has_named(cells)
+        if named is None and "question" not in fields:
+            return None
+        return (named or (0,))[0], len(fields), sum(map(bool, names)) > 1, "questions" not in names
+
+    return read_table(
+        path, "questions file", rank, limit=MAX_BYTES, sheet=sheet, trim=True, lone="question"
+    )
+
+
+def rows_of(table: DataTable, columns: Mapping[str, list[str]]) -> Iterator[Row]:
+    numbered = [
+        (line, row)
+        for line, row in zip(table.lines, table.rows, strict=True)
+        if not table.is_filler(row)
+    ]
+    if not numbered:
+        return
+    if not table.has_header and not columns:
+        columns = _lettered_layout(table, [row for _, row in numbered])
+    mapper = _Mapper(table, columns)
+    if "question" not in columns and not mapper.by_field["question"]:
         raise BadRowError(
             1,
-            f"No column is named 'question'; the file begins with {head[0].strip()!r:.80}. Add a "
-            "header row such as: question,gold",
+            f"No column is named 'question'. {table.describe()} Give --question-column and "
+            "--gold-column, each with a column's name or number.",
         )
-    return max(found, key=lambda candidate: candidate[0])[1:]
+    semicolons = isinstance(table.source, Dialect) and table.source.delimiter == ";"
+    typed = isinstance(table.source, list) or hasattr(table.source, "schema")
+    for line, row in numbered:
+        own = {name: v for name, v in zip(table.columns, row, strict=True) if not holds_bytes(v)}
+        yield Row(line, mapper.fields(line, row), own, semicolons, typed)
+
+
+def _lettered_layout(table: DataTable, rows: Sequence[Sequence[Any]]) -> dict[str, list[str]]:
+    """Recognise rows without a header that hold a question, options and a letter, as in MMLU."""
+    question, *options = table.columns[:-1] or [""]
+    letters = set("ABCDEFGHIJKLMNOPQRSTUVWXYZ"[: len(options)])
+    if len(options) > 1 and all(text_of(row[-1]).upper() in letters for row in rows):
+        return {"question": [question], "options": options, "gold": table.columns[-1:]}
+    return {}
+
+
+class _Mapper:
+    """Picks each field's value from a row: from the columns that the user named, or by name."""
+
+    def __init__(self, table: DataTable, columns: Mapping[str, list[str]]) -> None:
+        self._header = table.columns
+        self._named = {
+            field: [table.position(name, FLAGS[field]) for name in names]
+            for field, names in columns.items()
+        }
+        taken = {at for positions in self._named.values() for at in positions}
+        names = {at: plain_name(name) for at, name in enumerate(table.columns) if at not in taken}
+        self._names = names
+        self.by_field = {
+            field: [at for known in listed.split() for at in names if names[at] == known]
+            for field, listed in _NAMES.items()
+        }
+        marks = ((_OPTION_COLUMN.fullmatch(name), at) for at, name in names.items())
+        found = {mark[mark.lastindex or 0]: at for mark, at in marks if mark}
+        lists = {"a", "b"} <= found.keys() or {"1", "2"} <= found.keys()
+        self._options = sorted(found.items(), key=lambda pair: pair[0].zfill(9)) if lists else []
+        images = [at for at in names if _IMAGE_COLUMN.fullmatch(names[at])]
+        self._images = sorted(images, key=lambda at: names[at].zfill(20))
+        self._wrong = [at for at in names if _WRONG_COLUMN.fullmatch(names[at])]
+
+    def fields(self, line: int, row: Sequence[Any]) -> dict[str, Any]:
+        fields = {name: self._first(line, row, places) for name, places in self.by_field.items()}
+        nested = unpacked(fields["question"])
+        if isinstance(nested, Mapping) and "stem" in nested:
+            fields["question"] = nested["stem"]
+            fields["options"] = fields["options"] or nested.get("choices")
+        if not fields["options"] and any(text_of(row[at]) for _, at in self._options):
+            fields["options"] = [row[at] for _, at in self._options]
+            with suppress(ValueError):
+                fields["first_option"] = int(self._options[0][0])
+        fields["wrong"] = [row[at] for at in self._wrong if text_of(row[at])]
+        # A file may give an image's original path beside its content, which is what counts.
+        embedded = [row[at] for at in self._names if _is_image(row[at], self._names[at])]
+        numbered = [row[at] for at in self._images]
+        fields["images"] = embedded or [fields["images"], *numbered]
+        for field, places in self._named.items():
+            values = [row[at] for at in places]
+            if field == "question" and not (len(values) == 1 and isinstance(values[0], list)):
+                fields[field] = joined_text((self._header[at], row[at]) for at in places)
+            else:
+                fields[field] = values[0] if len(values) == 1 and field != "images" else values
+            if field == "options":
+                fields.pop("first_option", None)
+        return fields
+
+    def _first(self, line: int, row: Sequence[Any], places: list[int]) -> Any:
+        given: dict[str, Any] = {}
+        for at in places:
+            name = self._names[at]
+            if row[at] is not None and given.setdefault(name, row[at]) != row[at]:
+                raise BadRowError(line, f"There are two different values for {name!r}. Keep one.")
+        return next(iter(given.values()), None)
+
+
+def _is_image(value: object, name: str) -> bool:
+    if isinstance(value, str):
+        return value.startswith(("{'bytes': b", "[{'bytes': b"))
+    named = re.search("im(?:a?g)|picture|photo|figure", name) is not None
+    return holds_bytes(value) and (named or not isinstance(value, bytes))

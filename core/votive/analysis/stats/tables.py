@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from votive.errors import FileError
 from votive.recording.contents import FilePath, as_path
-
-_FORMULA = re.compile(r"[\s\x00-\x1f]*[=+\-@＝＋－＠]|[\t\r\n]")
-_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+from votive.tables.cells import inert
 
 
 class Column(NamedTuple):
@@ -86,7 +83,7 @@ class Table:
             with open(path, "w", encoding="utf-8", errors="replace", newline="") as file:
                 writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
                 writer.writerow(fields)
-                writer.writerows([_inert(row.get(key)) for key in fields] for row in self.rows)
+                writer.writerows([inert(row.get(key)) for key in fields] for row in self.rows)
         except OSError as error:
             raise FileError(f"Cannot write {path}: {error.strerror}.") from None
 
@@ -107,9 +104,3 @@ def write_csv(tables: Iterable[Table], folder: FilePath) -> list[Path]:
 def _printable(text: str) -> str:
     """Collapse text to one line, and escape its control characters."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
-
-
-def _inert(value: object) -> object:
-    if isinstance(value, str) and _FORMULA.match(value) and not _NUMBER.fullmatch(value):
-        return f"'{value}"
-    return value

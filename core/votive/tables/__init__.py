@@ -1,0 +1,1 @@
+"""Read and write tables: CSV, TSV, JSON Lines, JSON, Excel and Parquet."""

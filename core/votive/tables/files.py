@@ -1,0 +1,154 @@
+"""Choose a table file's reader by its content, and its writer by its extension."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from votive.errors import ConfigError, FileError, VotiveError
+from votive.support.checks import require_extra
+from votive.support.safe_writes import replacing
+from votive.support.text_files import decode_text, read_text
+from votive.tables.delimited import Dialect, read_delimited, write_delimited
+from votive.tables.json_records import looks_like_json, read_json, write_json
+from votive.tables.table import BadRowError, DataTable, HeaderRank, NewColumns
+
+MAX_PARQUET_BYTES = 2_000_000_000
+WRITTEN = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".ndjson", ".json")
+
+_ZIP, _OLE, _PARQUET, _GZIP = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"\x1f\x8b"
+
+
+def read_table(
+    file: str | os.PathLike[str],
+    what: str,
+    rank: HeaderRank,
+    *,
+    limit: int,
+    sheet: str | None = None,
+    trim: bool = False,
+    lone: str = "row",
+) -> DataTable:
+    """Read a table of at most `limit` bytes. `what` names the file in errors.
+
+    `rank` finds the header and the sheet. `trim` drops the spaces around the cells of a text file,
+    and `lone` names the column of a JSON list of strings. A bad row raises BadRowError.
+    """
+    path, name = Path(os.path.expanduser(file)), f"the {what} {os.fspath(file)!r}"
+    suffixes = [suffix.lower() for suffix in path.suffixes]
+    try:
+        magic, size = b"", path.stat().st_size
+        if path.is_file():  # a pipe can be read only once
+            with path.open("rb") as opened:
+                magic = opened.read(4)
+    except OSError as error:
+        raise FileError(f"Cannot read {name}: {error.strerror}.") from None
+    is_parquet = magic == _PARQUET and not {".csv", ".tsv"} & {*suffixes}
+    if size > (most := MAX_PARQUET_BYTES if is_parquet else limit):
+        raise FileError(f"Cannot read {name}: it is over the limit of {most / 1e6:g} MB.")
+    if magic in (_ZIP, _OLE):
+        return _read_spreadsheet(path, name, rank, sheet, magic)
+    if sheet is not None:
+        raise ConfigError(f"--sheet goes with a workbook, and {name} is not one.")
+    if is_parquet:
+        require_extra("tables", "Parquet", "pyarrow")
+        from votive.tables.parquet import read_parquet
+
+        with _unless_damaged(name, "it is not a whole Parquet file"):
+            return read_parquet(path)
+    if magic.startswith(_GZIP):
+        text = decode_text(_unzipped(path, name, limit), name)
+    else:
+        text = read_text(file, what, limit=limit)
+    if looks_like_json(text) or {".json", ".jsonl", ".ndjson"} & {*suffixes}:
+        return read_json(text, rank, lone)
+    table = read_delimited(text.lstrip("\ufeff"), rank, trim=trim)
+    if isinstance(table.source, Dialect):
+        # Excel takes a file without the mark for Windows-1252, in which a character is one byte.
+        marked = magic.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        legacy = not text.isascii() and size in (len(text), len(text) + text.count("\n"))
+        table.source = table.source._replace(bom=marked or legacy)
+    return table
+
+
+@contextmanager
+def naming_rows(file: str | os.PathLike[str]) -> Iterator[None]:
+    """Turn a BadRowError into a FileError that names the file and the place."""
+    try:
+        yield
+    except BadRowError as error:
+        rows = Path(file).suffix.lower() in (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".parquet")
+        raise FileError(f"{file}, {'row' if rows else 'line'} {error.line}: {error}") from None
+
+
+def check_format(path: Path, table: DataTable | None = None) -> None:
+    """Refuse a format that cannot be written, or that cannot hold `table`."""
+    suffix = path.suffix.lower()
+    if suffix not in WRITTEN:
+        raise ConfigError(f"Cannot write {path}. End its name with one of {', '.join(WRITTEN)}.")
+    if suffix == ".parquet":
+        require_extra("tables", "Parquet", "pyarrow")
+    if suffix == ".xlsx":
+        require_extra("tables", "Excel", "openpyxl")
+        from votive.tables.excel import check_fits
+
+        if table is not None:
+            check_fits(table)
+
+
+def write_table(path: Path, table: DataTable, new: NewColumns) -> None:
+    """Write `table` with `new` columns after its own. If that fails, an earlier file stays."""
+    suffix = path.suffix.lower()
+    with replacing(path, "table") as draft:
+        if suffix == ".xlsx":
+            from votive.tables.excel import write_workbook
+
+            write_workbook(draft, table, new)
+        elif suffix == ".parquet":
+            from votive.tables.parquet import write_parquet
+
+            write_parquet(draft, table, new)
+        elif suffix in (".csv", ".tsv"):
+            write_delimited(draft, table, new, tabs=suffix == ".tsv")
+        else:
+            write_json(draft, table, new, lines=suffix != ".json")
+
+
+def _read_spreadsheet(
+    path: Path, name: str, rank: HeaderRank, sheet: str | None, magic: bytes
+) -> DataTable:
+    require_extra("tables", "Reading a workbook", "openpyxl", "python_calamine")
+    from votive.tables.excel import read_workbook
+    from votive.tables.other_spreadsheets import read_spreadsheet
+
+    other = magic == _OLE or path.suffix.lower() in (".ods", ".xlsb")
+    problem = "it is not plain text, nor a workbook that opens without a password"
+    with _unless_damaged(name, problem):
+        return (read_spreadsheet if other else read_workbook)(path, rank, sheet)
+
+
+@contextmanager
+def _unless_damaged(name: str, problem: str) -> Iterator[None]:
+    try:
+        yield
+    except (VotiveError, MemoryError):
+        raise
+    except Exception as error:  # each library has errors of its own, and lets others through
+        raise FileError(f"Cannot read {name}: {problem} ({error!s:.120}). Save it again.") from None
+
+
+def _unzipped(path: Path, name: str, limit: int) -> bytes:
+    try:
+        with gzip.open(path) as file:
+            data = file.read(limit + 1)
+        if len(data) > limit:
+            raise ValueError(f"unpacked, it is over the limit of {limit / 1e6:g} MB")
+    except (OSError, ValueError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise FileError(f"Cannot read {name}: {reason}.") from None
+    return data
