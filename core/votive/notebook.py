@@ -10,6 +10,8 @@ import html
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
+from votive.parsing.prose import declining_prose
+
 if TYPE_CHECKING:
     from votive.result import Claim, Result
 
@@ -38,7 +40,8 @@ def _heading(result: Result[Any]) -> str:
 def _reply(result: Result[Any]) -> str:
     """Show the answer and the prose, with each claim in the colour of its verdict."""
     if result.abstained:
-        return _block(_escaped(result.text)) if result.abstain_reason == "declined" else ""
+        declined = result.abstain_reason == "declined"
+        return _block(_escaped(declining_prose(result.text))) if declined else ""
     prose, parts, position = result.prose, [], 0
     for number, claim in enumerate(result.claims, 1):
         if claim.start < claim.end:

@@ -101,6 +101,7 @@ def test_a_reply_that_declines_is_not_judged(reply):
     assert judge.prompts == []
 
 
-def test_a_reply_that_answers_in_part_is_checked():
-    result = ask([f"{TRUE} The context does not mention exchanges."])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_reply_that_answers_in_part_is_checked(order):
+    result = ask([" ".join([TRUE, "The context does not mention exchanges."][::order])])
     assert [claim.verdict for claim in result.claims] == ["supported"] * 2

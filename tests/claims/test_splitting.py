@@ -63,6 +63,12 @@ def test_sentences_are_found_in_any_script(parts):
         "Θέλετε περισσότερα;",
         "## What is covered",
         "Unfortunately, the context does not mention shipping costs.",
+        "However, the documents do not mention the 2019 prices, so I can't answer that.",
+        "I understand your frustration. I apologize for the delay. That's it!",
+        "You may want to contact support for details.",
+        "如有其他问题，请随时联系我们。",
+        "Sources: [1] returns.md, [2] faq.md",
+        "If it broke, would you like a new one?",
         "",
     ],
 )
@@ -77,6 +83,8 @@ def test_greetings_questions_titles_and_refusals_are_no_claims(reply):
         ("# Refunds are never given\nCall us.", "Refunds are never given"),
         ("## A 15% fee\nCall us.", "A 15% fee"),
         ("Here is the deal, refunds are never given.", "refunds are never given"),
+        ("The fee is 15%, is that okay?", "The fee is 15%"),
+        ("Please contact us on 555 0100.", "555 0100"),
         ("I am not sure, but the fee is waived.", "the fee is waived"),
         ("Returns are free, and cover:\n- You can send shoes.", "Returns are free"),
     ],
@@ -98,3 +106,24 @@ def test_he_refers_to_the_last_name_and_not_to_the_last_subject():
 
 def test_claims_that_are_already_split_are_all_kept():
     assert [s.text for s in as_statements(["Hello!", "", "Why?"])] == ["Hello!", "", "Why?"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "meanings"),
+    [
+        ("- Basic\n  - $10\n- Pro\n  - $20", ["Basic: $10", "Pro: $20"]),
+        ("**Basic**\nPrice: $10\n\n**Pro**\nPrice: $20", ["Basic: Price: $10", "Pro: Price: $20"]),
+        ("We do not take:\n- Fresh goods like food.", ["We do not take: Fresh goods like food."]),
+        ("Here is what we never take:\n- Food", ["Here is what we never take: Food"]),
+        (
+            "The text does not mention fees, but it does say that shoes are free.",
+            ["Shoes are free."],
+        ),
+        (
+            "Ada Byron wrote. She left. He stayed.",
+            ["Ada Byron wrote.", "Ada Byron left.", "He stayed."],
+        ),
+    ],
+)
+def test_a_claim_is_judged_with_what_gives_it_its_meaning(reply, meanings):
+    assert [statement.meaning for statement in split(reply)] == meanings

@@ -25,6 +25,10 @@ def vote(replies, question="Which?", **options):
         (REFUSAL, REFUSAL),
         (f"<think>It is ZX-4471.</think>{REFUSAL}", REFUSAL),
         (f"{REFUSAL}\n\nAnswer: I don't know", REFUSAL),
+        (
+            "Sorry.\nAnswer: I don't know, but support does.",
+            "Sorry.\n\nI don't know, but support does.",
+        ),
         ("Answer: I don't know.", "I don't know."),
         (Sample(text="Not allowed.", refused=True), "Not allowed."),
         (Sample(text="", refused=True), ABSTAIN_MESSAGE),

@@ -18,6 +18,12 @@ _GOES_ON = re.compile(
     r"(?i)\b(?:but|however|that said),? (?!I\b|if\b|you (?:c|m|sh)|please|feel free)"
     r"((?:[^\s.!?]+ ){3}[^\n]{1,200})"
 )
+_SOURCES = re.compile(r"(?i)\b(?:context|passages?|documents?|sources?|text)\b")
+_ASIDE = re.compile(
+    r"(?i)\W*(?:I|it|they|there|if|for|to|please|try|contact|write|call|check|ask|feel|let|would|is"
+    r"|could|can|so|therefore|answer|you (?:may|might|could|should|would|will)"
+    r"|you can (?:contact|ask))\b"
+)
 _CONCLUDES = re.compile(r"(?i)\b(?:so|therefore|thus|hence)\b")
 
 
@@ -52,6 +58,14 @@ def _only_declines(reply: str) -> bool:
     first = next((s for s in opening if refuses(s) or not _APOLOGY.match(s)), "")
     if refuses(first):
         rest = reply[reply.find(first) :][:1200]
+        if _SOURCES.search(first) and any(map(_answers, sentences(rest)[1:])):
+            return False
         return all(refuses(clause) for clause in _GOES_ON.findall(rest))
     last = "".join(closing_sentences(reply)[-1:])
     return refuses(last) and _CONCLUDES.search(last) is not None
+
+
+def _answers(sentence: str) -> bool:
+    """Check if a sentence after "The context does not say" goes on to state a fact."""
+    is_aside = refuses(sentence) or _ASIDE.match(sentence) or _SOURCES.search(sentence)
+    return not is_aside and len(sentence.split()) >= 5

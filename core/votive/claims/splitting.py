@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from votive.claims import wording
 from votive.claims.citations import CITATION, cited_numbers, without_citations
 from votive.claims.passages import terms
-from votive.claims.sentences import sentence_spans, trimmed
+from votive.claims.sentences import Span, sentence_spans, trimmed
 
 CODE_BLOCK = re.compile(r"(?ms)^[ \t]*(`{3,}+|~{3,}+)[^`\n]*\n.*?(?:^[ \t]*\1|\Z)")
 MARKER = re.compile(
@@ -24,7 +24,10 @@ _RULE = re.compile(r"[ \t|:]*+-[-|: \t\r]*+")
 _BOLD_LINE = re.compile(r"(\*\*|__)[^*_.!。]{1,60}\1:?\s*")
 _REFERENCE = re.compile(rf"(?:{CITATION}):? ")
 _REFERENCES = re.compile(r"(?i)\W*(?:sources?|references?|citations?)\W*")
-_PERSONAL = ("he", "his", "she", "her")
+_REFERENCE_LINE = re.compile(
+    rf"(?i)\W*(?:sources?|references?)[*_]*:[*_ ]*(?:{CITATION}|\S+\.\w+\W*\Z)"
+)
+_GENDERS = {"he": "he", "his": "he", "she": "she", "her": "she"}
 _FRAGMENT_TERMS = 3
 _LONGEST_QUESTION = 300
 
@@ -46,7 +49,7 @@ class Statement:
 def split(reply: str, question: str = "") -> list[Statement]:
     """Return the statements of a markdown reply. `question` is the context of a bare "Yes."."""
     statements = _Statements(reply, question)
-    lead, header, in_references = "", list[str](), False
+    outline, header, in_references = _Outline(), list[str](), False
     lines = list(_lines(reply))
     for (start, end), following in zip(lines, [*lines[1:], (0, 0)], strict=False):
         line, next_line = reply[start:end], reply[slice(*following)]
@@ -62,19 +65,67 @@ def split(reply: str, question: str = "") -> list[Statement]:
                 statements.add(*span, meaning=_row(header, _cells(line)))
         elif not (in_references and (marker["item"] or _REFERENCE.match(body))):
             header, in_references = [], bool(_REFERENCES.fullmatch(body))
-            is_title = bool(marker["heading"] or (_BOLD_LINE.fullmatch(body) and next_line))
-            spans = list(sentence_spans(reply, start + marker.end(), end))
-            for span in spans:
-                words = _plain(reply[slice(*span)])
-                leads = span == spans[-1] and bool(next_line) and words.endswith((":", "："))
-                says = wording.is_sentence(words) if is_title else wording.has_own_clause(words)
-                if not (is_title or leads) or says or _has_figure(words):
-                    statements.add(*span, lead=lead if marker["item"] else "")
-                if is_title or leads:
-                    lead = "" if wording.introduces(words) else words.rstrip(":：")
-                elif not marker["item"]:
-                    lead = ""
+            if not _REFERENCE_LINE.match(body):
+                _add_line(statements, outline, marker, reply, (start, end), next_line)
     return statements.found
+
+
+@dataclass
+class _Outline:
+    """Tracks the lines that the current line stands under, and which give it context."""
+
+    title: str = ""
+    lead: str = ""
+    """The line, ending in a colon, that opened the current list."""
+    parent: str = ""
+    """The item that the current items are nested in."""
+    parent_indent: int = 0
+
+
+def _add_line(
+    statements: _Statements,
+    outline: _Outline,
+    marker: re.Match[str],
+    reply: str,
+    line: Span,
+    next_line: str,
+) -> None:
+    body = marker.string[marker.end() :]
+    is_title = bool(marker["heading"] or (_BOLD_LINE.fullmatch(body) and next_line))
+    indent = _indent(marker.string)
+    if not marker["item"] or indent <= outline.parent_indent:
+        outline.parent = ""
+    if not marker["item"]:
+        outline.lead = ""
+    opens_items = bool(marker["item"]) and _is_item(next_line) and _indent(next_line) > indent
+    spans = list(sentence_spans(reply, line[0] + marker.end(), line[1]))
+    for span in spans:
+        words = _plain(reply[slice(*span)])
+        is_label = opens_items and len(spans) == 1 and not wording.is_sentence(words)
+        leads = span == spans[-1] and bool(next_line) and (is_label or words.endswith((":", "：")))
+        says = wording.is_sentence(words) if is_title else wording.has_own_clause(words)
+        if not (is_title or leads) or says or _has_figure(words):
+            # Under a title, only an item or a line such as "Price: $10" needs its context.
+            under_title = not is_title and (marker["item"] or words[-1:].isalnum())
+            lead = outline.parent or outline.lead or (outline.title if under_title else "")
+            statements.add(*span, lead=lead)
+        context = wording.as_lead(words)
+        if is_title:
+            outline.title = context
+        elif leads and marker["item"]:
+            outline.parent = ": ".join(filter(None, (outline.parent, context)))
+            outline.parent_indent = indent
+        elif leads:
+            outline.lead = context
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _is_item(line: str) -> bool:
+    marker = MARKER.match(line)
+    return bool(marker and marker["item"])
 
 
 def as_statements(claims: Sequence[str]) -> list[Statement]:
@@ -94,6 +145,7 @@ class _Statements:
         self._question = " ".join(question.split()) if len(question) <= _LONGEST_QUESTION else ""
         self._subject: tuple[int, str] | None = None
         self._name: tuple[int, str] | None = None
+        self._gender: str | None = None
         self.found: list[Statement] = []
 
     def add(
@@ -101,25 +153,32 @@ class _Statements:
     ) -> None:
         text, antecedent = self._reply[start:end], None
         if not meaning:
-            if not (always or wording.states_something(_plain(text))):
+            meaning = (wording.without_frame if always else wording.stated_part)(_plain(text))
+            if not (meaning or always):
                 return
-            meaning = wording.without_frame(_plain(text))
             pronoun = wording.opening_pronoun(meaning)
             if not pronoun:
                 subject = wording.subject_of(meaning)
                 self._subject = (len(self.found), subject) if subject else None
                 if subject and wording.is_name(subject):
-                    self._name = self._subject
+                    self._name, self._gender = self._subject, None
                 meaning = self._in_context(meaning, lead)
-            elif known := (pronoun in _PERSONAL and self._name) or self._subject:
+            elif known := self._referent(pronoun):
                 antecedent, subject = known
                 meaning = wording.with_subject(meaning, subject)
         self.found.append(Statement(text, start, end, meaning, cited_numbers(text), antecedent))
 
+    def _referent(self, pronoun: str) -> tuple[int, str] | None:
+        if pronoun not in _GENDERS or self._name is None:
+            return self._subject
+        # After "she" has stood for a name, "he" is someone else.
+        self._gender = self._gender or _GENDERS[pronoun]
+        return self._name if self._gender == _GENDERS[pronoun] else None
+
     def _in_context(self, meaning: str, lead: str) -> str:
         """Complete a fragment with the line that leads its list, or else with the question."""
         is_short = len(terms(meaning)) <= _FRAGMENT_TERMS
-        if lead and not wording.is_sentence(meaning):
+        if lead and wording.completes(lead, meaning):
             return f"{lead}: {meaning}"
         answers = not self.found or meaning[-1:].isalnum()
         if is_short and answers and self._question.endswith(("?", "？", "؟")):

@@ -30,7 +30,16 @@ _OFFER = re.compile(
     r".{0,60}\b(?:ask|let me know|reach out|help)\W*\Z"
     r"|(?:I(?:['’]m| am|['’]d be| would be) )?(?:happy|glad|here) to (?:help|assist)"
     r"|I(?:['’]m| am) sorry (?:to hear|for|about)|ich hoffe|j['’]espère|espero que|надеюсь"
-    r"|希望(?:这|对|能|以上))"
+    r"|I (?:\w+ly )?(?:understand|apologi[sz]e|appreciate) (?:your?|how|for)\b"
+    r"|(?:that(?:['’]s| is) (?:it|all)|you(?:['’]re| are) (?:all set|done))\W*\Z"
+    r"|希望(?:这|对|能|以上)|如(?:果您|果你)?还?有(?:其他|任何|更多)|(?:他に|その他)?ご(?:不明|質問))"
+)
+# A hand-off is advice, unless it gives a number, a name or an address, which could be wrong.
+_HAND_OFF = re.compile(
+    r"(?:(?:For (?:more|further|the|specific|details)|If you)[a-z ,'’-]{0,80}, )?"
+    r"(?i:you (?:may|might) (?:want|wish|need) to "
+    r"|I(?:['’]d| would)? (?:recommend|suggest) |please )"
+    r"(?:contact|check|consult|reach|ask|refer|speak)(?:ing)?\b[a-z ,'’-]*[.!]?"
 )
 _INTRODUCTION = re.compile(
     r"(?i)(?:(?:sure|certainly|of course|okay)\W+)?(?:(?:based on|according to) [^,]{1,40}, )?"
@@ -49,12 +58,22 @@ _CLAUSE_BREAK = re.compile(
     r"(?i)(?:[;:,] | ?— ?| (?=(?:but|although|though|because|since) ))"
     r"(?:(?:but|however,|although|though|because|since|and|so|as) )?"
 )
+_NO_STATEMENT = re.compile(
+    rf"(?i)\W*(?:{_AUXILIARY}|did|shall|how|what|when|where|which|who|why|if|as|for|in|to|just)\b"
+)
+_OPEN_LEAD = re.compile(
+    rf"(?i)n['’]t\b|\b(?:not|cannot|never|except|non-\w+|(?:ex|in)clu\w+)\b"
+    rf"|\b(?:{_AUXILIARY}|to|for|of|if|with|by)\Z"
+)
 _ABOUT_SPEAKER = re.compile(r"I(?:['’]m| am| can| apologi[sz]e| would be)\b\D*\Z")
 _FRAME = re.compile(
     r"(?i)\A(?:(?:(?:based on|according to) the (?:\w+ )?"
     r"(?:context|passages?|documents?|sources?|text|information)(?: provided| given)?"
     r"|however|also|additionally|in addition|furthermore|moreover|finally|overall|sure"
-    r"|certainly|in (?:summary|short)), |(?:please )?note(?: that|:) |(?:final )?answer: )+"
+    r"|certainly|unfortunately|in (?:summary|short)), |(?:please )?note(?: that|:) "
+    r"|(?:final )?answer: |the answer is:? |(?:it|they) do(?:es)? (?:say|state|mention) (?:that )?"
+    r"|the (?:\w+ )?(?:context|passages?|documents?|sources?|text) "
+    r"(?:says?|states?|mentions?) that )+"
 )
 
 _PRONOUN = re.compile(
@@ -71,22 +90,33 @@ _SUBJECT = re.compile(
 )
 
 
-def states_something(sentence: str) -> bool:
-    """Check that a sentence is no question, greeting, offer of help, introduction or refusal."""
-    if _QUESTION.search(sentence) or _COURTESY.fullmatch(sentence):
-        return False
-    if not re.search(r"[^\W_]", sentence):
-        return False
+def stated_part(sentence: str) -> str:
+    """Return what a sentence claims: nothing for a question, greeting, offer of help or refusal."""
+    if _COURTESY.fullmatch(sentence) or not re.search(r"[^\W_]", sentence):
+        return ""
+    sentence = without_frame(sentence)
+    if _QUESTION.search(sentence):
+        # "The fee is 15%, is that okay?" states the fee.
+        first, *rest = _CLAUSE_BREAK.split(sentence, maxsplit=1)
+        says = rest and not _NO_STATEMENT.match(first) and _is_statement(first)
+        return f"{first}." if says else ""
     if refuses(sentence):
         # "I am not sure, but the fee is 15%" still makes a claim.
-        return any(map(_adds_to_refusal, _CLAUSE_BREAK.split(without_frame(sentence))))
+        clauses = _CLAUSE_BREAK.split(sentence)
+        kept = [clause for clause in clauses if not refuses(clause) and not _is_aside(clause)]
+        return without_frame(", ".join(kept)) if any(map(_is_statement, kept)) else ""
     if introduces(sentence) or _OFFER.match(sentence):
-        return _MORE.search(re.sub(r"(?i)\bbut I\b", "", sentence)) is not None
-    return True
+        return sentence if _MORE.search(re.sub(r"(?i)\bbut I\b", "", sentence)) else ""
+    return "" if _HAND_OFF.fullmatch(sentence) else sentence
 
 
-def _adds_to_refusal(clause: str) -> bool:
-    if refuses(clause) or _OFFER.match(clause) or _ABOUT_SPEAKER.match(clause):
+def _is_aside(clause: str) -> bool:
+    patterns = (_COURTESY.fullmatch, _OFFER.match, _ABOUT_SPEAKER.match, _HAND_OFF.fullmatch)
+    return any(matches(clause) for matches in patterns)
+
+
+def _is_statement(clause: str) -> bool:
+    if refuses(clause) or _is_aside(clause):
         return False
     return bool(re.search(r"\d", clause)) or is_sentence(f"{clause.rstrip('.')}.")
 
@@ -101,6 +131,19 @@ def is_sentence(text: str) -> bool:
     if re.search(rf"\w {_AUXILIARY}\b", text):
         return not _ASKS.match(text)
     return text.endswith(".") and subject_of(text) is not None
+
+
+def as_lead(line: str) -> str:
+    """Return the context that a title or a list's lead gives. "Here is a summary:" gives none."""
+    lead = without_frame(line).rstrip(":：")
+    return "" if introduces(line) and not _OPEN_LEAD.search(lead[8:]) else lead
+
+
+def completes(lead: str, item: str) -> bool:
+    """Check if a list's item means something only with its lead, such as "We do not refund"."""
+    if _OPEN_LEAD.search(lead):
+        return not re.search(rf"\w {_AUXILIARY}\b", item) or lead.endswith(" if")
+    return not is_sentence(item)
 
 
 def has_own_clause(lead: str) -> bool:

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from votive.cli.terminal import console, escape_controls, line
-from votive.parsing.thinking import visible
+from votive.parsing.prose import declining_prose
 from votive.result import Claim, Result
 
 _BAR_WIDTH = 20
@@ -39,7 +39,7 @@ def show_result(result: Result[Any], sources: Sequence[str] = ()) -> None:
     if result.claims:
         summary.add_row("Withheld" if result.abstained else "Answer", _marked(result))
         summary.add_row("Claims", _claims(result.claims, sources))
-    elif result.abstain_reason == "declined" and (words := visible(result.text)):
+    elif result.abstain_reason == "declined" and (words := declining_prose(result.text)):
         summary.add_row("It said", Text(escape_controls(words)))
     measure = "agreement" if result.evidence.claims is None else "support for the claims"
     meaning = "calibrated" if result.calibrated else f"{measure}, not a probability"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import uuid
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +10,9 @@ from votive.answers.base import AnswerType
 from votive.backends.abstaining import ABSTAIN_MESSAGE
 from votive.components.metadata import vote_metadata
 from votive.errors import ConfigError
-from votive.parsing.final_answer import final_answer, without_answer_line
+from votive.parsing.prose import declining_prose
 from votive.result import Result
 from votive.sample import Caveat, Sample, ToolCall
-
-_MARKER = r"(?:(?i:not\\?_in\\?_context)|NOT[ -]IN[ -]CONTEXT|(?i:\bnot in context(?=\W*\Z)))"
 
 
 @dataclass(frozen=True)
@@ -115,14 +112,4 @@ def _own_words(result: Result[Any]) -> str:
     winner = result.winner
     if winner is not None and winner.refused and winner.finish_reason not in (None, "refusal"):
         return ""  # what came before a content filter stopped the reply is no refusal
-    words = without_answer_line(result.text)
-    if not words and (marked := final_answer(result.text)):
-        words = marked.text
-    if not re.search(_MARKER, words):
-        return words
-    if words.lstrip().startswith(("{", "```")):
-        return ""
-    words = re.sub(rf"\A[\W_]*{_MARKER}[*_`\]]*(?:[ \t]*[\n.:,;–—-])+", "", words)
-    parts = re.split(r"((?<=[.!?。])[ \t]+|\n+)", words)
-    pairs = zip(parts[::2], [*parts[1::2], ""], strict=True)
-    return "".join(part + gap for part, gap in pairs if not re.search(_MARKER, part)).strip()
+    return declining_prose(result.text)

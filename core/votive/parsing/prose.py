@@ -11,6 +11,7 @@ import re
 from votive.parsing.languages import pattern, yes_or_no
 from votive.parsing.markers import line_before, spans
 from votive.parsing.markup import plain, sentences, without_wrappers
+from votive.parsing.refusals import refuses
 from votive.parsing.thinking import visible
 from votive.parsing.tokens import tokens
 
@@ -22,6 +23,9 @@ _OPTION_LETTER = r"\(?[A-Z](?:[.):](?: .*)?)?|[A-Z](?:(?:, | and |, and )[A-Z])+
 # Letters, or the JSON object that a Choice's schema makes the model write.
 _ONLY_A_LABEL = r"""(?x) (?: \(?[A-Z][.)]? | [A-Z](?:,\ ?[A-Z])++
     | \{\s*+"answer"\s*+:\s*+"(?:[^"\\]|\\.)*+"\s*+\} )?"""
+_NOT_IN_CONTEXT = (
+    r"(?:(?i:not\\?_in\\?_context)|NOT[ -]IN[ -]CONTEXT|(?i:\bnot in context(?=\W*\Z)))"
+)
 _FILLERS = frozenset({"a", "an", "the", "of", "is", "are", "it", "and"})
 # Longer answers are always kept, which keeps the time linear in the reply's length.
 _MOST_LINES, _MOST_TOKENS = 20, 60
@@ -52,11 +56,27 @@ def prose_of(text: str, answer: str = "") -> str:
         after = f"\n{after}"
     if answer and re.fullmatch(_OPTION_LETTER, plain(words)) and not answer.startswith(words[:4]):
         words = answer
-    elif len(words.split()) <= 3 and not before and not after:
+    elif len(words.split()) <= 3 and not before and not after and not refuses(words):
         words = plain(words)
     goes_on = re.match(r"\n?[^\n]", after)
     kept = after if not goes_on and _says(before, words) else words + after
     return f"{before.rstrip()}\n\n{kept.strip()}".strip() or answer
+
+
+def declining_prose(text: str) -> str:
+    """Return the words of a reply that declines, without its thinking or votive's marker."""
+    words = prose_of(text)
+    if re.search(_NOT_IN_CONTEXT, words):
+        if words.startswith(("{", "```")):
+            return ""
+        words = re.sub(rf"\A[\W_]*{_NOT_IN_CONTEXT}[*_`\]]*(?:[ \t]*[\n.:,;–—-])+", "", words)
+        parts = re.split(r"((?<=[.!?。])[ \t]+|\n+)", words)
+        pairs = zip(parts[::2], [*parts[1::2], ""], strict=True)
+        return "".join(p + gap for p, gap in pairs if not re.search(_NOT_IN_CONTEXT, p)).strip()
+    # An `Answer:` line that only declines again adds nothing.
+    rest, _, last = words.rpartition("\n\n")
+    repeats = words != visible(text) and len(last.split()) <= 5 and refuses(last)
+    return rest if rest and repeats else words
 
 
 def _without_open_emphasis(words: str, label: str) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -57,16 +57,21 @@ class Classifier:
         import torch
         from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
+        from votive.backends.huggingface.settings import fast_paths_enabled
         from votive.backends.huggingface.weights import no_progress_bar
 
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         self._tokenizer: Any = AutoTokenizer.from_pretrained(name)
-        # Checkpoints saved in half precision are several times slower on a CPU.
         with no_progress_bar():
             model = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32)
-        if model.config.model_type == "deberta-v2":
-            _cache_position_projections(model)
-        self._model = model.to(self._device).eval()
+        self._model = model.eval()
+        if fast_paths_enabled():
+            from votive.backends.huggingface.fast.deberta import speed_up
+
+            speed_up(model)
+            if _is_fast_in_bfloat16(self._device):
+                model.to(torch.bfloat16)
+        model.to(self._device)
         self._relations = _relations(model.config.id2label)
         self._running = threading.Lock()
         self.relation = lru_cache(maxsize=1024)(self._relation)
@@ -81,7 +86,9 @@ class Classifier:
             )
             if tokens["input_ids"].shape[1] > min(_MAX_TOKENS, self._tokenizer.model_max_length):
                 return None
-            chance, label = self._model(**tokens.to(self._device)).logits[0].softmax(-1).max(-1)
+            chance, label = (
+                self._model(**tokens.to(self._device)).logits[0].float().softmax(-1).max(-1)
+            )
         return self._relations[int(label)] if chance > 0.5 else "neutral"
 
     def probabilities(self, pairs: Sequence[tuple[str, str]]) -> list[Probabilities | None]:
@@ -116,29 +123,14 @@ class Classifier:
             del waiting[-size:]
 
 
-def _cache_position_projections(model: Any) -> None:
-    """Cache DeBERTa's position projections, which are most of its work on short texts.
+def _is_fast_in_bfloat16(device: str) -> bool:
+    """Check for matrix units. Without them, half precision is several times slower on a CPU."""
+    import torch
 
-    In every layer of every run it projects the same table of positions, which is ten times the
-    length of a usual pair of answers.
-    """
-    rows = 2 * getattr(model.config, "position_buckets", 0)
-
-    def with_cache(project: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        known: list[Any] = []
-
-        def forward(states: Any) -> Any:
-            if states.shape[-2] != rows:
-                return project(states)
-            if not known or not states.equal(known[0]):
-                known[:] = states, project(states)
-            return known[1]
-
-        return forward
-
-    for name, module in model.named_modules():
-        if name.endswith(("query_proj", "key_proj")):
-            module.forward = with_cache(module.forward)
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()
+    return bool(capabilities.get("amx_bf16"))
 
 
 _load = lru_cache(maxsize=2)(Classifier)

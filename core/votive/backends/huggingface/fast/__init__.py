@@ -1,5 +1,5 @@
 """Optimisations that rely on private parts of torch or transformers.
 
-Only `runner` imports this package, and it does not when VOTIVE_HF_FAST=0 is set. So the switch
-also helps if a new release of either library makes these imports fail.
+Only `runner` and the entailment classifier import this package, and not under VOTIVE_HF_FAST=0. So
+the switch also helps if a new release of either library makes these imports fail.
 """
