@@ -30,12 +30,13 @@ SIZES = {
 }
 
 
-def tokenizer(template=TEMPLATE):
+def tokenizer(template=TEMPLATE, special=()):
+    """Further `special` tokens follow the bytes."""
     pieces = [*SPECIAL, *sorted(pre_tokenizers.ByteLevel.alphabet())]
     inner = Tokenizer(models.BPE({piece: i for i, piece in enumerate(pieces)}, []))
     inner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     inner.decoder = decoders.ByteLevel()
-    inner.add_special_tokens(SPECIAL)
+    inner.add_special_tokens([*SPECIAL, *special])
     return transformers.PreTrainedTokenizerFast(
         tokenizer_object=inner, eos_token="<end>", pad_token="<pad>", chat_template=template
     )
@@ -91,6 +92,21 @@ def reciting(*replies, template=TEMPLATE, endless=False, **settings):
 
     model.register_forward_hook(recite, with_kwargs=True)
     return backend(model, template, **settings), calls
+
+
+def saying(reply, *, special=(), template=TEMPLATE, response_template=None, **settings):
+    """A backend whose model favours the next token of `reply` at each step of one sample."""
+    reader = tokenizer(template, special)
+    reader.response_template = response_template
+    model = causal(vocab_size=len(reader), max_position_embeddings=4096)
+    tokens, said = reader.encode(f"{reply}<end>"), []
+
+    def say(module, args, kwargs, output):
+        said[:] = [*said, 1] if kwargs["input_ids"].shape[1] == 1 else []
+        output.logits[..., tokens[min(len(said), len(tokens) - 1)]] += 100
+
+    model.register_forward_hook(say, with_kwargs=True)
+    return HuggingFaceBackend(model, tokenizer=reader, **settings)
 
 
 def request(text="Hello there", **fields):

@@ -149,6 +149,12 @@ class AnswerType(ABC, Generic[T]):
         """Return the schema to send. Override this if it depends on whether reasoning is wanted."""
         return self.schema_for(grounded=grounded)
 
+    def allowed_replies(self, *, grounded: bool) -> tuple[str | Mapping[str, Any], ...]:
+        """Return the texts and JSON Schemas that a reply without reasoning may be limited to."""
+        if (schema := self.schema_for(grounded=grounded)) is None:
+            return ()
+        return (schema, NOT_IN_CONTEXT) if grounded else (schema,)
+
     def field_agreement(self, winner: T, answers: Sequence[T | None]) -> dict[str, float]:
         """Score how far the samples agree with each field of the winner, if it has fields."""
         return {}

@@ -48,6 +48,8 @@ class Request:
     """The index of this prompt among several that a question's samples take in turn."""
     provider_settings: Mapping[str, Any] = field(default_factory=dict, hash=False)
     """Settings for this question's requests, such as `user`, to be passed on as they are."""
+    allowed_replies: tuple[str | Mapping[str, Any], ...] = field(default=(), hash=False)
+    """The texts and JSON Schemas that a reply may match, if only the answer is asked for."""
 
 
 @dataclass(frozen=True)

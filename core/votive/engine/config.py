@@ -177,6 +177,7 @@ class Config:
             reasoning=reasoning, grounded=question.has_context and not scored
         )
         examples = example_turns(self.examples, answer, reasoning)
+        free = reasoning or scored or question.tools
         return Request(
             task_messages(question, instruction, self.system, self.task, examples),
             max_tokens=self.max_tokens,
@@ -187,6 +188,7 @@ class Config:
             options=tuple(answer.labels) if scored else (),
             question_id=question.id,
             provider_settings=question.provider_settings or {},
+            allowed_replies=() if free else answer.allowed_replies(grounded=question.has_context),
         )
 
     def variant_requests(self, question: Question) -> list[Request]:

@@ -1,4 +1,5 @@
 import json
+import logging
 from collections import Counter
 
 import PIL.Image
@@ -12,7 +13,7 @@ from tests.support import models
 from tests.support.command import run_votive
 from tests.support.exactness import TOLERANCE, worst_error
 from tests.support.tiny_models import draw, request
-from votive import Choice, Draw, EntropySelection, Message, Request, Voter
+from votive import Choice, Draw, EntropySelection, MajorityVote, Message, Request, ToolCall, Voter
 from votive.backends.huggingface.prompting import encode
 
 pytestmark = pytest.mark.model
@@ -149,3 +150,25 @@ def test_the_command_line_answers_about_a_drawn_image_and_encodes_it_once(tmp_pa
     assert "red" in result["answer"].lower()
     assert len(result["samples"]) > 1
     assert encoded == [1]
+
+
+@pytest.mark.parametrize("backend", [models.smollm, models.flan_t5])
+def test_a_real_model_gives_only_options(backend):
+    voter = Voter(backend(), strategy=MajorityVote(8, temperature=1.5), reasoning=False, seed=0)
+    result = voter.ask("What colour is grass?", answer=Choice(["green", "red"], letters=False))
+    assert {sample.answer for sample in result.samples} <= {"green", "red"}
+    assert not result.warnings
+
+
+def test_smollm_calls_a_required_tool():
+    schema = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    tool = {"type": "function", "function": {"name": "weather", "parameters": schema}}
+    fields = {"tools": (tool,), "tool_choice": "required", "max_tokens": 30}
+    [sample] = draw(models.smollm(), 1, 0, text="What is the weather in Oslo?", **fields).samples
+    assert sample.tool_calls == (ToolCall(name="weather", arguments={"city": "Oslo"}),)
+
+
+def test_flan_t5_loads_without_a_warning(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
+    models.HuggingFaceBackend(models.FLAN_T5).load()
+    assert not caplog.records

@@ -78,6 +78,11 @@ def test_questions_of_any_length_and_temperature_are_decoded_together():
     assert len(shapes) == 10, "one pass for the prompts, and nine for the longest reply"
 
 
+def test_draws_with_the_same_prompt_keep_their_own_temperatures():
+    asked = [{"temperature": 0, "n": 1}, {"temperature": 0.5, "n": 20}, {"temperature": 0, "n": 1}]
+    as_alone(asked, together(tiny.backend(), *asked))
+
+
 def test_a_question_joins_as_soon_as_there_is_room():
     backend, shapes = watched(batch_size=4)
     asked = questions(4)

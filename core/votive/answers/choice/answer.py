@@ -90,6 +90,11 @@ class Choice(ListedOptions[T, T]):
             "additionalProperties": False,
         }
 
+    def allowed_replies(self, *, grounded: bool) -> tuple[str | Mapping[str, Any], ...]:
+        if self.instruction is not ... or not is_built_in(type(self)):
+            return super().allowed_replies(grounded=grounded)
+        return (*self.labels, *([NOT_IN_CONTEXT] if grounded else []))
+
     def key(self, answer: T) -> Hashable:
         return self._option_key(answer)
 

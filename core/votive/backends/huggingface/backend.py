@@ -41,13 +41,14 @@ class HuggingFaceBackend(Backend[Opened]):
     `model` is a name on the Hugging Face hub, a folder, or a transformers model, which is left as
     it is. `tokenizer` (or a processor) defaults to the model's own. Weights load on first use, on
     CUDA, else MPS, else the CPU, in a `dtype` that is fast there. A prompt is computed once for all
-    samples and rounds of its question.
+    samples and rounds of its question, and the questions of all threads are decoded in one batch.
 
     Samples come from the model's whole distribution: the checkpoint's generation settings are not
     used, only `top_k`, `top_p` and `repetition_penalty` as given here. `batch_size` caps the rows
     that are decoded together, and `context_window` replaces the checkpoint's figure.
     `model_kwargs` go to `from_pretrained`, `processor_kwargs` to a vision model's processor, and
     `template_kwargs` to the chat template. With a `price`, its tokens count towards `Result.cost`.
+    `constrain=False` lets the model write anything, even where only an option or JSON is wanted.
 
     Set the environment variable VOTIVE_HF_FAST=0 before the weights load to turn off the
     optimisations that rely on private parts of torch and transformers.
@@ -56,7 +57,7 @@ class HuggingFaceBackend(Backend[Opened]):
     _settings: Settings
     remote = False
     # Image support is known only from the model files, so the first draw checks that.
-    supports = frozenset({"images", "options"})
+    supports = frozenset({"images", "tools", "schema", "options"})
 
     def __init__(
         self,
@@ -77,6 +78,7 @@ class HuggingFaceBackend(Backend[Opened]):
         processor_kwargs: Mapping[str, Any] | None = None,
         template_kwargs: Mapping[str, Any] | None = None,
         price: Price | None = None,
+        constrain: bool = True,
     ) -> None:
         require_extra("hf", "HuggingFaceBackend", "torch", "transformers")
         settings = Settings(
@@ -94,6 +96,7 @@ class HuggingFaceBackend(Backend[Opened]):
             model_kwargs=model_kwargs or {},
             processor_kwargs=processor_kwargs or {},
             template_kwargs=template_kwargs or {},
+            constrain=constrain,
         )
         if name is not None and not (isinstance(name, str) and name):
             raise ConfigError(f"name must be a string that is not empty, not {name!r}.")

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from votive.backends.huggingface.job import Job
-from votive.backends.huggingface.sampling import Sampler, not_finite, penalised
+from votive.backends.huggingface.sampling import Sampler, limited, not_finite, penalised
 from votive.backends.huggingface.settings import Settings
 from votive.backends.huggingface.transfers import Download, upload
 
@@ -24,6 +24,7 @@ class Reply:
         self.stream = random.Random(None if job.draw.seed is None else f"{job.draw.seed}:{index}")
         self.tokens: list[int] = []
         self.logprob = 0.0
+        self.constraint = self.session.constraint and self.session.constraint.copy()
         self.parent: Any = None
         """The row, or at first the prompt, that its latest token follows."""
         self.row = 0
@@ -73,12 +74,13 @@ class DecodingBatch:
 
     def _forward(self) -> list[Tensor]:
         if self._unread is None:
-            branches: dict[tuple[Any, int], int] = {}
+            branches: dict[tuple[Job, Any, int], int] = {}
             for reply in self.live:
-                key = reply.parent, reply.tokens[-1]
+                # Two draws may have one prompt, but not one temperature or constraint.
+                key = reply.job, reply.parent, reply.tokens[-1]
                 reply.parent = reply.row = branches.setdefault(key, len(branches))
-            parents = [parent for parent, _ in branches]
-            tokens = upload([token for _, token in branches], self._device)
+            parents = [parent for _, parent, _ in branches]
+            tokens = upload([token for _, _, token in branches], self._device)
         else:
             replies, chosen, _ = self._unread
             going = [
@@ -100,6 +102,8 @@ class DecodingBatch:
         if self._penalty is not None:
             seen = [owner.session.before_reply + owner.tokens for owner in owners]
             scores = penalised(scores, seen, self._penalty)
+        if any(reply.constraint for reply in self.live):
+            scores = limited(scores, [o.constraint and o.constraint.allowed() for o in owners])
         rows = upload([reply.row for reply in self.live], self._device)
         temperatures = [owner.job.draw.temperature for owner in owners]
         uniforms = [reply.stream.random() for reply in self.live]
@@ -131,5 +135,8 @@ def _extend(reply: Reply, token: int, logprob: float) -> None:
     reply.tokens.append(token)
     reply.logprob += logprob
     job.spent += 1
-    if sample := reply.session.replies.finished(reply.tokens, job.draw.temperature, reply.logprob):
+    complete = reply.constraint is not None and reply.constraint.accept(token)
+    if sample := reply.session.replies.finished(
+        reply.tokens, job.draw.temperature, reply.logprob, complete=complete
+    ):
         job.add(reply.index, sample)

@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import transformers
@@ -47,10 +48,19 @@ class Checkpoint:
     def token_ids(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(encodable(text), add_special_tokens=False, verbose=False))
 
-    def decode(self, tokens: list[int]) -> str:
+    @cached_property
+    def added_tokens(self) -> dict[str, int]:
+        return dict(self.tokenizer.get_added_vocab())
+
+    @cached_property
+    def special_tokens(self) -> dict[int, str]:
+        added = self.tokenizer.added_tokens_decoder.items()
+        return {number: token.content for number, token in added if token.special}
+
+    def decode(self, tokens: list[int], *, special: bool = False) -> str:
         return str(
             self.tokenizer.decode(
-                tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
+                tokens, skip_special_tokens=not special, clean_up_tokenization_spaces=False
             )
         )
 

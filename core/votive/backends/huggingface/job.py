@@ -54,4 +54,4 @@ class Job:
             return Batch((), Usage())
         samples = [sample for _, sample in sorted(self.samples.copy().items())]
         usage = Usage(requests=1, input_tokens=self.session.bill(), output_tokens=self.spent)
-        return Batch(samples, usage)
+        return Batch(samples, usage, self.session.warnings)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import count, groupby
 from typing import Any
 
 from jinja2 import TemplateError
@@ -14,6 +14,7 @@ from jinja2 import TemplateError
 from votive.backends.base import Request
 from votive.backends.huggingface.checkpoint import Checkpoint, one_line
 from votive.backends.huggingface.images import tiling, to_pil
+from votive.backends.huggingface.tools import Tool, described, offered
 from votive.errors import BackendError
 from votive.message import Message
 from votive.support.surrogates import encodable
@@ -28,12 +29,6 @@ _CHARACTERS_PER_TOKEN = 16
 
 def encode(checkpoint: Checkpoint, request: Request) -> Inputs:
     """Return the tensors for one row. Raise a fatal error if the model cannot take the request."""
-    if request.tools:
-        raise BackendError(
-            "HuggingFaceBackend does not call tools. Serve the model with vLLM or llama.cpp, and "
-            "use OpenAIBackend.",
-            fatal=True,
-        )
     if checkpoint.processor is None and any(message.images for message in request.messages):
         advice = "Give its processor as tokenizer=." if checkpoint.has_vision else None
         raise BackendError(
@@ -41,12 +36,16 @@ def encode(checkpoint: Checkpoint, request: Request) -> Inputs:
             + (advice or "Choose a vision-language model."),
             fatal=True,
         )
-    messages = [_as_text(message) for message in request.messages]
+    tools = offered(request)
+    if tools and _template_takes_tools(checkpoint):
+        messages = [replace(m, content=encodable(m.content)) for m in request.messages]
+    else:
+        messages, tools = _with_tools_as_text(request.messages, tools), ()
     _precheck_length(checkpoint, messages)
     opening = _BEFORE_LABEL if request.options and not checkpoint.config.is_encoder_decoder else ""
     reader = checkpoint.processor or checkpoint.tokenizer
     if reader.chat_template or "chat_template" in checkpoint.settings.template_kwargs:
-        inputs = _through_template(checkpoint, messages, opening)
+        inputs = _through_template(checkpoint, messages, opening, tools)
     else:
         inputs = _as_transcript(checkpoint, messages, opening)
     length = inputs["input_ids"].shape[1]
@@ -55,6 +54,31 @@ def encode(checkpoint: Checkpoint, request: Request) -> Inputs:
     if checkpoint.window is not None and needed > checkpoint.window:
         raise _too_long(checkpoint, f"{length:,}")
     return inputs
+
+
+def _template_takes_tools(checkpoint: Checkpoint) -> bool:
+    """Check whether the chat template shows a tool to the model. Many ignore them."""
+    reader = checkpoint.processor or checkpoint.tokenizer
+    content = [{"type": "text", "text": "Hi"}] if checkpoint.processor else "Hi"
+    schema = {"type": "object", "properties": {}, "required": []}
+    tool = {"name": "a_trial_tool", "description": "Does nothing.", "parameters": schema}
+    try:
+        text = reader.apply_chat_template(
+            [{"role": "user", "content": content}],
+            tools=[{"type": "function", "function": tool}],
+            **{**checkpoint.settings.template_kwargs, "tokenize": False},
+        )
+    except (TemplateError, ValueError):  # the second, if it has no template
+        return False
+    return tool["name"] in text
+
+
+def _with_tools_as_text(messages: Sequence[Message], tools: Sequence[Tool]) -> list[Message]:
+    turns = list(messages)
+    if tools:
+        own = turns.pop(0) if turns[0].role == "system" else Message("system")
+        turns.insert(0, replace(own, content=f"{own.content}\n\n{described(tools)}".lstrip()))
+    return [_as_text(turn) for turn in turns]
 
 
 def _as_text(message: Message) -> Message:
@@ -71,8 +95,8 @@ def _precheck_length(checkpoint: Checkpoint, messages: Sequence[Message]) -> Non
         return
     text = "\n".join(message.content for message in messages)
     enough = checkpoint.window * _CHARACTERS_PER_TOKEN
-    if len(text) > enough and (count := checkpoint.count_tokens(text[:enough])) > checkpoint.window:
-        raise _too_long(checkpoint, f"over {count:,}")
+    if len(text) > enough and (found := checkpoint.count_tokens(text[:enough])) > checkpoint.window:
+        raise _too_long(checkpoint, f"over {found:,}")
 
 
 def _too_long(checkpoint: Checkpoint, length: str) -> BackendError:
@@ -83,13 +107,16 @@ def _too_long(checkpoint: Checkpoint, length: str) -> BackendError:
     )
 
 
-def _through_template(checkpoint: Checkpoint, messages: Sequence[Message], opening: str) -> Inputs:
+def _through_template(
+    checkpoint: Checkpoint, messages: Sequence[Message], opening: str, tools: Sequence[Tool]
+) -> Inputs:
     try:
-        return _render(checkpoint, messages, opening)
+        return _render(checkpoint, messages, opening, tools)
     except TemplateError:
         pass
     try:
-        return _render(checkpoint, _alternating(messages), opening)
+        plain = _with_tools_as_text(messages, tools)
+        return _render(checkpoint, _alternating(plain), opening, ())
     except TemplateError as error:
         raise BackendError(
             f"The chat template of {checkpoint.label} refuses these messages: {one_line(error)}",
@@ -108,7 +135,9 @@ def _alternating(messages: Sequence[Message]) -> list[Message]:
     return merged
 
 
-def _render(checkpoint: Checkpoint, messages: Sequence[Message], opening: str) -> Inputs:
+def _render(
+    checkpoint: Checkpoint, messages: Sequence[Message], opening: str, tools: Sequence[Tool]
+) -> Inputs:
     if opening:
         messages = [*messages, Message("assistant", opening)]
     options = {
@@ -120,24 +149,59 @@ def _render(checkpoint: Checkpoint, messages: Sequence[Message], opening: str) -
         "return_dict": True,
         "return_tensors": "pt",
     }
-    if (processor := checkpoint.processor) is None:
-        chat = [{"role": message.role, "content": message.content} for message in messages]
+    processor = checkpoint.processor
+    control = [*_special_tokens(checkpoint), str(getattr(processor, "image_token", None) or "")]
+    chat = _turns(messages, control)
+    if tools:
+        options["tools"] = _escaped(tools, control)
+    if processor is None:
         quiet = {"verbose": False}
         return dict(
             checkpoint.tokenizer.apply_chat_template(chat, tokenizer_kwargs=quiet, **options)
         )
     # Some processors, such as SmolVLM's, fail on text that transformers has sanitised.
-    control = [*_special_tokens(checkpoint), str(getattr(processor, "image_token", None) or "")]
-    turns: list[dict[str, Any]] = []
     images = []
-    for message in messages:
+    for turn, message in zip(chat, messages, strict=True):
         own = [to_pil(image) for image in message.images]
         images += own
         parts = [{"type": "image", "image": pil_image} for pil_image in own]
         parts.append({"type": "text", "text": _escape_tokens(message.content, control)})
-        turns.append({"role": message.role, "content": parts})
+        turn["content"] = parts
     arguments = {**tiling(processor, images), **checkpoint.settings.processor_kwargs}
-    return dict(processor.apply_chat_template(turns, processor_kwargs=arguments, **options))
+    return dict(processor.apply_chat_template(chat, processor_kwargs=arguments, **options))
+
+
+def _turns(messages: Sequence[Message], control: Sequence[str]) -> list[dict[str, Any]]:
+    """Write messages as chat templates take them, with each tool result named after its call."""
+    turns, waiting = [], []
+    numbers = count(1)
+    for message in messages:
+        turn: dict[str, Any] = {"role": message.role, "content": message.content}
+        if message.tool_calls:
+            # Mistral's templates accept only ids of nine characters.
+            waiting = [(call, f"call{next(numbers):05}") for call in message.tool_calls]
+            calls = [
+                {"type": "function", "id": id, "function": call.model_dump(exclude={"id"})}
+                for call, id in waiting
+            ]
+            turn["tool_calls"] = _escaped(calls, control)
+        elif message.role == "tool" and waiting:
+            ids = [call.id for call, _ in waiting]
+            call, id = waiting.pop(
+                ids.index(message.tool_call_id) if message.tool_call_id in ids else 0
+            )
+            turn |= {"tool_call_id": id, "name": _escaped(call.name, control)}
+        turns.append(turn)
+    return turns
+
+
+def _escaped(value: Any, control: Sequence[str]) -> Any:
+    """Escape control tokens throughout a JSON value. Transformers does not look at its keys."""
+    if isinstance(value, Mapping):
+        return {_escaped(key, control): _escaped(item, control) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_escaped(item, control) for item in value]
+    return _escape_tokens(encodable(value), control) if isinstance(value, str) else value
 
 
 def _as_transcript(checkpoint: Checkpoint, messages: Sequence[Message], opening: str) -> Inputs:
@@ -165,8 +229,7 @@ def _as_transcript(checkpoint: Checkpoint, messages: Sequence[Message], opening:
 
 
 def _special_tokens(checkpoint: Checkpoint) -> list[str]:
-    added = checkpoint.tokenizer.added_tokens_decoder.values()
-    return [token.content for token in added if token.special]
+    return list(checkpoint.special_tokens.values())
 
 
 def _escape_tokens(text: str, tokens: Iterable[str]) -> str:

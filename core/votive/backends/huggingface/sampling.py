@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -87,6 +88,17 @@ def penalised(logits: Tensor, seen: Sequence[Sequence[int]], penalty: float) -> 
         row[list(tokens)] = True
     lowered = torch.where(logits < 0, logits * penalty, logits / penalty)
     return lowered.where(upload(repeated, logits.device, torch.bool), logits)
+
+
+def limited(logits: Tensor, allowed: Sequence[Any]) -> Tensor:
+    """Rule out all but the token ids that each row has `allowed`. None allows every token."""
+    banned = np.zeros(logits.shape, dtype=bool)
+    for row, tokens in zip(banned, allowed, strict=True):
+        if tokens is not None:
+            ids = np.asarray(tokens)
+            row[:] = True
+            row[ids[ids < len(row)]] = False
+    return logits.masked_fill(upload(banned, logits.device, torch.bool), -torch.inf)
 
 
 def not_finite() -> BackendError:

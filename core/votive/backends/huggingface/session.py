@@ -6,11 +6,13 @@ from typing import Any
 
 from votive.backends.base import Request
 from votive.backends.huggingface.checkpoint import Checkpoint
+from votive.backends.huggingface.constraints import Constraint, constraint_for
+from votive.backends.huggingface.grammars import Unsupported
 from votive.backends.huggingface.prompting import Inputs
 from votive.backends.huggingface.replies import Replies
 from votive.backends.huggingface.runner import Runner
 from votive.backends.huggingface.scoring import label_probabilities
-from votive.sample import Sample
+from votive.sample import Caveat, Sample
 
 DEFAULT_MAX_TOKENS = 512
 
@@ -33,7 +35,14 @@ class Session:
             limit = min(limit, checkpoint.window - (len(self.before_reply) or 1))
         self.steps = 1 if request.options else limit
         self.group = runner.group(self.length, self.steps)
-        self.replies = Replies(checkpoint, runner.model, tokens, request.stop, limit)
+        self.replies = Replies(checkpoint, runner.model, self.before_reply, request, limit)
+        self.constraint: Constraint | None = None
+        self.warnings: list[Caveat] = []
+        try:
+            self.constraint = constraint_for(checkpoint, request, self.replies)
+        except Unsupported as reason:
+            message = f"The replies of {checkpoint.label} are not constrained, as {reason}."
+            self.warnings.append(Caveat(code="not_constrained", message=message))
 
     def bill(self) -> int:
         """Return the prompt's length the first time, and 0 after that."""

@@ -19,6 +19,7 @@ _DEVICE = re.compile(r"(cpu|cuda|mps|xpu|npu|hpu)(:\d+)?")
 _WHICH_WEIGHTS = ("revision", "subfolder", "gguf_file")
 # The arguments of `from_pretrained` that say where the files are, and so apply to all of them.
 _LOCATION = (*_WHICH_WEIGHTS, "token", "cache_dir", "local_files_only")
+_FLAG_DEFAULTS = {"trust_remote_code": False, "constrain": True}
 _SAMPLING = ("top_k", "top_p", "repetition_penalty", "processor_kwargs", "template_kwargs")
 
 
@@ -39,6 +40,8 @@ class Settings:
     model_kwargs: Mapping[str, Any]
     processor_kwargs: Mapping[str, Any]
     template_kwargs: Mapping[str, Any]
+    # A pickle from version 0.1.0 lacks the fields below, and gets their defaults.
+    constrain: bool = True
 
     def __post_init__(self) -> None:
         make_plain(self)
@@ -49,10 +52,9 @@ class Settings:
             check_number("top_p", self.top_p, most=1)
         if self.repetition_penalty is not None:
             check_number("repetition_penalty", self.repetition_penalty, least=0.01)
-        if not isinstance(self.trust_remote_code, bool):
-            raise ConfigError(
-                f"trust_remote_code must be True or False, not {self.trust_remote_code!r}."
-            )
+        for name in _FLAG_DEFAULTS:
+            if not isinstance(value := getattr(self, name), bool):
+                raise ConfigError(f"{name} must be True or False, not {value!r}.")
         if self.dtype is not None and self.dtype not in _DTYPES:
             raise ConfigError(f"dtype must be one of {', '.join(_DTYPES)}, not {self.dtype!r}.")
         if self.device is not None and not _DEVICE.fullmatch(self.device):
@@ -78,6 +80,8 @@ class Settings:
     @property
     def sampling(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in _SAMPLING}
+        if not self.constrain:
+            own["constrain"] = False
         return own | {name: self.model_kwargs.get(name) for name in _WHICH_WEIGHTS}
 
     def portable(self) -> Settings:
@@ -98,7 +102,7 @@ class Settings:
         given = {
             name: value
             for name, value in vars(self.portable()).items()
-            if value is not None and value is not False and value != {}
+            if value is not None and value is not _FLAG_DEFAULTS.get(name) and value != {}
         }
         try:
             json.dumps(given)

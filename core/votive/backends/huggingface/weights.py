@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -20,7 +21,7 @@ def load_model(checkpoint: Checkpoint) -> Any:
     options = {**settings.location, **settings.model_kwargs}
     if settings.device_map is not None:
         options["device_map"] = settings.device_map
-    with loading(checkpoint.label), no_progress_bar():
+    with loading(checkpoint.label), no_progress_bar(), _no_warning_of_untied_t5(checkpoint):
         device = _device(settings.device, options.get("device_map"))
         if device.type != "cpu":
             # Straight onto the device: a quantised model cannot be moved there afterwards.
@@ -81,6 +82,21 @@ def _auto_class(checkpoint: Checkpoint) -> Any:
     if checkpoint.config.is_encoder_decoder:
         return transformers.AutoModelForSeq2SeqLM
     return transformers.AutoModelForCausalLM
+
+
+@contextmanager
+def _no_warning_of_untied_t5(checkpoint: Checkpoint) -> Iterator[None]:
+    """Hide the advice to untie flan-t5's weights. Its config already does."""
+
+    def is_needed(record: logging.LogRecord) -> bool:
+        return "t5" not in checkpoint.config.model_type or "NOT tie" not in record.getMessage()
+
+    logger = logging.getLogger("transformers.modeling_utils")
+    logger.addFilter(is_needed)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_needed)
 
 
 @contextmanager
