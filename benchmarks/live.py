@@ -6,6 +6,7 @@ Every sample goes to a recording, so a run that is stopped resumes, and a finish
 import random
 import sys
 import time
+from itertools import islice
 from pathlib import Path
 
 from benchmarks.live_images import drawn_questions
@@ -50,7 +51,8 @@ def squad(data, count):
 def arc(data, count):
     """An ensemble of three unequal models, on multiple choice."""
     examples = []
-    for row in some(data, "arc_easy", count or 100):
+    distinct = (r for r in some(data, "arc_easy", None) if len({*r["options"]}) == len(r["options"]))
+    for row in islice(distinct, count or 100):
         # The letter is all that counts, so a reply may end where the option's text would begin.
         question = Question(
             row["question"], answer=Choice(row["options"]), id=row["id"], stop=[".", "\n"]
