@@ -46,7 +46,7 @@ def one_set(pool, models, seed):
         yield "one model, by the labels", replay(held_out, MajorityVote(16), models=best, seed=seed)
 
 
-def measure(data, name):
+def measure(data, name, one_set):
     """By strategy, an array of each question's mean (right, samples, rounds)."""
     pool = load_pool(data, name)
     sets = random.Random(0).sample(list(combinations(pool.models, 4)), SETS[name])
@@ -70,4 +70,4 @@ def report(pools):
 
 if __name__ == "__main__":
     data = data_parser(__doc__).parse_args().data
-    report({name: measure(data, name) for name in ENSEMBLE_POOLS})
+    report({name: measure(data, name, one_set) for name in ENSEMBLE_POOLS})

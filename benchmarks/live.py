@@ -51,7 +51,9 @@ def squad(data, count):
 def arc(data, count):
     """An ensemble of three unequal models, on multiple choice."""
     examples = []
-    distinct = (r for r in some(data, "arc_easy", None) if len({*r["options"]}) == len(r["options"]))
+    distinct = (
+        r for r in some(data, "arc_easy", None) if len({*r["options"]}) == len(r["options"])
+    )
     for row in islice(distinct, count or 100):
         # The letter is all that counts, so a reply may end where the option's text would begin.
         question = Question(

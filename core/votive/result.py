@@ -57,6 +57,17 @@ class ModelReport(Frozen):
     cost: float | None = None
 
 
+class ReplyStats(Frozen):
+    """Describes one model's replies in a vote, for a calibration that uses more than counts."""
+
+    model: str
+    samples: int
+    length: float | None = None
+    """The logarithm of their mean number of tokens, thinking included."""
+    logprob: float | None = None
+    """The mean `Sample.logprob` of those that gave the winning answer."""
+
+
 class Evidence(Frozen):
     """The counts from which the confidence follows."""
 
@@ -66,6 +77,9 @@ class Evidence(Frozen):
     samples: float = 0
     claims: float | None = None
     """How far the claims of the prose are borne out, from 0 to 1, if they were checked."""
+    options: int | None = None
+    """The number of options, for a multiple-choice question."""
+    replies: tuple[ReplyStats, ...] = Field(default=(), repr=False)
 
 
 class Claim(Frozen):

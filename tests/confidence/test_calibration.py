@@ -46,7 +46,7 @@ def test_votes_that_say_nothing_all_get_the_base_rate():
 
 def test_perfectly_separated_labels_give_no_certainty():
     fitted = Calibration.fit(*labelled({16: (50, 0), 8: (0, 10)}))
-    assert 0.9 < fitted.probability(16, 0, 16) <= 51 / 52
+    assert 0.9 < fitted.probability(16, 0, 16) <= 51 / 52 + 1e-6
 
 
 def test_a_split_vote_is_doubted_where_all_labelled_votes_were_unanimous():
@@ -119,7 +119,7 @@ def test_labels_may_be_numpy_or_numbers_and_results_an_iterator(calibration):
     ("groups", "words"),
     [
         ({}, "there are 0"),
-        ({16: (30, 19)}, "at least 50 answered questions, and there are 49"),
+        ({16: (10, 9)}, "at least 20 answered questions, and there are 19"),
         ({16: (300, 0)}, "one-sided: 300 right and 0 wrong"),
         ({16: (2, 300)}, "one-sided: 2 right"),
     ],

@@ -54,7 +54,7 @@ def _read_choice(choice: Mapping[str, Any], stop: Sequence[str]) -> Sample[Any]:
         raw_calls = [{"function": message["function_call"]}]
     try:
         calls = tuple(map(read_tool_call, raw_calls))
-        extra = _wanted_back(message, raw_calls)
+        extra = wanted_back(message, raw_calls)
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
         # The words beside a broken call are not the model's answer, so they must not vote.
         calls, extra, text = (), {"unreadable_tool_calls": raw_calls}, ""
@@ -96,7 +96,8 @@ def read_tool_call(call: Mapping[str, Any]) -> ToolCall:
     )
 
 
-def _wanted_back(message: Mapping[str, Any], calls: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+def wanted_back(message: Mapping[str, Any], calls: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """Collect what a provider needs back with these tool calls, as a value for `extra`."""
     kept = {name: message[name] for name in _WANTED_BACK if calls and message.get(name)}
     if signed := {str(c.get("id")): c["extra_content"] for c in calls if c.get("extra_content")}:
         kept["extra_content"] = signed

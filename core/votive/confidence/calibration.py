@@ -11,18 +11,23 @@ from typing import Any, Self, overload
 
 from pydantic import Field, model_validator
 
-from votive.confidence.curve import Curve, Level, fit_curve, lead_of
+from votive.confidence import default_curve
+from votive.confidence.curve import Curve, Level, fit_curve
 from votive.confidence.labelled import paired
-from votive.confidence.promise import RISK, Promise, safe_levels
+from votive.confidence.promise import RISK, Promise, aimed_levels, safe_levels
+from votive.confidence.signals import Signal, fit_signals, offset_of
 from votive.errors import InputError
 from votive.result import Evidence, Result
 from votive.sample import Caveat, Frozen
 from votive.support.checks import check_number
 from votive.support.json_files import load_json, save_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_MIN_LABELS = 50
+_MIN_LABELS = 20
+_MIN_LABELS_WITHOUT_START = 50
+# From this many labels on, a free fit is as good as one that starts from the default curve.
+_MANY_LABELS = 200
 _MIN_OF_EACH = 3
 _MISMATCH = "calibration_mismatch"
 _EARLY_ENDS = {"stop_rule", "decided", "clear", "unreachable"}
@@ -30,7 +35,7 @@ _OFFERED_RATES = (0.001, 0.002, 0.005, *(percent / 100 for percent in range(1, 1
 
 
 class Calibration(Frozen):
-    """Turns a vote's counts into P(correct). Make one with `fit` or `load`.
+    """Turns a vote's counts into P(correct). Make one with `fit`, `load` or `default`.
 
     It holds for the models and the strategy that it was fitted on, and for new questions that
     resemble the labelled ones.
@@ -43,11 +48,17 @@ class Calibration(Frozen):
     waited: bool
     """True if a `min_confidence` made the labelled votes draw more samples."""
     curve: Curve
-    levels: tuple[Level, ...] = Field(min_length=1, repr=False)
+    levels: tuple[Level, ...] = Field(repr=False)
     """Groups the labelled answers by their lead, highest first."""
+    signals: tuple[Signal, ...] = ()
+    """What adjusts the lead besides the counts: reply length or log-probability, if they helped."""
+    choice_curve: Curve | None = Field(default=None, repr=False)
+    """The default calibration's curve for multiple-choice questions."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        if not (self.levels or self.is_default):
+            raise ValueError("there are no levels")
         if any(upper.lead <= lower.lead for upper, lower in pairwise(self.levels)):
             raise ValueError("the levels are not in falling order of lead")
         if self.questions < _size(self.levels):
@@ -55,8 +66,27 @@ class Calibration(Frozen):
         return self
 
     @classmethod
+    def default(cls) -> Calibration:
+        """Return a curve that needs no labels, and promises nothing.
+
+        It was fitted on capable models that reasoned about maths and multiple-choice questions.
+        Elsewhere it can be far too high, and Results then have a warning.
+        """
+        return cls(
+            models=(),
+            strategy="",
+            questions=0,
+            waited=False,
+            curve=default_curve.OPEN,
+            choice_curve=default_curve.CHOICE,
+            levels=(),
+        )
+
+    @classmethod
     def fit(cls, results: Iterable[Result[Any]], correct: Iterable[bool | None]) -> Calibration:
-        """Fit on one Voter's Results, and whether each answer was right. Use a few hundred.
+        """Fit on one Voter's Results, and whether each answer was right.
+
+        Thirty labels help, and a promised error rate needs a few hundred.
 
         An abstention has no answer to be right or wrong, so its label is ignored. Of Results that
         share an `id`, only the first counts towards `threshold_for`.
@@ -68,21 +98,31 @@ class Calibration(Frozen):
                     f"correct[{index}] must be True or False, not {label!r:.80}. Compare each "
                     "answer with its gold answer first."
                 )
-        every = _levels(pairs)
-        _check_enough(every, len(pairs))
-        models, strategy = _setup([result for result, _ in pairs if not result.abstained])
-        distinct: dict[str | int, tuple[Result[Any], Any]] = {}
-        for index, pair in enumerate(pairs):
-            distinct.setdefault(index if pair[0].id is None else pair[0].id, pair)
-        if not (levels := _levels(distinct.values())):
+        answered = [result for result, _ in pairs if not result.abstained]
+        votes = [(result.evidence, bool(label)) for result, label in pairs if not result.abstained]
+        start = _starting_curve([evidence for evidence, _ in votes])
+        _check_enough([right for _, right in votes], len(pairs), free=start is None)
+        models, strategy = _setup(answered)
+        plain = start or Curve(intercept=0, slope=1)
+        ids = [index if r.id is None else r.id for index, (r, _) in enumerate(pairs)]
+        firsts = set(dict(zip(reversed(ids), reversed(range(len(ids))), strict=True)).values())
+        places = [index for index, (result, _) in enumerate(pairs) if not result.abstained]
+        signals, offsets = fit_signals(votes, [ids[place] for place in places], plain)
+        leads = [
+            (plain.lead(evidence, offset), right)
+            for (evidence, right), offset in zip(votes, offsets, strict=True)
+        ]
+        levels = _levels(lead for lead, at in zip(leads, places, strict=True) if at in firsts)
+        if not levels:
             raise InputError("The first Result of every id abstained. Give each question one id.")
         return cls(
             models=models,
             strategy=strategy,
-            questions=len(distinct),
+            questions=len(firsts),
             waited=_waited([result for result, _ in pairs]),
-            curve=fit_curve(every),
+            curve=fit_curve(_levels(leads), start),
             levels=levels,
+            signals=signals,
         )
 
     @classmethod
@@ -118,16 +158,40 @@ class Calibration(Frozen):
             evidence = Evidence(votes=votes, runner_up=runner_up, samples=samples)
         if evidence.claims == 0 or (evidence.votes <= 0 and evidence.claims is None):
             return 0.0
-        return self.curve(min(lead_of(evidence), self.levels[0].lead))
+        curve = (evidence.options and self.choice_curve) or self.curve
+        probability = min(
+            curve(curve.lead(evidence, offset_of(self.signals, evidence))), self.highest
+        )
+        # The default curve knows nothing of claims, so it keeps to the rule of plain agreement.
+        if self.is_default and evidence.claims is not None:
+            return min(probability, evidence.claims)
+        return probability
 
-    def threshold_for(self, max_error: float) -> float:
+    @property
+    def is_default(self) -> bool:
+        return self.choice_curve is not None
+
+    @property
+    def highest(self) -> float:
+        """Return the highest probability that it gives."""
+        return self.curve(self.levels[0].lead) if self.levels else default_curve.HIGHEST
+
+    def threshold_for(self, max_error: float, guarantee: bool = True) -> float:
         """Return a `min_confidence` that keeps the error rate at or below `max_error`.
 
         The bound is on the answers given. It holds with 90% probability if new questions resemble
         the labelled ones. If no threshold is safe, the InputError says what can be promised.
+
+        With `guarantee=False`, `max_error` is only an aim. More questions are answered, and the
+        true rate is above it about a third of the time.
         """
-        if promise := self.promise(max_error):
+        if promise := self.promise(max_error, guarantee):
             return promise.min_confidence
+        if not guarantee:
+            raise InputError(
+                f"No threshold reaches max_error={max_error:g} on these {self.questions} labelled "
+                "questions. Aim for a higher rate, label more questions, or use a stronger model."
+            )
         offers = (self.promise(rate) for rate in _OFFERED_RATES if rate > max_error)
         if offer := next(filter(None, offers), None):
             instead = (
@@ -142,9 +206,14 @@ class Calibration(Frozen):
             "draw more samples before stopping, or use a stronger model."
         )
 
-    def promise(self, max_error: float) -> Promise | None:
+    def promise(self, max_error: float, guarantee: bool = True) -> Promise | None:
         """Return the threshold and its results on the labelled questions, or None if none."""
         max_error = check_number("max_error, a share such as 0.05,", max_error, most=1)
+        if self.is_default:
+            raise InputError(
+                "The default calibration has seen none of your labels, so it gives no threshold "
+                "for an error rate. Use Calibration.fit, or choose a min_confidence yourself."
+            )
         if self.waited:
             raise InputError(
                 "No error rate can be promised: the labelled votes waited for a min_confidence, "
@@ -152,7 +221,8 @@ class Calibration(Frozen):
             )
         if max_error == 0:
             return None
-        safe = len(self.levels) if max_error == 1 else safe_levels(self.levels, max_error)
+        choose = safe_levels if guarantee else aimed_levels
+        safe = len(self.levels) if max_error == 1 else choose(self.levels, max_error)
         if not safe:
             return None
         kept, rest = self.levels[:safe], self.levels[safe:]
@@ -171,6 +241,8 @@ class Calibration(Frozen):
 
     def mismatches(self, models: Sequence[str], strategy: str) -> Iterator[Caveat]:
         """Yield a warning if the models or the strategy differ from those it was fitted on."""
+        if self.is_default:
+            return
         effect = "The confidence may be off, and a promised error rate does not hold. Fit again."
         # Only a cascade gives its models' order a meaning.
         arranged = list if self.strategy.startswith("Cascade(") else sorted
@@ -190,8 +262,16 @@ def _is_boolean(label: Any) -> bool:
         return False
 
 
-def _levels(pairs: Iterable[tuple[Result[Any], Any]]) -> tuple[Level, ...]:
-    counts = Counter((lead_of(r.evidence), bool(label)) for r, label in pairs if not r.abstained)
+def _starting_curve(votes: Sequence[Evidence]) -> Curve | None:
+    """Return the default curve for these votes, or None if they need none or none suits them."""
+    if len(votes) >= _MANY_LABELS or any(vote.claims is not None for vote in votes):
+        return None
+    choices = sum(bool(vote.options) for vote in votes)
+    return default_curve.CHOICE if 2 * choices > len(votes) else default_curve.OPEN
+
+
+def _levels(leads: Iterable[tuple[float, bool]]) -> tuple[Level, ...]:
+    counts = Counter(leads)
     return tuple(
         Level(lead=lead, right=counts[lead, True], wrong=counts[lead, False])
         for lead in sorted({lead for lead, _ in counts}, reverse=True)
@@ -202,17 +282,18 @@ def _size(levels: Iterable[Level]) -> int:
     return sum(level.right + level.wrong for level in levels)
 
 
-def _check_enough(levels: Sequence[Level], results: int) -> None:
-    answers, wrong = _size(levels), sum(level.wrong for level in levels)
-    if answers < _MIN_LABELS:
+def _check_enough(labels: Sequence[bool], results: int, *, free: bool) -> None:
+    answers, right = len(labels), sum(labels)
+    if answers < (least := _MIN_LABELS_WITHOUT_START if free else _MIN_LABELS):
         besides = f", besides {results - answers} abstentions" if results > answers else ""
         raise InputError(
-            f"Too few labels: a calibration needs at least {_MIN_LABELS} answered questions, "
+            f"Too few labels: a calibration needs at least {least} answered questions, "
             f"and there are {answers}{besides}. Label more; 300 is a good number."
         )
-    if min(wrong, answers - wrong) < _MIN_OF_EACH:
+    # A good model often gets a few dozen questions all right.
+    if right < _MIN_OF_EACH or (free and answers - right < _MIN_OF_EACH):
         raise InputError(
-            f"The labels are one-sided: {answers - wrong} right and {wrong} wrong, where a "
+            f"The labels are one-sided: {right} right and {answers - right} wrong, where a "
             f"calibration needs at least {_MIN_OF_EACH} of each. Check how the answers were "
             "compared with the gold answers, or label more questions."
         )

@@ -1,25 +1,27 @@
 """Maps a vote's counts to P(correct) with a logistic curve in the winner's lead.
 
-The lead is a fixed formula, and the curve always rises. So labels decide how high a confidence is,
-but never which of two votes is the more confident. The promise in promise.py rests on that.
+The curve always rises. So fitting it decides how high a confidence is, but never which of two
+votes is the more confident. The promise in promise.py rests on that.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Self
 
 from pydantic import Field, model_validator
 
+from votive.confidence.logistic import Point, Prior, fit_logistic, sigmoid
 from votive.result import Evidence
 from votive.sample import Frozen
 
 # A positive slope keeps votes in order even if their lead does not predict correctness.
 _MIN_SLOPE = 0.01
-# A weak prior on the slope, which matters only when the labelled votes are all alike.
-_PRIOR_SLOPE = 1.0
-_PRIOR_WEIGHT = 0.5
+# The prior on the slope matters only when the labelled votes are all alike.
+_FREE = (Prior(0, 1e5), Prior(1, math.sqrt(2)))
+# The deviations of the shift and the tilt from a starting curve: if it suits the model, and if not.
+_NEAR, _FAR = (0.4, 0.25), (3.0, 0.7)
 
 
 def lead_of(evidence: Evidence) -> float:
@@ -36,7 +38,7 @@ def lead_of(evidence: Evidence) -> float:
 class Level(Frozen):
     """Counts the right and wrong answers among the labelled votes that had the same lead."""
 
-    lead: float = Field(ge=-1, le=1)
+    lead: float = Field(ge=-1e6, le=1)
     right: int = Field(ge=0, le=10**9)
     wrong: int = Field(ge=0, le=10**9)
 
@@ -52,50 +54,66 @@ class Curve(Frozen):
 
     intercept: float = Field(allow_inf_nan=False)
     slope: float = Field(gt=0, allow_inf_nan=False)
+    per_log_sample: float = Field(default=0, ge=-1, le=1)
+    """Moves `-log(1 - lead)` by this much for each unit of `log(samples)`."""
 
     def __call__(self, lead: float) -> float:
-        return _sigmoid(self.intercept + self.slope * _stretch(lead))
+        return sigmoid(self.intercept + self.slope * stretch(lead))
+
+    def lead(self, evidence: Evidence, offset: float = 0) -> float:
+        """Return the vote's lead, adjusted for its size and by `offset` on the stretched scale."""
+        offset += self.per_log_sample * math.log(max(evidence.samples, 1))
+        return round(1 - (1 - lead_of(evidence)) * math.exp(-offset), 4)
 
 
-def fit_curve(levels: Sequence[Level]) -> Curve:
-    """Fit the curve by maximum likelihood, with labels smoothed as in Platt scaling."""
+def stretch(lead: float) -> float:
+    """Spread out the top of the range, where one dissenting sample says the most."""
+    return -math.log(max(1 - lead, 1e-4))
+
+
+def fit_curve(levels: Sequence[Level], start: Curve | None = None) -> Curve:
+    """Fit the curve to `levels`, highest first: freely, or as a shift and a tilt of `start`.
+
+    The labels are smoothed as in Platt scaling, so that a few of them never give certainty.
+    """
     right, wrong = sum(level.right for level in levels), sum(level.wrong for level in levels)
     points = [
-        (
-            _stretch(level.lead),
+        Point(
+            (1, stretch(level.lead)),
             level.right + level.wrong,
             level.right * (right + 1) / (right + 2) + level.wrong / (wrong + 2),
         )
         for level in levels
     ]
-
-    # The likelihood is concave, so each best value is where a falling derivative crosses zero.
-    def intercept_for(slope: float) -> float:
-        return _find_root(
-            lambda a: sum(y - n * _sigmoid(a + slope * x) for x, n, y in points), -500
-        )
-
-    def gradient(slope: float) -> float:
-        a = intercept_for(slope)
-        fit = sum(x * (y - n * _sigmoid(a + slope * x)) for x, n, y in points)
-        return fit - _PRIOR_WEIGHT * (slope - _PRIOR_SLOPE)
-
-    slope = round(_find_root(gradient, _MIN_SLOPE), 6)
-    return Curve(intercept=round(intercept_for(slope), 6), slope=slope)
-
-
-def _find_root(falling: Callable[[float], float], low: float, high: float = 50) -> float:
-    """Find the root of `falling` by bisection. Return the nearer end if it has none."""
-    while high - low > 1e-7:
-        middle = (low + high) / 2
-        low, high = (middle, high) if falling(middle) > 0 else (low, middle)
-    return low
+    intercept, slope = _near(points, start) if start else fit_logistic(points, _FREE).weights
+    if slope < _MIN_SLOPE:
+        intercept, slope = fit_logistic(points, (_FREE[0], Prior(_MIN_SLOPE, 1e-6))).weights
+    if start and (excess := intercept + slope * points[0].features[1] - math.log(right + 1)) > 0:
+        # The starting curve is steep, and would promise more at the top than the labels can show.
+        low, top = points[-1].features[1], points[0].features[1]
+        flatter = max(slope - excess / (top - low), min(slope, 1)) if top > low else slope
+        intercept, slope = intercept + (slope - flatter) * top - excess, flatter
+    return Curve(
+        intercept=round(intercept, 6),
+        slope=round(slope, 6),
+        per_log_sample=start.per_log_sample if start else 0,
+    )
 
 
-def _stretch(lead: float) -> float:
-    """Spread out the top of the range, where one dissenting sample says the most."""
-    return -math.log(max(1 - lead, 1e-4))
+def _near(points: Sequence[Point], start: Curve) -> tuple[float, float]:
+    """Average a fit that trusts `start` and one that does not, by their marginal likelihoods.
 
-
-def _sigmoid(logit: float) -> float:
-    return (1 + math.tanh(logit / 2)) / 2
+    With the first alone, 30 labels could not bring the confidence of a weak model down far enough.
+    """
+    middle = sum(p.features[1] * p.total for p in points) / sum(p.total for p in points)
+    centred = [point._replace(features=(1, point.features[1] - middle)) for point in points]
+    height = start.intercept + start.slope * middle
+    near, far = (
+        fit_logistic(centred, (Prior(height, shift), Prior(start.slope, tilt * start.slope)))
+        for shift, tilt in (_NEAR, _FAR)
+    )
+    trust = sigmoid(near.log_evidence - far.log_evidence)
+    height, slope = (
+        trust * a + (1 - trust) * b for a, b in zip(near.weights, far.weights, strict=True)
+    )
+    return height - slope * middle, slope

@@ -52,6 +52,17 @@ def safe_levels(levels: Sequence[Level], max_error: float) -> int:
     return safe
 
 
+def aimed_levels(levels: Sequence[Level], max_error: float) -> int:
+    """Return the most levels whose error rate, with one more error added, is within `max_error`."""
+    aimed = answered = wrong = 0
+    for count, level in enumerate(levels, 1):
+        answered += level.right + level.wrong
+        wrong += level.wrong
+        if wrong + 1 <= max_error * (answered + 1) + 1e-9:
+            aimed = count
+    return aimed
+
+
 def _binomial_cdf(wrong: int, answered: int, rate: float) -> float:
     """Return P(Binomial(answered, rate) <= wrong), or 1 from the mean up, where no test passes."""
     if wrong >= answered * rate:

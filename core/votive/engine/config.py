@@ -129,9 +129,14 @@ class Config:
         return tuple(self.price(model, _TYPICAL) for model in self.models)
 
     @property
+    def awaits_claims(self) -> bool:
+        """Tell if a vote's confidence is unknown until its claims have been checked."""
+        return self.claims is not None and self.calibration is not None
+
+    @property
     def counts_decide(self) -> bool:
-        """Tell if counts alone can fail `min_confidence`. Calibrated claims need their score."""
-        return self.claims is None or self.calibration is None
+        """Tell if counts alone show whether a vote can meet `min_confidence`."""
+        return not (self.awaits_claims or (self.calibration and self.calibration.signals))
 
     def confidence(self, evidence: Evidence) -> float:
         if evidence.votes == 0 and evidence.claims is None:
@@ -140,9 +145,11 @@ class Config:
             return agreement(evidence)
         return self.calibration.probability(evidence)
 
-    def confident(self, votes: float, runner_up: float, samples: float) -> bool:
+    def confident(
+        self, votes: float, runner_up: float, samples: float, options: int | None = None
+    ) -> bool:
         """Check counts against `min_confidence`, in the form that `Votes.confident` promises."""
-        evidence = Evidence(votes=votes, runner_up=runner_up, samples=samples)
+        evidence = Evidence(votes=votes, runner_up=runner_up, samples=samples, options=options)
         return self.confidence(evidence) >= (self.min_confidence or 0)
 
     def limits(self, job_ended: threading.Event | None = None) -> Limits:
@@ -224,10 +231,13 @@ class Config:
         check_number("min_confidence", min_confidence, most=1)
         budget = self.strategy.budget(len(self.models))
         claims = None if self.claims is None else 1.0
+        options = self.answer.option_count
         best = max(
-            self.confidence(Evidence(votes=n, samples=n, claims=claims))
+            self.confidence(Evidence(votes=n, samples=n, claims=claims, options=options))
             for n in range(1, budget + 1)
         )
+        if self.calibration and self.calibration.signals:
+            best = self.calibration.highest
         if best < min_confidence:
             raise ConfigError(
                 f"min_confidence={min_confidence} can never be reached: even a unanimous vote of "

@@ -111,7 +111,9 @@ class VoteLoop:
                 for index, model in enumerate(config.models)
                 if options and "options" in model.supports and self._answer.labels
             ),
-            confident=config.confident if config.min_confidence and config.counts_decide else None,
+            confident=partial(config.confident, options=options)
+            if config.min_confidence and config.counts_decide
+            else None,
             waits=not (config.calibration and config.calibration.knows(config.description)),
             prices=lambda: config.typical_prices,
         )

@@ -2,24 +2,35 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from votive.answers.reader import Kind, Parsed, Reader, Reading
 from votive.answers.typical import most_typical
+from votive.confidence.reply_stats import reply_stats
 from votive.engine import warnings
 from votive.engine.config import Config
 from votive.engine.decisions import Decision, Decisions
+from votive.engine.default_curve_scope import unmeasured
 from votive.engine.judge import judge_reports
 from votive.engine.model_state import ModelState
 from votive.engine.spending import cost_of, usage_of
 from votive.parsing.final_answer import without_answer_line
 from votive.parsing.thinking import visible
 from votive.question import Question
-from votive.result import AbstainReason, Candidate, ModelReport, Result, Round, Tally, as_text
+from votive.result import (
+    AbstainReason,
+    Candidate,
+    ModelReport,
+    ReplyStats,
+    Result,
+    Round,
+    Tally,
+    as_text,
+)
 from votive.sample import Caveat, Sample, Usage
 from votive.strategies.entropy import entropy
 from votive.strategies.votes import Votes
@@ -138,6 +149,8 @@ class ResultBuilder:
 
     def _outcome(self, votes: Votes) -> _Outcome:
         decision = self.decisions.decide(votes)
+        more = {"options": votes.options, "replies": self._reply_stats(votes, decision.choice)}
+        decision = replace(decision, evidence=decision.evidence.model_copy(update=more))
         winner = self._winning_sample(votes, decision)
         candidates: dict[int | None, Candidate[Any]] = {}
         if decision.members is not None:
@@ -153,6 +166,16 @@ class ResultBuilder:
                     votes, choice, self.reader.firsts[choice].value
                 )
         return _Outcome(decision, candidates, self.config.confidence(decision.evidence), winner)
+
+    def _reply_stats(self, votes: Votes, winner: int | None) -> tuple[ReplyStats, ...]:
+        drawn = defaultdict(list)
+        for sample, ballot in zip(self.samples, votes.ballots, strict=True):
+            if not ballot.probabilities:
+                drawn[ballot.model].append((sample, winner is not None and ballot.choice == winner))
+        return tuple(
+            reply_stats(votes.models[model], own, usage_of([self.states[model, False]]))
+            for model, own in drawn.items()
+        )
 
     def _candidate(self, votes: Votes, choice: int, answer: Any) -> Candidate[Any]:
         return Parsed(self._kind(choice), answer).candidate(votes.counts[choice])
@@ -206,7 +229,7 @@ class ResultBuilder:
         leader = next(iter(outcome.candidates.values()))
         if leader.not_in_context or leader.declined:
             return "declined" if leader.declined else "not_in_context"
-        if self.config.counts_decide and outcome.confidence < (self.config.min_confidence or 0):
+        if not self.config.awaits_claims and outcome.confidence < (self.config.min_confidence or 0):
             return "low_confidence"
         return None
 
@@ -252,3 +275,5 @@ class ResultBuilder:
         yield from warnings.of_tie(outcome.decision.evidence)
         if config.calibration is not None:
             yield from config.calibration.mismatches(votes.models, config.description)
+            if config.calibration.is_default:
+                yield from unmeasured(config, self.question)
