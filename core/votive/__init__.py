@@ -51,6 +51,7 @@ if TYPE_CHECKING:
     from votive.claims import ClaimCheck
     from votive.confidence.calibration import Calibration
     from votive.recording.replay_backend import ReplayBackend
+    from votive.rows import to_rows
     from votive.strategies.cascade import Cascade
     from votive.strategies.routed import RoutedVote
     from votive.strategies.weighted import WeightedVote
@@ -77,6 +78,7 @@ _LAZY = {
     "ReplayBackend": "recording.replay_backend",
     "ClaimCheck": "claims",
     "Calibration": "confidence.calibration",
+    "to_rows": "rows",
     "Cascade": "strategies.cascade",
     "RoutedVote": "strategies.routed",
     "WeightedVote": "strategies.weighted",
@@ -140,6 +142,7 @@ __all__ = [
     "Votes",
     "VotiveError",
     "WeightedVote",
+    "to_rows",
 ]
 
 if not TYPE_CHECKING:

@@ -10,12 +10,13 @@ from typing import Annotated, NoReturn
 import typer
 
 from votive import __version__
-from votive.cli import ask, calibrate, diagnose, evaluate
+from votive.cli import ask, calibrate, diagnose, evaluate, label
 from votive.cli.terminal import line
 from votive.errors import VotiveError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("ask")(ask.command)
+app.command("label")(label.command)
 app.command("eval")(evaluate.command)
 app.command("diagnose")(diagnose.command)
 app.command("calibrate")(calibrate.command)

@@ -27,6 +27,10 @@ def progress_meter(progress: Progress, total: int | None) -> Iterator[Advance]:
     yield count
 
 
+def dollars_text(dollars: float) -> str:
+    return f"${dollars:,.2f}" if dollars >= 1 else f"${dollars:.4f}"
+
+
 @contextmanager
 def _bar(total: int | None) -> Iterator[Advance]:
     from rich import progress as bars
@@ -41,7 +45,7 @@ def _bar(total: int | None) -> Iterator[Advance]:
         def advance(dollars: float | None) -> None:
             nonlocal spent, complete
             spent, complete = spent + (dollars or 0), complete and dollars is not None
-            amount = f"${spent:,.2f}" if spent >= 1 else f"${spent:.4f}"
+            amount = dollars_text(spent)
             shown = "" if not spent else amount if complete else f"at least {amount}"
             bar.update(task, advance=1, cost=shown)
 

@@ -111,12 +111,12 @@ def write_workbook(path: Path, table: DataTable, new: NewColumns) -> None:
     _split_widths(sheet, last)
     for column, (name, values) in enumerate(new.items(), last + 1):
         heading, model = sheet.cell(top, column), sheet.cell(top, len(table.columns))
-        _put(heading, name)
+        put(heading, name)
         for part in ("font", "fill", "border", "alignment"):
             setattr(heading, part, copy(getattr(model, part)))
         for line, value in zip(table.lines, values, strict=True):
             if value is not None:
-                _put(sheet.cell(line, column), value)
+                put(sheet.cell(line, column), value)
         size = sheet.column_dimensions[get_column_letter(column)]
         size.width, size.hidden = _width(name, values), False
     if sheet.auto_filter.ref:
@@ -130,7 +130,7 @@ def new_sheet(title: str, columns: Sequence[str], rows: Sequence[Sequence[Any]])
     sheet: Any = openpyxl.Workbook().active
     sheet.title, sheet.freeze_panes = title, "A2"
     for column, name in enumerate(columns, 1):
-        _put(heading := sheet.cell(1, column), name)
+        put(heading := sheet.cell(1, column), name)
         heading.font, heading.fill = Font(bold=True), PatternFill("solid", fgColor="DDE3EA")
         heading.alignment = Alignment(vertical="center")
         width = _width(name, [row[column - 1] for row in rows[:1000]])
@@ -138,7 +138,7 @@ def new_sheet(title: str, columns: Sequence[str], rows: Sequence[Sequence[Any]])
     for line, row in enumerate(rows, 2):
         for column, value in enumerate(row, 1):
             if value is not None and value != "":
-                _put(sheet.cell(line, column), value)
+                put(sheet.cell(line, column), value)
     sheet.auto_filter.ref = f"A1:{get_column_letter(len(columns))}{len(rows) + 1}"
     return sheet
 
@@ -190,7 +190,7 @@ def _value(cell: Any) -> Any:
     return value
 
 
-def _put(cell: Any, value: object) -> None:
+def put(cell: Any, value: object) -> None:
     """Store a value in its own type if Excel has that type, and otherwise as text."""
     match value:
         case bool() | datetime.timedelta():
@@ -203,7 +203,7 @@ def _put(cell: Any, value: object) -> None:
             native = getattr(value, "tzinfo", None) is None and getattr(value, "year", 1900) >= 1900
         case _:
             native = False
-    if native:
+    if native or value is None:
         cell.value = value
     else:
         text = encodable(cell_text(value))

@@ -68,11 +68,8 @@ def read_table(
     if looks_like_json(text) or {".json", ".jsonl", ".ndjson"} & {*suffixes}:
         return read_json(text, rank, lone)
     table = read_delimited(text.lstrip("\ufeff"), rank, trim=trim)
-    if isinstance(table.source, Dialect):
-        # Excel takes a file without the mark for Windows-1252, in which a character is one byte.
-        marked = magic.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        legacy = not text.isascii() and size in (len(text), len(text) + text.count("\n"))
-        table.source = table.source._replace(bom=marked or legacy)
+    if isinstance(table.source, Dialect) and magic and not magic.startswith(_GZIP):
+        table.source = table.source._replace(bom=not text.isascii() and not _is_bare_utf8(path))
     return table
 
 
@@ -152,3 +149,9 @@ def _unzipped(path: Path, name: str, limit: int) -> bytes:
         reason = getattr(error, "strerror", None) or error
         raise FileError(f"Cannot read {name}: {reason}.") from None
     return data
+
+
+def _is_bare_utf8(path: Path) -> bool:
+    """Tell if a file is UTF-8 without a byte-order mark. Any other was likely saved by Excel."""
+    data = path.read_bytes()
+    return not data.startswith(codecs.BOM_UTF8) and data.decode(errors="ignore").encode() == data

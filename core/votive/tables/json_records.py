@@ -85,10 +85,11 @@ def _values(text: str, rank: HeaderRank) -> _Found:
 
 
 def _unwrapped(text: str, start: int, value: dict[str, Any], rank: HeaderRank) -> _Found:
-    is_row = rank([key for key in value if key.casefold() not in _WRAPPERS]) is not None
     lists = [key for key, item in value.items() if isinstance(item, list)]
     named = [key for key in lists if key.casefold() in _WRAPPERS]
     fitting = [key for key in lists if any(_is_row(item, rank) for item in value[key][:1])]
+    others = [key for key in value if key not in (*named, *fitting)]
+    is_row = rank(others) is not None
     if not is_row and (wrappers := fitting or named):
         yield from _items(text, dict(_members(text, start))[wrappers[0]])
     elif not is_row and value and all(isinstance(item, dict) for item in value.values()):

@@ -7,6 +7,7 @@ import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from votive.errors import FileError
@@ -22,6 +23,7 @@ _NAMES = re.compile(
     "(?:label|option|choice|categor(?:y|ie)|class(?:e)?|tag|intent)s?(?:name)?|name"
 )
 _DESCRIPTIONS = re.compile("(?:description|definition|meaning|explanation)s?|desc")
+_AMBIGUOUS = ("name", "class", "tag", "description", "definition", "meaning", "explanation")
 _BULLET = re.compile(r"(?:[-*•–]|\d{1,3}[.)])\s+")
 
 _Entry = tuple[int, str, str]
@@ -53,7 +55,13 @@ def _entries(path: Path) -> Iterator[_Entry]:
             return _lines(text)
     if suffix == ".json" and (mapping := _mapping(read_text(path, _WHAT, limit=MAX_BYTES))):
         return iter(mapping)
-    return _rows(read_table(path, _WHAT, _rank, limit=MAX_BYTES, trim=True, lone="option"))
+    read = partial(read_table, path, _WHAT, limit=MAX_BYTES, trim=True, lone="option")
+    table = read(_rank)
+    # Below other rows, a lone "Name" or "Description" is more likely an option than a header.
+    alone = not _rank(table.columns[1:]) and plain_name("".join(table.columns[:1])) in _AMBIGUOUS
+    if alone and not isinstance(table.source, list) and min(table.lines, default=3) > 2:
+        table = read(lambda cells: None)
+    return _rows(table)
 
 
 def _lines(text: str) -> Iterator[_Entry]:
@@ -72,6 +80,8 @@ def _mapping(text: str) -> list[_Entry] | None:
             pairs = json.loads(text, object_pairs_hook=tuple)
             if len(pairs) == 1 and isinstance(pairs[0][1], tuple):
                 pairs = pairs[0][1]
+            if len(pairs) == 1 and isinstance(listed := pairs[0][1], list):
+                pairs = [(name, None if isinstance(name, str) else name) for name in listed]
             if all(isinstance(description, str | None) for _, description in pairs):
                 return [(1, name, description or "") for name, description in pairs]
     return None

@@ -26,12 +26,11 @@ from votive.recording.grading import answer_type, gold_answers
 from votive.recording.journal import read_recording
 from votive.recording.recording import Recording, as_recording
 from votive.result import as_text
+from votive.rows import NO_LABELS
 from votive.tables.cells import without_guard
 from votive.tables.files import naming_rows, read_table
 from votive.tables.table import BadRowError, DataTable, header_with, matching_columns
 
-NO_LABELS = "(none)"
-"""Stands in a cell for an empty set of labels, since an empty cell means no answer."""
 AGREEMENTS = ("ok", "agree", "✓", "✔")
 
 _NEEDED = ("sample", "text", "label", "correct_label", "id")

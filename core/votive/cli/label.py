@@ -1,0 +1,208 @@
+"""`votive label`: add a label and a confidence to each row of a table."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+import shlex
+from collections import Counter
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from votive.cli import label_view, options
+from votive.cli.analysis_view import say
+from votive.cli.dataset_flags import Sheet
+from votive.cli.flag_groups import with_flag_groups
+from votive.cli.voter_flags import VoterFlags
+from votive.engine.config import Config
+from votive.errors import BackendError, ConfigError, FileError
+from votive.support.checks import check_count, check_number
+from votive.support.safe_writes import same_file
+
+if TYPE_CHECKING:
+    from votive.labelling.voting import Votes
+
+# An uncalibrated vote of four or more samples reaches this if they all agree.
+_SURE = 0.8
+
+
+@with_flag_groups
+def command(
+    file: Annotated[
+        Path, Argument(help="A table: CSV, TSV, Excel, Parquet or JSON Lines.", show_default=False)
+    ],
+    text: Annotated[
+        list[str],
+        Option(metavar="COLUMN", help="A column to show the model, by name or number. Repeatable."),
+    ],
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="By default NAME.labelled.EXT."),
+    ] = None,
+    *,
+    flags: VoterFlags,
+    sheet: Sheet = None,
+    no_header: Annotated[
+        bool, Option("--no-header", help="The first row is data. Give --text a number.")
+    ] = False,
+    prefix: Annotated[str, Option(metavar="TEXT", help="Start the new columns' names so.")] = "",
+    record: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Keeps every sample; by default OUT.recording.jsonl."),
+    ] = None,
+    review: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The review sheet; by default OUT.review.xlsx or .csv."),
+    ] = None,
+    review_below: Annotated[
+        float | None,
+        Option(help="A row is unsure below this; by default --min-confidence, or else 0.8."),
+    ] = None,
+    review_sample: Annotated[
+        int, Option(metavar="N", help="The size of the review sheet's random sample.")
+    ] = 300,
+    sample_only: Annotated[
+        bool, Option("--sample-only", help="Label only that sample, to try or calibrate a setup.")
+    ] = False,
+    limit: Annotated[
+        int | None, Option(metavar="N", help="Ask about only the first N distinct texts.")
+    ] = None,
+    budget: Annotated[
+        float | None, Option(metavar="DOLLARS", help="Start no row after this run has spent this.")
+    ] = None,
+    concurrency: Annotated[int | None, Option(metavar="N", help="Rows to run at once.")] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show the first prompt and the likely cost, and exit.")
+    ] = False,
+    as_json: options.Json = False,
+) -> None:
+    """Label each row of a table. Run the same command again to resume."""
+    from votive.labelling.estimate import estimate, naming_new_recording
+    from votive.labelling.output import final_rows, write_labelled
+    from votive.labelling.review import Review
+    from votive.labelling.source import read_source
+    from votive.labelling.voting import vote_on
+    from votive.tables.files import check_format
+
+    check_count("--review-sample", review_sample, least=int(sample_only))
+    if limit is not None:
+        check_count("--limit", limit)
+    for flag, number, most in (("--review-below", review_below, 1), ("--budget", budget, 1e12)):
+        if number is not None:
+            check_number(flag, number, most=most)
+    output, record, review = _output_paths(file, output, record, review, flags)
+    config = Config(**flags.build().settings)
+    _check_task(config)
+    source = read_source(file, text, sheet, header=not no_header)
+    check_format(output, source.table)
+    Review(review, config.answer)  # a mistyped correction stops the job before it spends
+    ids = source.shuffled_ids()[:review_sample] if sample_only else source.texts
+    asked = {id: source.texts[id] for id in islice(ids, limit)}
+    if dry_run:
+        with naming_new_recording():
+            plan = dataclasses.asdict(estimate(config, source, asked, record))
+        print(json.dumps(plan, indent=2) if as_json else label_view.plan_text(plan))
+        return
+    try:
+        with naming_new_recording(), label_view.progress(len(asked)) as advance:
+            votes = vote_on(
+                config, asked, record, concurrency=concurrency, budget=budget, advance=advance
+            )
+    except KeyboardInterrupt:
+        say(f"Stopped. The samples are in {record}, and the same command resumes.")
+        raise
+    _check_any_answered(votes)
+    # Read it again, as someone may have typed in it while the job ran.
+    reviewed = Review(review, config.answer)
+    rows = final_rows(source, votes.labels, reviewed.corrections)
+    prefix = write_labelled(output, source, rows, config.answer, prefix)
+    if review_below is None:
+        review_below = _SURE if config.min_confidence is None else 0
+    listed = reviewed.rows(source, votes.labels, review_below, review_sample)
+    earlier = reviewed.write(listed)
+    reasons = Counter(row.abstain_reason for row in rows)
+    report: dict[str, Any] = {
+        "output": os.fspath(output),
+        "recording": os.fspath(record),
+        "review": os.fspath(review),
+        "earlier_review": earlier and os.fspath(earlier),
+        "label_column": f"{prefix}label",
+        "rows": len(rows),
+        "labelled": reasons.pop("", 0),
+        "unlabelled": dict(reasons.most_common()),
+        "reviewed": sum(id in reviewed.corrections for id in source.ids),
+        "unsure": sum(row.is_unsure and not row.correct_label for row in listed),
+        "sample": sum(row.sample is not None for row in listed),
+        "calibrated": config.calibration is not None,
+        "spent": None if votes.cost is None and not votes.spent else votes.spent,
+        "cost": votes.cost,
+        "warnings": [
+            {"code": code, "rows": count, "message": votes.warnings[code]}
+            for code, count in votes.warned.most_common()
+        ],
+        "calibrate": _calibrate_command(record, review, flags),
+    }
+    print(json.dumps(report, indent=2) if as_json else label_view.summary_text(report))
+    failure = next((row.note for row in rows if row.abstain_reason == "failed"), None)
+    if problem := votes.stopped or (failure and f"Some rows failed. The first: {failure}"):
+        say(f"votive: {problem} Run the same command again for the rest.")
+        raise Exit(1)
+
+
+def _output_paths(
+    file: Path, output: Path | None, record: Path | None, review: Path | None, flags: VoterFlags
+) -> tuple[Path, Path, Path]:
+    """Return the table, the recording and the review sheet to write, after checking each."""
+    from votive.tables.files import WRITTEN, check_format
+
+    if output is None:
+        suffix = file.suffix.lower()
+        other = ".xlsx" if suffix in (".xlsm", ".xlsb", ".xls", ".ods") else ".csv"
+        output = file.parent / f"{file.stem}.labelled{suffix if suffix in WRITTEN else other}"
+    check_format(output)
+    kind = ".xlsx" if output.suffix.lower() in (".xlsx", ".parquet") else ".csv"
+    given = {
+        "-o": output,
+        "--record": record or output.with_suffix(".recording.jsonl"),
+        "--review": review or output.with_suffix(f".review{kind}"),
+    }
+    paths = {flag: Path(os.path.expanduser(path)) for flag, path in given.items()}
+    if paths["--review"].suffix.lower() not in (".xlsx", ".csv", ".tsv"):
+        raise ConfigError("--review names a file that ends in .xlsx, .csv or .tsv.")
+    check_format(paths["--review"])
+    read = (flags.choices, flags.examples, flags.schema, flags.weights, flags.calibration)
+    taken: list[str | Path] = [file, *filter(None, read), *(flags.voter or ())]
+    for flag, path in paths.items():
+        if clash := next((other for other in taken if same_file(path, other)), None):
+            raise ConfigError(f"{flag} {path} would overwrite {clash}. Name another file.")
+        if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+            raise FileError(f"{flag} cannot write {path}. Name a file in a folder that exists.")
+        taken.append(path)
+    return paths["-o"], paths["--record"], paths["--review"]
+
+
+def _check_task(config: Config) -> None:
+    told = config.task or config.system or config.examples or config.answer.schema
+    if not told and not config.answer.option_count:
+        say("There is no --instruction or --choice, so each row's text is asked as a question.")
+
+
+def _check_any_answered(votes: Votes) -> None:
+    """Keep an earlier output in place if this run has nothing to put there."""
+    if all(row.confidence is None for row in votes.labels.values()):
+        reason = next((row.note for row in votes.labels.values()), votes.stopped)
+        raise BackendError(f"No row was labelled, so nothing was written. {reason}")
+
+
+def _calibrate_command(record: Path, review: Path, flags: VoterFlags) -> str:
+    """Write the command that calibrates the strategy of this run."""
+    words = ["votive", "calibrate", str(record), "--review", str(review)]
+    words += [word for path in flags.voter or () for word in ("--voter", str(path))]
+    for name in ("strategy", "samples", "temperature", "stop", "weights", "schema"):
+        if (value := getattr(flags, name)) is not None:
+            words += [f"--{name}", str(value)]
+    return shlex.join([*words, *(["--probabilities"] if flags.probabilities else [])])
