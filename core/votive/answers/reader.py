@@ -110,7 +110,7 @@ class Reader:
                 if (option := by_label.get(label)) is not None and probability > 0
             }
             read = Parsed("unreadable") if choice is None else reply
-            action = self._action(sample, read)
+            action = self.action(sample, read)
             readings.append(Reading(choice, read.value, read.kind, action, scores or None))
         return readings
 
@@ -202,7 +202,8 @@ class Reader:
             return reply.kind, self._tools.compared(reply.value).key
         return _NO_ANSWER if reply.kind in _NO_ANSWER else None
 
-    def _action(self, sample: Sample[Any], reply: Parsed) -> Hashable | None:
+    def action(self, sample: Sample[Any], reply: Parsed) -> Hashable | None:
+        """Return a sample's `Reading.action`."""
         if _calls_a_tool(sample):
             # A call with bad arguments cannot win, but it still shows which tool the model chose.
             names = frozenset(call.name for call in sample.tool_calls)

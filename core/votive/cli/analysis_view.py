@@ -1,58 +1,144 @@
-"""Prints and saves the output of `votive eval` and `votive diagnose`."""
+"""Define the flags that `votive eval` and `diagnose` share, and print and save their output."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from votive.cli import options
 from votive.cli.terminal import console, escape_controls, line
 from votive.errors import ConfigError, FileError
+from votive.support.checks import check_number
 
 if TYPE_CHECKING:
     from rich.console import Console
 
     from votive.analysis import Comparison, Diagnosis, Table
 
-Report = Annotated[
-    Path | None, Option("--report", metavar="FILE.html", help="Write a page with plots.")
+RecordedModels = Annotated[
+    list[str] | None,
+    Option("--model", "-m", metavar="NAME", help="Use only these recorded models, in this order."),
 ]
-Csv = Annotated[Path | None, Option("--csv", metavar="FOLDER", help="Save each table as CSV.")]
 
 # Off a terminal nothing wraps, so that a row stays one line for grep and diff.
 _PIPE_WIDTH = 400
 
 
-def check_outputs(report: Path | None, csv: Path | None, *inputs: Path | None) -> None:
-    """Check that the output paths are writable before any work is done."""
-    from votive.analysis.report.page import check_can_report
-    from votive.recording.contents import as_path
+@dataclass(frozen=True)
+class AnalysisFlags:
+    """The flags that say what to analyse, and which files to write."""
 
-    report, csv, *taken = (p and as_path(p).resolve() for p in (report, csv, *inputs))
-    if report is not None:
-        check_can_report()
-        if report.is_dir() or report in taken:
-            raise ConfigError(f"--report {report} is a folder or an input. Name a new .html file.")
-    if csv is not None and csv in (*taken, report):
-        raise ConfigError(f"--csv cannot write into {csv}, which is a file. Name a folder.")
-    for flag, folder in (("--report", report and report.parent), ("--csv", csv)):
-        if folder is not None:
-            nearest = next(p for p in (folder, *folder.parents) if os.path.exists(p))
-            if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-                raise FileError(f"{flag} cannot write into {nearest}. Name another place.")
+    without: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Leave this model out. Repeatable.")
+    ] = None
+    by: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Group the figures by this column. Repeatable."),
+    ] = None
+    max_error: Annotated[
+        float | None,
+        Option(help="Recommend what answers the most within this error rate, such as 0.05."),
+    ] = None
+    threshold_n: options.Threshold = None
+    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page with plots.")] = (
+        None
+    )
+    csv: Annotated[Path | None, Option(metavar="FOLDER", help="Save each table as CSV.")] = None
+    export: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Save each question's answer, confidence and gold as a table."),
+    ] = None
+
+    def settings(self) -> dict[str, Any]:
+        """Return the arguments that `evaluate` and `diagnose` share."""
+        threshold_n = (self.threshold_n or options.ThresholdN.drawn).value
+        return {"by": self.by or (), "max_error": self.max_error, "threshold_n": threshold_n}
+
+    def kept(self, models: Sequence[str]) -> list[str]:
+        """Return the models that `--without` leaves."""
+        dropped = recorded_names(self.without or (), models)
+        if not (kept := [name for name in models if name not in dropped]):
+            raise ConfigError("--without leaves no model.")
+        return kept
+
+    def check(
+        self, *inputs: Path | None, save: Path | None = None, voters: Sequence[Path] = ()
+    ) -> None:
+        """Check the outputs before any work is done. Only `save` may replace one of `voters`."""
+        from votive.analysis.report.page import check_can_report
+        from votive.recording.contents import as_path
+        from votive.tables.files import check_format
+
+        if self.max_error is not None:
+            check_number("--max-error, a share such as 0.05,", self.max_error, most=1)
+        if self.report is not None:
+            check_can_report()
+        if self.export is not None:
+            check_format(self.export)
+        taken = [as_path(path).resolve() for path in inputs if path]
+        outputs = {"save": save, "report": self.report, "export": self.export, "csv": self.csv}
+        for flag, given in outputs.items():
+            if given is not None:
+                _check_output(f"--{flag}", path := as_path(given).resolve(), taken)
+                taken.append(path)
+            if flag == "save":
+                taken += [as_path(path).resolve() for path in voters]
+
+    def write(self, source: Comparison | Diagnosis) -> None:
+        from votive.analysis import Diagnosis, write_csv, write_report
+        from votive.analysis.comparing.graded_recording import GradedRecording
+        from votive.analysis.diagnosing.disagreements import split_questions
+
+        comparison = source.comparison if isinstance(source, Diagnosis) else source
+        if self.export is not None:
+            comparison.answers.save(self.export)
+            say(f"Wrote {len(comparison.answers.rows):,} answers to {self.export}")
+        if self.csv is not None:
+            tables = source.tables
+            if source is comparison:
+                tables.append(split_questions(GradedRecording(comparison.recording)))
+            say(f"Wrote {len(write_csv(tables, self.csv))} tables to {self.csv}")
+        if self.report is not None:
+            write_report(source, self.report)
+            say(f"Wrote {self.report}")
 
 
-def write_outputs(source: Comparison | Diagnosis, report: Path | None, csv: Path | None) -> None:
-    from votive.analysis import write_csv, write_report
+def _check_output(flag: str, path: Path, taken: Sequence[Path]) -> None:
+    if flag == "--csv" and path in taken:
+        raise ConfigError(f"--csv cannot write into {path}, which is a file. Name a folder.")
+    if flag == "--csv" and (lost := [p for p in taken if p.parent == path and _is_table(p)]):
+        raise ConfigError(f"--csv would overwrite {lost[0]}. Name another folder.")
+    if flag != "--csv" and (path.is_dir() or path in taken):
+        raise ConfigError(
+            f"{flag} {path} is a folder, an input or another output. Name a new file."
+        )
+    folder = path if flag == "--csv" else path.parent
+    nearest = next(p for p in (folder, *folder.parents) if os.path.exists(p))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise FileError(f"{flag} cannot write into {nearest}. Name another place.")
 
-    if csv is not None:
-        say(f"Wrote {len(write_csv(source.tables, csv))} tables to {csv}")
-    if report is not None:
-        write_report(source, report)
-        say(f"Wrote {report}")
+
+def _is_table(path: Path) -> bool:
+    """Tell if `--csv` writes a file of this name."""
+    from votive.analysis import Comparison, Diagnosis
+
+    every = (field for kind in (Comparison, Diagnosis) for field in fields(kind))
+    return path.name.lower() in {f"{field.name}.csv" for field in every if field.type == "Table"}
+
+
+def recorded_names(specs: Iterable[str], models: Sequence[str]) -> list[str]:
+    """Find each model's name among `models`, from that name or from its `--model` spec."""
+    names = []
+    for spec in specs:
+        if not (found := [name for name in (spec, spec.partition(":")[2]) if name in models]):
+            raise ConfigError(f"There is no model {spec!r}. The models are {list(models)}.")
+        names.append(found[0])
+    return list(dict.fromkeys(names))
 
 
 def say(message: object) -> None:
@@ -61,7 +147,7 @@ def say(message: object) -> None:
 
 def show(tables: Iterable[Table], comparison: Comparison) -> None:
     out = console()
-    for table in (*tables, comparison.strategies):
+    for table in (*tables, *comparison.summary_tables):
         if table.rows:
             _show_table(out, table)
     for note in comparison.notes:

@@ -1,4 +1,4 @@
-"""`votive calibrate`: a calibration, or a WeightedVote's weights, from a recording."""
+"""`votive calibrate`: a calibration, or the weights of a vote, from a recording."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from votive.cli import options
+from votive.cli.analysis_view import RecordedModels, recorded_names
 from votive.cli.answer_flags import AnswerFlags, Schema
 from votive.cli.flag_groups import with_flag_groups
 from votive.cli.review_flags import ReviewFlags
@@ -20,7 +21,8 @@ from votive.support.checks import check_number
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
-    from votive.recording import Recording
+    from votive.strategies.base import Strategy
+    from votive.voter import Voter
 
 _ERROR_RATES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
 
@@ -34,19 +36,24 @@ def command(
     output: Annotated[
         Path | None,
         Option(
-            "--output", "-o", metavar="FILE", help="Output file; by default beside the recording."
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="By default the --voter file, or one beside the recording.",
         ),
     ] = None,
     max_error: Annotated[
         float | None,
         Option(help="The error rate to promise, such as 0.1. Exits with 1 if it cannot be."),
     ] = None,
-    model: Annotated[
-        list[str] | None,
-        Option(
-            "--model", "-m", metavar="NAME", help="Use only these recorded models, in this order."
-        ),
+    aim: Annotated[
+        bool, Option("--aim", help="Treat the rates as aims, not promises, and answer more.")
+    ] = False,
+    voter: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Calibrate this saved Voter, and add the result to its file."),
     ] = None,
+    model: RecordedModels = None,
     strategy: Annotated[
         options.StrategyName | None,
         Option(help="The strategy you will use; the default is as in `votive ask`."),
@@ -55,13 +62,16 @@ def command(
     temperature: options.Temperature = None,
     stop: options.Stop = None,
     weights: options.Weights = None,
+    threshold_n: options.Threshold = None,
     probabilities: Annotated[
         bool, Option("--probabilities", help="Use the recorded option probabilities.")
     ] = False,
     schema: Schema = None,
     fit_weights: Annotated[
         Path | None,
-        Option(metavar="FILE", help="Fit and save weights for --strategy weighted instead."),
+        Option(
+            metavar="FILE", help="Fit and save weights for --strategy weighted or routed instead."
+        ),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -72,26 +82,22 @@ def command(
 
     if max_error is not None:
         check_number("--max-error, a share such as 0.05,", max_error, most=1)
-    if fit_weights and (output or weights or strategy or probabilities or max_error is not None):
+    others = (output, weights, probabilities, aim, voter, threshold_n, max_error is not None)
+    if fit_weights and (any(others) or strategy not in (None, "weighted", "routed")):
         raise ConfigError(
-            "--fit-weights makes no calibration. It takes only --model, --samples, --temperature, "
-            "--stop, --schema and --json."
+            "--fit-weights makes no calibration. It takes only --strategy weighted or routed, "
+            "--model, --samples, --temperature, --stop, --schema and --json."
         )
     answer = AnswerFlags(schema=schema).answer_type()
     whole = reviewed.load(file, answer)
-    target = fit_weights or output or file.with_suffix(".calibration.json")
+    target = fit_weights or output or voter or file.with_suffix(".calibration.json")
     _refuse_to_overwrite(target, file, weights, reviewed.review)
-    names = [_recorded_name(spec, whole) for spec in model or whole.models]
+    names = recorded_names(model or whole.models, whole.models)
+    saved = None if voter is None else _saved_voter(voter, answer, bool(model))
+    if saved is not None:
+        whole = fitting.part_for(saved, whole, file)
+        names = whole.models
     recording = fitting.labelled_part(whole)
-    settings: dict[str, Any] = {"samples": samples, "temperature": temperature, "stop": stop}
-    settings |= {"weights": weights, "probabilities": probabilities}
-    name = "majority" if fit_weights else strategy
-    chosen = options.make_strategy(name, len(names), **settings)
-    free = strategy is None and all(value is None or value is False for value in settings.values())
-    if free and not fitting.can_replay(recording, chosen, names):
-        settings |= fitting.fullest_run(recording, names)
-        name = name or ("majority" if len(names) == 1 else "entropy")
-        chosen = options.make_strategy(name, len(names), **settings)
     report: dict[str, Any] = {
         "file": os.fspath(target),
         "models": names,
@@ -99,22 +105,63 @@ def command(
         "left_out": len(whole) - len(recording),
     }
     if fit_weights:
-        weighted = fitting.weights_for(recording, chosen, names)
-        weighted.save(target)
-        report["weights"] = weighted.weights
+        fitted = fitting.weights_for(recording, names, strategy == "routed", samples, temperature)
+        options.adjusted(fitted, None, None, stop).save(target)
+        report |= {"strategy": fitted.kind, "weights": fitted.weights}
         print(json.dumps(report, indent=2) if as_json else escape_controls(_weights_text(report)))
         return
+    settings: dict[str, Any] = {"samples": samples, "temperature": temperature, "stop": stop}
+    settings |= {"weights": weights, "probabilities": probabilities}
+    name: str | None = strategy
+    if saved is not None and not (strategy or weights or probabilities):
+        chosen = options.adjusted(saved.strategy, samples, temperature, stop)
+        _check_votes(chosen, len(names))
+    else:
+        chosen = options.make_strategy(name, len(names), **settings)
+        free = name is None and all(value is None or value is False for value in settings.values())
+        if free and not fitting.can_replay(recording, chosen, names):
+            settings |= fitting.fullest_run(recording, names)
+            name = "majority" if len(names) == 1 else "entropy"
+            chosen = options.make_strategy(name, len(names), **settings)
+    chosen = options.with_threshold_n(chosen, threshold_n)
     calibration = Calibration.fit(*fitting.votes_of(recording, chosen, names))
-    calibration.save(target)
-    flags = _flags({"strategy": name, **settings, "no-reasoning": not recording.reasoning})
+    rows = {rate: _row(calibration, rate, not aim) for rate in _rates(max_error)}
+    threshold = None if max_error is None else rows[max_error]["min_confidence"]
+    if saved is None:
+        calibration.save(target)
+        settings |= {"threshold-n": threshold_n, "no-reasoning": not recording.reasoning}
+        flags = [*_flags({"strategy": name, **settings}), "--calibration", os.fspath(target)]
+    else:
+        changes = {"calibration": calibration, "min_confidence": threshold}
+        saved.replace(strategy=chosen, **changes).save(target)
+        flags = ["--voter", os.fspath(target)]
     report |= {
         "strategy": calibration.strategy,
-        "ask_flags": [*flags, "--calibration", os.fspath(target)],
-        "thresholds": [_row(calibration, rate) for rate in _rates(max_error)],
+        "ask_flags": flags,
+        "guarantee": not aim,
+        "min_confidence": threshold,
+        "thresholds": list(rows.values()),
     }
-    print(json.dumps(report, indent=2) if as_json else escape_controls(_text(report, max_error)))
+    print(json.dumps(report, indent=2) if as_json else escape_controls(_text(report)))
     if max_error is not None:
-        calibration.threshold_for(max_error)
+        calibration.threshold_for(max_error, guarantee=not aim)
+
+
+def _saved_voter(path: Path, answer: object, other_models: bool) -> Voter:
+    from votive.voter import Voter
+
+    if other_models:
+        raise ConfigError("A saved Voter names its models, so --voter does not go with --model.")
+    given = {} if answer is None else {"answer": answer}
+    return Voter.load(path, calibration=None, min_confidence=None, **given)
+
+
+def _check_votes(strategy: Strategy, models: int) -> None:
+    if strategy.budget(models) == 1:
+        raise ConfigError(
+            "This Voter draws one sample, so all its answers have the same confidence. Save one "
+            "with `votive eval --max-error RATE --save FILE`, or add --samples 8."
+        )
 
 
 def _refuse_to_overwrite(target: Path, *inputs: Path | None) -> None:
@@ -122,14 +169,6 @@ def _refuse_to_overwrite(target: Path, *inputs: Path | None) -> None:
     for path in map(os.path.expanduser, filter(None, inputs)):
         if os.path.exists(written) and os.path.exists(path) and written.samefile(path):
             raise ConfigError(f"Saving to {target} would overwrite an input. Name another file.")
-
-
-def _recorded_name(spec: str, recording: Recording) -> str:
-    """Find a model's name in the recording, from that name or its `votive eval` spec."""
-    for name in (spec, spec.partition(":")[2]):
-        if name in recording.models:
-            return name
-    raise ConfigError(f"The recording has no model {spec!r}. It has {recording.models}.")
 
 
 def _flags(settings: dict[str, Any]) -> list[str]:
@@ -146,8 +185,8 @@ def _rates(max_error: float | None) -> list[float]:
     return sorted({*_ERROR_RATES, *([] if max_error is None else [max_error])})
 
 
-def _row(calibration: Calibration, rate: float) -> dict[str, Any]:
-    if promise := calibration.promise(rate):
+def _row(calibration: Calibration, rate: float, guarantee: bool) -> dict[str, Any]:
+    if promise := calibration.promise(rate, guarantee):
         return promise._asdict()
     return {"max_error": rate, "min_confidence": None, "answered": 0.0, "error": None}
 
@@ -159,11 +198,10 @@ def _heading(report: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _text(report: dict[str, Any], max_error: float | None) -> str:
+def _text(report: dict[str, Any]) -> str:
     """Format the report as plain lines, so a narrow terminal cannot cut a number or a flag."""
     lines = [*_heading(report), f"Strategy: {report['strategy']}", ""]
     lines.append("max error   answered   error seen   min confidence")
-    threshold = "THRESHOLD"
     for row in report["thresholds"]:
         rate = f"{row['max_error'] * 100:g}%"
         if row["min_confidence"] is None:
@@ -172,17 +210,34 @@ def _text(report: dict[str, Any], max_error: float | None) -> str:
         lines.append(
             f"{rate:>9}   {row['answered']:>8.0%}   {row['error']:>10.1%}   {row['min_confidence']}"
         )
-        if row["max_error"] == max_error:
-            threshold = str(row["min_confidence"])
-    lines += ["", "Each row holds with 90% probability, if new questions resemble these."]
-    if "--weights" in report["ask_flags"]:
+    lines += ["", *_conditions(report)]
+    flags, threshold = report["ask_flags"], report["min_confidence"]
+    saved = f"Saved {report['file']}"
+    if "--voter" not in flags:
+        flags = [*flags, "--min-confidence", str(threshold or "THRESHOLD")]
+    elif threshold is None:
+        saved += ", which answers every question until --max-error gives it a threshold"
+    else:
+        saved += f", with min_confidence {threshold}"
+    return "\n".join([*lines, f"{saved}. Give `votive ask`:", f"  {shlex.join(flags)}"])
+
+
+def _conditions(report: dict[str, Any]) -> list[str]:
+    if not report["guarantee"]:
+        return ["Each row is an aim, not a promise: the true rate is often a little higher."]
+    lines = ["Each row holds with 90% probability, if new questions resemble these."]
+    if "weights=" in report["strategy"]:
         lines.append("That needs the weights to have been fitted on other questions than these.")
-    flags = shlex.join([*report["ask_flags"], "--min-confidence", threshold])
-    return "\n".join([*lines, f"Saved {report['file']}. Give `votive ask`:", f"  {flags}"])
+    if "--voter" in report["ask_flags"]:
+        lines.append(
+            "If these questions also chose the setup, the rows are a little optimistic. For a "
+            "strict promise, record new ones with `votive eval --voter`, and calibrate on those."
+        )
+    return lines
 
 
 def _weights_text(report: dict[str, Any]) -> str:
     rows = [f"{weight:>10.4g}   {name}" for name, weight in report["weights"].items()]
-    flags = shlex.join(["--strategy", "weighted", "--weights", report["file"]])
+    flags = shlex.join(["--strategy", report["strategy"], "--weights", report["file"]])
     saved = f"Saved {report['file']}. Give `votive ask`:"
     return "\n".join([*_heading(report), "", *rows, "", saved, f"  {flags}"])

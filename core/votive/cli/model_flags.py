@@ -17,6 +17,16 @@ _HOSTED = ("base_url", "api", "reasoning_effort", "requests_per_minute", "tokens
 _SAMPLING = ("top_k", "top_p")
 
 
+Prices = Annotated[
+    list[str] | None,
+    Option(
+        "--price",
+        metavar="IN,OUT[,CACHED]",
+        help="Dollars per million tokens. Give it once, or once for each --model.",
+    ),
+]
+
+
 class ApiName(StrEnum):
     auto = "auto"
     chat = "chat"
@@ -46,13 +56,7 @@ class ModelFlags:
     tokens_per_minute: Annotated[
         float | None, Option(metavar="N", help="The provider's token limit, for each model.")
     ] = None
-    price: Annotated[
-        list[str] | None,
-        Option(
-            metavar="IN,OUT[,CACHED]",
-            help="Dollars per million tokens. Give it once, or once for each --model.",
-        ),
-    ] = None
+    price: Prices = None
     top_k: Annotated[
         int | None, Option(metavar="K", help="Sample from the K likeliest tokens.")
     ] = None
@@ -60,14 +64,13 @@ class ModelFlags:
 
     def models(self) -> list[Backend[Any]]:
         """Build the backends that `--model` names. The list is empty without that flag."""
-        specs, prices = self.model or [], [_price(text) for text in self.price or ()]
+        specs = self.model or []
         if not specs and (unused := self._given(*_SAMPLING, "price")):
             raise ConfigError(f"--{next(iter(unused)).replace('_', '-')} goes with --model.")
-        if len(prices) not in (0, 1, len(specs)):
-            raise ConfigError(f"Give --price once, or once for each of the {len(specs)} models.")
+        prices = prices_for(self.price, len(specs))
         sampling = self._given(*_SAMPLING)
         return [
-            self.backend(spec, sampling, prices[index % len(prices)] if prices else None)
+            self.backend(spec, sampling, prices[index] if prices else None)
             for index, spec in enumerate(specs)
         ]
 
@@ -85,6 +88,14 @@ class ModelFlags:
 
     def _given(self, *names: str) -> dict[str, Any]:
         return {name: value for name in names if (value := getattr(self, name)) not in (None, [])}
+
+
+def prices_for(texts: list[str] | None, models: int) -> list[Price]:
+    """Read `--price` as one price for each model. The list is empty without that flag."""
+    prices = [_price(text) for text in texts or ()]
+    if len(prices) not in (0, 1, models):
+        raise ConfigError(f"Give --price once, or once for each of the {models} models.")
+    return prices * models if len(prices) == 1 else prices
 
 
 def _price(text: str) -> Price:

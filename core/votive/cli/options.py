@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar, cast
 
 from typer import Option
 
@@ -13,6 +13,8 @@ import votive
 from votive.errors import ConfigError
 from votive.strategies.base import Strategy
 from votive.strategies.stopping import StopRule
+
+S = TypeVar("S", bound=Strategy)
 
 
 class StrategyName(StrEnum):
@@ -22,6 +24,11 @@ class StrategyName(StrEnum):
     cascade = "cascade"
     weighted = "weighted"
     routed = "routed"
+
+
+class ThresholdN(StrEnum):
+    drawn = "drawn"
+    budget = "budget"
 
 
 Samples = Annotated[
@@ -37,6 +44,10 @@ Stop = Annotated[
 Weights = Annotated[
     Path | None,
     Option("--weights", metavar="FILE", help="Weights for --strategy weighted or routed."),
+]
+Threshold = Annotated[
+    ThresholdN | None,
+    Option("--threshold-n", help="For adaptive: the n of its threshold; drawn by default."),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
 
@@ -103,14 +114,19 @@ def make_strategy(
     raise ConfigError(f"Unknown strategy {name!r}. Choose from {', '.join(StrategyName)}.")
 
 
-def adjusted(
-    strategy: Any, samples: int | None, temperature: float | None, stop: str | None
-) -> Strategy:
+def with_threshold_n(strategy: Strategy, threshold_n: ThresholdN | None) -> Strategy:
+    """Apply `--threshold-n` to an adaptive strategy, and leave any other as it is."""
+    if threshold_n is None or not isinstance(strategy, votive.AdaptiveTemperature):
+        return strategy
+    return dataclasses.replace(strategy, threshold_n=threshold_n.value)
+
+
+def adjusted(strategy: S, samples: int | None, temperature: float | None, stop: str | None) -> S:
     """Return a saved Voter's strategy with the settings that flags give."""
     heat = "start" if isinstance(strategy, votive.AdaptiveTemperature) else "temperature"
     given = {"samples": samples, heat: temperature}
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if stop is not None:
         changes["stop"] = make_stop(stop)
-    changed: Strategy = dataclasses.replace(strategy, **changes)
+    changed: S = dataclasses.replace(cast(Any, strategy), **changes)
     return changed

@@ -105,6 +105,7 @@ class VoterFlags(SamplingFlags):
     temperature: options.Temperature = None
     stop: options.Stop = None
     weights: options.Weights = None
+    threshold_n: options.Threshold = None
     probabilities: Annotated[
         bool, Option("--probabilities", help="Score the options in one request per model.")
     ] = False
@@ -145,6 +146,10 @@ class VoterFlags(SamplingFlags):
             )
         if (strategy := self._strategy(voter, path is not None, "claims" in changes)) is not None:
             changes["strategy"] = strategy
+        if self.threshold_n is not None:
+            if not isinstance(strategy := strategy or voter.strategy, votive.AdaptiveTemperature):
+                raise ConfigError("--threshold-n goes with --strategy adaptive.")
+            changes["strategy"] = options.with_threshold_n(strategy, self.threshold_n)
         return voter.replace(**changes) if changes else voter
 
     def _strategy(self, voter: Voter, saved: bool, claims: bool) -> votive.Strategy | None:

@@ -34,7 +34,11 @@ def fit_routing(
         # An unreadable sample counts as wrong here, since it was paid for and gave nothing.
         shares = graded_shares(results, gold, same)
         scores = {name: {q: right for q, (right, _) in by.items()} for name, by in shares.items()}
-    costs = _costs_per_sample(results)
+    return routing_weights(scores, _costs_per_sample(results))
+
+
+def routing_weights(scores: Mapping[str, _Scores], costs: Mapping[str, float]) -> dict[str, float]:
+    """Turn each model's scores, and the dollars of one of its samples, into weights."""
     weights = {}
     for name, own in scores.items():
         right = sum(own.values())

@@ -22,8 +22,13 @@ def fit_weights(
     results: Iterable[Result[Any]], gold: Iterable[Any], same: Callable[[Any, Any], bool] | None
 ) -> dict[str, float]:
     """Return each model's weight, scaled so that the best model has 1."""
+    return vote_weights(graded_shares(results, gold, same))
+
+
+def vote_weights(by_model: Mapping[str, Mapping[int, tuple[float, float]]]) -> dict[str, float]:
+    """Turn the shares that `graded_shares` gives into weights."""
     weights = {}
-    for name, shares in graded_shares(results, gold, same).items():
+    for name, shares in by_model.items():
         right = sum(right for right, _ in shares.values())
         wrong = sum(wrong for _, wrong in shares.values())
         # A model that never gave a readable answer gets no weight.

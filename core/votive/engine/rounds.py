@@ -98,13 +98,16 @@ def _unread_models(votes: Votes) -> set[int]:
 
 
 def run_on_classes(
-    strategy: Strategy, votes: Votes, draw: Callable[[Order, int], Sequence[int]]
+    strategy: Strategy,
+    votes: Votes,
+    draw: Callable[[Order, int], Sequence[int]],
+    split: Callable[[Votes], Sequence[Votes]] | None = None,
 ) -> Votes:
     """Run `strategy` from the empty `votes` on samples that are already read; return its end.
 
     `draw(order, position)` gives the classes of an order's samples. A negative one is unreadable.
     """
-    rounds = Rounds(strategy, votes)
+    rounds = Rounds(strategy, votes, split)
     for number, orders in enumerate(rounds, 1):
         positions = [rounds.votes.ordered(model) for model in range(len(votes.models))]
         ballots: list[Ballot] = []

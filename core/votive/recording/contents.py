@@ -7,13 +7,15 @@ import json
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from votive.backends.base import Batch, Request
+from votive.backends.prices import Price, check_price
 from votive.errors import InputError
 from votive.question import Question, as_question
+from votive.recording.prices import stored_price
 from votive.result import Candidate
 from votive.sample import Caveat, Sample, Usage
 
@@ -54,16 +56,32 @@ class SampleKey(NamedTuple):
     scored: bool = False
 
 
+class PromptTokens(NamedTuple):
+    """Holds the input side of a Usage."""
+
+    input_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+
+
 class RequestUsage(NamedTuple):
     """Holds the usage and warnings of one request, which its `size` samples share."""
 
     size: int
     usage: Usage
     warnings: tuple[Caveat, ...] = ()
+    arrival: int = 0
+    """How many samples its question had when it was recorded."""
 
-    def prompt_tokens(self, requests: int = 1) -> int:
-        """Return the input tokens of `requests` requests with the same prompt as this one."""
-        return requests * self.usage.input_tokens // max(self.usage.requests, 1)
+    @property
+    def prompt(self) -> PromptTokens:
+        """Return the input tokens of one request with the same prompt as this one."""
+        usage, requests = self.usage, max(self.usage.requests, 1)
+        return PromptTokens(
+            usage.input_tokens // requests,
+            usage.cached_tokens // requests,
+            usage.cache_write_tokens // requests,
+        )
 
 
 class RecordedSample(NamedTuple):
@@ -127,7 +145,9 @@ class Contents:
         """Store the samples of one request, starting at `position`."""
         if key.model not in self.models:
             self.models.append(key.model)
-        self.runs[id].setdefault(key, {}).update(enumerate(records_of(batch), position))
+        runs = self.runs[id]
+        records = records_of(batch, sum(map(len, list(runs.values()))))
+        runs.setdefault(key, {}).update(enumerate(records, position))
 
     def restate(self, id: str, restated: Mapping[str, str]) -> None:
         """Attach a reader model's restatements, by reply text, to a question's samples."""
@@ -143,23 +163,23 @@ class Contents:
             by_id.pop(id, None)
 
     def prompt_tokens(
-        self, id: str, key: SampleKey, position: int, request: RequestUsage, requests: int = 1
-    ) -> int:
-        """Return the input tokens of replaying `requests` like `request`, from `position` on.
+        self, id: str, key: SampleKey, position: int, request: RequestUsage
+    ) -> PromptTokens:
+        """Return the input tokens of replaying one request like `request` at `position`.
 
         A model that reads a prompt only once is charged for it at position 0, and not again.
         """
         if key.model not in self.settings.get("prompt_once", ()):
-            return request.prompt_tokens(requests)
+            return request.prompt
         if position:
-            return 0
+            return PromptTokens()
         alike = (
             run
             for other, run in self.runs[id].items()
             if other._replace(temperature=key.temperature) == key
         )
         records = (record for run in alike for record in run.values())
-        return max((record.request.usage.input_tokens for record in records), default=0)
+        return PromptTokens(max((each.request.usage.input_tokens for each in records), default=0))
 
     @classmethod
     def view_of(cls, contents: Contents) -> Self:
@@ -178,8 +198,7 @@ class Contents:
     def only_models(self, models: Iterable[str]) -> Self:
         """Return a view with only these models' samples."""
         view, names = self.view_of(self), [models] if isinstance(models, str) else list(models)
-        if unknown := [name for name in names if name not in self.models]:
-            raise InputError(f"The recording has no model {unknown[0]!r}, only {self.models}.")
+        self._check_models(names)
         specs = dict(zip(self.models, self.settings.get("specs") or (), strict=False))
         view.models = names
         view.settings = self.settings | {"models": names, "specs": list(map(specs.get, names))}
@@ -188,6 +207,25 @@ class Contents:
             for id, runs in self.runs.items()
         }
         return view
+
+    def price(self, model: str) -> Price | None:
+        """Return the recorded price of a model or a judge, or None if it is not known."""
+        return stored_price(self.settings, model)
+
+    def with_prices(self, prices: Mapping[str, Price]) -> Self:
+        """Return a view with these prices, by model name, in place of the recorded ones."""
+        if not isinstance(prices, Mapping):
+            raise InputError(f"prices must map each model's name to a Price, not {prices!r:.80}.")
+        self._check_models(name for name in prices if name != self.settings.get("judge"))
+        checked = {name: check_price(price) for name, price in prices.items()}
+        given = {name: price and asdict(price) for name, price in checked.items()}
+        view = self.view_of(self)
+        view.settings = self.settings | {"prices": (self.settings.get("prices") or {}) | given}
+        return view
+
+    def _check_models(self, names: Iterable[str]) -> None:
+        if unknown := [name for name in names if name not in self.models]:
+            raise InputError(f"The recording has no model {unknown[0]!r}, only {self.models}.")
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -206,8 +244,8 @@ def sample_key(model: str, temperature: float, reasoning: bool, scored: bool = F
     return SampleKey(model, round(float(temperature), 6), reasoning, scored)
 
 
-def records_of(batch: Batch) -> list[RecordedSample]:
-    request = RequestUsage(len(batch.samples), batch.usage, tuple(batch.warnings))
+def records_of(batch: Batch, arrival: int = 0) -> list[RecordedSample]:
+    request = RequestUsage(len(batch.samples), batch.usage, tuple(batch.warnings), arrival)
     return [RecordedSample(sample, request) for sample in batch.samples]
 
 
@@ -219,7 +257,7 @@ def as_batch(records: Sequence[RecordedSample]) -> Batch:
         return Batch(samples, request.usage, request.warnings)
     usage = Usage(
         requests=1,
-        input_tokens=request.prompt_tokens(),
+        **request.prompt._asdict(),
         output_tokens=round(sum(record.output_tokens for record in records)),
     )
     return Batch(samples, usage, request.warnings)

@@ -52,6 +52,7 @@ def question_line(example: Example, digest: str) -> dict[str, Any]:
         **{name: value for name in _TOOL_FIELDS if (value := getattr(question, name))},
         "answer": question.answer and describe_answer(question.answer),
         "gold": list(example.gold),
+        **({"columns": dict(example.columns)} if example.columns else {}),
     }
 
 
@@ -62,6 +63,12 @@ def samples_line(
     answers = [stored_reading(sample, question) for sample in batch.samples]
     read = {"by": _reader_tag(question.answer), "answers": answers}
     return {"type": "samples", **place, **_batch_fields(batch), "read": read}
+
+
+def readings_of(batch: Batch, read: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the answers that a samples line stores, by reply text."""
+    pairs = zip(batch.samples, read["answers"], strict=True)
+    return {sample.text: answer for sample, answer in pairs if answer is not False}
 
 
 def judge_line(digest: str, batch: Batch) -> dict[str, Any]:
@@ -127,7 +134,7 @@ class Reader:
                 earlier = recording.examples.get(line["id"])
                 if earlier and earlier.question.answer is not question.answer:
                     recording.readings.pop(line["id"], None)
-                recording.add_question(Example(question, line["gold"]))
+                recording.add_question(Example(question, line["gold"], line.get("columns")))
                 recording.digests[line["id"]] = line["digest"]
             case "judge":
                 recording.judge_replies.setdefault(line["digest"], judge_reply(line))
@@ -141,9 +148,7 @@ class Reader:
     def _keep_readings(self, id: str, batch: Batch, read: Mapping[str, Any] | None) -> None:
         example = self.recording.examples.get(id)
         if example and read and read["by"] == _reader_tag(example.question.answer):
-            pairs = zip(batch.samples, read["answers"], strict=True)
-            found = {sample.text: answer for sample, answer in pairs if answer is not False}
-            self.recording.readings.setdefault(id, {}).update(found)
+            self.recording.readings.setdefault(id, {}).update(readings_of(batch, read))
 
     def _answer(self, spec: Any) -> AnswerType[Any] | None:
         key = repr(spec)

@@ -6,6 +6,7 @@ answer "1/2" exactly when a vote would count the two as one candidate.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Generator, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby, islice
@@ -15,7 +16,7 @@ from typing import Any
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType
 from votive.answers.choice import Choice
 from votive.answers.grouping import Compute, Consult
-from votive.answers.reader import Parsed, Reader
+from votive.answers.reader import Parsed, Reader, Reading
 from votive.answers.semantic import Semantic
 from votive.answers.sets import SetAnswerType
 from votive.answers.text import Text
@@ -45,21 +46,28 @@ class GradedQuestion:
     """The classes that equal a gold answer, or None if the question has no gold answer."""
     replies: dict[Hashable, int]
     warnings: Sequence[Caveat]
-    answer: AnswerType[Any]
+    golds: Sequence[Parsed] = ()
+    readings: dict[SampleKey, dict[int, Reading]] | None = None
+    """Like `classes`, for a vote with several decisions: on tools, or on the members of a set."""
+    set_type: SetAnswerType[Any] | None = None
 
     def class_of(self, result: Result[Any]) -> int:
         """Return the class of a replayed vote's leading candidate."""
         if (winner := result.winner) is not None:
             return self.replies.get(_content(winner), UNREADABLE)
-        # A set is voted member by member, so it may be one that no sample gave.
-        key = self.answer.key
-        same = (
-            choice
-            for leader in result.candidates[:1]
-            for choice, known in enumerate(self.candidates)
-            if None not in (known.answer, leader.answer) and key(known.answer) == key(leader.answer)
-        )
-        return next(same, UNREADABLE)
+        leader = result.candidates[0] if result.candidates else None
+        return self.class_of_set(leader.answer) if leader and not leader.votes else UNREADABLE
+
+    def class_of_set(self, members: list[Any] | None) -> int:
+        """Return the class of a winning set. One that no sample or gold answer gave is added."""
+        if self.set_type is None or members is None:
+            return UNREADABLE
+        key = self.set_type.key
+        for choice, candidate in enumerate(self.candidates):
+            if _is_set(candidate.answer) and key(candidate.answer) == key(members):
+                return choice
+        self.candidates.append(Candidate(answer=members, votes=0))
+        return len(self.candidates) - 1
 
     def text_of(self, choice: int) -> str:
         """Return a class's answer as text, written as a gold answer would be."""
@@ -80,8 +88,9 @@ def answer_type(example: Example) -> AnswerType[Any]:
 
 def gold_answers(example: Example) -> list[Parsed]:
     """Parse the gold answers. Raise InputError if one is unreadable."""
-    answer = answer_type(example)
-    return [_parse_gold(gold, answer) for gold in answer.gold_texts(example.gold)]
+    answer, tools = answer_type(example), example.question.tools
+    golds = answer.gold_texts(example.gold)
+    return [(tools and _gold_calls(gold)) or _parse_gold(gold, answer) for gold in golds]
 
 
 def grade(recording: Contents, id: str, judge: Judge | None = None) -> GradedQuestion:
@@ -176,27 +185,48 @@ def _grade(
                 for content, sample in islice(distinct.items(), seen, None)
             ]
         )
-    steps = _classify(reader, *batches, gold_answers(example) if gold else [])
-    *choices, golds = run_steps(steps, judge)
+    parsed_golds = gold_answers(example) if gold else []
+    *choices, golds = run_steps(_classify(reader, *batches, parsed_golds), judge)
     replies = dict(zip(distinct, chain(*choices), strict=True))
-    winnable = [*replies.values(), *(golds if isinstance(answer, SetAnswerType) else ())]
-    sampled = range(max(winnable, default=UNREADABLE) + 1)
+    set_type = answer if isinstance(answer, SetAnswerType) else None
+    # A set can win although no sample gave it, so its gold answer keeps a class.
+    known = [*replies.values(), *(golds if set_type else ())]
+    sampled = range(max(known, default=UNREADABLE) + 1)
+    readings = None
+    if set_type or example.question.tools:
+        read = {
+            content: _reading(reader, sample, parsed, replies[content])
+            for (content, sample), parsed in zip(distinct.items(), chain(*batches), strict=True)
+        }
+        readings = {key: {p: read[c] for p, c in run.items()} for key, run in contents.items()}
     return GradedQuestion(
         classes={key: {p: replies[c] for p, c in run.items()} for key, run in contents.items()},
         candidates=[reader.firsts[choice].candidate(0) for choice in sampled],
         correct=frozenset(golds).intersection(sampled) if example.gold else None,
         replies=replies,
         warnings=reader.warnings(),
-        answer=answer,
+        golds=parsed_golds,
+        readings=readings,
+        set_type=set_type,
     )
 
 
+def _reading(reader: Reader, sample: Sample[Any], parsed: Parsed, choice: int) -> Reading:
+    if choice == UNREADABLE:
+        return Reading(None, None, "unreadable", reader.action(sample, Parsed("unreadable")))
+    return Reading(choice, parsed.value, parsed.kind, reader.action(sample, parsed))
+
+
 def _recorded_rounds(recording: Contents, id: str, places: _Places) -> list[_Places]:
-    """Split the samples by position into rounds for which the judge's replies are recorded.
+    """Split the samples, in order of arrival, into rounds for which the judge has replied.
 
     A file does not mark rounds, so each is taken to be the longest that the replies cover. Any
     samples that no reply covers form a last round.
     """
+
+    def arrival(place: tuple[SampleKey, int]) -> tuple[int, int]:
+        key, position = place
+        return recording.runs[id][key][position].request.arrival, position
 
     def is_covered(rounds: list[_Places]) -> bool:
         judge = _RecordedJudge(recording)
@@ -208,8 +238,8 @@ def _recorded_rounds(recording: Contents, id: str, places: _Places) -> list[_Pla
     rounds: list[_Places] = []
     rest = sorted(places, key=lambda place: (recording.models.index(place[0].model), place[1]))
     while rest:
-        ends = sorted({position for _, position in rest}, reverse=True)
-        options = ([place for place in rest if place[1] <= end] for end in ends)
+        ends = sorted(set(map(arrival, rest)), reverse=True)
+        options = ([place for place in rest if arrival(place) <= end] for end in ends)
         rounds.append(next((each for each in options if is_covered([*rounds, each])), rest))
         rest = [place for place in rest if place not in rounds[-1]]
     return rounds
@@ -234,12 +264,35 @@ def _content(sample: Sample[Any]) -> Hashable:
     return sample.text
 
 
+def _is_set(answer: object) -> bool:
+    return isinstance(answer, list) and not any(isinstance(member, dict) for member in answer)
+
+
+def _json(text: str) -> object:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _gold_calls(gold: str) -> Parsed | None:
+    """Read a gold answer written as `{"name": ..., "arguments": ...}`, or as a list of those."""
+    value, calls = _json(gold), []
+    for call in value if isinstance(value, list) else [value]:
+        match call:
+            case {"name": str(name), "arguments": dict(arguments)}:
+                calls.append({"name": name, "arguments": arguments})
+            case _:
+                return None
+    return Parsed("tool_calls", calls) if calls else None
+
+
 def _parse_gold(gold: str, answer: AnswerType[Any]) -> Parsed:
     if gold == NOT_IN_CONTEXT:
         return Parsed("not_in_context")
     if type(answer) in (Text, Semantic):
         return Parsed.of_answer(gold)
-    labels = answer.labels
+    labels = {} if isinstance(answer, SetAnswerType) else answer.labels
     for option in labels.values():
         if as_text(option) == gold:
             return Parsed.of_answer(option)

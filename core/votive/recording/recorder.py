@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
 from votive.answers.base import AnswerType
+from votive.answers.built_in import is_built_in
+from votive.answers.custom import Custom
 from votive.backends.base import Backend, Batch
 from votive.engine.bulk import BulkJob, Outcome
 from votive.engine.config import Config, ReplyCheck
@@ -30,7 +33,14 @@ from votive.recording.journal import Journal
 from votive.recording.recording import Recording
 from votive.recording.recording_backend import RecordingBackend
 from votive.recording.replay_backend import NotRecordedError
-from votive.recording.settings import check_same, hints_of, settings_of, with_new_models
+from votive.recording.settings import (
+    Settings,
+    check_same,
+    hints_of,
+    settings_of,
+    with_new_models,
+    with_new_prices,
+)
 from votive.result import Result
 
 
@@ -57,6 +67,9 @@ class Recorder:
         self._given: dict[str, str | None] = {}
         self._asked: dict[str, Question] = {}
         self._frozen = False
+        self._spending = threading.Lock()
+        self.spent = 0.0
+        """The dollars that new samples and judge replies have cost, as far as that is known."""
         self._judges: dict[int, Backend[Any]] = {}
         settings, hints = settings_of(config), hints_of(config)
         # If a run drew nothing, say for a misspelt model, the next may use other settings.
@@ -68,10 +81,10 @@ class Recorder:
             self._write(file_format.header_line(found.settings))
             self.check()
         check_same(found.settings, settings, path)
-        if (merged := with_new_models(found.settings, settings | hints)) is not None:
-            self._write(file_format.settings_line(merged))
-        found.settings = found.settings | settings | hints
-        found.readings = {}  # the caller's answer types take the place of the recorded ones
+        self._stored = found.settings
+        self._store(with_new_models(self._stored, settings | hints))
+        self._store(with_new_prices(self._stored, hints))
+        found.settings = found.settings | settings | hints | self._prices()
         self._begun = {id for id, runs in found.runs.items() if runs}
         found.models = list(config.names)
         self.recording = Recording.view_of(found.only_models(config.names) if retain else found)
@@ -115,6 +128,10 @@ class Recorder:
         finally:
             self._frozen = False
 
+    def spend(self, dollars: float) -> None:
+        with self._spending:
+            self.spent += dollars
+
     def given_id(self, id: str | None) -> str | None:
         """Return the id that the caller gave to a registered question."""
         return self._given.get(id or "")
@@ -136,7 +153,10 @@ class Recorder:
         if self._journal is not None:
             # A reply may still arrive after its question has ended.
             question = self._asked.get(id) or Question("ended", id=id)
-            self._write(file_format.samples_line(question, key, position, batch, max_n))
+            self._write(line := file_format.samples_line(question, key, position, batch, max_n))
+            if self._retain and _reads_as_stored(question.answer):
+                found = file_format.readings_of(batch, line["read"])
+                self.recording.readings.setdefault(id, {}).update(found)
         if self._retain:
             self.recording.put(id, key, position, batch)
             self.recording.max_n[key.model] = max_n
@@ -151,6 +171,11 @@ class Recorder:
         if self._retain or self._journal is None:
             return self.recording.judge_replies.get(digest)
         return self._journal.judge_reply(digest)
+
+    def keep_prices(self) -> None:
+        """Store the prices again, as some are known only once a reply has named its model."""
+        self._store(with_new_prices(self._stored, hints_of(self._config)))
+        self.recording.settings = self.recording.settings | self._prices()
 
     def keep_restated(self, id: str, result: Result[Any]) -> None:
         """Store what a reader model made of a vote's replies, so that an analysis counts them."""
@@ -190,14 +215,26 @@ class Recorder:
         answer = example.question.answer or self._config.answer
         question = dataclasses.replace(example.question, id=id, answer=answer)
         self._asked[id] = question
-        labelled = Example(question, example.gold or (known.gold if known and keep_gold else ()))
-        if not known or recording.digests[id] != digest or _grading_changed(labelled, known):
+        gold = example.gold or (known.gold if known and keep_gold else ())
+        labelled = Example(question, gold, {**(known.columns if known else {}), **example.columns})
+        changed = not known or recording.digests[id] != digest or _grading_changed(labelled, known)
+        if changed or (known and known.columns != labelled.columns):
             self._write(file_format.question_line(labelled, digest))
+        if changed or not _reads_as_stored(answer):
+            recording.readings.pop(id, None)
         recording.runs.setdefault(id, {})
         if self._retain:
             recording.add_question(labelled)
             recording.digests[id] = digest
         return question
+
+    def _store(self, settings: Settings | None) -> None:
+        if settings is not None:
+            self._stored = settings
+            self._write(file_format.settings_line(settings))
+
+    def _prices(self) -> Settings:
+        return {"prices": self._stored.get("prices") or {}}
 
     def _write(self, line: dict[str, Any]) -> None:
         if self._journal is not None:
@@ -244,7 +281,17 @@ class _RecordedJob(BulkJob):
 def recorded(config: Config, path: FilePath) -> Iterator[BulkJob]:
     """Yield a bulk job that draws through the recording at `path`."""
     with closing(Journal(path, indexed=True)) as journal:
-        yield _RecordedJob(Recorder(config, journal.found, path, journal, retain=False))
+        recorder = Recorder(config, journal.found, path, journal, retain=False)
+        yield _RecordedJob(recorder)
+        recorder.keep_prices()
+
+
+def _reads_as_stored(answer: AnswerType[Any] | None) -> bool:
+    """Tell if the readings in a file are the very values that the caller's answer type gives."""
+    if answer is None or answer.schema is not None or not is_built_in(type(answer)):
+        return False
+    plain = all(type(option) is str for option in answer.labels.values())
+    return plain and not isinstance(answer, Custom)
 
 
 def _grading_changed(new: Example, old: Example) -> bool:

@@ -75,5 +75,5 @@ def as_recording(source: Recording | FilePath, answer: AnswerType[Any] | None = 
     view.readings = {}
     for id, example in source.examples.items():
         question = dataclasses.replace(example.question, answer=answer)
-        view.examples[id] = Example(question, example.gold)
+        view.examples[id] = Example(question, example.gold, example.columns)
     return view

@@ -20,6 +20,7 @@ class Sink(Protocol):
     recording: Recording
 
     def check(self) -> None: ...
+    def spend(self, dollars: float) -> None: ...
     def given_id(self, id: str | None) -> str | None: ...
     def keep(
         self, id: str, key: SampleKey, position: int, batch: Batch, max_n: int | None
@@ -48,8 +49,6 @@ class RecordingBackend(WrapperBackend[_Opened]):
         self._model = model
         self._recorder = recorder
         self._reasoning = reasoning
-        self.spent = 0.0
-        """The dollars that its new samples have cost, as far as that is known."""
         self._copy_limits()
 
     def open(self, request: Request) -> _Opened:
@@ -119,8 +118,7 @@ class RecordingBackend(WrapperBackend[_Opened]):
 
     def _keep(self, request: Request, draw: Draw, batch: Batch) -> Batch:
         batch = dataclasses.replace(batch, samples=batch.samples[: draw.n])
-        cost = self.cost_of(batch.usage) or 0
-        self.spent += cost
+        self._recorder.spend(self.cost_of(batch.usage) or 0)
         # Do not record a reply that was cut short by cancellation; a resumed run redraws it.
         whole = [s for s in batch.samples if not (s.cut_off and draw.cancelled())]
         if request.variant is not None:

@@ -64,7 +64,7 @@ class ReplayBackend(Backend[_Opened]):
     A question is found by its `id`, or else by its prompt. Its samples come as they were recorded,
     or in an order that `seed` sets. None is given twice unless `replace` says to draw with
     replacement, and asking for one that is not there is an error. `reasoning` chooses the prompt
-    in a recording that has both. `usage` is what the same requests would have cost.
+    in a recording that has both. `usage` and `cost` are as for the same requests made live.
     """
 
     remote = False
@@ -89,6 +89,7 @@ class ReplayBackend(Backend[_Opened]):
         self.replace = replace
         self.reasoning = recording.reasoning if reasoning is None else reasoning
         self.max_n = recording.max_n.get(model)
+        self.price = recording.price(model)
         scored = sample_key(model, 1.0, self.reasoning, scored=True)
         features: set[Feature] = {"images", "tools", "schema"}
         if any(scored in runs for runs in recording.runs.values()):
@@ -110,10 +111,11 @@ class ReplayBackend(Backend[_Opened]):
             raise NotRecordedError(self._shortage(opened.id, key, len(run)))
         records = [run[position] for position in picked]
         batch = as_batch(records)
-        tokens = self.recording.prompt_tokens(
-            opened.id, key, draw.position, records[0].request, max(batch.usage.requests, 1)
+        prompt = self.recording.prompt_tokens(opened.id, key, draw.position, records[0].request)
+        requests = max(batch.usage.requests, 1)
+        usage = batch.usage.model_copy(
+            update={name: tokens * requests for name, tokens in prompt._asdict().items()}
         )
-        usage = batch.usage.model_copy(update={"input_tokens": tokens})
         return Batch(batch.samples, usage, batch.warnings)
 
     async def adraw(self, opened: _Opened, draw: Draw) -> Batch:

@@ -12,6 +12,7 @@ from votive.errors import ConfigError
 from votive.recording.answer_spec import describe_answer
 from votive.recording.contents import FilePath
 from votive.recording.model_spec import sampling_of, spec_of
+from votive.recording.prices import describe_prices
 
 Settings = dict[str, Any]
 
@@ -45,16 +46,22 @@ def settings_of(config: Config) -> Settings:
 
 def hints_of(config: Config) -> Settings:
     """Return details for replay costs and recommended code. They may change between runs."""
-    judge, named = _judge_of(config), zip(config.names, config.models, strict=True)
-    return {
+    judge, named = _judge_of(config), dict(zip(config.names, config.models, strict=True))
+    prices = describe_prices(({judge.name: judge} if judge else {}) | named)
+    return ({"prices": prices} if prices else {}) | {
         "specs": [spec_of(model) for model in config.models],
         "judge_spec": judge and spec_of(judge),
         "own_server": any(model.for_recording().own_server for model in config.models),
-        "prompt_once": [name for name, model in named if model.for_recording().prompt_once],
+        "prompt_once": [name for name, model in named.items() if model.for_recording().prompt_once],
     }
 
 
-def check_same(found: Settings, wanted: Settings, path: FilePath | None) -> None:
+def check_same(
+    found: Settings,
+    wanted: Settings,
+    path: FilePath | None,
+    advice: str = "Use the same settings, or record to a new file.",
+) -> None:
     """Refuse settings that would give other samples. Models may be added or left out."""
     pairs = {
         name: (found.get(name), now)
@@ -69,7 +76,7 @@ def check_same(found: Settings, wanted: Settings, path: FilePath | None) -> None
         if was != now:
             raise ConfigError(
                 f"The recording {path} was made with other settings: {name} was {was!r:.120}, "
-                f"and is now {now!r:.120}. Use the same settings, or record to a new file."
+                f"and is now {now!r:.120}. {advice}"
             )
 
 
@@ -88,6 +95,13 @@ def with_new_models(found: Settings, wanted: Settings) -> Settings | None:
     if found.get("sampling") is not None:
         merged["sampling"] = found["sampling"] | _of(added, wanted["sampling"])
     return merged
+
+
+def with_new_prices(found: Settings, hints: Settings) -> Settings | None:
+    """Return a file's settings with today's prices, or None if none has changed."""
+    known = found.get("prices") or {}
+    prices = known | hints.get("prices", {})
+    return None if prices == known else found | {"prices": prices}
 
 
 def _of(models: Collection[str], sampling: Mapping[str, Any]) -> Settings:

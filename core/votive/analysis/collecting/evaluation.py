@@ -11,23 +11,29 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from votive.analysis.collecting.planning import Plan, SampleNeeds
-from votive.analysis.comparing.comparison import Comparison, compare_contenders
+from votive.analysis.collecting.pricing import Estimator
+from votive.analysis.comparing.breakdown import checked_columns, plain_cell
+from votive.analysis.comparing.comparison import Comparison, check_max_error, summarise
 from votive.analysis.comparing.contenders import (
     Contender,
+    ThresholdN,
     distinct,
     given_contenders,
     usual_contenders,
     with_other_prompt,
 )
 from votive.analysis.comparing.graded_recording import GradedRecording
+from votive.analysis.comparing.notes import of_golds
+from votive.analysis.comparing.simulation import run_contender
 from votive.analysis.datasets.questions import read_examples
 from votive.answers.base import AnswerType
 from votive.answers.grouping import Consult
 from votive.answers.semantic import Semantic
+from votive.backends.replies import estimated_tokens
 from votive.engine import bulk
 from votive.engine.config import Config
 from votive.engine.progress import progress_meter
@@ -35,13 +41,12 @@ from votive.engine.run import consult_judge, run_question
 from votive.engine.window import in_order
 from votive.errors import BackendError, ConfigError, InputError, VotiveError
 from votive.question import Question, as_question
-from votive.recording.contents import Example, FilePath, as_path
+from votive.recording.contents import Example, FilePath, as_path, sample_key
 from votive.recording.grading import answer_type, gold_answers, grade, groups_by_key
 from votive.recording.journal import Journal, read_sound_part
 from votive.recording.recorder import Recorder
-from votive.recording.recording_backend import RecordingBackend
-from votive.result import Result
 from votive.strategies.base import Strategy
+from votive.strategies.entropy import EntropySelection
 from votive.strategies.majority import MajorityVote
 from votive.voter import Prompt, Voter
 
@@ -60,6 +65,7 @@ def plan(
     temperature: float | None = None,
     temperatures: Sequence[float] = (),
     compare_prompts: bool = False,
+    by: str | Sequence[str] = (),
 ) -> Plan:
     """Return what `evaluate` would draw with the same arguments. Nothing is spent or written."""
     config = _config_of(voter)
@@ -69,6 +75,7 @@ def plan(
     exists = record is not None and as_path(record).exists()
     found = read_sound_part(record)[0] if record is not None and exists else None
     examples = _examples(config, questions)
+    checked_columns(by, examples)
     return _Job(config, examples, contenders, Recorder(config, found, record)).plan()
 
 
@@ -85,33 +92,44 @@ def evaluate(
     concurrency: int | None = None,
     progress: bulk.Progress = False,
     on_plan: Callable[[Plan], object] | None = None,
+    on_cost: Callable[[float], object] | None = None,
+    by: str | Sequence[str] = (),
+    max_error: float | None = None,
+    threshold_n: ThresholdN = "drawn",
 ) -> Comparison:
     """Sample `questions` with the Voter's models and answer type, and compare strategies on them.
 
     - `questions`: a file as for `read_questions`, or a list of Examples or prompts.
     - `record`: a file that keeps every sample, from which the same call resumes.
-    - `strategies`: by default the usual ones, with `samples` per model at `temperature`.
+    - `strategies`: by default the usual ones, with `samples` per model at `temperature`. With
+      several models, their subsets, cascades, and routed and weighted votes are compared too.
     - `temperatures`: adds a majority vote at each, for the diagnosis by temperature; 0 adds one
       greedy reply, which a vote then has to beat.
     - `compare_prompts`: asks both for reasoning and for the answer alone.
     - `on_plan`: is given the Plan before anything is spent.
+    - `on_cost`: is given the dollars that this call has spent so far, after each question.
+    - `by`, `max_error`: as in `compare`. The recording keeps the columns that `by` names.
+    - `threshold_n`: that of the usual adaptive strategies.
 
     The Voter's own strategy, limits, calibration and `min_confidence` play no part. A question
     whose requests fail is left out, with a note.
     """
     config = _config_of(voter)
     contenders = _contenders(
-        config, strategies, samples, temperature, temperatures, compare_prompts
+        config, strategies, samples, temperature, temperatures, compare_prompts, threshold_n
     )
     examples = _examples(config, questions)
+    columns = checked_columns(by, examples)
+    check_max_error(max_error)
     width = bulk.checked_concurrency(config, concurrency)
     with ExitStack() as stack:
         journal = None if record is None else stack.enter_context(closing(Journal(record)))
         recorder = Recorder(config, journal.found if journal else None, record, journal)
-        job = _Job(config, examples, contenders, recorder)
+        job = _Job(config, [_with_only(e, columns) for e in examples], contenders, recorder)
         if on_plan is not None:
             on_plan(job.plan())
-        failures = job.run(width, progress)
+        failures = job.run(width, progress, on_cost)
+        recorder.keep_prices()
         recorder.check()
     notes = []
     if failures:
@@ -120,8 +138,15 @@ def evaluate(
             f"{len(failures):,} of {len(examples):,} questions are left out, as their requests "
             f"failed; run the same thing again to try them. The first was {id!r}: {error}"
         )
-    complete = recorder.recording.only(id for id in job.questions if id not in failures)
-    return compare_contenders(GradedRecording(complete, notes), contenders)
+    recording = recorder.recording
+    for id, example in zip(job.questions, examples, strict=True):
+        known = recording.examples[id]
+        recording.add_question(Example(known.question, known.gold, example.columns))
+    graded = GradedRecording(
+        recording.only(id for id in job.questions if id not in failures), notes
+    )
+    runs = [run_contender(graded, contender) for contender in contenders]
+    return summarise(graded, runs, search=strategies is None, by=columns, max_error=max_error)
 
 
 class _Job:
@@ -134,7 +159,8 @@ class _Job:
         contenders: list[Contender],
         recorder: Recorder,
     ) -> None:
-        self._contenders, self._recorder = contenders, recorder
+        self._config, self._recorder = config, recorder
+        self._contenders = sorted(contenders, key=_drawing_order)
         self._scorers = [
             name
             for name, model in zip(config.names, config.models, strict=True)
@@ -145,7 +171,7 @@ class _Job:
         )
         self._configs = [
             recorder.config(c.models, strategy=c.strategy, reasoning=c.reasoning, **unset)
-            for c in sorted(contenders, key=_drawing_order)
+            for c in self._contenders
         ]
         self._judge = recorder.config().judge
         self._ended = threading.Event()
@@ -162,14 +188,20 @@ class _Job:
         fresh = {scorable: need.beyond({}) for scorable, need in needs.items()}
         sure: Counter[float] = Counter()
         more, others = 0, set[float]()
+        models = dict(zip(self._config.names, self._config.models, strict=True))
+        estimator, least, most = Estimator(recording, models, self._config.max_tokens), 0.0, 0.0
         for id, question in self.questions.items():
             runs, scorable = recording.runs[id], bool(question.answer and question.answer.labels)
             surely, perhaps, at = needs[scorable].beyond(runs) if runs else fresh[scorable]
             if runs and not surely.total() and (not perhaps or self._is_recorded(question)):
                 continue
-            sure.update(surely)
+            prompt = cache(partial(self._prompt_tokens, question))
+            for key, count in surely.items():
+                sure[key.temperature] += count
+                least += estimator.cost(key, count, prompt)
             more += perhaps
-            others |= at
+            others |= {key.temperature for key in at}
+            most += max((estimator.cost(key, perhaps, prompt, rounds=2) for key in at), default=0)
         examples = [recording.examples[id] for id in self.questions]
         return Plan(
             questions=len(examples),
@@ -180,16 +212,25 @@ class _Job:
             by_temperature=dict(sorted(sure.items())),
             other_temperatures=sorted(others),
             judged=any(_has_paid_judge(answer_type(example)) for example in examples),
+            least_cost=least if estimator.priced else None,
+            most_cost=least + most if estimator.priced else None,
+            notes=(*estimator.notes(), *of_golds(examples)),
         )
 
-    def run(self, width: int, progress: bulk.Progress) -> dict[str, BackendError]:
+    def run(
+        self, width: int, progress: bulk.Progress, on_cost: Callable[[float], object] | None
+    ) -> dict[str, BackendError]:
         """Draw the missing samples, and return the error of each question that stays incomplete."""
         failures: dict[str, BackendError] = {}
         in_a_row = 0
         try:
             with progress_meter(progress, total := len(self.questions)) as advance:
                 outcomes = in_order(
-                    self._complete, self.questions, width, lambda _: advance(self._dollars()), total
+                    self._complete,
+                    self.questions,
+                    width,
+                    lambda _: advance(self._dollars(on_cost)),
+                    total,
                 )
                 for done, (id, outcome) in enumerate(zip(self.questions, outcomes, strict=True), 1):
                     if not isinstance(outcome, BackendError):
@@ -214,20 +255,25 @@ class _Job:
             self._ended.set()
         return failures
 
-    def _dollars(self) -> float:
+    def _prompt_tokens(self, question: Question) -> int:
+        return estimated_tokens(turn.content for turn in self._config.request(question).messages)
+
+    def _dollars(self, on_cost: Callable[[float], object] | None) -> float:
         """Return what new samples have cost since the last call. Strategies share their samples."""
-        models = [model for config in self._configs for model in config.models]
-        spent = sum(model.spent for model in models if isinstance(model, RecordingBackend))
+        if on_cost is not None:
+            on_cost(self._recorder.spent)
+        spent = self._recorder.spent
         new, self._dollars_shown = spent - self._dollars_shown, spent
         return new
 
-    def _complete(self, id: str) -> Result[Any] | BackendError:
+    def _complete(self, id: str) -> BackendError | None:
         question = self.questions[id]
         if self._stopped_by is not None:
             return self._stopped_by
         try:
-            for config in self._configs:
-                result = self._vote(config, question)
+            for contender, config in zip(self._contenders, self._configs, strict=True):
+                if not self._needs_nothing(contender, id):
+                    self._vote(config, question)
         except BackendError as error:
             if bulk.stops_job(error):
                 self._stopped_by = error
@@ -236,9 +282,23 @@ class _Job:
         # Grading may put new questions to the judge, whose replies must be recorded too.
         if question.tools or not groups_by_key(answer_type(example)):
             grade(self._recorder.recording, id, partial(self._consult, example))
-        return result
+        return None
 
-    def _vote(self, config: Config, question: Question) -> Result[Any]:
+    def _needs_nothing(self, contender: Contender, id: str) -> bool:
+        """Tell if a vote is sure to find all its samples recorded, and has no judge to ask."""
+        strategy, recording = contender.strategy, self._recorder.recording
+        answer = answer_type(recording.examples[id])
+        if type(strategy) not in (MajorityVote, EntropySelection) or self._config.reader:
+            return False
+        if getattr(strategy, "probabilities", False) or _has_paid_judge(answer):
+            return False
+        temperature, wanted = vars(strategy)["temperature"], set(range(strategy.samples))
+        keys = (sample_key(model, temperature, contender.reasoning) for model in contender.models)
+        return groups_by_key(answer) and all(
+            wanted.issubset(recording.runs[id].get(key, ())) for key in keys
+        )
+
+    def _vote(self, config: Config, question: Question) -> None:
         try:
             result = run_question(config, question, self._ended)
         except BackendError:
@@ -251,7 +311,6 @@ class _Job:
             )
             down = any(warning.code == "model_down" for warning in result.warnings)
             raise BackendError(" ".join(causes), fatal=down and len(result.models) == 1)
-        return result
 
     def _is_recorded(self, question: Question) -> bool:
         with suppress(VotiveError), self._recorder.frozen():
@@ -294,10 +353,11 @@ def _contenders(
     temperature: float | None,
     temperatures: Sequence[float],
     compare_prompts: bool,
+    threshold_n: ThresholdN = "drawn",
 ) -> list[Contender]:
     models, reasoning = config.names, config.reasoning
     if strategies is None:
-        contenders = usual_contenders(models, reasoning, samples, temperature)
+        contenders = usual_contenders(models, reasoning, samples, temperature, threshold_n)
     elif samples is None and temperature is None:
         contenders = given_contenders(strategies, models, reasoning)
     else:
@@ -319,6 +379,12 @@ def _contenders(
     )
 
 
+def _with_only(example: Example, columns: Sequence[str]) -> Example:
+    """Drop the other columns, which may be large or private, before a question is recorded."""
+    kept = {name: plain_cell(example.columns.get(name)) for name in columns}
+    return Example(example.question, example.gold, kept)
+
+
 def _examples(config: Config, questions: Questions) -> list[Example]:
     if isinstance(questions, str | os.PathLike):
         questions = read_examples(questions, None, config.answer)
@@ -327,7 +393,9 @@ def _examples(config: Config, questions: Questions) -> list[Example]:
         try:
             given = item if isinstance(item, Example) else Example(as_question(item))
             example = Example(
-                as_question(given.question, given.question.answer or config.answer), given.gold
+                as_question(given.question, given.question.answer or config.answer),
+                given.gold,
+                given.columns,
             )
             gold_answers(example)
             config.checked_request(example.question)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from votive.analysis.comparing.contenders import Contender
+from votive.analysis.stats.tables import dollars
 from votive.engine.rounds import run_on_classes
 from votive.recording.contents import Run, SampleKey, sample_key
 from votive.recording.grading import UNREADABLE
@@ -41,13 +42,17 @@ class Plan:
     """The temperatures at which further samples may be drawn."""
     judged: bool = False
     """True if a judge may make further requests."""
+    least_cost: float | None = None
+    most_cost: float | None = None
+    """Estimates in dollars for `least` and `most`; None if a price is unknown."""
+    notes: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         text = f"{self.questions:,} questions, {self.labelled:,} with a gold answer. "
         if self.recorded:
             text += f"{self.recorded:,} samples are recorded already. "
         if not self.most:
-            return text + "Nothing is left to draw."
+            return " ".join([text + "Nothing is left to draw.", *self.notes])
         sure = ", ".join(f"{n:,} at temperature {t:g}" for t, n in self.by_temperature.items())
         text += f"To draw: {self.least:,} samples" + (f" ({sure})" if sure else "")
         if self.most > self.least:
@@ -56,7 +61,11 @@ class Plan:
                 f", and as the votes go up to {self.most - self.least:,} more "
                 f"(at {temperatures}), so at most {self.most:,}"
             )
-        return text + (". The judge's requests come on top." if self.judged else ".")
+        if self.least_cost is not None and self.most_cost:
+            amounts = dict.fromkeys(map(dollars, (self.least_cost, self.most_cost)))
+            text += f". That costs about {' to '.join(amounts)}"
+        text += ". The judge's requests come on top." if self.judged else "."
+        return " ".join([text, *self.notes])
 
 
 class SampleNeeds:
@@ -72,15 +81,15 @@ class SampleNeeds:
         self._families = [{path - self._sure for path in paths} for paths in families.values()]
         self._maybe: Path = frozenset().union(*itertools.chain(*self._families))
 
-    def beyond(self, runs: Mapping[SampleKey, Run]) -> tuple[Counter[float], int, set[float]]:
-        """Count what `runs` lack: certain samples by temperature, the most further samples, and the
-        temperatures of those.
-        """
+    def beyond(
+        self, runs: Mapping[SampleKey, Run]
+    ) -> tuple[Counter[SampleKey], int, set[SampleKey]]:
+        """Count what `runs` lack: certain samples by key, the most further ones, and their keys."""
         held = {(key, position) for key, run in runs.items() for position in run}
-        sure = Counter(key.temperature for key, _ in self._sure - held)
+        sure = Counter(key for key, _ in self._sure - held)
         maybe = self._maybe - held
         more = sum(max(len(path - held) for path in paths) for paths in self._families)
-        return sure, min(more, len(maybe)), {key.temperature for key, _ in maybe}
+        return sure, min(more, len(maybe)), {key for key, _ in maybe}
 
 
 def _family(contender: Contender) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from votive.analysis.comparing.graded_recording import GradedRecording
-from votive.analysis.comparing.strategy_runs import StrategyRun, records_in
+from votive.analysis.comparing.strategy_runs import Bill, StrategyRun, records_in
 from votive.recording.contents import SampleKey
 from votive.recording.grading import UNREADABLE
 from votive.sample import Sample
@@ -30,8 +30,10 @@ def best_of_n(graded: GradedRecording, key: SampleKey) -> list[StrategyRun]:
         StrategyRun(f"best of {graded.depths[key]} by {name}", (key.model,), key.reasoning, None)
         for name in _FEATURES
     ]
+    bill = Bill(graded.recording)
     for id, classes in zip(graded.ids, graded.rows(key), strict=True):
         records = records_in(graded, id, key)
+        bill.add(id, key, records)
         readable = [i for i, choice in enumerate(classes) if choice != UNREADABLE]
         columns = list(zip(*(_features(records[i].sample) for i in readable), strict=True))
         columns.append(tuple(map(sum, zip(*map(_rescaled, columns), strict=True))))
@@ -39,8 +41,7 @@ def best_of_n(graded: GradedRecording, key: SampleKey) -> list[StrategyRun]:
             scores = columns[number] if readable else ()
             best = classes[readable[scores.index(max(scores))]] if readable else UNREADABLE
             run.picks.append([best])
-            run.add_cost(graded.recording, id, key, records)
-    return runs
+    return list(map(bill.charge, runs))
 
 
 def _features(sample: Sample[Any]) -> tuple[float, float, float]:

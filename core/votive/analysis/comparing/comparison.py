@@ -2,36 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import Any
 
+from votive.analysis.comparing import breakdown, categories, tabulation
 from votive.analysis.comparing.best_of_n import best_of_n
 from votive.analysis.comparing.contenders import (
     Contender,
+    ThresholdN,
     distinct,
     given_contenders,
     usual_contenders,
 )
+from votive.analysis.comparing.folds import Places, folds_of
 from votive.analysis.comparing.graded_recording import GradedRecording
-from votive.analysis.comparing.metrics import Metrics, measure
+from votive.analysis.comparing.metrics import Metrics, measurer
 from votive.analysis.comparing.notes import notes_on
-from votive.analysis.comparing.recommendation import Recommendation, recommend
-from votive.analysis.comparing.strategy_runs import StrategyRun, one_sample, replayed
-from votive.analysis.stats import intervals
-from votive.analysis.stats.tables import Column, Table
+from votive.analysis.comparing.recommendation import Contest, Recommendation, name_of, recommend
+from votive.analysis.comparing.search import LEAST_LABELS, searches_of
+from votive.analysis.comparing.simulation import run_contender, simulated
+from votive.analysis.comparing.strategy_runs import StrategyRun, one_sample
+from votive.analysis.comparing.voter_code import recommended_voter
+from votive.analysis.stats.tables import EMPTY, Table
 from votive.answers.base import AnswerType
+from votive.backends.prices import Price
+from votive.errors import ConfigError
 from votive.recording.contents import FilePath
 from votive.recording.recording import Recording, as_recording
 from votive.recording.replay_backend import NotRecordedError
 from votive.strategies.base import Strategy
 from votive.strategies.majority import MajorityVote
+from votive.support.checks import check_number
+from votive.voter import Voter
+
+_ROWS_SHOWN = {"subsets": 10, "categories": 40, "confusion": 10, "groups": 40}
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """Holds a row per strategy in `strategies`, and accuracy by confidence in `reliability`."""
+    """Holds a row per strategy in `strategies`. docs/evaluation.md explains the other tables."""
 
     strategies: Table
     reliability: Table
@@ -42,23 +55,43 @@ class Comparison:
     """Warnings about anything that makes the figures less reliable."""
     recording: Recording = field(repr=False)
     """The questions that were compared."""
+    coverage: Table = field(default=EMPTY, repr=False)
+    subsets: Table = field(default=EMPTY, repr=False)
+    categories: Table = field(default=EMPTY, repr=False)
+    confusion: Table = field(default=EMPTY, repr=False)
+    groups: Table = field(default=EMPTY, repr=False)
+    answers: Table = field(default=EMPTY, repr=False)
 
     @property
     def tables(self) -> list[Table]:
-        return [self.strategies, self.reliability]
+        values = (getattr(self, each.name) for each in fields(self))
+        return [table for table in values if isinstance(table, Table) and table is not EMPTY]
+
+    @property
+    def summary_tables(self) -> list[Table]:
+        """Return the tables for a terminal, with the long ones cut short."""
+        tables = (getattr(self, name).first(count) for name, count in _ROWS_SHOWN.items())
+        return [table for table in (*tables, self.strategies) if table.rows]
+
+    def voter(self, evaluated: Voter) -> Voter:
+        """Return the `evaluated` Voter with the recommended models, strategy and prompt style."""
+        if (setup := self.recommendation.setup) is None:
+            raise ConfigError("This Comparison is from an earlier release. Run compare again.")
+        return recommended_voter(evaluated, self.recording, setup)
 
     def __str__(self) -> str:
         notes = (f"Note: {note}" for note in self.notes)
-        return "\n\n".join([str(self.strategies), *notes, str(self.recommendation)])
+        return "\n\n".join([*map(str, self.summary_tables), *notes, str(self.recommendation)])
 
     def to_dict(self) -> dict[str, Any]:
         """Return everything but the recording, as JSON values."""
+        advice = self.recommendation
         return {
             "questions": self.questions,
             "labelled": self.labelled,
             **{table.name: table.rows for table in self.tables},
             "notes": self.notes,
-            "recommendation": asdict(self.recommendation),
+            "recommendation": {f.name: getattr(advice, f.name) for f in fields(advice) if f.repr},
         }
 
 
@@ -69,38 +102,53 @@ def compare(
     seed: int | None = None,
     replace: bool = False,
     answer: AnswerType[Any] | None = None,
+    models: Sequence[str] | None = None,
+    prices: Mapping[str, Price] | None = None,
+    by: str | Sequence[str] = (),
+    max_error: float | None = None,
 ) -> Comparison:
-    """Replay `strategies` through the real Voter, beside one sample and the best-of-N baselines.
+    """Replay `strategies`, beside one sample and the best-of-N baselines. Nothing is spent.
 
-    By default they are the usual ones that the recording has the samples for. `seed` and `replace`
-    are those of `ReplayBackend`. Nothing is spent.
+    By default they are the usual ones that the recording has the samples for, and with several
+    models also subsets, cascades, and routed and weighted votes.
+
+    - `seed`, `replace`: as in `ReplayBackend`. With either, no ensembles are searched.
+    - `models`: use only these. `prices`: by model name, in place of the recorded ones.
+    - `by`: columns of the questions to group the figures by.
+    - `max_error`: recommend the setup that answers the most questions within this error rate.
     """
-    graded = GradedRecording.of_complete(as_recording(recording, answer))
+    graded = graded_part(recording, answer, models, prices)
+    recording = graded.recording
     if replace:
         graded.notes.append(
             "Samples were drawn with replacement, which understates the gain of a large vote."
         )
-    if strategies is not None:
-        contenders = given_contenders(
-            strategies, graded.recording.models, graded.recording.reasoning
-        )
-        return compare_contenders(graded, contenders, seed, replace)
-    runs = usual_runs(graded, lambda contender: replayed(graded, contender, seed, replace))
-    return summarise(graded, runs, with_best_of_n=True)
+    if strategies is None:
+        runs = usual_runs(graded, seed, replace)
+    else:
+        contenders = given_contenders(strategies, recording.models, recording.reasoning)
+        runs = [run_contender(graded, contender, seed, replace) for contender in contenders]
+    search = strategies is None and seed is None and not replace
+    return summarise(graded, runs, search=search, by=by, max_error=max_error)
 
 
-def compare_contenders(
-    graded: GradedRecording,
-    contenders: Sequence[Contender],
-    seed: int | None = None,
-    replace: bool = False,
-) -> Comparison:
-    runs = [replayed(graded, contender, seed, replace) for contender in contenders]
-    return summarise(graded, runs, with_best_of_n=True)
+def graded_part(
+    source: Recording | FilePath,
+    answer: AnswerType[Any] | None,
+    models: Sequence[str] | None,
+    prices: Mapping[str, Price] | None,
+) -> GradedRecording:
+    recording = as_recording(source, answer).with_prices(prices or {})
+    return GradedRecording.of_complete(
+        recording if models is None else recording.only_models(models)
+    )
 
 
 def usual_runs(
-    graded: GradedRecording, run_contender: Callable[[Contender], StrategyRun]
+    graded: GradedRecording,
+    seed: int | None = None,
+    replace: bool = False,
+    threshold_n: ThresholdN = "drawn",
 ) -> list[StrategyRun]:
     """Run each default strategy for which every question has enough samples."""
     contenders = []
@@ -108,7 +156,7 @@ def usual_runs(
         keys = [key for key in graded.main_keys if key.reasoning == reasoning]
         depth = min(graded.depths[key] for key in keys)
         models = [key.model for key in keys]
-        contenders += usual_contenders(models, reasoning, depth, keys[0].temperature)
+        contenders += usual_contenders(models, reasoning, depth, keys[0].temperature, threshold_n)
     contenders += [
         Contender(MajorityVote(depth, key.temperature), (key.model,), key.reasoning)
         for key, depth in graded.depths.items()
@@ -117,13 +165,76 @@ def usual_runs(
     runs = []
     for contender in distinct(contenders):
         with suppress(NotRecordedError):
-            runs.append(run_contender(contender))
+            runs.append(run_contender(graded, contender, seed, replace))
     return runs
 
 
+def check_max_error(max_error: float | None) -> None:
+    if max_error is not None:
+        check_number("max_error, a share such as 0.05,", max_error, most=1)
+
+
 def summarise(
-    graded: GradedRecording, runs: Sequence[StrategyRun], *, with_best_of_n: bool
+    graded: GradedRecording,
+    runs: Sequence[StrategyRun],
+    *,
+    search: bool,
+    by: str | Sequence[str] = (),
+    max_error: float | None = None,
+    with_best_of_n: bool = True,
 ) -> Comparison:
+    """Add the baselines to `runs`, and with `search` more ensembles, and recommend one setup."""
+    check_max_error(max_error)
+    columns = breakdown.checked_columns(by, list(graded.recording.examples.values()))
+    singles, single, extras = _baselines(graded, with_best_of_n)
+    runs = [run for run in runs if run.strategy != MajorityVote(1, 0)]
+    folds, every = folds_of(graded), range(len(graded.labelled))
+    searches = searches_of(graded, folds) if search else []
+    measure, judging = measurer(graded, [*singles, *runs], single), _judging(graded, runs, search)
+
+    @cache
+    def measure_found(run: StrategyRun) -> Metrics:
+        return measure(run.plus(judging))
+
+    def screened(train: Places) -> list[Metrics]:
+        return [measure_found(run) for each in searches for run in each.screened(train)]
+
+    given = [run.contender for run in runs]
+    found = [run for each in searches for run in each.listed() if run.contender not in given]
+    listed = [*map(measure, [*singles, *runs]), *map(measure_found, found)]
+    baseline = listed[singles.index(single)]
+    advice, chosen = recommend(graded, Contest(listed, screened, baseline, folds), max_error)
+    best = [r for each in searches for r in each.best_of_each_kind(each.screened(every), every)]
+    shown = list(dict.fromkeys([*listed, *map(measure_found, best), chosen]))
+    if searches:
+        shown.sort(key=lambda metrics: _place(graded, metrics.run))
+    shown += map(measure, extras)
+    notes = [*graded.notes, *notes_on(graded)]
+    if searches and 0 < len(every) < LEAST_LABELS:
+        notes.append(f"Subsets, cascades and fitted weights need {LEAST_LABELS} gold answers.")
+    if searches and judging:
+        notes.append(
+            "For the setups that were not run live, the judge's cost is the mean of the others'."
+        )
+    return Comparison(
+        strategies=tabulation.strategies_table(graded, shown, bool(best), max_error),
+        reliability=tabulation.reliability_table(graded, shown),
+        recommendation=advice,
+        questions=len(graded.ids),
+        labelled=len(graded.labelled),
+        notes=notes,
+        recording=graded.recording,
+        coverage=tabulation.coverage_table(graded, shown),
+        subsets=tabulation.subsets_table([row for each in searches for row in each.rows()]),
+        groups=breakdown.groups_table(graded, columns, chosen, baseline, name_of(graded, chosen)),
+        **_by_question(graded, chosen, listed),
+    )
+
+
+def _baselines(
+    graded: GradedRecording, with_best_of_n: bool
+) -> tuple[list[StrategyRun], StrategyRun, list[StrategyRun]]:
+    """Return the single samples to show, the best of them, and the best-of-N runs."""
     gold = [question.correct for question in graded.questions]
     # The strongest single sample is the one to beat, at any temperature: else a vote would get
     # the credit for a better temperature. Without labels, that is simply the first.
@@ -132,61 +243,44 @@ def summarise(
     right = {key: sum(run.scores(gold)) for key, run in ones.items()}
     key, best = (max(keys, key=right.__getitem__) for keys in (graded.main_keys, ones))
     singles = [t for c, t in ones.items() if c in (*graded.main_keys, best) or not c.temperature]
-    runs = [run for run in runs if run.strategy != MajorityVote(1, 0)]
     extras = best_of_n(graded, key) if with_best_of_n and graded.depths[key] > 1 else []
-    ranked = measure(graded, [*singles, *runs, *extras], ones[best])
-    return Comparison(
-        strategies=_strategies(graded, ranked),
-        reliability=_reliability(graded, ranked),
-        recommendation=recommend(graded, ranked, next(s for s in ranked if s.run is ones[best])),
-        questions=len(graded.ids),
-        labelled=len(graded.labelled),
-        notes=[*graded.notes, *notes_on(graded)],
-        recording=graded.recording,
-    )
+    return singles, ones[best], extras
 
 
-def _strategies(graded: GradedRecording, ranked: Sequence[Metrics]) -> Table:
-    models, prompts = graded.recording.models, {s.run.reasoning for s in ranked}
-    columns = [Column("strategy", "strategy", "text")]
-    columns += [Column("models", "model", "text")] * (len(models) > 1)
-    columns += [Column("prompt", "prompt", "text")] * (len(prompts) > 1)
-    if graded.labelled:
-        columns += [
-            Column("accuracy", "accuracy", "percent"),
-            Column("gain", "gain", "points", missing="baseline"),
-        ]
-        several = sum(not s.run.votes and s.run.strategy is not None for s in ranked) > 1
-        note = (
-            f"Gain is in points over {'the best single sample' if several else 'one sample'}"
-            ", paired by question. Intervals are 95%. Costs are per question. ECE is how far the "
-            "uncalibrated confidence lies from the accuracy (0 is best); AUROC is how well it "
-            "tells right answers from wrong (1 is best, 0.5 is chance)."
-        )
-    else:
-        columns += [Column("agreement", "same answer as the largest vote", "percent")]
-        note = "There are no gold answers, so accuracy is unknown. Costs are per question."
-    columns += [
-        Column("samples", "samples", "count"),
-        Column("tokens", "tokens", "count"),
-        Column("cost", "cost", "text"),
-        Column("ece", "ECE"),
-        Column("auroc", "AUROC"),
-    ]
-    return Table("strategies", "Strategies", columns, [s.row(graded) for s in ranked], note)
+def _judging(graded: GradedRecording, runs: Sequence[StrategyRun], search: bool) -> Counter[str]:
+    """Return what a judge adds to a vote, on average. A simulation does not count it."""
+    judged = search and graded.recording.judge_replies and len(graded.recording.models) > 1
+    votes = [run for run in runs if judged and run.votes]
+    total: Counter[str] = Counter()
+    for run in votes:
+        with suppress(NotRecordedError):
+            extra = run.spent - simulated(graded, run.contender).spent
+            if extra["requests"]:
+                total.update({key: extra[key] / len(votes) for key in extra if key != "samples"})
+    return total
 
 
-def _reliability(graded: GradedRecording, ranked: Sequence[Metrics]) -> Table:
-    rows = [
-        {**s.identity(graded), "confidence": stated, "accuracy": real, "questions": count}
-        for s in ranked
-        if s.confidences
-        for stated, real, count in intervals.reliability(s.confidences, s.scores)
-    ]
-    columns = [
-        Column("strategy", "strategy", "text"),
-        Column("confidence", "confidence", "percent"),
-        Column("accuracy", "accuracy", "percent"),
-        Column("questions", "questions", "count"),
-    ]
-    return Table("reliability", "Accuracy by confidence", columns, rows)
+def _place(graded: GradedRecording, run: StrategyRun) -> tuple[bool, int, float]:
+    """Sort each model's own setups together, before the ensembles, and by their samples."""
+    models = graded.recording.models
+    group = len(models) if len(run.models) > 1 else models.index(run.models[0])
+    return run.reasoning != graded.recording.reasoning, group, run.spent["samples"]
+
+
+def _by_question(
+    graded: GradedRecording, chosen: Metrics, listed: Sequence[Metrics]
+) -> dict[str, Table]:
+    """Build the tables that need one answer to each question."""
+    run, setup, vote = chosen.run, name_of(graded, chosen), None
+    if not run.confidences:
+        # Its row is the mean over all the samples, and its confidence would tell nothing.
+        run, setup = simulated(graded, run.contender), f"{setup} (the first)"
+        own = (m.run for m in listed if m.run.votes and m.run.models == run.models)
+        alike = (each for each in own if each.reasoning == run.reasoning)
+        vote = max(alike, key=lambda each: each.spent["samples"], default=None)
+    labels = categories.labels_of(graded, [picks[0] for picks in run.picks])
+    return {
+        "categories": categories.categories_table(labels, setup),
+        "confusion": categories.confusion_table(labels),
+        "answers": breakdown.answers_table(graded, run, setup, vote),
+    }

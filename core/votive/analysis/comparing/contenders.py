@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from votive.errors import ConfigError
 from votive.strategies.adaptive import AdaptiveTemperature
@@ -12,6 +13,8 @@ from votive.strategies.base import DEFAULT_TEMPERATURE, Strategy
 from votive.strategies.entropy import EntropySelection
 from votive.strategies.majority import MajorityVote
 from votive.strategies.stopping import Lead
+
+ThresholdN = Literal["drawn", "budget"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ def usual_contenders(
     reasoning: bool,
     samples: int | None = None,
     temperature: float | None = None,
+    threshold_n: ThresholdN = "drawn",
 ) -> list[Contender]:
     """Return the default strategies to compare. All but the adaptive ones share their samples."""
     base = DEFAULT_TEMPERATURE if temperature is None else temperature
@@ -52,7 +56,10 @@ def usual_contenders(
         strategies += [full, *(MajorityVote(n, base, Lead(k)) for k in (2, 4) if k < n)]
         lowest, highest = AdaptiveTemperature.clamp
         if n > 5 and lowest <= base <= highest:
-            strategies += [AdaptiveTemperature(n, base, stop) for stop in (None, Lead(4))]
+            strategies += [
+                AdaptiveTemperature(n, base, stop, threshold_n=threshold_n)
+                for stop in (None, Lead(4))
+            ]
         return given_contenders(strategies, models, reasoning)
     stops = (None, Lead(2 * len(models))) if n > 2 else (None,)
     strategies += [MajorityVote(1, base), *(MajorityVote(n, base, stop) for stop in stops)]

@@ -6,16 +6,21 @@ from collections.abc import Sequence
 from typing import Any
 
 from votive.analysis.comparing.replay import Replayed, replay
-from votive.confidence.weights import fit_weights
-from votive.errors import InputError
+from votive.engine.config import Config
+from votive.errors import ConfigError, InputError
 from votive.recording import Recording
-from votive.recording.contents import sample_key
+from votive.recording.answer_spec import describe_answer
+from votive.recording.contents import FilePath, sample_key
 from votive.recording.grading import GradedQuestion, grade
 from votive.recording.replay_backend import NotRecordedError
+from votive.recording.settings import check_same, settings_of
 from votive.result import Result
 from votive.strategies.base import Strategy
 from votive.strategies.majority import MajorityVote
+from votive.strategies.model_weights import ModelWeights
+from votive.strategies.routed import RoutedVote
 from votive.strategies.weighted import WeightedVote
+from votive.voter import Voter
 
 
 def labelled_part(recording: Recording) -> Recording:
@@ -70,16 +75,52 @@ def votes_of(recording: Recording, strategy: Strategy, models: Sequence[str]) ->
         ) from None
 
 
-def weights_for(recording: Recording, vote: Strategy, models: Sequence[str]) -> WeightedVote:
-    """Fit weights for the settings of a majority `vote`, grading by each answer type."""
-    assert isinstance(vote, MajorityVote)
+def weights_for(
+    recording: Recording,
+    models: Sequence[str],
+    routed: bool,
+    samples: int | None,
+    temperature: float | None,
+) -> ModelWeights:
+    """Fit a routed or a weighted vote on the fullest run, grading by each answer type."""
+    settings = {"samples": MajorityVote.samples} | fullest_run(recording, models)
+    settings["samples"] = min(settings["samples"], MajorityVote.samples)
+    given = {"samples": samples, "temperature": temperature}
+    given = {name: value for name, value in given.items() if value is not None}
+    # A routed vote's samples are those of all its models, so they say nothing of the recording.
+    vote = MajorityVote(**settings | given | ({"samples": settings["samples"]} if routed else {}))
     results = votes_of(recording, vote, models).results
     right = [
         _right_answers(grade(recording, id), result)
         for id, result in zip(recording.examples, results, strict=True)
     ]
-    weights = fit_weights(results, right, same=lambda answer, answers: answer in answers)
-    return WeightedVote(weights, vote.samples, vote.temperature, vote.stop)
+    return (RoutedVote if routed else WeightedVote).fit(
+        results,
+        right,
+        same=lambda answer, answers: answer in answers,
+        samples=samples or vote.samples,
+        temperature=vote.temperature,
+    )
+
+
+def part_for(voter: Voter, recording: Recording, path: FilePath) -> Recording:
+    """Keep the samples that `voter` would draw. Refuse a recording of another prompt or model."""
+    config = Config(**voter.settings)
+    if config.claims is not None:
+        raise ConfigError(
+            "This Voter checks claims, which a recording does not hold. Calibrate it in Python, "
+            "with Calibration.fit on its own Results."
+        )
+    part, wanted = recording.only_models(config.names), settings_of(config)
+    # A seed changes no odds, and --compare-prompts records both styles of prompt.
+    for name in ("seed", "reasoning", "instruction"):
+        del wanted[name]
+    answers = (example.question.answer for example in part.examples.values())
+    if all(answer and describe_answer(answer) == wanted["answer"] for answer in answers):
+        del wanted["answer"]  # the questions file gave it
+    check_same(part.settings, wanted, path, "Record with this Voter: votive eval --voter FILE.")
+    part.reasoning = config.reasoning
+    return part
 
 
 def _right_answers(question: GradedQuestion, result: Result[Any]) -> list[Any]:

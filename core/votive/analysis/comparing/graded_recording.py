@@ -78,8 +78,8 @@ class GradedRecording:
     def options(self) -> list[int | None]:
         """Count the possible classes of each question, or give None if answers are open-ended."""
         examples = self.recording.examples.values()
-        counts = ((answer_type(e).option_count, e.question.has_context) for e in examples)
-        return [count and count + grounded for count, grounded in counts]
+        counts = ((answer_type(e).option_count, e.question) for e in examples)
+        return [None if q.tools else count and count + q.has_context for count, q in counts]
 
 
 def _depths(recording: Recording, share: float) -> dict[SampleKey, int]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -33,12 +33,17 @@ class Metrics:
         return self.mean("input_tokens", "output_tokens")
 
     @property
+    def cost(self) -> float | None:
+        """Return the dollars per question, or None if a price is unknown."""
+        return self.mean("cost") if self.run.priced else None
+
+    @property
     def auroc(self) -> float | None:
         return intervals.auroc(self.confidences, self.scores) if self.confidences else None
 
     def identity(self, graded: GradedRecording) -> dict[str, Any]:
         models = self.run.models
-        together = 1 < len(models) == len(graded.recording.models)
+        together = len(models) > 1 and list(models) == graded.recording.models
         return {
             "strategy": self.run.name,
             "models": "all" if together else ", ".join(models),
@@ -59,31 +64,28 @@ class Metrics:
             "tokens": self.tokens or None,
             "input_tokens": self.mean("input_tokens"),
             "output_tokens": self.mean("output_tokens"),
-            "cost": float(f"{self.mean('cost'):.4g}") or None,
+            "cost": self.cost and float(f"{self.cost:.6g}"),
             "ece": calibrated if self.confidences else None,
             "auroc": self.auroc,
         }
 
 
-def measure(
+def measurer(
     graded: GradedRecording, runs: Sequence[StrategyRun], baseline: StrategyRun
-) -> list[Metrics]:
+) -> Callable[[StrategyRun], Metrics]:
+    """Return a function that measures a run against `baseline` and the largest of `runs`."""
     gold = [question.correct for question in graded.questions]
     base = baseline.scores(gold)
-    largest = max(
-        (run for run in runs if run.strategy is not None),
-        key=lambda run: (run.reasoning == baseline.reasoning, run.spent["samples"]),
-    )
-    ranked = []
-    for run in runs:
+    largest = max(runs, key=lambda run: (run.reasoning == baseline.reasoning, run.spent["samples"]))
+
+    def measure(run: StrategyRun) -> Metrics:
         scores = run.scores(gold)
-        ranked.append(
-            Metrics(
-                run,
-                scores,
-                [run.confidences[i] for i in graded.labelled] if run.confidences else [],
-                intervals.difference(scores, base) if scores and run is not baseline else None,
-                fmean(run.scores(largest.picks)),
-            )
+        return Metrics(
+            run,
+            scores,
+            [run.confidences[i] for i in graded.labelled] if run.confidences else [],
+            intervals.difference(scores, base) if scores and run is not baseline else None,
+            fmean(run.scores(largest.picks)),
         )
-    return ranked
+
+    return measure

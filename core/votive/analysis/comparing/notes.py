@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from votive.analysis.comparing.contenders import prompt_name
 from votive.analysis.comparing.graded_recording import GradedRecording
+from votive.answers.choice import Choice
 from votive.engine import warnings
-from votive.recording.contents import SampleKey
+from votive.recording.contents import Example, SampleKey
 from votive.recording.grading import UNREADABLE, answer_type
 from votive.sample import Caveat
 
@@ -19,8 +20,13 @@ def notes_on(graded: GradedRecording) -> Iterator[str]:
     yield from _counted([question.warnings for question in graded.questions])
     if 0 < len(graded.labelled) < len(graded.ids):
         yield f"Accuracy is over the {len(graded.labelled):,} questions that have a gold answer."
+    yield from of_golds(list(graded.recording.examples.values()))
+    yield from _of_prices(graded)
     labelled = [graded.questions[i] for i in graded.labelled]
-    if any(g.candidates for g in labelled) and not any(g.correct for g in labelled):
+    read = [set(g.replies.values()) - {UNREADABLE} for g in labelled]
+    if any(read) and all(
+        own.isdisjoint(g.correct or ()) for own, g in zip(read, labelled, strict=True)
+    ):
         yield "Not one reply equals its gold answer. Check the gold answers and the answer type."
     compared = {key.model for key in graded.main_keys}
     for model in graded.recording.models:
@@ -29,6 +35,28 @@ def notes_on(graded: GradedRecording) -> Iterator[str]:
     for key in graded.main_keys:
         yield from _of_reading(graded, key)
         yield from _counted([_of_sampling(graded, id, key) for id in graded.ids], _MANY)
+
+
+def of_golds(examples: Sequence[Example]) -> Iterator[str]:
+    """Warn that several gold options are alternatives, as the user may mean all of them."""
+    several = [e for e in examples if len(e.gold) > 1 and isinstance(answer_type(e), Choice)]
+    if several:
+        labelled = sum(bool(example.gold) for example in examples)
+        yield (
+            f"{len(several):,} of {labelled:,} questions have several gold answers, such as "
+            f"{'|'.join(several[0].gold)!r:.80}, and any one of them counts as right. If an answer "
+            "must name them all, add --multiple, or use MultiChoice."
+        )
+
+
+def _of_prices(graded: GradedRecording) -> Iterator[str]:
+    models = graded.recording.models
+    unpriced = [model for model in models if graded.recording.price(model) is None]
+    if 0 < len(unpriced) < len(models):
+        yield (
+            f"The price of {', '.join(unpriced)} is not known, so setups are compared by their "
+            "tokens. Give --price for each model; a local one may cost 0,0."
+        )
 
 
 def _counted(by_question: list[Iterable[Caveat]], least: float = 0.0) -> Iterator[str]:

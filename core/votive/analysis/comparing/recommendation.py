@@ -4,27 +4,32 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import NormalDist, fmean
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-from votive.analysis.comparing.contenders import prompt_name
+from votive.analysis.comparing import choosing
+from votive.analysis.comparing.choosing import NO_GAIN, cheapest
+from votive.analysis.comparing.contenders import Contender, prompt_name
+from votive.analysis.comparing.folds import Fold
 from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.metrics import Metrics
 from votive.analysis.comparing.voter_code import voter_code
-from votive.analysis.stats.intervals import Estimate, difference
+from votive.analysis.stats.intervals import Estimate, share
+from votive.analysis.stats.tables import dollars
 from votive.recording.grading import UNREADABLE
 
 Verdict = Literal["vote", "dont_vote", "unclear"]
 
 _SIGNIFICANCE = 0.05
-_NO_GAIN = 0.005
 _SMALL_GAIN = 0.02
 _LARGE_GAIN = 0.05
 _SAME_ANSWER = 0.98
 _USEFUL_AUROC = 0.7
 _FEW_QUESTIONS = 30
 _ENOUGH_QUESTIONS = 100
+# In the correction for multiple tests, all the subsets and cascades count as this many rows.
+_SCREENED_AS_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,13 @@ class Recommendation:
     """With `models` and `prompt`, this names the comparison row that `code` builds."""
     models: str
     prompt: str
+    accuracy: float | None = None
+    """The accuracy to expect on new questions, from cross-validating the choice itself."""
+    accuracy_low: float | None = None
+    accuracy_high: float | None = None
+    answered: float | None = None
+    """With `max_error`: the share to expect answered. `accuracy` is then that of those answers."""
+    setup: Contender | None = field(default=None, repr=False, compare=False)
 
     def is_row(self, row: Mapping[str, Any]) -> bool:
         """Check if a row of `Comparison.strategies` is the recommended one."""
@@ -47,99 +59,170 @@ class Recommendation:
         return f"{self.text}\n\n{self.code}"
 
 
-def recommend(
-    graded: GradedRecording, ranked: Sequence[Metrics], single: Metrics
-) -> Recommendation:
-    """Recommend a vote only if it beats `single`, the best single sample."""
-    votes = [metrics for metrics in ranked if metrics.run.votes]
+class Contest(NamedTuple):
+    """Holds all that a recommendation chooses from."""
+
+    listed: Sequence[Metrics]
+    """The runs that always have a row."""
+    screened: choosing.Candidates
+    """The subsets and cascades."""
+    single: Metrics
+    """The best single sample."""
+    folds: Sequence[Fold]
+
+
+class _Advice(NamedTuple):
     verdict: Verdict
+    chosen: Metrics
+    text: str
+    expected: Estimate | None = None
+    answered: float | None = None
+
+
+def recommend(
+    graded: GradedRecording, contest: Contest, max_error: float | None = None
+) -> tuple[Recommendation, Metrics]:
+    """Recommend a vote only if it beats the best single sample, or answers more in `max_error`."""
+    single, votes = contest.single, [metrics for metrics in contest.listed if metrics.run.votes]
+    picks = (pick for metrics in contest.listed for picks in metrics.run.picks for pick in picks)
     if not votes:
-        verdict, chosen = "unclear", single
         text = "No vote could be tried. Record at least 5 samples of each question."
-    elif all(pick == UNREADABLE for s in ranked for picks in s.run.picks for pick in picks):
-        verdict, chosen = "unclear", single
+        advice = _Advice("unclear", single, text)
+    elif all(pick == UNREADABLE for pick in picks):
         text = "No reply gave a readable answer. Check the answer type, and raise max_tokens."
+        advice = _Advice("unclear", single, text)
     elif not graded.labelled:
-        verdict, chosen, text = _without_labels(graded, votes, single)
+        advice = _without_labels(graded, votes, single)
+    elif max_error is None:
+        advice = _with_labels(graded, votes, contest)
     else:
-        verdict, chosen, text = _with_labels(graded, votes, single)
+        advice = _within_error(graded, votes, contest, max_error)
+    verdict, chosen, text, expected, answered = advice
     if (count := len(graded.labelled) or len(graded.ids)) < _FEW_QUESTIONS:
         text += (
             f" This rests on only {count} question{'s' * (count > 1)}; use {_ENOUGH_QUESTIONS} "
             "or more."
         )
-    return Recommendation(
-        verdict, text, voter_code(graded.recording, chosen.run), **chosen.identity(graded)
+    found = Recommendation(
+        verdict,
+        text,
+        voter_code(graded.recording, chosen.run),
+        **chosen.identity(graded),
+        **(expected.fields("accuracy") if expected else {}),
+        answered=answered,
+        setup=chosen.run.contender,
     )
+    return found, chosen
 
 
-def _with_labels(
-    graded: GradedRecording, votes: Sequence[Metrics], single: Metrics
-) -> tuple[Verdict, Metrics, str]:
-    gains = {metrics: metrics.gain for metrics in votes if metrics.gain}
-    # The best of many looks better than it is, so apply a Bonferroni correction.
-    bar = NormalDist().inv_cdf(1 - _SIGNIFICANCE / max(len(votes), 2))
-    proven = [s for s, gain in gains.items() if (gain.low + gain.high) / 2 > bar * gain.error]
-    best = max(proven or votes, key=lambda s: (round(gains[s].value, 9), -_price(s)))
+def _with_labels(graded: GradedRecording, listed: Sequence[Metrics], contest: Contest) -> _Advice:
+    single, screened = contest.single, contest.screened(range(len(graded.labelled)))
+    # The best of many looks better than it is, so apply a weighted Bonferroni correction.
+    weights = dict.fromkeys(listed, 1.0)
+    weights |= {metrics: min(1.0, _SCREENED_AS_ROWS / len(screened)) for metrics in screened}
+    level = _SIGNIFICANCE / max(sum(weights.values()), 2)
+    bars = {m: NormalDist().inv_cdf(1 - level * weight) for m, weight in weights.items()}
+    gains = {metrics: metrics.gain for metrics in weights if metrics.gain}
+    proven = [m for m, gain in gains.items() if choosing.z_score(gain) > bars[m]]
+    best, chosen = choosing.best_and_chosen({m: m.scores for m in proven or weights})
     gain = gains[best]
-    if proven and gain.value > _NO_GAIN:
-        chosen = min((s for s in proven if _is_as_good(s, best)), key=_price)
+    if proven and gain.value > NO_GAIN:
         text = (
-            f"Vote. {_name(graded, chosen)} is right {fmean(chosen.scores):.1%} of the time, "
-            f"against {fmean(single.scores):.1%} for {_name(graded, single)}: "
+            f"Vote. {name_of(graded, chosen)} is right {fmean(chosen.scores):.1%} of the time, "
+            f"against {fmean(single.scores):.1%} for {name_of(graded, single)}: "
             f"{_points(gains[chosen])}, for {_times(chosen, single)}."
         )
         if chosen is not best:
             text += (
-                f" {_name(graded, best)} reached {fmean(best.scores):.1%}, which is within the "
+                f" {name_of(graded, best)} reached {fmean(best.scores):.1%}, which is within the "
                 "noise and costs more."
             )
-        return "vote", chosen, text
+        held_out = choosing.held_out_vote(
+            lambda train: [*listed, *contest.screened(train)], single, len(proven), contest.folds
+        )
+        return _with_expectation(_Advice("vote", chosen, text), held_out, len(weights))
     found = (
-        f"The best vote, {_name(graded, best)}, gave {_points(gain)} for {_times(best, single)}."
+        f"The best vote, {name_of(graded, best)}, gave {_points(gain)} for {_times(best, single)}."
     )
-    use = f"Use {_name(graded, single)}, which is right {fmean(single.scores):.1%} of the time"
+    use = f"Use {name_of(graded, single)}, which is right {fmean(single.scores):.1%} of the time"
+    verdict: Verdict = "unclear"
     # Too few questions show no gain whatever the truth, unless the vote hardly changes an answer.
-    if gain.value <= _NO_GAIN and gain.high >= _LARGE_GAIN and single.agreement < _SAME_ANSWER:
+    if gain.value <= NO_GAIN and gain.high >= _LARGE_GAIN and single.agreement < _SAME_ANSWER:
         text = (
             f"Voting is not shown to pay. {found} These questions are too few to rule out a gain. "
             f"{use}, or label more of them."
         )
-        return "unclear", single, text + _for_confidence(graded, votes, single)
-    if gain.value <= _NO_GAIN or gain.high < _SMALL_GAIN:
-        return (
-            "dont_vote",
-            single,
-            f"Don't vote. {found} {use}.{_for_confidence(graded, votes, single)}",
+    elif gain.value <= NO_GAIN or gain.high < _SMALL_GAIN:
+        verdict, text = "dont_vote", f"Don't vote. {found} {use}."
+    else:
+        needed = len(graded.labelled) * max(1.5, ((bars[best] + 1) * gain.error / gain.value) ** 2)
+        needed = max(needed, _ENOUGH_QUESTIONS)
+        rounded = int(round(needed, 1 - int(math.log10(needed))))
+        text = (
+            f"Voting is not shown to pay. {found} As the best of {len(weights)} tried, that could "
+            f"be chance. {use}, or settle it with about {rounded:,} labelled questions."
         )
-    needed = len(graded.labelled) * max(1.5, ((bar + 1) * gain.error / gain.value) ** 2)
-    needed = max(needed, _ENOUGH_QUESTIONS)
-    rounded = int(round(needed, 1 - int(math.log10(needed))))
+    singles = _singles(contest)
+    held_out = choosing.held_out_best(singles, contest.folds)
+    advice = _with_expectation(_Advice(verdict, single, text), held_out, len(singles))
+    return advice._replace(text=advice.text + _for_confidence(graded, listed, single))
+
+
+def _with_expectation(advice: _Advice, held_out: Sequence[float], tried: int) -> _Advice:
+    if not held_out:
+        return advice
+    # The folds may choose a better setup than all the questions did, which is no credit to this.
+    expected = min(share(held_out), share(advice.chosen.scores))
     text = (
-        f"Voting is not shown to pay. {found} As the best of {len(votes)} tried, that could "
-        f"be chance. {use}, or settle it with about {rounded:,} labelled questions."
+        f" On new questions expect {expected.value:.1%} (95% interval {expected.low:.1%} to "
+        f"{expected.high:.1%}), which allows for having chosen among {tried} setups."
     )
-    return "unclear", single, text + _for_confidence(graded, votes, single)
+    return advice._replace(text=advice.text + text * (tried > 1), expected=expected)
 
 
-def _without_labels(
-    graded: GradedRecording, votes: Sequence[Metrics], single: Metrics
-) -> tuple[Verdict, Metrics, str]:
+def _within_error(
+    graded: GradedRecording, listed: Sequence[Metrics], contest: Contest, max_error: float
+) -> _Advice:
+    def candidates(train: Sequence[int]) -> list[Metrics]:
+        return [*_singles(contest), *listed, *contest.screened(train)]
+
+    every, rate = range(len(graded.labelled)), f"{max_error * 100:g}%"
+    chosen, answered = choosing.most_answered(tried := candidates(every), max_error, every)
+    held_out = choosing.held_out_answers(candidates, max_error, contest.folds)
+    if not answered or not held_out:
+        advice = _with_labels(graded, listed, contest)
+        return advice._replace(
+            text=f"{advice.text} No setup is shown to keep its errors within {rate}, so this "
+            "choice is by accuracy alone."
+        )
+    expected, kept = share(held_out), min(answered, len(held_out) / len(every))
+    text = (
+        f"{'Vote' if chosen.run.votes else 'Do not vote'}. Within {rate} errors, "
+        f"{name_of(graded, chosen)} answers {answered:.0%} of these questions, for "
+        f"{_times(chosen, contest.single)}. On new questions expect {kept:.0%} answered, with "
+        f"{1 - expected.value:.1%} errors (95% interval {1 - expected.high:.1%} to "
+        f"{1 - expected.low:.1%}), which allows for having chosen among {len(tried)} setups. "
+        "That is an aim; a promised rate answers fewer."
+    )
+    return _Advice("vote" if chosen.run.votes else "dont_vote", chosen, text, expected, kept)
+
+
+def _without_labels(graded: GradedRecording, votes: Sequence[Metrics], single: Metrics) -> _Advice:
     changed = 1 - single.agreement
     found = (
-        f"The largest vote changes the answer of {_name(graded, single)} {changed:.1%} of the "
+        f"The largest vote changes the answer of {name_of(graded, single)} {changed:.1%} of the "
         f"time, so it can gain at most {changed * 100:.1f} points"
     )
     if changed < _SMALL_GAIN:
-        return "dont_vote", single, f"Don't vote. {found}. Use one sample."
-    chosen = min((s for s in votes if s.agreement >= _SAME_ANSWER), key=_price, default=votes[0])
+        return _Advice("dont_vote", single, f"Don't vote. {found}. Use one sample.")
+    chosen = cheapest([s for s in votes if s.agreement >= _SAME_ANSWER] or votes[:1])
     text = (
         f"Voting may pay. {found}; only gold answers can show whether the changes are for the "
-        f"better, so label 100 questions or more. If you vote, {_name(graded, chosen)} gives "
+        f"better, so label 100 questions or more. If you vote, {name_of(graded, chosen)} gives "
         f"the same answer on {chosen.agreement:.0%} of the questions, for "
         f"{_times(chosen, single)}."
     )
-    return "unclear", chosen, text
+    return _Advice("unclear", chosen, text)
 
 
 def _for_confidence(graded: GradedRecording, votes: Sequence[Metrics], single: Metrics) -> str:
@@ -150,24 +233,22 @@ def _for_confidence(graded: GradedRecording, votes: Sequence[Metrics], single: M
     informative = [metrics for metrics in enough if (metrics.auroc or 0) >= _USEFUL_AUROC]
     if not informative:
         return ""
-    cheapest = min(informative, key=_price)
+    found = cheapest(informative)
     return (
         f" A vote can still tell you which answers to distrust: the confidence of "
-        f"{_name(graded, cheapest)} has an AUROC of {cheapest.auroc:.2f}."
+        f"{name_of(graded, found)} has an AUROC of {found.auroc:.2f}. To choose for that, give "
+        "--max-error."
     )
 
 
-def _is_as_good(metrics: Metrics, best: Metrics) -> bool:
-    """Check if the gap to the best is within one standard error, or too small to matter."""
-    gap = difference(best.scores, metrics.scores)
-    return gap.value <= max(gap.error, _NO_GAIN)
-
-
-def _price(metrics: Metrics) -> float:
-    return metrics.tokens or metrics.mean("samples")
+def _singles(contest: Contest) -> list[Metrics]:
+    return [m for m in contest.listed if m.run.strategy is not None and not m.run.votes]
 
 
 def _times(metrics: Metrics, single: Metrics) -> str:
+    if metrics.cost and single.cost is not None:
+        own, base = dollars(metrics.cost * 1000), dollars(single.cost * 1000)
+        return f"{own} per 1,000 questions" + f" against {base}" * (metrics is not single)
     if metrics.tokens and single.tokens:
         return f"{metrics.tokens / single.tokens:.1f} times the tokens"
     return f"{metrics.mean('samples'):.1f} samples a question"
@@ -178,10 +259,10 @@ def _points(gain: Estimate) -> str:
     return f"{value} points (95% interval {low} to {high})"
 
 
-def _name(graded: GradedRecording, metrics: Metrics) -> str:
+def name_of(graded: GradedRecording, metrics: Metrics) -> str:
     run = metrics.run
     name = run.name
-    if len(run.models) < len(graded.recording.models):
+    if list(run.models) != graded.recording.models:
         name += f" of {', '.join(run.models)}"
     if len({key.reasoning for key in graded.main_keys}) > 1:
         name += f" with the {prompt_name(run.reasoning)} prompt"

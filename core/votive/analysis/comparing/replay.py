@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from votive.answers.base import AnswerType
+from votive.answers.semantic import Semantic
 from votive.question import Question
-from votive.recording.contents import Example, FilePath
+from votive.recording.contents import FilePath
 from votive.recording.grading import answer_type, is_correct
 from votive.recording.recorder import with_judge
 from votive.recording.recording import Recording, as_recording
@@ -40,7 +41,7 @@ def replay(
     """
     recording = as_recording(recording, answer)
     voter = replaying_voter(recording, strategy, models, seed=seed, replace=replace, **settings)
-    results = [voter.ask(offline(example)) for example in recording.examples.values()]
+    results = [voter.ask(question) for question in offline(recording)]
     pairs = zip(recording.examples, results, strict=True)
     return Replayed(results, [is_correct(recording, id, result) for id, result in pairs])
 
@@ -63,9 +64,15 @@ def replaying_voter(
     return Voter(backends, strategy=strategy, **settings)
 
 
-def offline(example: Example) -> Question:
-    """Return the question with its live judge replaced by the recorded one."""
-    answer = answer_type(example)
-    if answer.judge_model is None:
-        return example.question
-    return dataclasses.replace(example.question, answer=with_judge(answer, None))
+def offline(recording: Recording) -> Iterator[Question]:
+    """Yield the questions, with a live judge replaced by the recorded one, at its own price."""
+    judge = None
+    if name := recording.settings.get("judge"):
+        judge = ReplayBackend(recording, recording.models[0])
+        judge.name, judge.price = name, recording.price(name)
+    for example in recording.examples.values():
+        answer = answer_type(example)
+        if answer.judge_model is None and not (judge and isinstance(answer, Semantic)):
+            yield example.question
+        else:
+            yield dataclasses.replace(example.question, answer=with_judge(answer, judge))

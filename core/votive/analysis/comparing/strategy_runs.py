@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import random
+import dataclasses
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
@@ -11,18 +11,14 @@ from statistics import fmean
 from votive.analysis.comparing.contenders import Contender
 from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.replay import offline, replaying_voter
-from votive.confidence.agreement import agreement
-from votive.engine.rounds import run_on_classes
-from votive.recording.contents import RecordedSample, SampleKey, sample_key
-from votive.recording.grading import UNREADABLE
+from votive.recording.contents import RecordedSample, SampleKey
 from votive.recording.recording import Recording
-from votive.recording.replay_backend import NotRecordedError, SamplePicker
-from votive.strategies.base import Strategy, evidence_for
+from votive.sample import Usage
+from votive.strategies.base import Strategy
 from votive.strategies.majority import MajorityVote
-from votive.strategies.votes import Order, Votes
 
 
-@dataclass
+@dataclass(eq=False)
 class StrategyRun:
     name: str
     models: tuple[str, ...]
@@ -34,6 +30,19 @@ class StrategyRun:
     confidences: list[float] = field(default_factory=list)
     spent: Counter[str] = field(default_factory=Counter)
     """Totals of samples, requests, input_tokens, output_tokens and cost."""
+    priced: bool = True
+    """False if the cost of any request is unknown."""
+
+    @classmethod
+    def of(cls, contender: Contender) -> StrategyRun:
+        """Start an empty run."""
+        strategy = contender.strategy
+        return cls(strategy.describe(), contender.models, contender.reasoning, strategy)
+
+    @property
+    def contender(self) -> Contender:
+        assert self.strategy is not None
+        return Contender(self.strategy, self.models, self.reasoning)
 
     @property
     def votes(self) -> bool:
@@ -47,21 +56,59 @@ class StrategyRun:
             if classes is not None
         ]
 
-    def add_cost(
-        self,
-        recording: Recording,
-        id: str,
-        key: SampleKey,
-        records: Sequence[RecordedSample],
-        position: int = 0,
+    def plus(self, spent: Counter[str]) -> StrategyRun:
+        """Return a copy that has spent this much more."""
+        return dataclasses.replace(self, spent=self.spent + spent)
+
+    def add_cost(self, cost: float | None) -> None:
+        self.spent.update({"cost": cost or 0})
+        self.priced &= cost is not None
+
+
+class Bill:
+    """Adds up the requests that a replay would make, by model."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._totals: dict[str, list[int]] = {}
+
+    def add(
+        self, id: str, key: SampleKey, records: Sequence[RecordedSample], position: int = 0
     ) -> None:
-        """Add the cost of a round that follows `position` earlier samples of the same model."""
-        requests = -(-len(records) // (recording.max_n.get(key.model) or len(records)))
-        prompts = recording.prompt_tokens(id, key, position, records[0].request, requests)
-        self.spent["samples"] += len(records)
-        self.spent["requests"] += requests
-        self.spent["input_tokens"] += prompts
-        self.spent["output_tokens"] += round(sum([record.output_tokens for record in records]))
+        """Add a round that follows `position` earlier samples of the same model."""
+        recording, totals = self._recording, self._totals.setdefault(key.model, [0] * 6)
+        size = recording.max_n.get(key.model) or len(records)
+        totals[0] += len(records)
+        for start in range(0, len(records), size):
+            sent, cached, written = recording.prompt_tokens(
+                id, key, position + start, records[start].request
+            )
+            totals[1] += 1
+            totals[2] += sent
+            totals[3] += cached
+            totals[4] += written
+            totals[5] += round(sum([each.output_tokens for each in records[start : start + size]]))
+
+    def set_output_tokens(self, model: str, tokens: int) -> None:
+        self._totals[model][5] = tokens
+
+    def charge(self, run: StrategyRun) -> StrategyRun:
+        """Add the totals to `run`, and return it."""
+        for model, (samples, requests, sent, cached, written, output) in self._totals.items():
+            run.spent.update(
+                samples=samples, requests=requests, input_tokens=sent, output_tokens=output
+            )
+            usage = Usage(
+                input_tokens=sent,
+                cached_tokens=cached,
+                cache_write_tokens=written,
+                output_tokens=output,
+            )
+            price = self._recording.price(model)
+            # A model that reports no tokens is free only if its price is zero.
+            known = price is not None and (usage.total_tokens or not (price.input or price.output))
+            run.add_cost(price.cost_of(usage) if price and known else None)
+        return run
 
 
 def records_in(graded: GradedRecording, id: str, key: SampleKey) -> list[RecordedSample]:
@@ -74,20 +121,20 @@ def one_sample(graded: GradedRecording, key: SampleKey) -> StrategyRun:
     strategy = MajorityVote(1, key.temperature)
     name = "one sample" + f" at temperature {key.temperature:g}" * (key not in graded.main_keys)
     run = StrategyRun(name, (key.model,), key.reasoning, strategy, list(graded.rows(key)))
-    output = 0.0
+    bill, output = Bill(graded.recording), 0.0
     for id in graded.ids:
         records = records_in(graded, id, key)
-        run.add_cost(graded.recording, id, key, records[:1])
+        bill.add(id, key, records[:1])
         output += fmean([record.output_tokens for record in records])
-    run.spent["output_tokens"] = round(output)
-    return run
+    bill.set_output_tokens(key.model, round(output))
+    return bill.charge(run)
 
 
 def replayed(
     graded: GradedRecording, contender: Contender, seed: int | None = None, replace: bool = False
 ) -> StrategyRun:
     """Run a contender through a Voter with replay backends."""
-    recording, run = graded.recording, _empty_run(contender)
+    recording, run = graded.recording, StrategyRun.of(contender)
     voter = replaying_voter(
         recording,
         contender.strategy,
@@ -96,66 +143,10 @@ def replayed(
         replace=replace,
         reasoning=contender.reasoning,
     )
-    for example, question in zip(recording.examples.values(), graded.questions, strict=True):
-        result = voter.ask(offline(example))
+    for asked, question in zip(offline(recording), graded.questions, strict=True):
+        result = voter.ask(asked)
         run.picks.append([question.class_of(result)])
         run.confidences.append(result.confidence)
         run.spent.update(result.usage.model_dump(), samples=len(result.samples))
-        run.spent.update({"cost": result.cost or 0})
+        run.add_cost(result.cost)
     return run
-
-
-def simulated(
-    graded: GradedRecording,
-    contender: Contender,
-    *,
-    replace: bool = False,
-    keep: list[Votes] | None = None,
-) -> StrategyRun:
-    """Run a contender on the graded classes, which is faster. `keep` collects the votes."""
-    run, rng = _empty_run(contender), random.Random(0) if replace else None
-    for index in range(len(graded.ids)):
-        votes = _simulate(graded, index, contender, run, rng)
-        choice, confidence = UNREADABLE, 0.0
-        if votes.counts:
-            verdict = contender.strategy.verdict(votes)
-            choice, confidence = verdict.choice, agreement(evidence_for(verdict, votes))
-        run.picks.append([choice])
-        run.confidences.append(confidence)
-        if keep is not None:
-            keep.append(votes)
-    return run
-
-
-def _simulate(
-    graded: GradedRecording,
-    index: int,
-    contender: Contender,
-    run: StrategyRun,
-    rng: random.Random | None,
-) -> Votes:
-    recorded, classes = (
-        graded.recording.runs[graded.ids[index]],
-        graded.questions[index].classes,
-    )
-    pickers: dict[SampleKey, SamplePicker] = {}
-
-    def pick(order: Order, position: int) -> list[int]:
-        key = sample_key(contender.models[order.model], order.temperature, contender.reasoning)
-        if key not in pickers:
-            pickers[key] = SamplePicker(recorded.get(key, {}), rng, rng is not None)
-        if (picked := pickers[key].pick(position, order.n)) is None:
-            raise NotRecordedError(f"The recording lacks samples for {run.name}.")
-        held, by_position = recorded[key], classes[key]
-        run.add_cost(graded.recording, graded.ids[index], key, [held[p] for p in picked], position)
-        return [by_position[p] for p in picked]
-
-    return run_on_classes(
-        contender.strategy, Votes(contender.models, options=graded.options[index]), pick
-    )
-
-
-def _empty_run(contender: Contender) -> StrategyRun:
-    return StrategyRun(
-        contender.strategy.describe(), contender.models, contender.reasoning, contender.strategy
-    )

@@ -1,14 +1,43 @@
-"""Generate the Python code that builds a recommended Voter."""
+"""Build a recommended Voter, or the Python code for it."""
 
 from __future__ import annotations
 
 import re
 
 import votive
+from votive.analysis.comparing.contenders import Contender
 from votive.analysis.comparing.strategy_runs import StrategyRun
-from votive.recording.answer_spec import answer_code, answer_import
+from votive.engine.config import Config
+from votive.errors import ConfigError
+from votive.recording.answer_spec import answer_code, answer_import, describe_answer
 from votive.recording.grading import answer_type
 from votive.recording.recording import Recording
+from votive.voter import Voter
+
+_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+
+
+def recommended_voter(evaluated: Voter, recording: Recording, setup: Contender) -> Voter:
+    """Give the evaluated Voter the chosen setup. Its calibration was for another, and goes."""
+    backends = dict(zip(Config(**evaluated.settings).names, evaluated.models, strict=True))
+    if missing := [name for name in setup.models if name not in backends]:
+        raise ConfigError(
+            f"The recommendation uses {missing[0]!r}, but this Voter has {list(backends)}. Give "
+            "the Voter that was evaluated."
+        )
+    # A questions file may have given the options.
+    first, *others = map(answer_type, recording.examples.values())
+    specs = (describe_answer(answer) for answer in (evaluated.answer, *others))
+    own, shared = next(specs), describe_answer(first)
+    from_file = own != shared and all(spec == shared for spec in specs)
+    return evaluated.replace(
+        models=[backends[name] for name in setup.models],
+        strategy=setup.strategy,
+        reasoning=setup.reasoning,
+        calibration=None,
+        min_confidence=None,
+        **({"answer": first} if from_file else {}),
+    )
 
 
 def voter_code(recording: Recording, run: StrategyRun) -> str:
@@ -38,6 +67,11 @@ def voter_code(recording: Recording, run: StrategyRun) -> str:
     arguments += ["reasoning=False"] * (not run.reasoning)
     if isinstance(max_tokens := settings.get("max_tokens"), int):
         arguments += [f"max_tokens={max_tokens}"]
+    arguments += [f"{name}={settings[name]!a}" for name in ("system", "task") if settings.get(name)]
+    if examples := settings.get("examples"):
+        pairs = "".join(f"        {tuple(pair)!a},\n" for pair in examples)
+        arguments += [f"examples=[\n{pairs}    ]"]
     code = "voter = Voter(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
-    names = sorted(set(re.findall(r"(\w+)\(", code)).intersection(votive.__all__))
+    called = re.findall(r"(\w+)\(", re.sub(_STRING, "", code))
+    names = sorted(set(called).intersection(votive.__all__))
     return f"from votive import {', '.join(names)}\n{imports}\n{remarks}{code}"

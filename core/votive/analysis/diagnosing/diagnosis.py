@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import pstdev
 from typing import TYPE_CHECKING, Any
 
-from votive.analysis.comparing.comparison import Comparison, summarise, usual_runs
+from votive.analysis.comparing.comparison import Comparison, graded_part, summarise, usual_runs
+from votive.analysis.comparing.contenders import ThresholdN
 from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.recommendation import Recommendation
-from votive.analysis.comparing.strategy_runs import replayed, simulated
 from votive.analysis.diagnosing.disagreements import split_questions
-from votive.analysis.stats.tables import Column, Table
+from votive.analysis.diagnosing.model_pairs import model_pairs
+from votive.analysis.diagnosing.temperatures import temperature_tables
+from votive.analysis.stats.tables import EMPTY, Column, Table
 from votive.answers.base import AnswerType
+from votive.backends.prices import Price
+from votive.errors import ConfigError
 from votive.recording.contents import FilePath
 from votive.recording.recording import Recording, as_recording
 from votive.support.checks import require_extra
@@ -37,6 +41,11 @@ class Diagnosis:
     by_entropy: Table
     splits: Table
     comparison: Comparison
+    dependency_by_samples: Table = EMPTY
+    model_pairs: Table = EMPTY
+    adaptive: Table = EMPTY
+    by_start: Table = EMPTY
+    by_difficulty: Table = EMPTY
 
     @property
     def recommendation(self) -> Recommendation:
@@ -49,9 +58,19 @@ class Diagnosis:
 
     @property
     def summary_tables(self) -> list[Table]:
-        """Return the tables for a terminal, without `splits`, which holds whole replies."""
-        tables = (self.dependency, self.certainty, self.by_samples, self.directions)
-        return [table for table in (*tables, self.by_entropy) if table.rows]
+        """Return the tables for a terminal, without `splits` and `by_start`, which are long."""
+        tables = (
+            self.dependency,
+            self.dependency_by_samples,
+            self.certainty,
+            self.by_samples,
+            self.directions,
+            self.adaptive,
+            self.by_difficulty,
+            self.by_entropy,
+            self.model_pairs,
+        )
+        return [table for table in tables if table.rows]
 
     def __str__(self) -> str:
         return "\n\n".join(map(str, [*self.summary_tables, self.comparison]))
@@ -62,24 +81,38 @@ class Diagnosis:
 
 
 def diagnose(
-    source: Recording | Comparison | FilePath, *, answer: AnswerType[Any] | None = None
+    source: Recording | Comparison | FilePath,
+    *,
+    answer: AnswerType[Any] | None = None,
+    models: Sequence[str] | None = None,
+    prices: Mapping[str, Price] | None = None,
+    by: str | Sequence[str] = (),
+    max_error: float | None = None,
+    threshold_n: ThresholdN = "drawn",
 ) -> Diagnosis:
     """Analyse a recording. Nothing is spent.
 
     Given a Comparison, it analyses those questions and keeps that recommendation. Otherwise it
-    compares the usual strategies that the recording has the samples for.
+    compares the usual strategies, with `models`, `prices`, `by` and `max_error` as in `compare`.
+    `threshold_n` is that of the adaptive strategies.
     """
     require_extra("eval", "diagnose", "numpy")
     from votive.analysis.diagnosing.sampling import SampleStatistics
 
-    if isinstance(source, Comparison):
+    if not isinstance(source, Comparison):
+        graded = graded_part(source, answer, models, prices)
+        runs = usual_runs(graded, threshold_n=threshold_n)
+        comparison = summarise(
+            graded, runs, search=True, by=by, max_error=max_error, with_best_of_n=False
+        )
+    elif models is None and not prices and not by and max_error is None:
         graded, comparison = GradedRecording(as_recording(source.recording, answer)), source
     else:
-        graded = GradedRecording.of_complete(as_recording(source, answer))
-        # Only a replay through the Voter counts the judge's tokens.
-        stats = replayed if graded.recording.judge_replies else simulated
-        runs = usual_runs(graded, lambda contender: stats(graded, contender))
-        comparison = summarise(graded, runs, with_best_of_n=False)
+        raise ConfigError(
+            "A Comparison has its models, prices, groups and max_error already. To change them, "
+            "give diagnose its `recording`."
+        )
+    columns = list(dict.fromkeys(row["column"] for row in comparison.groups.rows))
     all_stats = [SampleStatistics(graded, key) for key in graded.depths]
     main = [stats for stats in all_stats if stats.key in graded.main_keys]
     names = [Column("model", "model", "text")] * (len(graded.recording.models) > 1)
@@ -88,7 +121,7 @@ def diagnose(
         dependency=_dependency(graded, names, all_stats),
         certainty=_certainty(names, main, all_stats),
         by_samples=_by_samples(names, all_stats),
-        directions=_directions(names, main),
+        directions=_directions(names, main, threshold_n),
         by_entropy=Table(
             "by_entropy",
             "Accuracy by entropy",
@@ -103,6 +136,9 @@ def diagnose(
         ),
         splits=split_questions(graded),
         comparison=comparison,
+        dependency_by_samples=_dependency_by_samples(names, main),
+        model_pairs=model_pairs(graded, main),
+        **temperature_tables(graded, names, columns, threshold_n),
     )
 
 
@@ -127,6 +163,13 @@ def _dependency(
     ]
     rows = [stats.dependency() for stats in all_stats]
     return Table("dependency", "Gain and dependency", columns, rows, note)
+
+
+def _dependency_by_samples(names: list[Column], main: Sequence[SampleStatistics]) -> Table:
+    columns = [*names, _SAMPLES, Column("nmi", "NMI", missing="undefined"), Column("rho", "rho")]
+    rows = [row for stats in main for row in stats.dependency_by_samples()]
+    note = "Where the figures stop moving, there are enough samples to judge a model by them."
+    return Table("dependency_by_samples", "Dependency by sample count", columns, rows, note)
 
 
 def _certainty(
@@ -174,7 +217,9 @@ def _by_samples(names: list[Column], all_stats: Sequence[SampleStatistics]) -> T
     return Table("by_samples", "By temperature and sample count", columns, rows, note)
 
 
-def _directions(names: list[Column], main: Sequence[SampleStatistics]) -> Table:
+def _directions(
+    names: list[Column], main: Sequence[SampleStatistics], threshold_n: ThresholdN
+) -> Table:
     columns = [
         *names,
         Column("sampling", "temperature", "text"),
@@ -185,5 +230,5 @@ def _directions(names: list[Column], main: Sequence[SampleStatistics]) -> Table:
         "Shares of the questions. For a fixed temperature, the move that the first five samples "
         "call for; for an adaptive one, where it ended against where it began."
     )
-    rows = [row for stats in main for row in stats.directions()]
+    rows = [row for stats in main for row in stats.directions(threshold_n)]
     return Table("directions", "Directions of temperature change", columns, rows, note)

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from votive.analysis.comparing.contenders import Contender, prompt_name
+from votive.analysis.comparing.contenders import Contender, ThresholdN, prompt_name
 from votive.analysis.comparing.graded_recording import GradedRecording
-from votive.analysis.comparing.strategy_runs import simulated
+from votive.analysis.comparing.simulation import simulated
 from votive.analysis.stats import dependence, intervals
 from votive.analysis.stats.counting import top_two, vote_scores
 from votive.recording.contents import SampleKey, as_text
@@ -28,6 +28,7 @@ Row = dict[str, Any]
 _STEP = 5
 # The number of pairs grows quadratically, and NMI is stable well before this many samples.
 _NMI_SAMPLES = 40
+_DEPENDENCY_SIZES = (2, 4, 8, 12, 16)
 _ENTROPY_BANDS = {
     "0": 0.0,
     "0 to 0.25": 0.25,
@@ -54,6 +55,11 @@ class SampleStatistics:
         )
         self._name = {"model": key.model, "prompt": prompt_name(key.reasoning)}
 
+    @property
+    def winners(self) -> list[int]:
+        """Return the class that wins each question's vote of all the samples."""
+        return list(self._final.first.tolist())
+
     def scores(self, size: int) -> list[float]:
         """Return each labelled question's accuracy with a vote of `size` samples."""
         if not self._graded.labelled:
@@ -73,9 +79,21 @@ class SampleStatistics:
             "one_sample": self.accuracy(1),
             "vote": self.accuracy(self.depth),
             **(intervals.difference(vote, one).fields("gain") if one else {"gain": None}),
-            "nmi": dependence.nmi(list(self._labels())),
+            "nmi": dependence.nmi(self._answers),
             "rho": dependence.rho(right, self.depth),
         }
+
+    def dependency_by_samples(self) -> Iterator[Row]:
+        """Yield NMI and rho as the first so many samples estimate them."""
+        most = min(self.depth, _NMI_SAMPLES)
+        for size in sorted({*(n for n in _DEPENDENCY_SIZES if n < most), most} - {1}):
+            right = self._right[:, :size].sum(axis=1).tolist() if self._graded.labelled else []
+            yield {
+                **self._name,
+                "samples": size,
+                "nmi": dependence.nmi([row[:size] for row in self._answers]),
+                "rho": dependence.rho(right, size),
+            }
 
     def certainty(self) -> Row:
         certainties = [-self._entropies[i] for i in self._graded.labelled]
@@ -112,13 +130,13 @@ class SampleStatistics:
                 accuracy = intervals.share(known).fields("accuracy") if known else {}
                 yield {**self._name, "entropy": band, "questions": len(members), **accuracy}
 
-    def directions(self) -> Iterator[Row]:
+    def directions(self, threshold_n: ThresholdN) -> Iterator[Row]:
         """Yield how adaptive temperature would move after its first phase, and by the end."""
         lowest, highest = AdaptiveTemperature.clamp
         start = self.key.temperature
         if self.depth < _STEP or not lowest <= start <= highest:
             return
-        strategy = AdaptiveTemperature(self.depth, start)
+        strategy = AdaptiveTemperature(self.depth, start, threshold_n=threshold_n)
 
         def row(name: str, moves: list[int], margins: list[float]) -> Row:
             counts = Counter(moves)
@@ -131,7 +149,8 @@ class SampleStatistics:
             }
 
         early = top_two(self._rows[:, :_STEP]).margin.tolist()
-        moves = [strategy.direction(margin, _STEP) for margin in early]
+        n = _STEP if threshold_n == "drawn" else self.depth
+        moves = [strategy.direction(margin, n) for margin in early]
         yield row("fixed", moves, self._final.margin.tolist())
         contender = Contender(strategy, (self.key.model,), self.key.reasoning)
         for name, replace in (("adaptive", False), ("adaptive, with replacement", True)):
@@ -162,6 +181,10 @@ class SampleStatistics:
             entropy(Votes(("",), tuple(map(ballots.__getitem__, row)), rounds, options), 0)
             for row, options in zip(self._lists, self._graded.options, strict=True)
         ]
+
+    @cached_property
+    def _answers(self) -> list[list[Hashable]]:
+        return list(self._labels())
 
     def _labels(self) -> Iterator[list[Hashable]]:
         """Yield answers in a form that is comparable across questions, such as option letters."""

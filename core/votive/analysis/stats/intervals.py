@@ -61,6 +61,21 @@ def reliability(
     ]
 
 
+def coverage(
+    confidences: Sequence[float], correct: Sequence[float]
+) -> list[tuple[float, int, float]]:
+    """Return (threshold, questions answered, errors) at each confidence, from the highest."""
+    levels: dict[float, list[float]] = defaultdict(list)
+    for confidence, right in zip(confidences, correct, strict=True):
+        levels[confidence].append(right)
+    steps, answered, wrong = [], 0, 0.0
+    for level in sorted(levels, reverse=True):
+        answered += len(levels[level])
+        wrong += len(levels[level]) - sum(levels[level])
+        steps.append((level, answered, wrong))
+    return steps
+
+
 def calibration_error(confidences: Sequence[float], correct: Sequence[float]) -> float:
     bins = reliability(confidences, correct)
     return sum(abs(stated - real) * count for stated, real, count in bins) / len(correct)

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import csv
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from votive.errors import FileError
 from votive.recording.contents import FilePath, as_path
 from votive.tables.cells import inert
+from votive.tables.files import check_format, write_table
+from votive.tables.table import DataTable
 
 
 class Column(NamedTuple):
@@ -18,7 +21,7 @@ class Column(NamedTuple):
 
     key: str
     label: str
-    kind: Literal["text", "count", "number", "percent", "points"] = "number"
+    kind: Literal["text", "count", "number", "percent", "points", "dollars"] = "number"
     missing: str = "–"
 
     def show(self, row: Mapping[str, Any]) -> tuple[str, str]:
@@ -40,6 +43,8 @@ class Column(NamedTuple):
                 return f"{value:.1%}"
             case "points":
                 return f"{value * 100:+z.1f}"
+            case "dollars":  # a row holds the cost of one question, which is too small to read
+                return dollars(value * 1000)
         return str(value)
 
 
@@ -62,6 +67,13 @@ class Table:
             if column.missing != "–" or any(row.get(column.key) is not None for row in self.rows)
         ]
 
+    def first(self, count: int) -> Table:
+        """Return the table with only its first rows, and a note of how many are left out."""
+        if (rest := len(self.rows) - count) <= 0:
+            return self
+        note = f"{self.note} The CSV export has {rest:,} more row{'s' * (rest > 1)}.".strip()
+        return replace(self, rows=self.rows[:count], note=note)
+
     def __str__(self) -> str:
         columns = self.shown
         lines = [[column.label for column in columns]]
@@ -76,9 +88,21 @@ class Table:
         )
         return "\n".join([self.title, *aligned, self.note]).rstrip()
 
+    def save(self, path: FilePath) -> None:
+        """Save all fields as CSV, TSV, Excel, Parquet or JSON, by the file's extension."""
+        fields, file = self._fields, as_path(path)
+        rows = [[row.get(key) for key in fields] for row in self.rows]
+        table = DataTable(fields, rows, range(2, len(rows) + 2))
+        check_format(file, table)
+        write_table(file, table, {})
+
+    @property
+    def _fields(self) -> list[str]:
+        return list(dict.fromkeys(key for row in self.rows for key in row))
+
     def to_csv(self, path: FilePath) -> None:
         """Save all fields. Text that a spreadsheet would run as a formula gets a leading `'`."""
-        fields = list(dict.fromkeys(key for row in self.rows for key in row))
+        fields = self._fields
         try:
             with open(path, "w", encoding="utf-8", errors="replace", newline="") as file:
                 writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
@@ -86,6 +110,16 @@ class Table:
                 writer.writerows([inert(row.get(key)) for key in fields] for row in self.rows)
         except OSError as error:
             raise FileError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+EMPTY = Table("", "", (), [])
+"""Stands for a table that a pickle of an earlier release lacks."""
+
+
+def dollars(amount: float) -> str:
+    """Write an amount to the cent, or a small one to two significant digits."""
+    decimals = 1 - math.floor(math.log10(amount)) if 0 < amount < 0.1 else 2
+    return f"${amount:,.{decimals}f}"
 
 
 def write_csv(tables: Iterable[Table], folder: FilePath) -> list[Path]:

@@ -1,0 +1,127 @@
+"""How long `compare` takes on six models and 1,000 questions, and whether its figure is honest.
+
+`speed` times a recording of simulated multiple-choice questions, with 16 distinct replies from each
+model, from opening the file to the recommendation. `honesty` compares on a part of a public pool,
+and replays the recommended setup through the real Voter on the rest.
+"""
+
+import argparse
+import random
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+from statistics import fmean, stdev
+
+from benchmarks.diagnose_scale import WORDS
+from benchmarks.pools import load_pool
+from votive import Backend, Batch, Choice, MajorityVote, Price, Question, Sample, Usage, Voter
+from votive.analysis import Example, Recording, compare, evaluate, replay
+
+SAMPLES = 16
+
+
+class Simulated(Backend):
+    """Leans to the right answer by `skill`, and to errors that it partly shares with the others."""
+
+    remote = False
+
+    def __init__(self, number):
+        self.name, self.skill = f"model-{number}", 0.2 + 0.1 * number
+        self.price = Price(0.1 * 2**number, 0.4 * 2**number)
+
+    def draw(self, opened, draw):
+        shared, own = (random.Random(f"{opened.question_id} {who}") for who in ("", self.name))
+        weights = [(shared.random() + own.random()) ** 4 for _ in "ABCD"]
+        weights[0] *= 20**self.skill
+        rng = random.Random(f"{opened.question_id} {self.name} {draw.position}")
+        texts = (
+            f"{' '.join(rng.choices(WORDS, k=60))}.\n\nAnswer: {letter}"
+            for letter in rng.choices("ABCD", weights, k=draw.n)
+        )
+        samples = [Sample(text=text, temperature=draw.temperature) for text in texts]
+        return Batch(samples, Usage(requests=1, input_tokens=80, output_tokens=70 * draw.n))
+
+
+def timed(work):
+    start, cpu = time.perf_counter(), time.process_time()
+    found = work()
+    return found, time.perf_counter() - start, time.process_time() - cpu
+
+
+def speed(arguments):
+    voter = Voter([Simulated(n) for n in range(6)], answer=Choice(["oak", "tin", "clay", "wool"]))
+    questions = [
+        Example(Question(f"Question {n}?", id=str(n)), "oak") for n in range(arguments.questions)
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(arguments.keep or folder, f"six-models-{arguments.questions}.jsonl")
+        if not path.exists():
+            evaluate(voter, questions, record=path, strategies=[MajorityVote(SAMPLES)])
+        jobs = {
+            "one replay of the pooled vote": lambda: replay(path, MajorityVote(SAMPLES)),
+            "compare": lambda: compare(path),
+            "evaluate, with every sample recorded": lambda: evaluate(voter, questions, record=path),
+        }
+        print("| work | seconds | CPU seconds | against the first row |\n|---|---|---|---|")
+        first = None
+        for name, job in jobs.items():
+            found, seconds, cpu = timed(job)
+            first = first or cpu
+            print(f"| {name} | {seconds:.1f} | {cpu:.1f} | {cpu / first:.1f} |", flush=True)
+    print(f"\n{found.recommendation.text}")
+
+
+def drawn(pool, ids, models, rng):
+    """Take SAMPLES samples of each of these questions and models."""
+    recording = Recording(models)
+    for id in ids:
+        recording.add_question(pool.examples[id])
+        for key, run in pool.runs[id].items():
+            if key.model in models:
+                samples = [record.sample for record in rng.sample(list(run.values()), SAMPLES)]
+                recording.add(id, key.model, key.temperature, samples)
+    return recording
+
+
+def honesty(arguments):
+    print(
+        "| pool | labels | splits | best row | chosen row | expected |\n|---|---|---|---|---|---|"
+    )
+    for name, labels in (("gpqa_diamond", 100), ("exams_nine_models", 50)):
+        pool, gaps = load_pool(arguments.data, name), defaultdict(list)
+        for seed in range(arguments.splits):
+            rng = random.Random(seed)
+            ids, models = rng.sample(list(pool.examples), len(pool)), rng.sample(pool.models, 4)
+            found = compare(drawn(pool, ids[:labels], models, rng))
+            advice, rows = found.recommendation, found.strategies.rows
+            rest = drawn(pool, ids[labels:], models, rng)
+            setup = advice.setup
+            truth = fmean(replay(rest, setup.strategy, models=setup.models).correct)
+            gaps["best"].append(max(row["accuracy"] for row in rows) - truth)
+            gaps["chosen"].append(next(filter(advice.is_row, rows))["accuracy"] - truth)
+            gaps["expected"].append(advice.accuracy - truth)
+        cells = (
+            f"{100 * fmean(own):+.1f} ± {196 * stdev(own) / len(own) ** 0.5:.1f}"
+            for own in gaps.values()
+        )
+        print(f"| {name} | {labels} | {arguments.splits} | {' | '.join(cells)} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parts = parser.add_subparsers(required=True)
+    timing = parts.add_parser("speed")
+    timing.add_argument("--questions", type=int, default=1000)
+    timing.add_argument("--keep", type=Path, help="a folder in which to keep the recording")
+    timing.set_defaults(run=speed)
+    checking = parts.add_parser("honesty")
+    checking.add_argument("data", type=Path, help="the data folder; see docs/benchmarks/README.md")
+    checking.add_argument("--splits", type=int, default=100)
+    checking.set_defaults(run=honesty)
+    arguments = parser.parse_args()
+    arguments.run(arguments)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""Estimate the dollars that an evaluation's missing samples will cost."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from statistics import fmean
+from typing import Any
+
+from votive.backends.base import Backend
+from votive.recording.contents import Contents, RecordedSample, SampleKey
+from votive.sample import Usage
+
+# The length of a reply with and without reasoning, until one is recorded.
+_ASSUMED_TOKENS = {True: 300, False: 10}
+
+
+class Estimator:
+    """Prices samples by the lengths of those that are recorded, or else by assumed lengths."""
+
+    def __init__(
+        self, recording: Contents, models: Mapping[str, Backend[Any]], max_tokens: int | None
+    ) -> None:
+        self._models, self._max_tokens = models, max_tokens
+        self._prices = {name: recording.price(name) for name in models}
+        self._once = recording.settings.get("prompt_once", ())
+        records: dict[tuple[str, bool], list[RecordedSample]] = defaultdict(list)
+        for runs in recording.runs.values():
+            for key, run in runs.items():
+                if not key.scored:
+                    records[key.model, key.reasoning] += run.values()
+        self._lengths = {
+            pair: (
+                fmean(record.request.prompt.input_tokens for record in own),
+                fmean(record.output_tokens for record in own),
+            )
+            for pair, own in records.items()
+            if own
+        }
+        self._assumed: set[int] = set()
+
+    @property
+    def priced(self) -> bool:
+        return None not in self._prices.values()
+
+    def notes(self) -> list[str]:
+        """Say what the estimates so far have assumed."""
+        if not (self._assumed and self.priced):
+            return []
+        lengths = " or ".join(map(str, sorted(self._assumed)))
+        return [
+            f"The cost assumes replies of {lengths} tokens, and no images. A model that thinks "
+            "may write far more: record a few questions first, and their lengths are used."
+        ]
+
+    def cost(
+        self, key: SampleKey, samples: int, prompt_tokens: Callable[[], int], rounds: int = 1
+    ) -> float:
+        """Return the dollars of `samples` of one question, without any discount for caching."""
+        price = self._prices[key.model]
+        if price is None or not samples or not (price.input or price.output):
+            return 0.0
+        prompt, reply = self._lengths.get((key.model, key.reasoning), (0, 0))
+        if key.scored:
+            reply = 1
+        elif not reply:
+            reply = _ASSUMED_TOKENS[key.reasoning]
+            self._assumed.add(reply := min(reply, self._max_tokens or reply))
+        requests = max(-(-samples // (self._models[key.model].max_n or samples)), rounds)
+        prompts = 1 if key.model in self._once else min(requests, samples)
+        usage = Usage(
+            input_tokens=round((prompt or prompt_tokens()) * prompts),
+            output_tokens=round(reply * samples),
+        )
+        return price.cost_of(usage)

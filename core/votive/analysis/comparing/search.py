@@ -1,0 +1,219 @@
+"""Look for the best use of several models, among the samples that their pooled vote drew.
+
+Whatever depends on the gold answers takes the questions that it may learn from, so that the whole
+search can be cross-validated.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from votive.analysis.comparing.contenders import Contender, prompt_name
+from votive.analysis.comparing.folds import Fold, Places, at
+from votive.analysis.comparing.graded_recording import GradedRecording
+from votive.analysis.comparing.simulation import simulated
+from votive.analysis.comparing.strategy_runs import StrategyRun
+from votive.analysis.comparing.subsets import Subset, Subsets
+from votive.confidence.routing import routing_weights
+from votive.confidence.weights import vote_weights
+from votive.recording.contents import SampleKey
+from votive.recording.grading import UNREADABLE
+from votive.recording.replay_backend import NotRecordedError
+from votive.strategies.base import Strategy
+from votive.strategies.cascade import Cascade
+from votive.strategies.majority import MajorityVote
+from votive.strategies.routed import RoutedVote
+from votive.strategies.stopping import Lead
+from votive.strategies.weighted import WeightedVote
+
+LEAST_LABELS = 25
+
+# Six models have 57 subsets of two or more, and each further model doubles that.
+_MOST_FOR_ALL_SUBSETS = 6
+_CASCADE_SAMPLES = 8
+
+
+def searches_of(graded: GradedRecording, folds: Sequence[Fold]) -> list[Search]:
+    """Start a search for each prompt style that several models have answered."""
+    searches = []
+    for _, group in itertools.groupby(graded.main_keys, lambda key: key.reasoning):
+        first, *others = group
+        keys = [first, *(key for key in others if key.temperature == first.temperature)]
+        if len(keys) > 1 and first.temperature and min(map(graded.depths.__getitem__, keys)) > 1:
+            with suppress(NotRecordedError):
+                searches.append(Search(graded, keys, folds))
+    return searches
+
+
+class Search:
+    """Tries setups of the models under `keys`, which differ in nothing else."""
+
+    def __init__(
+        self, graded: GradedRecording, keys: Sequence[SampleKey], folds: Sequence[Fold]
+    ) -> None:
+        self._graded, self._keys, self._folds = graded, keys, folds
+        self._models = tuple(key.model for key in keys)
+        self._depth = min(graded.depths[key] for key in keys)
+        self._temperature, self._reasoning = keys[0].temperature, keys[0].reasoning
+        self._labelled = bool(folds) and len(graded.labelled) >= LEAST_LABELS
+        self._subsets = Subsets(graded, keys, self._depth)
+        self._runs: dict[Contender, StrategyRun] = {}
+        self._scores: dict[StrategyRun, list[float]] = {}
+        self._costs = {
+            model: run.spent["cost"] / run.spent["samples"]
+            for model, run in self._subsets.alone.items()
+            if run.priced
+        }
+
+    def listed(self) -> list[StrategyRun]:
+        """Run the setups that always get a row: each model's cheap votes, and fitted ensembles."""
+        depth, temperature = self._depth, self._temperature
+        runs = [
+            self._run(MajorityVote(depth, temperature, Lead(lead)), (model,))
+            for model in self._models
+            for lead in (2, 4)
+            if lead < depth
+        ]
+        if not self._labelled or not any(q.correct for q in self._graded.questions):
+            return runs
+        shares = {key.model: self._shares(key) for key in self._keys}
+
+        def fit_routed(train: Places) -> dict[str, float]:
+            right = {model: {p: own[p][0] for p in train} for model, own in shares.items()}
+            return routing_weights(right, self._costs)
+
+        def fit_weighted(train: Places) -> dict[str, float]:
+            return vote_weights(
+                {model: {p: own[p] for p in train} for model, own in shares.items()}
+            )
+
+        # One model may get every sample of a routed vote, and has no more than `depth`.
+        settings: dict[str, Any] = {"samples": min(RoutedVote.samples, depth)}
+        routed = [partial(RoutedVote, **settings, stop=Lead(k)) for k in (2, 3) if k < depth]
+        stops = (None, Lead(4)) if depth > 4 else (None,)
+        weighted = [partial(WeightedVote, samples=depth, stop=stop) for stop in stops]
+        return [*runs, *self._fitted(fit_routed, routed), *self._fitted(fit_weighted, weighted)]
+
+    def screened(self, train: Places) -> list[StrategyRun]:
+        """Run the many setups of which only the best get a row: subsets and cascades."""
+        if not self._labelled:
+            return []
+        subsets = [subset for subset in self._chosen_subsets(train) if subset != self._models]
+        full = [run for subset in subsets for run in self._subsets.runs(subset)]
+        early = [
+            self._run(_with_stop(run.contender.strategy, Lead(2 * len(run.models))), run.models)
+            for run in self.best_of_each_kind(full, train)
+            if self._depth > 2
+        ]
+        return [*full, *early, *self._cascades(train).values()]
+
+    def best_of_each_kind(self, runs: Sequence[StrategyRun], train: Places) -> list[StrategyRun]:
+        """Keep the most accurate run of each strategy. The fewest samples win a tie."""
+        ranked = sorted(runs, key=lambda run: (self._right(run, train), -run.spent["samples"]))
+        best = {run.name: run for run in ranked}.values()
+        return [run for run in runs if run in best]
+
+    def rows(self) -> list[dict[str, Any]]:
+        """Describe each subset of the models, the best first."""
+        if not self._labelled:
+            return []
+        every = range(len(self._graded.labelled))
+        cascades = {frozenset(models): run for models, run in self._cascades(every).items()}
+
+        def accuracy(run: StrategyRun) -> float:
+            return self._right(run, every) / len(every)
+
+        rows: list[dict[str, Any]] = []
+        for subset in self._chosen_subsets(every):
+            pooled, entropy = self._subsets.runs(subset)
+            alone = [accuracy(self._subsets.alone[model]) for model in subset]
+            cascade = cascades.get(frozenset(subset))
+            rows.append(
+                {
+                    "models": "all" if subset == self._models else ", ".join(subset),
+                    "prompt": prompt_name(self._reasoning),
+                    "average_model": sum(alone) / len(alone),
+                    "best_model": max(alone),
+                    "one_vote_each": self._subsets.one_vote_each(subset),
+                    "pooled": accuracy(pooled),
+                    "entropy": accuracy(entropy),
+                    "cascade": None if cascade is None else accuracy(cascade),
+                    "cost": pooled.spent["cost"] / len(pooled.picks) if pooled.priced else None,
+                }
+            )
+        return sorted(rows, key=lambda row: -max(row["pooled"], row["entropy"]))
+
+    def _chosen_subsets(self, train: Places) -> list[Subset]:
+        """List every subset of the best six models, and those that leave out one or the worst."""
+        ranked, best = self._ranked(train), self._ranked(train)[:_MOST_FOR_ALL_SUBSETS]
+        sizes = range(2, len(ranked) + 1)
+        subsets = [
+            *(subset for size in sizes for subset in itertools.combinations(best, size)),
+            *(ranked[:size] for size in sizes),
+            *itertools.combinations(ranked, max(len(ranked) - 1, 2)),
+        ]
+        ordered = {tuple(m for m in self._models if m in subset) for subset in subsets}
+        return sorted(ordered, key=lambda s: (len(s), list(map(self._models.index, s))))
+
+    def _cascades(self, train: Places) -> dict[Subset, StrategyRun]:
+        """Run each pair, and all the models, cheapest first. Without prices, in the given order."""
+        priced = len(self._costs) == len(self._models)
+        order = sorted(self._models, key=self._costs.__getitem__) if priced else self._models
+        best = self._ranked(train)[:_MOST_FOR_ALL_SUBSETS]
+        pairs = (pair for pair in itertools.combinations(order, 2) if pair[1] in best)
+        cascade = Cascade(min(self._depth, _CASCADE_SAMPLES), self._temperature, Lead(3))
+        return {models: self._run(cascade, models) for models in (*pairs, tuple(order))}
+
+    def _fitted(
+        self, fit: Callable[[Places], dict[str, float]], kinds: Sequence[Callable[..., Strategy]]
+    ) -> list[StrategyRun]:
+        """Score each question with weights from the other folds. The run keeps those from all."""
+        graded, runs = self._graded, []
+        final = fit(range(len(graded.labelled)))
+        held_out = [fit(fold.train) for fold in self._folds]
+        for kind in kinds:
+            strategy = kind(final, temperature=self._temperature)
+            strategies = [strategy] * len(graded.ids)
+            for fold, weights in zip(self._folds, held_out, strict=True):
+                own = kind(weights, temperature=self._temperature)
+                for place in fold.test:
+                    strategies[graded.labelled[place]] = own
+            contender = Contender(strategy, self._models, self._reasoning)
+            run = simulated(graded, contender, strategies=strategies)
+            run.name = f"{type(strategy).__name__}(fitted{run.name.rpartition('}')[2]}"
+            runs.append(run)
+        return runs
+
+    def _shares(self, key: SampleKey) -> list[tuple[float, float]]:
+        """Return the shares of each labelled question's samples that are right and wrong."""
+        rows, shares = self._graded.rows(key), []
+        for index in self._graded.labelled:
+            correct = self._graded.questions[index].correct or ()
+            read = Counter(choice in correct for choice in rows[index] if choice != UNREADABLE)
+            shares.append((read[True] / len(rows[index]), read[False] / len(rows[index])))
+        return shares
+
+    def _ranked(self, train: Places) -> list[str]:
+        return sorted(self._models, key=lambda m: -self._right(self._subsets.alone[m], train))
+
+    def _right(self, run: StrategyRun, places: Places) -> float:
+        if run not in self._scores:
+            self._scores[run] = run.scores([q.correct for q in self._graded.questions])
+        return sum(at(self._scores[run], places))
+
+    def _run(self, strategy: Strategy, models: Subset) -> StrategyRun:
+        contender = Contender(strategy, models, self._reasoning)
+        if contender not in self._runs:
+            self._runs[contender] = simulated(self._graded, contender)
+        return self._runs[contender]
+
+
+def _with_stop(strategy: Any, stop: Lead) -> Strategy:
+    changed: Strategy = dataclasses.replace(strategy, stop=stop)
+    return changed
