@@ -76,6 +76,7 @@ def _lines(text: str) -> Iterator[_Entry]:
 def _mapping(text: str) -> list[_Entry] | None:
     """Read a JSON object of names and descriptions. Any other JSON is left to the table reader."""
     with suppress(ValueError, RecursionError):
+        text = re.sub(r"(?m)^\s*(?:```|//).*", "", text)
         if text.lstrip().startswith("{"):
             pairs = json.loads(text, object_pairs_hook=tuple)
             if len(pairs) == 1 and isinstance(pairs[0][1], tuple):

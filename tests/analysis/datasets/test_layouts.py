@@ -239,3 +239,16 @@ def test_columns_are_mapped_by_name_or_by_number(read):
     with pytest.raises(VotiveError, match="no column 'Tem' for --gold-column"):
         read(rows, "q.xlsx", columns=columns | {"gold": "Tem"})
     assert read("Hi;7\nHo;8", "q.csv", columns={"question": 1, "gold": 2})[0].gold == ("7",)
+
+
+def test_a_gold_matches_its_option_in_another_unicode_form(read):
+    (example,) = read([{"text": "Q", "label": "Cafe\u0301"}], answer=Choice(["Café", "Bar"]))
+    assert example.gold == ("Café",)
+
+
+def test_a_workbook_with_decimal_commas_and_a_total(read):
+    rows = [("Half?", "0,5"), ("Rate?", 1.234), ("Total", 1.734)]
+    rows = [{"question": question, "gold": gold} for question, gold in rows]
+    assert [e.gold for e in read(rows, "q.xlsx", answer=Number())] == [("0.5",), ("1.234",)]
+    with pytest.raises(VotiveError, match=r"row 5: .* two ways"):
+        read([*rows, {"question": "Count?", "gold": "12.000"}], "q.xlsx", answer=Number())

@@ -24,6 +24,7 @@ from votive.analysis.datasets.question_rows import (
 )
 from votive.analysis.datasets.row_golds import (
     golds_of,
+    has_decimal_comma,
     implied_kind,
     number_gold,
     raw_gold,
@@ -42,6 +43,7 @@ from votive.tables.table import BadRowError
 MAX_QUESTIONS = 100_000
 
 _KINDS = ("text", "number", "math", "semantic", "boolean", "date", "items")
+_TOTAL = re.compile(r"(?i)(?:grand )?totals?:?")
 _IMAGE_FILE = re.compile(r"(?i)\S.{0,300}\.(?:png|jpe?g|gif|webp)")
 
 logger = logging.getLogger("votive")
@@ -93,6 +95,8 @@ def read_examples(
         rows = list(islice(rows_of(table, named), MAX_QUESTIONS + 1))
         if len(rows) > MAX_QUESTIONS:
             raise BadRowError(rows[-1].line, f"The limit is {MAX_QUESTIONS:,} questions. Split it.")
+        if rows[1:] and _TOTAL.fullmatch(text_of(rows[-1].fields["question"])):
+            logger.warning("Leaving out row %d, which holds the table's total.", rows.pop().line)
         if not rows:
             raise FileError(f"{path} holds no questions.")
         examples = _Builder(rows, as_path(path).parent, answer, default).examples(gold_is)
@@ -138,9 +142,11 @@ class _Builder:
                 read.append((row, question, options, golds))
         pairs = ((gold, options) for *_, options, golds in read if options for gold in golds)
         reader, examples = GoldReader(pairs, gold_is), []
+        commas = any(has_decimal_comma(row.fields["gold"]) for row in rows if not row.typed)
         for row, question, options, golds in read:
             with _at(row):
-                golds = [_gold(gold, question, options, reader, row) for gold in golds]
+                comma = row.decimal_comma or (commas and isinstance(row.fields["gold"], str))
+                golds = [_gold(gold, question, options, reader, comma) for gold in golds]
                 examples.append(Example(question, golds, row.columns))
                 if question.answer is not None:
                     gold_answers(examples[-1])
@@ -220,14 +226,14 @@ def _given_options(answer: AnswerType[Any] | None, row: Row) -> Options | None:
 
 
 def _gold(
-    gold: str, question: Question, options: Options | None, reader: GoldReader, row: Row
+    gold: str, question: Question, options: Options | None, reader: GoldReader, decimal_comma: bool
 ) -> str:
     if gold == NOT_IN_CONTEXT:
         return gold
     if options:
         return reader.option(gold, options)
     if isinstance(question.answer, votive.Number):
-        return number_gold(result_of(gold), row.decimal_comma)
+        return number_gold(result_of(gold), decimal_comma)
     return gold if isinstance(question.answer, votive.Structured) else result_of(gold)
 
 

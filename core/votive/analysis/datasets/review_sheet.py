@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import votive
 from votive.analysis.datasets.cell_values import text_of
 from votive.analysis.datasets.row_golds import number_gold
+from votive.analysis.datasets.row_options import spelling
 from votive.answers.base import AnswerType
 from votive.answers.sets import SetAnswerType
 from votive.errors import FileError, InputError, VotiveError
@@ -140,7 +141,7 @@ def reviewed_recording(
 
 
 def _read_correction(typed: str, label: str, answer: AnswerType[Any]) -> Any:
-    options = {as_text(option).casefold(): option for option in getattr(answer, "options", ())}
+    options = {spelling(as_text(option)): option for option in getattr(answer, "options", ())}
     word = typed.casefold().rstrip(".!")
     if word in AGREEMENTS and word not in options:
         if not label:
@@ -153,15 +154,15 @@ def _read_correction(typed: str, label: str, answer: AnswerType[Any]) -> Any:
     if not isinstance(answer, SetAnswerType):
         return _read(typed, answer, options)
     parts = [] if typed.casefold() == NO_LABELS else [part.strip() for part in typed.split("|")]
-    if typed.casefold() in options:
+    if spelling(typed) in options:
         parts = [typed]
     members = (m for part in filter(None, parts) for m in _read(part, answer, options))
     return answer.combine(list({answer.member_key(m): m for m in members}.values()))
 
 
 def _read(text: str, answer: AnswerType[Any], options: dict[str, Any]) -> Any:
-    if text.casefold() in options and isinstance(answer, SetAnswerType):
-        return [options[text.casefold()]]
+    if spelling(text) in options and isinstance(answer, SetAnswerType):
+        return [options[spelling(text)]]
     try:
         value = gold_answers(Example(Question("?", answer=answer), text))[0].value
     except InputError:

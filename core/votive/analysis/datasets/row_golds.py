@@ -71,6 +71,10 @@ def implied_kind(rows: Sequence[Mapping[str, Any]]) -> tuple[str, str] | None:
     return None
 
 
+def has_decimal_comma(gold: object) -> bool:
+    return isinstance(gold, str) and _DECIMAL_COMMA.fullmatch(gold.strip()) is not None
+
+
 def number_gold(gold: str, decimal_comma: bool) -> str:
     gold = _GROUP_SPACE.sub("", gold)
     if negative := _NEGATIVE.fullmatch(gold):
@@ -79,8 +83,8 @@ def number_gold(gold: str, decimal_comma: bool) -> str:
         return gold.replace(".", "").replace(",", ".")
     if decimal_comma and _EITHER_WAY.fullmatch(gold):
         raise InputError(
-            f"In a file with semicolons, the gold answer {gold} can be read in two ways. Write "
-            f"{re.sub('[.,]', '', gold)} or {gold}0."
+            f"In a file with semicolons or decimal commas, the gold answer {gold} can be read in "
+            f"two ways. Write {re.sub('[.,]', '', gold)} or {gold}0."
         )
     return gold
 

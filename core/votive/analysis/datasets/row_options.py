@@ -10,6 +10,7 @@ import hashlib
 import logging
 import re
 import string
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
@@ -79,7 +80,7 @@ def meanings(gold: str, options: Options) -> dict[str, str]:
     for label, option in zip(options.labels, texts, strict=False):
         if label == gold:
             return {"label": option}
-    for same in (str, _spelling, _as_number, _as_truth):
+    for same in (str, spelling, _as_number, _as_truth):
         if matches := [option for option in texts if same(option) == same(gold)]:
             found["text"] = matches[0]
             break
@@ -165,8 +166,9 @@ def _whole_number(gold: str) -> str | None:
     return match and match[1]
 
 
-def _spelling(text: str) -> str:
-    return " ".join(text.casefold().split())
+def spelling(text: str) -> str:
+    """Drop the differences in case, spacing and Unicode form."""
+    return " ".join(unicodedata.normalize("NFC", text).casefold().split())
 
 
 def _as_truth(text: str) -> str:
