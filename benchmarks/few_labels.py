@@ -14,6 +14,7 @@ from votive.confidence.curve import fit_curve
 
 EARLY = MajorityVote(40, stop=Lead(3))
 FULL = MajorityVote(16)
+LENGTH_LABELS = 100
 
 
 def labelled(pool, strategy, model, seed=0):
@@ -50,13 +51,13 @@ def few_labels_row(votes, labels):
 
 
 def length_row(name, pool):
-    """Each model is fitted on half of the questions and scored on the rest."""
+    """Each model is fitted on some of the questions and scored on the rest."""
     found = []
     for model in pool.models:
         own = []
         for seed in range(2):
             votes = labelled(pool, EARLY, model, seed)
-            for calibration, results, correct in splits(votes, len(votes) // 2, 4):
+            for calibration, results, correct in splits(votes, LENGTH_LABELS, 4):
                 if not correct.all():
                     plain = [result.confidence for result in results]
                     both = (plain, confidences(calibration, results))

@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from votive import __version__
-from votive.cli import ask, calibrate, diagnose, evaluate, label
+from votive.cli import ask, calibrate, diagnose, evaluate, label, serve
 from votive.cli.terminal import line
 from votive.errors import VotiveError
 
@@ -20,6 +20,8 @@ app.command("label")(label.command)
 app.command("eval")(evaluate.command)
 app.command("diagnose")(diagnose.command)
 app.command("calibrate")(calibrate.command)
+app.command("serve")(serve.serve_command)
+app.command("mcp")(serve.mcp_command)
 
 
 @app.callback(invoke_without_command=True)

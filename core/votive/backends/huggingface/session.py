@@ -12,9 +12,8 @@ from votive.backends.huggingface.prompting import Inputs
 from votive.backends.huggingface.replies import Replies
 from votive.backends.huggingface.runner import Runner
 from votive.backends.huggingface.scoring import label_probabilities
+from votive.backends.huggingface.settings import DEFAULT_MAX_TOKENS
 from votive.sample import Caveat, Sample
-
-DEFAULT_MAX_TOKENS = 512
 
 
 class Session:

@@ -14,6 +14,8 @@ from votive.errors import ConfigError
 from votive.support.checks import check_count, check_number
 from votive.support.scalars import make_plain
 
+DEFAULT_MAX_TOKENS = 512
+
 _DTYPES = ("auto", "float32", "float64", "bfloat16", "float16")
 _DEVICE = re.compile(r"(cpu|cuda|mps|xpu|npu|hpu)(:\d+)?")
 _WHICH_WEIGHTS = ("revision", "subfolder", "gguf_file")

@@ -1,0 +1,100 @@
+"""`votive serve` and `votive mcp`: Voters for other languages and for agents."""
+
+from __future__ import annotations
+
+import dataclasses
+import logging
+from typing import Annotated
+
+from typer import Option
+
+import votive
+from votive.cli.answer_flags import AnswerName
+from votive.cli.flag_groups import with_flag_groups
+from votive.cli.voter_flags import VoterFlags
+from votive.errors import ConfigError
+from votive.support.checks import require_extra
+from votive.voter import Voter
+
+
+@with_flag_groups
+def serve_command(
+    flags: VoterFlags,
+    host: Annotated[str, Option(help="The address. Any but loopback needs a key.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="The port; 0 takes a free one.")] = 8000,
+    api_key: Annotated[
+        str | None,
+        Option(envvar="VOTIVE_API_KEY", metavar="KEY", help="The key that clients send."),
+    ] = None,
+    passages_from: Annotated[
+        str | None, Option(metavar="WHERE", help="A chat's passages: system, tools or a <tag>.")
+    ] = None,
+    abstain_message: Annotated[
+        str | None, Option(metavar="TEXT", help="The reply when a vote abstains.")
+    ] = None,
+    allow_image_urls: Annotated[
+        bool, Option("--allow-image-urls", help="Pass http(s) image URLs on to the models.")
+    ] = False,
+    max_body_mb: Annotated[float, Option(help="Refuse a larger request.")] = 20,
+    max_queue: Annotated[int, Option(help="Refuse a request past this many votes at once.")] = 256,
+) -> None:
+    """Serve Voters as an OpenAI-compatible API."""
+    require_extra("serve", "votive serve", "fastapi", "uvicorn")
+    from votive.components.replies import ReplyPolicy
+    from votive.server.listening import create_server, listen
+    from votive.server.settings import ServerSettings
+
+    settings = ServerSettings(
+        host=host,
+        api_key=api_key,
+        max_body_mb=max_body_mb,
+        max_queue=max_queue,
+        image_urls=allow_image_urls,
+        passages_from=passages_from,
+        policy=ReplyPolicy(abstain_message) if abstain_message else ReplyPolicy(),
+    )
+    voters = _named_voters(flags)
+    server = create_server(voters, settings)
+    with listen(host, port) as listener:
+        log = logging.getLogger("votive.server")
+        log.addHandler(logging.StreamHandler())
+        log.setLevel(logging.INFO)
+        address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        log.info("Serving %s at http://%s/v1", ", ".join(voters), address)
+        server.run([listener])
+
+
+@with_flag_groups
+def mcp_command(flags: VoterFlags) -> None:
+    """Give an agent tools for checked answers, by MCP over standard input and output."""
+    require_extra("mcp", "votive mcp", "mcp")
+    from votive.server.mcp import create_server
+
+    voter = with_passages = _for_prose(flags).build()
+    # Unless flags say what is voted on, an answer from passages has its claims checked.
+    if not (_chooses_answer(flags) or flags.calibration):
+        claims = votive.ClaimCheck(flags.judge_of(flags.backend))
+        with_passages = voter.replace(answer=None, claims=claims)
+    create_server(voter, with_passages).run("stdio")
+
+
+def _named_voters(flags: VoterFlags) -> dict[str, Voter]:
+    if not flags.voter:
+        return {"votive": _for_prose(flags).build()}
+    built = flags.build_each()
+    voters = {path.stem.removesuffix(".voter"): voter for path, voter in built.items()}
+    if len(voters) < len(built):
+        raise ConfigError("A Voter is served under its file's name, so the names must differ.")
+    return voters
+
+
+def _for_prose(flags: VoterFlags) -> VoterFlags:
+    """Vote by meaning, as the chat models do, unless the flags choose what is voted on."""
+    if _chooses_answer(flags):
+        return flags
+    return dataclasses.replace(flags, answer=AnswerName.semantic)
+
+
+def _chooses_answer(flags: VoterFlags) -> bool:
+    named = (flags.answer, flags.choice, flags.choices, flags.schema)
+    return any((*named, flags.voter, flags.claims, flags.unsupported))

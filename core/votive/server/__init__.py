@@ -1,0 +1,1 @@
+"""The HTTP server of `votive serve` and the MCP server of `votive mcp`."""

@@ -1,0 +1,112 @@
+"""The routes of `votive serve`."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from fastapi import Depends, FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from votive.result import Result
+from votive.server.bodies import AskRequest, ChatRequest
+from votive.server.chat_calls import asked_question, chat_call
+from votive.server.completions import chunks, completion
+from votive.server.errors import HttpError, json_response
+from votive.server.guard import Guard
+from votive.server.settings import ServerSettings
+from votive.server.voting import Voted, VoteResponse
+from votive.support.version import VERSION
+from votive.voter import Voter
+
+_ERRORS: dict[int | str, dict[str, Any]] = {
+    status: {"description": "An error in OpenAI's shape."} for status in ("4XX", 502)
+}
+
+
+def create_app(voters: Mapping[str, Voter], settings: ServerSettings) -> FastAPI:
+    """Serve each Voter as the model of its name."""
+    app = FastAPI(title="votive", version=VERSION, redoc_url=None, responses=_ERRORS)
+    app.add_middleware(Guard, settings=settings)
+    for kind in (HttpError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _refusal)
+    # The Guard checks the key. This only gives the OpenAPI page a place to type it.
+    keyed = [Depends(HTTPBearer(auto_error=False))] if settings.api_key else []
+    started = int(time.time())
+
+    def listed(name: str) -> dict[str, Any]:
+        return {"id": name, "object": "model", "created": started, "owned_by": "votive"}
+
+    @app.post("/v1/chat/completions", dependencies=keyed)
+    async def chat_completions(body: ChatRequest) -> Response:
+        """Reply by vote. The field `votive` and the `x-votive-*` headers describe the vote."""
+        name = _served_name(voters, body.model)
+
+        async def vote() -> Voted:
+            call = chat_call(voters[name], body, settings)
+            shown = await call.aask()
+            if not body.stream:
+                return Voted(shown.result, [completion(name, call, shown)])
+            usage = bool(body.stream_options and body.stream_options.include_usage)
+            return Voted(shown.result, chunks(name, call, shown, usage=usage))
+
+        return VoteResponse(name, vote, settings.keep_alive if body.stream else None)
+
+    @app.post("/v1/ask", dependencies=keyed, responses={200: {"model": Result}})
+    async def ask(body: AskRequest) -> Response:
+        """Vote on one question, and return the Result with all its samples."""
+        name = _served_name(voters, body.model)
+
+        async def vote() -> Voted:
+            result = await voters[name].aask(asked_question(body, settings))
+            return Voted(result, [json.loads(result.model_dump_json()) | {"prose": result.prose}])
+
+        return VoteResponse(name, vote)
+
+    @app.get("/v1/models", dependencies=keyed)
+    async def models() -> Response:
+        """List the Voters."""
+        return json_response({"object": "list", "data": list(map(listed, voters))})
+
+    @app.get("/v1/models/{name:path}", dependencies=keyed)
+    async def model(name: str) -> Response:
+        """Describe one Voter."""
+        return json_response(listed(_served_name(voters, name)))
+
+    @app.get("/health")
+    async def health() -> Response:
+        """Say that the server is up. No model is asked."""
+        return json_response({"status": "ok"})
+
+    return app
+
+
+def _served_name(voters: Mapping[str, Voter], asked: str | None) -> str:
+    """Find the Voter that a request means. A lone one also answers to its models' names."""
+    if asked in voters:
+        return asked
+    (name, voter), *others = voters.items()
+    if not others and (asked is None or any(model.name == asked for model in voter.models)):
+        return name
+    problem = "No model was named" if asked is None else f"The model {asked!r:.80} is not served"
+    message = f"{problem}. Choose from: {', '.join(voters)}."
+    raise HttpError(404, "model_not_found", message, param="model")
+
+
+async def _refusal(request: Request, error: Exception) -> Response:
+    if isinstance(error, RequestValidationError):
+        # Of the faults that a union reports, the deepest is the one that the client meant.
+        fault = max(error.errors(), key=lambda each: len(each["loc"]))
+        param = None if fault["type"] == "json_invalid" else ".".join(map(str, fault["loc"][1:]))
+        message = f"{param or 'The body':.200}: {fault['msg']}."
+        error = HttpError(400, "invalid_request", message, param=param or None)
+    elif isinstance(error, HTTPException):
+        message = f"{error.detail}. The routes are described at /docs."
+        error = HttpError(error.status_code, "invalid_request", message, headers=error.headers)
+    assert isinstance(error, HttpError)
+    return error.response()

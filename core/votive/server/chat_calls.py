@@ -1,0 +1,84 @@
+"""Turn a request into a vote, within the limits that the server was started with."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from votive.backends.chat_completions import as_objects, wanted_back
+from votive.backends.huggingface.settings import DEFAULT_MAX_TOKENS
+from votive.backends.parameters import TOKEN_LIMITS
+from votive.components.chat import ChatCall
+from votive.components.passages import find_passages
+from votive.errors import InputError
+from votive.message import Message
+from votive.question import Question
+from votive.server.answer_spec import AnswerSpec
+from votive.server.bodies import AskRequest, ChatRequest, VoteOptions
+from votive.server.settings import ServerSettings
+from votive.voter import Voter
+
+_PASSED_ON = {"tools", "tool_choice", "parallel_tool_calls", "response_format", "user"}
+
+
+def chat_call(voter: Voter, body: ChatRequest, server: ServerSettings) -> ChatCall:
+    options = body.votive or VoteOptions()
+    messages = list(map(_message, body.messages))
+    _check_images(messages, server)
+    question = Question(
+        messages,
+        context=options.context,
+        passages=options.passages or (),
+        stop=body.stop or (),
+        compare=options.compare,
+    )
+    if server.passages_from and options.passages is None:
+        found = find_passages(question, server.passages_from)
+        question = dataclasses.replace(question, passages=found, grounded=True)
+    settings = body.model_dump(include=_PASSED_ON, exclude_none=True)
+    if (tokens := body.max_completion_tokens or body.max_tokens) and _is_lower(tokens, voter):
+        settings["max_tokens"] = tokens
+    if (options.min_confidence or 0) > (voter.settings["min_confidence"] or 0):
+        settings["min_confidence"] = options.min_confidence
+    call = ChatCall.build(voter, question, settings, server.policy)
+    ignored = (name for name, value in (body.model_extra or {}).items() if value is not None)
+    return dataclasses.replace(call, ignored=tuple(ignored))
+
+
+def asked_question(body: AskRequest, server: ServerSettings) -> Question:
+    # As parts of a message, since an image in `images=` could be the path of a file.
+    parts = [{"type": "image_url", "image_url": url} for url in body.images]
+    message = _message({"role": "user", "content": [body.question, *parts]})
+    _check_images([message], server)
+    spec = AnswerSpec(type=body.answer) if isinstance(body.answer, str) else body.answer
+    return Question([message], answer=spec.build() if spec else None, context=body.context)
+
+
+def _message(given: Mapping[str, Any]) -> Message:
+    calls = given.get("tool_calls")
+    if not isinstance(calls, list | None):
+        raise InputError("A message's tool_calls must be a list.")
+    for name in ("name", "tool_call_id"):
+        if not isinstance(given.get(name), str | None):
+            raise InputError(f"A message's {name} must be a string.")
+    message = Message.parse(given)
+    extra = {**message.extra, **wanted_back(given, as_objects(calls))}
+    return dataclasses.replace(message, extra=extra)
+
+
+def _check_images(messages: Iterable[Message], server: ServerSettings) -> None:
+    if not server.image_urls and any(image.url for turn in messages for image in turn.images):
+        raise InputError(
+            "Send an image as a data URL. The model's server would fetch any other URL, so those "
+            "need votive serve --allow-image-urls."
+        )
+
+
+def _is_lower(tokens: int, voter: Voter) -> bool:
+    """Tell if `tokens` is under every limit on a reply that the Voter or its models have."""
+    if (own := voter.settings["max_tokens"]) is not None:
+        return bool(tokens < own)
+    limits = [model.sampling.get(name) for model in voter.models for name in TOKEN_LIMITS]
+    limits += [DEFAULT_MAX_TOKENS for model in voter.models if not model.remote]
+    return all(tokens < limit for limit in limits if isinstance(limit, int))

@@ -1,0 +1,100 @@
+"""Refuse a request before its body is parsed: for its key, its origin, its size or the queue."""
+
+from __future__ import annotations
+
+import asyncio
+import hmac
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from votive.server.errors import HttpError, logger
+from votive.server.settings import ServerSettings, is_loopback
+
+_WITHOUT_KEY = ("/health", "/docs", "/openapi.json")
+_BODY_SECONDS = 60
+
+
+class Guard:
+    """ASGI middleware. A POST holds a place in the queue until its response has ended."""
+
+    def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
+        self._app, self._settings = app, settings
+        self._max_bytes = round(settings.max_body_mb * 1e6)
+        self._queued = 0
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        headers = Headers(scope=scope)
+        try:
+            self._check_caller(scope["path"], headers)
+            if scope["method"] != "POST":
+                return await self._app(scope, receive, send)
+            self._check_post(headers)
+            self._queued += 1
+            try:
+                await self._app(scope, await self._with_body(receive), send)
+            finally:
+                self._queued -= 1
+        except HttpError as error:
+            logger.info("Refused a request: %d %s", error.status, error.code)
+            await error.response()(scope, receive, send)
+
+    def _check_caller(self, path: str, headers: Headers) -> None:
+        host, origin = headers.get("host", ""), headers.get("origin")
+        if key := self._settings.api_key:
+            scheme, _, given = headers.get("authorization", "").partition(" ")
+            fits = hmac.compare_digest(given.strip().encode("latin-1"), key.encode())
+            if not (path in _WITHOUT_KEY or (fits and scheme.lower() == "bearer")):
+                message = "Send the server's key in the header Authorization: Bearer KEY."
+                challenge = {"www-authenticate": "Bearer"}
+                raise HttpError(401, "invalid_api_key", message, headers=challenge)
+        # A web page can reach loopback directly, or by pointing its own host name at it.
+        elif not is_loopback(_host_name(host)) or origin not in (None, f"http://{host}"):
+            raise HttpError(
+                403,
+                "forbidden_origin",
+                "Without a key, this server takes requests only for localhost, and none from "
+                "web pages. Start it with VOTIVE_API_KEY set.",
+            )
+
+    def _check_post(self, headers: Headers) -> None:
+        if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise HttpError(415, "not_json", "Send JSON, with Content-Type: application/json.")
+        self._check_size(int(headers.get("content-length", 0)))
+        if self._queued >= self._settings.max_queue:
+            message = f"The queue of {self._settings.max_queue} votes is full. Nothing was spent."
+            raise HttpError(429, "queue_full", message, retry_after=1)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._max_bytes:
+            limit = f"{self._settings.max_body_mb:g} MB"
+            raise HttpError(413, "request_too_large", f"The body is over the limit of {limit}.")
+
+    async def _with_body(self, receive: Receive) -> Receive:
+        """Read the body within its limits, and return a `receive` that gives it again."""
+        body = bytearray()
+        message: Message = {"more_body": True}
+        try:
+            async with asyncio.timeout(_BODY_SECONDS):
+                while message.get("more_body"):
+                    message = await receive()
+                    body += message.get("body", b"")
+                    self._check_size(len(body))
+        except TimeoutError:
+            raise HttpError(408, "slow_body", f"The body took over {_BODY_SECONDS} s.") from None
+        unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
+
+        async def again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return again
+
+
+def _host_name(host: str) -> str:
+    with suppress(ValueError):
+        return urlsplit(f"//{host}").hostname or ""
+    return ""

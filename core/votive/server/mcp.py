@@ -1,0 +1,106 @@
+"""The tools of `votive mcp`."""
+
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
+
+from mcp.server import MCPServer
+from mcp.server.mcpserver.exceptions import ToolError
+from mcp.types import CallToolResult, TextContent, ToolAnnotations
+from pydantic import BaseModel, Field
+
+from votive.components.replies import ReplyPolicy
+from votive.components.tools import tool_report
+from votive.errors import InputError, VotiveError
+from votive.question import Question
+from votive.result import AbstainReason, Claim, Result
+from votive.server.answer_spec import MAX_OPTIONS, AnswerSpec, SimpleType
+from votive.support.version import VERSION
+from votive.voter import Voter
+
+MAX_CHARACTERS = 2_000_000
+
+
+class Checked(BaseModel):
+    answer: Any = Field(description="The winning value, or null if the vote abstained.")
+    text: str = Field(description="The reply to show.")
+    confidence: float = Field(description="From 0 to 1. A probability only if calibrated.")
+    calibrated: bool
+    abstained: bool
+    abstain_reason: AbstainReason | None
+    claims: list[Claim] = Field(description="Each claim's verdict. Sources index the passages.")
+    warnings: list[str]
+    cost: float | None = Field(description="In dollars, where prices are known.")
+
+
+def create_server(voter: Voter, with_passages: Voter) -> MCPServer:
+    """`with_passages` checks replies, and answers questions that have passages and no type."""
+    server = MCPServer("votive", version=VERSION, log_level="WARNING")
+    hints = ToolAnnotations(read_only_hint=True, open_world_hint=False)
+
+    @server.tool(annotations=hints)
+    async def checked_answer(
+        question: Annotated[str, Field(description="The whole question, with every fact needed.")],
+        passages: Annotated[list[str] | None, Field(description="Texts to answer from.")] = None,
+        choices: Annotated[
+            list[str] | None,
+            Field(
+                description="The possible answers, if it is one of them.", max_length=MAX_OPTIONS
+            ),
+        ] = None,
+        answer_type: Annotated[
+            SimpleType | None, Field(description="The kind of value wanted, without choices.")
+        ] = None,
+    ) -> Annotated[CallToolResult, Checked]:
+        """Ask a model several times, and get the answer that wins, with a confidence.
+
+        Use it where a wrong answer would be costly. Do not rely on an answer of low confidence.
+        """
+
+        async def vote() -> Result[Any]:
+            _check_size(question, *passages or (), *choices or ())
+            spec = AnswerSpec(type=answer_type) if answer_type else None
+            spec = AnswerSpec(type="choice", options=choices) if choices else spec
+            asked = Question(question, context=passages or None, answer=spec and spec.build())
+            return await (with_passages if passages and not spec else voter).aask(asked)
+
+        return await _reported(vote)
+
+    @server.tool(annotations=hints)
+    async def check_reply(
+        reply: Annotated[str, Field(description="The text to check.")],
+        passages: Annotated[list[str], Field(description="Its sources.", min_length=1)],
+        question: Annotated[str | None, Field(description="What the reply answers.")] = None,
+    ) -> Annotated[CallToolResult, Checked]:
+        """Check each claim of a reply against passages, and name those that they do not support."""
+
+        async def check() -> Result[Any]:
+            _check_size(reply, question or "", *passages)
+            return await with_passages.acheck(
+                question or "What do the passages say?", reply, passages
+            )
+
+        return await _reported(check)
+
+    return server
+
+
+def _check_size(*texts: str) -> None:
+    if sum(map(len, texts)) > MAX_CHARACTERS:
+        raise InputError(f"The texts are over the limit of {MAX_CHARACTERS:,} characters in all.")
+
+
+async def _reported(vote: Callable[[], Awaitable[Result[Any]]]) -> CallToolResult:
+    try:
+        shown = ReplyPolicy().show(await vote())
+    except VotiveError as error:
+        # The SDK passes on the message of no other exception.
+        raise ToolError(str(error)) from None
+    result = shown.result
+    checked = Checked(
+        **{name: shown.metadata[name] for name in Checked.model_fields if name in shown.metadata}
+        | {"text": shown.text, "claims": result.claims, "warnings": map(str, result.warnings)}
+    )
+    return CallToolResult(
+        content=[TextContent(type="text", text=tool_report(result))],
+        structured_content=checked.model_dump(mode="json"),
+    )
