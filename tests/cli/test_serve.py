@@ -13,7 +13,7 @@ import mcp
 import openai
 import pytest
 
-from tests.claims.judging import FEE, POLICY, TRUE, verdicts
+from tests.claims.judging import FEE, POLICY, TRUE, listed, verdicts
 from tests.support.command import run_votive
 from tests.support.models import SMOLLM
 from tests.support.openai_server import OpenAIServer
@@ -73,7 +73,7 @@ def test_a_real_local_model_answers_the_openai_sdk():
 
 def shop(body, index):
     prompt = body["messages"][-1]["content"]
-    if "Claim C1" in prompt:
+    if listed(prompt, "Claim"):
         return verdicts(prompt)
     return f"{TRUE} {FEE}" if "Context:" in prompt else "Answer: 42"
 

@@ -6,6 +6,7 @@ standardised per model, since models differ far more than one model's replies do
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from itertools import combinations
@@ -26,6 +27,8 @@ _PRIORS: dict[Name, Prior] = {"length": Prior(-0.4, 0.6), "logprob": Prior(0.4, 
 _COUNT_PRIORS = (Prior(0, 5), Prior(2, 2))
 # A signal is used only if it makes the labels this much more probable, in nats.
 _MIN_GAIN = 1.0
+# The length of long reasoning is known to help, so it is used unless the labels speak against it.
+_MIN_GAIN_IF_REASONED, _REASONED = -1.0, math.log(200)
 _MAX_WEIGHT = 1.0
 _MAX_DEVIATIONS = 3.0
 _MIN_VOTES_PER_MODEL = 10
@@ -122,12 +125,18 @@ def _weights(
             ]
             priors = (*_COUNT_PRIORS, *(_PRIORS[signals[index].name] for index in used))
             fits[used] = fit_logistic(points, priors)
-    used = max(fits, key=lambda each: fits[each].log_evidence - _MIN_GAIN * len(each))
+    needed = list(map(_gain_needed, signals))
+    used = max(fits, key=lambda each: fits[each].log_evidence - sum(needed[i] for i in each))
     _, slope, *found = fits[used].weights
     # The weights are in units of the lead, which keeps some weight even where it predicts little.
     unit = max([slope, *(abs(weight) / _MAX_WEIGHT for weight in found)])
     weights = {index: round(weight / unit, 4) for index, weight in zip(used, found, strict=True)}
     return [weights.get(index, 0.0) for index in range(len(signals))]
+
+
+def _gain_needed(signal: Signal) -> float:
+    is_long = signal.name == "length" and all(m >= _REASONED for m, _ in signal.scales.values())
+    return _MIN_GAIN_IF_REASONED if is_long else _MIN_GAIN
 
 
 def _clamped(value: float, limit: float) -> float:
