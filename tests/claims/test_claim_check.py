@@ -2,6 +2,7 @@ import pickle
 
 import pytest
 
+from tests.claims import catalogue
 from tests.claims.judging import FEE, POLICY, TRUE, word_judge
 from tests.support.scripted import Scripted
 from votive import Calibration, ClaimCheck, ConfigError, InputError, Voter
@@ -105,3 +106,16 @@ def test_a_reply_that_declines_is_not_judged(reply):
 def test_a_reply_that_answers_in_part_is_checked(order):
     result = ask([" ".join([TRUE, "The context does not mention exchanges."][::order])])
     assert [claim.verdict for claim in result.claims] == ["supported"] * 2
+
+
+def test_a_figure_after_a_refusal_is_checked():
+    result = ask(["I'm not sure. Most shops charge a 15% restocking fee."])
+    assert [claim.verdict for claim in result.claims] == ["unsupported"]
+
+
+def test_five_samples_of_ten_sentences_over_2000_tokens_take_one_judge_request():
+    judge, context = word_judge(), catalogue.passages(5)
+    assert len(" ".join(context)) > 2000 * 3
+    result = voter(catalogue.replies(), judge).ask("Compare.", context=context)
+    assert (len(result.samples), len(result.claims), len(judge.prompts)) == (5, 10, 1)
+    assert {claim.verdict for claim in result.claims} == {"supported"}

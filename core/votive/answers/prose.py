@@ -58,7 +58,9 @@ def _only_declines(reply: str) -> bool:
     first = next((s for s in opening if refuses(s) or not _APOLOGY.match(s)), "")
     if refuses(first):
         rest = reply[reply.find(first) :][:1200]
-        if _SOURCES.search(first) and any(map(_answers, sentences(rest)[1:])):
+        # A refusal may give its reasons. A figure, or a fact after a gap in the sources, answers.
+        facts = " ".join(filter(_answers, sentences(rest)[1:]))
+        if re.search(r"." if _SOURCES.search(first) else r"\d", facts):
             return False
         return all(refuses(clause) for clause in _GOES_ON.findall(rest))
     last = "".join(closing_sentences(reply)[-1:])
@@ -66,6 +68,6 @@ def _only_declines(reply: str) -> bool:
 
 
 def _answers(sentence: str) -> bool:
-    """Check if a sentence after "The context does not say" goes on to state a fact."""
+    """Check if a sentence after a refusal goes on to state a fact."""
     is_aside = refuses(sentence) or _ASIDE.match(sentence) or _SOURCES.search(sentence)
     return not is_aside and len(sentence.split()) >= 5

@@ -32,9 +32,17 @@ _ONE_UNIT = re.compile(r"(?i)\b(?:an?|per|each|every) (?=(?:hour|day|week|month|
 # The names of a table's columns are the reply's own words.
 _COLUMN = re.compile(r"(?<=, )[^:,]{1,60}: ")
 _NAME_PREFIX = 4
+_ENDINGS = ("an", "ans", "ish", "ese", "ic", "ch")
+_DAY = re.compile(
+    rf"(?i)\b(?P<day>\d\d?)(?:st|nd|rd|th)? (?:of )?(?=(?-i:[A-Z]))(?P<month>{_MONTH.pattern})\b"
+    rf"|\b(?=(?-i:[A-Z]))(?P<first>{_MONTH.pattern})\.? (?P<second>\d\d?)(?:st|nd|rd|th)?\b"
+)
+# A century, and the count of a list that follows, are worked out and not quoted.
+_DERIVED = re.compile(r"(?i)\d\d?(?:st|nd|rd|th)[ -]centur|\d (?:[a-z]+ ){0,2}[a-z]+s:")
 _HAN_DIGITS = "〇一二三四五六七八九"
 _HAN_POWERS = {"十": 10, "百": 100, "千": 1000}
 _HAN = re.compile(f"[{_HAN_DIGITS}零两十百千万]{{1,20}}")
+_HAN_FIGURE = re.compile(rf"({_HAN.pattern})(?:个?(?:工作日|小时|月)|[天日年周元円岁])")
 
 
 class Details:
@@ -54,16 +62,38 @@ class Details:
         return mentioned(self._text).union(*parts, map(_han_value, _HAN.findall(self._text)))
 
     @cached_property
-    def _prefixes(self) -> set[str]:
+    def _months(self) -> set[str]:
         dates = _NUMERIC_DATE.findall(self._text)
         numbers = {int(part) for date in dates for part in date if part}
-        months = (month for number, month in enumerate(_MONTHS.split(), 1) if number in numbers)
-        return {*map(_prefix, tokens(self._text)), *months}
+        named = (word[:3] for word in self._words if _MONTH.fullmatch(word))
+        return {*named, *(month for at, month in enumerate(_MONTHS.split(), 1) if at in numbers)}
+
+    @cached_property
+    def _words(self) -> list[str]:
+        return tokens(self._text)
+
+    @cached_property
+    def _initials(self) -> str:
+        return "".join(word[0] for word in self._words)
+
+    @cached_property
+    def _days(self) -> dict[str, set[str]]:
+        """Map each month that is named to the numbers that stand near it."""
+        days: dict[str, set[str]] = {}
+        for at, word in enumerate(self._words):
+            if _MONTH.fullmatch(word):
+                near = self._words[max(0, at - 4) : at + 2]
+                following = " ".join(self._words[at + 1 : at + 6])
+                listed = re.match(
+                    r"(?:the )?\d\d?\b(?: (?:\d\d?|st|nd|rd|th|to|and)\b)*", following
+                )
+                days.setdefault(word[:3], set()).update(near, listed[0].split() if listed else ())
+        return days
 
     @cached_property
     def _without_unit(self) -> set[str]:
         """The numbers that stand somewhere with no known unit, as 5 does in "5 to 7 days"."""
-        figures = dict(m.group(0, "digits") for m in _FIGURE.finditer(self._text))
+        figures = {m[0]: m["digits"] for m in _FIGURE.finditer(self._text)}
         return {digits for phrase, digits in figures.items() if not _has_unit(phrase)}
 
     def has_number(self, phrase: str, digits: str) -> bool:
@@ -78,16 +108,37 @@ class Details:
     def has_name(self, name: Detail) -> bool:
         if not self._keys.isdisjoint(name.keys):
             return True
-        return name.kind == "name" and _prefix(name.text.casefold()) in self._prefixes
+        word = name.text.casefold()
+        if name.kind != "name":
+            return False
+        if _MONTH.fullmatch(word):
+            return word[:3] in self._months
+        if name.text.isupper() and word in self._initials:
+            return True
+        # "Italian" matches "Italy", but "Austria" does not match "Australia".
+        alike = (other for other in self._words if other[:_NAME_PREFIX] == word[:_NAME_PREFIX])
+        return any(word.endswith(_ENDINGS) or other.endswith(_ENDINGS) for other in alike)
+
+    def has_day(self, day: str, month: str) -> bool:
+        """Look for a day beside its month, so that a 5 elsewhere does not confirm "5 May"."""
+        if day in self._days.get(month, ()):
+            return True
+        is_numeric = month not in self._days or _NUMERIC_DATE.search(self._text) is not None
+        return is_numeric and day in self._keys
 
 
 def missing_numbers(claim: str, texts: Sequence[Details]) -> list[str]:
     """Return the numbers of `claim` that none of `texts` holds, as they were written."""
-    return [
+    missing = [
         written
         for written, phrase, digits in _numbers(_normal(claim))
         if not any(text.has_number(phrase, digits) for text in texts)
     ]
+    for date in _DAY.finditer(claim):
+        day, month = str(int(date["day"] or date["second"])), date["month"] or date["first"]
+        if day not in missing and not any(text.has_day(day, month[:3].lower()) for text in texts):
+            missing.append(date[0])
+    return missing
 
 
 def missing_names(claim: str, texts: Sequence[Details]) -> list[str]:
@@ -100,8 +151,12 @@ def missing_names(claim: str, texts: Sequence[Details]) -> list[str]:
 def _numbers(claim: str) -> Iterator[tuple[str, str, str]]:
     """Yield each number as written, with the word after it, and its digits alone."""
     for found in _FIGURE.finditer(claim):
-        if not _ROUNDED.search(claim[max(0, found.start() - 15) : found.start()]):
+        rounded = _ROUNDED.search(claim[max(0, found.start() - 15) : found.start()])
+        if not rounded and not _DERIVED.match(claim, found.start()):
             yield found["written"], found[0], found["digits"]
+    for found in _HAN_FIGURE.finditer(claim):
+        if (value := _han_value(found[1])) != "1":  # 一 is also "a"
+            yield found[0], value, value
     # A number in words counts only with a unit: "two options" is the reply's own count.
     for numeral in numerals(claim):
         if numeral.spelled and (unit := re.match(_UNIT, claim[numeral.end : numeral.end + 30])):
@@ -130,8 +185,3 @@ def _has_unit(phrase: str) -> bool:
 def _normal(text: str) -> str:
     text = unaccented(normal_forms(text).replace("**", ""))
     return text if text.isascii() else re.sub(r"\d", lambda digit: str(int(digit[0])), text)
-
-
-def _prefix(word: str) -> str:
-    """Shorten a word, so that "Italian" matches "Italy" and "Sept" matches "September"."""
-    return word[:3] if _MONTH.fullmatch(word) else word[:_NAME_PREFIX]

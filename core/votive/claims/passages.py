@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import accumulate
 
 from votive.answers.semantic.words import stems
 from votive.claims.citations import without_label
@@ -13,8 +14,10 @@ from votive.claims.sentences import Span, sentence_spans
 from votive.parsing.languages import UNSPACED
 
 _LONGEST_SENTENCE = 500
+_MOST_SENTENCES = 30
 # A single line break before a lower-case letter is a wrapped line, as in text from a PDF.
 _BLOCK = re.compile(r"(?:[^\n]|\n(?=[a-z]))++")
+_REFERS_BACK = re.compile(r"(?:Its?|They|Their|This|These)\b")
 
 
 def terms(text: str) -> frozenset[str]:
@@ -87,6 +90,19 @@ class Passage:
             chosen.append(best)
             left -= own[best]
         return chosen
+
+    def excerpt(self, wanted: frozenset[str], count: int) -> str:
+        """Join the closest sentences in their order, each with what its "It" refers to."""
+        chosen = set(self.closest(wanted, count))
+        chosen |= {at - 1 for at in chosen if at and _REFERS_BACK.match(self.sentence(at))}
+        return " ".join(map(self.sentence, sorted(chosen)))
+
+    def window_about(self, wanted: frozenset[str], size: int) -> str:
+        """Join as many of the closest sentences as fit in `size` characters, in their order."""
+        ranked = self.closest(wanted, _MOST_SENTENCES)
+        lengths = accumulate(len(self.sentence(at)) for at in ranked)
+        chosen = (at for at, length in zip(ranked, lengths, strict=True) if length <= size)
+        return " ".join(map(self.sentence, sorted(chosen)))
 
     def sentence(self, index: int) -> str:
         return self.text[slice(*self.spans[index])]

@@ -12,7 +12,7 @@ from votive.claims.passages import terms
 from votive.claims.splitting import Statement
 from votive.result import Claim
 
-# A score is multiplied by this for a missing detail or a wrong citation, so it cannot pass.
+# A score is multiplied by this for each missing detail, and for a wrong citation, so it fails.
 _PENALTY = 0.4
 # Lower, so that samples which lack a detail cannot add up to a pass with one that has it.
 _SAMPLE_PENALTY = 0.2
@@ -34,11 +34,12 @@ class _Scorer:
 
     def claim(self, statement: Statement, finding: Finding | None) -> Claim:
         if finding is None:
-            fields = {"note": self._unchecked_note(statement)}
+            fields: dict[str, Any] = {"note": self._unchecked_note(statement)}
         elif finding.support is None:
             fields = self._by_samples(statement, finding)
         else:
             fields = self._by_passages(statement, finding, finding.support)
+        fields = {name: round(x, 6) if isinstance(x, float) else x for name, x in fields.items()}
         return Claim(text=statement.text, start=statement.start, end=statement.end, **fields)
 
     def _by_samples(self, statement: Statement, finding: Finding) -> dict[str, Any]:
@@ -52,15 +53,15 @@ class _Scorer:
         if finding.contradicted:
             return fields | {"verdict": "contradicted", "note": "The other samples say otherwise."}
         missing = self._missing(statement, self._others, self._others)
-        note = f"No other sample has {missing}." if missing else "Too few other samples say this."
-        return fields | {"verdict": "unsupported", "note": note}
+        note = f"No other sample has {_quoted(missing)}." if missing else ""
+        return fields | {"verdict": "unsupported", "note": note or "Too few samples say this."}
 
     def _by_passages(
         self, statement: Statement, finding: Finding, support: float
     ) -> dict[str, Any]:
         named = [self._passages[at] for at in finding.sources] or self._passages
-        missing = "" if finding.inferred else self._missing(statement, named, self._passages)
-        support *= _PENALTY if missing else 1
+        missing = [] if finding.inferred else self._missing(statement, named, self._passages)
+        support *= _PENALTY ** len(missing)
         agreement = self._agreement(statement, finding)
         confidence = support
         if agreement is not None:
@@ -71,7 +72,7 @@ class _Scorer:
             fields["confidence"] = min(confidence, (support + PASS_MARK) / 2)
             if finding.contradicted:
                 return fields | {"verdict": "contradicted", "note": "The passages say otherwise."}
-            note = f"The passages do not give {missing} for this." if missing else ""
+            note = f"The passages do not give {_quoted(missing)} for this." if missing else ""
             return fields | {"verdict": "unsupported", "note": note or "No passage says this."}
         wanted = terms(statement.meaning)
         fields["sources"] = finding.sources
@@ -93,11 +94,11 @@ class _Scorer:
 
     def _missing(
         self, statement: Statement, numbers_in: Sequence[Details], names_in: Sequence[Details]
-    ) -> str:
-        """Quote the details that the evidence lacks. The user's own, in the question, are known."""
+    ) -> list[str]:
+        """List the details that the evidence lacks. The user's own, in the question, are known."""
         missing = missing_numbers(statement.meaning, [*numbers_in, self._question])
         missing += missing_names(statement.meaning, [*names_in, self._question])
-        return ", ".join(f'"{detail}"' for detail in dict.fromkeys(missing))
+        return list(dict.fromkeys(missing))
 
     def _wrong_citations(self, statement: Statement, sources: Sequence[int]) -> str:
         wrong = [
@@ -113,5 +114,11 @@ class _Scorer:
         case = self._case
         if not case.has_passages and not case.samples:
             return "There are no passages or other samples to check it against."
-        missing = case.has_passages and self._missing(statement, self._passages, self._passages)
-        return "The judge gave no verdict." + (f" No passage has {missing}." if missing else "")
+        passages = self._passages
+        missing = self._missing(statement, passages, passages) if case.has_passages else []
+        lacking = f" No passage has {_quoted(missing)}." if missing else ""
+        return f"The judge gave no verdict.{lacking}"
+
+
+def _quoted(details: Sequence[str]) -> str:
+    return ", ".join(f'"{detail}"' for detail in details)

@@ -181,7 +181,8 @@ class ChatVotive(CountedByModel):
         """Build the call, and list its passages in the order in which claims count them."""
         settings = {name: value for name, value in options.items() if name != "stream"}
         settings["compare"] = {**(self.compare or {}), **(settings.get("compare") or {})}
-        given = {"stop": self.stop if stop is None else stop, "grounded": self.grounded}
+        given: dict[str, Any] = {"stop": self.stop if stop is None else stop}
+        given["grounded"] = self.grounded
         given |= {name: settings.pop(name) for name in OPTIONS if name in settings}
         if self.passages_from is not None and given.get("passages") is None:
             given["passages"] = passages_in(messages, self.passages_from)

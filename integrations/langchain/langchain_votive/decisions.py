@@ -126,8 +126,9 @@ def _plain(value: object, images: list[Any]) -> Any:
             parts = {"tool_calls": calls, "images": _numbered(turn.images, images)}
             extra = {name: part for name, part in parts.items() if part}
             return {"role": turn.role, "content": turn.content, **extra}
-        case {"type": kind} if kind in _MEDIA and not _MEDIA_DATA.isdisjoint(value):
-            return _numbered(from_langchain(HumanMessage([dict(value)])).images, images)
+        case {"type": kind, **rest} if kind in _MEDIA and not _MEDIA_DATA.isdisjoint(rest):
+            block: dict[Any, Any] = {"type": kind, **rest}
+            return _numbered(from_langchain(HumanMessage([block])).images, images)
         case Mapping():
             return {str(key): _plain(item, images) for key, item in value.items()}
         case Sequence() if not isinstance(value, str | bytes):

@@ -191,7 +191,7 @@ def _tool_names(tools: object) -> frozenset[str]:
         raise ConfigError(
             f"The first argument is the tools to guard, or their names, not {tools!r:.80}."
         )
-    return frozenset(names)
+    return frozenset(map(str, names))
 
 
 def _reply_in(response: ModelResponse[Any]) -> AIMessage | None:
@@ -208,7 +208,8 @@ def _output_tools(request: ModelRequest[Any]) -> dict[str, OutputToolBinding[Any
     if strategy is None:
         return {}
     if not isinstance(strategy, ToolStrategy):
-        strategy = ToolStrategy(getattr(strategy, "schema", strategy))
+        schema: Any = getattr(strategy, "schema", strategy)
+        strategy = ToolStrategy(schema)
     return {spec.name: OutputToolBinding.from_schema_spec(spec) for spec in strategy.schema_specs}
 
 

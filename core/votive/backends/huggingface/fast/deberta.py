@@ -77,7 +77,9 @@ class _Attention:
         return mixed.transpose(1, 2).flatten(2), None
 
     def _heads(self, states: Tensor) -> Tensor:
-        return states.unflatten(-1, (self._module.num_attention_heads, -1)).transpose(-2, -3)
+        return states.view(*states.shape[:-1], self._module.num_attention_heads, -1).transpose(
+            -2, -3
+        )
 
 
 def _by_position(states: Tensor, table: Tensor) -> Tensor:
