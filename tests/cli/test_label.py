@@ -222,7 +222,8 @@ def test_several_labels_are_a_list_or_one_cell_and_can_be_corrected(server):
 def test_a_schema_has_a_column_per_field_and_a_field_can_be_corrected(server):
     shop = {"type": "object", "properties": {"zip": {"type": "string"}}}
     fields = {"total": {"type": "number"}, "confidence": {"type": "boolean"}, "shop": shop}
-    Path("s.json").write_text(json.dumps({"type": "object", "properties": fields}))
+    schema = json.dumps({"type": "object", "properties": fields})
+    Path("s.json").write_text(f"```json\n{schema}\n```")
     server.reply = '{"total": 3, "confidence": true, "shop": {"zip": "01"}}'
     label(answer=["--schema", "s.json"])
     review(lambda row: "Password" in row["text"] and "total: 4.5; shop.zip: 20")
@@ -350,3 +351,18 @@ def test_a_real_model_labels_a_table(server, monkeypatch):
     flags += ["--instruction", "Is this review positive or negative?", "--max-tokens", "4"]
     run_votive("label", "t.csv", "--text", "Review", "-m", f"hf:{models.FLAN_T5}", *flags)
     assert column("label", "t.labelled.csv") == ["positive", "negative"]
+
+
+def test_examples_may_be_rows_of_a_table_like_the_input(server):
+    write([["Key", "Lost it", "other|login"]], "shots.csv", ("Subject", "Body", "label"))
+    assert label("--examples", "shots.csv", "--multiple").code == 0
+    question, answer = (message["content"] for message in server.requests[0]["messages"][1:3])
+    assert (question, answer) == ("Subject: Key\nBody: Lost it", "Answer: other; login")
+
+
+def test_a_recording_with_cr_line_ends_is_not_taken_for_an_empty_one(server):
+    label()
+    recording = Path("out.recording.jsonl")
+    recording.write_bytes(changed := recording.read_bytes().replace(b"\n", b"\r"))
+    assert "CR line ends" in label().err
+    assert recording.read_bytes() == changed

@@ -121,8 +121,11 @@ class AnswerFlags:
 
 def _schema(spec: str) -> Any:
     if spec.lower().endswith(".json"):
+        from votive.tables.json_records import without_fences
+
+        text = read_text(spec, "schema file", limit=_MAX_SCHEMA_BYTES)
         try:
-            return json.loads(read_text(spec, "schema file", limit=_MAX_SCHEMA_BYTES))
+            return json.loads(without_fences(text))
         except json.JSONDecodeError as error:
             raise FileError(f"The schema file {spec!r} is not JSON: {error}.") from None
     module, _, name = spec.partition(":")

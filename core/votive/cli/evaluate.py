@@ -98,7 +98,7 @@ def command(
         save=save,
         voters=flags.voter or (),
     )
-    voter = _without(flags.build(), shown)
+    voter = _without(flags.build_for_table(dataset.question_column, dataset.gold_column), shown)
     named = flags.answer or flags.choice or flags.choices or flags.schema or flags.voter
     examples = dataset.read(questions, voter.answer if named else None)[:limit]
     settings: dict[str, Any] = {"samples": samples, "temperature": temperature}

@@ -7,6 +7,7 @@ import json
 import os
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -95,7 +96,7 @@ def command(
         if number is not None:
             check_number(flag, number, most=most)
     output, record, review = _output_paths(file, output, record, review, flags)
-    config = Config(**flags.build().settings)
+    config = Config(**flags.build_for_table(text).settings)
     _check_task(config)
     source = read_source(file, text, sheet, header=not no_header)
     check_format(output, source.table)
@@ -144,7 +145,7 @@ def command(
             {"code": code, "rows": count, "message": votes.warnings[code]}
             for code, count in votes.warned.most_common()
         ],
-        "calibrate": _calibrate_command(record, review, flags),
+        "calibrate": _calibrate_command(record, review, flags, config.names),
     }
     print(json.dumps(report, indent=2) if as_json else label_view.summary_text(report))
     failure = next((row.note for row in rows if row.abstain_reason == "failed"), None)
@@ -175,7 +176,7 @@ def _output_paths(
         raise ConfigError("--review names a file that ends in .xlsx, .csv or .tsv.")
     check_format(paths["--review"])
     read = (flags.choices, flags.examples, flags.schema, flags.weights, flags.calibration)
-    taken: list[str | Path] = [file, *filter(None, read), *(flags.voter or ())]
+    taken: list[str | Path] = [file, *(path for path in read if path), *(flags.voter or ())]
     for flag, path in paths.items():
         if clash := next((other for other in taken if same_file(path, other)), None):
             raise ConfigError(f"{flag} {path} would overwrite {clash}. Name another file.")
@@ -198,11 +199,14 @@ def _check_any_answered(votes: Votes) -> None:
         raise BackendError(f"No row was labelled, so nothing was written. {reason}")
 
 
-def _calibrate_command(record: Path, review: Path, flags: VoterFlags) -> str:
+def _calibrate_command(record: Path, review: Path, flags: VoterFlags, models: Sequence[str]) -> str:
     """Write the command that calibrates the strategy of this run."""
     words = ["votive", "calibrate", str(record), "--review", str(review)]
-    words += [word for path in flags.voter or () for word in ("--voter", str(path))]
-    for name in ("strategy", "samples", "temperature", "stop", "weights", "schema"):
-        if (value := getattr(flags, name)) is not None:
-            words += [f"--{name}", str(value)]
+    if flags.voter:
+        words += ["--voter", str(flags.voter[0])]
+    else:  # the recording may hold other models too
+        words += [word for model in models for word in ("--model", model)]
+    for name in ("strategy", "samples", "temperature", "stop", "weights", "threshold_n", "schema"):
+        if (value := getattr(flags, name, None)) is not None:
+            words += [f"--{name.replace('_', '-')}", str(value)]
     return shlex.join([*words, *(["--probabilities"] if flags.probabilities else [])])

@@ -5,7 +5,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,11 +14,11 @@ from typing import Annotated, Any
 from typer import Option
 
 import votive
-from votive.answers.sets import SetAnswerType
 from votive.cli import options
 from votive.cli.answer_flags import AnswerFlags
 from votive.cli.model_flags import ModelFlags
-from votive.errors import ConfigError, FileError
+from votive.cli.worked_examples import read_worked_examples
+from votive.errors import ConfigError
 from votive.voter import Voter
 
 
@@ -58,6 +59,13 @@ class SamplingFlags(AnswerFlags, ModelFlags):
             raise ConfigError("Give --voter only once.")
         return self._build(self.voter[0] if self.voter else None)
 
+    def build_for_table(self, text: Sequence[str] | None, gold: str | None = None) -> Voter:
+        """Build the Voter for a table with these columns, which the examples may have too."""
+        voter = replace(self, examples=None).build()
+        if self.examples is None:
+            return voter
+        return voter.replace(examples=read_worked_examples(self.examples, voter.answer, text, gold))
+
     def build_each(self) -> dict[Path, Voter]:
         """Build a Voter from each `--voter` file."""
         return {path: self._build(path) for path in self.voter or ()}
@@ -81,7 +89,7 @@ class SamplingFlags(AnswerFlags, ModelFlags):
             "answer": answer,
             "system": self.system,
             "task": self.instruction,
-            "examples": self.examples and _examples(self.examples, answer),
+            "examples": self.examples and read_worked_examples(self.examples, answer),
             "reader": self.reader and self.backend(self.reader),
             "reasoning": self.reasoning,
             "max_tokens": self.max_tokens,
@@ -171,14 +179,3 @@ class VoterFlags(SamplingFlags):
 
     def _takes_judge(self) -> bool:
         return super()._takes_judge() or self.claims or self.unsupported is not None
-
-
-def _examples(path: Path, answer: votive.AnswerType[Any] | None) -> list[tuple[str, str]]:
-    from votive.analysis import read_questions
-
-    rows = read_questions(path, answer=answer)
-    if unlabelled := [row.question.text for row in rows if not row.gold]:
-        raise FileError(f"The example {unlabelled[0]!r:.60} in {str(path)!r} has no answer.")
-    if isinstance(answer, SetAnswerType):
-        return [(row.question.text, "; ".join(row.gold)) for row in rows]
-    return [(row.question.text, row.gold[0]) for row in rows]

@@ -14,7 +14,6 @@ from votive.errors import BackendError, ConfigError
 from votive.question import Question
 from votive.recording.journal import RecordingWriteError
 from votive.recording.recorder import recorded
-from votive.recording.recording_backend import RecordingBackend
 from votive.result import Result
 from votive.rows import Labelled
 from votive.sample import Usage
@@ -66,16 +65,10 @@ def vote_on(
     if budget is not None:
         _check_priced(config)
     with recorded(config, record) as job:
-        askers = [config.answer, *filter(None, [config.claims])]
-        backends = {*job.config.models, job.config.reader, *map(job.config.judge, askers)}
-        paid = [backend for backend in backends if isinstance(backend, RecordingBackend)]
-
-        def spent() -> float:
-            return sum(backend.spent for backend in paid)
 
         def questions() -> Iterator[Question]:
             for id, text in texts.items():
-                if votes.stopped is None and budget is not None and spent() >= budget:
+                if votes.stopped is None and budget is not None and job.spent >= budget:
                     votes.stopped = f"The budget of ${budget:g} is spent."
                 if votes.stopped is not None:
                     return
@@ -86,7 +79,7 @@ def vote_on(
                 if isinstance(outcome, RecordingWriteError):
                     raise outcome
                 votes.add(id, outcome)
-                before, votes.spent = votes.spent, spent()
+                before, votes.spent = votes.spent, job.spent
                 advance(votes.spent - before)
     return votes
 

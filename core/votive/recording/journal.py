@@ -88,6 +88,10 @@ def _parse(
             begun = file_format.MAGIC.startswith(raw) or content.startswith(file_format.MAGIC)
             if reader is None and not begun:
                 raise file_format.not_a_recording(path) from None
+            if b"}\r{" in raw:  # or else it would pass for one cut line, and be replaced
+                raise FileError(
+                    f"The recording {path} has CR line ends. Save it with LF or CRLF ones."
+                ) from None
             if raw.endswith(b"\n") or len(raw) == MAX_LINE_BYTES:
                 raise _damaged(f"Line {number}", path) from None
             break

@@ -258,12 +258,17 @@ class _RecordedConfig(Config):
         return self.recorded(super().judge(asker))
 
 
-class _RecordedJob(BulkJob):
+class RecordedJob(BulkJob):
     """Records a bulk job. Its Results keep the caller's ids, not the recording's."""
 
     def __init__(self, recorder: Recorder) -> None:
         super().__init__(recorder.config())
         self._recorder = recorder
+
+    @property
+    def spent(self) -> float:
+        """Return the dollars that its new samples have cost."""
+        return self._recorder.spent
 
     def prepare(self, item: Any) -> Question:
         return self._recorder.register(Example(as_question(item)))
@@ -278,11 +283,11 @@ class _RecordedJob(BulkJob):
 
 
 @contextmanager
-def recorded(config: Config, path: FilePath) -> Iterator[BulkJob]:
+def recorded(config: Config, path: FilePath) -> Iterator[RecordedJob]:
     """Yield a bulk job that draws through the recording at `path`."""
     with closing(Journal(path, indexed=True)) as journal:
         recorder = Recorder(config, journal.found, path, journal, retain=False)
-        yield _RecordedJob(recorder)
+        yield RecordedJob(recorder)
         recorder.keep_prices()
 
 

@@ -26,6 +26,11 @@ def looks_like_json(text: str) -> bool:
     return re.match(r"[\s\ufeff]*(\{\s*\"|\[\s*[{\"])", text) is not None
 
 
+def without_fences(text: str) -> str:
+    """Blank the lines that a pasted JSON file has beside its value: code fences and comments."""
+    return re.sub(r"(?m)^[ \t]*(?:```|//).*", "", text)
+
+
 def read_json(text: str, rank: HeaderRank, lone: str) -> DataTable:
     """Read a stream or a list of objects, or an object that wraps the list or keys them by id.
 

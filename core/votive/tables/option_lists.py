@@ -14,6 +14,7 @@ from votive.errors import FileError
 from votive.support.text_files import read_text
 from votive.tables.cells import cell_text
 from votive.tables.files import naming_rows, read_table
+from votive.tables.json_records import without_fences
 from votive.tables.table import BadRowError, DataTable, Rank, plain_name
 
 MAX_BYTES = 1_000_000
@@ -76,7 +77,7 @@ def _lines(text: str) -> Iterator[_Entry]:
 def _mapping(text: str) -> list[_Entry] | None:
     """Read a JSON object of names and descriptions. Any other JSON is left to the table reader."""
     with suppress(ValueError, RecursionError):
-        text = re.sub(r"(?m)^\s*(?:```|//).*", "", text)
+        text = without_fences(text)
         if text.lstrip().startswith("{"):
             pairs = json.loads(text, object_pairs_hook=tuple)
             if len(pairs) == 1 and isinstance(pairs[0][1], tuple):

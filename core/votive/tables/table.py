@@ -73,7 +73,7 @@ class DataTable:
             return f"The columns are {', '.join(map(repr, self.columns)):.300}."
         first = next((row for row in self.rows if sum(map(bool, row)) > 1), None)
         cells = (f"{cell_text(cell)!r:.40}" for cell in first or next(iter(self.rows), ()) if cell)
-        return f"The table begins with {', '.join(cells):.300}."
+        return f"The table begins with {', '.join(cells):.300}." if self.rows else "It is empty."
 
     def is_filler(self, row: Sequence[Any]) -> bool:
         """Tell if a row is empty, closes a pasted code block, or repeats the header."""
