@@ -18,7 +18,7 @@ from tests.support import pages, source_codes
 from votive import events
 from votive.cli.app import app
 from votive.engine.warnings import _LIMITS
-from votive.result import AbstainReason, Evidence, ModelReport, Round
+from votive.result import AbstainReason, Evidence, ModelReport, ReplyStats, Round
 
 REFERENCE = "\n".join(pages.prose(page) for page in pages.PAGES if page.startswith("docs/api/"))
 SPANS = pages.code_spans(REFERENCE)

@@ -183,7 +183,7 @@ class Calibration(Frozen):
         the labelled ones. If no threshold is safe, the InputError says what can be promised.
 
         With `guarantee=False`, `max_error` is only an aim. More questions are answered, and the
-        true rate is above it about a third of the time.
+        true rate is above it a third of the time or more.
         """
         if promise := self.promise(max_error, guarantee):
             return promise.min_confidence
