@@ -10,6 +10,7 @@ from tests.support.scripted import Scripted
 from votive import (
     AdaptiveTemperature,
     Boolean,
+    Cascade,
     Choice,
     Custom,
     Date,
@@ -21,6 +22,7 @@ from votive import (
     MultiChoice,
     Number,
     Question,
+    RoutedVote,
     Sample,
     Semantic,
     Structured,
@@ -147,6 +149,9 @@ def test_a_live_vote_and_its_recording_give_the_same_classes(case, tmp_path):
         (1, MajorityVote(8, stop=Lead(3))),
         (1, AdaptiveTemperature(12)),
         (2, MajorityVote(4, stop=Lead(3))),
+        (2, Cascade(4)),
+        (2, Cascade(6, stop=Lead(2))),
+        (2, RoutedVote({"a": 1, "b": 0.6}, samples=10)),
     ],
 )
 def test_a_judge_models_classes_are_the_same_in_the_recording(models, strategy, tmp_path):

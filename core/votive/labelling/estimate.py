@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from votive.analysis.collecting.planning import SampleNeeds
+from votive.analysis.collecting.pricing import assumed_reply_tokens
 from votive.analysis.comparing.contenders import Contender
 from votive.engine.config import Config
 from votive.engine.model_state import rough_tokens
@@ -17,9 +18,6 @@ from votive.question import Question
 from votive.recording.journal import read_index
 from votive.recording.settings import check_same, settings_of
 from votive.sample import Usage
-
-# Nothing tells a reply's length in advance. These are typical with and without reasoning.
-_REASONED_TOKENS, _BARE_TOKENS, _OBJECT_TOKENS = 200, 10, 80
 
 
 @dataclass(frozen=True)
@@ -59,9 +57,7 @@ def estimate(config: Config, source: Source, asked: Mapping[str, str], record: P
     messages = config.checked_request(Question(first)).messages
     shared = sum(rough_tokens(message.content) for message in messages) - rough_tokens(first)
     prompt = shared + sum(map(rough_tokens, left)) // max(len(left), 1)
-    reply = _OBJECT_TOKENS if config.answer.schema else _BARE_TOKENS
-    reply += _REASONED_TOKENS if config.reasoning else 0
-    reply = min(reply, config.max_tokens or reply)
+    reply = assumed_reply_tokens(config, config.reasoning)
     named = zip(config.names, config.models, strict=True)
     scorers = [name for name, model in named if "options" in model.supports]
     contender = Contender(config.strategy, config.names, config.reasoning)

@@ -188,8 +188,7 @@ class _Job:
         fresh = {scorable: need.beyond({}) for scorable, need in needs.items()}
         sure: Counter[float] = Counter()
         more, others = 0, set[float]()
-        models = dict(zip(self._config.names, self._config.models, strict=True))
-        estimator, least, most = Estimator(recording, models, self._config.max_tokens), 0.0, 0.0
+        estimator, least, most = Estimator(recording, self._config), 0.0, 0.0
         for id, question in self.questions.items():
             runs, scorable = recording.runs[id], bool(question.answer and question.answer.labels)
             surely, perhaps, at = needs[scorable].beyond(runs) if runs else fresh[scorable]

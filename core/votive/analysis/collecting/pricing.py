@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from statistics import fmean
-from typing import Any
 
-from votive.backends.base import Backend
+from votive.engine.config import Config
 from votive.recording.contents import Contents, RecordedSample, SampleKey
 from votive.sample import Usage
 
-# The length of a reply with and without reasoning, until one is recorded.
-_ASSUMED_TOKENS = {True: 300, False: 10}
+# Nothing tells a reply's length in advance. These are typical with and without reasoning.
+_REASONED_TOKENS, _BARE_TOKENS, _OBJECT_TOKENS = 200, 10, 80
+
+
+def assumed_reply_tokens(config: Config, reasoning: bool) -> int:
+    tokens = _OBJECT_TOKENS if config.answer.schema else _BARE_TOKENS
+    tokens += _REASONED_TOKENS if reasoning else 0
+    return min(tokens, config.max_tokens or tokens)
 
 
 class Estimator:
     """Prices samples by the lengths of those that are recorded, or else by assumed lengths."""
 
-    def __init__(
-        self, recording: Contents, models: Mapping[str, Backend[Any]], max_tokens: int | None
-    ) -> None:
-        self._models, self._max_tokens = models, max_tokens
+    def __init__(self, recording: Contents, config: Config) -> None:
+        self._config = config
+        self._models = models = dict(zip(config.names, config.models, strict=True))
         self._prices = {name: recording.price(name) for name in models}
         self._once = recording.settings.get("prompt_once", ())
         records: dict[tuple[str, bool], list[RecordedSample]] = defaultdict(list)
@@ -64,8 +68,7 @@ class Estimator:
         if key.scored:
             reply = 1
         elif not reply:
-            reply = _ASSUMED_TOKENS[key.reasoning]
-            self._assumed.add(reply := min(reply, self._max_tokens or reply))
+            self._assumed.add(reply := assumed_reply_tokens(self._config, key.reasoning))
         requests = max(-(-samples // (self._models[key.model].max_n or samples)), rounds)
         prompts = 1 if key.model in self._once else min(requests, samples)
         usage = Usage(

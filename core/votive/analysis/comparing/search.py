@@ -162,10 +162,13 @@ class Search:
         return sorted(ordered, key=lambda s: (len(s), list(map(self._models.index, s))))
 
     def _cascades(self, train: Places) -> dict[Subset, StrategyRun]:
-        """Run each pair, and all the models, cheapest first. Without prices, in the given order."""
+        """Run each pair that ends in one of the best two models, and all the models.
+
+        The cheapest is asked first. Without prices, the order is the one given.
+        """
         priced = len(self._costs) == len(self._models)
         order = sorted(self._models, key=self._costs.__getitem__) if priced else self._models
-        best = self._ranked(train)[:_MOST_FOR_ALL_SUBSETS]
+        best = self._ranked(train)[:2]
         pairs = (pair for pair in itertools.combinations(order, 2) if pair[1] in best)
         cascade = Cascade(min(self._depth, _CASCADE_SAMPLES), self._temperature, Lead(3))
         return {models: self._run(cascade, models) for models in (*pairs, tuple(order))}

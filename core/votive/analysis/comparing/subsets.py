@@ -11,11 +11,13 @@ from votive.analysis.comparing.contenders import Contender
 from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.simulation import decisions_of, outcome, simulated
 from votive.analysis.comparing.strategy_runs import StrategyRun
+from votive.confidence.agreement import agreement
 from votive.recording.contents import SampleKey
 from votive.recording.grading import UNREADABLE
-from votive.strategies.entropy import EntropySelection
+from votive.strategies.base import Verdict, evidence_for
+from votive.strategies.entropy import EntropySelection, entropy
 from votive.strategies.majority import MajorityVote
-from votive.strategies.votes import Order, Votes
+from votive.strategies.votes import Ballot, Order, Votes
 
 Subset = tuple[str, ...]
 
@@ -32,7 +34,8 @@ class Subsets:
         self._entropy = EntropySelection(depth, self._temperature)
         self.alone: dict[str, StrategyRun] = {}
         """Each model's own vote."""
-        self._ballots = {}
+        self._ballots: dict[str, list[list[Ballot]]] = {}
+        self._standings: dict[str, list[tuple[float, int | None]]] = {}
         for number, model in enumerate(self._keys):
             kept: list[Votes] = []
             contender = Contender(self._pooled, (model,), self._reasoning)
@@ -40,6 +43,7 @@ class Subsets:
             distinct = {ballot for votes in kept for ballot in votes.ballots}
             moved = {ballot: ballot._replace(model=number) for ballot in distinct}
             self._ballots[model] = [[moved[ballot] for ballot in each.ballots] for each in kept]
+            self._standings[model] = list(map(_standing, kept))
 
     def runs(self, subset: Subset) -> tuple[StrategyRun, StrategyRun]:
         """Return the runs of the pooled vote and of entropy selection."""
@@ -61,7 +65,7 @@ class Subsets:
     def _vote(self, subset: Subset) -> tuple[StrategyRun, StrategyRun]:
         graded, names = self._graded, tuple(self._keys)
         strategies = self._pooled, self._entropy
-        pooled, entropy = runs = [
+        pooled, selected = runs = [
             StrategyRun.of(Contender(strategy, subset, self._reasoning)) for strategy in strategies
         ]
         rounds = (tuple(Order(names.index(m), self._depth, self._temperature) for m in subset),)
@@ -74,15 +78,30 @@ class Subsets:
                 for model in subset
                 for reading in list(by_key.get(self._keys[model], {}).values())[: self._depth]
             ]
-            found = None
+            surest = None if readings else self._surest(subset, index)
             for run, strategy in zip(runs, strategies, strict=True):
-                if found is None or len(votes.counts) > 1 or readings:
+                if run is selected and surest is not None:
+                    choice, confidence = surest, agreement(evidence_for(Verdict(surest), votes))
+                else:
                     decisions = decisions_of(graded, index, strategy, readings)
-                    found = outcome(graded, index, strategy, votes, decisions)
-                run.picks.append((found[0],))
-                run.confidences.append(found[1])
+                    choice, confidence = outcome(graded, index, strategy, votes, decisions)
+                run.picks.append((choice,))
+                run.confidences.append(confidence)
         for run in runs:
             for model in subset:
                 run.spent.update(self.alone[model].spent)
                 run.priced &= self.alone[model].priced
-        return pooled, entropy
+        return pooled, selected
+
+    def _surest(self, subset: Subset, index: int) -> int | None:
+        """Return what entropy selection picks if it has no tie to break, which saves most time."""
+        standings = [self._standings[model][index] for model in subset]
+        least = min(own for own, _ in standings)
+        leaders = {leader for own, leader in standings if own == least}
+        return leaders.pop() if len(leaders) == 1 else None
+
+
+def _standing(votes: Votes) -> tuple[float, int | None]:
+    """Return one model's entropy, and its leading class unless that is tied."""
+    first, second = votes.top_two
+    return entropy(votes, 0), votes.counts.most_common(1)[0][0] if first > second else None

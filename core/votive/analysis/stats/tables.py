@@ -90,11 +90,10 @@ class Table:
 
     def save(self, path: FilePath) -> None:
         """Save all fields as CSV, TSV, Excel, Parquet or JSON, by the file's extension."""
-        fields, file = self._fields, as_path(path)
-        rows = [[row.get(key) for key in fields] for row in self.rows]
-        table = DataTable(fields, rows, range(2, len(rows) + 2))
+        file, lines = as_path(path), range(2, len(self.rows) + 2)
+        table = DataTable([], [[] for _ in self.rows], lines)
         check_format(file, table)
-        write_table(file, table, {})
+        write_table(file, table, {key: [row.get(key) for row in self.rows] for key in self._fields})
 
     @property
     def _fields(self) -> list[str]:
