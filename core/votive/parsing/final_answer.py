@@ -7,13 +7,18 @@ words into its value, and looks at the rest of the reply only when there is no m
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
+from votive.parsing.boxes import joined_boxes
 from votive.parsing.continuation import continuation
+from votive.parsing.declining import declines
 from votive.parsing.markers import ENCLOSING, Span, line_before, spans
 from votive.parsing.markup import closing_sentences, sentences
 from votive.parsing.refusals import hedges, refuses, retracts
+from votive.parsing.run_on import own_turn
 from votive.parsing.thinking import visible
+from votive.parsing.verdicts import verdicts
 
 _DOUBTED = r"""(?ix) (?:\b(?:maybe|perhaps|possibly|doubt|thought|at\ first(?:\ glance|\ sight)?)
     | (?:n['’o]t|\b(?:might|may|many|some|people|tempting\ to))\ (?:think|believe|say|mean|assume))
@@ -21,9 +26,7 @@ _DOUBTED = r"""(?ix) (?:\b(?:maybe|perhaps|possibly|doubt|thought|at\ first(?:\ 
 _PLACEHOLDER = r"""(?ix) \W* (?: the\ answer\ in\ a\ few\ words | the\ number\ alone
     | [<\[{(] (?:(?:your|the|final|short|insert)[ _])* (?:answer|letter|number) (?:\ here)? [>\]})]
     ) \W*"""
-_BOX_SEPARATOR = r"""(?ix) [\s$]*+ (?:\\[)\]])? \s*+
-    ( ,?\ ?\b(?:or|and)\b | , | \\text\{\ ?(?:or|and)\ ?\} ) [\s$]*+ (?:\\[(\[])? \s*+
-    (?: [a-z](?:_\d)?\ ?=\ ? )?"""
+_NOTHING = r"(?i)\W*+(?:none|null|nil|nothing)?\W*+"
 # Matches the start of a hypothetical sentence ("If you meant ..."), up to its verb.
 _ANOTHER_CASE = r"""(?ix) (?:\A|[.!?\n]) [^\w\n]{0,6} (?:note\b\W{0,4}(?:that\ )?)?
     (?: (?:if|had|unless|otherwise|in\ case)\b [^.!?\n]*+
@@ -38,7 +41,7 @@ class Marked(NamedTuple):
 
     text: str
     marker: str
-    """One of label, phrase, boxed, hashes, tag and json."""
+    """One of label, phrase, boxed, hashes, tag, json and verdict."""
     firm: bool
     """False if the words are missing, tentative, a refusal or taken back."""
     withdrawn: bool
@@ -62,23 +65,48 @@ def final_answer(text: str) -> Marked | None:
     return marked[0] if marked else None
 
 
-def marked_answers(text: str, *, limit: int = 4) -> list[Marked]:
-    """Return the last `limit` marked answers of a reply, the final one first."""
+def marked_answers(
+    text: str, *, limit: int = 4, is_verdict: Callable[[str], bool] | None = None
+) -> list[Marked]:
+    """Return the last `limit` marked answers of a reply, the final one first.
+
+    With `is_verdict`, a judge's label such as `Score:` is a marker too, if its text passes.
+    """
+    reply = visible(text, boxes=True)
+    found = spans(reply)
+    end, doubtful = own_turn(reply, found)
+    if end < len(reply):
+        reply = reply[:end]
+        found = spans(reply)
+    found = _merge_spans(reply, found)
+    if is_verdict and all(span.marker == "phrase" for span in found):
+        found = verdicts(reply, found, is_verdict) or found
+    marked = [_assess_span(reply, span) for span in reversed(found[-limit:])]
+    return [each._replace(firm=False, withdrawn=True) for each in marked] if doubtful else marked
+
+
+def unmarked_reply(text: str) -> str:
+    """Return the text to read when a reply has no marker, up to any question that it invents."""
     reply = visible(text)
-    found = _merge_spans(reply, spans(reply))
-    return [_assess_span(reply, span) for span in reversed(found[-limit:])]
+    return reply[: own_turn(reply, spans(reply))[0]].rstrip()
 
 
 def is_refusal(text: str) -> bool:
-    """Check if a reply without a marker opens or closes by saying that it cannot answer."""
+    """Check if a reply without a marker refuses, or opens or closes by doubting that it can answer.
+
+    This is wider than `is_declining`: "I am not sure, but it is 12" is too weak to be read.
+    """
     reply = visible(text)
-    return any(map(refuses, {*sentences(reply[:600])[:1], *closing_sentences(reply)[-1:]}))
+    ends = {*sentences(reply[:600])[:1], *closing_sentences(reply)[-1:]}
+    return any(map(refuses, ends)) or declines(reply)
 
 
 def is_declining(text: str) -> bool:
-    """Check if a reply that gave no readable answer says that it cannot or will not give one."""
+    """Check if a reply says that it cannot or will not answer, and gives no answer."""
     marked = final_answer(text)
-    return is_refusal(text) or (marked is not None and is_refusal(marked.text))
+    if marked and marked.marker != "phrase" and not re.fullmatch(_NOTHING, marked.text[:80]):
+        return declines(marked.whole)
+    return declines(visible(text)) or (marked is not None and declines(marked.text))
 
 
 def without_answer_line(text: str) -> str:
@@ -110,16 +138,15 @@ def _merge_spans(reply: str, found: list[Span]) -> list[Span]:
     `\boxed{3} or \boxed{4}` is one answer, and "If you meant Italy, the answer is Rome" an aside.
     """
     joined: list[Span] = []
+    box: Span | None = None
     for span in found:
         last = joined[-1] if joined else None
         if last and span.marker == "phrase" and _is_aside(reply, last, span):
             continue
-        if last and last.marker == span.marker == "boxed" and last.text != span.text:
-            joint = re.fullmatch(_BOX_SEPARATOR, reply[last.end : span.start])
-            if joint and span.text:
-                word = " or " if "or" in joint[1].lower() else ", "
-                joined[-1] = span._replace(text=last.text + word + span.text, start=last.start)
-                continue
+        if box and span.marker == "boxed" and (both := joined_boxes(reply, box, span)):
+            joined[joined.index(box) :] = [box := both]
+            continue
+        box = span if span.marker == "boxed" else box
         joined.append(span)
     return joined
 
@@ -130,6 +157,8 @@ def _is_aside(reply: str, last: Span, phrase: Span) -> bool:
         return False
     if retracts(between) or re.search(r"(?i)\b(?:wait|actually|hmm+|mistake|recheck)", between):
         return False
+    if not re.match(r"(?i)answer|option|choice", reply[phrase.start : phrase.start + 6]):
+        return True  # in another language, a supposition cannot be told from a conclusion
     verb = re.match(r"[\w ]*+", reply[phrase.start : phrase.start + 20])
     return re.search(_ANOTHER_CASE, between + (verb[0] if verb else "")) is not None
 

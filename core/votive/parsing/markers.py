@@ -10,7 +10,11 @@ import json
 import re
 from collections import deque
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
+
+from votive.parsing.languages import pattern
+from votive.parsing.languages.detection import possible_languages
 
 
 class Span(NamedTuple):
@@ -21,22 +25,20 @@ class Span(NamedTuple):
     complete: bool
 
 
-_WORD = r"(?:answer|ans(?=:)|antwort|réponse|respuesta|resposta|risposta|ответ)"
-_MARKER = rf"""(?ix) (?=[aorcsо答\\\#<]) (?:
-      (?P<json> (?<=["'_ l]) answer ["'] \s{{0,9}} : \s{{0,40}} (?=[-"'\\\d\[{{tfn]) )
+_MARKER = r"""(?ix) (?=[aoc\\\#<]) (?:
+      (?P<json> (?<=["'_ l]) answer ["'] \s{0,9} : \s{0,40} (?=[-"'\\\d\[{tfn]) )
     | (?P<tag> <(?:final[_-]?)?answer> )
-    | (?P<label> (?<![^\W_]) {_WORD} (?:\ finale?)?
-        (?: [*_]{{0,3}}\ ?(?:[:：]|=(?!>)|[-–—]{{1,2}}>?\ |→|=>) | \}}: | \ ?(?=\(["'])
-          | (?=[*_]{{0,3}}\ *+\n) )
-      | 答案 [*]{{0,2}} (?:[是为為]\ ?[:：]?|[:：]) | 答え?[:：] )
+    | (?P<label> (?<![^\W_]) (?:answer|ans(?=:)) (?:\ final)?
+        (?: [*_]{0,3}\ ?(?:[:：]|=(?!>)|[-–—]{1,2}>?\ |→|=>) | \}: | \ ?(?=\(["'])
+          | (?=[*_]{0,3}\ *+\n) ) )
     | (?P<phrase> \b (?:answer (?:\ (?:choice|option))? | option | choice)
         (?:\ (?:to|for)\ (?:the|this|your|that)\ (?:\w++\ )?(?:question|problem|puzzle|riddle)
-           (?:\ ["“][^"”\n]{{1,200}}["”])? | \ here | ,\ (?:then|therefore),)?
-        [*_]{{0,3}} \ (?:is|(?:would|should|must|will|has\ to|seems\ to|appears\ to)\ be) \b
+           (?:\ ["“][^"”\n]{1,200}["”])? | \ here | ,\ (?:then|therefore),)?
+        [*_]{0,3} \ (?:is|(?:would|should|must|will|has\ to|seems\ to|appears\ to)\ be) \b
         (?:,?\ (?:therefore|thus|then|clearly|indeed|actually|simply|definitely)\b,?)?
-        (?:[*_]{{0,3}}\ ?[:：])? )
-    | (?P<boxed> \\(?:boxed|fbox) (?:\ ?\{{|\ (?=\w)) )
-    | (?P<hashes> (?<!\#) \#{{4}} (?!\#) ) )"""
+        (?:[*_]{0,3}\ ?[:：])? )
+    | (?P<boxed> \\(?:boxed|fbox) (?:\ ?\{|\ (?=\w)) )
+    | (?P<hashes> (?<!\#) \#{4} (?!\#) ) )"""
 _QUALIFIER = (
     r"(?:final|correct|right|best|closest|nearest|true|exact|short|most \w+|likely|numerical)"
 )
@@ -65,12 +67,25 @@ _MAX_SPAN_LENGTH = 8000
 def spans(reply: str) -> list[Span]:
     """Return the spans of a reply's last markers, in order, skipping nested markers."""
     found: list[Span] = []
-    for match in deque(re.finditer(_MARKER, reply), maxlen=_MAX_MARKERS):
+    matches = list(deque(re.finditer(_MARKER, reply), maxlen=_MAX_MARKERS))
+    if languages := possible_languages(reply):
+        matches += deque(_foreign_marker(languages).finditer(reply), maxlen=_MAX_MARKERS)
+    for match in sorted(matches, key=re.Match.start):
         if found and found[-1].marker in ENCLOSING and match.start() < found[-1].end:
             continue
         if span := _READERS[match.lastgroup or ""](reply, match):
             found.append(span)
     return found
+
+
+@lru_cache(maxsize=64)
+def _foreign_marker(languages: tuple[str, ...]) -> re.Pattern[str]:
+    label, phrase = (pattern(field, languages) for field in ("answer", "answer_is"))
+    colon = r"[*_]{0,3} ?[:：]"
+    return re.compile(
+        rf"(?P<foreign_label>(?:{label}|{phrase}){colon}|{label}(?: [-–—] |(?=[*_]{{0,3}} *+\n)))"
+        rf"|(?P<foreign_phrase>{phrase})"
+    )
 
 
 def line_before(reply: str, position: int) -> str:
@@ -92,7 +107,7 @@ def _label(reply: str, match: re.Match[str]) -> Span | None:
     heading = re.fullmatch(rf"(?i)[\W_]*+(?:the )?(?:{_QUALIFIER} )?", before)
     if not heading and match[0][-1] not in ":：" and match[0].isascii():
         return None
-    span = _rest_of_line("label", reply, match)
+    span = rest_of_line("label", reply, match)
     is_code = match[0] in ("answer =", "answer=") and span.end < len(reply)
     return None if is_code or re.fullmatch(_SEE_ABOVE, span.text[:40]) else span
 
@@ -107,12 +122,22 @@ def _phrase(reply: str, match: re.Match[str]) -> Span | None:
     introduced = re.search(rf"(?i){lead}\Z", before)
     if not introduced or re.search(_HYPOTHETICAL, before[: introduced.start()]):
         return None
-    span = _rest_of_line("phrase", reply, match)
+    span = rest_of_line("phrase", reply, match)
     words = span.text[:200]
     return None if re.match(_REMARK, words) or re.fullmatch(_SEE_ABOVE, words) else span
 
 
-def _rest_of_line(marker: str, reply: str, match: re.Match[str]) -> Span:
+def _foreign_label(reply: str, match: re.Match[str]) -> Span | None:
+    if match[0][-1] not in ":：" and re.search(r"\w", line_before(reply, match.start())):
+        return None
+    return rest_of_line("label", reply, match)
+
+
+def _foreign_phrase(reply: str, match: re.Match[str]) -> Span | None:
+    return rest_of_line("phrase", reply, match)
+
+
+def rest_of_line(marker: str, reply: str, match: re.Match[str]) -> Span:
     """Read the rest of the marker's line or, if that is empty, the block or list below it."""
     position, before = match.end(), line_before(reply, match.start())
     closers = [f"</{name}>" for name in re.findall(r"<(\w+)>", before)] if "<" in before else []
@@ -174,7 +199,7 @@ def _closing_brace(reply: str, start: int, tokens: str) -> int | None:
 
 
 def _hashes(reply: str, match: re.Match[str]) -> Span | None:
-    span = _rest_of_line("hashes", reply, match)
+    span = rest_of_line("hashes", reply, match)
     # Four hashes also open a markdown heading, which has words in it and text below it.
     bare = re.fullmatch(r"[^\w\n]{0,4}(?:\d[\d,./]*+|[A-Z])[^\w\n]{0,4}", span.text)
     return span if bare or span.end == len(reply) else None
@@ -192,8 +217,12 @@ def _tag(reply: str, match: re.Match[str]) -> Span | None:
 
 def _json(reply: str, match: re.Match[str]) -> Span | None:
     before = reply[max(0, match.start() - 12) : match.start()]
-    if not re.search(r"""(?i)["'](?:(?:final|correct)[_ ]?)?\Z""", before):
-        return None
+    is_key = re.search(r"""(?i)["'](?:(?:final|correct)[_ ]?)?\Z""", before)
+    return json_value(reply, match) if is_key else None
+
+
+def json_value(reply: str, match: re.Match[str]) -> Span:
+    """Read the value of the JSON field whose key and colon `match` found."""
     # Models break JSON's escapes and leave quotes in strings, so the value is matched by a regex.
     value = re.compile(
         r"""(?sx) (["'])(?P<string>(?:\\.|[^\\])*?)\1(?=\s{0,40}(?:[,}`]|\Z)|[ \t]*+\n)
@@ -219,6 +248,8 @@ ENCLOSING = frozenset({"boxed", "tag", "json"})
 _READERS: dict[str, Callable[[str, re.Match[str]], Span | None]] = {
     "label": _label,
     "phrase": _phrase,
+    "foreign_label": _foreign_label,
+    "foreign_phrase": _foreign_phrase,
     "boxed": _boxed,
     "hashes": _hashes,
     "tag": _tag,

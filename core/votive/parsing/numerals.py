@@ -26,15 +26,15 @@ _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _WORDS = {word: n for n, word in enumerate(_SMALL.split())} | {
     word: 10 * n for n, word in enumerate(_TENS.split(), 2)
 }
-_SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "lakh": 10**5, "million": 10**6}
-_SCALES |= {"crore": 10**7, "billion": 10**9, "trillion": 10**12, "quadrillion": 10**15}
+SCALES = {"dozen": 12, "hundred": 100, "thousand": 10**3, "lakh": 10**5, "million": 10**6}
+SCALES |= {"crore": 10**7, "billion": 10**9, "trillion": 10**12, "quadrillion": 10**15}
 _SUFFIXES = {"k": 10**3, "b": 10**9, "bn": 10**9, "t": 10**12, "tn": 10**12}
 _SUFFIXES |= dict.fromkeys(("m", "mm", "mn", "mil"), 10**6)
 _SUFFIXES |= {"千": 10**3, "万": 10**4, "亿": 10**8, "億": 10**8}
 _PARTS = {"half": 2, "halve": 2, "third": 3, "quarter": 4, "fourth": 4, "fifth": 5, "sixth": 6}
 _PARTS |= {"seventh": 7, "eighth": 8, "ninth": 9, "tenth": 10, "hundredth": 100}
 
-_WORD, _SCALE, _PART = (f"(?:{'|'.join(names)})" for names in (_WORDS, _SCALES, _PARTS))
+_WORD, _SCALE, _PART = (f"(?:{'|'.join(names)})" for names in (_WORDS, SCALES, _PARTS))
 _DIGITS = r"(?:\d{1,3}(?:[ '_]\d{3}(?!\d))++(?:[.,]\d++)?|\d++(?:[.,]\d++)*+|\.\d++)"
 _NUMERAL = rf"""(?x) (?<![A-Za-z\d_^.])
     (?P<sign> (?<![)%]) - | (?i:minus|negative)\  )?
@@ -111,7 +111,7 @@ def _value(match: re.Match[str]) -> Fraction | None:
     if match["half"]:
         value += Fraction(1, 2)
     for scale in re.findall(_SCALE, match["scales"].lower()):
-        value *= _SCALES[scale]
+        value *= SCALES[scale]
     if match["suffix"]:
         if (multiple := _suffix_multiplier(match)) is None:
             return None
@@ -132,9 +132,9 @@ def _suffix_multiplier(match: re.Match[str]) -> int | None:
 
 
 def _parse_digits(match: re.Match[str]) -> Fraction:
-    value = _decimal(match["digits"])
+    value = parse_decimal(match["digits"])
     if match["below"]:
-        return int(match["whole"] or 0) + value / _decimal(match["below"])
+        return int(match["whole"] or 0) + value / parse_decimal(match["below"])
     if not (written := match["e"] or match["ten"] or match["power"]):
         return value
     exponent = int(written)
@@ -143,7 +143,7 @@ def _parse_digits(match: re.Match[str]) -> Fraction:
     return value**exponent if match["power"] else value * Fraction(10) ** exponent
 
 
-def _decimal(digits: str) -> Fraction:
+def parse_decimal(digits: str) -> Fraction:
     """Parse digits with separators.
 
     A comma separates thousands where it can (1,234 and 1,23,456); otherwise it is a decimal point.
@@ -170,15 +170,15 @@ def _parse_words(words: str) -> Fraction:
         elif word in ("a", "an") or word == words == "half":
             group = Fraction(1, 2 if word == "half" else 1)
         elif word in ("hundred", "dozen"):
-            group *= _SCALES[word]
-        elif word in _SCALES:
-            total, group = total + group * _SCALES[word], Fraction(0)
+            group *= SCALES[word]
+        elif word in SCALES:
+            total, group = total + group * SCALES[word], Fraction(0)
         elif word != "and":
             group /= _PARTS[word.removesuffix("s")]
     total += group
     for place, word in enumerate(re.findall(r"\w+", decimals), 1):
-        if word in _SCALES:
-            total *= _SCALES[word]
+        if word in SCALES:
+            total *= SCALES[word]
         elif _WORDS.get(word, 10) < 10:
             total += Fraction(_WORDS[word], 10**place)
         else:

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 
+from votive.parsing.languages import pattern
+from votive.parsing.languages.detection import languages_of, possible_languages
+
 _CANNOT = r"(?:can\s?not|can['’]t|could\s?not|couldn['’]t|won['’]t|will\snot|unable\sto)"
 _NOT = r"(?:can?|is|are|was)?n['’o]t"
 _TELL = r"""(?:answer|determine|tell|say|know|help|assist|provide|give|find|solve|work|calculate
@@ -40,6 +43,7 @@ _REFUSAL = rf"""(?ix) \b(?:
         \sin\s(?:the\s(?:\w+\s)?)?{_SOURCE}
     | {_NOT}\sin\sthe\s(?:(?:provided|given)\s{_SOURCE}|context\b(?!\sof)|passage)
     )"""
+_IDIOM = r"(?i)can(?:not|['’]t) (?:help (?:but|it|\w+ing)\b|\w+ (?:\w+ ){0,2}enough\b)"
 _NO_ANSWER = r"""(?ix) \W*+ (?:(?:it|this|that)(?:\sis|['’]s)\s)? (?:
       (?:unknown|unclear|unsure|uncertain|undetermined)(?:[,;]\s(?:but|though|although|as)\b.*)?
     | n/a | tbd | no\s(?:idea|answer) | sorry
@@ -70,7 +74,23 @@ _MAX_LENGTH = 600
 def refuses(text: str) -> bool:
     """Check if a sentence or an answer says that no answer can be given."""
     text = text[:_MAX_LENGTH]
-    return bool(re.fullmatch(_NO_ANSWER, text) or re.search(_REFUSAL, text))
+    languages = ("en", *possible_languages(text))
+    return says_no_answer(text, languages) or any(
+        re.search(pattern("caveat", (code,)), text) for code in languages[1:]
+    )
+
+
+def says_no_answer(text: str, languages: tuple[str, ...]) -> bool:
+    """Check for a refusal, or for a whole answer such as "unknown", in some languages."""
+    text = re.sub(_IDIOM, "", text)
+    if re.fullmatch(_NO_ANSWER, text) or re.search(_REFUSAL, text):
+        return True
+    bare = text.strip(" \t\n.!¡。！।۔*_\"'`")
+    return any(
+        re.fullmatch(pattern("unknown", (code,)), bare)
+        or re.search(pattern("refusal", (code,)), text)
+        for code in languages
+    )
 
 
 def hedges(text: str) -> bool:
@@ -80,11 +100,16 @@ def hedges(text: str) -> bool:
 
 def is_open_ended(sentence: str) -> bool:
     """Check if an unmarked sentence is a question, a speculation or unfinished."""
-    pattern = r"""(?ix) \b(?:might|could|may)\ be\b | \?\W*+\Z | \A\\\[(?!.*\\\])
+    unsettled = r"""(?ix) \b(?:might|could|may)\ be\b | \?\W*+\Z | \A\\\[(?!.*\\\])
         | (?:[:,=+]|\ (?:the|to|of|by|and|or|is|are|with|from|for|that|times))\Z"""
-    return re.search(pattern, sentence[-_MAX_LENGTH:]) is not None
+    return re.search(unsettled, sentence[-_MAX_LENGTH:]) is not None
 
 
 def retracts(text: str) -> bool:
     """Check if the text that follows an answer takes it back."""
-    return re.search(_RETRACTION, text[:_MAX_LENGTH]) is not None
+    text = text[:_MAX_LENGTH]
+    if languages := languages_of(text):
+        opening = rf"[.!?\n,;。，！][\s*¡]{{0,4}}{pattern('retraction', languages)}\s?(?:\W|\Z)"
+        if re.search(opening, text):
+            return True
+    return re.search(_RETRACTION, text) is not None

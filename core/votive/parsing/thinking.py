@@ -1,25 +1,35 @@
-"""Remove the reasoning blocks that some models put before their reply."""
+"""Remove what is no part of a reply: reasoning blocks, control tokens and invented further turns."""
 
 from __future__ import annotations
 
 import re
 
-_NAME = r"(?:think|thinking|thoughts?|reasoning|scratchpad|seed:think)"
+_NAME = r"(?:\w{1,12}:)?(?:think|thinking|thoughts?|reasoning|scratchpad|inner_monologue)"
+_THOUGHT = r"(?:thought|thinking|think|reasoning)"
 # A tag in backticks is being talked about, not used.
 _TAG = rf"""(?ix) (?=[<\[◁]) (?<!`) (?:
-    (?P<close> </{_NAME}\s?> | \[/think\] | ◁/think▷ | <\|end_of_thought\|>
-             | <\|channel\|>final<\|message\|> )
-    | <{_NAME}\s?> | \[think\] | ◁think▷ | <\|begin_of_thought\|>
-    | <\|channel\|>analysis<\|message\|> )"""
-_CONTROL = r"<\|[a-z_]{2,24}\|>|<end_of_turn>|<eos>|</s>\s*+\Z|\ufeff|\u200b"
+    (?P<close> </{_NAME}\s?> | \[/{_NAME}\] | ◁/think▷ | <\|(?:/|end_(?:of_)?){_THOUGHT}\|>
+             | <\|{_THOUGHT}_end\|> | <\|channel\|>final<\|message\|> | <channel\|> )
+    | <{_NAME}\s?> | \[think(?:ing)?\] | ◁think▷ | <\|(?:(?:begin|start)_(?:of_)?)?{_THOUGHT}\|>
+    | <\|{_THOUGHT}_start\|> | <\|channel\|>analysis<\|message\|> | <\|channel>thought )"""
+# A server that drops special tokens leaves the names of the channels joined to the text.
+_BARE_CHANNELS = r"(?s)\A(?:.*assistantfinal|\s*+analysis(?=[A-Z]).*)"
+_END_OF_TURN = r"""(?x) (?<!`) (?: <\|(?:im_end|endoftext|end_of_text|eot_id|eot|end|return|user
+    |END_OF_TURN_TOKEN|END_RESPONSE)\|> | <end_of_turn> | <turn\|> | \[\|endofturn\|\] | <eos>
+    | <｜(?:end▁of▁sentence|User)｜> | <\|im_start\|>user | </s>(?=\s*+(?:<s>|\[INST\]|\Z)) )"""
+_CONTROL = r"(?<!`)(?:<[|｜][A-Za-z_▁]{2,24}[|｜]>|\[\|[a-z]{2,24}\|\])|\ufeff|\u200b"
+_BOX = r"<\|begin_of_box\|>([^<]{1,2000}+)<\|end_of_box\|>"
 
 
-def visible(text: str) -> str:
-    """Return the reply without reasoning blocks and control tokens, with plain line ends.
+def visible(text: str, *, boxes: bool = False) -> str:
+    r"""Return the reply without reasoning blocks and control tokens, with plain line ends.
 
     A block that never closes runs to the end. A lone closing tag ends a block that the chat
-    template opened, so all before it is reasoning.
+    template opened, so all before it is reasoning. The reply stops at a token that ends a turn.
+    `boxes` turns the tokens that some models put around an answer into `\boxed{}`.
     """
+    if "assistantfinal" in text or text.startswith("analysis"):
+        text = re.sub(_BARE_CHANNELS, "", text)
     kept: list[str] = []
     position, inside = 0, False
     for tag in re.finditer(_TAG, text):
@@ -32,4 +42,8 @@ def visible(text: str) -> str:
             inside = True
     if not inside:
         kept.append(text[position:])
-    return re.sub(_CONTROL, "", "\n".join(kept)).replace("\r\n", "\n").replace("\r", "\n").strip()
+    reply = "\n".join(kept)
+    if "<" in reply or "[|" in reply:
+        reply = next((turn for turn in re.split(_END_OF_TURN, reply) if turn.strip()), "")
+        reply = re.sub(_BOX, r"\\boxed{\1}", reply) if boxes else reply
+    return re.sub(_CONTROL, "", reply).replace("\r\n", "\n").replace("\r", "\n").strip()

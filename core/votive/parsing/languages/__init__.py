@@ -4,7 +4,7 @@ A table is one TOML file, named for its language, and is model-written. A field 
 parted by commas; `en.toml` says what each field means. In a phrase, `(a|b)` is either, `(a|)` is
 optional, `*` is any ending of a word, and `…` is a few more words of the same clause.
 
-A reply's language is not detected: a lookup covers every table, unless it names languages.
+A lookup covers every table, unless it names languages.
 """
 
 from __future__ import annotations

@@ -1,0 +1,210 @@
+"""Rewrite the numbers of any language in the plain digits that `numerals` reads.
+
+It covers digits, separators, scale words, signs, halves and number words. A number that can be read
+in two ways is replaced by one that has no value.
+"""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from decimal import Decimal
+from fractions import Fraction
+from functools import cache
+
+from votive.parsing.languages import LETTER, UNSPACED, cldr, pattern, phrases, tables, words
+from votive.parsing.numerals import SCALES, parse_decimal
+from votive.parsing.units import unit_at
+
+_NO_VALUE = "0/0"
+_DIGITS = r"(?<![\d.,^])(?:\d{1,3}(?:[ ']\d{3}(?!\d))++(?:[.,]\d++)?|\d++(?:[.,]\d++)*+)"
+_MAX_DIGITS = 60
+_HAN_DIGITS = dict(zip("〇零一二两兩三四五六七八九", "0012223456789", strict=True))
+_HAN_NUMBER = r"[负負]?[〇零一二两兩三四五六七八九十][〇零一二两兩三四五六七八九十百千万萬亿億点]*+"
+_WORD_END = rf"(?!{LETTER}|[\u0980-\u0dff])"
+# A word that is built like "million" and that no table lists must not be dropped as a unit.
+_LIKE_A_SCALE = r"""(?ix) (?:mi|bi|tri|quadri)l++[ijyh]?(?:[oóõ][neo]|ão|a++rd|un)
+    | тыс|тис|м[иі]л+ь?[иій]|трил|млн|млрд|ملي|ملاي|ألف|آلاف|लाख|करोड़|हज़ार|হাজার|কোটি"""
+_ENGLISH_FORM = r"(?i)(?![mb]il|tril)(?:[a-z]{3,}+(?<=s)|[a-z]{2,}(?:ed|ing)|people)\Z"
+
+
+def in_plain_digits(text: str, locale: str | None, languages: tuple[str, ...]) -> str:
+    """Rewrite the numbers of `text`, which is in one of `languages` or else in English."""
+    if not text.isascii():
+        text = re.sub(r"\d", lambda digit: str(unicodedata.decimal(digit[0])), text)
+        text = _han_in_digits(text.replace("\u061c", "").replace("٪", "%"))
+        text = re.sub(r"百分之 ?(-?[\d.]++)", r"\1%", text)
+        text = re.sub(r"(?<!\d)(\d++) ?(?:分之|分の|분의) ?(\d++)", r"\2/\1", text)
+        # "3成" is three tenths, "8折" a discount, and "30多" more than thirty.
+        text = re.sub(r"(?<!\d)\d++(?=[万萬亿億千百]?[多几]|[成折打]|여)", _NO_VALUE, text)
+    text = _word_in_digits(text, languages)
+    text = re.sub(_DIGITS, lambda found: _without_separators(found, locale, languages), text)
+    own = (locale, *languages) if locale else languages
+    if own:
+        codes = tuple(map(cldr.language_of, own))
+        noun = rf" ?(?:(?:{LETTER}{{2,12}}+ )|[{UNSPACED}]{{1,3}}? ?)??"
+        half = rf"(?<![\d./])(\d++)({noun}){pattern('half', codes)}(?![径徑分])"
+        text = re.sub(half, r"\1.5\2", text)
+        text = re.sub(rf"(?<!\d )(?<!\d){pattern('minus', codes)} ?(?=\d)", " -", text)
+    return _without_scales(text, own, given=locale)
+
+
+def _without_separators(
+    found: re.Match[str], locale: str | None, languages: tuple[str, ...]
+) -> str:
+    """Settle a number such as 12.500. The form of any other shows what its separators mean."""
+    doubtful = re.fullmatch(r"([1-9]\d{0,2})([.,])(\d{3})", found[0])
+    if doubtful is None:
+        return found[0]
+    whole, mark, rest = doubtful.groups()
+    if locale:
+        group, point = cldr.separators(locale)
+        return {group: whole + rest, point: f"{whole}.{rest}"}.get(mark, _NO_VALUE)
+    around = found.string[max(0, found.start() - 2) : found.end() + 2]
+    in_euros = mark == "." and "€" in around
+    if in_euros or any(cldr.separators(code)[1] == "," for code in languages):
+        return _NO_VALUE
+    return found[0]
+
+
+def _without_scales(text: str, own: tuple[str, ...], *, given: str | None) -> str:
+    """Multiply out the scale words, also in a sum such as 2億5千万 or "1 millón 200 mil"."""
+    pieces, position = [], 0
+    for start in re.finditer(_DIGITS, text):
+        if start.start() < position or re.search(r"[A-Za-z_]\Z", text[: start.start()][-1:]):
+            continue
+        terms: list[tuple[str, list[int | None]]] = []
+        digits: re.Match[str] | None = start
+        end = start.end()
+        while digits and len(terms) < 12:
+            powers, stop = _scales_at(text, digits.end(), own, given)
+            if powers or terms:
+                terms.append((digits[0], powers))
+                end = stop
+            following = re.compile(rf" ?{_DIGITS}").match(text, stop) if powers else None
+            digits = following and re.compile(_DIGITS).search(text, stop, following.end())
+        if terms:
+            is_part = text[: start.start()].endswith("/")
+            pieces += [text[position : start.start()], _NO_VALUE if is_part else _sum(terms, given)]
+            pieces.append(" " if re.match(r"\w", text[end : end + 1]) else "")
+            position = end
+    return "".join(pieces) + text[position:]
+
+
+def _scales_at(
+    text: str, position: int, own: tuple[str, ...], given: str | None
+) -> tuple[list[int | None], int]:
+    """Return the powers of ten that follow a number, and where they end. None is a doubtful one."""
+    powers: list[int | None] = []
+    while len(powers) < 3:
+        start = position + (text[position : position + 1] == " ")
+        power, length = _scale(text[start : start + 32], own, given)
+        if not length:
+            break
+        powers.append(power)
+        position = start + length
+        # The full stop of an abbreviation does not end the sentence, if a currency or noun follows.
+        position += length <= 4 and re.match(r"\. \w", text[position : position + 3]) is not None
+    return powers, position
+
+
+def _scale(text: str, own: tuple[str, ...], given: str | None) -> tuple[int | None, int]:
+    """Return the power of ten that `text` starts with and its length, which is 0 for none."""
+    first = re.match(rf"(?:{LETTER}|[^\W\d_])++", text)
+    if first is None or re.match(_ENGLISH_FORM, first[0]):
+        return None, 0
+    word = first[0].lower()
+    in_english = word.removesuffix("s") in SCALES or word in ("k", "m", "b", "t", "bn", "mn", "tn")
+    power, length = _listed_scale(text, own)
+    if in_english:
+        if word.removesuffix("s") in SCALES:
+            same = power is None or 10**power == SCALES[word.removesuffix("s")]
+            return None, 0 if same else length
+        if not given or word == "k":
+            return None, 0
+    elif not length or (len(word) == 1 and word.isascii() and not given):
+        if word.isascii() and (len(word) == 1 or word in words("common", ("en",))):
+            return None, 0
+        if word in words("homographs") or unit_at(text)[1] >= len(word):
+            return (None, len(word)) if word == "bin" else (None, 0)
+        others = cldr.LATIN_SCRIPT if ord(word[0]) < 0x370 else cldr.OTHER_SCRIPTS
+        power, length = _listed_scale(text, ("en", *others))
+        if length == 1 and not re.match(f"[{UNSPACED}]", word):
+            return None, 0
+        if not length and re.match(_LIKE_A_SCALE, word):
+            return None, len(word)
+    unit_length = unit_at(text, own)[1] if length else 0
+    if unit_length > length:  # 千米 is a kilometre
+        return None, 0
+    return (None if unit_length == length else power), length
+
+
+def _listed_scale(text: str, locales: tuple[str, ...]) -> tuple[int | None, int]:
+    known, lowered = _scale_words(locales), text.lower()
+    for end in range(len(lowered) if known else 0, 0, -1):
+        powers = known.get(lowered[:end])
+        if powers and (re.match(f"[{UNSPACED}]", text) or re.match(_WORD_END, lowered[end:])):
+            return (min(powers) if len(powers) == 1 else None), end
+    return None, 0
+
+
+@cache
+def _scale_words(locales: tuple[str, ...]) -> Mapping[str, set[int]]:
+    known: dict[str, set[int]] = {}
+    for locale in locales:
+        for word, power in cldr.scale_words(locale).items():
+            known.setdefault(word, set()).add(power)
+    return known
+
+
+def _sum(terms: list[tuple[str, list[int | None]]], given: str | None) -> str:
+    """Add up digits with their scales. A scale also multiplies the smaller terms before it."""
+    added: list[tuple[Fraction, int]] = []
+    for digits, powers in terms:
+        # In "1.234 Mrd." the point may group thousands, and "3万5" may be short for 35000.
+        doubtful = not given and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", digits) and len(terms) == 1
+        doubtful = doubtful and powers[0] not in (4, 8)
+        shortened = added and not powers and len(digits) == 1 and added[-1][1] > 1
+        if doubtful or shortened or len(digits) > _MAX_DIGITS:
+            return _NO_VALUE
+        try:
+            value, size = parse_decimal(digits), 0
+        except ValueError:
+            return _NO_VALUE
+        for power in powers:
+            if power is None or power < size // 2:
+                return _NO_VALUE
+            while added and added[-1][1] < power:
+                value += added.pop()[0]
+            value, size = value * 10**power, size + power
+        if added and value >= 10 ** added[-1][1]:
+            return _NO_VALUE
+        added.append((value, size))
+    total = sum((value for value, _ in added), Fraction(0))
+    if total.denominator == 1:
+        return str(total.numerator)
+    return f"{Decimal(total.numerator) / total.denominator:f}"
+
+
+def _han_in_digits(text: str) -> str:
+    """Write 两千五百 as 2千5百, if it is the whole answer apart from a short unit."""
+    found = re.fullmatch(rf"(\W*+)({_HAN_NUMBER})((?:[个個人元円歳岁天年米本只次]|です)?\W*+)", text)
+    if found is None:
+        return text
+    number = re.sub(r"(?<![一二两兩三四五六七八九])十", "一十", found[2])
+    digits = "".join(_HAN_DIGITS.get(sign, sign) for sign in number).replace("点", ".")
+    # "三四" is "three or four".
+    is_range = re.search(r"(?<![\d.])[1-9]{2}(?!\d)", digits) or digits.endswith(".")
+    return found[1] + (_NO_VALUE if is_range else digits) + found[3]
+
+
+def _word_in_digits(text: str, languages: tuple[str, ...]) -> str:
+    """Write a number word in digits, if it is the whole answer."""
+    word = text.strip(" .!*\"'").lower()
+    values = {
+        listed.index(word)
+        for code in languages
+        if word in (listed := phrases(tables()[code].get("numbers", "")))
+    }
+    return str(values.pop()) if len(values) == 1 else text

@@ -1,0 +1,41 @@
+"""Find where a model stops answering, and goes on with a question of its own."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from votive.parsing.languages import pattern
+from votive.parsing.languages.detection import possible_languages
+from votive.parsing.markers import Span, line_before
+
+_INTRODUCTION = r"(?is).*[:：]\W*+|\W*+(?:let|sure|ok|okay|here|first|we|I|to|the (?:user|question))\b.*"
+
+
+def own_turn(reply: str, found: Sequence[Span]) -> tuple[int, bool]:
+    """Return where the reply to the user's question ends, and whether that is in doubt.
+
+    `found` are the reply's answer markers. A question that comes before all of them may repeat the
+    user's, or be a step of the reasoning.
+    """
+    if "\n" not in reply:
+        return len(reply), False
+    label = pattern("question", ("en", *possible_languages(reply)))
+    asks = re.compile(rf"(?m)^[#*> \[]{{0,6}}+{label}(?: ?\d{{1,3}})?[*\]]{{0,2}} ?[:：]")
+    first = asks.search(reply)
+    if first is None or (found and _is_final(reply, found[-1]) and not _is_final(reply, found[0])):
+        return len(reply), False
+    if found and found[0].start < first.start():
+        return first.start(), False
+    before = reply[: first.start()].strip()
+    if not before or before.startswith("#") or re.fullmatch(_INTRODUCTION, before[-300:]):
+        following = asks.search(reply, found[0].end) if found else None
+        return len(reply), following is not None and following.start() < found[-1].start
+    is_bare = re.fullmatch(r"\W*+(?:\d[\d.,/]*+|[A-Z])\W*+", before)
+    if is_bare or re.search(r"(?m)^(?:A|Assistant|AI):", reply[first.end() :]):
+        return first.start(), False
+    return len(reply), reply[: first.start()].endswith("\n\n")
+
+
+def _is_final(reply: str, span: Span) -> bool:
+    return re.search(r"(?i)\bfinal[ _]\Z", line_before(reply, span.start)) is not None

@@ -1,0 +1,143 @@
+"""Pick the number that a sentence states as its result, among the others that it mentions."""
+
+from __future__ import annotations
+
+import re
+from fractions import Fraction
+from typing import NamedTuple
+
+from votive.parsing.languages import pattern
+from votive.parsing.languages.translation import ALTERED, NEGATED
+from votive.parsing.numerals import Numeral, numerals
+
+_EXPLANATION = r"""(?ix) \b(?:because|since|given\ that)\b
+    | (?:,\ |\ \()(?:as|which|where|with|not|i\.e)\b
+    | ;(?!\ \W?[\d.,]++\Z) | \ -\ [a-z]{2} | — | \bto\ \w+\ (?:decimal|significant|[ds]\.?[pf]\b)"""
+_VERB = r"""(?ix) \b(?:is|are|was|were|be|ha[sd]|have|equals?|totals?|total\ of|to|gets?|got|gives?
+    |makes?|made|needs?|holds?|costs?|takes?|took|pays?|paid|spen[dt]s?|earns?|earned|keeps?|leaves
+    |contains?|weighs?|saves?|saved|buys?|bought|sells?|sold|receives?|uses?|eats?|travels?)\b:?
+    \ (?:(?:about|approximately|roughly|around|exactly|only|just|still|now)\ )?\W{0,3}\Z"""
+_PREPOSITION = r"(?i)\b(?:in|for|after|over|per|on|of|from|with|at|by|all|each|every|the|step) \Z"
+# Next to these patterns, a number is a bound, is negated or is part of an expression.
+_BEFORE = r"""(?ix) (?: [+×÷^√±<>≤≥≠/] | [\w)]\ ?\*(?!\*) | [\d)]\ ?- | \b[a-z]\ ?- | \d:
+    | \\[a-z]++[{\[(]?
+    | \b(?:sqrt|log|ln|sin|cos|tan|exp)\(? | \}\{ | root\ of
+    | (?:\bnot|n't(?:\ be)?|\bthan|\bat\ least|\bat\ most|\bbetween)
+    | (?:\A\W*+|\b(?:is|are|was|were)\ )(?:just\ |well\ )?(?:over|under|above|below|up\ to)
+    | \b(?:twice|(?:half|multiple|none)\ of(?:\ the)?|divisible\ by) | \d\*\* ) \ ?\Z"""
+_AFTER = r"""(?x) \ ?(?: [+×÷^√π±] | \*\ ?[\d(] | -\ ?[\d(\\] | [:/]\ ?[\d(\\√π] | \\[a-z]
+    | (?:pi|sqrt|squared|cubed)\b | or\ (?:more|less|fewer)\b | -\ [a-z]\b )
+    | [a-fijnp-rw-z]\b | \( | !\S | \??\? | \)\^ | \.\\ | h\d | %\ of\ \W?\d | \ in\ \d{1,3}\W*+\Z
+    | \ (?i:(?:degrees\ )?below\ zero|(?:ten|hundred|thousand)ths?\b
+        |milli(?:on|ard)|millon|mio\b)
+    | \ (?i:(?:(?:divided|multiplied)\ by|(?:raised\ )?to\ the\ power|mod(?:ulo)?|choose)\b
+        |(?:over|by)\ \d{1,3}\W*+\Z)"""
+# "3 out of 4" is 3 as a count, and may be 0.75 as one of these.
+_SHARE = r"(?i)\b(?:probability|chances?|odds|fraction|ratio|proportion)\b"
+_ALTERNATIVE_GAP = (
+    r"(?i)(?:[^\s\d]++ ?| ){0,4}?(?:\bor|\band|\bto|[,;&-])(?: about| maybe| even)?\W*"
+)
+_COMPOUND = r" ?(?:(?:hours?|hr?|feet|ft|minutes?|min|years?|dollars?|pounds?|lbs?) )?"
+
+
+class Stated(NamedTuple):
+    """Holds a number, as it is written, and the text on either side of it."""
+
+    value: Fraction
+    before: str
+    written: str
+    after: str
+
+
+def stated_number(sentence: str, *, marked: bool) -> Stated | None:
+    """Return the one number that a sentence states as its result, or None."""
+    sentence = re.sub(r"\A\W*+(?:Since|Because)\b[^,]*+, ", "", sentence)
+    head = re.split(_EXPLANATION, sentence, maxsplit=1)[0]
+    sentence = head if numerals(head) else sentence
+    # An aside in brackets explains the number, unless it offers another.
+    aside = re.sub(r"(?<=[\w%°*]) \((?!or\b)[^()]*+\)", "", sentence)
+    sentence = aside if numerals(aside) else sentence
+    if NEGATED in sentence or ALTERED in sentence:
+        return None
+    sides = re.split(r"(?<![<>!])=|≈", sentence)
+    # "x = 2 or x = 3" is two equations, not a chain. Unmarked, "and" also joins steps.
+    joint = r"\b(?:or|and)\b|, " if marked else r"\bor\b"
+    if any(re.search(joint, side) for side in sides[1:-1]):
+        return None
+    # "13 = 6 + 7" states its result first.
+    for side in (sides[-1], *(sides[:1] if marked and len(sides) == 2 else ())):
+        found = [numeral for numeral in numerals(side) if _is_quantity(side, numeral)]
+        leading = marked or len(sides) > 1
+        in_digits = [numeral for numeral in found if not numeral.spelled]
+        if chosen := _main_numeral(side, found, leading) or _main_numeral(side, in_digits, leading):
+            before, after = side[: chosen.start][-30:], side[chosen.end :]
+            if after.startswith(" out of ") and re.search(_SHARE, sentence):
+                return None
+            if not is_altered(before, after):
+                if chosen.value is None or _has_alternative(side, chosen):
+                    return None
+                written = side[chosen.start : chosen.end]
+                return Stated(chosen.value, side[: chosen.start], written, after)
+    return None
+
+
+def is_altered(before: str, after: str) -> bool:
+    """Check if the words around a number negate it, bound it or make it part of an expression."""
+    bound = pattern("bound", ("en",))
+    return bool(
+        re.search(_BEFORE, before)
+        or re.match(_AFTER, after)
+        or re.search(rf"{bound} \W?\Z", before)
+        or re.match(rf"%?(?: [a-z]++){{0,2}}? {bound}\W*+\Z|%? (?:minimum|maximum|plus)\W*+\Z", after)
+    )
+
+
+def _is_quantity(sentence: str, numeral: Numeral) -> bool:
+    """Check if a number word is a quantity, unlike the "one" of "no one" or "one of them"."""
+    word = sentence[numeral.start : numeral.end].lower()
+    if word != "one" and not re.fullmatch(r"a (?:third|fourth|fifth|\w+th)", word):
+        return True
+    before, after = sentence[: numeral.start], sentence[numeral.end :]
+    stated = not re.search(r"\w", before) or re.search(_VERB, before[-40:])
+    return bool(stated) and not re.match(r" (?:of|way|can|could|must|should|might|thing)\b", after)
+
+
+def _main_numeral(sentence: str, found: list[Numeral], leading: bool) -> Numeral | None:
+    if len({numeral.value for numeral in found}) <= 1:
+        return found[0] if found else None
+    before = {numeral: sentence[: numeral.start][-40:] for numeral in found}
+    bold = [n for n in found if sentence.count("**", 0, n.start) % 2]
+    if len(bold) == 1:
+        return bold[0]
+    main = [n for n in found if not re.search(_PREPOSITION, before[n])]
+    main = [n for n in main if not _is_rate(sentence, n)] or main
+    stated = [n for n in found if re.search(_VERB, before[n])]
+    if leading and not re.search(r"\w", before[found[0]]):
+        if main == found[:1]:
+            return found[0]
+        # "7 crates hold 84" is one statement; "5 and the rest is 2" is two.
+        if re.search(r"\b(?:and|but|while)\b|, ", sentence[found[0].end : found[-1].start]):
+            return None
+    if stated:
+        return stated[-1]
+    # In "Apollo 11 landed in 1969" the year may well be the answer.
+    dated = re.search(r"\b[Ii]n (?:1\d|20)\d\d\b", sentence)
+    return main[0] if len(main) == 1 and not dated else None
+
+
+def _is_rate(sentence: str, numeral: Numeral) -> bool:
+    return re.match(r"(?: \w+)? (?:per|each|apiece)\b", sentence[numeral.end :]) is not None
+
+
+def _has_alternative(sentence: str, chosen: Numeral) -> bool:
+    """Check for a second number next to it: "12 or 13", "3 to 5", "2 hours 30 minutes"."""
+    found = numerals(sentence)
+    at = found.index(chosen)
+    for other in found[max(0, at - 1) : at + 2]:
+        left, right = sorted((chosen, other), key=lambda numeral: numeral.start)
+        gap = sentence[left.end : right.start]
+        if other.value == chosen.value or (gap.endswith(", ") and _is_rate(sentence, other)):
+            continue
+        if len(gap) < 60 and (re.fullmatch(_ALTERNATIVE_GAP, gap) or re.fullmatch(_COMPOUND, gap)):
+            return True
+    return False
