@@ -169,7 +169,6 @@ NOT_ONE_NUMBER = [
     "over 100",
     "up to 100",
     "2.5M",
-    "1,5 Millionen",
     "3 tenths",
     "5 below zero",
     "1 in 6",

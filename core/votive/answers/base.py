@@ -79,18 +79,7 @@ class AnswerType(ABC, Generic[T]):
         A refusal is unreadable. So is a reply that was cut off, unless it had marked an answer,
         visibly finished it, and not begun to think again.
         """
-        if sample.refused:
-            return None
-        if sample.cut_off:
-            # The ellipsis keeps a final newline, which ends the answer, from being stripped.
-            reply = visible(sample.text + "…")
-            marked = final_answer(reply)
-            if marked is None or not marked.complete:
-                return None
-            rest = marked.text + reply[marked.end :]
-            if re.search(r"\b(?:Wait|But wait|Hmm+|Actually|Alternatively|However)\b", rest):
-                return None
-        return self.read(sample.text)
+        return self.read(sample.text) if is_readable(sample) else None
 
     def declines(self, sample: Sample[Any]) -> bool:
         """Check if the reply's final answer is the marker for "the context does not say"."""
@@ -199,3 +188,16 @@ class AnswerType(ABC, Generic[T]):
     def code_imports(self) -> str:
         """Return the import lines that `as_code` needs, apart from votive's own names."""
         return ""
+
+
+def is_readable(sample: Sample[Any]) -> bool:
+    """Check that a sample was not refused, nor cut off before it had settled on an answer."""
+    if sample.refused or not sample.cut_off:
+        return not sample.refused
+    # The ellipsis keeps a final newline, which ends the answer, from being stripped.
+    reply = visible(sample.text + "…")
+    marked = final_answer(reply)
+    if marked is None or not marked.complete:
+        return False
+    rest = marked.text + reply[marked.end :]
+    return not re.search(r"\b(?:Wait|But wait|Hmm+|Actually|Alternatively|However)\b", rest)

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Mapping
 from types import EllipsisType
 from typing import Any
 
-from votive.answers.base import AnswerType
+from votive.answers.base import AnswerType, is_readable
 from votive.answers.grouping import Grouping
-from votive.answers.quantities import QuantityGrouping, with_unit
+from votive.answers.quantities import QuantityGrouping, with_unit, without_unit
 from votive.parsing.final_answer import Marked, is_refusal, marked_answers, unmarked_reply
 from votive.parsing.languages import LETTER, check_locale, foreign, pattern
 from votive.parsing.languages.cldr import language_of
@@ -19,12 +19,14 @@ from votive.parsing.local_numbers import in_plain_digits
 from votive.parsing.markup import closing_sentences, sentences
 from votive.parsing.numerals import numerals, without_latex
 from votive.parsing.refusals import hedges, is_open_ended, refuses, retracts
-from votive.parsing.stated_numbers import Stated, stated_number
+from votive.parsing.stated_numbers import Stated, follows_verb, stated_number
 from votive.parsing.thinking import visible
 from votive.parsing.units import unit_around, unit_at
+from votive.sample import Sample
 from votive.support.checks import check_number
 
 _CLOSING_NOTE = r"(?i)\W*+(?:(?:to |double-)?check|(?:to )?verif\w+|note|confidence)\b"
+_ENGLISH_ENDING = r"[a-z]{2}(?:s|ed|ing|ly)\b"
 _A_STEP = r"(?i)\W*+(?:(?:step )?\d+[.):] |(?:first|next|let|if|please)\b)"
 # Words in a script that has no table could say anything about the number.
 _UNTABLED_SCRIPT = r"[\u0370-\u03ff\u0530-\u05ff\u0a00-\u0eff\u1000-\u139f\u1780-\u17ff]{3}"
@@ -67,6 +69,16 @@ class Number(AnswerType[int | float]):
         return cls(**{name: spec[name] for name in names if name in spec})
 
     def read(self, text: str) -> int | float | None:
+        number: int | float | None = without_unit(self._read_with_unit(text))
+        return number
+
+    def read_sample(self, sample: Sample[Any]) -> int | float | None:
+        """Read a sample for the vote. The number also carries its unit, for `grouping`."""
+        if type(self).read is not Number.read:
+            return super().read_sample(sample)
+        return self._read_with_unit(sample.text) if is_readable(sample) else None
+
+    def _read_with_unit(self, text: str) -> int | float | None:
         marked = marked_answers(text, is_verdict=_has_number)
         for answer in marked:
             if not answer.firm:
@@ -89,7 +101,7 @@ class Number(AnswerType[int | float]):
         return QuantityGrouping(self.key, self.tolerance)
 
     def _read_marked(self, answer: Marked, reply: str) -> int | float | None:
-        if re.match(r"\d[.)] .*\n\d[.)] |.*\n\W*+\d[\d.,]*+\W*+\Z", answer.whole[:1000]):
+        if re.match(r"\d[.)] .*\n\d[.)] ", answer.whole[:1000]):
             return None  # a list of answers
         words = without_latex(answer.text[:1000].replace("\n", " "))
         languages = self._languages(words, reply)
@@ -97,7 +109,12 @@ class Number(AnswerType[int | float]):
         first = next(iter(sentences(words)), "")
         if re.match(r"\W*+[Oo]r\b", words[len(first) :]) or (languages and hedges(first)):
             return None
-        return _value(stated_number(first, marked=True), languages, reply)
+        stated = stated_number(first, marked=True)
+        for line in answer.more[:1000].splitlines():
+            other = stated_number(self._in_english(without_latex(line), languages), marked=True)
+            if stated and other and other.value != stated.value:
+                return None  # an answer in several parts
+        return _value(stated, languages, reply)
 
     def _read_unmarked(self, reply: str) -> int | float | None:
         """Read a number that is alone on the first line, or else stated in the last sentence."""
@@ -134,7 +151,8 @@ def _value(stated: Stated | None, languages: tuple[str, ...], reply: str) -> int
     """Return a stated number with its unit, unless words that no table explains are left over."""
     if stated is None or re.search(_UNTABLED_SCRIPT, stated.before + stated.after):
         return None
-    if not languages and _has_unknown_lead(stated) and not is_english(reply):
+    unknown = not languages and (_has_unknown_lead(stated) or _has_unknown_tail(stated))
+    if unknown and not is_english(reply):
         return None
     unit = unit_around(stated.before, stated.written, stated.after, languages)
     value = stated.value
@@ -150,9 +168,23 @@ def _has_unknown_lead(stated: Stated) -> bool:
     """Check for unknown words before a number, such as the Swedish "minst" (at least)."""
     lead = stated.before.strip(" *")
     found = re.findall(rf"{LETTER}++", lead)
-    if not found or not lead.endswith(found[-1]) or unit_at(found[-1])[1]:
+    if not found or not lead.endswith(found[-1]) or follows_verb(stated.before):
+        return False
+    if unit_at(found[-1])[1]:
         return False
     if lead.isascii() and found[-1] != found[-1].lower():
         return False  # a name, as in "Apollo 11"
-    known = "|".join(pattern(field, ("en",)) for field in ("about", "common", "is"))
-    return not re.search(known, lead) and not re.search(r"[a-z]{2}(?:s|ed|ing|ly)\Z", found[-1])
+    return not _has_english_word(lead) and not re.search(_ENGLISH_ENDING, found[-1])
+
+
+def _has_unknown_tail(stated: Stated) -> bool:
+    """Check for several unknown words after a number, such as "eller mer" (or more)."""
+    tail = re.match(rf"(?: {LETTER}++){{2,}}", stated.after)
+    if tail is None or not tail[0].islower() or unit_at(tail[0].lstrip())[1] > 3:
+        return False
+    return not _has_english_word(tail[0]) and not re.search(_ENGLISH_ENDING, tail[0])
+
+
+def _has_english_word(text: str) -> bool:
+    known = "|".join(pattern(field, ("en",)) for field in ("about", "common", "is", "because"))
+    return re.search(known, text) is not None

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from votive.answers.base import AnswerType
 from votive.answers.fields.base import ObjectAnswerType
 from votive.answers.grouping import Compute, Consult
+from votive.answers.quantities import without_unit
 from votive.answers.sets import SetAnswerType
 from votive.parsing.final_answer import is_declining
 from votive.parsing.thinking import visible
@@ -45,7 +46,7 @@ class Parsed(NamedTuple):
     def candidate(self, votes: int) -> Candidate[Any]:
         """Describe the class that this reply stands for."""
         return Candidate(
-            answer=self.value,
+            answer=without_unit(self.value),
             votes=votes,
             not_in_context=self.kind == "not_in_context",
             declined=self.kind == "declined",
@@ -111,7 +112,8 @@ class Reader:
             }
             read = Parsed("unreadable") if choice is None else reply
             action = self.action(sample, read)
-            readings.append(Reading(choice, read.value, read.kind, action, scores or None))
+            answer = without_unit(read.value)
+            readings.append(Reading(choice, answer, read.kind, action, scores or None))
         return readings
 
     def parse(self, sample: Sample[Any]) -> Parsed:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from votive.answers.base import AnswerType
 from votive.answers.grouping import Grouping, Steps
-from votive.parsing.final_answer import final_answer, is_refusal
+from votive.parsing.answer_keys import answer_key
+from votive.parsing.final_answer import final_answer, is_refusal, unmarked_reply
+from votive.parsing.languages import UNSPACED, pattern
+from votive.parsing.languages.detection import languages_of
 from votive.parsing.markup import is_pleasantry, plain, sentences
 from votive.parsing.refusals import hedges, retracts
-from votive.parsing.text_keys import text_key
-from votive.parsing.thinking import visible
 from votive.sample import Caveat, Sample
 
 _ALTERNATIVES = r"(?i)(?:[^\s,]++,? ){1,3}\(?or (?P<other>\S++(?: \S++){0,2})"
+_LIST = r"(?=.*[^\W\d_]{3}, )(?:[^,]++, (?!or\b)){1,40}+[^,]+?,? or "
 _SET_PHRASE = (
     r"(?i)(?:more|less|fewer|so|not|later|earlier|older|younger|higher|lower|above|below|over"
     r"|under|equal|greater|after|before|without|treat|dare|alive|flight|nothing)\b"
@@ -31,8 +33,8 @@ _LONG_ANSWER_WORDS = 6
 class Text(AnswerType[str]):
     """Reads a name or a phrase. For answers that can be worded in many ways, use `Semantic`.
 
-    Case, spacing, quotes, a leading article and Unicode forms make no difference. Signs, decimals,
-    symbols, accents and scripts do. A reply without a marker is its own answer.
+    Case, spacing, quotes, a leading article, Unicode forms and the spelling of a lone number or date
+    make no difference. Signs, decimals, symbols, accents and scripts do. A reply without a marker is its own answer.
     """
 
     def read(self, text: str) -> str | None:
@@ -42,10 +44,10 @@ class Text(AnswerType[str]):
         return if_finished(super().read_sample(sample), sample)
 
     def key(self, answer: str) -> Hashable:
-        return text_key(answer)
+        return answer_key(answer)
 
     def grouping(self, question: str) -> Grouping[str]:
-        return _TextGrouping()
+        return _TextGrouping(self.key)
 
 
 def read_words(text: str, *, details: bool = False) -> str | None:
@@ -59,7 +61,7 @@ def read_words(text: str, *, details: bool = False) -> str | None:
         if details and re.search(_DETAIL, marked.text[len(words) :]):
             words = marked.text
     else:
-        words = visible(text)
+        words = unmarked_reply(text)
         if is_refusal(words) or hedges(words) or retracts(words):
             return None
     answer = plain(words)
@@ -98,17 +100,24 @@ def _without_comment(words: str, *, in_sentence: bool) -> str:
 
 
 def _offers_two(answer: str) -> bool:
-    found = re.fullmatch(_ALTERNATIVES, answer)
-    return bool(
-        found and not re.match(_SET_PHRASE, found["other"]) and not re.match(_MEANS, answer)
-    )
+    """Check for a hedge such as "Paris or Lyon". Three or more things with commas are a list."""
+    if len(answer) > 200 or re.match(_LIST, answer):
+        return False
+    if found := re.fullmatch(_ALTERNATIVES, answer):
+        return not re.match(_SET_PHRASE, found["other"]) and not re.match(_MEANS, answer)
+    if not (languages := languages_of(answer) or ("es", "it") * (" o " in answer)):
+        return False
+    name = r"(?:[A-Z\dÀ-ÞА-Я][^\s,]*+ ?){1,2}|[^\s,A-Za-z、]{2,12}? ?"
+    either = rf"(?:{name})(?!か){pattern('or', languages)} ?(?:{name})"
+    maybe = rf"{pattern('maybe', languages)}(?:,? |(?<=[{UNSPACED}])[是为為])(?:{name})"
+    return re.fullmatch(f"{either}|{maybe}", answer) is not None
 
 
 class _TextGrouping(Grouping[str]):
     """Groups by text, and warns when long answers split the vote by their wording."""
 
-    def __init__(self) -> None:
-        super().__init__(text_key)
+    def __init__(self, key: Callable[[str], Hashable]) -> None:
+        super().__init__(key)
         self._long: list[int] = []
         self._count = 0
 

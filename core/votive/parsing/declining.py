@@ -68,7 +68,9 @@ def declines(reply: str) -> bool:
 
 def _answers(clauses: list[_Clause]) -> bool:
     """Check if a reply with a caveat still answers, if only by advice that follows a "but"."""
-    advice = r"(?i)\byou (?:can|could|may|should) (?!check|visit|contact|find|try|ask|look|use|call)"
+    advice = (
+        r"(?i)\byou (?:can|could|may|should) (?!check|visit|contact|find|try|ask|look|use|call)"
+    )
     return any(
         clause.kind == "content" or (clause.contrasts and re.search(advice, clause.text))
         for clause in clauses

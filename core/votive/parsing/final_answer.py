@@ -144,7 +144,8 @@ def _merge_spans(reply: str, found: list[Span]) -> list[Span]:
         if last and span.marker == "phrase" and _is_aside(reply, last, span):
             continue
         if box and span.marker == "boxed" and (both := joined_boxes(reply, box, span)):
-            joined[joined.index(box) :] = [box := both]
+            joined[joined.index(box) :] = [both]
+            box = both
             continue
         box = span if span.marker == "boxed" else box
         joined.append(span)

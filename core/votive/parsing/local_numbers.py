@@ -7,13 +7,13 @@ in two ways is replaced by one that has no value.
 from __future__ import annotations
 
 import re
-import unicodedata
 from collections.abc import Mapping
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache
 
 from votive.parsing.languages import LETTER, UNSPACED, cldr, pattern, phrases, tables, words
+from votive.parsing.markup import ascii_digits
 from votive.parsing.numerals import SCALES, parse_decimal
 from votive.parsing.units import unit_at
 
@@ -32,8 +32,7 @@ _ENGLISH_FORM = r"(?i)(?![mb]il|tril)(?:[a-z]{3,}+(?<=s)|[a-z]{2,}(?:ed|ing)|peo
 def in_plain_digits(text: str, locale: str | None, languages: tuple[str, ...]) -> str:
     """Rewrite the numbers of `text`, which is in one of `languages` or else in English."""
     if not text.isascii():
-        text = re.sub(r"\d", lambda digit: str(unicodedata.decimal(digit[0])), text)
-        text = _han_in_digits(text.replace("\u061c", "").replace("٪", "%"))
+        text = _han_in_digits(ascii_digits(text).replace("\u061c", "").replace("٪", "%"))
         text = re.sub(r"百分之 ?(-?[\d.]++)", r"\1%", text)
         text = re.sub(r"(?<!\d)(\d++) ?(?:分之|分の|분의) ?(\d++)", r"\2/\1", text)
         # "3成" is three tenths, "8折" a discount, and "30多" more than thirty.
@@ -46,7 +45,10 @@ def in_plain_digits(text: str, locale: str | None, languages: tuple[str, ...]) -
         noun = rf" ?(?:(?:{LETTER}{{2,12}}+ )|[{UNSPACED}]{{1,3}}? ?)??"
         half = rf"(?<![\d./])(\d++)({noun}){pattern('half', codes)}(?![径徑分])"
         text = re.sub(half, r"\1.5\2", text)
-        text = re.sub(rf"(?<!\d )(?<!\d){pattern('minus', codes)} ?(?=\d)", " -", text)
+        # The "moins" of "au moins" is no sign.
+        sign = rf"(?P<minus>(?<!\d )(?<!\d){pattern('minus', codes)} ?(?=\d))"
+        words_or_sign = rf"{pattern('bound', codes)}|{sign}"
+        text = re.sub(words_or_sign, lambda found: " -" if found["minus"] else found[0], text)
     return _without_scales(text, own, given=locale)
 
 
@@ -126,7 +128,7 @@ def _scale(text: str, own: tuple[str, ...], given: str | None) -> tuple[int | No
     elif not length or (len(word) == 1 and word.isascii() and not given):
         if word.isascii() and (len(word) == 1 or word in words("common", ("en",))):
             return None, 0
-        if word in words("homographs") or unit_at(text)[1] >= len(word):
+        if word in words("homographs") or (word != "mil" and unit_at(text)[1] >= len(word)):
             return (None, len(word)) if word == "bin" else (None, 0)
         others = cldr.LATIN_SCRIPT if ord(word[0]) < 0x370 else cldr.OTHER_SCRIPTS
         power, length = _listed_scale(text, ("en", *others))
@@ -134,6 +136,8 @@ def _scale(text: str, own: tuple[str, ...], given: str | None) -> tuple[int | No
             return None, 0
         if not length and re.match(_LIKE_A_SCALE, word):
             return None, len(word)
+        if word == "mil" and length == len(word):  # a thousand, a million or a mile
+            return None, length
     unit_length = unit_at(text, own)[1] if length else 0
     if unit_length > length:  # 千米 is a kilometre
         return None, 0
@@ -189,7 +193,9 @@ def _sum(terms: list[tuple[str, list[int | None]]], given: str | None) -> str:
 
 def _han_in_digits(text: str) -> str:
     """Write 两千五百 as 2千5百, if it is the whole answer apart from a short unit."""
-    found = re.fullmatch(rf"(\W*+)({_HAN_NUMBER})((?:[个個人元円歳岁天年米本只次]|です)?\W*+)", text)
+    found = re.fullmatch(
+        rf"(\W*+)({_HAN_NUMBER})((?:[个個人元円歳岁天年米本只次]|です)?\W*+)", text
+    )
     if found is None:
         return text
     number = re.sub(r"(?<![一二两兩三四五六七八九])十", "一十", found[2])

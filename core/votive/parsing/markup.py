@@ -51,6 +51,11 @@ def normal_forms(text: str) -> str:
     return "".join(pieces).translate(_FORMS)
 
 
+def ascii_digits(text: str) -> str:
+    """Write the digits of any script as 0 to 9."""
+    return re.sub(r"(?![0-9])\d", lambda digit: str(unicodedata.decimal(digit[0])), text)
+
+
 def without_wrappers(text: str) -> str:
     r"""Replace `\text{D}` and similar LaTeX commands with their content."""
     for _ in range(3):

@@ -46,7 +46,8 @@ _NUMERAL = rf"""(?x) (?<![A-Za-z\d_^.])
           | \^ \(? (?P<power>[-+]?\d++(?![.^/]\d)) \)? )?
         (?P<suffix> (?(currency) (?:\ ?(?:[KMB]|[bBmt]n|MM|mil)|[kmbT]) | (?:[kKMmB]|\ ?[bm]n) )\b
           | [千万亿億] )?
-      | (?P<words> (?ai: (?:{_WORD}|an?(?=\ (?:{_SCALE}|{_PART})\b)|half(?=\ an?\ {_SCALE}))\b
+      | (?P<words> (?ai: (?:{_WORD}|an?(?=\ (?:{_SCALE}|{_PART})\b)|half(?=\ an?\ {_SCALE})
+                |\Ahalf(?=\W*+\Z))\b
             (?:[ -](?:{_WORD}|{_SCALE}|point(?=\ {_WORD}))\b
               | (?:(?<=hundred)|(?<=thousand)|(?<=illion)),?(?:\ and)?\ {_WORD}\b){{0,30}}+
             (?:[ -]{_PART}s?\b)? ) ) )

@@ -9,7 +9,8 @@ from votive.parsing.languages import pattern
 from votive.parsing.languages.detection import possible_languages
 from votive.parsing.markers import Span, line_before
 
-_INTRODUCTION = r"(?is).*[:：]\W*+|\W*+(?:let|sure|ok|okay|here|first|we|I|to|the (?:user|question))\b.*"
+_INTRODUCTION = r"""(?isx) .*[:：]\W*+
+    | \W*+(?:\w++[,!]\ )?(?:let|sure|ok|okay|here|first|we|I|to|the\ (?:user|question))\b.*"""
 
 
 def own_turn(reply: str, found: Sequence[Span]) -> tuple[int, bool]:

@@ -37,6 +37,8 @@ _SHARE = r"(?i)\b(?:probability|chances?|odds|fraction|ratio|proportion)\b"
 _ALTERNATIVE_GAP = (
     r"(?i)(?:[^\s\d]++ ?| ){0,4}?(?:\bor|\band|\bto|[,;&-])(?: about| maybe| even)?\W*"
 )
+TWO_PARTS = r"\b(?:and|while|whereas)\b(?!.*\b(?:so|thus|hence|therefore|total|all|together)\b)"
+"""Joins two results of equal rank, as in "the width is 3 and the length is 8"."""
 _COMPOUND = r" ?(?:(?:hours?|hr?|feet|ft|minutes?|min|years?|dollars?|pounds?|lbs?) )?"
 
 
@@ -88,8 +90,15 @@ def is_altered(before: str, after: str) -> bool:
         re.search(_BEFORE, before)
         or re.match(_AFTER, after)
         or re.search(rf"{bound} \W?\Z", before)
-        or re.match(rf"%?(?: [a-z]++){{0,2}}? {bound}\W*+\Z|%? (?:minimum|maximum|plus)\W*+\Z", after)
+        or re.match(
+            rf"%?(?: [a-z]++){{0,2}}? {bound}\W*+\Z|%? (?:minimum|maximum|plus)\W*+\Z", after
+        )
     )
+
+
+def follows_verb(before: str) -> bool:
+    """Check if the text before a number ends with an English verb that states a quantity."""
+    return re.search(_VERB, before[-40:]) is not None
 
 
 def _is_quantity(sentence: str, numeral: Numeral) -> bool:
@@ -98,7 +107,7 @@ def _is_quantity(sentence: str, numeral: Numeral) -> bool:
     if word != "one" and not re.fullmatch(r"a (?:third|fourth|fifth|\w+th)", word):
         return True
     before, after = sentence[: numeral.start], sentence[numeral.end :]
-    stated = not re.search(r"\w", before) or re.search(_VERB, before[-40:])
+    stated = not re.search(r"\w", before) or follows_verb(before)
     return bool(stated) and not re.match(r" (?:of|way|can|could|must|should|might|thing)\b", after)
 
 
@@ -111,13 +120,15 @@ def _main_numeral(sentence: str, found: list[Numeral], leading: bool) -> Numeral
         return bold[0]
     main = [n for n in found if not re.search(_PREPOSITION, before[n])]
     main = [n for n in main if not _is_rate(sentence, n)] or main
-    stated = [n for n in found if re.search(_VERB, before[n])]
+    stated = [n for n in found if follows_verb(before[n])]
     if leading and not re.search(r"\w", before[found[0]]):
         if main == found[:1]:
             return found[0]
         # "7 crates hold 84" is one statement; "5 and the rest is 2" is two.
         if re.search(r"\b(?:and|but|while)\b|, ", sentence[found[0].end : found[-1].start]):
             return None
+    if leading and len(stated) > 1 and re.search(TWO_PARTS, sentence[stated[-2].end :]):
+        return None
     if stated:
         return stated[-1]
     # In "Apollo 11 landed in 1969" the year may well be the answer.

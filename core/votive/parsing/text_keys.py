@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 
-from votive.parsing.markup import normal_forms, plain
+from votive.parsing.markup import ascii_digits, normal_forms, plain
 
 # Before these, "A" is a name and not an article.
 _ARTICLE = r"\A(?:the|an|a(?! (?:major|minor|flat|sharp|positive|negative|plus|minus|and|or)\b)) "
+# These are Spanish opening marks, and the vowel signs that Arabic and Hebrew mostly leave out.
+_OPTIONAL_MARKS = r"[¡¿\u0640\u064b-\u0652\u0670\u05b0-\u05bc]"
 # Case-sensitive units (mW and MW) are respelled so that case folding keeps them distinct.
 _CASED_UNITS = (
     (re.compile(r"(?<=\d) ?m(?=(?:Wh?|Hz|Pa|J|e?V|N|Ω)\b)"), " milli"),
@@ -19,6 +21,8 @@ _CASED_UNITS = (
 def text_key(text: str) -> str:
     """Normalise `text` for comparison, dropping case, spacing, quotes and a leading article."""
     text = plain(normal_forms(str(text)))
+    if not text.isascii():
+        text = re.sub(_OPTIONAL_MARKS, "", re.sub("[《》〈〉]", '"', ascii_digits(text))) or text
     if "." in text:
         text = re.sub(r"\b(?:[a-z]\.){2,9}(?!\w)", lambda short: short[0].upper(), text)
         text = re.sub(r"\b([A-Z])\.(?: (?=[A-Z]\.))?(?!\d|[a-z])", r"\1", text)

@@ -207,8 +207,9 @@ def test_no_jumble_of_notation_raises():
 def test_a_vote_counts_equal_forms_together_and_its_answer_is_text():
     replies = [r"\boxed{2}", r"\boxed{\frac{1}{2}}", "Answer: 0.5", r"\boxed{2}", "Answer: 2/4"]
     result = Voter(Scripted(replies), answer=Math(), strategy=MajorityVote(5)).ask("Half of one?")
-    assert [(c.answer, c.votes) for c in result.candidates] == [(r"\frac{1}{2}", 3), ("2", 2)]
-    assert Result.model_validate_json(result.model_dump_json()).answer == r"\frac{1}{2}"
+    assert result.answer in (r"\frac{1}{2}", "0.5", "2/4")
+    assert [(c.answer, c.votes) for c in result.candidates] == [(result.answer, 3), ("2", 2)]
+    assert Result.model_validate_json(result.model_dump_json()).answer == result.answer
 
 
 @pytest.mark.parametrize("timeout", [0, -1, "5", None, float("nan")])

@@ -7,7 +7,9 @@ import string
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from votive.answers.choice.opposites import Opposites
 from votive.answers.choice.options import Option
+from votive.parsing.languages import latin_letter
 from votive.parsing.markup import normal_forms, plain, without_wrappers
 from votive.parsing.text_keys import text_key
 
@@ -31,14 +33,17 @@ _LEAD = r"""(?ix) (?: \A | [^\w\s=}] | \b(?:is|be|s|or|and|nor|not|both|either|a
     |choose|pick|select|with|say|to|by|but|so|although|though|\w+ly) ) \ ?\Z"""
 _NEXT_WORD = r" (?!(?:or|and|is|because|since|as|seems|which|based|according|given the)\b)[^\W_]"
 _TOKEN = r"""(?x) (?:(?<![\w)])-)? \d++(?:[.,]\d++)*+ | [\u3040-\u30ff\u4e00-\u9fff]
-    | [^\W\d_\u3040-\u30ff\u4e00-\u9fff]++(?:'t)? | [+\#%<>=^/√π]"""
+    | [^\W\d_\u3040-\u30ff\u4e00-\u9fff]++(?:'t)? | [+\#%<>=^/√π&]"""
+# Separates the levels of an option such as "Billing > Refund".
+_LEVEL = r"(?<=[^\W\d_]{2})(?: ?(?:[-=]?>|[→»›/|]|::?) ?| [-–—] )(?=[^\W\d_]{2})"
 # These are ordinary words too, so they name an option only when they stand alone.
 _COMMON = frozenset({"no", "none", "all", "both", "neither", "other", "one", "a", "i"})
+_STEM = 5
 
 
 def strip_formatting(text: str) -> str:
     """Remove emphasis and maths delimiters from `text`, and normalise its spacing."""
-    text = without_wrappers(normal_forms(text))
+    text = without_wrappers(normal_forms(re.sub(r" [»›] ", " > ", text)))
     return " ".join(re.sub(r"\*\*|`|\\[()\[\] ,]|\$|(?<!\w)[*_]++|[*_]++(?!\w)", " ", text).split())
 
 
@@ -66,13 +71,33 @@ class Index:
                     r"(-?[\d.,]++) ?(?:%|°?[A-Za-z~ /]++)", strip_formatting(name)
                 ):
                     self._amounts.setdefault(amount[1], set()).add(number)
-                words = tuple(_word(token) for token in re.finditer(_TOKEN, strip_formatting(name)))
+                words = tuple(map(_word, _tokens(strip_formatting(name))))
                 words = words[1:] if len(words) > 1 and words[0] in ("a", "an", "the") else words
                 if words and not (len(words) == 1 and re.fullmatch(r"[a-z]|\W", words[0])):
                     self._phrases.setdefault(words, set()).add(number)
+        self._below = self._lower_levels(options)
+        self._opposites = Opposites([option.name for option in options])
         self._lengths: dict[str, list[int]] = {}
         for first, length in sorted({(p[0], len(p)) for p in self._phrases}, reverse=True):
             self._lengths.setdefault(first, []).append(length)
+
+    def _lower_levels(self, options: Sequence[Option]) -> dict[int, set[str]]:
+        """Map an option such as "Billing" to the first letters of each word of those below it."""
+        below: dict[int, set[str]] = {}
+        for option in options:
+            for level in re.finditer(_LEVEL, option.name):
+                rest = {_word(token) for token in _tokens(option.name[level.end() :])} - {"and"}
+                for parent in self._keys.get(_key(option.name[: level.start()]), ()):
+                    below.setdefault(parent, set()).update(word[:_STEM] for word in rest)
+        return below
+
+    def is_narrowed(self, text: str, mention: Mention) -> bool:
+        """Check if `text` names an option that has others below it, and may mean one of those."""
+        if mention.lettered or mention.option not in self._below:
+            return False
+        rest = _tokens(f"{text[: mention.start]} {text[mention.end :]}")
+        goes_on = re.compile(_LEVEL).match(text, mention.end)
+        return bool(goes_on) or any(_word(t)[:_STEM] in self._below[mention.option] for t in rest)
 
     def whole(self, text: str) -> int | None:
         """Return the index of the option that the whole of `text` names, or None."""
@@ -84,7 +109,11 @@ class Index:
         if letter and letter[1].upper() in self.letters:
             return self.letters[letter[1].upper()]
         numbers = self._keys.get(_key(text)) or self._amounts.get(plain(bare), set())
-        return min(numbers) if len(numbers) == 1 else None
+        if numbers:
+            return min(numbers) if len(numbers) == 1 else None
+        if len(own := bare.strip("()[].: ")) == 1 and not own.isascii() and latin_letter(own):
+            return self.letters.get(latin_letter(own))
+        return self._opposites.named_by(plain(bare))
 
     def mentions(self, text: str) -> list[Mention]:
         """Find the options that `text` mentions, in order.
@@ -92,7 +121,7 @@ class Index:
         `text` must have been through `strip_formatting`. A letter inside an option's text is not
         counted as a separate mention.
         """
-        worded = self._text_mentions(text)
+        worded = self.text_mentions(text)
         lettered = [
             mention
             for mention in self._letter_mentions(text)
@@ -112,8 +141,9 @@ class Index:
                 found.append(Mention(self.letters.get(letter), match.start(), match.end(), True))
         return found
 
-    def _text_mentions(self, text: str) -> list[Mention]:
-        tokens = list(re.finditer(_TOKEN, text))
+    def text_mentions(self, text: str) -> list[Mention]:
+        """Find the options that `text` names by their words."""
+        tokens = _tokens(text)
         words = [_word(token) for token in tokens]
         found, at = [], 0
         while at < len(words):
@@ -153,11 +183,16 @@ def _is_label(text: str, letter: re.Match[str]) -> bool:
 
 
 def _key(text: str) -> str:
-    return text_key(re.sub(r"(?<=[^\W\d])\\?_(?=[^\W\d])", " ", text))
+    text = re.sub(_LEVEL, " ", re.sub(r"(?<=[^\W\d])\\?_(?=[^\W\d])", " ", text))
+    return text_key(text.replace(" & ", " and "))
+
+
+def _tokens(text: str) -> list[re.Match[str]]:
+    return list(re.finditer(_TOKEN, re.sub(_LEVEL, lambda level: " " * len(level[0]), text)))
 
 
 def _word(token: re.Match[str]) -> str:
-    word = token[0].casefold()
+    word = token[0].casefold().replace("&", "and")
     if word[-1].isdigit():
         word = re.sub(r",(?=\d{3})", "", word)
         return word.rstrip("0").rstrip(".") if "." in word else word

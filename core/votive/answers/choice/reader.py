@@ -5,10 +5,12 @@ from __future__ import annotations
 import re
 
 from votive.answers.choice.mentions import Index, Mention, strip_formatting
-from votive.parsing.final_answer import Marked, marked_answers
+from votive.answers.choice.qualifiers import has_rival, in_english, is_qualified
+from votive.parsing.declining import declines
+from votive.parsing.final_answer import Marked, marked_answers, unmarked_reply
+from votive.parsing.languages.translation import NEGATED
 from votive.parsing.markup import closing_sentences, sentences
 from votive.parsing.refusals import hedges, is_open_ended, refuses, retracts
-from votive.parsing.thinking import visible
 
 _DENIED_BEFORE = r"""(?ix) (?:\b(?:not|never|neither|nor|cannot|unlike|except|than|instead\ of
     |rules?\ out|eliminate|non|no|hardly|far\ from|(?:anything|all)\ but)|n't)\b
@@ -25,9 +27,12 @@ _ENDORSED = r"""(?ix) \W{0,2} (?:is|would\ be|seems(?:\ to\ be)?)
     \ (?:the\ |my\ )?(?:only\ |final\ )?
     (?:correct|right|best|answer|closest|most\ \w+\ (?:answer|option|choice))\b"""
 _ALSO = r"""(?ix) \W{0,2} (?:is|could|may|might|would)
-    \ (?:also\ (?:be\ )?(?:possible|correct|right|valid|true)|possible(?:\ too)?\W*+\Z)"""
+    \ (?:also\ (?:be\ )?(?:possible|correct|right|valid|true)|possible(?:\ too)?\W*+\Z
+      |(?:be\ )?(?:correct|right|valid|true|acceptable)\ (?:too|as\ well))
+    | \W{0,2} (?:too|as\ well|also\ (?:works|fits|applies))\b"""
+_CLAUSE_END = r"[,.;:!] | - |\bbecause\b"
 _FILLER = r"(?i)\W*+(?:(?:an?|the) )?"
-_OR = r"(?i)\W*+(?:or|and)\b\W*+(?:(?:maybe|perhaps|possibly|also|an?|the)\b\W*+){0,2}"
+_OR = r"(?i)\W*+(?:or|and|also|plus|as well as|(?:along|together) with)\b\W*+(?:(?:maybe|perhaps|possibly|also|an?|the)\b\W*+){0,2}"
 _LISTED = r"(?m)(?:^[-* ]{0,4}\(?|\b(?:Option|Choice) )([A-Z])(?:[.):]|(?<=\w [A-Z]) )"
 _TWO_LISTED = r"(?m)^\(?[A-Z][.)] .*+\n\(?[A-Z][.)] .*+"
 _MAX_LENGTH = 2000
@@ -35,9 +40,12 @@ _MAX_LENGTH = 2000
 
 def read_choice(text: str, index: Index) -> int | None:
     """Return the index of the option that a reply gives as its answer, or None."""
-    marked = marked_answers(text)
+    marked = marked_answers(text, is_verdict=lambda words: _is_verdict(words, index))
     for answer in marked:
-        words = strip_formatting(answer.text[:_MAX_LENGTH])
+        if not answer.withdrawn and not _goes_on(answer, index):
+            if (whole := index.whole(answer.text[:_MAX_LENGTH])) is not None:
+                return whole
+        words = in_english(answer.text[:_MAX_LENGTH], index, text)
         first = next(iter(sentences(words)), "")
         # "The answer is easy to check" remarks on an earlier answer and does not replace it.
         remark = answer.marker == "phrase" and answer.firm and not index.mentions(first)
@@ -45,16 +53,34 @@ def read_choice(text: str, index: Index) -> int | None:
             return option
         if not re.match(r"[a-z]", first):
             return None
-    return None if marked else _read_unmarked(visible(text), index)
+    return None if marked else _read_unmarked(unmarked_reply(text), index)
+
+
+def _is_verdict(text: str, index: Index) -> bool:
+    """Check if the text after a label such as `Grade:` is about the options."""
+    first = "".join(sentences(strip_formatting(text))[:1])
+    return index.whole(text) is not None or bool(len(first) < 80 and index.mentions(first))
+
+
+def _goes_on(answer: Marked, index: Index) -> bool:
+    """Check if a line below the answer is nothing but an option, so that it lists several."""
+    lines = [
+        strip_formatting(line).lstrip("-• ") for line in answer.whole[:_MAX_LENGTH].split("\n")
+    ]
+    if len(lines) < 2:
+        return False
+    named = {index.whole(line) for line in lines} | {_option_on_own_line(x, index) for x in lines}
+    return len(named - {None}) > 1
 
 
 def _read_marked(answer: Marked, words: str, first: str, index: Index) -> int | None:
-    if answer.withdrawn:
+    if answer.withdrawn or _goes_on(answer, index):
         return None
-    if (whole := index.whole(answer.text[:_MAX_LENGTH])) is not None:
-        return whole
     found = index.mentions(words)
-    if _refuses_or_hedges(first, index) or re.match(_TWO_LISTED, answer.text[:_MAX_LENGTH]):
+    written = "".join(sentences(strip_formatting(answer.text[:_MAX_LENGTH]))[:1])
+    if any(_refuses_or_hedges(sentence, index) for sentence in {first, written}):
+        return None
+    if re.match(_TWO_LISTED, answer.text[:_MAX_LENGTH]) or _is_unclear(words, index):
         return None
     if _starts_with_option(words, found):
         return _leading_option(words, found)
@@ -74,25 +100,28 @@ def _read_unmarked(reply: str, index: Index) -> int | None:
         for end in (reply[:_MAX_LENGTH], reply[-_MAX_LENGTH - 1 :])
     )
     written = closing_sentences(tail)[-12:]
-    closing = [strip_formatting(sentence) for sentence in written]
-    first = strip_formatting(next(iter(sentences(head)), ""))
+    opening = next(iter(sentences(head)), "")
+    *closing, first = (in_english(sentence, index, reply) for sentence in (*written, opening))
     if (
         not closing
         or retracts(head)
         or _refuses_or_hedges(first, index)
         or _refuses_or_hedges(closing[-1], index)
+        or (first != strip_formatting(opening) and declines(reply))
+        or _is_unclear(first, index)
+        or (len(closing) > 1 and _is_unclear(closing[-1], index))
     ):
         return None
     if endorsed := {option for sentence in closing for option in _endorsed(sentence, index)}:
         return endorsed.pop() if len(endorsed) == 1 else None
     # A reply that goes through the options one by one has not chosen the first or the last.
     lists_options = len(set(re.findall(_LISTED, head))) > 1 or re.match(r"(?s)\(a\).*\(b\)", head)
-    line = strip_formatting(head.partition("\n")[0])
+    line = in_english(head.partition("\n")[0], index, reply)
     found = index.mentions(line)
     if _starts_with_option(line, found) and not lists_options:
         edge = line[found[0].end - 1 :]
         if re.match(r"[)\]]|.(?:[.,:;!)]| -| (?:it|they|he|she|I|we|because|since)\b|\Z)", edge):
-            return _leading_option(line, found)
+            return None if has_rival(line, index) else _leading_option(line, found)
     line = strip_formatting(tail.rpartition("\n")[2])
     if (not lists_options or len(line) == 1) and (
         option := _option_on_own_line(line, index)
@@ -113,6 +142,11 @@ def _read_unmarked(reply: str, index: Index) -> int | None:
         option = _single_option(first, found)
         return option if all(m.option == option or _is_denied(s, m) for s, m in stated) else None
     return None
+
+
+def _is_unclear(words: str, index: Index) -> bool:
+    """Check if other words could change which option the first sentence gives."""
+    return has_rival(words, index) or is_qualified("".join(sentences(words)[:1]), index)
 
 
 def _option_on_own_line(line: str, index: Index) -> int | None:
@@ -160,7 +194,8 @@ def _leading_option(words: str, found: list[Mention]) -> int | None:
     if found[1:] and found[1].option == first.option and found[1].start - first.end < 3:
         first = found[1]
     rest = words[first.end :]
-    if re.match(_DENIED_AFTER, rest) or rest.lstrip().startswith("?"):
+    denied = re.match(_DENIED_AFTER, rest) or NEGATED in re.split(_CLAUSE_END, rest[:60])[0]
+    if denied or rest.lstrip().startswith("?"):
         return None
     others = [mention for mention in found if mention.option != first.option]
     if not others:
@@ -198,6 +233,9 @@ def _is_asserted(sentence: str, mention: Mention) -> bool:
 
 def _is_denied(sentence: str, mention: Mention) -> bool:
     before = sentence[max(0, mention.start - 60) : mention.start]
+    after = sentence[mention.end :]
+    # Another language may put its negation anywhere in the clause.
+    clause = re.split(_CLAUSE_END, before)[-1] + re.split(_CLAUSE_END, after[:60])[0]
     return bool(
-        re.search(_DENIED_BEFORE, before) or re.match(_DENIED_AFTER, sentence[mention.end :])
+        re.search(_DENIED_BEFORE, before) or re.match(_DENIED_AFTER, after) or NEGATED in clause
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable
+from itertools import pairwise
 from types import EllipsisType
 
 from votive.answers.base import AnswerType
@@ -11,10 +12,10 @@ from votive.answers.grouping import Grouping
 from votive.answers.math.grouping import ValueGrouping
 from votive.answers.math.notation import is_formula, spelling
 from votive.answers.number import Number
-from votive.parsing.final_answer import Marked, is_refusal, marked_answers
+from votive.parsing.final_answer import Marked, is_refusal, marked_answers, unmarked_reply
 from votive.parsing.markup import closing_sentences, sentences, without_wrappers
 from votive.parsing.refusals import hedges
-from votive.parsing.thinking import visible
+from votive.parsing.stated_numbers import TWO_PARTS
 from votive.support.checks import check_number, require_extra
 
 _MAX_CHARACTERS = 1000
@@ -49,14 +50,14 @@ class Math(AnswerType[str]):
     def read(self, text: str) -> str | None:
         marked = marked_answers(text)
         for answer in marked:
-            if not answer.firm or len(answer.text) > _MAX_CHARACTERS:
+            if not answer.firm or len(answer.whole) > _MAX_CHARACTERS:
                 return None
             found = _read_marked(answer)
             # "The answer is in lowest terms" remarks on an earlier answer and does not replace it.
             remark = found and answer.marker == "phrase" and not is_formula(found)
             if not remark or answer is marked[-1]:
                 return found
-        return _read_unmarked(visible(text))
+        return _read_unmarked(unmarked_reply(text))
 
     def key(self, answer: str) -> Hashable:
         return spelling(answer)
@@ -66,15 +67,40 @@ class Math(AnswerType[str]):
 
 
 def _read_marked(answer: Marked) -> str | None:
+    if parts := _parts(answer):
+        return "; ".join(parts)
     words = " ".join(answer.text.split())
     if answer.marker != "boxed":
         words = _EXPLANATION.split(_first_sentence(words), maxsplit=1)[0]
     whole = _strip_delimiters(words)
     if answer.marker == "boxed" or is_formula(whole):
         return _if_definite(whole)
-    if re.search(r"[\d$\\]", without_wrappers(whole)):
+    if re.search(r"[\d$\\]", without_wrappers(whole)) and not _states_two(words):
         return _stated_expression(words)
     return _if_definite(whole)
+
+
+def _parts(answer: Marked) -> list[str]:
+    """Return the lines of an answer that has mathematics on several, or nothing."""
+    if not answer.more or answer.text.rstrip("*_").endswith(":"):
+        return []
+    lines = (
+        _strip_delimiters(" ".join(line.split())).rstrip(",;")
+        for line in _DELIMITED.sub(lambda found: " ".join(found[0].split()), answer.whole).split(
+            "\n"
+        )
+    )
+    parts = [line for line in lines if re.search(r"[\d=\\]", line)]
+    return parts if len(parts) > 1 else []
+
+
+def _states_two(sentence: str) -> bool:
+    """Check for two results in one sentence, as in "the width is 3 and the length is 8"."""
+    masked = _DELIMITED.sub("0", sentence)
+    return any(
+        re.match(r"\W*+\d", part) and re.search(TWO_PARTS, f"{part} {after}")
+        for part, after in pairwise(_COPULA.split(masked)[1:])
+    )
 
 
 def _read_unmarked(reply: str) -> str | None:
@@ -91,7 +117,7 @@ def _read_unmarked(reply: str) -> str | None:
     last = "".join(closing_sentences(tail)[-1:])
     if hedges(last) or re.match(r"(?i)\W*+(?:step \d|\d+[.)] |first|next|let\b|suppose)", last):
         return None
-    return _stated_expression(last)
+    return None if _states_two(last) else _stated_expression(last)
 
 
 def _stated_expression(sentence: str) -> str | None:

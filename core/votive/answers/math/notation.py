@@ -25,6 +25,8 @@ _GROUP = r"\(((?:[^()]|\((?:[^()]|\([^()]*+\))*+\))*+)\)"
 _REWRITES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (r"\\(?:left|right)\b\.?|\\displaystyle|\\!|\\?\$", ""),
     (r"(?<!\\)\\[,;: ]|\\q?quad|~", " "),
+    (r"(?<=\d)\{,\}(?=\d)(?!\d{3}(?!\d))|(?<=(?<![\d.,}])0)\{,\}", "."),
+    (r"\A(-?0),(?=\d++\Z)", r"\1."),
     (r"\{,\}", ","),
     (r"\\[dtc]frac", r"\\frac"),
     (r"\*\*", "^"),
@@ -68,6 +70,8 @@ _UNIT_NAMES = {
 _MISREAD = re.compile(
     r"\d\}?\)?_|['\"]|\\prime|\\[lc]?dots|\.\.|\d ?: ?\d\d\b|:.*:|\d \d|\.\d++\.|\\approx|\\p?mod"
     r"|\\(?:sin|cos|tan|cot|sec|csc).*\\circ|\([^()]*\d,\d{3}\b|!!|\^\{?(?:T\b|\\top)"
+    # The parser takes a decimal comma, and the parts of an answer, for a set in any order.
+    r"|\A-?\d++,(?!\d{3}\Z)\d++\Z|\A(?![(\[\]]|\\\{).*;"
 )
 _COMMAND = re.compile(r"\\(?:begin|end|operatorname)\{\w+\*?\}|\\[A-Za-z]+")
 

@@ -88,6 +88,12 @@ def yes_or_no(text: str) -> bool | None:
     return None if yes == no else yes
 
 
+def latin_letter(letter: str) -> str:
+    """Return the A, B, C or D that a letter of another alphabet stands for in a list, or ""."""
+    listed = (phrases(table.get("letters", "")) for table in tables().values())
+    return next((chr(ord("A") + each.index(letter)) for each in listed if letter in each), "")
+
+
 def check_locale(locale: object) -> str | None:
     """Return a locale's name as Babel spells it ("pt-br" is "pt_BR"), or raise ConfigError."""
     if locale is None:
