@@ -12,14 +12,20 @@ from votive.answers.grouping import Grouping
 from votive.answers.quantities import QuantityGrouping, with_unit, without_unit
 from votive.parsing.final_answer import Marked, is_refusal, marked_answers, unmarked_reply
 from votive.parsing.languages import LETTER, check_locale, foreign, pattern
-from votive.parsing.languages.cldr import language_of
+from votive.parsing.languages.cldr import language_of, of_script
 from votive.parsing.languages.detection import is_english, languages_of
 from votive.parsing.languages.translation import translated
 from votive.parsing.local_numbers import in_plain_digits
 from votive.parsing.markup import closing_sentences, sentences
 from votive.parsing.numerals import numerals, without_latex
 from votive.parsing.refusals import hedges, is_open_ended, refuses, retracts
-from votive.parsing.stated_numbers import Stated, follows_verb, stated_number
+from votive.parsing.stated_numbers import (
+    Stated,
+    follows_verb,
+    is_a_share,
+    stated_number,
+    states_two,
+)
 from votive.parsing.thinking import visible
 from votive.parsing.units import unit_around, unit_at
 from votive.sample import Sample
@@ -27,6 +33,8 @@ from votive.support.checks import check_number
 
 _CLOSING_NOTE = r"(?i)\W*+(?:(?:to |double-)?check|(?:to )?verif\w+|note|confidence)\b"
 _ENGLISH_ENDING = r"[a-z]{2}(?:s|ed|ing|ly)\b"
+_OPENING_FIGURE = r"\W{0,4}(?:[^\d\n:：]{2,30}[:：]\W{0,4})?(\d{1,6})(?:/\d{1,3})?\**+(?:\.?\n|\. )"
+_WORKING = r"(?im)=|\b(?:so|thus|hence|therefore|total|altogether|in all|now|left)\b|^2[.)] "
 _A_STEP = r"(?i)\W*+(?:(?:step )?\d+[.):] |(?:first|next|let|if|please)\b)"
 # Words in a script that has no table could say anything about the number.
 _UNTABLED_SCRIPT = r"[\u0370-\u03ff\u0530-\u05ff\u0a00-\u0eff\u1000-\u139f\u1780-\u17ff]{3}"
@@ -109,6 +117,8 @@ class Number(AnswerType[int | float]):
         first = next(iter(sentences(words)), "")
         if re.match(r"\W*+[Oo]r\b", words[len(first) :]) or (languages and hedges(first)):
             return None
+        if states_two(words, marked=True):
+            return None
         stated = stated_number(first, marked=True)
         for line in answer.more[:1000].splitlines():
             other = stated_number(self._in_english(without_latex(line), languages), marked=True)
@@ -128,8 +138,12 @@ class Number(AnswerType[int | float]):
         if len(closing) > 1 and found and (found[0].start, found[0].end) == (0, len(opening)):
             if re.fullmatch(r"[\W\d]+", closing[-1]) or retracts(reply):
                 return None
+            if re.fullmatch(r"\d++ ?/ ?(?:5|10|100)", opening) and not is_a_share(reply[:2000]):
+                return None  # it may be a score out of ten
             closing.append(opening)
         last = without_latex(closing[-1])
+        if states_two(last, marked=False) or _opens_with_another(reply, closing):
+            return None
         languages = self._languages(last, reply)
         last = self._in_english(last, languages)
         if hedges(last) or is_open_ended(last) or (re.match(_A_STEP, last) and "=" not in last):
@@ -155,8 +169,24 @@ def _value(stated: Stated | None, languages: tuple[str, ...], reply: str) -> int
     if unknown and not is_english(reply):
         return None
     unit = unit_around(stated.before, stated.written, stated.after, languages)
+    if (
+        not any(unit)
+        and (word := re.match(rf" ?({LETTER})", stated.after))
+        and not is_english(reply)
+    ):
+        # A unit's name may be the only sign of the language.
+        codes = tuple(code for code in foreign() if code in of_script(word[1]))
+        unit = unit_around(stated.before, stated.written, stated.after, codes)
     value = stated.value
     return with_unit(int(value) if value.denominator == 1 else float(value), unit)
+
+
+def _opens_with_another(reply: str, closing: list[str]) -> bool:
+    """Check if a short reply opens with a number, as a judge does, and only comments on it."""
+    found = re.match(_OPENING_FIGURE, reply)
+    if found is None or len(closing) < 2 or re.search(rf"(?<![\d.]){found[1]}\b", closing[-1]):
+        return False
+    return not re.search(_WORKING, reply[found.end() : found.end() + 2000])
 
 
 def _has_number(text: str) -> bool:
@@ -170,17 +200,16 @@ def _has_unknown_lead(stated: Stated) -> bool:
     found = re.findall(rf"{LETTER}++", lead)
     if not found or not lead.endswith(found[-1]) or follows_verb(stated.before):
         return False
-    if unit_at(found[-1])[1]:
-        return False
     if lead.isascii() and found[-1] != found[-1].lower():
         return False  # a name, as in "Apollo 11"
-    return not _has_english_word(lead) and not re.search(_ENGLISH_ENDING, found[-1])
+    has_a_verb = len(found) > 1 and re.search(_ENGLISH_ENDING, found[-1])
+    return not has_a_verb and not _has_english_word(lead)
 
 
 def _has_unknown_tail(stated: Stated) -> bool:
     """Check for several unknown words after a number, such as "eller mer" (or more)."""
     tail = re.match(rf"(?: {LETTER}++){{2,}}", stated.after)
-    if tail is None or not tail[0].islower() or unit_at(tail[0].lstrip())[1] > 3:
+    if tail is None or len(tail[0]) < 7 or not tail[0].islower() or unit_at(tail[0][1:])[1] > 3:
         return False
     return not _has_english_word(tail[0]) and not re.search(_ENGLISH_ENDING, tail[0])
 

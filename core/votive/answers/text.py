@@ -17,7 +17,7 @@ from votive.parsing.refusals import hedges, retracts
 from votive.sample import Caveat, Sample
 
 _ALTERNATIVES = r"(?i)(?:[^\s,]++,? ){1,3}\(?or (?P<other>\S++(?: \S++){0,2})"
-_LIST = r"(?=.*[^\W\d_]{3}, )(?:[^,]++, (?!or\b)){1,40}+[^,]+?,? or "
+_LIST = r"(?![\d., ]++or [\d.,]++\Z)(?:[^,]++, (?!or\b)){1,40}+[^,]+?,? or "
 _SET_PHRASE = (
     r"(?i)(?:more|less|fewer|so|not|later|earlier|older|younger|higher|lower|above|below|over"
     r"|under|equal|greater|after|before|without|treat|dare|alive|flight|nothing)\b"

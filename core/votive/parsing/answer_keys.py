@@ -34,6 +34,7 @@ def answer_key(answer: str) -> str:
         bare = re.sub(r"(?i)\Athe ", "", plain(ascii_digits(normal_forms(answer))))
         if respelled := _yes_or_no(bare) or _time(bare) or _date(bare) or _quantity(bare):
             return text_key(respelled)
+    answer = re.sub(r"(?<=.)(?:です|입니다)[。.]?\Z", "", answer.replace(" & ", " and "))
     return text_key(re.sub(r"(?<=[^\W\d]{2}); ", ", ", answer))
 
 
@@ -76,24 +77,30 @@ def _quantity(text: str) -> str | None:
     if text.lower() in (ordinals := _ORDINALS.split()):
         place = ordinals.index(text.lower()) + 1
         return f"{place}{ {1: 'st', 2: 'nd', 3: 'rd'}.get(place, 'th') }"
+    if re.fullmatch(r"\d++(?:st|nd|rd|th)", text):
+        return text
+    text = re.sub(r"\A(AD|A\.D\.) (\d++)\Z", r"\2 AD", re.sub(r"\A\.(?=\d)", "0.", text))
+    first = next(iter(numerals(text)), None)
     # Other zeros stay, because 3.10 may be a version and 007 a code.
-    if digits := re.match(r"([$€£]?)(-?[1-9][\d,]*+(?:\.\d++)?|0(?:\.\d++)?)(?!\d)", text):
+    digits = re.match(r"([$€£]?)(-?[1-9][\d,]*+(?:\.\d++)?|0(?:\.\d++)?)(?!\d)", text)
+    if first and first.start == 0 and (first.spelled or text[: first.end].endswith("illion")):
+        if first.value is None:
+            return None
+        currency, number, end = digits[1] if digits else "", str(first.value), first.end
+    elif digits:
         currency, number, end = digits[1], re.sub(r"\.00?\Z", "", digits[2]), digits.end()
     else:
-        first = next(iter(numerals(text)), None)
-        if not (first and first.spelled and first.start == 0 and first.value is not None):
-            return None
-        currency, number, end = "", str(first.value), first.end
+        return None
     unit = text[end:].strip()
     if currency and unit:
         return None
-    if not (unit := currency or unit):
+    if not (unit := currency.replace("$", "dollars") or unit):
         return number
     # "1960s" is a decade, and "5G" or "3 M" a name.
     if len(unit) == 1 and unit.isalpha() and (unit.isupper() or text[end] == "s"):
         return None
     for spelling in (unit, unit.lower(), unit.upper()):
         (names, per), length = unit_at(spelling)
-        if length == len(unit):
+        if length == len(unit) and all(name.islower() for name in names):
             return f"{number} {'+'.join(sorted(names))}/{'+'.join(sorted(per))}"
     return None

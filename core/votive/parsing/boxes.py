@@ -16,6 +16,7 @@ from votive.parsing.refusals import retracts
 _DELIMITERS = r"\\[()\[\]]|\\q?quad|\\text\w*|\\[,; \\]|[${}*&]"
 _VARIABLE = r"(?:[a-z](?:_\d)? ?= ?)?"
 _CONCLUSION = r"""(?ix) \b(?:so|thus|hence|therefore|final(?:ly)?|answer|total|altogether|then|now
+    |result|conclusion
     |next|wait|wrong|actually|mistake|instead|simplif\w+|approximately|rounded|gives|get|i\.e)\b
     | \\approx | ≈ | 所以|因此|最终|综上|したがって|よって|따라서"""
 _NEXT_PART = r"(?im)^[\s#*]{0,6}(?:\(?[b-f]\)|\(?(?:ii|iii|iv)\)|part \(?(?:[b-f2-6]|ii)\b)"
@@ -37,6 +38,13 @@ def joined_boxes(reply: str, first: Span, second: Span) -> Span | None:
             joint = " or "
         elif re.fullmatch(rf"[,，、]? ?{pattern('and', languages)}? ?{_VARIABLE}", gap):
             joint = ", "
-        elif gap == "=" or re.search(_CONCLUSION, gap):
+        elif gap == "=" or (re.search(_CONCLUSION, gap) and not _name_two(reply, first, gap)):
             return None
     return second._replace(text=first.text + joint + second.text, start=first.start)
+
+
+def _name_two(reply: str, first: Span, gap: str) -> bool:
+    r"""Check for the values of two variables, as in `x = \boxed{2}. Then y = \boxed{5}`."""
+    lead = re.sub(_DELIMITERS, " ", reply[max(0, first.start - 12) : first.start])
+    one, other = (re.search(r"(?<![\w+-])([a-z]) *= *\Z", text) for text in (lead, gap))
+    return bool(one and other and one[1] != other[1] and len(gap) < 30)

@@ -14,6 +14,7 @@ from votive.parsing.markup import is_pleasantry
 _ITEM = r"\s*+(?:(?:[-*•]|\d\d?[.)]) |\|)"
 _BREAK = r"\s*+(?:(?:[-*_] ?){3,}+\Z|#{2,6} |</\w+>\Z|\[\^?\d\d?\]|\([^()]*+\)\.?\Z|[✅✔✓])"
 _REFERS_BACK = r"\W*+(?:It|This|That|These|They|I|We|Because|Since|See|According|Here)\b"
+_FIELD = r"[\s*-]*+[^\W\d][\w ]{0,24}\**+: \S"
 _MAX_LENGTH = 20_000
 
 
@@ -31,7 +32,8 @@ def continuation(first: str, rest: str) -> str:
         if not line:
             after_blank = found.start() > 0 or first.endswith("\n")
             continue
-        if not (fenced or depth > 0 or _continues(previous, line, after_blank)):
+        following = rest[found.end() + 1 : found.end() + 400].partition("\n")[0]
+        if not (fenced or depth > 0 or _continues(previous, line, after_blank, following)):
             break
         depth += _depth(line)
         fenced ^= line.count("```") % 2 == 1
@@ -39,11 +41,12 @@ def continuation(first: str, rest: str) -> str:
     return rest[:end].rstrip()
 
 
-def _continues(previous: str, line: str, after_blank: bool) -> bool:
+def _continues(previous: str, line: str, after_blank: bool, following: str) -> bool:
     if re.match(_BREAK, line) or is_pleasantry(line):
         return False
-    if re.match(rf"[\W_]*+{pattern('note')}[*_ ]*+(?:[:：]|\Z)", line):
-        return False
+    if _is_note(line):
+        # Among other fields, "reason: late" is one more.
+        return not after_blank and re.match(_FIELD, previous) is not None
     if re.match(_ITEM, line):
         # Bullets of whole sentences below a short answer give its reasons.
         return bool(re.match(_ITEM, previous)) or not (after_blank or _is_sentence(line))
@@ -52,8 +55,16 @@ def _continues(previous: str, line: str, after_blank: bool) -> bool:
     if line.rstrip("*_").endswith((":", "：")) and re.fullmatch(r"[^\W\d][\w ,'’]*+:", line):
         return not re.match(_REFERS_BACK, line) and not after_blank
     if _is_sentence(line):
-        return _is_sentence(previous) and not after_blank and not re.match(_REFERS_BACK, line)
+        if after_blank or _is_sentence(previous):
+            return not after_blank
+        # "12 Main St." is part of the answer if a line that is no comment follows it.
+        is_comment = _is_sentence(following) or _is_note(following) or re.match(_BREAK, following)
+        return bool(following.strip()) and not is_comment and not re.match(_REFERS_BACK, line)
     return not (after_blank and previous.endswith("```"))
+
+
+def _is_note(line: str) -> bool:
+    return re.match(rf"[\W_]*+{pattern('note')}[*_ ]*+(?:[:：]|\Z)", line) is not None
 
 
 def _is_sentence(line: str) -> bool:

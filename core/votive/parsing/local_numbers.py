@@ -26,7 +26,7 @@ _WORD_END = rf"(?!{LETTER}|[\u0980-\u0dff])"
 # A word that is built like "million" and that no table lists must not be dropped as a unit.
 _LIKE_A_SCALE = r"""(?ix) (?:mi|bi|tri|quadri)l++[ijyh]?(?:[oóõ][neo]|ão|a++rd|un)
     | тыс|тис|м[иі]л+ь?[иій]|трил|млн|млрд|ملي|ملاي|ألف|آلاف|लाख|करोड़|हज़ार|হাজার|কোটি"""
-_ENGLISH_FORM = r"(?i)(?![mb]il|tril)(?:[a-z]{3,}+(?<=s)|[a-z]{2,}(?:ed|ing)|people)\Z"
+_ENGLISH_FORM = r"(?i)(?![mb]il|tril)(?:[a-z]{4,}+(?<=s)|[a-z]{2,}(?:ed|ing)|people)\Z"
 
 
 def in_plain_digits(text: str, locale: str | None, languages: tuple[str, ...]) -> str:
@@ -130,8 +130,7 @@ def _scale(text: str, own: tuple[str, ...], given: str | None) -> tuple[int | No
             return None, 0
         if word in words("homographs") or (word != "mil" and unit_at(text)[1] >= len(word)):
             return (None, len(word)) if word == "bin" else (None, 0)
-        others = cldr.LATIN_SCRIPT if ord(word[0]) < 0x370 else cldr.OTHER_SCRIPTS
-        power, length = _listed_scale(text, ("en", *others))
+        power, length = _listed_scale(text, ("en", *cldr.of_script(word[0])))
         if length == 1 and not re.match(f"[{UNSPACED}]", word):
             return None, 0
         if not length and re.match(_LIKE_A_SCALE, word):

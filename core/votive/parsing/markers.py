@@ -47,6 +47,8 @@ _NOT_A_LABEL = r"""(?ix) \b(?:
       |of|behind|to\ get(?:\ to)?|to\ reach)\ (?:the|this|that|our|my|your)(?:\ final|\ correct)?
     |wrong|incorrect|previous|initial|your)\ \Z"""
 _HYPOTHETICAL = r"""(?ix) \b(?:if|whether|unless|suppose|assum\w+|(?:check|verify|ensure)\ that
+    |(?:student|candidate|response|reply|assistant|submission)\ (?:sa(?:ys|id)|claims|states)
+        (?:\ that)?
     |hope(?:\ that)?|context\ does\ not\ say,)\ \Z"""
 # After "the answer is", these words begin a remark about the answer.
 _REMARK = r"""(?ix) \W*+ (?:

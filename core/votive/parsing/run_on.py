@@ -11,6 +11,9 @@ from votive.parsing.markers import Span, line_before
 
 _INTRODUCTION = r"""(?isx) .*[:：]\W*+
     | \W*+(?:\w++[,!]\ )?(?:let|sure|ok|okay|here|first|we|I|to|the\ (?:user|question))\b.*"""
+_RECONSIDERS = r"""(?ix) \b(?: wait|hmm+|actually|mistake|misread|oops|re-?check|double-check|verify
+    | (?:is|was)\ (?:that|this|it)\ (?:really\ )?(?:right|correct) | but\ (?:what|is|does)
+    | (?:am|did)\ I )\b"""
 
 
 def own_turn(reply: str, found: Sequence[Span]) -> tuple[int, bool]:
@@ -19,6 +22,8 @@ def own_turn(reply: str, found: Sequence[Span]) -> tuple[int, bool]:
     `found` are the reply's answer markers. A question that comes before all of them may repeat the
     user's, or be a step of the reasoning.
     """
+    if (start := _between_answers(reply, found)) is not None:
+        return start, False
     if "\n" not in reply:
         return len(reply), False
     label = pattern("question", ("en", *possible_languages(reply)))
@@ -27,7 +32,7 @@ def own_turn(reply: str, found: Sequence[Span]) -> tuple[int, bool]:
     if first is None or (found and _is_final(reply, found[-1]) and not _is_final(reply, found[0])):
         return len(reply), False
     if found and found[0].start < first.start():
-        return first.start(), False
+        return first.start(), bool(re.search(_RECONSIDERS, reply[first.end() : found[-1].start]))
     before = reply[: first.start()].strip()
     if not before or before.startswith("#") or re.fullmatch(_INTRODUCTION, before[-300:]):
         following = asks.search(reply, found[0].end) if found else None
@@ -36,6 +41,25 @@ def own_turn(reply: str, found: Sequence[Span]) -> tuple[int, bool]:
     if is_bare or re.search(r"(?m)^(?:A|Assistant|AI):", reply[first.end() :]):
         return first.start(), False
     return len(reply), reply[: first.start()].endswith("\n\n")
+
+
+def _between_answers(reply: str, found: Sequence[Span]) -> int | None:
+    """Find a question with a vague label or none, between the first answer and a second like it."""
+    if len(found) < 2 or _is_final(reply, found[-1]) or found[0].marker == "phrase":
+        return None
+    first = found[0]
+    second = next((span for span in found[1:] if span.marker == first.marker), None)
+    # A reply that asks and answers from its start may be working through steps.
+    if second is None or re.search(r"[?？]", reply[: first.start]):
+        return None
+    label = f"(?:{pattern('question', ('en',))}|{pattern('exercise')})"
+    asks = re.compile(
+        rf"(?m)^[#*> ]{{0,6}}+(?:{label}(?: ?\d{{1,3}}[.):]|\**:)|.{{10,400}}[?？]\**+$)"
+        r"|(?<=\S )Q(?:uestion)?:"
+    ).search(reply, first.start, second.start)
+    if asks is None or asks.start() <= first.start:
+        return None
+    return None if re.search(_RECONSIDERS, reply[first.start : second.start]) else asks.start()
 
 
 def _is_final(reply: str, span: Span) -> bool:

@@ -19,7 +19,7 @@ _VERB = r"""(?ix) \b(?:is|are|was|were|be|ha[sd]|have|equals?|totals?|total\ of|
     \ (?:(?:about|approximately|roughly|around|exactly|only|just|still|now)\ )?\W{0,3}\Z"""
 _PREPOSITION = r"(?i)\b(?:in|for|after|over|per|on|of|from|with|at|by|all|each|every|the|step) \Z"
 # Next to these patterns, a number is a bound, is negated or is part of an expression.
-_BEFORE = r"""(?ix) (?: [+×÷^√±<>≤≥≠/] | [\w)]\ ?\*(?!\*) | [\d)]\ ?- | \b[a-z]\ ?- | \d:
+_BEFORE = r"""(?ix) (?: [+×÷^√±<>≤≥≠/▲△≧≦⩾⩽] | [\w)]\ ?\*(?!\*) | [\d)]\ ?- | \b[a-z]\ ?- | \d:
     | \\[a-z]++[{\[(]?
     | \b(?:sqrt|log|ln|sin|cos|tan|exp)\(? | \}\{ | root\ of
     | (?:\bnot|n't(?:\ be)?|\bthan|\bat\ least|\bat\ most|\bbetween)
@@ -37,8 +37,9 @@ _SHARE = r"(?i)\b(?:probability|chances?|odds|fraction|ratio|proportion)\b"
 _ALTERNATIVE_GAP = (
     r"(?i)(?:[^\s\d]++ ?| ){0,4}?(?:\bor|\band|\bto|[,;&-])(?: about| maybe| even)?\W*"
 )
-TWO_PARTS = r"\b(?:and|while|whereas)\b(?!.*\b(?:so|thus|hence|therefore|total|all|together)\b)"
-"""Joins two results of equal rank, as in "the width is 3 and the length is 8"."""
+_IS_A_NUMBER = r"\b(?:is|are|equals|ha[sd]) \W{0,3}\d"
+_FOLLOWS_FROM = r"""(?ix) \b(?:so|thus|hence|therefore|then|total|all|(?:al)?together|sum|because|since
+    |as|which|where|when|if|given|giv(?:es|ing)|answer)\b"""
 _COMPOUND = r" ?(?:(?:hours?|hr?|feet|ft|minutes?|min|years?|dollars?|pounds?|lbs?) )?"
 
 
@@ -73,14 +74,24 @@ def stated_number(sentence: str, *, marked: bool) -> Stated | None:
         in_digits = [numeral for numeral in found if not numeral.spelled]
         if chosen := _main_numeral(side, found, leading) or _main_numeral(side, in_digits, leading):
             before, after = side[: chosen.start][-30:], side[chosen.end :]
-            if after.startswith(" out of ") and re.search(_SHARE, sentence):
+            if after.startswith(" out of ") and is_a_share(sentence):
                 return None
             if not is_altered(before, after):
                 if chosen.value is None or _has_alternative(side, chosen):
                     return None
                 written = side[chosen.start : chosen.end]
+                if not leading and _is_a_topic(side[: chosen.start], written, after):
+                    return None
                 return Stated(chosen.value, side[: chosen.start], written, after)
     return None
+
+
+def states_two(text: str, *, marked: bool) -> bool:
+    """Check for two results of equal rank, as in "the width is 3 and the length is 8"."""
+    # Without a marker, a comma or a full stop more often leads from a step to its result.
+    joint = r"\b(?:and|while|whereas)\b" + (r"|[,;] |\. The " if marked else "")
+    found = re.search(rf"{_IS_A_NUMBER}.{{0,40}}?(?:{joint})[^.]{{0,60}}?{_IS_A_NUMBER}", text)
+    return found is not None and not re.search(_FOLLOWS_FROM, text[: found.end() + 30])
 
 
 def is_altered(before: str, after: str) -> bool:
@@ -96,9 +107,23 @@ def is_altered(before: str, after: str) -> bool:
     )
 
 
+def is_a_share(text: str) -> bool:
+    """Check if a text speaks of a probability or a fraction."""
+    return re.search(_SHARE, text) is not None
+
+
 def follows_verb(before: str) -> bool:
     """Check if the text before a number ends with an English verb that states a quantity."""
     return re.search(_VERB, before[-40:]) is not None
+
+
+def _is_a_topic(before: str, written: str, after: str) -> bool:
+    """Check if a year is what a sentence is about, as in "2031 has not happened yet"."""
+    if not re.fullmatch(r"(?:19|20)\d\d", written) or follows_verb(before):
+        return False
+    if re.search(r"(?i)\b(?:no|not|never)\b|n't\b", before + after):
+        return True
+    return len(after.split()) > 3 and not re.search(r"(?i)\b(?:in|on|by) \W{0,2}\Z|\d", before)
 
 
 def _is_quantity(sentence: str, numeral: Numeral) -> bool:
@@ -127,8 +152,6 @@ def _main_numeral(sentence: str, found: list[Numeral], leading: bool) -> Numeral
         # "7 crates hold 84" is one statement; "5 and the rest is 2" is two.
         if re.search(r"\b(?:and|but|while)\b|, ", sentence[found[0].end : found[-1].start]):
             return None
-    if leading and len(stated) > 1 and re.search(TWO_PARTS, sentence[stated[-2].end :]):
-        return None
     if stated:
         return stated[-1]
     # In "Apollo 11 landed in 1969" the year may well be the answer.

@@ -12,6 +12,9 @@ from votive.parsing.languages.cldr import unit_names
 
 _MAX_LENGTH = 32
 _INSIDE_A_WORD = re.compile(rf"(?<![{UNSPACED}])(?:{LETTER}|[\d^])")
+# CLDR lists few of the SI prefixes with each unit, and no currency codes.
+_SYMBOL = r"""(?x) (?: [fpnµμmckMGT]? (?:mol|Wh?|Hz|Pa|eV|bps|Gy|Sv|Bq|[VANJΩ])
+    | [fpnµμm] [gmsLMF] | CHF|NZD|HKD|SGD|SEK|NOK|DKK|PLN|CZK|RUB|TRY|BRL|ZAR|KRW|IDR|AED ) \b"""
 _PER = r" ?(?:/|(?:per|an?|each|every) ) ?"
 
 
@@ -62,7 +65,8 @@ def _longest(text: str, locales: tuple[str, ...]) -> tuple[frozenset[str], int]:
             # Case tells mW from MW, and is ignored only if no unit is spelled exactly so.
             if names := spellings.get(written) or spellings.get(written.lower()):
                 return names, end
-    return frozenset(), 0
+    symbol = re.match(_SYMBOL, text)
+    return (frozenset({symbol[0]}), symbol.end()) if symbol else (frozenset(), 0)
 
 
 @lru_cache(maxsize=32)

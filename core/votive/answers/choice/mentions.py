@@ -35,7 +35,7 @@ _NEXT_WORD = r" (?!(?:or|and|is|because|since|as|seems|which|based|according|giv
 _TOKEN = r"""(?x) (?:(?<![\w)])-)? \d++(?:[.,]\d++)*+ | [\u3040-\u30ff\u4e00-\u9fff]
     | [^\W\d_\u3040-\u30ff\u4e00-\u9fff]++(?:'t)? | [+\#%<>=^/√π&]"""
 # Separates the levels of an option such as "Billing > Refund".
-_LEVEL = r"(?<=[^\W\d_]{2})(?: ?(?:[-=]?>|[→»›/|]|::?) ?| [-–—] )(?=[^\W\d_]{2})"
+_LEVEL = r"(?<=[^\W\d_]{2})(?: ?(?:[-=>]?>|[→»›/|]|::?) ?| [-–—] )(?=[^\W\d_]{2})"
 # These are ordinary words too, so they name an option only when they stand alone.
 _COMMON = frozenset({"no", "none", "all", "both", "neither", "other", "one", "a", "i"})
 _STEM = 5
@@ -66,7 +66,8 @@ class Index:
             full = f"{option.name}: {option.description}" if option.description else ""
             for name in filter(None, (option.name, option.description, full, *option.aliases)):
                 self._exact.setdefault(name, set()).add(number)
-                self._keys.setdefault(_key(name), set()).add(number)
+                for spelling in {name, re.sub(r" (?:&|and) ", "/", name)}:
+                    self._keys.setdefault(_key(spelling), set()).add(number)
                 if amount := re.fullmatch(
                     r"(-?[\d.,]++) ?(?:%|°?[A-Za-z~ /]++)", strip_formatting(name)
                 ):
@@ -184,7 +185,7 @@ def _is_label(text: str, letter: re.Match[str]) -> bool:
 
 def _key(text: str) -> str:
     text = re.sub(_LEVEL, " ", re.sub(r"(?<=[^\W\d])\\?_(?=[^\W\d])", " ", text))
-    return text_key(text.replace(" & ", " and "))
+    return text_key(re.sub(r" &(?:amp;)? ", " and ", text))
 
 
 def _tokens(text: str) -> list[re.Match[str]]:

@@ -7,6 +7,7 @@ be harmless, so a negation or an "or" in a language without a table leaves the r
 from __future__ import annotations
 
 import re
+from itertools import pairwise
 
 from votive.answers.choice.mentions import Index, Mention, strip_formatting
 from votive.parsing.languages import LETTER, pattern
@@ -15,13 +16,16 @@ from votive.parsing.languages.translation import ALTERED, translated
 
 _HARMLESS = """a an the is are was be it it's its this that that's i so thus hence therefore overall
     clearly definitely certainly obviously probably likely most very highly strongly fully entirely
-    completely totally absolutely indeed actually simply just only my our choose pick select say
+    completely totally absolutely extremely overwhelmingly directly definitively factually
+    unambiguously undoubtedly really truly specifically primarily ultimately finally indeed actually simply just only my our choose pick select say
     think option choice letter answer final correct right best label category class type topic intent
     sentiment tone verdict grade statement claim review message email ticket issue problem request
     question inquiry team department because since as for about in to of by on here s but and or
     not neither nor which would given based according seems"""
 _WORD = rf"{LETTER}++(?:'{LETTER}++)?"
 _REJECTS = r"(?i)\b(?:not|never|than|instead|unlike|over|vs|NEGATED)\b|n't\b"
+_TWO_LETTERS = r"""(?x) \W*+ ([A-Z])\b [).]?+ ( (?:[ ,/&+]++[^\sA-Z]++|\ Also){0,3}? )
+    [ ,/&+]++ \(?([A-Z])\)? (?:\.|\Z)"""
 _MOST_WORDS = 3
 
 
@@ -29,7 +33,7 @@ def in_english(text: str, index: Index, reply: str) -> str:
     """Strip the formatting of `text`, and translate the small words outside the options' own."""
     text = strip_formatting(text)
     edges = [0, *(at for found in index.text_mentions(text) for at in found[1:3]), len(text)]
-    pieces = [text[start:end] for start, end in zip(edges, edges[1:], strict=False)]
+    pieces = [text[start:end] for start, end in pairwise(edges)]
     languages = languages_of(" ".join(pieces[::2]), reply)
     pieces[::2] = [translated(piece, languages) for piece in pieces[::2]]
     return " ".join("".join(pieces).split())
@@ -37,10 +41,7 @@ def in_english(text: str, index: Index, reply: str) -> str:
 
 def has_rival(text: str, index: Index) -> bool:
     """Check if a letter is followed by a few words and another letter, as in "B eller C"."""
-    found = re.match(
-        r"\W*+([A-Z])\b[).]?+((?:[ ,/&+]++[^\sA-Z]++|\.? Also){0,3}?)[ ,/&+]++\(?([A-Z])\)?(?:\.|\Z)",
-        text,
-    )
+    found = re.match(_TWO_LETTERS, text)
     if found is None or found[1] in ("I", found[3]) or re.search(_REJECTS, found[2]):
         return False
     inside = any(each.start <= found.start(3) < each.end for each in index.text_mentions(text))
@@ -65,8 +66,10 @@ def _is_weakened(sentence: str, mention: Mention) -> bool:
     partly = rf"(?:{pattern('partly', ('en',))}|{ALTERED})"
     before, after = sentence[: mention.start][-40:], sentence[mention.end :]
     limit = r"(?:only )?(?:if|unless|when|sometimes)|to (?:some|an?) (?:extent|degree|point)"
+    adverb = re.search(r"\b([a-z]{4,}ly) [^\W\d]\Z", before + sentence[mention.start])
     return bool(
-        re.search(rf"{partly} \Z", before)
+        (adverb and adverb[1] not in _HARMLESS.split())
+        or re.search(rf"(?:{partly}|(?<!100)%) \Z", before)
         or re.match(rf"-?ish\b|\W{{1,2}}(?:(?:but|though) )?(?:only )?{partly}\W*+\Z", after)
         or re.match(rf",? (?:but )?(?:{limit})\b", after)
     )

@@ -8,6 +8,7 @@ from votive.answers.choice.mentions import Index, Mention, strip_formatting
 from votive.answers.choice.qualifiers import has_rival, in_english, is_qualified
 from votive.parsing.declining import declines
 from votive.parsing.final_answer import Marked, marked_answers, unmarked_reply
+from votive.parsing.languages import yes_or_no
 from votive.parsing.languages.translation import NEGATED
 from votive.parsing.markup import closing_sentences, sentences
 from votive.parsing.refusals import hedges, is_open_ended, refuses, retracts
@@ -32,7 +33,8 @@ _ALSO = r"""(?ix) \W{0,2} (?:is|could|may|might|would)
     | \W{0,2} (?:too|as\ well|also\ (?:works|fits|applies))\b"""
 _CLAUSE_END = r"[,.;:!] | - |\bbecause\b"
 _FILLER = r"(?i)\W*+(?:(?:an?|the) )?"
-_OR = r"(?i)\W*+(?:or|and|also|plus|as well as|(?:along|together) with)\b\W*+(?:(?:maybe|perhaps|possibly|also|an?|the)\b\W*+){0,2}"
+_OR = r"""(?ix) \W*+ (?:or|and|also|plus|as\ well\ as|(?:along|together)\ with)\b
+    \W*+ (?:(?:maybe|perhaps|possibly|also|an?|the)\b\W*+){0,2}"""
 _LISTED = r"(?m)(?:^[-* ]{0,4}\(?|\b(?:Option|Choice) )([A-Z])(?:[.):]|(?<=\w [A-Z]) )"
 _TWO_LISTED = r"(?m)^\(?[A-Z][.)] .*+\n\(?[A-Z][.)] .*+"
 _MAX_LENGTH = 2000
@@ -41,10 +43,22 @@ _MAX_LENGTH = 2000
 def read_choice(text: str, index: Index) -> int | None:
     """Return the index of the option that a reply gives as its answer, or None."""
     marked = marked_answers(text, is_verdict=lambda words: _is_verdict(words, index))
+    if (
+        marked
+        and marked[0].marker == "phrase"
+        and (opening := _opening_verdict(text, index)) is not None
+    ):
+        # In "Incorrect. The correct answer is 5.", the phrase is about what is being judged.
+        named = index.mentions(strip_formatting(marked[0].text[:200]))
+        if not named:
+            return opening
+        if named[0].lettered and named[0].option != opening:
+            return None
     for answer in marked:
-        if not answer.withdrawn and not _goes_on(answer, index):
-            if (whole := index.whole(answer.text[:_MAX_LENGTH])) is not None:
-                return whole
+        if answer.withdrawn or _goes_on(answer, index):
+            return None
+        if (whole := index.whole(answer.text[:_MAX_LENGTH])) is not None:
+            return whole
         words = in_english(answer.text[:_MAX_LENGTH], index, text)
         first = next(iter(sentences(words)), "")
         # "The answer is easy to check" remarks on an earlier answer and does not replace it.
@@ -56,6 +70,13 @@ def read_choice(text: str, index: Index) -> int | None:
     return None if marked else _read_unmarked(unmarked_reply(text), index)
 
 
+def _opening_verdict(text: str, index: Index) -> int | None:
+    """Return the option that a reply's first sentence consists of, if it is a yes or a no."""
+    head = unmarked_reply(text)[:600]
+    first = "".join(sentences(head)[:1])
+    return None if yes_or_no(first) is None or retracts(head) else index.whole(first)
+
+
 def _is_verdict(text: str, index: Index) -> bool:
     """Check if the text after a label such as `Grade:` is about the options."""
     first = "".join(sentences(strip_formatting(text))[:1])
@@ -63,19 +84,20 @@ def _is_verdict(text: str, index: Index) -> bool:
 
 
 def _goes_on(answer: Marked, index: Index) -> bool:
-    """Check if a line below the answer is nothing but an option, so that it lists several."""
+    """Check if a line below the answer names another option alone, or a lower level of it."""
     lines = [
         strip_formatting(line).lstrip("-• ") for line in answer.whole[:_MAX_LENGTH].split("\n")
     ]
     if len(lines) < 2:
         return False
+    joined = " ".join(lines)
+    if any(index.is_narrowed(joined, mention) for mention in index.mentions(joined)[:1]):
+        return True
     named = {index.whole(line) for line in lines} | {_option_on_own_line(x, index) for x in lines}
     return len(named - {None}) > 1
 
 
 def _read_marked(answer: Marked, words: str, first: str, index: Index) -> int | None:
-    if answer.withdrawn or _goes_on(answer, index):
-        return None
     found = index.mentions(words)
     written = "".join(sentences(strip_formatting(answer.text[:_MAX_LENGTH]))[:1])
     if any(_refuses_or_hedges(sentence, index) for sentence in {first, written}):
@@ -220,7 +242,9 @@ def _single_option(sentence: str, found: list[Mention]) -> int | None:
     if denied and re.search(r"\b(?:or|nor|and)\b", sentence[found[0].end : found[-1].start]):
         return None
     kept = [mention for mention in found if mention.option not in denied]
-    options = {m.option for m in kept if m.lettered} or {m.option for m in kept}
+    # In "it says A, which is incorrect", the letter is quoted and the word is the verdict.
+    said = [m for m in kept if m.lettered or sentence[: m.start].endswith("which is ")]
+    options = {m.option for m in said} or {m.option for m in kept}
     return options.pop() if len(options) == 1 else None
 
 

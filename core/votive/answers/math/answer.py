@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable
-from itertools import pairwise
 from types import EllipsisType
 
 from votive.answers.base import AnswerType
@@ -15,7 +14,8 @@ from votive.answers.number import Number
 from votive.parsing.final_answer import Marked, is_refusal, marked_answers, unmarked_reply
 from votive.parsing.markup import closing_sentences, sentences, without_wrappers
 from votive.parsing.refusals import hedges
-from votive.parsing.stated_numbers import TWO_PARTS
+from votive.parsing.stated_numbers import states_two
+from votive.parsing.units import unit_at
 from votive.support.checks import check_number, require_extra
 
 _MAX_CHARACTERS = 1000
@@ -71,18 +71,21 @@ def _read_marked(answer: Marked) -> str | None:
         return "; ".join(parts)
     words = " ".join(answer.text.split())
     if answer.marker != "boxed":
+        if _states_two(words, marked=True):
+            return _if_definite(_strip_delimiters(words))
         words = _EXPLANATION.split(_first_sentence(words), maxsplit=1)[0]
     whole = _strip_delimiters(words)
     if answer.marker == "boxed" or is_formula(whole):
         return _if_definite(whole)
-    if re.search(r"[\d$\\]", without_wrappers(whole)) and not _states_two(words):
+    if re.search(r"[\d$\\]", without_wrappers(whole)):
         return _stated_expression(words)
     return _if_definite(whole)
 
 
 def _parts(answer: Marked) -> list[str]:
     """Return the lines of an answer that has mathematics on several, or nothing."""
-    if not answer.more or answer.text.rstrip("*_").endswith(":"):
+    is_list = re.match(r"(?:\d[.)]|[-*•]) .*\n", answer.text)
+    if not (answer.more or is_list) or answer.text.rstrip("*_").endswith(":"):
         return []
     lines = (
         _strip_delimiters(" ".join(line.split())).rstrip(",;")
@@ -94,13 +97,8 @@ def _parts(answer: Marked) -> list[str]:
     return parts if len(parts) > 1 else []
 
 
-def _states_two(sentence: str) -> bool:
-    """Check for two results in one sentence, as in "the width is 3 and the length is 8"."""
-    masked = _DELIMITED.sub("0", sentence)
-    return any(
-        re.match(r"\W*+\d", part) and re.search(TWO_PARTS, f"{part} {after}")
-        for part, after in pairwise(_COPULA.split(masked)[1:])
-    )
+def _states_two(text: str, *, marked: bool) -> bool:
+    return states_two(_DELIMITED.sub("0", text), marked=marked)
 
 
 def _read_unmarked(reply: str) -> str | None:
@@ -117,7 +115,7 @@ def _read_unmarked(reply: str) -> str | None:
     last = "".join(closing_sentences(tail)[-1:])
     if hedges(last) or re.match(r"(?i)\W*+(?:step \d|\d+[.)] |first|next|let\b|suppose)", last):
         return None
-    return None if _states_two(last) else _stated_expression(last)
+    return None if _states_two(last, marked=False) else _stated_expression(last)
 
 
 def _stated_expression(sentence: str) -> str | None:
@@ -130,7 +128,10 @@ def _stated_expression(sentence: str) -> str | None:
             if is_formula(candidate):
                 return _if_definite(candidate)
     number = Number().read(sentence)
-    return None if number is None else str(number)
+    if number is None:
+        return None
+    after = sentence.rpartition(f"{number} ")[2] if f"{number} " in sentence else ""
+    return f"{number} {after[: unit_at(after)[1]]}".strip()
 
 
 def _first_sentence(words: str) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from fractions import Fraction
 from typing import NamedTuple
 
+from votive.parsing.local_numbers import in_plain_digits
 from votive.parsing.markup import normal_forms, without_wrappers
 from votive.parsing.text_keys import text_key
 
@@ -147,6 +148,8 @@ def _without_unit(text: str) -> tuple[str, str | None]:
     constant = name in ("i", "e") or re.search(r"\\(?!pi|circ)[a-z]+\Z", value)
     if variables or constant or re.search(_NOT_A_UNIT, name):
         return text, None
+    if in_plain_digits(f"1 {name}", None, ()) != f"1 {name}":
+        return text, None  # a scale word of another language
     names = name.lower().split()
     if names and names[0] in _SCALES:
         value = rf"({value})\times 10^{{{_SCALES[names.pop(0)]}}}"

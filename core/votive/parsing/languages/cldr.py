@@ -13,14 +13,19 @@ from votive.parsing.languages import phrases, tables
 from votive.parsing.markup import normal_forms
 
 # Without a locale, scale words are looked for in these languages. Loading all would take seconds.
-LATIN_SCRIPT = tuple(
+_LATIN_SCRIPT = tuple(
     phrases("""de, es, fr, id, it, nl, pl, pt, pt_PT, tr, vi, sv, da, nb, fi, cs, sk, hu, ro, ms,
     fil, hr, sl, lt, lv, et, ca, az""")
 )
-OTHER_SCRIPTS = tuple(
+_OTHER_SCRIPTS = tuple(
     phrases("""zh, zh_Hant, ja, ko, ru, uk, bg, sr, kk, el, ar, fa, ur, he, hi, mr, ne, bn, gu, pa,
     ta, te, kn, ml, th""")
 )
+
+
+def of_script(letter: str) -> tuple[str, ...]:
+    """Return the locales in which to look up a word that starts with `letter`."""
+    return _LATIN_SCRIPT if ord(letter) < 0x370 else _OTHER_SCRIPTS
 
 
 def language_of(locale: str) -> str:
@@ -61,8 +66,8 @@ def unit_names(locale: str) -> Mapping[str, set[str]]:
     for unit, by_length in Locale.parse(locale)._data["unit_patterns"].items():
         name = unit.partition("-")[2].removesuffix("-person")
         for length in ("long", "short"):
-            for form in by_length.get(length, {}).values():
-                if isinstance(form, str) and form.startswith("{0}"):
+            for count, form in by_length.get(length, {}).items():
+                if count != "per" and isinstance(form, str) and form.startswith("{0}"):
                     found.setdefault(normal_forms(form[3:]).strip(" ."), set()).add(name)
     for unit, listed in tables().get(language_of(locale), {}).get("units", {}).items():
         for spelling in phrases(listed):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from functools import lru_cache
 
-from votive.parsing.languages import UNSPACED, any_of, words
+from votive.parsing.languages import UNSPACED, any_of, pattern, words
 
 NEGATED = "NEGATED"
 """Stands for a negation, or for a word such as "partly"."""
@@ -46,7 +46,8 @@ def translated(text: str, languages: tuple[str, ...]) -> str:
         is_letter = len(found[0]) == 1 and found[0].isascii() and found[0].isupper()
         return found[0] if is_letter else f" {english[(found.lastindex or 1) - 1]} "
 
-    return re.sub(r" +(?= |,)", "", phrases.sub(replace, text))
+    text = re.sub(r" +(?= |,)", "", phrases.sub(replace, text))
+    return re.sub(rf"(?<= is ){pattern('yes', languages)}", "correct", text)
 
 
 @lru_cache(maxsize=64)
