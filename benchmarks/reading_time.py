@@ -7,8 +7,8 @@ import time
 
 from pydantic import BaseModel
 
-from votive import Choice, Math, Number, Sample, Semantic, Structured, Text
-from votive.parsing.final_answer import without_answer_line
+import votive
+from votive.parsing.final_answer import is_declining, without_answer_line
 
 UNITS = {
     "digits": "1",
@@ -31,6 +31,12 @@ UNITS = {
     "`<answer>`": "<answer>",
     "`<think>`": "<think></think>",
     '`"answer":`': '"answer": ',
+    "`Score:` lines": "Score: 1\n",
+    "`Question:` lines": "\nQuestion: why?\nAnswer: 1",
+    "German": "Es sind nicht 3 Mio. oder 4. ",
+    "Chinese": "答案不是3千万",
+    "list items": "\n- a, b",
+    "opening tags": "<analysis>",
 }
 
 
@@ -38,15 +44,21 @@ class Point(BaseModel):
     a: int
 
 
-TYPES = (Text(), Number(), Choice(["a wire", "a rod"]), Structured(Point), Math(), Semantic())
+OPTIONS = ["a wire", "a rod"]
+TYPES = (
+    *(votive.Text(), votive.Number(), votive.Choice(OPTIONS), votive.Structured(Point)),
+    *(votive.Math(), votive.Semantic(), votive.MultiChoice(OPTIONS), votive.Items()),
+    *(votive.Boolean(), votive.Date()),
+)
 
 
 def read_every_way(reply):
-    sample = Sample(text=reply)
+    sample = votive.Sample(text=reply)
     for answer_type in TYPES:
         answer_type.declines(sample)
         if (answer := answer_type.read_sample(sample)) is not None:
             answer_type.key(answer)
+    is_declining(reply)
     without_answer_line(reply)
 
 

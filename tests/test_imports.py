@@ -41,6 +41,12 @@ def test_every_public_name_imports_without_a_heavy_library():
     assert not HEAVY & set(loaded)
 
 
+def test_no_language_data_is_loaded_before_a_reply_needs_it():
+    program = "import sys; from votive import *; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"babel", "tomllib"} & set(loaded)
+
+
 def test_analysis_is_reached_from_a_plain_import():
     program = "import votive; print(votive.analysis.dependency([[1, 1], [2, 2]]).nmi)"
     assert float(subprocess.check_output([sys.executable, "-c", program])) == pytest.approx(1)

@@ -6,7 +6,6 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from votive.answers.base import AnswerType
-from votive.answers.text import Text
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.backends.function import FunctionBackend
 from votive.backends.prices import Price
@@ -32,7 +31,6 @@ from votive.strategies.votes import Ballot, Order, Votes
 from votive.support import renamed as _renamed
 from votive.support.images import Image
 from votive.support.version import VERSION as _VERSION
-from votive.voter import Voter
 
 if TYPE_CHECKING:
     from votive import analysis as analysis
@@ -46,6 +44,7 @@ if TYPE_CHECKING:
     from votive.answers.number import Number
     from votive.answers.semantic import EntailmentJudge, Semantic
     from votive.answers.structured import Structured
+    from votive.answers.text import Text
     from votive.backends.huggingface import HuggingFaceBackend
     from votive.backends.openai import OpenAIBackend
     from votive.claims import ClaimCheck
@@ -55,6 +54,7 @@ if TYPE_CHECKING:
     from votive.strategies.cascade import Cascade
     from votive.strategies.routed import RoutedVote
     from votive.strategies.weighted import WeightedVote
+    from votive.voter import Voter
 
 _renamed.install()
 
@@ -62,6 +62,8 @@ __version__ = _VERSION
 
 # A program uses few of these, so each loads when it is first named.
 _LAZY = {
+    "Voter": "voter",
+    "Text": "answers.text",
     "Boolean": "answers.boolean",
     "Choice": "answers.choice",
     "MultiChoice": "answers.choice.multiple",

@@ -1,12 +1,15 @@
 """Seeded random replies: whatever surrounds a final answer, it is read; nothing raises."""
 
 import random
+import re
 from decimal import Decimal
 
 import pytest
+from babel.numbers import format_compact_decimal, format_currency, format_decimal
 from pydantic import BaseModel
 
-from votive import Choice, Custom, Number, Sample, Structured, Text
+from tests.support.grouping import group
+from votive import Choice, Custom, Math, Number, Sample, Structured, Text
 from votive.parsing.final_answer import without_answer_line
 
 FORMS = [
@@ -101,3 +104,66 @@ def test_no_reply_raises_and_every_answer_has_its_type(seed):
             if (answer := answer_type.read_sample(sample)) is not None:
                 assert isinstance(answer, kind), reply
                 hash(answer_type.key(answer))
+
+
+LOCALES = """en en_IN de de_CH fr es es_MX pt pt_PT it nl pl cs sv fi tr ru uk el ar_EG fa he hi bn
+    th vi id zh ja ko"""
+
+
+@pytest.mark.parametrize("locale", LOCALES.split())
+def test_a_number_written_by_babel_reads_as_itself_or_not_at_all(locale):
+    rng, local, read = random.Random(locale), Number(locale=locale), []
+    for _ in range(25):
+        value = Decimal(rng.randint(-(10 ** rng.randint(1, 9)), 10**9) // 10 ** rng.randrange(8))
+        value = value.scaleb(-rng.choice([0, 0, 1, 2, 3]))
+        # Two digits survive the rounding of a compact form, such as "4,2 Mio.".
+        large = rng.choice([-1, 1, 1]) * rng.randint(10, 99) * 10 ** rng.randint(2, 12)
+        form = rng.choice(["short", "long"])
+        written = [
+            (value, format_decimal(value, locale=locale, numbering_system="default")),
+            (value, format_currency(value, "EUR", locale=locale, decimal_quantization=False)),
+            (
+                large,
+                format_compact_decimal(large, format_type=form, locale=locale, fraction_digits=2),
+            ),
+        ]
+        for number, text in written:
+            read.append(local.read(f"Answer: {text}"))
+            assert read[-1] in (None, float(number)), text
+            # Without a locale, 1.234, 1,234 and "bn" keep their English meanings.
+            if not re.search(r"(?<![\d.,])\d{1,3}[.,]\d{3}(?![\d.,])|bn", text):
+                assert Number().read(f"Answer: {text}") in (None, float(number)), text
+    assert read.count(None) < 0.2 * len(read)
+
+
+LINES = [
+    *("@", "- @", "1. @", "name: @", "x = @", '  "key": "@",', "print(@)", "FROM @", "| a | @ |"),
+    *("Total: @", "    return @", "<b>@</b>"),
+]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_answers_that_differ_on_any_line_never_merge(seed):
+    rng, read = random.Random(seed), 0
+    for _ in range(60):
+        kind = rng.choice([Text(), Text(), Number(), Math()])
+        is_text = isinstance(kind, Text)
+        forms = rng.choices(LINES if is_text else ["@", "x = @", "$y = @$"], k=rng.randint(2, 5))
+        pool = ["Oslo", "staff", "42", "7.5", "a_b", "Lima"] if is_text else list("123456")
+        *words, other = rng.sample(pool, len(forms) + 1)
+        changed = [*words]
+        changed[rng.randrange(len(words))] = other
+        frame = rng.choice(
+            ["Answer: {}", "Answer:\n{}", "Well.\n\n**Answer:**\n{}", "<answer>{}</answer>"]
+        )
+        replies = [
+            frame.format(
+                "\n".join(form.replace("@", word) for form, word in zip(forms, each, strict=True))
+            )
+            for each in (words, changed)
+        ]
+        answers = [kind.read(reply) for reply in replies]
+        if None not in answers:
+            read += 1
+            assert len(set(group(kind, answers)[0])) == 2, replies
+    assert read > 30

@@ -98,6 +98,8 @@ TAGS = ["--choice", "billing", "--choice", "bug", "--choice", "login"]
     [
         (["--answer", "boolean"], "Answer: No", False),
         (["--answer", "date", "--locale", "en-GB"], "Answer: 03/04/2020", "2020-04-03"),
+        (["--answer", "number", "--locale", "de"], "Answer: 12.500", 12500),
+        (["--answer", "number", "--tolerance", 0.5], "Answer: 3", 3),
         (["--answer", "items"], "Answer: oak; tin", ["oak", "tin"]),
         ([*TAGS, "--multiple"], "Answer: C, A", ["billing", "login"]),
         ([*TAGS, "--rotate"], "Answer: bug", "bug"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from types import EllipsisType
 from typing import Any
 
@@ -15,7 +15,7 @@ from votive.parsing.languages import LETTER, check_locale, foreign, pattern
 from votive.parsing.languages.cldr import language_of, of_script
 from votive.parsing.languages.detection import is_english, languages_of
 from votive.parsing.languages.translation import translated
-from votive.parsing.local_numbers import in_plain_digits
+from votive.parsing.local_numbers import in_plain_digits, may_be_scaled
 from votive.parsing.markup import closing_sentences, sentences
 from votive.parsing.numerals import numerals, without_latex
 from votive.parsing.refusals import hedges, is_open_ended, refuses, retracts
@@ -91,7 +91,7 @@ class Number(AnswerType[int | float]):
         for answer in marked:
             if not answer.firm:
                 return None
-            if re.fullmatch(r"-?[0-9]{1,15}", answer.text):
+            if re.fullmatch(r"-?[0-9]{1,15}", answer.whole):
                 return int(answer.text)
             # "The answer is in dollars" remarks on an earlier answer and does not replace it.
             if answer.marker != "phrase" or _has_number(answer.text) or answer is marked[-1]:
@@ -104,6 +104,10 @@ class Number(AnswerType[int | float]):
         if isinstance(answer, float) and not answer.is_integer() and abs(answer) < 1e6:
             answer = float(f"{answer:.12g}")
         return answer if unit is None else (answer, unit)
+
+    def gold_texts(self, golds: Sequence[str]) -> Sequence[str]:
+        """Keep the point of a gold answer such as 3.142 a decimal point, whatever the locale."""
+        return [re.sub(r"\A-?\d++\.\d{3}\Z", r"\g<0>0", g) if self.locale else g for g in golds]
 
     def grouping(self, question: str) -> Grouping[int | float]:
         return QuantityGrouping(self.key, self.tolerance)
@@ -120,7 +124,7 @@ class Number(AnswerType[int | float]):
         if states_two(words, marked=True):
             return None
         stated = stated_number(first, marked=True)
-        for line in answer.more[:1000].splitlines():
+        for line in answer.whole[:1000].splitlines()[1:]:
             other = stated_number(self._in_english(without_latex(line), languages), marked=True)
             if stated and other and other.value != stated.value:
                 return None  # an answer in several parts
@@ -164,6 +168,8 @@ class Number(AnswerType[int | float]):
 def _value(stated: Stated | None, languages: tuple[str, ...], reply: str) -> int | float | None:
     """Return a stated number with its unit, unless words that no table explains are left over."""
     if stated is None or re.search(_UNTABLED_SCRIPT, stated.before + stated.after):
+        return None
+    if may_be_scaled(stated.written, stated.after, reply):
         return None
     unknown = not languages and (_has_unknown_lead(stated) or _has_unknown_tail(stated))
     if unknown and not is_english(reply):

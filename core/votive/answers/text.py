@@ -33,8 +33,9 @@ _LONG_ANSWER_WORDS = 6
 class Text(AnswerType[str]):
     """Reads a name or a phrase. For answers that can be worded in many ways, use `Semantic`.
 
-    Case, spacing, quotes, a leading article, Unicode forms and the spelling of a lone number or date
-    make no difference. Signs, decimals, symbols, accents and scripts do. A reply without a marker is its own answer.
+    Case, spacing, quotes, a leading article, Unicode forms and the spelling of a lone number or
+    date make no difference. Signs, decimals, symbols, accents and scripts do. A reply without a
+    marker is its own answer.
     """
 
     def read(self, text: str) -> str | None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 
 from votive.parsing.dates import find_dates
+from votive.parsing.languages.cldr import unit_names
 from votive.parsing.markup import ascii_digits, normal_forms, plain
 from votive.parsing.numerals import numerals
 from votive.parsing.text_keys import text_key
@@ -99,8 +100,9 @@ def _quantity(text: str) -> str | None:
     # "1960s" is a decade, and "5G" or "3 M" a name.
     if len(unit) == 1 and unit.isalpha() and (unit.isupper() or text[end] == "s"):
         return None
-    for spelling in (unit, unit.lower(), unit.upper()):
+    for spelling in (unit, unit.lower(), unit.upper()) if len(unit) == 2 else (unit,):
         (names, per), length = unit_at(spelling)
-        if length == len(unit) and all(name.islower() for name in names):
+        # A symbol that has no name is left to `text_key`, which knows where case matters.
+        if length == len(unit) and (spelling not in names or spelling in unit_names("en")):
             return f"{number} {'+'.join(sorted(names))}/{'+'.join(sorted(per))}"
     return None

@@ -20,12 +20,14 @@ _CAVEAT = r"(?i)\bAs an AI\b|\bmy knowledge cut|please (?:clarify|rephrase)"
 _QUOTED = r'"[^"\n]{1,200}"|“[^”\n]{1,200}”|「[^」\n]{1,200}」|`[^`\n]{1,200}`'
 _CONDITION = r"(?i)\W*+(?:if|when|whenever|unless)\b"
 # A sentence that says what the passages are about does not answer the question.
-_ABOUT_SOURCES = r"""(?ix) \b(?:context|passages?|texts?|documents?|sources?|excerpts?|articles?|it|they)
+_ABOUT_SOURCES = r"""(?ix)
+    \b(?:context|passages?|texts?|documents?|sources?|excerpts?|articles?|it|they)
     \ (?:provided\ |given\ )?(?:only\ |mainly\ |just\ )?
     (?:do(?:es)?\ (?:mention|say|state|note|discuss)|(?:is|are)\ about
       |(?:cover|discuss|describe|focus|talk|deal)(?:e?s)?\b)
     | \b(?:I(?:'ve|\ have)?|let\ me)\ (?:look|search|review|check|read)
     | \bmy\ (?:training|knowledge|last\ update|purpose|role) | \byou(?:'re|\ are)\ asking"""
+_REFERRAL = r"(?i)\A ?(?!it |I )\w++(?: \w++){0,2} (?:does|do|might|may|would|will)(?: know)?\W*+\Z"
 _ANOTHER_TOPIC = r"""(?ix) \b(?:other|further|else|beyond|exact\w*|specific\w*|whether|why)\b
     | \b(?:about|on|regarding|mention|specify)\ (?!(?:that|this|it)\b)"""
 _CONCLUDES = r"(?i)\b(?:so|therefore|thus|hence|without|sorry|unfortunately|question)\b"
@@ -103,4 +105,5 @@ def _kind(
     if re.search(_GUESS, text) and not text.endswith("?"):
         return "content"
     polite = re.search(pattern("courtesy", likely), text) or text.endswith(("?", "？", "؟"))
-    return "courtesy" if polite or re.search(_ABOUT_SOURCES, text) else "content"
+    aside = re.search(_ABOUT_SOURCES, text) or re.search(_REFERRAL, text)
+    return "courtesy" if polite or aside else "content"

@@ -13,6 +13,7 @@ from fractions import Fraction
 from functools import cache
 
 from votive.parsing.languages import LETTER, UNSPACED, cldr, pattern, phrases, tables, words
+from votive.parsing.languages.detection import is_english
 from votive.parsing.markup import ascii_digits
 from votive.parsing.numerals import SCALES, parse_decimal
 from votive.parsing.units import unit_at
@@ -26,6 +27,7 @@ _WORD_END = rf"(?!{LETTER}|[\u0980-\u0dff])"
 # A word that is built like "million" and that no table lists must not be dropped as a unit.
 _LIKE_A_SCALE = r"""(?ix) (?:mi|bi|tri|quadri)l++[ijyh]?(?:[oóõ][neo]|ão|a++rd|un)
     | тыс|тис|м[иі]л+ь?[иій]|трил|млн|млрд|ملي|ملاي|ألف|آلاف|लाख|करोड़|हज़ार|হাজার|কোটি"""
+_ABOUT_UNITS = r"(?i)kelvin|temperature|\bmol|concentration|solution|byte|tesla|magnetic"
 _ENGLISH_FORM = r"(?i)(?![mb]il|tril)(?:[a-z]{4,}+(?<=s)|[a-z]{2,}(?:ed|ing)|people)\Z"
 
 
@@ -50,6 +52,18 @@ def in_plain_digits(text: str, locale: str | None, languages: tuple[str, ...]) -
         words_or_sign = rf"{pattern('bound', codes)}|{sign}"
         text = re.sub(words_or_sign, lambda found: " -" if found["minus"] else found[0], text)
     return _without_scales(text, own, given=locale)
+
+
+def may_be_scaled(written: str, after: str, reply: str) -> bool:
+    """Check if the letters after a number may be a scale as well as a unit, as in 26K or 280 M."""
+    if re.fullmatch(r"-?[1-9][\d.,]*+(?:K| ?[MBT]|[A-Z]+Cr)\W*+", written + after):
+        return not re.search(_ABOUT_UNITS, reply[-2000:])
+    found = re.fullmatch(r" ([A-Za-z]{1,3})\W*+", after)
+    if found is None or is_english(reply):
+        return False
+    # CLDR joins a scale's abbreviation to its number by a no-break space.
+    is_joined = f"\u00a0{found[1]}" in reply
+    return is_joined and found[1].lower() in _scale_words(("en", *cldr.of_script(found[1][0])))
 
 
 def _without_separators(
@@ -122,7 +136,10 @@ def _scale(text: str, own: tuple[str, ...], given: str | None) -> tuple[int | No
     if in_english:
         if word.removesuffix("s") in SCALES:
             same = power is None or 10**power == SCALES[word.removesuffix("s")]
-            return None, 0 if same else length
+            # English says "2 billion", and a French "2 billions" is a thousand times as much.
+            if power is None and word in ("billions", "trillions"):
+                return None, len(word)
+            return (None, 0) if same else (power if given else None, length)
         if not given or word == "k":
             return None, 0
     elif not length or (len(word) == 1 and word.isascii() and not given):
@@ -137,7 +154,7 @@ def _scale(text: str, own: tuple[str, ...], given: str | None) -> tuple[int | No
             return None, len(word)
         if word == "mil" and length == len(word):  # a thousand, a million or a mile
             return None, length
-    unit_length = unit_at(text, own)[1] if length else 0
+    unit_length = unit_at(text, own)[1] if length and word != "mil" else 0
     if unit_length > length:  # 千米 is a kilometre
         return None, 0
     return (None if unit_length == length else power), length
@@ -156,8 +173,8 @@ def _listed_scale(text: str, locales: tuple[str, ...]) -> tuple[int | None, int]
 def _scale_words(locales: tuple[str, ...]) -> Mapping[str, set[int]]:
     known: dict[str, set[int]] = {}
     for locale in locales:
-        for word, power in cldr.scale_words(locale).items():
-            known.setdefault(word, set()).add(power)
+        for word, powers in cldr.scale_words(locale).items():
+            known.setdefault(word, set()).update(powers)
     return known
 
 

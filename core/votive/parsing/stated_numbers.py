@@ -38,8 +38,8 @@ _ALTERNATIVE_GAP = (
     r"(?i)(?:[^\s\d]++ ?| ){0,4}?(?:\bor|\band|\bto|[,;&-])(?: about| maybe| even)?\W*"
 )
 _IS_A_NUMBER = r"\b(?:is|are|equals|ha[sd]) \W{0,3}\d"
-_FOLLOWS_FROM = r"""(?ix) \b(?:so|thus|hence|therefore|then|total|all|(?:al)?together|sum|because|since
-    |as|which|where|when|if|given|giv(?:es|ing)|answer)\b"""
+_FOLLOWS_FROM = r"""(?ix) \b(?:so|thus|hence|therefore|then|total|all|(?:al)?together|sum
+    |because|since|as|which|where|when|if|given|giv(?:es|ing)|answer)\b"""
 _COMPOUND = r" ?(?:(?:hours?|hr?|feet|ft|minutes?|min|years?|dollars?|pounds?|lbs?) )?"
 
 

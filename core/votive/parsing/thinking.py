@@ -16,7 +16,7 @@ _TAG = rf"""(?ix) (?=[<\[◁]) (?<!`) (?:
     | <\|{_THOUGHT}_start\|> | <\|channel\|>analysis<\|message\|> | <\|channel>thought )"""
 # A server that drops special tokens leaves the names of the channels joined to the text.
 _BARE_CHANNELS = r"(?s)\A(?:.*assistantfinal|\s*+analysis(?=[A-Z]).*)"
-# These have other uses too, so they are reasoning only if they open a reply that goes on after them.
+# These have other uses too, so they count only at the start of a reply that then goes on.
 _OPENING_BLOCK = r"""(?sx) \A\s*+ (?:
       <(?P<name>analysis|reflection|reason|draft|plan|deliberation)> .*? </(?P=name)>
     | <details[^<>]{0,80}>\s*+<summary>\s*+(?i:think|thought|reason) .*? </details>

@@ -14,14 +14,17 @@ from votive.parsing.languages import LETTER, pattern
 from votive.parsing.languages.detection import is_english, languages_of
 from votive.parsing.languages.translation import ALTERED, translated
 
-_HARMLESS = """a an the is are was be it it's its this that that's i so thus hence therefore overall
-    clearly definitely certainly obviously probably likely most very highly strongly fully entirely
-    completely totally absolutely extremely overwhelmingly directly definitively factually
-    unambiguously undoubtedly really truly specifically primarily ultimately finally indeed actually simply just only my our choose pick select say
-    think option choice letter answer final correct right best label category class type topic intent
-    sentiment tone verdict grade statement claim review message email ticket issue problem request
-    question inquiry team department because since as for about in to of by on here s but and or
-    not neither nor which would given based according seems"""
+# These words may stand beside an option without changing it.
+_HARMLESS = """
+    a an the is are was be it it's its this that that's i so thus hence therefore overall
+    clearly definitely certainly obviously probably likely most very highly strongly fully
+    entirely completely totally absolutely extremely overwhelmingly directly definitively
+    factually unambiguously undoubtedly really truly specifically primarily ultimately finally
+    indeed actually simply just only my our choose pick select say think option choice letter
+    answer final correct right best label category class type topic intent sentiment tone
+    verdict grade statement claim review message email ticket issue problem request question
+    inquiry team department because since as for about in to of by on here s but and or not
+    neither nor which would given based according seems"""
 _WORD = rf"{LETTER}++(?:'{LETTER}++)?"
 _REJECTS = r"(?i)\b(?:not|never|than|instead|unlike|over|vs|NEGATED)\b|n't\b"
 _TWO_LETTERS = r"""(?x) \W*+ ([A-Z])\b [).]?+ ( (?:[ ,/&+]++[^\sA-Z]++|\ Also){0,3}? )

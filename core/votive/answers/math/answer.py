@@ -85,7 +85,8 @@ def _read_marked(answer: Marked) -> str | None:
 def _parts(answer: Marked) -> list[str]:
     """Return the lines of an answer that has mathematics on several, or nothing."""
     is_list = re.match(r"(?:\d[.)]|[-*•]) .*\n", answer.text)
-    if not (answer.more or is_list) or answer.text.rstrip("*_").endswith(":"):
+    is_block = answer.marker == "tag" and not re.search(r"\\begin|\\\\", answer.text)
+    if not (answer.more or is_list or is_block) or answer.text.rstrip("*_").endswith(":"):
         return []
     lines = (
         _strip_delimiters(" ".join(line.split())).rstrip(",;")

@@ -41,19 +41,20 @@ def separators(locale: str) -> tuple[str, str]:
 
 
 @cache
-def scale_words(locale: str) -> Mapping[str, int]:
+def scale_words(locale: str) -> Mapping[str, set[int]]:
     """Map a locale's words and abbreviations for large numbers, in lower case, to powers of ten."""
     from babel import Locale
 
-    found = {}
+    found: dict[str, set[int]] = {}
     for by_plural in Locale.parse(locale).compact_decimal_formats.values():
         for by_size in by_plural.values():
             for size, written in by_size.items():
                 form = written.pattern.partition(";")[0]
                 word = " ".join(normal_forms(re.sub(r"[0']", "", form)).lower().split())
                 if "0" in form and word.strip("."):
-                    found[word.rstrip(".")] = len(size) - form.count("0")
-    return found | dict(tables().get(language_of(locale), {}).get("scales", {}))
+                    found.setdefault(word.rstrip("."), set()).add(len(size) - form.count("0"))
+    listed = tables().get(language_of(locale), {}).get("scales", {})
+    return found | {word: {power} for word, power in listed.items()}
 
 
 @cache
