@@ -130,8 +130,8 @@ def test_a_number_written_by_babel_reads_as_itself_or_not_at_all(locale):
         for number, text in written:
             read.append(local.read(f"Answer: {text}"))
             assert read[-1] in (None, float(number)), text
-            # Without a locale, 1.234, 1,234 and "bn" keep their English meanings.
-            if not re.search(r"(?<![\d.,])\d{1,3}[.,]\d{3}(?![\d.,])|bn", text):
+            # Without a locale, 1.234, 1,234, "bn" and "L" keep their English meanings.
+            if not re.search(r"(?<![\d.,])\d{1,3}[.,]\d{3}(?![\d.,])|bn|\dL\Z", text):
                 assert Number().read(f"Answer: {text}") in (None, float(number)), text
     assert read.count(None) < 0.2 * len(read)
 

@@ -124,7 +124,8 @@ class Number(AnswerType[int | float]):
         if states_two(words, marked=True):
             return None
         stated = stated_number(first, marked=True)
-        for line in answer.whole[:1000].splitlines()[1:]:
+        lines = answer.whole[:1000].splitlines()
+        for line in lines if len(lines) > 1 else ():
             other = stated_number(self._in_english(without_latex(line), languages), marked=True)
             if stated and other and other.value != stated.value:
                 return None  # an answer in several parts
