@@ -1,7 +1,7 @@
 PYTHON ?= $(shell command -v python3.11 || command -v python3)
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check
 
 demo: .venv/.has-hf
 	$(BIN)/votive ask "In which year did the fire happen?" --answer number \
@@ -16,6 +16,10 @@ lint: .venv/.has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+# For example: make gpu-check ARGS="--shape 8b"
+gpu-check: .venv/.has-hf
+	$(BIN)/python -m benchmarks.local_gpu $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

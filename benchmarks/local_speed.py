@@ -13,144 +13,82 @@ import statistics
 import sys
 import threading
 import time
-from dataclasses import dataclass
-from functools import cached_property
 
-import PIL.Image
-import PIL.ImageDraw
 import psutil
 import torch
 import transformers
 
-from votive import Draw, HuggingFaceBackend, Message, Request
+from benchmarks.local_workloads import SCENARIOS, TEXT_MODEL, Scenario
+from votive import HuggingFaceBackend
 from votive.backends.huggingface.prompting import encode
 
-SAMPLES = 16
-TEMPERATURE = 0.7
-TEXT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
-
-
-@dataclass(frozen=True)
-class Scenario:
-    model: str
-    message: Message
-    max_tokens: int
-    rounds: tuple = ((SAMPLES, TEMPERATURE),)
-    extras: tuple = ()
-    """Methods that are run once, beside the two that are repeated."""
-
-
-def mill_report():
-    goods = ["rye", "oats", "barley", "wheat", "spelt"]
-    troubles = ["a spring flood", "a cracked millstone", "a long frost", "a fire in the loft"]
-    years = [
-        f"In {1841 + i} the mill ground {310 + 17 * i} sacks of {goods[i % 5]}, and stood idle "
-        f"for {3 + i % 9} days after {troubles[i % 4]}."
-        for i in range(22)
-    ]
-    return " ".join(years) + "\n\nDescribe in detail how the mill fared over these years."
-
-
-def shapes():
-    picture = PIL.Image.new("RGB", (512, 512), "white")
-    pen = PIL.ImageDraw.Draw(picture)
-    pen.ellipse((40, 150, 240, 350), fill="red")
-    pen.rectangle((290, 160, 470, 340), fill="blue")
-    return picture
-
-
-def scenarios():
-    report = Message("user", mill_report())
-    problem = Message(
-        "user",
-        "A baker fills 7 trays with 12 rolls each. She sells 31 rolls in the morning and 24 in the "
-        "afternoon. How many rolls are left? Think step by step.",
-    )
-    picture = Message("user", "Describe this image in detail.", (shapes(),))
-    return {
-        "long": Scenario(TEXT_MODEL, report, 32, extras=("floor", "generate_batch")),
-        "short": Scenario(TEXT_MODEL, problem, 128, extras=("floor", "generate_batch")),
-        "image": Scenario(VISION_MODEL, picture, 32, extras=("floor",)),
-        "phases": Scenario(TEXT_MODEL, report, 32, rounds=((6, 0.7), (5, 0.8), (5, 0.9))),
-    }
+NAMES = ("long", "short", "image", "phases")
 
 
 class Contest:
     """Each method gives the number of tokens that it wrote."""
 
     def __init__(self, scenario, device):
-        self.scenario = scenario
+        self.scenario, self.device = scenario, device
         self.backend = HuggingFaceBackend(scenario.model, device=device)
-        self.request = Request((scenario.message,), max_tokens=scenario.max_tokens)
-        ours = self.backend._load().runner.model
-        auto = "AutoModelForImageTextToText" if scenario.message.images else "AutoModelForCausalLM"
-        self.model = getattr(transformers, auto).from_pretrained(scenario.model, dtype=ours.dtype)
+        dtype = self.backend._load().runner.model.dtype
+        auto = (
+            "AutoModelForCausalLM"
+            if scenario.model == TEXT_MODEL
+            else "AutoModelForImageTextToText"
+        )
+        self.model = getattr(transformers, auto).from_pretrained(scenario.model, dtype=dtype)
         self.model.to(device)
-        inputs = encode(self.backend._read(), self.request)
-        self.inputs = {name: value.to(device) for name, value in inputs.items()}
-        self.end = self.model.generation_config.eos_token_id
-        self.lengths = []
+
+    def inputs(self, seed):
+        inputs = encode(self.backend._read(), self.scenario.request(seed))
+        return {name: value.to(self.device) for name, value in inputs.items()}
 
     def warm_up(self):
-        hello = Request((Message("user", "Tell me a story."),), max_tokens=3)
-        self.backend.draw(self.backend.open(hello), Draw(4, 1.0))
-        self.model.generate(self.inputs["input_ids"][:, :3], max_new_tokens=3)
+        Scenario("Tell me a story.", 3).run(self.backend, 0)
+        self.model.generate(self.inputs(0)["input_ids"][:, :3], max_new_tokens=3)
 
     def votive(self, seed):
-        opened, self.lengths = self.backend.open(self.request), []
-        for number, (n, temperature) in enumerate(self.scenario.rounds):
-            batch = self.backend.draw(opened, Draw(n, temperature, seed * 10 + number))
-            self.lengths += [sample.output_tokens for sample in batch.samples]
-        self.backend.close(opened)
-        return sum(self.lengths)
+        return self.scenario.run(self.backend, seed)["tokens"]
 
     def generate(self, seed):
         torch.manual_seed(seed)
-        replies = []
+        inputs, end, replies = self.inputs(seed), self.model.generation_config.eos_token_id, []
         for n, temperature in self.scenario.rounds:
-            settings = self._sampling(temperature)
-            rows = self.model.generate(**self.inputs, num_return_sequences=n, **settings)
-            replies += rows[:, len(self.prompt) :].tolist()
-        return sum(row.index(self.end) + 1 if self.end in row else len(row) for row in replies)
+            settings = sampling(self.scenario.max_tokens, temperature)
+            rows = self.model.generate(**inputs, num_return_sequences=n, **settings)
+            replies += rows[:, inputs["input_ids"].shape[1] :].tolist()
+        return sum(row.index(end) + 1 if end in row else len(row) for row in replies)
 
     def generate_batch(self, seed):
-        torch.manual_seed(seed)
-        settings = transformers.GenerationConfig(
-            **self._sampling(TEMPERATURE), eos_token_id=self.end, pad_token_id=self.end
-        )
-        pages = SAMPLES * ((len(self.prompt) + self.scenario.max_tokens) // 256 + 2)
-        results = self.model.generate_batch(
-            [self.prompt] * SAMPLES,
-            generation_config=settings,
-            continuous_batching_config=transformers.ContinuousBatchingConfig(
-                num_blocks=pages, max_batch_tokens=1024
-            ),
-            progress_bar=False,
-        )
-        if len(results) < SAMPLES or any(result.error for result in results.values()):
-            raise RuntimeError(f"generate_batch failed: {[r.error for r in results.values()]}")
-        return sum(len(result.generated_tokens) for result in results.values())
+        [(n, temperature)] = self.scenario.rounds
+        prompts = self.inputs(seed)["input_ids"].tolist() * n
+        return generate_batch(self.model, prompts, self.scenario.max_tokens, temperature, seed)
 
-    @torch.inference_mode()
-    def floor(self, seed):
-        """One stock prefill, and only the stock matrix products for votive's latest replies."""
-        self.model(**self.inputs, logits_to_keep=1)
-        decoding = [*self.model.get_decoder().modules(), self.model.get_output_embeddings()]
-        layers = [layer for layer in decoding if isinstance(layer, torch.nn.Linear)]
-        for step in range(1, max(self.lengths)):
-            rows = sum(length > step for length in self.lengths)
-            for layer in layers:
-                layer(layer.weight.new_ones(rows, layer.in_features))
-        return sum(self.lengths)
 
-    @cached_property
-    def prompt(self):
-        return self.inputs["input_ids"][0].tolist()
+def sampling(limit, temperature):
+    return {"do_sample": True, "temperature": temperature, "top_k": 0, "max_new_tokens": limit}
 
-    def _sampling(self, temperature):
-        limit = self.scenario.max_tokens
-        return {"do_sample": True, "temperature": temperature, "top_k": 0, "max_new_tokens": limit}
+
+def generate_batch(model, prompts, limit, temperature, seed):
+    """Run transformers' continuous batching, and return the number of tokens that it wrote."""
+    torch.manual_seed(seed)
+    end = model.generation_config.eos_token_id
+    settings = sampling(limit, temperature)
+    results = model.generate_batch(
+        prompts,
+        generation_config=transformers.GenerationConfig(
+            **settings, eos_token_id=end, pad_token_id=end
+        ),
+        continuous_batching_config=transformers.ContinuousBatchingConfig(
+            num_blocks=sum((len(prompt) + limit) // 256 + 2 for prompt in prompts),
+            max_batch_tokens=1024,
+        ),
+        progress_bar=False,
+    )
+    if len(results) < len(prompts) or any(result.error for result in results.values()):
+        raise RuntimeError(f"generate_batch failed: {[r.error for r in results.values()]}")
+    return sum(len(result.generated_tokens) for result in results.values())
 
 
 def measure(work, seed, device):
@@ -187,10 +125,11 @@ def measure(work, seed, device):
 def run(name, scenario, repeats, device):
     contest = Contest(scenario, device)
     contest.warm_up()
-    print(f"\n{name}: {len(contest.prompt)} prompt tokens, up to {scenario.max_tokens} new")
+    length = contest.inputs(0)["input_ids"].shape[1]
+    print(f"\n{name}: {length} prompt tokens, up to {scenario.max_tokens} new")
     turns = [(method, seed) for seed in range(repeats) for method in ("generate", "votive")]
     runs = {}
-    for method, seed in [*turns, *((method, 0) for method in scenario.extras)]:
+    for method, seed in turns + [("generate_batch", 0)] * (name in ("long", "short")):
         seconds, tokens, memory = measure(getattr(contest, method), seed, device)
         runs.setdefault(method, []).append((seconds, tokens, memory))
         print(f"  {method:15}{seconds:7.2f} s{tokens:6} tokens{memory:7.0f} MB", flush=True)
@@ -207,18 +146,17 @@ def run(name, scenario, repeats, device):
 
 
 def main():
-    known = scenarios()
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("scenarios", nargs="*", help=f"any of {', '.join(known)}; by default all")
+    parser.add_argument("scenarios", nargs="*", help=f"any of {', '.join(NAMES)}; by default all")
     parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--device", default="cpu")
     args = parser.parse_args()
-    if unknown := set(args.scenarios) - set(known):
+    if unknown := set(args.scenarios) - set(NAMES):
         parser.error(f"no such scenario: {', '.join(unknown)}")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    for name in args.scenarios or known:
-        run(name, known[name], args.repeats, args.device)
+    for name in args.scenarios or NAMES:
+        run(name, SCENARIOS[name], args.repeats, args.device)
 
 
 if __name__ == "__main__":

@@ -16,8 +16,9 @@ def worst_error(runner, reference, inputs, *, steps=8, rounds=2, every_step=True
     pick = random.Random(0)
     [prefill] = prefilled(runner, [inputs], steps)
     errors = [_error(prefill.logits[0], reference, inputs, [])] if every_step else []
-    for _ in range(rounds):
-        rows, replies = runner.rows(prefill, steps), [[]]
+    # A few replies each get a copy of a short prompt, and many share it.
+    for expected in (1000, 4)[:rounds]:
+        rows, replies = runner.rows(prefill, steps, expected), [[]]
         for step in range(steps):
             parents = _PARENTS[step] if step < len(_PARENTS) else [0, 1]
             tokens = [pick.randrange(30, 250) for _ in parents]
@@ -43,7 +44,7 @@ def worst_mixed_error(runner, reference, questions, *, steps=8):
     for step in range(steps):
         joining = [waiting.pop(0) for _ in range(min(len(waiting), 1 if step else 2))]
         prompts = prefilled(runner, joining, steps)
-        rows = rows or runner.rows(prompts[0], steps)
+        rows = rows or runner.rows(prompts[0], steps, 6)
         going = [
             (row, inputs, reply)
             for row, (inputs, reply) in enumerate(live)

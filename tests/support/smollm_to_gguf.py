@@ -1,6 +1,6 @@
-"""Write a SmolLM2 checkpoint as an f16 GGUF file for llama.cpp.
+"""Write a SmolLM2 checkpoint as a GGUF file for llama.cpp.
 
-Usage: python -m tests.support.smollm_to_gguf HUB_NAME OUT.gguf
+Usage: python -m tests.support.smollm_to_gguf HUB_NAME OUT.gguf [F16|Q8_0]
 """
 
 import json
@@ -8,12 +8,11 @@ import sys
 from pathlib import Path
 
 import gguf
-import torch
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
 
-def convert(name: str, out: str) -> None:
+def convert(name: str, out: str, kind: str = "F16") -> None:
     config, tokenizer, tokenizer_config = (
         json.loads(Path(hf_hub_download(name, f"{part}.json")).read_text())
         for part in ("config", "tokenizer", "tokenizer_config")
@@ -21,7 +20,7 @@ def convert(name: str, out: str) -> None:
     heads, kv_heads = config["num_attention_heads"], config["num_key_value_heads"]
     writer = gguf.GGUFWriter(out, "llama")
     writer.add_name(name.split("/")[-1])
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{kind}"])
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_block_count(config["num_hidden_layers"])
@@ -59,8 +58,12 @@ def convert(name: str, out: str) -> None:
                 .swapaxes(1, 2)
                 .reshape(weight.shape)
             )
-        dtype = torch.float16 if weight.ndim == 2 else torch.float32
-        writer.add_tensor(names.get_name(key, try_suffixes=(".weight",)), weight.to(dtype).numpy())
+        stored = gguf.GGMLQuantizationType[kind if weight.ndim == 2 else "F32"]
+        writer.add_tensor(
+            names.get_name(key, try_suffixes=(".weight",)),
+            gguf.quants.quantize(weight.float().numpy(), stored),
+            raw_dtype=stored,
+        )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

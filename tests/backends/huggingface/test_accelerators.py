@@ -1,14 +1,18 @@
-"""These skip without a GPU."""
+"""Most of these skip without a GPU. The others run its code without one."""
 
 import gc
 
 import pytest
 import torch
 
+from benchmarks import local_gpu
 from tests.support import tiny_models as tiny
-from tests.support.exactness import TOLERANCE, worst_error
+from tests.support.exactness import TOLERANCE, worst_error, worst_mixed_error
 from votive import HuggingFaceBackend
+from votive.backends.huggingface.fast import attention
+from votive.backends.huggingface.fast.model import optimise
 from votive.backends.huggingface.runner import Runner
+from votive.backends.huggingface.sampling import Sampler, limited, penalised
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 needs_mps = pytest.mark.skipif(not torch.backends.mps.is_available(), reason="needs an Apple GPU")
@@ -28,6 +32,48 @@ def test_logits_are_those_of_an_uncached_pass(device, kind):
     model, reference = (tiny.causal(kind, **ARCHITECTURES[kind]).to(device) for _ in range(2))
     inputs = {"input_ids": torch.arange(10, 22)[None]}
     assert worst_error(Runner(model, owned=True), reference, inputs) < TOLERANCE
+
+
+@on_each
+def test_a_mixed_batch_is_exact(device):
+    model, reference = (tiny.causal("mistral", sliding_window=30).to(device) for _ in range(2))
+    questions = [{"input_ids": torch.arange(10, end)[None]} for end in (50, 70, 13)]
+    assert worst_mixed_error(Runner(model, owned=True), reference, questions) < TOLERANCE
+
+
+@pytest.mark.parametrize("owned", [True, False])
+@pytest.mark.parametrize("questions", [1, 2])
+@torch.inference_mode()
+def test_a_step_with_cudas_attention_reads_no_value_from_the_device(monkeypatch, owned, questions):
+    # A meta tensor has a shape but no values, so any attempt to read one fails.
+    monkeypatch.setitem(attention._KERNELS, "meta", attention._KERNELS["cuda"])
+    batched = optimise(tiny.causal().to("meta", torch.bfloat16), owned=owned).batched
+    prompts = [batched.prompts.of_text([*range(10, 50 + i)], 8) for i in range(questions)]
+    batched.prefill(prompts)
+    rows, tokens = batched.rows(prompts[0], 99), torch.zeros(2, dtype=torch.long, device="meta")
+    for parents in ([prompts[0], prompts[-1]], [1, 0]):
+        logits = limited(penalised(rows.step(parents, tokens), [[1], [2]], 1.2), [[5], None])
+        tokens = Sampler(5, 0.9).choose(logits, [0, 1], tokens, [0.5, 0.5])
+    assert (logits.shape, tokens.shape) == ((2, tiny.VOCABULARY), (2,))
+
+
+CHECK = ["--device", "cpu", "--shape", "tiny", "--questions", "3", "--new-tokens", "3"]
+
+
+def test_the_gpu_check_runs_on_a_cpu_in_half_precision(capsys, monkeypatch):
+    monkeypatch.setattr(local_gpu, "default_dtype", lambda device: torch.bfloat16)
+    local_gpu.main([*CHECK, "--prompt-tokens", "10"])
+    output = capsys.readouterr().out
+    assert (output.count("logits differ"), output.count("tokens/s")) == (2, 6)
+
+
+def test_the_gpu_check_fails_if_attention_is_wrong(monkeypatch):
+    def halved(query, key, value, *rest):
+        return attention._unfused(query, key, value / 2, *rest)
+
+    monkeypatch.setitem(attention._KERNELS, "cpu", halved)
+    with pytest.raises(SystemExit, match="FAILED"):
+        local_gpu.main(CHECK)
 
 
 @on_each

@@ -14,6 +14,7 @@ from tests.support.command import run_votive
 from tests.support.exactness import TOLERANCE, worst_error
 from tests.support.tiny_models import draw, request
 from votive import Choice, Draw, EntropySelection, MajorityVote, Message, Request, ToolCall, Voter
+from votive.backends.huggingface.fast import matmul
 from votive.backends.huggingface.prompting import encode
 
 pytestmark = pytest.mark.model
@@ -166,6 +167,18 @@ def test_smollm_calls_a_required_tool():
     fields = {"tools": (tool,), "tool_choice": "required", "max_tokens": 30}
     [sample] = draw(models.smollm(), 1, 0, text="What is the weather in Oslo?", **fields).samples
     assert sample.tool_calls == (ToolCall(name="weather", arguments={"city": "Oslo"}),)
+
+
+@pytest.mark.skipif(not matmul.can_pack(), reason="needs an x86 CPU")
+def test_smollm_in_8_bits_stays_close_to_its_exact_distribution():
+    backend = models.HuggingFaceBackend(models.SMOLLM, dtype="int8", device="cpu")
+    asked = request("Is grass green (A) or red (B)?", options=("A", "B"))
+    [short], [exact] = (
+        b.draw(b.open(asked), Draw(1, 1.0)).samples for b in (backend, models.smollm())
+    )
+    assert short.probabilities == pytest.approx(exact.probabilities, abs=0.05)
+    [sample] = draw(backend, 1, 0, text="What is the capital of France?", max_tokens=10).samples
+    assert "Paris" in sample.text
 
 
 def test_flan_t5_loads_without_a_warning(caplog, monkeypatch):

@@ -85,6 +85,17 @@ def test_a_mixed_batch_is_exact_with_long_prompts_and_replies(window):
     assert worst_mixed_error(runner, model, long, steps=70) < TOLERANCE
 
 
+@pytest.mark.parametrize("window", [None, 4, 30])
+def test_one_question_is_exact_after_prefixes_from_two_others(window):
+    model = tiny.causal("mistral", sliding_window=window)
+    runner = Runner(copy.deepcopy(model), owned=True)
+    with torch.inference_mode():
+        prefilled(runner, [text((10, 50), (5, 9)), text((10, 50), (100, 130))], 8)
+        [prompt] = prefilled(runner, QUESTIONS[1:2], 8)
+    assert [length for _, length in prompt.spans] == [40, 20, 3]
+    assert worst_error(runner, model, QUESTIONS[1]) < TOLERANCE
+
+
 def test_the_attention_for_other_devices_is_exact(monkeypatch):
     monkeypatch.setattr(attention, "_KERNELS", {})
     monkeypatch.setattr(attention, "_PADDING_ON_CPU", attention._PADDING_ON_ACCELERATOR)
@@ -216,7 +227,7 @@ def test_one_questions_image_does_not_shift_the_positions_of_another(kind):
     runner = Runner(model, owned=False)
 
     def step(prompt):
-        return runner.rows(prompt, 1).step([prompt], torch.tensor([20]))
+        return runner.rows(prompt, 1, 1).step([prompt], torch.tensor([20]))
 
     with torch.inference_mode():
         alone = [step(*prefilled(runner, [question], 1)) for question in (PROMPT, inputs)]

@@ -61,8 +61,15 @@ class Runner:
     Only an `owned` model is changed. Any other is run through a replica, or else just as it is.
     """
 
-    def __init__(self, model: Any, *, owned: bool) -> None:
-        fast = _optimised(model, owned=owned)
+    def __init__(self, model: Any, *, owned: bool, int8: bool = False) -> None:
+        fast = _optimised(model, owned=owned, int8=int8)
+        if int8 and not (fast and fast.is_int8):
+            raise BackendError(
+                "dtype='int8' needs an x86 CPU, the fast paths, and an architecture that batches "
+                f"questions. This is {model.config.model_type} on {_input_device(model)}. Leave "
+                "dtype out, or give a quantization_config in model_kwargs.",
+                fatal=True,
+            )
         self._may_add_hooks = owned or fast is not None
         self.batched = None if fast is None else fast.batched
         model = model if fast is None else fast.model
@@ -138,11 +145,11 @@ class Runner:
             next(offsets, None),
         )
 
-    def rows(self, prefill: Prompt | Prefill, steps: int) -> Rows | BatchedRows:
-        """Return the rows for what `open` gave, ready to be extended up to `steps` times."""
+    def rows(self, prefill: Prompt | Prefill, steps: int, replies: int) -> Rows | BatchedRows:
+        """Return the rows for what `open` gave, for `replies` of up to `steps` tokens."""
         if not isinstance(prefill, Prefill):
             assert self.batched is not None
-            return self.batched.rows()
+            return self.batched.rows(prefill, replies)
         forward = partial(self._forward, self.model)
         if prefill.encoded is not None:
             return EncoderDecoderRows(forward, prefill.encoded, prefill.cache)
@@ -213,12 +220,12 @@ def mixes_questions(config: Any) -> bool:
     return is_known(config)
 
 
-def _optimised(model: Any, *, owned: bool) -> FastModel | None:
+def _optimised(model: Any, *, owned: bool, int8: bool) -> FastModel | None:
     if not fast_paths_enabled():
         return None
     from votive.backends.huggingface.fast.model import optimise
 
-    return optimise(model, owned=owned)
+    return optimise(model, owned=owned, int8=int8)
 
 
 def _input_device(model: Any) -> torch.device:

@@ -203,7 +203,7 @@ class Scheduler:
     def _decode(self, joining: list[Reply]) -> None:
         if self._batch is None:
             session = joining[0].session
-            rows = self.runner.rows(session.prompt, session.steps)
+            rows = self.runner.rows(session.prompt, session.steps, len(joining))
             self._batch = DecodingBatch(rows, self._checkpoint.settings, self.runner.device)
         self._batch.step(joining)
 

@@ -16,7 +16,7 @@ from votive.support.scalars import make_plain
 
 DEFAULT_MAX_TOKENS = 512
 
-_DTYPES = ("auto", "float32", "float64", "bfloat16", "float16")
+_DTYPES = ("auto", "float32", "float64", "bfloat16", "float16", "int8")
 _DEVICE = re.compile(r"(cpu|cuda|mps|xpu|npu|hpu)(:\d+)?")
 _WHICH_WEIGHTS = ("revision", "subfolder", "gguf_file")
 # The arguments of `from_pretrained` that say where the files are, and so apply to all of them.
@@ -82,6 +82,8 @@ class Settings:
     @property
     def sampling(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in _SAMPLING}
+        if self.dtype == "int8":
+            own["dtype"] = self.dtype
         if not self.constrain:
             own["constrain"] = False
         return own | {name: self.model_kwargs.get(name) for name in _WHICH_WEIGHTS}

@@ -29,7 +29,9 @@ def load_model(checkpoint: Checkpoint) -> Any:
         quantised = "quantization_config" in options or getattr(
             checkpoint.config, "quantization_config", None
         )
-        if settings.dtype or not {"dtype", "torch_dtype"} & options.keys():
+        if settings.dtype == "int8":
+            options["dtype"] = default_dtype(device)  # the runner converts it
+        elif settings.dtype or not {"dtype", "torch_dtype"} & options.keys():
             options["dtype"] = settings.dtype or ("auto" if quantised else default_dtype(device))
         model, report = _auto_class(checkpoint).from_pretrained(
             checkpoint.source, output_loading_info=True, **options

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -46,8 +46,82 @@ class _Call(NamedTuple):
     mask: Tensor | None
 
 
-class Plan:
+class Plan(Protocol):
     """Holds the indexes and masks of one forward pass, which all layers use."""
+
+    def attend(
+        self, layer: int, query: Tensor, new: Tensor, scale: float, softcap: float | None = None
+    ) -> Tensor:
+        """Store `new` keys and values [token, 2, head, width], and attend to all that are stored.
+
+        The result can be reshaped to [token, query head, width].
+        """
+
+
+class LockstepPlan:
+    """Serves the rows of one draw, in a third of the calls that a MixedPlan makes.
+
+    They have one length, one prompt, and the slots of one slab in order, so nothing is gathered or
+    masked.
+    """
+
+    @staticmethod
+    def suits(rows: Sequence[Segment]) -> bool:
+        first = rows[0]
+        return all(
+            (row.slot, row.slab, row.filled, row.before)
+            == (slot, first.slab, first.filled, first.before)
+            for slot, row in enumerate(rows)
+        )
+
+    def __init__(self, layout: Layout, rows: Sequence[Segment]) -> None:
+        first, group = rows[0], layout.query_heads // layout.heads
+        self._device = layout.device
+        self._shape = (len(rows), layout.heads, group, layout.width)
+        own = first.slab.data[: len(rows), :, :, :, : first.filled + 1]
+        self._newest = own[:, :, :, :, -1].unbind(1)
+        place = first.start + first.filled
+
+        def visible(data: Tensor, start: int) -> list[Any]:
+            """List each layer's keys and values, or None where they have left its window."""
+            layers = zip(*(half.unbind(1) for half in data.unbind(2)), layout.windows, strict=True)
+            seen: list[Any] = []
+            for keys, values, window in layers:
+                if window is None or (skip := place + 1 - window - start) <= 0:
+                    seen.append((keys, values))
+                else:
+                    seen.append(
+                        (keys[:, :, skip:], values[:, :, skip:]) if skip < data.shape[4] else None
+                    )
+            return seen
+
+        self._own = visible(own, first.start)
+        self._shared = [visible(s.data[None, :, :, :, :n], s.start) for s, n in first.before]
+
+    def attend(
+        self, layer: int, query: Tensor, new: Tensor, scale: float, softcap: float | None = None
+    ) -> Tensor:
+        self._newest[layer].copy_(new)
+        kernel, query = _kernel(self._device, softcap), query.reshape(self._shape)
+        output: Tensor
+        output, total = kernel(query, *self._own[layer], None, scale, softcap)
+        if not self._shared:
+            return output
+        rows, heads, group, width = self._shape
+        stacked = query.transpose(0, 1).reshape(1, heads, -1, width)
+        for span in self._shared:
+            if span[layer] is not None:
+                part, weight = kernel(stacked, *span[layer], None, scale, softcap)
+                weight = weight.view(heads, rows, group).transpose(0, 1)
+                share = (weight - total).sigmoid_().unsqueeze_(-1).to(output.dtype)
+                output.lerp_(part.view(heads, rows, group, width).transpose(0, 1), share)
+                if span is not self._shared[-1]:
+                    total = total.logaddexp(weight)
+        return output
+
+
+class MixedPlan:
+    """Serves any tokens of any segments."""
 
     def __init__(self, layout: Layout, runs: Sequence[Run], check: Callable[[], object]) -> None:
         self._layout, self._check = layout, check
@@ -79,13 +153,12 @@ class Plan:
     def attend(
         self, layer: int, query: Tensor, new: Tensor, scale: float, softcap: float | None = None
     ) -> Tensor:
-        """Store `new` keys and values [token, 2, head, width], and return [token * head, width]."""
         self._check()
         for layers, tokens, where in self._writes:
             layers[layer].index_put_(where, new if tokens is None else new[tokens])
         width = self._layout.width
         queries = query.reshape(-1, width).index_select(0, self._gather)
-        kernel = _KERNELS.get(queries.device.type, _unfused) if softcap is None else _unfused
+        kernel = _kernel(self._layout.device, softcap)
         outputs, totals = [], []
         calls = self._calls[self._layout.windows[layer]]
         for call, part in zip(calls, queries.split_with_sizes(self._sizes), strict=True):
@@ -178,7 +251,7 @@ def attend(
     new = torch.stack((key.transpose(1, 2), value.transpose(1, 2)), dim=2).flatten(0, 1)
     scale = width**-0.5 if scaling is None else scaling
     output = current_plan.get().attend(module.layer_idx, query.transpose(1, 2), new, scale, softcap)
-    return output.view(rows, length, heads, width), None
+    return output.reshape(rows, length, heads, width), None
 
 
 def _ranges(by_slot: _Readers, most_padding: int) -> Iterator[range]:
@@ -194,7 +267,9 @@ def _ranges(by_slot: _Readers, most_padding: int) -> Iterator[range]:
     yield range(first, last + 1)
 
 
-# Each kernel returns the output and the log-sum-exp. Torch's public function hides the second.
+def _kernel(device: torch.device, softcap: float | None) -> Any:
+    """Return a kernel that gives the output and the log-sum-exp, which torch's public one hides."""
+    return _KERNELS.get(device.type, _unfused) if softcap is None else _unfused
 
 
 def _on_cpu(query: Tensor, key: Tensor, value: Tensor, mask: Any, scale: float, _: Any) -> Any:

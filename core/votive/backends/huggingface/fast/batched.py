@@ -8,7 +8,14 @@ from typing import Any
 from torch import Tensor
 from transformers import AttentionInterface, DynamicCache
 
-from votive.backends.huggingface.fast.attention import Plan, Run, attend, current_plan
+from votive.backends.huggingface.fast.attention import (
+    LockstepPlan,
+    MixedPlan,
+    Plan,
+    Run,
+    attend,
+    current_plan,
+)
 from votive.backends.huggingface.fast.kv_cache import Layout, Segment, Slabs
 from votive.backends.huggingface.fast.replica import replicate
 from votive.backends.huggingface.fast.shared_prompt import Prompt, Prompts
@@ -18,6 +25,8 @@ _ATTENTION = "votive_batched"
 # A long prompt is computed in parts, which bounds its memory and lets replies go on in between.
 _PREFILL_TOKENS_ON_CPU = 256
 _PREFILL_TOKENS_ON_ACCELERATOR = 2048
+# Up to this many tokens in all, each row holds a copy of the prompt, which saves an attention call.
+_COPIED_TOKENS = 320
 
 
 class BatchedModel:
@@ -55,17 +64,18 @@ class BatchedModel:
                         last_token[prompt] = len(tokens) - 1
         self.prompts.slabs.compact()
         kept = upload(list(last_token.values()) or [0], self.layout.device)
-        logits = self.forward(runs, upload([tokens], self.layout.device), kept, check)[0]
+        plan = MixedPlan(self.layout, runs, check)
+        logits = self.forward(plan, runs, upload([tokens], self.layout.device), kept)[0]
         for prompt, row in zip(last_token, logits, strict=False):
             prompt.logits = row[None].clone()
         for segment, end in reached.items():
             segment.filled = end
 
     def forward(
-        self, runs: Sequence[Run], tokens: Tensor, kept: Tensor | int, check: Callable[[], object]
+        self, plan: Plan, runs: Sequence[Run], tokens: Tensor, kept: Tensor | int
     ) -> Tensor:
         positions = [s.start + s.shift + at for s, begin, end in runs for at in range(begin, end)]
-        previous = current_plan.set(Plan(self.layout, runs, check))
+        previous = current_plan.set(plan)
         try:
             output = self.decoder(
                 input_ids=tokens,
@@ -79,15 +89,16 @@ class BatchedModel:
         logits: Tensor = output.logits.float()
         return logits
 
-    def rows(self) -> BatchedRows:
-        return BatchedRows(self)
+    def rows(self, first: Prompt, replies: int) -> BatchedRows:
+        """Start a batch for this many `replies`, which others may join."""
+        return BatchedRows(self, copy_prompt=replies * len(first.tokens) <= _COPIED_TOKENS)
 
 
 class BatchedRows:
     """Decodes rows of any prompts and lengths. A row holds only its reply's keys and values."""
 
-    def __init__(self, model: BatchedModel) -> None:
-        self._model = model
+    def __init__(self, model: BatchedModel, *, copy_prompt: bool) -> None:
+        self._model, self._copy_prompt = model, copy_prompt
         self._slabs = Slabs(model.layout)
         self._rows: list[Segment] = []
 
@@ -97,16 +108,29 @@ class BatchedRows:
         self._slabs.place([(r, r, r.filled + 1) for r in self._rows if r.filled == r.slab.capacity])
         self._slabs.compact()
         self._model.prompts.slabs.compact()
-        runs = [Run(row, row.filled, row.filled + 1) for row in self._rows]
-        logits = self._model.forward(runs, tokens[:, None], 1, bool)
-        for row in self._rows:
+        layout = self._model.layout
+        rows = sorted(self._rows, key=lambda row: row.slot)
+        if not (lockstep := LockstepPlan.suits(rows)):
+            rows = self._rows
+        if reordered := rows != self._rows:
+            slots = upload([row.slot for row in self._rows], layout.device)
+            tokens = tokens.index_copy(0, slots, tokens)
+        runs = [Run(row, row.filled, row.filled + 1) for row in rows]
+        plan = LockstepPlan(layout, rows) if lockstep else MixedPlan(layout, runs, bool)
+        logits = self._model.forward(plan, runs, tokens[:, None], 1)[:, -1]
+        for row in rows:
             row.filled += 1
-        return logits[:, -1]
+        return logits[slots] if reordered else logits
 
     def _select(self, parents: Sequence[Any]) -> None:
         rows, copies, continued = [], [], set()
+        copy_prompt, self._copy_prompt = self._copy_prompt and len(set(parents)) == 1, False
         for parent in parents:
-            if isinstance(parent, Prompt):
+            if isinstance(parent, Prompt) and copy_prompt:
+                row = Segment((), shift=parent.spans[-1].segment.shift)
+                self._slabs.place([(row, row, len(parent.tokens) + 1)])
+                row.extend(parent.spans)
+            elif isinstance(parent, Prompt):
                 row = Segment(parent.spans, shift=parent.spans[-1].segment.shift)
                 copies.append((row, row, 1))
             elif parent in continued:

@@ -6,13 +6,13 @@ call than to compute. So matrices with the same input are joined, and the rest w
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from votive.backends.huggingface.fast.attention import current_plan
+from votive.backends.huggingface.fast.attention import Plan, current_plan
 
 _STACKS = ("LlamaModel", "MistralModel", "Qwen2Model", "Qwen3Model")
 _QKV = ("q_proj", "k_proj", "v_proj")
@@ -30,13 +30,26 @@ def join_projections(model: nn.Module) -> None:
 def simplify_layers(decoder: nn.Module) -> None:
     """Replace the layers of a BatchedModel's replica. Their hooks are no longer called."""
     for stack in _stacks(decoder):
-        stack.layers = nn.ModuleList(map(_DecodeLayer, stack.layers))
+        stack.layers = nn.ModuleList([_DecodeLayers(stack.layers)])
         stack.rotary_emb.register_forward_hook(_with_signed_sines)
 
 
-class _DecodeLayer(nn.Module):
-    def __init__(self, layer: Any) -> None:
+class _DecodeLayers(nn.Module):
+    """Stands in for all layers, so that only one call goes through torch's module machinery."""
+
+    def __init__(self, layers: Iterable[Any]) -> None:
         super().__init__()
+        self._layers = [_DecodeLayer(layer) for layer in layers]
+
+    def forward(self, hidden: Tensor, *, position_embeddings: Any, **_: Any) -> Tensor:
+        tokens, plan = hidden.flatten(0, 1), current_plan.get()
+        for layer in self._layers:
+            tokens = layer.run(tokens, plan, *position_embeddings)
+        return tokens.view(hidden.shape)
+
+
+class _DecodeLayer:
+    def __init__(self, layer: Any) -> None:
         attention, mlp = layer.self_attn, layer.mlp
         self._index, self._width = attention.layer_idx, attention.head_dim
         self._scaling = attention.scaling
@@ -50,20 +63,19 @@ class _DecodeLayer(nn.Module):
         self._attention = _joined(attention, _QKV), attention.o_proj.forward
         self._mlp = _joined(mlp, _GATE_UP), mlp.act_fn.forward, mlp.down_proj.forward
 
-    def forward(self, hidden: Tensor, *, position_embeddings: Any, **_: Any) -> Tensor:
+    def run(self, hidden: Tensor, plan: Plan, cos: Tensor, sin: Tensor) -> Tensor:
         (to_heads, to_output), (queries, keys) = self._attention, self._heads
         heads = to_heads(self._norms[0](hidden)).view(-1, queries + 2 * keys, self._width)
         query, new = heads.split_with_sizes((queries, 2 * keys), 1)
         if self._head_norms:
             for part, norm in zip((query, new[:, :keys]), self._head_norms, strict=True):
                 part.copy_(norm(part))
-        cos, sin = position_embeddings
         rotated = heads.narrow(1, 0, queries + keys)
         swapped = rotated.roll(self._width // 2, -1)
         rotated.mul_(cos).addcmul_(swapped, sin)
         new = new.view(-1, 2, keys, self._width)
-        attended = current_plan.get().attend(self._index, query, new, self._scaling)
-        hidden = to_output(attended.view(*hidden.shape[:2], -1)).add_(hidden)
+        attended = plan.attend(self._index, query, new, self._scaling)
+        hidden = to_output(attended.reshape(hidden.shape[0], -1)).add_(hidden)
 
         widen, activate, narrow = self._mlp
         gate, up = widen(self._norms[1](hidden)).chunk(2, -1)

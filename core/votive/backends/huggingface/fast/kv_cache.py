@@ -46,6 +46,12 @@ class Segment:
         """Return a view of shape [layer, key or value, head, token, width]."""
         return self.slab.data[self.slot, :, :, :, : self.filled]
 
+    def extend(self, spans: Sequence[Span]) -> None:
+        """Append a copy of other segments' keys and values. Its slot must have room for them."""
+        for segment, length in spans:
+            self.filled += length
+            self.data[:, :, :, -length:] = segment.data[:, :, :, :length]
+
 
 @dataclass(frozen=True)
 class Layout:

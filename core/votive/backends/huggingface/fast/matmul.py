@@ -13,10 +13,13 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from votive.backends.huggingface.fast.int8 import can_quantise, quantise
 
 _FEW_ROWS = range(2, 33)
 _TYPICAL_ROWS = 16
@@ -66,12 +69,12 @@ def can_pack() -> bool:
     return x86 and _packed_matmul is not None and bool(torch.backends.mkldnn.enabled)
 
 
-def pack(model: nn.Module) -> None:
+def pack(model: nn.Module, *, int8: bool = False) -> None:
     """Replace each weight by its packed form, a few at a time, so the model is never held twice."""
     # glibc keeps what the loader's threads allocated, unless it is asked to give that back.
     trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
     with ThreadPoolExecutor(min(torch.get_num_threads(), _MAX_PACK_THREADS)) as pool:
-        for _ in pool.map(_pack_layer, _plain_layers(model)):
+        for _ in pool.map(partial(_pack_layer, int8=int8), _plain_layers(model)):
             if trim is not None:
                 trim(0)
 
@@ -93,13 +96,15 @@ def transpose_if_faster(model: nn.Module) -> None:
             layer.__class__ = TransposedLinear
 
 
-def _pack_layer(layer: Any) -> None:
+def _pack_layer(layer: Any, *, int8: bool) -> None:
     weight = layer._parameters.pop("weight").detach().contiguous()
-    if can_use_float16() and _fits_16_bits(weight):
+    # Models ask a weight for its dtype and shape. Any use of its values would show.
+    layer.weight = weight.new_full((), torch.nan).expand(weight.shape)
+    if int8 and can_quantise(layer):
+        quantise(layer, weight)
+    elif can_use_float16() and _fits_16_bits(weight):
         layer.__class__ = Float16Linear
         layer.packed = torch.ops.quantized.linear_prepack_fp16(weight, layer.bias)
-        # Models ask a weight for its dtype and shape. Any use of its values would show.
-        layer.weight = weight.new_full((), torch.nan).expand(weight.shape)
     else:
         layer.__class__ = PackedLinear
         layer.weight = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
@@ -154,3 +159,5 @@ _float16_matmul: Any = (
     if all(hasattr(torch.ops.quantized, f"linear_{op}_fp16") for op in ("dynamic", "prepack"))
     else None
 )
+# Its Python wrapper searches all arguments for tracing objects, and slows a step by 5%.
+_float16_matmul = getattr(_float16_matmul, "_op", _float16_matmul)

@@ -7,6 +7,7 @@ from typing import Any
 
 from votive.backends.huggingface.fast.batched import BatchedModel
 from votive.backends.huggingface.fast.decode_layer import join_projections, simplify_layers
+from votive.backends.huggingface.fast.int8 import Int8Linear
 from votive.backends.huggingface.fast.matmul import can_pack, pack, transpose_if_faster
 from votive.backends.huggingface.fast.replica import can_replicate, replicate
 
@@ -29,6 +30,7 @@ class FastModel:
     model: Any
     batched: BatchedModel | None
     """Runs many questions at once. It is None for an untested architecture."""
+    is_int8: bool
 
 
 def is_known(config: Any) -> bool:
@@ -41,7 +43,7 @@ def is_known(config: Any) -> bool:
     )
 
 
-def optimise(model: Any, *, owned: bool) -> FastModel | None:
+def optimise(model: Any, *, owned: bool, int8: bool = False) -> FastModel | None:
     """Optimise an `owned` model in place, or a replica of any other. Return None if unsupported."""
     if not can_replicate(model):
         return None
@@ -52,10 +54,10 @@ def optimise(model: Any, *, owned: bool) -> FastModel | None:
     if known and owned:
         join_projections(model)
     if known and owned and can_pack():
-        pack(model)
+        pack(model, int8=int8)
     else:
         transpose_if_faster(model)
     batched = BatchedModel(model, owned=owned) if known else None
     if batched is not None and owned:
         simplify_layers(batched.decoder)
-    return FastModel(model, batched)
+    return FastModel(model, batched, any(type(m) is Int8Linear for m in model.modules()))
