@@ -73,3 +73,13 @@ def test_only_the_given_indexes_can_be_chosen():
 )
 def test_unshared_details_are_facts_that_no_other_text_has(text, others, unshared):
     assert unshared_details(text, others) == unshared
+
+
+def test_a_reply_that_says_nothing_does_not_win_for_having_no_detail():
+    texts = [
+        "See the handbook.",
+        "School visits take place on Tuesdays, and last 90 minutes.",
+        "School visits must be booked three weeks ahead.",
+        "School visits take place at Harrow Mill, and end with a lesson.",
+    ]
+    assert most_typical(texts) != 0

@@ -95,7 +95,9 @@ def test_a_calibration_learns_from_the_score_of_the_claims():
     assert (unchecked.confidence, codes(unchecked)) == (0, ["claims_unchecked"])
 
 
-@pytest.mark.parametrize("reply", ["NOT_IN_CONTEXT", "I'm sorry, but I can't help with that."])
+@pytest.mark.parametrize(
+    "reply", ["NOT_IN_CONTEXT", "Not applicable.", "I'm sorry, but I can't help with that."]
+)
 def test_a_reply_that_declines_is_not_judged(reply):
     judge = word_judge()
     assert ask([reply], judge=judge).abstained

@@ -54,6 +54,8 @@ class Prose(AnswerType[str]):
 
 def _only_declines(reply: str) -> bool:
     """Check if a reply declines as a whole. One that answers a part of the question does not."""
+    if re.fullmatch(r"(?i)\W*not applicable\W*", reply):
+        return True
     opening = sentences(reply[:600])
     first = next((s for s in opening if refuses(s) or not _APOLOGY.match(s)), "")
     if refuses(first):

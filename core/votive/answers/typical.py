@@ -11,12 +11,14 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
+from statistics import median
 
 from votive.answers.details import details, mentioned
 from votive.parsing.tokens import tokens
 
 # Saying what the others do not say counts this much more than leaving out what they say.
 _PRECISION_WEIGHT = 4
+_LEAST_OVERLAP = 0.4  # as a share of the median
 _CALCULATION = r"\d[^\n=]{0,40}=[ $€£\\(*]{0,4}-?\d"
 
 
@@ -46,7 +48,10 @@ def most_typical(texts: Sequence[str], among: Iterable[int] | None = None) -> in
         return doubts[False], doubts[True], -overlap
 
     ranks = {text: rank(text) for text in {texts[index] for index in indexes}}
-    return min(indexes, key=lambda index: ranks[texts[index]])
+    # A reply that says next to nothing has no detail to doubt, but the others do not bear it out.
+    least = median(-ranks[texts[index]][-1] for index in indexes) * _LEAST_OVERLAP
+    eligible = (index for index in indexes if -ranks[texts[index]][-1] >= least)
+    return min(eligible, key=lambda index: ranks[texts[index]])
 
 
 def unshared_details(text: str, others: Iterable[str]) -> list[str]:
