@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import sys
 from collections.abc import Sequence
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -22,6 +22,11 @@ app.command("diagnose")(diagnose.command)
 app.command("calibrate")(calibrate.command)
 app.command("serve")(serve.serve_command)
 app.command("mcp")(serve.mcp_command)
+
+# The base class of usage errors is click's in older versions of typer, and its own in newer ones.
+_UsageError: Any = [kind for kind in typer.BadParameter.__mro__ if hasattr(kind, "format_message")][
+    -1
+]
 
 
 @app.callback(invoke_without_command=True)
@@ -44,7 +49,7 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
         sys.exit(app(args, prog_name="votive", standalone_mode=False) or 0)
     except VotiveError as error:
         _fail(error, 1)
-    except typer.TyperException as error:
+    except _UsageError as error:
         _fail(error.format_message(), 2)
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from votive.answers.grouping import Compute
 from votive.engine.call import Outcome
 from votive.engine.dispatch import Dispatch
-from votive.engine.flight import POLL_INTERVAL, Flight
+from votive.engine.flight import Flight
 from votive.engine.limits import Limits
 from votive.support.threads import awaited, in_thread
 
@@ -93,7 +93,7 @@ async def _wait_turn(flight: Flight) -> None:
                 continue
             if each not in tickets:
                 tickets[each] = asyncio.wrap_future(each)
-            await asyncio.wait([tickets[each]], timeout=POLL_INTERVAL)
+            await asyncio.wait([tickets[each]], timeout=flight.poll_interval)
 
 
 async def _compute(step: Compute, limits: Limits) -> Any:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from votive.answers.grouping import Compute
 from votive.engine.call import Outcome
 from votive.engine.dispatch import Dispatch
-from votive.engine.flight import POLL_INTERVAL, Flight
+from votive.engine.flight import Flight
 from votive.engine.limits import Limits
 from votive.support.threads import spawn
 
@@ -97,7 +97,7 @@ def _request(flight: Flight, limits: Limits) -> Outcome:
         with closing(flight.waits()) as waits:
             for each in waits:
                 if isinstance(each, Future):
-                    wait([each], POLL_INTERVAL)
+                    wait([each], flight.poll_interval)
                 else:
                     limits.sleep(each)
         if (draw := flight.start()) is not None:

@@ -30,13 +30,14 @@ if TYPE_CHECKING:
     from asyncio import AbstractEventLoop
 
 POLL_INTERVAL = 0.1
-"""How often a waiting request checks whether it is still wanted."""
+"""How often a waiting request checks whether it is still wanted, at first."""
+_LONGEST_POLL = 1.0
 _NOTICEABLE_PAUSE = 3.0
 _LONGER_THAN_BACKOFF = 10.0
 _ANNOUNCE_INTERVAL = 60.0
 
 Wait = float | Future[None]
-"""Seconds to sleep, or a ticket to wait for, but no longer than POLL_INTERVAL."""
+"""Seconds to sleep, or a ticket to wait for, but no longer than `Flight.poll_interval`."""
 
 
 class Flight:
@@ -52,6 +53,12 @@ class Flight:
         self.timeout = self._backend.request_timeout if self._backend.remote else None
         self.started: float | None = None
         self.span = RequestSpan()
+        self._created = time.monotonic()
+
+    @property
+    def poll_interval(self) -> float:
+        """Grow with the time waited, or hundreds of queued requests would keep a core busy."""
+        return min(max(POLL_INTERVAL, (time.monotonic() - self._created) / 2), _LONGEST_POLL)
 
     def waits(self, loop: AbstractEventLoop | None = None) -> Generator[Wait, None, None]:
         """Yield what comes before the request. Raise BackendError if that would take too long."""
@@ -68,7 +75,7 @@ class Flight:
                     yield wait
                 else:
                     self._clock(None)
-                    yield min(wait, POLL_INTERVAL)
+                    yield min(wait, self.poll_interval)
 
     def start(self) -> Draw | None:
         """Announce the request and build its Draw, or return None if it is no longer wanted."""
