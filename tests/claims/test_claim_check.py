@@ -5,7 +5,7 @@ import pytest
 from tests.claims import catalogue
 from tests.claims.judging import FEE, POLICY, TRUE, word_judge
 from tests.support.scripted import Scripted
-from votive import Calibration, ClaimCheck, ConfigError, InputError, Voter
+from votive import Calibration, ClaimCheck, ConfigError, InputError, MajorityVote, Voter
 
 
 def voter(replies, judge=None, unsupported="flag", **settings):
@@ -96,7 +96,14 @@ def test_a_calibration_learns_from_the_score_of_the_claims():
 
 
 @pytest.mark.parametrize(
-    "reply", ["NOT_IN_CONTEXT", "Not applicable.", "I'm sorry, but I can't help with that."]
+    "reply",
+    [
+        "NOT_IN_CONTEXT",
+        "Not applicable.",
+        "None of the information provided in the context addresses the refund policy.",
+        "The context does not provide a refund policy.",
+        "I'm sorry, but I can't help with that.",
+    ],
 )
 def test_a_reply_that_declines_is_not_judged(reply):
     judge = word_judge()
@@ -121,3 +128,11 @@ def test_five_samples_of_ten_sentences_over_2000_tokens_take_one_judge_request()
     result = voter(catalogue.replies(), judge).ask("Compare.", context=context)
     assert (len(result.samples), len(result.claims), len(judge.prompts)) == (5, 10, 1)
     assert {claim.verdict for claim in result.claims} == {"supported"}
+
+
+def test_a_figure_of_the_passages_does_not_count_against_a_sample():
+    full = [f"Unused items can be returned {end}." for end in ("within 30 days", "for $12")]
+    assert (
+        ask([*full, "Unused items can go back to the shop."], strategy=MajorityVote(3)).prose
+        in full
+    )

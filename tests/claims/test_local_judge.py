@@ -84,3 +84,8 @@ def test_a_model_that_fails_leaves_the_claims_unchecked(monkeypatch):
     result = Voter(Scripted([TRUE]), claims=ClaimCheck(EntailmentJudge())).ask("?", context=POLICY)
     assert (result.prose, result.confidence) == (TRUE, 0)
     assert "MemoryError" in result.warnings[-1].message
+
+
+def test_similar_sentences_do_not_hide_the_one_that_states_a_claim():
+    reply = catalogue.replies()[0]
+    assert all(claim.sources for claim in score(reply, catalogue.passages(1, length=4)))

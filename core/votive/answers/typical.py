@@ -22,10 +22,13 @@ _LEAST_OVERLAP = 0.4  # as a share of the median
 _CALCULATION = r"\d[^\n=]{0,40}=[ $€£\\(*]{0,4}-?\d"
 
 
-def most_typical(texts: Sequence[str], among: Iterable[int] | None = None) -> int:
+def most_typical(
+    texts: Sequence[str], among: Iterable[int] | None = None, passages: Iterable[str] = ()
+) -> int:
     """Return the index, out of `among`, of the text that all the others bear out best.
 
-    Of texts that tie, the first in `among` is chosen.
+    A number or a name that one of `passages` holds is not in doubt. Of texts that tie,
+    the first in `among` is chosen.
     """
     indexes = list(range(len(texts)) if among is None else among)
     if len({texts[index] for index in indexes}) == 1:
@@ -36,10 +39,11 @@ def most_typical(texts: Sequence[str], among: Iterable[int] | None = None) -> in
     mentions = {text: mentioned(text) for text in copies}
     key_counts = Counter(key for text in texts for key in mentions[text])
     total = word_counts.total()
+    given = {key for passage in passages for key in mentioned(passage) if key[0] != "["}
 
     def rank(text: str) -> tuple[int, int, float]:
         doubts: Counter[bool] = Counter()
-        for detail in details(text):
+        for detail in (d for d in details(text) if given.isdisjoint(d.keys)):
             holders = max(1, *(key_counts[key] for key in detail.keys))
             doubts[detail.kind == "name"] += max(0, len(indexes) + 1 - 2 * holders)
         own = len(wording[text])

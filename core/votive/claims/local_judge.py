@@ -2,8 +2,8 @@
 
 The model reads at most 512 tokens, and is slower and less accurate on long premises. So each claim
 is paired with short ones: the sentences, from anywhere in a text, that cover most of its words.
-A claim that fails gets one wider premise, and one joined from several passages. The pairs of a
-reply are scored in batches. Their number does not depend on the size of the passages.
+A claim that fails is tried on a wider premise, a narrower one, and one from several passages. The
+pairs of a reply are scored in batches. Their number does not grow with the passages.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ def _findings(classifier: nli.Classifier, case: Case) -> list[Finding | None]:
     alone = score([_from_passages(case, statement) for statement in statements])
     joined = score(
         [
-            [] if _sources(scored or []) else _wider(case, statement)
+            [] if _sources(scored or []) else _second_chance(case, statement)
             for statement, scored in zip(statements, alone, strict=True)
         ]
     )
@@ -122,14 +122,19 @@ def _from_passages(case: Case, statement: Statement) -> list[_Premise]:
     return [_premise(case.passages[at], at, statement) for at in chosen]
 
 
-def _wider(case: Case, statement: Statement) -> list[_Premise]:
-    """Give a second chance to a claim that may sum up a passage, or draw on several."""
-    premises = _across_passages(case, statement)
+def _second_chance(case: Case, statement: Statement) -> list[_Premise]:
+    """Try other premises for a claim that failed. It may sum up a passage, or draw on several."""
+    premises, wanted = _across_passages(case, statement), terms(statement.meaning)
     for at in _ranked(case, statement)[:1]:
-        short = _premise(case.passages[at], at, statement)
-        text = case.passages[at].window_about(terms(statement.meaning), _WIDE_CHARACTERS)
-        if short.overlap >= _ON_TOPIC and len(text) > len(short.text):
-            premises.append(short._replace(text=text))
+        passage = case.passages[at]
+        first = _premise(passage, at, statement)
+        wide = passage.window_about(wanted, _WIDE_CHARACTERS)
+        if first.overlap >= _ON_TOPIC and len(wide) > len(first.text):
+            premises.append(first._replace(text=wide))
+        # Similar sentences, as in a list of prices, can distract from one that has all its words.
+        narrow = passage.excerpt(wanted, 1)
+        if wanted <= terms(narrow) and narrow != first.text:
+            premises.append(first._replace(text=narrow))
     return premises
 
 

@@ -199,7 +199,9 @@ class ResultBuilder:
         texts = list(map(self._free_text, winners))
         if kind == "answer" and self.config.claims is None and self._lack_prose(winners):
             texts = [""] * len(texts)
-        return winners[most_typical(texts, credited or None)]
+        # Only a claim check notices a number of the passages that is put in the wrong place.
+        passages = self.question.sources if self.config.claims else ()
+        return winners[most_typical(texts, credited or None, passages)]
 
     def _lack_prose(self, indexes: list[int]) -> bool:
         """Check if replies differ only in how they spell the answer, so that any one will do."""

@@ -32,6 +32,10 @@ _REFUSAL = rf"""(?ix) \b(?:
     | (?:not\senough|n['’]t\senough|insufficient)\s(?:info|data|context|details)
     | (?:there(?:\sis|['’]s|\swas)|{_SOURCE}\s(?:\w+\s)?\w+[sd]|I\s(?:found|see))\sno\s
         (?:\w+\s)?(?:information\s(?:about|on|regarding|in|provided|available|given)|mention)\b
+    | none\sof\sthe\s(?:\w+\s){{0,4}}(?:context|passages|documents|sources)\s(?:\w+\s)?
+        (?:address|mention|answer|say|state|discuss)(?:e?s)?\b
+    | the\s(?:\w+\s)?context\s(?:\w+\s)?(?:does\snot|doesn['’]t)\s(?:\w+ly\s)?
+        (?:provide|contain|give|include|cover|address)\b
     | {_SOURCE}\sonly\s(?:covers|discusses)
     | (?:impossible|not\spossible|no\sway|unable)\sto\s(?:\w+ly\s)?
         (?:determine|tell|say|know|answer|calculate|find)
