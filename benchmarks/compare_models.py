@@ -1,7 +1,7 @@
 """How long `compare` takes on six models and 1,000 questions, and whether its figure is honest.
 
 `speed` times a recording of simulated multiple-choice questions, with 16 distinct replies from each
-model, from opening the file to the recommendation. `honesty` compares on a part of a public pool,
+model, from opening the file to the recommendation. `honesty` compares on half of a public pool,
 and replays the recommended setup through the real Voter on the rest.
 """
 
@@ -9,7 +9,6 @@ import argparse
 import random
 import tempfile
 import time
-from collections import defaultdict
 from pathlib import Path
 from statistics import fmean, stdev
 
@@ -84,28 +83,41 @@ def drawn(pool, ids, models, rng):
     return recording
 
 
+def excess(choosing, checking):
+    """How far three figures lie above the recommended setup's accuracy on other questions."""
+    found = compare(choosing)
+    advice, rows = found.recommendation, found.strategies.rows
+    setup = advice.setup
+    votes = setup.strategy.budget(len(setup.models)) > 1
+    seeds = [None] if votes else range(4)  # one sample alone is a noisy measure
+    truth = fmean(
+        fmean(replay(checking, setup.strategy, models=setup.models, seed=seed).correct)
+        for seed in seeds
+    )
+    chosen = next(filter(advice.is_row, rows))["accuracy"]
+    figures = max(row["accuracy"] for row in rows), chosen, advice.accuracy
+    return [figure - truth for figure in figures]
+
+
 def honesty(arguments):
     print(
-        "| pool | labels | splits | best row | chosen row | expected |\n|---|---|---|---|---|---|"
+        "| pool | labels | best row | recommended row | figure to expect |\n|---|---|---|---|---|"
     )
-    for name, labels in (("gpqa_diamond", 100), ("exams_nine_models", 50)):
-        pool, gaps = load_pool(arguments.data, name), defaultdict(list)
+    for name in ("gpqa_diamond", "exams_nine_models"):
+        pool, gaps = load_pool(arguments.data, name), []
         for seed in range(arguments.splits):
             rng = random.Random(seed)
             ids, models = rng.sample(list(pool.examples), len(pool)), rng.sample(pool.models, 4)
-            found = compare(drawn(pool, ids[:labels], models, rng))
-            advice, rows = found.recommendation, found.strategies.rows
-            rest = drawn(pool, ids[labels:], models, rng)
-            setup = advice.setup
-            truth = fmean(replay(rest, setup.strategy, models=setup.models).correct)
-            gaps["best"].append(max(row["accuracy"] for row in rows) - truth)
-            gaps["chosen"].append(next(filter(advice.is_row, rows))["accuracy"] - truth)
-            gaps["expected"].append(advice.accuracy - truth)
+            first, second = (drawn(pool, ids[start::2], models, rng) for start in (0, 1))
+            # Each half takes both parts, so that it does not matter which is the easier.
+            gaps.append(
+                list(map(fmean, zip(excess(first, second), excess(second, first), strict=True)))
+            )
         cells = (
             f"{100 * fmean(own):+.1f} ± {196 * stdev(own) / len(own) ** 0.5:.1f}"
-            for own in gaps.values()
+            for own in zip(*gaps, strict=True)
         )
-        print(f"| {name} | {labels} | {arguments.splits} | {' | '.join(cells)} |", flush=True)
+        print(f"| {name} | {len(pool) // 2} | {' | '.join(cells)} |", flush=True)
 
 
 def main():
@@ -117,7 +129,7 @@ def main():
     timing.set_defaults(run=speed)
     checking = parts.add_parser("honesty")
     checking.add_argument("data", type=Path, help="the data folder; see docs/benchmarks/README.md")
-    checking.add_argument("--splits", type=int, default=100)
+    checking.add_argument("--splits", type=int, default=20)
     checking.set_defaults(run=honesty)
     arguments = parser.parse_args()
     arguments.run(arguments)

@@ -27,7 +27,8 @@ def write_parquet(path: Path, table: DataTable, new: NewColumns) -> None:
         columns = [_array([row[at] for row in table.rows]) for at in range(len(table.columns))]
         arrow = pa.table(columns, names=distinct_names(table.columns))
     for name, values in new.items():
-        arrow = arrow.append_column(name, _array(values))
+        column = _array(values)
+        arrow = arrow.append_column(name, column) if arrow.num_columns else pa.table({name: column})
     with path.open("wb") as file:
         pq.write_table(arrow, file)
 

@@ -79,15 +79,21 @@ def priced(**skills):
 
 
 def test_of_two_equal_models_the_cheaper_is_recommended_in_dollars():
-    found = evaluate(priced(dear=(0.7, 50), cheap=(0.7, 1)), sums(80), samples=8)
+    found = evaluate(priced(dear=(0.8, 50), cheap=(0.8, 1)), sums(50), samples=8)
     one = row_of(found.strategies, strategy="one sample", models="dear")
     assert one["cost"] == pytest.approx(12 * 50e-6)
-    chosen = next(filter(found.recommendation.is_row, found.strategies.rows))
-    vote = row_of(found.strategies, strategy="MajorityVote(samples=8, stop=Lead(2))", models="dear")
-    assert chosen["cost"] < vote["cost"] / 2
+    assert found.recommendation.models == "cheap"
     assert "per 1,000 questions against $0." in found.recommendation.text
     cascades = [row for row in found.strategies.rows if row["strategy"].startswith("Cascade")]
     assert [row["models"] for row in cascades] == ["cheap, dear"]
+
+
+@pytest.mark.parametrize(("questions", "models"), [(100, "cheap"), (12, "dear")])
+def test_a_cheap_models_vote_replaces_a_dear_sample_once_it_is_shown_to_match(questions, models):
+    voter = priced(dear=(1, 50), cheap=(0.85, 1))
+    found = evaluate(voter, sums(questions), samples=8).recommendation
+    assert found.models.startswith(models)
+    assert found.text.startswith("Vote, to save money.") == (models == "cheap")
 
 
 def test_a_routed_row_has_the_weights_that_fit_gives():

@@ -14,6 +14,9 @@ from votive.analysis.comparing.metrics import Metrics
 from votive.analysis.stats.intervals import Estimate, coverage, difference
 
 NO_GAIN = 0.005
+LARGE_GAIN = 0.05
+
+_WORTHWHILE = 0.8
 
 Candidates = Callable[[Places], Sequence[Metrics]]
 """Gives the votes to choose from, having seen only the gold answers at these places."""
@@ -55,12 +58,29 @@ def held_out_vote(
     return scores
 
 
-def held_out_best(candidates: Sequence[Metrics], folds: Sequence[Fold]) -> list[float]:
-    """Score the choice of the most accurate candidate."""
+def cheaper_match(candidates: Iterable[Metrics], single: Metrics, train: Places) -> Metrics:
+    """Return the cheapest setup that is as accurate as `single` for clearly fewer dollars.
+
+    Its interval must also rule out a large loss. If there is no such setup, return `single`.
+    """
+    base, matches = at(single.scores, train), [single]
+    for metrics in candidates if single.cost else ():
+        if metrics.cost is not None and metrics.cost <= _WORTHWHILE * (single.cost or 0):
+            gain = difference(at(metrics.scores, train), base)
+            matches += [metrics] * (gain.value >= -NO_GAIN and gain.low > -LARGE_GAIN)
+    return cheapest(matches)
+
+
+def held_out_single(
+    singles: Sequence[Metrics], votes: Candidates, folds: Sequence[Fold]
+) -> list[float]:
+    """Score the choice of the most accurate single sample, or of its cheaper match."""
     scores = []
     for train, test in folds:
-        right = {metrics: sum(at(metrics.scores, train)) for metrics in candidates}
-        scores += at(max(right, key=right.__getitem__).scores, test)
+        right = {metrics: sum(at(metrics.scores, train)) for metrics in singles}
+        best = max(right, key=right.__getitem__)
+        others = [*singles, *votes(train)] if best.cost else []
+        scores += at(cheaper_match(others, best, train).scores, test)
     return scores
 
 

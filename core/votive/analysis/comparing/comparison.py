@@ -186,7 +186,7 @@ def summarise(
     """Add the baselines to `runs`, and with `search` more ensembles, and recommend one setup."""
     check_max_error(max_error)
     columns = breakdown.checked_columns(by, list(graded.recording.examples.values()))
-    singles, single, extras = _baselines(graded, with_best_of_n)
+    ones, singles, single, extras = _baselines(graded, with_best_of_n)
     runs = [run for run in runs if run.strategy != MajorityVote(1, 0)]
     folds, every = folds_of(graded), range(len(graded.labelled))
     searches = searches_of(graded, folds) if search else []
@@ -201,9 +201,11 @@ def summarise(
 
     given = [run.contender for run in runs]
     found = [run for each in searches for run in each.listed() if run.contender not in given]
-    listed = [*map(measure, [*singles, *runs]), *map(measure_found, found)]
-    baseline = listed[singles.index(single)]
-    advice, chosen = recommend(graded, Contest(listed, screened, baseline, folds), max_error)
+    measured = {run: measure(run) for run in ones}
+    listed = [*(measured[run] for run in singles), *map(measure, runs), *map(measure_found, found)]
+    baseline = measured[single]
+    contest = Contest(listed, screened, baseline, list(measured.values()), folds)
+    advice, chosen = recommend(graded, contest, max_error)
     best = [r for each in searches for r in each.best_of_each_kind(each.screened(every), every)]
     shown = list(dict.fromkeys([*listed, *map(measure_found, best), chosen]))
     if searches:
@@ -233,8 +235,8 @@ def summarise(
 
 def _baselines(
     graded: GradedRecording, with_best_of_n: bool
-) -> tuple[list[StrategyRun], StrategyRun, list[StrategyRun]]:
-    """Return the single samples to show, the best of them, and the best-of-N runs."""
+) -> tuple[list[StrategyRun], list[StrategyRun], StrategyRun, list[StrategyRun]]:
+    """Return all the single samples, those to show, the best one, and the best-of-N runs."""
     gold = [question.correct for question in graded.questions]
     # The strongest single sample is the one to beat, at any temperature: else a vote would get
     # the credit for a better temperature. Without labels, that is simply the first.
@@ -244,7 +246,7 @@ def _baselines(
     key, best = (max(keys, key=right.__getitem__) for keys in (graded.main_keys, ones))
     singles = [t for c, t in ones.items() if c in (*graded.main_keys, best) or not c.temperature]
     extras = best_of_n(graded, key) if with_best_of_n and graded.depths[key] > 1 else []
-    return singles, ones[best], extras
+    return list(ones.values()), singles, ones[best], extras
 
 
 def _judging(graded: GradedRecording, runs: Sequence[StrategyRun], search: bool) -> Counter[str]:

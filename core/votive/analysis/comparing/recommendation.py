@@ -9,9 +9,9 @@ from statistics import NormalDist, fmean
 from typing import Any, Literal, NamedTuple
 
 from votive.analysis.comparing import choosing
-from votive.analysis.comparing.choosing import NO_GAIN, cheapest
+from votive.analysis.comparing.choosing import LARGE_GAIN, NO_GAIN, cheapest
 from votive.analysis.comparing.contenders import Contender, prompt_name
-from votive.analysis.comparing.folds import Fold
+from votive.analysis.comparing.folds import Fold, Places
 from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.metrics import Metrics
 from votive.analysis.comparing.voter_code import voter_code
@@ -23,7 +23,6 @@ Verdict = Literal["vote", "dont_vote", "unclear"]
 
 _SIGNIFICANCE = 0.05
 _SMALL_GAIN = 0.02
-_LARGE_GAIN = 0.05
 _SAME_ANSWER = 0.98
 _USEFUL_AUROC = 0.7
 _FEW_QUESTIONS = 30
@@ -68,6 +67,8 @@ class Contest(NamedTuple):
     """The subsets and cascades."""
     single: Metrics
     """The best single sample."""
+    singles: Sequence[Metrics]
+    """One sample of each model, prompt and temperature."""
     folds: Sequence[Fold]
 
 
@@ -116,7 +117,8 @@ def recommend(
 
 
 def _with_labels(graded: GradedRecording, listed: Sequence[Metrics], contest: Contest) -> _Advice:
-    single, screened = contest.single, contest.screened(range(len(graded.labelled)))
+    every = range(len(graded.labelled))
+    single, screened = contest.single, contest.screened(every)
     # The best of many looks better than it is, so apply a weighted Bonferroni correction.
     weights = dict.fromkeys(listed, 1.0)
     weights |= {metrics: min(1.0, _SCREENED_AS_ROWS / len(screened)) for metrics in screened}
@@ -125,8 +127,11 @@ def _with_labels(graded: GradedRecording, listed: Sequence[Metrics], contest: Co
     gains = {metrics: metrics.gain for metrics in weights if metrics.gain}
     proven = [m for m, gain in gains.items() if choosing.z_score(gain) > bars[m]]
     best, chosen = choosing.best_and_chosen({m: m.scores for m in proven or weights})
-    gain = gains[best]
-    if proven and gain.value > NO_GAIN:
+
+    def votes(train: Places) -> list[Metrics]:
+        return [*listed, *contest.screened(train)]
+
+    if proven and gains[best].value > NO_GAIN:
         text = (
             f"Vote. {name_of(graded, chosen)} is right {fmean(chosen.scores):.1%} of the time, "
             f"against {fmean(single.scores):.1%} for {name_of(graded, single)}: "
@@ -137,17 +142,38 @@ def _with_labels(graded: GradedRecording, listed: Sequence[Metrics], contest: Co
                 f" {name_of(graded, best)} reached {fmean(best.scores):.1%}, which is within the "
                 "noise and costs more."
             )
-        held_out = choosing.held_out_vote(
-            lambda train: [*listed, *contest.screened(train)], single, len(proven), contest.folds
-        )
+        held_out = choosing.held_out_vote(votes, single, len(proven), contest.folds)
         return _with_expectation(_Advice("vote", chosen, text), held_out, len(weights))
+    held_out = choosing.held_out_single(contest.singles, votes, contest.folds)
+    tried = [*contest.singles, *weights]
+    if (match := choosing.cheaper_match(tried, single, every)) is not single:
+        assert match.gain is not None
+        text = (
+            f"{'Vote, to save money' if match.run.votes else 'Use a cheaper model'}. "
+            f"{name_of(graded, match)} is right {fmean(match.scores):.1%} of the time, against "
+            f"{fmean(single.scores):.1%} for {name_of(graded, single)}: {_points(match.gain)}, "
+            f"for {_times(match, single)}. No vote is shown to be more accurate."
+        )
+        advice = _Advice("vote" if match.run.votes else "dont_vote", match, text)
+        return _with_expectation(advice, held_out, len(tried))
+    verdict, text = _without_gain(graded, best, single, bars[best], len(weights))
+    advice = _with_expectation(_Advice(verdict, single, text), held_out, len(contest.singles))
+    return advice._replace(text=advice.text + _for_confidence(graded, listed, single))
+
+
+def _without_gain(
+    graded: GradedRecording, best: Metrics, single: Metrics, bar: float, tried: int
+) -> tuple[Verdict, str]:
+    """Say whether a gain is ruled out or only unproven. `bar` is the z that would prove it."""
+    gain = best.gain
+    assert gain is not None
     found = (
         f"The best vote, {name_of(graded, best)}, gave {_points(gain)} for {_times(best, single)}."
     )
     use = f"Use {name_of(graded, single)}, which is right {fmean(single.scores):.1%} of the time"
     verdict: Verdict = "unclear"
     # Too few questions show no gain whatever the truth, unless the vote hardly changes an answer.
-    if gain.value <= NO_GAIN and gain.high >= _LARGE_GAIN and single.agreement < _SAME_ANSWER:
+    if gain.value <= NO_GAIN and gain.high >= LARGE_GAIN and single.agreement < _SAME_ANSWER:
         text = (
             f"Voting is not shown to pay. {found} These questions are too few to rule out a gain. "
             f"{use}, or label more of them."
@@ -155,17 +181,14 @@ def _with_labels(graded: GradedRecording, listed: Sequence[Metrics], contest: Co
     elif gain.value <= NO_GAIN or gain.high < _SMALL_GAIN:
         verdict, text = "dont_vote", f"Don't vote. {found} {use}."
     else:
-        needed = len(graded.labelled) * max(1.5, ((bars[best] + 1) * gain.error / gain.value) ** 2)
+        needed = len(graded.labelled) * max(1.5, ((bar + 1) * gain.error / gain.value) ** 2)
         needed = max(needed, _ENOUGH_QUESTIONS)
         rounded = int(round(needed, 1 - int(math.log10(needed))))
         text = (
-            f"Voting is not shown to pay. {found} As the best of {len(weights)} tried, that could "
+            f"Voting is not shown to pay. {found} As the best of {tried} tried, that could "
             f"be chance. {use}, or settle it with about {rounded:,} labelled questions."
         )
-    singles = _singles(contest)
-    held_out = choosing.held_out_best(singles, contest.folds)
-    advice = _with_expectation(_Advice(verdict, single, text), held_out, len(singles))
-    return advice._replace(text=advice.text + _for_confidence(graded, listed, single))
+    return verdict, text
 
 
 def _with_expectation(advice: _Advice, held_out: Sequence[float], tried: int) -> _Advice:
@@ -184,7 +207,7 @@ def _within_error(
     graded: GradedRecording, listed: Sequence[Metrics], contest: Contest, max_error: float
 ) -> _Advice:
     def candidates(train: Sequence[int]) -> list[Metrics]:
-        return [*_singles(contest), *listed, *contest.screened(train)]
+        return [*contest.singles, *listed, *contest.screened(train)]
 
     every, rate = range(len(graded.labelled)), f"{max_error * 100:g}%"
     chosen, answered = choosing.most_answered(tried := candidates(every), max_error, every)
@@ -239,10 +262,6 @@ def _for_confidence(graded: GradedRecording, votes: Sequence[Metrics], single: M
         f"{name_of(graded, found)} has an AUROC of {found.auroc:.2f}. To choose for that, give "
         "--max-error."
     )
-
-
-def _singles(contest: Contest) -> list[Metrics]:
-    return [m for m in contest.listed if m.run.strategy is not None and not m.run.votes]
 
 
 def _times(metrics: Metrics, single: Metrics) -> str:

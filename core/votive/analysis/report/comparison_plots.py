@@ -2,55 +2,84 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from votive.analysis.comparing.categories import NO_LABEL
 from votive.analysis.comparing.comparison import Comparison
 from votive.analysis.diagnosing.diagnosis import Diagnosis
-from votive.analysis.report.drawing import COLOURS, GREY, Rows, draw_grid, short
+from votive.analysis.report.drawing import COLOURS, GREY, Rows, add_legend, draw_grid, short
 from votive.analysis.stats.tables import Table
 
 MOST_CATEGORIES = 40
+
+_MOST_NUMBERED = 15
+# Orange marks the recommended setup.
+_UNCHOSEN = list(itertools.product("os^D", (COLOURS[0], *COLOURS[2:], "#1c2330")))
 
 Row = Mapping[str, Any]
 
 
 def cost(figure: Figure, diagnosis: Diagnosis) -> None:
-    axes, rows = figure.subplots(), diagnosis.comparison.strategies.rows
+    rows = diagnosis.comparison.strategies.rows
+    if crowded := len(rows) > _MOST_NUMBERED:
+        figure.set_size_inches(11.2, 4.6)
+    axes = figure.subplots()
+    score = "accuracy" if diagnosis.comparison.labelled else "agreement"
+    points = list(zip(_cost_axis(axes, rows), (row[score] for row in rows), strict=True))
+    groups = ["several models" if _is_ensemble(row) else short(row["models"]) for row in rows]
+    styles = dict(zip(dict.fromkeys(groups), itertools.cycle(_UNCHOSEN), strict=False))
+    frontier = [(x, y) for x, y in points if not any(a <= x and b > y for a, b in points)]
+    labels = {}
+    for number, (row, group, point) in enumerate(zip(rows, groups, points, strict=True), 1):
+        marker, colour = styles[group]
+        hollow = row["strategy"].startswith(("one sample", "best of"))
+        axes.plot(*point, marker, color=colour, mfc="w" if hollow else colour, zorder=3)
+        if chosen := diagnosis.recommendation.is_row(row):
+            axes.plot(*point, "o", color=COLOURS[1], mfc="none", markersize=12, mew=2, zorder=4)
+        if score == "accuracy" and (chosen or not crowded):
+            axes.vlines(point[0], row["accuracy_low"], row["accuracy_high"], colour, alpha=0.25)
+        if chosen or point in frontier or not crowded:
+            labels[number] = point
+    axes.step(*zip(*sorted(frontier), strict=True), where="post", color=GREY, linewidth=0.8)
+    axes.margins(x=0.08, y=0.1)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.set(ylabel=score)
+    if len(styles) > 1:
+        add_legend(figure, axes, styles, columns=4 if crowded else 2)
+    _number(axes, labels)
+
+
+def _cost_axis(axes: Axes, rows: Rows) -> list[float]:
+    """Label the axis with the best measure of cost that all rows have, and place each row."""
     priced = all(row["cost"] is not None for row in rows) and any(row["cost"] for row in rows)
     key = "cost" if priced else "tokens" if all(row["tokens"] for row in rows) else "samples"
-    score = "accuracy" if diagnosis.comparison.labelled else "agreement"
-    points = [(row[key] * (1000 if priced else 1), row[score]) for row in rows]
-    for row, (x, y) in zip(rows, points, strict=True):
-        colour = GREY if row["strategy"].startswith(("one sample", "best of")) else COLOURS[0]
-        chosen = diagnosis.recommendation.is_row(row)
-        colour = COLOURS[1] if chosen else colour
-        if score == "accuracy" and (chosen or len(rows) < 16):
-            axes.vlines(x, row["accuracy_low"], row["accuracy_high"], colour, alpha=0.25)
-        axes.plot(x, y, "o", color=colour, zorder=3 + chosen)
-    frontier = [(x, y) for x, y in points if not any(a <= x and b > y for a, b in points)]
-    axes.step(*zip(*sorted(frontier), strict=True), where="post", color=GREY, linewidth=0.8)
-    positive = [x for x, _ in points if x]
-    if len(positive) < len(points):  # a free model has no place on a log scale
-        axes.set_xscale("symlog", linthresh=min(positive), linscale=0.4)
-    else:
-        axes.set_xscale("log")
-        wide = max(positive) > 100 * min(positive)
-        axes.xaxis.set_major_locator(LogLocator(subs=(1,) if wide else (1, 2, 5)))
-    axes.margins(x=0.14, y=0.1)
-    axes.xaxis.set_major_formatter(StrMethodFormatter("$" * priced + "{x:,.10g}"))
+    costs = [row[key] * (1000 if priced else 1) for row in rows]
+    axes.set_xlabel("dollars per 1,000 questions" if priced else f"{key} per question")
+    text = ("$" * priced + "{x:,.10g}").format
+    least, most = min(filter(None, costs)), max(costs)
+    if most < 8 * least:
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _: text(x=x)))
+        return costs
+    axes.set_xscale("log")
+    ticks = LogLocator(subs=(1,) if most > 100 * least else (1, 2, 5)).tick_values(least, most)
+    names = {x: text(x=x) for x in ticks if least / 1.3 <= x <= most * 1.3}
+    free = least / 4  # a log scale has no zero
+    if not all(costs):
+        names[free] = "free"
+    axes.set_xticks(list(names), list(names.values()))
     axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
-    axes.set(
-        xlabel="dollars per 1,000 questions" if priced else f"{key} per question", ylabel=score
-    )
-    _number(axes, points)
+    return [x or free for x in costs]
+
+
+def _is_ensemble(row: Row) -> bool:
+    return row["models"] == "all" or ", " in row["models"]
 
 
 def reliability(figure: Figure, diagnosis: Diagnosis) -> None:
@@ -104,15 +133,16 @@ def confusion(figure: Figure, diagnosis: Diagnosis) -> None:
 
 
 def _curves(comparison: Comparison) -> list[tuple[str, Row, str]]:
-    """Choose the votes to draw: the recommended, the most telling, the largest and the smallest."""
+    """Choose the votes to draw: the recommended, the best, the largest, and a cheap one."""
     rows = comparison.strategies.rows
     votes = [number for number, row in enumerate(rows) if row["ece"] is not None]
     chosen = [number for number in votes if comparison.recommendation.is_row(rows[number])]
+    alike = [n for n in votes if rows[n]["models"] == comparison.recommendation.models]
     wanted = [
         *chosen,
+        max(votes, key=lambda number: rows[number]["accuracy"]),
         max(votes, key=lambda number: (rows[number]["samples"], -number)),
-        max(votes, key=lambda number: rows[number]["auroc"] or 0),
-        min(votes, key=lambda number: rows[number]["samples"]),
+        min(alike or votes, key=lambda number: rows[number]["samples"]),
     ]
     colours = [*[COLOURS[1]] * len(chosen), COLOURS[0], *COLOURS[2:]]
     curves = []
@@ -135,11 +165,11 @@ def _finish_in_percent(figure: Figure, axes: Axes) -> None:
     figure.legend(loc="outside upper left")
 
 
-def _number(axes: Axes, points: Sequence[tuple[float, float]]) -> None:
-    """Label the points from 1. Those that nearly coincide share a label."""
+def _number(axes: Axes, points: Mapping[int, tuple[float, float]]) -> None:
+    """Label the points with their numbers. Those that nearly coincide share a label."""
     axes.autoscale_view()
     groups: list[tuple[Any, tuple[float, float], list[str]]] = []
-    for number, point in enumerate(points, 1):
+    for number, point in points.items():
         spot = axes.transData.transform(point)
         near = (g for g in groups if abs(g[0][0] - spot[0]) < 8 and abs(g[0][1] - spot[1]) < 11)
         if group := next(near, None):
@@ -148,7 +178,7 @@ def _number(axes: Axes, points: Sequence[tuple[float, float]]) -> None:
             groups.append((spot, point, [str(number)]))
     for spot, point, numbers in groups:
         crowded = any(0 < g[0][0] - spot[0] < 45 and abs(g[0][1] - spot[1]) < 11 for g in groups)
-        offset, side = ((-6, 0), "right") if crowded else ((6, 0), "left")
+        offset, side = ((-8, 5), "right") if crowded else ((8, 5), "left")
         label = ",".join(numbers)
         axes.annotate(
             label, point, offset, textcoords="offset points", size=8, ha=side, va="center"

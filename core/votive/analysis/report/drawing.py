@@ -37,9 +37,11 @@ def styles_of(names: Iterable[str]) -> dict[str, tuple[str, str]]:
     return dict(zip(dict.fromkeys(names), styles, strict=False))
 
 
-def add_legend(figure: Figure, axes: Axes, styles: Mapping[str, tuple[str, str]]) -> None:
+def add_legend(
+    figure: Figure, axes: Axes, styles: Mapping[str, tuple[str, str]], columns: int = 2
+) -> None:
     handles = [axes.plot([], [], marker, color=colour)[0] for marker, colour in styles.values()]
-    figure.legend(handles, list(styles), loc="outside upper left", ncols=2)
+    figure.legend(handles, list(styles), loc="outside upper left", ncols=columns)
 
 
 def draw_grid(

@@ -49,7 +49,8 @@ def plots(diagnosis: Diagnosis) -> list[Plot]:
                 figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
                 url = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
                 made.append(Plot(title, caption, url, figure.get_figwidth() > _SIZE[0]))
-    return sorted(made, key=lambda plot: plot.wide)
+    # After the first, the wide ones go last, so that the others fill their rows.
+    return [made[0], *sorted(made[1:], key=lambda plot: plot.wide)]
 
 
 def _wanted(
@@ -61,8 +62,8 @@ def _wanted(
     return [
         (
             f"{'Accuracy' if labelled else 'Agreement with the largest vote'} against cost",
-            "Numbers are the rows of the table. The recommended one is orange; baselines are grey. "
-            "The line follows the best at each cost.",
+            "Numbers are the rows of the table. The recommended one has an orange ring, and "
+            "baselines are hollow. The line follows the best at each cost.",
             comparison_plots.cost,
             True,
         ),

@@ -93,6 +93,7 @@ class Table:
         file, lines = as_path(path), range(2, len(self.rows) + 2)
         table = DataTable([], [[] for _ in self.rows], lines)
         check_format(file, table)
+        _make_folder(file.parent)
         write_table(file, table, {key: [row.get(key) for row in self.rows] for key in self._fields})
 
     @property
@@ -123,15 +124,18 @@ def dollars(amount: float) -> str:
 
 def write_csv(tables: Iterable[Table], folder: FilePath) -> list[Path]:
     """Save each table that has rows as `NAME.csv` in `folder`, and give the paths."""
-    folder = as_path(folder)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from None
+    _make_folder(folder := as_path(folder))
     paths = {folder / f"{table.name}.csv": table for table in tables if table.rows}
     for path, table in paths.items():
         table.to_csv(path)
     return list(paths)
+
+
+def _make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from None
 
 
 def _printable(text: str) -> str:
