@@ -49,6 +49,7 @@ def main():
     Voter(models, answer=ONE_WORD, reasoning=False, max_tokens=8, seed=0).save(folder / "both.json")
     words = [
         *("eval", folder / "shapes.parquet", "--voter", folder / "both.json", "--samples", 8),
+        *("--concurrency", 1),  # each question in flight holds its image in both models
         *("--by", "task", "--record", folder / "run.jsonl", "--report", folder / "report.html"),
     ]
     print("votive", shlex.join(map(str, words)), flush=True)

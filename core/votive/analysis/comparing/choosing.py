@@ -7,19 +7,49 @@ the choice is made again without each fold, and scored on that fold alone.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from statistics import fmean
+from statistics import NormalDist, fmean
+from typing import NamedTuple
 
 from votive.analysis.comparing.folds import Fold, Places, at
 from votive.analysis.comparing.metrics import Metrics
-from votive.analysis.stats.intervals import Estimate, coverage, difference
+from votive.analysis.stats.intervals import coverage, difference
 
 NO_GAIN = 0.005
 LARGE_GAIN = 0.05
 
+_SIGNIFICANCE = 0.05
 _WORTHWHILE = 0.8
+# In the correction for multiple tests, all the subsets and cascades count as this many rows.
+_SCREENED_AS_ROWS = 3
 
-Candidates = Callable[[Places], Sequence[Metrics]]
-"""Gives the votes to choose from, having seen only the gold answers at these places."""
+
+class Contest(NamedTuple):
+    """Holds all that there is to choose from."""
+
+    votes: Sequence[Metrics]
+    """The votes that always have a row."""
+    screened: Callable[[Places], Sequence[Metrics]]
+    """Gives the subsets and cascades, having seen only the gold answers at these places."""
+    single: Metrics
+    """The best single sample."""
+    singles: Sequence[Metrics]
+    """One sample of each model, prompt and temperature."""
+    folds: Sequence[Fold]
+
+    def candidates(self, train: Places) -> list[Metrics]:
+        return [*self.singles, *self.votes, *self.screened(train)]
+
+
+class Selection(NamedTuple):
+    chosen: Metrics
+    best: Metrics
+    """The most accurate vote, among the proven ones if there are any."""
+    gained: bool
+    """True if a vote is proven to beat the best single sample."""
+    bar: float
+    """The z-score that proves the gain of `best`."""
+    votes: int
+    """How many votes were tried."""
 
 
 def cheapest(candidates: Iterable[Metrics]) -> Metrics:
@@ -41,24 +71,33 @@ def best_and_chosen(scores: Mapping[Metrics, Sequence[float]]) -> tuple[Metrics,
     return best, cheapest(m for m, gap in gaps.items() if gap.value <= max(gap.error, NO_GAIN))
 
 
-def z_score(gain: Estimate) -> float:
-    return (gain.low + gain.high) / 2 / gain.error
+def most_accurate(contest: Contest, train: Places) -> Selection:
+    """Choose a vote that is proven to beat the best single sample, or else that or its match."""
+    right = {metrics: sum(at(metrics.scores, train)) for metrics in contest.singles}
+    single = max([contest.single, *right], key=right.__getitem__)
+    screened = contest.screened(train)
+    # The best of many looks better than it is, so apply a weighted Bonferroni correction.
+    weights = dict.fromkeys(contest.votes, 1.0)
+    weights |= {metrics: min(1.0, _SCREENED_AS_ROWS / len(screened)) for metrics in screened}
+    level = _SIGNIFICANCE / max(sum(weights.values()), 2)
+    bars = {m: NormalDist().inv_cdf(1 - level * weight) for m, weight in weights.items()}
+    base, scores = at(single.scores, train), {m: at(m.scores, train) for m in weights}
+    gains = {metrics: difference(own, base) for metrics, own in scores.items()}
+    proven = [m for m, gain in gains.items() if (gain.low + gain.high) / 2 > bars[m] * gain.error]
+    best, chosen = best_and_chosen({m: scores[m] for m in proven or weights})
+    gained = bool(proven) and gains[best].value > NO_GAIN
+    if not gained:
+        chosen = _cheaper_match([*contest.singles, *weights], single, train)
+    return Selection(chosen, best, gained, bars[best], len(weights))
 
 
-def held_out_vote(
-    candidates: Candidates, single: Metrics, proven: int, folds: Sequence[Fold]
-) -> list[float]:
-    """Score the choice of a vote, among as many of the surest gains as all the questions proved."""
-    scores = []
-    for train, test in folds:
-        base = at(single.scores, train)
-        own = {metrics: at(metrics.scores, train) for metrics in candidates(train)}
-        surest = sorted(own, key=lambda m: -z_score(difference(own[m], base)))[:proven]
-        scores += at(best_and_chosen({m: own[m] for m in surest})[1].scores, test)
-    return scores
+def held_out_accuracy(contest: Contest) -> list[float]:
+    """Score all of `most_accurate`, with its test for a gain, on each fold in turn."""
+    chosen = ((most_accurate(contest, train).chosen, test) for train, test in contest.folds)
+    return [score for metrics, test in chosen for score in at(metrics.scores, test)]
 
 
-def cheaper_match(candidates: Iterable[Metrics], single: Metrics, train: Places) -> Metrics:
+def _cheaper_match(candidates: Iterable[Metrics], single: Metrics, train: Places) -> Metrics:
     """Return the cheapest setup that is as accurate as `single` for clearly fewer dollars.
 
     Its interval must also rule out a large loss. If there is no such setup, return `single`.
@@ -69,19 +108,6 @@ def cheaper_match(candidates: Iterable[Metrics], single: Metrics, train: Places)
             gain = difference(at(metrics.scores, train), base)
             matches += [metrics] * (gain.value >= -NO_GAIN and gain.low > -LARGE_GAIN)
     return cheapest(matches)
-
-
-def held_out_single(
-    singles: Sequence[Metrics], votes: Candidates, folds: Sequence[Fold]
-) -> list[float]:
-    """Score the choice of the most accurate single sample, or of its cheaper match."""
-    scores = []
-    for train, test in folds:
-        right = {metrics: sum(at(metrics.scores, train)) for metrics in singles}
-        best = max(right, key=right.__getitem__)
-        others = [*singles, *votes(train)] if best.cost else []
-        scores += at(cheaper_match(others, best, train).scores, test)
-    return scores
 
 
 def answered(metrics: Metrics, max_error: float, train: Places, test: Places) -> list[float]:
@@ -106,13 +132,11 @@ def most_answered(
     return chosen, fmean(marks[chosen])
 
 
-def held_out_answers(
-    candidates: Candidates, max_error: float, folds: Sequence[Fold]
-) -> list[float]:
+def held_out_answers(contest: Contest, max_error: float) -> list[float]:
     """Score `most_answered` and its threshold, on the questions that it answers."""
     scores = []
-    for train, test in folds:
-        chosen, _ = most_answered(candidates(train), max_error, train)
+    for train, test in contest.folds:
+        chosen, _ = most_answered(contest.candidates(train), max_error, train)
         marks = answered(chosen, max_error, train, test)
         scores += [chosen.scores[place] for place, mark in zip(test, marks, strict=True) if mark]
     return scores

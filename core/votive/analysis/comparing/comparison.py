@@ -11,6 +11,7 @@ from typing import Any
 
 from votive.analysis.comparing import breakdown, categories, tabulation
 from votive.analysis.comparing.best_of_n import best_of_n
+from votive.analysis.comparing.choosing import Contest
 from votive.analysis.comparing.contenders import (
     Contender,
     ThresholdN,
@@ -22,7 +23,7 @@ from votive.analysis.comparing.folds import Places, folds_of
 from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.metrics import Metrics, measurer
 from votive.analysis.comparing.notes import notes_on
-from votive.analysis.comparing.recommendation import Contest, Recommendation, name_of, recommend
+from votive.analysis.comparing.recommendation import Recommendation, name_of, recommend
 from votive.analysis.comparing.search import LEAST_LABELS, searches_of
 from votive.analysis.comparing.simulation import run_contender, simulated
 from votive.analysis.comparing.strategy_runs import StrategyRun, one_sample
@@ -204,7 +205,8 @@ def summarise(
     measured = {run: measure(run) for run in ones}
     listed = [*(measured[run] for run in singles), *map(measure, runs), *map(measure_found, found)]
     baseline = measured[single]
-    contest = Contest(listed, screened, baseline, list(measured.values()), folds)
+    votes = [metrics for metrics in listed if metrics.run.votes]
+    contest = Contest(votes, screened, baseline, list(measured.values()), folds)
     advice, chosen = recommend(graded, contest, max_error)
     best = [r for each in searches for r in each.best_of_each_kind(each.screened(every), every)]
     shown = list(dict.fromkeys([*listed, *map(measure_found, best), chosen]))

@@ -5,13 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from statistics import NormalDist, fmean
+from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
 from votive.analysis.comparing import choosing
-from votive.analysis.comparing.choosing import LARGE_GAIN, NO_GAIN, cheapest
+from votive.analysis.comparing.choosing import LARGE_GAIN, NO_GAIN, Contest, Selection, cheapest
 from votive.analysis.comparing.contenders import Contender, prompt_name
-from votive.analysis.comparing.folds import Fold, Places
 from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.metrics import Metrics
 from votive.analysis.comparing.voter_code import voter_code
@@ -21,14 +20,11 @@ from votive.recording.grading import UNREADABLE
 
 Verdict = Literal["vote", "dont_vote", "unclear"]
 
-_SIGNIFICANCE = 0.05
 _SMALL_GAIN = 0.02
 _SAME_ANSWER = 0.98
 _USEFUL_AUROC = 0.7
 _FEW_QUESTIONS = 30
 _ENOUGH_QUESTIONS = 100
-# In the correction for multiple tests, all the subsets and cascades count as this many rows.
-_SCREENED_AS_ROWS = 3
 
 
 @dataclass(frozen=True)
@@ -58,20 +54,6 @@ class Recommendation:
         return f"{self.text}\n\n{self.code}"
 
 
-class Contest(NamedTuple):
-    """Holds all that a recommendation chooses from."""
-
-    listed: Sequence[Metrics]
-    """The runs that always have a row."""
-    screened: choosing.Candidates
-    """The subsets and cascades."""
-    single: Metrics
-    """The best single sample."""
-    singles: Sequence[Metrics]
-    """One sample of each model, prompt and temperature."""
-    folds: Sequence[Fold]
-
-
 class _Advice(NamedTuple):
     verdict: Verdict
     chosen: Metrics
@@ -84,8 +66,9 @@ def recommend(
     graded: GradedRecording, contest: Contest, max_error: float | None = None
 ) -> tuple[Recommendation, Metrics]:
     """Recommend a vote only if it beats the best single sample, or answers more in `max_error`."""
-    single, votes = contest.single, [metrics for metrics in contest.listed if metrics.run.votes]
-    picks = (pick for metrics in contest.listed for picks in metrics.run.picks for pick in picks)
+    single, votes = contest.single, contest.votes
+    runs = (metrics.run for metrics in (*contest.singles, *votes))
+    picks = (pick for run in runs for picks in run.picks for pick in picks)
     if not votes:
         text = "No vote could be tried. Record at least 5 samples of each question."
         advice = _Advice("unclear", single, text)
@@ -95,9 +78,9 @@ def recommend(
     elif not graded.labelled:
         advice = _without_labels(graded, votes, single)
     elif max_error is None:
-        advice = _with_labels(graded, votes, contest)
+        advice = _with_labels(graded, contest)
     else:
-        advice = _within_error(graded, votes, contest, max_error)
+        advice = _within_error(graded, contest, max_error)
     verdict, chosen, text, expected, answered = advice
     if (count := len(graded.labelled) or len(graded.ids)) < _FEW_QUESTIONS:
         text += (
@@ -116,56 +99,46 @@ def recommend(
     return found, chosen
 
 
-def _with_labels(graded: GradedRecording, listed: Sequence[Metrics], contest: Contest) -> _Advice:
-    every = range(len(graded.labelled))
-    single, screened = contest.single, contest.screened(every)
-    # The best of many looks better than it is, so apply a weighted Bonferroni correction.
-    weights = dict.fromkeys(listed, 1.0)
-    weights |= {metrics: min(1.0, _SCREENED_AS_ROWS / len(screened)) for metrics in screened}
-    level = _SIGNIFICANCE / max(sum(weights.values()), 2)
-    bars = {m: NormalDist().inv_cdf(1 - level * weight) for m, weight in weights.items()}
-    gains = {metrics: metrics.gain for metrics in weights if metrics.gain}
-    proven = [m for m, gain in gains.items() if choosing.z_score(gain) > bars[m]]
-    best, chosen = choosing.best_and_chosen({m: m.scores for m in proven or weights})
-
-    def votes(train: Places) -> list[Metrics]:
-        return [*listed, *contest.screened(train)]
-
-    if proven and gains[best].value > NO_GAIN:
+def _with_labels(graded: GradedRecording, contest: Contest) -> _Advice:
+    single, selection = contest.single, choosing.most_accurate(contest, range(len(graded.labelled)))
+    chosen, best, hint = selection.chosen, selection.best, ""
+    verdict: Verdict = "vote" if chosen.run.votes else "dont_vote"
+    if chosen is single:
+        verdict, text = _without_gain(graded, selection, single)
+        hint = _for_confidence(graded, contest.votes, single)
+    else:
+        assert chosen.gain is not None
+        cheaper = "Vote, to save money" if chosen.run.votes else "Use a cheaper model"
         text = (
-            f"Vote. {name_of(graded, chosen)} is right {fmean(chosen.scores):.1%} of the time, "
-            f"against {fmean(single.scores):.1%} for {name_of(graded, single)}: "
-            f"{_points(gains[chosen])}, for {_times(chosen, single)}."
+            f"{'Vote' if selection.gained else cheaper}. {name_of(graded, chosen)} is right "
+            f"{fmean(chosen.scores):.1%} of the time, against {fmean(single.scores):.1%} for "
+            f"{name_of(graded, single)}: {_points(chosen.gain)}, for {_times(chosen, single)}."
         )
-        if chosen is not best:
+        if not selection.gained:
+            text += " No vote is shown to be more accurate."
+        elif chosen is not best:
             text += (
                 f" {name_of(graded, best)} reached {fmean(best.scores):.1%}, which is within the "
                 "noise and costs more."
             )
-        held_out = choosing.held_out_vote(votes, single, len(proven), contest.folds)
-        return _with_expectation(_Advice("vote", chosen, text), held_out, len(weights))
-    held_out = choosing.held_out_single(contest.singles, votes, contest.folds)
-    tried = [*contest.singles, *weights]
-    if (match := choosing.cheaper_match(tried, single, every)) is not single:
-        assert match.gain is not None
-        text = (
-            f"{'Vote, to save money' if match.run.votes else 'Use a cheaper model'}. "
-            f"{name_of(graded, match)} is right {fmean(match.scores):.1%} of the time, against "
-            f"{fmean(single.scores):.1%} for {name_of(graded, single)}: {_points(match.gain)}, "
-            f"for {_times(match, single)}. No vote is shown to be more accurate."
+    if not (held_out := choosing.held_out_accuracy(contest)):
+        return _Advice(verdict, chosen, text + hint)
+    # The folds may choose a better setup than all the questions did, which is no credit to this.
+    expected = min(share(held_out), share(chosen.scores))
+    if chosen is not single or len(contest.singles) > 1:
+        text += (
+            f" On new questions expect {expected.value:.1%} (95% interval {expected.low:.1%} to "
+            f"{expected.high:.1%}), which allows for having chosen among "
+            f"{selection.votes + len(contest.singles)} setups."
         )
-        advice = _Advice("vote" if match.run.votes else "dont_vote", match, text)
-        return _with_expectation(advice, held_out, len(tried))
-    verdict, text = _without_gain(graded, best, single, bars[best], len(weights))
-    advice = _with_expectation(_Advice(verdict, single, text), held_out, len(contest.singles))
-    return advice._replace(text=advice.text + _for_confidence(graded, listed, single))
+    return _Advice(verdict, chosen, text + hint, expected)
 
 
 def _without_gain(
-    graded: GradedRecording, best: Metrics, single: Metrics, bar: float, tried: int
+    graded: GradedRecording, selection: Selection, single: Metrics
 ) -> tuple[Verdict, str]:
-    """Say whether a gain is ruled out or only unproven. `bar` is the z that would prove it."""
-    gain = best.gain
+    """Say whether a gain is ruled out, or only unproven."""
+    best, gain = selection.best, selection.best.gain
     assert gain is not None
     found = (
         f"The best vote, {name_of(graded, best)}, gave {_points(gain)} for {_times(best, single)}."
@@ -181,39 +154,24 @@ def _without_gain(
     elif gain.value <= NO_GAIN or gain.high < _SMALL_GAIN:
         verdict, text = "dont_vote", f"Don't vote. {found} {use}."
     else:
-        needed = len(graded.labelled) * max(1.5, ((bar + 1) * gain.error / gain.value) ** 2)
+        needed = len(graded.labelled) * max(
+            1.5, ((selection.bar + 1) * gain.error / gain.value) ** 2
+        )
         needed = max(needed, _ENOUGH_QUESTIONS)
         rounded = int(round(needed, 1 - int(math.log10(needed))))
         text = (
-            f"Voting is not shown to pay. {found} As the best of {tried} tried, that could "
-            f"be chance. {use}, or settle it with about {rounded:,} labelled questions."
+            f"Voting is not shown to pay. {found} As the best of {selection.votes} tried, that "
+            f"could be chance. {use}, or settle it with about {rounded:,} labelled questions."
         )
     return verdict, text
 
 
-def _with_expectation(advice: _Advice, held_out: Sequence[float], tried: int) -> _Advice:
-    if not held_out:
-        return advice
-    # The folds may choose a better setup than all the questions did, which is no credit to this.
-    expected = min(share(held_out), share(advice.chosen.scores))
-    text = (
-        f" On new questions expect {expected.value:.1%} (95% interval {expected.low:.1%} to "
-        f"{expected.high:.1%}), which allows for having chosen among {tried} setups."
-    )
-    return advice._replace(text=advice.text + text * (tried > 1), expected=expected)
-
-
-def _within_error(
-    graded: GradedRecording, listed: Sequence[Metrics], contest: Contest, max_error: float
-) -> _Advice:
-    def candidates(train: Sequence[int]) -> list[Metrics]:
-        return [*contest.singles, *listed, *contest.screened(train)]
-
+def _within_error(graded: GradedRecording, contest: Contest, max_error: float) -> _Advice:
     every, rate = range(len(graded.labelled)), f"{max_error * 100:g}%"
-    chosen, answered = choosing.most_answered(tried := candidates(every), max_error, every)
-    held_out = choosing.held_out_answers(candidates, max_error, contest.folds)
+    chosen, answered = choosing.most_answered(tried := contest.candidates(every), max_error, every)
+    held_out = choosing.held_out_answers(contest, max_error)
     if not answered or not held_out:
-        advice = _with_labels(graded, listed, contest)
+        advice = _with_labels(graded, contest)
         return advice._replace(
             text=f"{advice.text} No setup is shown to keep its errors within {rate}, so this "
             "choice is by accuracy alone."
