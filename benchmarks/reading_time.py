@@ -1,4 +1,4 @@
-"""Reading time against the reply's length: 1 MB should take about ten times as long as 100 kB.
+"""Reading time against the reply's length: ten times the text should take ten times as long.
 
 python -m benchmarks.reading_time
 """
@@ -72,10 +72,10 @@ def milliseconds(unit, size):
 
 
 def main():
-    print("| reply | 100 kB, ms | 1 MB, ms | ratio |\n|---|---|---|---|")
+    print("| reply | 50 kB, ms | 500 kB, ms | ratio |\n|---|---|---|---|")
     for name, unit in UNITS.items():
         milliseconds(unit, 1000)  # compiles the patterns
-        small, large = milliseconds(unit, 100_000), milliseconds(unit, 1_000_000)
+        small, large = milliseconds(unit, 50_000), milliseconds(unit, 500_000)
         print(f"| {name} | {small:.0f} | {large:.0f} | {large / small:.1f} |", flush=True)
 
 

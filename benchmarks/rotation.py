@@ -53,7 +53,7 @@ def report(fixed, rotated):
 def main():
     parser = data_parser(__doc__)
     parser.add_argument("--model", default="google/flan-t5-base")
-    parser.add_argument("--questions", type=int, default=150)
+    parser.add_argument("--questions", type=int, default=170)
     parser.add_argument("--samples", type=int, default=4)
     args = parser.parse_args()
     model, strategy = HuggingFaceBackend(args.model), MajorityVote(args.samples)

@@ -2,6 +2,7 @@
 
 A case has a `type`, and either a `text` and the value to `expect`, which is null if the reply gives
 none, or two `texts` and whether they are the `same` answer. `options` and `locale` set up the type.
+All cases are model-written.
 """
 
 import json

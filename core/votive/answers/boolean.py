@@ -6,11 +6,10 @@ import re
 from collections.abc import Mapping, Sequence
 
 from votive.answers.base import AnswerType
-from votive.parsing.final_answer import final_answer, is_refusal
+from votive.parsing.final_answer import is_refusal, marked_answers, unmarked_reply
 from votive.parsing.languages import pattern, tables, yes_or_no
 from votive.parsing.markup import closing_sentences, normal_forms, plain, sentences
 from votive.parsing.refusals import hedges, retracts
-from votive.parsing.thinking import visible
 
 _CLAUSE_END = r"[,.!:;、،।۔—()]| - | (?=(?:because|since|it|they|he|she|there)\b)"
 _CONCLUSION = r"""(?ix) \A (?:(?:so|thus|hence|therefore|in\ short|overall)[,:]?\ )?
@@ -43,11 +42,11 @@ class Boolean(AnswerType[bool]):
         return [{"1": "Yes", "0": "No"}.get(gold, gold) for gold in golds]
 
     def read(self, text: str) -> bool | None:
-        if marked := final_answer(text):
+        for marked in marked_answers(text, limit=1, is_verdict=_is_verdict):
             said = sentences(marked.whole[:_MAX_LENGTH]) if marked.firm else []
             limited = said[1:] and re.match(r"(?:But )?(?:[Oo]nly if|[Uu]nless) ", said[1])
             return None if limited else _unless_contradicted(said[:1], said)
-        reply = visible(text)
+        reply = unmarked_reply(text)
         closing = closing_sentences(reply)
         opening = sentences(reply[:_MAX_LENGTH])
         if not closing or is_refusal(reply) or retracts(reply):
@@ -55,6 +54,10 @@ class Boolean(AnswerType[bool]):
         # "Is 7 even? No." answers a question along the way.
         asks = len(closing) > 1 and closing[-2].endswith(("?", "？"))
         return _unless_contradicted([*opening[:1], *([] if asks else closing[-1:])], opening)
+
+
+def _is_verdict(text: str) -> bool:
+    return yes_or_no(_clauses(text[:_MAX_LENGTH])[0]) is not None
 
 
 def _unless_contradicted(places: Sequence[str], said: Sequence[str]) -> bool | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from votive.answers.base import AnswerType
 from votive.parsing.dates import find_dates, weekday_pattern
-from votive.parsing.final_answer import final_answer, is_refusal
+from votive.parsing.final_answer import final_answer, is_refusal, unmarked_reply
 from votive.parsing.languages import check_locale, pattern, tables
 from votive.parsing.markup import (
     is_pleasantry,
@@ -20,7 +20,6 @@ from votive.parsing.markup import (
     without_wrappers,
 )
 from votive.parsing.refusals import retracts
-from votive.parsing.thinking import visible
 
 # Each date is replaced by this word, so that its full stops cannot end a sentence.
 _DATE = "Xdatex"
@@ -50,7 +49,7 @@ class Date(AnswerType[date]):
             if not said or any(self._offers_another(*each) for each in said[1:]):
                 return None
             return self._stated(*said[0])
-        reply = visible(text)
+        reply = unmarked_reply(text)
         if is_refusal(reply) or retracts(reply):
             return None
         said = self._sentences(reply[-_MAX_LENGTH:])

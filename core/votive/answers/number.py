@@ -11,7 +11,7 @@ from votive.answers.base import AnswerType, is_readable
 from votive.answers.grouping import Grouping
 from votive.answers.quantities import QuantityGrouping, with_unit, without_unit
 from votive.parsing.final_answer import Marked, is_refusal, marked_answers, unmarked_reply
-from votive.parsing.languages import LETTER, check_locale, foreign, pattern
+from votive.parsing.languages import LETTER, check_locale, foreign
 from votive.parsing.languages.cldr import language_of, of_script
 from votive.parsing.languages.detection import is_english, languages_of
 from votive.parsing.languages.translation import translated
@@ -21,23 +21,20 @@ from votive.parsing.numerals import numerals, without_latex
 from votive.parsing.refusals import hedges, is_open_ended, refuses, retracts
 from votive.parsing.stated_numbers import (
     Stated,
-    follows_verb,
     is_a_share,
     stated_number,
     states_two,
 )
 from votive.parsing.thinking import visible
-from votive.parsing.units import unit_around, unit_at
+from votive.parsing.units import unit_around
+from votive.parsing.unknown_words import has_unknown_words
 from votive.sample import Sample
 from votive.support.checks import check_number
 
 _CLOSING_NOTE = r"(?i)\W*+(?:(?:to |double-)?check|(?:to )?verif\w+|note|confidence)\b"
-_ENGLISH_ENDING = r"[a-z]{2}(?:s|ed|ing|ly)\b"
 _OPENING_FIGURE = r"\W{0,4}(?:[^\d\n:：]{2,30}[:：]\W{0,4})?(\d{1,6})(?:/\d{1,3})?\**+(?:\.?\n|\. )"
 _WORKING = r"(?im)=|\b(?:so|thus|hence|therefore|total|altogether|in all|now|left)\b|^2[.)] "
 _A_STEP = r"(?i)\W*+(?:(?:step )?\d+[.):] |(?:first|next|let|if|please)\b)"
-# Words in a script that has no table could say anything about the number.
-_UNTABLED_SCRIPT = r"[\u0370-\u03ff\u0530-\u05ff\u0a00-\u0eff\u1000-\u139f\u1780-\u17ff]{3}"
 
 
 class Number(AnswerType[int | float]):
@@ -168,12 +165,9 @@ class Number(AnswerType[int | float]):
 
 def _value(stated: Stated | None, languages: tuple[str, ...], reply: str) -> int | float | None:
     """Return a stated number with its unit, unless words that no table explains are left over."""
-    if stated is None or re.search(_UNTABLED_SCRIPT, stated.before + stated.after):
+    if stated is None or may_be_scaled(stated.written, stated.after, reply):
         return None
-    if may_be_scaled(stated.written, stated.after, reply):
-        return None
-    unknown = not languages and (_has_unknown_lead(stated) or _has_unknown_tail(stated))
-    if unknown and not is_english(reply):
+    if has_unknown_words(stated, languages, reply):
         return None
     unit = unit_around(stated.before, stated.written, stated.after, languages)
     if (
@@ -199,28 +193,3 @@ def _opens_with_another(reply: str, closing: list[str]) -> bool:
 def _has_number(text: str) -> bool:
     first = "".join(sentences(without_latex(text[:1000].replace("\n", " ")))[:1])
     return bool(numerals(first))
-
-
-def _has_unknown_lead(stated: Stated) -> bool:
-    """Check for unknown words before a number, such as the Swedish "minst" (at least)."""
-    lead = stated.before.strip(" *")
-    found = re.findall(rf"{LETTER}++", lead)
-    if not found or not lead.endswith(found[-1]) or follows_verb(stated.before):
-        return False
-    if lead.isascii() and found[-1] != found[-1].lower():
-        return False  # a name, as in "Apollo 11"
-    has_a_verb = len(found) > 1 and re.search(_ENGLISH_ENDING, found[-1])
-    return not has_a_verb and not _has_english_word(lead)
-
-
-def _has_unknown_tail(stated: Stated) -> bool:
-    """Check for several unknown words after a number, such as "eller mer" (or more)."""
-    tail = re.match(rf"(?: {LETTER}++){{2,}}", stated.after)
-    if tail is None or len(tail[0]) < 7 or not tail[0].islower() or unit_at(tail[0][1:])[1] > 3:
-        return False
-    return not _has_english_word(tail[0]) and not re.search(_ENGLISH_ENDING, tail[0])
-
-
-def _has_english_word(text: str) -> bool:
-    known = "|".join(pattern(field, ("en",)) for field in ("about", "common", "is", "because"))
-    return re.search(known, text) is not None

@@ -24,6 +24,7 @@ _SHORT_REPLY = rf"(?i)(yes),? {_ECHO}|(no),? {_ECHO}(?: not|n't|'t|not)"
 _CLOCK = r"(?i)(0?[1-9]|1[0-2])(?::([0-5]\d))? ?([ap])\.?m\.?"
 _CODE = r"[={}<>]|\w\(|```"
 _MAX_LENGTH = 60
+_MOST_LINES = 200
 
 
 def answer_key(answer: str) -> str:
@@ -43,8 +44,8 @@ def _lines_key(answer: str) -> str:
     lines = [line.rstrip().expandtabs() for line in answer.split("\n") if line.strip()]
     indents = [len(line) - len(line.lstrip()) for line in lines]
     levels = {indent: level for level, indent in enumerate(sorted(set(indents)))}
-    # In code, case and quotes matter.
-    is_code = re.search(_CODE, answer) is not None
+    # In code, case and quotes matter. So many lines are not worth the time to normalise.
+    is_code = len(lines) > _MOST_LINES or re.search(_CODE, answer) is not None
     keys = []
     for number, (line, indent) in enumerate(zip(lines, indents, strict=True), 1):
         entry = line if is_code else text_key(re.sub(rf"\A *+(?:[-*•]|{number}[.)]) ", "", line))

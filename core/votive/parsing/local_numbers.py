@@ -56,7 +56,7 @@ def in_plain_digits(text: str, locale: str | None, languages: tuple[str, ...]) -
 
 def may_be_scaled(written: str, after: str, reply: str) -> bool:
     """Check if the letters after a number may be a scale as well as a unit, as in 26K or 280 M."""
-    if re.fullmatch(r"-?[1-9][\d.,]*+(?:K| ?[MBT]|[A-Z]+Cr)\W*+", written + after):
+    if re.fullmatch(r"-?[1-9][\d.,]*+(?:K| k| ?[MBT]|[A-Z]+Cr)\W*+", written + after):
         return not re.search(_ABOUT_UNITS, reply[-2000:])
     found = re.fullmatch(r" ([A-Za-z]{1,3})\W*+", after)
     if found is None or is_english(reply):
@@ -146,7 +146,7 @@ def _scale(text: str, own: tuple[str, ...], given: str | None) -> tuple[int | No
         if word.isascii() and (len(word) == 1 or word in words("common", ("en",))):
             return None, 0
         if word in words("homographs") or (word != "mil" and unit_at(text)[1] >= len(word)):
-            return (None, len(word)) if word == "bin" else (None, 0)
+            return (None, len(word)) if word in ("bin", "bill") else (None, 0)
         power, length = _listed_scale(text, ("en", *cldr.of_script(word[0])))
         if length == 1 and not re.match(f"[{UNSPACED}]", word):
             return None, 0
@@ -209,6 +209,8 @@ def _sum(terms: list[tuple[str, list[int | None]]], given: str | None) -> str:
 
 def _han_in_digits(text: str) -> str:
     """Write 两千五百 as 2千5百, if it is the whole answer apart from a short unit."""
+    if parts := re.fullmatch(r"([一二三四五六七八九])分[之の]([一二三四五六七八九])\W*+", text):
+        return f"{_HAN_DIGITS[parts[2]]}/{_HAN_DIGITS[parts[1]]}"
     found = re.fullmatch(
         rf"(\W*+)({_HAN_NUMBER})((?:[个個人元円歳岁天年米本只次]|です)?\W*+)", text
     )

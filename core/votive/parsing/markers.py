@@ -130,7 +130,9 @@ def _phrase(reply: str, match: re.Match[str]) -> Span | None:
 
 
 def _foreign_label(reply: str, match: re.Match[str]) -> Span | None:
-    if match[0][-1] not in ":：" and re.search(r"\w", line_before(reply, match.start())):
+    # Without a colon, it takes a line of its own, or a dash after words such as "correct answer".
+    is_clear = match[0][-1] in ":：" or len(match[0].split()) > 2
+    if not is_clear and re.search(r"\w", line_before(reply, match.start())):
         return None
     return rest_of_line("label", reply, match)
 

@@ -40,7 +40,8 @@ def own_turn(reply: str, found: Sequence[Span]) -> tuple[int, bool]:
     is_bare = re.fullmatch(r"\W*+(?:\d[\d.,/]*+|[A-Z])\W*+", before)
     if is_bare or re.search(r"(?m)^(?:A|Assistant|AI):", reply[first.end() :]):
         return first.start(), False
-    return len(reply), reply[: first.start()].endswith("\n\n")
+    asked = re.search(r"[?？]", reply[first.end() :].partition("\n\n")[0])
+    return len(reply), asked is not None and reply[: first.start()].endswith("\n\n")
 
 
 def _between_answers(reply: str, found: Sequence[Span]) -> int | None:

@@ -40,6 +40,9 @@ _ALTERNATIVE_GAP = (
 _IS_A_NUMBER = r"\b(?:is|are|equals|ha[sd]) \W{0,3}\d"
 _FOLLOWS_FROM = r"""(?ix) \b(?:so|thus|hence|therefore|then|total|all|(?:al)?together|sum
     |because|since|as|which|where|when|if|given|giv(?:es|ing)|answer)\b"""
+_NOT_KNOWN = (
+    r"(?i)\b(?:no|not|never|unknown|unavailable|cut-?off|my (?:training|knowledge))\b|n't\b"
+)
 _COMPOUND = r" ?(?:(?:hours?|hr?|feet|ft|minutes?|min|years?|dollars?|pounds?|lbs?) )?"
 
 
@@ -57,6 +60,8 @@ def stated_number(sentence: str, *, marked: bool) -> Stated | None:
     sentence = re.sub(r"\A\W*+(?:Since|Because)\b[^,]*+, ", "", sentence)
     head = re.split(_EXPLANATION, sentence, maxsplit=1)[0]
     sentence = head if numerals(head) else sentence
+    if not marked and numerals(conclusion := sentence.rpartition(", so ")[2]):
+        sentence = conclusion
     # An aside in brackets explains the number, unless it offers another.
     aside = re.sub(r"(?<=[\w%°*]) \((?!or\b)[^()]*+\)", "", sentence)
     sentence = aside if numerals(aside) else sentence
@@ -90,6 +95,7 @@ def states_two(text: str, *, marked: bool) -> bool:
     """Check for two results of equal rank, as in "the width is 3 and the length is 8"."""
     # Without a marker, a comma or a full stop more often leads from a step to its result.
     joint = r"\b(?:and|while|whereas)\b" + (r"|[,;] |\. The " if marked else "")
+    text = re.sub(r"\([^()]*+\)", "", text)
     found = re.search(rf"{_IS_A_NUMBER}.{{0,40}}?(?:{joint})[^.]{{0,60}}?{_IS_A_NUMBER}", text)
     return found is not None and not re.search(_FOLLOWS_FROM, text[: found.end() + 30])
 
@@ -119,9 +125,11 @@ def follows_verb(before: str) -> bool:
 
 def _is_a_topic(before: str, written: str, after: str) -> bool:
     """Check if a year is what a sentence is about, as in "2031 has not happened yet"."""
-    if not re.fullmatch(r"(?:19|20)\d\d", written) or follows_verb(before):
+    if not re.fullmatch(r"(?:19|20)\d\d", written):
         return False
-    if re.search(r"(?i)\b(?:no|not|never)\b|n't\b", before + after):
+    if follows_verb(before):
+        return re.search(r"(?i)\bmy (?:training|knowledge)", before) is not None
+    if re.search(_NOT_KNOWN, before + after):
         return True
     return len(after.split()) > 3 and not re.search(r"(?i)\b(?:in|on|by) \W{0,2}\Z|\d", before)
 

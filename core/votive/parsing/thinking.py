@@ -23,6 +23,7 @@ _OPENING_BLOCK = r"""(?sx) \A\s*+ (?:
     | ```(?:think(?:ing)?|thoughts?|reasoning)\n .*? \n```
     | Thinking\.\.\.\n .*? \.\.\.done\ thinking\.
     | Here\ is\ my\ thought\ process: .*? Here\ is\ my\ response: ) (?=\s*+\S)"""
+_OUTPUT = r"(?is)\s*+<(output|response)>(.*)</\1>\s*+"
 _END_OF_TURN = r"""(?x) (?<!`) (?: <\|(?:im_end|endoftext|end_of_text|eot_id|eot|end|return|user
     |END_OF_TURN_TOKEN|END_RESPONSE)\|> | <end_of_turn> | <turn\|> | \[\|endofturn\|\] | <eos>
     | <｜(?:end▁of▁sentence|User)｜> | <\|im_start\|>user | (?<=\n)\[INST\]
@@ -55,6 +56,8 @@ def visible(text: str, *, boxes: bool = False) -> str:
     if not inside:
         kept.append(text[position:])
     reply = "\n".join(kept)
+    if (block or position) and (wrapped := re.fullmatch(_OUTPUT, reply)):
+        reply = wrapped[2]
     if "<" in reply or "[|" in reply or "[INST]" in reply:
         reply = next((turn for turn in re.split(_END_OF_TURN, reply) if turn.strip()), "")
         reply = re.sub(_BOX, r"\\boxed{\1}", reply) if boxes else reply

@@ -16,6 +16,7 @@ from typing import Any
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType
 from votive.answers.choice import Choice
 from votive.answers.grouping import Compute, Consult
+from votive.answers.quantities import without_unit
 from votive.answers.reader import Parsed, Reader, Reading
 from votive.answers.semantic import Semantic
 from votive.answers.sets import SetAnswerType
@@ -214,7 +215,7 @@ def _grade(
 def _reading(reader: Reader, sample: Sample[Any], parsed: Parsed, choice: int) -> Reading:
     if choice == UNREADABLE:
         return Reading(None, None, "unreadable", reader.action(sample, Parsed("unreadable")))
-    return Reading(choice, parsed.value, parsed.kind, reader.action(sample, parsed))
+    return Reading(choice, without_unit(parsed.value), parsed.kind, reader.action(sample, parsed))
 
 
 def _recorded_rounds(recording: Contents, id: str, places: _Places) -> list[_Places]:

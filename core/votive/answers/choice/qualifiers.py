@@ -24,7 +24,8 @@ _HARMLESS = """
     answer final correct right best label category class type topic intent sentiment tone
     verdict grade statement claim review message email ticket issue problem request question
     inquiry team department because since as for about in to of by on here s but and or not
-    neither nor which would given based according seems"""
+    neither nor which would given based according seems
+    generally typically decidedly predominantly feedback"""
 _WORD = rf"{LETTER}++(?:'{LETTER}++)?"
 _REJECTS = r"(?i)\b(?:not|never|than|instead|unlike|over|vs|NEGATED)\b|n't\b"
 _TWO_LETTERS = r"""(?x) \W*+ ([A-Z])\b [).]?+ ( (?:[ ,/&+]++[^\sA-Z]++|\ Also){0,3}? )
@@ -68,7 +69,7 @@ def is_qualified(sentence: str, index: Index) -> bool:
 def _is_weakened(sentence: str, mention: Mention) -> bool:
     partly = rf"(?:{pattern('partly', ('en',))}|{ALTERED})"
     before, after = sentence[: mention.start][-40:], sentence[mention.end :]
-    limit = r"(?:only )?(?:if|unless|when|sometimes)|to (?:some|an?) (?:extent|degree|point)"
+    limit = r"(?:only )?(?:if|unless|sometimes)|only when|to (?:some|an?) (?:extent|degree|point)"
     adverb = re.search(r"\b([a-z]{4,}ly) [^\W\d]\Z", before + sentence[mention.start])
     return bool(
         (adverb and adverb[1] not in _HARMLESS.split())
@@ -82,7 +83,7 @@ def _has_unknown_neighbour(sentence: str, mention: Mention) -> bool:
     """Check the words that touch an option in a short clause, as in "borderline correct"."""
     if re.search(r"\d", sentence[mention.start : mention.end]):
         return False  # the words are the number's unit
-    before = re.findall(_WORD, sentence[: mention.start].rpartition(":")[2])
+    before = re.findall(_WORD, re.split("[:?]", sentence[: mention.start])[-1])
     after = re.findall(
         _WORD, re.split(r"[,;:(.!]| - |\b(?:because|since|as)\b", sentence[mention.end :])[0]
     )

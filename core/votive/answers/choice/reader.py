@@ -28,12 +28,13 @@ _ENDORSED = r"""(?ix) \W{0,2} (?:is|would\ be|seems(?:\ to\ be)?)
     \ (?:the\ |my\ )?(?:only\ |final\ )?
     (?:correct|right|best|answer|closest|most\ \w+\ (?:answer|option|choice))\b"""
 _ALSO = r"""(?ix) \W{0,2} (?:is|could|may|might|would)
-    \ (?:also\ (?:be\ )?(?:possible|correct|right|valid|true)|possible(?:\ too)?\W*+\Z
+    \ (?:also\ (?:be\ )?(?:possible|correct|right|valid|true|acceptable|plausible|fine)
+      |also\ (?:work|fit|apply)|possible(?:\ too)?\W*+\Z
       |(?:be\ )?(?:correct|right|valid|true|acceptable)\ (?:too|as\ well))
     | \W{0,2} (?:too|as\ well|also\ (?:works|fits|applies))\b"""
 _CLAUSE_END = r"[,.;:!] | - |\bbecause\b"
 _FILLER = r"(?i)\W*+(?:(?:an?|the) )?"
-_OR = r"""(?ix) \W*+ (?:or|and|also|plus|as\ well\ as|(?:along|together)\ with)\b
+_OR = r"""(?ix) \W*+ (?:or|and|to|also|plus|as\ well\ as|(?:along|together)\ with)\b
     \W*+ (?:(?:maybe|perhaps|possibly|also|an?|the)\b\W*+){0,2}"""
 _LISTED = r"(?m)(?:^[-* ]{0,4}\(?|\b(?:Option|Choice) )([A-Z])(?:[.):]|(?<=\w [A-Z]) )"
 _TWO_LISTED = r"(?m)^\(?[A-Z][.)] .*+\n\(?[A-Z][.)] .*+"
@@ -79,8 +80,12 @@ def _opening_verdict(text: str, index: Index) -> int | None:
 
 def _is_verdict(text: str, index: Index) -> bool:
     """Check if the text after a label such as `Grade:` is about the options."""
-    first = "".join(sentences(strip_formatting(text))[:1])
-    return index.whole(text) is not None or bool(len(first) < 80 and index.mentions(first))
+    if "\n" in text or index.whole(text) is not None:
+        return "\n" not in text
+    clause = re.split(rf"{_CLAUSE_END}| \(", strip_formatting(text))[0]
+    found = index.mentions(clause)
+    # Words before the option may weaken it, and are checked later. Words after it make a sentence.
+    return bool(found) and found[0].start < 30 and not re.search(r"\w", clause[found[-1].end :])
 
 
 def _goes_on(answer: Marked, index: Index) -> bool:

@@ -62,8 +62,12 @@ def _scores(text: str) -> Counter[str]:
         for script, codes in _SCRIPTS.items():
             if re.search(script, text):
                 scores.update(dict.fromkeys(codes, 2))
-    # A lone capital is an option's letter or a variable.
-    found = {word.lower() for word in re.findall(_WORD, text) if len(word) > 1 or word.islower()}
+    # One or two capitals are an option's letter, a variable or an abbreviation.
+    found = {
+        word.lower()
+        for word in re.findall(_WORD, text)
+        if len(word) > 2 or not word.isupper() or word == "R$"
+    }
     for word in found - _LABELS:
         scores.update(_languages_with(word))
     return scores
