@@ -14,11 +14,9 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.loopback import print_table
-from tests.support.openai_server import OpenAIServer
+from tests.support.openai_server import OpenAIServer, Response
 from votive.tables.files import write_table
 from votive.tables.table import DataTable
-
-REASONING = "The customer writes about a charge, and says nothing of a password. " * 6
 
 
 def make_table(path, count):
@@ -31,35 +29,40 @@ def make_table(path, count):
 def label(server, table, record):
     """Run the command, and return its CPU seconds, peak megabytes and requests."""
     flags = ["--text", "Subject", "--text", "Description", "--record", record]
-    flags += ["--choice", "Billing", "--choice", "Login", "--strategy", "majority", "-n", "4"]
-    flags += ["--model", "openai:m", "--base-url", server.url]
-    before = server.billed.requests
+    flags += ["--choice", "Billing", "--choice", "Login", "--strategy", "majority", "-n", "2"]
+    flags += [
+        "--model",
+        "openai:m",
+        "--base-url",
+        server.url,
+        "--no-reasoning",
+        "--review-below",
+        "0.7",
+    ]
+    before = len(server.requests)
     command = [sys.executable, "-m", "votive", "label", table, *flags]
     job = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(job.pid, 0)
     assert status == 0
     megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
-    return usage.ru_utime + usage.ru_stime, megabytes, server.billed.requests - before
+    return usage.ru_utime + usage.ru_stime, megabytes, len(server.requests) - before
 
 
-def reply(body, index):
-    return f"{REASONING}\nAnswer: {'B' if index % 40 == 0 else 'A'}"
+class Server(OpenAIServer):
+    """Gives one reply, and keeps no log: a child's peak memory starts from that of its parent."""
 
-
-def forgetful(server):
-    """Keep the server small: a child's peak memory starts from that of its parent."""
-
-    def forget(body, number):
-        for log in (server.requests, server.headers, server.paths, server.times):
-            log.clear()
-
-    return forget
+    def respond(self, path, headers, body):
+        with self._lock:
+            self.requests.append(None)
+        message = {"role": "assistant", "content": "A"}
+        choices = [{"index": i, "message": message, "finish_reason": "stop"} for i in range(2)]
+        usage = {"prompt_tokens": 60, "completion_tokens": 2, "total_tokens": 62}
+        return Response(200, {"choices": choices, "usage": usage})
 
 
 def measurements(sizes, formats):
     for count in sizes:
-        with tempfile.TemporaryDirectory() as folder, OpenAIServer(reply) as server:
-            server.fault = forgetful(server)
+        with tempfile.TemporaryDirectory() as folder, Server() as server:
             record = Path(folder, "recording.jsonl")
             runs = [("label", formats[0]), *(("resume", kind) for kind in formats)]
             for run, kind in runs:
