@@ -19,7 +19,7 @@ DATA = Path(__file__).parent / "data"
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--model", default="hf:google/flan-t5-base")
-parser.add_argument("--max-error", type=float, default=0.2)
+parser.add_argument("--max-error", type=float, default=0.25)
 parser.add_argument("--sample", type=int, default=200, help="how many rows the reviewer checks")
 args = parser.parse_args()
 
