@@ -72,10 +72,10 @@ def milliseconds(unit, size):
 
 
 def main():
-    print("| reply | 50 kB, ms | 500 kB, ms | ratio |\n|---|---|---|---|")
+    print("| reply | 20 kB, ms | 200 kB, ms | ratio |\n|---|---|---|---|")
     for name, unit in UNITS.items():
         milliseconds(unit, 1000)  # compiles the patterns
-        small, large = milliseconds(unit, 50_000), milliseconds(unit, 500_000)
+        small, large = milliseconds(unit, 20_000), milliseconds(unit, 200_000)
         print(f"| {name} | {small:.0f} | {large:.0f} | {large / small:.1f} |", flush=True)
 
 
