@@ -65,6 +65,12 @@ def test_an_object_has_a_column_per_field_and_other_rows_have_the_same_keys():
     assert unsent["abstain_reason"] == "not_sent"
 
 
+def test_the_note_names_the_field_that_the_samples_agree_on_least():
+    order = '{{"id": {}, "team": "login", "address": {{"city": "Oslo"}}}}'
+    (row,) = to_rows([vote([order.format(id) for id in (7, 7, 8)], Structured(Order))])
+    assert row["note"] == "Least agreed on: id."
+
+
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
 def test_a_data_frame_takes_rows_that_differ_only_far_down(frame):
     late = [

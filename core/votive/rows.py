@@ -115,7 +115,7 @@ def answer_text(answer: Any) -> str:
 def _notes(result: Result[Any], guess: Any) -> Iterator[str]:
     if result.abstained and guess is not None:
         yield f"Best guess: {answer_text(guess)}."
-    agreement = result.field_agreement
+    agreement = {k: v for k, v in result.field_agreement.items() if k not in result.not_compared}
     if isinstance(guess, dict) and agreement and min(agreement.values()) < max(agreement.values()):
         yield f"Least agreed on: {min(agreement, key=agreement.__getitem__)}."
     if result.not_compared:

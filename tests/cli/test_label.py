@@ -79,10 +79,10 @@ def test_each_row_gets_a_label_and_a_repeat_or_a_blank_costs_nothing(server):
     done = label("--price", "1000,1000")
     assert done.code == 0
     assert [list(row.values()) for row in read("out.csv")] == [
-        [*ROWS[0], "Billing", "0.833333", "", "", ""],
+        [*ROWS[0], "Billing", "0.8333", "", "", ""],
         [*ROWS[1], "", "", "", "blank", ""],
-        [*ROWS[2], "Login", "0.666667", "Billing", "", ""],
-        [*ROWS[3], "Billing", "0.833333", "", "", ""],
+        [*ROWS[2], "Login", "0.6667", "Billing", "", ""],
+        [*ROWS[3], "Billing", "0.8333", "", "", ""],
     ]
     assert sorted(asked(body).split("\n\n")[0] for body in server.requests) == [
         "Subject: Invoice\nBody: Charged twice",
@@ -292,7 +292,10 @@ class TestReview:
         assert (len(server.requests), set(column("label"))) == (120, {"Billing", ""})
         assert column("abstain_reason").count("low_confidence") == 40 - wrong
         assert column("note").count("Corrected in review.") == wrong
-        assert Path("out.review.csv").read_bytes() == typed
+        assert Path("out.review.old1.csv").read_bytes() == typed
+        assert sum(map(bool, column("correct_label", "out.review.csv"))) == 90
+        label("--review-sample", "90", *flags)
+        assert not Path("out.review.old2.csv").exists()
 
     def test_checking_only_the_unsure_rows_promises_nothing(self):
         review(lambda row: row["why"] == "unsure" and "Billing")

@@ -64,12 +64,14 @@ def summary_text(report: Mapping[str, Any]) -> str:
         spent, cost = dollars_text(report["spent"]), dollars_text(report["cost"] or 0)
         earlier = report["cost"] and report["cost"] > report["spent"] and cost != spent
         lines.append(f"Spent {spent}" + (f", and {cost} with earlier runs." if earlier else "."))
-    lines += [f"Warning on {w['rows']:,} texts: {w['message']}" for w in report["warnings"]]
+    for warning in report["warnings"]:
+        where = "1 row" if warning["rows"] == 1 else f"{warning['rows']:,} rows, such as"
+        lines.append(f"Warning on {where}: {warning['message']}")
     lines.append(f"Wrote {report['output']}, with the labels under {report['label_column']!r}.")
     sample = f", and a random sample of {report['sample']:,}" if report["sample"] else ""
     lines.append(f"Review {report['review']}: {report['unsure']:,} unsure rows to check{sample}.")
     if report["earlier_review"]:
-        lines.append(f"It keeps your corrections. The sheet as it was: {report['earlier_review']}")
+        lines.append(f"It has your corrections. The earlier sheet is {report['earlier_review']}.")
     if not report["calibrated"] and report["sample"]:
         lines += [
             "The confidence measures agreement, and is not yet a probability. To calibrate it,",

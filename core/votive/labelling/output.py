@@ -32,7 +32,7 @@ def write_labelled(
 ) -> str:
     """Write the table. Return the prefix of its new columns, which keeps their names free."""
     columns = label_columns(rows, fields=(answer.schema or {}).get("properties", ()))
-    columns["confidence"] = [c if c is None else round(c, 6) for c in columns["confidence"]]
+    columns["confidence"] = [c if c is None else round(c, 4) for c in columns["confidence"]]
     has_lists = path.suffix.lower() not in (".csv", ".tsv", ".xlsx")
     for cells in columns.values():
         for at, value in enumerate(cells):

@@ -26,9 +26,9 @@ class ReviewRow(NamedTuple):
     sample: int | None
     text: str
     label: str
+    correct_label: str
     confidence: float | None
     runner_up: str
-    correct_label: str
     note: str
     id: str
 
@@ -76,7 +76,7 @@ class Review:
             doubt = vote.abstain_reason.replace("_", " ").replace("low confidence", "") or "unsure"
             why = doubt if id in doubts else "random sample" if id in places else "reviewed"
             confidence = vote.confidence and round(vote.confidence, 3)
-            shown = source.texts[id], label, confidence, answer_text(vote.runner_up), typed
+            shown = source.texts[id], label, typed, confidence, answer_text(vote.runner_up)
             note = earlier.note if earlier else ""
             rows.append(ReviewRow(lines[id], why, places.get(id), *shown, note, id))
         return rows
@@ -85,8 +85,7 @@ class Review:
         """Write the sheet. If it replaces one that was typed in, return the copy made of that."""
         copy = None
         if any(map(_has_typing, self._earlier.values())):
-            before = {(row.id, row.label, row.sample) for row in self._earlier.values()}
-            if before == {(row.id, row.label.strip(), row.sample) for row in rows}:
+            if set(map(_shown, self._earlier.values())) == set(map(_shown, rows)):
                 return None
             names = (self.path.with_stem(f"{self.path.stem}.old{n}") for n in itertools.count(1))
             copy = next(name for name in names if not name.exists())
@@ -103,6 +102,11 @@ class Review:
             columns = {name: [row[at] for row in rows] for at, name in enumerate(ReviewRow._fields)}
             write_table(self.path, empty, columns)
         return copy
+
+
+def _shown(row: ReviewRow | ReviewedRow) -> tuple[object, ...]:
+    """Return what a run decides about a row. While that stays, so does the reviewer's own file."""
+    return row.id, row.why, row.sample, row.label.strip(), row.confidence
 
 
 def _has_typing(row: ReviewedRow) -> bool:

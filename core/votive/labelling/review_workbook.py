@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from openpyxl.styles import Alignment, Border, Font, PatternFill, Side
+from openpyxl.styles import Alignment, Border, PatternFill, Side
 from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.datavalidation import DataValidation
 
@@ -15,7 +15,7 @@ from votive.answers.sets import SetAnswerType
 from votive.answers.structured import Structured
 from votive.result import as_text
 from votive.support.safe_writes import replacing
-from votive.tables.excel import new_sheet, put
+from votive.tables.excel import BOLD, new_sheet, put
 
 _WIDTHS = {"text": 70, "correct_label": 22, "note": 22}
 _WIDEST_LABEL = 36
@@ -25,8 +25,9 @@ def write_review_workbook(
     path: Path, columns: Sequence[str], rows: Sequence[Sequence[Any]], answer: AnswerType[Any]
 ) -> None:
     sheet = new_sheet("Review", columns, rows)
-    wrapped, rule = Alignment(wrap_text=True, vertical="top"), Side("thin", color="D9D9D9")
-    border, to_fill = Border(bottom=rule), PatternFill("solid", fgColor="FFF8DC")
+    wrapped = Alignment("left", "top", wrap_text=True)
+    border = Border(bottom=Side("thin", color="D9D9D9"))
+    to_fill = PatternFill("solid", fgColor="FFF8DC")
     for number, name in enumerate(columns, 1):
         size = sheet.column_dimensions[get_column_letter(number)]
         size.width = _WIDTHS.get(name, min(size.width, _WIDEST_LABEL))
@@ -74,6 +75,6 @@ def _write_help(sheet: Any, answer: AnswerType[Any]) -> str | None:
         for column, text in enumerate(cells, 1):
             put(sheet.cell(line, column), text or None)
     for line in (1, first - 1):
-        sheet.cell(line, 1).font = Font(bold=True)
+        sheet.cell(line, 1).font = BOLD
     sheet.column_dimensions["A"].width = min(max(map(len, ["", *options])) + 12, 60)
     return f"Help!$A${first}:$A${len(lines)}" if options else None

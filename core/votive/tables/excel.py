@@ -25,11 +25,13 @@ from votive.tables.table import HEADER_ROWS, DataTable, HeaderRank, NewColumns, 
 
 MAX_ROWS = 1_048_575
 MAX_CELL_LENGTH = 32_767
+BOLD = Font("Calibri", 11, bold=True)
 
 # XML cannot hold most control characters, so Excel writes them as _x001B_.
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _ESCAPED = re.compile(r"_x(00[01][0-9A-F]|FFF[EF])_")
 _WIDEST = 60
+_CENTRED = Alignment(horizontal="center")
 
 
 class Place(NamedTuple):
@@ -116,7 +118,9 @@ def write_workbook(path: Path, table: DataTable, new: NewColumns) -> None:
             setattr(heading, part, copy(getattr(model, part)))
         for line, value in zip(table.lines, values, strict=True):
             if value is not None:
-                put(sheet.cell(line, column), value)
+                put(cell := sheet.cell(line, column), value)
+                if isinstance(value, float):  # or else it would touch the text to its right
+                    cell.alignment = _CENTRED
         size = sheet.column_dimensions[get_column_letter(column)]
         size.width, size.hidden = _width(name, values), False
     if sheet.auto_filter.ref:
@@ -131,7 +135,7 @@ def new_sheet(title: str, columns: Sequence[str], rows: Sequence[Sequence[Any]])
     sheet.title, sheet.freeze_panes = title, "A2"
     for column, name in enumerate(columns, 1):
         put(heading := sheet.cell(1, column), name)
-        heading.font, heading.fill = Font(bold=True), PatternFill("solid", fgColor="DDE3EA")
+        heading.font, heading.fill = BOLD, PatternFill("solid", fgColor="DDE3EA")
         heading.alignment = Alignment(vertical="center")
         width = _width(name, [row[column - 1] for row in rows[:1000]])
         sheet.column_dimensions[get_column_letter(column)].width = width

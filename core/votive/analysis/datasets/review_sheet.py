@@ -35,6 +35,7 @@ from votive.tables.table import BadRowError, DataTable, header_with, matching_co
 AGREEMENTS = ("ok", "agree", "✓", "✔")
 
 _NEEDED = ("sample", "text", "label", "correct_label", "id")
+_OPTIONAL = ("note", "why", "confidence")
 _MAX_BYTES = 500_000_000
 
 
@@ -47,6 +48,8 @@ class ReviewedRow(NamedTuple):
     label: str
     typed: str
     note: str
+    why: str
+    confidence: float | None
 
     def corrected(self, answer: AnswerType[Any]) -> Any:
         """Return the answer that the reviewer gave or agreed with."""
@@ -72,8 +75,8 @@ def read_review(path: FilePath) -> list[ReviewedRow]:
 
 
 def reviewed_rows(table: DataTable) -> list[ReviewedRow]:
-    names = [name for name in (*_NEEDED, "note") if matching_columns(name, table.columns)]
-    places = {name: matching_columns(name, table.columns)[0] for name in names}
+    found = {name: matching_columns(name, table.columns) for name in (*_NEEDED, *_OPTIONAL)}
+    places = {name: matches[0] for name, matches in found.items() if matches}
     rows = []
     for line, row in zip(table.lines, table.rows, strict=True):
         cell = {name: without_guard(text_of(row[at])) for name, at in places.items()}
@@ -85,8 +88,11 @@ def reviewed_rows(table: DataTable) -> list[ReviewedRow]:
         if sample is None or not cell["id"]:
             raise BadRowError(line, "Its `id` or its `sample` number was changed. Restore it.")
         place = int(sample[1]) if sample[1] else None
-        typed, note = cell["correct_label"], cell.get("note", "")
-        rows.append(ReviewedRow(line, cell["id"], cell["text"], place, cell["label"], typed, note))
+        note, why, confidence = (cell.get(name, "") for name in _OPTIONAL)
+        number = re.fullmatch(r"[01](?:[.,]\d+)?", confidence)
+        rest = note, why, number and float(number[0].replace(",", "."))
+        label, typed = cell["label"], cell["correct_label"]
+        rows.append(ReviewedRow(line, cell["id"], cell["text"], place, label, typed, *rest))
     return rows
 
 
