@@ -9,7 +9,7 @@ from babel.numbers import format_compact_decimal, format_currency, format_decima
 from pydantic import BaseModel
 
 from tests.support.grouping import group
-from votive import Choice, Custom, Math, Number, Sample, Structured, Text
+from votive import Boolean, Choice, Custom, Items, Math, Number, Sample, Structured, Text
 from votive.parsing.final_answer import without_answer_line
 
 FORMS = [
@@ -30,6 +30,20 @@ PIECES = [
     *("<think>", "\\frac", "\\text{", "\\u", "\\ud83d", "```", "NOT_IN_CONTEXT", " or ", "not "),
     *("0", "1", "12", "1e", "999", "one ", "a ", "half ", "hundred ", "point ", "third", " A", "B"),
     *("a rod", "İ", "ſix", "mıllıon", "Answer(", '{"a": 1}', "Option "),
+    *(
+        "万",
+        "亿",
+        " Mio.",
+        " mil",
+        "nicht ",
+        "答案是",
+        "Antwort: ",
+        "Score: ",
+        "Q: ",
+        " km",
+        "三",
+        "分之",
+    ),
 ]
 COLOURS = ["red", "dark red", "sky blue", "green", "olive green"]
 
@@ -94,6 +108,9 @@ def test_no_reply_raises_and_every_answer_has_its_type(seed):
         Choice(["a rod", "12", "B?"]): str,
         Structured(Point): Point,
         Custom(str.split): list,
+        Number(locale="de", tolerance=1): int | float,
+        Boolean(): bool,
+        Items(): list,
     }
     for _ in range(400):
         reply = "".join(rng.choices(PIECES, k=rng.randint(1, 14)))
