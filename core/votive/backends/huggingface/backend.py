@@ -129,7 +129,8 @@ class HuggingFaceBackend(Backend[Opened]):
 
         if not mixes_questions(config) or (self._scheduler and not self._scheduler.runner.batched):
             return 1
-        device = self._settings.device or getattr(self._settings.model, "device", best_device())
+        device: Any = self._settings.device or getattr(self._settings.model, "device", None)
+        device = device or best_device()
         most = _QUESTIONS_ON_CPU if str(device).startswith("cpu") else _QUESTIONS_ON_ACCELERATOR
         return min(most, self._settings.batch_size or most)
 
@@ -170,7 +171,8 @@ class HuggingFaceBackend(Backend[Opened]):
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         # A pickle from version 0.1.0 has no price.
-        self.name, self._settings, self.price = (*state, None)[:3]
+        self.name, self._settings = state[:2]
+        self.price = state[2] if len(state) > 2 else None
         self._opening = threading.Lock()
         self._reading = threading.Lock()
         self._loading = threading.Lock()

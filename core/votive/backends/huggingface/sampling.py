@@ -71,7 +71,7 @@ def _invert(weights: Tensor, rows: Tensor, shares: Tensor) -> Tensor:
     size = weights.shape[-1]
     if size % _BLOCK:
         weights = torch.nn.functional.pad(weights, (0, -size % _BLOCK))
-    blocks = weights.unflatten(-1, (-1, _BLOCK))
+    blocks = weights.view(len(weights), -1, _BLOCK)
     totals = blocks.sum(-1).cumsum(-1)[rows]
     targets = shares * totals[:, -1:]
     block = torch.searchsorted(totals, targets).clamp_(max=totals.shape[1] - 1)

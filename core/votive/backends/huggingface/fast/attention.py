@@ -103,8 +103,8 @@ class LockstepPlan:
     ) -> Tensor:
         self._newest[layer].copy_(new)
         kernel, query = _kernel(self._device, softcap), query.reshape(self._shape)
-        output: Tensor
-        output, total = kernel(query, *self._own[layer], None, scale, softcap)
+        own: tuple[Tensor, Tensor] = kernel(query, *self._own[layer], None, scale, softcap)
+        output, total = own
         if not self._shared:
             return output
         rows, heads, group, width = self._shape
@@ -214,7 +214,7 @@ class MixedPlan:
             bounds = bounds.repeat(layout.query_heads // layout.heads, axis=2)
         begin, end = upload(bounds[:, :, None, :, None], layout.device)
         keys = torch.arange(length + -length % _MASK_ALIGNMENT, device=layout.device)
-        hidden = (keys < begin) | (keys >= end) if begins.any() else keys >= end
+        hidden: Tensor = (keys < begin) | (keys >= end) if begins.any() else keys >= end
         return hidden.to(layout.dtype).mul_(_MASKED)[..., :length]
 
     def _index_results(self) -> None:

@@ -12,8 +12,11 @@ from torch import Tensor, nn
 
 # Without these instructions, torch multiplies integer matrices in a plain loop.
 _HAS_VNNI = bool(getattr(torch.cpu, "_is_vnni_supported", bool)())
+_HAS_AMX = bool(getattr(torch.cpu, "_is_amx_tile_supported", bool)())
+# With AMX, many rows are multiplied faster in bfloat16, even after widening the weights.
+_INTEGER_ROWS = 40 if _HAS_AMX else 2**31
 # The kernel for a few rows widens each weight again for every four of them.
-_FEW_ROWS = 3 if _HAS_VNNI else 8
+_FEW_ROWS = 4 if _HAS_VNNI else 8
 # That kernel reads whole vectors.
 _ALIGNMENT = 32
 _LARGEST_ACTIVATION = 32_000
@@ -31,8 +34,10 @@ class Int8Linear(nn.Linear):
         if len(rows) <= _FEW_ROWS:
             short = rows.to(torch.bfloat16, memory_format=torch.contiguous_format)
             output = torch._weight_int8pack_mm(short, self.integers, self.short_scales).float()
+        elif _HAS_VNNI and len(rows) <= _INTEGER_ROWS:
+            output = self._in_integers(rows)
         else:
-            output = self._in_integers(rows) if _HAS_VNNI else self._widened(rows)
+            output = self._widened(rows.bfloat16() if _HAS_AMX else rows)
         if self.bias is not None:
             output += self.bias
         return output if input.ndim == 2 else output.view(*input.shape[:-1], -1)
@@ -44,13 +49,16 @@ class Int8Linear(nn.Linear):
         high = (whole + 128).bitwise_right_shift_(8)
         # Converting wraps around, which leaves the low byte as whole - 256 high.
         both = torch.cat((high.to(torch.int8), whole.to(torch.int8)))
-        first, second = torch._int_mm(self.integers, both.T).float().chunk(2, 1)
-        output = rows.new_empty(len(rows), self.out_features)
-        return torch.mul(second.add_(first, alpha=256).T, steps, out=output).mul_(self.scales)
+        first, second = torch._int_mm(both, self.integers.T).float().chunk(2)
+        return second.add_(first, alpha=256).mul_(steps).mul_(self.scales)
 
     def _widened(self, rows: Tensor) -> Tensor:
-        parts = self.integers.split(max(1, _WIDENED_AT_ONCE // self.in_features))
-        return torch.cat([rows @ part.float().T for part in parts], 1).mul_(self.scales)
+        output = rows.new_empty(len(rows), self.out_features, dtype=torch.float32)
+        size = max(1, _WIDENED_AT_ONCE // self.in_features)
+        for at in range(0, self.out_features, size):
+            weight = self.integers[at : at + size].to(rows.dtype)
+            output[:, at : at + size] = nn.functional.linear(rows, weight)
+        return output.mul_(self.scales)
 
 
 def can_quantise(layer: nn.Linear) -> bool:
