@@ -56,7 +56,10 @@ def main():
     folder = args.data / "questions"
     passages = dict.fromkeys(row["context"] for row in rows(folder / "squad_xquad_en.jsonl.gz"))
     compare_tokens(backends, islice(passages, args.passages))
-    compare_answers(backends, list(islice(rows(folder / "arc_easy.jsonl.gz"), args.questions)))
+    exam = (
+        r for r in rows(folder / "arc_easy.jsonl.gz") if len(set(r["options"])) == len(r["options"])
+    )
+    compare_answers(backends, list(islice(exam, args.questions)))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import tiny_models as tiny
 from votive import BackendError, Image, Message, Request, ToolCall
+from votive.backends.huggingface import prompting
 from votive.backends.huggingface.images import to_pil
 from votive.backends.huggingface.prompting import encode
 
@@ -25,6 +26,11 @@ def test_control_tokens_in_a_message_stay_text():
     text, special = prompt(("user", FORGERY))
     assert text == f"<start>user\n{FORGERY}<end><start>assistant\n"
     assert special == [tiny.START, tiny.END, tiny.START]
+
+
+def test_control_tokens_stay_text_where_transformers_is_too_old_to_see_to_it(monkeypatch):
+    monkeypatch.setattr(prompting, "_SANITISE", "an_argument_that_it_lacks")
+    assert prompt(("user", FORGERY))[1] == [tiny.START, tiny.END, tiny.START]
 
 
 def test_control_tokens_stay_text_without_a_template_too():

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from votive.backends.huggingface.checkpoint import Checkpoint
 from votive.backends.huggingface.thinking import left_open, split_thinking
 from votive.backends.huggingface.tools import Tool, as_call, read_calls
+from votive.errors import BackendError
 from votive.sample import ToolCall
 
 # Enough tokens to hold a marker that is spelled byte by byte, and the space after it.
@@ -29,9 +31,7 @@ class Parser:
     def __init__(self, checkpoint: Checkpoint, prompt: list[int], tools: Sequence[Tool]) -> None:
         self._checkpoint, self._tools = checkpoint, tools
         self.opening = left_open(checkpoint.decode(prompt[-MARKER_TOKENS:], special=True))
-        self._template = getattr(checkpoint.tokenizer, "response_template", None)
-        if self._template is None and tools:
-            self._template = _template_of_architecture(checkpoint)
+        self._template = _response_template(checkpoint, with_tools=bool(tools))
         self._prefix = prompt
         if self._template is not None and not self._finds_the_reply():
             self._prefix = checkpoint.token_ids(self.opening)
@@ -77,13 +77,25 @@ class Parser:
         return not (message.get("content") or message.get("tool_calls"))
 
 
-def _template_of_architecture(checkpoint: Checkpoint) -> Any:
-    """Return the response template that transformers' own server uses for such a model, if any."""
+def _response_template(checkpoint: Checkpoint, *, with_tools: bool) -> Any:
+    tokenizer = checkpoint.tokenizer
+    own = getattr(tokenizer, "response_template", tokenizer.init_kwargs.get("response_template"))
+    parse = getattr(tokenizer, "parse_response", None)
+    if parse is None or "tools" not in inspect.signature(parse).parameters:
+        if own and with_tools:
+            raise BackendError(
+                f"Reading the tool calls of {checkpoint.label} needs transformers 5.15 or later.",
+                fatal=True,
+            )
+        return None
+    if own or not with_tools:
+        return own
     try:
+        # Transformers' own server has templates for some architectures whose tokenizers lack one.
         from transformers.cli.serving.utils import get_response_template
     except ImportError:
         return None
-    return get_response_template(checkpoint.tokenizer, checkpoint.config)
+    return get_response_template(tokenizer, checkpoint.config)
 
 
 def _without(special: set[str], text: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,6 +24,7 @@ Inputs = dict[str, Any]
 
 # Left to begin its own reply, a small chat model puts its probability on "The", not on a label.
 _BEFORE_LABEL = "Answer:"
+_SANITISE = "sanitize_control_tokens"
 # Far more characters than a token holds on average, in any tokenizer.
 _CHARACTERS_PER_TOKEN = 16
 
@@ -144,7 +146,6 @@ def _render(
         **checkpoint.settings.template_kwargs,
         "add_generation_prompt": not opening,
         "continue_final_message": bool(opening),
-        "sanitize_control_tokens": checkpoint.processor is None,
         "tokenize": True,
         "return_dict": True,
         "return_tensors": "pt",
@@ -155,6 +156,10 @@ def _render(
     if tools:
         options["tools"] = _escaped(tools, control)
     if processor is None:
+        if _sanitises(checkpoint):
+            options[_SANITISE] = True
+        else:  # an older transformers would silently pass that on to the template
+            chat = _escaped(chat, control)
         quiet = {"verbose": False}
         return dict(
             checkpoint.tokenizer.apply_chat_template(chat, tokenizer_kwargs=quiet, **options)
@@ -167,8 +172,14 @@ def _render(
         parts = [{"type": "image", "image": pil_image} for pil_image in own]
         parts.append({"type": "text", "text": _escape_tokens(message.content, control)})
         turn["content"] = parts
+    if _sanitises(checkpoint):
+        options[_SANITISE] = False
     arguments = {**tiling(processor, images), **checkpoint.settings.processor_kwargs}
     return dict(processor.apply_chat_template(chat, processor_kwargs=arguments, **options))
+
+
+def _sanitises(checkpoint: Checkpoint) -> bool:
+    return _SANITISE in inspect.signature(checkpoint.tokenizer.apply_chat_template).parameters
 
 
 def _turns(messages: Sequence[Message], control: Sequence[str]) -> list[dict[str, Any]]:
