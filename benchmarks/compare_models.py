@@ -2,7 +2,7 @@
 
 `speed` times a recording of simulated multiple-choice questions, with 16 distinct replies from each
 model, from opening the file to the recommendation. `honesty` compares on half of a public pool,
-and replays the recommended setup through the real Voter on the rest.
+and scores the recommended setup on the other half.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from statistics import fmean, stdev
 from benchmarks.diagnose_scale import WORDS
 from benchmarks.pools import load_pool
 from votive import Backend, Batch, Choice, MajorityVote, Price, Question, Sample, Usage, Voter
-from votive.analysis import Example, Recording, compare, evaluate, replay
+from votive.analysis import Example, Recording, compare, evaluate
 
 SAMPLES = 16
 
@@ -58,7 +58,7 @@ def speed(arguments):
         if not path.exists():
             evaluate(voter, questions, record=path, strategies=[MajorityVote(SAMPLES)])
         jobs = {
-            "one replay of the pooled vote": lambda: replay(path, MajorityVote(SAMPLES)),
+            "loading the file": lambda: len(Recording.load(path)),
             "compare": lambda: compare(path),
             "evaluate, with every sample recorded": lambda: evaluate(voter, questions, record=path),
         }
@@ -88,15 +88,17 @@ def excess(choosing, checking):
     found = compare(choosing)
     advice, rows = found.recommendation, found.strategies.rows
     setup = advice.setup
-    votes = setup.strategy.budget(len(setup.models)) > 1
-    seeds = [None] if votes else range(4)  # one sample alone is a noisy measure
-    truth = fmean(
-        fmean(replay(checking, setup.strategy, models=setup.models, seed=seed).correct)
-        for seed in seeds
+    checked = compare(checking, [setup.strategy], models=setup.models).strategies.rows
+    # One sample is scored as the mean over all of them, in the first row.
+    name = setup.strategy.describe()
+    truth = (
+        checked[0]
+        if advice.strategy == "one sample"
+        else next(r for r in checked if r["strategy"] == name)
     )
     chosen = next(filter(advice.is_row, rows))["accuracy"]
     figures = max(row["accuracy"] for row in rows), chosen, advice.accuracy
-    return [figure - truth for figure in figures]
+    return [figure - truth["accuracy"] for figure in figures]
 
 
 def honesty(arguments):
