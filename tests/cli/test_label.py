@@ -2,10 +2,12 @@ import csv
 import json
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
 import threading
+from contextlib import chdir
 from pathlib import Path
 
 import openpyxl
@@ -256,16 +258,23 @@ def test_label_ask_and_eval_send_the_same_prompt(server):
 class TestReview:
     """Of 120 tickets, all about billing, every third has a split vote that Login wins."""
 
-    @pytest.fixture(autouse=True)
-    def labelled(self, server):
+    @pytest.fixture(scope="class")
+    @classmethod
+    def first_run(cls, tmp_path_factory):
         def split(body, index):
             number = int(re.search(r"Invoice (\d+)", asked(body))[1])
             dissent = number % 3 == 0 and index % 4 < 1 + number % 2
             return "Billing" if number % 3 else "Other" if dissent else "Login"
 
-        server.reply = split
-        write([[n, f"Invoice {n}", "x"] for n in range(120)])
-        self.done = label("--review-sample", "90")
+        folder = tmp_path_factory.mktemp("review")
+        with chdir(folder), OpenAIServer(split) as server:
+            write([[n, f"Invoice {n}", "x"] for n in range(120)])
+            return folder, label("--review-sample", "90", "--base-url", server.url)
+
+    @pytest.fixture(autouse=True)
+    def labelled(self, server, first_run):
+        folder, self.done = first_run
+        shutil.copytree(folder, ".", dirs_exist_ok=True)
 
     def calibrate(self, *more):
         return run_votive(*shlex.split(self.done.out.splitlines()[-1])[1:], "--json", *more)
@@ -289,7 +298,7 @@ class TestReview:
         (promise,) = [row for row in report["thresholds"] if row["max_error"] == 0.1]
         flags = ["--calibration", report["file"], "--min-confidence", promise["min_confidence"]]
         assert label("--review-sample", "90", *flags).code == 0
-        assert (len(server.requests), set(column("label"))) == (120, {"Billing", ""})
+        assert (len(server.requests), set(column("label"))) == (0, {"Billing", ""})
         assert column("abstain_reason").count("low_confidence") == 40 - wrong
         assert column("note").count("Corrected in review.") == wrong
         assert Path("out.review.old1.csv").read_bytes() == typed
