@@ -93,9 +93,10 @@ def _response_template(checkpoint: Checkpoint, *, with_tools: bool) -> Any:
     try:
         # Transformers' own server has templates for some architectures whose tokenizers lack one.
         from transformers.cli.serving.utils import get_response_template
-    except ImportError:
+
+        return get_response_template(tokenizer, checkpoint.config)
+    except (ImportError, AttributeError):  # the second, where it still takes a model
         return None
-    return get_response_template(tokenizer, checkpoint.config)
 
 
 def _without(special: set[str], text: str) -> str:
