@@ -30,7 +30,6 @@ def write_questions(path, count):
                 "task": question.id.partition("-")[0],
                 "question": question.text,
                 "image": {"bytes": png.getvalue(), "path": None},
-                "kind": None if question.answer is ONE_WORD else "number",
                 "answer": example.gold[0],
             }
         )

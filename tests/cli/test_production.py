@@ -152,6 +152,16 @@ def test_each_papers_experiment_is_one_command(server):
     assert server.requests[-1]["top_k"] == 20
 
 
+def test_a_gold_with_two_labels_means_either_unless_all_are_asked_for(server, tmp_path):
+    (tmp_path / "q.csv").write_text("question,gold\nTicket 1,login|returns\nTicket 2,returns\n")
+    assert "any one of them counts as right" in evaluate("-m", "openai:good", "--dry-run").out
+    for flags, accuracy in (((), 1), (("--multiple", "--record", "sets.jsonl"), 0.5)):
+        found = json.loads(evaluate("-m", "openai:good", "--json", *flags).out)
+        assert {row["accuracy"] for row in found["strategies"]} == {accuracy}
+    recalls = {row["category"]: row["recall"] for row in found["categories"]}
+    assert recalls == {"login": 1, "returns": 0.5}
+
+
 def test_threshold_n_reaches_a_vote(server):
     flags = ("ask", "Ticket 1", "-m", "openai:good", "--threshold-n", "budget", "--json")
     assert "threshold_n='budget'" in json.loads(run_votive(*flags).out)["strategy"]

@@ -11,7 +11,7 @@ from collections.abc import Callable, Generator, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby, islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeGuard
 
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType
 from votive.answers.choice import Choice
@@ -265,7 +265,7 @@ def _content(sample: Sample[Any]) -> Hashable:
     return sample.text
 
 
-def _is_set(answer: object) -> bool:
+def _is_set(answer: object) -> TypeGuard[list[Any]]:
     return isinstance(answer, list) and not any(isinstance(member, dict) for member in answer)
 
 

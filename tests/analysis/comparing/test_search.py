@@ -4,6 +4,7 @@ from statistics import fmean
 import pytest
 
 from tests.support.quiz import OPTIONS, Adder, recording_of, row_of, sums
+from tests.support.scripted import Scripted
 from votive import (
     ConfigError,
     FunctionBackend,
@@ -12,6 +13,7 @@ from votive import (
     Number,
     Price,
     RoutedVote,
+    Semantic,
     Voter,
     VotiveError,
 )
@@ -136,6 +138,16 @@ def test_max_error_chooses_a_vote_that_adds_no_accuracy():
 def test_a_rate_that_nothing_reaches_is_said_so():
     found = diagnose(recording_of(m=["AAAA", "BBBB"] * 20), max_error=0.05).recommendation
     assert (found.answered, "No setup is shown" in found.text) == (None, True)
+
+
+def test_setups_that_were_not_run_live_are_charged_for_the_judge():
+    judge = FunctionBackend(lambda messages, temperature: "[]", "judge", price=Price(1000, 1000))
+    replies = ["Answer: a car", "Answer: an automobile"]
+    models = [Scripted(replies, name, price=Price(0, 0)) for name in "ab"]
+    found = evaluate(Voter(models, answer=Semantic(judge)), ["What came?"], samples=3)
+    cheap = row_of(found.strategies, strategy="MajorityVote(samples=3, stop=Lead(2))", models="a")
+    assert cheap["cost"] > row_of(found.strategies, strategy="one sample", models="a")["cost"] == 0
+    assert any("the judge's cost is the mean" in note for note in found.notes)
 
 
 def test_the_code_and_the_voter_keep_the_whole_prompt():

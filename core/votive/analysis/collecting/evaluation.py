@@ -265,7 +265,8 @@ class _Job:
         new, self._dollars_shown = spent - self._dollars_shown, spent
         return new
 
-    def _complete(self, id: str) -> BackendError | None:
+    def _complete(self, id: str) -> Any:
+        """Draw a question's missing samples. Return the BackendError if that fails."""
         question = self.questions[id]
         if self._stopped_by is not None:
             return self._stopped_by

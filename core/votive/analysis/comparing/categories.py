@@ -124,7 +124,7 @@ def _labels(
         return []
     is_set = isinstance(answer, SetAnswerType)
     labels = []
-    for member in candidate.answer if is_set else [candidate.answer]:
+    for member in (candidate.answer or ()) if is_set else [candidate.answer]:
         key = as_text(member)
         if not hasattr(answer, "options"):
             key = repr(answer.key([member] if is_set else member))

@@ -85,7 +85,7 @@ def weights_for(
     """Fit a routed or a weighted vote on the fullest run, grading by each answer type."""
     settings = {"samples": MajorityVote.samples} | fullest_run(recording, models)
     settings["samples"] = min(settings["samples"], MajorityVote.samples)
-    given = {"samples": samples, "temperature": temperature}
+    given: dict[str, Any] = {"samples": samples, "temperature": temperature}
     given = {name: value for name, value in given.items() if value is not None}
     # A routed vote's samples are those of all its models, so they say nothing of the recording.
     vote = MajorityVote(**settings | given | ({"samples": settings["samples"]} if routed else {}))

@@ -87,12 +87,13 @@ def recommend(
             f" This rests on only {count} question{'s' * (count > 1)}; use {_ENOUGH_QUESTIONS} "
             "or more."
         )
+    figures: dict[str, Any] = expected.fields("accuracy") if expected else {}
     found = Recommendation(
         verdict,
         text,
         voter_code(graded.recording, chosen.run),
         **chosen.identity(graded),
-        **(expected.fields("accuracy") if expected else {}),
+        **figures,
         answered=answered,
         setup=chosen.run.contender,
     )

@@ -145,7 +145,7 @@ def _curves(comparison: Comparison) -> list[tuple[str, Row, str]]:
         min(alike or votes, key=lambda number: rows[number]["samples"]),
     ]
     colours = [*[COLOURS[1]] * len(chosen), COLOURS[0], *COLOURS[2:]]
-    curves = []
+    curves: list[tuple[str, Row, str]] = []
     for number, colour in zip(dict.fromkeys(wanted), colours, strict=False):
         row = rows[number]
         differing = [key for key in ("models", "prompt") if len({r[key] for r in rows}) > 1]
