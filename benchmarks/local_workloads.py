@@ -91,8 +91,9 @@ def labels(backend, number):
     system = f"{number}. Sort each record by its trouble. Earlier records: "
     system += " ".join(map(year, range(19)))
     answer = Choice(["flood", "millstone", "frost", "fire"])
-    voter = Voter(backend, answer=answer, system=system, reasoning=False, max_tokens=1, seed=number)
-    return of_results(voter.ask_many([year(30 + i) for i in range(QUESTIONS)]))
+    voter = Voter(backend, answer=answer, reasoning=False, max_tokens=1, seed=number)
+    chats = [[Message("system", system), Message("user", year(30 + i))] for i in range(QUESTIONS)]
+    return of_results(voter.ask_many(chats))
 
 
 def of_results(results):
