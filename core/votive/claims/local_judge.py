@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from votive.answers.semantic import nli
 from votive.claims.findings import PASS_MARK, Case, Finding, Findings
-from votive.claims.passages import Passage, terms
+from votive.claims.passages import Passage, terms, word_pairs
 from votive.claims.splitting import Statement
 
 _SENTENCES = 3
@@ -21,6 +21,8 @@ _PASSAGES = 3
 _WIDE_CHARACTERS = 1200
 # A sample that neither states nor denies a claim earns this much if it has all the claim's words.
 _CREDIT_FOR_OVERLAP = 0.25
+# The model is as sure of a subtly changed sentence as of a quotation, so rewording costs a little.
+_COST_OF_REWORDING = 0.1
 _SURE_CONTRADICTION = 0.9
 _ON_TOPIC = 0.5
 
@@ -55,7 +57,7 @@ def _findings(classifier: nli.Classifier, case: Case) -> list[Finding | None]:
 
     statements = case.statements
     alone = score([_from_passages(case, statement) for statement in statements])
-    joined = score(
+    retried = score(
         [
             [] if _sources(scored or []) else _second_chance(case, statement)
             for statement, scored in zip(statements, alone, strict=True)
@@ -65,19 +67,30 @@ def _findings(classifier: nli.Classifier, case: Case) -> list[Finding | None]:
         [[_premise(other, at, s) for at, other in enumerate(case.others)] for s in statements]
     )
     return [
-        None if one is None or by_sample is None else _finding(one + (both or []), by_sample)
-        for one, both, by_sample in zip(alone, joined, samples, strict=True)
+        None
+        if first is None or by_sample is None
+        else _finding(first + (second or []), by_sample, _reworded(case, statement))
+        for statement, first, second, by_sample in zip(
+            statements, alone, retried, samples, strict=True
+        )
     ]
 
 
-def _finding(by_passage: _Scored, by_sample: _Scored) -> Finding:
+def _reworded(case: Case, statement: Statement) -> float:
+    """Return the share of a claim's pairs of adjacent words that no passage has."""
+    pairs = word_pairs(statement.meaning)
+    new = pairs.difference(*(pairs & passage.word_pairs for passage in case.passages))
+    return len(new) / max(1, len(pairs))
+
+
+def _finding(by_passage: _Scored, by_sample: _Scored, reworded: float) -> Finding:
     agreement = tuple(
         x.entailment + _CREDIT_FOR_OVERLAP * premise.overlap * max(0, 1 - sum(x))
         for premise, x in by_sample
     )
     if not by_passage:
         return Finding(by_sample=agreement, contradicted=2 * _denials(by_sample) > len(by_sample))
-    support = max(x.entailment for _, x in by_passage)
+    support = max(x.entailment for _, x in by_passage) * (1 - _COST_OF_REWORDING * reworded)
     return Finding(support, _sources(by_passage), agreement, _denials(by_passage) > 0)
 
 

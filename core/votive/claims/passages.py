@@ -6,12 +6,13 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from votive.answers.semantic.words import stems
 from votive.claims.citations import without_label
 from votive.claims.sentences import Span, sentence_spans
 from votive.parsing.languages import UNSPACED
+from votive.parsing.tokens import tokens
 
 _LONGEST_SENTENCE = 500
 _MOST_SENTENCES = 30
@@ -26,6 +27,10 @@ def terms(text: str) -> frozenset[str]:
     pairs = (run[at : at + 2] for run in runs for at in range(max(1, len(run) - 1)))
     spaced = unaccented(re.sub(f"[{UNSPACED}]+", " ", text))
     return frozenset((*pairs, *(stem[:6] for stem in stems(spaced))))
+
+
+def word_pairs(text: str) -> frozenset[tuple[str, str]]:
+    return frozenset(pairwise(tokens(text)))
 
 
 def unaccented(text: str) -> str:
@@ -59,6 +64,10 @@ class Passage:
     @cached_property
     def terms(self) -> frozenset[str]:
         return frozenset().union(*self.sentence_terms)
+
+    @cached_property
+    def word_pairs(self) -> frozenset[tuple[str, str]]:
+        return word_pairs(self.text)
 
     def windows(self, size: int) -> list[range]:
         """Cover every sentence with runs of at most `size` characters that overlap by a quarter."""
