@@ -18,6 +18,7 @@ from votive.cli.review_flags import ReviewFlags
 from votive.cli.terminal import escape_controls
 from votive.errors import ConfigError
 from votive.support.checks import check_number
+from votive.support.safe_writes import same_file
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
@@ -165,10 +166,8 @@ def _check_votes(strategy: Strategy, models: int) -> None:
 
 
 def _refuse_to_overwrite(target: Path, *inputs: Path | None) -> None:
-    written = Path(os.path.expanduser(target))
-    for path in map(os.path.expanduser, filter(None, inputs)):
-        if os.path.exists(written) and os.path.exists(path) and written.samefile(path):
-            raise ConfigError(f"Saving to {target} would overwrite an input. Name another file.")
+    if any(path and same_file(target, path) for path in inputs):
+        raise ConfigError(f"Saving to {target} would overwrite an input. Name another file.")
 
 
 def _flags(settings: dict[str, Any]) -> list[str]:
