@@ -27,7 +27,7 @@ SHUFFLES = 5
 RUNS = {
     "arc_easy, flan-t5-base": (arc, "google/flan-t5-base"),
     "squad, flan-t5-base": (squad, "google/flan-t5-base"),
-    "squad, SmolLM2-360M": (squad, "HuggingFaceTB/SmolLM2-360M-Instruct"),
+    "squad, SmolLM2-135M": (squad, "HuggingFaceTB/SmolLM2-135M-Instruct"),
 }
 
 

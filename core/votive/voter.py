@@ -9,11 +9,11 @@ from contextlib import AbstractContextManager, aclosing, closing, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, overload
 
+import votive.engine as engine
 from votive.answers.base import AnswerType
 from votive.answers.text import Text
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
-from votive.engine import bulk, run
 from votive.engine.config import Config
 from votive.engine.task import checked_examples
 from votive.errors import ConfigError
@@ -179,7 +179,7 @@ class Voter:
 
         `images` are paths, bytes, PIL images or URLs. `context` is the passages to answer from.
         """
-        return run.run_question(self._config, as_question(prompt, answer, images, context))
+        return engine.run.run_question(self._config, as_question(prompt, answer, images, context))
 
     @overload
     async def aask(
@@ -198,7 +198,9 @@ class Voter:
         context: Context = None,
     ) -> Result[Any]:
         """Do the same as `ask`, asynchronously. Cancelling it cancels the requests in flight."""
-        return await run.arun_question(self._config, as_question(prompt, answer, images, context))
+        return await engine.run.arun_question(
+            self._config, as_question(prompt, answer, images, context)
+        )
 
     def check(self, prompt: Prompt, reply: str, context: Context = None) -> Result[str]:
         """Check the claims of a `reply` that you already have.
@@ -225,7 +227,9 @@ class Voter:
         context: Context = None,
     ) -> Generator[Tally[Any] | Result[Any], None, None]:
         """Vote like `ask`, yielding a Tally after each round and then the Result."""
-        return run.stream_question(self._config, as_question(prompt, answer, images, context))
+        return engine.run.stream_question(
+            self._config, as_question(prompt, answer, images, context)
+        )
 
     def astream(
         self,
@@ -236,14 +240,16 @@ class Voter:
         context: Context = None,
     ) -> AsyncGenerator[Tally[Any] | Result[Any], None]:
         """Do the same as `stream`, asynchronously."""
-        return run.astream_question(self._config, as_question(prompt, answer, images, context))
+        return engine.run.astream_question(
+            self._config, as_question(prompt, answer, images, context)
+        )
 
     def ask_many(
         self,
         items: Iterable[Prompt],
         *,
         concurrency: int | None = None,
-        progress: bulk.Progress = False,
+        progress: engine.bulk.Progress = False,
         return_exceptions: bool = False,
         record: FilePath | None = None,
     ) -> list[Outcome]:
@@ -259,33 +265,33 @@ class Voter:
         After Ctrl-C, the KeyboardInterrupt's `results` holds those that had finished.
         """
         # Read first, so that a source that fails halfway does so before anything is spent.
-        items = list(bulk.checked_items(items))
-        with bulk.kept_if_interrupted(len(items)) as keep:
+        items = list(engine.bulk.checked_items(items))
+        with engine.bulk.kept_if_interrupted(len(items)) as keep:
             outcomes = list(self._each(items, concurrency, progress, record, keep))
-        return bulk.all_or_raise(outcomes, return_exceptions)
+        return engine.bulk.all_or_raise(outcomes, return_exceptions)
 
     async def aask_many(
         self,
         items: Iterable[Prompt],
         *,
         concurrency: int | None = None,
-        progress: bulk.Progress = False,
+        progress: engine.bulk.Progress = False,
         return_exceptions: bool = False,
         record: FilePath | None = None,
     ) -> list[Outcome]:
         """Do the same as `ask_many`, asynchronously. A CancelledError has `results` too."""
-        items = list(bulk.checked_items(items))
-        width = await bulk.achecked_concurrency(self._config, concurrency)
-        with bulk.kept_if_interrupted(len(items)) as keep, self._job(record) as job:
+        items = list(engine.bulk.checked_items(items))
+        width = await engine.bulk.achecked_concurrency(self._config, concurrency)
+        with engine.bulk.kept_if_interrupted(len(items)) as keep, self._job(record) as job:
             outcomes = [outcome async for outcome in job.arun(items, width, progress, keep)]
-        return bulk.all_or_raise(outcomes, return_exceptions)
+        return engine.bulk.all_or_raise(outcomes, return_exceptions)
 
     def ask_each(
         self,
         items: Iterable[Prompt],
         *,
         concurrency: int | None = None,
-        progress: bulk.Progress = False,
+        progress: engine.bulk.Progress = False,
         return_exceptions: bool = False,
         record: FilePath | None = None,
     ) -> Generator[Outcome, None, None]:
@@ -295,41 +301,41 @@ class Voter:
         """
         with closing(self._each(items, concurrency, progress, record)) as each:
             for outcome in each:
-                yield bulk.one_or_raise(outcome, return_exceptions)
+                yield engine.bulk.one_or_raise(outcome, return_exceptions)
 
     async def aask_each(
         self,
         items: Iterable[Prompt],
         *,
         concurrency: int | None = None,
-        progress: bulk.Progress = False,
+        progress: engine.bulk.Progress = False,
         return_exceptions: bool = False,
         record: FilePath | None = None,
     ) -> AsyncGenerator[Outcome, None]:
         """Do the same as `ask_each`, asynchronously."""
-        width = await bulk.achecked_concurrency(self._config, concurrency)
-        items = bulk.checked_items(items)
+        width = await engine.bulk.achecked_concurrency(self._config, concurrency)
+        items = engine.bulk.checked_items(items)
         with self._job(record) as job:
             async with aclosing(job.arun(items, width, progress)) as outcomes:
                 async for outcome in outcomes:
-                    yield bulk.one_or_raise(outcome, return_exceptions)
+                    yield engine.bulk.one_or_raise(outcome, return_exceptions)
 
     def _each(
         self,
         items: Iterable[Prompt],
         concurrency: int | None,
-        progress: bulk.Progress,
+        progress: engine.bulk.Progress,
         record: FilePath | None,
-        keep: bulk.Keep | None = None,
-    ) -> Generator[bulk.Outcome, None, None]:
-        width = bulk.checked_concurrency(self._config, concurrency)
-        items = bulk.checked_items(items)
+        keep: engine.bulk.Keep | None = None,
+    ) -> Generator[engine.bulk.Outcome, None, None]:
+        width = engine.bulk.checked_concurrency(self._config, concurrency)
+        items = engine.bulk.checked_items(items)
         with self._job(record) as job:
             yield from job.run(items, width, progress, keep)
 
-    def _job(self, record: FilePath | None) -> AbstractContextManager[bulk.BulkJob]:
+    def _job(self, record: FilePath | None) -> AbstractContextManager[engine.bulk.BulkJob]:
         if record is None:
-            return nullcontext(bulk.BulkJob(self._config))
+            return nullcontext(engine.bulk.BulkJob(self._config))
         from votive.recording.recorder import recorded
 
         return recorded(self._config, record)

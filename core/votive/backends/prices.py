@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any
 from urllib.parse import urlsplit
 
 from votive.errors import ConfigError
@@ -46,7 +47,7 @@ class Price:
         ) / 1e6
 
 
-def check_price(price: object) -> Price | None:
+def check_price(price: Any) -> Price | None:
     """Take a backend's `price=`: None, a Price, or a Price's arguments as a tuple or a dict."""
     match price:
         case None | Price():

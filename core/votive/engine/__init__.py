@@ -4,3 +4,19 @@
 Result, and `dispatch` turns a round into requests; none of them does I/O. `blocking` and
 `asynchronous` are the two thin drivers that make the requests.
 """
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from votive.engine import bulk as bulk
+    from votive.engine import run as run
+else:
+
+    def __getattr__(name: str) -> Any:
+        """Load the entry points at the first question, so that importing Voter stays quick."""
+        if name not in ("bulk", "run"):
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return importlib.import_module(f"{__name__}.{name}")

@@ -28,10 +28,10 @@ class AnswerSpec(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     type: SimpleType | Literal["choice", "multi_choice", "object"]
-    options: list[str] | None = Field(None, max_length=MAX_OPTIONS)
-    json_schema: dict[str, Any] | None = Field(None, alias="schema")
-    locale: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]{2,35}$")
-    tolerance: float | None = Field(None, allow_inf_nan=False)
+    options: list[str] | None = Field(default=None, max_length=MAX_OPTIONS)
+    json_schema: dict[str, Any] | None = Field(default=None, alias="schema")
+    locale: str | None = Field(default=None, pattern=r"^[A-Za-z0-9_-]{2,35}$")
+    tolerance: float | None = Field(default=None, allow_inf_nan=False)
 
     def build(self) -> AnswerType[Any]:
         given = self.model_dump(exclude={"type"}, exclude_none=True, by_alias=True)

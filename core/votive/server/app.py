@@ -88,7 +88,7 @@ def create_app(voters: Mapping[str, Voter], settings: ServerSettings) -> FastAPI
 
 def _served_name(voters: Mapping[str, Voter], asked: str | None) -> str:
     """Find the Voter that a request means. A lone one also answers to its models' names."""
-    if asked in voters:
+    if asked is not None and asked in voters:
         return asked
     (name, voter), *others = voters.items()
     if not others and (asked is None or any(model.name == asked for model in voter.models)):

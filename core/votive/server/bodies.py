@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from votive.answers.fields.overrides import Mode
 from votive.server.answer_spec import AnswerSpec, SimpleType
 
 
@@ -32,11 +33,18 @@ class VoteOptions(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    context: list[str] | None = Field(None, description="Passages to add to the prompt.")
-    passages: list[str] | None = Field(None, description="Passages that the prompt already holds.")
-    compare: dict[str, str] | None = Field(None, description="How to compare single arguments.")
+    context: list[str] | None = Field(default=None, description="Passages to add to the prompt.")
+    passages: list[str] | None = Field(
+        default=None, description="Passages that the prompt already holds."
+    )
+    compare: dict[str, Mode] | None = Field(
+        default=None, description="How to compare single arguments."
+    )
     min_confidence: float | None = Field(
-        None, ge=0, le=1, description="Abstain below this, or below the server's own if higher."
+        default=None,
+        ge=0,
+        le=1,
+        description="Abstain below this, or below the server's own if higher.",
     )
 
 
@@ -57,9 +65,9 @@ class ChatRequest(BaseModel):
     parallel_tool_calls: bool | None = None
     response_format: dict[str, Any] | None = None
     stop: str | list[str] | None = None
-    max_tokens: int | None = Field(None, ge=1)
-    max_completion_tokens: int | None = Field(None, ge=1)
-    n: Literal[1] | None = Field(None, description="A vote gives one reply.")
+    max_tokens: int | None = Field(default=None, ge=1)
+    max_completion_tokens: int | None = Field(default=None, ge=1)
+    n: Literal[1] | None = Field(default=None, description="A vote gives one reply.")
     user: str | None = None
     stream: bool | None = None
     stream_options: StreamOptions | None = None
@@ -76,6 +84,8 @@ class AskRequest(BaseModel):
 
     model: str | None = None
     question: str
-    answer: SimpleType | AnswerSpec | None = Field(None, description="By default, the model's own.")
-    context: list[str] | None = Field(None, description="Passages to answer from.")
-    images: list[str] = Field([], description="Images as data URLs.")
+    answer: SimpleType | AnswerSpec | None = Field(
+        default=None, description="By default, the model's own."
+    )
+    context: list[str] | None = Field(default=None, description="Passages to answer from.")
+    images: list[str] = Field(default=[], description="Images as data URLs.")

@@ -60,7 +60,9 @@ def create_server(voter: Voter, with_passages: Voter) -> MCPServer:
             _check_size(question, *passages or (), *choices or ())
             spec = AnswerSpec(type=answer_type) if answer_type else None
             spec = AnswerSpec(type="choice", options=choices) if choices else spec
-            asked = Question(question, context=passages or None, answer=spec and spec.build())
+            asked = Question(
+                question, context=passages or None, answer=spec.build() if spec else None
+            )
             return await (with_passages if passages and not spec else voter).aask(asked)
 
         return await _reported(vote)
@@ -96,10 +98,8 @@ async def _reported(vote: Callable[[], Awaitable[Result[Any]]]) -> CallToolResul
         # The SDK passes on the message of no other exception.
         raise ToolError(str(error)) from None
     result = shown.result
-    checked = Checked(
-        **{name: shown.metadata[name] for name in Checked.model_fields if name in shown.metadata}
-        | {"text": shown.text, "claims": result.claims, "warnings": map(str, result.warnings)}
-    )
+    own = {"text": shown.text, "claims": result.claims, "warnings": list(map(str, result.warnings))}
+    checked = Checked.model_validate(shown.metadata | own)
     return CallToolResult(
         content=[TextContent(type="text", text=tool_report(result))],
         structured_content=checked.model_dump(mode="json"),
