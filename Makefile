@@ -9,7 +9,7 @@ demo: .venv/.has-hf
 		--context cookbook/data/mill.txt --no-reasoning --max-tokens 64 --seed 1
 
 test: .venv/.has-dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.has-dev
 	$(BIN)/ruff check .

@@ -37,7 +37,11 @@ def record(name, data, folder, questions):
     path = folder / f"{name.replace(', ', '-')}.jsonl"
     voter = voter.replace(models=f"hf:{model}", seed=0)
     evaluate(voter, examples, record=path, strategies=[MajorityVote(SAMPLES)])
-    return Recording.load(path)
+    recording = Recording.load(path)
+    # A few passages are too long for flan-t5.
+    return recording.only(
+        id for id in recording.examples if any(recording.runs.get(id, {}).values())
+    )
 
 
 def winners_logprob(result):
@@ -144,7 +148,7 @@ def default_curve_row(name, recording):
 def main():
     parser = data_parser(__doc__)
     parser.add_argument("--folder", type=Path, required=True)
-    parser.add_argument("--questions", type=int, default=200)
+    parser.add_argument("--questions", type=int, default=210)
     parser.add_argument("--run", action="append", choices=RUNS)
     arguments = parser.parse_args()
     recordings = {

@@ -7,7 +7,7 @@ import pytest
 from packaging.requirements import Requirement
 
 import votive
-from tests.install.check_lowest import TESTS
+from tests.install.check_lowest import HF_TESTS, LANGCHAIN_TESTS, TESTS, lowest_versions, pins
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
@@ -20,15 +20,10 @@ REQUIREMENTS = [
 ]
 
 
-def pins(file):
-    lines = (ROOT / file).read_text("utf-8").splitlines()
-    return dict(line.split("==") for line in lines if line and not line.startswith("#"))
-
-
 @pytest.mark.parametrize("requirement", REQUIREMENTS, ids=lambda requirement: requirement.name)
 def test_a_lower_bound_is_the_oldest_version_that_tests_run_on(requirement):
     current = pins("constraints.txt")[requirement.name]
-    oldest = pins("constraints-lowest.txt").get(requirement.name, current)
+    oldest = lowest_versions().get(requirement.name, current)
     assert [bound.version for bound in requirement.specifier if bound.operator == ">="] == [oldest]
     assert current in requirement.specifier
 
@@ -59,4 +54,5 @@ def test_each_package_is_marked_as_typed_and_llama_index_stays_a_namespace():
 
 def test_the_check_on_the_oldest_versions_names_tests_that_exist():
     named = [test.removeprefix("--ignore=") for tests in TESTS.values() for test in tests]
+    named += [*HF_TESTS, *LANGCHAIN_TESTS]
     assert [test for test in named if not (ROOT / "tests" / test).exists()] == []

@@ -8,10 +8,13 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+import httpx2
+import openpyxl
 import pytest
 
 from tests.released import pickles
 from tests.support.openai_server import OpenAIServer
+from tests.support.serving import serve_command
 
 ROOT = Path(__file__).parents[2]
 PACKAGE_FOLDERS = ("core", "integrations/langchain", "integrations/llama_index")
@@ -84,7 +87,7 @@ def base(wheel, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def from_wheel(wheel, tmp_path_factory):
-    return Venv(tmp_path_factory.mktemp("wheel"), f"{wheel}[openai]")
+    return Venv(tmp_path_factory.mktemp("wheel"), f"{wheel}[openai,serve,tables]")
 
 
 @pytest.fixture(scope="module")
@@ -99,7 +102,7 @@ def from_git(dist, tmp_path_factory):
         run(*git, *step, cwd=repository)
     # The pip that comes with Python 3.11 refuses a file URL without a host.
     url = f"git+file://localhost{repository}"
-    requirement = f"votive[openai,eval,langchain,llama-index] @ {url}"
+    requirement = f"votive[openai,eval,langchain,llama-index,serve,tables] @ {url}"
     return Venv(tmp_path_factory.mktemp("git"), requirement)
 
 
@@ -133,6 +136,8 @@ def test_every_public_name_imports_in_the_base_install(base):
         ("hf", ["-m", "votive", "ask", "Why?", "--model", "hf:m"]),
         ("math", ["-c", "import votive; votive.Math()"]),
         ("eval", ["-c", "import votive.analysis as a; a.dependency([[1, 2]])"]),
+        ("serve", ["-m", "votive", "serve", "--model", "hf:m"]),
+        ("mcp", ["-m", "votive", "mcp", "--model", "hf:m"]),
         ("langchain", ["-c", "import langchain_votive"]),
         ("llama-index", ["-c", "import llama_index.query_engine.votive"]),
     ],
@@ -164,6 +169,20 @@ def test_votive_ask_runs_outside_the_checkout(install, request):
         model = ("--model", "openai:m", "--base-url", server.url)
         done = venv.run("votive", "ask", "7 * 12?", *model, "--answer", "number", "--json")
     assert json.loads(done.stdout)["answer"] == 84
+
+
+@pytest.mark.parametrize("install", ["from_wheel", "from_git"])
+def test_votive_label_and_serve_run_outside_the_checkout(install, request):
+    venv = request.getfixturevalue(install)
+    (venv.folder / "rows.csv").write_text("text\nSeven dozen?\n")
+    with OpenAIServer("Answer: 84") as server:
+        model = ("--model", "openai:m", "--base-url", server.url, "--answer", "number")
+        venv.run("votive", "label", "rows.csv", "--text", "text", "-o", "out.xlsx", *model)
+        outside = {"python": venv.python, "cwd": venv.folder, "env": {"PYTHONPATH": ""}}
+        with serve_command(*model, **outside) as (_, url):
+            assert httpx2.post(f"{url}/ask", json={"question": "7 * 12?"}).json()["answer"] == 84
+    _, row = openpyxl.load_workbook(venv.folder / "out.xlsx").active.values
+    assert row[:2] == ("Seven dozen?", 84)
 
 
 def test_votive_eval_finds_its_report_template(from_git):

@@ -1,16 +1,16 @@
-"""The tests that lean on the light dependencies pass on the versions in constraints-lowest.txt.
+"""The tests that lean on each dependency pass on its oldest supported version.
 
-Those are installed into a folder that goes before the development environment on the path, which
-spares a second copy of torch. Only `.ci/check-install` runs this.
+Those versions are installed into a folder that goes before the development environment on the
+path. Only `.ci/check-install` runs this.
 """
 
 import os
+import site
 import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-LOWEST = ROOT / "constraints-lowest.txt"
 
 TESTS = {
     "pydantic, typing-extensions": [
@@ -22,7 +22,12 @@ TESTS = {
     ],
     "beautifulsoup4": ["support/test_text_files.py", "analysis/datasets"],
     "filelock": ["recording"],
-    "typer, rich": ["engine/test_bulk.py", "cli"],
+    "typer, click, rich": ["engine/test_bulk.py", "cli"],
+    "babel": ["answers/test_number.py", "answers/test_date.py"],
+    "jsonschema": ["answers/fields"],
+    "fastapi, starlette, uvicorn": ["server"],
+    "opentelemetry-api, opentelemetry-sdk": ["engine/test_tracing.py"],
+    "pyarrow": ["analysis/datasets"],
     "numpy, matplotlib": [
         "analysis/stats/test_dependence.py",
         "analysis/diagnosing/test_diagnosis.py",
@@ -33,21 +38,68 @@ TESTS = {
 }
 
 
-def python(*arguments, **options):
-    done = subprocess.run(
-        [sys.executable, *arguments], capture_output=True, text=True, timeout=600, **options
-    )
+_LANGCHAIN = ("chat_model", "runnable", "tool", "sources", "schemas", "streaming", "backend")
+LANGCHAIN_TESTS = [f"integrations/langchain/test_{name}.py" for name in _LANGCHAIN]
+# These test what the old version of the framework does not have.
+NEWER_LANGCHAIN = "every_way_to_run or temperature_that_the_client_refuses"
+HF_TESTS = ["backends/huggingface"]
+
+
+def pins(file):
+    lines = (ROOT / file).read_text("utf-8").splitlines()
+    return dict(line.split("==") for line in lines if line and not line.startswith("#"))
+
+
+def lowest_versions():
+    """Return the oldest version of each package that votive itself requires."""
+    core = {"langchain-core": pins(".ci/lowest-langchain.txt")["langchain-core"]}
+    return pins("constraints-lowest.txt") | pins(".ci/lowest-hf.txt") | core
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=1500, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
 
 
-def test_the_tests_pass_on_the_oldest_supported_versions(tmp_path):
-    pins = dict(line.split("==") for line in LOWEST.read_text("utf-8").splitlines()[1:])
-    assert pins.keys() == {name for names in TESTS for name in names.split(", ")}
-    python("-m", "pip", "install", "--no-compile", "--target", tmp_path, "--requirement", LOWEST)
+def install(folder, versions, *flags):
+    requirements = (f"{name}=={version}" for name, version in versions.items())
+    run(sys.executable, "-m", "pip", "install", "--target", folder, *flags, *requirements)
 
-    env = os.environ | {"PYTHONPATH": str(tmp_path)}
-    versions = "import sys, importlib.metadata as m; print(*map(m.version, sys.argv[1:]))"
-    assert python("-c", versions, *pins, env=env).split() == list(pins.values())
-    tests = [test for tests in TESTS.values() for test in tests]
-    python("-m", "pytest", "-q", "-m", "not model", *tests, env=env, cwd=ROOT / "tests")
+
+def check(folder, versions, tests, python=sys.executable):
+    # An old version of a package may lack the pytest plugin that the new one registers.
+    env = os.environ | {"PYTHONPATH": str(folder), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    found = "import sys, importlib.metadata as m; print(*map(m.version, sys.argv[1:]))"
+    installed = run(python, "-c", found, *versions, env=env).split()
+    assert [version.split("+")[0] for version in installed] == list(versions.values())
+    pytest = (python, "-m", "pytest", "-p", "pytest_asyncio.plugin", "-q", "-m", "not model")
+    run(*pytest, *tests, env=env, cwd=ROOT / "tests")
+
+
+def test_the_oldest_light_dependencies(tmp_path):
+    versions = pins("constraints-lowest.txt")
+    assert versions.keys() == {name for names in TESTS for name in names.split(", ")}
+    install(tmp_path, versions)
+    check(tmp_path, versions, dict.fromkeys(test for tests in TESTS.values() for test in tests))
+
+
+def test_the_oldest_langchain(tmp_path):
+    versions = pins(".ci/lowest-langchain.txt")
+    install(tmp_path, versions, "--no-deps")
+    check(tmp_path, versions, [*LANGCHAIN_TESTS, "-k", f"not ({NEWER_LANGCHAIN})"])
+
+
+def test_the_oldest_torch_and_transformers(tmp_path):
+    versions = pins(".ci/lowest-hf.txt")
+    folder, conda = tmp_path / "packages", tmp_path / "conda"
+    install(folder, {n: version for n, version in versions.items() if n != "torch"}, "--no-deps")
+    # PyPI has only CUDA builds of torch, of several gigabytes.
+    packages = ("python={}.{}".format(*sys.version_info), f"pytorch={versions['torch']}=cpu_gen*")
+    run("micromamba", "create", "-qy", "--prefix", conda, "--channel", "conda-forge", *packages)
+    # The installed `kernels` is too new for that transformers, which does not need it.
+    (folder / "sitecustomize.py").write_text(
+        f"import site, sys\nsite.addsitedir({site.getsitepackages()[0]!r})\n"
+        "sys.modules['kernels'] = None\n"
+    )
+    check(folder, versions, HF_TESTS, conda / "bin/python")

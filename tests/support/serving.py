@@ -28,11 +28,11 @@ def serving(voters, **settings):
 
 
 @contextmanager
-def serve_command(*flags, env=None):
+def serve_command(*flags, env=None, python=sys.executable, cwd=None):
     """Yield the process of `votive serve` and its URL, with /v1. Its log is on `stderr`."""
-    command = [sys.executable, "-m", "votive", "serve", "--port", "0", *map(str, flags)]
+    command = [python, "-m", "votive", "serve", "--port", "0", *map(str, flags)]
     with subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, env=os.environ | (env or {})
+        command, stderr=subprocess.PIPE, text=True, cwd=cwd, env=os.environ | (env or {})
     ) as process:
         try:
             first = process.stderr.readline()

@@ -15,9 +15,8 @@ from votive.answers.grouping import Compute, Consult
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
 from votive.confidence.agreement import agreement
-from votive.engine.limits import Limits
+from votive.engine.limits import TYPICAL_REQUEST, Limits, check_priced
 from votive.engine.resting import Resting
-from votive.engine.spending import check_priced
 from votive.engine.task import Examples, check_readable, example_turns, task_messages
 from votive.errors import ConfigError, InputError
 from votive.events import Event
@@ -32,7 +31,6 @@ if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
 
 _NOTHING = Usage()
-_TYPICAL = Usage(requests=1, input_tokens=1000, output_tokens=300)
 
 _ROOM_FOR_JSON = 64
 
@@ -126,7 +124,7 @@ class Config:
 
     @cached_property
     def typical_prices(self) -> tuple[float | None, ...]:
-        return tuple(self.price(model, _TYPICAL) for model in self.models)
+        return tuple(self.price(model, TYPICAL_REQUEST) for model in self.models)
 
     @property
     def awaits_claims(self) -> bool:

@@ -9,9 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from votive.backends.base import Backend
+from votive.errors import ConfigError
 from votive.sample import Usage
 
 Pricing = Callable[[Backend[Any], Usage], float | None]
+TYPICAL_REQUEST = Usage(requests=1, input_tokens=1000, output_tokens=300)
 
 # Over eleven days. A lock cannot wait for a number such as sys.maxsize, which is meant as "never".
 _LONGEST_TIMEOUT = 1e6
@@ -90,3 +92,11 @@ class Limits:
     def _free_seconds(self) -> float:
         ends = (until() if until else 0.0 for until in list(self._requests.values()))
         return max(0.0, min(ends, default=0.0) - self._changed)
+
+
+def check_priced(backend: Backend[Any], price: Pricing) -> None:
+    if price(backend, TYPICAL_REQUEST) is None:
+        raise ConfigError(
+            f"max_cost needs the price of {backend.name}, which is not known. Give its backend "
+            "price=Price(input, output), in dollars per million tokens, or use token_budget."
+        )

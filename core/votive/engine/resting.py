@@ -6,9 +6,12 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from votive.engine.model_state import ModelState
 from votive.errors import BackendError
+
+if TYPE_CHECKING:
+    from votive.engine.model_state import ModelState
 
 _FAILURES_TO_REST = 3
 _FIRST_REST = 5.0

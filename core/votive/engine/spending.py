@@ -5,13 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from votive.backends.base import Backend
-from votive.engine.limits import Limits, Pricing
+from votive.engine.limits import TYPICAL_REQUEST, Limits, check_priced
 from votive.engine.model_state import ModelState, rough_tokens
-from votive.errors import ConfigError
 from votive.sample import Sample, Usage
-
-_ANY_REQUEST = Usage(requests=1, input_tokens=1000, output_tokens=1000)
 
 
 class Reserve(NamedTuple):
@@ -33,14 +29,6 @@ def cost_of(states: Sequence[ModelState]) -> float | None:
     return sum(filter(None, costs), 0.0) if costs and None not in costs else None
 
 
-def check_priced(backend: Backend[Any], price: Pricing) -> None:
-    if price(backend, _ANY_REQUEST) is None:
-        raise ConfigError(
-            f"max_cost needs the price of {backend.name}, which is not known. Give its backend "
-            "price=Price(input, output), in dollars per million tokens, or use token_budget."
-        )
-
-
 def spend(state: ModelState, limits: Limits, usage: Usage, samples: Iterable[Sample[Any]]) -> None:
     """Book one request. Budgets are charged an estimate if it did not report its tokens."""
     lengths = [sample.output_tokens or rough_tokens(sample.text) for sample in samples]
@@ -54,7 +42,7 @@ def spend(state: ModelState, limits: Limits, usage: Usage, samples: Iterable[Sam
         limits.tokens_left -= charged.total_tokens
     if usage.requests:
         cost = limits.price(state.backend, usage)
-        if not usage.total_tokens and cost == 0 and limits.price(state.backend, _ANY_REQUEST):
+        if not usage.total_tokens and cost == 0 and limits.price(state.backend, TYPICAL_REQUEST):
             cost = None
         before = state.cost if state.usage.requests else 0.0
         state.cost = None if before is None or cost is None else before + cost
