@@ -83,12 +83,13 @@ def weights_for(
     temperature: float | None,
 ) -> ModelWeights:
     """Fit a routed or a weighted vote on the fullest run, grading by each answer type."""
-    settings = {"samples": MajorityVote.samples} | fullest_run(recording, models)
-    settings["samples"] = min(settings["samples"], MajorityVote.samples)
-    given: dict[str, Any] = {"samples": samples, "temperature": temperature}
-    given = {name: value for name, value in given.items() if value is not None}
+    fullest = MajorityVote(**fullest_run(recording, models))
+    drawn = min(fullest.samples, MajorityVote.samples)
     # A routed vote's samples are those of all its models, so they say nothing of the recording.
-    vote = MajorityVote(**settings | given | ({"samples": settings["samples"]} if routed else {}))
+    vote = MajorityVote(
+        drawn if routed or samples is None else samples,
+        fullest.temperature if temperature is None else temperature,
+    )
     results = votes_of(recording, vote, models).results
     right = [
         _right_answers(grade(recording, id), result)
