@@ -104,3 +104,10 @@ async def test_an_mcp_client_gets_checked_answers_over_stdio():
     assert FEE in prose.content[0].text.split("Claim unsupported:")[1]
     assert checked.structured_content["confidence"] > prose.structured_content["confidence"]
     assert (refused.is_error, "option" in refused.content[0].text) == (True, True)
+
+
+def test_mcp_starts_with_a_threshold_that_five_samples_cannot_reach(monkeypatch):
+    started = []
+    monkeypatch.setattr("mcp.server.MCPServer.run", lambda self, how: started.append(how))
+    run = run_votive("mcp", *MODEL, "--min-confidence", "0.9")
+    assert (run.code, started) == (0, ["stdio"])

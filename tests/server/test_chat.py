@@ -219,3 +219,43 @@ def test_openai_like_chats_streams_and_calls_tools(url, provider):
         [FunctionTool.from_defaults(refund)], user_msg="Refund 7"
     )
     assert llm.get_tool_calls_from_response(reply)[0].tool_kwargs == {"order": 7}
+
+
+@pytest.mark.parametrize(
+    "turn",
+    [{"content": None, "refusal": "No."}, {"content": [{"type": "refusal", "refusal": "No."}]}],
+)
+def test_an_earlier_refusal_stays_in_the_history(chat, provider, turn):
+    chat.create(model="votive", messages=[*ASKED, {"role": "assistant", **turn}, *ASKED])
+    assert provider.requests[0]["messages"][1] == {"role": "assistant", "content": "No."}
+
+
+def test_only_the_allowed_tools_are_offered(chat, provider):
+    provider.reply = CALLS
+    other = {"type": "function", "function": {"name": "delete"}}
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": TOOLS}}
+    chat.create(model="votive", messages=ASKED, tools=[other, *TOOLS], tool_choice=choice)
+    (sent,) = provider.requests
+    assert (sent["tools"], sent["tool_choice"]) == (TOOLS, "required")
+    with pytest.raises(openai.BadRequestError, match="allowed_tools"):
+        chat.create(model="votive", messages=ASKED, tools=[other], tool_choice=choice)
+
+
+def test_deprecated_functions_are_refused_before_any_spend(chat, provider):
+    with pytest.raises(openai.BadRequestError, match="as tools"):
+        chat.create(model="votive", messages=ASKED, functions=[TOOLS[0]["function"]])
+    assert not provider.requests
+
+
+def test_replies_that_were_all_cut_off_finish_with_length(chat, provider):
+    provider.reply = {"content": "Let me think about", "finish_reason": "length"}
+    reply = chat.create(model="votive", messages=ASKED, max_tokens=80)
+    assert (reply.choices[0].finish_reason, reply.votive["abstained"]) == ("length", True)
+    provider.reply = "Hmm."
+    assert chat.create(model="votive", messages=ASKED).choices[0].finish_reason == "stop"
+
+
+def test_a_limit_with_no_room_to_reason_still_gets_an_answer(chat, provider):
+    cut = {"content": "Let me think about", "finish_reason": "length"}
+    provider.reply = lambda body, index: cut if "reason" in str(body["messages"]) else "42"
+    assert chat.create(model="votive", messages=ASKED, max_tokens=5).votive["answer"] == 42

@@ -74,7 +74,11 @@ def mcp_command(flags: VoterFlags) -> None:
     # Unless flags say what is voted on, an answer from passages has its claims checked.
     if not (_chooses_answer(flags) or flags.calibration):
         claims = votive.ClaimCheck(flags.judge_of(flags.backend))
-        with_passages = voter.replace(answer=None, claims=claims)
+        try:
+            with_passages = voter.replace(answer=None, claims=claims)
+        except ConfigError:
+            # The few samples of a claim check's default cannot reach a high --min-confidence.
+            with_passages = voter.replace(answer=None, claims=claims, strategy=voter.strategy)
     create_server(voter, with_passages).run("stdio")
 
 

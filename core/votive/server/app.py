@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from votive.result import Result
+from votive.server.adjusting import vote_on
 from votive.server.bodies import AskRequest, ChatRequest
 from votive.server.chat_calls import asked_question, chat_call
 from votive.server.completions import chunks, completion
@@ -49,7 +50,7 @@ def create_app(voters: Mapping[str, Voter], settings: ServerSettings) -> FastAPI
 
         async def vote() -> Voted:
             call = chat_call(voters[name], body, settings)
-            shown = await call.aask()
+            shown = call.show(await vote_on(call.voter, call.question))
             if not body.stream:
                 return Voted(shown.result, [completion(name, call, shown)])
             usage = bool(body.stream_options and body.stream_options.include_usage)
@@ -63,7 +64,7 @@ def create_app(voters: Mapping[str, Voter], settings: ServerSettings) -> FastAPI
         name = _served_name(voters, body.model)
 
         async def vote() -> Voted:
-            result = await voters[name].aask(asked_question(body, settings))
+            result = await vote_on(voters[name], asked_question(body, settings))
             return Voted(result, [json.loads(result.model_dump_json()) | {"prose": result.prose}])
 
         return VoteResponse(name, vote)

@@ -14,15 +14,20 @@ from votive.components.passages import find_passages
 from votive.errors import InputError
 from votive.message import Message
 from votive.question import Question
+from votive.server.adjusting import adjusted
 from votive.server.answer_spec import AnswerSpec
 from votive.server.bodies import AskRequest, ChatRequest, VoteOptions
 from votive.server.settings import ServerSettings
 from votive.voter import Voter
 
 _PASSED_ON = {"tools", "tool_choice", "parallel_tool_calls", "response_format", "user"}
+# Under this many tokens, reasoning would be cut off before its answer.
+_ROOM_TO_REASON = 64
 
 
 def chat_call(voter: Voter, body: ChatRequest, server: ServerSettings) -> ChatCall:
+    if (body.model_extra or {}).get("functions"):
+        raise InputError("The deprecated field functions is not supported. Send them as tools.")
     options = body.votive or VoteOptions()
     messages = list(map(_message, body.messages))
     _check_images(messages, server)
@@ -36,11 +41,8 @@ def chat_call(voter: Voter, body: ChatRequest, server: ServerSettings) -> ChatCa
     if server.passages_from and options.passages is None:
         found = find_passages(question, server.passages_from)
         question = dataclasses.replace(question, passages=found, grounded=True)
-    settings = body.model_dump(include=_PASSED_ON, exclude_none=True)
-    if (tokens := body.max_completion_tokens or body.max_tokens) and _is_lower(tokens, voter):
-        settings["max_tokens"] = tokens
-    if (options.min_confidence or 0) > (voter.settings["min_confidence"] or 0):
-        settings["min_confidence"] = options.min_confidence
+    settings = _with_allowed_tools(body.model_dump(include=_PASSED_ON, exclude_none=True))
+    voter = adjusted(voter, **_voter_changes(voter, body, options))
     call = ChatCall.build(voter, question, settings, server.policy)
     ignored = (name for name, value in (body.model_extra or {}).items() if value is not None)
     return dataclasses.replace(call, ignored=tuple(ignored))
@@ -55,6 +57,50 @@ def asked_question(body: AskRequest, server: ServerSettings) -> Question:
     return Question([message], answer=spec.build() if spec else None, context=body.context)
 
 
+def _voter_changes(voter: Voter, body: ChatRequest, options: VoteOptions) -> dict[str, Any]:
+    changes: dict[str, Any] = {}
+    if (tokens := body.max_completion_tokens or body.max_tokens) and _is_lower(tokens, voter):
+        changes["max_tokens"] = tokens
+        # A calibration holds only for the prompt that it was fitted on.
+        if tokens < _ROOM_TO_REASON and voter.settings["calibration"] is None:
+            changes["reasoning"] = False
+    if (options.min_confidence or 0) > (voter.settings["min_confidence"] or 0):
+        changes["min_confidence"] = options.min_confidence
+    return changes
+
+
+def _with_allowed_tools(settings: dict[str, Any]) -> dict[str, Any]:
+    """Apply a `tool_choice` of the type `allowed_tools` by offering only those tools."""
+    match settings.get("tool_choice"):
+        case {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": list(allowed)}}:
+            names = [_tool_name(tool) for tool in allowed]
+            tools = [tool for tool in settings.get("tools", ()) if _tool_name(tool) in names]
+            if not tools or len(tools) < len(names):
+                raise InputError("allowed_tools must list one or more of the tools, each once.")
+            return settings | {"tools": tools, "tool_choice": mode}
+    return settings
+
+
+def _tool_name(tool: object) -> object:
+    match tool:
+        case {"function": {"name": name}}:
+            return name
+    return None
+
+
+def _content(given: Mapping[str, Any]) -> object:
+    """Return a message's content, with an earlier refusal as its text."""
+    content = given.get("content")
+    if isinstance(content, list) and content:
+        return [
+            part.get("refusal")
+            if isinstance(part, dict) and part.get("type") == "refusal"
+            else part
+            for part in content
+        ]
+    return content or given.get("refusal") or content
+
+
 def _message(given: Mapping[str, Any]) -> Message:
     calls = given.get("tool_calls")
     if not isinstance(calls, list | None):
@@ -62,7 +108,7 @@ def _message(given: Mapping[str, Any]) -> Message:
     for name in ("name", "tool_call_id"):
         if not isinstance(given.get(name), str | None):
             raise InputError(f"A message's {name} must be a string.")
-    message = Message.parse(given)
+    message = Message.parse({**given, "content": _content(given)})
     extra = {**message.extra, **wanted_back(given, as_objects(calls))}
     return dataclasses.replace(message, extra=extra)
 

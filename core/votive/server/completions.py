@@ -56,10 +56,12 @@ def _message(call: ChatCall, shown: ShownReply) -> Json:
 def _finish(shown: ShownReply) -> str:
     if shown.tool_calls:
         return "tool_calls"
-    sample = shown.sample
-    return (
-        "length" if sample and sample.cut_off and is_token_limit(sample.finish_reason) else "stop"
-    )
+    samples = [shown.sample] if shown.sample else []
+    if shown.result.abstain_reason == "unreadable":
+        # The client must learn that a higher limit would help, as it does from a plain call.
+        samples = [sample for sample in shown.result.samples if sample.candidate is None]
+    cut = sum(sample.cut_off and is_token_limit(sample.finish_reason) for sample in samples)
+    return "length" if 2 * cut > len(samples) else "stop"
 
 
 def _vote(call: ChatCall, shown: ShownReply) -> Json:

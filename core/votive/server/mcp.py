@@ -13,11 +13,19 @@ from votive.components.tools import tool_report
 from votive.errors import InputError, VotiveError
 from votive.question import Question
 from votive.result import AbstainReason, Claim, Result
+from votive.server.adjusting import vote_on
 from votive.server.answer_spec import MAX_OPTIONS, AnswerSpec, SimpleType
 from votive.support.version import VERSION
 from votive.voter import Voter
 
 MAX_CHARACTERS = 2_000_000
+# An agent that reads only the text must see these, as they put the confidence in doubt.
+_CONFIDENCE_WARNINGS = (
+    "calibration_mismatch",
+    "calibration_unmeasured",
+    "identical_samples",
+    "zero_temperature",
+)
 
 
 class Checked(BaseModel):
@@ -36,6 +44,9 @@ def create_server(voter: Voter, with_passages: Voter) -> MCPServer:
     """`with_passages` checks replies, and answers questions that have passages and no type."""
     server = MCPServer("votive", version=VERSION, log_level="WARNING")
     hints = ToolAnnotations(read_only_hint=True, open_world_hint=False)
+    # A threshold that was chosen for votes says nothing about claims.
+    has_claims = with_passages.settings["claims"] is not None
+    checker = with_passages if has_claims else with_passages.replace(min_confidence=None)
 
     @server.tool(annotations=hints)
     async def checked_answer(
@@ -63,7 +74,7 @@ def create_server(voter: Voter, with_passages: Voter) -> MCPServer:
             asked = Question(
                 question, context=passages or None, answer=spec.build() if spec else None
             )
-            return await (with_passages if passages and not spec else voter).aask(asked)
+            return await vote_on(with_passages if passages and not spec else voter, asked)
 
         return await _reported(vote)
 
@@ -77,9 +88,7 @@ def create_server(voter: Voter, with_passages: Voter) -> MCPServer:
 
         async def check() -> Result[Any]:
             _check_size(reply, question or "", *passages)
-            return await with_passages.acheck(
-                question or "What do the passages say?", reply, passages
-            )
+            return await checker.acheck(question or "What do the passages say?", reply, passages)
 
         return await _reported(check)
 
@@ -100,7 +109,8 @@ async def _reported(vote: Callable[[], Awaitable[Result[Any]]]) -> CallToolResul
     result = shown.result
     own = {"text": shown.text, "claims": result.claims, "warnings": list(map(str, result.warnings))}
     checked = Checked.model_validate(shown.metadata | own)
+    notes = [f"Warning: {w.message}" for w in result.warnings if w.code in _CONFIDENCE_WARNINGS]
     return CallToolResult(
-        content=[TextContent(type="text", text=tool_report(result))],
+        content=[TextContent(type="text", text=tool_report(result, notes))],
         structured_content=checked.model_dump(mode="json"),
     )
