@@ -9,6 +9,7 @@ from tests.support.labelled import counted, labelled
 from votive import (
     Calibration,
     Choice,
+    EntropySelection,
     FunctionBackend,
     InputError,
     Lead,
@@ -20,6 +21,7 @@ from votive import (
     Voter,
 )
 from votive.confidence.reply_stats import reply_stats
+from votive.confidence.signals import Signal
 from votive.result import Evidence, ReplyStats
 
 EARLY = MajorityVote(12, stop=Lead(3))
@@ -53,11 +55,16 @@ def test_the_default_never_gives_certainty():
         (with_default(Text()), "Text answers"),
         (with_default(Number(), reasoning=False), "without reasoning"),
         (with_default(Number(), "HuggingFaceTB/SmolLM2-360M-Instruct"), "this small"),
+        (with_default(Number(), strategy=MajorityVote(3, temperature=0.1)), "temperature under"),
+        (
+            with_default(Choice(["7", "8"]), strategy=EntropySelection(probabilities=True)),
+            "option probabilities",
+        ),
         (with_default(Number(), "llama3.2:1b"), "this small"),
     ],
 )
 def test_the_default_warns_where_it_was_not_measured(voter, words):
-    (warning,) = voter.ask("?").warnings
+    warning = voter.ask("?").warnings[-1]
     assert warning.code == "calibration_unmeasured"
     assert words in warning.message
 
@@ -167,3 +174,15 @@ def test_an_aim_answers_more_than_a_promise():
     assert fitted.promise(0.14).answered == pytest.approx(1 / 3)
     with pytest.raises(InputError, match="No threshold reaches"):
         fitted.threshold_for(0.05, guarantee=False)
+
+
+def test_replies_far_shorter_than_the_labelled_ones_do_not_raise_the_confidence():
+    length = Signal(name="length", weight=-0.3, scales={"m": (6, 0.5)})
+    fitted = Calibration.fit(*labelled({16: (95, 5), 12: (65, 35)}))
+    fitted = fitted.model_copy(update={"signals": (length,)})
+
+    def tie(log_length):
+        replies = (ReplyStats(model="m", samples=8, length=log_length),)
+        return fitted.probability(Evidence(votes=4, runner_up=4, samples=8, replies=replies))
+
+    assert tie(10) < tie(6) == tie(2) < tie(5)

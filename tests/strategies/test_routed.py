@@ -144,3 +144,11 @@ def test_it_survives_a_file_and_a_pickle(tmp_path):
 def test_a_weighted_votes_file_gives_only_its_weights(tmp_path):
     WeightedVote({"x": 1, "y": 0.25}).save(tmp_path / "weights.json")
     assert RoutedVote.load(tmp_path / "weights.json") == RoutedVote({"x": 1, "y": 0.25})
+
+
+def test_a_model_that_was_down_during_the_fit_gets_no_weight():
+    def fail(messages, temperature):
+        raise BackendError("Down.")
+
+    results = trial(model("weak", range(15)), FunctionBackend(fail, name="down"))
+    assert RoutedVote.fit(results, ["yes"] * 25).weights == {"down": 0, "weak": 1}

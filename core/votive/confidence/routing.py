@@ -34,7 +34,9 @@ def fit_routing(
         # An unreadable sample counts as wrong here, since it was paid for and gave nothing.
         shares = graded_shares(results, gold, same)
         scores = {name: {q: right for q, (right, _) in by.items()} for name, by in shares.items()}
-    return routing_weights(scores, _costs_per_sample(results))
+    # Without a single sample, the prior alone would rate a model as right half of the time.
+    rated = {name: own for name, own in scores.items() if own}
+    return dict.fromkeys(scores, 0.0) | routing_weights(rated, _costs_per_sample(results))
 
 
 def routing_weights(scores: Mapping[str, _Scores], costs: Mapping[str, float]) -> dict[str, float]:

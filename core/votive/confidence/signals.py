@@ -31,6 +31,7 @@ _MIN_GAIN = 1.0
 _MIN_GAIN_IF_REASONED, _REASONED = -1.0, math.log(200)
 _MAX_WEIGHT = 1.0
 _MAX_DEVIATIONS = 3.0
+_UNFAMILIAR_DEVIATIONS = 5.0
 _MIN_VOTES_PER_MODEL = 10
 _FOLDS = 5
 
@@ -45,20 +46,29 @@ class Signal(Frozen):
     def __hash__(self) -> int:
         return hash((self.name, self.weight))
 
-    def score(self, evidence: Evidence) -> float:
+    def score(self, evidence: Evidence, limit: float = _MAX_DEVIATIONS) -> float:
         """Return the vote's mean standard score, or 0 if its replies do not have this signal."""
         total = samples = 0.0
         for stats in evidence.replies:
             value = getattr(stats, self.name)
             if value is not None and stats.model in self.scales:
                 mean, deviation = self.scales[stats.model]
-                total += stats.samples * _clamped((value - mean) / deviation, _MAX_DEVIATIONS)
+                total += stats.samples * _clamped((value - mean) / deviation, limit)
                 samples += stats.samples
         return total / samples if samples else 0.0
 
 
 def offset_of(signals: Sequence[Signal], evidence: Evidence) -> float:
-    return sum(signal.weight * signal.score(evidence) for signal in signals)
+    """Add up the signals. Replies far outside the labelled ones cannot raise the confidence.
+
+    Such replies point to another prompt or kind of question, of which the labels say nothing.
+    """
+    total = 0.0
+    for signal in signals:
+        offset = signal.weight * signal.score(evidence)
+        if offset < 0 or abs(signal.score(evidence, math.inf)) < _UNFAMILIAR_DEVIATIONS:
+            total += offset
+    return total
 
 
 def fit_signals(

@@ -13,16 +13,21 @@ _OPEN_ANSWERS = ("Math", "Number")
 # Open models state their size in their name, as in SmolLM2-360M or llama3.2:1b.
 _SIZE = re.compile(r"(?<![a-z\d.])(\d+(?:\.\d+)?)([mb])(?![a-z])|t5-(?:small|base|large)", re.I)
 _SMALLEST_MEASURED = 4e9
+_LOWEST_TEMPERATURE = 0.4
 
 
 def unmeasured(config: Config, question: Question) -> Iterator[Caveat]:
     answer = question.answer or config.answer
     kind = type(answer).__name__
+    temperature = getattr(config.strategy, "temperature", None)
+    is_cold = isinstance(temperature, int | float) and temperature < _LOWEST_TEMPERATURE
     differences = {
         "tool calls": bool(question.tools),
         f"{kind} answers": not (question.tools or answer.option_count or kind in _OPEN_ANSWERS),
         "answers from passages": question.has_context,
         "replies without reasoning": not config.reasoning,
+        "option probabilities": getattr(config.strategy, "probabilities", False),
+        f"a temperature under {_LOWEST_TEMPERATURE}": is_cold,
         "several models": len(config.models) > 1,
         "models this small": any(map(_is_small, config.names)),
     }
