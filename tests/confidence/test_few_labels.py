@@ -156,7 +156,7 @@ def test_a_voter_learns_that_its_long_replies_are_wrong():
     voter = Voter(FunctionBackend(reply), answer=Number(), strategy=EARLY)
     sizes = range(1, 61)
     fitted = Calibration.fit([voter.ask(f"#{n}#") for n in sizes], [n < 35 for n in sizes])
-    careful = voter.replace(calibration=fitted, min_confidence=0.8)
+    careful = voter.replace(calibration=fitted, min_confidence=0.7)
     short, long = careful.ask("#5#"), careful.ask("#58#")
     assert (short.answer, long.abstain_reason, len(long.samples)) == (7, "low_confidence", 3)
 
