@@ -7,7 +7,7 @@ import pytest
 
 from tests.claims.judging import FEE, POLICY, TRUE, word_judge
 from tests.support.scripted import Scripted
-from votive import ClaimCheck, ConfigError, MajorityVote, Number, Question, Text, Voter
+from votive import Calibration, ClaimCheck, ConfigError, MajorityVote, Number, Question, Text, Voter
 
 ASKED = "What is the refund policy?"
 
@@ -50,3 +50,9 @@ def test_a_recorded_job_does_not_pay_the_judge_twice(tmp_path):
     first = run(word_judge())
     assert run(Scripted([AssertionError("paid again")], word_judge().name)).claims == first.claims
     assert {claim.verdict for claim in first.claims} == {"supported"}
+
+
+def test_a_check_does_not_take_over_the_threshold_of_a_calibration_on_votes():
+    calibrated = {"calibration": Calibration.default(), "min_confidence": 0.95}
+    result = Voter(word_judge(), answer=Number(), **calibrated).check("Returns?", TRUE, POLICY)
+    assert (result.abstained, result.calibrated) == (False, False)

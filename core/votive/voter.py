@@ -345,8 +345,9 @@ class Voter:
             return self._config
         from votive.claims import ClaimCheck
 
-        # A calibration that was fitted on votes says nothing about claims.
-        return self.replace(claims=ClaimCheck(), calibration=None)._config
+        # A calibration that was fitted on votes says nothing about claims, nor does its threshold.
+        dropped = ("calibration", "min_confidence") if self._config.calibration else ()
+        return self.replace(claims=ClaimCheck(), **dict.fromkeys(dropped))._config
 
     def _arguments(self) -> dict[str, Any]:
         """Return `settings`, but leave what was not given to the default again."""

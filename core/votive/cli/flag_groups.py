@@ -12,7 +12,9 @@ from typing import Any, get_type_hints
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show typer each field of a dataclass parameter as a flag, and pass the dataclass on."""
     hints = get_type_hints(command, include_extras=True)
-    groups = {name: kind for name, kind in hints.items() if dataclasses.is_dataclass(kind)}
+    groups: dict[str, Any] = {
+        name: kind for name, kind in hints.items() if dataclasses.is_dataclass(kind)
+    }
     parameters = []
     for name, parameter in inspect.signature(command).parameters.items():
         if name not in groups:
