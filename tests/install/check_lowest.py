@@ -40,9 +40,10 @@ TESTS = {
 
 _LANGCHAIN = ("chat_model", "runnable", "tool", "sources", "schemas", "streaming", "backend")
 LANGCHAIN_TESTS = [f"integrations/langchain/test_{name}.py" for name in _LANGCHAIN]
-# These test what the old version of the framework does not have.
+# The tests that a NEWER_ name matches are of features that the old library does not have.
 NEWER_LANGCHAIN = "every_way_to_run or temperature_that_the_client_refuses"
 HF_TESTS = ["backends/huggingface"]
+NEWER_TRANSFORMERS = "transformers_knows_the_form or control_tokens_in_a_message"
 
 
 def pins(file):
@@ -102,4 +103,4 @@ def test_the_oldest_torch_and_transformers(tmp_path):
         f"import site, sys\nsite.addsitedir({site.getsitepackages()[0]!r})\n"
         "sys.modules['kernels'] = None\n"
     )
-    check(folder, versions, HF_TESTS, conda / "bin/python")
+    check(folder, versions, [*HF_TESTS, "-k", f"not ({NEWER_TRANSFORMERS})"], conda / "bin/python")

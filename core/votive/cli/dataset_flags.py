@@ -75,9 +75,11 @@ class DatasetFlags:
     sheet: Sheet = None
     blank_is_right: BlankIsRight = False
 
-    def read(self, path: Path, answer: AnswerType[Any] | None) -> list[Example]:
+    def read(
+        self, path: Path, answer: AnswerType[Any] | None, record: Path | None
+    ) -> list[Example]:
         """Read the questions, and stop if their gold answers would match no reply."""
-        from votive.analysis import read_questions
+        from votive.analysis.datasets.questions import read_examples, was_asked_as_text
 
         columns = {
             "question": self.question_column,
@@ -87,9 +89,11 @@ class DatasetFlags:
             "images": self.image_column,
             "id": self.id_column,
         }
-        examples = read_questions(
+        examples = read_examples(
             path,
-            answer=answer,
+            answer,
+            None,
+            record=record,
             columns={field: names for field, names in columns.items() if names},
             gold_is=cast(Any, self.gold_is and self.gold_is.value),
             sheet=self.sheet,
@@ -97,7 +101,11 @@ class DatasetFlags:
         )
         if not any(example.gold for example in examples):
             say("No question has a gold answer. If a column holds them, give --gold-column.")
-        _check_text_golds([e.gold[0] for e in examples if e.gold and e.question.answer is None])
+        try:
+            _check_text_golds([e.gold[0] for e in examples if e.gold and e.question.answer is None])
+        except ConfigError:
+            if not was_asked_as_text(record):
+                raise
         return examples
 
 

@@ -100,7 +100,7 @@ def command(
     )
     voter = _without(flags.build_for_table(dataset.question_column, dataset.gold_column), shown)
     named = flags.answer or flags.choice or flags.choices or flags.schema or flags.voter
-    examples = dataset.read(questions, voter.answer if named else None)[:limit]
+    examples = dataset.read(questions, voter.answer if named else None, record)[:limit]
     settings: dict[str, Any] = {"samples": samples, "temperature": temperature}
     extra = {"temperatures": _temperatures(temperatures), "compare_prompts": compare_prompts}
     if experiment is not None:

@@ -74,7 +74,7 @@ def plan(
     )
     exists = record is not None and as_path(record).exists()
     found = read_sound_part(record)[0] if record is not None and exists else None
-    examples = _examples(config, questions)
+    examples = _examples(config, questions, record)
     checked_columns(by, examples)
     return _Job(config, examples, contenders, Recorder(config, found, record)).plan()
 
@@ -118,7 +118,7 @@ def evaluate(
     contenders = _contenders(
         config, strategies, samples, temperature, temperatures, compare_prompts, threshold_n
     )
-    examples = _examples(config, questions)
+    examples = _examples(config, questions, record)
     columns = checked_columns(by, examples)
     check_max_error(max_error)
     width = bulk.checked_concurrency(config, concurrency)
@@ -385,9 +385,9 @@ def _with_only(example: Example, columns: Sequence[str]) -> Example:
     return Example(example.question, example.gold, kept)
 
 
-def _examples(config: Config, questions: Questions) -> list[Example]:
+def _examples(config: Config, questions: Questions, record: FilePath | None) -> list[Example]:
     if isinstance(questions, str | os.PathLike):
-        questions = read_examples(questions, None, config.answer)
+        questions = read_examples(questions, None, config.answer, record=record)
     examples = []
     for index, item in enumerate(questions):
         try:

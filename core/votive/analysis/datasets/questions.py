@@ -37,6 +37,7 @@ from votive.errors import FileError, InputError, VotiveError
 from votive.question import Question
 from votive.recording.contents import Example, FilePath, as_path, as_text
 from votive.recording.grading import gold_answers
+from votive.recording.journal import read_sound_part
 from votive.tables.files import naming_rows
 from votive.tables.table import BadRowError
 
@@ -84,8 +85,13 @@ def read_examples(
     gold_is: GoldIs | None = None,
     sheet: str | None = None,
     blank_is_right: bool = False,
+    record: FilePath | None = None,
 ) -> list[Example]:
-    """Read examples. `default`, the Voter's answer type, applies to rows that have no other."""
+    """Read examples. `default`, the Voter's answer type, applies to rows that have no other.
+
+    If the recording at `record` holds replies to `Text` questions, the gold answers do not choose
+    another type, since that recording could not then resume.
+    """
     named = checked_columns(columns)
     with naming_rows(path):
         table = read_question_table(path, named, sheet)
@@ -99,10 +105,21 @@ def read_examples(
             logger.warning("Leaving out row %d, which holds the table's total.", rows.pop().line)
         if not rows:
             raise FileError(f"{path} holds no questions.")
-        examples = _Builder(rows, as_path(path).parent, answer, default).examples(gold_is)
+        examples = _Builder(rows, as_path(path).parent, answer, default).examples(gold_is, record)
     if "images" not in named and not any(example.question.images for example in examples):
         _warn_of_unused_images(rows[0])
     return examples
+
+
+def was_asked_as_text(record: FilePath | None) -> bool:
+    """Tell if a recording exists, and holds samples of a question with the default answer type."""
+    if record is None or not as_path(record).exists():
+        return False
+    found = read_sound_part(record)[0]
+    return found is not None and any(
+        found.runs.get(id) and repr(example.question.answer) == repr(votive.Text())
+        for id, example in found.examples.items()
+    )
 
 
 class _Builder:
@@ -124,10 +141,12 @@ class _Builder:
         }
         """Base64 images by their row's index, which other rows give in place of a copy."""
 
-    def examples(self, gold_is: GoldIs | None) -> list[Example]:
+    def examples(self, gold_is: GoldIs | None, record: FilePath | None) -> list[Example]:
         rows = self._rows
         listed = [options_of(row.fields, row.typed) for row in rows]
-        self._choose_default([r.fields for r, own in zip(rows, listed, strict=True) if not own])
+        self._choose_default(
+            [r.fields for r, own in zip(rows, listed, strict=True) if not own], record
+        )
         read, lines = [], dict[str, int]()
         for row, options in zip(rows, listed, strict=True):
             with _at(row):
@@ -152,12 +171,16 @@ class _Builder:
                     gold_answers(examples[-1])
         return examples
 
-    def _choose_default(self, open_rows: list[dict[str, Any]]) -> None:
+    def _choose_default(self, open_rows: list[dict[str, Any]], record: FilePath | None) -> None:
         """Replace the type that nobody chose, if it would grade nearly every reply as wrong."""
         unchosen = self._default is None or repr(self._default) == repr(votive.Text())
         if self._answer or self._typed or not unchosen:
             return
-        if implied := implied_kind(open_rows):
+        if not (implied := implied_kind(open_rows)):
+            return
+        if was_asked_as_text(record):
+            logger.warning("Resuming as text. A new recording would use --answer %s.", implied[0])
+        else:
             logger.warning("Using --answer %s, since the gold answers %s.", *implied)
             self._default = self._of_kind(implied[0])
 
