@@ -65,6 +65,8 @@ def test_every_member_exists_and_every_signature_is_the_real_one(public):
         if not found or found[1] not in public:
             continue
         owner, member, parameters = public[found[1]], found[2], found[3]
+        if member in getattr(owner, "model_fields", ()):
+            continue
         named = getattr(owner, member) if member else owner
         # An example such as Text() or Lead(4) is no signature.
         if not parameters or (not member and re.match(r"\([\d)]", parameters)):
@@ -86,7 +88,7 @@ def test_the_fields_of_a_result_are_there():
 
 
 def test_the_fields_of_its_parts_and_of_the_analysis_values_are_there(public):
-    classes = public | {part.__name__: part for part in (Evidence, ModelReport, Round)}
+    classes = public | {part.__name__: part for part in (Evidence, ModelReport, ReplyStats, Round)}
     for name, cell in table("Part") + table("Value"):
         value = classes[name.strip("`")]
         if dataclasses.is_dataclass(value):

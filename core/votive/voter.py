@@ -38,6 +38,8 @@ Context = str | Sequence[str] | None
 Outcome = Result[Any] | Any
 FilePath = str | os.PathLike[str]
 
+_DEFAULT_ANSWER = Text()
+
 
 class Voter:
     """Asks `models` a question more than once, and returns one answer with a confidence.
@@ -97,7 +99,7 @@ class Voter:
             strategy = AdaptiveTemperature(20, stop=Lead(4)) if one else EntropySelection()
         self._config = Config(
             models=tuple(map(as_backend, listed)),
-            answer=Text() if answer is None else answer,
+            answer=_DEFAULT_ANSWER if answer is None else answer,
             strategy=strategy,
             reasoning=reasoning,
             max_tokens=max_tokens,

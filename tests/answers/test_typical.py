@@ -83,3 +83,8 @@ def test_a_reply_that_says_nothing_does_not_win_for_having_no_detail():
         "School visits take place at Harrow Mill, and end with a lesson.",
     ]
     assert most_typical(texts) != 0
+
+
+def test_a_possessive_in_a_passage_is_no_detail():
+    texts = ["It was built in 1820.", "It was built in 1820, in 40 days."]
+    assert most_typical(texts, passages=["The mill's wheel dates from 1820."]) == 0

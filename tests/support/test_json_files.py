@@ -34,8 +34,8 @@ def test_an_unknown_field_is_ignored(kind, fixture, tmp_path):
 
 @BOTH
 def test_a_newer_version_asks_for_an_upgrade(kind, fixture, tmp_path):
-    with pytest.raises(VotiveError, match=r"version 2.*Upgrade votive"):
-        kind.load(edited(fixture, tmp_path, format_version=2))
+    with pytest.raises(VotiveError, match=r"version 9.*Upgrade votive"):
+        kind.load(edited(fixture, tmp_path, format_version=9))
 
 
 @pytest.mark.parametrize(

@@ -124,4 +124,8 @@ def _stems(word: str) -> set[str]:
     """Drop up to two letters of an ending, so that "Europe" meets "European"."""
     if word[-1].isdecimal():
         return {word}
-    return {word, word.removesuffix("s"), *(s for s in (word[:-1], word[:-2]) if len(s) > 4)}
+    return {
+        word,
+        word.removesuffix("s") or word,
+        *(s for s in (word[:-1], word[:-2]) if len(s) > 4),
+    }

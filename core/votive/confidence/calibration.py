@@ -70,7 +70,7 @@ class Calibration(Frozen):
         """Return a curve that needs no labels, and promises nothing.
 
         It was fitted on capable models that reasoned about maths and multiple-choice questions.
-        Elsewhere it can be far too high, and Results then have a warning.
+        Elsewhere it can be too high, and Results then have a warning.
         """
         return cls(
             models=(),

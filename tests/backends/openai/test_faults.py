@@ -92,7 +92,6 @@ def test_a_wait_of_an_hour_given_as_a_date_is_reported_and_not_sat_out(serve):
         (error(400, "Too much.", code="context_length_exceeded"), "prompt is too long"),
         (error(400, "Maximum context length is 8 tokens; lower max_tokens."), "prompt is too long"),
         (error(500, "the request exceeds the available context size"), "prompt is too long"),
-        (error(429, "Request too large for m on tokens per min."), "prompt is too long"),
         (Response(413, "<h1>413</h1>"), "prompt is too long"),
         (error(429, "You exceeded your quota.", code="insufficient_quota"), "no credit or quota"),
         (error(402, "Pay."), "no credit or quota"),
@@ -106,6 +105,15 @@ def test_a_lasting_fault_gets_one_request_and_a_plain_message(serve, ask, respon
         ask(Voter(OpenAIBackend("m", server.url), max_tokens=9))
     assert len(server.requests) == 1
     assert caught.value.fatal
+
+
+def test_a_prompt_over_the_token_limit_fails_once_a_single_sample_is_refused(serve, ask):
+    server = serve(fault=lambda *_: error(429, "Request too large for m on tokens per min."))
+    with pytest.raises(BackendError, match="prompt is too long") as caught:
+        ask(Voter(OpenAIBackend("m", server.url), max_tokens=9))
+    sizes = [request.get("n", 1) for request in server.requests]
+    assert (sizes[0], min(sizes), caught.value.fatal) == (5, 1, True)
+    assert len(sizes) <= 12
 
 
 def test_retries_are_the_backends_alone_and_not_the_sdks_too(serve, ask):
