@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack
+from itertools import count, islice
 from pathlib import Path
 
 import psutil
@@ -21,6 +22,8 @@ from benchmarks.local_workloads import QUESTIONS, SCENARIOS, TEXT_MODEL
 
 NAMES = (*SCENARIOS, "many", "labels")
 IN_LLAMA_CPP = ("long", "long-5", "short", "short-3", "many")
+# No two turns may have the same prompt, which votive would still hold.
+_NUMBERS = count(1)
 THREADS = os.environ.get("OMP_NUM_THREADS") or str(psutil.cpu_count(logical=False))
 
 
@@ -83,7 +86,7 @@ class LlamaCpp:
 
 def compare(name, repeats, processes, llama_cpp):
     runs = {}
-    for number in range(1, repeats + 1):
+    for number in islice(_NUMBERS, repeats):
         turn = {
             method: run(name, number)
             for method, run in processes.items()
@@ -94,8 +97,8 @@ def compare(name, repeats, processes, llama_cpp):
         for kind, program in llama_cpp.items() if name in IN_LLAMA_CPP else ():
             turn[f"llama.cpp {kind}"] = program.same_work(name, turn["votive"])
         for method, run in turn.items():
-            count = QUESTIONS if name == "labels" else run["tokens"]
-            runs.setdefault(method, []).append(count / run["seconds"])
+            done = QUESTIONS if name == "labels" else run["tokens"]
+            runs.setdefault(method, []).append(done / run["seconds"])
     unit = "questions" if name == "labels" else "tokens"
     counts = ", ".join(
         f"{k} {turn['votive'][k]}" for k in ("prompt", "tokens", "samples", "rounds")
