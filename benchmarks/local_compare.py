@@ -60,7 +60,7 @@ class LlamaCpp:
         if name in SCENARIOS:
             shared = self._best(name, ours["prompt"], steps, ours["samples"], "-pps", "-kvu")
             return {"tokens": (steps + 1) * ours["samples"], "seconds": shared["t"]}
-        # It has no rounds, so it gets its best case: a batch as large as votive's ever is.
+        # It has no rounds, so its batch is always as large as votive's ever is.
         length, rows = round(ours["prompt"] / QUESTIONS), min(128, ours["samples"])
         prompts = self._best("prompts", length, 1, QUESTIONS)
         replies = self._best(name, length, steps, rows, "-pps", "-kvu")
