@@ -77,9 +77,9 @@ def test_under_min_confidence_it_abstains_and_keeps_the_candidates():
 
 
 def test_the_text_is_a_reply_that_gave_the_answer():
-    replies = ["Nine.\nAnswer: 9", "A thousand.\nAnswer: 1,000", "A thousand.\nAnswer: 1000"]
+    replies = ["Nine.\nAnswer: 9", "It is 1,000.\nAnswer: 1,000", "It is 1,000.\nAnswer: 1000"]
     result = vote(replies, answer=Number())
-    assert (result.answer, str(result), result.prose) == (1000, "1000", "A thousand.")
+    assert (result.answer, str(result), result.prose) == (1000, "1000", "It is 1,000.")
     assert [sample.candidate for sample in result.samples] == [1, 0, 0]
 
 

@@ -207,7 +207,7 @@ class ResultBuilder:
         """Check if replies differ only in how they spell the answer, so that any one will do."""
         if self.reader.not_compared(self.readings[indexes[0]]):
             return False
-        proses = {without_answer_line(self.samples[index].text) for index in indexes}
+        proses = set(map(without_answer_line, {self.samples[index].text for index in indexes}))
         bare = (self.samples[i].text.strip() == as_text(self.readings[i].answer) for i in indexes)
         return len(proses) == 1 or all(bare)
 
