@@ -1,6 +1,7 @@
 """Build each provider backend on a loopback server, and run a bulk job on either driver."""
 
 import asyncio
+import multiprocessing
 
 from votive import OpenAIBackend
 
@@ -66,3 +67,9 @@ def print_table(headings, rows):
     for row in rows:
         print("|", " | ".join(map(str, row)), "|", flush=True)
     print()
+
+
+def side_by_side(run, cases):
+    """Run cases that mostly wait, each in a process, so that their threads share no interpreter."""
+    with multiprocessing.get_context("fork").Pool(len(cases)) as pool:
+        yield from pool.imap(run, cases)

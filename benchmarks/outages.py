@@ -6,9 +6,8 @@ With the argument `flaky`, run 10,000 questions on a server that fails a fifth o
 import logging
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.loopback import BACKENDS, load_clients, lost, print_table
+from benchmarks.loopback import BACKENDS, load_clients, lost, print_table, side_by_side
 from tests.support.openai_server import OpenAIServer, Response, error
 from votive import Voter
 
@@ -29,7 +28,8 @@ LASTING = {
 }
 
 
-def outage(kind, backend, driver):
+def outage(case):
+    kind, backend, driver = case
     ends = []
 
     def fault(body, number):
@@ -73,9 +73,8 @@ def main(mode=None):
     load_clients()
     cases = [(kind, "OpenAIBackend", driver) for kind in FAULTS for driver in ("sync", "async")]
     cases += [("503", name, driver) for name in [*BACKENDS][1:] for driver in ("sync", "async")]
-    with ThreadPoolExecutor(len(cases)) as pool:
-        headings = ("fault", "backend", "driver", "lost", "failed requests", "seconds to resume")
-        print_table(headings, pool.map(lambda case: outage(*case), cases))
+    headings = ("fault", "backend", "driver", "lost", "failed requests", "seconds to resume")
+    print_table(headings, side_by_side(outage, cases))
     rows = [lasting(kind, backend) for kind in LASTING for backend in BACKENDS]
     print_table(("fault", "backend", "requests"), [*rows, *map(dead_member, BACKENDS)])
 

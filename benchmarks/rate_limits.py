@@ -8,11 +8,10 @@ import math
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
-from benchmarks.loopback import BACKENDS, load_clients, lost, print_table
+from benchmarks.loopback import BACKENDS, load_clients, lost, print_table, side_by_side
 from tests.support.limiters import FixedWindow, SlidingWindow, TokenBucket
 from tests.support.openai_server import OpenAIServer, Response, error
 from votive import Number, Voter, analysis
@@ -111,7 +110,7 @@ def run(case):
     times, amounts = zip(*server.accepted, strict=True)
     used = least_seconds(case.limiter(), amounts) / (times[-1] - times[0])
     sent = len(server.requests)
-    return case, sent, missing, f"{1 - len(times) / sent:.0%}", f"{used:.0%}"
+    return str(case), sent, missing, f"{1 - len(times) / sent:.0%}", f"{used:.0%}"
 
 
 def cases():
@@ -142,9 +141,8 @@ def main(wanted=""):
     logging.getLogger("votive").setLevel("ERROR")
     load_clients()
     chosen = [case for case in cases() if wanted in str(case)]
-    with ThreadPoolExecutor(len(chosen)) as pool:
-        headings = ("limit", "job and questions", "requests", "lost", "refused", "rate used")
-        print_table(headings, pool.map(run, chosen))
+    headings = ("limit", "job and questions", "requests", "lost", "refused", "rate used")
+    print_table(headings, side_by_side(run, chosen))
 
 
 if __name__ == "__main__":

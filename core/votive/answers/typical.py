@@ -10,6 +10,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from statistics import median
 
@@ -20,6 +21,9 @@ from votive.parsing.tokens import tokens
 _PRECISION_WEIGHT = 4
 _LEAST_OVERLAP = 0.4  # as a share of the median
 _CALCULATION = r"\d[^\n=]{0,40}=[ $€£\\(*]{0,4}-?\d"
+
+# A vote looks at each reply's details several times.
+_details = lru_cache(maxsize=32)(details)
 
 
 def most_typical(
@@ -36,19 +40,22 @@ def most_typical(
     copies = Counter(texts)
     wording = {text: _wording(text) for text in copies}
     word_counts = Counter(each for text in texts for each in wording[text])
-    mentions = {text: mentioned(text) for text in copies}
+    # Mostly every text has every detail, and the slower search for other mentions is not needed.
+    shared = frozenset.intersection(*map(_keys, copies))
+    doubtful = {text: [d for d in _details(text) if shared.isdisjoint(d.keys)] for text in copies}
+    mentions = {text: mentioned(text) if any(doubtful.values()) else () for text in copies}
     key_counts = Counter(key for text in texts for key in mentions[text])
     total = word_counts.total()
     given = {key for passage in passages for key in mentioned(passage) if key[0] != "["}
 
     def rank(text: str) -> tuple[int, int, float]:
         doubts: Counter[bool] = Counter()
-        for detail in (d for d in details(text) if given.isdisjoint(d.keys)):
+        for detail in (d for d in doubtful[text] if given.isdisjoint(d.keys)):
             holders = max(1, *(key_counts[key] for key in detail.keys))
             doubts[detail.kind == "name"] += max(0, len(indexes) + 1 - 2 * holders)
         own = len(wording[text])
-        shared = sum(word_counts[each] - 1 for each in wording[text])
-        overlap = shared / (_PRECISION_WEIGHT * own * (len(texts) - 1) + total - own or 1)
+        common = sum(word_counts[each] - 1 for each in wording[text])
+        overlap = common / (_PRECISION_WEIGHT * own * (len(texts) - 1) + total - own or 1)
         return doubts[False], doubts[True], -overlap
 
     ranks = {text: rank(text) for text in {texts[index] for index in indexes}}
@@ -67,10 +74,17 @@ def unshared_details(text: str, others: Iterable[str]) -> list[str]:
     distinct = set(others)
     if not distinct or text in distinct:
         return []
-    known = set[str]().union(*map(mentioned, distinct))
+    known = set[str]().union(*map(_keys, distinct))
+    if not (doubtful := [detail for detail in _details(text) if known.isdisjoint(detail.keys)]):
+        return []
+    known.update(*map(mentioned, distinct))
     lines = text.split("\n")
     known.update(*(tokens(line) for line in lines if "=" in line and re.search(_CALCULATION, line)))
-    return [detail.text for detail in details(text) if known.isdisjoint(detail.keys)]
+    return [detail.text for detail in doubtful if known.isdisjoint(detail.keys)]
+
+
+def _keys(text: str) -> frozenset[str]:
+    return frozenset().union(*(detail.keys for detail in _details(text)))
 
 
 def _wording(text: str) -> set[object]:
