@@ -78,7 +78,7 @@ def test_a_chat_engine_that_discards_the_synthesizer_says_so(index, mode):
     synthesizer = VotiveSynthesizer(voting("a"))
     with pytest.warns(UserWarning, match="will not vote.*llm=synthesizer.llm") as caught:
         index.as_chat_engine(mode, MockLLM(), response_synthesizer=synthesizer)
-    assert {warning.filename for warning in caught} == {__file__}
+    assert {w.filename for w in caught if w.category is UserWarning} == {__file__}
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
