@@ -27,7 +27,7 @@ TESTS = {
     "jsonschema": ["answers/fields"],
     "fastapi, starlette, uvicorn": ["server"],
     "opentelemetry-api, opentelemetry-sdk": ["engine/test_tracing.py"],
-    "pyarrow": ["analysis/datasets"],
+    "pyarrow, pandas": ["analysis/datasets"],
     "numpy, matplotlib": [
         "analysis/stats/test_dependence.py",
         "analysis/diagnosing/test_diagnosis.py",
