@@ -17,6 +17,14 @@ def test_a_limit_is_learned_and_most_of_it_is_used(kind, headers, limit, window,
     assert (420 - limit) * window / limit / seconds >= 0.85
 
 
+@pytest.mark.parametrize("kind", [FixedWindow, SlidingWindow])
+@pytest.mark.parametrize("limit", [25, 60, 100])
+def test_a_short_job_does_not_spread_its_last_requests_over_a_long_window(kind, limit):
+    refused, seconds = simulate(kind(limit, 60), limit * 5 // 2, 16)
+    assert refused <= 0.15
+    assert 120 / seconds >= 0.9
+
+
 @pytest.mark.parametrize("waits", ["rounded", "none"])
 def test_a_limit_is_learned_without_an_exact_wait(waits):
     refused, seconds = simulate(TokenBucket(60, 60), 300, 16, waits=waits)

@@ -4,6 +4,9 @@ Each time that a refusal's wait ends, the server's allowance is just about empty
 that it accepted between two such moments, over the time between them, are its rate. That holds for
 a token bucket and for a fixed or sliding window, whatever burst it allows. Requests then go out
 slightly under that rate, and ever faster while none is refused, as the limit may have risen.
+
+A server that took many requests quickly and then asked for a long wait counts them in windows.
+Even spacing gains nothing there, and a short job would end up to a window later.
 """
 
 from __future__ import annotations
@@ -20,6 +23,10 @@ _PERIODS_TO_PROVE = 3
 # If a greater share is refused, the cause is the rate. A smaller one may be chance.
 _MANY_REFUSED = 0.3
 _RECENT_REQUESTS = 30
+# Each burst ends in a refusal, so short ones would have too many.
+_SHORTEST_BURST = 20
+# A sliding window frees its allowance only as fast as it was used.
+_BURST_SHARE = 0.25
 
 
 @dataclass(eq=False)
@@ -103,4 +110,10 @@ class LearnedRate:
         # The highest, as a span in which some allowance went unused gives too little.
         rate = max(rates)
         self.by_chance = rate < self._proven / 2
-        self._rate = rate if rate and not self.by_chance else None
+        self._rate = max(rate, self._burst_rate()) if rate and not self.by_chance else None
+
+    def _burst_rate(self) -> float:
+        """Return a share of the rate at which the last period's requests went, before its wait."""
+        if self.period.accepted < _SHORTEST_BURST:
+            return 0.0
+        return _BURST_SHARE * self.period.accepted / max(self._last_sent - self.period.start, 1e-3)
