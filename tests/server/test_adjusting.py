@@ -8,7 +8,7 @@ from tests.claims.judging import POLICY, TRUE, word_judge
 from tests.support.labelled import labelled
 from tests.support.serving import serving
 from votive import Calibration, Choice, FunctionBackend, MajorityVote, Voter
-from votive.server.adjusting import adjusted
+from votive.server.chat_calls import adjusted
 from votive.server.mcp import create_server
 
 ASKED = [{"role": "user", "content": "Sky?"}]

@@ -1,10 +1,9 @@
-"""Adapt a served Voter to a request that asks for something other than it was set up for."""
+"""Adapt a Voter to a call that asks for something other than it was set up for."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable
-from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from votive.engine.task import check_readable
 from votive.errors import ConfigError
@@ -13,28 +12,29 @@ from votive.result import Result
 from votive.sample import Caveat
 from votive.voter import Voter
 
-
-@lru_cache(maxsize=64)
-def adjusted(voter: Voter, **changes: Hashable) -> Voter:
-    """Reuse each copy, since a Voter remembers its judges and which of its models are down."""
-    return voter.replace(**changes) if changes else voter
+# Each copy is reused, since a Voter remembers its judges and which of its models are down.
+_without_examples: WeakKeyDictionary[Voter, Voter] = WeakKeyDictionary()
 
 
-def _for_question(voter: Voter, question: Question) -> Voter:
+def for_question(voter: Voter, question: Question) -> Voter:
     """Leave out worked examples that would teach a reply of the wrong answer type."""
     settings = voter.settings
     try:
         check_readable(settings["examples"], question.answer or voter.answer, settings["reasoning"])
     except ConfigError:
-        return adjusted(voter, examples=())
+        if voter not in _without_examples:
+            _without_examples[voter] = voter.replace(examples=())
+        return _without_examples[voter]
     return voter
 
 
-def _with_mismatch(result: Result[Any], voter: Voter, question: Question) -> Result[Any]:
+def with_mismatch(result: Result[Any], voter: Voter, question: Question) -> Result[Any]:
     """Warn if a fitted calibration was applied to tools or to another answer type."""
     calibration = voter.settings["calibration"]
+    if calibration is None or calibration.is_default:
+        return result
     other = question.answer is not None and repr(question.answer) != repr(voter.answer)
-    if calibration is None or calibration.is_default or not (other or question.tools):
+    if not (other or question.tools):
         return result
     warning = Caveat(
         code="calibration_mismatch",
@@ -46,5 +46,5 @@ def _with_mismatch(result: Result[Any], voter: Voter, question: Question) -> Res
 
 async def vote_on(voter: Voter, question: Question) -> Result[Any]:
     """Ask a client's question, which may bring its own tools or answer type."""
-    result = await _for_question(voter, question).aask(question)
-    return _with_mismatch(result, voter, question)
+    result = await for_question(voter, question).aask(question)
+    return with_mismatch(result, voter, question)

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 from votive.answers.base import AnswerType
 from votive.answers.structured import Structured
 from votive.backends.base import Batch, Request
+from votive.components.adjusting import for_question, with_mismatch
 from votive.components.passages import warn_if_not_found
 from votive.components.replies import ReplyPolicy, ShownReply
 from votive.components.streaming import FirstSample
@@ -73,6 +74,7 @@ class ChatCall:
         if passed_on := {name: value for name, value in rest.items() if value is not None}:
             fields["provider_settings"] = {**(question.provider_settings or {}), **passed_on}
         question = with_tools(dataclasses.replace(question, **fields), tools, tool_choice)
+        voter = for_question(voter, question)
         return cls(voter, question, policy or ReplyPolicy(), one_call, answer is not None, ignored)
 
     def ask(self) -> ShownReply:
@@ -84,7 +86,7 @@ class ChatCall:
 
     def show(self, result: Result[Any]) -> ShownReply:
         """Build the reply from this call's Result. With a `response_format`, it is JSON alone."""
-        result = warn_if_not_found(result, self.question)
+        result = with_mismatch(warn_if_not_found(result, self.question), self.voter, self.question)
         shown = self.policy.show(result, self._answer, one_call=self.one_call)
         if self.as_json and not shown.result.abstained and not shown.tool_calls:
             return dataclasses.replace(shown, text=_as_json(result))

@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from votive.result import Result
-from votive.server.adjusting import vote_on
+from votive.components.adjusting import vote_on
 from votive.server.bodies import AskRequest, ChatRequest
 from votive.server.chat_calls import asked_question, chat_call
 from votive.server.completions import chunks, completion
@@ -50,7 +50,7 @@ def create_app(voters: Mapping[str, Voter], settings: ServerSettings) -> FastAPI
 
         async def vote() -> Voted:
             call = chat_call(voters[name], body, settings)
-            shown = call.show(await vote_on(call.voter, call.question))
+            shown = await call.aask()
             if not body.stream:
                 return Voted(shown.result, [completion(name, call, shown)])
             usage = bool(body.stream_options and body.stream_options.include_usage)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Hashable
+from functools import lru_cache
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,7 +16,6 @@ from votive.components.passages import find_passages
 from votive.errors import InputError
 from votive.message import Message
 from votive.question import Question
-from votive.server.adjusting import adjusted
 from votive.server.answer_spec import AnswerSpec
 from votive.server.bodies import AskRequest, ChatRequest, VoteOptions
 from votive.server.settings import ServerSettings
@@ -55,6 +56,12 @@ def asked_question(body: AskRequest, server: ServerSettings) -> Question:
     _check_images([message], server)
     spec = AnswerSpec(type=body.answer) if isinstance(body.answer, str) else body.answer
     return Question([message], answer=spec.build() if spec else None, context=body.context)
+
+
+@lru_cache(maxsize=64)
+def adjusted(voter: Voter, **changes: Hashable) -> Voter:
+    """Reuse each copy, since a Voter remembers its judges and which of its models are down."""
+    return voter.replace(**changes) if changes else voter
 
 
 def _voter_changes(voter: Voter, body: ChatRequest, options: VoteOptions) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from votive.components.tools import tool_report
 from votive.errors import InputError, VotiveError
 from votive.question import Question
 from votive.result import AbstainReason, Claim, Result
-from votive.server.adjusting import vote_on
+from votive.components.adjusting import vote_on
 from votive.server.answer_spec import MAX_OPTIONS, AnswerSpec, SimpleType
 from votive.support.version import VERSION
 from votive.voter import Voter

@@ -1,0 +1,34 @@
+"""A chat component's Voter meets a call that it was not set up for."""
+
+import gc
+import weakref
+
+import pytest
+from langchain_votive import ChatVotive
+
+from tests.server.test_adjusting import AS_JSON, COLOURS
+from votive import Question
+from votive.adapters import ChatCall
+
+
+@pytest.mark.parametrize(("settings", "answer"), [({}, "blue"), (AS_JSON, {"a": 1})])
+def test_examples_and_the_calibration_hold_only_for_the_voters_answer_type(settings, answer):
+    result = ChatCall.build(COLOURS, Question("Sky?"), settings).ask().result
+    messages = [warning.message for warning in result.warnings]
+    assert result.answer == answer
+    assert sum("answer type of its own" in message for message in messages) == len(settings)
+
+
+def test_a_chat_model_warns_when_its_calibration_meets_a_schema():
+    chat = ChatVotive(COLOURS)
+    assert "calibration_mismatch" not in str(chat.invoke("Sky?").response_metadata)
+    assert "calibration_mismatch" in str(chat.invoke("Sky?", **AS_JSON).response_metadata)
+
+
+def test_the_copy_without_examples_is_reused_and_freed_with_its_voter():
+    voter = COLOURS.replace(seed=1)
+    copy = weakref.ref(ChatCall.build(voter, Question("Sky?"), AS_JSON).voter)
+    assert ChatCall.build(voter, Question("Sea?"), AS_JSON).voter is copy() is not voter
+    del voter
+    gc.collect()
+    assert copy() is None
