@@ -10,7 +10,8 @@ from votive.parsing.languages import UNSPACED
 from votive.parsing.markup import normal_forms
 from votive.parsing.tokens import NUMBER, WORD, number_key, tokens
 
-_SOURCE = r"(?i:source|doc(?:ument)?|passage|context|ref)s?[ :#]{0,2}"
+_SOURCE_WORDS = ("source", "document", "doc", "passage", "context", "ref")
+_SOURCE = rf"(?i:{'|'.join(_SOURCE_WORDS)})s?[ :#]{{0,2}}"
 _CITED = r"\d{1,3}(?:(?:[,;-] ?| and )\d{1,3}){0,20}+"
 _CITATION = rf"(?:[\[【]\^?(?:{_SOURCE})?|\b{_SOURCE})({_CITED})(?!\d|[.,]\d)(?:[\]】]|(?<=\d)\b)"
 _ADDRESS = r"(?:https?://|www\.)[^\s<>()\[\]]++|(?<![\w.+-])[\w.+-]++@[\w-]++(?:\.[\w-]++)++"
@@ -28,7 +29,10 @@ _SPELLED = (
     | {word: value for value, word in enumerate(_ORDINALS.split(), 1)}
     | {"once": 1, "twice": 2, "dozen": 12, "hundred": 100, "thousand": 1000}
 )
-_IN_WORDS = rf"(?i)\b({'|'.join(_SPELLED)})(?:(?<=ty)[ -]({'|'.join(_UNITS.split()[1:10])}))?\b"
+# Checking the first three letters spares most words the long list.
+_STARTS = "".join(f"[{''.join(sorted({word[at] for word in _SPELLED}))}]" for at in range(3))
+_ONES = "|".join(_UNITS.split()[1:10])
+_IN_WORDS = rf"(?i)\b(?={_STARTS})({'|'.join(_SPELLED)})(?:(?<=ty)[ -]({_ONES}))?\b"
 _UNIT_AFTER = r" (?:percent|per cent|dollar|euro|pound|(?:business )?day|week|month|year|hour)"
 
 
@@ -42,7 +46,7 @@ class Detail(NamedTuple):
 def details(text: str) -> list[Detail]:
     """List a text's distinct details. The numbering of a list or of steps is not one."""
     text = re.sub(_NUMBERING, "", normal_forms(text))
-    rest = re.sub(_CITATION, " ", re.sub(_ADDRESS, "link", text))
+    rest = _without_citations(re.sub(_ADDRESS, "link", text) if _may_link(text) else text)
     found = [*_numbers(rest), *_citations(text), *_addresses(text), *_names(rest)]
     return list({detail.keys: detail for detail in reversed(found)}.values())[::-1]
 
@@ -50,7 +54,7 @@ def details(text: str) -> list[Detail]:
 def mentioned(text: str) -> set[str]:
     """Return the keys of all that a text mentions, in any case, ending or spelling."""
     text = re.sub(_NUMBERING, "", normal_forms(text))
-    rest = re.sub(_CITATION, " ", text)
+    rest = _without_citations(text)
     keys = {key for token in set(tokens(rest)) for key in _stems(token)}
     keys.update(_spelled(match) for match in re.finditer(_IN_WORDS, rest))
     keys.update(_initials(run) for run in _capitalised(rest) if len(run) > 1)
@@ -58,8 +62,22 @@ def mentioned(text: str) -> set[str]:
     return keys.union(*(detail.keys for detail in (*_citations(text), *_addresses(text))))
 
 
+def _may_cite(text: str) -> bool:
+    """Rule out most texts by a substring search, which is far quicker than the pattern."""
+    folded = text.casefold()
+    return any(sign in folded for sign in ("[", "【", *_SOURCE_WORDS))
+
+
+def _may_link(text: str) -> bool:
+    return "@" in text or "://" in text or "www." in text
+
+
+def _without_citations(text: str) -> str:
+    return re.sub(_CITATION, " ", text) if _may_cite(text) else text
+
+
 def _numbers(text: str) -> Iterator[Detail]:
-    for match in re.finditer(rf"[$€£¥]?({NUMBER})(?::00)?%?", text):
+    for match in re.finditer(rf"(?=[$€£¥\d-])[$€£¥]?({NUMBER})(?::00)?%?", text):
         yield Detail("number", match[0], frozenset({number_key(match[1])}))
     for match in re.finditer(_IN_WORDS, text):
         # "Two things matter" and "first" are ways of writing, but "two weeks" is a fact.
@@ -73,14 +91,14 @@ def _spelled(match: re.Match[str]) -> str:
 
 
 def _citations(text: str) -> Iterator[Detail]:
-    for match in re.finditer(_CITATION, text):
+    for match in re.finditer(_CITATION, text) if _may_cite(text) else ():
         for first, last in re.findall(r"(\d+)(?:- ?(\d+))?", match[1]):
             for number in range(int(first), min(int(last or first), int(first) + 20) + 1):
                 yield Detail("citation", f"[{number}]", frozenset({f"[{number}]"}))
 
 
 def _addresses(text: str) -> Iterator[Detail]:
-    for match in re.finditer(_ADDRESS, text):
+    for match in re.finditer(_ADDRESS, text) if _may_link(text) else ():
         address = match[0].rstrip(".,;:!?*_\"'/")
         key = re.sub(r"\A(?:https?://)?(?:www\.)?", "", address.lower())
         yield Detail("citation", address, frozenset({key}))
@@ -101,8 +119,9 @@ def _capitalised(text: str, *, openers: bool = True) -> Iterator[list[str]]:
     run: list[str] = []
     end = 0
     for match in re.finditer(WORD, text):
-        word, gap = match[0], text[end : match.start()]
+        word = match[0]
         capital = word[0].isupper()
+        gap = text[end : match.start()] if capital else ""
         if capital and not openers and word.istitle():
             opens = not end or re.search(r"[.!?:\n|\"(—]| - ", gap)
             capital = not opens or re.search(rf"[{UNSPACED}] ?\Z", gap[-2:]) is not None

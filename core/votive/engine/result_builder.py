@@ -207,9 +207,10 @@ class ResultBuilder:
         """Check if replies differ only in how they spell the answer, so that any one will do."""
         if self.reader.not_compared(self.readings[indexes[0]]):
             return False
-        proses = set(map(without_answer_line, {self.samples[index].text for index in indexes}))
+        proses = map(without_answer_line, {self.samples[index].text for index in indexes})
+        first = next(proses)
         bare = (self.samples[i].text.strip() == as_text(self.readings[i].answer) for i in indexes)
-        return len(proses) == 1 or all(bare)
+        return all(prose == first for prose in proses) or all(bare)
 
     def _free_text(self, index: int) -> str:
         return self.reader.free_text(self.samples[index], self.readings[index])

@@ -28,7 +28,7 @@ _END_OF_TURN = r"""(?x) (?<!`) (?: <\|(?:im_end|endoftext|end_of_text|eot_id|eot
     |END_OF_TURN_TOKEN|END_RESPONSE)\|> | <end_of_turn> | <turn\|> | \[\|endofturn\|\] | <eos>
     | <｜(?:end▁of▁sentence|User)｜> | <\|im_start\|>user | (?<=\n)\[INST\]
     | </s>(?=\s*+(?:<s>|\[INST\]|\Z)) )"""
-_CONTROL = r"(?<!`)(?:<[|｜][A-Za-z_▁]{2,24}[|｜]>|\[\|[a-z]{2,24}\|\])|\ufeff|\u200b"
+_CONTROL = r"(?<!`)(?:<[|｜][A-Za-z_▁]{2,24}[|｜]>|\[\|[a-z]{2,24}\|\])"
 _BOX = r"<\|begin_of_box\|>([^<]{1,2000}+)<\|end_of_box\|>"
 
 
@@ -45,7 +45,7 @@ def visible(text: str, *, boxes: bool = False) -> str:
         text = text[block.end() :]
     kept: list[str] = []
     position, inside = 0, False
-    for tag in re.finditer(_TAG, text):
+    for tag in re.finditer(_TAG, text) if "<" in text or "[" in text or "◁" in text else ():
         if tag["close"]:
             if not inside:
                 kept.clear()
@@ -62,4 +62,6 @@ def visible(text: str, *, boxes: bool = False) -> str:
         reply = next((turn for turn in re.split(_END_OF_TURN, reply) if turn.strip()), "")
         reply = re.sub(_BOX, r"\\boxed{\1}", reply) if boxes else reply
         reply = re.sub(r"(?<=\w)<\|[A-Za-z_]{2,24}\|>(?=\w)", " ", reply)
-    return re.sub(_CONTROL, "", reply).replace("\r\n", "\n").replace("\r", "\n").strip()
+        reply = re.sub(_CONTROL, "", reply)
+    reply = reply.replace("\ufeff", "").replace("\u200b", "")
+    return reply.replace("\r\n", "\n").replace("\r", "\n").strip()

@@ -10,7 +10,7 @@ from votive.parsing.markup import normal_forms
 
 NUMBER = r"(?:(?<![\w)%.-])-)?\d++(?:[ '](?=\d{3}(?!\d))\d++|[.,]\d++)*+"
 # \w leaves out combining marks, such as the vowel signs of Indic scripts.
-WORD = rf"(?:[^\W\d_{UNSPACED}]|[\u0300-\u036f\u064b-\u065f\u0900-\u0963\u0970-\u0dff])++"
+WORD = rf"(?:[^\W\d_{UNSPACED}]++|[\u0300-\u036f\u064b-\u065f\u0900-\u0963\u0970-\u0dff])++"
 _TOKEN = rf"{NUMBER}|{WORD}(?:'t\b|\+\+|#)?|[{UNSPACED}%<>≤≥$€£¥]"
 
 
@@ -25,6 +25,8 @@ def tokens(text: str) -> list[str]:
 
 def number_key(number: str) -> str:
     """Spell a number so that `1,200.50`, `1.200,5` and `١٢٠٠.٥` are equal."""
+    if number.isascii() and number.isdecimal():
+        return number.lstrip("0") or "0"
     if not number.isascii():
         number = "".join(str(unicodedata.decimal(sign, sign)) for sign in number)
     if not number.lstrip("-").startswith("0"):
