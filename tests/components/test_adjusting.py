@@ -4,8 +4,8 @@ import gc
 import weakref
 
 import pytest
-from langchain_votive import ChatVotive
 
+from langchain_votive import ChatVotive
 from tests.server.test_adjusting import AS_JSON, COLOURS
 from votive import Question
 from votive.adapters import ChatCall

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
 from functools import lru_cache
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 from votive.backends.chat_completions import as_objects, wanted_back

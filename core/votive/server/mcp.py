@@ -8,12 +8,12 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import BaseModel, Field
 
+from votive.components.adjusting import vote_on
 from votive.components.replies import ReplyPolicy
 from votive.components.tools import tool_report
 from votive.errors import InputError, VotiveError
 from votive.question import Question
 from votive.result import AbstainReason, Claim, Result
-from votive.components.adjusting import vote_on
 from votive.server.answer_spec import MAX_OPTIONS, AnswerSpec, SimpleType
 from votive.support.version import VERSION
 from votive.voter import Voter
