@@ -47,6 +47,14 @@ def test_no_language_data_is_loaded_before_a_reply_needs_it():
     assert not {"babel", "tomllib"} & set(loaded)
 
 
+def test_importing_the_voter_builds_no_pydantic_schema():
+    program = (
+        "from votive import Result, Usage, Voter\n"
+        "print(Usage.__pydantic_complete__ or Result.__pydantic_complete__)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "False"
+
+
 def test_analysis_is_reached_from_a_plain_import():
     program = "import votive; print(votive.analysis.dependency([[1, 1], [2, 2]]).nmi)"
     assert float(subprocess.check_output([sys.executable, "-c", program])) == pytest.approx(1)

@@ -7,7 +7,7 @@ import os
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, aclosing, closing, nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import votive.engine as engine
 from votive.answers.base import AnswerType
@@ -35,7 +35,7 @@ Prompt = str | Chat | Question
 Images = Sequence[Any]
 Context = str | Sequence[str] | None
 # An exception stands in a Result's place only on request; the Any spares other callers a check.
-Outcome = Result[Any] | Any
+Outcome: TypeAlias = "Result[Any] | Any"
 FilePath = str | os.PathLike[str]
 
 _DEFAULT_ANSWER = Text()

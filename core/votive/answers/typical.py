@@ -24,6 +24,7 @@ _CALCULATION = r"\d[^\n=]{0,40}=[ $€£\\(*]{0,4}-?\d"
 
 # A vote looks at each reply's details several times.
 _details = lru_cache(maxsize=32)(details)
+_mentioned = lru_cache(maxsize=32)(mentioned)
 
 
 def most_typical(
@@ -43,7 +44,7 @@ def most_typical(
     # Mostly every text has every detail, and the slower search for other mentions is not needed.
     shared = frozenset.intersection(*map(_keys, copies))
     doubtful = {text: [d for d in _details(text) if shared.isdisjoint(d.keys)] for text in copies}
-    mentions = {text: mentioned(text) if any(doubtful.values()) else () for text in copies}
+    mentions = {text: _mentioned(text) if any(doubtful.values()) else () for text in copies}
     key_counts = Counter(key for text in texts for key in mentions[text])
     total = word_counts.total()
     given = {key for passage in passages for key in mentioned(passage) if key[0] != "["}
@@ -77,7 +78,7 @@ def unshared_details(text: str, others: Iterable[str]) -> list[str]:
     known = set[str]().union(*map(_keys, distinct))
     if not (doubtful := [detail for detail in _details(text) if known.isdisjoint(detail.keys)]):
         return []
-    known.update(*map(mentioned, distinct))
+    known.update(*map(_mentioned, distinct))
     lines = text.split("\n")
     known.update(*(tokens(line) for line in lines if "=" in line and re.search(_CALCULATION, line)))
     return [detail.text for detail in doubtful if known.isdisjoint(detail.keys)]

@@ -30,7 +30,7 @@ from votive.support.scalars import make_plain
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
 
-_NOTHING = Usage()
+_NOTHING = Usage.model_construct()
 
 _ROOM_FOR_JSON = 64
 

@@ -13,7 +13,8 @@ from votive.errors import ConfigError
 from votive.sample import Usage
 
 Pricing = Callable[[Backend[Any], Usage], float | None]
-TYPICAL_REQUEST = Usage(requests=1, input_tokens=1000, output_tokens=300)
+# Validating it would build pydantic's schema, which slows the import of Voter.
+TYPICAL_REQUEST = Usage.model_construct(requests=1, input_tokens=1000, output_tokens=300)
 
 # Over eleven days. A lock cannot wait for a number such as sys.maxsize, which is meant as "never".
 _LONGEST_TIMEOUT = 1e6
