@@ -1,6 +1,8 @@
 """Rate limits and outages, for single questions and for bulk jobs, on a simulated clock."""
 
+import asyncio
 import random
+from itertools import pairwise
 
 import pytest
 
@@ -37,6 +39,23 @@ def test_a_rate_limit_loses_nothing_even_without_retries():
     assert whole(outcomes) == 30
     assert model.refused <= 0.15 * len(model.sent)
     assert seconds < 60 / 0.85
+
+
+def test_the_next_request_goes_as_soon_as_a_short_wait_ends():
+    limiter, waits = TokenBucket(60, 60, burst=1), []
+
+    class Distant(Provider):
+        async def adraw(self, opened, draw):
+            await asyncio.sleep(0.03)
+            return await super().adraw(opened, draw)
+
+    def fault(seconds, prompt, n):
+        waits.append((seconds, wait := limiter.admit(1 + seconds)))
+        return wait and rate_limited(wait)
+
+    job(voter_of(Distant(fault, latency=0.3, max_n=1), samples=5), 6)
+    delays = [later - now for (now, wait), (later, _) in pairwise(waits) if 0 < wait < 0.1]
+    assert delays and max(delays) < 0.2
 
 
 def test_voters_that_share_a_backend_share_its_given_rate():

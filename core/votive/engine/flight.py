@@ -32,6 +32,8 @@ if TYPE_CHECKING:
 POLL_INTERVAL = 0.1
 """How often a waiting request checks whether it is still wanted, at first."""
 _LONGEST_POLL = 1.0
+# The end of another request can shorten the pacer's wait, and only the first in the queue asks it.
+_PACER_POLL = 0.02
 _NOTICEABLE_PAUSE = 3.0
 _LONGER_THAN_BACKOFF = 10.0
 _ANNOUNCE_INTERVAL = 60.0
@@ -188,7 +190,7 @@ class Flight:
                     queue.overtake_if_stuck(turn)
             while wait := self._try_send():
                 self._check_pause()
-                yield wait
+                yield min(wait, _PACER_POLL)
         finally:
             queue.leave(turn)
 
