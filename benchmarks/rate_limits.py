@@ -1,6 +1,7 @@
 """Questions lost, requests refused and allowance used, on servers that limit the rate.
 
-The cases mostly wait, so they all run at once. An argument keeps the rows that contain it.
+The small jobs mostly wait, so they all run at once. A wide job has hundreds of threads, so those
+run two at a time. An argument keeps the rows that contain it.
 """
 
 import logging
@@ -142,7 +143,10 @@ def main(wanted=""):
     load_clients()
     chosen = [case for case in cases() if wanted in str(case)]
     headings = ("limit", "job and questions", "requests", "lost", "refused", "rate used")
-    print_table(headings, side_by_side(run, chosen))
+    wide = [case for case in chosen if case.concurrency]
+    groups = [[case for case in chosen if not case.concurrency]]
+    groups += [wide[start : start + 2] for start in range(0, len(wide), 2)]
+    print_table(headings, (row for group in groups if group for row in side_by_side(run, group)))
 
 
 if __name__ == "__main__":
