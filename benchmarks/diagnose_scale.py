@@ -14,9 +14,9 @@ from pathlib import Path
 from votive import Batch, Choice, FunctionBackend, Question, Sample, Usage, Voter
 from votive.analysis import Example, Recording, diagnose
 from votive.engine.config import Config
-from votive.recording.contents import sample_key
-from votive.recording.journal import Journal
-from votive.recording.recorder import Recorder
+from votive.storage.contents import sample_key
+from votive.storage.journal import Journal
+from votive.storage.recorder import Recorder
 
 SAMPLES = 40
 WORDS = "the rate of heat flow depends on area and on how thick each layer is so we compare".split()  # noqa: SIM905

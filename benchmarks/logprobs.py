@@ -20,7 +20,7 @@ from votive import Calibration, Lead, MajorityVote
 from votive.analysis import evaluate, replay
 from votive.confidence.curve import lead_of
 from votive.parsing.text_keys import text_key
-from votive.recording import Recording
+from votive.storage.recording import Recording
 
 SAMPLES = 12
 SHUFFLES = 5

@@ -49,8 +49,8 @@ if TYPE_CHECKING:
     from votive.backends.openai import OpenAIBackend
     from votive.claims import ClaimCheck
     from votive.confidence.calibration import Calibration
-    from votive.recording.replay_backend import ReplayBackend
     from votive.rows import to_rows
+    from votive.storage.replay_backend import ReplayBackend
     from votive.strategies.cascade import Cascade
     from votive.strategies.routed import RoutedVote
     from votive.strategies.weighted import WeightedVote
@@ -77,7 +77,7 @@ _LAZY = {
     "Structured": "answers.structured",
     "HuggingFaceBackend": "backends.huggingface",
     "OpenAIBackend": "backends.openai",
-    "ReplayBackend": "recording.replay_backend",
+    "ReplayBackend": "storage.replay_backend",
     "ClaimCheck": "claims",
     "Calibration": "confidence.calibration",
     "to_rows": "rows",

@@ -7,12 +7,9 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, get_args
 
-from votive.answers.base import AnswerType
-from votive.answers.fields.overrides import Mode, checked_compare
-from votive.answers.reader import Reader
-from votive.errors import InputError
+from votive.errors import ConfigError, InputError
 from votive.message import Message
 from votive.sample import Sample
 from votive.support.images import Image
@@ -20,7 +17,13 @@ from votive.support.surrogates import encodable
 
 Chat = Sequence[Message | Mapping[str, Any] | tuple[str, str]]
 
+Mode = Literal["exact", "ignore", "ordered", "unordered"]
+
 _HISTORY_TURNS, _TURN_LENGTH = 4, 300
+
+
+class AnswerForm:
+    """Marks an answer type. A Question carries one, and only the layers above it use it."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,8 @@ class Question:
 
     prompt: str | Chat
     _: KW_ONLY
-    answer: AnswerType[Any] | None = None
+    answer: Any = None
+    """An answer type, in place of the Voter's."""
     images: Sequence[Any] = ()
     context: str | Sequence[str] | None = None
     id: str | None = None
@@ -114,21 +118,6 @@ class Question:
         """Return every passage that the model sees: `context`, then `passages`."""
         return (*(self.context or ()), *self.passages)
 
-    def reader(self, answer: AnswerType[Any]) -> Reader:
-        """Create the Reader of this question's samples, whether live or recorded."""
-        text = self.text
-        if getattr(answer, "reads_history", False) and (history := self.history):
-            text = "\n".join(f"{role.title()}: {said}" for role, said in (*history, ("user", text)))
-        return Reader(
-            answer,
-            text,
-            grounded=self.has_context,
-            tools=self.tools,
-            tool_choice=self.tool_choice,
-            compare=self.compare,
-            validators=self.validators,
-        )
-
     def messages(self, instruction: str = "") -> tuple[Message, ...]:
         """Build the chat, with the context, images and `instruction` in its last user turn."""
         turns = list(self._turns)
@@ -150,7 +139,7 @@ class Question:
 
 def as_question(
     prompt: str | Chat | Question,
-    answer: AnswerType[Any] | None = None,
+    answer: AnswerForm | None = None,
     images: Sequence[Any] = (),
     context: str | Sequence[str] | None = None,
 ) -> Question:
@@ -163,11 +152,28 @@ def as_question(
 
 
 def check_answer_type(answer: object) -> None:
-    if not isinstance(answer, AnswerType):
+    if not isinstance(answer, AnswerForm):
         hint = " Add the parentheses." if isinstance(answer, type) else ""
         raise InputError(
             f"answer must be an answer type such as Text() or Number(), not {answer!r:.80}.{hint}"
         )
+
+
+def checked_compare(compare: object) -> dict[str, Mode]:
+    """Return `compare` as a dict, or raise ConfigError if it is not a map of names to modes."""
+    if compare is None:
+        return {}
+    if not isinstance(compare, Mapping):
+        raise ConfigError(
+            f"compare must be a dict such as {{'reason': 'ignore'}}, not {compare!r:.80}."
+        )
+    for name, mode in compare.items():
+        if not isinstance(name, str) or mode not in get_args(Mode):
+            raise ConfigError(
+                "compare maps a field's name to 'exact', 'ignore', 'ordered' or 'unordered', "
+                f"but has {name!r:.80}: {mode!r:.80}."
+            )
+    return dict(compare)
 
 
 def _shortened(text: str) -> str:

@@ -141,7 +141,7 @@ class Voter:
 
     def save(self, path: FilePath) -> None:
         """Write the whole setup as JSON, without keys or `on_event`."""
-        from votive.saving.voter_file import save_voter
+        from votive.storage.voter_file import save_voter
 
         # With claims, the default answer type is not a public one that a file could name.
         answer = self._given["answer"] if self._config.claims else self.answer
@@ -153,7 +153,7 @@ class Voter:
 
         `changes` replace its arguments, and supply those parts that were your own code.
         """
-        from votive.saving.voter_file import load_arguments
+        from votive.storage.voter_file import load_arguments
 
         return cls(**load_arguments(path, changes))
 
@@ -338,7 +338,7 @@ class Voter:
     def _job(self, record: FilePath | None) -> AbstractContextManager[engine.bulk.BulkJob]:
         if record is None:
             return nullcontext(engine.bulk.BulkJob(self._config))
-        from votive.recording.recorder import recorded
+        from votive.storage.recorder import recorded
 
         return recorded(self._config, record)
 
@@ -360,6 +360,11 @@ class Voter:
 
     def __repr__(self) -> str:
         return f"Voter({list(self._config.names)}, strategy={self._config.description})"
+
+
+def config_of(voter: Voter) -> Config:
+    """Return a Voter's settings, checked and typed, for the layers above it."""
+    return voter._config
 
 
 def _check_claims(claims: object) -> None:

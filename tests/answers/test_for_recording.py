@@ -9,7 +9,7 @@ import pytest
 import votive
 from votive import AnswerType, Choice, Custom, Math, Number, Semantic, Structured, Text
 from votive.answers.built_in import built_in_type
-from votive.recording.answer_spec import answer_code, answer_import, build_answer, describe_answer
+from votive.storage.answer_spec import answer_code, answer_import, build_answer, describe_answer
 
 
 class Colour(enum.Enum):

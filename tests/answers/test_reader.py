@@ -2,7 +2,8 @@ import pytest
 
 from tests.support.scripted import Scripted
 from votive import InputError, MajorityVote, Number, Question, Sample, Semantic, Voter
-from votive.recording import Recording
+from votive.answers.reader import Reader
+from votive.storage.recording import Recording
 
 CHAT = [
     ("system", "The staff code is 4417."),
@@ -15,7 +16,7 @@ REPLIES = ["Answer: it is free", "Answer: shipping is included"]
 
 def test_a_restatement_is_read_in_place_of_the_text():
     sample = Sample(text="A dozen, give or take none", restated="Answer: 12")
-    assert Question("How many?").reader(Number()).parse(sample) == ("answer", 12)
+    assert Reader(Question("How many?"), Number()).parse(sample) == ("answer", 12)
 
 
 def test_a_sample_is_read_by_the_variant_that_it_was_asked_in():
@@ -27,7 +28,7 @@ def test_a_sample_is_read_by_the_variant_that_it_was_asked_in():
         def variants(self):
             return (Number(), Negated())
 
-    reader = Question("How many?").reader(Both())
+    reader = Reader(Question("How many?"), Both())
     assert [reader.parse(Sample(text="Answer: 3", variant=v)).value for v in (0, 1)] == [3, -3]
 
 

@@ -23,9 +23,9 @@ from votive import (
 from votive.cli import model_flags
 from votive.engine.config import Config
 from votive.engine.run import run_question
-from votive.recording import Example
-from votive.recording.journal import Journal
-from votive.recording.recorder import Recorder
+from votive.storage.contents import Example
+from votive.storage.journal import Journal
+from votive.storage.recorder import Recorder
 
 
 class Simulated(Backend):

@@ -21,7 +21,7 @@ TESTS = {
         "confidence/test_calibration.py",
     ],
     "beautifulsoup4": ["support/test_text_files.py", "analysis/datasets"],
-    "filelock": ["recording"],
+    "filelock": ["storage"],
     "typer, click, rich": ["engine/test_bulk.py", "cli"],
     "babel": ["answers/test_number.py", "answers/test_date.py"],
     "jsonschema": ["answers/fields"],

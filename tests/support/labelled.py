@@ -3,8 +3,9 @@
 import random
 
 from votive import AnswerType, Question, Result
-from votive.recording import Example, Recording
 from votive.result import Evidence, ModelReport
+from votive.storage.contents import Example
+from votive.storage.recording import Recording
 
 
 def counted(votes, runner_up, samples, *, models=("m",), **fields):

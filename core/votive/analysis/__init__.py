@@ -10,7 +10,8 @@ from votive.analysis.diagnosing.diagnosis import Diagnosis, diagnose
 from votive.analysis.report.page import write_report
 from votive.analysis.stats.dependence import Dependency, dependency
 from votive.analysis.stats.tables import Table, write_csv
-from votive.recording import Example, Recording
+from votive.storage.contents import Example
+from votive.storage.recording import Recording
 
 __all__ = [
     "Comparison",

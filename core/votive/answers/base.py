@@ -15,6 +15,7 @@ from votive.errors import ConfigError
 from votive.parsing.final_answer import final_answer
 from votive.parsing.markup import closing_sentences
 from votive.parsing.thinking import visible
+from votive.question import AnswerForm
 from votive.sample import Sample, T
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ NOT_IN_CONTEXT = "NOT_IN_CONTEXT"
 _DECLINE = r"(?i:not\\?[_ -]in\\?[_ -]context)"
 
 
-class AnswerType(ABC, Generic[T]):
+class AnswerType(AnswerForm, ABC, Generic[T]):
     """Defines how to ask for an answer and read it. Subclass it and implement `read`.
 
     `instruction` replaces the text that is added to the prompt; None or "" drops it.

@@ -8,7 +8,7 @@ class so that they cannot split their votes and lose to an invented answer.
 
 from __future__ import annotations
 
-from collections.abc import Generator, Hashable, Mapping, Sequence
+from collections.abc import Generator, Hashable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -19,11 +19,12 @@ from votive.answers.quantities import without_unit
 from votive.answers.sets import SetAnswerType
 from votive.parsing.final_answer import is_declining
 from votive.parsing.thinking import visible
+from votive.question import Question
 from votive.result import Candidate
 from votive.sample import Caveat, Sample
 
 if TYPE_CHECKING:
-    from votive.answers.fields.calls import Tools, Validators
+    from votive.answers.fields.calls import Tools
     from votive.answers.fields.comparison import Compared
 
 Kind = Literal["answer", "tool_calls", "declined", "not_in_context", "unreadable"]
@@ -68,22 +69,16 @@ class Reading(NamedTuple):
 class Reader:
     """Class numbers count up from 0 and keep their meaning as more samples are added."""
 
-    def __init__(
-        self,
-        answer: AnswerType[Any],
-        question: str,
-        *,
-        grounded: bool,
-        tools: Sequence[Mapping[str, Any]] = (),
-        tool_choice: str | None = None,
-        compare: Mapping[str, str] | None = None,
-        validators: Validators | None = None,
-    ) -> None:
-        self._tool_settings = (tools, tool_choice, compare or {}, validators or {})
-        self._may_reply = bool(tools) and tool_choice in (None, "auto", "none")
+    def __init__(self, question: Question, answer: AnswerType[Any]) -> None:
+        tools, choice, asked = question.tools, question.tool_choice, question.text
+        if getattr(answer, "reads_history", False) and (history := question.history):
+            turns = (*history, ("user", asked))
+            asked = "\n".join(f"{role.title()}: {said}" for role, said in turns)
+        self._tool_settings = (tools, choice, question.compare or {}, question.validators or {})
+        self._may_reply = bool(tools) and choice in (None, "auto", "none")
         self._type = answer
-        self._grounded = grounded
-        self._grouping = answer.grouping(question)
+        self._grounded = question.has_context
+        self._grouping = answer.grouping(asked)
         self._classes: dict[Hashable, int] = {}
         self._error: Exception | None = None
         self.firsts: list[Parsed] = []

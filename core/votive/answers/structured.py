@@ -13,14 +13,14 @@ from pydantic import BaseModel, RootModel, ValidationError
 
 from votive.answers.base import NOT_IN_CONTEXT
 from votive.answers.fields.arguments import check_names, checked_fields, checked_schema
-from votive.answers.fields.base import ObjectAnswerType
+from votive.answers.fields.base import OTHERS, ObjectAnswerType
 from votive.answers.fields.comparison import COMPARED, Compared, Comparison, agreement_by_field
-from votive.answers.fields.overrides import OTHERS, Mode, checked_compare
 from votive.answers.fields.schema import Schema, schema_validator
 from votive.parsing.final_answer import final_answer
 from votive.parsing.json_objects import last_objects, parse
 from votive.parsing.refusals import retracts
 from votive.parsing.thinking import visible
+from votive.question import Mode, checked_compare
 from votive.sample import Sample
 
 M = TypeVar("M")

@@ -16,7 +16,7 @@ from votive.cli.analysis_view import say
 from votive.errors import ConfigError
 
 if TYPE_CHECKING:
-    from votive.recording import Example
+    from votive.storage.contents import Example
 
 # No reply repeats a gold answer of more words than this.
 _MOST_GOLD_WORDS = 20

@@ -20,6 +20,7 @@ from votive.cli.voter_flags import SamplingFlags
 from votive.errors import ConfigError
 from votive.strategies.base import Strategy
 from votive.support.checks import check_count, require_extra
+from votive.voter import config_of
 
 if TYPE_CHECKING:
     from votive.analysis import Comparison, Diagnosis, Table
@@ -172,11 +173,10 @@ def _set_up(
 
 
 def _without(voter: Voter, shown: AnalysisFlags) -> Voter:
-    from votive.engine.config import Config
 
     if not shown.without:
         return voter
-    backends = dict(zip(Config(**voter.settings).names, voter.models, strict=True))
+    backends = dict(zip(config_of(voter).names, voter.models, strict=True))
     return voter.replace(models=[backends[name] for name in shown.kept(list(backends))])
 
 

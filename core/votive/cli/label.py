@@ -23,6 +23,7 @@ from votive.engine.config import Config
 from votive.errors import BackendError, ConfigError, FileError
 from votive.support.checks import check_count, check_number
 from votive.support.safe_writes import same_file
+from votive.voter import config_of
 
 if TYPE_CHECKING:
     from votive.labelling.voting import Votes
@@ -96,7 +97,7 @@ def command(
         if number is not None:
             check_number(flag, number, most=most)
     output, record, review = _output_paths(file, output, record, review, flags)
-    config = Config(**flags.build_for_table(text).settings)
+    config = config_of(flags.build_for_table(text))
     _check_task(config)
     source = read_source(file, text, sheet, header=not no_header)
     check_format(output, source.table)

@@ -13,7 +13,7 @@ from votive.cli.dataset_flags import BlankIsRight
 from votive.errors import ConfigError
 
 if TYPE_CHECKING:
-    from votive.recording import Recording
+    from votive.storage.recording import Recording
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class ReviewFlags:
     def load(self, file: Path, answer: AnswerType[Any] | None) -> Recording:
         """Load a recording. `file` may also be NAME.review.xlsx, for NAME.recording.jsonl."""
         from votive.analysis.datasets.review_sheet import reviewed_recording
-        from votive.recording import Recording
+        from votive.storage.recording import Recording
 
         sheet = self.review
         if sheet is None and file.suffix != ".jsonl" and Path(file.stem).suffix == ".review":

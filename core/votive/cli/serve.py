@@ -40,7 +40,7 @@ def serve_command(
 ) -> None:
     """Serve Voters as an OpenAI-compatible API."""
     require_extra("serve", "votive serve", "fastapi", "uvicorn")
-    from votive.components.replies import ReplyPolicy
+    from votive.chat.replies import ReplyPolicy
     from votive.server.listening import create_server, listen
     from votive.server.settings import ServerSettings
 

@@ -11,6 +11,7 @@ from collections.abc import Generator, Sequence
 from functools import partial
 from typing import Any
 
+from votive.answers.reader import Reader
 from votive.engine.config import Config
 from votive.engine.dispatch import Dispatch
 from votive.engine.emitter import Emitter
@@ -42,7 +43,7 @@ class VoteLoop:
         self._judge = config.judge(self._answer)
         self._emitter = Emitter(config.on_event, question.id)
         self._judging = Judging(limits, self._emitter, config.seed, question.id)
-        self._reader = question.reader(self._answer)
+        self._reader = Reader(question, self._answer)
         self._builder = ResultBuilder(config, question, self._reader, self._judging.states)
 
     def run(

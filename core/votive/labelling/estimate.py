@@ -15,9 +15,9 @@ from votive.engine.model_state import rough_tokens
 from votive.errors import ConfigError
 from votive.labelling.source import Source
 from votive.question import Question
-from votive.recording.journal import read_index
-from votive.recording.settings import check_same, settings_of
 from votive.sample import Usage
+from votive.storage.journal import read_index
+from votive.storage.settings import check_same, settings_of
 
 
 @dataclass(frozen=True)

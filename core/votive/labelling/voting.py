@@ -12,11 +12,11 @@ from votive.engine import bulk
 from votive.engine.config import Config
 from votive.errors import BackendError, ConfigError
 from votive.question import Question
-from votive.recording.journal import RecordingWriteError
-from votive.recording.recorder import recorded
 from votive.result import Result
 from votive.rows import Labelled
 from votive.sample import Usage
+from votive.storage.journal import RecordingWriteError
+from votive.storage.recorder import recorded
 
 
 @dataclass

@@ -13,7 +13,7 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from votive.components.adjusting import vote_on
+from votive.chat.adjusting import vote_on
 from votive.result import Result
 from votive.server.bodies import AskRequest, ChatRequest
 from votive.server.chat_calls import asked_question, chat_call

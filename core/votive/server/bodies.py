@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from votive.answers.fields.overrides import Mode
+from votive.question import Mode
 from votive.server.answer_spec import AnswerSpec, SimpleType
 
 

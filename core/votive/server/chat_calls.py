@@ -10,15 +10,15 @@ from typing import Any
 from votive.backends.chat_completions import as_objects, wanted_back
 from votive.backends.huggingface.settings import DEFAULT_MAX_TOKENS
 from votive.backends.parameters import TOKEN_LIMITS
-from votive.components.chat import ChatCall
-from votive.components.passages import find_passages
+from votive.chat.chat import ChatCall
+from votive.chat.passages import find_passages
 from votive.errors import InputError
 from votive.message import Message
 from votive.question import Question
 from votive.server.answer_spec import AnswerSpec
 from votive.server.bodies import AskRequest, ChatRequest, VoteOptions
 from votive.server.settings import ServerSettings
-from votive.voter import Voter
+from votive.voter import Voter, config_of
 
 _PASSED_ON = {"tools", "tool_choice", "parallel_tool_calls", "response_format", "user"}
 # Under this many tokens, reasoning would be cut off before its answer.
@@ -68,9 +68,9 @@ def _voter_changes(voter: Voter, body: ChatRequest, options: VoteOptions) -> dic
     if (tokens := body.max_completion_tokens or body.max_tokens) and _is_lower(tokens, voter):
         changes["max_tokens"] = tokens
         # A calibration holds only for the prompt that it was fitted on.
-        if tokens < _ROOM_TO_REASON and voter.settings["calibration"] is None:
+        if tokens < _ROOM_TO_REASON and config_of(voter).calibration is None:
             changes["reasoning"] = False
-    if (options.min_confidence or 0) > (voter.settings["min_confidence"] or 0):
+    if (options.min_confidence or 0) > (config_of(voter).min_confidence or 0):
         changes["min_confidence"] = options.min_confidence
     return changes
 
@@ -129,7 +129,7 @@ def _check_images(messages: Iterable[Message], server: ServerSettings) -> None:
 
 def _is_lower(tokens: int, voter: Voter) -> bool:
     """Tell if `tokens` is under every limit on a reply that the Voter or its models have."""
-    if (own := voter.settings["max_tokens"]) is not None:
+    if (own := config_of(voter).max_tokens) is not None:
         return bool(tokens < own)
     limits = [model.sampling.get(name) for model in voter.models for name in TOKEN_LIMITS]
     limits += [DEFAULT_MAX_TOKENS for model in voter.models if not model.remote]

@@ -8,8 +8,8 @@ from typing import Any
 
 from votive.backends.chat_completions import chat_turn
 from votive.backends.finish_reasons import is_token_limit
-from votive.components.chat import ChatCall
-from votive.components.replies import ShownReply
+from votive.chat.chat import ChatCall
+from votive.chat.replies import ShownReply
 from votive.message import Message
 from votive.sample import Usage
 

@@ -8,15 +8,15 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import BaseModel, Field
 
-from votive.components.adjusting import vote_on
-from votive.components.replies import ReplyPolicy
-from votive.components.tools import tool_report
+from votive.chat.adjusting import vote_on
+from votive.chat.replies import ReplyPolicy
+from votive.chat.tools import tool_report
 from votive.errors import InputError, VotiveError
 from votive.question import Question
 from votive.result import AbstainReason, Claim, Result
 from votive.server.answer_spec import MAX_OPTIONS, AnswerSpec, SimpleType
 from votive.support.version import VERSION
-from votive.voter import Voter
+from votive.voter import Voter, config_of
 
 MAX_CHARACTERS = 2_000_000
 # An agent that reads only the text must see these, as they put the confidence in doubt.
@@ -45,7 +45,7 @@ def create_server(voter: Voter, with_passages: Voter) -> MCPServer:
     server = MCPServer("votive", version=VERSION, log_level="WARNING")
     hints = ToolAnnotations(read_only_hint=True, open_world_hint=False)
     # A threshold that was chosen for votes says nothing about claims.
-    has_claims = with_passages.settings["claims"] is not None
+    has_claims = config_of(with_passages).claims is not None
     checker = with_passages if has_claims else with_passages.replace(min_confidence=None)
 
     @server.tool(annotations=hints)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ipaddress
 from dataclasses import dataclass, field
 
-from votive.components.passages import check_passages_from
-from votive.components.replies import ReplyPolicy
+from votive.chat.passages import check_passages_from
+from votive.chat.replies import ReplyPolicy
 from votive.errors import ConfigError
 from votive.support.checks import check_count, check_number
 

@@ -63,7 +63,7 @@ MODULES = {
     "votive.backends.huggingface.shared_prompt": "votive.backends.huggingface.fast.shared_prompt",
     "votive.backends.openai.dialect": "votive.backends.parameters",
     "votive.backends.redaction": "votive.errors.redaction",
-    "votive.backends.replay": "votive.recording.replay_backend",
+    "votive.backends.replay": "votive.storage.replay_backend",
     "votive.confidence.recorded": "votive.analysis.comparing.fitting",
     "votive.images": "votive.support.images",
     "votive.many": "votive.engine.bulk",
@@ -77,10 +77,10 @@ MODULES = {
     "votive.polling.outcome": "votive.engine.result_builder",
     "votive.polling.poll": "votive.engine.loop",
     "votive.prompt": "votive.question",
-    "votive.recording.lines": "votive.recording.file_format",
-    "votive.recording.replaying": "votive.analysis.comparing.replay",
-    "votive.recording.store": "votive.recording.recording",
-    "votive.recording.taping": "votive.recording.recording_backend",
+    "votive.storage.lines": "votive.storage.file_format",
+    "votive.storage.replaying": "votive.analysis.comparing.replay",
+    "votive.storage.store": "votive.storage.recording",
+    "votive.storage.taping": "votive.storage.recording_backend",
     "votive.scalars": "votive.support.scalars",
     "votive.settings": "votive.engine.config",
     "votive.stored": "votive.support.json_files",
@@ -104,10 +104,10 @@ MODULES = {
 NAMES = {
     "votive.backends.openai.dialect": {"Dialect": "votive.backends.parameters.ParameterSupport"},
     "votive.polling.gate": {"Gate": "votive.engine.semaphore.Semaphore"},
-    "votive.recording.store": {
-        "Bill": "votive.recording.recording.RequestUsage",
-        "Cell": "votive.recording.recording.SampleKey",
-        "Take": "votive.recording.recording.RecordedSample",
+    "votive.storage.store": {
+        "Bill": "votive.storage.recording.RequestUsage",
+        "Cell": "votive.storage.recording.SampleKey",
+        "Take": "votive.storage.recording.RecordedSample",
     },
 }
 

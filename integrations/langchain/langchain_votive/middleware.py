@@ -29,6 +29,7 @@ from langchain_votive.usage import areport_other_backends, report_other_backends
 from langchain_votive.voters import Voters, component_fields
 from votive import ConfigError, FunctionBackend, Question, Result, Voter
 from votive.adapters import ABSTAIN_MESSAGE, AnyReply, ChatCall, ReplyPolicy, usage_by_model
+from votive.voter import config_of
 
 _MIN_CONFIDENCE = 0.7
 _MOST_MODELS = 8
@@ -60,7 +61,7 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         self._on_unsure = on_unsure
         self._policy = ReplyPolicy(abstain_message, own_words)
         self._compare = Question("-", compare=cast(Any, compare)).compare
-        if not isinstance(voter, Voter) or voter.settings["min_confidence"] is None:
+        if not isinstance(voter, Voter) or config_of(voter).min_confidence is None:
             options.setdefault("min_confidence", _MIN_CONFIDENCE)
         self._uses_agents_model = voter is None
         # The agent's model is not known yet, but the other arguments can be checked now.
@@ -136,7 +137,7 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         message = as_message(call, shown)
         unsure = shown.result.abstained and not (
             shown.result.abstain_reason == "declined"
-            and result.confidence >= (call.voter.settings["min_confidence"] or 0)
+            and result.confidence >= (config_of(call.voter).min_confidence or 0)
         )
         if unsure and self._on_unsure == "interrupt":
             message = self._proposal(call, shown.result) or first

@@ -13,6 +13,7 @@ from langchain_votive.messages import PROVIDER_DATA
 from langchain_votive.sources import Passages, citations
 from langchain_votive.usage import BY_MODEL, by_name, usage_metadata
 from votive.adapters import ChatCall, ShownReply, usage_by_model
+from votive.voter import config_of
 
 CALL_REQUIRED = "call_required"
 
@@ -52,7 +53,7 @@ def piece_chunk(
     if not isinstance(piece, str):
         return last_chunk(as_message(call, piece, documents), text_was_sent=True)
     # Only text in a block can be given citations by a later chunk.
-    citable = documents and call.voter.settings["claims"] is not None
+    citable = documents and config_of(call.voter).claims is not None
     content: Any = [{"type": "text", "text": piece, "index": 0}] if citable else piece
     return ChatGenerationChunk(message=AIMessageChunk(content=content))
 

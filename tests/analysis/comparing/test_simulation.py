@@ -30,8 +30,8 @@ from votive.analysis.comparing.contenders import Contender
 from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.simulation import simulated
 from votive.analysis.comparing.subsets import Subsets
-from votive.recording.grading import UNREADABLE
 from votive.sample import ToolCall
+from votive.storage.grading import UNREADABLE
 
 TOOLS = [
     {"type": "function", "function": {"name": name, "parameters": {"type": "object"}}}

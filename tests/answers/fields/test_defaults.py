@@ -2,17 +2,18 @@ import pytest
 
 from tests.support.mixes import REASONS, call, tool
 from votive import Question, Text
+from votive.answers.reader import Reader
 
 
 def not_compared(name, value, schema="string", about=""):
-    reader = Question("Go.", tools=[tool("act", about, **{name: schema})]).reader(Text())
+    reader = Reader(Question("Go.", tools=[tool("act", about, **{name: schema})]), Text())
     with pytest.raises(StopIteration) as end:
         next(reader.read([call("act", **{name: value})]))
     return reader.not_compared(end.value.value[0]) == (f"act.{name}",)
 
 
 def agree(name, first, second, schema="string", about=""):
-    reader = Question("Go.", tools=[tool("act", about, **{name: schema})]).reader(Text())
+    reader = Reader(Question("Go.", tools=[tool("act", about, **{name: schema})]), Text())
     with pytest.raises(StopIteration) as end:
         next(reader.read([call("act", **{name: value}) for value in (first, second)]))
     one, other = end.value.value

@@ -9,7 +9,8 @@ from pydantic import BaseModel, Field, RootModel, field_validator
 from tests.support.mixes import REASONS
 from tests.support.scripted import Scripted
 from votive import ConfigError, MajorityVote, Question, Structured, Voter
-from votive.recording.answer_spec import build_answer
+from votive.answers.reader import Reader
+from votive.storage.answer_spec import build_answer
 
 
 class Ticket(BaseModel):
@@ -139,7 +140,7 @@ def test_an_ignored_field_is_named_even_if_the_winner_left_it_empty():
 
 def test_the_free_text_of_an_object_leaves_out_its_keys_and_reasoning():
     result = vote([f"Let me think. {TICKETS[0]}"], Structured(Ticket))
-    reader = Question("File it.").reader(Structured(Ticket))
+    reader = Reader(Question("File it."), Structured(Ticket))
     with pytest.raises(StopIteration) as end:
         next(reader.read(result.samples))
     assert reader.free_text(result.samples[0], end.value.value[0]) == REASONS[0]

@@ -41,14 +41,14 @@ from votive.engine.run import consult_judge, run_question
 from votive.engine.window import in_order
 from votive.errors import BackendError, ConfigError, InputError, VotiveError
 from votive.question import Question, as_question
-from votive.recording.contents import Example, FilePath, as_path, sample_key
-from votive.recording.grading import answer_type, gold_answers, grade, groups_by_key
-from votive.recording.journal import Journal, read_sound_part
-from votive.recording.recorder import Recorder
+from votive.storage.contents import Example, FilePath, as_path, sample_key
+from votive.storage.grading import answer_type, gold_answers, grade, groups_by_key
+from votive.storage.journal import Journal, read_sound_part
+from votive.storage.recorder import Recorder
 from votive.strategies.base import Strategy
 from votive.strategies.entropy import EntropySelection
 from votive.strategies.majority import MajorityVote
-from votive.voter import Prompt, Voter
+from votive.voter import Prompt, Voter, config_of
 
 Questions = FilePath | Iterable[Example | Prompt]
 
@@ -343,7 +343,7 @@ def _has_paid_judge(answer: AnswerType[Any]) -> bool:
 def _config_of(voter: Voter) -> Config:
     if not isinstance(voter, Voter):
         raise ConfigError(f"Give a Voter, such as Voter('openai:NAME'), not {voter!r:.80}.")
-    return Config(**voter.settings)
+    return config_of(voter)
 
 
 def _contenders(

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from votive.analysis.comparing.contenders import Contender
 from votive.analysis.stats.tables import dollars
 from votive.engine.rounds import run_on_classes
-from votive.recording.contents import Run, SampleKey, sample_key
-from votive.recording.grading import UNREADABLE
+from votive.storage.contents import Run, SampleKey, sample_key
+from votive.storage.grading import UNREADABLE
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.votes import Order, Votes
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from statistics import fmean
 
 from votive.engine.config import Config
-from votive.recording.contents import Contents, RecordedSample, SampleKey
 from votive.sample import Usage
+from votive.storage.contents import Contents, RecordedSample, SampleKey
 
 # Nothing tells a reply's length in advance. These are typical with and without reasoning.
 _REASONED_TOKENS, _BARE_TOKENS, _OBJECT_TOKENS = 200, 10, 80

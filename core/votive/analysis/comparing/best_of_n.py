@@ -11,9 +11,9 @@ from typing import Any
 
 from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.strategy_runs import Bill, StrategyRun, records_in
-from votive.recording.contents import SampleKey
-from votive.recording.grading import UNREADABLE
 from votive.sample import Sample
+from votive.storage.contents import SampleKey
+from votive.storage.grading import UNREADABLE
 
 _FEATURES = ("pivot words", "length", "lexical diversity", "all three")
 _WORD = re.compile(r"\w+")

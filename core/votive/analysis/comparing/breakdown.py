@@ -16,9 +16,9 @@ from votive.analysis.comparing.strategy_runs import StrategyRun
 from votive.analysis.stats import intervals
 from votive.analysis.stats.tables import Column, Table
 from votive.errors import InputError
-from votive.recording.contents import Example, is_missing
-from votive.recording.grading import UNREADABLE
 from votive.result import as_text
+from votive.storage.contents import Example, is_missing
+from votive.storage.grading import UNREADABLE
 
 _BLANK = "(blank)"
 _MOST_NUMBERS = 12

@@ -14,8 +14,8 @@ from votive.answers.base import AnswerType
 from votive.answers.semantic import Semantic
 from votive.answers.sets import SetAnswerType
 from votive.answers.text import Text
-from votive.recording.grading import UNREADABLE, answer_type
 from votive.result import Candidate, as_text
+from votive.storage.grading import UNREADABLE, answer_type
 
 NO_LABEL = "(none)"
 

@@ -32,9 +32,9 @@ from votive.analysis.stats.tables import EMPTY, Table
 from votive.answers.base import AnswerType
 from votive.backends.prices import Price
 from votive.errors import ConfigError
-from votive.recording.contents import FilePath
-from votive.recording.recording import Recording, as_recording
-from votive.recording.replay_backend import NotRecordedError
+from votive.storage.contents import FilePath
+from votive.storage.recording import Recording, as_recording
+from votive.storage.replay_backend import NotRecordedError
 from votive.strategies.base import Strategy
 from votive.strategies.majority import MajorityVote
 from votive.support.checks import check_number

@@ -6,21 +6,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from votive.analysis.comparing.replay import Replayed, replay
-from votive.engine.config import Config
 from votive.errors import ConfigError, InputError
-from votive.recording import Recording
-from votive.recording.answer_spec import describe_answer
-from votive.recording.contents import FilePath, sample_key
-from votive.recording.grading import GradedQuestion, grade
-from votive.recording.replay_backend import NotRecordedError
-from votive.recording.settings import check_same, settings_of
 from votive.result import Result
+from votive.storage.answer_spec import describe_answer
+from votive.storage.contents import FilePath, sample_key
+from votive.storage.grading import GradedQuestion, grade
+from votive.storage.recording import Recording
+from votive.storage.replay_backend import NotRecordedError
+from votive.storage.settings import check_same, settings_of
 from votive.strategies.base import Strategy
 from votive.strategies.majority import MajorityVote
 from votive.strategies.model_weights import ModelWeights
 from votive.strategies.routed import RoutedVote
 from votive.strategies.weighted import WeightedVote
-from votive.voter import Voter
+from votive.voter import Voter, config_of
 
 
 def labelled_part(recording: Recording) -> Recording:
@@ -106,7 +105,7 @@ def weights_for(
 
 def part_for(voter: Voter, recording: Recording, path: FilePath) -> Recording:
     """Keep the samples that `voter` would draw. Refuse a recording of another prompt or model."""
-    config = Config(**voter.settings)
+    config = config_of(voter)
     if config.claims is not None:
         raise ConfigError(
             "This Voter checks claims, which a recording does not hold. Calibrate it in Python, "

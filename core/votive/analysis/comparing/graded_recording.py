@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from votive.errors import InputError
-from votive.recording.contents import SampleKey
-from votive.recording.grading import GradedQuestion, answer_type, grade
-from votive.recording.recording import Recording
+from votive.storage.contents import SampleKey
+from votive.storage.grading import GradedQuestion, answer_type, grade
+from votive.storage.recording import Recording
 from votive.strategies.base import DEFAULT_TEMPERATURE
 
 _MOSTLY = 0.9

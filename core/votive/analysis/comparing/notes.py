@@ -9,9 +9,9 @@ from votive.analysis.comparing.contenders import prompt_name
 from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.answers.choice import Choice
 from votive.engine import warnings
-from votive.recording.contents import Example, SampleKey
-from votive.recording.grading import UNREADABLE, answer_type
 from votive.sample import Caveat
+from votive.storage.contents import Example, SampleKey
+from votive.storage.grading import UNREADABLE, answer_type
 
 _MANY = 0.1
 

@@ -16,7 +16,7 @@ from votive.analysis.comparing.metrics import Metrics
 from votive.analysis.comparing.voter_code import voter_code
 from votive.analysis.stats.intervals import Estimate, share
 from votive.analysis.stats.tables import dollars
-from votive.recording.grading import UNREADABLE
+from votive.storage.grading import UNREADABLE
 
 Verdict = Literal["vote", "dont_vote", "unclear"]
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 from votive.answers.base import AnswerType
 from votive.answers.semantic import Semantic
 from votive.question import Question
-from votive.recording.contents import FilePath
-from votive.recording.grading import answer_type, is_correct
-from votive.recording.recorder import with_judge
-from votive.recording.recording import Recording, as_recording
-from votive.recording.replay_backend import ReplayBackend
 from votive.result import Result
+from votive.storage.contents import FilePath
+from votive.storage.grading import answer_type, is_correct
+from votive.storage.recorder import with_judge
+from votive.storage.recording import Recording, as_recording
+from votive.storage.replay_backend import ReplayBackend
 from votive.strategies.base import Strategy
 from votive.voter import Voter
 

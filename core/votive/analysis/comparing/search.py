@@ -22,9 +22,9 @@ from votive.analysis.comparing.strategy_runs import StrategyRun
 from votive.analysis.comparing.subsets import Subset, Subsets
 from votive.confidence.routing import routing_weights
 from votive.confidence.weights import vote_weights
-from votive.recording.contents import SampleKey
-from votive.recording.grading import UNREADABLE
-from votive.recording.replay_backend import NotRecordedError
+from votive.storage.contents import SampleKey
+from votive.storage.grading import UNREADABLE
+from votive.storage.replay_backend import NotRecordedError
 from votive.strategies.base import Strategy
 from votive.strategies.cascade import Cascade
 from votive.strategies.majority import MajorityVote

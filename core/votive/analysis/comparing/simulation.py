@@ -11,14 +11,14 @@ from votive.analysis.comparing.replay import replaying_voter
 from votive.analysis.comparing.strategy_runs import Bill, StrategyRun, replayed
 from votive.answers.reader import Reading
 from votive.confidence.agreement import agreement
-from votive.engine.config import Config
 from votive.engine.decisions import Decisions
 from votive.engine.rounds import run_on_classes
-from votive.recording.contents import SampleKey, sample_key
-from votive.recording.grading import UNREADABLE, answer_type
-from votive.recording.replay_backend import NotRecordedError, SamplePicker
+from votive.storage.contents import SampleKey, sample_key
+from votive.storage.grading import UNREADABLE, answer_type
+from votive.storage.replay_backend import NotRecordedError, SamplePicker
 from votive.strategies.base import Strategy, evidence_for
 from votive.strategies.votes import Order, Votes
+from votive.voter import config_of
 
 
 def run_contender(
@@ -55,7 +55,7 @@ def simulated(
     run, bill = StrategyRun.of(contender), Bill(graded.recording)
     rng = random.Random(0) if replace else None
     voter = replaying_voter(graded.recording, contender.strategy, contender.models)
-    config = Config(**voter.settings)
+    config = config_of(voter)
     for index in range(len(graded.ids)):
         strategy = contender.strategy if strategies is None else strategies[index]
         readings: list[Reading] = []

@@ -11,9 +11,9 @@ from statistics import fmean
 from votive.analysis.comparing.contenders import Contender
 from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.replay import offline, replaying_voter
-from votive.recording.contents import RecordedSample, SampleKey
-from votive.recording.recording import Recording
 from votive.sample import Usage
+from votive.storage.contents import RecordedSample, SampleKey
+from votive.storage.recording import Recording
 from votive.strategies.base import Strategy
 from votive.strategies.majority import MajorityVote
 

@@ -7,19 +7,18 @@ import re
 import votive
 from votive.analysis.comparing.contenders import Contender
 from votive.analysis.comparing.strategy_runs import StrategyRun
-from votive.engine.config import Config
 from votive.errors import ConfigError
-from votive.recording.answer_spec import answer_code, answer_import, describe_answer
-from votive.recording.grading import answer_type
-from votive.recording.recording import Recording
-from votive.voter import Voter
+from votive.storage.answer_spec import answer_code, answer_import, describe_answer
+from votive.storage.grading import answer_type
+from votive.storage.recording import Recording
+from votive.voter import Voter, config_of
 
 _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 
 
 def recommended_voter(evaluated: Voter, recording: Recording, setup: Contender) -> Voter:
     """Give the evaluated Voter the chosen setup. Its calibration was for another, and goes."""
-    backends = dict(zip(Config(**evaluated.settings).names, evaluated.models, strict=True))
+    backends = dict(zip(config_of(evaluated).names, evaluated.models, strict=True))
     if missing := [name for name in setup.models if name not in backends]:
         raise ConfigError(
             f"The recommendation uses {missing[0]!r}, but this Voter has {list(backends)}. Give "

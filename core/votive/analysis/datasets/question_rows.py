@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from votive.analysis.datasets.cell_values import holds_bytes, text_of, unpacked
 from votive.errors import ConfigError
-from votive.recording.contents import FilePath
+from votive.storage.contents import FilePath
 from votive.tables.cells import joined_text
 from votive.tables.delimited import Dialect
 from votive.tables.files import read_table

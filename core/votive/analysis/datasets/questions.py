@@ -35,9 +35,9 @@ from votive.analysis.datasets.row_options import GoldIs, GoldReader, Options, op
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType
 from votive.errors import FileError, InputError, VotiveError
 from votive.question import Question
-from votive.recording.contents import Example, FilePath, as_path, as_text
-from votive.recording.grading import gold_answers
-from votive.recording.journal import read_sound_part
+from votive.storage.contents import Example, FilePath, as_path, as_text
+from votive.storage.grading import gold_answers
+from votive.storage.journal import read_sound_part
 from votive.tables.files import naming_rows
 from votive.tables.table import BadRowError
 

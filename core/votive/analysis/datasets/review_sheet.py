@@ -22,12 +22,12 @@ from votive.answers.base import AnswerType
 from votive.answers.sets import SetAnswerType
 from votive.errors import FileError, InputError, VotiveError
 from votive.question import Question
-from votive.recording.contents import Example, FilePath
-from votive.recording.grading import answer_type, gold_answers
-from votive.recording.journal import read_recording
-from votive.recording.recording import Recording, as_recording
 from votive.result import as_text
 from votive.rows import NO_LABELS
+from votive.storage.contents import Example, FilePath
+from votive.storage.grading import answer_type, gold_answers
+from votive.storage.journal import read_recording
+from votive.storage.recording import Recording, as_recording
 from votive.tables.cells import without_guard
 from votive.tables.files import naming_rows, read_table
 from votive.tables.table import BadRowError, DataTable, header_with, matching_columns

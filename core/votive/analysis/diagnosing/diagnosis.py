@@ -18,8 +18,8 @@ from votive.analysis.stats.tables import EMPTY, Column, Table
 from votive.answers.base import AnswerType
 from votive.backends.prices import Price
 from votive.errors import ConfigError
-from votive.recording.contents import FilePath
-from votive.recording.recording import Recording, as_recording
+from votive.storage.contents import FilePath
+from votive.storage.recording import Recording, as_recording
 from votive.support.checks import require_extra
 
 if TYPE_CHECKING:

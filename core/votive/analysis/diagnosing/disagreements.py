@@ -7,8 +7,8 @@ from typing import Any
 
 from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.stats.tables import Column, Table
-from votive.recording.contents import as_text
-from votive.recording.grading import UNREADABLE, answer_type
+from votive.storage.contents import as_text
+from votive.storage.grading import UNREADABLE, answer_type
 
 _CLOSE_MARGIN = 0.5
 _ANSWERS_SHOWN = 3

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.stats.tables import Column, Table
-from votive.recording.grading import UNREADABLE
+from votive.storage.grading import UNREADABLE
 
 if TYPE_CHECKING:
     from votive.analysis.diagnosing.sampling import SampleStatistics

@@ -16,9 +16,9 @@ from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.simulation import simulated
 from votive.analysis.stats import dependence, intervals
 from votive.analysis.stats.counting import top_two, vote_scores
-from votive.recording.contents import SampleKey, as_text
-from votive.recording.grading import UNREADABLE, answer_type
-from votive.recording.replay_backend import NotRecordedError
+from votive.storage.contents import SampleKey, as_text
+from votive.storage.grading import UNREADABLE, answer_type
+from votive.storage.replay_backend import NotRecordedError
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.entropy import entropy
 from votive.strategies.votes import Ballot, Order, Votes

@@ -13,7 +13,7 @@ from votive.analysis.comparing.simulation import simulated
 from votive.analysis.comparing.strategy_runs import one_sample
 from votive.analysis.stats import intervals
 from votive.analysis.stats.tables import Column, Table
-from votive.recording.contents import SampleKey
+from votive.storage.contents import SampleKey
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Strategy
 from votive.strategies.majority import MajorityVote

@@ -8,8 +8,8 @@ from importlib import resources
 from votive.analysis.comparing.comparison import Comparison
 from votive.analysis.diagnosing.diagnosis import Diagnosis, diagnose
 from votive.errors import FileError
-from votive.recording.contents import FilePath, as_path
-from votive.recording.recording import Recording
+from votive.storage.contents import FilePath, as_path
+from votive.storage.recording import Recording
 from votive.support.checks import require_extra
 
 _MOST_SPLITS = 50

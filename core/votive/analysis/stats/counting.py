@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from votive.recording.grading import UNREADABLE
+from votive.storage.grading import UNREADABLE
 
 Classes = NDArray[np.int64]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, PydanticUserError
 
-from votive.answers.fields.overrides import OTHERS
+from votive.answers.fields.base import OTHERS
 from votive.answers.fields.schema import Schema, broken_reference, schema_validator
 from votive.errors import ConfigError
 

@@ -11,6 +11,11 @@ from votive.sample import T
 if TYPE_CHECKING:
     from votive.answers.fields.comparison import Compared
 
+Path = tuple[str, ...]
+
+OTHERS = "*"
+"""The key of `compare` that stands for every top-level field that has no entry of its own."""
+
 
 class ObjectAnswerType(AnswerType[T]):
     """Some fields may be left out of the vote, and the Result then names them."""

@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel, RootModel
 
 from votive.answers.fields import defaults
-from votive.answers.fields.overrides import OTHERS, Path
+from votive.answers.fields.base import OTHERS, Path
 from votive.answers.fields.schema import Schema
 from votive.answers.keys import hashable
 from votive.parsing.text_keys import text_key

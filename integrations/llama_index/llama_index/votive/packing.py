@@ -15,6 +15,7 @@ from llama_index.votive.backend import LlamaIndexBackend
 from llama_index.votive.passages import Passage
 
 from votive import Backend, Caveat, InputError, Question, Voter
+from votive.voter import config_of
 
 _REPLY_TOKENS = 512
 _REPLY_WINDOW_DIVISOR = 4
@@ -94,7 +95,7 @@ def _prompt_limits(voter: Voter, context_window: int | None) -> list[tuple[Backe
 def _windows(voter: Voter, context_window: int | None) -> Iterator[tuple[Backend[Any], int, int]]:
     for model in voter.models:
         if window := min(filter(None, (model.context_window, context_window)), default=None):
-            reply = voter.settings["max_tokens"] or _default_reply_tokens(model, window)
+            reply = config_of(voter).max_tokens or _default_reply_tokens(model, window)
             yield model, window, reply
 
 

@@ -15,6 +15,7 @@ from llama_index.votive.sub_answers import SubAnswer
 
 from votive import Caveat, Result
 from votive.adapters import ChatCall, ShownReply, vote_metadata
+from votive.voter import config_of
 
 
 @dataclass
@@ -75,7 +76,7 @@ class Vote:
     def _finish(self, reply: ShownReply, *, streamed: bool) -> ShownReply:
         voter, before = self.call.voter, reply.result
         result = before.model_copy(update={"warnings": (*self.warnings, *before.warnings)})
-        result = sub_answers.limited(result, self.builds_on, voter.settings["min_confidence"])
+        result = sub_answers.limited(result, self.builds_on, config_of(voter).min_confidence)
         if result.abstained and not before.abstained and not streamed:
             reply = self.call.show(result)
         else:

@@ -15,6 +15,7 @@ from llama_index.votive.tracing import llm_events
 from llama_index.votive.voters import Models, as_voter
 
 from votive import Claim, ClaimCheck, ConfigError, InputError, Question, Result, Voter
+from votive.voter import config_of
 
 # The check needs only the passages, but a Question cannot be empty.
 _NO_QUERY = "What do the passages say?"
@@ -40,7 +41,7 @@ class VotiveEvaluator(BaseEvaluator):
         if not (isinstance(min_confidence, int | float) and 0 <= min_confidence <= 1):
             raise ConfigError(f"min_confidence must be from 0 to 1, not {min_confidence!r:.80}.")
         self.min_confidence = min_confidence
-        own = voter.settings["claims"] if isinstance(voter, Voter) else None
+        own = config_of(voter).claims if isinstance(voter, Voter) else None
         options["claims"] = options.get("claims") or own or ClaimCheck()
         given = as_voter(voter, options, None)
         # Dropping a claim would take it out of the score, which is about the response as it is.

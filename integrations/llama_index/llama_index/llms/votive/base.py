@@ -32,6 +32,7 @@ from votive.adapters import (
     ShownReply,
     find_passages,
 )
+from votive.voter import config_of
 
 _QUESTION_ARGUMENTS = ("context", "passages", "grounded", "stop", "id")
 # LlamaIndex's own default, 3,900, would split ordinary prompts into several votes.
@@ -78,7 +79,7 @@ class VotingLLM(FunctionCallingLLM):
         options: Mapping[str, Any] | None,
         variables: Mapping[str, Any],
     ) -> Vote:
-        settings: dict[str, Any] = {"claims": None} if self.voter.settings["claims"] else {}
+        settings: dict[str, Any] = {"claims": None} if config_of(self.voter).claims else {}
         answer = (options or {}).get("answer", self.voter.answer)
         if not (isinstance(answer, Structured) and answer.model is output_cls):
             settings["response_format"] = output_cls
@@ -98,7 +99,7 @@ class VotingLLM(FunctionCallingLLM):
 
         tools = None if settings.get("tools") else react_tools(turns)
         if not question.sources and question.context is None:
-            checks = settings.get("claims", self.voter.settings["claims"]) is not None
+            checks = settings.get("claims", config_of(self.voter).claims) is not None
             passages = self._passages(prompt, question, checks, is_react=tools is not None)
             question = replace(question, passages=passages)
         call = ChatCall.build(self.voter, question, settings, policy)

@@ -19,6 +19,7 @@ from llama_index.core.agent.react.types import ActionReasoningStep, ResponseReas
 
 from votive import Backend, Batch, Draw, Message, Request, Result, Sample, ToolCall
 from votive.adapters import ChatCall, ShownReply, WrapperBackend
+from votive.voter import config_of
 
 _TOOL = re.compile(r"^> Tool Name: (.+)\n(?s:.*?)^Tool Args: (\{.*\})$", re.MULTILINE)
 
@@ -45,7 +46,7 @@ def react_call(call: ChatCall, tools: list[dict[str, Any]]) -> ChatCall:
     # The answer type's instruction would compete with the agent's format.
     answer = copy.copy(call.question.answer or call.voter.answer)
     answer.instruction = None
-    claims = call.voter.settings["claims"]
+    claims = config_of(call.voter).claims
     is_prose = claims is not None and isinstance(answer, type(claims.default_answer()))
     models = [_ReActBackend(model, "" if is_prose else "Answer: ") for model in call.voter.models]
     question = replace(call.question, answer=answer, tools=tools)

@@ -9,10 +9,10 @@ from typing import Any
 from votive.backends.base import Backend
 from votive.engine.config import Config
 from votive.errors import ConfigError
-from votive.recording.answer_spec import describe_answer
-from votive.recording.contents import FilePath
-from votive.recording.model_spec import sampling_of, spec_of
-from votive.recording.prices import describe_prices
+from votive.storage.answer_spec import describe_answer
+from votive.storage.contents import FilePath
+from votive.storage.model_spec import sampling_of, spec_of
+from votive.storage.prices import describe_prices
 
 Settings = dict[str, Any]
 

@@ -9,7 +9,7 @@ from votive.backends.base import Backend
 from votive.backends.spec import as_backend
 from votive.result import Result
 from votive.sample import Usage
-from votive.voter import Voter
+from votive.voter import Voter, config_of
 
 
 def usage_by_model(
@@ -20,9 +20,9 @@ def usage_by_model(
     `answer` is the question's own answer type, if it has one. The parts add up to `result.usage`.
     """
     spent = [(model, r.usage) for model, r in zip(voter.models, result.models, strict=False)]
-    settings = voter.settings
-    askers = (settings["claims"], answer or voter.answer)
-    named = [*(asker and asker.judge_model for asker in askers), settings["reader"]]
+    config = config_of(voter)
+    askers = (config.claims, answer or voter.answer)
+    named = [*(asker and asker.judge_model for asker in askers), config.reader]
     for report in result.judges:
         judges = (as_backend(model) for model in named if model)
         judge = next((model for model in judges if model.name == report.name), voter.models[0])

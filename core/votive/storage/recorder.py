@@ -18,9 +18,10 @@ from votive.engine.bulk import BulkJob, Outcome
 from votive.engine.config import Config, ReplyCheck
 from votive.errors import InputError
 from votive.question import Question, as_question
-from votive.recording import file_format
-from votive.recording.answer_spec import describe_answer
-from votive.recording.contents import (
+from votive.result import Result
+from votive.storage import file_format
+from votive.storage.answer_spec import describe_answer
+from votive.storage.contents import (
     Contents,
     Example,
     FilePath,
@@ -29,11 +30,11 @@ from votive.recording.contents import (
     digest_of,
     records_of,
 )
-from votive.recording.journal import Journal
-from votive.recording.recording import Recording
-from votive.recording.recording_backend import RecordingBackend
-from votive.recording.replay_backend import NotRecordedError
-from votive.recording.settings import (
+from votive.storage.journal import Journal
+from votive.storage.recording import Recording
+from votive.storage.recording_backend import RecordingBackend
+from votive.storage.replay_backend import NotRecordedError
+from votive.storage.settings import (
     Settings,
     check_same,
     hints_of,
@@ -41,7 +42,6 @@ from votive.recording.settings import (
     with_new_models,
     with_new_prices,
 )
-from votive.result import Result
 
 
 class Recorder:

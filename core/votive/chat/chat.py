@@ -14,17 +14,17 @@ from pydantic import BaseModel, ValidationError
 from votive.answers.base import AnswerType
 from votive.answers.structured import Structured
 from votive.backends.base import Batch, Request
-from votive.components.adjusting import for_question, with_mismatch
-from votive.components.passages import warn_if_not_found
-from votive.components.replies import ReplyPolicy, ShownReply
-from votive.components.streaming import FirstSample
-from votive.components.tool_choice import with_tools
+from votive.chat.adjusting import for_question, with_mismatch
+from votive.chat.passages import warn_if_not_found
+from votive.chat.replies import ReplyPolicy, ShownReply
+from votive.chat.streaming import FirstSample
+from votive.chat.tool_choice import with_tools
 from votive.errors import InputError
 from votive.parsing.json_objects import last_objects
 from votive.parsing.thinking import visible
 from votive.question import Question
 from votive.result import Result
-from votive.voter import Voter
+from votive.voter import Voter, config_of
 
 _SET_BY_THE_VOTE = ("temperature", "n", "logprobs", "top_logprobs")
 _QUESTION_FIELDS = ("compare", "validators")
@@ -139,7 +139,7 @@ class ChatCall:
     def _must_win_first(self) -> bool:
         """Tell if a lone sample cannot be shown, or if there is nothing to sample from."""
         question, answer = self.question, self._answer
-        schema = answer.reply_schema(reasoning=self.voter.settings["reasoning"], grounded=False)
+        schema = answer.reply_schema(reasoning=config_of(self.voter).reasoning, grounded=False)
         is_prose = not question.tools and schema is None and len(answer.variants()) == 1
         return not is_prose or question.context == ()
 

@@ -20,9 +20,9 @@ from contextlib import ExitStack, suppress
 from typing import Any, TypeVar
 
 from votive.errors import FileError
-from votive.recording import file_format
-from votive.recording.contents import Contents, FilePath, RecordedSample, as_path
-from votive.recording.index import Index, Span
+from votive.storage import file_format
+from votive.storage.contents import Contents, FilePath, RecordedSample, as_path
+from votive.storage.index import Index, Span
 
 MAX_LINE_BYTES = 256_000_000
 

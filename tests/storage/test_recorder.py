@@ -29,8 +29,8 @@ from votive import (
     VotiveError,
 )
 from votive.analysis import Example, diagnose, evaluate, plan, replay
-from votive.recording import Recording
-from votive.recording.journal import Journal
+from votive.storage.journal import Journal
+from votive.storage.recording import Recording
 
 PROMPTS = [f"What is {n} + 1?" for n in range(4)]
 

@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.engine.traffic import WrapperBackend
-from votive.recording.contents import RecordedSample, SampleKey, as_batch, digest_of, sample_key
-from votive.recording.recording import Recording
+from votive.storage.contents import RecordedSample, SampleKey, as_batch, digest_of, sample_key
+from votive.storage.recording import Recording
 
 
 class Sink(Protocol):

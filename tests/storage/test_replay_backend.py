@@ -16,7 +16,8 @@ from votive import (
     VotiveError,
 )
 from votive.analysis import replay
-from votive.recording import Example, Recording
+from votive.storage.contents import Example
+from votive.storage.recording import Recording
 
 
 class TestReplayBackend(conformance.BackendConformance):

@@ -25,9 +25,9 @@ from votive.engine.judge import judge_request
 from votive.engine.run import run_steps
 from votive.errors import ConfigError, InputError
 from votive.question import Question
-from votive.recording.contents import Contents, Example, SampleKey, as_text, digest_of
 from votive.result import Candidate, Result
 from votive.sample import Caveat, Sample
+from votive.storage.contents import Contents, Example, SampleKey, as_text, digest_of
 
 UNREADABLE = -1
 
@@ -123,7 +123,7 @@ def is_correct(recording: Contents, id: str, result: Result[Any]) -> bool | None
     if result.winner is None:
         return False
     # Comparing keys needs no other sample, so only the winner is read.
-    reader = example.question.reader(answer)
+    reader = Reader(example.question, answer)
     steps = _classify(reader, [reader.parse(result.winner)], gold_answers(example))
     (given,), golds = run_steps(steps, _RecordedJudge(recording))
     return given != UNREADABLE and given in golds
@@ -133,7 +133,7 @@ def stored_reading(sample: Sample[Any], question: Question) -> str | float | boo
     """Return a sample's answer as a JSON value: None if unreadable, False if it is not stored."""
     if question.answer is None or _content(sample) != sample.text:
         return False
-    parsed = question.reader(question.answer).parse(sample)
+    parsed = Reader(question, question.answer).parse(sample)
     value = parsed.value
     # `grade` restores a stored value with `Parsed.of_answer`, so any other kind is read again.
     if parsed != Parsed.of_answer(value):
@@ -167,7 +167,7 @@ def _grade(
 ) -> GradedQuestion:
     example, runs = recording.examples[id], recording.runs[id]
     answer = answer_type(example)
-    reader = example.question.reader(answer)
+    reader = Reader(example.question, answer)
     stored: dict[Any, Any] = recording.readings.get(id, {})
     contents: dict[SampleKey, dict[int, Hashable]] = {key: {} for key in sorted(runs)}
     distinct: dict[Hashable, Sample[Any]] = {}
@@ -299,7 +299,7 @@ def _parse_gold(gold: str, answer: AnswerType[Any]) -> Parsed:
             return Parsed.of_answer(option)
     if gold in labels:
         return Parsed.of_answer(labels[gold])
-    reader = Reader(answer, "", grounded=False)
+    reader = Reader(Question("-"), answer)
     for text in (f"Answer: {gold}", gold):
         if (parsed := reader.parse(Sample(text=text))).kind != "unreadable":
             return parsed

@@ -10,8 +10,9 @@ from votive.answers.base import AnswerType
 from votive.backends.base import Batch
 from votive.errors import FileError
 from votive.question import Question
-from votive.recording.answer_spec import build_answer, describe_answer
-from votive.recording.contents import (
+from votive.sample import Caveat, Sample, Usage
+from votive.storage.answer_spec import build_answer, describe_answer
+from votive.storage.contents import (
     Contents,
     Example,
     FilePath,
@@ -20,8 +21,7 @@ from votive.recording.contents import (
     records_of,
     sample_key,
 )
-from votive.recording.grading import stored_reading
-from votive.sample import Caveat, Sample, Usage
+from votive.storage.grading import stored_reading
 from votive.support.version import VERSION
 
 FORMAT = "votive-recording"

@@ -30,8 +30,8 @@ from votive import (
     Voter,
 )
 from votive.analysis import Example, Recording, diagnose, evaluate, replay
-from votive.recording.grading import UNREADABLE, grade
 from votive.sample import ToolCall
+from votive.storage.grading import UNREADABLE, grade
 
 TOOLS = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
 

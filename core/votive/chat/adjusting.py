@@ -10,7 +10,7 @@ from votive.errors import ConfigError
 from votive.question import Question
 from votive.result import Result
 from votive.sample import Caveat
-from votive.voter import Voter
+from votive.voter import Voter, config_of
 
 # Each copy is reused, since a Voter remembers its judges and which of its models are down.
 _without_examples: WeakKeyDictionary[Voter, Voter] = WeakKeyDictionary()
@@ -18,9 +18,9 @@ _without_examples: WeakKeyDictionary[Voter, Voter] = WeakKeyDictionary()
 
 def for_question(voter: Voter, question: Question) -> Voter:
     """Leave out worked examples that would teach a reply of the wrong answer type."""
-    settings = voter.settings
+    config = config_of(voter)
     try:
-        check_readable(settings["examples"], question.answer or voter.answer, settings["reasoning"])
+        check_readable(config.examples, question.answer or voter.answer, config.reasoning)
     except ConfigError:
         if voter not in _without_examples:
             _without_examples[voter] = voter.replace(examples=())
@@ -30,7 +30,7 @@ def for_question(voter: Voter, question: Question) -> Voter:
 
 def with_mismatch(result: Result[Any], voter: Voter, question: Question) -> Result[Any]:
     """Warn if a fitted calibration was applied to tools or to another answer type."""
-    calibration = voter.settings["calibration"]
+    calibration = config_of(voter).calibration
     if calibration is None or calibration.is_default:
         return result
     other = question.answer is not None and repr(question.answer) != repr(voter.answer)

@@ -7,15 +7,15 @@ from types import SimpleNamespace
 import pytest
 
 from votive.errors import FileError
-from votive.recording import journal
-from votive.recording.journal import Journal
+from votive.storage import journal
+from votive.storage.journal import Journal
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs os.fork")
 
 # The child lives until its standard input closes. The parent exits without closing the journal.
 ORPHAN = """
 import os, sys
-from votive.recording.journal import Journal
+from votive.storage.journal import Journal
 held = Journal(sys.argv[1])
 if os.fork() == 0:
     print("forked", flush=True)
@@ -25,7 +25,7 @@ os._exit(0)
 CHILD_CLOSES = """
 import os, sys
 from votive.errors import FileError
-from votive.recording.journal import Journal
+from votive.storage.journal import Journal
 held = Journal(sys.argv[1])
 if os.fork() == 0:
     held.append({"from": "child"})

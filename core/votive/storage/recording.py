@@ -9,7 +9,7 @@ from typing import Any
 
 from votive.answers.base import AnswerType
 from votive.errors import InputError
-from votive.recording.contents import (
+from votive.storage.contents import (
     Contents,
     Example,
     FilePath,
@@ -46,7 +46,7 @@ class Recording(Contents):
         `answer` replaces the recorded answer type. Pass it if the type uses your own code, as
         `Structured(Model)` does. `models` keeps only the models with these names.
         """
-        from votive.recording.journal import read_recording
+        from votive.storage.journal import read_recording
 
         recording = cls.view_of(read_recording(path))
         return as_recording(recording if models is None else recording.only_models(models), answer)

@@ -15,9 +15,9 @@ from votive.backends.base import Batch, Request
 from votive.backends.prices import Price, check_price
 from votive.errors import InputError
 from votive.question import Question, as_question
-from votive.recording.prices import stored_price
 from votive.result import Candidate
 from votive.sample import Caveat, Sample, Usage
+from votive.storage.prices import stored_price
 
 FilePath = str | os.PathLike[str]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from votive.answers.base import AnswerType
 from votive.backends.abstaining import ABSTAIN_MESSAGE
-from votive.components.metadata import vote_metadata
+from votive.chat.metadata import vote_metadata
 from votive.errors import ConfigError
 from votive.parsing.prose import declining_prose
 from votive.result import Result

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from votive.backends.base import Backend, Batch, Draw, Feature, Request
 from votive.errors import BackendError, ConfigError, InputError
-from votive.recording.contents import (
+from votive.storage.contents import (
     FilePath,
     RecordedSample,
     Run,
@@ -17,7 +17,7 @@ from votive.recording.contents import (
     digest_of,
     sample_key,
 )
-from votive.recording.recording import Recording, as_recording
+from votive.storage.recording import Recording, as_recording
 
 
 class NotRecordedError(InputError):

@@ -11,8 +11,8 @@ from pydantic import ConfigDict, Field
 from votive.confidence.calibration import Calibration
 from votive.errors import ConfigError, FileError, MissingExtraError, VotiveError
 from votive.sample import Frozen
-from votive.saving import parts
-from votive.saving.parts import Spec
+from votive.storage import parts
+from votive.storage.parts import Spec
 from votive.support.json_files import load_json, save_json
 
 FORMAT_VERSION = 1

@@ -6,8 +6,8 @@ from array import array
 from collections.abc import Mapping
 from typing import Any
 
-from votive.recording import file_format
-from votive.recording.contents import FilePath
+from votive.storage import file_format
+from votive.storage.contents import FilePath
 
 Span = tuple[int, int]
 """A line's offset and length, in bytes."""

@@ -7,9 +7,9 @@ import re
 from typing import Any
 
 from votive.backends.base import Batch
-from votive.components.metadata import vote_metadata
-from votive.components.passages import warn_if_not_found
-from votive.components.replies import ReplyPolicy, ShownReply
+from votive.chat.metadata import vote_metadata
+from votive.chat.passages import warn_if_not_found
+from votive.chat.replies import ReplyPolicy, ShownReply
 from votive.confidence.agreement import agreement
 from votive.errors import ConfigError
 from votive.parsing.thinking import visible
@@ -17,7 +17,7 @@ from votive.question import Question
 from votive.result import Evidence, ModelReport, Result
 from votive.sample import Caveat, Sample, Usage
 from votive.strategies.majority import MajorityVote
-from votive.voter import Voter
+from votive.voter import Voter, config_of
 
 # Text from here on may be left out of the reply, so it waits for the end of the sample.
 _HELD_TO_THE_END = r"""(?x) (?i: (?:\b(?:the|my)\ )? (?:\b(?:final|short)\ )? \banswer[*_ ]{0,3}: )
@@ -30,7 +30,7 @@ _LEAD_IN = " \t\n>#*_`-"
 
 def check_stream_first(voter: Voter) -> None:
     """Raise ConfigError if the Voter would edit a reply, which a streamed reply does not allow."""
-    if getattr(voter.settings["claims"], "unsupported", None) == "drop":
+    if getattr(config_of(voter).claims, "unsupported", None) == "drop":
         raise ConfigError(
             "stream_first shows a claim before it is checked, so it cannot be dropped. Use "
             "ClaimCheck(unsupported='flag'), or leave stream_first off."
@@ -103,14 +103,14 @@ class FirstSample:
     def verdict(self) -> ShownReply:
         if self._alone.abstained:
             return self._reply(self._alone)
-        if self._voter.settings["claims"] is None:
+        if config_of(self._voter).claims is None:
             return self._judged(self._about_the_first(self._voter.ask(self.question)))
         return self._judged(self._voter.check(self._unsampled, self._shown))
 
     async def averdict(self) -> ShownReply:
         if self._alone.abstained:
             return self._reply(self._alone)
-        if self._voter.settings["claims"] is None:
+        if config_of(self._voter).claims is None:
             return self._judged(self._about_the_first(await self._voter.aask(self.question)))
         return self._judged(await self._voter.acheck(self._unsampled, self._shown))
 
@@ -138,7 +138,7 @@ class FirstSample:
         votes = 0 if place is None else vote.candidates[place].votes
         leader = max((candidate.votes for candidate in vote.candidates), default=0)
         evidence = Evidence(votes=votes, runner_up=leader, samples=len(vote.samples))
-        calibration = self._voter.settings["calibration"]
+        calibration = config_of(self._voter).calibration
         message = "The streamed reply lost the vote. Withdraw it, or mark it as unreliable."
         return vote.model_copy(
             update={

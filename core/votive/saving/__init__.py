@@ -1,1 +1,0 @@
-"""Keep a Voter's whole setup in one JSON file."""

@@ -1,0 +1,1 @@
+"""Store Voters and paid-for samples, and rebuild them."""
