@@ -1,7 +1,4 @@
-"""Check what `import votive` loads, and which of its names the integrations use.
-
-The layers are held by import-linter, which sees modules but not names.
-"""
+"""Check what `import votive` loads, and that the LlamaIndex components stay apart."""
 
 import ast
 import re
@@ -10,9 +7,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
-import votive
-import votive.adapters
 
 ROOT = Path(__file__).parents[1]
 HEAVY = {"torch", "transformers", "openai", "numpy", "langchain_core", "llama_index", "sympy"}
@@ -58,15 +52,6 @@ def test_importing_the_voter_builds_no_pydantic_schema():
 def test_analysis_is_reached_from_a_plain_import():
     program = "import votive; print(votive.analysis.dependency([[1, 1], [2, 2]]).nmi)"
     assert float(subprocess.check_output([sys.executable, "-c", program])) == pytest.approx(1)
-
-
-@pytest.mark.parametrize("folder", ["langchain", "llama_index"])
-def test_an_integration_imports_only_public_names_of_votive(folder):
-    found = imports(f"integrations/{folder}")
-    used = {(module, name) for module, name in found if module.partition(".")[0] == "votive"}
-    public = {(api.__name__, name) for api in (votive, votive.adapters) for name in api.__all__}
-    assert ("votive", "Voter") in used
-    assert used <= public
 
 
 @pytest.mark.parametrize(

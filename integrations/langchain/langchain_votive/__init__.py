@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from votive import MissingExtraError
-from votive.adapters import require_extra
+from votive.support.checks import require_extra
 
 require_extra("langchain", "langchain_votive", "langchain_core")
 

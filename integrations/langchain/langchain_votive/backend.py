@@ -22,18 +22,18 @@ from langchain_votive.messages import as_sample, keep_reasoning, logprobs_of, to
 from langchain_votive.tuning import BoundModel
 from votive import Draw, Request
 from votive.adapters import (
-    TOKEN_LIMITS,
     Failure,
     Feature,
     ParameterSupport,
     ProviderBackend,
     QuestionState,
     Reply,
-    Route,
-    check_count,
-    is_server_client,
     read_usage,
 )
+from votive.backends.parameters import TOKEN_LIMITS
+from votive.backends.provider import is_server_client
+from votive.backends.routes import Route
+from votive.support.checks import check_count
 
 if TYPE_CHECKING:
     from votive import Price

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from votive.adapters import nested
+from votive.backends.replies import nested
 
 # Where ChatOpenAI and ChatAnthropic keep the SDK's clients, and ChatOpenAI a part of each.
 _CLIENTS = {

@@ -8,7 +8,7 @@ from typing import Any
 from langchain_core.language_models import BaseChatModel
 
 from langchain_votive.tuning import BoundModel
-from votive.adapters import public_settings
+from votive.backends.pickling import public_settings
 
 
 def portable(bound: BoundModel) -> tuple[type[BaseChatModel], dict[str, Any], dict[str, Any]]:

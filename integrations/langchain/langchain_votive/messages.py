@@ -22,7 +22,10 @@ from langchain_core.messages import ToolCall as LangChainToolCall
 from pydantic_core import to_jsonable_python
 
 from votive import InputError, Message, Sample, ToolCall
-from votive.adapters import chat_turn, make_sample, mean_logprob, nested, read_finish_reason
+from votive.adapters import make_sample, read_finish_reason
+from votive.backends.chat_completions import chat_turn
+from votive.backends.logprobs import mean_logprob
+from votive.backends.replies import nested
 
 PROVIDER_DATA = "provider_data"
 """The key of `response_metadata` under which ChatVotive keeps the winner's `Sample.extra`."""

@@ -12,7 +12,9 @@ from langchain_core.outputs import ChatGenerationChunk
 from langchain_votive.messages import PROVIDER_DATA
 from langchain_votive.sources import Passages, citations
 from langchain_votive.usage import BY_MODEL, by_name, usage_metadata
-from votive.adapters import ChatCall, ShownReply, usage_by_model
+from votive.chat.chat import ChatCall
+from votive.chat.replies import ShownReply
+from votive.chat.usage import usage_by_model
 from votive.voter import config_of
 
 CALL_REQUIRED = "call_required"

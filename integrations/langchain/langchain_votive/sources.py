@@ -9,7 +9,7 @@ from langchain_core.messages import BaseMessage, Citation, ToolMessage
 
 from langchain_votive.questions import as_question
 from votive import Claim
-from votive.adapters import find_passages
+from votive.chat.passages import find_passages
 
 Passages = Sequence[str | Document]
 PassagesFrom = str | Callable[[list[BaseMessage]], Passages]

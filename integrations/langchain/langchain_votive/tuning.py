@@ -22,7 +22,9 @@ from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable
 
 from votive import ConfigError
-from votive.adapters import TOKEN_LIMITS, nested, ollama_format
+from votive.backends.parameters import TOKEN_LIMITS
+from votive.backends.replies import nested
+from votive.backends.response_formats import ollama_format
 
 _SPELLINGS = {
     "temperature": ("temperature",),

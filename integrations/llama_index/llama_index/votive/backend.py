@@ -19,21 +19,13 @@ from llama_index.votive.sampling import Tuned
 from pydantic import BaseModel
 
 from votive import ConfigError, Draw, Message, Request
-from votive.adapters import (
-    Failure,
-    ParameterSupport,
-    ProviderBackend,
-    QuestionState,
-    Reply,
-    Route,
-    chat_turn,
-    check_count,
-    is_server_client,
-    nested,
-    read_chat_completion,
-    read_response,
-    responses_input,
-)
+from votive.adapters import Failure, ParameterSupport, ProviderBackend, QuestionState, Reply
+from votive.backends.chat_completions import chat_turn, read_chat_completion
+from votive.backends.provider import is_server_client
+from votive.backends.replies import nested
+from votive.backends.responses_api import read_response, responses_input
+from votive.backends.routes import Route
+from votive.support.checks import check_count
 
 if TYPE_CHECKING:
     from votive import Price

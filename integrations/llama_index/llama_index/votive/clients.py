@@ -9,7 +9,7 @@ from typing import Any
 from llama_index.core.llms import LLM
 from llama_index.votive.sampling import has_sdk_client, is_a
 
-from votive.adapters import responses_parameters
+from votive.backends.responses_api import responses_parameters
 
 response_headers: ContextVar[Mapping[str, str] | None] = ContextVar("headers", default=None)
 """The headers of the latest response in this thread, which LlamaIndex does not pass on."""

@@ -8,7 +8,7 @@ from typing import Any
 from llama_index.core.llms import LLM
 from llama_index.core.prompts import BasePromptTemplate
 
-from votive.adapters import public_settings
+from votive.backends.pickling import public_settings
 
 # These serve the process that made them.
 _NOT_SETTINGS = {"callback_manager", "rate_limiter"}

@@ -16,7 +16,9 @@ from llama_index.core.tools import FunctionTool, ToolMetadata
 from pydantic import BaseModel
 
 from votive import Image, InputError, Message, Request, ToolCall
-from votive.adapters import Reply, chat_turn, make_sample, nested, read_finish_reason, read_usage
+from votive.adapters import Reply, make_sample, read_finish_reason, read_usage
+from votive.backends.chat_completions import chat_turn
+from votive.backends.replies import nested
 
 _ROLES = {"model": "assistant", "chatbot": "assistant", "function": "tool"}
 

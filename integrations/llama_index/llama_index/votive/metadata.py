@@ -10,7 +10,7 @@ from typing import Any
 from llama_index.core.schema import MetadataMode, NodeWithScore
 
 from votive import Claim, Result
-from votive.adapters import ShownReply
+from votive.chat.replies import ShownReply
 
 
 class VoteMetadata(dict[str, Any]):

@@ -19,7 +19,9 @@ from typing import Any
 
 from llama_index.core.llms import LLM, CustomLLM
 
-from votive.adapters import TOKEN_LIMITS, ollama_format, responses_parameters
+from votive.backends.parameters import TOKEN_LIMITS
+from votive.backends.response_formats import ollama_format
+from votive.backends.responses_api import responses_parameters
 
 _LIMITS = ("max_tokens", "max_new_tokens", "max_output_tokens", "max_completion_tokens")
 _SEEDS = ("seed", "random_seed")

@@ -11,7 +11,8 @@ from llama_index.votive import credentials
 from llama_index.votive.backend import LlamaIndexBackend
 
 from votive import Backend, Batch, Draw, Request, Usage
-from votive.adapters import Failure, make_sample, nested, read_finish_reason, read_usage
+from votive.adapters import Failure, make_sample, read_finish_reason, read_usage
+from votive.backends.replies import nested
 
 # The temperature at which the default strategies begin.
 _DRAW = Draw(n=1, temperature=0.7)

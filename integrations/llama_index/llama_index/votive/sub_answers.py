@@ -16,7 +16,7 @@ from typing import Any
 from llama_index.core.callbacks.base import global_stack_trace
 
 from votive import Caveat, Result
-from votive.adapters import ShownReply
+from votive.chat.replies import ShownReply
 
 _MAX_QUERIES = 2048
 _MAX_ANSWERS_PER_QUERY = 256

@@ -14,7 +14,9 @@ from llama_index.votive.metadata import VoteMetadata, collectors
 from llama_index.votive.sub_answers import SubAnswer
 
 from votive import Caveat, Result
-from votive.adapters import ChatCall, ShownReply, vote_metadata
+from votive.chat.chat import ChatCall
+from votive.chat.metadata import vote_metadata
+from votive.chat.replies import ShownReply
 from votive.voter import config_of
 
 

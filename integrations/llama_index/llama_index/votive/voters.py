@@ -9,7 +9,7 @@ from llama_index.core.llms import LLM
 from llama_index.votive.backend import LlamaIndexBackend
 
 from votive import AnswerType, Backend, Voter
-from votive.adapters import build_voter
+from votive.chat.voters import build_voter
 
 Model = LLM | Backend[Any] | str
 Models = Voter | Model | Sequence[Model]

@@ -24,14 +24,11 @@ from votive import (
     Structured,
     Voter,
 )
-from votive.adapters import (
-    ABSTAIN_MESSAGE,
-    AnyReply,
-    ChatCall,
-    ReplyPolicy,
-    ShownReply,
-    find_passages,
-)
+from votive.backends.abstaining import ABSTAIN_MESSAGE
+from votive.chat.chat import ChatCall
+from votive.chat.passages import find_passages
+from votive.chat.replies import ReplyPolicy, ShownReply
+from votive.chat.tool_choice import AnyReply
 from votive.voter import config_of
 
 _QUESTION_ARGUMENTS = ("context", "passages", "grounded", "stop", "id")

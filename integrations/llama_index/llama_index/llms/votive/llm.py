@@ -26,13 +26,11 @@ from llama_index.votive.voters import Models, as_voter
 from pydantic import BaseModel
 
 from votive import ConfigError, Question, Semantic
-from votive.adapters import (
-    ABSTAIN_MESSAGE,
-    ReplyPolicy,
-    check_count,
-    check_passages_from,
-    check_stream_first,
-)
+from votive.backends.abstaining import ABSTAIN_MESSAGE
+from votive.chat.passages import check_passages_from
+from votive.chat.replies import ReplyPolicy
+from votive.chat.streaming import check_stream_first
+from votive.support.checks import check_count
 
 M = TypeVar("M", bound=BaseModel)
 

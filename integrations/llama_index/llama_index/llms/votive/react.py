@@ -18,7 +18,9 @@ from llama_index.core.agent.react.output_parser import ReActOutputParser
 from llama_index.core.agent.react.types import ActionReasoningStep, ResponseReasoningStep
 
 from votive import Backend, Batch, Draw, Message, Request, Result, Sample, ToolCall
-from votive.adapters import ChatCall, ShownReply, WrapperBackend
+from votive.chat.chat import ChatCall
+from votive.chat.replies import ShownReply
+from votive.engine.traffic import WrapperBackend
 from votive.voter import config_of
 
 _TOOL = re.compile(r"^> Tool Name: (.+)\n(?s:.*?)^Tool Args: (\{.*\})$", re.MULTILINE)

@@ -32,7 +32,11 @@ from llama_index.votive.vote import Vote
 from llama_index.votive.voters import Models, as_voter
 
 from votive import ConfigError, Semantic
-from votive.adapters import ABSTAIN_MESSAGE, ChatCall, ReplyPolicy, check_count, check_stream_first
+from votive.backends.abstaining import ABSTAIN_MESSAGE
+from votive.chat.chat import ChatCall
+from votive.chat.replies import ReplyPolicy
+from votive.chat.streaming import check_stream_first
+from votive.support.checks import check_count
 
 
 class VotiveSynthesizer(BaseSynthesizer):

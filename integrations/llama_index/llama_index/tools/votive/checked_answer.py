@@ -9,7 +9,8 @@ from llama_index.core.schema import MetadataMode, NodeWithScore
 from pydantic import BaseModel, Field
 
 from votive import Result
-from votive.adapters import tool_report, vote_metadata
+from votive.chat.metadata import vote_metadata
+from votive.chat.tools import tool_report
 
 _MAX_RUNNERS_UP = 3
 _MAX_QUOTE_LENGTH = 160

@@ -23,7 +23,9 @@ from llama_index.votive.vote import Vote
 from llama_index.votive.voters import Models, as_voter
 
 from votive import AnswerType, Choice, ConfigError, Question, Result, Text, Voter
-from votive.adapters import ChatCall, ReplyPolicy, ToolArguments
+from votive.chat.chat import ChatCall
+from votive.chat.replies import ReplyPolicy
+from votive.chat.tools import ToolArguments
 
 _FROM_MODELS = "Get a checked answer to one question that has a short answer."
 _FROM_DOCUMENTS = "Get a checked answer to one question from the indexed documents."
