@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import votive
 from benchmarks.pools import data_parser, rows
-from votive.answers.grouping import Compute
+from votive.judging import Compute
 
 FILES = ("gsm8k_openai", "mathvision", "mmlu_pro", "exams", "mmmu", "zeroeval")
 

@@ -1,39 +1,15 @@
 """Sort one question's answers into classes of equal answers, without doing I/O.
 
-`Grouping.add` is a generator. Where it needs a model or slow work it yields a step, and the Voter
-carries that out (blocking or async, within the deadline, counted in `usage`) and sends back the
-outcome.
+`Grouping.add` is a generator. Where it needs a model or slow work it yields a step for the engine.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic
 
+from votive.judging import Compute, Consult
 from votive.sample import Caveat, T
-
-
-@dataclass(frozen=True)
-class Consult:
-    """Asks the engine to send `prompt` to the judge model at temperature 0.
-
-    The engine sends back the reply's text, or None if the request failed.
-    """
-
-    prompt: str
-    max_tokens: int | None = None
-
-
-@dataclass(frozen=True)
-class Compute:
-    """Asks the engine to run blocking `work` off the event loop.
-
-    The engine sends back its return value, or None if it raised or the deadline passed.
-    """
-
-    work: Callable[[], Any]
-
 
 Steps = Generator[Consult | Compute, Any, list[int]]
 

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from votive.answers.base import AnswerType
 from votive.answers.fields.base import ObjectAnswerType
-from votive.answers.grouping import Compute, Consult
 from votive.answers.quantities import without_unit
 from votive.answers.sets import SetAnswerType
+from votive.judging import Compute, Consult
 from votive.parsing.final_answer import is_declining
 from votive.parsing.thinking import visible
 from votive.question import Question

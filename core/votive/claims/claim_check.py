@@ -8,7 +8,6 @@ from dataclasses import KW_ONLY, dataclass
 from functools import cached_property, partial
 from typing import Any, get_args
 
-from votive.answers.grouping import Compute, Consult
 from votive.answers.prose import Prose
 from votive.answers.semantic.entailment import EntailmentJudge
 from votive.backends.base import Backend
@@ -20,6 +19,7 @@ from votive.claims.scoring import scored
 from votive.claims.splitting import as_statements, split
 from votive.engine import run
 from votive.errors import ConfigError, InputError
+from votive.judging import Compute, Consult
 from votive.parsing.thinking import visible
 from votive.question import Question
 from votive.result import Claim, Result

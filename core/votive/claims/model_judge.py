@@ -15,8 +15,8 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from votive.answers.grouping import Consult
 from votive.claims.findings import PASS_MARK, Case, Finding, Findings
+from votive.judging import Consult
 from votive.parsing.thinking import visible
 
 _PROMPT = """\

@@ -8,11 +8,11 @@ from concurrent.futures import Future
 from contextlib import closing
 from typing import Any, TypeVar
 
-from votive.answers.grouping import Compute
 from votive.engine.call import Outcome
 from votive.engine.dispatch import Dispatch
 from votive.engine.flight import Flight
 from votive.engine.limits import Limits
+from votive.judging import Compute
 from votive.support.threads import awaited, in_thread
 
 U = TypeVar("U")

@@ -9,11 +9,11 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from votive.answers.grouping import Compute
 from votive.engine.call import Outcome
 from votive.engine.dispatch import Dispatch
 from votive.engine.flight import Flight
 from votive.engine.limits import Limits
+from votive.judging import Compute
 from votive.support.threads import spawn
 
 U = TypeVar("U")

@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
 
 from votive.answers.base import AnswerType
-from votive.answers.grouping import Compute, Consult
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
 from votive.confidence.agreement import agreement
@@ -20,6 +19,7 @@ from votive.engine.resting import Resting
 from votive.engine.task import Examples, check_readable, example_turns, task_messages
 from votive.errors import ConfigError, InputError
 from votive.events import Event
+from votive.judging import Compute, Consult
 from votive.question import Question, check_answer_type
 from votive.result import Evidence, Result
 from votive.sample import Usage

@@ -6,13 +6,13 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from typing import Any, TypeVar
 
-from votive.answers.grouping import Compute, Consult
 from votive.backends.base import Backend, Request
 from votive.engine.dispatch import Dispatch
 from votive.engine.emitter import Emitter
 from votive.engine.limits import Limits
 from votive.engine.model_state import ModelState
 from votive.engine.spending import cost_of, usage_of
+from votive.judging import Compute, Consult
 from votive.message import Message
 from votive.result import ModelReport
 

@@ -7,7 +7,6 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import closing
 from typing import Any, TypeVar
 
-from votive.answers.grouping import Compute, Consult
 from votive.backends.base import Backend
 from votive.engine import blocking
 from votive.engine.config import Config
@@ -16,6 +15,7 @@ from votive.engine.emitter import Emitter
 from votive.engine.judge import Judging, with_judge_replies
 from votive.engine.limits import Limits
 from votive.engine.loop import Update, VoteLoop
+from votive.judging import Compute, Consult
 from votive.question import Question
 from votive.result import Result
 

@@ -1,1 +1,5 @@
-"""One way to ask a judge. No I/O: the engine carries out the steps that these yield."""
+"""Ask a language model to judge texts, without doing I/O."""
+
+from votive.judging.steps import Compute, Consult
+
+__all__ = ["Compute", "Consult"]

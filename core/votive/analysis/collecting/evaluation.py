@@ -31,7 +31,6 @@ from votive.analysis.comparing.notes import of_golds
 from votive.analysis.comparing.simulation import run_contender
 from votive.analysis.datasets.questions import read_examples
 from votive.answers.base import AnswerType
-from votive.answers.grouping import Consult
 from votive.answers.semantic import Semantic
 from votive.backends.replies import estimated_tokens
 from votive.engine import bulk
@@ -40,6 +39,7 @@ from votive.engine.progress import progress_meter
 from votive.engine.run import consult_judge, run_question
 from votive.engine.window import in_order
 from votive.errors import BackendError, ConfigError, InputError, VotiveError
+from votive.judging import Consult
 from votive.question import Question, as_question
 from votive.storage.contents import Example, FilePath, as_path, sample_key
 from votive.storage.grading import answer_type, gold_answers, grade, groups_by_key

@@ -6,9 +6,10 @@ from collections.abc import Generator, Sequence
 from functools import partial
 from typing import Any
 
-from votive.answers.grouping import Compute, Grouping, Steps
+from votive.answers.grouping import Grouping, Steps
 from votive.answers.math import process
 from votive.answers.math.notation import Formula, formula, spelling
+from votive.judging import Compute
 from votive.sample import Caveat
 
 # Comparisons faster than this do not count towards the timeout, however many there are.

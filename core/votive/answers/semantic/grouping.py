@@ -7,8 +7,9 @@ from collections.abc import Callable, Generator, Hashable, Sequence
 from functools import partial
 from typing import Any
 
-from votive.answers.grouping import Compute, Consult, Grouping, Steps
+from votive.answers.grouping import Grouping, Steps
 from votive.answers.semantic.contradictions import Facts
+from votive.judging import Compute, Consult
 from votive.sample import Caveat
 
 MAX_CHARACTERS = 4000

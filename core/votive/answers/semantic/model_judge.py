@@ -14,8 +14,8 @@ import re
 from collections.abc import Callable, Generator, Hashable, Sequence
 from itertools import combinations
 
-from votive.answers.grouping import Consult
 from votive.answers.semantic.grouping import Judging, MeaningGrouping
+from votive.judging import Consult
 from votive.parsing.thinking import visible
 
 _PROMPT = """\
