@@ -77,7 +77,7 @@ def promises(pool, strategy, max_error, splits, waiting):
     return (
         f"`{strategy.describe()}`" + (", made to wait" if waiting else ""),
         max_error,
-        f"{sum(error > max_error for error in wrong)} of {splits}",
+        f"{sum(error > max_error for error in wrong)} of {len(wrong)}",
         splits - len(answered),
         f"{sum(answered) / splits:.1%}",
         f"{np.mean(wrong):.1%}",

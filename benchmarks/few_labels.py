@@ -81,9 +81,10 @@ def threshold_row(name, groups, labels, max_error, guarantee):
             if (given := confidences(calibration, results) >= threshold).any():
                 answered.append(given.mean())
                 errors.append(1 - correct[given].mean())
-    exceeded = f"{sum(error > max_error for error in errors)} of {count}"
+    exceeded = f"{sum(error > max_error for error in errors)} of {len(errors)}"
     shares = f"{sum(answered) / count:.0%}", f"{np.mean(errors):.1%}"
-    return name, labels, max_error, "promise" if guarantee else "aim", exceeded, *shares
+    kind = "promise" if guarantee else "aim"
+    return name, labels, max_error, kind, exceeded, count - len(errors), *shares
 
 
 def main(data):
@@ -99,7 +100,7 @@ def main(data):
     )
     early = [labelled(gpqa, EARLY, model) for model in gpqa.models]
     print_table(
-        ("votes", "labels", "max_error", "kind", "exceeded", "answered", "error"),
+        ("votes", "labels", "max_error", "kind", "exceeded", "none given", "answered", "error"),
         [
             threshold_row(*case, guarantee)
             for case in (
