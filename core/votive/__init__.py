@@ -28,7 +28,6 @@ from votive.strategies.entropy import EntropySelection
 from votive.strategies.majority import MajorityVote
 from votive.strategies.stopping import BetaPosterior, Lead, StopRule
 from votive.strategies.votes import Ballot, Order, Votes
-from votive.support import renamed as _renamed
 from votive.support.images import Image
 from votive.support.version import VERSION as _VERSION
 
@@ -55,8 +54,6 @@ if TYPE_CHECKING:
     from votive.strategies.routed import RoutedVote
     from votive.strategies.weighted import WeightedVote
     from votive.voter import Voter
-
-_renamed.install()
 
 __version__ = _VERSION
 

@@ -39,14 +39,6 @@ class Frozen(BaseModel):
         generic = self.__pydantic_generic_metadata__
         return _blank, (generic["origin"] or type(self), generic["args"]), self.__getstate__()
 
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        # A pickle from an earlier release lacks the fields that were added since.
-        values = state.get("__dict__", {})
-        for name, field in type(self).model_fields.items():
-            if name not in values and not field.is_required():
-                values[name] = field.get_default(call_default_factory=True)
-        super().__setstate__(state)
-
 
 def _blank(model: Any, arguments: tuple[Any, ...]) -> object:
     return object.__new__(model[arguments] if arguments else model)

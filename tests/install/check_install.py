@@ -12,7 +12,6 @@ import httpx2
 import openpyxl
 import pytest
 
-from tests.released import pickles
 from tests.support.openai_server import OpenAIServer
 from tests.support.serving import serve_command
 
@@ -144,12 +143,6 @@ def test_every_public_name_imports_in_the_base_install(base):
 )
 def test_the_base_install_names_the_extra_that_is_missing(base, extra, command):
     assert f"votive[{extra}]" in base.run("python", *command, check=False).stderr.splitlines()[-1]
-
-
-def test_a_pickle_of_the_release_loads_in_the_base_install(base):
-    (base.folder / "question.pickle").write_bytes(pickles.read("value/question"))
-    program = "import pickle; print(pickle.load(open('question.pickle', 'rb')).id)"
-    assert base.run("python", "-c", program).stdout == "q3\n"
 
 
 def test_a_consumers_mypy_sees_the_types(base):

@@ -30,7 +30,6 @@ from votive.backends.routes import Route
 from votive.errors import ConfigError
 from votive.errors.client import ErrorDetails
 from votive.message import CACHE_MARKERS
-from votive.support.renamed import with_new_names
 
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 NOT_IN_RESPONSES = frozenset({"n", "seed", "stop"})
@@ -96,10 +95,6 @@ class ParameterSupport:
     """If it names the Responses API for a request, the parameters hold `api="responses"`."""
     cache_parameters: frozenset[str] = frozenset()
     """Those of `CACHE_PARAMETERS` that the backend can send."""
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        renamed = with_new_names(state, coldest="min_temperature", hottest="max_temperature")
-        vars(self).update(renamed)
 
     @classmethod
     def without(cls, omit: object, *, official: bool) -> ParameterSupport:

@@ -170,9 +170,7 @@ class HuggingFaceBackend(Backend[Opened]):
         return self.name, self._settings.portable(), self.price
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        # A pickle from version 0.1.0 has no price.
-        self.name, self._settings = state[:2]
-        self.price = state[2] if len(state) > 2 else None
+        self.name, self._settings, self.price = state
         self._opening = threading.Lock()
         self._reading = threading.Lock()
         self._loading = threading.Lock()

@@ -42,7 +42,6 @@ class Settings:
     model_kwargs: Mapping[str, Any]
     processor_kwargs: Mapping[str, Any]
     template_kwargs: Mapping[str, Any]
-    # A pickle from version 0.1.0 lacks the fields below, and gets their defaults.
     constrain: bool = True
 
     def __post_init__(self) -> None:

@@ -23,7 +23,6 @@ from votive.errors.client import ErrorDetails
 from votive.errors.redaction import scrub_reply
 from votive.sample import Usage
 from votive.support.checks import check_count, check_number, require_extra
-from votive.support.renamed import with_new_names
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, OpenAI
@@ -56,7 +55,6 @@ class OpenAIBackend(ProviderBackend[Conversation]):
     """
 
     supports = frozenset({"images", "tools", "schema", "options"})
-    _arguments: dict[str, Any] | None = None
 
     def __init__(
         self,
@@ -135,8 +133,8 @@ class OpenAIBackend(ProviderBackend[Conversation]):
             "context_window": context_window,
             "name": name,
         }
-        if client is None:
-            self._arguments = {k: v for k, v in arguments.items() if v is not None}
+        given = {name: value for name, value in arguments.items() if value is not None}
+        self._arguments = given if client is None else None
         self.configure(
             self.model,
             endpoint.url,
@@ -183,12 +181,6 @@ class OpenAIBackend(ProviderBackend[Conversation]):
         endpoint = self._connection.endpoint.arguments()
         given = {**endpoint, **self._arguments, **self.options.arguments()}
         return {"type": "openai", "model": self.model, **given}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(with_new_names(state, _dialect="parameter_support"))
-        if "options" not in state:  # made by 0.1.0
-            self.configure(self.model, self._connection.endpoint.url)
-            self.parameter_support.route = Route.of("auto")
 
     def open(self, request: Request) -> Conversation:
         return Conversation(request, self.model, self._fields)
