@@ -15,7 +15,7 @@ from statistics import fmean, quantiles
 from benchmarks.pools import data_parser, rows
 from votive import ClaimCheck, EntailmentJudge
 from votive.analysis.stats.intervals import auroc
-from votive.answers.semantic import nli
+from votive.backends.huggingface import classifier as nli
 from votive.claims.passages import terms
 
 SETS = ("wikibio", "qags_cnndm", "qags_xsum")

@@ -13,7 +13,7 @@ from tests.claims.catalogue import passages, replies
 from tests.claims.judging import word_judge
 from tests.support.scripted import Scripted
 from votive import ClaimCheck, EntailmentJudge, Voter
-from votive.answers.semantic import nli
+from votive.backends.huggingface import classifier as nli
 
 SIZES = {
     "5 passages": passages(5),

@@ -4,7 +4,7 @@ from tests.claims import catalogue
 from tests.claims.judging import FEE, POLICY, TRUE
 from tests.support.scripted import Scripted
 from votive import ClaimCheck, EntailmentJudge, Voter
-from votive.answers.semantic import nli
+from votive.backends.huggingface import classifier as nli
 from votive.claims.passages import Passage, terms
 
 pytestmark = pytest.mark.model

@@ -14,8 +14,8 @@ from collections.abc import Generator, Sequence
 from typing import Any
 
 from votive.answers.base import AnswerType
-from votive.answers.quoting import quoted, shortened
 from votive.judging import Consult
+from votive.judging.quoting import quoted, shortened
 from votive.parsing.json_objects import last_objects, parse
 from votive.parsing.thinking import visible
 from votive.parsing.tokens import tokens

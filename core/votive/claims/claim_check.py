@@ -13,9 +13,8 @@ from votive.answers.semantic.entailment import EntailmentJudge
 from votive.backends.base import Backend
 from votive.backends.spec import as_backend
 from votive.claims import local_judge, model_judge, outcome
-from votive.claims.findings import Case, Findings
 from votive.claims.outcome import Unsupported
-from votive.claims.scoring import scored
+from votive.claims.scoring import Case, Findings, scored
 from votive.claims.splitting import as_statements, split
 from votive.engine import run
 from votive.errors import ConfigError, InputError

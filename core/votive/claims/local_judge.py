@@ -11,9 +11,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from votive.answers.semantic import nli
-from votive.claims.findings import PASS_MARK, Case, Finding, Findings
+from votive.backends.huggingface import classifier as nli
 from votive.claims.passages import Passage, terms, word_pairs
+from votive.claims.scoring import PASS_MARK, Case, Finding, Findings
 from votive.claims.splitting import Statement
 
 _SENTENCES = 3

@@ -15,7 +15,7 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from votive.claims.findings import PASS_MARK, Case, Finding, Findings
+from votive.claims.scoring import PASS_MARK, Case, Finding, Findings
 from votive.judging import Consult
 from votive.parsing.thinking import visible
 

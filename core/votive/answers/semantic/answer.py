@@ -13,8 +13,7 @@ from votive.answers.built_in import is_built_in
 from votive.answers.grouping import Grouping
 from votive.answers.semantic import entailment
 from votive.answers.semantic.entailment import EntailmentJudge
-from votive.answers.semantic.grouping import PairwiseGrouping
-from votive.answers.semantic.model_judge import ModelGrouping
+from votive.answers.semantic.grouping import ModelGrouping, PairwiseGrouping
 from votive.answers.text import if_finished, read_words
 from votive.backends.base import Backend
 from votive.errors import ConfigError

@@ -14,9 +14,9 @@ import os
 import re
 from collections.abc import Sequence
 
-from votive.answers.semantic import nli
 from votive.answers.semantic.quantities import QuantitySet, quantities
 from votive.answers.semantic.words import NEGATION, sentences, split_stance, stems
+from votive.backends.huggingface import classifier as nli
 from votive.errors import ConfigError
 from votive.parsing.numerals import numerals
 from votive.support.checks import require_extra

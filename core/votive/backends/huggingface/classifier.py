@@ -1,4 +1,4 @@
-"""Run a natural language inference (NLI) classifier from Hugging Face."""
+"""Run a natural language inference (NLI) classifier. torch is imported when one is loaded."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from votive.backends.huggingface.settings import fast_paths_enabled
 from votive.errors import ConfigError
 
 Relation = Literal["entailment", "neutral", "contradiction"]
@@ -57,7 +58,6 @@ class Classifier:
         import torch
         from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-        from votive.backends.huggingface.settings import fast_paths_enabled
         from votive.backends.huggingface.weights import no_progress_bar
 
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
