@@ -16,13 +16,20 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.runnables import Runnable
 from pydantic import Field
 
-from langchain_votive.backend import LangChainBackend
-from langchain_votive.questions import OPTIONS, as_question
-from langchain_votive.replies import CALL_REQUIRED, as_message, last_chunk, piece_chunk
+from langchain_votive.backend import LangChainBackend, astream_sample, stream_sample
+from langchain_votive.callbacks import aeach_untraced, each_untraced, untraced
+from langchain_votive.messages import OPTIONS, as_question
+from langchain_votive.replies import (
+    CALL_REQUIRED,
+    Passages,
+    PassagesFrom,
+    as_documents,
+    as_message,
+    last_chunk,
+    passages_in,
+    piece_chunk,
+)
 from langchain_votive.schemas import Schema, Tool, structured_output, tool_settings
-from langchain_votive.sources import Passages, PassagesFrom, as_documents, passages_in
-from langchain_votive.streaming import astream_sample, stream_sample
-from langchain_votive.tracing import aeach_untraced, each_untraced, untraced
 from langchain_votive.usage import CountedByModel
 from langchain_votive.voters import Voters, component_fields, with_new_fields
 from votive import Semantic, Voter, VotiveError

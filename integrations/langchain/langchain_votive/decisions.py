@@ -12,9 +12,8 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import ensure_config
 from pydantic import ConfigDict
 
-from langchain_votive.counters import add_to_counters
+from langchain_votive.callbacks import add_to_counters, untraced
 from langchain_votive.messages import from_langchain
-from langchain_votive.tracing import untraced
 from langchain_votive.usage import by_name, usage_metadata
 from langchain_votive.voters import Voters, component_fields
 from votive import Choice, InputError, Question, Result, Usage, Voter, VotiveError

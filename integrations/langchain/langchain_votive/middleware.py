@@ -20,11 +20,10 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
 
-from langchain_votive.backend import LangChainBackend
-from langchain_votive.questions import as_question
+from langchain_votive.backend import LangChainBackend, as_batch
+from langchain_votive.messages import as_question
 from langchain_votive.replies import as_message
 from langchain_votive.schemas import tool_settings
-from langchain_votive.streaming import as_batch
 from langchain_votive.usage import areport_other_backends, report_other_backends
 from langchain_votive.voters import Voters, component_fields
 from votive import ConfigError, FunctionBackend, Question, Result, Voter

@@ -9,8 +9,8 @@ from langchain_core.documents import Document
 from langchain_core.runnables import Runnable
 from langchain_core.tools import ArgsSchema, BaseTool, ToolException
 
-from langchain_votive.questions import as_question
-from langchain_votive.sources import cited_documents
+from langchain_votive.messages import as_question
+from langchain_votive.replies import cited_documents
 from langchain_votive.usage import areport_other_backends, report_other_backends
 from langchain_votive.voters import Voters, component_fields, with_new_fields
 from votive import ConfigError, Question, Result, Voter, VotiveError

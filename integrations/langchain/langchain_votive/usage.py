@@ -16,7 +16,7 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import RunnableConfig, ensure_config
 
 from langchain_votive.backend import LangChainBackend
-from langchain_votive.counters import add_to_counters, usage_event
+from langchain_votive.callbacks import add_to_counters, usage_event
 from votive import Backend, Usage
 
 Spent = Iterable[tuple[Backend[Any], Usage]]

@@ -1,11 +1,12 @@
-"""A LlamaIndex LLM as a source of samples."""
+"""A LlamaIndex LLM as a source of samples, drawn whole or streamed for `stream_first`."""
 
 from __future__ import annotations
 
+import asyncio
 import math
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,21 +15,32 @@ from llama_index.core import Settings
 from llama_index.core.constants import DEFAULT_CONTEXT_WINDOW
 from llama_index.core.llms import LLM, ChatMessage, ChatResponse, LLMMetadata
 from llama_index.core.llms.function_calling import FunctionCallingLLM
-from llama_index.votive import clients, credentials, messages, sampling
+from llama_index.votive import clients, messages, sampling
 from llama_index.votive.sampling import Tuned
 from pydantic import BaseModel
 
-from votive import ConfigError, Draw, Message, Request
-from votive.adapters import Failure, ParameterSupport, ProviderBackend, QuestionState, Reply
+from votive import AnswerType, Backend, Batch, ConfigError, Draw, Message, Request, Usage, Voter
+from votive.adapters import (
+    Failure,
+    ParameterSupport,
+    ProviderBackend,
+    QuestionState,
+    Reply,
+    make_sample,
+    read_finish_reason,
+    read_usage,
+)
 from votive.backends.chat_completions import chat_turn, read_chat_completion
 from votive.backends.provider import is_server_client
 from votive.backends.replies import nested
 from votive.backends.responses_api import read_response, responses_input
 from votive.backends.routes import Route
+from votive.chat.voters import build_voter
 from votive.support.checks import check_count
 
 if TYPE_CHECKING:
     from votive import Price
+
 
 # Settings.tokenizer is seldom the model's own, and others split text a little finer.
 _TOKENIZER_MARGIN = 1.15
@@ -153,7 +165,7 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             tuned, chat = self._prepare(request, parameters)
             response = self._chat(tuned, chat, request)
         except Exception as error:
-            secrets = {**credentials.settings_of(self.llm), "question": request.provider_settings}
+            secrets = {**clients.settings_of(self.llm), "question": request.provider_settings}
             return Failure.from_exception(error, secrets)
         if on_openai and isinstance(response.raw, BaseModel):
             # LlamaIndex reads only the first choice, and no refusal, so the raw response is read.
@@ -220,7 +232,7 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
     def __reduce__(self) -> tuple[Any, ...]:
         options = self.options.arguments()
         rebuild = partial(type(self), name=self.name, concurrency=self.concurrency, **options)
-        return rebuild, (credentials.Keyless(self.llm),)
+        return rebuild, (clients.Keyless(self.llm),)
 
     def __deepcopy__(self, memo: object) -> LlamaIndexBackend:
         # The default would go through __reduce__, and lose the key.
@@ -247,3 +259,61 @@ def _name(llm: LLM, metadata: LLMMetadata) -> str:
 def _flattens_chat(llm: LLM) -> bool:
     """Return whether the messages become one string, which would silently drop their images."""
     return sampling.chats_by_completion(llm) or "generate_kwargs" in type(llm).model_fields
+
+
+# The temperature at which the default strategies begin.
+_DRAW = Draw(n=1, temperature=0.7)
+
+
+def source(model: Backend[Any]) -> Callable[[Request], Iterator[str | Batch]] | None:
+    """Return a function that streams a sample from `model`, or None if it cannot stream."""
+    return partial(_stream, model) if isinstance(model, LlamaIndexBackend) else None
+
+
+def asource(model: Backend[Any]) -> Callable[[Request], AsyncIterator[str | Batch]] | None:
+    return partial(_astream, model) if isinstance(model, LlamaIndexBackend) else None
+
+
+def _stream(model: LlamaIndexBackend, request: Request) -> Iterator[str | Batch]:
+    text, refusal, finish_reason, usage = "", "", None, None
+    try:
+        for chunk in model.stream_chat(request, _DRAW):
+            raw = nested(chunk.raw, "response") or chunk.raw  # the Responses API wraps it
+            finish_reason = read_finish_reason(raw) or finish_reason
+            refusal += nested(raw, "choices", 0, "delta", "refusal") or ""
+            counts = (nested(raw, "usage"), chunk.additional_kwargs)
+            usage = next(filter(None, map(read_usage, counts)), usage)
+            if chunk.delta:
+                text += chunk.delta
+                yield chunk.delta
+    except Exception as error:
+        if text:
+            secrets = {**clients.settings_of(model.llm), "question": request.provider_settings}
+            raise Failure.from_exception(error, secrets).error from None
+        # Nothing was shown, so the sample is drawn whole: the backend then retries, drops a
+        # refused parameter or raises. An LLM that cannot stream ends here too.
+        return
+    sample = make_sample(text, finish_reason, stop=request.stop, refusal=refusal or None)
+    yield Batch([sample], usage or Usage(requests=1))
+
+
+async def _astream(model: LlamaIndexBackend, request: Request) -> AsyncIterator[str | Batch]:
+    # As in LlamaIndexBackend, the blocking client is used: an async one is bound to one event loop.
+    pieces = _stream(model, request)
+    while (piece := await asyncio.to_thread(next, pieces, None)) is not None:
+        yield piece
+
+
+Model = LLM | Backend[Any] | str
+Models = Voter | Model | Sequence[Model]
+
+
+def as_voter(
+    models: Models, options: Mapping[str, Any], default_answer: type[AnswerType[Any]] | None
+) -> Voter:
+    """Build a Voter with the keywords `options`. `default_answer` applies only to bare models."""
+    return build_voter(models, options, wrap=_wrap, default_answer=default_answer)
+
+
+def _wrap(model: object) -> object:
+    return LlamaIndexBackend(model) if isinstance(model, LLM) else model

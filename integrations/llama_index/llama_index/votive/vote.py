@@ -9,7 +9,7 @@ from typing import Any
 
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.schema import NodeWithScore
-from llama_index.votive import streaming, sub_answers, tracing
+from llama_index.votive import backend, sub_answers, tracing
 from llama_index.votive.metadata import VoteMetadata, collectors
 from llama_index.votive.sub_answers import SubAnswer
 
@@ -54,7 +54,7 @@ class Vote:
     def stream_first(self) -> Iterator[str | ShownReply]:
         """Yield one sample's text as it comes, and then the reply with the verdict on it."""
         with self._traced() as end:
-            for piece in self.call.stream_first(streaming.source(self.call.voter.models[0])):
+            for piece in self.call.stream_first(backend.source(self.call.voter.models[0])):
                 if isinstance(piece, str):
                     yield piece
                 else:
@@ -63,9 +63,7 @@ class Vote:
 
     async def astream_first(self) -> AsyncIterator[str | ShownReply]:
         with self._traced() as end:
-            async for piece in self.call.astream_first(
-                streaming.asource(self.call.voter.models[0])
-            ):
+            async for piece in self.call.astream_first(backend.asource(self.call.voter.models[0])):
                 if isinstance(piece, str):
                     yield piece
                 else:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 from llama_index.core.base.llms.types import ToolCallBlock
 from llama_index.core.llms import ChatMessage, ChatResponse, CompletionResponse, TextBlock
-from llama_index.llms.votive.turns import PROVIDER_DATA
+from llama_index.votive.messages import PROVIDER_DATA
 from llama_index.votive.metadata import VoteMetadata
 from llama_index.votive.tracing import token_counts
 from pydantic import BaseModel

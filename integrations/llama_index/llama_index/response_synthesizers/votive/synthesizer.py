@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
+import warnings
 from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from llama_index.core.base.response.schema import (
     RESPONSE_TYPE,
@@ -14,22 +16,29 @@ from llama_index.core.base.response.schema import (
     StreamingResponse,
 )
 from llama_index.core.callbacks import CallbackManager
+from llama_index.core.chat_engine.types import ChatMode
+from llama_index.core.indices.base import BaseIndex
 from llama_index.core.instrumentation.events.synthesis import (
     GetResponseEndEvent,
     GetResponseStartEvent,
 )
+from llama_index.core.llms import CustomLLM, LLMMetadata
 from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.prompts.mixin import PromptDictType
 from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore, QueryType, TextNode
 from llama_index.llms.votive import VotiveLLM
-from llama_index.response_synthesizers.votive.chat_engines import warn_if_discarded
-from llama_index.votive import sub_answers, template, tracing
-from llama_index.votive.packing import pack
-from llama_index.votive.passages import read_nodes
-from llama_index.votive.placeholder import PlaceholderLLM
+from llama_index.votive import sub_answers, tracing
+from llama_index.votive.backend import Models, as_voter
+from llama_index.votive.passages import (
+    DEFAULT_TEMPLATE,
+    checked_query,
+    checked_template,
+    pack,
+    question_for,
+    read_nodes,
+)
 from llama_index.votive.vote import Vote
-from llama_index.votive.voters import Models, as_voter
 
 from votive import ConfigError, Semantic
 from votive.backends.abstaining import ABSTAIN_MESSAGE
@@ -80,8 +89,8 @@ class VotiveSynthesizer(BaseSynthesizer):
         if context_window is not None:
             context_window = check_count("context_window", context_window)
         self.voter = as_voter(voter, options, Semantic)
-        self._template = template.checked_template(
-            template.DEFAULT_TEMPLATE if text_qa_template is None else text_qa_template
+        self._template = checked_template(
+            DEFAULT_TEMPLATE if text_qa_template is None else text_qa_template
         )
         if stream_first:
             check_stream_first(self.voter)
@@ -118,7 +127,7 @@ class VotiveSynthesizer(BaseSynthesizer):
         **response_kwargs: Any,
     ) -> RESPONSE_TYPE:
         """Answer `query` from `nodes` by vote. Keywords fill further variables of the template."""
-        asked = template.checked_query(query)
+        asked = checked_query(query)
         with tracing.synthesis_events(self._callback_manager, query) as end:
             vote = self._vote(asked, nodes, response_kwargs)
             sources = [*vote.sources, *(additional_source_nodes or ())]
@@ -139,7 +148,7 @@ class VotiveSynthesizer(BaseSynthesizer):
         additional_source_nodes: Sequence[NodeWithScore] | None = None,
         **response_kwargs: Any,
     ) -> RESPONSE_TYPE:
-        asked = template.checked_query(query)
+        asked = checked_query(query)
         with tracing.synthesis_events(self._callback_manager, query) as end:
             vote = await self._avote(asked, nodes, response_kwargs)
             sources = [*vote.sources, *(additional_source_nodes or ())]
@@ -172,22 +181,20 @@ class VotiveSynthesizer(BaseSynthesizer):
 
     def _update_prompts(self, prompts: PromptDictType) -> None:
         if "text_qa_template" in prompts:
-            self._template = template.checked_template(prompts["text_qa_template"])
+            self._template = checked_template(prompts["text_qa_template"])
 
     def _vote(
         self, query: str, nodes: Sequence[NodeWithScore], variables: Mapping[str, Any]
     ) -> Vote:
         """Prepare the vote, with the nodes that fit. Nothing is spent yet."""
-        question_for = partial(
-            template.question_for, self._template, template.checked_query(query), variables
-        )
+        question_with = partial(question_for, self._template, checked_query(query), variables)
         passages, image_warnings = read_nodes(nodes, self._reason_for_no_images())
-        passages, size_warnings = pack(passages, question_for, self.voter, self._context_window)
+        passages, size_warnings = pack(passages, question_with, self.voter, self._context_window)
         texts = [passage.text for passage in passages]
         tracing.dispatcher.event(GetResponseStartEvent(query_str=query, text_chunks=texts))
         policy = ReplyPolicy(self._abstain_message, self._own_words)
         return Vote(
-            ChatCall.build(self.voter, question_for(passages), policy=policy),
+            ChatCall.build(self.voter, question_with(passages), policy=policy),
             self._callback_manager,
             sources=[passage.source for passage in passages],
             warnings=image_warnings + size_warnings,
@@ -223,3 +230,45 @@ def _atexts(pieces: AsyncIterable[object]) -> AsyncGenerator[str, None]:
 
 async def _one_chunk(text: str) -> AsyncGenerator[str, None]:
     yield text
+
+
+class PlaceholderLLM(CustomLLM):
+    """Refuses every call, so that it cannot be mistaken for a model."""
+
+    @property
+    def metadata(self) -> LLMMetadata:
+        return LLMMetadata(model_name="votive")
+
+    def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> NoReturn:
+        raise ConfigError("This placeholder is no model. Use VotiveSynthesizer.llm or a VotiveLLM.")
+
+    def stream_complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> NoReturn:
+        self.complete(prompt)
+
+
+# as_chat_engine calls as_query_engine, which calls from_args. A subclass may add a few frames.
+_MAX_DEPTH = 8
+
+
+def warn_if_discarded() -> None:
+    """Warn if the caller is building a chat engine that will not vote.
+
+    All modes but one build their own synthesizer from `llm`, and LlamaIndex offers no hook there,
+    so the call is found on the stack.
+    """
+    frame = inspect.currentframe()
+    for depth in range(1, _MAX_DEPTH):
+        if frame is None:
+            return
+        if frame.f_code is BaseIndex.as_chat_engine.__code__:
+            given = frame.f_locals
+            keeps_it = given["chat_mode"] == ChatMode.CONDENSE_QUESTION
+            if not (keeps_it or isinstance(given["llm"], VotiveLLM)):
+                warnings.warn(
+                    "This chat engine will not vote: as_chat_engine discards response_synthesizer "
+                    "unless chat_mode='condense_question'. Pass llm=synthesizer.llm, or any "
+                    "VotiveLLM.",
+                    stacklevel=depth + 1,
+                )
+            return
+        frame = frame.f_back

@@ -1,4 +1,4 @@
-"""Giving one request its temperature, seed and limits, whatever the class of the chat model.
+"""Copy a chat model of any class: with a request's settings, without retries, or for a pickle.
 
 No one route works everywhere: ChatOllama rejects a `temperature` argument, a Hugging Face pipeline
 ignores the field, and some clients drop the value for some models. So a setting goes on a copy of
@@ -23,6 +23,7 @@ from langchain_core.runnables.configurable import DynamicRunnable
 
 from votive import ConfigError
 from votive.backends.parameters import TOKEN_LIMITS
+from votive.backends.pickling import public_settings
 from votive.backends.replies import nested
 from votive.backends.response_formats import ollama_format
 
@@ -307,3 +308,50 @@ def _find(request: Mapping[str, Any], name: str) -> list[Any]:
     places = [request, *(request.get(key) for key in (*_OVERLAYS, "config"))]
     found = (p.get(name) if isinstance(p, Mapping) else getattr(p, name, None) for p in places)
     return [value for value in found if value is not None and not inspect.isroutine(value)]
+
+
+# Where ChatOpenAI and ChatAnthropic keep the SDK's clients, and ChatOpenAI a part of each.
+_CLIENTS = {
+    "root_client": "client",
+    "root_async_client": "async_client",
+    "_client": "",
+    "_async_client": "",
+}
+
+
+def turn_off_retries(model: Any) -> None:
+    """Give a private copy of a chat model its own copies of the SDK's clients, without retries."""
+    for name, client in _sdk_clients(model).items():
+        vars(model)[name] = once = client.with_options(max_retries=0)
+        part = vars(model).get(_CLIENTS[name])
+        if part is not None and part is nested(client, "chat", "completions"):
+            vars(model)[_CLIENTS[name]] = once.chat.completions
+
+
+def retries_by_itself(model: Any) -> bool:
+    """Tell if the model may retry in a way that `turn_off_retries` does not reach."""
+    return getattr(model, "max_retries", 0) != 0 and not _sdk_clients(model)
+
+
+def _sdk_clients(model: Any) -> dict[str, Any]:
+    clients = {name: getattr(model, name, None) for name in _CLIENTS}
+    return {
+        name: client
+        for name, client in clients.items()
+        if hasattr(client, "with_options") and isinstance(nested(client, "max_retries"), int)
+    }
+
+
+def portable(bound: BoundModel) -> tuple[type[BaseChatModel], dict[str, Any], dict[str, Any]]:
+    """Return the model's class, constructor arguments and bound arguments, without keys."""
+    model = bound.model
+    fields = type(model).model_fields
+    given = {
+        name: getattr(model, name)
+        for name in sorted(model.model_fields_set & fields.keys() - model.lc_secrets.keys())
+        if not fields[name].exclude
+        and ("client" not in name or isinstance(getattr(model, name), Mapping))
+    }
+    public = public_settings(given, type(model).__name__)
+    settings = {fields[name].alias or name: value for name, value in public.items()}
+    return type(model), settings, public_settings(bound.arguments, "bind()")

@@ -1,12 +1,16 @@
-"""Hide a vote's requests from callbacks and tracers, so that ChatVotive shows as one run."""
+"""Keep LangChain's callbacks true: hide a vote's requests, and add the tokens that they miss."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterator
+import uuid
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from langchain_core.callbacks import CallbackManager, Callbacks, UsageMetadataCallbackHandler
+from langchain_core.messages import AIMessage, UsageMetadata
+from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables.config import ensure_config, var_child_runnable_config
 from langchain_core.tracers.context import _configure_hooks, tracing_v2_callback_var
 from langsmith import tracing_context
@@ -49,3 +53,29 @@ async def aeach_untraced(items: AsyncIterator[T]) -> AsyncIterator[T]:
         if item is None:
             return
         yield item
+
+
+def add_to_counters(
+    counts: Iterable[tuple[str, UsageMetadata]], inherited: Callbacks, local: Callbacks = None
+) -> None:
+    """Add tokens to LangChain's usage counters alone, so that no tracer sees them again."""
+    handlers = CallbackManager.configure(inherited, local).handlers
+    for name, usage in counts:
+        for handler in handlers:
+            if isinstance(handler, UsageMetadataCallbackHandler):
+                handler.on_llm_end(usage_event(name, usage), run_id=uuid.uuid4())
+
+
+def count_unnamed(result: LLMResult, name: str, inherited: Callbacks, local: Callbacks) -> None:
+    """Count a request that the counters skipped, as they do any that gave several choices."""
+    first = getattr(next(iter(result.generations[0]), None), "message", None)
+    if not isinstance(first, AIMessage) or first.response_metadata.get("model_name"):
+        return
+    if first.usage_metadata:
+        name = (result.llm_output or {}).get("model_name") or name
+        add_to_counters([(name, first.usage_metadata)], inherited, local)
+
+
+def usage_event(name: str, counts: UsageMetadata) -> LLMResult:
+    message = AIMessage("", usage_metadata=counts, response_metadata={"model_name": name})
+    return LLMResult(generations=[[ChatGeneration(message=message)]])
