@@ -20,7 +20,7 @@ from votive import (
     Voter,
     WeightedVote,
 )
-from votive.cli import model_flags
+from votive.cli import voter_flags
 from votive.engine.config import Config
 from votive.engine.run import run_question
 from votive.storage.contents import Example
@@ -67,7 +67,7 @@ def test_the_printed_flags_work_in_votive_ask(run, monkeypatch):
     saved = Calibration.load(run.with_name("my run.calibration.json"))
     assert (done.code, float(flags[-1])) == (0, saved.threshold_for(0.3))
     for letters, abstained in (("a", False), ("ab", True)):
-        monkeypatch.setattr(model_flags, "as_backend", lambda *_, at=letters, **__: voting(at, "m"))
+        monkeypatch.setattr(voter_flags, "as_backend", lambda *_, at=letters, **__: voting(at, "m"))
         result = json.loads(run_votive("ask", "?", "-m", "openai:m", "--json", *flags).out)
         assert (result["calibrated"], result["abstained"]) == (True, abstained)
         assert "calibration_mismatch" not in [warning["code"] for warning in result["warnings"]]

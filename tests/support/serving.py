@@ -7,8 +7,8 @@ import threading
 from contextlib import contextmanager
 
 from votive import Voter
-from votive.server.listening import create_server, listen
-from votive.server.settings import ServerSettings
+from votive.server.app import create_server, listen
+from votive.server.guard import ServerSettings
 
 
 @contextmanager

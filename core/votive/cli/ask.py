@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 from typer import Argument, Option
 
 from votive.cli import options
 from votive.cli.flag_groups import with_flag_groups
-from votive.cli.terminal import console, line
-from votive.cli.vote_view import show_result
+from votive.cli.terminal import console, escape_controls, line
 from votive.cli.voter_flags import VoterFlags
 from votive.errors import FileError
+from votive.parsing.prose import declining_prose
 from votive.question import Question
-from votive.result import Result
+from votive.result import Claim, Result
 from votive.support.text_files import read_text
 from votive.voter import Voter
 
@@ -41,7 +45,7 @@ def command(
     if as_json:
         print(result.model_dump_json(indent=2, ensure_ascii=True))
     else:
-        show_result(result, [path.name for path in context or ()])
+        _show_result(result, [path.name for path in context or ()])
 
 
 def _passage(path: Path) -> str:
@@ -62,3 +66,122 @@ def _vote(voter: Voter, question: Question) -> Result[Any]:
             message = f"round {len(event.rounds)}: {event.drawn} samples, votes {counts or 'none'}"
             progress.print(line(message, style="dim"))
     return event
+
+
+_BAR_WIDTH = 20
+_MAX_CANDIDATES = 8
+
+_ABSTENTIONS = {
+    "unreadable": "no reply gave a readable answer",
+    "low_confidence": "the confidence is under --min-confidence",
+    "not_in_context": "the context does not say",
+    "no_sources": "there was no context",
+    "declined": "the model declined",
+    "unsupported": "a claim did not pass the check",
+}
+
+
+def _show_result(result: Result[Any], sources: Sequence[str] = ()) -> None:
+    """Print a Result. `sources` names its passages."""
+    out = console()
+    summary = _grid()
+    if result.abstain_reason:
+        summary.add_row(
+            "Answer", line(f"none: {_ABSTENTIONS[result.abstain_reason]}", style="bold")
+        )
+    elif not result.claims:
+        summary.add_row("Answer", Text(escape_controls(result), style="bold"))
+    if result.claims:
+        summary.add_row("Withheld" if result.abstained else "Answer", _marked(result))
+        summary.add_row("Claims", _claims(result.claims, sources))
+    elif result.abstain_reason == "declined" and (words := declining_prose(result.text)):
+        summary.add_row("It said", Text(escape_controls(words)))
+    measure = "agreement" if result.evidence.claims is None else "support for the claims"
+    meaning = "calibrated" if result.calibrated else f"{measure}, not a probability"
+    summary.add_row("Confidence", f"{result.confidence:.2f} ({meaning})")
+    summary.add_row("Votes", _bars(result, out))
+    if result.field_agreement:
+        shares = (f"{name} {share:.2f}" for name, share in result.field_agreement.items())
+        summary.add_row("Fields", line(", ".join(shares)))
+    if result.not_compared:
+        summary.add_row("Not compared", line(", ".join(result.not_compared)))
+    rounds = _grid()
+    for entry in result.rounds:
+        rounds.add_row(
+            _counted(entry.samples, "sample"),
+            f"temperature {entry.temperature:g}",
+            f"margin {entry.margin:.2f}",
+        )
+    summary.add_row("Rounds", rounds)
+    if len(result.models) > 1:
+        summary.add_row("Models", _models(result))
+    usage = result.usage
+    spent = _counted(usage.requests, "request")
+    spent += f", {usage.input_tokens} tokens in, {usage.output_tokens} out"
+    summary.add_row("Spent", spent if result.cost is None else f"{spent}, ${result.cost:.4g}")
+    for warning in result.warnings:
+        summary.add_row("Warning", line(warning, style="yellow"))
+    out.print(summary)
+
+
+def _grid() -> Table:
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(overflow="fold")
+    grid.add_column(overflow="fold")
+    return grid
+
+
+def _marked(result: Result[Any]) -> Text:
+    """Show the prose with each claim that did not pass underlined, and marked for plain text."""
+    prose, marked, done = result.prose or result.edited_text or "", Text(), 0
+    for claim in result.claims:
+        if claim.verdict != "supported" and claim.end > claim.start >= done:
+            marked.append(escape_controls(prose[done : claim.start]))
+            marked.append(escape_controls(prose[claim.start : claim.end]), "underline red")
+            marked.append(f" [{claim.verdict}]", "red")
+            done = claim.end
+    return marked.append(escape_controls(prose[done:]))
+
+
+def _claims(claims: Sequence[Claim], sources: Sequence[str]) -> Table:
+    table = _grid()
+    for claim in claims:
+        passed = claim.verdict == "supported"
+        text = line(claim.text, width=70)
+        named = ", ".join(sources[index] for index in claim.sources if index < len(sources))
+        if detail := " ".join(filter(None, (claim.note, named and f"({named})"))):
+            text.append("\n").append_text(line(detail, style="dim"))
+        table.add_row(
+            Text(claim.verdict, "green" if passed else "red"), f"{claim.confidence:.2f}", text
+        )
+    return table
+
+
+def _bars(result: Result[Any], out: Console) -> Table:
+    shown, rest = result.candidates[:_MAX_CANDIDATES], result.candidates[_MAX_CANDIDATES:]
+    rows = [(str(candidate), candidate.votes) for candidate in shown]
+    rows.append((f"({_counted(len(rest), 'other')})", sum(other.votes for other in rest)))
+    rows.append(("(unreadable)", sum(sample.candidate is None for sample in result.samples)))
+    block = "#" if out.options.ascii_only else "█"
+    bars = _grid()
+    for place, (label, votes) in enumerate(rows):
+        if votes:
+            length = max(1, round(_BAR_WIDTH * votes / len(result.samples)))
+            bar = Text(block * length, style="dim" if place else "green")
+            bars.add_row(bar, str(votes), line(label, width=38))
+    return bars
+
+
+def _models(result: Result[Any]) -> Table:
+    models = _grid()
+    for model in result.models:
+        models.add_row(
+            line(model.name),
+            "not asked" if model.entropy is None else f"entropy {model.entropy:.2f}",
+            "chosen" if model.name == result.model else "",
+        )
+    return models
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -5,16 +5,18 @@ from __future__ import annotations
 import json
 import os
 import shlex
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from votive.answers.base import AnswerType
 from votive.cli import options
 from votive.cli.analysis_view import RecordedModels, recorded_names
 from votive.cli.answer_flags import AnswerFlags, Schema
+from votive.cli.dataset_flags import BlankIsRight
 from votive.cli.flag_groups import with_flag_groups
-from votive.cli.review_flags import ReviewFlags
 from votive.cli.terminal import escape_controls
 from votive.errors import ConfigError
 from votive.support.checks import check_number
@@ -22,8 +24,33 @@ from votive.support.safe_writes import same_file
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
+    from votive.storage.recording import Recording
     from votive.strategies.base import Strategy
     from votive.voter import Voter
+
+
+@dataclass(frozen=True)
+class ReviewFlags:
+    review: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Take the gold answers from this sheet of `votive label`."),
+    ] = None
+    blank_is_right: BlankIsRight = False
+
+    def load(self, file: Path, answer: AnswerType[Any] | None) -> Recording:
+        """Load a recording. `file` may also be NAME.review.xlsx, for NAME.recording.jsonl."""
+        from votive.analysis.datasets.review_sheet import reviewed_recording
+        from votive.storage.recording import Recording
+
+        sheet = self.review
+        if sheet is None and file.suffix != ".jsonl" and Path(file.stem).suffix == ".review":
+            sheet, file = file, file.with_name(f"{Path(file.stem).stem}.recording.jsonl")
+        if sheet is not None:
+            return reviewed_recording(file, sheet, answer, self.blank_is_right)
+        if self.blank_is_right:
+            raise ConfigError("--blank-is-right goes with --review FILE.")
+        return Recording.load(file, answer=answer)
+
 
 _ERROR_RATES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
 

@@ -12,7 +12,7 @@ from votive.cli import analysis_view, options
 from votive.cli.analysis_view import AnalysisFlags, RecordedModels, recorded_names
 from votive.cli.answer_flags import AnswerFlags, AnswerName, Schema
 from votive.cli.flag_groups import with_flag_groups
-from votive.cli.model_flags import Prices, prices_for
+from votive.cli.voter_flags import Prices, prices_for
 
 
 @with_flag_groups

@@ -6,27 +6,33 @@ import dataclasses
 import json
 import os
 import shlex
+import sys
+import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from votive.cli import label_view, options
+from votive.cli import options
 from votive.cli.analysis_view import say
 from votive.cli.dataset_flags import Sheet
 from votive.cli.flag_groups import with_flag_groups
+from votive.cli.terminal import escape_controls
 from votive.cli.voter_flags import VoterFlags
 from votive.engine.config import Config
+from votive.engine.progress import Advance, dollars_text, progress_meter
 from votive.errors import BackendError, ConfigError, FileError
 from votive.support.checks import check_count, check_number
 from votive.support.safe_writes import same_file
 from votive.voter import config_of
 
 if TYPE_CHECKING:
-    from votive.labelling.voting import Votes
+    from votive.labelling.job import Votes
+
 
 # An uncalibrated vote of four or more samples reaches this if they all agree.
 _SURE = 0.8
@@ -83,11 +89,9 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Label each row of a table. Run the same command again to resume."""
-    from votive.labelling.estimate import estimate, naming_new_recording
-    from votive.labelling.output import final_rows, write_labelled
+    from votive.labelling.job import estimate, naming_new_recording, vote_on
     from votive.labelling.review import Review
-    from votive.labelling.source import read_source
-    from votive.labelling.voting import vote_on
+    from votive.labelling.table import final_rows, read_source, write_labelled
     from votive.tables.files import check_format
 
     check_count("--review-sample", review_sample, least=int(sample_only))
@@ -107,10 +111,10 @@ def command(
     if dry_run:
         with naming_new_recording():
             plan = dataclasses.asdict(estimate(config, source, asked, record))
-        print(json.dumps(plan, indent=2) if as_json else label_view.plan_text(plan))
+        print(json.dumps(plan, indent=2) if as_json else _plan_text(plan))
         return
     try:
-        with naming_new_recording(), label_view.progress(len(asked)) as advance:
+        with naming_new_recording(), _progress(len(asked)) as advance:
             votes = vote_on(
                 config, asked, record, concurrency=concurrency, budget=budget, advance=advance
             )
@@ -148,7 +152,7 @@ def command(
         ],
         "calibrate": _calibrate_command(record, review, flags, config.names),
     }
-    print(json.dumps(report, indent=2) if as_json else label_view.summary_text(report))
+    print(json.dumps(report, indent=2) if as_json else _summary_text(report))
     failure = next((row.note for row in rows if row.abstain_reason == "failed"), None)
     if problem := votes.stopped or (failure and f"Some rows failed. The first: {failure}"):
         say(f"votive: {problem} Run the same command again for the rest.")
@@ -211,3 +215,72 @@ def _calibrate_command(record: Path, review: Path, flags: VoterFlags, models: Se
         if (value := getattr(flags, name, None)) is not None:
             words += [f"--{name.replace('_', '-')}", str(value)]
     return shlex.join([*words, *(["--probabilities"] if flags.probabilities else [])])
+
+
+_SECONDS_BETWEEN_LINES = 60
+
+
+@contextmanager
+def _progress(total: int) -> Iterator[Advance]:
+    """Show a bar on a terminal. Elsewhere, print a line after each tenth and each minute."""
+    if sys.stderr.isatty():
+        with progress_meter(True, total) as advance:
+            yield advance
+        return
+    done, spent, shown_at = 0, 0.0, time.monotonic()
+
+    def log(dollars: float | None) -> None:
+        nonlocal done, spent, shown_at
+        done, spent = done + 1, spent + (dollars or 0)
+        tenth = done * 10 // total > (done - 1) * 10 // total
+        if tenth or time.monotonic() - shown_at > _SECONDS_BETWEEN_LINES:
+            shown_at = time.monotonic()
+            say(f"{done:,} of {total:,} texts" + (f", {dollars_text(spent)}" if spent else ""))
+
+    yield log
+
+
+def _plan_text(plan: Mapping[str, Any]) -> str:
+    lines = ["The first row's prompt:"]
+    for message in plan["first_prompt"]:
+        lines += [f"  [{message['role']}]", *(f"  {s}" for s in message["content"].split("\n"))]
+    free = {"blank": "blank", "repeated": "repeats", "recorded": "recorded already"}
+    parts = [f"{plan[key]:,} {name}" for key, name in free.items() if plan[key]]
+    lines += ["", f"{plan['rows']:,} rows: {', '.join([*parts, ''])}{plan['to_ask']:,} to ask."]
+    least, most = plan["samples"]
+    if most:
+        span = f"{least:,}" if least == most else f"{least:,} to {most:,}, as the votes go"
+        lines.append(f"Samples: {span}.")
+        sizes = f"{plan['prompt_tokens']:,} tokens a prompt and {plan['reply_tokens']:,} a reply"
+        if plan["dollars"] is None:
+            lines.append(f"Expect about {sizes}. For dollars, give --price IN,OUT.")
+        else:
+            low, high = map(dollars_text, plan["dollars"])
+            lines.append(f"Cost: about {low} to {high}, if there are {sizes}.")
+    return escape_controls("\n".join([*lines, "Nothing was sent or written."]))
+
+
+def _summary_text(report: Mapping[str, Any]) -> str:
+    rest = [f"{n:,} {reason.replace('_', ' ')}" for reason, n in report["unlabelled"].items()]
+    labelled = f"Labelled {report['labelled']:,} of {report['rows']:,} rows"
+    labelled += f", {report['reviewed']:,} of them in review." if report["reviewed"] else "."
+    lines = [labelled + (f" Without a label: {', '.join(rest)}." if rest else "")]
+    if report["spent"] is not None:
+        spent, cost = dollars_text(report["spent"]), dollars_text(report["cost"] or 0)
+        earlier = report["cost"] and report["cost"] > report["spent"] and cost != spent
+        lines.append(f"Spent {spent}" + (f", and {cost} with earlier runs." if earlier else "."))
+    for warning in report["warnings"]:
+        where = "1 row" if warning["rows"] == 1 else f"{warning['rows']:,} rows, such as"
+        lines.append(f"Warning on {where}: {warning['message']}")
+    lines.append(f"Wrote {report['output']}, with the labels under {report['label_column']!r}.")
+    sample = f", and a random sample of {report['sample']:,}" if report["sample"] else ""
+    lines.append(f"Review {report['review']}: {report['unsure']:,} unsure rows to check{sample}.")
+    if report["earlier_review"]:
+        lines.append(f"It has your corrections. The earlier sheet is {report['earlier_review']}.")
+    if not report["calibrated"] and report["sample"]:
+        lines += [
+            "The confidence measures agreement, and is not yet a probability. To calibrate it,",
+            "fill in correct_label for each row with a sample number (ok if right), and run:",
+            f"  {report['calibrate']}",
+        ]
+    return escape_controls("\n".join(lines))

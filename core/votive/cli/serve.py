@@ -41,8 +41,8 @@ def serve_command(
     """Serve Voters as an OpenAI-compatible API."""
     require_extra("serve", "votive serve", "fastapi", "uvicorn")
     from votive.chat.replies import ReplyPolicy
-    from votive.server.listening import create_server, listen
-    from votive.server.settings import ServerSettings
+    from votive.server.app import create_server, listen
+    from votive.server.guard import ServerSettings
 
     settings = ServerSettings(
         host=host,

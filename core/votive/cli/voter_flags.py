@@ -14,12 +14,107 @@ from typing import Annotated, Any
 from typer import Option
 
 import votive
+from votive.answers.base import AnswerType
+from votive.answers.sets import SetAnswerType
+from votive.answers.text import Text
+from votive.backends.base import Backend
+from votive.backends.prices import Price
+from votive.backends.spec import as_backend
 from votive.cli import options
 from votive.cli.answer_flags import AnswerFlags
-from votive.cli.model_flags import ModelFlags
-from votive.cli.worked_examples import read_worked_examples
-from votive.errors import ConfigError
+from votive.errors import ConfigError, FileError
 from votive.voter import Voter
+
+_HOSTED = ("base_url", "api", "reasoning_effort", "requests_per_minute", "tokens_per_minute")
+_SAMPLING = ("top_k", "top_p")
+
+
+Prices = Annotated[
+    list[str] | None,
+    Option(
+        "--price",
+        metavar="IN,OUT[,CACHED]",
+        help="Dollars per million tokens. Give it once, or once for each --model.",
+    ),
+]
+
+
+class ApiName(StrEnum):
+    auto = "auto"
+    chat = "chat"
+    responses = "responses"
+
+
+@dataclass(frozen=True)
+class ModelFlags:
+    model: Annotated[
+        list[str] | None,
+        Option(
+            "--model", "-m", metavar="SPEC", help="openai:NAME or hf:NAME_OR_FOLDER. Repeatable."
+        ),
+    ] = None
+    base_url: Annotated[
+        str | None, Option(metavar="URL", help="Server URL for openai: models.")
+    ] = None
+    api: Annotated[
+        ApiName | None, Option(help="The API of openai: models; by default the one that works.")
+    ] = None
+    reasoning_effort: Annotated[
+        str | None, Option(metavar="LEVEL", help="For openai: models, such as none, low or high.")
+    ] = None
+    requests_per_minute: Annotated[
+        float | None, Option(metavar="N", help="The provider's rate limit, for each model.")
+    ] = None
+    tokens_per_minute: Annotated[
+        float | None, Option(metavar="N", help="The provider's token limit, for each model.")
+    ] = None
+    price: Prices = None
+    top_k: Annotated[
+        int | None, Option(metavar="K", help="Sample from the K likeliest tokens.")
+    ] = None
+    top_p: Annotated[float | None, Option(metavar="P", help="Nucleus sampling's share.")] = None
+
+    def models(self) -> list[Backend[Any]]:
+        """Build the backends that `--model` names. The list is empty without that flag."""
+        specs = self.model or []
+        if not specs and (unused := self._given(*_SAMPLING, "price")):
+            raise ConfigError(f"--{next(iter(unused)).replace('_', '-')} goes with --model.")
+        prices = prices_for(self.price, len(specs))
+        sampling = self._given(*_SAMPLING)
+        return [
+            self.backend(spec, sampling, prices[index] if prices else None)
+            for index, spec in enumerate(specs)
+        ]
+
+    def backend(
+        self, spec: str, sampling: dict[str, Any] | None = None, price: Price | None = None
+    ) -> Backend[Any]:
+        """Build one backend, such as a judge's, with the flags that apply to its provider."""
+        priced = {} if price is None else {"price": price}
+        hosted = self.hosted_settings() | ({"extra_body": sampling} if sampling else {})
+        return as_backend(spec, openai=hosted | priced, hf=(sampling or {}) | priced)
+
+    def hosted_settings(self) -> dict[str, Any]:
+        given = self._given(*_HOSTED)
+        return {name: str(v) if isinstance(v, StrEnum) else v for name, v in given.items()}
+
+    def _given(self, *names: str) -> dict[str, Any]:
+        return {name: value for name in names if (value := getattr(self, name)) not in (None, [])}
+
+
+def prices_for(texts: list[str] | None, models: int) -> list[Price]:
+    """Read `--price` as one price for each model. The list is empty without that flag."""
+    prices = [_price(text) for text in texts or ()]
+    if len(prices) not in (0, 1, models):
+        raise ConfigError(f"Give --price once, or once for each of the {models} models.")
+    return prices * models if len(prices) == 1 else prices
+
+
+def _price(text: str) -> Price:
+    try:
+        return Price(*map(float, text.replace("$", "").split(",")))
+    except (TypeError, ValueError):
+        raise ConfigError(f"--price takes IN,OUT such as 0.75,4.5, not {text!r:.60}.") from None
 
 
 class OnUnsupported(StrEnum):
@@ -179,3 +274,39 @@ class VoterFlags(SamplingFlags):
 
     def _takes_judge(self) -> bool:
         return super()._takes_judge() or self.claims or self.unsupported is not None
+
+
+def read_worked_examples(
+    path: Path,
+    answer: AnswerType[Any] | None,
+    text: Sequence[str] | None = None,
+    gold: str | None = None,
+) -> list[tuple[str, str]]:
+    """Return `(input, answer)` pairs. The columns `text` and `gold` count if the file has them."""
+    from votive.analysis.datasets.question_rows import read_question_table
+    from votive.analysis.datasets.questions import read_questions
+    from votive.tables.files import naming_rows
+    from votive.tables.table import matching_columns
+
+    wanted = {"question": list(text or ()), "gold": [gold] if gold else []}
+    with naming_rows(path):
+        header = read_question_table(path, wanted, None).columns
+    columns = {
+        field: names
+        for field, names in wanted.items()
+        if names and all(matching_columns(name, header) for name in names)
+    }
+    try:
+        rows = read_questions(path, answer=answer or Text(), columns=columns)
+    except FileError as error:
+        # The column flags apply to the questions, so they are no help here.
+        problem, flagged, _ = str(error).partition("Give --question-column")
+        fix = "Name the columns text and label." if flagged else ""
+        raise FileError(problem + fix) from None
+    if unlabelled := [row.question.text for row in rows if not row.gold]:
+        raise FileError(
+            f"The example {unlabelled[0]!r:.60} in {str(path)!r} has no answer. Put one in a "
+            "column named label."
+        )
+    several = isinstance(answer, SetAnswerType)
+    return [(row.question.text, "; ".join(row.gold) if several else row.gold[0]) for row in rows]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from votive.analysis.datasets.review_sheet import ReviewedRow, read_review
 from votive.answers.base import AnswerType
-from votive.labelling.source import Source
+from votive.labelling.table import Source
 from votive.rows import Labelled, answer_text, plain_answer
 from votive.support.safe_writes import replacing
 from votive.tables.delimited import Dialect

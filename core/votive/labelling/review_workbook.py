@@ -15,7 +15,7 @@ from votive.answers.sets import SetAnswerType
 from votive.answers.structured import Structured
 from votive.result import as_text
 from votive.support.safe_writes import replacing
-from votive.tables.excel import BOLD, new_sheet, put
+from votive.tables.workbooks import BOLD, new_sheet, put
 
 _WIDTHS = {"text": 70, "correct_label": 22, "note": 22}
 _WIDEST_LABEL = 36

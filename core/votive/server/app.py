@@ -1,12 +1,14 @@
-"""The routes of `votive serve`."""
+"""The routes of `votive serve`, and the uvicorn server that runs them."""
 
 from __future__ import annotations
 
 import json
+import socket
 import time
 from collections.abc import Mapping
 from typing import Any
 
+import uvicorn
 from fastapi import Depends, FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
@@ -14,13 +16,12 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from votive.chat.adjusting import vote_on
+from votive.errors import ConfigError
 from votive.result import Result
-from votive.server.bodies import AskRequest, ChatRequest
+from votive.server.bodies import AskRequest, ChatRequest, chunks, completion
 from votive.server.chat_calls import asked_question, chat_call
-from votive.server.completions import chunks, completion
 from votive.server.errors import HttpError, json_response
-from votive.server.guard import Guard
-from votive.server.settings import ServerSettings
+from votive.server.guard import Guard, ServerSettings
 from votive.server.voting import Voted, VoteResponse
 from votive.support.version import VERSION
 from votive.voter import Voter
@@ -111,3 +112,27 @@ async def _refusal(request: Request, error: Exception) -> Response:
         error = HttpError(error.status_code, "invalid_request", message, headers=error.headers)
     assert isinstance(error, HttpError)
     return error.response()
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise ConfigError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from None
+    # Connections inherit this. Without it, each response waits 40 ms between its head and body.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def create_server(voters: Mapping[str, Voter], settings: ServerSettings) -> uvicorn.Server:
+    """At a signal, the server takes no more requests, and stops when its votes have ended."""
+    # No access log: a URL may hold a key. Idle connections outlast those in the clients' pools.
+    config = uvicorn.Config(
+        create_app(voters, settings),
+        access_log=False,
+        log_level="warning",
+        ws="none",
+        timeout_keep_alive=75,
+    )
+    return uvicorn.Server(config)

@@ -17,7 +17,7 @@ from votive.message import Message
 from votive.question import Question
 from votive.server.answer_spec import AnswerSpec
 from votive.server.bodies import AskRequest, ChatRequest, VoteOptions
-from votive.server.settings import ServerSettings
+from votive.server.guard import ServerSettings
 from votive.voter import Voter, config_of
 
 _PASSED_ON = {"tools", "tool_choice", "parallel_tool_calls", "response_format", "user"}

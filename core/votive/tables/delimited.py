@@ -10,7 +10,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from votive.tables.cells import cell_text, inert
 from votive.tables.table import (
     HEADER_ROWS,
     BadRowError,
@@ -18,6 +17,8 @@ from votive.tables.table import (
     HeaderRank,
     NewColumns,
     best_header,
+    cell_text,
+    inert,
 )
 
 _DELIMITERS = ",;\t|"

@@ -92,7 +92,7 @@ def check_format(path: Path, table: DataTable | None = None) -> None:
         require_extra("tables", "Parquet", "pyarrow")
     if suffix == ".xlsx":
         require_extra("tables", "Excel", "openpyxl")
-        from votive.tables.excel import check_fits
+        from votive.tables.workbooks import check_fits
 
         if table is not None:
             check_fits(table)
@@ -103,7 +103,7 @@ def write_table(path: Path, table: DataTable, new: NewColumns) -> None:
     suffix = path.suffix.lower()
     with replacing(path, "table") as draft:
         if suffix == ".xlsx":
-            from votive.tables.excel import write_workbook
+            from votive.tables.workbooks import write_workbook
 
             write_workbook(draft, table, new)
         elif suffix == ".parquet":
@@ -120,8 +120,7 @@ def _read_spreadsheet(
     path: Path, name: str, rank: HeaderRank, sheet: str | None, magic: bytes
 ) -> DataTable:
     require_extra("tables", "Reading a workbook", "openpyxl", "python_calamine")
-    from votive.tables.excel import read_workbook
-    from votive.tables.other_spreadsheets import read_spreadsheet
+    from votive.tables.workbooks import read_spreadsheet, read_workbook
 
     other = magic == _OLE or path.suffix.lower() in (".ods", ".xlsb")
     problem = "it is not plain text, nor a workbook that opens without a password"

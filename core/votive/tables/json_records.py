@@ -10,8 +10,14 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import Any
 
-from votive.tables.cells import cell_text
-from votive.tables.table import BadRowError, DataTable, HeaderRank, NewColumns, distinct_names
+from votive.tables.table import (
+    BadRowError,
+    DataTable,
+    HeaderRank,
+    NewColumns,
+    cell_text,
+    distinct_names,
+)
 
 # Between JSON values: spaces, commas, and the comments and fences of a pasted file.
 _BETWEEN = re.compile(r"(?:[\s,\ufeff\x1e]++|(?:#|//|```).*+|/\*(?s:.*?)\*/)*+")

@@ -10,8 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from votive.support.surrogates import encodable
-from votive.tables.cells import cell_text
-from votive.tables.table import DataTable, NewColumns, distinct_names
+from votive.tables.table import DataTable, NewColumns, cell_text, distinct_names
 
 
 def read_parquet(path: Path) -> DataTable:

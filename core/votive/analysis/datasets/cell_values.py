@@ -10,7 +10,7 @@ import tokenize
 from collections.abc import Mapping
 from typing import Any
 
-from votive.tables.cells import cell_text
+from votive.tables.table import cell_text
 
 _LIST = re.compile(r"\[\s*((['\"\d{-]|np\.|array\(|True|False).*)?\]", re.DOTALL)
 _OBJECT = re.compile(r"\{\s*['\"].*\}", re.DOTALL)

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 from votive.analysis.datasets.cell_values import holds_bytes, text_of, unpacked
 from votive.errors import ConfigError
 from votive.storage.contents import FilePath
-from votive.tables.cells import joined_text
 from votive.tables.delimited import Dialect
 from votive.tables.files import read_table
-from votive.tables.table import BadRowError, DataTable, Rank, header_with, plain_name
+from votive.tables.table import BadRowError, DataTable, Rank, header_with, joined_text, plain_name
 
 MAX_BYTES = 100_000_000
 

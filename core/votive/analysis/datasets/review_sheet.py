@@ -28,9 +28,8 @@ from votive.storage.contents import Example, FilePath
 from votive.storage.grading import answer_type, gold_answers
 from votive.storage.journal import read_recording
 from votive.storage.recording import Recording, as_recording
-from votive.tables.cells import without_guard
 from votive.tables.files import naming_rows, read_table
-from votive.tables.table import BadRowError, DataTable, header_with, matching_columns
+from votive.tables.table import BadRowError, DataTable, header_with, matching_columns, without_guard
 
 AGREEMENTS = ("ok", "agree", "✓", "✔")
 

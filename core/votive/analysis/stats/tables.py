@@ -11,9 +11,8 @@ from typing import Any, Literal, NamedTuple
 
 from votive.errors import FileError
 from votive.storage.contents import FilePath, as_path
-from votive.tables.cells import inert
 from votive.tables.files import check_format, write_table
-from votive.tables.table import DataTable
+from votive.tables.table import DataTable, inert
 
 
 class Column(NamedTuple):

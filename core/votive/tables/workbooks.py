@@ -1,4 +1,7 @@
-"""Read and write Excel workbooks with openpyxl. A copy keeps the other sheets and the formats."""
+"""Read and write workbooks. A copy keeps the other sheets and the formats.
+
+openpyxl handles .xlsx. python-calamine reads the values of .xls, .xlsb and .ods files.
+"""
 
 from __future__ import annotations
 
@@ -20,8 +23,14 @@ from openpyxl.utils import get_column_letter
 
 from votive.errors import InputError
 from votive.support.surrogates import encodable
-from votive.tables.cells import cell_text
-from votive.tables.table import HEADER_ROWS, DataTable, HeaderRank, NewColumns, best_header
+from votive.tables.table import (
+    HEADER_ROWS,
+    DataTable,
+    HeaderRank,
+    NewColumns,
+    best_header,
+    cell_text,
+)
 
 MAX_ROWS = 1_048_575
 MAX_CELL_LENGTH = 32_767
@@ -228,3 +237,28 @@ def _split_widths(sheet: Any, last: int) -> None:
 def _width(name: str, values: Sequence[Any]) -> int:
     longest = max((len(cell_text(value)) for value in islice(values, 1000)), default=0)
     return min(max(len(name) + 4, longest + 2), _WIDEST)
+
+
+def read_spreadsheet(path: Path, rank: HeaderRank, sheet_name: str | None) -> DataTable:
+    from python_calamine import CalamineWorkbook
+
+    with path.open("rb") as file:
+        book = CalamineWorkbook.from_filelike(file)
+    grids = {
+        name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+        for name in book.sheet_names
+    }
+    heads = {name: grid[:HEADER_ROWS] for name, grid in grids.items()}
+    name, at = find_sheet(heads, rank, sheet_name)
+    grid, first = (
+        [list(map(_calamine_value, row)) for row in grids[name]],
+        0 if at is None else at + 1,
+    )
+    header = None if at is None else grid[at]
+    return DataTable.from_grid(header, grid[first:], range(first + 1, len(grid) + 1))
+
+
+def _calamine_value(value: Any) -> Any:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return None if value == "" else value

@@ -1,0 +1,162 @@
+"""Vote on each distinct text of a table, resuming from a recording, or estimate the cost first."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from votive.analysis.collecting.planning import SampleNeeds
+from votive.analysis.collecting.pricing import assumed_reply_tokens
+from votive.analysis.comparing.contenders import Contender
+from votive.engine import bulk
+from votive.engine.config import Config
+from votive.engine.model_state import rough_tokens
+from votive.errors import BackendError, ConfigError
+from votive.labelling.table import Source
+from votive.question import Question
+from votive.result import Result
+from votive.rows import Labelled
+from votive.sample import Usage
+from votive.storage.journal import RecordingWriteError, read_index
+from votive.storage.recorder import recorded
+from votive.storage.settings import check_same, settings_of
+
+
+@dataclass
+class Votes:
+    """What a job has found so far. A question that is not in `labels` was never sent."""
+
+    labels: dict[str, Labelled] = field(default_factory=dict)
+    spent: float = 0.0
+    """The dollars that this run's new samples have cost."""
+    cost: float | None = 0.0
+    """The dollars of every answer, with those recorded earlier; None without a price."""
+    warnings: dict[str, str] = field(default_factory=dict)
+    """The first message of each warning code."""
+    warned: Counter[str] = field(default_factory=Counter)
+    stopped: str | None = None
+    """Why the job ended early, as a sentence."""
+
+    def add(self, id: str, outcome: bulk.Outcome) -> None:
+        if isinstance(outcome, BackendError) and bulk.stops_job(outcome):
+            if self.stopped is not None:
+                return
+            self.stopped = str(outcome)
+        self.labels[id] = Labelled.of(outcome)
+        if isinstance(outcome, Result):
+            known = self.cost is not None and outcome.cost is not None
+            self.cost = (self.cost or 0) + (outcome.cost or 0) if known else None
+            for code, message in {w.code: w.message for w in outcome.warnings}.items():
+                self.warnings.setdefault(code, message)
+                self.warned[code] += 1
+
+
+def vote_on(
+    config: Config,
+    texts: Mapping[str, str],
+    record: Path,
+    *,
+    concurrency: int | None,
+    budget: float | None,
+    advance: Callable[[float | None], None],
+) -> Votes:
+    """Vote on `texts`. No new one starts once `budget` dollars are spent.
+
+    `advance` is called after each, with the dollars spent since its last call.
+    """
+    width, votes = bulk.checked_concurrency(config, concurrency), Votes()
+    if budget is not None:
+        _check_priced(config)
+    with recorded(config, record) as job:
+
+        def questions() -> Iterator[Question]:
+            for id, text in texts.items():
+                if votes.stopped is None and budget is not None and job.spent >= budget:
+                    votes.stopped = f"The budget of ${budget:g} is spent."
+                if votes.stopped is not None:
+                    return
+                yield Question(text, id=id)
+
+        with closing(job.run(questions(), width, False)) as outcomes:
+            for outcome, id in zip(outcomes, texts, strict=False):
+                if isinstance(outcome, RecordingWriteError):
+                    raise outcome
+                votes.add(id, outcome)
+                before, votes.spent = votes.spent, job.spent
+                advance(votes.spent - before)
+    return votes
+
+
+def _check_priced(config: Config) -> None:
+    for model in config.models:
+        if model.cost_of(Usage(requests=1, input_tokens=1000, output_tokens=1000)) is None:
+            raise ConfigError(f"--budget needs the price of {model.name}. Give --price IN,OUT.")
+
+
+@dataclass(frozen=True)
+class Estimate:
+    rows: int
+    blank: int
+    repeated: int
+    recorded: int
+    """The number of distinct texts that have samples in the recording."""
+    to_ask: int
+    samples: tuple[int, int]
+    """The fewest and the most samples that those will draw."""
+    prompt_tokens: int
+    reply_tokens: int
+    dollars: tuple[float, float] | None
+    """From the fewest samples in one request each, to the most in a request per sample."""
+    first_prompt: list[dict[str, str]]
+
+
+@contextmanager
+def naming_new_recording() -> Iterator[None]:
+    """Add the flags that would help to the error about a recording with other settings."""
+    try:
+        yield
+    except ConfigError as error:
+        if "record to a new file" not in str(error):
+            raise
+        raise ConfigError(f"{str(error).rstrip('.')}, with --record FILE or another -o.") from None
+
+
+def estimate(config: Config, source: Source, asked: Mapping[str, str], record: Path) -> Estimate:
+    index = read_index(record) if record.is_file() else None
+    if index is not None and index.has_samples:
+        check_same(index.reader.recording.settings, settings_of(config), record)
+    left = [text for id, text in asked.items() if not (index and index.has_begun(id))]
+    first = next(iter(source.texts.values()))
+    messages = config.checked_request(Question(first)).messages
+    shared = sum(rough_tokens(message.content) for message in messages) - rough_tokens(first)
+    prompt = shared + sum(map(rough_tokens, left)) // max(len(left), 1)
+    reply = assumed_reply_tokens(config, config.reasoning)
+    named = zip(config.names, config.models, strict=True)
+    scorers = [name for name, model in named if "options" in model.supports]
+    contender = Contender(config.strategy, config.names, config.reasoning)
+    sure, more, _ = SampleNeeds([contender], scorers if config.answer.labels else ()).beyond({})
+    least, most = sure.total(), sure.total() + more
+
+    def prices(samples: int) -> list[float]:
+        usage = Usage(requests=1, input_tokens=prompt, output_tokens=samples * reply)
+        return [p for model in config.models if (p := config.price(model, usage)) is not None]
+
+    dollars = None
+    if len(prices(1)) == len(config.models):
+        dollars = len(left) * min(prices(least)), len(left) * most * max(prices(1))
+    blank = source.ids.count(None)
+    return Estimate(
+        rows=len(source.ids),
+        blank=blank,
+        repeated=len(source.ids) - blank - len(source.texts),
+        recorded=len(asked) - len(left),
+        to_ask=len(left),
+        samples=(least * len(left), most * len(left)),
+        prompt_tokens=prompt,
+        reply_tokens=reply,
+        dollars=dollars,
+        first_prompt=[{"role": message.role, "content": message.content} for message in messages],
+    )
