@@ -193,3 +193,14 @@ def test_the_stored_file_of_format_1_opens():
     assert voter.strategy == MajorityVote(8, stop=Lead(3))
     assert (voter.models[0].name, voter.settings["task"]) == ("small", "Which team?")
     assert voter.answer.read("Answer: B") == "shipping"
+
+
+def test_a_class_that_moves_to_another_module_is_still_saved_whole(tmp_path, monkeypatch):
+    for kind in (votive.Number, votive.MajorityVote, votive.Lead, votive.OpenAIBackend):
+        monkeypatch.setattr(kind, "__module__", "votive.elsewhere")
+    strategy, path = votive.MajorityVote(7, stop=votive.Lead(3)), tmp_path / "voter.json"
+    model = votive.OpenAIBackend("m", base_url="http://127.0.0.1:9/v1")
+    Voter(model, answer=votive.Number(), strategy=strategy).save(path)
+    loaded = Voter.load(path)
+    assert (type(loaded.answer), loaded.strategy) == (votive.Number, strategy)
+    assert type(loaded.models[0]) is votive.OpenAIBackend

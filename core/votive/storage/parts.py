@@ -23,19 +23,20 @@ from votive.strategies.base import Strategy
 
 Spec = dict[str, Any]
 
-_BACKENDS = {
-    "openai": ("votive.backends.openai.backend", "OpenAIBackend"),
-    "hf": ("votive.backends.huggingface.backend", "HuggingFaceBackend"),
-}
+# Each table maps the type that a file names to the class's public name, so a class may move.
+_BACKENDS = {"openai": "OpenAIBackend", "hf": "HuggingFaceBackend"}
 _STRATEGIES = {
-    "AdaptiveTemperature": "votive.strategies.adaptive",
-    "BetaPosterior": "votive.strategies.stopping",
-    "Cascade": "votive.strategies.cascade",
-    "EntropySelection": "votive.strategies.entropy",
-    "Lead": "votive.strategies.stopping",
-    "MajorityVote": "votive.strategies.majority",
-    "RoutedVote": "votive.strategies.routed",
-    "WeightedVote": "votive.strategies.weighted",
+    name: name
+    for name in (
+        "AdaptiveTemperature",
+        "BetaPosterior",
+        "Cascade",
+        "EntropySelection",
+        "Lead",
+        "MajorityVote",
+        "RoutedVote",
+        "WeightedVote",
+    )
 }
 
 
@@ -45,14 +46,12 @@ class NotStoredError(Exception):
 
 def describe_model(model: Backend[Any] | str) -> Spec:
     backend = as_backend(model)
-    kind = type(backend)
-    spec = backend.for_saving() if (kind.__module__, kind.__name__) in _BACKENDS.values() else None
+    spec = backend.for_saving() if _is_one_of(_BACKENDS, backend) else None
     return spec or _own(backend) | {"name": backend.name}
 
 
 def build_model(spec: Spec) -> Backend[Any]:
     kind, settings = _split(spec, _BACKENDS)
-    module, name = _BACKENDS[kind]
     if kind == "hf" and (risky := settings_that_run_code(settings)):
         raise ConfigError(
             f"It sets {', '.join(risky):.120}, which could run code. Build that model yourself, "
@@ -60,7 +59,7 @@ def build_model(spec: Spec) -> Backend[Any]:
         )
     if kind == "openai":
         settings = with_safe_key(settings)
-    backend: Backend[Any] = getattr(importlib.import_module(module), name)(**settings)
+    backend: Backend[Any] = _public(_BACKENDS[kind])(**settings)
     return backend
 
 
@@ -87,13 +86,12 @@ def build_answer(spec: Spec) -> AnswerType[Any]:
 
 def describe_strategy(strategy: Any) -> Spec:
     """Describe a strategy, or the stop rule within one."""
-    kind = type(strategy)
-    if _STRATEGIES.get(kind.__name__) != kind.__module__:
+    if not _is_one_of(_STRATEGIES, strategy):
         return _own(strategy)
     settings = {field.name: getattr(strategy, field.name) for field in dataclasses.fields(strategy)}
     if settings.get("stop") is not None:
         settings["stop"] = describe_strategy(settings["stop"])
-    return {"type": kind.__name__, **settings}
+    return {"type": type(strategy).__name__, **settings}
 
 
 def build_strategy(spec: Spec) -> Strategy:
@@ -102,7 +100,7 @@ def build_strategy(spec: Spec) -> Strategy:
         settings["stop"] = build_strategy(settings["stop"])
     if "clamp" in settings:
         settings["clamp"] = tuple(settings["clamp"])
-    strategy: Strategy = getattr(importlib.import_module(_STRATEGIES[kind]), kind)(**settings)
+    strategy: Strategy = _public(kind)(**settings)
     return strategy
 
 
@@ -113,6 +111,16 @@ def describe_claims(claims: ClaimCheck) -> Spec:
 
 def build_claims(spec: Spec) -> ClaimCheck:
     return ClaimCheck.from_saving(spec, build_model(spec["judge"]) if "judge" in spec else None)
+
+
+def _public(name: str) -> Any:
+    return getattr(importlib.import_module("votive"), name)
+
+
+def _is_one_of(known: Mapping[str, str], part: object) -> bool:
+    """Tell if `part` is of one of these classes, and not of a user's subclass or namesake."""
+    kind = type(part)
+    return kind.__name__ in known.values() and _public(kind.__name__) is kind
 
 
 def _own(part: object) -> Spec:
