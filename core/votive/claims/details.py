@@ -13,7 +13,8 @@ from functools import cached_property
 from votive.answers.details import Detail, details, mentioned
 from votive.answers.semantic.quantities import QuantitySet, quantities
 from votive.answers.semantic.words import stems
-from votive.claims.passages import unaccented, without_citations
+from votive.claims.citations import without_citations
+from votive.claims.passages import unaccented
 from votive.parsing.markup import normal_forms
 from votive.parsing.numerals import numerals
 from votive.parsing.tokens import NUMBER, tokens

@@ -1,70 +1,18 @@
-"""The passages behind a reply: how it cites them, and which of their parts concern a claim."""
+"""Split a passage into windows that fit a judge, and find the parts that concern a claim."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate, pairwise
 
 from votive.answers.semantic.words import stems
+from votive.claims.citations import without_label
 from votive.claims.sentences import Span, sentence_spans
 from votive.parsing.languages import UNSPACED
 from votive.parsing.tokens import tokens
-
-_WORD = r"(?i:source|doc(?:ument)?|passage|context|ref(?:erence)?|quelle|fuente|来源|文档|出典)s?"
-_NUMBER = rf"(?:{_WORD}[ :#_]{{0,2}})?\d{{1,3}}"
-_NUMBERS = rf"{_NUMBER}(?: ?(?:[,;，、&–-]|and) ?{_NUMBER}){{0,20}}"
-CITATION = (
-    rf"\[\^?{_NUMBERS}\](?:\([^()\s]{{1,300}}\))?|【{_NUMBERS}(?:†[^【】]{{0,80}})?】"
-    rf"|\((?:see )?(?={_WORD}){_NUMBERS}\)"
-)
-"""Matches `[1]`, `[1, 3]`, `[^2]`, `[Source 2]`, `(Document 2)` and `【2】`."""
-
-_IN_WORDS = (
-    rf"(?i:according to|as (?:stated|noted|mentioned) in|per) (?={_WORD}|\[)\[?{_NUMBERS}\]?,? ?"
-    rf"|\A(?={_WORD}){_NUMBERS} (?:says|states|notes|mentions)(?: that)? "
-)
-# Brackets in code are an index.
-_CODE_OR_CITATION = re.compile(rf"(?P<code>`[^`\n]*+`)|{_IN_WORDS}|[ \t]?(?:{CITATION})")
-_LABEL = re.compile(rf"\s*(?:\[(?:{_WORD} ?)?(\d{{1,3}})\]|{_WORD} ?#?(\d{{1,3}})[ \t]*[:\n])")
-
-
-def cited_numbers(text: str) -> tuple[int, ...]:
-    """Return the numbers that `text` cites, with ranges written out."""
-    numbers: list[int] = []
-    for match in _CODE_OR_CITATION.finditer(text):
-        if not match["code"]:
-            listed = re.split(r"†|\]\(", match[0])[0]
-            for first, last in re.findall(r"(\d+)(?: ?[–-] ?(\d+))?", listed):
-                numbers += range(int(first), max(int(first), int(last or 0)) + 1)
-    return tuple(dict.fromkeys(numbers))
-
-
-def without_citations(text: str) -> str:
-    return _CODE_OR_CITATION.sub(lambda match: match["code"] or "", text)
-
-
-def numbered(passages: Sequence[str]) -> dict[int, int]:
-    """Map each number that a reply may cite to the index of its passage.
-
-    Passages that open with their own labels, such as "Source 3:", go by those. Others count from 1.
-    """
-    labels = {
-        int(label[1] or label[2]): index
-        for index, passage in enumerate(passages)
-        if (label := _LABEL.match(passage))
-    }
-    if len(labels) == sum(bool(passage.strip()) for passage in passages):
-        return labels
-    return {index + 1: index for index in range(len(passages))}
-
-
-def without_label(passage: str) -> str:
-    label = _LABEL.match(passage)
-    return passage[label.end() :] if label else passage
-
 
 _LONGEST_SENTENCE = 500
 _MOST_SENTENCES = 30

@@ -10,7 +10,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from votive.claims.passages import CITATION, cited_numbers, terms, without_citations
+from votive.claims.citations import CITATION, cited_numbers, without_citations
+from votive.claims.passages import terms
 from votive.claims.sentences import Span, sentence_spans, trimmed
 from votive.parsing.languages import any_of, phrases
 from votive.parsing.refusals import refuses
