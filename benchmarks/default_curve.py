@@ -60,7 +60,7 @@ def main(data):
     pool = cache(lambda name: load_pool(data, name))
     rows = {name: training_rows(pool(name)) for name in POOLS}
     shipped = fit(list(rows.values()))
-    print(f"OPEN = {shipped.curve!r}\nCHOICE = {shipped.choice_curve!r}\n")
+    print(f"DEFAULT_OPEN = {shipped.curve!r}\nDEFAULT_CHOICE = {shipped.choice_curve!r}\n")
     table = []
     for name in POOLS:
         left_out = fit([own for other, own in rows.items() if other != name])

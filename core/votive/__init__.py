@@ -23,11 +23,10 @@ from votive.question import Question
 from votive.result import Candidate, Claim, Result, Tally
 from votive.sample import Caveat, Sample, ToolCall, Usage
 from votive.strategies.adaptive import AdaptiveTemperature
-from votive.strategies.base import Strategy, Verdict
+from votive.strategies.base import Ballot, Order, Strategy, Verdict, Votes
 from votive.strategies.entropy import EntropySelection
 from votive.strategies.majority import MajorityVote
 from votive.strategies.stopping import BetaPosterior, Lead, StopRule
-from votive.strategies.votes import Ballot, Order, Votes
 from votive.support.images import Image
 from votive.support.version import VERSION as _VERSION
 

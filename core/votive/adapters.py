@@ -15,15 +15,11 @@ from votive.backends.replies import Reply, make_sample, nested, read_finish_reas
 from votive.backends.response_formats import ollama_format
 from votive.backends.responses_api import read_response, responses_input, responses_parameters
 from votive.backends.routes import Route
-from votive.chat.chat import ChatCall
-from votive.chat.metadata import vote_metadata
-from votive.chat.passages import check_passages_from, find_passages
-from votive.chat.replies import ReplyPolicy, ShownReply
+from votive.chat.arguments import build_voter, check_passages_from, find_passages
+from votive.chat.call import AnyReply, ChatCall, read_tool_choice, with_tools
+from votive.chat.replies import ReplyPolicy, ShownReply, usage_by_model, vote_metadata
 from votive.chat.streaming import check_stream_first
-from votive.chat.tool_choice import AnyReply, read_tool_choice, with_tools
 from votive.chat.tools import ToolArguments, tool_report
-from votive.chat.usage import usage_by_model
-from votive.chat.voters import build_voter
 from votive.engine.traffic import WrapperBackend
 from votive.support.checks import check_count, require_extra
 

@@ -14,8 +14,7 @@ from votive.answers.base import AnswerType
 from votive.answers.text import Text
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
-from votive.engine.config import Config
-from votive.engine.task import checked_examples
+from votive.engine.config import Config, checked_examples
 from votive.errors import ConfigError
 from votive.events import Event
 from votive.question import Chat, Question, as_question

@@ -1,9 +1,8 @@
 import pytest
 
-from votive.confidence.agreement import agreement
+from votive.confidence.settle import agreement
 from votive.result import Evidence
-from votive.strategies.base import Verdict, evidence_for
-from votive.strategies.votes import Ballot, Votes
+from votive.strategies.base import Ballot, Verdict, Votes, evidence_for
 
 VOTES = Votes(("a",), tuple(Ballot(0, choice) for choice in (0, 0, 0, 1, 1, None)))
 

@@ -1,18 +1,24 @@
-"""Decide what a drop-in chat component shows for a Result."""
+"""Turn a Result into what a component gives its user: the reply, its metadata and its usage."""
 
 from __future__ import annotations
 
+import json
 import uuid
 from dataclasses import dataclass
+from enum import Enum
+from numbers import Number
 from typing import Any
 
 from votive.answers.base import AnswerType
+from votive.answers.sets import SetAnswerType
 from votive.backends.abstaining import ABSTAIN_MESSAGE
-from votive.chat.metadata import vote_metadata
+from votive.backends.base import Backend
+from votive.backends.spec import as_backend
 from votive.errors import ConfigError
 from votive.parsing.prose import declining_prose
-from votive.result import Result
-from votive.sample import Caveat, Sample, ToolCall
+from votive.result import Result, as_text
+from votive.sample import Caveat, Sample, ToolCall, Usage
+from votive.voter import Voter, config_of
 
 
 @dataclass(frozen=True)
@@ -113,3 +119,55 @@ def _own_words(result: Result[Any]) -> str:
     if winner is not None and winner.refused and winner.finish_reason not in (None, "refusal"):
         return ""  # what came before a content filter stopped the reply is no refusal
     return declining_prose(result.text)
+
+
+_TOP_LEVEL_KEYS = ("answer", "confidence", "calibrated", "abstained", "abstain_reason", "cost")
+_WHERE_PRESENT = ("claims", "field_agreement", "not_compared")
+
+
+def vote_metadata(result: Result[Any], answer: AnswerType[Any] | None = None) -> dict[str, Any]:
+    """Describe a Result in JSON values, for the metadata of a framework's message or response.
+
+    Metadata is streamed, logged and checkpointed, so it holds no words of a losing sample. The
+    samples are left out. A losing candidate keeps its votes, but its answer only if that is one of
+    the options of the `answer` type. In a vote that some answer won, numbers and tool calls are
+    kept too, so that a person can review what was proposed.
+    """
+    vote = json.loads(result.model_dump_json(exclude={"samples", "text", "edited_text"}))
+    fixed_options = answer is not None and answer.option_count is not None
+    answered = result.abstain_reason in (None, "low_confidence", "unsupported")
+    calls = {sample.candidate for sample in result.samples if sample.tool_calls}
+    for place, candidate in enumerate(result.candidates):
+        is_option = isinstance(candidate.answer, Enum) or (
+            fixed_options and not isinstance(candidate.answer, list)
+        )
+        is_value = isinstance(candidate.answer, Number) or place in calls
+        if not (is_option or (answered and (place == 0 or is_value))):
+            vote["candidates"][place]["answer"] = None
+    if isinstance(answer, SetAnswerType) and not fixed_options and result.candidates:
+        kept = set(map(as_text, result.candidates[0].answer or ()))
+        vote["field_agreement"] = {k: v for k, v in vote["field_agreement"].items() if k in kept}
+    return {
+        **{name: vote[name] for name in _TOP_LEVEL_KEYS},
+        "warnings": [warning.code for warning in result.warnings],
+        **{name: vote[name] for name in _WHERE_PRESENT if vote[name]},
+        "vote": vote,
+    }
+
+
+def usage_by_model(
+    voter: Voter, result: Result[Any], answer: AnswerType[Any] | None = None
+) -> list[tuple[Backend[Any], Usage]]:
+    """Return each model that answered a request, judges included, with what it spent.
+
+    `answer` is the question's own answer type, if it has one. The parts add up to `result.usage`.
+    """
+    spent = [(model, r.usage) for model, r in zip(voter.models, result.models, strict=False)]
+    config = config_of(voter)
+    askers = (config.claims, answer or voter.answer)
+    named = [*(asker and asker.judge_model for asker in askers), config.reader]
+    for report in result.judges:
+        judges = (as_backend(model) for model in named if model)
+        judge = next((model for model in judges if model.name == report.name), voter.models[0])
+        spent.append((judge, report.usage))
+    return [(model, usage) for model, usage in spent if usage.requests or usage.total_tokens]

@@ -7,10 +7,9 @@ import re
 from typing import Any
 
 from votive.backends.base import Batch
-from votive.chat.metadata import vote_metadata
-from votive.chat.passages import warn_if_not_found
-from votive.chat.replies import ReplyPolicy, ShownReply
-from votive.confidence.agreement import agreement
+from votive.chat.arguments import warn_if_not_found
+from votive.chat.replies import ReplyPolicy, ShownReply, vote_metadata
+from votive.confidence.settle import agreement
 from votive.errors import ConfigError
 from votive.parsing.thinking import visible
 from votive.question import Question

@@ -23,8 +23,8 @@ from votive.cli.dataset_flags import Sheet
 from votive.cli.flag_groups import with_flag_groups
 from votive.cli.terminal import escape_controls
 from votive.cli.voter_flags import VoterFlags
+from votive.engine.bulk import Advance, dollars_text, progress_meter
 from votive.engine.config import Config
-from votive.engine.progress import Advance, dollars_text, progress_meter
 from votive.errors import BackendError, ConfigError, FileError
 from votive.support.checks import check_count, check_number
 from votive.support.safe_writes import same_file

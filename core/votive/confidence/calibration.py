@@ -11,9 +11,15 @@ from typing import Any, Self, overload
 
 from pydantic import Field, model_validator
 
-from votive.confidence import default_curve
-from votive.confidence.curve import Curve, Level, fit_curve
-from votive.confidence.labelled import paired
+from votive.confidence.curve import (
+    DEFAULT_CHOICE,
+    DEFAULT_HIGHEST,
+    DEFAULT_OPEN,
+    Curve,
+    Level,
+    fit_curve,
+)
+from votive.confidence.fitting import paired
 from votive.confidence.promise import RISK, Promise, aimed_levels, safe_levels
 from votive.confidence.signals import Signal, fit_signals, offset_of
 from votive.errors import InputError
@@ -77,8 +83,8 @@ class Calibration(Frozen):
             strategy="",
             questions=0,
             waited=False,
-            curve=default_curve.OPEN,
-            choice_curve=default_curve.CHOICE,
+            curve=DEFAULT_OPEN,
+            choice_curve=DEFAULT_CHOICE,
             levels=(),
         )
 
@@ -174,7 +180,7 @@ class Calibration(Frozen):
     @property
     def highest(self) -> float:
         """Return the highest probability that it gives."""
-        return self.curve(self.levels[0].lead) if self.levels else default_curve.HIGHEST
+        return self.curve(self.levels[0].lead) if self.levels else DEFAULT_HIGHEST
 
     def threshold_for(self, max_error: float, guarantee: bool = True) -> float:
         """Return a `min_confidence` that keeps the error rate at or below `max_error`.
@@ -267,7 +273,7 @@ def _starting_curve(votes: Sequence[Evidence]) -> Curve | None:
     if len(votes) >= _MANY_LABELS or any(vote.claims is not None for vote in votes):
         return None
     choices = sum(bool(vote.options) for vote in votes)
-    return default_curve.CHOICE if 2 * choices > len(votes) else default_curve.OPEN
+    return DEFAULT_CHOICE if 2 * choices > len(votes) else DEFAULT_OPEN
 
 
 def _levels(leads: Iterable[tuple[float, bool]]) -> tuple[Level, ...]:

@@ -12,7 +12,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from votive.confidence.logistic import Point, Prior, fit_logistic, sigmoid
+from votive.confidence.fitting import Point, Prior, fit_logistic, sigmoid
 from votive.result import Evidence
 from votive.sample import Frozen
 
@@ -117,3 +117,11 @@ def _near(points: Sequence[Point], start: Curve) -> tuple[float, float]:
         trust * a + (1 - trust) * b for a, b in zip(near.weights, far.weights, strict=True)
     )
     return height - slope * middle, slope
+
+
+# The curves of `Calibration.default()`, as `python -m benchmarks.default_curve` fits them.
+DEFAULT_OPEN = Curve(intercept=-0.33, slope=4.25, per_log_sample=-0.08)
+DEFAULT_CHOICE = Curve(intercept=0.08, slope=1.66, per_log_sample=-0.205)
+
+DEFAULT_HIGHEST = 0.99
+"""The curves go higher, but no vote is that safe on questions that nobody has checked."""

@@ -16,7 +16,7 @@ from typing import Annotated, Literal
 from pydantic import Field, FiniteFloat
 
 from votive.confidence.curve import Curve, stretch
-from votive.confidence.logistic import Point, Prior, fit_logistic
+from votive.confidence.fitting import Point, Prior, fit_logistic
 from votive.result import Evidence
 from votive.sample import Frozen
 

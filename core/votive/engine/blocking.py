@@ -9,10 +9,10 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from votive.engine.call import Outcome
 from votive.engine.dispatch import Dispatch
 from votive.engine.flight import Flight
 from votive.engine.limits import Limits
+from votive.engine.model_state import Outcome
 from votive.judging import Compute
 from votive.support.threads import spawn
 

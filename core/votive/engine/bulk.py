@@ -3,28 +3,47 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Mapping, Sized
+from collections import deque
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sized,
+)
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import aclosing, contextmanager
-from typing import Any, TypeVar
+from functools import partial
+from itertools import islice
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from votive.engine.config import Config
 from votive.engine.emitter import logger
-from votive.engine.progress import Progress as Progress
-from votive.engine.progress import progress_meter
 from votive.engine.run import arun_question, run_question
 from votive.engine.traffic import unwrapped
-from votive.engine.window import Outcome as Outcome
-from votive.engine.window import in_order, in_order_async
 from votive.errors import BackendError, BatchError, InputError
 from votive.question import Question, as_question
 from votive.result import Result
 from votive.sample import Usage
 from votive.support.checks import check_count
-from votive.support.threads import in_thread
+from votive.support.threads import in_thread, spawn
+
+if TYPE_CHECKING:
+    import asyncio
+
 
 Item = TypeVar("Item")
+Task = TypeVar("Task", bound="Future[Outcome] | asyncio.Future[Outcome]")
+Outcome = Result[Any] | Exception
 Keep = Callable[[int, Outcome], None]
+Progress = bool | Callable[[int, int | None], None]
+Advance = Callable[[float | None], None]
 
+# How far work may run ahead of one slow question, where the source's length is not known.
+_LOOKAHEAD = 4096
 _REMOTE_CONCURRENCY = 8
 _STOPPING_CAUSES = ("bad_key", "no_credit", "unknown_model", "unavailable")
 
@@ -214,3 +233,131 @@ def kept_if_interrupted(total: int) -> Iterator[Keep]:
                 "`results`, which is sys.last_value.results in a notebook."
             )
         raise
+
+
+def in_order(
+    ask: Callable[[Item], Outcome],
+    items: Iterable[Item],
+    concurrency: int,
+    advance: Callable[[Outcome], None],
+    total: int | None,
+) -> Generator[Outcome, None, None]:
+    if concurrency == 1:
+        for item in items:
+            outcome = ask(item)
+            advance(outcome)
+            yield outcome
+        return
+    jobs = (spawn(partial(ask, item)) for item in items)
+    window = _Window(jobs, concurrency, advance, total)
+    while running := window.fill():
+        yield from window.settle(wait(running, return_when=FIRST_COMPLETED).done)
+
+
+async def in_order_async(
+    ask: Callable[[Item], Awaitable[Outcome]],
+    items: Iterable[Item],
+    concurrency: int,
+    advance: Callable[[Outcome], None],
+    total: int | None,
+) -> AsyncGenerator[Outcome, None]:
+    import asyncio
+
+    jobs = (asyncio.ensure_future(ask(item)) for item in items)
+    window = _Window(jobs, concurrency, advance, total)
+    try:
+        while running := window.fill():
+            done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+            for outcome in window.settle(done):
+                yield outcome
+    finally:
+        for task in window.running:
+            task.cancel()
+        if window.running:
+            await asyncio.wait(window.running)
+
+
+class _Window(Generic[Task]):
+    """Tracks the questions started but not yet yielded. Taking from `jobs` starts one."""
+
+    def __init__(
+        self,
+        jobs: Iterator[Task],
+        concurrency: int,
+        advance: Callable[[Outcome], None],
+        total: int | None,
+    ) -> None:
+        self.running: set[Task] = set()
+        self._queue: deque[Task] = deque()
+        self._jobs = jobs
+        self._concurrency = concurrency
+        self._advance = advance
+        self._most_ahead = max(total or 0, _LOOKAHEAD, 2 * concurrency)
+        self._error: Exception | None = None
+
+    def fill(self) -> set[Task]:
+        """Start what there is room for, and return all that is running.
+
+        If reading the items fails, that is raised after the questions that were already paid for.
+        """
+        ahead = self._most_ahead - len(self._queue)
+        try:
+            for job in islice(self._jobs, min(self._concurrency - len(self.running), ahead)):
+                self._queue.append(job)
+                self.running.add(job)
+        except Exception as error:
+            self._error = error
+        if self._error is not None and not self.running:
+            raise self._error
+        return self.running
+
+    def settle(self, done: Iterable[Task]) -> Iterator[Outcome]:
+        """Mark these jobs as done, and yield the outcomes that are next in order."""
+        for job in done:
+            self.running.remove(job)
+            self._advance(job.result())
+        while self._queue and self._queue[0] not in self.running:
+            yield self._queue.popleft().result()
+
+
+@contextmanager
+def progress_meter(progress: Progress, total: int | None) -> Iterator[Advance]:
+    """Yield the function to call when a question has ended, with its dollars if they are known."""
+    if progress is True:
+        with _bar(total) as advance:
+            yield advance
+        return
+    done = 0
+
+    def count(dollars: float | None) -> None:
+        nonlocal done
+        done += 1
+        if callable(progress):
+            progress(done, total)
+
+    yield count
+
+
+def dollars_text(dollars: float) -> str:
+    return f"${dollars:,.2f}" if dollars >= 1 else f"${dollars:.4f}"
+
+
+@contextmanager
+def _bar(total: int | None) -> Iterator[Advance]:
+    from rich import progress as bars
+    from rich.console import Console
+
+    cost = bars.TextColumn("{task.fields[cost]}")
+    columns = (*bars.Progress.get_default_columns(), bars.MofNCompleteColumn(), cost)
+    with bars.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
+        task = bar.add_task("Voting", total=total, cost="")
+        spent, complete = 0.0, True
+
+        def advance(dollars: float | None) -> None:
+            nonlocal spent, complete
+            spent, complete = spent + (dollars or 0), complete and dollars is not None
+            amount = dollars_text(spent)
+            shown = "" if not spent else amount if complete else f"at least {amount}"
+            bar.update(task, advance=1, cost=shown)
+
+        yield advance

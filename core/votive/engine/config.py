@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import threading
 from collections import Counter
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol
@@ -13,15 +13,16 @@ from typing import TYPE_CHECKING, Any, Protocol
 from votive.answers.base import AnswerType
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
-from votive.confidence.agreement import agreement
+from votive.confidence.settle import agreement
 from votive.engine.limits import TYPICAL_REQUEST, Limits, check_priced
-from votive.engine.resting import Resting
-from votive.engine.task import Examples, check_readable, example_turns, task_messages
+from votive.engine.traffic import Resting
 from votive.errors import ConfigError, InputError
 from votive.events import Event
 from votive.judging import Compute, Consult
+from votive.message import Message
+from votive.parsing.final_answer import final_answer
 from votive.question import Question, check_answer_type
-from votive.result import Evidence, Result
+from votive.result import Evidence, Result, as_text
 from votive.sample import Usage
 from votive.strategies.base import Strategy
 from votive.support.checks import check_count, check_number
@@ -29,6 +30,7 @@ from votive.support.scalars import make_plain
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
+
 
 _NOTHING = Usage.model_construct()
 
@@ -241,3 +243,65 @@ class Config:
                 f"min_confidence={min_confidence} can never be reached: even a unanimous vote of "
                 f"{budget} samples gives {best:.3f}. Lower it, or allow more samples."
             )
+
+
+Examples = tuple[tuple[str, str], ...]
+
+
+def checked_examples(examples: object) -> Examples:
+    """Return `(input, answer)` pairs of strings, from pairs or from a dict of inputs to answers."""
+    pairs = examples.items() if isinstance(examples, Mapping) else examples
+    if isinstance(pairs, str) or not isinstance(pairs, Iterable):
+        raise ConfigError(f"examples must be (input, answer) pairs, not {examples!r:.80}.")
+    checked = []
+    for pair in pairs:
+        match pair:
+            case (str(text), answer) if text.strip() and as_text(answer).strip():
+                checked.append((text, as_text(answer)))
+            case _:
+                raise ConfigError(f"An example must be an (input, answer) pair, not {pair!r:.80}.")
+    return tuple(checked)
+
+
+def example_turns(examples: Examples, answer: AnswerType[Any], reasoning: bool) -> list[Message]:
+    """Write the examples as a chat, with each reply in the form that `answer` asks for."""
+    marked = reasoning and "Answer:" in answer.instruct(reasoning=True, grounded=False)
+    turns = []
+    for text, given in examples:
+        reply = f"Answer: {given}" if marked and final_answer(given) is None else given
+        turns += [Message("user", text), Message("assistant", reply)]
+    return turns
+
+
+def check_readable(examples: Examples, answer: AnswerType[Any], reasoning: bool) -> None:
+    """Refuse an example that would teach the model to give a reply that cannot vote."""
+    replies = example_turns(examples, answer, reasoning)[1::2]
+    for number, reply in enumerate(replies, 1):
+        if answer.read(reply.content) is None:
+            raise ConfigError(
+                f"The answer of example {number}, {examples[number - 1][1]!r:.80}, cannot be read "
+                f"as {answer!r:.120}."
+            )
+
+
+def task_messages(
+    question: Question,
+    instruction: str,
+    system: str | None,
+    task: str | None,
+    examples: Sequence[Message],
+) -> tuple[Message, ...]:
+    """Build the chat for one question.
+
+    With a task or examples, the instruction moves to the system message. All questions then start
+    with the same text, which a provider's cache or the local backend computes once.
+    """
+    leads = bool(task or examples)
+    turns = question.messages("" if leads else instruction)
+    if not (leads or system):
+        return turns
+    own = turns[0] if turns[0].role == "system" else Message("system")
+    parts = (system, own.content, task, instruction if leads else None)
+    opening = replace(own, content="\n\n".join(filter(None, parts)))
+    rest = turns[1:] if own is turns[0] else turns
+    return (*([opening] if opening.content else []), *examples, *rest)

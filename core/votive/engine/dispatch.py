@@ -16,11 +16,10 @@ from typing import Any
 
 from votive.backends.base import Batch
 from votive.engine import retries, spending
-from votive.engine.call import Call, Outcome
 from votive.engine.emitter import Emitter
 from votive.engine.flight import POLL_INTERVAL, Flight
 from votive.engine.limits import Limits
-from votive.engine.model_state import ModelState
+from votive.engine.model_state import Call, ModelState, Outcome
 from votive.errors import BackendError, VotiveError, wrap_exception
 from votive.events import RequestFailed, RetryScheduled
 from votive.sample import Sample, Usage

@@ -14,14 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 from votive.backends.base import Batch, Draw
 from votive.engine import retries
-from votive.engine.call import Call, Outcome
-from votive.engine.emitter import Emitter
+from votive.engine.emitter import Emitter, RequestSpan
 from votive.engine.limits import Limits
-from votive.engine.pacing.pacer import Permit
-from votive.engine.resting import LASTING_CAUSES
+from votive.engine.model_state import Call, Outcome
+from votive.engine.pacer import Permit
 from votive.engine.semaphore import Semaphore, semaphore_of
-from votive.engine.tracing import RequestSpan
-from votive.engine.traffic import WrapperBackend, unwrapped
+from votive.engine.traffic import LASTING_CAUSES, WrapperBackend, unwrapped
 from votive.errors import BackendError
 from votive.events import RequestSent
 from votive.sample import Usage

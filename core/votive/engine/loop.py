@@ -26,7 +26,7 @@ from votive.events import RoundCounted, VoteEnded
 from votive.question import Question
 from votive.result import Result, Round, Tally
 from votive.sample import Caveat, Sample
-from votive.strategies.votes import Ballot, Order, Votes
+from votive.strategies.base import Ballot, Order, Votes
 
 Update = Tally[Any] | Result[Any]
 

@@ -13,11 +13,11 @@ from votive.answers.typical import most_typical
 from votive.confidence.reply_stats import reply_stats
 from votive.engine import warnings
 from votive.engine.config import Config
-from votive.engine.decisions import Decision, Decisions
-from votive.engine.default_curve_scope import unmeasured
 from votive.engine.judge import judge_reports
 from votive.engine.model_state import ModelState
+from votive.engine.rounds import Decision, Decisions
 from votive.engine.spending import cost_of, usage_of
+from votive.engine.warnings import unmeasured
 from votive.parsing.final_answer import without_answer_line
 from votive.parsing.thinking import visible
 from votive.question import Question
@@ -32,8 +32,8 @@ from votive.result import (
     as_text,
 )
 from votive.sample import Caveat, Sample, Usage
+from votive.strategies.base import Votes
 from votive.strategies.entropy import entropy
-from votive.strategies.votes import Votes
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,8 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 
-from votive.engine.call import Call
 from votive.engine.limits import Limits
-from votive.engine.model_state import ModelState
+from votive.engine.model_state import Call, ModelState
 from votive.engine.traffic import traffic_of
 from votive.errors import BackendError
 

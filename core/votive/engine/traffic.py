@@ -4,16 +4,23 @@ from __future__ import annotations
 
 import os
 import threading
+import time
 from abc import abstractmethod
-from typing import Any, TypeVar
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakSet
 
 from votive.backends.base import Backend
 from votive.backends.provider import ProviderBackend
-from votive.engine.pacing.health import Health
-from votive.engine.pacing.pacer import Pacer
+from votive.engine.pacer import Pacer
 from votive.engine.semaphore import Semaphore
+from votive.errors import BackendError
 from votive.sample import Usage
+
+if TYPE_CHECKING:
+    from votive.engine.model_state import ModelState
+
 
 Opened = TypeVar("Opened")
 
@@ -95,3 +102,138 @@ def _reset_all() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_reset_all)
+
+
+_FAILURES_IN_AN_OUTAGE = 5
+_FIRST_PROBE = 0.25
+_LONGEST_PROBE = 5.0
+_STALE_AFTER = 30.0
+_PATIENCE = 600.0
+_SHORT_PATIENCE = 60.0
+# Fewer questions may be failing for a reason of their own.
+_QUESTIONS_IN_AN_OUTAGE = 3
+_QUESTIONS_TO_GIVE_UP = 10
+
+
+class Health:
+    """Tracks the temporary failures, other than rate limits, since a backend's last reply."""
+
+    def __init__(self) -> None:
+        self.answers = 0
+        self.rejected = False
+        """True if, since the last reply, the key or the model's name was rejected."""
+        self._clear()
+
+    def _clear(self) -> None:
+        self.since = self._last_failure = self._next_probe = 0.0
+        self._failures = self._probes = 0
+        self._reached = False
+        self._questions: set[int] = set()
+
+    @property
+    def failing(self) -> bool:
+        return self._failures >= _FAILURES_IN_AN_OUTAGE
+
+    def answered(self) -> None:
+        self.answers += 1
+        self.rejected = False
+        if self._failures:
+            self._clear()
+
+    def failed(self, question: int, now: float, *, reached: bool, wait: float | None) -> None:
+        """Note a failure. `reached` says that the server responded, perhaps asking for a `wait`."""
+        if now - self._next_probe > _STALE_AFTER and now - self._last_failure > _STALE_AFTER:
+            self._clear()
+        if not self._failures:
+            self.since = now
+        self._failures += 1
+        self._last_failure = now
+        self._reached |= reached
+        if len(self._questions) < _QUESTIONS_TO_GIVE_UP:
+            self._questions.add(question)
+        if self.failing:
+            self._next_probe = max(self._next_probe, now + max(wait or 0, _FIRST_PROBE))
+
+    def may_recover(self, now: float) -> bool:
+        """Tell if the failures are recent enough for a bulk job to wait for their end."""
+        return self._failures > 0 and now - self.since < self._patience()
+
+    def hopeless(self, now: float) -> bool:
+        """Tell if so many questions have failed, for so long, that a bulk job should stop."""
+        needed = _QUESTIONS_IN_AN_OUTAGE if self._patience() else _QUESTIONS_TO_GIVE_UP
+        return len(self._questions) >= needed and not self.may_recover(now)
+
+    def paused(self, question: int, now: float) -> bool:
+        """Tell if a bulk job's question should wait. One that fails alone holds up no other."""
+        affected = question in self._questions or len(self._questions) >= _QUESTIONS_IN_AN_OUTAGE
+        return self.failing and affected and self.may_recover(now)
+
+    def claim_probe(self, now: float) -> float:
+        """Return 0 to the one request that may go now, and to others the seconds to wait."""
+        if now < self._next_probe:
+            return self._next_probe - now
+        self._probes += 1
+        self._next_probe = now + min(_FIRST_PROBE * 2 ** min(self._probes, 16), _LONGEST_PROBE)
+        return 0.0
+
+    def _patience(self) -> float:
+        if self.answers and len(self._questions) >= _QUESTIONS_IN_AN_OUTAGE:
+            return _PATIENCE
+        # A server that has never responded is more likely a wrong address than an outage.
+        return _SHORT_PATIENCE if self.answers or self._reached else 0.0
+
+
+_FAILURES_TO_REST = 3
+_FIRST_REST = 5.0
+_LONGEST_REST = 60.0
+LASTING_CAUSES = ("bad_key", "no_credit", "unknown_model", "not_found", "denied")
+
+
+class Resting:
+    """Tracks, by index, the models that dropped out of their latest questions.
+
+    Such a model gets no retries. After three questions it is rested: only one question tries it,
+    at growing intervals, until it answers.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._failures: Counter[int] = Counter()
+        self._rests: dict[int, tuple[float, float, BackendError]] = {}
+
+    def prepare(self, model: int, state: ModelState) -> None:
+        """Take the retries from a model that is failing, and leave out one that is resting."""
+        with self._lock:
+            if self._failures[model]:
+                state.retries = 0
+            if model in self._rests:
+                (until, length, error), now = self._rests[model], time.monotonic()
+                if now < until:
+                    state.error, state.down = error, True
+                else:
+                    length = min(2 * length, _LONGEST_REST)
+                    self._rests[model] = now + length, length, error
+
+    def note(self, states: Mapping[int, ModelState]) -> None:
+        """Learn from a question that has ended."""
+        with self._lock:
+            for model, state in states.items():
+                error = state.error
+                if state.usage.requests:
+                    self._failures.pop(model, None)
+                    self._rests.pop(model, None)
+                elif error and _may_last(error, state):
+                    self._failures[model] += 1
+                    if self._failures[model] >= _FAILURES_TO_REST and model not in self._rests:
+                        self._rests[model] = time.monotonic() + _FIRST_REST, _FIRST_REST, error
+            if not any(state.usage.requests for state in states.values()):
+                self._failures.clear()
+                self._rests.clear()
+
+    def __reduce__(self) -> tuple[type[Resting], tuple[()]]:
+        return Resting, ()
+
+
+def _may_last(error: BackendError, state: ModelState) -> bool:
+    """Tell if the next question may meet this failure too. Most fatal errors concern only one."""
+    return error.cause in LASTING_CAUSES if error.fatal else error.retryable or state.down

@@ -15,7 +15,7 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from votive.chat.adjusting import vote_on
+from votive.chat.call import vote_on
 from votive.errors import ConfigError
 from votive.result import Result
 from votive.server.bodies import AskRequest, ChatRequest, chunks, completion

@@ -10,8 +10,8 @@ from typing import Any
 from votive.backends.chat_completions import as_objects, wanted_back
 from votive.backends.huggingface.settings import DEFAULT_MAX_TOKENS
 from votive.backends.parameters import TOKEN_LIMITS
-from votive.chat.chat import ChatCall
-from votive.chat.passages import find_passages
+from votive.chat.arguments import find_passages
+from votive.chat.call import ChatCall
 from votive.errors import InputError
 from votive.message import Message
 from votive.question import Question

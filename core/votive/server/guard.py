@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from votive.chat.passages import check_passages_from
+from votive.chat.arguments import check_passages_from
 from votive.chat.replies import ReplyPolicy
 from votive.errors import ConfigError
 from votive.server.errors import HttpError, logger

@@ -8,7 +8,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import BaseModel, Field
 
-from votive.chat.adjusting import vote_on
+from votive.chat.call import vote_on
 from votive.chat.replies import ReplyPolicy
 from votive.chat.tools import tool_report
 from votive.errors import InputError, VotiveError

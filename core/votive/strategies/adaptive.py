@@ -13,9 +13,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from votive.errors import ConfigError
-from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy
+from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Order, Strategy, Votes
 from votive.strategies.stopping import StopRule, check_stop, reason_to_stop
-from votive.strategies.votes import Order, Votes
 from votive.support.checks import check_count, check_number
 from votive.support.scalars import make_plain
 

@@ -12,10 +12,8 @@ from dataclasses import KW_ONLY, dataclass, field
 
 from votive.errors import ConfigError
 from votive.sample import Usage
-from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy, Verdict
-from votive.strategies.reach import must_wait, out_of_reach
-from votive.strategies.stopping import StopRule, check_stop
-from votive.strategies.votes import Order, Votes
+from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Order, Strategy, Verdict, Votes
+from votive.strategies.stopping import StopRule, check_stop, must_wait, out_of_reach
 from votive.support.checks import check_count, check_number
 from votive.support.scalars import make_plain
 

@@ -16,9 +16,8 @@ import math
 from collections import defaultdict
 from dataclasses import KW_ONLY, dataclass
 
-from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy, Verdict
+from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Order, Strategy, Verdict, Votes
 from votive.strategies.stopping import StopRule, check_stop, equal_round
-from votive.strategies.votes import Order, Votes
 from votive.support.checks import check_count, check_number
 from votive.support.scalars import make_plain
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy
+from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Order, Strategy, Votes
 from votive.strategies.stopping import StopRule, check_stop, equal_round
-from votive.strategies.votes import Order, Votes
 from votive.support.checks import check_count, check_number
 from votive.support.scalars import make_plain
 

@@ -12,12 +12,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from votive.confidence.routing import fit_routing
+from votive.confidence.weights import fit_routing
 from votive.result import Result
-from votive.strategies.base import DEFAULT_TEMPERATURE, Verdict
+from votive.strategies.base import DEFAULT_TEMPERATURE, Order, Verdict, Votes
 from votive.strategies.model_weights import ModelWeights
 from votive.strategies.stopping import Lead, StopRule, reason_to_stop
-from votive.strategies.votes import Order, Votes
 
 _DEFAULT_STOP = Lead(3)
 

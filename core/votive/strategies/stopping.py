@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from votive.errors import ConfigError
-from votive.strategies.votes import Order, Votes
+from votive.strategies.base import Order, Votes
 from votive.support.checks import check_count, check_number
 from votive.support.scalars import make_plain
 
@@ -136,3 +136,20 @@ def equal_round(
             if reason_to_stop(stop, votes, remaining, gain=sum(min(n, c) for c in left.values()))
         )
     return [Order(model, min(size, count), temperature) for model, count in left.items()]
+
+
+def out_of_reach(votes: Votes, remaining: int) -> bool:
+    """Return True if no answer could become confident, even with all `remaining` samples."""
+    if votes.confident is None or not votes.ballots:
+        return False
+    first, second = votes.top_two
+    return not votes.confident(first + remaining, second, len(votes.ballots) + remaining)
+
+
+def must_wait(votes: Votes, choice: int | None, gain: int) -> bool:
+    """Return True if `choice` would still need more confidence after `gain` more votes."""
+    if votes.confident is None or not votes.waits:
+        return False
+    own = 0 if choice is None else votes.counts[choice]
+    rival = max((count for other, count in votes.counts.items() if other != choice), default=0)
+    return not votes.confident(own + gain, rival, len(votes.ballots) + gain)

@@ -14,11 +14,9 @@ from typing import Any
 
 from votive.confidence.weights import fit_weights
 from votive.result import Result
-from votive.strategies.base import DEFAULT_TEMPERATURE, Verdict
+from votive.strategies.base import DEFAULT_TEMPERATURE, Order, Verdict, Votes
 from votive.strategies.model_weights import ModelWeights
-from votive.strategies.reach import must_wait, out_of_reach
-from votive.strategies.stopping import StopRule
-from votive.strategies.votes import Order, Votes
+from votive.strategies.stopping import StopRule, must_wait, out_of_reach
 
 
 @dataclass(frozen=True)

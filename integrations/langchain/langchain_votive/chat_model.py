@@ -34,11 +34,10 @@ from langchain_votive.usage import CountedByModel
 from langchain_votive.voters import Voters, component_fields, with_new_fields
 from votive import Semantic, Voter, VotiveError
 from votive.backends.abstaining import ABSTAIN_MESSAGE, abstain_sentence
-from votive.chat.chat import ChatCall
-from votive.chat.passages import check_passages_from
+from votive.chat.arguments import check_passages_from
+from votive.chat.call import ChatCall, read_tool_choice
 from votive.chat.replies import ReplyPolicy
 from votive.chat.streaming import check_stream_first
-from votive.chat.tool_choice import read_tool_choice
 
 # Code written for a provider's chat model passes these, so they warn instead of raising.
 _PROVIDER_ARGUMENTS = ("temperature", "max_retries", "api_key")

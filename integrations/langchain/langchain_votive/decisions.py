@@ -18,8 +18,7 @@ from langchain_votive.usage import by_name, usage_metadata
 from langchain_votive.voters import Voters, component_fields
 from votive import Choice, InputError, Question, Result, Usage, Voter, VotiveError
 from votive.backends.abstaining import abstain_sentence
-from votive.chat.replies import ReplyPolicy
-from votive.chat.usage import usage_by_model
+from votive.chat.replies import ReplyPolicy, usage_by_model
 
 _MEDIA = ("image", "image_url", "audio", "video", "file")
 _MEDIA_DATA = frozenset({"base64", "url", "file_id", "image_url"})

@@ -28,10 +28,8 @@ from langchain_votive.usage import areport_other_backends, report_other_backends
 from langchain_votive.voters import Voters, component_fields
 from votive import ConfigError, FunctionBackend, Question, Result, Voter
 from votive.backends.abstaining import ABSTAIN_MESSAGE
-from votive.chat.chat import ChatCall
-from votive.chat.replies import ReplyPolicy
-from votive.chat.tool_choice import AnyReply
-from votive.chat.usage import usage_by_model
+from votive.chat.call import AnyReply, ChatCall
+from votive.chat.replies import ReplyPolicy, usage_by_model
 from votive.voter import config_of
 
 _MIN_CONFIDENCE = 0.7

@@ -14,10 +14,9 @@ from langchain_core.outputs import ChatGenerationChunk
 from langchain_votive.messages import PROVIDER_DATA, as_question
 from langchain_votive.usage import BY_MODEL, by_name, usage_metadata
 from votive import Claim
-from votive.chat.chat import ChatCall
-from votive.chat.passages import find_passages
-from votive.chat.replies import ShownReply
-from votive.chat.usage import usage_by_model
+from votive.chat.arguments import find_passages
+from votive.chat.call import ChatCall
+from votive.chat.replies import ShownReply, usage_by_model
 from votive.voter import config_of
 
 CALL_REQUIRED = "call_required"

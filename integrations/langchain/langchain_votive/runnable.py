@@ -17,7 +17,7 @@ from langchain_votive.messages import as_question
 from langchain_votive.usage import areport_other_backends, report_other_backends
 from langchain_votive.voters import Voters, component_fields
 from votive import Question, Result, Voter
-from votive.chat.usage import usage_by_model
+from votive.chat.replies import usage_by_model
 
 Input = LanguageModelInput | Question | Mapping[str, Any]
 

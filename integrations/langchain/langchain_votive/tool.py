@@ -14,8 +14,8 @@ from langchain_votive.replies import cited_documents
 from langchain_votive.usage import areport_other_backends, report_other_backends
 from langchain_votive.voters import Voters, component_fields, with_new_fields
 from votive import ConfigError, Question, Result, Voter, VotiveError
+from votive.chat.replies import usage_by_model
 from votive.chat.tools import ToolArguments, tool_report
-from votive.chat.usage import usage_by_model
 
 _DESCRIPTION = (
     "Get a checked answer to one question{source}. The question is answered several times and the "

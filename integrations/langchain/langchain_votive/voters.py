@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from langchain_votive.backend import ChatModel, LangChainBackend
 from votive import AnswerType, Backend, Voter
-from votive.chat.voters import build_voter
+from votive.chat.arguments import build_voter
 
 Model = ChatModel | Backend[Any] | str
 Voters = Voter | Model | Sequence[Model]

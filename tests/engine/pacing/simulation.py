@@ -5,7 +5,7 @@ import itertools
 import math
 import random
 
-from votive.engine.pacing.pacer import Pacer
+from votive.engine.pacer import Pacer
 from votive.errors.rate_limits import Quota, RateLimits
 
 WAITS = {"exact": lambda wait: wait, "rounded": math.ceil, "none": lambda wait: None}

@@ -2,7 +2,7 @@ import pytest
 
 from tests.engine.pacing.simulation import simulate
 from tests.support.limiters import FixedWindow, SlidingWindow, TokenBucket
-from votive.engine.pacing.pacer import Pacer
+from votive.engine.pacer import Pacer
 from votive.errors.rate_limits import Quota, RateLimits
 
 LIMITERS = [TokenBucket, FixedWindow, SlidingWindow]

@@ -18,7 +18,7 @@ from votive.engine.rounds import run_on_classes
 from votive.storage.contents import Run, SampleKey, sample_key
 from votive.storage.grading import UNREADABLE
 from votive.strategies.adaptive import AdaptiveTemperature
-from votive.strategies.votes import Order, Votes
+from votive.strategies.base import Order, Votes
 
 Path = frozenset[tuple[SampleKey, int]]
 

@@ -20,8 +20,7 @@ from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.simulation import simulated
 from votive.analysis.comparing.strategy_runs import StrategyRun
 from votive.analysis.comparing.subsets import Subset, Subsets
-from votive.confidence.routing import routing_weights
-from votive.confidence.weights import vote_weights
+from votive.confidence.weights import routing_weights, vote_weights
 from votive.storage.contents import SampleKey
 from votive.storage.grading import UNREADABLE
 from votive.storage.replay_backend import NotRecordedError

@@ -10,14 +10,12 @@ from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.replay import replaying_voter
 from votive.analysis.comparing.strategy_runs import Bill, StrategyRun, replayed
 from votive.answers.reader import Reading
-from votive.confidence.agreement import agreement
-from votive.engine.decisions import Decisions
-from votive.engine.rounds import run_on_classes
+from votive.confidence.settle import agreement
+from votive.engine.rounds import Decisions, run_on_classes
 from votive.storage.contents import SampleKey, sample_key
 from votive.storage.grading import UNREADABLE, answer_type
 from votive.storage.replay_backend import NotRecordedError, SamplePicker
-from votive.strategies.base import Strategy, evidence_for
-from votive.strategies.votes import Order, Votes
+from votive.strategies.base import Order, Strategy, Votes, evidence_for
 from votive.voter import config_of
 
 

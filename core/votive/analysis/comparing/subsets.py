@@ -11,13 +11,12 @@ from votive.analysis.comparing.contenders import Contender
 from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.simulation import decisions_of, outcome, simulated
 from votive.analysis.comparing.strategy_runs import StrategyRun
-from votive.confidence.agreement import agreement
+from votive.confidence.settle import agreement
 from votive.storage.contents import SampleKey
 from votive.storage.grading import UNREADABLE
-from votive.strategies.base import Verdict, evidence_for
+from votive.strategies.base import Ballot, Order, Verdict, Votes, evidence_for
 from votive.strategies.entropy import EntropySelection, entropy
 from votive.strategies.majority import MajorityVote
-from votive.strategies.votes import Ballot, Order, Votes
 
 Subset = tuple[str, ...]
 

@@ -20,8 +20,8 @@ from votive.storage.contents import SampleKey, as_text
 from votive.storage.grading import UNREADABLE, answer_type
 from votive.storage.replay_backend import NotRecordedError
 from votive.strategies.adaptive import AdaptiveTemperature
+from votive.strategies.base import Ballot, Order, Votes
 from votive.strategies.entropy import entropy
-from votive.strategies.votes import Ballot, Order, Votes
 
 Row = dict[str, Any]
 

@@ -22,7 +22,7 @@ from llama_index.votive.backend import LlamaIndexBackend
 from llama_index.votive.messages import to_chat
 
 from votive import Backend, Question, Result, Usage, Voter
-from votive.chat.usage import usage_by_model
+from votive.chat.replies import usage_by_model
 from votive.engine.traffic import WrapperBackend
 
 dispatcher = get_dispatcher(__name__)

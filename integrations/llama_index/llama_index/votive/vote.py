@@ -14,9 +14,8 @@ from llama_index.votive.metadata import VoteMetadata, collectors
 from llama_index.votive.sub_answers import SubAnswer
 
 from votive import Caveat, Result
-from votive.chat.chat import ChatCall
-from votive.chat.metadata import vote_metadata
-from votive.chat.replies import ShownReply
+from votive.chat.call import ChatCall
+from votive.chat.replies import ShownReply, vote_metadata
 from votive.voter import config_of
 
 

@@ -38,11 +38,10 @@ from votive import (
     Voter,
 )
 from votive.backends.abstaining import ABSTAIN_MESSAGE
-from votive.chat.chat import ChatCall
-from votive.chat.passages import check_passages_from, find_passages
+from votive.chat.arguments import check_passages_from, find_passages
+from votive.chat.call import AnyReply, ChatCall
 from votive.chat.replies import ReplyPolicy, ShownReply
 from votive.chat.streaming import check_stream_first
-from votive.chat.tool_choice import AnyReply
 from votive.support.checks import check_count
 from votive.voter import config_of
 

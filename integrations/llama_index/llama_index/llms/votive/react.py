@@ -18,7 +18,7 @@ from llama_index.core.agent.react.output_parser import ReActOutputParser
 from llama_index.core.agent.react.types import ActionReasoningStep, ResponseReasoningStep
 
 from votive import Backend, Batch, Draw, Message, Request, Result, Sample, ToolCall
-from votive.chat.chat import ChatCall
+from votive.chat.call import ChatCall
 from votive.chat.replies import ShownReply
 from votive.engine.traffic import WrapperBackend
 from votive.voter import config_of

@@ -42,7 +42,7 @@ from llama_index.votive.vote import Vote
 
 from votive import ConfigError, Semantic
 from votive.backends.abstaining import ABSTAIN_MESSAGE
-from votive.chat.chat import ChatCall
+from votive.chat.call import ChatCall
 from votive.chat.replies import ReplyPolicy
 from votive.chat.streaming import check_stream_first
 from votive.support.checks import check_count

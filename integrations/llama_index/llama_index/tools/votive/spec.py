@@ -24,9 +24,8 @@ from llama_index.votive.vote import Vote
 from pydantic import BaseModel, Field
 
 from votive import AnswerType, Choice, ConfigError, Question, Result, Text, Voter
-from votive.chat.chat import ChatCall
-from votive.chat.metadata import vote_metadata
-from votive.chat.replies import ReplyPolicy
+from votive.chat.call import ChatCall
+from votive.chat.replies import ReplyPolicy, vote_metadata
 from votive.chat.tools import ToolArguments, tool_report
 
 _MAX_RUNNERS_UP = 3

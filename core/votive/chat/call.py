@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, ValidationError
 
 from votive.answers.base import AnswerType
 from votive.answers.structured import Structured
 from votive.backends.base import Batch, Request
-from votive.chat.adjusting import for_question, with_mismatch
-from votive.chat.passages import warn_if_not_found
+from votive.chat.arguments import warn_if_not_found
 from votive.chat.replies import ReplyPolicy, ShownReply
 from votive.chat.streaming import FirstSample
-from votive.chat.tool_choice import with_tools
-from votive.errors import InputError
+from votive.engine.config import check_readable
+from votive.errors import ConfigError, InputError
+from votive.parsing.final_answer import is_declining
 from votive.parsing.json_objects import last_objects
 from votive.parsing.thinking import visible
 from votive.question import Question
 from votive.result import Result
+from votive.sample import Caveat
 from votive.voter import Voter, config_of
 
 _SET_BY_THE_VOTE = ("temperature", "n", "logprobs", "top_logprobs")
@@ -173,3 +175,96 @@ def _as_json(result: Result[Any]) -> str:
             if type(answer).model_validate_json(written) == answer:
                 return written
     return answer.model_dump_json(by_alias=True, round_trip=True)
+
+
+# Each copy is reused, since a Voter remembers its judges and which of its models are down.
+_without_examples: WeakKeyDictionary[Voter, Voter] = WeakKeyDictionary()
+
+
+def for_question(voter: Voter, question: Question) -> Voter:
+    """Leave out worked examples that would teach a reply of the wrong answer type."""
+    config = config_of(voter)
+    try:
+        check_readable(config.examples, question.answer or voter.answer, config.reasoning)
+    except ConfigError:
+        if voter not in _without_examples:
+            _without_examples[voter] = voter.replace(examples=())
+        return _without_examples[voter]
+    return voter
+
+
+def with_mismatch(result: Result[Any], voter: Voter, question: Question) -> Result[Any]:
+    """Warn if a fitted calibration was applied to tools or to another answer type."""
+    calibration = config_of(voter).calibration
+    if calibration is None or calibration.is_default:
+        return result
+    other = question.answer is not None and repr(question.answer) != repr(voter.answer)
+    if not (other or question.tools):
+        return result
+    warning = Caveat(
+        code="calibration_mismatch",
+        message="The request has tools or an answer type of its own. Unless the calibration was "
+        "fitted on such questions, the confidence may be off, and its promise does not hold.",
+    )
+    return result.model_copy(update={"warnings": (*result.warnings, warning)})
+
+
+async def vote_on(voter: Voter, question: Question) -> Result[Any]:
+    """Ask a client's question, which may bring its own tools or answer type."""
+    result = await for_question(voter, question).aask(question)
+    return with_mismatch(result, voter, question)
+
+
+Tools = Sequence[Mapping[str, Any]]
+
+
+def with_tools(question: Question, tools: Tools | None, tool_choice: object = None) -> Question:
+    """Offer `tools`, in chat-completions form. If a call is required, no plain reply can win."""
+    if not tools:
+        return question
+    choice = read_tool_choice(tool_choice, tools)
+    answer = question.answer if choice in (None, "auto", "none") else _ToolCallsOnly()
+    return dataclasses.replace(question, tools=tools, tool_choice=choice, answer=answer)
+
+
+def read_tool_choice(given: object, tools: Tools) -> str | None:
+    """Convert any provider's tool choice to "auto", "none", "required" or a tool's name."""
+    match given:
+        case None | False:
+            return None
+        case True | "any" | "required":
+            return "required"
+        case {"function": {"name": name}} | {"name": name} | {"type": name}:
+            return read_tool_choice(name, tools)
+    names = [tool.get("function", tool).get("name", tool.get("type")) for tool in tools]
+    if isinstance(given, str) and given in ("auto", "none", *names):
+        return given
+    raise ConfigError(
+        f"tool_choice must be 'auto', 'any', 'none' or one of the tools {names}, not {given!r:.80}."
+    )
+
+
+class _ToolCallsOnly(AnswerType[None]):
+    """Reads no plain reply and adds no instruction, for requests that require a tool call."""
+
+    def __init__(self) -> None:
+        super().__init__(instruction=None)
+
+    def read(self, text: str) -> None:
+        return None
+
+
+class AnyReply(AnswerType[str]):
+    """Counts all plain replies as one candidate, for a vote on whether and how to call a tool.
+
+    It adds nothing to the prompt and needs no judge. Declining is still a candidate of its own.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(instruction=None)
+
+    def read(self, text: str) -> str | None:
+        return None if is_declining(text) else visible(text) or None
+
+    def key(self, answer: str) -> Hashable:
+        return "reply"
