@@ -6,6 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from tests.support.scripted import voting
+import votive
 from votive import (
     AdaptiveTemperature,
     BetaPosterior,
