@@ -1,16 +1,19 @@
-"""Define the base class of answer types, which ask for, read and group answers."""
+"""Define the base classes of answer types, which ask for, read and group answers."""
 
 from __future__ import annotations
 
+import dataclasses
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Generic
 
+from pydantic import BaseModel
+
 from votive.answers.built_in import is_built_in
 from votive.answers.grouping import Grouping
-from votive.answers.keys import hashable
 from votive.errors import ConfigError
 from votive.parsing.final_answer import final_answer
 from votive.parsing.markup import closing_sentences
@@ -20,6 +23,7 @@ from votive.sample import Sample, T
 
 if TYPE_CHECKING:
     from votive.backends.base import Backend
+
 
 NOT_IN_CONTEXT = "NOT_IN_CONTEXT"
 _DECLINE = r"(?i:not\\?[_ -]in\\?[_ -]context)"
@@ -191,6 +195,52 @@ class AnswerType(AnswerForm, ABC, Generic[T]):
         return ""
 
 
+class SetAnswerType(AnswerType[list[T]]):
+    """Each member has a vote of its own, so the answer need not be any one sample's."""
+
+    @abstractmethod
+    def member_key(self, member: T) -> Hashable:
+        """Return a key that is equal for members that mean the same."""
+
+    def combine(self, members: Sequence[T]) -> list[T]:
+        """Build the answer from the members that won, which come in the order first named."""
+        return list(members)
+
+    def read_sample(self, sample: Sample[Any]) -> list[T] | None:
+        # A list that was cut off would vote against the members that it never reached.
+        return None if sample.cut_off else super().read_sample(sample)
+
+    def gold_texts(self, golds: Sequence[str]) -> Sequence[str]:
+        """Take several plain gold answers as the members of one set, and not as alternatives."""
+        if len(golds) < 2 or any(gold.startswith("[") for gold in golds):
+            return golds
+        return [json.dumps(list(golds), ensure_ascii=False)]
+
+    def key(self, answer: list[T]) -> Hashable:
+        return frozenset(map(self.member_key, answer))
+
+
+@dataclasses.dataclass
+class Compared:
+    """The outcome of reducing one value to its key."""
+
+    key: Hashable = None
+    not_compared: dict[str, None] = dataclasses.field(default_factory=dict)
+    """The dotted names of the fields that the key leaves out, in order."""
+    texts: list[str] = dataclasses.field(default_factory=list)
+    """The text that the key leaves out."""
+    values: int = 0
+    """How many values the key holds, apart from nulls and constants."""
+
+
+class ObjectAnswerType(AnswerType[T]):
+    """Some fields may be left out of the vote, and the Result then names them."""
+
+    @abstractmethod
+    def compared(self, answer: T) -> Compared:
+        """Reduce an answer to its key, and report what the key leaves out."""
+
+
 def is_readable(sample: Sample[Any]) -> bool:
     """Check that a sample was not refused, nor cut off before it had settled on an answer."""
     if sample.refused or not sample.cut_off:
@@ -202,3 +252,40 @@ def is_readable(sample: Sample[Any]) -> bool:
         return False
     rest = marked.text + reply[marked.end :]
     return not re.search(r"\b(?:Wait|But wait|Hmm+|Actually|Alternatively|However)\b", rest)
+
+
+def hashable(value: object) -> Hashable:
+    """Return a hashable key for `value`. Values with equal contents get equal keys."""
+    match value:
+        case bool():
+            return ("bool", value)  # or True would be the same answer as 1
+        case float() if value != value:
+            return ("nan",)
+        case Mapping():
+            return ("map", frozenset((hashable(k), hashable(v)) for k, v in value.items()))
+        case list() | tuple():
+            return ("list", *map(hashable, value))
+        case set() | frozenset():
+            return ("set", frozenset(map(hashable, value)))
+        case BaseModel():
+            return (type(value).__qualname__, hashable(dict(value)))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        compared = [getattr(value, f.name) for f in dataclasses.fields(value) if f.compare]
+        return (type(value).__qualname__, hashable(compared))
+    if hasattr(value, "tolist"):  # arrays compare item by item
+        return hashable(value.tolist())
+    if type(value).__eq__ is object.__eq__ and type(value).__hash__ is object.__hash__:
+        state = getattr(value, "__dict__", None)
+        return (
+            (type(value).__qualname__, hashable(state)) if state and not callable(value) else value
+        )
+    try:
+        hash(value)
+    except TypeError:
+        return _ByEquality(value)
+    return value
+
+
+@dataclasses.dataclass(frozen=True)
+class _ByEquality:
+    value: object = dataclasses.field(hash=False)

@@ -6,8 +6,7 @@ from collections.abc import Callable, Hashable, Mapping
 from types import EllipsisType
 from typing import Any
 
-from votive.answers.base import AnswerType
-from votive.answers.keys import hashable
+from votive.answers.base import AnswerType, hashable
 from votive.errors import ConfigError
 from votive.parsing.final_answer import final_answer, is_refusal
 from votive.parsing.markup import plain

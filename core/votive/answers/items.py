@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable
 from functools import cache
 
-from votive.answers.sets import SetAnswerType
+from votive.answers.base import SetAnswerType
 from votive.answers.text import Text, read_words
 from votive.parsing.final_answer import final_answer
 from votive.parsing.languages import UNSPACED, pattern, words

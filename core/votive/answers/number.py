@@ -3,31 +3,37 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
 from types import EllipsisType
 from typing import Any
 
 from votive.answers.base import AnswerType, is_readable
-from votive.answers.grouping import Grouping
-from votive.answers.quantities import QuantityGrouping, with_unit, without_unit
+from votive.answers.grouping import Grouping, Steps
 from votive.parsing.final_answer import Marked, is_refusal, marked_answers, unmarked_reply
-from votive.parsing.languages import LETTER, check_locale, foreign
+from votive.parsing.languages import (
+    LETTER,
+    check_locale,
+    foreign,
+    is_english,
+    languages_of,
+    translated,
+)
 from votive.parsing.languages.cldr import language_of, of_script
-from votive.parsing.languages.detection import is_english, languages_of
-from votive.parsing.languages.translation import translated
 from votive.parsing.local_numbers import in_plain_digits, may_be_scaled
 from votive.parsing.markup import closing_sentences, sentences
 from votive.parsing.numerals import numerals, without_latex
 from votive.parsing.refusals import hedges, is_open_ended, refuses, retracts
 from votive.parsing.stated_numbers import (
     Stated,
+    has_unknown_words,
     is_a_share,
     stated_number,
     states_two,
 )
 from votive.parsing.thinking import visible
-from votive.parsing.units import unit_around
-from votive.parsing.unknown_words import has_unknown_words
+from votive.parsing.units import Unit, unit_around, with_unit, without_unit
 from votive.sample import Sample
 from votive.support.checks import check_number
 
@@ -107,7 +113,7 @@ class Number(AnswerType[int | float]):
         return [re.sub(r"\A-?\d++\.\d{3}\Z", r"\g<0>0", g) if self.locale else g for g in golds]
 
     def grouping(self, question: str) -> Grouping[int | float]:
-        return QuantityGrouping(self.key, self.tolerance)
+        return _QuantityGrouping(self.key, self.tolerance)
 
     def _read_marked(self, answer: Marked, reply: str) -> int | float | None:
         if re.match(r"\d[.)] .*\n\d[.)] ", answer.whole[:1000]):
@@ -193,3 +199,46 @@ def _opens_with_another(reply: str, closing: list[str]) -> bool:
 def _has_number(text: str) -> bool:
     first = "".join(sentences(without_latex(text[:1000].replace("\n", " ")))[:1])
     return bool(numerals(first))
+
+
+@dataclass
+class _Class:
+    key: Hashable
+    least: Fraction
+    most: Fraction
+    unit: Unit
+
+
+class _QuantityGrouping(Grouping[int | float]):
+    """Puts a number in the first class in which it agrees with every member.
+
+    A number without a unit agrees with any unit. A class spans at most `tolerance`, so a chain of
+    near numbers cannot join two distant ones.
+    """
+
+    def __init__(self, key: Callable[[int | float], Hashable], tolerance: float) -> None:
+        super().__init__(key)
+        self._tolerance = Fraction(str(tolerance))
+        self._found: list[_Class] = []
+
+    def add(self, answers: Sequence[int | float]) -> Steps:
+        yield from ()
+        numbers = []
+        for answer in answers:
+            if (key := self._key(answer)) not in self._classes:
+                self._classes[key] = self._place(answer)
+            numbers.append(self._classes[key])
+        return numbers
+
+    def _place(self, answer: int | float) -> int:
+        plain, unit = without_unit(answer), getattr(answer, "unit", Unit())
+        key = self._key(plain)
+        value = Fraction(str(plain)) if self._tolerance else Fraction(0)
+        for number, found in enumerate(self._found):
+            least, most = min(found.least, value), max(found.most, value)
+            near = self._tolerance and most - least <= self._tolerance
+            if (near or key == found.key) and (shared := found.unit.shared_with(unit)) is not None:
+                self._found[number] = _Class(found.key, least, most, shared)
+                return number
+        self._found.append(_Class(key, value, value, unit))
+        return len(self._found) - 1

@@ -12,20 +12,17 @@ from collections.abc import Generator, Hashable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from votive.answers.base import AnswerType
-from votive.answers.fields.base import ObjectAnswerType
-from votive.answers.quantities import without_unit
-from votive.answers.sets import SetAnswerType
+from votive.answers.base import AnswerType, Compared, ObjectAnswerType, SetAnswerType
 from votive.judging import Compute, Consult
 from votive.parsing.final_answer import is_declining
 from votive.parsing.thinking import visible
+from votive.parsing.units import without_unit
 from votive.question import Question
 from votive.result import Candidate
 from votive.sample import Caveat, Sample
 
 if TYPE_CHECKING:
     from votive.answers.fields.calls import Tools
-    from votive.answers.fields.comparison import Compared
 
 Kind = Literal["answer", "tool_calls", "declined", "not_in_context", "unreadable"]
 

@@ -17,8 +17,8 @@ from votive.answers.base import AnswerType
 from votive.judging import Consult
 from votive.judging.quoting import quoted, shortened
 from votive.parsing.json_objects import last_objects, parse
+from votive.parsing.text_keys import tokens
 from votive.parsing.thinking import visible
-from votive.parsing.tokens import tokens
 from votive.sample import Sample
 
 _PROMPT = """\

@@ -9,13 +9,12 @@ from functools import cached_property
 from types import EllipsisType
 from typing import Any, TypeVar, cast, overload
 
-from pydantic import BaseModel, RootModel, ValidationError
+from pydantic import BaseModel, PydanticUserError, RootModel, ValidationError
 
-from votive.answers.base import NOT_IN_CONTEXT
-from votive.answers.fields.arguments import check_names, checked_fields, checked_schema
-from votive.answers.fields.base import OTHERS, ObjectAnswerType
-from votive.answers.fields.comparison import COMPARED, Compared, Comparison, agreement_by_field
-from votive.answers.fields.schema import Schema, schema_validator
+from votive.answers.base import NOT_IN_CONTEXT, Compared, ObjectAnswerType
+from votive.answers.fields.comparison import COMPARED, OTHERS, Comparison, agreement_by_field
+from votive.answers.fields.schema import Schema, broken_reference, schema_validator
+from votive.errors import ConfigError
 from votive.parsing.final_answer import final_answer
 from votive.parsing.json_objects import last_objects, parse
 from votive.parsing.refusals import retracts
@@ -25,6 +24,9 @@ from votive.sample import Sample
 
 M = TypeVar("M")
 P = TypeVar("P", bound=BaseModel)
+Model = type[BaseModel] | dict[str, Any]
+
+_SHAPES = ("type", "properties", "$ref", "anyOf", "oneOf", "allOf", "enum")
 
 
 class Structured(ObjectAnswerType[M]):
@@ -67,14 +69,14 @@ class Structured(ObjectAnswerType[M]):
         instruction: str | EllipsisType | None = ...,
     ) -> None:
         super().__init__(instruction=instruction)
-        self._schema = checked_schema(model)
+        self._schema = _checked_schema(model)
         self.model: Any = model if isinstance(model, type) else self._schema
         self._keys: set[str | None] = set(Schema.of(self._schema).names)
         if isinstance(model, type):
             self._keys |= {*model.model_fields, *(f.alias for f in model.model_fields.values())}
-        self.fields = None if fields is None else checked_fields(self.model, fields)
+        self.fields = None if fields is None else _checked_fields(self.model, fields)
         self.compare = checked_compare(compare) or None
-        check_names(self.model, self.compare or ())
+        _check_names(self.model, self.compare or ())
 
     @property
     def _is_plain(self) -> bool:
@@ -257,3 +259,83 @@ def _bare_value(reply: str) -> str:
         return marked.text
     start = reply.rfind("\n[")
     return reply[start:] if start >= 0 else reply[max(0, reply.find("[")) :]
+
+
+def _checked_schema(model: object) -> dict[str, Any]:
+    """Return the JSON Schema of a pydantic model, or a checked copy of a plain one."""
+    if isinstance(model, Mapping):
+        return _checked_plain(model)
+    if not (isinstance(model, type) and issubclass(model, BaseModel)) or model is BaseModel:
+        raise ConfigError(
+            "Structured takes a subclass of pydantic.BaseModel or a JSON Schema as a dict, "
+            f"not {model!r:.80}. Pass the class, not an instance."
+        )
+    try:
+        return model.model_json_schema()
+    except PydanticUserError as error:
+        raise ConfigError(
+            f"{model.__name__} has no JSON Schema to show a model: {error.message} "
+            "Use field types that JSON can hold."
+        ) from error
+
+
+def _checked_fields(model: Model, fields: Iterable[str]) -> tuple[str, ...]:
+    """Return the top-level fields that `fields` names, in the model's order."""
+    names = (
+        tuple(fields) if isinstance(fields, Iterable) and not isinstance(fields, str) else (fields,)
+    )
+    known = Schema.of(model).names if isinstance(model, dict) else tuple(model.model_fields)
+    if not names:
+        raise ConfigError(
+            f"fields is empty. Name some of {', '.join(known)}, or leave it out to use all."
+        )
+    for name in names:
+        if name not in known:
+            raise _no_such_field(model, name, known)
+    return tuple(name for name in known if name in names)
+
+
+def _check_names(model: Model, names: Iterable[str]) -> None:
+    """Raise ConfigError for a dotted name that leads to no field."""
+    for name in names:
+        root = model if isinstance(model, dict) else model.model_json_schema(by_alias=False)
+        schema = Schema.of(root)
+        for step in () if name == OTHERS or name in schema.names else name.split("."):
+            schema = schema if schema.names or not schema.has("items") else schema.items
+            is_open = "object" in schema.types and not schema.names
+            if step not in schema.names and not is_open:
+                raise _no_such_field(model, name, schema.names)
+            if is_open:
+                break
+            schema = schema.field(step)
+
+
+def _no_such_field(model: Model, name: object, known: Iterable[str]) -> ConfigError:
+    owner = "The schema" if isinstance(model, dict) else model.__name__
+    choices = f" Choose from {listed}." if (listed := ", ".join(known)) else ""
+    return ConfigError(f"{owner} has no field {name!r:.80}.{choices}")
+
+
+def _checked_plain(given: Mapping[str, Any]) -> dict[str, Any]:
+    from jsonschema import SchemaError
+
+    try:
+        schema: dict[str, Any] = json.loads(json.dumps(dict(given)))
+        schema_validator(schema).check_schema(schema)
+    except SchemaError as error:
+        raise ConfigError(
+            f"The JSON Schema is invalid at {error.json_path}: {error.message:.200}"
+        ) from None
+    except (TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise ConfigError(f"A JSON Schema must be plain JSON: {error}") from None
+    if not any(keyword in schema for keyword in _SHAPES):
+        raise ConfigError(
+            f"The JSON Schema {schema!r:.80} accepts anything. Give one such as "
+            "{'type': 'object', 'properties': {...}}."
+        )
+    if (reference := broken_reference(schema)) is not None:
+        raise ConfigError(
+            f"The $ref {reference!r:.80} points to nothing in the JSON Schema. Other documents "
+            "are not fetched, so put the definition under $defs."
+        )
+    return schema

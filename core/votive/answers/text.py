@@ -8,12 +8,11 @@ from typing import Any
 
 from votive.answers.base import AnswerType
 from votive.answers.grouping import Grouping, Steps
-from votive.parsing.answer_keys import answer_key
 from votive.parsing.final_answer import final_answer, is_refusal, unmarked_reply
-from votive.parsing.languages import UNSPACED, pattern
-from votive.parsing.languages.detection import languages_of
+from votive.parsing.languages import UNSPACED, languages_of, pattern
 from votive.parsing.markup import is_pleasantry, plain, sentences
 from votive.parsing.refusals import hedges, retracts
+from votive.parsing.text_keys import answer_key
 from votive.sample import Caveat, Sample
 
 _ALTERNATIVES = r"(?i)(?:[^\s,]++,? ){1,3}\(?or (?P<other>\S++(?: \S++){0,2})"

@@ -14,8 +14,8 @@ from functools import lru_cache
 from itertools import pairwise
 from statistics import median
 
-from votive.answers.details import details, mentioned
-from votive.parsing.tokens import tokens
+from votive.parsing.details import details, mentioned
+from votive.parsing.text_keys import tokens
 
 # Saying what the others do not say counts this much more than leaving out what they say.
 _PRECISION_WEIGHT = 4

@@ -9,8 +9,7 @@ from enum import Enum
 from numbers import Number
 from typing import Any
 
-from votive.answers.base import AnswerType
-from votive.answers.sets import SetAnswerType
+from votive.answers.base import AnswerType, SetAnswerType
 from votive.backends.abstaining import ABSTAIN_MESSAGE
 from votive.backends.base import Backend
 from votive.backends.spec import as_backend

@@ -10,14 +10,20 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from votive.answers.details import Detail, details, mentioned
-from votive.answers.semantic.quantities import QuantitySet, quantities
 from votive.answers.semantic.words import stems
 from votive.claims.citations import without_citations
 from votive.claims.passages import unaccented
+from votive.parsing.details import (
+    NUMBER,
+    Detail,
+    QuantitySet,
+    details,
+    mentioned,
+    quantities,
+    tokens,
+)
 from votive.parsing.markup import normal_forms
 from votive.parsing.numerals import numerals
-from votive.parsing.tokens import NUMBER, tokens
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 _MONTH = re.compile(

@@ -10,9 +10,9 @@ from itertools import accumulate, pairwise
 
 from votive.answers.semantic.words import stems
 from votive.claims.citations import without_label
-from votive.claims.sentences import Span, sentence_spans
 from votive.parsing.languages import UNSPACED
-from votive.parsing.tokens import tokens
+from votive.parsing.sentences import Span, sentence_spans
+from votive.parsing.text_keys import tokens
 
 _LONGEST_SENTENCE = 500
 _MOST_SENTENCES = 30

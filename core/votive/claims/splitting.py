@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 from votive.claims.citations import CITATION, cited_numbers, without_citations
 from votive.claims.passages import terms
-from votive.claims.sentences import Span, sentence_spans, trimmed
 from votive.parsing.languages import any_of, phrases
 from votive.parsing.refusals import refuses
+from votive.parsing.sentences import Span, sentence_spans, trimmed
 
 _COURTESIES = """
 hi, hello, hey, hi there, hello there, good (morning|afternoon|evening), sure, sure thing,

@@ -14,8 +14,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import votive
-from votive.answers.base import AnswerType
-from votive.answers.sets import SetAnswerType
+from votive.answers.base import AnswerType, SetAnswerType
 from votive.answers.text import Text
 from votive.backends.base import Backend
 from votive.backends.prices import Price

@@ -12,9 +12,8 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from votive.answers.base import AnswerType
+from votive.answers.base import AnswerType, SetAnswerType
 from votive.answers.reader import Reading
-from votive.answers.sets import SetAnswerType
 from votive.confidence.settle import agreement
 from votive.errors import ConfigError
 from votive.result import Evidence, as_text

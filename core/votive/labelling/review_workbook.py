@@ -10,8 +10,7 @@ from openpyxl.styles import Alignment, Border, PatternFill, Side
 from openpyxl.utils import get_column_letter
 from openpyxl.worksheet.datavalidation import DataValidation
 
-from votive.answers.base import AnswerType
-from votive.answers.sets import SetAnswerType
+from votive.answers.base import AnswerType, SetAnswerType
 from votive.answers.structured import Structured
 from votive.result import as_text
 from votive.support.safe_writes import replacing

@@ -10,13 +10,10 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from votive.parsing.boxes import joined_boxes
-from votive.parsing.continuation import continuation
-from votive.parsing.declining import declines
+from votive.parsing.answer_extent import continuation, joined_boxes, own_turn
 from votive.parsing.markers import ENCLOSING, Span, line_before, spans
 from votive.parsing.markup import closing_sentences, sentences
-from votive.parsing.refusals import hedges, refuses, retracts
-from votive.parsing.run_on import own_turn
+from votive.parsing.refusals import declines, hedges, refuses, retracts
 from votive.parsing.thinking import visible
 from votive.parsing.verdicts import verdicts
 

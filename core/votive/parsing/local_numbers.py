@@ -12,8 +12,16 @@ from decimal import Decimal
 from fractions import Fraction
 from functools import cache
 
-from votive.parsing.languages import LETTER, UNSPACED, cldr, pattern, phrases, tables, words
-from votive.parsing.languages.detection import is_english
+from votive.parsing.languages import (
+    LETTER,
+    UNSPACED,
+    cldr,
+    is_english,
+    pattern,
+    phrases,
+    tables,
+    words,
+)
 from votive.parsing.markup import ascii_digits
 from votive.parsing.numerals import SCALES, parse_decimal
 from votive.parsing.units import unit_at

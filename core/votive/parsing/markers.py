@@ -13,8 +13,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple
 
-from votive.parsing.languages import pattern
-from votive.parsing.languages.detection import possible_languages
+from votive.parsing.languages import pattern, possible_languages
 
 
 class Span(NamedTuple):

@@ -12,8 +12,8 @@ from votive.parsing.languages import pattern, yes_or_no
 from votive.parsing.markers import line_before, spans
 from votive.parsing.markup import plain, sentences, without_wrappers
 from votive.parsing.refusals import refuses
+from votive.parsing.text_keys import tokens
 from votive.parsing.thinking import visible
-from votive.parsing.tokens import tokens
 
 _LEAD = (
     r"(?i)(?:^[ \t>#*_`-]*|(?<=[.!?。*_)\"]) +[*_]*|(?<=。))(?:(?:the |my )?(?:final|short) )?\Z"

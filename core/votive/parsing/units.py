@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from votive.parsing.languages import LETTER, UNSPACED
 from votive.parsing.languages.cldr import unit_names
@@ -80,3 +80,25 @@ def _spellings(locales: tuple[str, ...]) -> Mapping[str, frozenset[str]]:
         if len(spelling) > 2:
             folded.setdefault(spelling.lower(), set()).update(names)
     return {spelling: frozenset(names) for spelling, names in (folded | exact).items()}
+
+
+class _Int(int):
+    unit: Unit
+
+
+class _Float(float):
+    unit: Unit
+
+
+def with_unit(number: int | float, unit: Unit) -> int | float:
+    """Return a number that behaves like `number` and, if a unit is stated, carries it."""
+    if not any(unit):
+        return number
+    carrier = _Int(number) if isinstance(number, int) else _Float(number)
+    carrier.unit = unit
+    return carrier
+
+
+def without_unit(answer: Any) -> Any:
+    """Return a number as a plain int or float, and any other answer as it is."""
+    return answer.real if isinstance(answer, _Int | _Float) else answer

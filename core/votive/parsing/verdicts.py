@@ -7,8 +7,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from votive.parsing.languages import pattern
-from votive.parsing.languages.detection import possible_languages
+from votive.parsing.languages import pattern, possible_languages
 from votive.parsing.markers import Span, json_value, line_before, rest_of_line
 
 _SCALE = r"(?<=[\d*\]]) ?(?:/ ?|out of )(?:[3-7]|10|20|100)\b(?![./]\d)"

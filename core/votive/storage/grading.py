@@ -13,17 +13,16 @@ from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any, TypeGuard
 
-from votive.answers.base import NOT_IN_CONTEXT, AnswerType
+from votive.answers.base import NOT_IN_CONTEXT, AnswerType, SetAnswerType
 from votive.answers.choice import Choice
-from votive.answers.quantities import without_unit
 from votive.answers.reader import Parsed, Reader, Reading
 from votive.answers.semantic import Semantic
-from votive.answers.sets import SetAnswerType
 from votive.answers.text import Text
 from votive.engine.judge import judge_request
 from votive.engine.run import run_steps
 from votive.errors import ConfigError, InputError
 from votive.judging import Compute, Consult
+from votive.parsing.units import without_unit
 from votive.question import Question
 from votive.result import Candidate, Result
 from votive.sample import Caveat, Sample

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.stats import intervals
 from votive.analysis.stats.tables import Column, Table
-from votive.answers.base import AnswerType
+from votive.answers.base import AnswerType, SetAnswerType
 from votive.answers.semantic import Semantic
-from votive.answers.sets import SetAnswerType
 from votive.answers.text import Text
 from votive.result import Candidate, as_text
 from votive.storage.grading import UNREADABLE, answer_type

@@ -18,8 +18,7 @@ import votive
 from votive.analysis.datasets.cell_values import text_of
 from votive.analysis.datasets.row_golds import number_gold
 from votive.analysis.datasets.row_options import spelling
-from votive.answers.base import AnswerType
-from votive.answers.sets import SetAnswerType
+from votive.answers.base import AnswerType, SetAnswerType
 from votive.errors import FileError, InputError, VotiveError
 from votive.question import Question
 from votive.result import as_text

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Hashable, Sequence
 
-from votive.answers.choice.listing import ListedOptions
+from votive.answers.base import SetAnswerType
+from votive.answers.choice.answer import ListedOptions
 from votive.answers.choice.mentions import Index, strip_formatting
-from votive.answers.sets import SetAnswerType
 from votive.parsing.final_answer import final_answer
 from votive.parsing.languages import pattern
 from votive.parsing.lists import is_empty_list, json_entries, line_entries, list_text, split_at

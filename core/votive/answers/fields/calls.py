@@ -7,7 +7,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from votive.answers.fields.comparison import Compared, Comparison, agreement_by_field, multiset
+from votive.answers.base import Compared
+from votive.answers.fields.comparison import Comparison, agreement_by_field, multiset
 from votive.answers.fields.schema import schema_validator
 
 Calls = Sequence[Mapping[str, Any]]

@@ -6,17 +6,18 @@ import dataclasses
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel, RootModel
 
+from votive.answers.base import Compared, hashable
 from votive.answers.fields import defaults
-from votive.answers.fields.base import OTHERS, Path
 from votive.answers.fields.schema import Schema
-from votive.answers.keys import hashable
 from votive.parsing.text_keys import text_key
 
+OTHERS = "*"
+"""The key of `compare` that stands for every top-level field that has no entry of its own."""
 COMPARED = "compared"
 """A mode like "exact" that leaves the order of lists to the default. `fields=` uses it."""
 
@@ -25,23 +26,10 @@ _NUMBER = r"-?\d{1,30}(?:\.\d+)?"
 _ITEM_KEYWORDS = ("enum", "const", "format", "pattern", "description")
 
 
-@dataclass
-class Compared:
-    """The outcome of reducing one value to its key."""
-
-    key: Hashable = None
-    not_compared: dict[str, None] = field(default_factory=dict)
-    """The dotted names of the fields that the key leaves out, in order."""
-    texts: list[str] = field(default_factory=list)
-    """The text that the key leaves out."""
-    values: int = 0
-    """How many values the key holds, apart from nulls and constants."""
-
-
 @dataclass(frozen=True)
 class _Place:
     schema: Schema
-    path: Path = ()
+    path: tuple[str, ...] = ()
     mode: str | None = None
     in_full: bool = False
     """Nothing is left out here, and free text is compared by its words."""

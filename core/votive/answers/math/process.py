@@ -7,6 +7,8 @@ again, or fork a program that has threads, and refuses to start from its own poo
 from __future__ import annotations
 
 import atexit
+import contextlib
+import faulthandler
 import json
 import os
 import subprocess
@@ -18,9 +20,10 @@ from typing import Any, NamedTuple
 
 _BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "from votive.answers.math.worker import serve; serve()"
+    "from votive.answers.math.process import serve; serve()"
 )
 _START_SECONDS = 120
+_MEMORY_BYTES = 2 << 30
 # More than one, so that a question that hangs does not hold up the others.
 _MAX_WORKERS = max(2, min(4, os.cpu_count() or 1))
 
@@ -144,3 +147,38 @@ compare = _pool.compare
 atexit.register(_pool.stop)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.reset_after_fork)
+
+
+def serve() -> None:
+    """Run in a worker: read a request, compare and reply, until the pipe closes."""
+    pipe, sys.stdout = sys.stdout, sys.stderr
+
+    def reply(**fields: object) -> None:
+        print("\n" + json.dumps({"votive": fields}), file=pipe, flush=True)
+
+    try:
+        from votive.answers.math import equality
+
+        # The parser builds its tables on first use, which must not count towards a timeout.
+        equality.compare(r"\frac{\sqrt{2}}{2}x^{2}", [r"(x+1)^{2}", r"\frac{x x}{\sqrt{2}}"])
+    except Exception as error:
+        reply(error=f"{type(error).__name__}: {error}")
+        return
+    _limit_memory()
+    reply(error=None)
+    for line in sys.stdin:
+        request = json.loads(line)
+        # The parent stops a slow worker, unless it has been killed itself. This watchdog is a C
+        # thread, so it fires even while one huge multiplication holds the interpreter.
+        faulthandler.dump_traceback_later(request["seconds"] + 1, exit=True)
+        equal, too_large = equality.compare(request["latex"], request["others"])
+        faulthandler.cancel_dump_traceback_later()
+        reply(equal=equal, too_large=too_large)
+
+
+def _limit_memory() -> None:
+    if sys.platform == "linux":
+        import resource
+
+        with contextlib.suppress(ValueError):  # a lower limit is in force already
+            resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))

@@ -12,8 +12,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from itertools import product
 
-from votive.answers.semantic.quantities import Quantity, QuantitySet, quantities
 from votive.answers.semantic.words import NEGATION, clauses, sentences, split_stance, stems, words
+from votive.parsing.details import Quantity, QuantitySet, quantities
 from votive.parsing.numerals import without_latex
 
 _MONTHS = (

@@ -14,10 +14,10 @@ import os
 import re
 from collections.abc import Sequence
 
-from votive.answers.semantic.quantities import QuantitySet, quantities
 from votive.answers.semantic.words import NEGATION, sentences, split_stance, stems
 from votive.backends.huggingface import classifier as nli
 from votive.errors import ConfigError
+from votive.parsing.details import QuantitySet, quantities
 from votive.parsing.numerals import numerals
 from votive.support.checks import require_extra
 

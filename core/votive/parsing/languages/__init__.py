@@ -1,18 +1,21 @@
-"""Load the words that readers need in each language, from the tables beside this file.
+"""Load each language's words from the tables beside this file, and apply them to a text.
 
 A table is one TOML file, named for its language, and is model-written. A field is a list of phrases
 parted by commas; `en.toml` says what each field means. In a phrase, `(a|b)` is either, `(a|)` is
 optional, `*` is any ending of a word, and `…` is a few more words of the same clause.
 
-A lookup covers every table, unless it names languages.
+A lookup covers every table, unless it names languages. A text's languages are guessed from the
+words that the tables list. The guess only selects the tables to apply: it spares English replies
+the cost of the others, and keeps "of" from being read as the Dutch for "or".
 """
 
 from __future__ import annotations
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -106,3 +109,144 @@ def check_locale(locale: object) -> str | None:
         except (ValueError, UnknownLocaleError):
             pass
     raise ConfigError(f'locale must be a name such as "de" or "pt_BR", not {locale!r:.80}.')
+
+
+_SCRIPTS = {
+    r"[\u3040-\u30ff]": ("ja",),
+    r"[\u3400-\u9fff]": ("zh", "ja"),
+    r"[\uac00-\ud7af]": ("ko",),
+    r"[\u0900-\u097f]": ("hi",),
+    r"[\u0980-\u09ff]": ("bn",),
+}
+_WORD = rf"{LETTER}++\$?"
+# The instruction asks for this label in every language, so it is no sign of English.
+_LABELS = frozenset({"answer", "final"})
+_STEM_LENGTHS = range(4, 12)
+
+
+def languages_of(text: str, context: str = "") -> tuple[str, ...]:
+    """Return the likeliest languages of `text`, or nothing if it is English or unknown.
+
+    `context` is the text around it, which settles doubtful cases.
+    """
+    own, around = _scores(_ends(text)), _scores(_ends(context))
+    scores = own + around if text.isascii() else own + Counter(dict.fromkeys(around, 0.5))
+    best = max((score for code, score in scores.items() if code != "en"), default=0)
+    # A few foreign words count even after reasoning in English.
+    if scores["en"] > best and (own["en"] or len(own) == 0 or len(text) > 60):
+        return ()
+    return tuple(code for code, score in scores.items() if score == best and code != "en")
+
+
+def possible_languages(text: str) -> tuple[str, ...]:
+    """Return every language other than English of which `text` has a word near either end."""
+    return tuple(sorted(code for code in _scores(_ends(text)) if code != "en"))
+
+
+def is_english(text: str) -> bool:
+    """Check if `text` has several English words, and more than of any other language."""
+    scores = _scores(_ends(text))
+    return scores["en"] >= 2 and scores["en"] == max(scores.values())
+
+
+def _ends(text: str) -> str:
+    return text if len(text) <= 900 else f"{text[:300]} {text[-600:]}"
+
+
+@lru_cache(maxsize=64)
+def _scores(text: str) -> Counter[str]:
+    scores: Counter[str] = Counter()
+    if not text.isascii():
+        for script, codes in _SCRIPTS.items():
+            if re.search(script, text):
+                scores.update(dict.fromkeys(codes, 2))
+    # One or two capitals are an option's letter, a variable or an abbreviation.
+    found = {
+        word.lower()
+        for word in re.findall(_WORD, text)
+        if len(word) > 2 or not word.isupper() or word == "R$"
+    }
+    for word in found - _LABELS:
+        scores.update(_languages_with(word))
+    return scores
+
+
+@lru_cache(maxsize=4096)
+def _languages_with(word: str) -> tuple[str, ...]:
+    vocabulary = _vocabulary()
+    if len(word) == 1 and word.isascii():
+        return ()
+    if word in words("homographs"):
+        return ("en",) if word in ("of", "in", "to", "is", "by", "at") else ()
+    forms = (word, *(f"{word[:length]}*" for length in _STEM_LENGTHS if length <= len(word)))
+    codes = {code for form in forms for code in vocabulary.get(form, ())}
+    return ("en",) if "en" in codes else tuple(sorted(codes))
+
+
+@cache
+def _vocabulary() -> Mapping[str, set[str]]:
+    """Map each word of the tables, or its stem and `*`, to the languages that list it."""
+    vocabulary: dict[str, set[str]] = {}
+    for code, table in tables().items():
+        for field, listed in table.items():
+            if isinstance(listed, str) and field != "homographs":
+                for word in re.findall(rf"{_WORD}\*?", " ".join(phrases(listed)).lower()):
+                    for form in (word, word.rstrip("*")):
+                        vocabulary.setdefault(form, set()).add(code)
+    return vocabulary
+
+
+NEGATED = "NEGATED"
+"""Stands for a negation, or for a word such as "partly"."""
+ALTERED = "ALTERED"
+"""Stands for a word that makes a number a bound or a part of a calculation."""
+
+_ENGLISH = {
+    "bound": ALTERED,
+    "arithmetic": ALTERED,
+    "negation": NEGATED,
+    "partly": NEGATED,
+    "maybe": ", maybe",
+    "because": "because",
+    "or": "or",
+    "and": "and",
+    "is": "is",
+    "about": "",
+    "option": "",
+}
+# These single letters show no language by themselves, but between two values they are conjunctions.
+_LETTER_JOINT = r"(?<=[A-Z\d)]) (?:(?P<or>[ou])|[yei]) (?=\(?(?:[A-Z]\b|\d))"
+
+
+def translated(text: str, languages: tuple[str, ...]) -> str:
+    """Return `text` with the tabled words of `languages` in English, so one analysis serves all.
+
+    Word order differs between languages. So a word that negates, bounds or weakens a value is not
+    translated but replaced by a flag, and a reader gives up on any clause that holds one.
+    """
+    text = re.sub(_LETTER_JOINT, lambda joint: " or " if joint["or"] else " and ", text)
+    if not languages:
+        return text
+    text = re.sub(rf"(?<=[{UNSPACED}]),|,(?=[{UNSPACED}])|、", ", ", text)
+    text = re.sub(rf"(?<=[{UNSPACED}])(?=[A-Za-z])|(?<=[A-Za-z])(?=[{UNSPACED}])", " ", text)
+    english, phrases = _phrases(languages)
+
+    def replace(found: re.Match[str]) -> str:
+        is_letter = len(found[0]) == 1 and found[0].isascii() and found[0].isupper()
+        return found[0] if is_letter else f" {english[(found.lastindex or 1) - 1]} "
+
+    text = re.sub(r" +(?= |,)", "", phrases.sub(replace, text))
+    return re.sub(rf"(?<= is ){pattern('yes', languages)}", "correct", text)
+
+
+@lru_cache(maxsize=64)
+def _phrases(languages: tuple[str, ...]) -> tuple[list[str], re.Pattern[str]]:
+    """Return the replacements, and a pattern whose nth group matches the words for the nth."""
+    # Longer phrases go first, so that "de" does not hide "de plus".
+    classes = [
+        (english, [phrase for phrase in words(field, languages) if (len(phrase) > 3) == long])
+        for long in (True, False)
+        for field, english in _ENGLISH.items()
+    ]
+    groups = "|".join(f"({any_of(listed)})" for _, listed in classes)
+    return [english for english, _ in classes], re.compile(groups)
