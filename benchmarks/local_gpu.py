@@ -20,9 +20,9 @@ from benchmarks.local_speed import generate_batch, measure, sampling
 from tests.support import tiny_models as tiny
 from tests.support.exactness import TOLERANCE, worst_error, worst_mixed_error
 from votive import HuggingFaceBackend
+from votive.backends.huggingface.checkpoint import default_dtype
 from votive.backends.huggingface.prompting import encode
 from votive.backends.huggingface.runner import Runner
-from votive.backends.huggingface.weights import default_dtype
 
 # Those of Llama 3.2 1B and Llama 3.1 8B: width, inner width, layers, heads, key heads, vocabulary.
 SHAPES = {

@@ -4,17 +4,16 @@ Subclass `ProviderBackend` and write `open` and `send`. The OpenAI, LangChain an
 backends are built this way, so they treat refused parameters, finish reasons and usage alike.
 """
 
-from votive.backends.abstaining import ABSTAIN_MESSAGE, abstain_sentence
 from votive.backends.base import BackendDescription, Feature
 from votive.backends.chat_completions import chat_turn, read_chat_completion
 from votive.backends.logprobs import mean_logprob
-from votive.backends.parameters import TOKEN_LIMITS, ParameterSupport, QuestionState
+from votive.backends.parameters import TOKEN_LIMITS, ParameterSupport, QuestionState, ollama_format
 from votive.backends.pickling import public_settings
 from votive.backends.provider import Failure, ProviderBackend, is_server_client
 from votive.backends.replies import Reply, make_sample, nested, read_finish_reason, read_usage
-from votive.backends.response_formats import ollama_format
 from votive.backends.responses_api import read_response, responses_input, responses_parameters
-from votive.backends.routes import Route
+from votive.backends.server_errors import Route
+from votive.chat.abstaining import ABSTAIN_MESSAGE, abstain_sentence
 from votive.chat.arguments import build_voter, check_passages_from, find_passages
 from votive.chat.call import AnyReply, ChatCall, read_tool_choice, with_tools
 from votive.chat.replies import ReplyPolicy, ShownReply, usage_by_model, vote_metadata

@@ -1,6 +1,6 @@
 from typing import get_args
 
-from votive.backends.abstaining import ABSTAIN_MESSAGE, abstain_sentence
+from votive.chat.abstaining import ABSTAIN_MESSAGE, abstain_sentence
 from votive.result import AbstainReason
 
 

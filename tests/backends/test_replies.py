@@ -3,7 +3,7 @@ from enum import Enum
 import pytest
 
 from votive.adapters import make_sample, read_finish_reason
-from votive.backends.finish_reasons import is_token_limit
+from votive.backends.replies import is_token_limit
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 import pytest
 
 from votive import FileError
-from votive.support.text_files import read_text
+from votive.support.files import read_text
 
 TEXT = "Zürich’s mill – built in 1775.\nIt still turns.\n"
 

@@ -9,25 +9,53 @@ from __future__ import annotations
 import re
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from votive.backends import failed_generations, logprobs, reply_warnings
+from votive.backends import logprobs, reply_warnings, server_errors
 from votive.backends.base import Backend, Batch, Draw, Request
-from votive.backends.finish_reasons import finish_kind
 from votive.backends.hosts import provider_at, server_url
-from votive.backends.options import ProviderOptions
 from votive.backends.parameters import ParameterSupport, QuestionState
-from votive.backends.prices import listed_cost
+from votive.backends.prices import Price, check_price, listed_cost
 from votive.backends.prompt_cache import CACHE_MIN_TOKENS
-from votive.backends.replies import Reply
-from votive.errors import BackendError
+from votive.backends.replies import Reply, finish_kind
+from votive.errors import BackendError, ConfigError
 from votive.errors.client import ErrorDetails
 from votive.errors.rate_limits import RateLimits
 from votive.errors.redaction import secrets_in_settings
 from votive.sample import Sample, Usage
+from votive.support.checks import check_number
 from votive.support.threads import in_thread
+
+
+@dataclass(frozen=True)
+class ProviderOptions:
+    """Checks and holds the options that mean the same on every client."""
+
+    price: Price | None = None
+    """By default the provider's listed price, if it has one."""
+    requests_per_minute: float | None = None
+    tokens_per_minute: float | None = None
+    warm_cache: bool = True
+    """Send one request with a long prompt first, so that the others read the provider's cache."""
+    logprobs: bool = False
+    """Ask for each reply's token log-probabilities, and put their mean in `Sample.logprob`."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "price", check_price(self.price))
+        for name in ("requests_per_minute", "tokens_per_minute"):
+            if (rate := getattr(self, name)) is not None:
+                object.__setattr__(self, name, check_number(name, rate, least=0.01))
+        for name in ("warm_cache", "logprobs"):
+            if not isinstance(switch := getattr(self, name), bool):
+                raise ConfigError(f"{name} must be True or False, not {switch!r:.80}.")
+
+    def arguments(self) -> dict[str, Any]:
+        """Return the options that differ from their defaults, as JSON values."""
+        defaults = asdict(ProviderOptions())
+        return {name: value for name, value in asdict(self).items() if value != defaults[name]}
+
 
 State = TypeVar("State", bound=QuestionState)
 
@@ -188,7 +216,7 @@ class ProviderBackend(Backend[State]):
         error, details = failure.error, failure.details
         if details is None:
             raise error
-        batch = failed_generations.as_samples(self.name, state.request, sent, details, error.usage)
+        batch = server_errors.as_samples(self.name, state.request, sent, details, error.usage)
         if batch is None and self.parameter_support.learn_from_refusal(state, sent, details):
             batch = Batch([], error.usage or Usage(failed_requests=1))
         if batch is not None:
@@ -196,7 +224,7 @@ class ProviderBackend(Backend[State]):
         # Clients raise all sorts of errors on a malformed reply. That must not cost a round.
         if "n" in sent and not error.fatal:
             error.retryable = True
-        raise failed_generations.missing_feature(self.name, details) or error
+        raise server_errors.missing_feature(self.name, details) or error
 
     def _scored(self, sample: Sample[Any], given: object, request: Request) -> Sample[Any]:
         if sample.refused:

@@ -10,9 +10,9 @@ from numbers import Number
 from typing import Any
 
 from votive.answers.base import AnswerType, SetAnswerType
-from votive.backends.abstaining import ABSTAIN_MESSAGE
 from votive.backends.base import Backend
 from votive.backends.spec import as_backend
+from votive.chat.abstaining import ABSTAIN_MESSAGE
 from votive.errors import ConfigError
 from votive.parsing.prose import declining_prose
 from votive.result import Result, as_text

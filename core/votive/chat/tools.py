@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from votive.backends.abstaining import ABSTAIN_MESSAGE, abstain_sentence
+from votive.chat.abstaining import ABSTAIN_MESSAGE, abstain_sentence
 from votive.chat.replies import ReplyPolicy
 from votive.result import Result
 

@@ -19,7 +19,7 @@ from votive.answers.base import AnswerType
 from votive.backends.base import Backend
 from votive.backends.spec import as_backend
 from votive.errors import ConfigError, FileError
-from votive.support.text_files import read_text
+from votive.support.files import read_text
 
 _MAX_SCHEMA_BYTES = 1_000_000
 

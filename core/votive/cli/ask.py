@@ -19,7 +19,7 @@ from votive.errors import FileError
 from votive.parsing.prose import declining_prose
 from votive.question import Question
 from votive.result import Claim, Result
-from votive.support.text_files import read_text
+from votive.support.files import read_text
 from votive.voter import Voter
 
 MAX_CONTEXT_BYTES = 10_000_000

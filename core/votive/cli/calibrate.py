@@ -20,7 +20,7 @@ from votive.cli.flag_groups import with_flag_groups
 from votive.cli.terminal import escape_controls
 from votive.errors import ConfigError
 from votive.support.checks import check_number
-from votive.support.safe_writes import same_file
+from votive.support.files import same_file
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration

@@ -27,7 +27,7 @@ from votive.engine.bulk import Advance, dollars_text, progress_meter
 from votive.engine.config import Config
 from votive.errors import BackendError, ConfigError, FileError
 from votive.support.checks import check_count, check_number
-from votive.support.safe_writes import same_file
+from votive.support.files import same_file
 from votive.voter import config_of
 
 if TYPE_CHECKING:

@@ -26,7 +26,7 @@ from votive.errors import InputError
 from votive.result import Evidence, Result
 from votive.sample import Caveat, Frozen
 from votive.support.checks import check_number
-from votive.support.json_files import load_json, save_json
+from votive.support.files import load_json, save_json
 
 FORMAT_VERSION = 2
 

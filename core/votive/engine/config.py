@@ -25,8 +25,7 @@ from votive.question import Question, check_answer_type
 from votive.result import Evidence, Result, as_text
 from votive.sample import Usage
 from votive.strategies.base import Strategy
-from votive.support.checks import check_count, check_number
-from votive.support.scalars import make_plain
+from votive.support.checks import check_count, check_number, make_plain
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from votive.answers.typical import unshared_details
-from votive.backends.finish_reasons import is_token_limit
+from votive.backends.replies import is_token_limit
 from votive.engine.config import Config
 from votive.engine.model_state import ModelState
 from votive.parsing.thinking import visible

@@ -12,7 +12,7 @@ from votive.analysis.datasets.review_sheet import ReviewedRow, read_review
 from votive.answers.base import AnswerType
 from votive.labelling.table import Source
 from votive.rows import Labelled, answer_text, plain_answer
-from votive.support.safe_writes import replacing
+from votive.support.files import replacing
 from votive.tables.delimited import Dialect
 from votive.tables.files import naming_rows, write_table
 from votive.tables.table import DataTable

@@ -13,7 +13,7 @@ from openpyxl.worksheet.datavalidation import DataValidation
 from votive.answers.base import AnswerType, SetAnswerType
 from votive.answers.structured import Structured
 from votive.result import as_text
-from votive.support.safe_writes import replacing
+from votive.support.files import replacing
 from votive.tables.workbooks import BOLD, new_sheet, put
 
 _WIDTHS = {"text": 70, "correct_label": 22, "note": 22}

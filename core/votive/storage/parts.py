@@ -15,7 +15,7 @@ from votive.answers.base import AnswerType
 from votive.answers.built_in import built_in_type
 from votive.backends.base import Backend
 from votive.backends.huggingface.settings import settings_that_run_code
-from votive.backends.openai.saved_keys import with_safe_key
+from votive.backends.openai.endpoint import with_safe_key
 from votive.backends.spec import as_backend
 from votive.claims import ClaimCheck
 from votive.errors import ConfigError

@@ -13,7 +13,7 @@ from votive.errors import ConfigError, FileError, MissingExtraError, VotiveError
 from votive.sample import Frozen
 from votive.storage import parts
 from votive.storage.parts import Spec
-from votive.support.json_files import load_json, save_json
+from votive.support.files import load_json, save_json
 
 FORMAT_VERSION = 1
 

@@ -15,8 +15,7 @@ from typing import Literal
 from votive.errors import ConfigError
 from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Order, Strategy, Votes
 from votive.strategies.stopping import StopRule, check_stop, reason_to_stop
-from votive.support.checks import check_count, check_number
-from votive.support.scalars import make_plain
+from votive.support.checks import check_count, check_number, make_plain
 
 _FIRST_PHASE = 5
 _Z_THRESHOLD = 1.16

@@ -14,8 +14,7 @@ from votive.errors import ConfigError
 from votive.sample import Usage
 from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Order, Strategy, Verdict, Votes
 from votive.strategies.stopping import StopRule, check_stop, must_wait, out_of_reach
-from votive.support.checks import check_count, check_number
-from votive.support.scalars import make_plain
+from votive.support.checks import check_count, check_number, make_plain
 
 Price = tuple[float, float]
 

@@ -18,8 +18,7 @@ from dataclasses import KW_ONLY, dataclass
 
 from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Order, Strategy, Verdict, Votes
 from votive.strategies.stopping import StopRule, check_stop, equal_round
-from votive.support.checks import check_count, check_number
-from votive.support.scalars import make_plain
+from votive.support.checks import check_count, check_number, make_plain
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,8 @@ from votive.errors import ConfigError, FileError, VotiveError
 from votive.sample import Frozen
 from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy
 from votive.strategies.stopping import BetaPosterior, Lead, StopRule, check_stop
-from votive.support.checks import check_count, check_number
-from votive.support.json_files import load_json, save_json
-from votive.support.scalars import make_plain
+from votive.support.checks import check_count, check_number, make_plain
+from votive.support.files import load_json, save_json
 
 FORMAT_VERSION = 1
 

@@ -13,8 +13,7 @@ from functools import lru_cache
 
 from votive.errors import ConfigError
 from votive.strategies.base import Order, Votes
-from votive.support.checks import check_count, check_number
-from votive.support.scalars import make_plain
+from votive.support.checks import check_count, check_number, make_plain
 
 
 class StopRule(ABC):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib.util
 import math
+from numbers import Integral, Real
+from typing import Any, TypeVar, cast
 
 from votive.errors import ConfigError, MissingExtraError
-from votive.support.scalars import plain
 
 
 def require_extra(extra: str, feature: str, *modules: str) -> None:
@@ -45,3 +47,19 @@ def check_number(name: str, value: object, *, least: float = 0, most: float = ma
         span = f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
         raise ConfigError(f"{name} must be a number {span}, not {value!r}.")
     return value
+
+
+V = TypeVar("V")
+
+
+def plain(value: V) -> V:
+    """Convert any library's number to an int or a float, and return other values unchanged."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return value
+    return cast(V, int(value) if isinstance(value, Integral) else float(value))
+
+
+def make_plain(settings: Any) -> None:
+    """Apply `plain` to every field of a dataclass, even a frozen one."""
+    for field in dataclasses.fields(settings):
+        object.__setattr__(settings, field.name, plain(getattr(settings, field.name)))

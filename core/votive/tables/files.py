@@ -12,8 +12,7 @@ from pathlib import Path
 
 from votive.errors import ConfigError, FileError, VotiveError
 from votive.support.checks import require_extra
-from votive.support.safe_writes import replacing
-from votive.support.text_files import decode_text, read_text
+from votive.support.files import decode_text, read_text, replacing
 from votive.tables.delimited import Dialect, read_delimited, write_delimited
 from votive.tables.json_records import looks_like_json, read_json, write_json
 from votive.tables.table import BadRowError, DataTable, HeaderRank, NewColumns

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from votive.errors import FileError
-from votive.support.text_files import read_text
+from votive.support.files import read_text
 from votive.tables.files import naming_rows, read_table
 from votive.tables.json_records import without_fences
 from votive.tables.table import BadRowError, DataTable, Rank, cell_text, plain_name

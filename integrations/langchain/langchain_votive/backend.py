@@ -31,7 +31,7 @@ from votive.adapters import (
 )
 from votive.backends.parameters import TOKEN_LIMITS
 from votive.backends.provider import is_server_client
-from votive.backends.routes import Route
+from votive.backends.server_errors import Route
 from votive.support.checks import check_count
 
 if TYPE_CHECKING:

@@ -22,10 +22,9 @@ from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable
 
 from votive import ConfigError
-from votive.backends.parameters import TOKEN_LIMITS
+from votive.backends.parameters import TOKEN_LIMITS, ollama_format
 from votive.backends.pickling import public_settings
 from votive.backends.replies import nested
-from votive.backends.response_formats import ollama_format
 
 _SPELLINGS = {
     "temperature": ("temperature",),

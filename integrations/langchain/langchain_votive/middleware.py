@@ -27,7 +27,7 @@ from langchain_votive.schemas import tool_settings
 from langchain_votive.usage import areport_other_backends, report_other_backends
 from langchain_votive.voters import Voters, component_fields
 from votive import ConfigError, FunctionBackend, Question, Result, Voter
-from votive.backends.abstaining import ABSTAIN_MESSAGE
+from votive.chat.abstaining import ABSTAIN_MESSAGE
 from votive.chat.call import AnyReply, ChatCall
 from votive.chat.replies import ReplyPolicy, usage_by_model
 from votive.voter import config_of

@@ -17,7 +17,7 @@ import transformers
 from tests.support import tiny_models as tiny
 from tests.support.conformance import BackendConformance
 from votive import BackendError, Draw, HuggingFaceBackend, MajorityVote, Price, Voter, VotiveError
-from votive.backends.huggingface import weights
+from votive.backends.huggingface import checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -28,8 +28,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def loads(monkeypatch):
-    counted, load = [], weights.load_model
-    monkeypatch.setattr(weights, "load_model", lambda c: counted.append(1) or load(c))
+    counted, load = [], checkpoint.load_model
+    monkeypatch.setattr(checkpoint, "load_model", lambda c: counted.append(1) or load(c))
     return counted
 
 
@@ -161,7 +161,7 @@ def test_a_cpu_runs_float32_unless_told_otherwise(folder, asked, used):
 def test_cuda_is_preferred_to_mps_and_that_to_the_cpu(monkeypatch, cuda, mps, best):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert weights.best_device().type == best
+    assert checkpoint.best_device().type == best
 
 
 def test_a_pickle_keeps_the_settings_but_not_a_token(folder):

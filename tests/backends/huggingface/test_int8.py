@@ -4,7 +4,7 @@ import torch
 from tests.support import tiny_models as tiny
 from tests.support.exactness import worst_error
 from votive import BackendError, HuggingFaceBackend
-from votive.backends.huggingface.fast import int8, matmul
+from votive.backends.huggingface.fast import matmul
 
 pytestmark = pytest.mark.skipif(not matmul.can_pack(), reason="needs an x86 CPU")
 
@@ -12,9 +12,9 @@ pytestmark = pytest.mark.skipif(not matmul.can_pack(), reason="needs an x86 CPU"
 @pytest.mark.parametrize(("vnni", "amx"), [(True, True), (True, False), (False, False)])
 @pytest.mark.parametrize("rows", [1, 3, 9, 50])
 def test_a_layer_loses_little_even_with_one_huge_activation(rows, vnni, amx, monkeypatch):
-    monkeypatch.setattr(int8, "_HAS_VNNI", vnni)
-    monkeypatch.setattr(int8, "_HAS_AMX", amx)
-    monkeypatch.setattr(int8, "_WIDENED_AT_ONCE", 1000)
+    monkeypatch.setattr(matmul, "_HAS_VNNI", vnni)
+    monkeypatch.setattr(matmul, "_HAS_AMX", amx)
+    monkeypatch.setattr(matmul, "_WIDENED_AT_ONCE", 1000)
     random = torch.Generator().manual_seed(0)
     layer = torch.nn.Linear(64, 37).requires_grad_(False)
     layer.weight.normal_(generator=random)[:, 0] = 0

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import tiny_models as tiny
 from votive import BackendError, Draw, HuggingFaceBackend, MajorityVote, Voter
-from votive.backends.huggingface import batch, memory
+from votive.backends.huggingface import batch, devices
 from votive.engine.bulk import checked_concurrency
 
 INSTRUCTION = "Sort the message into one of the many categories that are described here. "
@@ -198,7 +198,7 @@ def test_the_keys_and_values_stay_within_the_free_memory(monkeypatch):
     backend, sizes = tiny.backend(), []
     scheduler = backend._load()
     prompts = scheduler.runner.batched.prompts
-    monkeypatch.setattr(memory, "free_bytes", lambda device: free - prompts.nbytes)
+    monkeypatch.setattr(devices, "free_bytes", lambda device: free - prompts.nbytes)
 
     def measure(*_):
         rows = scheduler._batch._rows._rows if scheduler._batch else []
@@ -218,7 +218,7 @@ def test_a_prompt_that_was_dropped_for_memory_is_computed_again_but_billed_once(
     backend = tiny.backend()
     opened = backend.open(tiny.request())
     first = backend.draw(opened, Draw(2, 1.0, 0))
-    monkeypatch.setattr(memory, "free_bytes", lambda device: 0)
+    monkeypatch.setattr(devices, "free_bytes", lambda device: 0)
     tiny.draw(backend, text="Another")
     assert opened.session.prompt is None
     again = backend.draw(opened, Draw(2, 1.0, 0))

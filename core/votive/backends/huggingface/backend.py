@@ -124,8 +124,8 @@ class HuggingFaceBackend(Backend[Opened]):
             config = self._read().config
         except VotiveError:
             return 1  # each question reports the error
+        from votive.backends.huggingface.checkpoint import best_device
         from votive.backends.huggingface.runner import mixes_questions
-        from votive.backends.huggingface.weights import best_device
 
         if not mixes_questions(config) or (self._scheduler and not self._scheduler.runner.batched):
             return 1
@@ -206,9 +206,9 @@ class HuggingFaceBackend(Backend[Opened]):
         checkpoint = self._read()
         with self._loading:
             if self._scheduler is None:
+                from votive.backends.huggingface.checkpoint import load_model
                 from votive.backends.huggingface.runner import Runner
                 from votive.backends.huggingface.scheduler import Scheduler
-                from votive.backends.huggingface.weights import load_model
 
                 owned = isinstance(self._settings.model, str)
                 runner = Runner(

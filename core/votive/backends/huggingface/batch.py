@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from votive.backends.huggingface.job import Job
+from votive.backends.huggingface.devices import Download, upload
 from votive.backends.huggingface.sampling import Sampler, limited, not_finite, penalised
+from votive.backends.huggingface.session import Job
 from votive.backends.huggingface.settings import Settings
-from votive.backends.huggingface.transfers import Download, upload
 
 
 class Reply:

@@ -58,7 +58,7 @@ class Classifier:
         import torch
         from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-        from votive.backends.huggingface.weights import no_progress_bar
+        from votive.backends.huggingface.checkpoint import no_progress_bar
 
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         self._tokenizer: Any = AutoTokenizer.from_pretrained(name)

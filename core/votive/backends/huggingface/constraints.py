@@ -1,17 +1,172 @@
-"""Holds a reply to what its Request allows, while leaving the model's thinking free."""
+"""Holds a reply to the texts or schemas that its Request allows, and leaves thinking free."""
 
 from __future__ import annotations
 
 import copy
-from typing import Any
+import json
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Protocol
+from weakref import WeakKeyDictionary
+
+import numpy as np
 
 from votive.backends.base import Request
 from votive.backends.huggingface.checkpoint import Checkpoint
-from votive.backends.huggingface.grammars import Grammar, Json, OneOf
-from votive.backends.huggingface.parsing import MARKER_TOKENS
-from votive.backends.huggingface.replies import Replies
-from votive.backends.huggingface.thinking import CHANNEL, FINAL_CHANNEL, MARKERS
-from votive.backends.huggingface.tools import required
+from votive.backends.huggingface.parsing import (
+    CHANNEL,
+    FINAL_CHANNEL,
+    MARKER_TOKENS,
+    MARKERS,
+    Replies,
+    Tool,
+    required,
+)
+
+# Free whitespace lets a small model write nothing else. The reader checks what `lenient` skips.
+_JSON_OPTIONS = {
+    "whitespace_flexible": False,
+    "item_separator": ", ",
+    "key_separator": ": ",
+    "coerce_one_of": True,
+    "lenient": True,
+}
+_OPEN_ENDED = {"additionalProperties", "patternProperties", "anyOf", "oneOf", "if", "$ref"}
+_converted: WeakKeyDictionary[Checkpoint, Any] = WeakKeyDictionary()
+
+
+class Unsupported(Exception):
+    """This tokenizer or schema cannot be constrained. The message says why."""
+
+
+class Grammar(Protocol):
+    """Tracks one reply."""
+
+    def allowed(self) -> Any:
+        """Return the ids of the tokens that may come next, or None for all."""
+
+    def accept(self, token: int) -> bool:
+        """Add a token, and return whether the reply is now complete."""
+
+    def copy(self) -> Grammar: ...
+
+
+class OneOf:
+    """Allows a few spellings of each text. It needs only `encode`, so any tokenizer will do."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, texts: Sequence[str], ends: Collection[int], lead: str
+    ) -> None:
+        self._next: dict[tuple[int, ...], set[int]] = defaultdict(set)
+        self._tokens: tuple[int, ...] = ()
+        whole: list[tuple[int, ...]] = []
+        for text in texts:
+            forms = {text}
+            if (capital := text[:1].upper() + text[1:]) not in texts:
+                forms.add(capital)
+            # To prefer "1" to "12", a model is as likely to write a full stop as to end.
+            if any(other != text and other.startswith(text) for other in texts):
+                forms |= {form + end for form in forms for end in ".\n"}
+            spelled = (space + form for form in forms for space in {"", " ", lead})
+            encoded = (tuple(checkpoint.token_ids(form)) for form in spelled)
+            readable = {form.strip() for form in forms}
+            own = [t for t in encoded if t and checkpoint.decode(list(t)).strip() in readable]
+            if not own:
+                raise Unsupported(f"its tokenizer cannot write {text!r:.80}")
+            whole += own
+        for tokens in whole:
+            for length, token in enumerate(tokens):
+                self._next[tokens[:length]].add(token)
+        for tokens in self._next.keys() & whole:
+            self._next[tokens].update(ends)
+
+    def allowed(self) -> Any:
+        return list(self._next[self._tokens])
+
+    def accept(self, token: int) -> bool:
+        self._tokens += (token,)
+        return self._tokens not in self._next
+
+    def copy(self) -> OneOf:
+        return copy.copy(self)
+
+
+class Json:
+    """Allows JSON that fits a schema, a tool call, or one of some texts, through llguidance."""
+
+    def __init__(self, matcher: Any) -> None:
+        self._matcher = matcher
+
+    @classmethod
+    def of(
+        cls,
+        checkpoint: Checkpoint,
+        replies: Sequence[str | Mapping[str, Any]],
+        tools: Sequence[Tool],
+        ends: Collection[int],
+    ) -> Json:
+        forms = [json.dumps(r) if isinstance(r, str) else _rule(r) for r in replies]
+        for function in (tool["function"] for tool in tools):
+            opening = f'{{"name": {json.dumps(function["name"])}, "arguments": '
+            schema = {"type": "object", **(function.get("parameters") or {"properties": {}})}
+            forms.append(f'{json.dumps(opening)} {_rule(schema)} "}}"')
+        grammar = "start: /[ \\n]{1,2}/? reply\nreply: " + "\n    | ".join(forms)
+        try:
+            import llguidance
+
+            tokenizer = _tokenizer(checkpoint, sorted(ends))
+        except ImportError:
+            raise Unsupported('that needs llguidance: pip install "votive[hf]"') from None
+        except ValueError as error:
+            raise Unsupported("llguidance does not support its tokenizer") from error
+        matcher = llguidance.LLMatcher(tokenizer, grammar, log_level=0)
+        if matcher.is_error():
+            raise Unsupported(
+                f"llguidance refuses the schema ({matcher.get_error().splitlines()[0]:.200})"
+            )
+        return cls(matcher)
+
+    def allowed(self) -> Any:
+        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        if self._matcher.is_error():  # it has hit a limit on its work
+            return None
+        return np.flatnonzero(np.unpackbits(bits, bitorder="little"))
+
+    def accept(self, token: int) -> bool:
+        return bool(self._matcher.consume_token(token) and self._matcher.is_stopped())
+
+    def copy(self) -> Json:
+        return Json(self._matcher.deep_copy())
+
+
+def _tokenizer(checkpoint: Checkpoint, ends: list[int]) -> Any:
+    """Convert a tokenizer only once, as that takes a second."""
+    import llguidance.hf
+
+    if checkpoint not in _converted:
+        convert = llguidance.hf.from_tokenizer
+        _converted[checkpoint] = convert(checkpoint.tokenizer, eos_token=ends or None)
+    return _converted[checkpoint]
+
+
+def _rule(schema: Mapping[str, Any]) -> str:
+    text = json.dumps(schema, default=dict)
+    plain = json.loads(text)
+    if '"allOf"' not in text:
+        _close(plain)
+    return "%json " + json.dumps({**plain, "x-guidance": _JSON_OPTIONS})
+
+
+def _close(schema: Any) -> None:
+    """Forbid fields that an object does not list, as a small model would add them without end."""
+    if not isinstance(schema, dict):
+        return
+    listed = schema.get("properties")
+    if isinstance(listed, dict) and not _OPEN_ENDED & schema.keys():
+        schema["additionalProperties"] = not set(schema.get("required", ())) <= listed.keys()
+    for inner in (*(listed or {}).values(), *schema.get("$defs", {}).values(), schema.get("items")):
+        _close(inner)
+
 
 _CLOSING = {**MARKERS, CHANNEL: FINAL_CHANNEL}
 

@@ -15,7 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from votive.backends.huggingface.transfers import upload
+from votive.backends.huggingface.checkpoint import Checkpoint
+from votive.backends.huggingface.devices import upload
 from votive.errors import BackendError
 
 # Below this, dividing by the temperature can overflow, and the choice is greedy anyway.
@@ -107,3 +108,29 @@ def not_finite() -> BackendError:
         "Set dtype='bfloat16' or 'float32'.",
         fatal=True,
     )
+
+
+def label_probabilities(
+    checkpoint: Checkpoint, logits: Tensor, labels: Sequence[str]
+) -> dict[str, float] | None:
+    """Return each label's probability, or None unless every label is a single token.
+
+    A first token alone cannot tell "1" from "12".
+    """
+    spellings = {label: _spellings(checkpoint, label) for label in labels}
+    if not all(spellings.values()):
+        return None
+    if not logits.amax().isfinite():
+        raise not_finite()
+    probabilities = logits.cpu().double().softmax(-1)
+    return {label: float(probabilities[tokens].sum()) for label, tokens in spellings.items()}
+
+
+def _spellings(checkpoint: Checkpoint, label: str) -> list[int]:
+    """Return the tokens that decode to `label`, with or without a leading space."""
+    encoded = (checkpoint.token_ids(text) for text in (label, f" {label}"))
+    tokens = {ids[0] for ids in encoded if len(ids) == 1}
+    if tokens:
+        # SentencePiece puts a space before any text, which hides the bare spelling.
+        tokens.add(checkpoint.tokenizer.convert_tokens_to_ids(label))
+    return sorted(t for t in tokens if t is not None and checkpoint.decode([t]).strip() == label)

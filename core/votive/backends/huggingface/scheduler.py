@@ -17,12 +17,11 @@ from functools import partial
 import torch
 
 from votive.backends.base import Batch, Draw
-from votive.backends.huggingface import memory
+from votive.backends.huggingface import devices
 from votive.backends.huggingface.batch import DecodingBatch, Reply
 from votive.backends.huggingface.checkpoint import Checkpoint
-from votive.backends.huggingface.job import Job
-from votive.backends.huggingface.runner import Cancelled, Runner
-from votive.backends.huggingface.session import Session
+from votive.backends.huggingface.runner import Cancelled, Runner, rows_that_fit
+from votive.backends.huggingface.session import Job, Session
 from votive.errors import BackendError
 
 # The leader checks every draw for cancellation at each step. This is for when a step is slow.
@@ -41,7 +40,7 @@ class Scheduler:
         self._sessions: weakref.WeakSet[Session] = weakref.WeakSet()
         self._budget = 0
         self._most_replies = self._default_size = checkpoint.settings.batch_size or (
-            memory.most_rows(runner.device)
+            devices.most_rows(runner.device)
         )
 
     def draw(self, session: Session, draw: Draw) -> Batch:
@@ -150,7 +149,7 @@ class Scheduler:
             if job.is_over or session.prompt is None:
                 return False
         if session.group is None and not self._checkpoint.settings.batch_size:
-            room = min(room, memory.rows_that_fit(session.prompt, session.steps))
+            room = min(room, rows_that_fit(session.prompt, session.steps))
         for _ in range(min(room, len(job.waiting))):
             self._starting.append(Reply(job, job.waiting.popleft()))
         return not job.waiting
@@ -162,9 +161,9 @@ class Scheduler:
         if session.group is None or batched is None:
             return room
         if not active:
-            self._budget = (memory.free_bytes(self.runner.device) + batched.prompts.nbytes) // 2
+            self._budget = (devices.free_bytes(self.runner.device) + batched.prompts.nbytes) // 2
         token_bytes = batched.layout.token_bytes
-        per_reply = partial(memory.row_bytes, token_bytes, self.runner.vocabulary)
+        per_reply = partial(devices.row_bytes, token_bytes, self.runner.vocabulary)
         wanted = sum(per_reply(reply.session.steps) for reply in active)
         wanted += token_bytes * session.length if session.prompt is None else 0
 
@@ -220,7 +219,7 @@ class Scheduler:
             for job in jobs:
                 job.end()
         except Exception as error:
-            recover(jobs, None if memory.is_out_of_memory(error) else error)
+            recover(jobs, None if devices.is_out_of_memory(error) else error)
 
     def _prefill_failed(self, jobs: list[Job], error: Exception | None) -> None:
         self._starting = [reply for reply in self._starting if reply.job not in jobs]

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from votive.errors import ConfigError
-from votive.support.checks import check_count, check_number
-from votive.support.scalars import make_plain
+from votive.support.checks import check_count, check_number, make_plain
 
 DEFAULT_MAX_TOKENS = 512
 

@@ -17,7 +17,7 @@ from votive.backends.prices import Price
 from votive.backends.provider import Failure, ProviderBackend
 from votive.backends.replies import Reply
 from votive.backends.responses_api import read_response
-from votive.backends.routes import Route
+from votive.backends.server_errors import Route
 from votive.errors import ConfigError, VotiveError
 from votive.errors.client import ErrorDetails
 from votive.errors.redaction import scrub_reply

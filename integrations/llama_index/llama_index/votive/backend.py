@@ -34,7 +34,7 @@ from votive.backends.chat_completions import chat_turn, read_chat_completion
 from votive.backends.provider import is_server_client
 from votive.backends.replies import nested
 from votive.backends.responses_api import read_response, responses_input
-from votive.backends.routes import Route
+from votive.backends.server_errors import Route
 from votive.chat.arguments import build_voter
 from votive.support.checks import check_count
 

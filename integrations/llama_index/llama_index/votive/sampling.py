@@ -19,8 +19,7 @@ from typing import Any
 
 from llama_index.core.llms import LLM, CustomLLM
 
-from votive.backends.parameters import TOKEN_LIMITS
-from votive.backends.response_formats import ollama_format
+from votive.backends.parameters import TOKEN_LIMITS, ollama_format
 from votive.backends.responses_api import responses_parameters
 
 _LIMITS = ("max_tokens", "max_new_tokens", "max_output_tokens", "max_completion_tokens")

@@ -16,8 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from votive.backends.huggingface.devices import upload
 from votive.backends.huggingface.fast.kv_cache import Layout, Segment, Slab
-from votive.backends.huggingface.transfers import upload
 
 # Finite, so that a token which sees nothing of a segment gets no NaN, and within float16's range.
 _MASKED = -30_000.0

@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor
 from transformers import AttentionInterface, DynamicCache
 
+from votive.backends.huggingface.devices import upload
 from votive.backends.huggingface.fast.attention import (
     LockstepPlan,
     MixedPlan,
@@ -16,10 +17,8 @@ from votive.backends.huggingface.fast.attention import (
     attend,
     current_plan,
 )
-from votive.backends.huggingface.fast.kv_cache import Layout, Segment, Slabs
+from votive.backends.huggingface.fast.kv_cache import Layout, Prompt, Prompts, Segment, Slabs
 from votive.backends.huggingface.fast.replica import replicate
-from votive.backends.huggingface.fast.shared_prompt import Prompt, Prompts
-from votive.backends.huggingface.transfers import upload
 
 _ATTENTION = "votive_batched"
 # A long prompt is computed in parts, which bounds its memory and lets replies go on in between.

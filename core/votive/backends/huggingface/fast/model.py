@@ -7,8 +7,7 @@ from typing import Any
 
 from votive.backends.huggingface.fast.batched import BatchedModel
 from votive.backends.huggingface.fast.decode_layer import join_projections, simplify_layers
-from votive.backends.huggingface.fast.int8 import Int8Linear
-from votive.backends.huggingface.fast.matmul import can_pack, pack, transpose_if_faster
+from votive.backends.huggingface.fast.matmul import Int8Linear, can_pack, pack, transpose_if_faster
 from votive.backends.huggingface.fast.replica import can_replicate, replicate
 
 # Each of these is tested against an uncached pass. Attention sinks, position biases, chunked masks

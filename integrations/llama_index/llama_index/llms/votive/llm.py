@@ -37,7 +37,7 @@ from votive import (
     Structured,
     Voter,
 )
-from votive.backends.abstaining import ABSTAIN_MESSAGE
+from votive.chat.abstaining import ABSTAIN_MESSAGE
 from votive.chat.arguments import check_passages_from, find_passages
 from votive.chat.call import AnyReply, ChatCall
 from votive.chat.replies import ReplyPolicy, ShownReply

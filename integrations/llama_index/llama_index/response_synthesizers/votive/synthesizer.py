@@ -41,7 +41,7 @@ from llama_index.votive.passages import (
 from llama_index.votive.vote import Vote
 
 from votive import ConfigError, Semantic
-from votive.backends.abstaining import ABSTAIN_MESSAGE
+from votive.chat.abstaining import ABSTAIN_MESSAGE
 from votive.chat.call import ChatCall
 from votive.chat.replies import ReplyPolicy
 from votive.chat.streaming import check_stream_first

@@ -1,13 +1,37 @@
-"""Estimates how many rows fit in memory, and recognises out-of-memory errors."""
+"""Moves values to and from a device without making the host wait, and measures its memory."""
 
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
+from torch import Tensor
 
-from votive.backends.huggingface.runner import Prefill
+
+def upload(values: Any, device: torch.device, dtype: torch.dtype = torch.long) -> Tensor:
+    """Return a list or an array as a tensor on `device`."""
+    tensor = torch.as_tensor(values, dtype=dtype)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor if device.type == "cpu" else tensor.to(device)
+
+
+class Download:
+    """Starts to copy tensors to the host. `result` waits for them, but not for any later work."""
+
+    def __init__(self, *tensors: Tensor) -> None:
+        self._tensors, self._copied = tensors, None
+        if tensors[0].is_cuda:
+            self._tensors = tuple(tensor.to("cpu", non_blocking=True) for tensor in tensors)
+            self._copied = torch.cuda.current_stream(tensors[0].device).record_event()
+
+    def result(self) -> list[list[Any]]:
+        if self._copied is not None:
+            self._copied.synchronize()
+        return [tensor.tolist() for tensor in self._tensors]
+
 
 # Past these sizes a batch is no faster for each row, and only delays the first finished sample.
 _MAX_ROWS_ON_CPU = 128
@@ -24,19 +48,6 @@ def most_rows(device: torch.device) -> int:
 def row_bytes(token_bytes: int, vocabulary: int, tokens: int) -> int:
     """Estimate the memory of one row. Its cache is copied when it grows, and when it forks."""
     return 2 * token_bytes * tokens + _LOGIT_COPIES * vocabulary * torch.float32.itemsize
-
-
-def rows_that_fit(prefill: Prefill, steps: int) -> int:
-    """Estimate how many rows, each with a copy of the prompt, fit in half of the free memory."""
-    cache = getattr(prefill.cache, "self_attention_cache", prefill.cache)
-    per_token = sum(
-        2 * keys[:, :, :1].nbytes
-        for layer in getattr(cache, "layers", ())
-        if isinstance(keys := getattr(layer, "keys", None), torch.Tensor) and keys.ndim == 4
-    )
-    tokens = steps + (prefill.length if prefill.encoded is None else 0)
-    per_row = row_bytes(per_token, prefill.logits.shape[-1], tokens)
-    return max(1, free_bytes(prefill.logits.device) // 2 // per_row)
 
 
 def free_bytes(device: torch.device) -> int:
