@@ -14,7 +14,7 @@ from statistics import fmean, quantiles
 
 from benchmarks.pools import data_parser, rows
 from votive import ClaimCheck, EntailmentJudge
-from votive.analysis.stats.intervals import auroc
+from votive.analysis.intervals import auroc
 from votive.backends.huggingface import classifier as nli
 from votive.claims.passages import terms
 

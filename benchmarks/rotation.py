@@ -8,7 +8,7 @@ from statistics import fmean
 from benchmarks.live import some
 from benchmarks.pools import data_parser
 from votive import Choice, HuggingFaceBackend, MajorityVote, Question, Voter
-from votive.analysis.stats.intervals import auroc, difference, share
+from votive.analysis.intervals import auroc, difference, share
 
 
 def outcome(voter, row, rotate):

@@ -9,7 +9,7 @@ from statistics import fmean, quantiles
 from benchmarks.pools import data_parser, rows
 from benchmarks.semantic import add_resuming, resumed
 from votive import EntailmentJudge, FunctionBackend, MajorityVote, Result, Semantic, Text, Voter
-from votive.analysis.stats.intervals import auroc
+from votive.analysis.intervals import auroc
 
 LONGEST_PASSAGE = 900
 

@@ -9,7 +9,7 @@ import pytest
 from tests.support.scripted import Scripted
 from votive import Boolean, Date, Items, MajorityVote, MultiChoice, Question, Result, Voter
 from votive.analysis import Example, compare, evaluate, replay
-from votive.storage.answer_spec import build_answer
+from votive.storage.descriptions import build_answer
 
 
 class Tag(enum.Enum):

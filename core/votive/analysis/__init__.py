@@ -1,15 +1,15 @@
 """Find out if voting helps on your task: sample once, then compare and diagnose offline."""
 
-from votive.analysis.collecting.evaluation import evaluate, plan
-from votive.analysis.collecting.planning import Plan
 from votive.analysis.comparing.comparison import Comparison, compare
 from votive.analysis.comparing.recommendation import Recommendation
-from votive.analysis.comparing.replay import replay
 from votive.analysis.datasets.questions import read_questions
-from votive.analysis.diagnosing.diagnosis import Diagnosis, diagnose
+from votive.analysis.diagnosis import Diagnosis, diagnose
+from votive.analysis.evaluation import evaluate, plan
+from votive.analysis.papers.diversity import Dependency, dependency
+from votive.analysis.planning import Plan
+from votive.analysis.replaying import replay
 from votive.analysis.report.page import write_report
-from votive.analysis.stats.dependence import Dependency, dependency
-from votive.analysis.stats.tables import Table, write_csv
+from votive.analysis.tables import Table, write_csv
 from votive.storage.contents import Example
 from votive.storage.recording import Recording
 

@@ -91,8 +91,8 @@ class AnalysisFlags:
 
     def write(self, source: Comparison | Diagnosis) -> None:
         from votive.analysis import Diagnosis, write_csv, write_report
-        from votive.analysis.comparing.graded_recording import GradedRecording
-        from votive.analysis.diagnosing.disagreements import split_questions
+        from votive.analysis.diagnosis import split_questions
+        from votive.analysis.graded import GradedRecording
 
         comparison = source.comparison if isinstance(source, Diagnosis) else source
         if self.export is not None:

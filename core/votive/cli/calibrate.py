@@ -105,7 +105,7 @@ def command(
 ) -> None:
     """Calibrate the confidence, and show how many questions are answered at each error rate."""
     # Importing these at the top would slow the start of every other command.
-    from votive.analysis.comparing import fitting
+    from votive.analysis import replaying
     from votive.confidence.calibration import Calibration
 
     if max_error is not None:
@@ -123,9 +123,9 @@ def command(
     names = recorded_names(model or whole.models, whole.models)
     saved = None if voter is None else _saved_voter(voter, answer, bool(model))
     if saved is not None:
-        whole = fitting.part_for(saved, whole, file)
+        whole = replaying.part_for(saved, whole, file)
         names = whole.models
-    recording = fitting.labelled_part(whole)
+    recording = replaying.labelled_part(whole)
     report: dict[str, Any] = {
         "file": os.fspath(target),
         "models": names,
@@ -133,7 +133,7 @@ def command(
         "left_out": len(whole) - len(recording),
     }
     if fit_weights:
-        fitted = fitting.weights_for(recording, names, strategy == "routed", samples, temperature)
+        fitted = replaying.weights_for(recording, names, strategy == "routed", samples, temperature)
         options.adjusted(fitted, None, None, stop).save(target)
         report |= {"strategy": fitted.kind, "weights": fitted.weights}
         print(json.dumps(report, indent=2) if as_json else escape_controls(_weights_text(report)))
@@ -147,12 +147,12 @@ def command(
     else:
         chosen = options.make_strategy(name, len(names), **settings)
         free = name is None and all(value is None or value is False for value in settings.values())
-        if free and not fitting.can_replay(recording, chosen, names):
-            settings |= fitting.fullest_run(recording, names)
+        if free and not replaying.can_replay(recording, chosen, names):
+            settings |= replaying.fullest_run(recording, names)
             name = "majority" if len(names) == 1 else "entropy"
             chosen = options.make_strategy(name, len(names), **settings)
     chosen = options.with_threshold_n(chosen, threshold_n)
-    calibration = Calibration.fit(*fitting.votes_of(recording, chosen, names))
+    calibration = Calibration.fit(*replaying.votes_of(recording, chosen, names))
     rows = {rate: _row(calibration, rate, not aim) for rate in _rates(max_error)}
     threshold = None if max_error is None else rows[max_error]["min_confidence"]
     if saved is None:

@@ -159,7 +159,7 @@ def _set_up(
     experiment: Experiment, settings: dict[str, Any], extra: dict[str, Any], labelled: bool
 ) -> None:
     """Change `settings` and `extra` so that they draw what the experiment needs."""
-    from votive.analysis.diagnosing.temperatures import BUDGETS, STARTS
+    from votive.analysis.papers.temperatures import BUDGETS, STARTS
 
     require_extra("eval", "--experiment", "numpy")
     if experiment == Experiment.diversity:
@@ -224,7 +224,7 @@ class _ProgressLog:
     spent = ""
 
     def note_cost(self, total: float) -> None:
-        from votive.analysis.stats.tables import dollars
+        from votive.analysis.tables import dollars
 
         self.spent = dollars(total) if total else ""
 

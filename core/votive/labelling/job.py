@@ -8,9 +8,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from votive.analysis.collecting.planning import SampleNeeds
-from votive.analysis.collecting.pricing import assumed_reply_tokens
-from votive.analysis.comparing.contenders import Contender
+from votive.analysis.contenders import Contender
+from votive.analysis.planning import SampleNeeds, assumed_reply_tokens
 from votive.engine import bulk
 from votive.engine.config import Config
 from votive.engine.model_state import rough_tokens

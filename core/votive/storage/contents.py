@@ -13,11 +13,10 @@ from typing import Any, NamedTuple, Self
 
 from votive.backends.base import Batch, Request
 from votive.backends.prices import Price, check_price
-from votive.errors import InputError
+from votive.errors import ConfigError, InputError
 from votive.question import Question, as_question
 from votive.result import Candidate
 from votive.sample import Caveat, Sample, Usage
-from votive.storage.prices import stored_price
 
 FilePath = str | os.PathLike[str]
 
@@ -210,7 +209,10 @@ class Contents:
 
     def price(self, model: str) -> Price | None:
         """Return the recorded price of a model or a judge, or None if it is not known."""
-        return stored_price(self.settings, model)
+        prices = self.settings.get("prices") or {}
+        if not isinstance(prices, Mapping):
+            raise ConfigError(f"The recording's prices must be by model name, not {prices!r:.80}.")
+        return check_price(prices.get(model))
 
     def with_prices(self, prices: Mapping[str, Price]) -> Self:
         """Return a view with these prices, by model name, in place of the recorded ones."""

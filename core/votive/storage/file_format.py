@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from array import array
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,7 +12,6 @@ from votive.backends.base import Batch
 from votive.errors import FileError
 from votive.question import Question
 from votive.sample import Caveat, Sample, Usage
-from votive.storage.answer_spec import build_answer, describe_answer
 from votive.storage.contents import (
     Contents,
     Example,
@@ -20,6 +20,10 @@ from votive.storage.contents import (
     SampleKey,
     records_of,
     sample_key,
+)
+from votive.storage.descriptions import (
+    describe_answer,
+    recorded_answer,
 )
 from votive.storage.grading import stored_reading
 from votive.support.version import VERSION
@@ -153,7 +157,7 @@ class Reader:
     def _answer(self, spec: Any) -> AnswerType[Any] | None:
         key = repr(spec)
         if key not in self._answers:
-            self._answers[key] = build_answer(spec)
+            self._answers[key] = recorded_answer(spec)
         return self._answers[key]
 
 
@@ -176,3 +180,36 @@ def _batch(line: Mapping[str, Any]) -> Batch:
         Usage(**line["usage"]),
         [Caveat(**fields) for fields in line["warnings"]],
     )
+
+
+Span = tuple[int, int]
+"""A line's offset and length, in bytes."""
+
+
+class Index:
+    """Takes lines as a `Reader` does, but keeps only where each one is."""
+
+    def __init__(self, header: Any, path: FilePath) -> None:
+        self.reader = Reader(header, path)
+        self.has_samples = False
+        self.judge_replies: dict[str, Span] = {}
+        self._questions: dict[str, array[int]] = {}
+
+    def read(self, line: Mapping[str, Any], span: Span) -> None:
+        match line["type"]:
+            case "question" | "samples" | "restated":
+                self.has_samples |= line["type"] == "samples"
+                self._questions.setdefault(line["id"], array("q")).extend(span)
+            case "judge":
+                self.judge_replies.setdefault(line["digest"], span)
+            case _:
+                self.reader.read(line)
+
+    def has_begun(self, id: str) -> bool:
+        """Tell if a question has more lines than the one that states it."""
+        return len(self._questions.get(id, ())) > 2
+
+    def pop(self, id: str) -> list[Span]:
+        """Return where a question's lines are, and forget them."""
+        numbers = self._questions.pop(id, array("q"))
+        return list(zip(numbers[::2], numbers[1::2], strict=True))

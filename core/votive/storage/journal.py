@@ -22,7 +22,7 @@ from typing import Any, TypeVar
 from votive.errors import FileError
 from votive.storage import file_format
 from votive.storage.contents import Contents, FilePath, RecordedSample, as_path
-from votive.storage.index import Index, Span
+from votive.storage.file_format import Index, Span
 
 MAX_LINE_BYTES = 256_000_000
 

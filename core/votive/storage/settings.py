@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Collection, Mapping
+from dataclasses import asdict
 from typing import Any
 
 from votive.backends.base import Backend
+from votive.backends.prices import Price
 from votive.engine.config import Config
 from votive.errors import ConfigError
-from votive.storage.answer_spec import describe_answer
+from votive.errors.redaction import without_secret_fields
+from votive.sample import Usage
 from votive.storage.contents import FilePath
-from votive.storage.model_spec import sampling_of, spec_of
-from votive.storage.prices import describe_prices
+from votive.storage.descriptions import describe_answer
 
 Settings = dict[str, Any]
 
@@ -111,3 +114,52 @@ def _of(models: Collection[str], sampling: Mapping[str, Any]) -> Settings:
 
 def _judge_of(config: Config) -> Backend[Any] | None:
     return None if config.answer.judge_model is None else config.judge(config.answer)
+
+
+def sampling_of(model: Backend[Any]) -> dict[str, Any]:
+    """Return the backend's settings that affect a sample, by name.
+
+    API keys are left out, as they may be rotated. Other text is hashed, as it may be secret too.
+    """
+    return {
+        name: value if isinstance(value, int | float) else _hashed(value)
+        for name, value in without_secret_fields(model.sampling, set()).items()
+        if value not in (None, {}, [])
+    }
+
+
+def spec_of(model: Backend[Any]) -> str | None:
+    """Return the string, such as "openai:NAME", that creates this backend, or None."""
+    return None if sampling_of(model) else model.for_recording().spec
+
+
+def _hashed(value: object) -> str:
+    text = json.dumps(value, sort_keys=True, default=lambda other: type(other).__name__)
+    return f"hash {hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+_TOKENS = 1000
+_PROBES = {
+    "input": {"input_tokens": _TOKENS},
+    "output": {"output_tokens": _TOKENS},
+    "cached": {"input_tokens": _TOKENS, "cached_tokens": _TOKENS},
+    "cache_write": {"input_tokens": _TOKENS, "cache_write_tokens": _TOKENS},
+}
+
+
+def price_of(backend: Backend[Any]) -> Price | None:
+    """Find a backend's rates from what it bills for a short request, or None if that is unknown."""
+    if (fee := backend.cost_of(Usage(requests=1))) is None:
+        return None
+    rates = {}
+    for name, tokens in _PROBES.items():
+        if (cost := backend.cost_of(Usage(requests=1, **tokens))) is None:
+            return None
+        rates[name] = round(max(cost - fee, 0) * 1e6 / _TOKENS, 9)
+    # A fee per request has no place in a Price, and leaving it out would understate the cost.
+    return None if fee else Price(**rates)
+
+
+def describe_prices(backends: Mapping[str, Backend[Any]]) -> dict[str, dict[str, float]]:
+    prices = {name: price_of(backend) for name, backend in backends.items()}
+    return {name: asdict(price) for name, price in prices.items() if price is not None}

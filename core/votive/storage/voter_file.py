@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from pydantic import ConfigDict, Field
@@ -11,8 +12,8 @@ from pydantic import ConfigDict, Field
 from votive.confidence.calibration import Calibration
 from votive.errors import ConfigError, FileError, MissingExtraError, VotiveError
 from votive.sample import Frozen
-from votive.storage import parts
-from votive.storage.parts import Spec
+from votive.storage import descriptions
+from votive.storage.descriptions import Spec
 from votive.support.files import load_json, save_json
 
 FORMAT_VERSION = 1
@@ -45,13 +46,13 @@ class _Saved(Frozen):
 _Part = tuple[Callable[[Any], Any], Callable[[Any], Any]]
 _PARTS: dict[str, _Part] = {
     "models": (
-        lambda models: list(map(parts.describe_model, models)),
-        lambda specs: list(map(parts.build_model, specs)),
+        lambda models: list(map(descriptions.describe_model, models)),
+        lambda specs: list(map(descriptions.build_model, specs)),
     ),
-    "answer": (parts.describe_answer, parts.build_answer),
-    "strategy": (parts.describe_strategy, parts.build_strategy),
-    "reader": (parts.describe_model, parts.build_model),
-    "claims": (parts.describe_claims, parts.build_claims),
+    "answer": (partial(descriptions.describe_answer, with_judge=True), descriptions.build_answer),
+    "strategy": (descriptions.describe_strategy, descriptions.build_strategy),
+    "reader": (descriptions.describe_model, descriptions.build_model),
+    "claims": (descriptions.describe_claims, descriptions.build_claims),
 }
 
 
@@ -75,7 +76,7 @@ def load_arguments(path: str | os.PathLike[str], changes: Mapping[str, Any]) -> 
             continue
         try:
             arguments[name] = build(arguments[name])
-        except parts.NotStoredError as missing:
+        except descriptions.NotStoredError as missing:
             raise ConfigError(
                 f"{file} names {missing} in its {name}, which a file cannot hold. Give it again: "
                 f"Voter.load(path, {name}=...)."

@@ -6,8 +6,7 @@ from sklearn.metrics import roc_auc_score
 
 from tests.support.quiz import OPTIONS, Adder, add_letters, recording_of, row_of, sums
 from votive import Cascade, Lead, MajorityVote, Number, Question, Voter, VotiveError
-from votive.analysis import Example, Recording, compare, diagnose, evaluate
-from votive.analysis.stats import intervals
+from votive.analysis import Example, Recording, compare, diagnose, evaluate, intervals
 
 
 def test_a_row_holds_accuracy_gain_cost_and_calibration():

@@ -18,9 +18,8 @@ from votive import (
     VotiveError,
 )
 from votive.analysis import Example, compare, diagnose, evaluate, replay
-from votive.analysis.comparing.folds import folds_of
-from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.search import searches_of
+from votive.analysis.graded import GradedRecording, folds_of
 
 SURE, LOST, WRONG = "AAAAAA", "BCDBCD", "BBBBBB"
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.scripted import Scripted
 from votive import Choice, ConfigError, FunctionBackend, MajorityVote, Question, Voter
-from votive.storage.answer_spec import build_answer
+from votive.storage.descriptions import build_answer
 
 DRINKS = ["tea", "milk", "juice"]
 TOOL = {"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}

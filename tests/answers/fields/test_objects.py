@@ -10,7 +10,7 @@ from tests.support.mixes import REASONS
 from tests.support.scripted import Scripted
 from votive import ConfigError, MajorityVote, Question, Structured, Voter
 from votive.answers.reader import Reader
-from votive.storage.answer_spec import build_answer
+from votive.storage.descriptions import build_answer
 
 
 class Ticket(BaseModel):

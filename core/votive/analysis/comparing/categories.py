@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
-from votive.analysis.comparing.graded_recording import GradedRecording
-from votive.analysis.stats import intervals
-from votive.analysis.stats.tables import Column, Table
+from votive.analysis import intervals
+from votive.analysis.graded import GradedRecording
+from votive.analysis.tables import Column, Table
 from votive.answers.base import AnswerType, SetAnswerType
 from votive.answers.semantic import Semantic
 from votive.answers.text import Text

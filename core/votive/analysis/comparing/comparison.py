@@ -9,26 +9,27 @@ from dataclasses import dataclass, field, fields
 from functools import cache
 from typing import Any
 
-from votive.analysis.comparing import breakdown, categories, tabulation
-from votive.analysis.comparing.best_of_n import best_of_n
-from votive.analysis.comparing.choosing import Contest
-from votive.analysis.comparing.contenders import (
+from votive.analysis.comparing import categories, tabulation
+from votive.analysis.comparing.choosing import Contest, Metrics, measurer
+from votive.analysis.comparing.notes import notes_on
+from votive.analysis.comparing.recommendation import (
+    Recommendation,
+    name_of,
+    recommend,
+    recommended_voter,
+)
+from votive.analysis.comparing.search import LEAST_LABELS, searches_of
+from votive.analysis.contenders import (
     Contender,
     ThresholdN,
     distinct,
     given_contenders,
     usual_contenders,
 )
-from votive.analysis.comparing.folds import Places, folds_of
-from votive.analysis.comparing.graded_recording import GradedRecording
-from votive.analysis.comparing.metrics import Metrics, measurer
-from votive.analysis.comparing.notes import notes_on
-from votive.analysis.comparing.recommendation import Recommendation, name_of, recommend
-from votive.analysis.comparing.search import LEAST_LABELS, searches_of
-from votive.analysis.comparing.simulation import run_contender, simulated
-from votive.analysis.comparing.strategy_runs import StrategyRun, one_sample
-from votive.analysis.comparing.voter_code import recommended_voter
-from votive.analysis.stats.tables import EMPTY, Table
+from votive.analysis.graded import GradedRecording, Places, checked_columns, folds_of
+from votive.analysis.papers.diversity import best_of_n
+from votive.analysis.runs import StrategyRun, one_sample, run_contender, simulated
+from votive.analysis.tables import EMPTY, Table
 from votive.answers.base import AnswerType
 from votive.backends.prices import Price
 from votive.errors import ConfigError
@@ -186,7 +187,7 @@ def summarise(
 ) -> Comparison:
     """Add the baselines to `runs`, and with `search` more ensembles, and recommend one setup."""
     check_max_error(max_error)
-    columns = breakdown.checked_columns(by, list(graded.recording.examples.values()))
+    columns = checked_columns(by, list(graded.recording.examples.values()))
     ones, singles, single, extras = _baselines(graded, with_best_of_n)
     runs = [run for run in runs if run.strategy != MajorityVote(1, 0)]
     folds, every = folds_of(graded), range(len(graded.labelled))
@@ -230,7 +231,7 @@ def summarise(
         recording=graded.recording,
         coverage=tabulation.coverage_table(graded, shown),
         subsets=tabulation.subsets_table([row for each in searches for row in each.rows()]),
-        groups=breakdown.groups_table(graded, columns, chosen, baseline, name_of(graded, chosen)),
+        groups=tabulation.groups_table(graded, columns, chosen, baseline, name_of(graded, chosen)),
         **_by_question(graded, chosen, listed),
     )
 
@@ -286,5 +287,5 @@ def _by_question(
     return {
         "categories": categories.categories_table(labels, setup),
         "confusion": categories.confusion_table(labels),
-        "answers": breakdown.answers_table(graded, run, setup, vote),
+        "answers": tabulation.answers_table(graded, run, setup, vote),
     }

@@ -1,22 +1,34 @@
-"""Recommend the cheapest strategy that a comparison's evidence supports."""
+"""Recommend the cheapest strategy that a comparison's evidence supports, and give its Voter."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
+import votive
 from votive.analysis.comparing import choosing
-from votive.analysis.comparing.choosing import LARGE_GAIN, NO_GAIN, Contest, Selection, cheapest
-from votive.analysis.comparing.contenders import Contender, prompt_name
-from votive.analysis.comparing.graded_recording import GradedRecording
-from votive.analysis.comparing.metrics import Metrics
-from votive.analysis.comparing.voter_code import voter_code
-from votive.analysis.stats.intervals import Estimate, share
-from votive.analysis.stats.tables import dollars
-from votive.storage.grading import UNREADABLE
+from votive.analysis.comparing.choosing import (
+    LARGE_GAIN,
+    NO_GAIN,
+    Contest,
+    Metrics,
+    Selection,
+    cheapest,
+)
+from votive.analysis.contenders import Contender, prompt_name
+from votive.analysis.graded import GradedRecording
+from votive.analysis.intervals import Estimate, share
+from votive.analysis.runs import StrategyRun
+from votive.analysis.tables import dollars
+from votive.errors import ConfigError
+from votive.storage.descriptions import answer_code, describe_answer
+from votive.storage.grading import UNREADABLE, answer_type
+from votive.storage.recording import Recording
+from votive.voter import Voter, config_of
 
 Verdict = Literal["vote", "dont_vote", "unclear"]
 
@@ -245,3 +257,66 @@ def name_of(graded: GradedRecording, metrics: Metrics) -> str:
     if len({key.reasoning for key in graded.main_keys}) > 1:
         name += f" with the {prompt_name(run.reasoning)} prompt"
     return name
+
+
+_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+
+
+def recommended_voter(evaluated: Voter, recording: Recording, setup: Contender) -> Voter:
+    """Give the evaluated Voter the chosen setup. Its calibration was for another, and goes."""
+    backends = dict(zip(config_of(evaluated).names, evaluated.models, strict=True))
+    if missing := [name for name in setup.models if name not in backends]:
+        raise ConfigError(
+            f"The recommendation uses {missing[0]!r}, but this Voter has {list(backends)}. Give "
+            "the Voter that was evaluated."
+        )
+    # A questions file may have given the options.
+    first, *others = map(answer_type, recording.examples.values())
+    specs = (describe_answer(answer) for answer in (evaluated.answer, *others))
+    own, shared = next(specs), describe_answer(first)
+    from_file = own != shared and all(spec == shared for spec in specs)
+    return evaluated.replace(
+        models=[backends[name] for name in setup.models],
+        strategy=setup.strategy,
+        reasoning=setup.reasoning,
+        calibration=None,
+        min_confidence=None,
+        **({"answer": first} if from_file else {}),
+    )
+
+
+def voter_code(recording: Recording, run: StrategyRun) -> str:
+    assert run.strategy is not None
+    settings = recording.settings
+    specs = dict(zip(recording.models, settings.get("specs", ()), strict=False))
+    models, remarks = [], ""
+    for name in run.models:
+        if spec := specs.get(name):
+            models.append(ascii(spec))
+        else:
+            index = recording.models.index(name)
+            models.append("model" if len(recording.models) == 1 else f"models[{index}]")
+            remarks += f"# {models[-1]} is your backend for {name!a}.\n"
+    if settings.get("own_server") and any(model.startswith("'openai:") for model in models):
+        remarks += "# Set OPENAI_BASE_URL to the server that you evaluated.\n"
+    answers = {answer_code(a, settings): a for a in map(answer_type, recording.examples.values())}
+    arguments = [models[0] if len(models) == 1 else f"[{', '.join(models)}]"]
+    imports = ""
+    if len(answers) == 1:
+        ((expression, answer),) = answers.items()
+        arguments.append(f"answer={expression}")
+        imports = answer.code_imports()
+    else:
+        remarks += "# Give each question its own answer type: voter.ask(prompt, answer=...)\n"
+    arguments += [f"strategy={run.strategy.describe()}"]
+    arguments += ["reasoning=False"] * (not run.reasoning)
+    if isinstance(max_tokens := settings.get("max_tokens"), int):
+        arguments += [f"max_tokens={max_tokens}"]
+    arguments += [f"{name}={settings[name]!a}" for name in ("system", "task") if settings.get(name)]
+    if examples := settings.get("examples"):
+        pairs = "".join(f"        {tuple(pair)!a},\n" for pair in examples)
+        arguments += [f"examples=[\n{pairs}    ]"]
+    code = "voter = Voter(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
+    called = re.findall(r"(\w+)\(", re.sub(_STRING, "", code))
+    names = sorted(set(called).intersection(votive.__all__))
+    return f"from votive import {', '.join(names)}\n{imports}\n{remarks}{code}"

@@ -1,4 +1,4 @@
-"""Lay out the tables that compare setups with each other."""
+"""Lay out a comparison's tables: by setup, by question, and by the columns of the questions."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from votive.analysis.comparing.choosing import answered
-from votive.analysis.comparing.graded_recording import GradedRecording
-from votive.analysis.comparing.metrics import Metrics
-from votive.analysis.stats import intervals
-from votive.analysis.stats.tables import Column, Table
+from votive.analysis import intervals
+from votive.analysis.comparing.choosing import Metrics, answered
+from votive.analysis.graded import GradedRecording, at, groups_of, plain_cell
+from votive.analysis.runs import StrategyRun
+from votive.analysis.tables import Column, Table
+from votive.storage.grading import UNREADABLE
 
 _COST = Column("cost", "per 1,000 questions", "dollars")
 _STRATEGY = Column("strategy", "strategy", "text")
@@ -118,3 +119,60 @@ def subsets_table(rows: list[dict[str, Any]]) -> Table:
         "that of all the samples; a cascade pays less."
     )
     return Table("subsets", "Which models to combine", columns, rows, note)
+
+
+def answers_table(
+    graded: GradedRecording, run: StrategyRun, setup: str, vote: StrategyRun | None
+) -> Table:
+    """List each question's answer from `run`. A `vote` adds its own, beside a single sample."""
+    rows = []
+    for index, (id, example) in enumerate(graded.recording.examples.items()):
+        question, fields = graded.questions[index], dict[str, Any]()
+        for prefix, each in (("", run), ("vote_", vote)):
+            if each is not None:
+                pick = each.picks[index][0]
+                fields |= {
+                    f"{prefix}answer": None if pick == UNREADABLE else question.text_of(pick),
+                    f"{prefix}confidence": each.confidences[index],
+                    f"{prefix}correct": None
+                    if question.correct is None
+                    else pick in question.correct,
+                }
+        gold = " | ".join(example.gold) or None
+        if question.set_type is not None and gold:
+            gold = " | ".join(str(each.candidate(0)) for each in question.golds)
+        row = {"id": id, "question": example.question.text, "gold": gold, **fields}
+        own = {name: plain_cell(value) for name, value in example.columns.items()}
+        rows.append(row | {f"{k} (file)" if k in row else k: value for k, value in own.items()})
+    columns = [Column(key, key, "text") for key in ("id", "question", "gold", "answer")]
+    note = f"From {setup}. The confidence is uncalibrated."
+    if vote is not None:
+        note += f" The vote's columns are from {vote.name}."
+    return Table("answers", "Answers", [*columns, Column("confidence", "confidence")], rows, note)
+
+
+def groups_table(
+    graded: GradedRecording, by: Sequence[str], chosen: Metrics, single: Metrics, setup: str
+) -> Table:
+    rows = []
+    for column in by:
+        for value, places in groups_of(graded, column).items():
+            scores, base = at(chosen.scores, places), at(single.scores, places)
+            row = {"column": column, "value": value, "questions": len(places)}
+            row |= intervals.share(scores).fields("accuracy")
+            if chosen is not single:
+                row |= {"one_sample": fmean(base)}
+                row |= intervals.difference(scores, base).fields("gain")
+            if chosen.confidences:
+                row |= {"confidence": fmean(at(chosen.confidences, places))}
+            rows.append(row)
+    columns = [
+        Column("column", "column", "text"),
+        Column("value", "value", "text"),
+        Column("questions", "questions", "count"),
+        Column("accuracy", "accuracy", "percent"),
+        Column("one_sample", "one sample", "percent"),
+        Column("gain", "gain", "points"),
+        Column("confidence", "mean confidence"),
+    ]
+    return Table("groups", "By group", columns, rows, f"For {setup}.")

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from votive.analysis.datasets.cell_values import holds_bytes, text_of, unpacked
+from votive.analysis.datasets.cells import holds_bytes, text_of, unpacked
 from votive.errors import ConfigError
 from votive.storage.contents import FilePath
 from votive.tables.delimited import Dialect

@@ -14,7 +14,19 @@ from typing import Any
 
 import votive
 from votive.analysis.datasets import review_sheet
-from votive.analysis.datasets.cell_values import text_of, unpacked
+from votive.analysis.datasets.cells import images_in, is_base64, text_of, unpacked
+from votive.analysis.datasets.golds import (
+    GoldIs,
+    GoldReader,
+    Options,
+    golds_of,
+    has_decimal_comma,
+    implied_kind,
+    number_gold,
+    options_of,
+    raw_gold,
+    result_of,
+)
 from votive.analysis.datasets.question_rows import (
     Columns,
     Row,
@@ -22,16 +34,6 @@ from votive.analysis.datasets.question_rows import (
     read_question_table,
     rows_of,
 )
-from votive.analysis.datasets.row_golds import (
-    golds_of,
-    has_decimal_comma,
-    implied_kind,
-    number_gold,
-    raw_gold,
-    result_of,
-)
-from votive.analysis.datasets.row_images import images_in, is_base64
-from votive.analysis.datasets.row_options import GoldIs, GoldReader, Options, options_of
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType
 from votive.errors import FileError, InputError, VotiveError
 from votive.question import Question

@@ -15,9 +15,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import votive
-from votive.analysis.datasets.cell_values import text_of
-from votive.analysis.datasets.row_golds import number_gold
-from votive.analysis.datasets.row_options import spelling
+from votive.analysis.datasets.cells import text_of
+from votive.analysis.datasets.golds import number_gold, spelling
 from votive.answers.base import AnswerType, SetAnswerType
 from votive.errors import FileError, InputError, VotiveError
 from votive.question import Question

@@ -6,7 +6,7 @@ import itertools
 from importlib import resources
 
 from votive.analysis.comparing.comparison import Comparison
-from votive.analysis.diagnosing.diagnosis import Diagnosis, diagnose
+from votive.analysis.diagnosis import Diagnosis, diagnose
 from votive.errors import FileError
 from votive.storage.contents import FilePath, as_path
 from votive.storage.recording import Recording

@@ -9,7 +9,7 @@ import pytest
 import votive
 from votive import AnswerType, Choice, Custom, Math, Number, Semantic, Structured, Text
 from votive.answers.built_in import built_in_type
-from votive.storage.answer_spec import answer_code, answer_import, build_answer, describe_answer
+from votive.storage.descriptions import answer_code, describe_answer, recorded_answer
 
 
 class Colour(enum.Enum):
@@ -56,7 +56,7 @@ def test_the_description_is_that_of_format_1(answer, stored):
 
 @pytest.mark.parametrize(("answer", "stored"), REBUILT)
 def test_a_rebuilt_type_has_the_same_description_and_instruction(answer, stored):
-    rebuilt = build_answer(json.loads(stored))
+    rebuilt = recorded_answer(json.loads(stored))
     assert type(rebuilt) is type(answer)
     assert json.dumps(rebuilt.for_recording()) == stored
     flags = {"reasoning": True, "grounded": False}
@@ -65,7 +65,7 @@ def test_a_rebuilt_type_has_the_same_description_and_instruction(answer, stored)
 
 @pytest.mark.parametrize("stored", [*(s for _, s in NEED_USER_CODE), '{"type": "Voter"}', "null"])
 def test_a_type_that_needs_user_code_or_is_unknown_is_not_rebuilt(stored):
-    assert build_answer(json.loads(stored)) is None
+    assert recorded_answer(json.loads(stored)) is None
 
 
 @pytest.mark.parametrize("module", [__name__, "votive.plugin"])
@@ -73,7 +73,7 @@ def test_a_type_that_needs_user_code_or_is_unknown_is_not_rebuilt(stored):
 def test_a_subclass_is_the_users_own_even_under_the_same_name(base, given, module):
     answer = type(base.__name__, (base,), {"__module__": module})(*given, instruction="secret")
     assert answer.for_recording() == {"type": base.__name__, "own": True}
-    assert build_answer(answer.for_recording()) is None
+    assert recorded_answer(answer.for_recording()) is None
     assert answer_code(answer, {"judge": "j"}) == f"{base.__name__}(...)"
 
 
@@ -106,5 +106,5 @@ def test_only_an_importable_pydantic_model_gets_an_import_line():
     class Local(Invoice):
         pass
 
-    assert answer_import(Structured(Invoice)) == f"from {__name__} import Invoice\n"
-    assert answer_import(Structured(Local)) == answer_import(Text()) == ""
+    assert Structured(Invoice).code_imports() == f"from {__name__} import Invoice\n"
+    assert Structured(Local).code_imports() == Text().code_imports() == ""

@@ -9,6 +9,7 @@ from __future__ import annotations
 import dataclasses
 import importlib
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from votive.answers.base import AnswerType
@@ -63,25 +64,43 @@ def build_model(spec: Spec) -> Backend[Any]:
     return backend
 
 
-def describe_answer(answer: AnswerType[Any]) -> Spec:
+def describe_answer(answer: AnswerType[Any], *, with_judge: bool = False) -> Spec:
+    """Describe an answer type. A recording names its judge elsewhere, and never calls it."""
     spec = answer.for_recording()
-    if answer.judge_model is not None and not spec.get("own"):
+    if with_judge and answer.judge_model is not None and not spec.get("own"):
         spec["judge"] = describe_model(answer.judge_model)
     return spec
 
 
 def build_answer(spec: Spec) -> AnswerType[Any]:
-    if not spec.get("own") and built_in_type(spec["type"]) is None:
+    kind = None if spec.get("own") else built_in_type(spec["type"])
+    if kind is None and not spec.get("own"):
         raise ConfigError(f"The answer type {spec['type']!r:.60} is unknown.")
-    answer: AnswerType[Any] | None = (
-        None if spec.get("own") else built_in_type(spec["type"]).from_recording(spec)
-    )
+    answer: AnswerType[Any] | None = kind and kind.from_recording(spec)
     if answer is None:
         raise NotStoredError(f"your own {spec['type']:.60}")
     if "judge" in spec:
-        judged: Any = type(answer)
-        answer = judged(build_model(spec["judge"]), instruction=answer.instruction)
+        answer = kind(build_model(spec["judge"]), instruction=answer.instruction)
     return answer
+
+
+def recorded_answer(spec: Spec | None) -> AnswerType[Any] | None:
+    """Rebuild a recording's answer type, or return None if the user has to give it again."""
+    if spec and built_in_type(str(spec["type"])):
+        with suppress(NotStoredError):
+            # Opening a recording must never build a model.
+            return build_answer({key: spec[key] for key in spec if key != "judge"})
+    return None
+
+
+def answer_code(answer: AnswerType[Any], settings: Mapping[str, Any]) -> str:
+    """Return a Python expression that creates `answer`, with `...` for what only the user has.
+
+    `settings` are the recording's. They name the judge model, which a rebuilt type lacks.
+    """
+    if spec := settings.get("judge_spec"):
+        return answer.as_code(judge=ascii(spec))
+    return answer.as_code(judge="..." if settings.get("judge") else None)
 
 
 def describe_strategy(strategy: Any) -> Spec:

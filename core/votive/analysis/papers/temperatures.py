@@ -6,13 +6,11 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from votive.analysis.comparing.breakdown import groups_of
-from votive.analysis.comparing.contenders import Contender, ThresholdN, prompt_name
-from votive.analysis.comparing.graded_recording import GradedRecording
-from votive.analysis.comparing.simulation import simulated
-from votive.analysis.comparing.strategy_runs import one_sample
-from votive.analysis.stats import intervals
-from votive.analysis.stats.tables import Column, Table
+from votive.analysis import intervals
+from votive.analysis.contenders import Contender, ThresholdN, prompt_name
+from votive.analysis.graded import GradedRecording, groups_of
+from votive.analysis.runs import one_sample, simulated
+from votive.analysis.tables import Column, Table
 from votive.storage.contents import SampleKey
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Strategy

@@ -1,18 +1,29 @@
-"""Grade a recording's complete questions once, for all analyses to share."""
+"""Grade a recording's complete questions once for all analyses, and divide them into groups."""
 
 from __future__ import annotations
 
+import math
+import random
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from votive.errors import InputError
-from votive.storage.contents import SampleKey
+from votive.result import as_text
+from votive.storage.contents import Example, SampleKey, is_missing
 from votive.storage.grading import GradedQuestion, answer_type, grade
 from votive.storage.recording import Recording
 from votive.strategies.base import DEFAULT_TEMPERATURE
 
 _MOSTLY = 0.9
+_FOLDS = 5
+_BLANK = "(blank)"
+_MOST_NUMBERS = 12
+
+Places = Sequence[int]
+"""Indexes into `GradedRecording.labelled`, and so into a run's scores."""
 
 
 class GradedRecording:
@@ -101,3 +112,87 @@ def _depths(recording: Recording, share: float) -> dict[SampleKey, int]:
 def _main_keys(depths: dict[SampleKey, int]) -> list[SampleKey]:
     ranked = sorted(depths, key=lambda c: (depths[c], -abs(c.temperature - DEFAULT_TEMPERATURE)))
     return list({(key.model, key.reasoning): key for key in ranked}.values())
+
+
+class Fold(NamedTuple):
+    """Splits the labelled questions, so that nothing is scored on what it was fitted to."""
+
+    train: Places
+    test: Places
+
+
+def folds_of(graded: GradedRecording) -> list[Fold]:
+    """Deal the questions out in a fixed random order. A repeated question stays in one fold."""
+    ids = (graded.ids[index] for index in graded.labelled)
+    digests = [graded.recording.digests.get(id, id) for id in ids]
+    distinct = list(dict.fromkeys(digests))
+    if len(distinct) < 2 * _FOLDS:
+        return []
+    random.Random(0).shuffle(distinct)
+    numbers = {digest: place % _FOLDS for place, digest in enumerate(distinct)}
+    return [
+        Fold(
+            [place for place, digest in enumerate(digests) if numbers[digest] != fold],
+            [place for place, digest in enumerate(digests) if numbers[digest] == fold],
+        )
+        for fold in range(_FOLDS)
+    ]
+
+
+def at(values: Sequence[float], places: Places) -> list[float]:
+    return [values[place] for place in places]
+
+
+def checked_columns(by: str | Sequence[str], examples: Sequence[Example]) -> list[str]:
+    """Return the columns that `by` names, in any case, as the questions spell them."""
+    known = list(dict.fromkeys(name for example in examples for name in example.columns))
+    found = []
+    for name in [by] if isinstance(by, str) else by:
+        alike = [each for each in known if each.casefold() == str(name).strip().casefold()]
+        if not alike:
+            others = f"They have {known!r:.300}." if known else "They have no other columns."
+            raise InputError(
+                f"The questions have no column {name!r:.80} to group by. {others} A recording "
+                "keeps the columns that `votive eval --by` named."
+            )
+        found.append(name if name in alike else alike[0])
+    return list(dict.fromkeys(found))
+
+
+def groups_of(graded: GradedRecording, column: str) -> dict[str, list[int]]:
+    """Sort the labelled questions by a column's value. Many numbers are put in quartiles."""
+    examples = (graded.recording.examples[graded.ids[index]] for index in graded.labelled)
+    texts = [as_text(plain_cell(example.columns.get(column))).strip() for example in examples]
+    numbers = {text: _number(text) for text in texts if text}
+    known = {text: number for text, number in numbers.items() if number is not None}
+    order = sorted(known, key=known.__getitem__) if known == numbers else sorted(numbers)
+    names = {text: text for text in order}
+    if known == numbers and len(known) > _MOST_NUMBERS:
+        ranked = sorted(known[text] for text in texts if text)
+        ends = [ranked[len(ranked) * quarter // 4 - 1] for quarter in (1, 2, 3)]
+        bands = defaultdict(list)
+        for text in order:
+            bands[bisect_left(ends, known[text])].append(text)
+        names = {
+            text: " to ".join(dict.fromkeys((band[0], band[-1])))
+            for band in bands.values()
+            for text in band
+        }
+    groups: dict[str, list[int]] = {name: [] for name in (*names.values(), _BLANK)}
+    for place, text in enumerate(texts):
+        groups[names.get(text, _BLANK)].append(place)
+    return {name: places for name, places in groups.items() if places}
+
+
+def _number(text: str) -> float | None:
+    try:
+        return number if math.isfinite(number := float(text)) else None
+    except ValueError:
+        return None
+
+
+def plain_cell(value: object) -> object:
+    """Return a cell as a JSON value."""
+    if is_missing(value) or isinstance(value, bytes):
+        return None
+    return value if isinstance(value, str | int | float) else as_text(value)

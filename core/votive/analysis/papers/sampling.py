@@ -1,4 +1,4 @@
-"""Analyse one model's samples by dependency, entropy and sample count. Needs numpy."""
+"""Compute both papers' statistics of one model's samples, by sample count. Needs numpy."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from votive.analysis.comparing.contenders import Contender, ThresholdN, prompt_name
-from votive.analysis.comparing.graded_recording import GradedRecording
-from votive.analysis.comparing.simulation import simulated
-from votive.analysis.stats import dependence, intervals
-from votive.analysis.stats.counting import top_two, vote_scores
+from votive.analysis import intervals
+from votive.analysis.contenders import Contender, ThresholdN, prompt_name
+from votive.analysis.graded import GradedRecording
+from votive.analysis.papers import diversity
+from votive.analysis.runs import simulated
 from votive.storage.contents import SampleKey, as_text
 from votive.storage.grading import UNREADABLE, answer_type
 from votive.storage.replay_backend import NotRecordedError
@@ -79,8 +80,8 @@ class SampleStatistics:
             "one_sample": self.accuracy(1),
             "vote": self.accuracy(self.depth),
             **(intervals.difference(vote, one).fields("gain") if one else {"gain": None}),
-            "nmi": dependence.nmi(self._answers),
-            "rho": dependence.rho(right, self.depth),
+            "nmi": diversity.nmi(self._answers),
+            "rho": diversity.rho(right, self.depth),
         }
 
     def dependency_by_samples(self) -> Iterator[Row]:
@@ -91,8 +92,8 @@ class SampleStatistics:
             yield {
                 **self._name,
                 "samples": size,
-                "nmi": dependence.nmi([row[:size] for row in self._answers]),
-                "rho": dependence.rho(right, size),
+                "nmi": diversity.nmi([row[:size] for row in self._answers]),
+                "rho": diversity.rho(right, size),
             }
 
     def certainty(self) -> Row:
@@ -198,3 +199,37 @@ class SampleStatistics:
                 text = question.text_of(choice)
                 names[choice] = letters.get(text, text.casefold())
             yield [names[choice] for choice in row[:_NMI_SAMPLES]]
+
+
+Classes = NDArray[np.int64]
+
+
+class TopTwo(NamedTuple):
+    first: Classes
+    second: Classes
+    margin: NDArray[Any]
+
+
+def top_two(rows: Classes) -> TopTwo:
+    """Find each row's two leading classes. As in a Voter, the one drawn first wins a tie."""
+    questions, samples = rows.shape
+    index = np.arange(questions)
+    keys = index[:, None] * (rows.max() + 2) + rows + 1
+    support = np.bincount(keys.ravel())[keys] * (rows != UNREADABLE)
+    leaders, votes = [], []
+    for _ in range(2):
+        place = support.argmax(axis=1)
+        votes.append(support[index, place])
+        leaders.append(np.where(votes[-1] > 0, rows[index, place], UNREADABLE))
+        support = support * (rows != leaders[-1][:, None])
+    return TopTwo(leaders[0], leaders[1], (votes[0] - votes[1]) / samples)
+
+
+def vote_scores(rows: Classes, right: NDArray[np.bool_], size: int) -> NDArray[Any]:
+    """Return each question's accuracy, averaged over its disjoint votes of `size` samples."""
+    questions, samples = rows.shape
+    used = samples // size * size
+    blocks, marks = rows[:, :used].reshape(-1, size), right[:, :used].reshape(-1, size)
+    won = (marks & (blocks == top_two(blocks).first[:, None])).any(axis=1)
+    scores: NDArray[Any] = won.reshape(questions, -1).mean(axis=1)
+    return scores

@@ -1,7 +1,7 @@
 import pytest
 
 from votive.analysis import Table
-from votive.analysis.stats.tables import dollars
+from votive.analysis.tables import dollars
 from votive.tables.files import read_table
 from votive.tables.table import header_with
 

@@ -26,10 +26,10 @@ from votive import (
     WeightedVote,
 )
 from votive.analysis import Example, Recording, compare, evaluate, replay
-from votive.analysis.comparing.contenders import Contender
-from votive.analysis.comparing.graded_recording import GradedRecording
-from votive.analysis.comparing.simulation import simulated
-from votive.analysis.comparing.subsets import Subsets
+from votive.analysis.comparing.search import Subsets
+from votive.analysis.contenders import Contender
+from votive.analysis.graded import GradedRecording
+from votive.analysis.runs import simulated
 from votive.sample import ToolCall
 from votive.storage.grading import UNREADABLE
 

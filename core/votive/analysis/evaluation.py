@@ -14,11 +14,9 @@ from contextlib import ExitStack, closing, suppress
 from functools import cache, partial
 from typing import Any
 
-from votive.analysis.collecting.planning import Plan, SampleNeeds
-from votive.analysis.collecting.pricing import Estimator
-from votive.analysis.comparing.breakdown import checked_columns, plain_cell
 from votive.analysis.comparing.comparison import Comparison, check_max_error, summarise
-from votive.analysis.comparing.contenders import (
+from votive.analysis.comparing.notes import of_golds
+from votive.analysis.contenders import (
     Contender,
     ThresholdN,
     distinct,
@@ -26,10 +24,10 @@ from votive.analysis.comparing.contenders import (
     usual_contenders,
     with_other_prompt,
 )
-from votive.analysis.comparing.graded_recording import GradedRecording
-from votive.analysis.comparing.notes import of_golds
-from votive.analysis.comparing.simulation import run_contender
 from votive.analysis.datasets.questions import read_examples
+from votive.analysis.graded import GradedRecording, checked_columns, plain_cell
+from votive.analysis.planning import Estimator, Plan, SampleNeeds
+from votive.analysis.runs import run_contender
 from votive.answers.base import AnswerType
 from votive.answers.semantic import Semantic
 from votive.backends.replies import estimated_tokens

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import pstdev
+from statistics import StatisticsError, correlation, fmean, pstdev
 from typing import TYPE_CHECKING, Any
 
 from votive.analysis.comparing.comparison import Comparison, graded_part, summarise, usual_runs
-from votive.analysis.comparing.contenders import ThresholdN
-from votive.analysis.comparing.graded_recording import GradedRecording
 from votive.analysis.comparing.recommendation import Recommendation
-from votive.analysis.diagnosing.disagreements import split_questions
-from votive.analysis.diagnosing.model_pairs import model_pairs
-from votive.analysis.diagnosing.temperatures import temperature_tables
-from votive.analysis.stats.tables import EMPTY, Column, Table
+from votive.analysis.contenders import ThresholdN
+from votive.analysis.graded import GradedRecording
+from votive.analysis.papers.temperatures import temperature_tables
+from votive.analysis.tables import EMPTY, Column, Table
 from votive.answers.base import AnswerType
 from votive.backends.prices import Price
 from votive.errors import ConfigError
-from votive.storage.contents import FilePath
+from votive.storage.contents import FilePath, as_text
+from votive.storage.grading import UNREADABLE, answer_type
 from votive.storage.recording import Recording, as_recording
 from votive.support.checks import require_extra
 
 if TYPE_CHECKING:
-    from votive.analysis.diagnosing.sampling import SampleStatistics
+    from votive.analysis.papers.sampling import SampleStatistics
+
 
 _TEMPERATURE = Column("temperature", "temperature", "text")
 _SAMPLES = Column("samples", "samples", "count")
@@ -97,7 +99,7 @@ def diagnose(
     `threshold_n` is that of the adaptive strategies.
     """
     require_extra("eval", "diagnose", "numpy")
-    from votive.analysis.diagnosing.sampling import SampleStatistics
+    from votive.analysis.papers.sampling import SampleStatistics
 
     if not isinstance(source, Comparison):
         graded = graded_part(source, answer, models, prices)
@@ -232,3 +234,101 @@ def _directions(
     )
     rows = [row for stats in main for row in stats.directions(threshold_n)]
     return Table("directions", "Directions of temperature change", columns, rows, note)
+
+
+def model_pairs(graded: GradedRecording, main: Sequence[SampleStatistics]) -> Table:
+    own = [stats for stats in main if stats.key.reasoning == main[0].key.reasoning]
+    columns = [
+        Column("model", "model", "text"),
+        Column("other", "other model", "text"),
+        Column("same_answer", "same answer", "percent"),
+        Column("both_wrong", "both wrong", "percent"),
+        Column("same_error", "same error", "percent"),
+        *[Column("correlation", "correlation", missing="undefined")] * bool(graded.labelled),
+    ]
+    note = (
+        "Each model's answer is its own vote. Same error is the share of the questions that either "
+        "gets wrong on which both give the same wrong answer. The correlation is that of being "
+        "right."
+    )
+    rows = [_row(graded, *pair) for pair in itertools.combinations(own, 2)]
+    return Table("model_pairs", "Correlation between models", columns, rows, note)
+
+
+def _row(
+    graded: GradedRecording, first: SampleStatistics, second: SampleStatistics
+) -> dict[str, Any]:
+    same = [a == b != UNREADABLE for a, b in zip(first.winners, second.winners, strict=True)]
+    row: dict[str, Any] = {"model": first.key.model, "other": second.key.model}
+    row["same_answer"] = fmean(same)
+    if not graded.labelled:
+        return row
+    scores = first.scores(first.depth), second.scores(second.depth)
+    pairs = list(zip(*scores, strict=True))
+    either = [
+        same[index] for index, pair in zip(graded.labelled, pairs, strict=True) if not all(pair)
+    ]
+    both = [index for index, pair in zip(graded.labelled, pairs, strict=True) if not any(pair)]
+    try:
+        related = correlation(*scores)
+    except StatisticsError:  # a model is always right, or always wrong
+        related = None
+    return row | {
+        "both_wrong": len(both) / len(pairs),
+        "same_error": fmean(either) if either else None,
+        "correlation": related,
+    }
+
+
+_CLOSE_MARGIN = 0.5
+_ANSWERS_SHOWN = 3
+
+
+def split_questions(graded: GradedRecording) -> Table:
+    """List each model's winner, or one model's leading answers in a close vote, one per row."""
+    keys = [c for c in graded.main_keys if c.reasoning == graded.main_keys[0].reasoning]
+    several = len(keys) > 1
+    found: list[tuple[float, list[dict[str, Any]]]] = []
+    for id, question, *rows in zip(
+        graded.ids, graded.questions, *map(graded.rows, keys), strict=True
+    ):
+        tallies = [Counter(c for c in row if c != UNREADABLE) for row in rows]
+        shown = [
+            (key, choice, votes)
+            for key, tally in zip(keys, tallies, strict=True)
+            for choice, votes in tally.most_common(1 if several else _ANSWERS_SHOWN)
+        ]
+        if len({choice for _, choice, _ in shown}) < 2:
+            continue
+        (_, first), (_, second) = sum(tallies, Counter[int]()).most_common(2)
+        margin = (first - second) / sum(map(len, rows))
+        if not several and margin >= _CLOSE_MARGIN:
+            continue
+        example, lines = graded.recording.examples[id], []
+        labels = answer_type(example).labels
+        options = " | ".join(f"{label}. {as_text(option)}" for label, option in labels.items())
+        for key, choice, votes in shown:
+            position = next(p for p, c in question.classes[key].items() if c == choice)
+            lines.append(
+                {
+                    "id": id,
+                    "question": example.question.text,
+                    "options": options or None,
+                    "gold": " | ".join(example.gold) or None,
+                    "model": key.model,
+                    "answer": question.text_of(choice),
+                    "votes": votes,
+                    "samples": graded.depths[key],
+                    "correct": None if question.correct is None else choice in question.correct,
+                    "reply": graded.recording.runs[id][key][position].sample.text,
+                }
+            )
+        found.append((margin, lines))
+    found.sort(key=lambda pair: pair[0])
+    return Table(
+        "splits",
+        f"Questions on which the {'models' if several else 'samples'} split",
+        [Column(key, key, "text") for key in ("id", "question", "model", "answer", "votes")],
+        [line for _, lines in found for line in lines],
+        "The closest votes come first.",
+    )

@@ -1,1 +1,0 @@
-"""Plan and draw the samples that a comparison needs."""

@@ -1,1 +1,0 @@
-"""Explain why voting pays on a recording, or why it does not."""

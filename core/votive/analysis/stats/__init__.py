@@ -1,1 +1,0 @@
-"""Compute statistics and format tables, independently of how a vote was run."""
