@@ -2,6 +2,8 @@
 
 Real local models answer public questions. Every sample goes to a recording in `--folder`, so a run
 that is stopped resumes, and a finished one only prints. It also checks `Calibration.default()`.
+Its table of votes weighted by likelihood shows why no strategy does that: it saves no samples,
+and gains accuracy in one cell of nine.
 """
 
 from collections import Counter, defaultdict

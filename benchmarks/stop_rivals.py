@@ -2,6 +2,7 @@
 
 A numpy simulation of one sample at a time, cap 40. A rival is compared with the mixture of two
 Lead rules that takes as many samples, on two halves of the models: a gain must show in both.
+None gains a tenth of a point, which is why the library has only rules on the counts.
 """
 
 from collections import defaultdict
