@@ -7,6 +7,7 @@ Every Markdown file under docs/ is found and tested. To test one page, give its 
 import json
 import re
 import shlex
+import shutil
 import sys
 from types import ModuleType
 
@@ -76,6 +77,7 @@ def server(monkeypatch, tmp_path):
 def test_the_python_of_a_page_runs_and_prints_what_the_page_shows(
     page, server, monkeypatch, capsys
 ):
+    shutil.copytree(ROOT / "cookbook/data", "cookbook/data")  # pages read it as from a clone
     script = ModuleType("page")
     monkeypatch.setitem(sys.modules, "page", script)  # pickle and pydantic look classes up there
     for block in python_of(page):
