@@ -8,7 +8,7 @@ import pytest
 from langchain_votive import ChatVotive
 from tests.server.test_adjusting import AS_JSON, COLOURS
 from votive import Question
-from votive.adapters import ChatCall
+from votive.chat.call import ChatCall
 
 
 @pytest.mark.parametrize(("settings", "answer"), [({}, "blue"), (AS_JSON, {"a": 1})])

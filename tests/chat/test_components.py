@@ -4,7 +4,9 @@ import pytest
 
 from tests.support.scripted import voting
 from votive import ConfigError, MajorityVote, Number, Result, Text, Voter
-from votive.adapters import build_voter, tool_report, vote_metadata
+from votive.chat.arguments import build_voter
+from votive.chat.replies import vote_metadata
+from votive.chat.tools import tool_report
 
 
 def build(models, own=(), **options):

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.scripted import Scripted, voting
 from votive import Choice, ConfigError, MajorityVote, Number, Question, Sample, ToolCall, Voter
-from votive.adapters import ABSTAIN_MESSAGE
+from votive.chat.abstaining import ABSTAIN_MESSAGE
 from votive.chat.call import with_tools
 from votive.chat.replies import ReplyPolicy
 

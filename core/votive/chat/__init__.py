@@ -1,1 +1,1 @@
-"""Code that the components of every framework share. `votive.adapters` exports it."""
+"""Code that the components of every framework share."""
