@@ -1,4 +1,8 @@
-"""Define the base classes of answer types, which ask for, read and group answers."""
+"""Define the base classes of answer types, which ask for, read and group answers.
+
+They do no I/O. `Grouping.add` is a generator: where it needs a model or slow work, it yields a step
+for the engine.
+"""
 
 from __future__ import annotations
 
@@ -6,20 +10,20 @@ import dataclasses
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Generic
 
 from pydantic import BaseModel
 
 from votive.answers.built_in import is_built_in
-from votive.answers.grouping import Grouping
 from votive.errors import ConfigError
+from votive.judging import Compute, Consult
 from votive.parsing.final_answer import final_answer
 from votive.parsing.markup import closing_sentences
 from votive.parsing.thinking import visible
 from votive.question import AnswerForm
-from votive.sample import Sample, T
+from votive.sample import Caveat, Sample, T
 
 if TYPE_CHECKING:
     from votive.backends.base import Backend
@@ -27,6 +31,24 @@ if TYPE_CHECKING:
 
 NOT_IN_CONTEXT = "NOT_IN_CONTEXT"
 _DECLINE = r"(?i:not\\?[_ -]in\\?[_ -]context)"
+Steps = Generator[Consult | Compute, Any, list[int]]
+
+
+class Grouping(Generic[T]):
+    """Sorts one question's answers into classes by key. Subclass it where equality needs more."""
+
+    def __init__(self, key: Callable[[T], Hashable]) -> None:
+        self._key = key
+        self._classes: dict[Hashable, int] = {}
+
+    def add(self, answers: Sequence[T]) -> Steps:
+        """Return the class number of each answer in a round. Numbers are stable across rounds."""
+        yield from ()
+        return [self._classes.setdefault(self._key(a), len(self._classes)) for a in answers]
+
+    def warnings(self) -> Sequence[Caveat]:
+        """Return warnings about the grouping's accuracy. It is called once, after the vote."""
+        return ()
 
 
 class AnswerType(AnswerForm, ABC, Generic[T]):

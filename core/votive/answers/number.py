@@ -9,8 +9,7 @@ from fractions import Fraction
 from types import EllipsisType
 from typing import Any
 
-from votive.answers.base import AnswerType, is_readable
-from votive.answers.grouping import Grouping, Steps
+from votive.answers.base import AnswerType, Grouping, Steps, is_readable
 from votive.parsing.final_answer import Marked, is_refusal, marked_answers, unmarked_reply
 from votive.parsing.languages import (
     LETTER,

@@ -6,8 +6,7 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from votive.answers.base import AnswerType
-from votive.answers.grouping import Grouping, Steps
+from votive.answers.base import AnswerType, Grouping, Steps
 from votive.parsing.final_answer import final_answer, is_refusal, unmarked_reply
 from votive.parsing.languages import UNSPACED, languages_of, pattern
 from votive.parsing.markup import is_pleasantry, plain, sentences

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 from votive.answers.semantic.words import stems
-from votive.claims.citations import without_citations
 from votive.claims.passages import unaccented
+from votive.parsing.citations import without_citations
 from votive.parsing.details import (
     NUMBER,
     Detail,

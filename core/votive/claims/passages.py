@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import accumulate, pairwise
 
 from votive.answers.semantic.words import stems
-from votive.claims.citations import without_label
+from votive.parsing.citations import without_label
 from votive.parsing.languages import UNSPACED
 from votive.parsing.sentences import Span, sentence_spans
 from votive.parsing.text_keys import tokens

@@ -8,10 +8,10 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from votive.claims.citations import numbered
 from votive.claims.details import Details, missing_names, missing_numbers
 from votive.claims.passages import Passage, terms
 from votive.claims.splitting import Statement
+from votive.parsing.citations import numbered
 from votive.result import Claim
 
 PASS_MARK = 0.5

@@ -10,8 +10,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from votive.claims.citations import CITATION, cited_numbers, without_citations
 from votive.claims.passages import terms
+from votive.parsing.citations import CITATION, cited_numbers, without_citations
 from votive.parsing.languages import any_of, phrases
 from votive.parsing.refusals import refuses
 from votive.parsing.sentences import Span, sentence_spans, trimmed

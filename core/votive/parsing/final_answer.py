@@ -11,11 +11,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from votive.parsing.answer_extent import continuation, joined_boxes, own_turn
-from votive.parsing.markers import ENCLOSING, Span, line_before, spans
+from votive.parsing.markers import ENCLOSING, Span, line_before, spans, verdicts
 from votive.parsing.markup import closing_sentences, sentences
 from votive.parsing.refusals import declines, hedges, refuses, retracts
 from votive.parsing.thinking import visible
-from votive.parsing.verdicts import verdicts
 
 _DOUBTED = r"""(?ix) (?:\b(?:maybe|perhaps|possibly|doubt|thought|at\ first(?:\ glance|\ sight)?)
     | (?:n['’o]t|\b(?:might|may|many|some|people|tempting\ to))\ (?:think|believe|say|mean|assume))

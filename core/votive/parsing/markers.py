@@ -2,6 +2,7 @@ r"""Find the explicit answer markers in a reply, and the text that each one mark
 
 label   Answer: 5        phrase  the answer is 5       boxed  \boxed{5}
 hashes  #### 5           tag     <answer>5</answer>    json   {"answer": 5}
+verdict Score: 4, which counts only in a reply that has no marker but phrases
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import json
 import re
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -108,7 +109,7 @@ def _label(reply: str, match: re.Match[str]) -> Span | None:
     heading = re.fullmatch(rf"(?i)[\W_]*+(?:the )?(?:{_QUALIFIER} )?", before)
     if not heading and match[0][-1] not in ":：" and match[0].isascii():
         return None
-    span = rest_of_line("label", reply, match)
+    span = _rest_of_line("label", reply, match)
     is_code = match[0] in ("answer =", "answer=") and span.end < len(reply)
     return None if is_code or re.fullmatch(_SEE_ABOVE, span.text[:40]) else span
 
@@ -123,7 +124,7 @@ def _phrase(reply: str, match: re.Match[str]) -> Span | None:
     introduced = re.search(rf"(?i){lead}\Z", before)
     if not introduced or re.search(_HYPOTHETICAL, before[: introduced.start()]):
         return None
-    span = rest_of_line("phrase", reply, match)
+    span = _rest_of_line("phrase", reply, match)
     words = span.text[:200]
     return None if re.match(_REMARK, words) or re.fullmatch(_SEE_ABOVE, words) else span
 
@@ -133,14 +134,14 @@ def _foreign_label(reply: str, match: re.Match[str]) -> Span | None:
     is_clear = match[0][-1] in ":：" or len(match[0].split()) > 2
     if not is_clear and re.search(r"\w", line_before(reply, match.start())):
         return None
-    return rest_of_line("label", reply, match)
+    return _rest_of_line("label", reply, match)
 
 
 def _foreign_phrase(reply: str, match: re.Match[str]) -> Span | None:
-    return rest_of_line("phrase", reply, match)
+    return _rest_of_line("phrase", reply, match)
 
 
-def rest_of_line(marker: str, reply: str, match: re.Match[str]) -> Span:
+def _rest_of_line(marker: str, reply: str, match: re.Match[str]) -> Span:
     """Read the rest of the marker's line or, if that is empty, the block or list below it."""
     position, before = match.end(), line_before(reply, match.start())
     closers = [f"</{name}>" for name in re.findall(r"<(\w+)>", before)] if "<" in before else []
@@ -202,7 +203,7 @@ def _closing_brace(reply: str, start: int, tokens: str) -> int | None:
 
 
 def _hashes(reply: str, match: re.Match[str]) -> Span | None:
-    span = rest_of_line("hashes", reply, match)
+    span = _rest_of_line("hashes", reply, match)
     # Four hashes also open a markdown heading, which has words in it and text below it.
     bare = re.fullmatch(r"[^\w\n]{0,4}(?:\d[\d,./]*+|[A-Z])[^\w\n]{0,4}", span.text)
     return span if bare or span.end == len(reply) else None
@@ -221,10 +222,10 @@ def _tag(reply: str, match: re.Match[str]) -> Span | None:
 def _json(reply: str, match: re.Match[str]) -> Span | None:
     before = reply[max(0, match.start() - 12) : match.start()]
     is_key = re.search(r"""(?i)["'](?:(?:final|correct)[_ ]?)?\Z""", before)
-    return json_value(reply, match) if is_key else None
+    return _json_value(reply, match) if is_key else None
 
 
-def json_value(reply: str, match: re.Match[str]) -> Span:
+def _json_value(reply: str, match: re.Match[str]) -> Span:
     """Read the value of the JSON field whose key and colon `match` found."""
     # Models break JSON's escapes and leave quotes in strings, so the value is matched by a regex.
     value = re.compile(
@@ -258,3 +259,71 @@ _READERS: dict[str, Callable[[str, re.Match[str]], Span | None]] = {
     "tag": _tag,
     "json": _json,
 }
+
+
+_SCALE = r"(?<=[\d*\]]) ?(?:/ ?|out of )(?:[3-7]|10|20|100)\b(?![./]\d)"
+_IN_A_SENTENCE = r"""(?ix: \b(?:I|we)(?:'d|\ would|\ will)?\ (?:rate|score|grade|give)
+    \ (?:it|th(?:is|e)(?:\ [a-z]{3,12}+)??)\ (?:as\ )?(?:an?\ )?(?:(?:score|rating)\ of\ )?
+    (?=\W{0,2}\d) | \[RESULT\]:? | \A(?:The|My)\ (?:score|rating)\ is\ )"""
+# After these labels, 3/4 is a fraction and not a score out of four.
+_A_VALUE = r"(?i)\A(?!points|mark|qual|relev|correct|faith|help|coher|fluen|ground)"
+_MAX_LABELS = 16
+
+
+def verdicts(reply: str, phrases: Sequence[Span], fits: Callable[[str], bool]) -> list[Span]:
+    """Return the span of the verdict, if the reply has one whose text `fits` the answer type.
+
+    It outranks `phrases` such as "the answer is", with which a judge quotes what it judges. Labels
+    that disagree give an empty span, unless one is called final or overall.
+    """
+    found: list[tuple[re.Match[str], Span]] = []
+    labels = _labels(("en", *possible_languages(reply)))
+    for match in deque(labels.finditer(reply), maxlen=_MAX_LABELS):
+        read = _json_value(reply, match) if match["key"] else _rest_of_line("verdict", reply, match)
+        text = re.sub(r"</\w+>.*", "", read.text[:1000])
+        is_value = match["result"] and re.search(_A_VALUE, match["result"])
+        span = read._replace(text=text if is_value else re.sub(_SCALE, "", text, count=1))
+        is_a_step = _is_a_step if match["result"] else _is_worked_on
+        if fits(span.text) and not is_a_step(reply, span, phrases):
+            found.append((match, span))
+    overall = [pair for pair in found if re.search(r"(?i)final|overall|total", pair[0][0])]
+    kept = [span for _, span in overall[-1:] or found]
+    if len({span.text.strip("*. ").lower() for span in kept}) > 1:
+        return [kept[-1]._replace(text="")]
+    return kept[-1:]
+
+
+def _is_a_step(reply: str, span: Span, phrases: Sequence[Span]) -> bool:
+    """Check if the working goes on after a `Result:` line."""
+    rest = reply[span.end : span.end + 2000]
+    if phrases and phrases[-1].start > span.start:
+        return True
+    goes_on = r"(?i)=|\b(?:so|then|now|next|thus|therefore|gives|total|result)\b"
+    return bool(rest.strip()) and (span.start > 0 or re.search(goes_on, rest) is not None)
+
+
+def _is_worked_on(reply: str, span: Span, phrases: Sequence[Span]) -> bool:
+    """Check if a `Score:` line is a figure in a problem about scores, and no judge's verdict."""
+    if not re.search(r"\d", span.text):
+        return False
+    later = [line_before(reply, phrase.start) for phrase in phrases if phrase.start > span.start]
+    if any(
+        re.search(r"(?i)(?:\A|\. |\b(?:so|thus|hence|therefore),? )the (?:final )?\Z", x)
+        for x in later
+    ):
+        return True
+    return (
+        span.start > 0 and re.search(r"\d ?= ?\W?\d", reply[span.end : span.end + 2000]) is not None
+    )
+
+
+@lru_cache(maxsize=64)
+def _labels(languages: tuple[str, ...]) -> re.Pattern[str]:
+    verdict, result = pattern("verdict", languages), pattern("result", languages)
+    return re.compile(
+        rf"""(?m)(?P<key>["'](?:(?:final|overall)_)?(?:{verdict}|{result})["'] ?: ?)"""
+        rf"|(?:^|(?<=[.。] ))[#*_> -]{{0,6}}+"
+        rf"(?:(?:[A-Za-z]{{3,20}} (?=[Ss]core|[Rr]ating))?{verdict}|(?P<result>{result}))"
+        r"(?: \([^()\n]{1,20}\))?(?:[*_]{0,3} ?[:：=](?:\*\*(?= ))?| [-–—] |(?=[*_]{0,3}\n))"
+        rf"|<{verdict}>|{_IN_A_SENTENCE}"
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from votive.claims.citations import CITATION
+from votive.parsing.citations import CITATION
 
 Span = tuple[int, int]
 

@@ -8,8 +8,7 @@ from functools import partial
 from types import EllipsisType
 from typing import Any
 
-from votive.answers.base import AnswerType
-from votive.answers.grouping import Grouping, Steps
+from votive.answers.base import AnswerType, Grouping, Steps
 from votive.answers.math import process
 from votive.answers.math.notation import Formula, formula, is_formula, spelling
 from votive.answers.number import Number

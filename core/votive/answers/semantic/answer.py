@@ -8,9 +8,8 @@ from functools import partial
 from types import EllipsisType
 from typing import Any
 
-from votive.answers.base import AnswerType
+from votive.answers.base import AnswerType, Grouping
 from votive.answers.built_in import is_built_in
-from votive.answers.grouping import Grouping
 from votive.answers.semantic import entailment
 from votive.answers.semantic.entailment import EntailmentJudge
 from votive.answers.semantic.grouping import ModelGrouping, PairwiseGrouping

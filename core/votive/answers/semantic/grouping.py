@@ -11,7 +11,7 @@ from functools import partial
 from itertools import combinations
 from typing import Any
 
-from votive.answers.grouping import Grouping, Steps
+from votive.answers.base import Grouping, Steps
 from votive.answers.semantic.contradictions import Facts
 from votive.judging import Compute, Consult
 from votive.parsing.thinking import visible

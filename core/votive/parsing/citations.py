@@ -1,4 +1,4 @@
-"""Read the citations of a claim, and find the passages that they point at."""
+"""Read the citations of a text, and find the passages that they point at."""
 
 from __future__ import annotations
 
@@ -19,14 +19,14 @@ _IN_WORDS = (
     rf"|\A(?={_WORD}){_NUMBERS} (?:says|states|notes|mentions)(?: that)? "
 )
 # Brackets in code are an index.
-_CODE_OR_CITATION = re.compile(rf"(?P<code>`[^`\n]*+`)|{_IN_WORDS}|[ \t]?(?:{CITATION})")
-_LABEL = re.compile(rf"\s*(?:\[(?:{_WORD} ?)?(\d{{1,3}})\]|{_WORD} ?#?(\d{{1,3}})[ \t]*[:\n])")
+_CODE_OR_CITATION = rf"(?P<code>`[^`\n]*+`)|{_IN_WORDS}|[ \t]?(?:{CITATION})"
+_LABEL = rf"\s*(?:\[(?:{_WORD} ?)?(\d{{1,3}})\]|{_WORD} ?#?(\d{{1,3}})[ \t]*[:\n])"
 
 
 def cited_numbers(text: str) -> tuple[int, ...]:
     """Return the numbers that `text` cites, with ranges written out."""
     numbers: list[int] = []
-    for match in _CODE_OR_CITATION.finditer(text):
+    for match in re.finditer(_CODE_OR_CITATION, text):
         if not match["code"]:
             listed = re.split(r"†|\]\(", match[0])[0]
             for first, last in re.findall(r"(\d+)(?: ?[–-] ?(\d+))?", listed):
@@ -35,7 +35,7 @@ def cited_numbers(text: str) -> tuple[int, ...]:
 
 
 def without_citations(text: str) -> str:
-    return _CODE_OR_CITATION.sub(lambda match: match["code"] or "", text)
+    return re.sub(_CODE_OR_CITATION, lambda match: match["code"] or "", text)
 
 
 def numbered(passages: Sequence[str]) -> dict[int, int]:
@@ -46,7 +46,7 @@ def numbered(passages: Sequence[str]) -> dict[int, int]:
     labels = {
         int(label[1] or label[2]): index
         for index, passage in enumerate(passages)
-        if (label := _LABEL.match(passage))
+        if (label := re.match(_LABEL, passage))
     }
     if len(labels) == sum(bool(passage.strip()) for passage in passages):
         return labels
@@ -54,5 +54,5 @@ def numbered(passages: Sequence[str]) -> dict[int, int]:
 
 
 def without_label(passage: str) -> str:
-    label = _LABEL.match(passage)
+    label = re.match(_LABEL, passage)
     return passage[label.end() :] if label else passage
