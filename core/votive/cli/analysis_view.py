@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from votive.cli import options
-from votive.cli.terminal import console, escape_controls, line
+from votive.cli.flags import MaxError
+from votive.cli.strategy_flags import Threshold, ThresholdN
+from votive.cli.terminal import console, escape_controls, line, say
 from votive.errors import ConfigError, FileError
-from votive.support.checks import check_number
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -33,6 +33,8 @@ _PIPE_WIDTH = 400
 class AnalysisFlags:
     """The flags that say what to analyse, and which files to write."""
 
+    PANEL = "The analysis"
+
     without: Annotated[
         list[str] | None, Option(metavar="NAME", help="Leave this model out. Repeatable.")
     ] = None
@@ -40,11 +42,8 @@ class AnalysisFlags:
         list[str] | None,
         Option(metavar="COLUMN", help="Group the figures by this column. Repeatable."),
     ] = None
-    max_error: Annotated[
-        float | None,
-        Option(help="Recommend what answers the most within this error rate, such as 0.05."),
-    ] = None
-    threshold_n: options.Threshold = None
+    max_error: MaxError = None
+    threshold_n: Threshold = None
     report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page with plots.")] = (
         None
     )
@@ -56,7 +55,7 @@ class AnalysisFlags:
 
     def settings(self) -> dict[str, Any]:
         """Return the arguments that `evaluate` and `diagnose` share."""
-        threshold_n = (self.threshold_n or options.ThresholdN.drawn).value
+        threshold_n = (self.threshold_n or ThresholdN.drawn).value
         return {"by": self.by or (), "max_error": self.max_error, "threshold_n": threshold_n}
 
     def kept(self, models: Sequence[str]) -> list[str]:
@@ -74,8 +73,6 @@ class AnalysisFlags:
         from votive.storage.contents import as_path
         from votive.tables.files import check_format
 
-        if self.max_error is not None:
-            check_number("--max-error, a share such as 0.05,", self.max_error, most=1)
         if self.report is not None:
             check_can_report()
         if self.export is not None:
@@ -139,10 +136,6 @@ def recorded_names(specs: Iterable[str], models: Sequence[str]) -> list[str]:
             raise ConfigError(f"There is no model {spec!r}. The models are {list(models)}.")
         names.append(found[0])
     return list(dict.fromkeys(names))
-
-
-def say(message: object) -> None:
-    console(stderr=True).print(line(message), soft_wrap=True)
 
 
 def show(tables: Iterable[Table], comparison: Comparison) -> None:

@@ -46,6 +46,8 @@ Schema = Annotated[
 
 @dataclass(frozen=True)
 class AnswerFlags:
+    PANEL = "The answer"
+
     answer: Annotated[AnswerName | None, Option(help="The answer type; text by default.")] = None
     choice: Annotated[
         list[str] | None, Option(metavar="TEXT", help="An answer to choose from. Give two or more.")

@@ -10,18 +10,19 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from votive import __version__
-from votive.cli import ask, calibrate, diagnose, evaluate, label, serve
+from votive.cli import ask, calibrate, evaluate, label, serve
+from votive.cli.flags import add_command
 from votive.cli.terminal import line
 from votive.errors import VotiveError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command("ask")(ask.command)
-app.command("label")(label.command)
-app.command("eval")(evaluate.command)
-app.command("diagnose")(diagnose.command)
-app.command("calibrate")(calibrate.command)
-app.command("serve")(serve.serve_command)
-app.command("mcp")(serve.mcp_command)
+add_command(app, "ask", ask.command)
+add_command(app, "label", label.command)
+add_command(app, "eval", evaluate.eval_command)
+add_command(app, "diagnose", evaluate.diagnose_command)
+add_command(app, "calibrate", calibrate.command)
+add_command(app, "serve", serve.serve_command)
+add_command(app, "mcp", serve.mcp_command)
 
 # The base class of usage errors is click's in older versions of typer, and its own in newer ones.
 _UsageError: Any = [kind for kind in typer.BadParameter.__mro__ if hasattr(kind, "format_message")][
@@ -34,7 +35,13 @@ def _root(
     context: typer.Context,
     version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
 ) -> None:
-    """Ask language models more than once; get one answer, and how far to trust it."""
+    """Ask language models more than once; get one answer, and how far to trust it.
+
+    \b
+    Examples:
+      votive ask "What is 17 * 23?" -m openai:gpt-5.4-mini --answer number
+      votive label --help
+    """
     if version or context.invoked_subcommand is None:
         print(f"votive {__version__}" if version else context.get_help())
         raise typer.Exit

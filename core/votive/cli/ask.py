@@ -1,4 +1,4 @@
-"""`votive ask`: one question."""
+"""`votive ask`: vote on one question, and print the Result."""
 
 from __future__ import annotations
 
@@ -11,8 +11,7 @@ from rich.table import Table
 from rich.text import Text
 from typer import Argument, Option
 
-from votive.cli import options
-from votive.cli.flag_groups import with_flag_groups
+from votive.cli.flags import Json
 from votive.cli.terminal import console, escape_controls, line
 from votive.cli.voter_flags import VoterFlags
 from votive.errors import FileError
@@ -23,9 +22,19 @@ from votive.support.files import read_text
 from votive.voter import Voter
 
 MAX_CONTEXT_BYTES = 10_000_000
+_BAR_WIDTH = 20
+_MAX_CANDIDATES = 8
+
+_ABSTENTIONS = {
+    "unreadable": "no reply gave a readable answer",
+    "low_confidence": "the confidence is under --min-confidence",
+    "not_in_context": "the context does not say",
+    "no_sources": "there was no context",
+    "declined": "the model declined",
+    "unsupported": "a claim did not pass the check",
+}
 
 
-@with_flag_groups
 def command(
     question: Annotated[str, Argument(help="The question.", show_default=False)],
     flags: VoterFlags,
@@ -35,9 +44,16 @@ def command(
     image: Annotated[
         list[str] | None, Option(metavar="FILE_OR_URL", help="An image to ask about. Repeatable.")
     ] = None,
-    as_json: options.Json = False,
+    as_json: Json = False,
 ) -> None:
-    """Ask a question, and get one answer with a confidence."""
+    """Ask a question, and get one answer with a confidence.
+
+    \b
+    Examples:
+      votive ask "What is 17 * 23?" -m openai:gpt-5.4-mini --answer number
+      votive ask "What is the refund policy?" -m openai:gpt-5.4-mini \\
+          --context returns.md --claims
+    """
     passages = [_passage(path) for path in context] if context else None
     asked = Question(question, context=passages, images=image or ())
     voter = flags.build()
@@ -66,19 +82,6 @@ def _vote(voter: Voter, question: Question) -> Result[Any]:
             message = f"round {len(event.rounds)}: {event.drawn} samples, votes {counts or 'none'}"
             progress.print(line(message, style="dim"))
     return event
-
-
-_BAR_WIDTH = 20
-_MAX_CANDIDATES = 8
-
-_ABSTENTIONS = {
-    "unreadable": "no reply gave a readable answer",
-    "low_confidence": "the confidence is under --min-confidence",
-    "not_in_context": "the context does not say",
-    "no_sources": "there was no context",
-    "declined": "the model declined",
-    "unsupported": "a claim did not pass the check",
-}
 
 
 def _show_result(result: Result[Any], sources: Sequence[str] = ()) -> None:

@@ -5,21 +5,24 @@ from __future__ import annotations
 import json
 import os
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from votive.answers.base import AnswerType
-from votive.cli import options
 from votive.cli.analysis_view import RecordedModels, recorded_names
 from votive.cli.answer_flags import AnswerFlags, Schema
-from votive.cli.dataset_flags import BlankIsRight
-from votive.cli.flag_groups import with_flag_groups
+from votive.cli.flags import BlankIsRight, Json, MaxError, flag_words
+from votive.cli.strategy_flags import (
+    StrategyFlags,
+    StrategyName,
+    StrategySettings,
+    with_threshold_n,
+)
 from votive.cli.terminal import escape_controls
 from votive.errors import ConfigError
-from votive.support.checks import check_number
 from votive.support.files import same_file
 
 if TYPE_CHECKING:
@@ -29,8 +32,13 @@ if TYPE_CHECKING:
     from votive.voter import Voter
 
 
+_ERROR_RATES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
+
+
 @dataclass(frozen=True)
-class ReviewFlags:
+class _Reviewed:
+    PANEL = "Gold answers from a review sheet"
+
     review: Annotated[
         Path | None,
         Option(metavar="FILE", help="Take the gold answers from this sheet of `votive label`."),
@@ -52,28 +60,22 @@ class ReviewFlags:
         return Recording.load(file, answer=answer)
 
 
-_ERROR_RATES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
-
-
-@with_flag_groups
 def command(
     file: Annotated[
         Path, Argument(help="A recording with gold answers, from `votive eval --record`.")
     ],
-    reviewed: ReviewFlags,
+    vote: StrategyFlags,
+    reviewed: _Reviewed,
     output: Annotated[
         Path | None,
         Option(
             "--output",
             "-o",
             metavar="FILE",
-            help="By default the --voter file, or one beside the recording.",
+            help="Where to save it; by default the --voter file, or beside the recording.",
         ),
     ] = None,
-    max_error: Annotated[
-        float | None,
-        Option(help="The error rate to promise, such as 0.1. Exits with 1 if it cannot be."),
-    ] = None,
+    max_error: MaxError = None,
     aim: Annotated[
         bool, Option("--aim", help="Treat the rates as aims, not promises, and answer more.")
     ] = False,
@@ -82,18 +84,6 @@ def command(
         Option(metavar="FILE", help="Calibrate this saved Voter, and add the result to its file."),
     ] = None,
     model: RecordedModels = None,
-    strategy: Annotated[
-        options.StrategyName | None,
-        Option(help="The strategy you will use; the default is as in `votive ask`."),
-    ] = None,
-    samples: options.Samples = None,
-    temperature: options.Temperature = None,
-    stop: options.Stop = None,
-    weights: options.Weights = None,
-    threshold_n: options.Threshold = None,
-    probabilities: Annotated[
-        bool, Option("--probabilities", help="Use the recorded option probabilities.")
-    ] = False,
     schema: Schema = None,
     fit_weights: Annotated[
         Path | None,
@@ -101,17 +91,25 @@ def command(
             metavar="FILE", help="Fit and save weights for --strategy weighted or routed instead."
         ),
     ] = None,
-    as_json: options.Json = False,
+    as_json: Json = False,
 ) -> None:
-    """Calibrate the confidence, and show how many questions are answered at each error rate."""
+    """Calibrate the confidence, and find a threshold for an error rate.
+
+    It calls no model. Give it the strategy that you will use. If --max-error cannot be promised,
+    the exit status is 1.
+
+    \b
+    Examples:
+      votive calibrate run.jsonl --voter best.json --max-error 0.05
+      votive calibrate labelled.review.xlsx --max-error 0.05 -o teams.json
+    """
     # Importing these at the top would slow the start of every other command.
     from votive.analysis import replaying
     from votive.confidence.calibration import Calibration
 
-    if max_error is not None:
-        check_number("--max-error, a share such as 0.05,", max_error, most=1)
-    others = (output, weights, probabilities, aim, voter, threshold_n, max_error is not None)
-    if fit_weights and (any(others) or strategy not in (None, "weighted", "routed")):
+    others = (output, aim, voter, vote.weights, vote.probabilities, vote.threshold_n)
+    unfit = vote.strategy not in (None, "weighted", "routed") or max_error is not None
+    if fit_weights and (any(others) or unfit):
         raise ConfigError(
             "--fit-weights makes no calibration. It takes only --strategy weighted or routed, "
             "--model, --samples, --temperature, --stop, --schema and --json."
@@ -119,7 +117,7 @@ def command(
     answer = AnswerFlags(schema=schema).answer_type()
     whole = reviewed.load(file, answer)
     target = fit_weights or output or voter or file.with_suffix(".calibration.json")
-    _refuse_to_overwrite(target, file, weights, reviewed.review)
+    _refuse_to_overwrite(target, file, vote.weights, reviewed.review)
     names = recorded_names(model or whole.models, whole.models)
     saved = None if voter is None else _saved_voter(voter, answer, bool(model))
     if saved is not None:
@@ -133,32 +131,29 @@ def command(
         "left_out": len(whole) - len(recording),
     }
     if fit_weights:
-        fitted = replaying.weights_for(recording, names, strategy == "routed", samples, temperature)
-        options.adjusted(fitted, None, None, stop).save(target)
+        routed = vote.strategy == "routed"
+        fitted = replaying.weights_for(recording, names, routed, vote.samples, vote.temperature)
+        StrategySettings(stop=vote.stop).applied_to(fitted).save(target)
         report |= {"strategy": fitted.kind, "weights": fitted.weights}
         print(json.dumps(report, indent=2) if as_json else escape_controls(_weights_text(report)))
         return
-    settings: dict[str, Any] = {"samples": samples, "temperature": temperature, "stop": stop}
-    settings |= {"weights": weights, "probabilities": probabilities}
-    name: str | None = strategy
-    if saved is not None and not (strategy or weights or probabilities):
-        chosen = options.adjusted(saved.strategy, samples, temperature, stop)
+    if saved is not None and not vote.names_strategy:
+        chosen = vote.applied_to(saved.strategy)
         _check_votes(chosen, len(names))
     else:
-        chosen = options.make_strategy(name, len(names), **settings)
-        free = name is None and all(value is None or value is False for value in settings.values())
-        if free and not replaying.can_replay(recording, chosen, names):
-            settings |= replaying.fullest_run(recording, names)
-            name = "majority" if len(names) == 1 else "entropy"
-            chosen = options.make_strategy(name, len(names), **settings)
-    chosen = options.with_threshold_n(chosen, threshold_n)
+        chosen = vote.make(vote.strategy, len(names))
+        if not vote.changes_strategy and not replaying.can_replay(recording, chosen, names):
+            name = StrategyName.majority if len(names) == 1 else StrategyName.entropy
+            vote = replace(vote, strategy=name, **replaying.fullest_run(recording, names))
+            chosen = vote.make(name, len(names))
+    chosen = with_threshold_n(chosen, vote.threshold_n)
     calibration = Calibration.fit(*replaying.votes_of(recording, chosen, names))
     rows = {rate: _row(calibration, rate, not aim) for rate in _rates(max_error)}
     threshold = None if max_error is None else rows[max_error]["min_confidence"]
     if saved is None:
         calibration.save(target)
-        settings |= {"threshold-n": threshold_n, "no-reasoning": not recording.reasoning}
-        flags = [*_flags({"strategy": name, **settings}), "--calibration", os.fspath(target)]
+        own = {"no-reasoning": not recording.reasoning, "calibration": target}
+        flags = [*vote.strategy_words(), *flag_words(own)]
     else:
         changes = {"calibration": calibration, "min_confidence": threshold}
         saved.replace(strategy=chosen, **changes).save(target)
@@ -195,16 +190,6 @@ def _check_votes(strategy: Strategy, models: int) -> None:
 def _refuse_to_overwrite(target: Path, *inputs: Path | None) -> None:
     if any(path and same_file(target, path) for path in inputs):
         raise ConfigError(f"Saving to {target} would overwrite an input. Name another file.")
-
-
-def _flags(settings: dict[str, Any]) -> list[str]:
-    flags = []
-    for name, value in settings.items():
-        if value is True:
-            flags.append(f"--{name}")
-        elif value is not None and value is not False:
-            flags += [f"--{name}", str(value)]
-    return flags
 
 
 def _rates(max_error: float | None) -> list[float]:

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 from typer import Option
 
 from votive.answers.base import AnswerType
-from votive.cli.analysis_view import say
+from votive.cli.flags import BlankIsRight, Sheet
+from votive.cli.terminal import say
 from votive.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -29,21 +30,10 @@ class GoldIs(StrEnum):
     from_1 = "from-1"
 
 
-Sheet = Annotated[
-    str | None,
-    Option(metavar="NAME", help="The workbook's sheet; by default the first with the columns."),
-]
-BlankIsRight = Annotated[
-    bool,
-    Option(
-        "--blank-is-right",
-        help="In a review sheet, every sample row was checked, and only errors were marked.",
-    ),
-]
-
-
 @dataclass(frozen=True)
 class DatasetFlags:
+    PANEL = "Reading the questions"
+
     question_column: Annotated[
         list[str] | None,
         Option(

@@ -1,4 +1,4 @@
-"""`votive eval`: sample some questions once, and compare strategies on them."""
+"""`votive eval` and `votive diagnose`: measure whether voting helps, and explain why."""
 
 from __future__ import annotations
 
@@ -6,20 +6,24 @@ import dataclasses
 import json
 import shlex
 import sys
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from votive.cli import analysis_view, options
-from votive.cli.analysis_view import AnalysisFlags, say
+from votive.cli.analysis_view import AnalysisFlags, RecordedModels, recorded_names, show
+from votive.cli.answer_flags import AnswerFlags, AnswerName, Schema
 from votive.cli.dataset_flags import DatasetFlags
-from votive.cli.flag_groups import with_flag_groups
-from votive.cli.voter_flags import SamplingFlags
+from votive.cli.flags import JobFlags, Json
+from votive.cli.strategy_flags import StrategyName, StrategySettings, with_threshold_n
+from votive.cli.terminal import ProgressLog, say
+from votive.cli.voter_flags import Prices, SamplingFlags, prices_for
+from votive.engine.bulk import dollars_text
 from votive.errors import ConfigError
 from votive.strategies.base import Strategy
-from votive.support.checks import check_count, require_extra
+from votive.support.checks import require_extra
 from votive.voter import config_of
 
 if TYPE_CHECKING:
@@ -32,6 +36,12 @@ class Experiment(StrEnum):
     diversity = "diversity"
 
 
+_TABLES: dict[Experiment | None, tuple[str, ...]] = {
+    Experiment.temperature: ("adaptive", "by_difficulty", "directions", "certainty"),
+    Experiment.diversity: ("dependency", "dependency_by_samples", "model_pairs", "by_entropy"),
+}
+
+
 @dataclasses.dataclass(frozen=True)
 class _Flags(SamplingFlags):
     def _arguments(self) -> dict[str, Any]:
@@ -39,97 +49,115 @@ class _Flags(SamplingFlags):
         return super()._arguments() | dict.fromkeys(("strategy", "calibration", "min_confidence"))
 
 
-@with_flag_groups
-def command(
+@dataclasses.dataclass(frozen=True)
+class _Compared(StrategySettings):
+    PANEL = "What to compare"
+
+    strategy: Annotated[
+        list[StrategyName] | None,
+        Option(help="Compare this strategy in place of the usual ones. Repeatable."),
+    ] = None
+    temperatures: Annotated[
+        str | None, Option(metavar="T,T,...", help="Also vote at each of these temperatures.")
+    ] = None
+    compare_prompts: Annotated[
+        bool, Option("--compare-prompts", help="Ask both with reasoning and for the answer alone.")
+    ] = False
+    experiment: Annotated[
+        Experiment | None,
+        Option(help="Run a paper's experiment: adaptive temperature, or diversity of models."),
+    ] = None
+
+    def settings(self, models: int, labelled: bool, shown: AnalysisFlags) -> dict[str, Any]:
+        """Return the arguments that tell `plan` and `evaluate` what to draw."""
+        from votive.analysis.papers.temperatures import BUDGETS, STARTS
+
+        temperatures, prompts, usual = _temperatures(self.temperatures), self.compare_prompts, None
+        if self.experiment is not None:
+            require_extra("eval", "--experiment", "numpy")
+        if self.experiment == Experiment.diversity:
+            prompts, usual = True, 16
+        elif self.experiment == Experiment.temperature:
+            if not labelled:
+                raise ConfigError(
+                    "--experiment temperature compares accuracies, so it needs gold answers."
+                )
+            temperatures, usual = sorted({*temperatures, *STARTS}), max(BUDGETS)
+        samples = usual if self.samples is None else self.samples
+        settings = {"temperatures": temperatures, "compare_prompts": prompts}
+        if self.strategy or self.stop or self.weights or self.probabilities:
+            chosen = dataclasses.replace(self, samples=samples)._strategies(models)
+            return settings | {
+                "strategies": [with_threshold_n(s, shown.threshold_n) for s in chosen]
+            }
+        return settings | {"samples": samples, "temperature": self.temperature}
+
+    def _strategies(self, models: int) -> Iterator[Strategy]:
+        names: list[str | None] = [*(self.strategy or ())]
+        takers = ("weighted", "routed", None)
+        if self.weights and not any(name in takers for name in names):
+            names.append(None)  # the file says which strategy it is for
+        for name in names or [None]:
+            weights = self.weights if name in takers else None
+            yield StrategySettings(self.samples, self.temperature, self.stop, weights).make(
+                name, models
+            )
+        if self.probabilities:
+            yield dataclasses.replace(self, stop=None, weights=None).make(None, models)
+
+
+def eval_command(
     questions: Annotated[
         Path, Argument(help="Questions as JSON, CSV, Excel or Parquet.", show_default=False)
     ],
     flags: _Flags,
     dataset: DatasetFlags,
+    compared: _Compared,
+    job: JobFlags,
     shown: AnalysisFlags,
-    record: Annotated[
-        Path | None, Option(metavar="FILE", help="Save every sample here. Run again to resume.")
-    ] = None,
     save: Annotated[
         Path | None, Option(metavar="FILE", help="Save the recommended Voter, for --voter.")
     ] = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Print the samples and dollars needed, and exit.")
-    ] = False,
-    strategy: Annotated[
-        list[options.StrategyName] | None,
-        Option(help="Compare this strategy in place of the usual ones. Repeatable."),
-    ] = None,
-    samples: options.Samples = None,
-    temperature: options.Temperature = None,
-    stop: options.Stop = None,
-    weights: options.Weights = None,
-    probabilities: Annotated[
-        bool, Option("--probabilities", help="Also score the options in one request per model.")
-    ] = False,
-    temperatures: Annotated[
-        str | None, Option(metavar="T,T,...", help="Also vote at each of these temperatures.")
-    ] = None,
-    compare_prompts: Annotated[
-        bool, Option("--compare-prompts", help="Ask both with reasoning and for the answer alone.")
-    ] = False,
-    experiment: Annotated[
-        Experiment | None,
-        Option(help="Run a paper's experiment: adaptive temperature, or diversity of models."),
-    ] = None,
-    limit: Annotated[int | None, Option(metavar="N", help="Use the first N questions.")] = None,
-    concurrency: Annotated[
-        int | None, Option(metavar="N", help="Questions to run concurrently.")
-    ] = None,
-    as_json: options.Json = False,
+    as_json: Json = False,
 ) -> None:
-    """Measure whether voting helps on your questions, and which models and strategy are best."""
+    """Measure whether voting helps, and which setup is best.
+
+    Each question is sampled once, into --record, and the models and strategies are compared on
+    those samples. With --max-error, it recommends what answers the most within that rate.
+
+    \b
+    Example:
+      votive eval questions.csv -m openai:gpt-5.4-mini -m openai:gpt-5.4 \\
+          --record run.jsonl --save best.json
+    """
     from votive import analysis
 
-    if record is None and not dry_run:
+    if (record := job.record) is None and not job.dry_run:
         raise ConfigError("Add --record FILE, which keeps the samples that you pay for.")
-    if limit is not None:
-        check_count("--limit", limit)
-    shown.check(
-        questions,
-        record,
-        weights,
-        flags.examples,
-        flags.choices,
-        save=save,
-        voters=flags.voter or (),
-    )
+    inputs = (questions, record, compared.weights, flags.examples, flags.choices)
+    shown.check(*inputs, save=save, voters=flags.voter or ())
     voter = _without(flags.build_for_table(dataset.question_column, dataset.gold_column), shown)
     named = flags.answer or flags.choice or flags.choices or flags.schema or flags.voter
-    examples = dataset.read(questions, voter.answer if named else None, record)[:limit]
-    settings: dict[str, Any] = {"samples": samples, "temperature": temperature}
-    extra = {"temperatures": _temperatures(temperatures), "compare_prompts": compare_prompts}
-    if experiment is not None:
-        _set_up(experiment, settings, extra, any(example.gold for example in examples))
-    if strategy or stop or weights or probabilities:
-        models = len(voter.models)
-        chosen = _strategies(strategy, models, stop, weights, settings)
-        if probabilities:
-            chosen += [options.make_strategy(None, models, probabilities=True, **settings)]
-        settings = {"strategies": [options.with_threshold_n(s, shown.threshold_n) for s in chosen]}
-    settings |= extra | {"record": record}
-    if dry_run:
+    examples = dataset.read(questions, voter.answer if named else None, record)[: job.limit]
+    labelled, experiment = any(example.gold for example in examples), compared.experiment
+    settings = compared.settings(len(voter.models), labelled, shown) | {"record": record}
+    if job.dry_run:
         plan = analysis.plan(voter, examples, **settings, by=shown.by or ())
         print(json.dumps(dataclasses.asdict(plan), indent=2) if as_json else plan)
         return
-    log = _ProgressLog()
+    log = ProgressLog("questions")
     comparison = analysis.evaluate(
         voter,
         examples,
         **settings,
         **shown.settings(),
-        concurrency=concurrency,
+        concurrency=job.concurrency,
         progress=sys.stderr.isatty() or log.advance,
         on_plan=say,
         on_cost=log.note_cost,
     )
     if log.spent:
-        say(f"This run spent {log.spent}.")
+        say(f"This run spent {dollars_text(log.spent)}.")
     found: Comparison | Diagnosis = comparison
     tables: list[Table] = []
     if experiment is not None or shown.report is not None:
@@ -140,7 +168,7 @@ def command(
     if as_json:
         print(json.dumps((found if experiment else comparison).to_dict(), indent=2))
     else:
-        analysis_view.show(tables, comparison)
+        show(tables, comparison)
     if save is not None:
         _save(comparison, voter, save, record, shown.max_error)
     shown.write(found)
@@ -149,31 +177,40 @@ def command(
         raise Exit(1)
 
 
-_TABLES: dict[Experiment | None, tuple[str, ...]] = {
-    Experiment.temperature: ("adaptive", "by_difficulty", "directions", "certainty"),
-    Experiment.diversity: ("dependency", "dependency_by_samples", "model_pairs", "by_entropy"),
-}
-
-
-def _set_up(
-    experiment: Experiment, settings: dict[str, Any], extra: dict[str, Any], labelled: bool
+def diagnose_command(
+    file: Annotated[Path, Argument(help="A recording from `votive eval`.", show_default=False)],
+    shown: AnalysisFlags,
+    model: RecordedModels = None,
+    price: Prices = None,
+    answer: Annotated[
+        AnswerName | None, Option(help="Read the replies as this type, not as recorded.")
+    ] = None,
+    schema: Schema = None,
+    as_json: Json = False,
 ) -> None:
-    """Change `settings` and `extra` so that they draw what the experiment needs."""
-    from votive.analysis.papers.temperatures import BUDGETS, STARTS
+    """Explain from a recording why voting helps, or why not.
 
-    require_extra("eval", "--experiment", "numpy")
-    if experiment == Experiment.diversity:
-        extra["compare_prompts"], samples = True, 16
-    elif labelled:
-        extra["temperatures"], samples = sorted({*extra["temperatures"], *STARTS}), max(BUDGETS)
+    It calls no model.
+
+    \b
+    Example:
+      votive diagnose run.jsonl --by topic --report report.html
+    """
+    from votive.analysis import Recording, diagnose
+
+    shown.check(file)
+    recording = Recording.load(file, answer=AnswerFlags(answer, schema=schema).answer_type())
+    models = shown.kept(recorded_names(model or recording.models, recording.models))
+    prices = dict(zip(models, prices_for(price, len(models)), strict=False))
+    found = diagnose(recording, models=models, prices=prices, **shown.settings())
+    if as_json:
+        print(json.dumps(found.to_dict(), indent=2))
     else:
-        raise ConfigError("--experiment temperature compares accuracies, so it needs gold answers.")
-    if settings["samples"] is None:
-        settings["samples"] = samples
+        show(found.summary_tables, found.comparison)
+    shown.write(found)
 
 
 def _without(voter: Voter, shown: AnalysisFlags) -> Voter:
-
     if not shown.without:
         return voter
     backends = dict(zip(config_of(voter).names, voter.models, strict=True))
@@ -192,42 +229,8 @@ def _save(
         say(f"To calibrate its confidence: {shlex.join(words)}")
 
 
-def _strategies(
-    names: list[options.StrategyName] | None,
-    models: int,
-    stop: str | None,
-    weights: Path | None,
-    settings: dict[str, Any],
-) -> list[Strategy]:
-    listed: list[str | None] = [*(names or ())]
-    takers = ("weighted", "routed", None)
-    if weights and not any(name in takers for name in listed):
-        listed.append(None)  # the file says which strategy it is for
-    return [
-        options.make_strategy(
-            name, models, stop=stop, weights=weights if name in takers else None, **settings
-        )
-        for name in listed or [None]
-    ]
-
-
 def _temperatures(text: str | None) -> list[float]:
     try:
         return [float(part) for part in (text or "").replace(",", " ").split()]
     except ValueError:
         raise ConfigError(f"--temperatures takes a list such as 0.3,1.0, not {text!r}.") from None
-
-
-class _ProgressLog:
-    """Prints a line after each tenth of the work, for output that is not a terminal."""
-
-    spent = ""
-
-    def note_cost(self, total: float) -> None:
-        from votive.analysis.tables import dollars
-
-        self.spent = dollars(total) if total else ""
-
-    def advance(self, done: int, total: int | None) -> None:
-        if total and done * 10 // total > (done - 1) * 10 // total:
-            say(", ".join(filter(None, (f"{done:,} of {total:,} questions", self.spent))))

@@ -1,4 +1,4 @@
-"""`votive label`: add a label and a confidence to each row of a table."""
+"""`votive label`: add a label and a confidence to each row of a table, and report on the job."""
 
 from __future__ import annotations
 
@@ -7,21 +7,17 @@ import json
 import os
 import shlex
 import sys
-import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from votive.cli import options
-from votive.cli.analysis_view import say
-from votive.cli.dataset_flags import Sheet
-from votive.cli.flag_groups import with_flag_groups
-from votive.cli.terminal import escape_controls
+from votive.cli.flags import JobFlags, Json, Sheet, flag_words
+from votive.cli.terminal import ProgressLog, escape_controls, say
 from votive.cli.voter_flags import VoterFlags
 from votive.engine.bulk import Advance, dollars_text, progress_meter
 from votive.engine.config import Config
@@ -38,7 +34,46 @@ if TYPE_CHECKING:
 _SURE = 0.8
 
 
-@with_flag_groups
+@dataclasses.dataclass(frozen=True)
+class _Job(JobFlags):
+    budget: Annotated[
+        float | None, Option(metavar="DOLLARS", help="Start no row after this run has spent this.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.budget is not None:
+            check_number("--budget", self.budget, most=1e12)
+
+
+@dataclasses.dataclass(frozen=True)
+class _ReviewFlags:
+    PANEL = "The review sheet"
+
+    review: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="The review sheet; by default OUT.review.xlsx or .csv."),
+    ] = None
+    review_below: Annotated[
+        float | None,
+        Option(
+            metavar="P",
+            help="A row is unsure below this; by default --min-confidence, or else 0.8.",
+        ),
+    ] = None
+    review_sample: Annotated[
+        int, Option(metavar="N", help="The size of the review sheet's random sample.")
+    ] = 300
+    sample_only: Annotated[
+        bool, Option("--sample-only", help="Label only that sample, to try or calibrate a setup.")
+    ] = False
+
+    def __post_init__(self) -> None:
+        check_count("--review-sample", self.review_sample, least=int(self.sample_only))
+        if self.review_below is not None:
+            check_number("--review-below", self.review_below, most=1)
+
+
 def command(
     file: Annotated[
         Path, Argument(help="A table: CSV, TSV, Excel, Parquet or JSON Lines.", show_default=False)
@@ -49,66 +84,50 @@ def command(
     ],
     output: Annotated[
         Path | None,
-        Option("--output", "-o", metavar="FILE", help="By default NAME.labelled.EXT."),
+        Option(
+            "--output",
+            "-o",
+            metavar="FILE",
+            help="The copy with labels; by default NAME.labelled.EXT.",
+        ),
     ] = None,
     *,
     flags: VoterFlags,
+    job: _Job,
+    checks: _ReviewFlags,
     sheet: Sheet = None,
     no_header: Annotated[
         bool, Option("--no-header", help="The first row is data. Give --text a number.")
     ] = False,
-    prefix: Annotated[str, Option(metavar="TEXT", help="Start the new columns' names so.")] = "",
-    record: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Keeps every sample; by default OUT.recording.jsonl."),
-    ] = None,
-    review: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="The review sheet; by default OUT.review.xlsx or .csv."),
-    ] = None,
-    review_below: Annotated[
-        float | None,
-        Option(help="A row is unsure below this; by default --min-confidence, or else 0.8."),
-    ] = None,
-    review_sample: Annotated[
-        int, Option(metavar="N", help="The size of the review sheet's random sample.")
-    ] = 300,
-    sample_only: Annotated[
-        bool, Option("--sample-only", help="Label only that sample, to try or calibrate a setup.")
-    ] = False,
-    limit: Annotated[
-        int | None, Option(metavar="N", help="Ask about only the first N distinct texts.")
-    ] = None,
-    budget: Annotated[
-        float | None, Option(metavar="DOLLARS", help="Start no row after this run has spent this.")
-    ] = None,
-    concurrency: Annotated[int | None, Option(metavar="N", help="Rows to run at once.")] = None,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Show the first prompt and the likely cost, and exit.")
-    ] = False,
-    as_json: options.Json = False,
+    prefix: Annotated[str, Option(metavar="TEXT", help="A prefix for the new columns.")] = "",
+    as_json: Json = False,
 ) -> None:
-    """Label each row of a table. Run the same command again to resume."""
+    """Add a label and a confidence to each row of a table.
+
+    It also writes a sheet of rows to review, and keeps the samples in OUT.recording.jsonl. Run
+    the same command again to resume, or to take in the review.
+
+    \b
+    Examples:
+      votive label tickets.xlsx --text Subject --text Description \\
+          -m openai:gpt-5.4-mini --choices teams.csv --dry-run
+      votive label reviews.csv --text Review -m openai:gpt-5.4-mini \\
+          --choice positive --choice negative -o labelled.csv
+    """
     from votive.labelling.job import estimate, naming_new_recording, vote_on
     from votive.labelling.review import Review
     from votive.labelling.table import final_rows, read_source, write_labelled
     from votive.tables.files import check_format
 
-    check_count("--review-sample", review_sample, least=int(sample_only))
-    if limit is not None:
-        check_count("--limit", limit)
-    for flag, number, most in (("--review-below", review_below, 1), ("--budget", budget, 1e12)):
-        if number is not None:
-            check_number(flag, number, most=most)
-    output, record, review = _output_paths(file, output, record, review, flags)
+    output, record, review = _output_paths(file, output, job.record, checks.review, flags)
     config = config_of(flags.build_for_table(text))
     _check_task(config)
     source = read_source(file, text, sheet, header=not no_header)
     check_format(output, source.table)
     Review(review, config.answer)  # a mistyped correction stops the job before it spends
-    ids = source.shuffled_ids()[:review_sample] if sample_only else source.texts
-    asked = {id: source.texts[id] for id in islice(ids, limit)}
-    if dry_run:
+    ids = source.shuffled_ids()[: checks.review_sample] if checks.sample_only else source.texts
+    asked = {id: source.texts[id] for id in islice(ids, job.limit)}
+    if job.dry_run:
         with naming_new_recording():
             plan = dataclasses.asdict(estimate(config, source, asked, record))
         print(json.dumps(plan, indent=2) if as_json else _plan_text(plan))
@@ -116,7 +135,12 @@ def command(
     try:
         with naming_new_recording(), _progress(len(asked)) as advance:
             votes = vote_on(
-                config, asked, record, concurrency=concurrency, budget=budget, advance=advance
+                config,
+                asked,
+                record,
+                concurrency=job.concurrency,
+                budget=job.budget,
+                advance=advance,
             )
     except KeyboardInterrupt:
         say(f"Stopped. The samples are in {record}, and the same command resumes.")
@@ -126,9 +150,9 @@ def command(
     reviewed = Review(review, config.answer)
     rows = final_rows(source, votes.labels, reviewed.corrections)
     prefix = write_labelled(output, source, rows, config.answer, prefix)
-    if review_below is None:
-        review_below = _SURE if config.min_confidence is None else 0
-    listed = reviewed.rows(source, votes.labels, review_below, review_sample)
+    if (below := checks.review_below) is None:
+        below = _SURE if config.min_confidence is None else 0
+    listed = reviewed.rows(source, votes.labels, below, checks.review_sample)
     earlier = reviewed.write(listed)
     reasons = Counter(row.abstain_reason for row in rows)
     report: dict[str, Any] = {
@@ -147,8 +171,8 @@ def command(
         "spent": None if votes.cost is None and not votes.spent else votes.spent,
         "cost": votes.cost,
         "warnings": [
-            {"code": code, "rows": count, "message": votes.warnings[code]}
-            for code, count in votes.warned.most_common()
+            {"code": code, "rows": n, "message": votes.warnings[code]}
+            for code, n in votes.warned.most_common()
         ],
         "calibrate": _calibrate_command(record, review, flags, config.names),
     }
@@ -211,33 +235,23 @@ def _calibrate_command(record: Path, review: Path, flags: VoterFlags, models: Se
         words += ["--voter", str(flags.voter[0])]
     else:  # the recording may hold other models too
         words += [word for model in models for word in ("--model", model)]
-    for name in ("strategy", "samples", "temperature", "stop", "weights", "threshold_n", "schema"):
-        if (value := getattr(flags, name, None)) is not None:
-            words += [f"--{name.replace('_', '-')}", str(value)]
-    return shlex.join([*words, *(["--probabilities"] if flags.probabilities else [])])
-
-
-_SECONDS_BETWEEN_LINES = 60
+    return shlex.join([*words, *flags.strategy_words(), *flag_words({"schema": flags.schema})])
 
 
 @contextmanager
 def _progress(total: int) -> Iterator[Advance]:
-    """Show a bar on a terminal. Elsewhere, print a line after each tenth and each minute."""
+    """Show a bar on a terminal. Elsewhere, print a line now and then."""
     if sys.stderr.isatty():
         with progress_meter(True, total) as advance:
             yield advance
         return
-    done, spent, shown_at = 0, 0.0, time.monotonic()
+    log, done = ProgressLog("texts"), count(1)
 
-    def log(dollars: float | None) -> None:
-        nonlocal done, spent, shown_at
-        done, spent = done + 1, spent + (dollars or 0)
-        tenth = done * 10 // total > (done - 1) * 10 // total
-        if tenth or time.monotonic() - shown_at > _SECONDS_BETWEEN_LINES:
-            shown_at = time.monotonic()
-            say(f"{done:,} of {total:,} texts" + (f", {dollars_text(spent)}" if spent else ""))
+    def note(dollars: float | None) -> None:
+        log.spent += dollars or 0
+        log.advance(next(done), total)
 
-    yield log
+    yield note
 
 
 def _plan_text(plan: Mapping[str, Any]) -> str:

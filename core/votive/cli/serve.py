@@ -10,18 +10,20 @@ from typer import Option
 
 import votive
 from votive.cli.answer_flags import AnswerName
-from votive.cli.flag_groups import with_flag_groups
 from votive.cli.voter_flags import VoterFlags
 from votive.errors import ConfigError
 from votive.support.checks import require_extra
 from votive.voter import Voter
 
 
-@with_flag_groups
 def serve_command(
     flags: VoterFlags,
-    host: Annotated[str, Option(help="The address. Any but loopback needs a key.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535, help="The port; 0 takes a free one.")] = 8000,
+    host: Annotated[
+        str, Option(metavar="ADDRESS", help="Where to listen. Any but loopback needs a key.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, Option(min=0, max=65535, metavar="N", help="The port; 0 takes a free one.")
+    ] = 8000,
     api_key: Annotated[
         str | None,
         Option(envvar="VOTIVE_API_KEY", metavar="KEY", help="The key that clients send."),
@@ -35,10 +37,20 @@ def serve_command(
     allow_image_urls: Annotated[
         bool, Option("--allow-image-urls", help="Pass http(s) image URLs on to the models.")
     ] = False,
-    max_body_mb: Annotated[float, Option(help="Refuse a larger request.")] = 20,
-    max_queue: Annotated[int, Option(help="Refuse a request past this many votes at once.")] = 256,
+    max_body_mb: Annotated[float, Option(metavar="MB", help="Refuse a larger request.")] = 20,
+    max_queue: Annotated[
+        int, Option(metavar="N", help="Refuse a request past this many votes at once.")
+    ] = 256,
 ) -> None:
-    """Serve Voters as an OpenAI-compatible API."""
+    """Serve Voters as an OpenAI-compatible API.
+
+    Repeat --voter to serve several, each under the name of its file.
+
+    \b
+    Examples:
+      votive serve -m openai:gpt-5.4-mini --port 8000
+      votive serve --voter support.json --voter billing.json
+    """
     require_extra("serve", "votive serve", "fastapi", "uvicorn")
     from votive.chat.replies import ReplyPolicy
     from votive.server.app import create_server, listen
@@ -64,9 +76,15 @@ def serve_command(
         server.run([listener])
 
 
-@with_flag_groups
 def mcp_command(flags: VoterFlags) -> None:
-    """Give an agent tools for checked answers, by MCP over standard input and output."""
+    """Give an agent tools for checked answers, by MCP.
+
+    The agent starts this command, and talks to it over standard input and output.
+
+    \b
+    Example:
+      votive mcp -m openai:gpt-5.4-mini --max-cost 0.05
+    """
     require_extra("mcp", "votive mcp", "mcp")
     from votive.server.mcp import create_server
 

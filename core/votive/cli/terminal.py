@@ -1,12 +1,16 @@
-"""Writing to a terminal, so that text from users and models stays text."""
+"""Write to a terminal, so that text from users and models stays text."""
 
 from __future__ import annotations
 
 import re
+import time
 
 from rich.console import Console
 from rich.text import Text
 
+from votive.engine.bulk import dollars_text
+
+_SECONDS_BETWEEN_LINES = 60
 # Control characters but the newline and the tab, and the marks that reorder a line.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -27,3 +31,26 @@ def line(value: object, *, width: int | None = None, style: str = "") -> Text:
     if width is not None:
         text.truncate(width, overflow="ellipsis")
     return text
+
+
+def say(message: object) -> None:
+    """Print one line of progress or advice on standard error."""
+    console(stderr=True).print(line(message), soft_wrap=True)
+
+
+class ProgressLog:
+    """Prints a line after each tenth of a job and each minute, where no bar can be shown."""
+
+    def __init__(self, unit: str) -> None:
+        self.spent = 0.0
+        self._unit, self._shown_at = unit, time.monotonic()
+
+    def note_cost(self, spent: float) -> None:
+        self.spent = spent
+
+    def advance(self, done: int, total: int | None) -> None:
+        late = time.monotonic() - self._shown_at > _SECONDS_BETWEEN_LINES
+        if total and (late or done * 10 // total > (done - 1) * 10 // total):
+            self._shown_at = time.monotonic()
+            cost = f", {dollars_text(self.spent)}" if self.spent else ""
+            say(f"{done:,} of {total:,} {self._unit}{cost}")

@@ -19,8 +19,8 @@ from votive.answers.text import Text
 from votive.backends.base import Backend
 from votive.backends.prices import Price
 from votive.backends.spec import as_backend
-from votive.cli import options
 from votive.cli.answer_flags import AnswerFlags
+from votive.cli.strategy_flags import StrategyFlags, with_threshold_n
 from votive.errors import ConfigError, FileError
 from votive.voter import Voter
 
@@ -46,11 +46,17 @@ class ApiName(StrEnum):
 
 @dataclass(frozen=True)
 class ModelFlags:
+    PANEL = "Models"
+
     model: Annotated[
         list[str] | None,
         Option(
             "--model", "-m", metavar="SPEC", help="openai:NAME or hf:NAME_OR_FOLDER. Repeatable."
         ),
+    ] = None
+    voter: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE", help="A saved Voter. Other flags replace parts of it."),
     ] = None
     base_url: Annotated[
         str | None, Option(metavar="URL", help="Server URL for openai: models.")
@@ -126,10 +132,8 @@ class OnUnsupported(StrEnum):
 class SamplingFlags(AnswerFlags, ModelFlags):
     """The flags that shape each sample: the models, the prompt and the answer type."""
 
-    voter: Annotated[
-        list[Path] | None,
-        Option(metavar="FILE", help="A saved Voter. Other flags replace parts of it."),
-    ] = None
+    PANEL = "The prompt and the reply"
+
     system: Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")] = None
     instruction: Annotated[
         str | None, Option(metavar="TEXT", help="What to do with each question or row.")
@@ -144,8 +148,8 @@ class SamplingFlags(AnswerFlags, ModelFlags):
         bool | None,
         Option("--reasoning/--no-reasoning", help="Ask for reasoning before the answer (default)."),
     ] = None
-    max_tokens: Annotated[int | None, Option(help="Maximum tokens per reply.")] = None
-    seed: Annotated[int | None, Option(help="Random seed, for a repeatable run.")] = None
+    max_tokens: Annotated[int | None, Option(metavar="N", help="Most tokens per reply.")] = None
+    seed: Annotated[int | None, Option(metavar="N", help="Makes a run repeatable.")] = None
 
     def build(self) -> Voter:
         """Build the one Voter that a command uses."""
@@ -158,7 +162,7 @@ class SamplingFlags(AnswerFlags, ModelFlags):
         voter = replace(self, examples=None).build()
         if self.examples is None:
             return voter
-        return voter.replace(examples=read_worked_examples(self.examples, voter.answer, text, gold))
+        return voter.replace(examples=_worked_examples(self.examples, voter.answer, text, gold))
 
     def build_each(self) -> dict[Path, Voter]:
         """Build a Voter from each `--voter` file."""
@@ -183,7 +187,7 @@ class SamplingFlags(AnswerFlags, ModelFlags):
             "answer": answer,
             "system": self.system,
             "task": self.instruction,
-            "examples": self.examples and read_worked_examples(self.examples, answer),
+            "examples": self.examples and _worked_examples(self.examples, answer),
             "reader": self.reader and self.backend(self.reader),
             "reasoning": self.reasoning,
             "max_tokens": self.max_tokens,
@@ -196,25 +200,9 @@ class SamplingFlags(AnswerFlags, ModelFlags):
 
 
 @dataclass(frozen=True)
-class VoterFlags(SamplingFlags):
-    """All the flags of a Voter."""
+class _LimitFlags:
+    PANEL = "Limits on each vote"
 
-    strategy: Annotated[
-        options.StrategyName | None,
-        Option(help="By default adaptive with --stop lead:4, or entropy for several models."),
-    ] = None
-    samples: options.Samples = None
-    temperature: options.Temperature = None
-    stop: options.Stop = None
-    weights: options.Weights = None
-    threshold_n: options.Threshold = None
-    probabilities: Annotated[
-        bool, Option("--probabilities", help="Score the options in one request per model.")
-    ] = False
-    claims: Annotated[bool, Option("--claims", help="Check each claim of the reply.")] = False
-    unsupported: Annotated[
-        OnUnsupported | None, Option(help="What becomes of a claim that fails; implies --claims.")
-    ] = None
     timeout: Annotated[
         float | None,
         Option(metavar="SECONDS", help="End a vote after this long, and use the votes so far."),
@@ -225,11 +213,23 @@ class VoterFlags(SamplingFlags):
     max_cost: Annotated[
         float | None, Option(metavar="DOLLARS", help="End a vote before it costs more than this.")
     ] = None
+
+
+@dataclass(frozen=True)
+class VoterFlags(_LimitFlags, StrategyFlags, SamplingFlags):
+    """All the flags of a Voter."""
+
+    PANEL = "Checking and confidence"
+
+    claims: Annotated[bool, Option("--claims", help="Check each claim of the reply.")] = False
+    unsupported: Annotated[
+        OnUnsupported | None, Option(help="What becomes of a claim that fails; implies --claims.")
+    ] = None
     calibration: Annotated[
         str | None, Option(metavar="FILE", help="A file from `votive calibrate`, or 'default'.")
     ] = None
     min_confidence: Annotated[
-        float | None, Option(help="Abstain if the confidence is below this.")
+        float | None, Option(metavar="P", help="Abstain if the confidence is below this.")
     ] = None
 
     def _build(self, path: Path | None) -> Voter:
@@ -251,31 +251,23 @@ class VoterFlags(SamplingFlags):
         if self.threshold_n is not None:
             if not isinstance(strategy := strategy or voter.strategy, votive.AdaptiveTemperature):
                 raise ConfigError("--threshold-n goes with --strategy adaptive.")
-            changes["strategy"] = options.with_threshold_n(strategy, self.threshold_n)
+            changes["strategy"] = with_threshold_n(strategy, self.threshold_n)
         return voter.replace(**changes) if changes else voter
 
     def _strategy(self, voter: Voter, saved: bool, claims: bool) -> votive.Strategy | None:
-        settings = {"samples": self.samples, "temperature": self.temperature, "stop": self.stop}
-        named = self.strategy or self.weights or self.probabilities
-        if not named and all(value is None for value in settings.values()):
+        if not self.changes_strategy:
             return None
-        if saved and not named:
-            return options.adjusted(voter.strategy, self.samples, self.temperature, self.stop)
-        return options.make_strategy(
-            "majority" if claims and not named else self.strategy,
-            len(voter.models),
-            samples=self.samples,
-            temperature=self.temperature,
-            stop=self.stop,
-            weights=self.weights,
-            probabilities=self.probabilities,
-        )
+        if self.names_strategy:
+            return self.make(self.strategy, len(voter.models))
+        if saved:
+            return self.applied_to(voter.strategy)
+        return self.make("majority" if claims else None, len(voter.models))
 
     def _takes_judge(self) -> bool:
         return super()._takes_judge() or self.claims or self.unsupported is not None
 
 
-def read_worked_examples(
+def _worked_examples(
     path: Path,
     answer: AnswerType[Any] | None,
     text: Sequence[str] | None = None,

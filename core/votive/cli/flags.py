@@ -1,0 +1,127 @@
+"""Turn a function into a command with grouped flags, and define the flags that several share.
+
+A frozen dataclass of flags is one parameter of a command. Its `PANEL` is the heading under which
+`--help` lists the flags that it declares. A command's other flags are listed under "Options".
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, get_type_hints
+
+from typer import Option, Typer
+from typer.core import TyperCommand
+
+from votive.support.checks import check_count, check_number
+
+_KEYWORD = inspect.Parameter.KEYWORD_ONLY
+
+
+def _share(value: float | None) -> float | None:
+    if value is not None:
+        check_number("--max-error, a share such as 0.05,", value, most=1)
+    return value
+
+
+Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
+MaxError = Annotated[
+    float | None,
+    Option(metavar="RATE", callback=_share, help="The error rate to stay within, such as 0.05."),
+]
+Sheet = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The workbook's sheet; by default the first with the columns."),
+]
+BlankIsRight = Annotated[
+    bool,
+    Option(
+        "--blank-is-right",
+        help="In a review sheet, every sample row was checked, and only errors were marked.",
+    ),
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class JobFlags:
+    """The flags of a command that asks many questions."""
+
+    PANEL = "The job"
+
+    record: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="Keep every sample here, so that the same command resumes."),
+    ] = None
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show the samples and dollars needed, and send nothing.")
+    ] = False
+    limit: Annotated[
+        int | None, Option(metavar="N", help="Ask only the first N questions or distinct texts.")
+    ] = None
+    concurrency: Annotated[int | None, Option(metavar="N", help="How many to ask at once.")] = None
+
+    def __post_init__(self) -> None:
+        if self.limit is not None:
+            check_count("--limit", self.limit)
+
+
+def flag_words(values: Mapping[str, object]) -> list[str]:
+    """Write values as the flags of a command line, leaving out each None and False."""
+    words = []
+    for name, value in values.items():
+        if value is not None and value is not False:
+            words.append(f"--{name.replace('_', '-')}")
+            words += [] if value is True else [str(value)]
+    return words
+
+
+def add_command(app: Typer, name: str, command: Callable[..., None]) -> None:
+    """Show typer each field of a dataclass parameter as a flag, and pass the dataclass on."""
+    hints = get_type_hints(command, include_extras=True)
+    groups: dict[str, Any] = {
+        key: kind for key, kind in hints.items() if dataclasses.is_dataclass(kind)
+    }
+    parameters, panels = [], {}
+    for key, parameter in inspect.signature(command).parameters.items():
+        if key not in groups:
+            parameters.append(parameter.replace(annotation=hints[key], kind=_KEYWORD))
+            continue
+        types = get_type_hints(groups[key], include_extras=True)
+        parameters += [
+            inspect.Parameter(
+                each.name, _KEYWORD, default=each.default, annotation=types[each.name]
+            )
+            for each in dataclasses.fields(groups[key])
+        ]
+        for base in groups[key].__mro__[:-1]:
+            panels |= dict.fromkeys(inspect.get_annotations(base), base.PANEL)
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        for key, kind in groups.items():
+            given[key] = kind(**{f.name: given.pop(f.name) for f in dataclasses.fields(kind)})
+        command(**given)
+
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app.command(name, cls=_with_panels(panels))(run)
+
+
+def _with_panels(panels: Mapping[str, str]) -> type[TyperCommand]:
+    # typer's own panels need rich's layout, which cuts long flags short and rewraps the examples.
+    class Command(TyperCommand):
+        def format_options(self, ctx: Any, formatter: Any) -> None:
+            listed: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+            for flag in self.get_params(ctx):
+                other = "Arguments" if flag.param_type_name == "argument" else "Options"
+                if record := flag.get_help_record(ctx):
+                    listed.setdefault(panels.get(flag.name or "", other), []).append(record)
+            for title, records in listed.items():
+                if records:
+                    with formatter.section(title):
+                        formatter.write_dl(records, col_max=26)
+
+    return Command
