@@ -57,9 +57,6 @@ class BackendError(VotiveError):
     tokens allowed per minute) makes the Voter ask for fewer samples at a time.
     """
 
-    cause: Cause | None = None
-    rate_limits: RateLimits | None = None
-
     def __init__(
         self,
         message: str,

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support import tiny_models as tiny
-from votive import BackendError, MajorityVote, Message, Number, Question, Request, ToolCall, Voter
+from votive import MajorityVote, Message, Number, Question, Request, ToolCall, Voter
 from votive.backends.huggingface import parsing
 from votive.backends.huggingface.prompting import encode
 
@@ -70,14 +70,6 @@ def test_the_reply_gets_the_vote_and_not_the_draft(reply, settings):
     assert (result.answer, result.samples[0].text, result.samples[0].reasoning) == (84, "84", DRAFT)
     [cut] = voter.replace(max_tokens=30).ask("What is 70 + 14?").samples
     assert (cut.answer, cut.cut_off) == (None, True)
-
-
-def test_an_older_transformers_still_splits_thinking_and_names_what_tools_need(monkeypatch):
-    backend = tiny.saying("[THINK]70[/THINK]84", special=MISTRAL, response_template=OWN)
-    monkeypatch.setattr(backend._read().tokenizer, "parse_response", lambda response: {})
-    assert tiny.texts(tiny.draw(backend, 1)) == ["84"]
-    with pytest.raises(BackendError, match="needs transformers 5"):
-        tiny.draw(backend, 1, tools=(ADD,))
 
 
 def test_a_reply_may_talk_about_a_marker():

@@ -16,7 +16,7 @@ from votive.backends.huggingface.session import Job
 from votive.backends.huggingface.settings import Settings
 
 
-class Reply:
+class Generation:
     """Tracks a sample being decoded. Its own random stream keeps it the same in any batch."""
 
     def __init__(self, job: Job, index: int) -> None:
@@ -48,10 +48,10 @@ class DecodingBatch:
         self._run_ahead = runs_ahead(device)
         self._sampler = Sampler(settings.top_k, settings.top_p)
         self._penalty = settings.repetition_penalty
-        self.live: list[Reply] = []
-        self._unread: tuple[list[Reply], Tensor, Download] | None = None
+        self.live: list[Generation] = []
+        self._unread: tuple[list[Generation], Tensor, Download] | None = None
 
-    def step(self, joining: Sequence[Reply]) -> None:
+    def step(self, joining: Sequence[Generation]) -> None:
         """Add a token to each live reply, and the first one to those `joining`."""
         logits = self._forward()
         self._read()
@@ -128,7 +128,7 @@ def runs_ahead(device: torch.device) -> bool:
     return device.type == "cuda"
 
 
-def _extend(reply: Reply, token: int, logprob: float) -> None:
+def _extend(reply: Generation, token: int, logprob: float) -> None:
     if math.isnan(logprob):
         raise not_finite()
     job = reply.job

@@ -6,7 +6,6 @@ in text that still holds its special tokens, since many models mark their thinki
 
 from __future__ import annotations
 
-import inspect
 import json
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -15,7 +14,6 @@ from typing import Any, NamedTuple
 from votive.backends.base import Request
 from votive.backends.chat_completions import read_tool_call
 from votive.backends.huggingface.checkpoint import Checkpoint
-from votive.errors import BackendError
 from votive.sample import Sample, ToolCall
 
 MARKERS = {
@@ -202,15 +200,7 @@ class Parser:
 
 def _response_template(checkpoint: Checkpoint, *, with_tools: bool) -> Any:
     tokenizer = checkpoint.tokenizer
-    own = getattr(tokenizer, "response_template", tokenizer.init_kwargs.get("response_template"))
-    parse = getattr(tokenizer, "parse_response", None)
-    if parse is None or "tools" not in inspect.signature(parse).parameters:
-        if own and with_tools:
-            raise BackendError(
-                f"Reading the tool calls of {checkpoint.label} needs transformers 5.15 or later.",
-                fatal=True,
-            )
-        return None
+    own = getattr(tokenizer, "response_template", None)
     if own or not with_tools:
         return own
     try:
@@ -218,7 +208,7 @@ def _response_template(checkpoint: Checkpoint, *, with_tools: bool) -> Any:
         from transformers.cli.serving.utils import get_response_template
 
         return get_response_template(tokenizer, checkpoint.config)
-    except (ImportError, AttributeError):  # the second, where it still takes a model
+    except (ImportError, AttributeError):  # in transformers 5.15 it takes a model, not a config
         return None
 
 

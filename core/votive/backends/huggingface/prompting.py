@@ -161,7 +161,7 @@ def _render(
     if processor is None:
         if _sanitises(checkpoint):
             options[_SANITISE] = True
-        else:  # an older transformers would silently pass that on to the template
+        else:  # transformers 5.15 would silently pass that on to the template
             chat = _escaped(chat, control)
         quiet = {"verbose": False}
         return dict(

@@ -29,7 +29,7 @@ from votive.errors import BackendError
 
 if TYPE_CHECKING:
     from votive.backends.huggingface.fast.batched import BatchedRows
-    from votive.backends.huggingface.fast.kv_cache import Prompt
+    from votive.backends.huggingface.fast.kv_cache import CachedPrompt
     from votive.backends.huggingface.fast.model import FastModel
 
 
@@ -209,7 +209,7 @@ class Runner:
         cancelled: Callable[[], bool] = bool,
         *,
         borrow: bool = True,
-    ) -> Prompt | Prefill:
+    ) -> CachedPrompt | Prefill:
         """Return the state from which replies of up to `steps` tokens continue."""
         tokens = inputs["input_ids"][0].tolist()
         group = self.group(len(tokens), steps)
@@ -247,7 +247,7 @@ class Runner:
             next(offsets, None),
         )
 
-    def rows(self, prefill: Prompt | Prefill, steps: int, replies: int) -> Rows | BatchedRows:
+    def rows(self, prefill: CachedPrompt | Prefill, steps: int, replies: int) -> Rows | BatchedRows:
         """Return the rows for what `open` gave, for `replies` of up to `steps` tokens."""
         if not isinstance(prefill, Prefill):
             assert self.batched is not None

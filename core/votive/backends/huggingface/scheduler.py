@@ -18,7 +18,7 @@ import torch
 
 from votive.backends.base import Batch, Draw
 from votive.backends.huggingface import devices
-from votive.backends.huggingface.batch import DecodingBatch, Reply
+from votive.backends.huggingface.batch import DecodingBatch, Generation
 from votive.backends.huggingface.checkpoint import Checkpoint
 from votive.backends.huggingface.runner import Cancelled, Runner, rows_that_fit
 from votive.backends.huggingface.session import Job, Session
@@ -35,7 +35,7 @@ class Scheduler:
         self._jobs: list[Job] = []
         self._leader: Job | None = None
         # Only the leader touches the rest.
-        self._starting: list[Reply] = []
+        self._starting: list[Generation] = []
         self._batch: DecodingBatch | None = None
         self._sessions: weakref.WeakSet[Session] = weakref.WeakSet()
         self._budget = 0
@@ -128,7 +128,7 @@ class Scheduler:
             failed = partial(self._decoding_failed, len(replies))
             self._attempt(partial(self._decode, joining), _jobs_of(replies), failed)
 
-    def _active(self) -> list[Reply]:
+    def _active(self) -> list[Generation]:
         return [*(self._batch.live if self._batch else ()), *self._starting]
 
     def _admit(self, job: Job, leader: Job) -> bool:
@@ -151,10 +151,10 @@ class Scheduler:
         if session.group is None and not self._checkpoint.settings.batch_size:
             room = min(room, rows_that_fit(session.prompt, session.steps))
         for _ in range(min(room, len(job.waiting))):
-            self._starting.append(Reply(job, job.waiting.popleft()))
+            self._starting.append(Generation(job, job.waiting.popleft()))
         return not job.waiting
 
-    def _room(self, job: Job, active: list[Reply]) -> int:
+    def _room(self, job: Job, active: list[Generation]) -> int:
         """Return how many more replies fit. With none running, at least one is tried."""
         session, batched = job.session, self.runner.batched
         room = self._most_replies - len(active)
@@ -199,7 +199,7 @@ class Scheduler:
         assert self.runner.batched is not None
         self.runner.batched.prefill([job.session.prompt for job in jobs], check)
 
-    def _decode(self, joining: list[Reply]) -> None:
+    def _decode(self, joining: list[Generation]) -> None:
         if self._batch is None:
             session = joining[0].session
             rows = self.runner.rows(session.prompt, session.steps, len(joining))
@@ -272,7 +272,7 @@ def _may_join(job: Job, running: Job) -> bool:
     return job is running or (group == running.session.group and not (job.alone or running.alone))
 
 
-def _jobs_of(replies: Iterable[Reply]) -> list[Job]:
+def _jobs_of(replies: Iterable[Generation]) -> list[Job]:
     return list(dict.fromkeys(reply.job for reply in replies))
 
 

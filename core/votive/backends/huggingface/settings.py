@@ -41,7 +41,7 @@ class Settings:
     model_kwargs: Mapping[str, Any]
     processor_kwargs: Mapping[str, Any]
     template_kwargs: Mapping[str, Any]
-    constrain: bool = True
+    constrain: bool
 
     def __post_init__(self) -> None:
         make_plain(self)

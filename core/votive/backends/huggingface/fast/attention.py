@@ -46,7 +46,7 @@ class _Call(NamedTuple):
     mask: Tensor | None
 
 
-class Plan(Protocol):
+class AttentionPlan(Protocol):
     """Holds the indexes and masks of one forward pass, which all layers use."""
 
     def attend(
@@ -233,7 +233,7 @@ class MixedPlan:
             self._absent = upload(absent.repeat(layout.query_heads, 1), layout.device, torch.float)
 
 
-current_plan: ContextVar[Plan] = ContextVar("current_plan")
+current_plan: ContextVar[AttentionPlan] = ContextVar("current_plan")
 
 
 def attend(

@@ -10,14 +10,20 @@ from transformers import AttentionInterface, DynamicCache
 
 from votive.backends.huggingface.devices import upload
 from votive.backends.huggingface.fast.attention import (
+    AttentionPlan,
     LockstepPlan,
     MixedPlan,
-    Plan,
     Run,
     attend,
     current_plan,
 )
-from votive.backends.huggingface.fast.kv_cache import Layout, Prompt, Prompts, Segment, Slabs
+from votive.backends.huggingface.fast.kv_cache import (
+    CachedPrompt,
+    CachedPrompts,
+    Layout,
+    Segment,
+    Slabs,
+)
 from votive.backends.huggingface.fast.replica import replicate
 
 _ATTENTION = "votive_batched"
@@ -42,16 +48,16 @@ class BatchedModel:
     def reset(self) -> None:
         """Forget every prompt. Those made before must not be used again."""
         # A user may train their model between questions, which would outdate a kept prompt.
-        self.prompts = Prompts(self.layout, keep_recent=self._owned)
+        self.prompts = CachedPrompts(self.layout, keep_recent=self._owned)
 
-    def prefill(self, prompts: Sequence[Prompt], check: Callable[[], object] = bool) -> None:
+    def prefill(self, prompts: Sequence[CachedPrompt], check: Callable[[], object] = bool) -> None:
         """Compute the next tokens of these prompts, in order. `check` is called in each layer."""
         on_cpu = self.layout.device.type == "cpu"
         room = _PREFILL_TOKENS_ON_CPU if on_cpu else _PREFILL_TOKENS_ON_ACCELERATOR
         runs: list[Run] = []
         tokens: list[int] = []
         reached: dict[Segment, int] = {}
-        last_token: dict[Prompt, int] = {}
+        last_token: dict[CachedPrompt, int] = {}
         for prompt in dict.fromkeys(prompts):
             for segment, length in prompt.spans:
                 begin = reached.get(segment, segment.filled)
@@ -71,7 +77,7 @@ class BatchedModel:
             segment.filled = end
 
     def forward(
-        self, plan: Plan, runs: Sequence[Run], tokens: Tensor, kept: Tensor | int
+        self, plan: AttentionPlan, runs: Sequence[Run], tokens: Tensor, kept: Tensor | int
     ) -> Tensor:
         positions = [s.start + s.shift + at for s, begin, end in runs for at in range(begin, end)]
         previous = current_plan.set(plan)
@@ -88,7 +94,7 @@ class BatchedModel:
         logits: Tensor = output.logits.float()
         return logits
 
-    def rows(self, first: Prompt, replies: int) -> BatchedRows:
+    def rows(self, first: CachedPrompt, replies: int) -> BatchedRows:
         """Start a batch for this many `replies`, which others may join."""
         return BatchedRows(self, copy_prompt=replies * len(first.tokens) <= _COPIED_TOKENS)
 
@@ -125,11 +131,11 @@ class BatchedRows:
         rows, copies, continued = [], [], set()
         copy_prompt, self._copy_prompt = self._copy_prompt and len(set(parents)) == 1, False
         for parent in parents:
-            if isinstance(parent, Prompt) and copy_prompt:
+            if isinstance(parent, CachedPrompt) and copy_prompt:
                 row = Segment((), shift=parent.spans[-1].segment.shift)
                 self._slabs.place([(row, row, len(parent.tokens) + 1)])
                 row.extend(parent.spans)
-            elif isinstance(parent, Prompt):
+            elif isinstance(parent, CachedPrompt):
                 row = Segment(parent.spans, shift=parent.spans[-1].segment.shift)
                 copies.append((row, row, 1))
             elif parent in continued:

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from votive.backends.huggingface.fast.attention import Plan, current_plan
+from votive.backends.huggingface.fast.attention import AttentionPlan, current_plan
 
 _STACKS = ("LlamaModel", "MistralModel", "Qwen2Model", "Qwen3Model")
 _QKV = ("q_proj", "k_proj", "v_proj")
@@ -63,7 +63,7 @@ class _DecodeLayer:
         self._attention = _joined(attention, _QKV), attention.o_proj.forward
         self._mlp = _joined(mlp, _GATE_UP), mlp.act_fn.forward, mlp.down_proj.forward
 
-    def run(self, hidden: Tensor, plan: Plan, cos: Tensor, sin: Tensor) -> Tensor:
+    def run(self, hidden: Tensor, plan: AttentionPlan, cos: Tensor, sin: Tensor) -> Tensor:
         (to_heads, to_output), (queries, keys) = self._attention, self._heads
         heads = to_heads(self._norms[0](hidden)).view(-1, queries + 2 * keys, self._width)
         query, new = heads.split_with_sizes((queries, 2 * keys), 1)

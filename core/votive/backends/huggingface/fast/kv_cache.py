@@ -20,7 +20,7 @@ from torch import Tensor
 _SMALLEST_CAPACITY = 32
 
 
-class Span(NamedTuple):
+class CacheSpan(NamedTuple):
     """Names the first `length` tokens of a segment."""
 
     segment: Segment
@@ -33,7 +33,9 @@ class Segment:
     slab: Slab
     slot: int
 
-    def __init__(self, before: Sequence[Span], tokens: Sequence[int] = (), shift: int = 0) -> None:
+    def __init__(
+        self, before: Sequence[CacheSpan], tokens: Sequence[int] = (), shift: int = 0
+    ) -> None:
         self.before = tuple(before)
         self.start = sum(span.length for span in before)
         self.tokens = tokens
@@ -47,7 +49,7 @@ class Segment:
         """Return a view of shape [layer, key or value, head, token, width]."""
         return self.slab.data[self.slot, :, :, :, : self.filled]
 
-    def extend(self, spans: Sequence[Span]) -> None:
+    def extend(self, spans: Sequence[CacheSpan]) -> None:
         """Append a copy of other segments' keys and values. Its slot must have room for them."""
         for segment, length in spans:
             self.filled += length
@@ -144,30 +146,30 @@ _RECENT_PROMPTS = 4
 _RECENT_BYTES = 2**30
 
 
-class Prompt:
+class CachedPrompt:
     """Names a prompt's segments. Once they are computed, it has its first reply token's logits."""
 
     def __init__(self, segment: Segment, tokens: Sequence[int]) -> None:
-        self.spans = (*segment.before, Span(segment, len(tokens) - segment.start))
+        self.spans = (*segment.before, CacheSpan(segment, len(tokens) - segment.start))
         self.tokens = np.array(tokens)
         self.logits: Tensor | None = None
 
 
-class Prompts:
+class CachedPrompts:
     """Makes prompts. With `keep_recent`, the last few outlive their questions, for later ones."""
 
     def __init__(self, layout: Layout, *, keep_recent: bool) -> None:
         self._layout, self._keep_recent = layout, keep_recent
         self.slabs = Slabs(layout)
         self._segments: weakref.WeakSet[Segment] = weakref.WeakSet()
-        self._of_text: weakref.WeakKeyDictionary[Prompt, None] = weakref.WeakKeyDictionary()
-        self._recent: list[Prompt] = []
+        self._of_text: weakref.WeakKeyDictionary[CachedPrompt, None] = weakref.WeakKeyDictionary()
+        self._recent: list[CachedPrompt] = []
 
     @property
     def nbytes(self) -> int:
         return sum(segment.slab.capacity for segment in self._segments) * self._layout.token_bytes
 
-    def of_text(self, tokens: list[int], steps: int, *, borrow: bool = True) -> Prompt:
+    def of_text(self, tokens: list[int], steps: int, *, borrow: bool = True) -> CachedPrompt:
         """Return a prompt that reuses the longest prefix held. The rest is yet to be computed."""
         wanted = np.array(tokens)
         matches = ((_common_length(held.tokens, wanted), held) for held in self._of_text if borrow)
@@ -176,13 +178,13 @@ class Prompts:
             before = [] if prompt is None else self._prefix(prompt, length, len(tokens), steps)
             segment = Segment(before, tokens[sum(span.length for span in before) :])
             self._place(segment)
-            prompt = Prompt(segment, tokens)
+            prompt = CachedPrompt(segment, tokens)
             self._of_text[prompt] = None
         if self._keep_recent:
             self._remember(prompt)
         return prompt
 
-    def of_cache(self, tokens: list[int], cache: Any, logits: Tensor, shift: int) -> Prompt:
+    def of_cache(self, tokens: list[int], cache: Any, logits: Tensor, shift: int) -> CachedPrompt:
         """Copy a prompt from transformers' cache. It lends no prefix, as it may hold images."""
         segment = Segment((), tokens, shift)
         self._place(segment)
@@ -191,7 +193,7 @@ class Prompts:
             # A layer with a sliding window has kept only the last tokens.
             first = len(tokens) - layer.keys.shape[2]
             stored[0, :, first:], stored[1, :, first:] = layer.keys[0], layer.values[0]
-        prompt = Prompt(segment, tokens)
+        prompt = CachedPrompt(segment, tokens)
         prompt.logits = logits
         return prompt
 
@@ -204,7 +206,7 @@ class Prompts:
             for segment, _ in prompt.spans:
                 self.slabs.place_alone(segment, len(segment.tokens))
 
-    def _prefix(self, prompt: Prompt, common: int, total: int, steps: int) -> list[Span]:
+    def _prefix(self, prompt: CachedPrompt, common: int, total: int, steps: int) -> list[CacheSpan]:
         # Each prompt computes its own last token, which gives its logits.
         left = min(common, total - 1, len(prompt.tokens) - 1)
         shortest = min(max(steps, _SHORTEST_PREFIX[0]), _SHORTEST_PREFIX[-1])
@@ -212,7 +214,7 @@ class Prompts:
         for segment, length in prompt.spans[: _MOST_SPANS - 1]:
             if left < shortest:
                 break
-            spans.append(Span(segment, min(length, left)))
+            spans.append(CacheSpan(segment, min(length, left)))
             left -= length
             self.slabs.place_alone(segment, len(segment.tokens))
         return spans
@@ -225,14 +227,14 @@ class Prompts:
             self.slabs.place([(segment, segment, length)])
         self._segments.add(segment)
 
-    def _remember(self, prompt: Prompt) -> None:
+    def _remember(self, prompt: CachedPrompt) -> None:
         recent = [prompt, *(p for p in self._recent if p is not prompt)][:_RECENT_PROMPTS]
         while _tokens_held(recent) * self._layout.token_bytes > _RECENT_BYTES:
             recent.pop()
         self._recent = recent
 
 
-def _tokens_held(prompts: Sequence[Prompt]) -> int:
+def _tokens_held(prompts: Sequence[CachedPrompt]) -> int:
     return sum(len(s.tokens) for s in {span.segment for p in prompts for span in p.spans})
 
 
