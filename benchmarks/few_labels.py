@@ -100,7 +100,7 @@ def main(data):
     )
     early = [labelled(gpqa, EARLY, model) for model in gpqa.models]
     print_table(
-        ("votes", "labels", "max_error", "kind", "exceeded", "none given", "answered", "error"),
+        ("votes", "labels", "max_error", "kind", "exceeded", "no threshold", "answered", "error"),
         [
             threshold_row(*case, guarantee)
             for case in (
