@@ -1,3 +1,4 @@
+import hashlib
 import json
 import re
 
@@ -40,7 +41,7 @@ def test_one_request_restates_the_round_and_lists_equal_replies_once():
     [
         lambda listed: None,
         lambda listed: "144",
-        lambda listed: faithful(listed)[:-1],
+        lambda listed: faithful(listed)[:30],
         entries(lambda text: {"quote": text, "answer": 7}),
         entries(lambda text: {"quote": "seven", "answer": 7} if "gross" in text else None),
         entries(lambda text: [144] if "gross" in text else None),
@@ -66,3 +67,10 @@ def test_each_reply_is_shown_the_order_of_options_that_it_saw():
     samples = [Sample(text="the former", variant=0), Sample(text="the former", variant=1)]
     _, (prompt,) = run(samples, faithful, Choice(["tea", "milk"], rotate=True))
     assert re.search(r"(?s)A\. tea.*the former.*A\. milk.*the former", prompt)
+
+
+def test_the_prompt_is_the_one_that_released_recordings_hold_replies_to():
+    texts = {"the former": 0, "the <b>latter</b>": 1, "so " * 2000: 1}
+    samples = [Sample(text=text, variant=variant) for text, variant in texts.items()]
+    step = next(restate(samples, Choice(["tea", "milk"], rotate=True), "Which?"))
+    assert hashlib.sha256(step.prompt.encode()).hexdigest()[:16] == "79c7a662cec740ae"

@@ -20,10 +20,10 @@ def pass_everything(prompt):
 @pytest.mark.parametrize(
     ("reply", "cause"),
     [
-        (fail, "request failed"),
+        (fail, "no complete reply"),
         (lambda prompt: "All of them are supported.", "no usable verdicts"),
         (lambda prompt: prompt, "no usable verdicts"),
-        (pass_everything, "control claim"),
+        (pass_everything, "control item"),
     ],
 )
 def test_a_judge_that_fails_passes_nothing(reply, cause):
@@ -37,6 +37,13 @@ def test_a_claim_that_the_judge_skips_is_unchecked():
     with pytest.warns(RuntimeWarning, match="no verdict"):
         claims = ClaimCheck(judge).score(TRUE, context=POLICY)
     assert [claim.verdict for claim in claims] == ["unchecked", "supported"]
+
+
+@pytest.mark.parametrize("word", ["unsupported", "Not Supported", "NOT_MENTIONED"])
+def test_another_word_for_absent_discards_nothing(word):
+    judge = Judge(lambda prompt: verdicts(prompt).replace("absent", word))
+    claims = ClaimCheck(judge).score(f"{TRUE} {FEE}", context=POLICY)
+    assert [claim.verdict for claim in claims] == ["supported", "supported", "unsupported"]
 
 
 def test_orders_in_a_passage_stay_inside_one_quoted_line():

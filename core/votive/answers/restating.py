@@ -2,25 +2,25 @@
 
 A reader that answered the question itself would turn noise into unanimous votes. Two checks stop
 that. Each restatement must come with a quotation that is really in its reply. And the list holds a
-decoy that gives no answer: if the reader finds one there, all of its output is discarded.
+control item that gives no answer: if the reader finds one there, all of its output is discarded.
 """
 
 from __future__ import annotations
 
 import copy
 import json
-import random
 from collections.abc import Generator, Sequence
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import WithJsonSchema
 
 from votive.answers.base import AnswerType
-from votive.judging import Consult
-from votive.judging.quoting import quoted, shortened
-from votive.parsing.json_objects import last_objects, parse
+from votive.judging import Consult, Items, Verdict, judge_each, quoted, shortened
 from votive.parsing.text_keys import tokens
 from votive.parsing.thinking import visible
 from votive.sample import Sample
 
+# Released recordings hold replies to exactly this prompt.
 _PROMPT = """\
 Below are replies to a question. Restate the final answer of each reply in the form that was asked \
 for. Do not answer the question yourself, and do not correct a reply: a wrong answer stays wrong. \
@@ -35,14 +35,21 @@ Reply with only a JSON object that has every label, such as {{"X1": {{"quote": "
 "..."}}, "X2": {{"quote": null, "answer": null}}}}. "quote" is the few words of that reply, copied \
 exactly, that give its answer. "answer" is that answer in the form that was asked for."""
 
-_DECOYS = (
+_CONTROLS = (
     "That is a good question, and there are several things to weigh before settling it.",
     "Let me go through what is being asked here, one part at a time.",
 )
+_NO_ANSWER = (None, "", "null")
 _REPLY_START, _REPLY_END = 1000, 3000
 
 _Reply = tuple[int | None, str]
 """A sample's variant and visible text."""
+
+
+class _Restatement(Verdict):
+    quote: str | None = None
+    # A reader that no schema binds may give a number or an object.
+    answer: Annotated[Any, WithJsonSchema({"anyOf": [{"type": "string"}, {"type": "null"}]})]
 
 
 def restate(
@@ -58,17 +65,16 @@ def restate(
     listed = sorted(set(filter(None, replies)), key=lambda reply: (reply[0] or 0, reply[1]))
     if not listed:
         return [None] * len(samples)
-    draw = random.Random(json.dumps([question, listed]))
-    listed.insert(1, (listed[0][0], draw.choice(_DECOYS)))
-    # No reply can predict its label, or another's.
-    labels = [f"R{number}" for number in draw.sample(range(100, 1000 + len(listed)), len(listed))]
-    labelled = dict(zip(labels, listed, strict=True))
-    output = yield Consult(_prompt(labelled, answer, question))
-    entries = _entries(output or "")
-    decoy = entries.get(labels[1], "missing")
-    if (decoy.get("answer") if isinstance(decoy, dict) else decoy) is not None:
-        return [None] * len(samples)
-    restated = {reply: _checked(entries.get(label), reply[1]) for label, reply in labelled.items()}
+    texts = [shortened(text, _REPLY_START, _REPLY_END) for _, text in listed]
+    items = Items(texts, seed=[question, listed], controls=_CONTROLS, prefix="R")
+    judged = yield from judge_each(
+        _prompt(items, [variant for variant, _ in listed], answer, question),
+        items,
+        _Restatement,
+        right_on_control=lambda found: found.answer in _NO_ANSWER,
+    )
+    pairs = zip(listed, judged.verdicts, strict=True)
+    restated = {reply: _checked(found, reply[1]) for reply, found in pairs}
     return [reply and restated[reply] for reply in replies]
 
 
@@ -79,11 +85,15 @@ def _reply(sample: Sample[Any]) -> _Reply | None:
     return sample.variant, text
 
 
-def _prompt(labelled: dict[str, _Reply], answer: AnswerType[Any], question: str) -> str:
+def _prompt(
+    items: Items, variants: Sequence[int | None], answer: AnswerType[Any], question: str
+) -> str:
+    """List the replies under the form that each was asked for. The control joins the first."""
+    variant_of = dict(zip(items.labels, variants, strict=True))
     sections: dict[int | None, list[str]] = {}
-    for label, (variant, text) in labelled.items():
+    for label, line in zip(items.listed, items.lines(), strict=True):
+        variant = variant_of.get(label, variants[0])
         heading = f"The form asked of these replies: {quoted(_form(answer.variant(variant)))}"
-        line = f"{label}: {quoted(shortened(text, _REPLY_START, _REPLY_END))}"
         sections.setdefault(variant, [heading]).append(line)
     listing = "\n\n".join("\n".join(lines) for lines in sections.values())
     return _PROMPT.format(question=quoted(shortened(question)), sections=listing)
@@ -97,19 +107,12 @@ def _form(answer: AnswerType[Any]) -> str:
     return answer.instruct(reasoning=False, grounded=False)
 
 
-def _entries(output: str) -> dict[str, Any]:
-    last = next(iter(last_objects(visible(output))), None)
-    entries = parse(last) if last else None
-    return entries if isinstance(entries, dict) else {}
-
-
-def _checked(entry: object, reply: str) -> str | None:
-    """Return an entry's answer as text, if its quotation is in the reply."""
-    if not isinstance(entry, dict) or (value := entry.get("answer")) is None:
+def _checked(found: _Restatement | None, reply: str) -> str | None:
+    """Return a restatement's answer as text, if its quotation is in the reply."""
+    if found is None:
         return None
-    quote = entry.get("quote")
-    words = " ".join(tokens(quote)) if isinstance(quote, str) else ""
+    words, value = " ".join(tokens(found.quote or "")), found.answer
     if not words or f" {words} " not in f" {' '.join(tokens(reply))} ":
         return None
     text = value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return None if text in ("", "null") else text
+    return None if text in _NO_ANSWER else text

@@ -1,23 +1,14 @@
-"""Use a language model as the judge. One request covers all the claims and all the evidence.
-
-Passages and samples must not be able to steer the verdict. Each is one JSON string on one line,
-under a label derived from a hash of them all, which no text can predict. Among the claims is a
-decoy that nothing supports. A judge that passes the decoy is agreeing with everything or obeying
-a passage, so its verdicts are discarded.
-"""
+"""Use a language model as the judge. One request covers all the claims and all the evidence."""
 
 from __future__ import annotations
 
-import json
-import random
 import re
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 from votive.claims.scoring import PASS_MARK, Case, Finding, Findings
-from votive.judging import Consult
-from votive.parsing.thinking import visible
+from votive.judging import Consult, Items, Labels, Verdict, judge_each, quoted, synonyms
 
 _PROMPT = """\
 Check each claim against the passages and the samples below. Use only these texts, not what you \
@@ -30,9 +21,10 @@ light of the claims before it.
 
 {claims}
 
-Reply with only one line of JSON for each claim, in this form:
-{{"claim": "<its label>", "verdict": "<verdict>", "sources": [<labels of passages>], \
-"agree": [<labels of samples>], "disagree": [<labels of samples>]}}
+Reply with only a JSON object that has one entry for each claim, in this form:
+{{"verdicts": [{{"label": "<its label>", "verdict": "<verdict>", \
+"sources": [<labels of passages>], "agree": [<labels of samples>], \
+"disagree": [<labels of samples>]}}]}}
 
 "verdict" is about the passages alone, never the samples:
 - "supported": they state all of the claim, with the same numbers, dates, names and conditions.
@@ -46,15 +38,16 @@ the quoted texts."""
 
 _SUPPORT = {"supported": 0.95, "inferred": 0.8, "partly": 0.3, "absent": 0.1, "contradicted": 0.02}
 _AGREES, _SILENT, _DISAGREES = 0.95, 0.2, 0.02
-_DECOYS = (
-    "The ferryman keeps {} blue umbrellas under his bed.",
-    "A tortoise slept through {} violin lessons.",
-    "The old windmill sells {} kinds of pickled walnut.",
+_CONTROLS = (
+    "The ferryman keeps 37 blue umbrellas under his bed.",
+    "A tortoise slept through 64 violin lessons.",
+    "The old windmill sells 23 kinds of pickled walnut.",
 )
 _REQUEST_CHARACTERS = 60_000
 _WINDOW_CHARACTERS = 15_000
 _LONGEST_QUESTION = 2000
-_ADVICE = "Give ClaimCheck a stronger model as its judge, or EntailmentJudge()."
+_STRONGER = " Give ClaimCheck a stronger model as its judge, or EntailmentJudge()."
+_ADVICE = {"unreadable": _STRONGER, "control": f" A passage may be giving it orders.{_STRONGER}"}
 
 
 class _Text(NamedTuple):
@@ -62,6 +55,37 @@ class _Text(NamedTuple):
     """Either "Passage" or "Sample"."""
     number: int
     text: str
+
+
+class _Evidence:
+    """The passages or the samples of one request."""
+
+    def __init__(self, kind: str, texts: Sequence[_Text], seed: object) -> None:
+        self._texts = [text for text in texts if text.kind == kind]
+        self._items = Items([_tidy(t.text) for t in self._texts], seed=[kind, seed], prefix=kind[0])
+        self.lines = self._items.lines(kind)
+
+    def named(self, labels: Sequence[str]) -> set[int]:
+        return {self._texts[at].number for at in self._items.named(labels)}
+
+
+class _ClaimVerdict(Verdict):
+    verdict: Annotated[
+        Literal["supported", "inferred", "partly", "absent", "contradicted"],
+        synonyms(
+            supported=["fully supported", "supports", "entailed"],
+            inferred=["implied"],
+            partly=["partial", "partially", "partly supported", "partially supported"],
+            absent=[
+                "unsupported", "not supported", "not stated", "not mentioned", "not found",
+                "missing", "unverifiable", "unknown", "neutral", "unrelated", "irrelevant",
+            ],
+            contradicted=["contradicts", "contradiction", "contradictory", "refuted"],
+        ),
+    ]  # fmt: skip
+    sources: Labels = ()
+    agree: Labels = ()
+    disagree: Labels = ()
 
 
 @dataclass
@@ -73,18 +97,14 @@ class _Verdicts:
     agree: set[int] = field(default_factory=set)
     disagree: set[int] = field(default_factory=set)
 
-    def add(self, entry: Mapping[str, Any], texts: Mapping[str, _Text]) -> None:
-        def named(key: str, kind: str) -> set[int]:
-            labels = re.findall(r"[A-Z]\d+", str(entry.get(key)))
-            return {texts[x].number for x in labels if x in texts and texts[x].kind == kind}
-
-        verdict, sources = entry["verdict"], named("sources", "Passage")
-        if _SUPPORT[verdict] >= PASS_MARK:
+    def add(self, found: _ClaimVerdict, passages: _Evidence, samples: _Evidence) -> None:
+        passes, sources = _SUPPORT[found.verdict] >= PASS_MARK, passages.named(found.sources)
+        if passes:
             self.sources |= sources
         # Support that names no passage came from a sample, or from the judge's own knowledge.
-        self.verdicts.append(verdict if sources or _SUPPORT[verdict] < PASS_MARK else "absent")
-        self.agree |= named("agree", "Sample")
-        self.disagree |= named("disagree", "Sample")
+        self.verdicts.append(found.verdict if sources or not passes else "absent")
+        self.agree |= samples.named(found.agree)
+        self.disagree |= samples.named(found.disagree)
 
     def finding(self, case: Case) -> Finding:
         best = max(self.verdicts, key=_SUPPORT.__getitem__)
@@ -117,36 +137,28 @@ def _consult(
     case: Case, texts: Sequence[_Text], gathered: Sequence[_Verdicts]
 ) -> Generator[Consult, str | None, str]:
     """Make one request and add its verdicts to `gathered`. Return why it failed, if it did."""
-    meanings = [statement.meaning for statement in case.statements]
-    draw = random.Random(json.dumps([case.question, meanings, texts]))
-    count = len(texts) + len(meanings) + 1
-    numbers = iter(draw.sample(range(100, 900 + count), count))
-    labelled = {f"{text.kind[0]}{next(numbers)}": text for text in texts}
-    labels = [f"C{next(numbers)}" for _ in meanings]
-    decoy = f"C{next(numbers)}"
-    claims = [*zip(labels, meanings, strict=True)]
-    claims.append((decoy, draw.choice(_DECOYS).format(draw.randrange(12, 99))))
-    asked = case.question[-_LONGEST_QUESTION:]
+    meanings = [_tidy(statement.meaning) for statement in case.statements]
+    seed = [case.question, meanings, texts]
+    passages, samples = _Evidence("Passage", texts, seed), _Evidence("Sample", texts, seed)
+    # The control goes last, so that it parts no pronoun from what that refers to.
+    claims = Items(meanings, seed=seed, controls=_CONTROLS, control_at=len(meanings), prefix="C")
+    asked = _tidy(case.question[-_LONGEST_QUESTION:])
     prompt = _PROMPT.format(
-        evidence="\n".join(f"{t.kind} {label}: {_quoted(t.text)}" for label, t in labelled.items()),
-        question=f", to the question {_quoted(asked)}" if asked else "",
-        claims="\n".join(f"Claim {label}: {_quoted(text)}" for label, text in claims),
+        evidence="\n".join([*passages.lines, *samples.lines]),
+        question=f", to the question {quoted(asked)}" if asked else "",
+        claims="\n".join(claims.lines("Claim")),
     )
-    # No token limit: a reasoning model would spend it all before the verdicts.
-    reply = yield Consult(prompt)
-    if reply is None:
-        return "The judge's request failed, ran out of time or was cut off."
-    entries = _entries(reply)
-    if decoy not in entries:
-        return f"The judge gave no usable verdicts, but {reply[:80]!r}. {_ADVICE}"
-    if _SUPPORT[entries[decoy]["verdict"]] >= PASS_MARK or entries[decoy].get("agree"):
-        return (
-            "The judge passed a control claim that nothing supports, so its verdicts were "
-            f"discarded. A passage may be giving it orders. {_ADVICE}"
-        )
-    for label, verdicts in zip(labels, gathered, strict=True):
-        if label in entries:
-            verdicts.add(entries[label], labelled)
+    judged = yield from judge_each(
+        prompt,
+        claims,
+        _ClaimVerdict,
+        right_on_control=lambda found: _SUPPORT[found.verdict] < PASS_MARK and not found.agree,
+    )
+    if judged.failure not in (None, "partial"):
+        return f"The judge {judged.reason}.{_ADVICE.get(judged.failure, '')}"
+    for found, verdicts in zip(judged.verdicts, gathered, strict=True):
+        if found is not None:
+            verdicts.add(found, passages, samples)
     return ""
 
 
@@ -172,22 +184,5 @@ def _packed(texts: Sequence[_Text]) -> list[list[_Text]]:
     return requests
 
 
-def _entries(reply: str) -> dict[str, dict[str, Any]]:
-    """Read the verdicts by their claim's label, whether they come as lines, a list or a block."""
-    entries = {}
-    for written in re.findall(r"\{[^{}]*+\}", visible(reply)):
-        try:
-            # The labels in a list are often left without quotes.
-            entry = json.loads(re.sub(r"(?<=[\[, ])([PS]\d+)(?= ?[,\]])", r'"\1"', written))
-        except (ValueError, RecursionError):
-            continue
-        entry["verdict"] = str(entry.get("verdict")).strip().lower()
-        if entry["verdict"] in _SUPPORT and (label := re.search(r"C\d+", str(entry.get("claim")))):
-            entries[label[0]] = entry
-    return entries
-
-
-def _quoted(text: str) -> str:
-    # Angle brackets could spell a chat template's own tokens, such as the end of the user's turn.
-    text = re.sub(r"[^\S\n]+", " ", text.strip())
-    return json.dumps(text, ensure_ascii=False).replace("<", "\\u003c")
+def _tidy(text: str) -> str:
+    return re.sub(r"[^\S\n]+", " ", text.strip())

@@ -1,9 +1,12 @@
-"""Turn the `Consult` steps of an answer type into requests to a judge, without doing I/O."""
+"""Turn `Consult` steps into requests to a judge, within the budgets, without doing I/O."""
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from votive.backends.base import Backend, Request
@@ -11,22 +14,24 @@ from votive.engine.dispatch import Dispatch
 from votive.engine.emitter import Emitter
 from votive.engine.limits import Limits
 from votive.engine.model_state import ModelState
-from votive.engine.spending import cost_of, usage_of
+from votive.engine.spending import cost_of, reply_room, usage_of
+from votive.errors import BackendError
 from votive.judging import Compute, Consult
 from votive.message import Message
 from votive.result import ModelReport
+from votive.sample import Sample
 
 R = TypeVar("R")
 Work = Dispatch | Compute
 
+# Thinking counts towards a token limit. A local model gets less room: it holds memory for the whole
+# limit, and a small one that cannot judge tends to write until it is stopped.
+_THINKING_TOKENS, _LOCAL_THINKING_TOKENS = 8000, 512
+
 
 def judge_request(step: Consult, question_id: str | None = None) -> Request:
-    return Request(
-        (Message("user", step.prompt),),
-        max_tokens=step.max_tokens,
-        question_id=question_id,
-        purpose="judge",
-    )
+    """Return the part of a judge's request by which a recording finds its reply."""
+    return Request((Message("user", step.prompt),), question_id=question_id, purpose="judge")
 
 
 class Judging:
@@ -42,16 +47,55 @@ class Judging:
         self.states: list[ModelState] = []
 
     def consult(self, judge: Backend[Any], step: Consult) -> Generator[Dispatch, Any, str | None]:
-        """Return the judge's reply, or None if the request failed or the reply is incomplete."""
-        request = judge_request(step, self._question_id)
+        """Return the judge's reply, or None if it failed, is incomplete or cannot be afforded.
+
+        A judge that refuses the schema, or so high a token limit, is asked again without it.
+        """
+        schema = step.schema if "schema" in judge.supports else None
+        thinking = _THINKING_TOKENS if judge.remote else _LOCAL_THINKING_TOKENS
+        while True:
+            # Some providers bill the schema as a part of the prompt.
+            room, budget = reply_room(judge, self._limits, step.prompt + json.dumps(schema))
+            # A reply that is cut off would be paid for and give nothing.
+            if room < step.reply_tokens / 2:
+                self._limits.reached = budget
+                return None
+            # Without a budget, a server that refused the limit applies its own.
+            limit = int(min(room, step.reply_tokens + thinking)) if thinking or budget else None
+            request = replace(
+                judge_request(step, self._question_id),
+                max_tokens=limit,
+                schema=schema,
+                allowed_replies=(schema,) if schema else (),
+            )
+            reply, error = yield from self._send(judge, request)
+            if reply is not None:
+                if reply.cut_off and limit == room:
+                    self._limits.reached = budget
+                return None if reply.cut_off else reply.text
+            if error is None or not _may_refuse_a_parameter(error):
+                return None
+            if thinking and re.search(r"(?i)tokens|too long|context (length|window)", str(error)):
+                thinking = 0
+            elif schema:
+                schema = None
+            else:
+                return None
+
+    def _send(
+        self, judge: Backend[Any], request: Request
+    ) -> Generator[Dispatch, Any, tuple[Sample[Any] | None, BackendError | None]]:
         state = ModelState(judge, judge.name, request, self._seed, judge.retries)
         self.states.append(state)
         state.open()
         with closing(state):
             dispatch = Dispatch([(state, 1, 0.0)], self._limits, self._emitter)
             yield dispatch
-        replies = dispatch.finish()[state]
-        return replies[0].text if replies and not replies[0].cut_off else None
+        return next(iter(dispatch.finish()[state]), None), state.error
+
+
+def _may_refuse_a_parameter(error: BackendError) -> bool:
+    return not error.retryable and error.cause in (None, "too_long", "over_token_limit")
 
 
 def judge_reports(

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from votive.backends.base import Backend
 from votive.engine.limits import TYPICAL_REQUEST, Limits, check_priced
 from votive.engine.model_state import ModelState, rough_tokens
 from votive.sample import Sample, Usage
+
+_CHAT_TEMPLATE_TOKENS = 32
+_PRICED_REPLY_TOKENS = 1000
 
 
 class Reserve(NamedTuple):
@@ -64,14 +69,36 @@ def affordable(state: ModelState, limits: Limits, n: int, held: Sequence[Reserve
         free: float = limits.tokens_left - sum(other.tokens for other in held) - prompt
         covered["token_budget"] = max(int(free > 0 and first), int(free // reply))
     if limits.dollars_left is not None:
-        check_priced(state.backend, limits.price)
-        base = limits.price(state.backend, _request(prompt, 0)) or 0.0
-        each = (limits.price(state.backend, _request(prompt, reply)) or 0.0) - base
+        base, each = _prices(state.backend, limits, prompt, reply)
         free = limits.dollars_left - sum(other.dollars for other in held) - base
         fit = int(min(n, free / each + 1e-9)) if each > 0 else n * (free >= 0)
         covered["max_cost"] = max(int(free > 0 and first), fit)
     limit, n = min(covered.items(), key=lambda item: item[1])
     return Reserve(n, prompt + n * reply, base + n * each, limit)
+
+
+def reply_room(backend: Backend[Any], limits: Limits, prompt: str) -> tuple[float, str | None]:
+    """Return the longest reply to `prompt` that the budgets cover, and the budget that sets it."""
+    room: dict[str | None, float] = {None: math.inf}
+    if limits.tokens_left is None and limits.dollars_left is None:
+        return math.inf, None
+    tokens = backend.count_tokens(prompt) + _CHAT_TEMPLATE_TOKENS
+    if limits.tokens_left is not None:
+        room["token_budget"] = limits.tokens_left - tokens
+    if limits.dollars_left is not None:
+        base, reply = _prices(backend, limits, tokens, _PRICED_REPLY_TOKENS)
+        free = limits.dollars_left - base
+        if reply > 0 or free < 0:
+            room["max_cost"] = free * _PRICED_REPLY_TOKENS // reply if free > 0 else 0
+    budget, longest = min(room.items(), key=lambda item: item[1])
+    return longest, budget
+
+
+def _prices(backend: Backend[Any], limits: Limits, prompt: int, reply: int) -> tuple[float, float]:
+    """Return the dollars of a request's prompt, and of each reply of this length."""
+    check_priced(backend, limits.price)
+    base = limits.price(backend, _request(prompt, 0)) or 0.0
+    return base, (limits.price(backend, _request(prompt, reply)) or 0.0) - base
 
 
 def _request(input_tokens: int, output_tokens: int) -> Usage:

@@ -15,11 +15,13 @@ from typing import Any
 class Consult:
     """Asks the engine to send `prompt` to the judge model at temperature 0.
 
-    The engine sends back the reply's text, or None if the request failed.
+    The engine sends back the reply's text, or None if the request failed, was cut off, or did not
+    fit the budgets.
     """
 
     prompt: str
-    max_tokens: int | None = None
+    reply_tokens: int = 256
+    """A generous estimate of the reply's length. The engine adds room for thinking."""
     schema: Mapping[str, Any] | None = None
     """The reply's JSON schema. The prompt must ask for that form too, for other backends."""
 

@@ -82,12 +82,12 @@ async def test_an_async_vote_is_judged_alike():
     assert votes(await voter.aask("What destroyed the mill?")) == [3, 1]
 
 
-def test_the_first_model_judges_by_default_and_has_no_token_limit():
+def test_the_first_model_judges_by_default_with_a_token_limit_of_its_own():
     class Both(Scripted):
         def draw(self, opened, draw):
             if opened.purpose != "judge":
                 return super().draw(opened, draw)
-            assert (opened.max_tokens, draw.temperature) == (None, 0)
+            assert opened.max_tokens > 4000 and draw.temperature == 0
             return by_keyword("fire").draw(opened, draw)
 
     voter = Voter(Both(FIRE), answer=Semantic(), strategy=MajorityVote(4), max_tokens=20)
@@ -138,6 +138,15 @@ def test_a_verdict_is_found_in_a_wordy_reply(dress):
 def test_a_judge_that_fails_or_agrees_blindly_merges_nothing(reply, code):
     result = vote(FIRE, Judge(reply))
     assert (votes(result), codes(result)) == ([1, 1, 1, 1], [code])
+
+
+def test_an_answer_that_the_judge_leaves_out_stays_apart_and_the_others_are_grouped():
+    def reply(prompt):
+        groups = json.loads(by_keyword("fire").reply(prompt))
+        return json.dumps([group[:2] for group in groups])
+
+    result = vote(FIRE, Judge(reply))
+    assert (votes(result), codes(result)) == ([2, 1, 1], ["judge_failed"])
 
 
 def test_a_judge_that_cannot_follow_the_format_is_paid_once():

@@ -1,10 +1,11 @@
-"""Group one question's answers by meaning, with any kind of judge."""
+"""Group one question's answers by meaning, with any kind of judge.
+
+A function or a local classifier compares two answers at a time. A language model groups all of a
+round's new answers in one request.
+"""
 
 from __future__ import annotations
 
-import json
-import random
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Hashable, Sequence
 from functools import partial
@@ -13,14 +14,13 @@ from typing import Any
 
 from votive.answers.base import Grouping, Steps
 from votive.answers.semantic.contradictions import Facts
-from votive.judging import Compute, Consult
-from votive.parsing.thinking import visible
+from votive.judging import Compute, Consult, Items, judge_groups, quoted, shortened
 from votive.sample import Caveat
 
 MAX_CHARACTERS = 4000
 """A longer answer is not judged: truncating it could hide the part that differs."""
 
-Judging = Generator[Consult | Compute, Any, None]
+_Classifying = Generator[Consult | Compute, Any, None]
 ClassMatcher = Callable[[str, Sequence[str], str], bool]
 
 
@@ -59,7 +59,7 @@ class MeaningGrouping(Grouping[str], ABC):
         return tuple(self._caveats.values())
 
     @abstractmethod
-    def _classify(self, answers: Sequence[str]) -> Judging:
+    def _classify(self, answers: Sequence[str]) -> _Classifying:
         """Call `_join` for each of these distinct answers. Any left out gets a class of its own."""
 
     def _join(self, answer: str, number: int | None) -> None:
@@ -106,7 +106,7 @@ class PairwiseGrouping(MeaningGrouping):
         super().__init__(key, question)
         self._matches = matches
 
-    def _classify(self, answers: Sequence[str]) -> Judging:
+    def _classify(self, answers: Sequence[str]) -> _Classifying:
         for answer in answers:
             if "judge_failed" in self._caveats:
                 return
@@ -133,6 +133,7 @@ class PairwiseGrouping(MeaningGrouping):
             return f"raised {type(error).__name__}: {str(error).rstrip('.'):.300}"
 
 
+# Released recordings hold replies to exactly this prompt.
 _PROMPT = """\
 Sort the answers below into groups, so that the answers in a group give the same answer to the \
 question. Wording, length and side remarks do not matter. Answers that differ in a name, a number, \
@@ -147,24 +148,20 @@ Question: {question}
 Reply with only a JSON list of groups, each a list of labels, such as [["X1", "X3"], ["X2"]]. Use \
 every label exactly once. An answer that is like no other is a group by itself."""
 
-_DECOYS = (
+_CONTROLS = (
     "The ferryman keeps a blue umbrella under his bed.",
     "Pickled walnuts are sold behind the old windmill.",
     "A tortoise slept through the violin lesson.",
 )
-_LABELS = [f"{letter}{number}" for letter in "BCDFGHJKLMNPRSTVW" for number in range(10, 100)]
-_GROUP = r"""\[(?:[\s,"']*+[A-Z]\d\d)++[\s,"']*+\]"""
-_GROUPS = re.compile(rf"\[(?:[\s,]*+{_GROUP})++[\s,]*+\]")
-_QUESTION_START, _QUESTION_END = 500, 1500
 _ADVICE = "Give Semantic a stronger model as its judge, or EntailmentJudge()."
 
 
 class ModelGrouping(MeaningGrouping):
     def __init__(self, key: Callable[[str], Hashable], question: str) -> None:
-        super().__init__(key, _shortened(question))
+        super().__init__(key, shortened(question))
         self._tries_left = 2
 
-    def _classify(self, answers: Sequence[str]) -> Judging:
+    def _classify(self, answers: Sequence[str]) -> _Classifying:
         if not self._tries_left:
             return
         numbers = sorted(
@@ -172,12 +169,9 @@ class ModelGrouping(MeaningGrouping):
         )
         if not numbers and not any(self._compatible(*pair) for pair in combinations(answers, 2)):
             return
-        texts = [text for number in numbers for text in self._representatives(number)] + list(
-            answers
-        )
-        if (groups := (yield from self._consult(texts))) is None:
-            return
-        for answer in answers:
+        known = [text for number in numbers for text in self._representatives(number)]
+        groups = yield from self._consult([*known, *answers])
+        for answer in filter(groups.__contains__, answers):
             matches = (
                 number
                 for number in self._compatible_classes(answer)
@@ -185,44 +179,19 @@ class ModelGrouping(MeaningGrouping):
             )
             self._join(answer, next(matches, None))
 
-    def _consult(self, texts: list[str]) -> Generator[Consult, str | None, dict[str, int] | None]:
-        """Ask the judge for each text's group. Return None if its verdict cannot be trusted."""
-        draw = random.Random(json.dumps([self._question, texts]))
-        decoy = draw.choice(_DECOYS)
-        # The decoy goes second, to catch a judge that pairs up neighbours or the first two.
-        listed = [texts[0], decoy, *texts[1:]]
-        labelled = dict(zip(draw.sample(_LABELS, len(listed)), listed, strict=True))
-        lines = "\n".join(f"{label}: {_quoted(text)}" for label, text in labelled.items())
-        # No token limit: a reasoning model would spend it all before the verdict.
-        reply = yield Consult(_PROMPT.format(question=_quoted(self._question), answers=lines))
-        if reply is None:
+    def _consult(self, texts: list[str]) -> Generator[Consult, str | None, dict[str, int]]:
+        """Ask the judge for each text's group. One with no verdict is left out."""
+        question, *shown = (" ".join(text.split()) for text in (self._question, *texts))
+        items = Items(shown, seed=[self._question, texts], controls=_CONTROLS)
+        prompt = _PROMPT.format(question=quoted(question), answers="\n".join(items.lines()))
+        judged = yield from judge_groups(prompt, items)
+        if judged.failure == "no_reply":
             self._tries_left -= 1
-            self._judge_failed("gave no complete reply")
-            return None
-        groups = _groups(reply)
-        if sorted(label for group in groups for label in group) != sorted(labelled):
-            self._judge_failed(f"gave no usable verdict, but {reply[:80]!r}", _ADVICE)
-        elif [list(labelled)[1]] not in groups:
-            self._judge_failed("found unrelated texts equal", _ADVICE, code="judge_unreliable")
-        else:
-            return {labelled[label]: at for at, group in enumerate(groups) for label in group}
-        self._tries_left = 0  # a retry would cost as much and fail in the same way
-        return None
-
-
-def _groups(reply: str) -> list[list[str]]:
-    verdicts = _GROUPS.findall(visible(reply))
-    groups = re.findall(_GROUP, verdicts[-1]) if verdicts else []
-    return [re.findall(r"[A-Z]\d\d", group) for group in groups]
-
-
-def _quoted(text: str) -> str:
-    # Angle brackets could spell a chat template's own tokens, such as the end of the user's turn.
-    return json.dumps(" ".join(text.split()), ensure_ascii=False).replace("<", "\\u003c")
-
-
-def _shortened(question: str) -> str:
-    """Keep the start and end of a long prompt, since the question may be at either end."""
-    if len(question) <= _QUESTION_START + _QUESTION_END:
-        return question
-    return f"{question[:_QUESTION_START]} [...] {question[-_QUESTION_END:]}"
+            self._judge_failed(judged.reason)
+        elif judged.failure:
+            code = "judge_unreliable" if judged.failure == "control" else "judge_failed"
+            self._judge_failed(judged.reason, _ADVICE, code=code)
+            if judged.failure != "partial":
+                self._tries_left = 0  # a retry would cost as much and fail in the same way
+        pairs = zip(texts, judged.verdicts, strict=True)
+        return {text: group for text, group in pairs if group is not None}
