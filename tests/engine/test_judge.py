@@ -57,7 +57,7 @@ def grouped(judge, **limits):
 
 def checked(judge, **limits):
     voter = Voter(Scripted([TRUE], price=Price(1, 10)), claims=ClaimCheck(judge), **limits)
-    return voter.check(TRUE, question="What are the terms?", context=POLICY)
+    return voter.check("What are the terms?", TRUE, context=POLICY)
 
 
 def restated(judge, **limits):

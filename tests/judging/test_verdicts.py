@@ -2,7 +2,7 @@ import json
 from typing import Annotated, Literal
 
 import pytest
-from votive.backends.response_formats import response_formats
+from votive.backends.parameters import response_formats
 
 from votive.judging import Items, Labels, Verdict, judge_each, judge_groups, synonyms
 
