@@ -14,11 +14,12 @@ from votive.analysis.comparing.recommendation import Recommendation
 from votive.analysis.contenders import ThresholdN
 from votive.analysis.graded import GradedRecording
 from votive.analysis.papers.temperatures import temperature_tables
-from votive.analysis.tables import EMPTY, Column, Table
+from votive.analysis.tables import Column, Table
 from votive.answers.base import AnswerType
 from votive.backends.prices import Price
 from votive.errors import ConfigError
-from votive.storage.contents import FilePath, as_text
+from votive.result import as_text
+from votive.storage.contents import FilePath
 from votive.storage.grading import UNREADABLE, answer_type
 from votive.storage.recording import Recording, as_recording
 from votive.support.checks import require_extra
@@ -43,11 +44,11 @@ class Diagnosis:
     by_entropy: Table
     splits: Table
     comparison: Comparison
-    dependency_by_samples: Table = EMPTY
-    model_pairs: Table = EMPTY
-    adaptive: Table = EMPTY
-    by_start: Table = EMPTY
-    by_difficulty: Table = EMPTY
+    dependency_by_samples: Table
+    model_pairs: Table
+    adaptive: Table
+    by_start: Table
+    by_difficulty: Table
 
     @property
     def recommendation(self) -> Recommendation:

@@ -111,10 +111,6 @@ class Table:
             raise FileError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-EMPTY = Table("", "", (), [])
-"""Stands for a table that a pickle of an earlier release lacks."""
-
-
 def dollars(amount: float) -> str:
     """Write an amount to the cent, or a small one to two significant digits."""
     decimals = 1 - math.floor(math.log10(amount)) if 0 < amount < 0.1 else 2

@@ -6,7 +6,7 @@ import importlib
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -19,6 +19,7 @@ from votive.answers.base import AnswerType
 from votive.backends.base import Backend
 from votive.backends.spec import as_backend
 from votive.errors import ConfigError, FileError
+from votive.storage.descriptions import named_answer
 from votive.support.files import read_text
 
 _MAX_SCHEMA_BYTES = 1_000_000
@@ -79,19 +80,22 @@ class AnswerFlags:
     ) -> AnswerType[Any] | None:
         """Build the answer type, or return None if no flag names one."""
         self._check()
-        if (listed := self._options()) and self.multiple:
-            return votive.MultiChoice(listed)
-        if listed:
-            return votive.Choice(listed, rotate=self.rotate)
+        if listed := self._options():
+            described = list(listed.values()) if isinstance(listed, Mapping) else None
+            return named_answer(
+                "multi_choice" if self.multiple else "choice",
+                options=list(listed),
+                descriptions=described,
+                rotate=self.rotate or None,
+            )
+        # A description holds neither the user's own class nor a backend that is already built.
         if self.schema:
             return votive.Structured(_schema(self.schema))
-        if self.answer is None:
-            return None
         if self.answer == "semantic":
             return votive.Semantic(self.judge_of(backend))
-        settings = {"locale": self.locale, "tolerance": self.tolerance}
-        kind: Callable[..., AnswerType[Any]] = getattr(votive, self.answer.title())
-        return kind(**{name: value for name, value in settings.items() if value})
+        if self.answer is None:
+            return None
+        return named_answer(self.answer, locale=self.locale or None, tolerance=self.tolerance)
 
     def judge_of(self, backend: Callable[[str], Backend[Any]]) -> Any:
         if self.judge == "entailment":

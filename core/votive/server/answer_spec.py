@@ -6,11 +6,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-import votive
 from votive.answers.base import AnswerType
 from votive.errors import InputError
-
-SimpleType = Literal["text", "semantic", "number", "math", "boolean", "date", "items"]
+from votive.storage.descriptions import SimpleType, named_answer
 
 _SETTINGS = {
     "choice": {"options"},
@@ -37,11 +35,8 @@ class AnswerSpec(BaseModel):
         given = self.model_dump(exclude={"type"}, exclude_none=True, by_alias=True)
         if unused := given.keys() - _SETTINGS.get(self.type, set()):
             raise InputError(f"The answer type {self.type} takes no {min(unused)}.")
-        if self.type == "object":
-            if self.json_schema is None:
-                raise InputError("The answer type object needs a schema.")
-            return votive.Structured(self.json_schema)
+        if self.type == "object" and self.json_schema is None:
+            raise InputError("The answer type object needs a schema.")
         if "choice" in self.type:
             given.setdefault("options", [])
-        answer: AnswerType[Any] = getattr(votive, self.type.title().replace("_", ""))(**given)
-        return answer
+        return named_answer(self.type, **given)

@@ -18,7 +18,8 @@ from votive.chat.replies import ShownReply
 from votive.message import Message
 from votive.question import Mode
 from votive.sample import Usage
-from votive.server.answer_spec import AnswerSpec, SimpleType
+from votive.server.answer_spec import AnswerSpec
+from votive.storage.descriptions import SimpleType
 
 
 class Function(BaseModel):

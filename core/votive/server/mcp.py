@@ -14,7 +14,8 @@ from votive.chat.tools import tool_report
 from votive.errors import InputError, VotiveError
 from votive.question import Question
 from votive.result import AbstainReason, Claim, Result
-from votive.server.answer_spec import MAX_OPTIONS, AnswerSpec, SimpleType
+from votive.server.answer_spec import MAX_OPTIONS, AnswerSpec
+from votive.storage.descriptions import SimpleType
 from votive.support.version import VERSION
 from votive.voter import Voter, config_of
 

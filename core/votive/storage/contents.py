@@ -15,7 +15,7 @@ from votive.backends.base import Batch, Request
 from votive.backends.prices import Price, check_price
 from votive.errors import ConfigError, InputError
 from votive.question import Question, as_question
-from votive.result import Candidate
+from votive.result import as_text
 from votive.sample import Caveat, Sample, Usage
 
 FilePath = str | os.PathLike[str]
@@ -38,12 +38,9 @@ class Example:
     ) -> None:
         object.__setattr__(self, "columns", dict(columns or {}))
         golds = gold if isinstance(gold, list | tuple | set) else [gold]
-        texts = (_gold_text(each).strip() for each in golds if not is_missing(each))
+        texts = (as_text(each).strip() for each in golds if not is_missing(each))
         object.__setattr__(self, "question", as_question(question))
         object.__setattr__(self, "gold", tuple(dict.fromkeys(filter(None, texts))))
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"columns": {}} | state)
 
 
 class SampleKey(NamedTuple):
@@ -284,12 +281,3 @@ def _plain(value: object) -> object:
 def is_missing(value: object) -> bool:
     """Check for None, or for NaN, which data frames use for a missing value."""
     return value is None or (isinstance(value, float) and math.isnan(value))
-
-
-def _gold_text(gold: object) -> str:
-    return gold if isinstance(gold, str) else as_text(gold)
-
-
-def as_text(answer: object) -> str:
-    """Format an answer as a Result prints it."""
-    return str(Candidate(answer=answer, votes=0))

@@ -1,7 +1,9 @@
-"""Describe the parts of a Voter as JSON, and build them again.
+"""Describe a model, an answer type or a strategy as JSON, and build it from that description.
 
-Only votive's own classes are ever built, from fixed tables, so a file cannot name code to run.
-Anything else is stored as `{"type": NAME, "own": true}`, and the user gives it again on loading.
+Recordings, saved Voters, requests to the server, flags and question files all come through here.
+Only votive's own classes are ever built, from fixed tables, so a description cannot name code to
+run. Anything else is stored as `{"type": NAME, "own": true}`, and the user gives it again. Each
+class knows its own settings: see `AnswerType.for_recording` and `Backend.for_saving`.
 """
 
 from __future__ import annotations
@@ -10,19 +12,20 @@ import dataclasses
 import importlib
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from votive.answers.base import AnswerType
 from votive.answers.built_in import built_in_type
 from votive.backends.base import Backend
-from votive.backends.huggingface.settings import settings_that_run_code
-from votive.backends.openai.endpoint import with_safe_key
 from votive.backends.spec import as_backend
 from votive.claims import ClaimCheck
 from votive.errors import ConfigError
 from votive.strategies.base import Strategy
 
 Spec = dict[str, Any]
+
+SimpleType = Literal["text", "number", "math", "semantic", "boolean", "date", "items"]
+"""The answer types that need no settings, as a user names them."""
 
 # Each table maps the type that a file names to the class's public name, so a class may move.
 _BACKENDS = {"openai": "OpenAIBackend", "hf": "HuggingFaceBackend"}
@@ -52,6 +55,9 @@ def describe_model(model: Backend[Any] | str) -> Spec:
 
 
 def build_model(spec: Spec) -> Backend[Any]:
+    from votive.backends.huggingface.settings import settings_that_run_code
+    from votive.backends.openai.endpoint import with_safe_key
+
     kind, settings = _split(spec, _BACKENDS)
     if kind == "hf" and (risky := settings_that_run_code(settings)):
         raise ConfigError(
@@ -82,6 +88,12 @@ def build_answer(spec: Spec) -> AnswerType[Any]:
     if "judge" in spec:
         answer = kind(build_model(spec["judge"]), instruction=answer.instruction)
     return answer
+
+
+def named_answer(name: str, **settings: Any) -> AnswerType[Any]:
+    """Build a type from the name that a user types, such as "multi_choice". None is no setting."""
+    kind = "Structured" if name == "object" else name.title().replace("_", "")
+    return build_answer({"type": kind} | {k: v for k, v in settings.items() if v is not None})
 
 
 def recorded_answer(spec: Spec | None) -> AnswerType[Any] | None:

@@ -24,9 +24,9 @@ from votive.errors import ConfigError, InputError
 from votive.judging import Compute, Consult
 from votive.parsing.units import without_unit
 from votive.question import Question
-from votive.result import Candidate, Result
+from votive.result import Candidate, Result, as_text
 from votive.sample import Caveat, Sample
-from votive.storage.contents import Contents, Example, SampleKey, as_text, digest_of
+from votive.storage.contents import Contents, Example, SampleKey, digest_of
 
 UNREADABLE = -1
 

@@ -13,21 +13,7 @@ from votive.storage.contents import (
     Contents,
     Example,
     FilePath,
-    RecordedSample,
-    RequestUsage,
-    SampleKey,
 )
-
-# Pickles of earlier releases find their classes through this module.
-__all__ = [
-    "Example",
-    "FilePath",
-    "RecordedSample",
-    "Recording",
-    "RequestUsage",
-    "SampleKey",
-    "as_recording",
-]
 
 
 class Recording(Contents):
@@ -50,17 +36,6 @@ class Recording(Contents):
 
         recording = cls.view_of(read_recording(path))
         return as_recording(recording if models is None else recording.only_models(models), answer)
-
-    @property
-    def rulings(self) -> dict[str, RecordedSample]:
-        """Return `judge_replies`, which had this name in version 0.1."""
-        return self.judge_replies
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if "rulings" in state:
-            self.judge_replies = vars(self).pop("rulings")
-            self.readings = {}  # they came from the reader of version 0.1
 
 
 def as_recording(source: Recording | FilePath, answer: AnswerType[Any] | None = None) -> Recording:

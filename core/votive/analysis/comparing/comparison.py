@@ -29,10 +29,9 @@ from votive.analysis.contenders import (
 from votive.analysis.graded import GradedRecording, Places, checked_columns, folds_of
 from votive.analysis.papers.diversity import best_of_n
 from votive.analysis.runs import StrategyRun, one_sample, run_contender, simulated
-from votive.analysis.tables import EMPTY, Table
+from votive.analysis.tables import Table
 from votive.answers.base import AnswerType
 from votive.backends.prices import Price
-from votive.errors import ConfigError
 from votive.storage.contents import FilePath
 from votive.storage.recording import Recording, as_recording
 from votive.storage.replay_backend import NotRecordedError
@@ -57,17 +56,17 @@ class Comparison:
     """Warnings about anything that makes the figures less reliable."""
     recording: Recording = field(repr=False)
     """The questions that were compared."""
-    coverage: Table = field(default=EMPTY, repr=False)
-    subsets: Table = field(default=EMPTY, repr=False)
-    categories: Table = field(default=EMPTY, repr=False)
-    confusion: Table = field(default=EMPTY, repr=False)
-    groups: Table = field(default=EMPTY, repr=False)
-    answers: Table = field(default=EMPTY, repr=False)
+    coverage: Table = field(repr=False)
+    subsets: Table = field(repr=False)
+    categories: Table = field(repr=False)
+    confusion: Table = field(repr=False)
+    groups: Table = field(repr=False)
+    answers: Table = field(repr=False)
 
     @property
     def tables(self) -> list[Table]:
         values = (getattr(self, each.name) for each in fields(self))
-        return [table for table in values if isinstance(table, Table) and table is not EMPTY]
+        return [table for table in values if isinstance(table, Table)]
 
     @property
     def summary_tables(self) -> list[Table]:
@@ -77,9 +76,7 @@ class Comparison:
 
     def voter(self, evaluated: Voter) -> Voter:
         """Return the `evaluated` Voter with the recommended models, strategy and prompt style."""
-        if (setup := self.recommendation.setup) is None:
-            raise ConfigError("This Comparison is from an earlier release. Run compare again.")
-        return recommended_voter(evaluated, self.recording, setup)
+        return recommended_voter(evaluated, self.recording, self.recommendation.setup)
 
     def __str__(self) -> str:
         notes = (f"Note: {note}" for note in self.notes)

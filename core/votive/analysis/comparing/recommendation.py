@@ -56,7 +56,7 @@ class Recommendation:
     accuracy_high: float | None = None
     answered: float | None = None
     """With `max_error`: the share to expect answered. `accuracy` is then that of those answers."""
-    setup: Contender | None = field(default=None, repr=False, compare=False)
+    setup: Contender = field(kw_only=True, repr=False, compare=False)
 
     def is_row(self, row: Mapping[str, Any]) -> bool:
         """Check if a row of `Comparison.strategies` is the recommended one."""

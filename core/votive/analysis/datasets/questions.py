@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import votive
 from votive.analysis.datasets import review_sheet
@@ -37,7 +37,9 @@ from votive.analysis.datasets.question_rows import (
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType
 from votive.errors import FileError, InputError, VotiveError
 from votive.question import Question
-from votive.storage.contents import Example, FilePath, as_path, as_text
+from votive.result import as_text
+from votive.storage.contents import Example, FilePath, as_path
+from votive.storage.descriptions import SimpleType, named_answer
 from votive.storage.grading import gold_answers
 from votive.storage.journal import read_sound_part
 from votive.tables.files import naming_rows
@@ -45,7 +47,7 @@ from votive.tables.table import BadRowError
 
 MAX_QUESTIONS = 100_000
 
-_KINDS = ("text", "number", "math", "semantic", "boolean", "date", "items")
+_KINDS = get_args(SimpleType)
 _TOTAL = re.compile(r"(?i)(?:grand )?totals?:?")
 _IMAGE_FILE = re.compile(r"(?i)\S.{0,300}\.(?:png|jpe?g|gif|webp)")
 
@@ -133,7 +135,7 @@ class _Builder:
         default: AnswerType[Any] | None,
     ) -> None:
         self._rows, self._folder, self._answer, self._default = rows, folder, answer, default
-        self._of_kind = cache(lambda kind: getattr(votive, kind.title())())
+        self._of_kind = cache(named_answer)
         self._typed = any(_kind(row.fields) in _KINDS[:4] for row in rows)
         """True if `kind` names answer types in this file, and not the user's own categories."""
         self._encoded = {

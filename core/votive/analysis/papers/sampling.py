@@ -17,7 +17,8 @@ from votive.analysis.contenders import Contender, ThresholdN, prompt_name
 from votive.analysis.graded import GradedRecording
 from votive.analysis.papers import diversity
 from votive.analysis.runs import simulated
-from votive.storage.contents import SampleKey, as_text
+from votive.result import as_text
+from votive.storage.contents import SampleKey
 from votive.storage.grading import UNREADABLE, answer_type
 from votive.storage.replay_backend import NotRecordedError
 from votive.strategies.adaptive import AdaptiveTemperature
