@@ -378,3 +378,22 @@ def test_a_recording_with_cr_line_ends_is_not_taken_for_an_empty_one(server):
     recording.write_bytes(changed := recording.read_bytes().replace(b"\n", b"\r"))
     assert "CR line ends" in label().err
     assert recording.read_bytes() == changed
+
+
+@pytest.mark.parametrize("more", [[], ["--dry-run"]])
+def test_a_recording_with_other_settings_is_refused_with_the_flags_that_help(server, more):
+    label()
+    sent = len(server.requests)
+    refused = label("--system", "Be brief.", *more)
+    assert refused.code == 1
+    assert "other settings" in refused.err
+    assert "--record FILE or another -o" in refused.err
+    assert len(server.requests) == sent
+
+
+def test_examples_without_a_known_column_get_advice_that_fits_them(server):
+    write([["Lost my key", "Login"]], "shots.csv", ("Ticket", "Desk"))
+    refused = label("--examples", "shots.csv")
+    assert refused.code == 1
+    assert "Name the columns of the examples text and label" in refused.err
+    assert "--question-column" not in refused.err

@@ -93,7 +93,7 @@ def command(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Calibrate the confidence, and find a threshold for an error rate.
+    """Calibrate the confidence, and find a threshold for it.
 
     It calls no model. Give it the strategy that you will use. If --max-error cannot be promised,
     the exit status is 1.

@@ -51,11 +51,14 @@ class _Flags(SamplingFlags):
 
 @dataclasses.dataclass(frozen=True)
 class _Compared(StrategySettings):
-    PANEL = "What to compare"
+    """The flags that say which strategies, temperatures and prompts to compare."""
 
     strategy: Annotated[
         list[StrategyName] | None,
-        Option(help="Compare this strategy in place of the usual ones. Repeatable."),
+        Option(
+            metavar="NAME",
+            help=f"Compare this in place of the usual ones: {', '.join(StrategyName)}. Repeatable.",
+        ),
     ] = None
     temperatures: Annotated[
         str | None, Option(metavar="T,T,...", help="Also vote at each of these temperatures.")
@@ -122,8 +125,9 @@ def eval_command(
 ) -> None:
     """Measure whether voting helps, and which setup is best.
 
-    Each question is sampled once, into --record, and the models and strategies are compared on
-    those samples. With --max-error, it recommends what answers the most within that rate.
+    It samples the questions into --record, which is required, and compares the models and
+    strategies on those samples. With --max-error, it recommends what answers the most within
+    that rate.
 
     \b
     Example:

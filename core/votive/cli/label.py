@@ -27,7 +27,7 @@ from votive.support.files import same_file
 from votive.voter import config_of
 
 if TYPE_CHECKING:
-    from votive.labelling.job import Votes
+    from votive.labelling.job import JobResults
 
 
 # An uncalibrated vote of four or more samples reaches this if they all agree.
@@ -35,7 +35,7 @@ _SURE = 0.8
 
 
 @dataclasses.dataclass(frozen=True)
-class _Job(JobFlags):
+class _BudgetedJob(JobFlags):
     budget: Annotated[
         float | None, Option(metavar="DOLLARS", help="Start no row after this run has spent this.")
     ] = None
@@ -93,7 +93,7 @@ def command(
     ] = None,
     *,
     flags: VoterFlags,
-    job: _Job,
+    job: _BudgetedJob,
     checks: _ReviewFlags,
     sheet: Sheet = None,
     no_header: Annotated[
@@ -114,7 +114,7 @@ def command(
       votive label reviews.csv --text Review -m openai:gpt-5.4-mini \\
           --choice positive --choice negative -o labelled.csv
     """
-    from votive.labelling.job import estimate, naming_new_recording, vote_on
+    from votive.labelling.job import estimate, run_job
     from votive.labelling.review import Review
     from votive.labelling.table import final_rows, read_source, write_labelled
     from votive.tables.files import check_format
@@ -128,13 +128,12 @@ def command(
     ids = source.shuffled_ids()[: checks.review_sample] if checks.sample_only else source.texts
     asked = {id: source.texts[id] for id in islice(ids, job.limit)}
     if job.dry_run:
-        with naming_new_recording():
-            plan = dataclasses.asdict(estimate(config, source, asked, record))
+        plan = dataclasses.asdict(estimate(config, source, asked, record))
         print(json.dumps(plan, indent=2) if as_json else _plan_text(plan))
         return
     try:
-        with naming_new_recording(), _progress(len(asked)) as advance:
-            votes = vote_on(
+        with _progress(len(asked)) as advance:
+            votes = run_job(
                 config,
                 asked,
                 record,
@@ -221,7 +220,7 @@ def _check_task(config: Config) -> None:
         say("There is no --instruction or --choice, so each row's text is asked as a question.")
 
 
-def _check_any_answered(votes: Votes) -> None:
+def _check_any_answered(votes: JobResults) -> None:
     """Keep an earlier output in place if this run has nothing to put there."""
     if all(row.confidence is None for row in votes.labels.values()):
         reason = next((row.note for row in votes.labels.values()), votes.stopped)

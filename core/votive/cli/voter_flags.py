@@ -274,26 +274,29 @@ def _worked_examples(
     gold: str | None = None,
 ) -> list[tuple[str, str]]:
     """Return `(input, answer)` pairs. The columns `text` and `gold` count if the file has them."""
-    from votive.analysis.datasets.question_rows import read_question_table
+    from votive.analysis.datasets.question_rows import NoQuestionColumnError, read_question_table
     from votive.analysis.datasets.questions import read_questions
     from votive.tables.files import naming_rows
     from votive.tables.table import matching_columns
 
     wanted = {"question": list(text or ()), "gold": [gold] if gold else []}
     with naming_rows(path):
-        header = read_question_table(path, wanted, None).columns
+        table = read_question_table(path, wanted, None)
     columns = {
         field: names
         for field, names in wanted.items()
-        if names and all(matching_columns(name, header) for name in names)
+        if names and all(matching_columns(name, table.columns) for name in names)
     }
     try:
         rows = read_questions(path, answer=answer or Text(), columns=columns)
     except FileError as error:
-        # The column flags apply to the questions, so they are no help here.
-        problem, flagged, _ = str(error).partition("Give --question-column")
-        fix = "Name the columns text and label." if flagged else ""
-        raise FileError(problem + fix) from None
+        if not isinstance(error.__context__, NoQuestionColumnError):
+            raise
+        # That error names the column flags, which apply to the questions and are no help here.
+        raise FileError(
+            f"No column of {path} is named text. {table.describe()} Name the columns of the "
+            "examples text and label."
+        ) from None
     if unlabelled := [row.question.text for row in rows if not row.gold]:
         raise FileError(
             f"The example {unlabelled[0]!r:.60} in {str(path)!r} has no answer. Put one in a "

@@ -21,11 +21,11 @@ from votive.rows import Labelled
 from votive.sample import Usage
 from votive.storage.journal import RecordingWriteError, read_index
 from votive.storage.recorder import recorded
-from votive.storage.settings import check_same, settings_of
+from votive.storage.settings import OtherSettingsError, check_same, settings_of
 
 
 @dataclass
-class Votes:
+class JobResults:
     """What a job has found so far. A question that is not in `labels` was never sent."""
 
     labels: dict[str, Labelled] = field(default_factory=dict)
@@ -53,7 +53,7 @@ class Votes:
                 self.warned[code] += 1
 
 
-def vote_on(
+def run_job(
     config: Config,
     texts: Mapping[str, str],
     record: Path,
@@ -61,15 +61,15 @@ def vote_on(
     concurrency: int | None,
     budget: float | None,
     advance: Callable[[float | None], None],
-) -> Votes:
+) -> JobResults:
     """Vote on `texts`. No new one starts once `budget` dollars are spent.
 
     `advance` is called after each, with the dollars spent since its last call.
     """
-    width, votes = bulk.checked_concurrency(config, concurrency), Votes()
+    width, votes = bulk.checked_concurrency(config, concurrency), JobResults()
     if budget is not None:
         _check_priced(config)
-    with recorded(config, record) as job:
+    with _naming_new_recording(), recorded(config, record) as job:
 
         def questions() -> Iterator[Question]:
             for id, text in texts.items():
@@ -96,7 +96,7 @@ def _check_priced(config: Config) -> None:
 
 
 @dataclass(frozen=True)
-class Estimate:
+class JobEstimate:
     rows: int
     blank: int
     repeated: int
@@ -112,21 +112,11 @@ class Estimate:
     first_prompt: list[dict[str, str]]
 
 
-@contextmanager
-def naming_new_recording() -> Iterator[None]:
-    """Add the flags that would help to the error about a recording with other settings."""
-    try:
-        yield
-    except ConfigError as error:
-        if "record to a new file" not in str(error):
-            raise
-        raise ConfigError(f"{str(error).rstrip('.')}, with --record FILE or another -o.") from None
-
-
-def estimate(config: Config, source: Source, asked: Mapping[str, str], record: Path) -> Estimate:
+def estimate(config: Config, source: Source, asked: Mapping[str, str], record: Path) -> JobEstimate:
     index = read_index(record) if record.is_file() else None
     if index is not None and index.has_samples:
-        check_same(index.reader.recording.settings, settings_of(config), record)
+        with _naming_new_recording():
+            check_same(index.reader.recording.settings, settings_of(config), record)
     left = [text for id, text in asked.items() if not (index and index.has_begun(id))]
     first = next(iter(source.texts.values()))
     messages = config.checked_request(Question(first)).messages
@@ -147,7 +137,7 @@ def estimate(config: Config, source: Source, asked: Mapping[str, str], record: P
     if len(prices(1)) == len(config.models):
         dollars = len(left) * min(prices(least)), len(left) * most * max(prices(1))
     blank = source.ids.count(None)
-    return Estimate(
+    return JobEstimate(
         rows=len(source.ids),
         blank=blank,
         repeated=len(source.ids) - blank - len(source.texts),
@@ -159,3 +149,12 @@ def estimate(config: Config, source: Source, asked: Mapping[str, str], record: P
         dollars=dollars,
         first_prompt=[{"role": message.role, "content": message.content} for message in messages],
     )
+
+
+@contextmanager
+def _naming_new_recording() -> Iterator[None]:
+    """Add the flags that would help to the error about a recording with other settings."""
+    try:
+        yield
+    except OtherSettingsError as error:
+        raise ConfigError(f"{error} For a new one, give --record FILE or another -o.") from None

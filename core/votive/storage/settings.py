@@ -59,6 +59,10 @@ def hints_of(config: Config) -> Settings:
     }
 
 
+class OtherSettingsError(ConfigError):
+    """A recording was made with settings that give other samples."""
+
+
 def check_same(
     found: Settings,
     wanted: Settings,
@@ -77,7 +81,7 @@ def check_same(
         pairs |= {name: (old.get(name), new.get(name)) for name in _of(shared, old | new)}
     for name, (was, now) in pairs.items():
         if was != now:
-            raise ConfigError(
+            raise OtherSettingsError(
                 f"The recording {path} was made with other settings: {name} was {was!r:.120}, "
                 f"and is now {now!r:.120}. {advice}"
             )

@@ -58,6 +58,10 @@ class Row(NamedTuple):
     """True if the file tells the number 1 from the text "1", as JSON and Parquet do."""
 
 
+class NoQuestionColumnError(BadRowError):
+    """No column of a table is known to hold the questions."""
+
+
 def checked_columns(columns: Columns | None) -> dict[str, list[str]]:
     checked = {}
     for field, names in (columns or {}).items():
@@ -97,7 +101,7 @@ def rows_of(table: DataTable, columns: Mapping[str, list[str]]) -> Iterator[Row]
         columns = _lettered_layout(table, [row for _, row in numbered])
     mapper = _Mapper(table, columns)
     if "question" not in columns and not mapper.by_field["question"]:
-        raise BadRowError(
+        raise NoQuestionColumnError(
             1,
             f"No column is named 'question'. {table.describe()} Give --question-column and "
             "--gold-column, each with a column's name or number.",
