@@ -1,6 +1,5 @@
 """votive for LangChain: a chat model, a runnable, a tool, agent middleware and a decision model."""
 
-import inspect
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -42,12 +41,6 @@ def __getattr__(name: str) -> Any:
     if name != "VotiveMiddleware":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     require_extra("agents", "VotiveMiddleware", "langchain")
-    from langchain.agents.middleware import HumanInTheLoopMiddleware
-
-    if "interrupt_mode" not in inspect.signature(HumanInTheLoopMiddleware).parameters:
-        raise MissingExtraError(
-            'VotiveMiddleware needs a newer langchain. Upgrade it: pip install "langchain>=1.7.1"'
-        )
     from langchain_votive.middleware import VotiveMiddleware
 
     return VotiveMiddleware

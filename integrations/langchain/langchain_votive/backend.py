@@ -236,10 +236,10 @@ def _rebuilt(
     arguments: dict[str, Any],
     name: str,
     concurrency: int | None,
-    options: Mapping[str, Any] | None = None,
+    options: Mapping[str, Any],
 ) -> LangChainBackend:
     model = kind(**settings).bind(**arguments)
-    return LangChainBackend(model, name, concurrency=concurrency, **options or {})
+    return LangChainBackend(model, name, concurrency=concurrency, **options)
 
 
 def _is_from_another_loop(error: BaseException) -> bool:

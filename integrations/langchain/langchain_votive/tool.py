@@ -12,8 +12,9 @@ from langchain_core.tools import ArgsSchema, BaseTool, ToolException
 from langchain_votive.messages import as_question
 from langchain_votive.replies import cited_documents
 from langchain_votive.usage import areport_other_backends, report_other_backends
-from langchain_votive.voters import Voters, component_fields, with_new_fields
+from langchain_votive.voters import Voters, component_fields
 from votive import ConfigError, Question, Result, Voter, VotiveError
+from votive.chat.call import ChatCall
 from votive.chat.replies import usage_by_model
 from votive.chat.tools import ToolArguments, tool_report
 
@@ -22,8 +23,6 @@ _DESCRIPTION = (
     "answers are put to a vote. Returns the answer with a confidence from 0 to 1, or says that "
     "there is no reliable answer."
 )
-# A VotiveTool pickled by 0.1.0 refers to its args_schema by this name.
-_Arguments = ToolArguments
 
 
 class VotiveTool(BaseTool):
@@ -58,13 +57,10 @@ class VotiveTool(BaseTool):
         fields = component_fields(voter, defaults | options, type(self).model_fields)
         super().__init__(retriever=retriever, **fields)
 
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        super().__setstate__(with_new_fields(type(self), state))
-
     def _run(self, question: str, choices: list[str] | None = None) -> tuple[str, Result[Any]]:
         asked = _agent_question(question, choices)
         found = None if self.retriever is None else self.retriever.invoke(question)
-        result = self.voter.ask(as_question(asked, {"context": found}))
+        result = ChatCall.build(self.voter, as_question(asked, {"context": found})).ask().result
         report_other_backends(usage_by_model(self.voter, result, asked.answer))
         return _report(result, found or [], self.own_words), result
 
@@ -73,7 +69,8 @@ class VotiveTool(BaseTool):
     ) -> tuple[str, Result[Any]]:
         asked = _agent_question(question, choices)
         found = None if self.retriever is None else await self.retriever.ainvoke(question)
-        result = await self.voter.aask(as_question(asked, {"context": found}))
+        call = ChatCall.build(self.voter, as_question(asked, {"context": found}))
+        result = (await call.aask()).result
         await areport_other_backends(usage_by_model(self.voter, result, asked.answer))
         return _report(result, found or [], self.own_words), result
 

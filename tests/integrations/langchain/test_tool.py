@@ -1,5 +1,3 @@
-import pickle
-
 import pytest
 from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
@@ -79,5 +77,11 @@ def test_what_is_not_a_retriever_is_refused():
         tool(voting("x"), ["a document"])
 
 
-def test_the_schema_that_a_released_pickle_names_still_loads():
-    assert pickle.loads(b"clangchain_votive.tool\n_Arguments\n.") is tool(voting("x")).args_schema
+@pytest.mark.parametrize("asynchronous", [False, True])
+async def test_worked_examples_are_left_out_when_the_agent_gives_other_choices(asynchronous):
+    model = voting(["yes"])
+    checked = tool(model, examples=[("Capital of Peru?", "Lima")])
+    arguments = {"question": "Is it far?", "choices": ["yes", "no"]}
+    report = await checked.ainvoke(arguments) if asynchronous else checked.invoke(arguments)
+    assert report.startswith("Answer: yes")
+    assert "Lima" not in str(model.requests[0].messages)

@@ -165,8 +165,7 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             tuned, chat = self._prepare(request, parameters)
             response = self._chat(tuned, chat, request)
         except Exception as error:
-            secrets = {**clients.settings_of(self.llm), "question": request.provider_settings}
-            return Failure.from_exception(error, secrets)
+            return _failure(error, self.llm, request)
         if on_openai and isinstance(response.raw, BaseModel):
             # LlamaIndex reads only the first choice, and no refusal, so the raw response is read.
             read = read_response if responses else read_chat_completion
@@ -239,6 +238,11 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         return self
 
 
+def _failure(error: Exception, llm: LLM, request: Request) -> Failure:
+    secrets = {**clients.settings_of(llm), "question": request.provider_settings}
+    return Failure.from_exception(error, secrets)
+
+
 def _offline_metadata(llm: LLM) -> LLMMetadata:
     # Given no window, Ollama would ask its server for one and write it to the user's object.
     if getattr(llm, "context_window", None) == -1:
@@ -288,8 +292,7 @@ def _stream(model: LlamaIndexBackend, request: Request) -> Iterator[str | Batch]
                 yield chunk.delta
     except Exception as error:
         if text:
-            secrets = {**clients.settings_of(model.llm), "question": request.provider_settings}
-            raise Failure.from_exception(error, secrets).error from None
+            raise _failure(error, model.llm, request).error from None
         # Nothing was shown, so the sample is drawn whole: the backend then retries, drops a
         # refused parameter or raises. An LLM that cannot stream ends here too.
         return

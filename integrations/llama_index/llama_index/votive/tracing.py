@@ -23,7 +23,7 @@ from llama_index.votive.messages import to_chat
 
 from votive import Backend, Question, Result, Usage, Voter
 from votive.chat.replies import usage_by_model
-from votive.engine.traffic import WrapperBackend
+from votive.engine.traffic import unwrapped
 
 dispatcher = get_dispatcher(__name__)
 
@@ -82,7 +82,7 @@ def token_counts(usage: Usage) -> dict[str, int]:
 def _llm_event(
     manager: CallbackManager, model: Backend[Any], messages: Callable[[], list[ChatMessage]]
 ) -> Iterator[Callable[[ChatResponse | None], None]]:
-    model = model.inner if isinstance(model, WrapperBackend) else model
+    model = unwrapped(model)
     own = model.llm.callback_manager.handlers if isinstance(model, LlamaIndexBackend) else None
     # A new CallbackManager would add the global handler again, and would start its own trace.
     others = copy.copy(manager)

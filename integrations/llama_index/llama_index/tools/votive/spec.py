@@ -88,7 +88,6 @@ class VotiveToolSpec(BaseToolSpec):
     """
 
     spec_functions: list[SPEC_FUNCTION_TYPE] = [("ask", "aask")]  # noqa: RUF012
-    _own_words: bool | None = None
 
     def __init__(
         self,
