@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import itertools
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import StatisticsError, correlation, fmean, pstdev
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from votive.analysis.comparing.comparison import Comparison, graded_part, summarise, usual_runs
 from votive.analysis.comparing.recommendation import Recommendation
 from votive.analysis.contenders import ThresholdN
 from votive.analysis.graded import GradedRecording
+from votive.analysis.papers.sampling import SampleStatistics
 from votive.analysis.papers.temperatures import temperature_tables
+from votive.analysis.runs import votes_of
 from votive.analysis.tables import Column, Table
 from votive.answers.base import AnswerType
 from votive.backends.prices import Price
@@ -23,10 +24,6 @@ from votive.storage.contents import FilePath
 from votive.storage.grading import UNREADABLE, answer_type
 from votive.storage.recording import Recording, as_recording
 from votive.support.checks import require_extra
-
-if TYPE_CHECKING:
-    from votive.analysis.papers.sampling import SampleStatistics
-
 
 _TEMPERATURE = Column("temperature", "temperature", "text")
 _SAMPLES = Column("samples", "samples", "count")
@@ -100,8 +97,6 @@ def diagnose(
     `threshold_n` is that of the adaptive strategies.
     """
     require_extra("eval", "diagnose", "numpy")
-    from votive.analysis.papers.sampling import SampleStatistics
-
     if not isinstance(source, Comparison):
         graded = graded_part(source, answer, models, prices)
         runs = usual_runs(graded, threshold_n=threshold_n)
@@ -293,16 +288,14 @@ def split_questions(graded: GradedRecording) -> Table:
     for id, question, *rows in zip(
         graded.ids, graded.questions, *map(graded.rows, keys), strict=True
     ):
-        tallies = [Counter(c for c in row if c != UNREADABLE) for row in rows]
         shown = [
             (key, choice, votes)
-            for key, tally in zip(keys, tallies, strict=True)
-            for choice, votes in tally.most_common(1 if several else _ANSWERS_SHOWN)
+            for key, row in zip(keys, rows, strict=True)
+            for choice, votes in votes_of(row).counts.most_common(1 if several else _ANSWERS_SHOWN)
         ]
         if len({choice for _, choice, _ in shown}) < 2:
             continue
-        (_, first), (_, second) = sum(tallies, Counter[int]()).most_common(2)
-        margin = (first - second) / sum(map(len, rows))
+        margin = votes_of([choice for row in rows for choice in row]).margin
         if not several and margin >= _CLOSE_MARGIN:
             continue
         example, lines = graded.recording.examples[id], []

@@ -33,6 +33,7 @@ class GradedRecording:
         self.recording = recording
         self.ids = list(recording.examples)
         self.questions: list[GradedQuestion] = [grade(recording, id) for id in self.ids]
+        self.answers = [answer_type(example) for example in recording.examples.values()]
         self.labelled = [
             i for i, question in enumerate(self.questions) if question.correct is not None
         ]

@@ -125,7 +125,7 @@ def fullest_run(recording: Recording, models: Sequence[str]) -> dict[str, Any]:
     return {"samples": samples, "temperature": temperature} if samples > 1 else {}
 
 
-def votes_of(recording: Recording, strategy: Strategy, models: Sequence[str]) -> Replayed:
+def replay_all(recording: Recording, strategy: Strategy, models: Sequence[str]) -> Replayed:
     # Skipping the questions that lack samples would skip the hard ones, and promise too much.
     try:
         return replay(recording, strategy, models=models)
@@ -152,7 +152,7 @@ def weights_for(
         drawn if routed or samples is None else samples,
         fullest.temperature if temperature is None else temperature,
     )
-    results = votes_of(recording, vote, models).results
+    results = replay_all(recording, vote, models).results
     right = [
         _right_answers(grade(recording, id), result)
         for id, result in zip(recording.examples, results, strict=True)
@@ -188,11 +188,9 @@ def part_for(voter: Voter, recording: Recording, path: FilePath) -> Recording:
 
 def _right_answers(question: GradedQuestion, result: Result[Any]) -> list[Any]:
     """Return the answers of those candidates that would be graded right if they won."""
-    right = []
-    for place, sample in {sample.candidate: sample for sample in result.samples}.items():
-        if place is not None:
-            winner = sample.model_copy(update={"candidate": 0})
-            won = result.model_copy(update={"samples": (winner,), "model": winner.model})
-            if question.class_of(won) in (question.correct or ()):
-                right.append(result.candidates[place].answer)
-    return right
+    by_place = {sample.candidate: sample for sample in result.samples}
+    return [
+        result.candidates[place].answer
+        for place, sample in by_place.items()
+        if place is not None and question.class_of_sample(sample) in (question.correct or ())
+    ]

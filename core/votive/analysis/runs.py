@@ -1,6 +1,8 @@
 """Run strategies on a graded recording, and track their answers and costs.
 
-Most run on the graded classes, which gives what a Voter's replay gives, several times faster.
+Every analysis counts its votes here, and with the engine's own code: its rounds, its decisions and
+`settle`. Only the drawing and reading of samples is skipped, as their classes are known. That gives
+what a Voter's replay gives, several times faster.
 """
 
 from __future__ import annotations
@@ -20,12 +22,15 @@ from votive.confidence.settle import agreement
 from votive.engine.rounds import Decisions, run_on_classes
 from votive.sample import Usage
 from votive.storage.contents import RecordedSample, SampleKey, sample_key
-from votive.storage.grading import UNREADABLE, answer_type
+from votive.storage.descriptions import describe_strategy
+from votive.storage.grading import UNREADABLE
 from votive.storage.recording import Recording
 from votive.storage.replay_backend import NotRecordedError, SamplePicker
-from votive.strategies.base import Order, Strategy, Votes, evidence_for
+from votive.strategies.base import DEFAULT_TEMPERATURE, Ballot, Order, Strategy, Votes
 from votive.strategies.majority import MajorityVote
 from votive.voter import config_of
+
+_MAJORITY = MajorityVote()
 
 
 @dataclass(eq=False)
@@ -168,7 +173,7 @@ def run_contender(
     """Simulate a contender, or replay it through a Voter where it needs more than the classes."""
     strategy = contender.strategy
     needs_voter = (
-        not type(strategy).__module__.startswith("votive.")
+        describe_strategy(strategy).get("own")
         or getattr(strategy, "probabilities", False)
         or getattr(strategy, "prices", None)
         or graded.recording.judge_replies
@@ -200,7 +205,7 @@ def simulated(
     for index in range(len(graded.ids)):
         strategy = contender.strategy if strategies is None else strategies[index]
         readings: list[Reading] = []
-        decisions = decisions_of(graded, index, strategy, readings)
+        decisions = Decisions(strategy, graded.answers[index], readings)
         votes = run_on_classes(
             strategy,
             Votes(
@@ -209,9 +214,9 @@ def simulated(
                 prices=lambda: config.typical_prices,
             ),
             _drawing(graded, index, contender, bill, rng, readings),
-            decisions.split if decisions else None,
+            None if graded.questions[index].readings is None else decisions.split,
         )
-        choice, confidence = outcome(graded, index, strategy, votes, decisions)
+        choice, confidence = outcome(graded, index, strategy, votes, readings)
         run.picks.append((choice,))
         run.confidences.append(confidence)
         if keep is not None:
@@ -219,33 +224,33 @@ def simulated(
     return bill.charge(run)
 
 
-def decisions_of(
-    graded: GradedRecording, index: int, strategy: Strategy, readings: Sequence[Reading]
-) -> Decisions | None:
-    """Return the decisions of a question with tools or a set, and None for any other."""
-    if graded.questions[index].readings is None:
-        return None
-    return Decisions(strategy, answer_type(graded.recording.examples[graded.ids[index]]), readings)
-
-
 def outcome(
     graded: GradedRecording,
     index: int,
     strategy: Strategy,
     votes: Votes,
-    decisions: Decisions | None,
+    readings: Sequence[Reading],
 ) -> tuple[int, float]:
-    """Return the winning class of a finished vote, and its uncalibrated confidence."""
-    if not votes.counts:
-        return UNREADABLE, 0.0
-    if decisions is None:
-        verdict = strategy.verdict(votes)
-        return verdict.choice, agreement(evidence_for(verdict, votes))
-    decision = decisions.decide(votes)
-    choice = decision.choice
-    if choice is None:
-        choice = graded.questions[index].class_of_set(decision.members)
+    """Return the class that a Voter gives for a finished vote, and its uncalibrated confidence."""
+    question = graded.questions[index]
+    decision = Decisions(strategy, graded.answers[index], readings).decide(votes)
+    choice = question.class_of_set(decision.members) if decision.choice is None else decision.choice
     return choice, agreement(decision.evidence) if decision.evidence.votes else 0.0
+
+
+def votes_of(classes: Sequence[int], options: int | None = None) -> Votes:
+    """Return the Votes of one round in which one model gave these classes."""
+    ballots = {c: Ballot(0, None if c == UNREADABLE else c) for c in set(classes)}
+    rounds = ((Order(0, len(classes), DEFAULT_TEMPERATURE),),)
+    return Votes(("",), tuple(map(ballots.__getitem__, classes)), rounds, options)
+
+
+def leader(votes: Votes) -> int:
+    """Return the class that leads a plain majority vote, as both papers count it.
+
+    It leads however many samples were unreadable, where a Voter may abstain.
+    """
+    return _MAJORITY.verdict(votes).choice if votes.counts else UNREADABLE
 
 
 def _drawing(

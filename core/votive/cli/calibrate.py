@@ -147,7 +147,7 @@ def command(
             vote = replace(vote, strategy=name, **replaying.fullest_run(recording, names))
             chosen = vote.make(name, len(names))
     chosen = with_threshold_n(chosen, vote.threshold_n)
-    calibration = Calibration.fit(*replaying.votes_of(recording, chosen, names))
+    calibration = Calibration.fit(*replaying.replay_all(recording, chosen, names))
     rows = {rate: _row(calibration, rate, not aim) for rate in _rates(max_error)}
     threshold = None if max_error is None else rows[max_error]["min_confidence"]
     if saved is None:

@@ -54,9 +54,12 @@ class GradedQuestion:
     def class_of(self, result: Result[Any]) -> int:
         """Return the class of a replayed vote's leading candidate."""
         if (winner := result.winner) is not None:
-            return self.replies.get(_content(winner), UNREADABLE)
+            return self.class_of_sample(winner)
         leader = result.candidates[0] if result.candidates else None
         return self.class_of_set(leader.answer) if leader and not leader.votes else UNREADABLE
+
+    def class_of_sample(self, sample: Sample[Any]) -> int:
+        return self.replies.get(_content(sample), UNREADABLE)
 
     def class_of_set(self, members: list[Any] | None) -> int:
         """Return the class of a winning set. One that no sample or gold answer gave is added."""

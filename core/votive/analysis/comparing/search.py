@@ -18,15 +18,14 @@ from typing import Any
 
 from votive.analysis.contenders import Contender, prompt_name
 from votive.analysis.graded import Fold, GradedRecording, Places, at
-from votive.analysis.runs import StrategyRun, decisions_of, outcome, simulated
-from votive.confidence.settle import agreement
+from votive.analysis.runs import StrategyRun, outcome, simulated, votes_of
 from votive.confidence.weights import routing_weights, vote_weights
 from votive.storage.contents import SampleKey
 from votive.storage.grading import UNREADABLE
 from votive.storage.replay_backend import NotRecordedError
-from votive.strategies.base import Ballot, Order, Strategy, Verdict, Votes, evidence_for
+from votive.strategies.base import Ballot, Order, Strategy, Votes
 from votive.strategies.cascade import Cascade
-from votive.strategies.entropy import EntropySelection, entropy
+from votive.strategies.entropy import EntropySelection
 from votive.strategies.majority import MajorityVote
 from votive.strategies.routed import RoutedVote
 from votive.strategies.stopping import Lead
@@ -238,7 +237,6 @@ class Subsets:
         self.alone: dict[str, StrategyRun] = {}
         """Each model's own vote."""
         self._ballots: dict[str, list[list[Ballot]]] = {}
-        self._standings: dict[str, list[tuple[float, int | None]]] = {}
         for number, model in enumerate(self._keys):
             kept: list[Votes] = []
             contender = Contender(self._pooled, (model,), self._reasoning)
@@ -246,7 +244,6 @@ class Subsets:
             distinct = {ballot for votes in kept for ballot in votes.ballots}
             moved = {ballot: ballot._replace(model=number) for ballot in distinct}
             self._ballots[model] = [[moved[ballot] for ballot in each.ballots] for each in kept]
-            self._standings[model] = list(map(_standing, kept))
 
     def runs(self, subset: Subset) -> tuple[StrategyRun, StrategyRun]:
         """Return the runs of the pooled vote and of entropy selection."""
@@ -258,9 +255,8 @@ class Subsets:
         """Return the accuracy of a vote in which each model's own winner counts once."""
         right = []
         for index in self._graded.labelled:
-            winners = Counter(self.alone[model].picks[index][0] for model in subset)
-            del winners[UNREADABLE]
-            tied = [choice for choice, count in winners.items() if count == max(winners.values())]
+            votes = votes_of([self.alone[model].picks[index][0] for model in subset])
+            tied = [choice for choice, count in votes.counts.items() if count == votes.top_two[0]]
             correct = self._graded.questions[index].correct or ()
             right.append(sum(choice in correct for choice in tied) / max(len(tied), 1))
         return fmean(right)
@@ -281,13 +277,8 @@ class Subsets:
                 for model in subset
                 for reading in list(by_key.get(self._keys[model], {}).values())[: self._depth]
             ]
-            surest = None if readings else self._surest(subset, index)
             for run, strategy in zip(runs, strategies, strict=True):
-                if run is selected and surest is not None:
-                    choice, confidence = surest, agreement(evidence_for(Verdict(surest), votes))
-                else:
-                    decisions = decisions_of(graded, index, strategy, readings)
-                    choice, confidence = outcome(graded, index, strategy, votes, decisions)
+                choice, confidence = outcome(graded, index, strategy, votes, readings)
                 run.picks.append((choice,))
                 run.confidences.append(confidence)
         for run in runs:
@@ -295,16 +286,3 @@ class Subsets:
                 run.spent.update(self.alone[model].spent)
                 run.priced &= self.alone[model].priced
         return pooled, selected
-
-    def _surest(self, subset: Subset, index: int) -> int | None:
-        """Return what entropy selection picks if it has no tie to break, which saves most time."""
-        standings = [self._standings[model][index] for model in subset]
-        least = min(own for own, _ in standings)
-        leaders = {leader for own, leader in standings if own == least}
-        return leaders.pop() if len(leaders) == 1 else None
-
-
-def _standing(votes: Votes) -> tuple[float, int | None]:
-    """Return one model's entropy, and its leading class unless that is tied."""
-    first, second = votes.top_two
-    return entropy(votes, 0), votes.counts.most_common(1)[0][0] if first > second else None
