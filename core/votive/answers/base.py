@@ -20,7 +20,7 @@ from votive.answers.built_in import is_built_in
 from votive.errors import ConfigError
 from votive.judging import Compute, Consult
 from votive.parsing.final_answer import final_answer
-from votive.parsing.markup import closing_sentences
+from votive.parsing.sentences import closing_sentences
 from votive.parsing.thinking import visible
 from votive.question import AnswerForm
 from votive.sample import Caveat, Sample, T

@@ -8,8 +8,9 @@ from collections.abc import Mapping, Sequence
 from votive.answers.base import AnswerType
 from votive.parsing.final_answer import is_refusal, marked_answers, unmarked_reply
 from votive.parsing.languages import pattern, tables, yes_or_no
-from votive.parsing.markup import closing_sentences, normal_forms, plain, sentences
+from votive.parsing.markup import normal_forms, plain
 from votive.parsing.refusals import hedges, retracts
+from votive.parsing.sentences import closing_sentences, sentences
 
 _CLAUSE_END = r"[,.!:;、،।۔—()]| - | (?=(?:because|since|it|they|he|she|there)\b)"
 _CONCLUSION = r"""(?ix) \A (?:(?:so|thus|hence|therefore|in\ short|overall)[,:]?\ )?

@@ -12,14 +12,9 @@ from votive.answers.base import AnswerType
 from votive.parsing.dates import find_dates, weekday_pattern
 from votive.parsing.final_answer import final_answer, is_refusal, unmarked_reply
 from votive.parsing.languages import check_locale, pattern, tables
-from votive.parsing.markup import (
-    is_pleasantry,
-    normal_forms,
-    sentences,
-    without_citation,
-    without_wrappers,
-)
+from votive.parsing.markup import normal_forms, without_citation, without_wrappers
 from votive.parsing.refusals import retracts
+from votive.parsing.sentences import is_pleasantry, sentences
 
 # Each date is replaced by this word, so that its full stops cannot end a sentence.
 _DATE = "Xdatex"

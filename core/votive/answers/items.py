@@ -11,7 +11,8 @@ from votive.answers.text import Text, read_words
 from votive.parsing.final_answer import final_answer
 from votive.parsing.languages import UNSPACED, pattern, words
 from votive.parsing.lists import is_empty_list, json_entries, line_entries, list_text, split_at
-from votive.parsing.markup import plain, sentences
+from votive.parsing.markup import plain
+from votive.parsing.sentences import sentences
 
 _LEAD_IN = r"""(?x) \A (?: (?:They|These|Those|(?:The|Its|Their)(?:\ [^\s,;]++){1,8}?)
     \ (?:are|were|include) | It\ (?:contains|includes) ) :?\ """

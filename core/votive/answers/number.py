@@ -21,9 +21,9 @@ from votive.parsing.languages import (
 )
 from votive.parsing.languages.cldr import language_of, of_script
 from votive.parsing.local_numbers import in_plain_digits, may_be_scaled
-from votive.parsing.markup import closing_sentences, sentences
 from votive.parsing.numerals import numerals, without_latex
 from votive.parsing.refusals import hedges, is_open_ended, refuses, retracts
+from votive.parsing.sentences import closing_sentences, sentences
 from votive.parsing.stated_numbers import (
     Stated,
     has_unknown_words,

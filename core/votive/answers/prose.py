@@ -7,8 +7,8 @@ from collections.abc import Hashable
 from typing import Any
 
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType
-from votive.parsing.markup import closing_sentences, sentences
 from votive.parsing.refusals import refuses
+from votive.parsing.sentences import closing_sentences, sentences
 from votive.parsing.thinking import visible
 from votive.sample import Sample
 

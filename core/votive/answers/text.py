@@ -9,8 +9,9 @@ from typing import Any
 from votive.answers.base import AnswerType, Grouping, Steps
 from votive.parsing.final_answer import final_answer, is_refusal, unmarked_reply
 from votive.parsing.languages import UNSPACED, languages_of, pattern
-from votive.parsing.markup import is_pleasantry, plain, sentences
+from votive.parsing.markup import plain
 from votive.parsing.refusals import hedges, retracts
+from votive.parsing.sentences import is_pleasantry, sentences
 from votive.parsing.text_keys import answer_key
 from votive.sample import Caveat, Sample
 

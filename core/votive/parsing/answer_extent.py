@@ -12,8 +12,8 @@ from collections.abc import Sequence
 
 from votive.parsing.languages import languages_of, pattern, possible_languages
 from votive.parsing.markers import Span, line_before
-from votive.parsing.markup import is_pleasantry
 from votive.parsing.refusals import retracts
+from votive.parsing.sentences import is_pleasantry
 
 _DELIMITERS = r"\\[()\[\]]|\\q?quad|\\text\w*|\\[,; \\]|[${}*&]"
 _VARIABLE = r"(?:[a-z](?:_\d)? ?= ?)?"

@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from votive.parsing.answer_extent import continuation, joined_boxes, own_turn
 from votive.parsing.markers import ENCLOSING, Span, line_before, spans, verdicts
-from votive.parsing.markup import closing_sentences, sentences
 from votive.parsing.refusals import declines, hedges, refuses, retracts
+from votive.parsing.sentences import closing_sentences, sentences
 from votive.parsing.thinking import visible
 
 _DOUBTED = r"""(?ix) (?:\b(?:maybe|perhaps|possibly|doubt|thought|at\ first(?:\ glance|\ sight)?)

@@ -8,8 +8,9 @@ import re
 from votive.parsing.final_answer import final_answer, is_refusal
 from votive.parsing.json_objects import parse
 from votive.parsing.languages import pattern
-from votive.parsing.markup import is_pleasantry, plain
+from votive.parsing.markup import plain
 from votive.parsing.refusals import retracts
+from votive.parsing.sentences import is_pleasantry
 from votive.parsing.thinking import visible
 
 MAX_LENGTH = 20_000

@@ -1,4 +1,4 @@
-"""Strip markdown, LaTeX and Unicode formatting from an answer, and split text into sentences."""
+"""Strip markdown, LaTeX and Unicode formatting from an answer."""
 
 from __future__ import annotations
 
@@ -21,21 +21,12 @@ _PAIRS = (
     *(("\\(", "\\)"), ("\\[", "\\]"), ('"', '"'), ("'", "'"), ("“", "”"), ("‘", "’")),
     *(("„", "“"), ("«", "»"), ("「", "」"), ("『", "』")),
 )
-_ABBREVIATIONS = (
-    "Mr Mrs Ms Dr St Mt Ft Jr Sr Prof Gen Rev Capt Col Lt Sgt Gov Sen Inc Co Fig Art Rs vs approx "
-    "ca etc sq"
-)
 _SOURCE = r"(?i:source|doc(?:ument)?|passage|context|ref)s?[ :#]{0,2}\d[\d, ]{0,12}+"
 # Without a space, [1] may be an index, unless it follows a number or a name.
 _CITATION = rf"""(?x) 【[^【】]{{0,40}}†[^【】]{{0,80}}】 | \[\^\d\d?\]
     | (?<=\S)\ ?(?:\[{_SOURCE}\]|\({_SOURCE}\))
     | (?:(?<=[\w*%.])\ |(?<=[\d%.])|(?P<name>\b[A-Z][a-z]{{2,30}}+))
       (?:\[\d\d?\]){{1,5}}(?=\.?\Z)"""
-_SENTENCE_END = (
-    r"\n|[。！]|(?=[.!?])"
-    + "".join(rf"(?<!\b{word})" for word in _ABBREVIATIONS.split())
-    + r"(?<!\.[A-Za-z])[.!?](?<!\bNo\.(?= \d))[*_\"'”’)]{0,3}(?=[ \t]++[^a-z]|[ \t]*+\n)"
-)
 
 
 def normal_forms(text: str) -> str:
@@ -107,25 +98,3 @@ def _inside_pair(text: str) -> str | None:
             if inner.strip() and (right not in inner or right in "'’_"):
                 return inner
     return None
-
-
-def sentences(text: str) -> list[str]:
-    """Split `text` into sentences and lines, keeping those that hold a letter or a digit."""
-    ends = [match.end() for match in re.finditer(_SENTENCE_END, text)]
-    parts = (text[start:end] for start, end in zip([0, *ends], [*ends, None], strict=True))
-    return [part.strip() for part in parts if re.search(r"[^\W_]", part)]
-
-
-def closing_sentences(reply: str) -> list[str]:
-    """Return the last sentences of a reply, without a closing pleasantry."""
-    found = sentences(reply[-2000:])
-    if len(reply) > 2000:
-        del found[:1]
-    while found and is_pleasantry(found[-1]):
-        found.pop()
-    return found
-
-
-def is_pleasantry(sentence: str) -> bool:
-    pattern = r"(?i)\W*+(?:(?:I )?hope\b|(?:please )?let me know|feel free|if you (?:have|need) )"
-    return re.match(pattern, sentence) is not None

@@ -10,8 +10,9 @@ import re
 
 from votive.parsing.languages import pattern, yes_or_no
 from votive.parsing.markers import line_before, spans
-from votive.parsing.markup import plain, sentences, without_wrappers
+from votive.parsing.markup import plain, without_wrappers
 from votive.parsing.refusals import refuses
+from votive.parsing.sentences import sentences
 from votive.parsing.text_keys import tokens
 from votive.parsing.thinking import visible
 
@@ -70,9 +71,10 @@ def declining_prose(text: str) -> str:
         if words.startswith(("{", "```")):
             return ""
         words = re.sub(rf"\A[\W_]*{_NOT_IN_CONTEXT}[*_`\]]*(?:[ \t]*[\n.:,;–—-])+", "", words)
-        parts = re.split(r"((?<=[.!?。])[ \t]+|\n+)", words)
-        pairs = zip(parts[::2], [*parts[1::2], ""], strict=True)
-        return "".join(p + gap for p, gap in pairs if not re.search(_NOT_IN_CONTEXT, p)).strip()
+        for sentence in sentences(words):
+            if re.search(_NOT_IN_CONTEXT, sentence):
+                words = re.sub(rf"{re.escape(sentence)}(?:[ \t]+|\n*)", "", words, count=1)
+        return words.strip()
     # An `Answer:` line that only declines again adds nothing.
     rest, _, last = words.rpartition("\n\n")
     repeats = words != visible(text) and len(last.split()) <= 5 and refuses(last)

@@ -6,7 +6,7 @@ import re
 from typing import Literal, NamedTuple
 
 from votive.parsing.languages import languages_of, pattern, possible_languages
-from votive.parsing.markup import sentences
+from votive.parsing.sentences import sentences
 
 _CANNOT = r"(?:can\s?not|can['’]t|could\s?not|couldn['’]t|won['’]t|will\snot|unable\sto)"
 _NOT = r"(?:can?|is|are|was)?n['’o]t"
@@ -194,7 +194,7 @@ def _clauses(reply: str) -> list[_Clause]:
     likely = languages_of(reply) or ("en",)
     contrast = re.compile(rf"(?:\A\W*+|[,;，、—] ?| (?=but )){pattern('but', likely)}|ですが|지만")
     found = []
-    for sentence in sentences(re.sub(r"(?<=[।۔؟？])", "\n", reply)):
+    for sentence in sentences(reply):
         for at, text in enumerate(contrast.split(sentence[:600])):
             if re.search(r"[^\W_]", text):
                 found.append(_Clause(_kind(text, possible, likely), text, at > 0))

@@ -22,7 +22,7 @@ _PREPOSITION = r"(?i)\b(?:in|for|after|over|per|on|of|from|with|at|by|all|each|e
 _BEFORE = r"""(?ix) (?: [+×÷^√±<>≤≥≠/▲△≧≦⩾⩽] | [\w)]\ ?\*(?!\*) | [\d)]\ ?- | \b[a-z]\ ?- | \d:
     | \\[a-z]++[{\[(]?
     | \b(?:sqrt|log|ln|sin|cos|tan|exp)\(? | \}\{ | root\ of
-    | (?:\bnot|n't(?:\ be)?|\bthan|\bat\ least|\bat\ most|\bbetween)
+    | (?:\bnot|n't(?:\ be)?|\bthan|\bat\ least|\bat\ most|\bbetween|\bm(?:in|ax)\.)
     | (?:\A\W*+|\b(?:is|are|was|were)\ )(?:just\ |well\ )?(?:over|under|above|below|up\ to)
     | \b(?:twice|(?:half|multiple|none)\ of(?:\ the)?|divisible\ by) | \d\*\* ) \ ?\Z"""
 _AFTER = r"""(?x) \ ?(?: [+×÷^√π±] | \*\ ?[\d(] | -\ ?[\d(\\] | [:/]\ ?[\d(\\√π] | \\[a-z]

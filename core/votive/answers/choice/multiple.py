@@ -11,7 +11,8 @@ from votive.answers.choice.mentions import Index, strip_formatting
 from votive.parsing.final_answer import final_answer
 from votive.parsing.languages import pattern
 from votive.parsing.lists import is_empty_list, json_entries, line_entries, list_text, split_at
-from votive.parsing.markup import plain, sentences
+from votive.parsing.markup import plain
+from votive.parsing.sentences import sentences
 from votive.sample import T
 
 _LEAD_IN = r"""(?ix) \A (?:(?:the\ )?(?:correct\ |right\ )?(?:answers|options|choices|labels)

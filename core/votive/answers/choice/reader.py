@@ -22,8 +22,8 @@ from votive.parsing.languages import (
     translated,
     yes_or_no,
 )
-from votive.parsing.markup import closing_sentences, sentences
 from votive.parsing.refusals import declines, hedges, is_open_ended, refuses, retracts
+from votive.parsing.sentences import closing_sentences, sentences
 
 _DENIED_BEFORE = r"""(?ix) (?:\b(?:not|never|neither|nor|cannot|unlike|except|than|instead\ of
     |rules?\ out|eliminate|non|no|hardly|far\ from|(?:anything|all)\ but)|n't)\b

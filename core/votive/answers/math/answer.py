@@ -14,8 +14,9 @@ from votive.answers.math.notation import Formula, formula, is_formula, spelling
 from votive.answers.number import Number
 from votive.judging import Compute
 from votive.parsing.final_answer import Marked, is_refusal, marked_answers, unmarked_reply
-from votive.parsing.markup import closing_sentences, sentences, without_wrappers
+from votive.parsing.markup import without_wrappers
 from votive.parsing.refusals import hedges
+from votive.parsing.sentences import closing_sentences, sentences
 from votive.parsing.stated_numbers import states_two
 from votive.parsing.units import unit_at
 from votive.sample import Caveat

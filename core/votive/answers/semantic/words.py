@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from votive.parsing import markup
+from votive.parsing import sentences as splitter
 
 _CLAUSE_END = re.compile(
     r"[;:()—]|,(?!\d)|\b(?:and|but|while|whereas|although|though|because|which)\b"
@@ -31,13 +31,7 @@ _FUNCTION_WORDS = re.compile(
 
 def sentences(text: str) -> list[str]:
     """Split `text` into sentences, keeping an initial or a list number with the words after it."""
-    found: list[str] = []
-    for part in markup.sentences(text):
-        if found and re.search(r"\b[A-Z]\.\Z|\A\d\d?\.\Z", found[-1][-4:]):
-            found[-1] += " " + part
-        else:
-            found.append(part)
-    return found or [text]
+    return splitter.sentences(text, initials=True) or [text]
 
 
 def split_stance(text: str) -> tuple[bool | None, str]:
