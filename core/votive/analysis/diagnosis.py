@@ -32,7 +32,7 @@ _ACCURACY = Column("accuracy", "accuracy", "percent")
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """Holds the tables of a diagnosis. docs/evaluation.md explains each one."""
+    """Holds the tables of a diagnosis. docs/api/evaluation.md explains each one."""
 
     dependency: Table
     certainty: Table

@@ -45,7 +45,7 @@ _ROWS_SHOWN = {"subsets": 10, "categories": 40, "confusion": 10, "groups": 40}
 
 @dataclass(frozen=True)
 class Comparison:
-    """Holds a row per strategy in `strategies`. docs/evaluation.md explains the other tables."""
+    """Holds a row per strategy in `strategies`. docs/api/evaluation.md explains the rest."""
 
     strategies: Table
     reliability: Table
