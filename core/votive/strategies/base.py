@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -86,7 +86,14 @@ class Votes:
 
     def of(self, model: int) -> list[Ballot]:
         """List one model's ballots."""
-        return [ballot for ballot in self.ballots if ballot.model == model]
+        return list(self._by_model.get(model, ()))
+
+    @cached_property
+    def _by_model(self) -> dict[int, list[Ballot]]:
+        grouped = defaultdict(list)
+        for ballot in self.ballots:
+            grouped[ballot.model].append(ballot)
+        return grouped
 
     def ordered(self, model: int) -> int:
         """Return how many samples were requested from a model, including lost ones."""
