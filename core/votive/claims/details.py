@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from votive.answers.semantic.words import stems
+from votive.answers.semantic.wording import stems
 from votive.claims.passages import unaccented
 from votive.parsing.citations import without_citations
 from votive.parsing.details import (

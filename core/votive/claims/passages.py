@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate, pairwise
 
-from votive.answers.semantic.words import stems
+from votive.answers.semantic.wording import stems
 from votive.parsing.citations import without_label
 from votive.parsing.languages import UNSPACED
 from votive.parsing.sentences import Span, sentence_spans

@@ -131,7 +131,8 @@ def _judge(
     reply = yield Consult(prompt, tokens, _object({**form, **extra}))
     if reply is None:
         return failed("no_reply", "gave no complete reply: its request failed or passed a limit")
-    values, whole = list(reading.json_values(reply)), {}
+    values = list(reading.json_values(reply))
+    whole: dict[str, Any] = {}
     for value in values:
         if isinstance(value, dict):
             whole |= {key: value.pop(key) for key in list(value) if key.lower() in extra}

@@ -14,7 +14,7 @@ import os
 import re
 from collections.abc import Sequence
 
-from votive.answers.semantic.words import NEGATION, sentences, split_stance, stems
+from votive.answers.semantic.wording import NEGATION, sentences, split_stance, stems
 from votive.backends.huggingface import classifier as nli
 from votive.errors import ConfigError
 from votive.parsing.details import QuantitySet, quantities

@@ -13,7 +13,7 @@ from itertools import combinations
 from typing import Any
 
 from votive.answers.base import Grouping, Steps
-from votive.answers.semantic.contradictions import Facts
+from votive.answers.semantic.wording import Facts
 from votive.judging import Compute, Consult, Items, judge_groups, quoted, shortened
 from votive.sample import Caveat
 

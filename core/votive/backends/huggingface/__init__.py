@@ -1,4 +1,4 @@
-"""Local models, through transformers. Only `backend` and `settings` import without torch."""
+"""Local models, through transformers. `backend`, `classifier` and `settings` load no torch."""
 
 from votive.backends.huggingface.backend import HuggingFaceBackend
 
