@@ -27,9 +27,8 @@ from votive import (
 )
 from votive.analysis import Example, Recording, compare, evaluate, replay
 from votive.analysis.comparing.search import Subsets
-from votive.analysis.contenders import Contender
 from votive.analysis.graded import GradedRecording
-from votive.analysis.runs import simulated
+from votive.analysis.runs import Contender, simulated
 from votive.sample import ToolCall
 from votive.storage.grading import UNREADABLE
 

@@ -10,11 +10,10 @@ from typing import Any
 
 from votive.analysis.comparing.comparison import Comparison, graded_part, summarise, usual_runs
 from votive.analysis.comparing.recommendation import Recommendation
-from votive.analysis.contenders import ThresholdN
 from votive.analysis.graded import GradedRecording
 from votive.analysis.papers.sampling import SampleStatistics
 from votive.analysis.papers.temperatures import temperature_tables
-from votive.analysis.runs import votes_of
+from votive.analysis.runs import ThresholdN, votes_of
 from votive.analysis.tables import Column, Table
 from votive.answers.base import AnswerType
 from votive.backends.prices import Price
@@ -25,6 +24,8 @@ from votive.storage.grading import UNREADABLE, answer_type
 from votive.storage.recording import Recording, as_recording
 from votive.support.checks import require_extra
 
+_CLOSE_MARGIN = 0.5
+_ANSWERS_SHOWN = 3
 _TEMPERATURE = Column("temperature", "temperature", "text")
 _SAMPLES = Column("samples", "samples", "count")
 _ACCURACY = Column("accuracy", "accuracy", "percent")
@@ -247,11 +248,11 @@ def model_pairs(graded: GradedRecording, main: Sequence[SampleStatistics]) -> Ta
         "gets wrong on which both give the same wrong answer. The correlation is that of being "
         "right."
     )
-    rows = [_row(graded, *pair) for pair in itertools.combinations(own, 2)]
+    rows = [_pair_row(graded, *pair) for pair in itertools.combinations(own, 2)]
     return Table("model_pairs", "Correlation between models", columns, rows, note)
 
 
-def _row(
+def _pair_row(
     graded: GradedRecording, first: SampleStatistics, second: SampleStatistics
 ) -> dict[str, Any]:
     same = [a == b != UNREADABLE for a, b in zip(first.winners, second.winners, strict=True)]
@@ -274,10 +275,6 @@ def _row(
         "same_error": fmean(either) if either else None,
         "correlation": related,
     }
-
-
-_CLOSE_MARGIN = 0.5
-_ANSWERS_SHOWN = 3
 
 
 def split_questions(graded: GradedRecording) -> Table:

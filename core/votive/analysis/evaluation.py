@@ -16,18 +16,18 @@ from typing import Any
 
 from votive.analysis.comparing.comparison import Comparison, check_max_error, summarise
 from votive.analysis.comparing.notes import of_golds
-from votive.analysis.contenders import (
+from votive.analysis.datasets.questions import read_examples
+from votive.analysis.graded import GradedRecording, checked_columns, plain_cell
+from votive.analysis.planning import Estimator, Plan, SampleNeeds
+from votive.analysis.runs import (
     Contender,
     ThresholdN,
     distinct,
     given_contenders,
+    run_contender,
     usual_contenders,
     with_other_prompt,
 )
-from votive.analysis.datasets.questions import read_examples
-from votive.analysis.graded import GradedRecording, checked_columns, plain_cell
-from votive.analysis.planning import Estimator, Plan, SampleNeeds
-from votive.analysis.runs import run_contender
 from votive.answers.base import AnswerType
 from votive.answers.semantic import Semantic
 from votive.backends.replies import estimated_tokens
@@ -38,9 +38,9 @@ from votive.engine.run import consult_judge, run_question
 from votive.errors import BackendError, ConfigError, InputError, VotiveError
 from votive.judging import Consult
 from votive.question import Question, as_question
-from votive.storage.contents import Example, FilePath, as_path, sample_key
+from votive.storage.contents import Example, FilePath, sample_key
 from votive.storage.grading import answer_type, gold_answers, grade, groups_by_key
-from votive.storage.journal import Journal, read_sound_part
+from votive.storage.journal import Journal, read_if_any
 from votive.storage.recorder import Recorder
 from votive.strategies.base import Strategy
 from votive.strategies.entropy import EntropySelection
@@ -69,8 +69,7 @@ def plan(
     contenders = _contenders(
         config, strategies, samples, temperature, temperatures, compare_prompts
     )
-    exists = record is not None and as_path(record).exists()
-    found = read_sound_part(record)[0] if record is not None and exists else None
+    found = read_if_any(record)
     examples = _examples(config, questions, record)
     checked_columns(by, examples)
     return _Job(config, examples, contenders, Recorder(config, found, record)).plan()

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from votive.analysis.contenders import Contender
+from votive.analysis.runs import Contender
 from votive.analysis.tables import dollars
 from votive.engine.config import Config
 from votive.engine.rounds import run_on_classes
@@ -25,6 +25,8 @@ from votive.strategies.base import Order, Votes
 
 Path = frozenset[tuple[SampleKey, int]]
 
+# Nothing tells a reply's length in advance. These are typical with and without reasoning.
+_REASONED_TOKENS, _BARE_TOKENS, _OBJECT_TOKENS = 200, 10, 80
 # A vote at its shortest and at its longest: unanimous, tied throughout, and unreadable.
 _EXTREMES: tuple[Callable[[int], int], ...] = (lambda i: 0, lambda i: i % 2, lambda i: UNREADABLE)
 
@@ -140,10 +142,6 @@ def _adaptive_paths(contender: Contender, strategy: AdaptiveTemperature) -> Iter
             if strategy.stop is not None and drawn:
                 yield frozenset(drawn)
         yield frozenset(drawn)
-
-
-# Nothing tells a reply's length in advance. These are typical with and without reasoning.
-_REASONED_TOKENS, _BARE_TOKENS, _OBJECT_TOKENS = 200, 10, 80
 
 
 def assumed_reply_tokens(config: Config, reasoning: bool) -> int:

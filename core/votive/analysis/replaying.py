@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,7 +15,6 @@ from votive.result import Result
 from votive.storage.contents import FilePath, sample_key
 from votive.storage.descriptions import describe_answer
 from votive.storage.grading import GradedQuestion, answer_type, grade, is_correct
-from votive.storage.recorder import with_judge
 from votive.storage.recording import Recording, as_recording
 from votive.storage.replay_backend import NotRecordedError, ReplayBackend
 from votive.storage.settings import check_same, settings_of
@@ -82,7 +82,9 @@ def offline(recording: Recording) -> Iterator[Question]:
         if answer.judge_model is None and not (judge and isinstance(answer, Semantic)):
             yield example.question
         else:
-            yield dataclasses.replace(example.question, answer=with_judge(answer, judge))
+            answer = copy.copy(answer)
+            answer.judge_model = judge
+            yield dataclasses.replace(example.question, answer=answer)
 
 
 def labelled_part(recording: Recording) -> Recording:

@@ -8,8 +8,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from votive.analysis.contenders import Contender
 from votive.analysis.planning import SampleNeeds, assumed_reply_tokens
+from votive.analysis.runs import Contender
 from votive.engine import bulk
 from votive.engine.config import Config
 from votive.engine.model_state import rough_tokens

@@ -32,6 +32,9 @@ FORMAT = "votive-recording"
 FORMAT_VERSION = 1
 MAGIC = json.dumps({"format": FORMAT})[:-1].encode()
 
+Span = tuple[int, int]
+"""A line's offset and length, in bytes."""
+
 _NO_TEXT = "(no text)"
 _TOOL_FIELDS = ("tools", "tool_choice", "compare")
 
@@ -94,7 +97,7 @@ def not_a_recording(path: FilePath) -> FileError:
     )
 
 
-class Reader:
+class LineReader:
     """Builds a Recording from its header, and then from each later line."""
 
     def __init__(self, header: Any, path: FilePath) -> None:
@@ -182,15 +185,11 @@ def _batch(line: Mapping[str, Any]) -> Batch:
     )
 
 
-Span = tuple[int, int]
-"""A line's offset and length, in bytes."""
-
-
-class Index:
-    """Takes lines as a `Reader` does, but keeps only where each one is."""
+class LineIndex:
+    """Takes lines as a `LineReader` does, but keeps only where each one is."""
 
     def __init__(self, header: Any, path: FilePath) -> None:
-        self.reader = Reader(header, path)
+        self.reader = LineReader(header, path)
         self.has_samples = False
         self.judge_replies: dict[str, Span] = {}
         self._questions: dict[str, array[int]] = {}

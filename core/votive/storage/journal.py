@@ -22,13 +22,13 @@ from typing import Any, TypeVar
 from votive.errors import FileError
 from votive.storage import file_format
 from votive.storage.contents import Contents, FilePath, RecordedSample, as_path
-from votive.storage.file_format import Index, Span
+from votive.storage.file_format import LineIndex, LineReader, Span
 
 MAX_LINE_BYTES = 256_000_000
 
 _DAMAGE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
-R = TypeVar("R", file_format.Reader, Index)
+R = TypeVar("R", LineReader, LineIndex)
 T = TypeVar("T")
 
 
@@ -41,26 +41,27 @@ def read_recording(path: FilePath, only: Container[str] | None = None) -> Conten
 
     Raise FileError if the file is empty, damaged or unreadable.
     """
-    reader, _ = _read(path, file_format.Reader, only)
+    reader, _ = _read(path, LineReader, only)
     if reader is None:
         raise FileError(f"{path} is empty. Make a recording with `votive eval --record`.")
     return reader.recording
 
 
-def read_index(path: FilePath) -> Index | None:
+def read_index(path: FilePath) -> LineIndex | None:
     """Index a recording without locking or changing it. Return None if it is empty."""
-    return _read(path, Index)[0]
+    return _read(path, LineIndex)[0]
 
 
-def read_sound_part(path: FilePath) -> tuple[Contents | None, int]:
-    """Return the recording (None if empty) and the byte count before any incomplete last line."""
-    reader, sound = _read(path, file_format.Reader)
-    return reader.recording if reader else None, sound
+def read_if_any(path: FilePath | None) -> Contents | None:
+    """Read the recording that a run would resume, or return None if it would start a new one."""
+    reader = None if path is None or not as_path(path).exists() else _read(path, LineReader)[0]
+    return reader.recording if reader else None
 
 
 def _read(
     path: FilePath, kind: type[R], only: Container[str] | None = None
 ) -> tuple[R | None, int]:
+    """Return what was read (None if empty) and the byte count before any incomplete last line."""
     try:
         with as_path(path).open("rb") as file:
             return _parse(iter(lambda: file.readline(MAX_LINE_BYTES), b""), path, kind, only)
@@ -76,9 +77,9 @@ def _parse(
     for number, raw in enumerate(raw_lines, 1):
         content = raw.removeprefix(codecs.BOM_UTF8).strip()
         try:
-            if isinstance(reader, Index) and content:
+            if isinstance(reader, LineIndex) and content:
                 reader.read(json.loads(content), (sound, len(raw)))
-            elif isinstance(reader, file_format.Reader) and content:
+            elif isinstance(reader, LineReader) and content:
                 line = json.loads(content)
                 if only is None or "id" not in line or line["id"] in only:
                     reader.read(line)
@@ -113,7 +114,7 @@ class Journal:
     """
 
     def __init__(self, path: FilePath, *, indexed: bool = False) -> None:
-        self._index: Index | None = None
+        self._index: LineIndex | None = None
         self._judge_replies: dict[str, Span] = {}
         self._path = path
         self._lock = threading.Lock()
@@ -131,11 +132,12 @@ class Journal:
         try:
             self._lock_file()
             if indexed:
-                self._index, sound = _read(path, Index)
+                self._index, sound = _read(path, LineIndex)
                 self.found = self._index.reader.recording if self._index else None
                 self._judge_replies = self._index.judge_replies if self._index else {}
             else:
-                self.found, sound = read_sound_part(path)
+                reader, sound = _read(path, LineReader)
+                self.found = reader.recording if reader else None
         except BaseException:
             self.close()
             raise

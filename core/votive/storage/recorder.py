@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import threading
 from collections import Counter
@@ -311,12 +310,6 @@ def _grading_changed(new: Example, old: Example) -> bool:
     # A file of version 0.1 did not store the tools.
     changed |= bool(new.question.tools) != bool(old.question.tools)
     return changed or (second is not None and first != second)
-
-
-def with_judge(answer: AnswerType[Any], judge: Backend[Any] | None) -> AnswerType[Any]:
-    changed = copy.copy(answer)
-    changed.judge_model = judge
-    return changed
 
 
 @dataclass

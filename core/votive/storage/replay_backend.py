@@ -52,13 +52,13 @@ class SamplePicker:
 
 
 @dataclass
-class _Opened:
+class _Replay:
     request: Request
     id: str
     pickers: dict[SampleKey, SamplePicker] = field(default_factory=dict)
 
 
-class ReplayBackend(Backend[_Opened]):
+class ReplayBackend(Backend[_Replay]):
     """Replays one model of a recording, given as a `Recording` or its file.
 
     A question is found by its `id`, or else by its prompt. Its samples come as they were recorded,
@@ -96,10 +96,10 @@ class ReplayBackend(Backend[_Opened]):
             features.add("options")
         self.supports = frozenset(features)
 
-    def open(self, request: Request) -> _Opened:
-        return _Opened(request, "" if request.purpose == "judge" else self._find(request))
+    def open(self, request: Request) -> _Replay:
+        return _Replay(request, "" if request.purpose == "judge" else self._find(request))
 
-    def draw(self, opened: _Opened, draw: Draw) -> Batch:
+    def draw(self, opened: _Replay, draw: Draw) -> Batch:
         if opened.request.purpose == "judge":
             return as_batch([self._judge_reply(opened.request)])
         key = sample_key(self.name, draw.temperature, self.reasoning, bool(opened.request.options))
@@ -118,7 +118,7 @@ class ReplayBackend(Backend[_Opened]):
         )
         return Batch(batch.samples, usage, batch.warnings)
 
-    async def adraw(self, opened: _Opened, draw: Draw) -> Batch:
+    async def adraw(self, opened: _Replay, draw: Draw) -> Batch:
         return self.draw(opened, draw)
 
     def _rng(self, id: str, key: SampleKey) -> random.Random | None:

@@ -20,6 +20,13 @@ from votive.storage.descriptions import describe_answer
 Settings = dict[str, Any]
 
 _JUDGE = "the judge"
+_TOKENS = 1000
+_PROBES = {
+    "input": {"input_tokens": _TOKENS},
+    "output": {"output_tokens": _TOKENS},
+    "cached": {"input_tokens": _TOKENS, "cached_tokens": _TOKENS},
+    "cache_write": {"input_tokens": _TOKENS, "cache_write_tokens": _TOKENS},
+}
 
 
 def settings_of(config: Config) -> Settings:
@@ -140,15 +147,6 @@ def spec_of(model: Backend[Any]) -> str | None:
 def _hashed(value: object) -> str:
     text = json.dumps(value, sort_keys=True, default=lambda other: type(other).__name__)
     return f"hash {hashlib.sha256(text.encode()).hexdigest()[:8]}"
-
-
-_TOKENS = 1000
-_PROBES = {
-    "input": {"input_tokens": _TOKENS},
-    "output": {"output_tokens": _TOKENS},
-    "cached": {"input_tokens": _TOKENS, "cached_tokens": _TOKENS},
-    "cache_write": {"input_tokens": _TOKENS, "cache_write_tokens": _TOKENS},
-}
 
 
 def price_of(backend: Backend[Any]) -> Price | None:

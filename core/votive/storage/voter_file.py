@@ -19,7 +19,7 @@ from votive.support.files import load_json, save_json
 FORMAT_VERSION = 1
 
 
-class _Saved(Frozen):
+class _SavedVoter(Frozen):
     # People edit this file, and a misspelt limit must not be dropped without a word.
     model_config = ConfigDict(extra="forbid")
 
@@ -63,12 +63,12 @@ def save_voter(path: str | os.PathLike[str], settings: Mapping[str, Any]) -> Non
         for name, value in settings.items()
         if name != "on_event" and value is not None
     }
-    save_json(path, "voter", FORMAT_VERSION, _Saved(**values))
+    save_json(path, "voter", FORMAT_VERSION, _SavedVoter(**values))
 
 
 def load_arguments(path: str | os.PathLike[str], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Return the Voter's arguments. A part that is in `changes` is not built from the file."""
-    saved = load_json(path, "voter", FORMAT_VERSION, _Saved)
+    saved = load_json(path, "voter", FORMAT_VERSION, _SavedVoter)
     arguments = {name: value for name, value in saved if not name.startswith("format")}
     file = f"The voter file {os.fspath(path)!r}"
     for name, (_, build) in _PARTS.items():

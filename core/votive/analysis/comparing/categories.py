@@ -22,14 +22,14 @@ NO_LABEL = "(none)"
 _LEAST_REPEATS = 3
 
 
-class Labelled(NamedTuple):
+class QuestionLabels(NamedTuple):
     """Holds one question's gold categories and those given. A single label is a list of one."""
 
     gold: list[str]
     given: list[str]
 
 
-def labels_of(graded: GradedRecording, picks: Sequence[int]) -> list[Labelled]:
+def labels_of(graded: GradedRecording, picks: Sequence[int]) -> list[QuestionLabels]:
     """Name the categories of each labelled question. Return none if this is no classifier."""
     examples = [graded.recording.examples[graded.ids[index]] for index in graded.labelled]
     answers = list(map(answer_type, examples))
@@ -54,11 +54,11 @@ def labels_of(graded: GradedRecording, picks: Sequence[int]) -> list[Labelled]:
         given = [] if pick == UNREADABLE else _labels(answer, question.candidates[pick], names)
         # Of several gold answers, the one that was given counts. A judge may accept other words.
         gold = given if given in own else own[0]
-        found.append(Labelled(gold, gold if pick in (question.correct or ()) else given))
+        found.append(QuestionLabels(gold, gold if pick in (question.correct or ()) else given))
     return found
 
 
-def categories_table(labelled: Sequence[Labelled], setup: str) -> Table:
+def categories_table(labelled: Sequence[QuestionLabels], setup: str) -> Table:
     gold = Counter(label for each in labelled for label in each.gold)
     given = Counter(label for each in labelled for label in each.given)
     right = Counter(label for each in labelled for label in each.gold if label in each.given)
@@ -91,7 +91,7 @@ def categories_table(labelled: Sequence[Labelled], setup: str) -> Table:
     return Table("categories", "Precision and recall", columns, rows, note)
 
 
-def confusion_table(labelled: Sequence[Labelled]) -> Table:
+def confusion_table(labelled: Sequence[QuestionLabels]) -> Table:
     """Count each pair of a gold and a given category. The commonest errors come first."""
     counts = Counter(pair for each in labelled for pair in _pairs(each))
     pairs = sorted(counts, key=lambda pair: (pair[0] == pair[1], -counts[pair], pair))
@@ -107,7 +107,7 @@ def confusion_table(labelled: Sequence[Labelled]) -> Table:
     return Table("confusion", "Confusion", columns, rows, note)
 
 
-def _pairs(each: Labelled) -> Iterator[tuple[str, str]]:
+def _pairs(each: QuestionLabels) -> Iterator[tuple[str, str]]:
     yield from ((label, label) for label in each.gold if label in each.given)
     missed = [label for label in each.gold if label not in each.given]
     extra = [label for label in each.given if label not in each.gold]

@@ -12,10 +12,17 @@ from statistics import NormalDist, fmean
 from typing import Any, NamedTuple
 
 from votive.analysis import intervals
-from votive.analysis.contenders import prompt_name
 from votive.analysis.graded import Fold, GradedRecording, Places, at
 from votive.analysis.intervals import Estimate, coverage, difference
-from votive.analysis.runs import StrategyRun
+from votive.analysis.runs import StrategyRun, prompt_name
+
+NO_GAIN = 0.005
+LARGE_GAIN = 0.05
+
+_SIGNIFICANCE = 0.05
+_WORTHWHILE = 0.8
+# In the correction for multiple tests, all the subsets and cascades count as this many rows.
+_SCREENED_AS_ROWS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,15 +100,6 @@ def measurer(
         )
 
     return measure
-
-
-NO_GAIN = 0.005
-LARGE_GAIN = 0.05
-
-_SIGNIFICANCE = 0.05
-_WORTHWHILE = 0.8
-# In the correction for multiple tests, all the subsets and cascades count as this many rows.
-_SCREENED_AS_ROWS = 3
 
 
 class Contest(NamedTuple):

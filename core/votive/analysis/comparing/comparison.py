@@ -19,16 +19,19 @@ from votive.analysis.comparing.recommendation import (
     recommended_voter,
 )
 from votive.analysis.comparing.search import LEAST_LABELS, searches_of
-from votive.analysis.contenders import (
+from votive.analysis.graded import GradedRecording, Places, checked_columns, folds_of
+from votive.analysis.papers.diversity import best_of_n
+from votive.analysis.runs import (
     Contender,
+    StrategyRun,
     ThresholdN,
     distinct,
     given_contenders,
+    one_sample,
+    run_contender,
+    simulated,
     usual_contenders,
 )
-from votive.analysis.graded import GradedRecording, Places, checked_columns, folds_of
-from votive.analysis.papers.diversity import best_of_n
-from votive.analysis.runs import StrategyRun, one_sample, run_contender, simulated
 from votive.analysis.tables import Table
 from votive.answers.base import AnswerType
 from votive.backends.prices import Price

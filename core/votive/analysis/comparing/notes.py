@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from votive.analysis.contenders import prompt_name
 from votive.analysis.graded import GradedRecording
+from votive.analysis.runs import prompt_name
 from votive.answers.choice import Choice
 from votive.engine import warnings
 from votive.sample import Caveat

@@ -19,10 +19,9 @@ from votive.analysis.comparing.choosing import (
     Selection,
     cheapest,
 )
-from votive.analysis.contenders import Contender, prompt_name
 from votive.analysis.graded import GradedRecording
 from votive.analysis.intervals import Estimate, share
-from votive.analysis.runs import StrategyRun
+from votive.analysis.runs import Contender, StrategyRun, prompt_name
 from votive.analysis.tables import dollars
 from votive.errors import ConfigError
 from votive.storage.descriptions import answer_code, describe_answer
@@ -37,6 +36,7 @@ _SAME_ANSWER = 0.98
 _USEFUL_AUROC = 0.7
 _FEW_QUESTIONS = 30
 _ENOUGH_QUESTIONS = 100
+_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 
 
 @dataclass(frozen=True)
@@ -257,9 +257,6 @@ def name_of(graded: GradedRecording, metrics: Metrics) -> str:
     if len({key.reasoning for key in graded.main_keys}) > 1:
         name += f" with the {prompt_name(run.reasoning)} prompt"
     return name
-
-
-_STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 
 
 def recommended_voter(evaluated: Voter, recording: Recording, setup: Contender) -> Voter:

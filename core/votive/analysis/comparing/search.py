@@ -16,9 +16,8 @@ from itertools import chain
 from statistics import fmean
 from typing import Any
 
-from votive.analysis.contenders import Contender, prompt_name
 from votive.analysis.graded import Fold, GradedRecording, Places, at
-from votive.analysis.runs import StrategyRun, outcome, simulated, votes_of
+from votive.analysis.runs import Contender, StrategyRun, outcome, prompt_name, simulated, votes_of
 from votive.confidence.weights import routing_weights, vote_weights
 from votive.storage.contents import SampleKey
 from votive.storage.grading import UNREADABLE
@@ -30,6 +29,8 @@ from votive.strategies.majority import MajorityVote
 from votive.strategies.routed import RoutedVote
 from votive.strategies.stopping import Lead
 from votive.strategies.weighted import WeightedVote
+
+Subset = tuple[str, ...]
 
 LEAST_LABELS = 25
 
@@ -219,9 +220,6 @@ class Search:
 def _with_stop(strategy: Any, stop: Lead) -> Strategy:
     changed: Strategy = dataclasses.replace(strategy, stop=stop)
     return changed
-
-
-Subset = tuple[str, ...]
 
 
 class Subsets:

@@ -20,6 +20,8 @@ from votive.tables.table import cell_text
 _LIST = re.compile(r"\[\s*((['\"\d{-]|np\.|array\(|True|False).*)?\]", re.DOTALL)
 _OBJECT = re.compile(r"\{\s*['\"].*\}", re.DOTALL)
 _ATOMS = (tokenize.STRING, tokenize.NUMBER, tokenize.NAME)
+# How a PNG, a JPEG, a GIF and a WebP file begin in base64.
+_BASE64 = re.compile(r"\s*(?:iVBORw0KGg|/9j/|R0lGOD|UklGR)[A-Za-z0-9+/\s]{12,}+[=\s]*+")
 
 
 def text_of(value: object) -> str:
@@ -84,10 +86,6 @@ def _evaluate(node: ast.expr) -> Any:
         case ast.Constant(value=value) if value is ...:
             raise ValueError("numpy left out the middle of this list")
     return ast.literal_eval(node)
-
-
-# How a PNG, a JPEG, a GIF and a WebP file begin in base64.
-_BASE64 = re.compile(r"\s*(?:iVBORw0KGg|/9j/|R0lGOD|UklGR)[A-Za-z0-9+/\s]{12,}+[=\s]*+")
 
 
 def is_base64(cell: object) -> bool:

@@ -25,6 +25,14 @@ GoldIs = Literal["text", "letter", "from-0", "from-1"]
 _LETTER = re.compile(r"\(?([A-Za-z])[).]?")
 _TRUTH = {"true": "yes", "false": "no"}
 _ENOUGH_TEXTS = 4
+_GROUP_SPACE = re.compile(r"(?<=\d)[ \u00a0\u202f'’](?=\d{3}\b)")
+_DECIMAL_COMMA = re.compile(r"[-+]?(?:\d+,(?:\d{1,2}|\d{4,})|0,\d+|\d{4,},\d+|\d+(?:\.\d{3})+,\d+)")
+_EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_AMOUNT = r"[$€£¥]? ?([\d.,]*\d) ?[$€£¥%]?"
+# Accountants write a negative amount in brackets, and some systems put its sign last.
+_NEGATIVE = re.compile(rf"[$€£¥]? ?\( ?{_AMOUNT} ?\)|{_AMOUNT} ?[-−]|[−–] ?{_AMOUNT}")
+_AFTER_HASHES = re.compile(r"####\s*(\S[^\n#]*)\Z")
+_WITHHELD = ("?", "hidden")
 
 
 class Options(NamedTuple):
@@ -184,16 +192,6 @@ def _as_number(text: str) -> object:
         return float(text)
     except ValueError:
         return text
-
-
-_GROUP_SPACE = re.compile(r"(?<=\d)[ \u00a0\u202f'’](?=\d{3}\b)")
-_DECIMAL_COMMA = re.compile(r"[-+]?(?:\d+,(?:\d{1,2}|\d{4,})|0,\d+|\d{4,},\d+|\d+(?:\.\d{3})+,\d+)")
-_EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_AMOUNT = r"[$€£¥]? ?([\d.,]*\d) ?[$€£¥%]?"
-# Accountants write a negative amount in brackets, and some systems put its sign last.
-_NEGATIVE = re.compile(rf"[$€£¥]? ?\( ?{_AMOUNT} ?\)|{_AMOUNT} ?[-−]|[−–] ?{_AMOUNT}")
-_AFTER_HASHES = re.compile(r"####\s*(\S[^\n#]*)\Z")
-_WITHHELD = ("?", "hidden")
 
 
 def raw_gold(fields: Mapping[str, Any]) -> Any:

@@ -41,7 +41,7 @@ from votive.result import as_text
 from votive.storage.contents import Example, FilePath, as_path
 from votive.storage.descriptions import SimpleType, named_answer
 from votive.storage.grading import gold_answers
-from votive.storage.journal import read_sound_part
+from votive.storage.journal import read_if_any
 from votive.tables.files import naming_rows
 from votive.tables.table import BadRowError
 
@@ -117,9 +117,7 @@ def read_examples(
 
 def was_asked_as_text(record: FilePath | None) -> bool:
     """Tell if a recording exists, and holds samples of a question with the default answer type."""
-    if record is None or not as_path(record).exists():
-        return False
-    found = read_sound_part(record)[0]
+    found = read_if_any(record)
     return found is not None and any(
         found.runs.get(id) and repr(example.question.answer) == repr(votive.Text())
         for id, example in found.examples.items()

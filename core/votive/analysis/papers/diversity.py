@@ -24,6 +24,14 @@ from votive.storage.contents import SampleKey
 from votive.storage.grading import UNREADABLE
 from votive.support.checks import require_extra
 
+_FEATURES = ("pivot words", "length", "lexical diversity", "all three")
+_WORD = re.compile(r"\w+")
+# Phrases that show a reply reconsidering its reasoning.
+_PIVOT = re.compile(
+    r"\b(?:alternatively|however|wait|actually|instead|hmm|on the other hand|on second thought"
+    r"|double.check|let(?: me| us|['’]s) (?:check|verify|re-?check|reconsider|think|try))\b"
+)
+
 
 @dataclass(frozen=True)
 class Dependency:
@@ -120,15 +128,6 @@ def _hashable(answer: object) -> Hashable:
     except TypeError:
         return repr(answer)
     return None if answer != answer else answer  # NaN, a data frame's missing value
-
-
-_FEATURES = ("pivot words", "length", "lexical diversity", "all three")
-_WORD = re.compile(r"\w+")
-# Phrases that show a reply reconsidering its reasoning.
-_PIVOT = re.compile(
-    r"\b(?:alternatively|however|wait|actually|instead|hmm|on the other hand|on second thought"
-    r"|double.check|let(?: me| us|['’]s) (?:check|verify|re-?check|reconsider|think|try))\b"
-)
 
 
 def best_of_n(graded: GradedRecording, key: SampleKey) -> list[StrategyRun]:

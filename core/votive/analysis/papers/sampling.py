@@ -11,10 +11,9 @@ from statistics import fmean
 from typing import Any
 
 from votive.analysis import intervals
-from votive.analysis.contenders import Contender, ThresholdN, prompt_name
 from votive.analysis.graded import GradedRecording
 from votive.analysis.papers import diversity
-from votive.analysis.runs import leader, simulated, votes_of
+from votive.analysis.runs import Contender, ThresholdN, leader, prompt_name, simulated, votes_of
 from votive.result import as_text
 from votive.storage.contents import SampleKey
 from votive.storage.grading import UNREADABLE, answer_type

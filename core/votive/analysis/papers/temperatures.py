@@ -7,9 +7,8 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from votive.analysis import intervals
-from votive.analysis.contenders import Contender, ThresholdN, prompt_name
 from votive.analysis.graded import GradedRecording, groups_of
-from votive.analysis.runs import one_sample, simulated
+from votive.analysis.runs import Contender, ThresholdN, one_sample, prompt_name, simulated
 from votive.analysis.tables import Column, Table
 from votive.storage.contents import SampleKey
 from votive.strategies.adaptive import AdaptiveTemperature
