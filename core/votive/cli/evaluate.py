@@ -144,7 +144,8 @@ def eval_command(
     named = flags.answer or flags.choice or flags.choices or flags.schema or flags.voter
     examples = dataset.read(questions, voter.answer if named else None, record)[: job.limit]
     labelled, experiment = any(example.gold for example in examples), compared.experiment
-    settings = compared.settings(len(voter.models), labelled, shown) | {"record": record}
+    settings = compared.settings(len(voter.models), labelled, shown)
+    settings["record"] = record
     if job.dry_run:
         plan = analysis.plan(voter, examples, **settings, by=shown.by or ())
         print(json.dumps(dataclasses.asdict(plan), indent=2) if as_json else plan)

@@ -84,7 +84,8 @@ def add_command(app: Typer, name: str, command: Callable[..., None]) -> None:
     groups: dict[str, Any] = {
         key: kind for key, kind in hints.items() if dataclasses.is_dataclass(kind)
     }
-    parameters, panels = [], {}
+    parameters = []
+    panels: dict[str, str] = {}
     for key, parameter in inspect.signature(command).parameters.items():
         if key not in groups:
             parameters.append(parameter.replace(annotation=hints[key], kind=_KEYWORD))

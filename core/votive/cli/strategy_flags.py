@@ -78,7 +78,7 @@ class StrategySettings:
             kind = votive.WeightedVote if name == "weighted" else votive.RoutedVote
             return self.applied_to(kind.load(self.weights))
         if name is None or name == "adaptive":
-            stop = {} if name else {"stop": votive.Lead(4)}
+            stop: dict[str, Any] = {} if name else {"stop": votive.Lead(4)}
             return votive.AdaptiveTemperature(**stop | self._settings("start"))
         if name == "entropy":
             return votive.EntropySelection(**self._settings(), probabilities=self.probabilities)
