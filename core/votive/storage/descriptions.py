@@ -79,7 +79,7 @@ def describe_answer(answer: AnswerType[Any], *, with_judge: bool = False) -> Spe
 
 
 def build_answer(spec: Spec) -> AnswerType[Any]:
-    kind = None if spec.get("own") else built_in_type(spec["type"])
+    kind: Any = None if spec.get("own") else built_in_type(spec["type"])
     if kind is None and not spec.get("own"):
         raise ConfigError(f"The answer type {spec['type']!r:.60} is unknown.")
     answer: AnswerType[Any] | None = kind and kind.from_recording(spec)

@@ -80,13 +80,14 @@ class GradedQuestion:
 
 def answer_type(example: Example) -> AnswerType[Any]:
     """Return the example's answer type, or raise if the recording could not store it."""
-    if example.question.answer is None:
+    answer: AnswerType[Any] | None = example.question.answer
+    if answer is None:
         raise ConfigError(
             f"The answer type of the question {example.question.id!r} is code that a recording "
             "cannot hold. Give it again: answer=... in Python, or --schema MODULE:CLASS on the "
             "command line."
         )
-    return example.question.answer
+    return answer
 
 
 def gold_answers(example: Example) -> list[Parsed]:
