@@ -1,21 +1,22 @@
 """Turn results into plain data, and compare today's with the release's."""
 
 import json
-import re
 from pathlib import Path
 
 import pytest
 
 DATA = Path(__file__).parent / "data"
+LATEST = "0.2.0"
 
 
-def stored(name):
-    return json.loads((DATA / name).read_text("utf-8"))
+def stored(name, version=LATEST):
+    return json.loads((DATA / version / name).read_text("utf-8"))
 
 
 def plain(result):
     """Give every field of a Result but the messages of its warnings, which may be reworded."""
     fields = json.loads(result.model_dump_json())
+    del fields["format_version"]
     return fields | {"warnings": [warning.code for warning in result.warnings]}
 
 
@@ -39,8 +40,5 @@ def assert_holds(today, released, where="result"):
             assert_holds(today[index], value, f"{where}[{index}]")
     elif isinstance(released, float):
         assert today == pytest.approx(released, rel=1e-6, abs=1e-9), where
-    elif released == "Let me see.":
-        # A corrected result: the release dropped the answer from the prose that it showed.
-        assert re.fullmatch(r"Let me see\.\n\n\d+", today), where
     else:
         assert today == released, f"{where}: {today!r}, not {released!r}"

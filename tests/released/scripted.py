@@ -1,4 +1,4 @@
-"""A user's own classes and functions. The stored pickles name them, so they keep their names."""
+"""A user's own classes and functions."""
 
 import enum
 import json
@@ -44,24 +44,6 @@ def same_river(question, first, second):
     return ("Seine" in first) == ("Seine" in second)
 
 
-def sort_rivers(prompt):
-    """Reply to a judge's prompt, grouping the answers that name the Seine."""
-    groups = {}
-    for label, text in re.findall(r'(?m)^(\w\d\d): (".*)$', prompt):
-        groups.setdefault("Seine" in text or text, []).append(label)
-    return json.dumps(list(groups.values()))
-
-
-def river_judge(messages, temperature):
-    return sort_rivers(messages[-1]["content"])
-
-
-def failing(messages, temperature):
-    if "second" in messages[-1]["content"]:
-        raise votive.BackendError("The model is busy.", status=503)
-    return "Answer: 4"
-
-
 class Counting(votive.Backend):
     """A backend whose replies depend on the question and on the sample's position alone."""
 
@@ -77,6 +59,17 @@ class Counting(votive.Backend):
             samples.append(votive.Sample(text=text, temperature=draw.temperature))
         usage = votive.Usage(requests=1, input_tokens=10, output_tokens=3 * draw.n)
         return votive.Batch(samples, usage)
+
+
+class Wordy(Counting):
+    """Its replies are longer where it is wrong, so that a calibration learns from their length."""
+
+    def draw(self, opened, draw):
+        batch = super().draw(opened, draw)
+        number = int(re.search(r"\d+", opened.messages[-1].content)[0])
+        tokens = 300 + 7 * (number % 3) + 600 * (number % 5 == 0)
+        samples = [sample.model_copy(update={"output_tokens": tokens}) for sample in batch.samples]
+        return votive.Batch(samples, batch.usage)
 
 
 class Reversed(votive.AnswerType):

@@ -12,8 +12,12 @@ from votive.cli.app import app
 
 MODULES = [
     "votive",
+    "votive.adapters",
     "votive.analysis",
+    "votive.events",
     "langchain_votive",
+    "llama_index.evaluation.votive",
+    "llama_index.llms.votive",
     "llama_index.query_engine.votive",
     "llama_index.response_synthesizers.votive",
     "llama_index.tools.votive",

@@ -3,47 +3,63 @@ import shutil
 
 import pytest
 
-from tests.released import recordings
-from tests.released.outcomes import DATA, assert_holds, plain, stored
-from tests.released.pickles import QUESTION
-from tests.released.scripted import Counting
-from tests.support.openai_server import OpenAIServer
-from votive import Calibration, MajorityVote, Number, Result, Voter, WeightedVote
-
-ASKED = stored("program.json")["ask"]
+from tests.released import files, recordings, sheets
+from tests.released.outcomes import DATA, assert_holds, stored
+from tests.support import judges
 
 
-def test_a_result_opens_whole():
-    result = Result.model_validate_json((DATA / "result.json").read_bytes())
-    assert_holds(json.loads(result.model_dump_json()), stored("result.json"))
+def cases(names):
+    return [(version, name) for version in names for name in names[version]]
 
 
-def test_a_calibration_gives_the_same_confidence():
-    calibration = Calibration.load(DATA / "calibration.json")
-    voter = Voter(Counting(), answer=Number(), strategy=MajorityVote(7), calibration=calibration)
-    assert_holds(plain(voter.ask(QUESTION)), ASKED["calibrated"])
+def judge(prompt):
+    return judges.verdict(prompt, lambda text: "Seine" in text or text)
 
 
-def test_weights_give_the_same_vote():
-    models = [Counting("poor", 2), Counting("good", 9)]
-    voter = Voter(models, answer=Number(), strategy=WeightedVote.load(DATA / "weights.json"))
-    assert_holds(plain(voter.ask(QUESTION)), ASKED["weighted"])
+@pytest.mark.parametrize(("version", "name"), cases(files.NAMES))
+def test_a_saved_file_opens_whole(version, name, tmp_path):
+    released = stored(name, version)
+    del released["format_version"]
+    assert_holds(files.saved_again(name, DATA / version / name, tmp_path / name), released)
 
 
-@pytest.mark.parametrize("name", recordings.NAMES)
-def test_a_recording_resumes_without_paying(name, tmp_path):
-    path = shutil.copy(DATA / f"recording-{name}.jsonl", tmp_path)
-    with OpenAIServer(recordings.reply(name)) as server:
-        outcome = recordings.run(name, server.url, path)
-    assert server.requests == []
-    assert_holds(outcome, stored("recordings.json")[name])
+@pytest.mark.parametrize(("version", "name"), cases(files.NAMES))
+def test_a_saved_file_does_what_it_did(version, name):
+    assert_holds(files.use(name, DATA / version / name), stored("outcomes.json", version)[name])
 
 
-def test_an_unfinished_recording_pays_only_for_what_it_lacks(tmp_path):
-    *kept, last = (DATA / "recording-openai.jsonl").read_bytes().splitlines(keepends=True)
-    path = tmp_path / "run.jsonl"
+@pytest.mark.parametrize(("version", "name"), cases(recordings.NAMES))
+def test_a_recording_resumes_without_drawing_a_sample(version, name, tmp_path):
+    original = DATA / version / recordings.file_name(name)
+    path = tmp_path / original.name
+    shutil.copy(original, path)
+    votes, drawn = recordings.run(name, path, judge)
+    assert drawn == 0
+    assert recordings.samples_in(path) == recordings.samples_in(original) > 0
+    released = stored("outcomes.json", version)[original.name]
+    if name in ("default-claims", "reader"):
+        # These votes rest on a judge, which is asked again whenever its prompt has changed.
+        released = [{} for _ in released]
+    elif name in recordings.DEFAULTS:
+        released = [{"answer": vote["answer"]} for vote in released]
+    assert_holds(votes, released)
+
+
+@pytest.mark.parametrize("version", recordings.NAMES)
+def test_an_unfinished_recording_pays_only_for_what_it_lacks(version, tmp_path):
+    name = recordings.file_name("openai")
+    *kept, last = (DATA / version / name).read_bytes().splitlines(keepends=True)
+    path = tmp_path / name
     path.write_bytes(b"".join(kept))
-    with OpenAIServer(recordings.reply("openai")) as server:
-        outcome = recordings.run("openai", server.url, path)
-    assert sum(body.get("n", 1) for body in server.requests) == len(json.loads(last)["samples"])
-    assert_holds(outcome[:-1], stored("recordings.json")["openai"][:-1])
+    votes, drawn = recordings.run("openai", path, judge)
+    assert drawn == len(json.loads(last)["samples"])
+    assert_holds(votes, stored("outcomes.json", version)[name])
+
+
+@pytest.mark.parametrize(("version", "kind"), cases(sheets.KINDS))
+def test_a_review_sheet_calibrates_and_corrects_the_labels(version, kind, tmp_path):
+    name = sheets.folder_name(kind)
+    outcome = sheets.use(shutil.copytree(DATA / version / name, tmp_path / name), kind)
+    assert outcome["requests"] == 0
+    assert outcome["labels"] == ["Billing" if n % 5 or n == 30 else "Login" for n in range(1, 31)]
+    assert_holds(outcome, stored("outcomes.json", version)[name])

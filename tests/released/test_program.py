@@ -6,13 +6,7 @@ from tests.released.outcomes import assert_holds, stored
 
 @pytest.mark.parametrize("step", program.STEPS, ids=lambda step: step.__name__)
 def test_a_program_written_against_the_release_gives_the_same_results(step):
-    today, released = step(), stored("program.json")[step.__name__]
-    if step is program.ask:
-        # A fit on few labels now starts from the default curve. test_files.py checks the old one.
-        fitted = today["calibrated"]["confidence"]
-        assert fitted == pytest.approx(released["calibrated"]["confidence"], abs=0.1)
-        today["calibrated"]["confidence"] = released["calibrated"]["confidence"]
-    assert_holds(today, released)
+    assert_holds(step(), stored("program.json")[step.__name__])
 
 
 @pytest.mark.parametrize("today", [{"a": [1, 0.6]}, {"a": [2, 0.5]}, {"a": [1]}, {"b": [1, 0.5]}])
