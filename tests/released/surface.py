@@ -81,6 +81,9 @@ def names(reference=None):
     for name, value in public():
         found[name] = describe(value)
         if inspect.isclass(value):
+            if reference and ".analysis." in name and f"`{value.__name__}(" not in reference:
+                # Only votive builds this value, so its fields are promised but not their defaults.
+                found[name]["arguments"] = {field: {} for field in found[name]["arguments"]}
             for member, facts in members(value).items():
                 if reference is None or re.search(rf"`{value.__name__}\.{member}\b", reference):
                     found[f"{name}.{member}"] = facts

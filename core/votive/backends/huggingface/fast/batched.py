@@ -108,7 +108,7 @@ class BatchedRows:
         self._rows: list[Segment] = []
 
     def step(self, parents: Sequence[Any], tokens: Tensor) -> Tensor:
-        """Build row i from `parents[i]`, a row's index or a Prompt, plus `tokens[i]`."""
+        """Build row i from `parents[i]`, a row's index or a CachedPrompt, plus `tokens[i]`."""
         self._select(parents)
         self._slabs.place([(r, r, r.filled + 1) for r in self._rows if r.filled == r.slab.capacity])
         self._slabs.compact()
