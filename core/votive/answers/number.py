@@ -52,8 +52,6 @@ class Number(AnswerType[int | float]):
     """
 
     wanted = "the number alone"
-    locale: str | None = None
-    tolerance: float = 0
 
     def __init__(
         self,

@@ -38,8 +38,6 @@ class Structured(ObjectAnswerType[M]):
     The winner is always an object that some sample gave.
     """
 
-    compare: Mapping[str, Mode] | None = None
-
     @overload
     def __init__(
         self: Structured[P],

@@ -79,8 +79,8 @@ def unshared_details(text: str, others: Iterable[str]) -> list[str]:
     if not (doubtful := [detail for detail in _details(text) if known.isdisjoint(detail.keys)]):
         return []
     known.update(*map(_mentioned, distinct))
-    lines = text.split("\n")
-    known.update(*(tokens(line) for line in lines if "=" in line and re.search(_CALCULATION, line)))
+    worked = [line for line in text.split("\n") if "=" in line and re.search(_CALCULATION, line)]
+    known.update(mentioned("\n".join(worked)))
     return [detail.text for detail in doubtful if known.isdisjoint(detail.keys)]
 
 

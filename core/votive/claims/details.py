@@ -14,16 +14,19 @@ from votive.answers.semantic.wording import stems
 from votive.claims.passages import unaccented
 from votive.parsing.citations import without_citations
 from votive.parsing.details import (
-    NUMBER,
     Detail,
+    Figure,
+    Quantity,
     QuantitySet,
+    as_fact,
     details,
+    figures,
+    measure,
     mentioned,
     quantities,
-    tokens,
 )
-from votive.parsing.markup import normal_forms
-from votive.parsing.numerals import numerals
+from votive.parsing.markup import ascii_digits, normal_forms
+from votive.parsing.text_keys import tokens
 
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
 _MONTH = re.compile(
@@ -31,8 +34,6 @@ _MONTH = re.compile(
     r"|oct(?:ober)?|(?:nov|dec)(?:ember)?"
 )
 _NUMERIC_DATE = re.compile(r"\b\d{4}-(\d\d)-\d\d\b|\b(\d\d?)[/.](\d\d?)[/.]\d{2,4}\b")
-_UNIT = r"(?: ?%| ?° ?[CF]| ?[ap]\.m\.|[ -]?[A-Za-z]+(?:(?<=illion) [a-z]+)?)?"
-_FIGURE = re.compile(rf"(?P<written>[$€£]?(?P<digits>{NUMBER}(?::\d\d)?)%?){_UNIT}")
 _ROUNDED = re.compile(r"(?i)\b(?:about|around|approximately|roughly|nearly|almost) \Z")
 _ONE_UNIT = re.compile(r"(?i)\b(?:an?|per|each|every) (?=(?:hour|day|week|month|year|decade)\b)")
 # The names of a table's columns are the reply's own words.
@@ -45,10 +46,6 @@ _DAY = re.compile(
 )
 # A century, and the count of a list that follows, are worked out and not quoted.
 _DERIVED = re.compile(r"(?i)\d\d?(?:st|nd|rd|th)[ -]centur|\d (?:[a-z]+ ){0,2}[a-z]+s:")
-_HAN_DIGITS = "〇一二三四五六七八九"
-_HAN_POWERS = {"十": 10, "百": 100, "千": 1000}
-_HAN = re.compile(f"[{_HAN_DIGITS}零两十百千万]{{1,20}}")
-_HAN_FIGURE = re.compile(rf"({_HAN.pattern})(?:个?(?:工作日|小时|月)|[天日年周元円岁])")
 
 
 class Details:
@@ -65,7 +62,7 @@ class Details:
     def _keys(self) -> set[str]:
         dates = [date[0] for date in _NUMERIC_DATE.finditer(self._text)]
         parts = (tokens(date.replace(".", "/")) for date in dates)
-        return mentioned(self._text).union(*parts, map(_han_value, _HAN.findall(self._text)))
+        return mentioned(self._text).union(*parts)
 
     @cached_property
     def _months(self) -> set[str]:
@@ -75,7 +72,7 @@ class Details:
         return {*named, *(month for at, month in enumerate(_MONTHS.split(), 1) if at in numbers)}
 
     @cached_property
-    def _words(self) -> list[str]:
+    def _words(self) -> tuple[str, ...]:
         return tokens(self._text)
 
     @cached_property
@@ -96,20 +93,15 @@ class Details:
                 days.setdefault(word[:3], set()).update(near, listed[0].split() if listed else ())
         return days
 
-    @cached_property
-    def _without_unit(self) -> set[str]:
-        """The numbers that stand somewhere with no known unit, as 5 does in "5 to 7 days"."""
-        figures = {m[0]: m["digits"] for m in _FIGURE.finditer(self._text)}
-        return {digits for phrase, digits in figures.items() if not _has_unit(phrase)}
-
-    def has_number(self, phrase: str, digits: str) -> bool:
+    def has_number(self, figure: Figure, quantity: Quantity) -> bool:
         """Look for a number with its unit, in any notation: "2 weeks" is "fourteen days"."""
-        if any(stated in self._quantities for stated in quantities(phrase)[:1]):
+        if quantity in self._quantities:
             return True
         # The same digits will do, unless a unit is known to differ. "1.000,5" is "1,000.5".
-        if digits.isdigit() and _has_unit(phrase):
-            return digits in self._without_unit
-        return self._keys.issuperset(tokens(digits))
+        if quantity.dimension not in (None, "year") and not re.search(r"\d\D\d", figure.text):
+            return False
+        digits = [token for token in tokens(figure.text) if token[-1].isdecimal()]
+        return self._keys.issuperset(digits or figure.keys)
 
     def has_name(self, name: Detail) -> bool:
         if not self._keys.isdisjoint(name.keys):
@@ -137,8 +129,8 @@ def missing_numbers(claim: str, texts: Sequence[Details]) -> list[str]:
     """Return the numbers of `claim` that none of `texts` holds, as they were written."""
     missing = [
         written
-        for written, phrase, digits in _numbers(_normal(claim))
-        if not any(text.has_number(phrase, digits) for text in texts)
+        for written, figure, quantity in _quoted_numbers(_normal(claim))
+        if not any(text.has_number(figure, quantity) for text in texts)
     ]
     for date in _DAY.finditer(claim):
         day, month = str(int(date["day"] or date["second"])), date["month"] or date["first"]
@@ -154,40 +146,15 @@ def missing_names(claim: str, texts: Sequence[Details]) -> list[str]:
     return [name.text for name in names if not any(text.has_name(name) for text in texts)]
 
 
-def _numbers(claim: str) -> Iterator[tuple[str, str, str]]:
-    """Yield each number as written, with the word after it, and its digits alone."""
-    for found in _FIGURE.finditer(claim):
-        rounded = _ROUNDED.search(claim[max(0, found.start() - 15) : found.start()])
-        if not rounded and not _DERIVED.match(claim, found.start()):
-            yield found["written"], found[0], found["digits"]
-    for found in _HAN_FIGURE.finditer(claim):
-        if (value := _han_value(found[1])) != "1":  # 一 is also "a"
-            yield found[0], value, value
-    # A number in words counts only with a unit: "two options" is the reply's own count.
-    for numeral in numerals(claim):
-        if numeral.spelled and (unit := re.match(_UNIT, claim[numeral.end : numeral.end + 30])):
-            phrase = claim[numeral.start : numeral.end] + unit[0]
-            if _has_unit(phrase):
-                yield phrase, phrase, str(numeral.value)
-
-
-def _han_value(numeral: str) -> str:
-    """Write a Chinese or Japanese numeral in digits: 三十 is 30, and 二〇二四 is 2024."""
-    total = group = digits = 0
-    for sign in numeral.replace("零", "〇").replace("两", "二"):
-        if sign == "万":
-            total, group, digits = ((total + group + digits) or 1) * 10_000, 0, 0
-        elif sign in _HAN_POWERS:
-            group, digits = group + (digits or 1) * _HAN_POWERS[sign], 0
-        else:
-            digits = 10 * digits + _HAN_DIGITS.index(sign)
-    return str(total + group + digits)
-
-
-def _has_unit(phrase: str) -> bool:
-    return any(quantity.dimension for quantity in quantities(phrase)[:1])
+def _quoted_numbers(claim: str) -> Iterator[tuple[str, Figure, Quantity]]:
+    """Yield the numbers that a claim should have taken from the evidence as they are."""
+    for figure in figures(claim):
+        rounded = _ROUNDED.search(claim[max(0, figure.start - 15) : figure.start])
+        written = as_fact(claim, figure)
+        if written and not rounded and not _DERIVED.match(claim, figure.start):
+            yield written, figure, measure(claim, figure)
 
 
 def _normal(text: str) -> str:
     text = unaccented(normal_forms(text).replace("**", ""))
-    return text if text.isascii() else re.sub(r"\d", lambda digit: str(int(digit[0])), text)
+    return text if text.isascii() else ascii_digits(text)

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-_WORD = r"(?i:source|doc(?:ument)?|passage|context|ref(?:erence)?|quelle|fuente|来源|文档|出典)s?"
+_SOURCES = "source document doc passage context reference ref quelle fuente 来源 文档 出典"
+_WORD = rf"(?i:{'|'.join(_SOURCES.split())})s?"
+_SIGNS = ("[", "【", *_SOURCES.split())
 _NUMBER = rf"(?:{_WORD}[ :#_]{{0,2}})?\d{{1,3}}"
 _NUMBERS = rf"{_NUMBER}(?: ?(?:[,;，、&–-]|and) ?{_NUMBER}){{0,20}}"
 CITATION = (
@@ -18,6 +20,7 @@ _IN_WORDS = (
     rf"(?i:according to|as (?:stated|noted|mentioned) in|per) (?={_WORD}|\[)\[?{_NUMBERS}\]?,? ?"
     rf"|\A(?={_WORD}){_NUMBERS} (?:says|states|notes|mentions)(?: that)? "
 )
+_MENTION = rf"{CITATION}|\b(?={_WORD}){_NUMBERS}\b(?![.,]\d)"
 # Brackets in code are an index.
 _CODE_OR_CITATION = rf"(?P<code>`[^`\n]*+`)|{_IN_WORDS}|[ \t]?(?:{CITATION})"
 _LABEL = rf"\s*(?:\[(?:{_WORD} ?)?(\d{{1,3}})\]|{_WORD} ?#?(\d{{1,3}})[ \t]*[:\n])"
@@ -25,12 +28,25 @@ _LABEL = rf"\s*(?:\[(?:{_WORD} ?)?(\d{{1,3}})\]|{_WORD} ?#?(\d{{1,3}})[ \t]*[:\n
 
 def cited_numbers(text: str) -> tuple[int, ...]:
     """Return the numbers that `text` cites, with ranges written out."""
+    return _listed(match[0] for match in re.finditer(_CODE_OR_CITATION, text) if not match["code"])
+
+
+def split_citations(text: str) -> tuple[str, tuple[int, ...]]:
+    """Return `text` without its citations, a bare "passage 2" included, and their numbers."""
+    # A substring search rules out most texts, and is far quicker than the pattern.
+    folded = text.casefold()
+    if not any(map(folded.__contains__, _SIGNS)):
+        return text, ()
+    parts = re.split(f"({_MENTION})", text)
+    return " ".join(parts[::2]), _listed(parts[1::2])
+
+
+def _listed(citations: Iterable[str]) -> tuple[int, ...]:
     numbers: list[int] = []
-    for match in re.finditer(_CODE_OR_CITATION, text):
-        if not match["code"]:
-            listed = re.split(r"†|\]\(", match[0])[0]
-            for first, last in re.findall(r"(\d+)(?: ?[–-] ?(\d+))?", listed):
-                numbers += range(int(first), max(int(first), int(last or 0)) + 1)
+    for citation in dict.fromkeys(citations):
+        listed = re.split(r"†|\]\(", citation)[0]
+        for first, last in re.findall(r"(\d+)(?: ?[–-] ?(\d+))?", listed):
+            numbers += range(int(first), max(int(first), int(last or 0)) + 1)
     return tuple(dict.fromkeys(numbers))
 
 

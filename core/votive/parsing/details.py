@@ -1,4 +1,8 @@
-"""Find the numbers, names and citations in prose, which other texts can confirm or lack."""
+"""Find the numbers, names and citations in prose, which other texts can confirm or lack.
+
+`figures` finds every number. `quantities` adds their units, to compare amounts. `details` and
+`mentioned` give keys to numbers, names and citations, to look them up in another text.
+"""
 
 from __future__ import annotations
 
@@ -6,160 +10,34 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
+from votive.parsing.citations import split_citations
 from votive.parsing.languages import UNSPACED
 from votive.parsing.markup import normal_forms
-from votive.parsing.numerals import Numeral, numerals
-from votive.parsing.text_keys import NUMBER, WORD, number_key, tokens
+from votive.parsing.numerals import RANKS, numerals
+from votive.parsing.text_keys import WORD, number_key, tokens
 
-_SOURCE_WORDS = ("source", "document", "doc", "passage", "context", "ref")
-_SOURCE = rf"(?i:{'|'.join(_SOURCE_WORDS)})s?[ :#]{{0,2}}"
-_CITED = r"\d{1,3}(?:(?:[,;-] ?| and )\d{1,3}){0,20}+"
-_CITATION = rf"(?:[\[【]\^?(?:{_SOURCE})?|\b{_SOURCE})({_CITED})(?!\d|[.,]\d)(?:[\]】]|(?<=\d)\b)"
-_ADDRESS = r"(?:https?://|www\.)[^\s<>()\[\]]++|(?<![\w.+-])[\w.+-]++@[\w-]++(?:\.[\w-]++)++"
-_NUMBERING = r"(?m)^[ \t>#*_-]*+(?:(?i:step) \d\d?\b|\(?\d\d?[.)](?=[ *]))|\(\d\)|\b[Ss]tep \d\b"
-# Headings and labels have capitals whether or not they are names.
-_TITLE = r"(?m)^[ \t>-]*+(?:#.*+|[*_ ]*+[^\n:.,]{1,40}:|\*\*[^\n*]++\*\*:?$)|\bAnswer\b"
-_GERMAN = r"\b(?:der|das|und|ist|nicht|eine[mnr]?|wird|werden|von|Sie|für|können)\b"
-_UNITS = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen"
-_SMALL = f"{_UNITS} fifteen sixteen seventeen eighteen nineteen"
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth"
-_SPELLED = (
-    {word: value for value, word in enumerate(_SMALL.split())}
-    | {word: 10 * value for value, word in enumerate(_TENS.split(), 2)}
-    | {word: value for value, word in enumerate(_ORDINALS.split(), 1)}
-    | {"once": 1, "twice": 2, "dozen": 12, "hundred": 100, "thousand": 1000}
-)
-# Checking the first three letters spares most words the long list.
-_STARTS = "".join(f"[{''.join(sorted({word[at] for word in _SPELLED}))}]" for at in range(3))
-_ONES = "|".join(_UNITS.split()[1:10])
-_IN_WORDS = rf"(?i)\b(?={_STARTS})({'|'.join(_SPELLED)})(?:(?<=ty)[ -]({_ONES}))?\b"
-_UNIT_AFTER = r" (?:percent|per cent|dollar|euro|pound|(?:business )?day|week|month|year|hour)"
-
-
-class Detail(NamedTuple):
-    kind: Literal["number", "citation", "name"]
-    text: str
-    keys: frozenset[str]
-    """Another text confirms the detail if `mentioned` gives any of these for it."""
-
-
-def details(text: str) -> list[Detail]:
-    """List a text's distinct details. The numbering of a list or of steps is not one."""
-    text = re.sub(_NUMBERING, "", normal_forms(text))
-    rest = _without_citations(re.sub(_ADDRESS, "link", text) if _may_link(text) else text)
-    found = [*_numbers(rest), *_citations(text), *_addresses(text), *_names(rest)]
-    return list({detail.keys: detail for detail in reversed(found)}.values())[::-1]
-
-
-def mentioned(text: str) -> set[str]:
-    """Return the keys of all that a text mentions, in any case, ending or spelling."""
-    text = re.sub(_NUMBERING, "", normal_forms(text))
-    rest = _without_citations(text)
-    keys = {key for token in set(tokens(rest)) for key in _stems(token)}
-    keys.update(_spelled(match) for match in re.finditer(_IN_WORDS, rest))
-    keys.update(_initials(run) for run in _capitalised(rest) if len(run) > 1)
-    keys.update(a.replace(".", "").lower() for a in re.findall(r"\b(?:[A-Z]\.){2,6}", rest))
-    return keys.union(*(detail.keys for detail in (*_citations(text), *_addresses(text))))
-
-
-def _may_cite(text: str) -> bool:
-    """Rule out most texts by a substring search, which is far quicker than the pattern."""
-    folded = text.casefold()
-    return any(sign in folded for sign in ("[", "【", *_SOURCE_WORDS))
-
-
-def _may_link(text: str) -> bool:
-    return "@" in text or "://" in text or "www." in text
-
-
-def _without_citations(text: str) -> str:
-    return re.sub(_CITATION, " ", text) if _may_cite(text) else text
-
-
-def _numbers(text: str) -> Iterator[Detail]:
-    for match in re.finditer(rf"(?=[$€£¥\d-])[$€£¥]?({NUMBER})(?::00)?%?", text):
-        yield Detail("number", match[0], frozenset({number_key(match[1])}))
-    for match in re.finditer(_IN_WORDS, text):
-        # "Two things matter" and "first" are ways of writing, but "two weeks" is a fact.
-        counted = re.match(_UNIT_AFTER, text[match.end() : match.end() + 16])
-        if (counted and match[1].lower() not in _ORDINALS) or 12 < int(_spelled(match)) < 100:
-            yield Detail("number", match[0], frozenset({_spelled(match)}))
-
-
-def _spelled(match: re.Match[str]) -> str:
-    return str(sum(_SPELLED.get(word.casefold(), 0) for word in match.groups() if word))
-
-
-def _citations(text: str) -> Iterator[Detail]:
-    for match in re.finditer(_CITATION, text) if _may_cite(text) else ():
-        for first, last in re.findall(r"(\d+)(?:- ?(\d+))?", match[1]):
-            for number in range(int(first), min(int(last or first), int(first) + 20) + 1):
-                yield Detail("citation", f"[{number}]", frozenset({f"[{number}]"}))
-
-
-def _addresses(text: str) -> Iterator[Detail]:
-    for match in re.finditer(_ADDRESS, text) if _may_link(text) else ():
-        address = match[0].rstrip(".,;:!?*_\"'/")
-        key = re.sub(r"\A(?:https?://)?(?:www\.)?", "", address.lower())
-        yield Detail("citation", address, frozenset({key}))
-
-
-def _names(text: str) -> Iterator[Detail]:
-    # German gives every noun a capital, so one capitalised word is no sign of a name.
-    least = 2 if len(set(re.findall(_GERMAN, text))) > 1 else 1
-    for run in _capitalised(re.sub(_TITLE, "\n", text), openers=False):
-        whole = {_initials(run)} if len(run) > 1 else set()
-        for word in run:
-            if len(word) > 1 and (len(run) >= least or not word.istitle()):
-                yield Detail("name", word, frozenset(_stems(word.casefold()) | whole))
-
-
-def _capitalised(text: str, *, openers: bool = True) -> Iterator[list[str]]:
-    """Yield each run of capitalised words, with or without a sentence's first word."""
-    run: list[str] = []
-    end = 0
-    for match in re.finditer(WORD, text):
-        word = match[0]
-        capital = word[0].isupper()
-        gap = text[end : match.start()] if capital else ""
-        if capital and not openers and word.istitle():
-            opens = not end or re.search(r"[.!?:\n|\"(—]| - ", gap)
-            capital = not opens or re.search(rf"[{UNSPACED}] ?\Z", gap[-2:]) is not None
-        if run and (gap != " " or not capital):
-            yield run
-            run = []
-        if capital and word != "The":
-            run.append(word)
-        end = match.end()
-    if run:
-        yield run
-
-
-def _initials(run: list[str]) -> str:
-    return "".join(word[0] for word in run).casefold()
-
-
-def _stems(word: str) -> set[str]:
-    """Drop up to two letters of an ending, so that "Europe" meets "European"."""
-    if word[-1].isdecimal():
-        return {word}
-    return {
-        word,
-        word.removesuffix("s") or word,
-        *(s for s in (word[:-1], word[:-2]) if len(s) > 4),
-    }
-
-
-_RANK_WORDS = (
-    "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth "
-    "fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth"
-)
-_RANKS = {word: rank for rank, word in enumerate(_RANK_WORDS.split(), 1)}
 _ROMAN = {"I": 1, "V": 5, "X": 10}
+_HAN_DIGITS = "〇一二三四五六七八九"
+_HAN_POWERS = {"十": 10, "百": 100, "千": 1000}
+_HAN = f"[{_HAN_DIGITS}零两十百千万]"
+# `numerals` skips or misreads these forms. The last is a "one" or a source's number, and no amount.
+_SPECIAL = rf"""(?x)
+      (?=\d) (?:
+          (?P<hour>\b\d\d?) (?::(?P<minute>\d\d))? (?:\ ?(?P<half_day>[apAP])\.?[mM]\b|(?<=:\d\d)\b)
+        | (?P<code> \b\d++(?:\.\d++){{2,}} | \b\d\d?/\d\d?/\d++ | (?<=[A-Za-z])\d++(?:\.\d++)*+ ) )
+    | (?={_HAN}) (?<!\d) (?<!\d[ 十百千]) (?P<han>{_HAN}{{1,20}})
+    | \b (?=[IVX]|(?ai:[aefhnostw][acehilnow])) (?:
+          (?:(?P<tens>(?i:twenty|thirty))- | (?<!\d\ )(?i:(?<!\ba\ )(?<!one[ -])))
+          (?P<rank>(?ai:{"|".join(RANKS)}))\b
+        | (?<=[a-z]\ ) (?P<roman> [IVX]{{2,6}}\b | [VX]\b(?![-.]\w) | I(?=[.,;]|\Z) )
+        | (?P<times>(?i:once|twice)) (?=\ (?:an?|per|every|daily|weekly|monthly)\b)
+        | (?<!\ba\ )(?<!one[ -]) (?P<half>[Hh]alf)\b (?!\ an?\ (?:dozen|hundred|thousand|\w+illion))
+        | (?P<other> (?i:(?:the|this|that|which|no|any|each)\ one\b | one\ of\b
+            | according\ to\ (?:document|source|passage)\ \d++) ) )"""
 
 # Each dimension's units, by their size in its first one. A name with a capital is matched exactly.
 _DIMENSIONS = {
@@ -190,25 +68,39 @@ _SIZES = {
     for names, size in (unit.split("=") for unit in units.split())
     for name in names.split(",")
 }
+_UNIT = r"[ -]?(?:degrees? )?(%|° ?[CF]\b|[$€£]|per cent|[a-z]{0,4}watt[ -]hour|[^\W\d_]+)"
+_OTHER_UNIT = r" (?:pound|business day)s?|个?(?:工作日|小时|月)|[天日年周元円岁]"
+_BEFORE_A_YEAR = r"(?i)(?:\b(?:in|since|from|by|until|year|of|during)|,) \Z"
 
-# These forms are skipped or misread by `numerals`.
-_SPECIAL = re.compile(
-    r"(?P<hour>\b\d\d?)(?::(?P<minute>\d\d))?(?: ?(?P<half_day>[apAP])\.?[mM]\b|(?<=:\d\d)\b)"
-    r"|(?P<code>\b\d++(?:\.\d++){2,}|\b\d\d?/\d\d?/\d++|(?<=[A-Za-z])\d++(?:\.\d++)*+)"
-    r"|(?i:\b(?P<tens>twenty|thirty)-|(?<!\d )(?<!\ba )(?<!one[ -])\b)"
-    rf"(?P<rank>(?ai:{'|'.join(_RANKS)}))\b"
-    r"|(?<=[a-z] )(?P<roman>[IVX]{2,6}\b|[VX]\b(?![-.]\w)|I(?=[.,;]|\Z))"
-    r"|(?P<times>\b(?i:once|twice)(?= (?:an?|per|every|daily|weekly|monthly)\b))"
-    r"|(?P<half>(?<!\ba )(?<!one[ -])\b[Hh]alf\b(?! an? (?:dozen|hundred|thousand|\w+illion)))"
-)
-_UNIT = re.compile(
-    r"[ -]?(?:degrees? )?(%|° ?[CF]\b|[$€£]|per cent|[a-z]{0,4}watt[ -]hour|[^\W\d_]+)"
-)
-_BEFORE_A_YEAR = re.compile(r"(?i)(?:\b(?:in|since|from|by|until|year|of|during)|,) \Z")
-_NO_QUANTITY = re.compile(
-    r"(?i)\b(?:the|this|that|which|no|any|each) one\b|\bone of\b"
-    r"|\baccording to (?:document|source|passage) \d++"
-)
+_ADDRESS = r"(?:https?://|www\.)[^\s<>()\[\]]++|(?<![\w.+-])[\w.+-]++@[\w-]++(?:\.[\w-]++)++"
+_NUMBERING = r"(?m)^[ \t>#*_-]*+(?:(?i:step) \d\d?\b|\(?\d\d?[.)](?=[ *]))|\(\d\)|\b[Ss]tep \d\b"
+# Headings and labels have capitals whether or not they are names.
+_TITLE = r"(?m)^[ \t>-]*+(?:#.*+|[*_ ]*+[^\n:.,]{1,40}:|\*\*[^\n*]++\*\*:?$)|\bAnswer\b"
+_GERMAN = r"\b(?:der|das|und|ist|nicht|eine[mnr]?|wird|werden|von|Sie|für|können)\b"
+
+
+class Figure(NamedTuple):
+    """Holds a number of a text, as it is written there."""
+
+    kind: Literal["digits", "words", "clock", "code", "rank"]
+    """A code is a version, a date or part of a name. A rank is "third", "IV", "twice" or "half"."""
+    text: str
+    start: int
+    value: Fraction | str
+    """The text itself if it has no value, as 1.2.3 has none. A time is in hours from midnight."""
+
+    @property
+    def keys(self) -> frozenset[str]:
+        """Return the values that it may stand for, as keys. 17:00 and 5 pm share "5h"."""
+        if isinstance(self.value, str):
+            return frozenset({self.value})
+        if self.kind == "clock":
+            hour = tokens(self.text)[:1] if self.value.denominator == 1 else ()
+            return frozenset({f"{_key(self.value % 12)}h", *hour})
+        # The point of "1.200" may separate thousands.
+        if "." in self.text and (digits := re.search(r"\d++\.\d{3}\Z", self.text)):
+            return frozenset({_key(self.value), number_key(digits[0])})
+        return frozenset({_key(self.value)})
 
 
 @dataclass(frozen=True)
@@ -240,47 +132,194 @@ class QuantitySet:
         return not forms.isdisjoint(self._amounts)
 
 
-def quantities(text: str) -> list[Quantity]:
-    """Return the quantities of a plain sentence, in order."""
-    found = {match.start(): _special(match) for match in _SPECIAL.finditer(text)}
-    for pattern in (_SPECIAL, _NO_QUANTITY):
-        text = pattern.sub(lambda match: ";" * len(match[0]), text)
-    found |= {numeral.start: _measured(text, numeral) for numeral in numerals(text)}
-    return [found[start] for start in sorted(found)]
+class Detail(NamedTuple):
+    kind: Literal["number", "citation", "name"]
+    text: str
+    keys: frozenset[str]
+    """Another text confirms the detail if `mentioned` gives any of these for it."""
 
 
-def _special(match: re.Match[str]) -> Quantity:
+@lru_cache(maxsize=64)  # a vote asks for both the details and the mentions of each reply
+def figures(text: str) -> tuple[Figure, ...]:
+    """Find the numbers of a text that is in normal forms, in order."""
+    found: list[Figure] = []
+
+    def take(match: re.Match[str]) -> str:
+        if not match["other"]:
+            found.append(_special(match))
+        return ";" * len(match[0])
+
+    # An underscore joins a number to a name, unless it is emphasis.
+    bare = re.sub(r"(?<!\w)_++", lambda run: " " * len(run[0]), text) if "_" in text else text
+    for value, start, end, spelled in numerals(re.sub(_SPECIAL, take, bare)):
+        written = text[start : end + text.startswith("%", end)]
+        kind: Literal["digits", "words"] = "words" if spelled else "digits"
+        found.append(Figure(kind, written, start, written if value is None else value))
+    return tuple(sorted(found, key=attrgetter("start")))
+
+
+def _special(match: re.Match[str]) -> Figure:
+    written, start = match[0], match.start()
     if match["hour"]:
         hour = int(match["hour"])
         if match["half_day"]:
             hour = hour % 12 + 12 * (match["half_day"] in "pP")
-        return Quantity(hour + Fraction(int(match["minute"] or 0), 60), "clock")
+        return Figure("clock", written, start, hour + Fraction(int(match["minute"] or 0), 60))
+    if match["code"]:
+        is_number = re.fullmatch(r"\d{1,9}(\.\d)?", written)
+        return Figure("code", written, start, Fraction(written) if is_number else written)
+    if match["han"]:
+        return Figure("words", written, start, Fraction(_han_value(written)))
     if match["rank"]:
         tens = {"twenty": 20, "thirty": 30}.get((match["tens"] or "").lower(), 0)
-        return Quantity(Fraction(tens + _RANKS[match["rank"].lower()]))
-    if match["roman"]:
-        digits = [_ROMAN[letter] for letter in match["roman"]]
+        value = Fraction(tens + RANKS[match["rank"].lower()])
+    elif match["roman"]:
+        digits = [_ROMAN[letter] for letter in written]
         pairs = zip(digits, [*digits[1:], 0], strict=True)
-        return Quantity(Fraction(sum(-digit if digit < after else digit for digit, after in pairs)))
-    if match["times"]:
-        return Quantity(Fraction(1 if match["times"].lower() == "once" else 2))
-    if match["half"]:
-        return Quantity(Fraction(1, 2))
-    return Quantity(Fraction(match[0]) if re.fullmatch(r"\d{1,9}(\.\d)?", match[0]) else match[0])
+        value = Fraction(sum(-digit if digit < after else digit for digit, after in pairs))
+    else:
+        value = Fraction(1, 2) if match["half"] else Fraction(1 + (written.lower() != "once"))
+    return Figure("rank", written, start, value)
 
 
-def _measured(text: str, numeral: Numeral) -> Quantity:
-    written = text[numeral.start : numeral.end]
-    if numeral.value is None:
-        return Quantity(written)
-    if currency := re.search(r"[$€£]", written):
-        return Quantity(numeral.value, *_SIZES[currency[0]])
+def _han_value(numeral: str) -> int:
+    """Read a Chinese or Japanese numeral: 三十 is 30, and 二〇二四 is 2024."""
+    total = group = digits = 0
+    for sign in numeral.replace("零", "〇").replace("两", "二"):
+        if sign == "万":
+            total, group, digits = ((total + group + digits) or 1) * 10_000, 0, 0
+        elif sign in _HAN_POWERS:
+            group, digits = group + (digits or 1) * _HAN_POWERS[sign], 0
+        else:
+            digits = 10 * digits + _HAN_DIGITS.index(sign)
+    return total + group + digits
+
+
+def _key(value: Fraction) -> str:
+    return str(value.numerator) if value.denominator == 1 else f"{float(value):.15g}"
+
+
+def as_fact(text: str, figure: Figure) -> str:
+    """Quote a number, or return "" if it is only a way of writing, as "first" is.
+
+    A number in words needs a unit, and is quoted with it: "two weeks", but not "two things".
+    """
+    if figure.kind != "words":
+        return "" if figure.kind == "rank" else figure.text
+    after = text[figure.start + len(figure.text) :][:30]
+    unit = re.match(_OTHER_UNIT if measure(text, figure).dimension is None else _UNIT, after)
+    return figure.text + unit[0] if unit and figure.text != "一" else ""  # 一 is also "a"
+
+
+def quantities(text: str) -> list[Quantity]:
+    """Return the numbers of a plain sentence with their units, in order."""
+    return [
+        measure(text, figure)
+        for figure in figures(text)
+        if figure.kind != "words" or figure.text.isascii() or as_fact(text, figure)
+    ]
+
+
+def measure(text: str, figure: Figure) -> Quantity:
+    """Add the unit that `text` gives to one of its figures."""
+    kind, written, start, value = figure
+    if kind not in ("digits", "words") or isinstance(value, str):
+        return Quantity(value, "clock" if kind == "clock" else None)
     # An "m" after the digits is part of the numeral, and the "s" of "1920s" is no unit.
-    after = _UNIT.match(text, numeral.end - bool(re.search(r"\dm\Z", written)))
+    if sign := re.search(r"[$€£%]|(?<=\d)m\Z", written):
+        return Quantity(value, *_SIZES[sign[0]])
+    after = re.compile(_UNIT).match(text, start + len(written))
     name = re.sub("[ -]", "", after[1]) if after and after[0] != "s" else ""
     lower = name.lower()
     if unit := _SIZES.get(name) or _SIZES.get(lower) or _SIZES.get(lower.removesuffix("s")):
-        return Quantity(numeral.value, *unit)
-    before = text[max(0, numeral.start - 8) : numeral.start]
-    is_year = re.fullmatch(r"1\d{3}|20\d\d", written) and _BEFORE_A_YEAR.search(before)
-    return Quantity(numeral.value, "year" if is_year else None)
+        return Quantity(value, *unit)
+    before = text[max(0, start - 8) : start]
+    is_year = re.fullmatch(r"1\d{3}|20\d\d", written) and re.search(_BEFORE_A_YEAR, before)
+    return Quantity(value, "year" if is_year else None)
+
+
+def details(text: str) -> list[Detail]:
+    """List a text's distinct details. The numbering of a list or of steps is not one."""
+    text = re.sub(_NUMBERING, "", normal_forms(text))
+    addresses = list(_addresses(text))
+    rest, cited = split_citations(re.sub(_ADDRESS, "link", text) if addresses else text)
+    citations = (Detail("citation", f"[{n}]", frozenset({f"[{n}]"})) for n in cited)
+    found = [*_numbers(rest), *citations, *addresses, *_names(rest)]
+    return list({detail.keys: detail for detail in reversed(found)}.values())[::-1]
+
+
+def mentioned(text: str) -> set[str]:
+    """Return the keys of all that a text mentions, in any case, ending or spelling."""
+    text = re.sub(_NUMBERING, "", normal_forms(text))
+    rest, cited = split_citations(text)
+    keys = set(tokens(rest))
+    keys.update(*(_stems(word) for word in keys if not word[-1].isdecimal()))
+    keys.update(f"[{number}]" for number in cited)
+    keys.update(_initials(run) for run in _capitalised(rest) if len(run) > 1)
+    keys.update(a.replace(".", "").lower() for a in re.findall(r"\b(?:[A-Z]\.){2,6}", rest))
+    keys.update(*(figure.keys for figure in figures(rest) if not figure.text.isdecimal()))
+    return keys.union(*(address.keys for address in _addresses(text)))
+
+
+def _numbers(text: str) -> Iterator[Detail]:
+    seen = set()
+    for figure in figures(text):
+        kind, written, _, value = figure
+        # "Twenty people" needs no unit, since nobody counts so far as a way of writing.
+        is_large = kind == "words" and not isinstance(value, str) and 12 < value < 100
+        if written not in seen and (kind == "digits" or is_large or as_fact(text, figure)):
+            seen.add(written)
+            yield Detail("number", written, figure.keys)
+
+
+def _addresses(text: str) -> Iterator[Detail]:
+    may_link = "@" in text or "://" in text or "www." in text
+    for match in re.finditer(_ADDRESS, text) if may_link else ():
+        address = match[0].rstrip(".,;:!?*_\"'/")
+        key = re.sub(r"\A(?:https?://)?(?:www\.)?", "", address.lower())
+        yield Detail("citation", address, frozenset({key}))
+
+
+def _names(text: str) -> Iterator[Detail]:
+    # German gives every noun a capital, so one capitalised word is no sign of a name.
+    least = 2 if len(set(re.findall(_GERMAN, text))) > 1 else 1
+    for run in _capitalised(re.sub(_TITLE, "\n", text), openers=False):
+        whole = {_initials(run)} if len(run) > 1 else set()
+        for word in run:
+            if len(word) > 1 and (len(run) >= least or not word.istitle()):
+                yield Detail("name", word, frozenset(_stems(word.casefold()) | whole))
+
+
+def _capitalised(text: str, *, openers: bool = True) -> Iterator[list[str]]:
+    """Yield each run of capitalised words, with or without a sentence's first word."""
+    run: list[str] = []
+    end = 0
+    # Lower-case words in a row are passed over in one step.
+    for match in re.finditer(rf"(?:[a-z]++ (?=[a-z]))*+{WORD}", text):
+        word = match[0]
+        capital = word[0].isupper()
+        gap = text[end : match.start()] if capital else ""
+        if capital and not openers and word.istitle():
+            opens = not end or re.search(r"[.!?:\n|\"(—]| - ", gap)
+            capital = not opens or re.search(rf"[{UNSPACED}] ?\Z", gap[-2:]) is not None
+        if run and (gap != " " or not capital):
+            yield run
+            run = []
+        if capital and word != "The":
+            run.append(word)
+        end = match.end()
+    if run:
+        yield run
+
+
+def _initials(run: list[str]) -> str:
+    return "".join(word[0] for word in run).casefold()
+
+
+def _stems(word: str) -> set[str]:
+    """Drop up to two letters of an ending, so that "Europe" meets "European"."""
+    return {
+        word,
+        word.removesuffix("s") or word,
+        *(s for s in (word[:-1], word[:-2]) if len(s) > 4),
+    }

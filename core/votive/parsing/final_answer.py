@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from votive.parsing.answer_extent import continuation, joined_boxes, own_turn
-from votive.parsing.markers import ENCLOSING, Span, line_before, spans, verdicts
+from votive.parsing.markers import ENCLOSING, Span, around_answer_line, line_before, spans, verdicts
 from votive.parsing.refusals import declines, hedges, refuses, retracts
 from votive.parsing.sentences import closing_sentences, sentences
 from votive.parsing.thinking import visible
@@ -108,23 +108,13 @@ def is_declining(text: str) -> bool:
 def without_answer_line(text: str) -> str:
     """Return the reply without its reasoning blocks and its closing `Answer:` line."""
     reply = visible(text)
-    label = next((span for span in reversed(spans(reply)) if span.marker == "label"), None)
-    if label is None:
+    if (around := around_answer_line(reply)) is None:
         return reply
-    before, after = reply[: label.start], reply[label.end :]
-    lead = re.search(
-        r"(?i)(?:^[ \t>#*_`-]*|(?<=[.!?。*_)\"]) +[*_]*)(?:(?:the |my )?(?:final|short) )?\Z",
-        line_before(reply, label.start),
-    )
-    in_code = before.count("```") % 2
-    if lead is None or in_code or (before.strip("*_#> ") and after.strip().count("\n") > 2):
-        return reply
-    before = before[: len(before) - len(lead[0])].rstrip()
+    before, _, label = around
+    after = reply[label.end :]
     if not before and (after.strip() or len(label.text.split()) > 12):
         # The label opens the reply, so what it marks is the prose itself.
         return label.text + after
-    if not after.strip():
-        before = before[:-8] + re.sub(r"\n(?:-{3,5}|\*{3}|_{3})\Z", "", before[-8:])
     return f"{before.rstrip()}\n\n{after.strip()}".strip()
 
 

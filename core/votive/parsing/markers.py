@@ -61,6 +61,9 @@ _REMARK = r"""(?ix) \W*+ (?:
 # "See above" refers to the whole reply, so it does not count as a marked answer.
 _SEE_ABOVE = r"""(?ix) \W*+ (?: (?:see|as(?:\ \w+)?|shown|given|stated)\ (?:the\ )?above ) \W*+"""
 _OR_ANOTHER = r"(?:\$|\\\))?,? or \$?(-?\d[\d./]*(?<!\.)|[A-Z])\b"
+_LINE_LEAD = (
+    r"(?i)(?:^[ \t>#*_`-]*|(?<=[.!?。*_)\"]) +[*_]*|(?<=。))(?:(?:the |my )?(?:final|short) )?\Z"
+)
 # These limits keep parsing time linear. Only the last few markers can affect the answer.
 _MAX_MARKERS = 32
 _MAX_SPAN_LENGTH = 8000
@@ -93,6 +96,22 @@ def _foreign_marker(languages: tuple[str, ...]) -> re.Pattern[str]:
 def line_before(reply: str, position: int) -> str:
     """Return up to 80 characters of the line before `position`."""
     return reply[max(0, position - 80) : position].rpartition("\n")[2]
+
+
+def around_answer_line(reply: str) -> tuple[str, str, Span] | None:
+    """Return the prose before a reply's closing `Answer:` line, the line's lead, and its span."""
+    label = next((span for span in reversed(spans(reply)) if span.marker == "label"), None)
+    if label is None:
+        return None
+    before = reply[: label.start]
+    lead = re.search(_LINE_LEAD, line_before(reply, label.start))
+    in_code = before.count("```") % 2
+    # A label with much text after it is a part of the prose, as in a list of questions.
+    in_prose = before.strip("*_#> ") and reply[label.end :].strip().count("\n") > 2
+    if lead is None or in_code or in_prose:
+        return None
+    before = before[: len(before) - len(lead[0])].rstrip()
+    return before[:-8] + re.sub(r"\n(?:-{3,5}|\*{3}|_{3})\Z", "", before[-8:]), lead[0], label
 
 
 def _label(reply: str, match: re.Match[str]) -> Span | None:

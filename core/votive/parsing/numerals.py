@@ -23,6 +23,11 @@ _SMALL = (
     "fifteen sixteen seventeen eighteen nineteen"
 )
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_ORDINALS = (
+    "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth "
+    "fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth"
+)
+RANKS = {word: rank for rank, word in enumerate(_ORDINALS.split(), 1)}
 _WORDS = {word: n for n, word in enumerate(_SMALL.split())} | {
     word: 10 * n for n, word in enumerate(_TENS.split(), 2)
 }
@@ -36,7 +41,10 @@ _PARTS |= {"seventh": 7, "eighth": 8, "ninth": 9, "tenth": 10, "hundredth": 100}
 
 _WORD, _SCALE, _PART = (f"(?:{'|'.join(names)})" for names in (_WORDS, SCALES, _PARTS))
 _DIGITS = r"(?:\d{1,3}(?:[ '_]\d{3}(?!\d))++(?:[.,]\d++)?|\d++(?:[.,]\d++)*+|\.\d++)"
-_NUMERAL = rf"""(?x) (?<![A-Za-z\d_^.])
+# Checking the first three letters spares most words the long lists.
+_OPENINGS = (*_WORDS, "minus", "negative", "half", "usd", "eur", "gbp")
+_STARTS = "".join(f"[{''.join(sorted({word[at] for word in _OPENINGS}))}]" for at in range(3))
+_NUMERAL = rf"""(?x) (?<![A-Za-z\d_^.]) (?=[-$€£¥₹.\d]|(?ai:{_STARTS}|an?\ )|Rs)
     (?P<sign> (?<![)%]) - | (?i:minus|negative)\  )?
     (?P<currency> (?:[$€£¥₹]|USD|EUR|GBP|Rs\.?)\ ? )? (?P<late_sign> - )?
     (?: (?: (?P<whole>\d++) \ (?:and\ )? (?=\d++/\d) )? (?P<digits>{_DIGITS})
@@ -105,6 +113,8 @@ def numerals(text: str) -> list[Numeral]:
 def _value(match: re.Match[str]) -> Fraction | None:
     if len(match[0]) > _MAX_DIGITS:
         return None
+    if match[0].isdecimal():
+        return Fraction(int(match[0]))
     try:
         value = _parse_words(match["words"].lower()) if match["words"] else _parse_digits(match)
     except (ValueError, ZeroDivisionError):

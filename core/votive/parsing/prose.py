@@ -9,16 +9,13 @@ from __future__ import annotations
 import re
 
 from votive.parsing.languages import pattern, yes_or_no
-from votive.parsing.markers import line_before, spans
+from votive.parsing.markers import around_answer_line
 from votive.parsing.markup import plain, without_wrappers
 from votive.parsing.refusals import refuses
 from votive.parsing.sentences import sentences
 from votive.parsing.text_keys import tokens
 from votive.parsing.thinking import visible
 
-_LEAD = (
-    r"(?i)(?:^[ \t>#*_`-]*|(?<=[.!?。*_)\"]) +[*_]*|(?<=。))(?:(?:the |my )?(?:final|short) )?\Z"
-)
 _LABEL = r"[^\n:：]{1,24}[:：](?:[*_]{1,3}(?=\s))?|[^\n:：]{1,24}(?=\n)"
 _OPTION_LETTER = r"\(?[A-Z](?:[.):](?: .*)?)?|[A-Z](?:(?:, | and |, and )[A-Z])+"
 # Letters, or the JSON object that a Choice's schema makes the model write.
@@ -39,20 +36,13 @@ def prose_of(text: str, answer: str = "") -> str:
     means nothing to a user who never saw the list.
     """
     reply = visible(text)
-    label = next((span for span in reversed(spans(reply)) if span.marker == "label"), None)
-    if label is None:
+    if (around := around_answer_line(reply)) is None:
         return answer if answer and re.fullmatch(_ONLY_A_LABEL, reply) else reply
-    before, after = reply[: label.start], reply[label.end :]
-    lead = re.search(_LEAD, line_before(reply, label.start))
-    name = re.compile(_LABEL).match(reply, label.start, label.end)
-    in_code = before.count("```") % 2
-    # A label with much text after it is a part of the prose, as in a list of questions.
-    in_prose = before.strip("*_#> ") and after.strip().count("\n") > 2
-    if lead is None or name is None or in_code or in_prose:
+    before, lead, label = around
+    if (name := re.compile(_LABEL).match(reply, label.start, label.end)) is None:
         return reply
-    before = before[: len(before) - len(lead[0])].rstrip()
-    before = before[:-8] + re.sub(r"\n(?:-{3,5}|\*{3}|_{3})\Z", "", before[-8:])
-    words = _without_open_emphasis(reply[name.end() : label.end].strip(), lead[0] + name[0])
+    after = reply[label.end :]
+    words = _without_open_emphasis(reply[name.end() : label.end].strip(), lead + name[0])
     if reply[: label.end].endswith("\n"):
         after = f"\n{after}"
     if answer and re.fullmatch(_OPTION_LETTER, plain(words)) and not answer.startswith(words[:4]):
@@ -108,7 +98,7 @@ def _says(prose: str, answer: str) -> bool:
     return True
 
 
-def _states(sentence: list[str], wanted: list[str]) -> bool:
+def _states(sentence: tuple[str, ...], wanted: list[str]) -> bool:
     """Check that a sentence has the tokens side by side, and neither denies nor doubts them."""
     kept = " ".join(token for token in sentence if token not in _FILLERS)
     before, found, after = f" {kept} ".partition(f" {' '.join(wanted)} ")

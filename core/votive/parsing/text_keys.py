@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 import unicodedata
+from functools import lru_cache
 
 from votive.parsing.dates import find_dates
 from votive.parsing.languages import UNSPACED
 from votive.parsing.languages.cldr import unit_names
 from votive.parsing.markup import ascii_digits, normal_forms, plain
-from votive.parsing.numerals import numerals
+from votive.parsing.numerals import RANKS, numerals
 from votive.parsing.units import unit_at
 
 # Before these, "A" is a name and not an article.
@@ -50,10 +51,6 @@ def _without_commas(number: re.Match[str]) -> str:
     return number[0].replace(",", "")
 
 
-_ORDINALS = (
-    "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth thirteenth "
-    "fourteenth fifteenth sixteenth seventeenth eighteenth nineteenth twentieth"
-)
 _ECHO = r"(?:it|they|he|she|there|that|this|you|we|I) (?:is|are|was|were|do|does|did|has|have|can)"
 _SHORT_REPLY = rf"(?i)(yes),? {_ECHO}|(no),? {_ECHO}(?: not|n't|'t|not)"
 _CLOCK = r"(?i)(0?[1-9]|1[0-2])(?::([0-5]\d))? ?([ap])\.?m\.?"
@@ -115,8 +112,7 @@ def _date(text: str) -> str | None:
 
 def _quantity(text: str) -> str | None:
     """Write a number in digits, and its unit by name."""
-    if text.lower() in (ordinals := _ORDINALS.split()):
-        place = ordinals.index(text.lower()) + 1
+    if place := RANKS.get(text.lower()):
         return f"{place}{ {1: 'st', 2: 'nd', 3: 'rd'}.get(place, 'th') }"
     if re.fullmatch(r"\d++(?:st|nd|rd|th)", text):
         return text
@@ -148,19 +144,20 @@ def _quantity(text: str) -> str | None:
     return None
 
 
-NUMBER = r"(?:(?<![\w)%.-])-)?\d++(?:[ '](?=\d{3}(?!\d))\d++|[.,]\d++)*+"
+_NUMBER = r"(?:(?<![\w)%.-])-)?\d++(?:[ '](?=\d{3}(?!\d))\d++|[.,]\d++)*+"
 # \w leaves out combining marks, such as the vowel signs of Indic scripts.
 WORD = rf"(?:[^\W\d_{UNSPACED}]++|[\u0300-\u036f\u064b-\u065f\u0900-\u0963\u0970-\u0dff])++"
-_TOKEN = rf"{NUMBER}|{WORD}(?:'t\b|\+\+|#)?|[{UNSPACED}%<>≤≥$€£¥]"
+_TOKEN = rf"{_NUMBER}|{WORD}(?:'t\b|\+\+|#)?|[{UNSPACED}%<>≤≥$€£¥]"
 
 
-def tokens(text: str) -> list[str]:
+@lru_cache(maxsize=64)  # a vote reads both the wording and the mentions of each reply
+def tokens(text: str) -> tuple[str, ...]:
     """List a text's words and numbers, in one spelling each.
 
     In a script without spaces, each character is a token.
     """
     found = re.findall(_TOKEN, normal_forms(text).casefold())
-    return [number_key(token) if token[-1].isdecimal() else token for token in found]
+    return tuple([number_key(token) if token[-1].isdecimal() else token for token in found])
 
 
 def number_key(number: str) -> str:

@@ -107,8 +107,6 @@ class Choice(ListedOptions[T, T]):
     one position splits its vote. Each sample then needs a request of its own.
     """
 
-    rotate = False
-
     def __init__(
         self,
         options: Iterable[T],
