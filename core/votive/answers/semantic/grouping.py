@@ -188,10 +188,11 @@ class ModelGrouping(MeaningGrouping):
         if judged.failure == "no_reply":
             self._tries_left -= 1
             self._judge_failed(judged.reason)
+        elif judged.failure == "control":
+            self._judge_failed(judged.reason, _ADVICE, code="judge_unreliable")
         elif judged.failure:
-            code = "judge_unreliable" if judged.failure == "control" else "judge_failed"
-            self._judge_failed(judged.reason, _ADVICE, code=code)
-            if judged.failure != "partial":
-                self._tries_left = 0  # a retry would cost as much and fail in the same way
+            self._judge_failed(judged.reason, _ADVICE)
+        if judged.failure in ("control", "unreadable"):
+            self._tries_left = 0  # a retry would cost as much and fail in the same way
         pairs = zip(texts, judged.verdicts, strict=True)
         return {text: group for text, group in pairs if group is not None}
