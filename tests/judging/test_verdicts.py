@@ -2,8 +2,8 @@ import json
 from typing import Annotated, Literal
 
 import pytest
-from votive.backends.parameters import response_formats
 
+from votive.backends.parameters import response_formats
 from votive.judging import Items, Labels, Verdict, judge_each, judge_groups, synonyms
 
 ITEMS = Items(["tea", "milk", "chai"], seed="drinks", controls=["a brick"])
