@@ -45,8 +45,8 @@ if TYPE_CHECKING:
     from votive.answers.text import Text
     from votive.backends.huggingface import HuggingFaceBackend
     from votive.backends.openai import OpenAIBackend
-    from votive.claims import ClaimCheck
     from votive.confidence.calibration import Calibration
+    from votive.engine.claim_check import ClaimCheck
     from votive.rows import to_rows
     from votive.storage.replay_backend import ReplayBackend
     from votive.strategies.cascade import Cascade
@@ -74,7 +74,7 @@ _LAZY = {
     "HuggingFaceBackend": "backends.huggingface",
     "OpenAIBackend": "backends.openai",
     "ReplayBackend": "storage.replay_backend",
-    "ClaimCheck": "claims",
+    "ClaimCheck": "engine.claim_check",
     "Calibration": "confidence.calibration",
     "to_rows": "rows",
     "Cascade": "strategies.cascade",

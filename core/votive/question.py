@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 
 from votive.errors import ConfigError, InputError
 from votive.message import Message
-from votive.sample import Sample
+from votive.sample import Caveat, Sample, Usage
 from votive.support.images import Image
 from votive.support.surrogates import encodable
 
@@ -24,6 +24,20 @@ _HISTORY_TURNS, _TURN_LENGTH = 4, 300
 
 class AnswerForm:
     """Marks an answer type. A Question carries one, and only the layers above it use it."""
+
+
+@dataclass(frozen=True)
+class Prior:
+    """What a component knows before the vote. It passes this in, and never edits the Result."""
+
+    warnings: tuple[Caveat, ...] = ()
+    ceiling: float = 1.0
+    """The confidence of the least sure earlier answer that the prompt quotes."""
+    reply: str | None = None
+    """A reply that the user already has, which the Result must be about. With a ClaimCheck it is
+    checked. Without one, it is what was shown of the first of the Question's `samples`."""
+    usage: Usage | None = None
+    """What was spent on the first model outside the vote, and belongs on its bill."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +74,7 @@ class Question:
     """By tool name, a check in place of the tool's schema, which raises on bad arguments."""
     provider_settings: Mapping[str, Any] | None = field(default=None, repr=False)
     """Settings for this question's requests only, such as `user` or `extra_headers`."""
+    _prior: Prior = field(default=Prior(), repr=False)
 
     def __post_init__(self) -> None:
         if self.answer is not None:
@@ -149,6 +164,15 @@ def as_question(
     if isinstance(prompt, Question):
         return dataclasses.replace(prompt, **changes) if changes else prompt
     return Question(prompt, **changes)
+
+
+def prior_of(question: Question) -> Prior:
+    return question._prior
+
+
+def with_prior(question: Question, **changes: Any) -> Question:
+    """Return `question` with some fields of its Prior changed."""
+    return dataclasses.replace(question, _prior=dataclasses.replace(question._prior, **changes))
 
 
 def check_answer_type(answer: object) -> None:

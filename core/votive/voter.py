@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
+import inspect
 import os
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, aclosing, closing, nullcontext
 from functools import partial
+from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import votive.engine as engine
@@ -15,19 +16,21 @@ from votive.answers.text import Text
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
 from votive.engine.config import Config, checked_examples
-from votive.errors import ConfigError
+from votive.errors import ConfigError, InputError
 from votive.events import Event
-from votive.question import Chat, Question, as_question
+from votive.question import Chat, Question, as_question, with_prior
 from votive.result import Result, Tally
 from votive.sample import T
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Strategy
 from votive.strategies.entropy import EntropySelection
+from votive.strategies.majority import MajorityVote
 from votive.strategies.stopping import Lead
+from votive.support.surrogates import encodable
 
 if TYPE_CHECKING:
-    from votive.claims import ClaimCheck
     from votive.confidence.calibration import Calibration
+    from votive.engine.claim_check import ClaimCheck
 
 Model = Backend[Any] | str
 Prompt = str | Chat | Question
@@ -38,6 +41,9 @@ Outcome: TypeAlias = "Result[Any] | Any"
 FilePath = str | os.PathLike[str]
 
 _DEFAULT_ANSWER = Text()
+_SAMPLES_FOR_CLAIMS = 5
+# Under this many tokens, reasoning would be cut off before its answer.
+_ROOM_TO_REASON = 64
 
 
 class Voter:
@@ -47,7 +53,8 @@ class Voter:
     - `answer`: the answer type, `Text()` by default.
     - `strategy`: by default `AdaptiveTemperature(20, stop=Lead(4))` for one model, and
       `EntropySelection()` for several.
-    - `reasoning`: False asks for the answer alone, which is cheaper.
+    - `reasoning`: False asks for the answer alone, which is cheaper. So does a `max_tokens`
+      under 64, which leaves no room to reason.
     - `max_tokens`: the longest reply; None leaves it to the backend.
     - `seed`: makes a run repeat, as far as the backends allow.
     - `timeout`, `token_budget`, `max_cost`: seconds, tokens and dollars per question. At any of
@@ -88,14 +95,16 @@ class Voter:
         listed = models if isinstance(models, list | tuple) else [models] if models else []
         if not listed:
             raise ConfigError("No model was given. Pass one such as 'openai:NAME' or 'hf:NAME'.")
-        self._given = {"answer": answer, "strategy": strategy}
+        defaults = {"answer"} if answer is None else set()
         if claims is not None:
             _check_claims(claims)
             answer = claims.default_answer() if answer is None else answer
-            strategy = claims.default_strategy(len(listed)) if strategy is None else strategy
         if strategy is None:
-            one = len(listed) == 1
-            strategy = AdaptiveTemperature(20, stop=Lead(4)) if one else EntropySelection()
+            defaults.add("strategy")
+            strategy = _default_strategy(len(listed), checks_claims=claims is not None)
+        if reasoning is True and isinstance(max_tokens, Integral) and max_tokens < _ROOM_TO_REASON:
+            defaults.add("reasoning")
+            reasoning = False
         self._config = Config(
             models=tuple(map(as_backend, listed)),
             answer=_DEFAULT_ANSWER if answer is None else answer,
@@ -114,6 +123,7 @@ class Voter:
             system=system,
             task=task,
             examples=checked_examples(examples),
+            defaults=frozenset(defaults),
         )
 
     @property
@@ -131,20 +141,23 @@ class Voter:
     @property
     def settings(self) -> dict[str, Any]:
         """Return the constructor's arguments, by name."""
-        fields = dataclasses.fields(self._config)
-        return {field.name: getattr(self._config, field.name) for field in fields if field.init}
+        return {name: getattr(self._config, name) for name in ARGUMENTS}
 
     def replace(self, **changes: Any) -> Voter:
         """Return a Voter with some arguments changed. It shares this one's backends."""
-        return Voter(**(self._arguments() | changes))
+        copy = Voter(**(self._arguments() | changes))
+        copy._config.judges.update(self._config.judges)
+        return copy
 
     def save(self, path: FilePath) -> None:
         """Write the whole setup as JSON, without keys or `on_event`."""
         from votive.storage.voter_file import save_voter
 
         # With claims, the default answer type is not a public one that a file could name.
-        answer = self._given["answer"] if self._config.claims else self.answer
-        save_voter(path, self.settings | {"answer": answer})
+        resolved = {"strategy": self.strategy} | (
+            {} if self._config.claims else {"answer": self.answer}
+        )
+        save_voter(path, self._arguments() | resolved)
 
     @classmethod
     def load(cls, path: FilePath, **changes: Any) -> Voter:
@@ -209,15 +222,12 @@ class Voter:
         With `context`, they are checked against those passages, and nothing is sampled. Without
         it, they are checked against new samples. `ClaimCheck()` is used if the Voter has none.
         """
-        from votive.claims.checking import check
-
-        return check(self._checking_config(), as_question(prompt, context=context), reply)
+        return engine.run.run_question(self._checking_config(), _to_check(prompt, reply, context))
 
     async def acheck(self, prompt: Prompt, reply: str, context: Context = None) -> Result[str]:
         """Do the same as `check`, asynchronously."""
-        from votive.claims.checking import acheck
-
-        return await acheck(self._checking_config(), as_question(prompt, context=context), reply)
+        question = _to_check(prompt, reply, context)
+        return await engine.run.arun_question(self._checking_config(), question)
 
     def stream(
         self,
@@ -344,7 +354,7 @@ class Voter:
     def _checking_config(self) -> Config:
         if self._config.claims is not None:
             return self._config
-        from votive.claims import ClaimCheck
+        from votive.engine.claim_check import ClaimCheck
 
         # A calibration that was fitted on votes says nothing about claims, nor does its threshold.
         dropped = ("calibration", "min_confidence") if self._config.calibration else ()
@@ -352,7 +362,8 @@ class Voter:
 
     def _arguments(self) -> dict[str, Any]:
         """Return `settings`, but leave what was not given to the default again."""
-        return self.settings | self._given
+        unset = {name: _UNSET[name] for name in self._config.defaults}
+        return self.settings | unset
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Voter, **self._arguments()), ()
@@ -361,13 +372,29 @@ class Voter:
         return f"Voter({list(self._config.names)}, strategy={self._config.description})"
 
 
+_UNSET = {name: each.default for name, each in inspect.signature(Voter).parameters.items()}
+ARGUMENTS = tuple(_UNSET)
+
+
 def config_of(voter: Voter) -> Config:
     """Return a Voter's settings, checked and typed, for the layers above it."""
     return voter._config
 
 
+def _default_strategy(models: int, *, checks_claims: bool) -> Strategy:
+    if checks_claims:
+        return MajorityVote(-(-_SAMPLES_FOR_CLAIMS // models))
+    return AdaptiveTemperature(20, stop=Lead(4)) if models == 1 else EntropySelection()
+
+
+def _to_check(prompt: Prompt, reply: object, context: Context) -> Question:
+    if not isinstance(reply, str):
+        raise InputError(f"reply must be a string, not {type(reply).__name__}. Pass its text.")
+    return with_prior(as_question(prompt, context=context), reply=encodable(reply))
+
+
 def _check_claims(claims: object) -> None:
-    from votive.claims import ClaimCheck
+    from votive.engine.claim_check import ClaimCheck
 
     if not isinstance(claims, ClaimCheck):
         raise ConfigError(f"claims must be ClaimCheck() or None, not {claims!r:.80}.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
@@ -10,11 +9,9 @@ from typing import Any
 from votive.answers.base import AnswerType
 from votive.errors import ConfigError
 from votive.question import Question
-from votive.result import Result
-from votive.sample import Caveat
-from votive.voter import Voter
+from votive.voter import ARGUMENTS, Voter, config_of
 
-_VOTER_ARGUMENTS = tuple(name for name in inspect.signature(Voter).parameters if name != "models")
+_VOTER_ARGUMENTS = tuple(name for name in ARGUMENTS if name != "models")
 
 
 def build_voter(
@@ -30,8 +27,8 @@ def build_voter(
     - `options`: the component's keyword arguments. Those of Voter are applied, to a copy if a Voter
       was given. Those in `own_arguments` are skipped, and any other raises ConfigError.
     - `wrap`: turns one of the framework's models into a backend, and returns anything else as is.
-    - `default_answer`: makes the answer type when models, not a Voter, are given without `answer`.
-      With `claims`, the Voter picks its own.
+    - `default_answer`: makes the answer type if neither the options nor the Voter have one. With
+      `claims` the Voter picks its own, and with a calibration it keeps the one that was fitted.
     """
     known = {*own_arguments, *_VOTER_ARGUMENTS}
     if unknown := sorted(options.keys() - known):
@@ -41,11 +38,15 @@ def build_voter(
         )
     settings = {name: options[name] for name in _VOTER_ARGUMENTS if name in options}
     if isinstance(models, Voter):
-        return models.replace(**settings) if settings else models
-    if default_answer is not None and settings.get("answer") is None and not settings.get("claims"):
-        settings["answer"] = default_answer()
-    listed = models if isinstance(models, list | tuple) else [models] if models else []
-    return Voter([wrap(model) for model in listed], **settings)
+        voter = models.replace(**settings) if settings else models
+    else:
+        listed = models if isinstance(models, list | tuple) else [models] if models else []
+        voter = Voter([wrap(model) for model in listed], **settings)
+    config = config_of(voter)
+    fitted = isinstance(models, Voter) and config_of(models).calibration is not None
+    if default_answer is None or "answer" not in config.defaults or config.claims or fitted:
+        return voter
+    return voter.replace(answer=default_answer())
 
 
 _TAG = r"<([A-Za-z_][\w.:-]*)>"
@@ -79,15 +80,3 @@ def find_passages(question: Question, where: str) -> list[str]:
             closed = (opening.split(part) for part in turn.content.split(f"</{name}>")[:-1])
             found += [parts[-1] for parts in closed if len(parts) > 1]
     return found
-
-
-def warn_if_not_found(result: Result[Any], question: Question) -> Result[Any]:
-    """Add a warning if the prompt should hold passages, but claims were checked without any."""
-    if not (result.claims and question.grounded) or question.sources:
-        return result
-    warning = Caveat(
-        code="passages_not_found",
-        message="No passages were found in the prompt, so the claims were checked only against "
-        "the other samples. Check passages_from, and that the retriever found something.",
-    )
-    return result.model_copy(update={"warnings": (*result.warnings, warning)})

@@ -8,14 +8,12 @@ from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from pydantic import BaseModel, ValidationError
 
 from votive.answers.base import AnswerType
 from votive.answers.structured import Structured
 from votive.backends.base import Batch, Request
-from votive.chat.arguments import warn_if_not_found
 from votive.chat.replies import ReplyPolicy, ShownReply
 from votive.chat.streaming import FirstSample
 from votive.engine.config import check_readable
@@ -25,8 +23,7 @@ from votive.parsing.json_objects import last_objects
 from votive.parsing.thinking import visible
 from votive.question import Question
 from votive.result import Result
-from votive.sample import Caveat
-from votive.voter import Voter, config_of
+from votive.voter import ARGUMENTS, Voter, config_of
 
 _SET_BY_THE_VOTE = ("temperature", "n", "logprobs", "top_logprobs")
 _QUESTION_FIELDS = ("compare", "validators")
@@ -61,7 +58,7 @@ class ChatCall:
         rest = dict(settings or {})
         if (limit := rest.pop("max_completion_tokens", None)) is not None:
             rest["max_tokens"] = limit
-        arguments = voter.settings.keys() - {"models"}
+        arguments = set(ARGUMENTS) - {"models"}
         if changes := {name: rest.pop(name) for name in arguments & rest.keys()}:
             voter = voter.replace(**changes)
         ignored = tuple(name for name in _SET_BY_THE_VOTE if rest.pop(name, None) is not None)
@@ -88,11 +85,14 @@ class ChatCall:
 
     def show(self, result: Result[Any]) -> ShownReply:
         """Build the reply from this call's Result. With a `response_format`, it is JSON alone."""
-        result = with_mismatch(warn_if_not_found(result, self.question), self.voter, self.question)
         shown = self.policy.show(result, self._answer, one_call=self.one_call)
         if self.as_json and not shown.result.abstained and not shown.tool_calls:
             return dataclasses.replace(shown, text=_as_json(result))
         return shown
+
+    def propose(self, result: Result[Any]) -> ShownReply:
+        """Show the leading sample of a vote that abstained, for a person to review."""
+        return self.policy.show_leader(result, self._answer, one_call=self.one_call)
 
     def stream_first(
         self, source: Callable[[Request], Iterator[str | Batch]] | None = None
@@ -177,42 +177,19 @@ def _as_json(result: Result[Any]) -> str:
     return answer.model_dump_json(by_alias=True, round_trip=True)
 
 
-# Each copy is reused, since a Voter remembers its judges and which of its models are down.
-_without_examples: WeakKeyDictionary[Voter, Voter] = WeakKeyDictionary()
-
-
 def for_question(voter: Voter, question: Question) -> Voter:
     """Leave out worked examples that would teach a reply of the wrong answer type."""
     config = config_of(voter)
     try:
         check_readable(config.examples, question.answer or voter.answer, config.reasoning)
     except ConfigError:
-        if voter not in _without_examples:
-            _without_examples[voter] = voter.replace(examples=())
-        return _without_examples[voter]
+        return voter.replace(examples=())
     return voter
-
-
-def with_mismatch(result: Result[Any], voter: Voter, question: Question) -> Result[Any]:
-    """Warn if a fitted calibration was applied to tools or to another answer type."""
-    calibration = config_of(voter).calibration
-    if calibration is None or calibration.is_default:
-        return result
-    other = question.answer is not None and repr(question.answer) != repr(voter.answer)
-    if not (other or question.tools):
-        return result
-    warning = Caveat(
-        code="calibration_mismatch",
-        message="The request has tools or an answer type of its own. Unless the calibration was "
-        "fitted on such questions, the confidence may be off, and its promise does not hold.",
-    )
-    return result.model_copy(update={"warnings": (*result.warnings, warning)})
 
 
 async def vote_on(voter: Voter, question: Question) -> Result[Any]:
     """Ask a client's question, which may bring its own tools or answer type."""
-    result = await for_question(voter, question).aask(question)
-    return with_mismatch(result, voter, question)
+    return await for_question(voter, question).aask(question)
 
 
 Tools = Sequence[Mapping[str, Any]]

@@ -16,7 +16,7 @@ from votive.chat.abstaining import ABSTAIN_MESSAGE
 from votive.errors import ConfigError
 from votive.parsing.prose import declining_prose
 from votive.result import Result, as_text
-from votive.sample import Caveat, Sample, ToolCall, Usage
+from votive.sample import Sample, ToolCall, Usage
 from votive.voter import Voter, config_of
 
 
@@ -30,7 +30,6 @@ class ShownReply:
     metadata: dict[str, Any]
     """The vote in JSON values, as `vote_metadata` gives it."""
     result: Result[Any]
-    """The Result, which now abstains with `unreadable` if most replies gave no answer."""
     sample: Sample[Any] | None = None
     """The sample that is shown as the answer; None when abstaining."""
 
@@ -60,10 +59,14 @@ class ReplyPolicy:
         self, result: Result[Any], answer: AnswerType[Any] | None = None, *, one_call: bool = False
     ) -> ShownReply:
         """Build the reply. `answer` is the vote's answer type; `one_call` keeps one tool call."""
-        result = _unless_mostly_unread(result)
-        metadata = vote_metadata(result, answer)
         if result.abstained:
-            return ShownReply(self._abstention(result), (), metadata, result)
+            return ShownReply(self._abstention(result), (), vote_metadata(result, answer), result)
+        return self.show_leader(result, answer, one_call=one_call)
+
+    def show_leader(
+        self, result: Result[Any], answer: AnswerType[Any] | None, *, one_call: bool
+    ) -> ShownReply:
+        metadata = vote_metadata(result, answer)
         winner = result.winner
         if winner is None or not winner.tool_calls:
             return ShownReply(result.prose, (), metadata, result, winner)
@@ -81,35 +84,6 @@ class ReplyPolicy:
         else:
             wanted = self.own_words and result.abstain_reason in ("declined", "not_in_context")
         return (_own_words(result) if wanted else "") or self.abstain_message
-
-
-def _unless_mostly_unread(result: Result[Any]) -> Result[Any]:
-    """Abstain if the winner is the exception among replies that mostly gave no answer.
-
-    Only the winner's model counts, so a weak model in an ensemble cannot silence a good one.
-    """
-    samples = [sample for sample in result.samples if sample.model == result.model]
-    unread = sum(sample.candidate is None for sample in samples)
-    no_answer = {i for i, c in enumerate(result.candidates) if c.declined or c.not_in_context}
-    declined = 0 if 0 in no_answer else sum(sample.candidate in no_answer for sample in samples)
-    if not unread or 2 * (unread + declined) <= len(samples):
-        return result
-    message = (
-        f"{unread + declined} of {len(samples)} replies gave no readable answer, so the few that "
-        "did are not shown as the model's answer."
-    )
-    return result.model_copy(
-        update={
-            "answer": None,
-            "text": "",
-            "edited_text": None,
-            "abstained": True,
-            "abstain_reason": "unreadable",
-            "claims": (),
-            "field_agreement": {},
-            "warnings": (*result.warnings, Caveat(code="mostly_unreadable", message=message)),
-        }
-    )
 
 
 def _own_words(result: Result[Any]) -> str:

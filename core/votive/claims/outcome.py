@@ -1,4 +1,4 @@
-"""Apply checked claims to a Result: its prose, its evidence, its warnings, whether it abstains."""
+"""Apply checked claims to a draft Result: its prose, its evidence and its warnings."""
 
 from __future__ import annotations
 
@@ -43,21 +43,18 @@ def with_claims(
     prose: str,
     statements: Sequence[Statement],
     claims: Sequence[Claim],
-    unsupported: Unsupported,
     failure: str,
+    *,
+    drop: bool,
 ) -> Result[Any]:
     """Return `result` with its claims. Its score is that of the weakest claim that is shown."""
     changes: dict[str, Any] = {}
-    failed = any(claim.verdict != "supported" for claim in claims)
-    abstains = failed and unsupported == "abstain"
-    if failed and unsupported == "drop":
+    if drop and any(claim.verdict != "supported" for claim in claims):
         shorter, moved = without_failed(prose, statements, claims)
-        abstains = all(c.start == c.end for c in moved) or _loses_answer(result, prose, shorter)
-        if not abstains:
+        # If too little would be left, the failed claims stay, and the Result abstains for them.
+        if any(c.start < c.end for c in moved) and not _loses_answer(result, prose, shorter):
             prose, claims = shorter, moved
             changes["answer"] = shorter if _is_prose(result) else result.answer
-    if abstains:
-        changes |= {"answer": None, "abstained": True, "abstain_reason": "unsupported"}
     # A vote on a short answer stands by itself; a vote on prose says nothing of its content.
     no_claims = _NOTHING_CHECKED if _is_prose(result) else None
     score = min((c.confidence for c in claims if c.start < c.end), default=no_claims)

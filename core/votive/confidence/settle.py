@@ -1,8 +1,19 @@
-"""Computes the confidence of an uncalibrated vote."""
+"""Finish a Result: set its confidence, and decide whether it abstains.
+
+Every entry point ends in `settle`, and nothing changes a Result after it. So a safety rule that is
+added here holds for all of them.
+"""
 
 from __future__ import annotations
 
-from votive.result import Evidence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from votive.result import AbstainReason, Evidence, Result
+from votive.sample import Caveat, Sample
+
+if TYPE_CHECKING:
+    from votive.confidence.calibration import Calibration
 
 
 def agreement(evidence: Evidence) -> float:
@@ -14,3 +25,112 @@ def agreement(evidence: Evidence) -> float:
     if evidence.claims is None:
         return share
     return min(share, evidence.claims) if evidence.samples else evidence.claims
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The settings that `settle` applies to one question."""
+
+    calibration: Calibration | None = None
+    min_confidence: float | None = None
+    claims_must_pass: bool = False
+    """Withholds a reply that still holds a claim which did not pass."""
+    ceiling: float = 1.0
+    """The confidence of the least sure earlier answer that this one builds on."""
+
+    def confidence(self, evidence: Evidence) -> float:
+        if evidence.votes == 0 and evidence.claims is None:
+            return 0.0
+        if self.calibration is None:
+            return agreement(evidence)
+        return self.calibration.probability(evidence)
+
+    def confident(
+        self, votes: float, runner_up: float, samples: float, options: int | None = None
+    ) -> bool:
+        """Check counts against `min_confidence`, in the form that `Votes.confident` promises."""
+        evidence = Evidence(votes=votes, runner_up=runner_up, samples=samples, options=options)
+        return self.confidence(evidence) >= (self.min_confidence or 0)
+
+
+def settle(draft: Result[Any], policy: Policy) -> Result[Any]:
+    """Return the finished Result for a `draft`, which holds all that the vote and the check found.
+
+    A draft's `answer` is what the user would get. It is None if there is no such answer, or if the
+    reply that the user has already seen lost the vote.
+    """
+    confidence, warnings = policy.confidence(draft.evidence), draft.warnings
+    calibrated = policy.calibration is not None and draft.stop_reason != "no_sources"
+    changes: dict[str, Any] = {}
+    if noise := _outnumbering_noise(draft, policy):
+        message = (
+            f"{noise} of {len(draft.samples)} replies gave no readable answer, so the few that "
+            "did are not taken as the model's answer."
+        )
+        warnings += (Caveat(code="mostly_unreadable", message=message),)
+        changes |= {"text": "", "edited_text": None, "claims": (), "field_agreement": {}}
+    reason = "unreadable" if noise else _reason_to_abstain(draft, policy)
+    if reason is None and policy.ceiling < confidence:
+        message = (
+            f"The confidence was lowered from {confidence:.2f} to {policy.ceiling:.2f}, that of an "
+            "earlier answer which this one builds on."
+        )
+        warnings += (Caveat(code="sub_answer_unsure", message=message),)
+        confidence, calibrated = policy.ceiling, False
+    if reason is None and confidence < (policy.min_confidence or 0):
+        reason = "low_confidence"
+    if reason is not None:
+        changes |= {"answer": None, "abstained": True, "abstain_reason": reason}
+    changes |= {"confidence": confidence, "calibrated": calibrated, "warnings": warnings}
+    return draft.model_copy(update=changes)
+
+
+def may_answer(draft: Result[Any], policy: Policy) -> bool:
+    """Tell if `draft` would be answered once all its claims pass, and so is worth checking."""
+    best = draft.evidence.model_copy(update={"claims": 1.0})
+    return not settle(draft.model_copy(update={"evidence": best}), policy).abstained
+
+
+def _reason_to_abstain(draft: Result[Any], policy: Policy) -> AbstainReason | None:
+    """Find a reason that holds whatever the confidence is."""
+    if draft.stop_reason == "no_sources":
+        return "no_sources"
+    if draft.answer is None:
+        if not draft.candidates:
+            return "unreadable"
+        if (leader := draft.candidates[0]).declined or leader.not_in_context:
+            return "declined" if leader.declined else "not_in_context"
+        return "low_confidence"
+    shown = (claim for claim in draft.claims if claim.start < claim.end)
+    if policy.claims_must_pass and any(claim.verdict != "supported" for claim in shown):
+        return "unsupported"
+    return None
+
+
+def _outnumbering_noise(draft: Result[Any], policy: Policy) -> int:
+    """Count the replies that gave no answer, if some are unreadable and they outnumber the leader.
+
+    Only the models that back the leader count, so a weak model cannot silence a good one. With
+    tools, the leader is the action, as its samples may differ in their arguments.
+    """
+    if policy.min_confidence == 0 or not draft.evidence.samples or not draft.candidates:
+        return 0
+    if all(sample.candidate is not None for sample in draft.samples):
+        return 0
+    tools = _tools(draft.winner)
+    backing = [s for s in draft.samples if s.candidate == 0 or (tools and _tools(s) == tools)]
+    models = {sample.model for sample in backing or draft.samples}
+    places = [sample.candidate for sample in draft.samples if sample.model in models]
+    declining = {
+        i for i, c in enumerate(draft.candidates) if i and (c.declined or c.not_in_context)
+    }
+    noise = sum(place is None or place in declining for place in places)
+    # A set of labels has the votes of its closest label, whether or not a sample gave all of it.
+    votes = len(backing) if tools else max(len(backing), draft.evidence.votes)
+    return noise if None in places and noise > votes else 0
+
+
+def _tools(sample: Sample[Any] | None) -> list[str]:
+    if sample is None or sample.candidate is None:
+        return []
+    return sorted(call.name for call in sample.tool_calls)

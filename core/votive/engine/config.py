@@ -5,46 +5,35 @@ from __future__ import annotations
 import inspect
 import threading
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from votive.answers.base import AnswerType
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
-from votive.confidence.settle import agreement
+from votive.confidence.settle import Policy
 from votive.engine.limits import TYPICAL_REQUEST, Limits, check_priced
-from votive.engine.traffic import Resting
 from votive.errors import ConfigError, InputError
 from votive.events import Event
-from votive.judging import Compute, Consult
 from votive.message import Message
 from votive.parsing.final_answer import final_answer
 from votive.question import Question, check_answer_type
-from votive.result import Evidence, Result, as_text
+from votive.result import Evidence, as_text
 from votive.sample import Usage
 from votive.strategies.base import Strategy
 from votive.support.checks import check_count, check_number, make_plain
 
 if TYPE_CHECKING:
+    from votive.claims.rules import ClaimRules
     from votive.confidence.calibration import Calibration
 
+Asker: TypeAlias = "AnswerType[Any] | ClaimRules"
 
 _NOTHING = Usage.model_construct()
 
 _ROOM_FOR_JSON = 64
-
-
-class ReplyCheck(Protocol):
-    """The part of a ClaimCheck that the engine uses."""
-
-    @property
-    def judge_model(self) -> Backend[Any] | str | None: ...
-
-    def review(
-        self, result: Result[Any], question: Question
-    ) -> Generator[Consult | Compute, Any, Result[Any]]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,12 +51,14 @@ class Config:
     on_event: Callable[[Event], object] | None
     max_cost: float | None
     reader: Backend[Any] | None
-    claims: ReplyCheck | None
+    claims: ClaimRules | None
     system: str | None
     task: str | None
     examples: Examples
-    resting: Resting = field(default_factory=Resting, init=False)
-    _judges: dict[str, Backend[Any]] = field(default_factory=dict, init=False)
+    defaults: frozenset[str] = frozenset()
+    """The settings whose value the Voter chose, and not its user."""
+    judges: dict[str, Backend[Any]] = field(default_factory=dict, init=False)
+    """The backend of each judge that was named by a string."""
 
     def __post_init__(self) -> None:
         make_plain(self)
@@ -127,29 +118,15 @@ class Config:
     def typical_prices(self) -> tuple[float | None, ...]:
         return tuple(self.price(model, TYPICAL_REQUEST) for model in self.models)
 
-    @property
-    def awaits_claims(self) -> bool:
-        """Tell if a vote's confidence is unknown until its claims have been checked."""
-        return self.claims is not None and self.calibration is not None
+    @cached_property
+    def policy(self) -> Policy:
+        strict = self.claims is not None and self.claims.unsupported != "flag"
+        return Policy(self.calibration, self.min_confidence, claims_must_pass=strict)
 
     @property
     def counts_decide(self) -> bool:
         """Tell if counts alone show whether a vote can meet `min_confidence`."""
-        return not (self.awaits_claims or (self.calibration and self.calibration.signals))
-
-    def confidence(self, evidence: Evidence) -> float:
-        if evidence.votes == 0 and evidence.claims is None:
-            return 0.0
-        if self.calibration is None:
-            return agreement(evidence)
-        return self.calibration.probability(evidence)
-
-    def confident(
-        self, votes: float, runner_up: float, samples: float, options: int | None = None
-    ) -> bool:
-        """Check counts against `min_confidence`, in the form that `Votes.confident` promises."""
-        evidence = Evidence(votes=votes, runner_up=runner_up, samples=samples, options=options)
-        return self.confidence(evidence) >= (self.min_confidence or 0)
+        return self.calibration is None or not (self.claims or self.calibration.signals)
 
     def limits(self, job_ended: threading.Event | None = None) -> Limits:
         """Start a question's deadline and budgets."""
@@ -166,13 +143,13 @@ class Config:
                 return stated
         return backend.cost_of(usage)
 
-    def judge(self, asker: AnswerType[Any] | ReplyCheck) -> Backend[Any]:
+    def judge(self, asker: Asker) -> Backend[Any]:
         """Find the model that answers the Consult steps of `asker`."""
         model = asker.judge_model
         if isinstance(model, str):
-            if model not in self._judges:
-                self._judges[model] = as_backend(model)
-            return self._judges[model]
+            if model not in self.judges:
+                self.judges[model] = as_backend(model)
+            return self.judges[model]
         return self.models[0] if model is None else as_backend(model)
 
     def request(self, question: Question, *, scored: bool = False) -> Request:
@@ -232,7 +209,7 @@ class Config:
         claims = None if self.claims is None else 1.0
         options = self.answer.option_count
         best = max(
-            self.confidence(Evidence(votes=n, samples=n, claims=claims, options=options))
+            self.policy.confidence(Evidence(votes=n, samples=n, claims=claims, options=options))
             for n in range(1, budget + 1)
         )
         if self.calibration and self.calibration.signals:

@@ -1,4 +1,4 @@
-"""The loop of one question, without I/O: ask the strategy, draw, read, count, and repeat.
+"""The path of one question, without I/O: draw, read and count in rounds; check; and settle.
 
 `VoteLoop.run` is a generator. It yields the work that it needs done (a Dispatch of requests, or a
 Compute step), a Tally after each round if asked, and last the Result.
@@ -8,24 +8,26 @@ from __future__ import annotations
 
 import time
 from collections.abc import Generator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from votive.answers.reader import Reader
+from votive.confidence.settle import may_answer, settle
 from votive.engine.config import Config
 from votive.engine.dispatch import Dispatch
 from votive.engine.emitter import Emitter
 from votive.engine.judge import Judging, Work, with_judge_replies
 from votive.engine.limits import Limits
-from votive.engine.model_state import ModelState
-from votive.engine.result_builder import ResultBuilder
-from votive.engine.review import review
+from votive.engine.model_state import ModelState, note_dropouts, spare_resting
+from votive.engine.result_builder import ResultBuilder, about_first_sample, about_reply
 from votive.engine.rounds import Rounds
+from votive.engine.spending import spend
 from votive.errors import BackendError
 from votive.events import RoundCounted, VoteEnded
-from votive.question import Question
+from votive.question import Question, prior_of
 from votive.result import Result, Round, Tally
-from votive.sample import Caveat, Sample
+from votive.sample import Caveat, Sample, Usage
 from votive.strategies.base import Ballot, Order, Votes
 
 Update = Tally[Any] | Result[Any]
@@ -35,21 +37,24 @@ class VoteLoop:
     """The constructor checks the question, so bad input is refused before anything is spent."""
 
     def __init__(self, config: Config, question: Question, limits: Limits) -> None:
+        self._prior = prior_of(question)
+        self._checks_reply = config.claims is not None and self._prior.reply is not None
+        self._checks_by_passages = self._checks_reply and bool(question.sources)
+        if config.claims is not None and self._prior.reply is not None:
+            question = config.claims.for_comparing(question, config.answer, self._prior.reply)
         self._config = config
         self._question = question
         self._limits = limits
         self._answer = question.answer or config.answer
-        self._request = config.checked_request(question)
+        build = config.request if self._checks_by_passages else config.checked_request
+        self._request = build(question)
         self._judge = config.judge(self._answer)
         self._emitter = Emitter(config.on_event, question.id)
         self._judging = Judging(limits, self._emitter, config.seed, question.id)
         self._reader = Reader(question, self._answer)
         self._builder = ResultBuilder(config, question, self._reader, self._judging.states)
 
-    def run(
-        self, *, tallies: bool, draft: Result[Any] | None = None
-    ) -> Generator[Work | Update, Any, None]:
-        """Vote, and check the winner's claims. A `draft` takes the place of the vote."""
+    def run(self, *, tallies: bool) -> Generator[Work | Update, Any, None]:
         start = time.monotonic()
         config, id = self._config, self._question.id
         self._emitter.trace.begin({"strategy": config.description, "question_id": id})
@@ -59,8 +64,7 @@ class VoteLoop:
             self._emitter.emit(VoteEnded, seconds=seconds, usage=usage, **fields)
 
         try:
-            result = draft or (yield from self._vote(tallies))
-            result = yield from review(self._config, self._question, result, self._judging)
+            result = yield from self._answer_question(tallies)
         except BaseException as error:
             ended(error=type(error).__name__)
             raise
@@ -73,13 +77,42 @@ class VoteLoop:
         )
         yield result
 
+    def _answer_question(self, tallies: bool) -> Generator[Work | Tally[Any], Any, Result[Any]]:
+        config, question, builder = self._config, self._question, self._builder
+        claims, reply = config.claims, self._prior.reply
+        policy = config.policy
+        if self._prior.ceiling < 1:
+            policy = replace(policy, ceiling=self._prior.ceiling)
+        if self._prior.usage is not None:
+            self._charge(self._prior.usage)
+        if question.context == () and not (question.images or self._checks_by_passages):
+            draft = builder.without_vote("no_sources").model_copy(update={"text": reply or ""})
+            return settle(draft, policy)
+        if self._checks_by_passages:
+            draft = builder.without_vote("checked")
+        else:
+            draft = yield from self._vote(tallies)
+        if reply is not None:
+            draft = about_reply(draft, reply) if claims else about_first_sample(draft, reply)
+        if claims is not None and (reply is not None or may_answer(draft, policy)):
+            consult = partial(self._judging.consult, config.judge(claims))
+            draft = yield from with_judge_replies(claims.review(draft, question), consult)
+        return settle(builder.billed(draft), policy)
+
+    def _charge(self, usage: Usage) -> None:
+        """Put what the caller has spent on the first model on the bill, and against the limits."""
+        config = self._config
+        state = ModelState(config.models[0], config.names[0], self._request, None, 0)
+        spend(state, self._limits, usage, self._question.samples)
+        self._judging.states.append(state)
+
     def _vote(self, tallies: bool) -> Generator[Work | Tally[Any], Any, Result[Any]]:
         builder, limits = self._builder, self._limits
-        if self._question.context == () and not self._question.images:
-            return builder.without_sources()
+        voters = [self._state(model, scored=False) for model in range(len(self._config.models))]
+        spare_resting(voters)
         try:
-            for model in range(len(self._config.models)):
-                self._state(model, scored=False)
+            for state in voters:
+                state.open()
             rounds = Rounds(self._config.strategy, self._no_votes(), builder.decisions.split)
             for orders in rounds:
                 if limits.cancelled():
@@ -93,10 +126,10 @@ class VoteLoop:
         finally:
             for state in builder.states.values():
                 state.close()
-        self._config.resting.note({m: s for (m, scored), s in builder.states.items() if not scored})
+        note_dropouts(voters)
         if not rounds.votes.ballots:
             raise self._nothing_came_back()
-        return builder.result(
+        return builder.draft(
             rounds.votes, limits.reached or rounds.stop_reason or "", limits.reached
         )
 
@@ -112,8 +145,8 @@ class VoteLoop:
                 for index, model in enumerate(config.models)
                 if options and "options" in model.supports and self._answer.labels
             ),
-            confident=partial(config.confident, options=options)
-            if config.min_confidence and config.counts_decide
+            confident=partial(config.policy.confident, options=options)
+            if config.min_confidence and config.counts_decide and not self._checks_reply
             else None,
             waits=not (config.calibration and config.calibration.knows(config.description)),
             prices=lambda: config.typical_prices,
@@ -133,8 +166,8 @@ class VoteLoop:
                 backend, config.names[model], request, config.seed, backend.retries, variants
             )
             states[model, scored] = state
-            config.resting.prepare(model, state)
-            if not state.down:
+            if scored:
+                state.down = states[model, False].down
                 state.open()
         return states[model, scored]
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import hashlib
 import json
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from votive.backends.base import Backend, Batch, Request
-from votive.engine.traffic import Traffic, traffic_of
+from votive.engine.traffic import LASTING_CAUSES, Traffic, traffic_of
 from votive.errors import BackendError
 from votive.sample import Caveat, Sample, Usage
 
@@ -43,6 +44,8 @@ class ModelState:
     longest_reply: int = 0
 
     def open(self) -> None:
+        if self.down:
+            return
         try:
             for request in self.variants or [self.request]:
                 self.opened.append(self.backend.open(request))
@@ -145,3 +148,32 @@ class Call:
 
 Outcome = Batch | Exception | None
 """The outcome of a Call. None means that it was never sent, or that nobody waited for its end."""
+
+
+def spare_resting(states: Sequence[ModelState]) -> None:
+    """Spare an ensemble's question the wait for a model that dropped out of its latest ones."""
+    if all(state.traffic.health.dropouts for state in states):
+        return
+    for state in states:
+        with state.traffic.lock:
+            health = state.traffic.health
+            if health.dropouts:
+                state.retries = 0
+            if error := health.resting(time.monotonic()):
+                state.error, state.down = error, True
+
+
+def note_dropouts(states: Sequence[ModelState]) -> None:
+    """Learn from a question that has ended. If no model answered, none is worse than another."""
+    some_answered = any(state.usage.requests for state in states)
+    for state in states:
+        with state.traffic.lock:
+            if state.usage.requests or not some_answered:
+                state.traffic.health.end_rest()
+            elif state.error and _may_last(state.error, state):
+                state.traffic.health.dropped_out(state.error, time.monotonic())
+
+
+def _may_last(error: BackendError, state: ModelState) -> bool:
+    """Tell if the next question may meet this failure too. Most fatal errors concern only one."""
+    return error.cause in LASTING_CAUSES if error.fatal else error.retryable or state.down

@@ -1,4 +1,7 @@
-"""Build a question's Tally and Result from its samples and votes."""
+"""Build a question's Tally, and the draft of its Result, from its samples and votes.
+
+A draft holds what was found. Its confidence, and whether it abstains, are left to `settle`.
+"""
 
 from __future__ import annotations
 
@@ -17,13 +20,12 @@ from votive.engine.judge import judge_reports
 from votive.engine.model_state import ModelState
 from votive.engine.rounds import Decision, Decisions
 from votive.engine.spending import cost_of, usage_of
-from votive.engine.warnings import unmeasured
 from votive.parsing.final_answer import without_answer_line
 from votive.parsing.thinking import visible
-from votive.question import Question
+from votive.question import Question, prior_of
 from votive.result import (
-    AbstainReason,
     Candidate,
+    Evidence,
     ModelReport,
     ReplyStats,
     Result,
@@ -38,12 +40,11 @@ from votive.strategies.entropy import entropy
 
 @dataclass(frozen=True)
 class _Outcome:
-    """The state of the vote. Its confidence is 0 while nothing has won."""
+    """The state of the vote."""
 
     decision: Decision
     candidates: dict[int | None, Candidate[Any]]
     """By class, the winner first. A winning set that no sample gave has the class None."""
-    confidence: float
     winner: int | None = None
     """The index of the sample that is returned for the winning class."""
 
@@ -53,7 +54,8 @@ class ResultBuilder:
     config: Config
     question: Question
     reader: Reader
-    judge_states: list[ModelState]
+    other_states: list[ModelState]
+    """What was spent besides the samples: on judges, and before the vote."""
     states: dict[tuple[int, bool], ModelState] = field(default_factory=dict)
     """By the model's index, and whether the request is for option probabilities."""
     samples: list[Sample[Any]] = field(default_factory=list)
@@ -67,38 +69,50 @@ class ResultBuilder:
         answer = self.question.answer or self.config.answer
         return Decisions(self.config.strategy, answer, self.readings)
 
-    def cost(self, votes: Votes) -> float | None:
+    def cost(self) -> float | None:
         """Add up the dollars spent. A strategy's prices give a figure even for unpriced judges."""
-        if (total := cost_of([*self.states.values(), *self.judge_states])) is not None:
+        if (total := cost_of([*self.states.values(), *self.other_states])) is not None:
             return total
-        spent = [usage_of(self._states_of(model)) for model in range(len(votes.models))]
-        return self.config.strategy.cost(votes.models, spent)
+        names = self.config.names
+        spent = [usage_of(self._states_of(model)) for model in range(len(names))]
+        return self.config.strategy.cost(names, spent)
 
     def usage(self) -> Usage:
-        return usage_of([*self.states.values(), *self.judge_states])
+        return usage_of([*self.states.values(), *self.other_states])
 
     def tally(self, votes: Votes) -> Tally[Any]:
         outcome = self._outcome(votes)
         return Tally(
             candidates=tuple(outcome.candidates.values()),
             rounds=tuple(self.rounds),
-            confidence=outcome.confidence,
+            confidence=self.config.policy.confidence(outcome.decision.evidence),
             usage=self.usage(),
-            cost=self.cost(votes),
+            cost=self.cost(),
         )
 
-    def without_sources(self) -> Result[Any]:
+    def without_vote(self, stop_reason: str) -> Result[Any]:
         return Result(
             id=self.question.id,
             answer=None,
             confidence=0,
-            abstained=True,
-            abstain_reason="no_sources",
-            strategy=self.config.description,
-            stop_reason="no_sources",
+            strategy=self.config.description if stop_reason == "no_sources" else "",
+            stop_reason=stop_reason,
+            warnings=prior_of(self.question).warnings,
         )
 
-    def result(self, votes: Votes, stop_reason: str, limit: str | None) -> Result[Any]:
+    def billed(self, draft: Result[Any]) -> Result[Any]:
+        """Add all that was spent, once the last request has ended."""
+        reports = draft.models or [ModelReport(name=name, samples=0) for name in self.config.names]
+        spent = map(self._states_of, range(len(reports)))
+        models = tuple(
+            report.model_copy(update={"usage": usage_of(states), "cost": cost_of(states)})
+            for report, states in zip(reports, spent, strict=True)
+        )
+        judges = judge_reports(self.other_states, self.config.models)
+        bill = {"models": models, "judges": judges, "usage": self.usage(), "cost": self.cost()}
+        return draft.model_copy(update=bill)
+
+    def draft(self, votes: Votes, stop_reason: str, limit: str | None) -> Result[Any]:
         config = self.config
         outcome = self._outcome(votes)
         places = {choice: place for place, choice in enumerate(outcome.candidates)}
@@ -116,7 +130,7 @@ class ResultBuilder:
             )
         )
         winner = None if outcome.winner is None else samples[outcome.winner]
-        reason = self._reason_to_abstain(outcome)
+        leader = next(iter(outcome.candidates.values()), None)
         reports = tuple(self._report(votes, model) for model in range(len(votes.models)))
         fields = outcome.decision.member_agreement
         reading = None if outcome.winner is None else self.readings[outcome.winner]
@@ -124,12 +138,9 @@ class ResultBuilder:
             fields = self.reader.field_agreement(reading, self.readings)
         return Result(
             id=self.question.id,
-            answer=None if reason else next(iter(outcome.candidates.values())).answer,
+            answer=leader and leader.answer,
             text=winner.text if winner else "",
-            confidence=outcome.confidence,
-            calibrated=config.calibration is not None,
-            abstained=reason is not None,
-            abstain_reason=reason,
+            confidence=0,
             model=winner.model if winner else None,
             strategy=config.description,
             stop_reason=stop_reason,
@@ -140,9 +151,6 @@ class ResultBuilder:
             edited_text=self._whole_reply(winner),
             rounds=tuple(self.rounds),
             models=reports,
-            judges=judge_reports(self.judge_states, config.models),
-            usage=self.usage(),
-            cost=self.cost(votes),
             warnings=tuple(dict.fromkeys(self._warnings(votes, outcome, limit))),
             samples=samples,
         )
@@ -165,7 +173,7 @@ class ResultBuilder:
                 candidates[choice] = self._candidate(
                     votes, choice, self.reader.firsts[choice].value
                 )
-        return _Outcome(decision, candidates, self.config.confidence(decision.evidence), winner)
+        return _Outcome(decision, candidates, winner)
 
     def _reply_stats(self, votes: Votes, winner: int | None) -> tuple[ReplyStats, ...]:
         drawn = defaultdict(list)
@@ -224,32 +232,21 @@ class ResultBuilder:
 
     def _states_of(self, model: int) -> list[ModelState]:
         states = [state for (index, _), state in self.states.items() if index == model]
-        return states + [state for state in self.judge_states if state.backend is states[0].backend]
-
-    def _reason_to_abstain(self, outcome: _Outcome) -> AbstainReason | None:
-        if outcome.winner is None and outcome.decision.members is None:
-            return "unreadable"
-        leader = next(iter(outcome.candidates.values()))
-        if leader.not_in_context or leader.declined:
-            return "declined" if leader.declined else "not_in_context"
-        if not self.config.awaits_claims and outcome.confidence < (self.config.min_confidence or 0):
-            return "low_confidence"
-        return None
+        backend = self.config.models[model]
+        return states + [state for state in self.other_states if state.backend is backend]
 
     def _report(self, votes: Votes, model: int) -> ModelReport:
         ballots = votes.of(model)
-        states = self._states_of(model)
         return ModelReport(
             name=votes.models[model],
             samples=len(ballots),
             lost=votes.ordered(model) - sum(not ballot.probabilities for ballot in ballots),
             entropy=entropy(votes, model) if ballots or votes.ordered(model) else None,
-            usage=usage_of(states),
-            cost=cost_of(states),
         )
 
     def _warnings(self, votes: Votes, outcome: _Outcome, limit: str | None) -> Iterator[Caveat]:
         config = self.config
+        yield from prior_of(self.question).warnings
         yield from warnings.of_limit(limit)
         for (model, scored), state in self.states.items():
             if scored:
@@ -276,7 +273,29 @@ class ResultBuilder:
             known = f"{self.question.text}\n{answer}"
             yield from warnings.of_details(self._free_text(shown), others, known)
         yield from warnings.of_tie(outcome.decision.evidence)
-        if config.calibration is not None:
-            yield from config.calibration.mismatches(votes.models, config.description)
-            if config.calibration.is_default:
-                yield from unmeasured(config, self.question)
+        yield from warnings.of_calibration(config, self.question)
+
+
+def about_first_sample(draft: Result[Any], shown: str) -> Result[Any]:
+    """Make a draft describe its first sample, which the user has seen and need not have won."""
+    first = draft.samples[0]
+    changes: dict[str, Any] = {"text": first.text, "edited_text": shown}
+    if first.candidate != 0:
+        votes = 0 if first.candidate is None else draft.candidates[first.candidate].votes
+        leader = max((candidate.votes for candidate in draft.candidates), default=0)
+        message = "The streamed reply lost the vote. Withdraw it, or mark it as unreliable."
+        changes |= {
+            "answer": None,
+            "evidence": Evidence(votes=votes, runner_up=leader, samples=len(draft.samples)),
+            "warnings": (*draft.warnings, Caveat(code="streamed_reply_lost", message=message)),
+        }
+    return draft.model_copy(update=changes)
+
+
+def about_reply(draft: Result[Any], reply: str) -> Result[Any]:
+    """Make a draft describe a reply that no vote chose. Its samples are there to compare with."""
+    # Offsets stay true to the reply as it was given, unless it holds a reasoning block.
+    prose = reply if visible(reply).split() == reply.split() else visible(reply)
+    given = {"answer": prose, "text": reply, "edited_text": prose, "stop_reason": "checked"}
+    unvoted = {"model": None, "evidence": Evidence(), "field_agreement": {}, "not_compared": ()}
+    return draft.model_copy(update=given | unvoted)

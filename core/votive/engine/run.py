@@ -63,25 +63,6 @@ def astream_question(
     return asynchronous.drive(VoteLoop(config, question, limits).run(tallies=tallies), limits)
 
 
-def review_result(config: Config, question: Question, draft: Result[Any]) -> Result[Any]:
-    """Check the claims of a Result that no vote made."""
-    limits = config.limits()
-    steps = VoteLoop(config, question, limits).run(tallies=False, draft=draft)
-    (result,) = [update for update in blocking.drive(steps, limits) if isinstance(update, Result)]
-    return result
-
-
-async def areview_result(config: Config, question: Question, draft: Result[Any]) -> Result[Any]:
-    from votive.engine import asynchronous
-
-    limits = config.limits()
-    updates = asynchronous.drive(
-        VoteLoop(config, question, limits).run(tallies=False, draft=draft), limits
-    )
-    (result,) = [update async for update in updates if isinstance(update, Result)]
-    return result
-
-
 def consult_judge(
     judge: Backend[Any], step: Consult, job_ended: threading.Event | None = None
 ) -> str | None:

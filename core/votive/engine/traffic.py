@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-import time
 from abc import abstractmethod
-from collections import Counter
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 from votive.backends.base import Backend
@@ -17,10 +14,6 @@ from votive.engine.pacer import Pacer
 from votive.engine.semaphore import Semaphore
 from votive.errors import BackendError
 from votive.sample import Usage
-
-if TYPE_CHECKING:
-    from votive.engine.model_state import ModelState
-
 
 Opened = TypeVar("Opened")
 
@@ -113,16 +106,46 @@ _SHORT_PATIENCE = 60.0
 # Fewer questions may be failing for a reason of their own.
 _QUESTIONS_IN_AN_OUTAGE = 3
 _QUESTIONS_TO_GIVE_UP = 10
+_FAILURES_TO_REST = 3
+_FIRST_REST = 5.0
+_LONGEST_REST = 60.0
+LASTING_CAUSES = ("bad_key", "no_credit", "unknown_model", "not_found", "denied")
 
 
 class Health:
-    """Tracks the temporary failures, other than rate limits, since a backend's last reply."""
+    """Tracks a backend's failures, other than rate limits, since its last reply.
+
+    A bulk job waits through an outage. An ensemble goes on without the model: one that dropped out
+    of its latest question gets no retries, and after three it is rested. Only one question then
+    tries it, at growing intervals, until it answers.
+    """
 
     def __init__(self) -> None:
         self.answers = 0
         self.rejected = False
         """True if, since the last reply, the key or the model's name was rejected."""
         self._clear()
+        self.end_rest()
+
+    def end_rest(self) -> None:
+        self.dropouts = 0
+        self._rest: tuple[float, float, BackendError] | None = None
+
+    def dropped_out(self, error: BackendError, now: float) -> None:
+        self.dropouts += 1
+        if self.dropouts >= _FAILURES_TO_REST and self._rest is None:
+            self._rest = now + _FIRST_REST, _FIRST_REST, error
+
+    def resting(self, now: float) -> BackendError | None:
+        """Return the error for which the model is left out, or None if this question may try it."""
+        if self._rest is None:
+            return None
+        until, length, error = self._rest
+        if now < until:
+            return error
+        length = min(2 * length, _LONGEST_REST)
+        self._rest = now + length, length, error
+        return None
 
     def _clear(self) -> None:
         self.since = self._last_failure = self._next_probe = 0.0
@@ -181,59 +204,3 @@ class Health:
             return _PATIENCE
         # A server that has never responded is more likely a wrong address than an outage.
         return _SHORT_PATIENCE if self.answers or self._reached else 0.0
-
-
-_FAILURES_TO_REST = 3
-_FIRST_REST = 5.0
-_LONGEST_REST = 60.0
-LASTING_CAUSES = ("bad_key", "no_credit", "unknown_model", "not_found", "denied")
-
-
-class Resting:
-    """Tracks, by index, the models that dropped out of their latest questions.
-
-    Such a model gets no retries. After three questions it is rested: only one question tries it,
-    at growing intervals, until it answers.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._failures: Counter[int] = Counter()
-        self._rests: dict[int, tuple[float, float, BackendError]] = {}
-
-    def prepare(self, model: int, state: ModelState) -> None:
-        """Take the retries from a model that is failing, and leave out one that is resting."""
-        with self._lock:
-            if self._failures[model]:
-                state.retries = 0
-            if model in self._rests:
-                (until, length, error), now = self._rests[model], time.monotonic()
-                if now < until:
-                    state.error, state.down = error, True
-                else:
-                    length = min(2 * length, _LONGEST_REST)
-                    self._rests[model] = now + length, length, error
-
-    def note(self, states: Mapping[int, ModelState]) -> None:
-        """Learn from a question that has ended."""
-        with self._lock:
-            for model, state in states.items():
-                error = state.error
-                if state.usage.requests:
-                    self._failures.pop(model, None)
-                    self._rests.pop(model, None)
-                elif error and _may_last(error, state):
-                    self._failures[model] += 1
-                    if self._failures[model] >= _FAILURES_TO_REST and model not in self._rests:
-                        self._rests[model] = time.monotonic() + _FIRST_REST, _FIRST_REST, error
-            if not any(state.usage.requests for state in states.values()):
-                self._failures.clear()
-                self._rests.clear()
-
-    def __reduce__(self) -> tuple[type[Resting], tuple[()]]:
-        return Resting, ()
-
-
-def _may_last(error: BackendError, state: ModelState) -> bool:
-    """Tell if the next question may meet this failure too. Most fatal errors concern only one."""
-    return error.cause in LASTING_CAUSES if error.fatal else error.retryable or state.down

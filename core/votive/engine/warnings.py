@@ -135,7 +135,23 @@ _SMALLEST_MEASURED = 4e9
 _LOWEST_TEMPERATURE = 0.4
 
 
-def unmeasured(config: Config, question: Question) -> Iterator[Caveat]:
+def of_calibration(config: Config, question: Question) -> Iterator[Caveat]:
+    """Warn where a calibration is used on another setup than it was measured on."""
+    if (calibration := config.calibration) is None:
+        return
+    if calibration.is_default:
+        yield from _unmeasured(config, question)
+        return
+    yield from calibration.mismatches(config.names, config.description)
+    if question.tools or (question.answer and repr(question.answer) != repr(config.answer)):
+        yield Caveat(
+            code="calibration_mismatch",
+            message="The question has tools or an answer type of its own. Unless the calibration "
+            "was fitted on such questions, the confidence may be off, and its promise does not hold.",
+        )
+
+
+def _unmeasured(config: Config, question: Question) -> Iterator[Caveat]:
     answer = question.answer or config.answer
     kind = type(answer).__name__
     temperature = getattr(config.strategy, "temperature", None)

@@ -18,7 +18,7 @@ from votive.answers.base import AnswerType
 from votive.answers.built_in import built_in_type
 from votive.backends.base import Backend
 from votive.backends.spec import as_backend
-from votive.claims import ClaimCheck
+from votive.engine.claim_check import ClaimCheck
 from votive.errors import ConfigError
 from votive.strategies.base import Strategy
 

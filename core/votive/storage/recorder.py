@@ -16,8 +16,8 @@ from votive.answers.built_in import is_built_in
 from votive.answers.custom import Custom
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.engine.bulk import BulkJob, Outcome
-from votive.engine.config import Config, ReplyCheck
 from votive.engine.traffic import WrapperBackend
+from votive.engine.config import Asker, Config
 from votive.errors import InputError
 from votive.question import Question, as_question
 from votive.result import Result
@@ -257,7 +257,7 @@ class _RecordedConfig(Config):
 
     recorded: Callable[[Backend[Any]], Backend[Any]]
 
-    def judge(self, asker: AnswerType[Any] | ReplyCheck) -> Backend[Any]:
+    def judge(self, asker: Asker) -> Backend[Any]:
         return self.recorded(super().judge(asker))
 
 

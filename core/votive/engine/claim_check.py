@@ -1,0 +1,74 @@
+"""Define ClaimCheck, the setting that makes a Voter check the prose that it returns."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+from votive.answers.semantic.entailment import EntailmentJudge
+from votive.backends.base import Backend
+from votive.backends.spec import as_backend
+from votive.claims.rules import ClaimRules, findings
+from votive.claims.scoring import Case, scored
+from votive.claims.splitting import as_statements, split
+from votive.engine import run
+from votive.errors import InputError
+from votive.parsing.thinking import visible
+from votive.result import Claim
+
+
+class ClaimCheck(ClaimRules):
+    """Checks each claim of a reply against the passages and the other samples.
+
+    `judge` is one of:
+
+    - None: the Voter's first model, in one request for all the claims.
+    - another language model: a backend, `"openai:NAME"` or `"hf:NAME_OR_FOLDER"`.
+    - `EntailmentJudge()`: a small local model, which reads English.
+
+    `unsupported` says what becomes of a claim that does not pass: `"flag"` keeps it and warns,
+    `"drop"` removes it from the prose, and `"abstain"` withholds the whole reply.
+    """
+
+    def score(
+        self,
+        reply: str | Sequence[str],
+        *,
+        context: str | Sequence[str] = (),
+        others: str | Sequence[str] = (),
+    ) -> list[Claim]:
+        """Score the claims of `reply`, a string or a list of claims that are already split.
+
+        `context` is the passages, and `others` are other samples' texts. Without a Voter there is
+        no model to ask, so `judge=None` means `EntailmentJudge()` here. If the judge fails, the
+        claims are "unchecked" and a RuntimeWarning says why.
+        """
+        if isinstance(reply, str):
+            statements = split(reply)
+        else:
+            statements = as_statements(_strings("reply", reply))
+        samples = [visible(text) for text in _strings("others", others) if text.strip()]
+        case = Case(statements, _strings("context", context), samples)
+        judge = self._own_judge
+        steps = findings(case, judge)
+        found = run.run_steps(steps, lambda step: run.consult_judge(as_backend(judge), step))
+        if found.failure:
+            warnings.warn(f"Claims were not checked. {found.failure}", RuntimeWarning, 2)
+        return scored(case, found.by_claim)
+
+    @cached_property
+    def _own_judge(self) -> Backend[Any] | EntailmentJudge:
+        if isinstance(self.judge, EntailmentJudge):
+            return self.judge
+        return EntailmentJudge() if self.judge is None else as_backend(self.judge)
+
+
+def _strings(name: str, given: object) -> list[str]:
+    listed = [given] if isinstance(given, str) else [] if given is None else given
+    if isinstance(listed, Iterable) and not isinstance(listed, Mapping):
+        texts = list(listed)
+        if all(isinstance(text, str) for text in texts):
+            return texts
+    raise InputError(f"{name} must be a string or a list of strings, not {given!r:.80}.")
