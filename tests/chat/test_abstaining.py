@@ -1,6 +1,6 @@
 from typing import get_args
 
-from votive.chat.abstaining import ABSTAIN_MESSAGE, abstain_sentence
+from votive.chat.replies import ABSTAIN_MESSAGE, abstain_sentence
 from votive.result import AbstainReason
 
 
@@ -11,5 +11,8 @@ def test_every_reason_has_a_sentence_of_its_own():
 
 def test_the_released_wording_is_kept():
     assert ABSTAIN_MESSAGE == "I cannot give a reliable answer to that."
-    assert abstain_sentence("unreadable") == "No reliable answer: no reply gave a readable answer."
+    assert (
+        abstain_sentence("unreadable")
+        == "No reliable answer: too few replies gave a readable answer."
+    )
     assert abstain_sentence("not_in_context") == "No reliable answer: the documents do not say."

@@ -95,7 +95,7 @@ def test_a_models_text_cannot_drive_the_terminal():
 def test_abstaining_is_shown_and_is_no_error():
     with OpenAIServer("Quite a few.") as server:
         run = ask(server, "--answer", "number")
-    assert (run.code, "none: no reply gave a readable answer" in run.out) == (0, True)
+    assert (run.code, "none: too few replies gave a readable answer" in run.out) == (0, True)
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from pydantic import BaseModel
 
-from tests.support.scripted import voting
 import votive
+from tests.support.scripted import voting
 from votive import (
     AdaptiveTemperature,
     BetaPosterior,

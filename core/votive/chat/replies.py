@@ -12,12 +12,28 @@ from typing import Any
 from votive.answers.base import AnswerType, SetAnswerType
 from votive.backends.base import Backend
 from votive.backends.spec import as_backend
-from votive.chat.abstaining import ABSTAIN_MESSAGE
 from votive.errors import ConfigError
 from votive.parsing.prose import declining_prose
-from votive.result import Result, as_text
+from votive.result import AbstainReason, Result, as_text
 from votive.sample import Sample, ToolCall, Usage
 from votive.voter import Voter, config_of
+
+ABSTAIN_MESSAGE = "I cannot give a reliable answer to that."
+"""The default reply to a user when a vote abstains, whatever the reason."""
+
+_REASONS: dict[AbstainReason, str] = {
+    "unreadable": "too few replies gave a readable answer",
+    "low_confidence": "the replies disagree too much",
+    "not_in_context": "the documents do not say",
+    "no_sources": "no documents were found",
+    "declined": "the model declined to answer",
+    "unsupported": "the reply makes claims that nothing supports",
+}
+
+
+def abstain_sentence(reason: AbstainReason) -> str:
+    """Say that there is no reliable answer, and why. An agent's tool returns this sentence."""
+    return f"No reliable answer: {_REASONS[reason]}."
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from votive.chat.abstaining import ABSTAIN_MESSAGE, abstain_sentence
-from votive.chat.replies import ReplyPolicy
+from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy, abstain_sentence
 from votive.result import Result
 
 
@@ -29,7 +28,7 @@ def tool_report(
     document's text cannot add an entry.
     """
     shown = ReplyPolicy(own_words=own_words).show(result)
-    result, reason = shown.result, shown.result.abstain_reason
+    reason = result.abstain_reason
     if reason is None:
         lines = [f"Answer: {result.prose if result.claims else result}"]
     else:

@@ -26,7 +26,7 @@ _BAR_WIDTH = 20
 _MAX_CANDIDATES = 8
 
 _ABSTENTIONS = {
-    "unreadable": "no reply gave a readable answer",
+    "unreadable": "too few replies gave a readable answer",
     "low_confidence": "the confidence is under --min-confidence",
     "not_in_context": "the context does not say",
     "no_sources": "there was no context",

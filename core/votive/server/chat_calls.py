@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Hashable, Iterable, Mapping
-from functools import lru_cache
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from votive.backends.chat_completions import as_objects, wanted_back
@@ -21,8 +20,6 @@ from votive.server.guard import ServerSettings
 from votive.voter import Voter, config_of
 
 _PASSED_ON = {"tools", "tool_choice", "parallel_tool_calls", "response_format", "user"}
-# Under this many tokens, reasoning would be cut off before its answer.
-_ROOM_TO_REASON = 64
 
 
 def chat_call(voter: Voter, body: ChatRequest, server: ServerSettings) -> ChatCall:
@@ -42,7 +39,7 @@ def chat_call(voter: Voter, body: ChatRequest, server: ServerSettings) -> ChatCa
         found = find_passages(question, server.passages_from)
         question = dataclasses.replace(question, passages=found, grounded=True)
     settings = _with_allowed_tools(body.model_dump(include=_PASSED_ON, exclude_none=True))
-    voter = adjusted(voter, **_voter_changes(voter, body, options))
+    settings |= _voter_changes(voter, body, options)
     call = ChatCall.build(voter, question, settings, server.policy)
     ignored = (name for name, value in (body.model_extra or {}).items() if value is not None)
     return dataclasses.replace(call, ignored=tuple(ignored))
@@ -57,19 +54,10 @@ def asked_question(body: AskRequest, server: ServerSettings) -> Question:
     return Question([message], answer=spec.build() if spec else None, context=body.context)
 
 
-@lru_cache(maxsize=64)
-def adjusted(voter: Voter, **changes: Hashable) -> Voter:
-    """Reuse each copy, since a Voter remembers its judges and which of its models are down."""
-    return voter.replace(**changes) if changes else voter
-
-
 def _voter_changes(voter: Voter, body: ChatRequest, options: VoteOptions) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     if (tokens := body.max_completion_tokens or body.max_tokens) and _is_lower(tokens, voter):
         changes["max_tokens"] = tokens
-        # A calibration holds only for the prompt that it was fitted on.
-        if tokens < _ROOM_TO_REASON and config_of(voter).calibration is None:
-            changes["reasoning"] = False
     if (options.min_confidence or 0) > (config_of(voter).min_confidence or 0):
         changes["min_confidence"] = options.min_confidence
     return changes

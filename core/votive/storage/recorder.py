@@ -16,8 +16,8 @@ from votive.answers.built_in import is_built_in
 from votive.answers.custom import Custom
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.engine.bulk import BulkJob, Outcome
-from votive.engine.traffic import WrapperBackend
 from votive.engine.config import Asker, Config
+from votive.engine.traffic import WrapperBackend
 from votive.errors import InputError
 from votive.question import Question, as_question
 from votive.result import Result
@@ -62,6 +62,8 @@ class Recorder:
         *,
         retain: bool = True,
     ) -> None:
+        if found is not None and found.settings.get("reasoning") and "reasoning" in config.defaults:
+            config = dataclasses.replace(config, reasoning=True)  # as the recording was made
         self._config = config
         self._path = path
         self._journal = journal

@@ -33,10 +33,9 @@ from langchain_votive.schemas import Schema, Tool, structured_output, tool_setti
 from langchain_votive.usage import CountedByModel
 from langchain_votive.voters import Voters, component_fields, with_new_fields
 from votive import Semantic, Voter, VotiveError
-from votive.chat.abstaining import ABSTAIN_MESSAGE, abstain_sentence
 from votive.chat.arguments import check_passages_from
 from votive.chat.call import ChatCall, read_tool_choice
-from votive.chat.replies import ReplyPolicy
+from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy, abstain_sentence
 from votive.chat.streaming import check_stream_first
 
 # Code written for a provider's chat model passes these, so they warn instead of raising.

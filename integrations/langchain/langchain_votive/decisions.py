@@ -17,8 +17,7 @@ from langchain_votive.messages import from_langchain
 from langchain_votive.usage import by_name, usage_metadata
 from langchain_votive.voters import Voters, component_fields
 from votive import Choice, InputError, Question, Result, Usage, Voter, VotiveError
-from votive.chat.abstaining import abstain_sentence
-from votive.chat.replies import ReplyPolicy, usage_by_model
+from votive.chat.replies import ReplyPolicy, abstain_sentence, usage_by_model
 
 _MEDIA = ("image", "image_url", "audio", "video", "file")
 _MEDIA_DATA = frozenset({"base64", "url", "file_id", "image_url"})

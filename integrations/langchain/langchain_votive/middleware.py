@@ -27,9 +27,8 @@ from langchain_votive.schemas import tool_settings
 from langchain_votive.usage import areport_other_backends, report_other_backends
 from langchain_votive.voters import Voters, component_fields
 from votive import ConfigError, FunctionBackend, Question, Result, Voter
-from votive.chat.abstaining import ABSTAIN_MESSAGE
 from votive.chat.call import AnyReply, ChatCall
-from votive.chat.replies import ReplyPolicy, usage_by_model
+from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy, usage_by_model
 from votive.voter import config_of
 
 _MIN_CONFIDENCE = 0.7
@@ -162,8 +161,7 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         leader = result.winner if result.abstain_reason == "low_confidence" else None
         if leader is None or not any(each.name in self._guarded for each in leader.tool_calls):
             return None
-        accepted = {"abstained": False, "abstain_reason": None, "answer": leader.answer}
-        return as_message(call, call.show(result.model_copy(update=accepted)))
+        return as_message(call, call.propose(result))
 
     def _backend(self, model: BaseChatModel) -> LangChainBackend:
         """Reuse each model's backend, which has learned its server's limits."""

@@ -36,7 +36,7 @@ def as_message(call: ChatCall, shown: ShownReply, documents: Passages = ()) -> A
     }
     if shown.sample is not None and shown.sample.extra:
         metadata[PROVIDER_DATA] = shown.sample.extra
-    if result.abstained and call.question.tool_choice == "required":
+    if result.abstained and not shown.tool_calls and call.question.tool_choice == "required":
         metadata[CALL_REQUIRED] = True
     content: Any = shown.text
     if not result.abstained and (cited := citations(result.claims, documents)):

@@ -11,12 +11,12 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from llama_index.core.callbacks.base import global_stack_trace
 
-from votive import Caveat, Result
+from votive import Caveat
 from votive.chat.replies import ShownReply
+from votive.question import Question, prior_of, with_prior
 
 _MAX_QUERIES = 2048
 _MAX_ANSWERS_PER_QUERY = 256
@@ -74,29 +74,17 @@ def quoted_in(passages: Sequence[str]) -> list[SubAnswer | None]:
     ]
 
 
-def limited(
-    result: Result[Any], answers: Sequence[SubAnswer | None], min_confidence: float | None
-) -> Result[Any]:
-    """Lower the confidence to that of the least sure of `answers`, and abstain if it is too low."""
-    changes: dict[str, Any] = {}
-    warnings = list(result.warnings)
+def building_on(question: Question, answers: Sequence[SubAnswer | None]) -> Question:
+    """Keep the confidence of `question` at or under that of the least sure of `answers`."""
+    warnings = prior_of(question).warnings
     if missing := sum(answer is None or answer.abstained for answer in answers):
         message = (
             f"{missing} of the {len(answers)} earlier answers that this one builds on abstained or "
             "came from no vote, so the confidence does not cover them."
         )
-        warnings.append(Caveat(code="sub_answer_unchecked", message=message))
+        warnings += (Caveat(code="sub_answer_unchecked", message=message),)
     lowest = min((answer.confidence for answer in answers if answer), default=1.0)
-    if lowest < result.confidence and not result.abstained:
-        message = (
-            f"The confidence was lowered from {result.confidence:.2f} to {lowest:.2f}, that of an "
-            "earlier answer which this one builds on."
-        )
-        warnings.append(Caveat(code="sub_answer_unsure", message=message))
-        changes = {"confidence": lowest, "calibrated": False}
-        if lowest < (min_confidence or 0):
-            changes |= {"answer": None, "abstained": True, "abstain_reason": "low_confidence"}
-    return result.model_copy(update={**changes, "warnings": tuple(warnings)})
+    return with_prior(question, warnings=warnings, ceiling=lowest)
 
 
 def _one_line(text: str) -> str:

@@ -15,8 +15,8 @@ from llama_index.votive.sub_answers import SubAnswer
 
 from votive import Caveat, Result
 from votive.chat.call import ChatCall
-from votive.chat.replies import ShownReply, vote_metadata
-from votive.voter import config_of
+from votive.chat.replies import ShownReply
+from votive.question import with_prior
 
 
 @dataclass
@@ -36,6 +36,10 @@ class Vote:
     metadata: VoteMetadata = field(init=False)
 
     def __post_init__(self) -> None:
+        if self.warnings or self.builds_on:
+            question = with_prior(self.call.question, warnings=tuple(self.warnings))
+            question = sub_answers.building_on(question, self.builds_on)
+            self.call = replace(self.call, question=question)
         self.metadata = VoteMetadata({node.node_id: node.metadata for node in self.sources})
         self._query = sub_answers.current_query()
         self._collectors = collectors.get()
@@ -43,12 +47,12 @@ class Vote:
     def ask(self) -> ShownReply:
         with self._traced() as end:
             end((reply := self.call.ask()).result)
-        return self._finish(reply, streamed=False)
+        return self._finish(reply)
 
     async def aask(self) -> ShownReply:
         with self._traced() as end:
             end((reply := await self.call.aask()).result)
-        return self._finish(reply, streamed=False)
+        return self._finish(reply)
 
     def stream_first(self) -> Iterator[str | ShownReply]:
         """Yield one sample's text as it comes, and then the reply with the verdict on it."""
@@ -58,7 +62,7 @@ class Vote:
                     yield piece
                 else:
                     end((reply := piece).result)
-        yield self._finish(reply, streamed=True)
+        yield self._finish(reply)
 
     async def astream_first(self) -> AsyncIterator[str | ShownReply]:
         with self._traced() as end:
@@ -67,20 +71,12 @@ class Vote:
                     yield piece
                 else:
                     end((reply := piece).result)
-        yield self._finish(reply, streamed=True)
+        yield self._finish(reply)
 
     def _traced(self) -> AbstractContextManager[Callable[[Result[Any]], None]]:
         return tracing.llm_events(self.manager, self.call.voter, self.call.question)
 
-    def _finish(self, reply: ShownReply, *, streamed: bool) -> ShownReply:
-        voter, before = self.call.voter, reply.result
-        result = before.model_copy(update={"warnings": (*self.warnings, *before.warnings)})
-        result = sub_answers.limited(result, self.builds_on, config_of(voter).min_confidence)
-        if result.abstained and not before.abstained and not streamed:
-            reply = self.call.show(result)
-        else:
-            described = vote_metadata(result, self.call.question.answer or voter.answer)
-            reply = replace(reply, result=result, metadata=described)
+    def _finish(self, reply: ShownReply) -> ShownReply:
         self.metadata.fill(reply, self.sources)
         sub_answers.remember(self._query, reply)
         for votes in self._collectors:

@@ -37,10 +37,9 @@ from votive import (
     Structured,
     Voter,
 )
-from votive.chat.abstaining import ABSTAIN_MESSAGE
 from votive.chat.arguments import check_passages_from, find_passages
 from votive.chat.call import AnyReply, ChatCall
-from votive.chat.replies import ReplyPolicy, ShownReply
+from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy, ShownReply
 from votive.chat.streaming import check_stream_first
 from votive.support.checks import check_count
 from votive.voter import config_of

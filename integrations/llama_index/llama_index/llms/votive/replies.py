@@ -11,8 +11,7 @@ from llama_index.votive.metadata import VoteMetadata
 from llama_index.votive.tracing import token_counts
 from pydantic import BaseModel
 
-from votive.chat.abstaining import abstain_sentence
-from votive.chat.replies import ShownReply
+from votive.chat.replies import ShownReply, abstain_sentence
 
 M = TypeVar("M", bound=BaseModel)
 

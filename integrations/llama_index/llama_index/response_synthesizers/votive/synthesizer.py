@@ -41,9 +41,8 @@ from llama_index.votive.passages import (
 from llama_index.votive.vote import Vote
 
 from votive import ConfigError, Semantic
-from votive.chat.abstaining import ABSTAIN_MESSAGE
 from votive.chat.call import ChatCall
-from votive.chat.replies import ReplyPolicy
+from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy
 from votive.chat.streaming import check_stream_first
 from votive.support.checks import check_count
 
