@@ -55,7 +55,7 @@ class Config:
     system: str | None
     task: str | None
     examples: Examples
-    defaults: frozenset[str] = frozenset()
+    defaults: frozenset[str]
     """The settings whose value the Voter chose, and not its user."""
     judges: dict[str, Backend[Any]] = field(default_factory=dict, init=False)
     """The backend of each judge that was named by a string."""
@@ -93,12 +93,12 @@ class Config:
             if not isinstance(text := getattr(self, name), str | None):
                 raise ConfigError(f"{name} must be a string or None, not {text!r:.80}.")
         check_readable(self.examples, self.answer, self.reasoning)
-        if self.max_cost is not None:
-            for backend in (*self.models, self.judge(self.answer)):
-                check_priced(backend, self.price)
-        self.judge(self.answer)
+        judges = [self.judge(self.answer)]
         if self.claims is not None:
-            self.judge(self.claims)
+            judges.append(self.judge(self.claims))
+        if self.max_cost is not None:
+            for backend in filter(None, (*self.models, *judges, self.reader)):
+                check_priced(backend, self.price)
 
     @cached_property
     def names(self) -> tuple[str, ...]:

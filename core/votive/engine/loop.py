@@ -97,7 +97,7 @@ class VoteLoop:
         if claims is not None and (reply is not None or may_answer(draft, policy)):
             consult = partial(self._judging.consult, config.judge(claims))
             draft = yield from with_judge_replies(claims.review(draft, question), consult)
-        return settle(builder.billed(draft), policy)
+        return settle(builder.billed(draft, self._limits.reached), policy)
 
     def _charge(self, usage: Usage) -> None:
         """Put what the caller has spent on the first model on the bill, and against the limits."""
@@ -129,9 +129,7 @@ class VoteLoop:
         note_dropouts(voters)
         if not rounds.votes.ballots:
             raise self._nothing_came_back()
-        return builder.draft(
-            rounds.votes, limits.reached or rounds.stop_reason or "", limits.reached
-        )
+        return builder.draft(rounds.votes, limits.reached or rounds.stop_reason or "")
 
     def _no_votes(self) -> Votes:
         config, question = self._config, self._question

@@ -100,8 +100,8 @@ class ResultBuilder:
             warnings=prior_of(self.question).warnings,
         )
 
-    def billed(self, draft: Result[Any]) -> Result[Any]:
-        """Add all that was spent, once the last request has ended."""
+    def billed(self, draft: Result[Any], limit: str | None) -> Result[Any]:
+        """Add all that was spent, once the last request has ended, and any `limit` it met."""
         reports = draft.models or [ModelReport(name=name, samples=0) for name in self.config.names]
         spent = map(self._states_of, range(len(reports)))
         models = tuple(
@@ -110,9 +110,10 @@ class ResultBuilder:
         )
         judges = judge_reports(self.other_states, self.config.models)
         bill = {"models": models, "judges": judges, "usage": self.usage(), "cost": self.cost()}
-        return draft.model_copy(update=bill)
+        notes = (*warnings.of_limit(limit), *draft.warnings)
+        return draft.model_copy(update=bill | {"warnings": notes})
 
-    def draft(self, votes: Votes, stop_reason: str, limit: str | None) -> Result[Any]:
+    def draft(self, votes: Votes, stop_reason: str) -> Result[Any]:
         config = self.config
         outcome = self._outcome(votes)
         places = {choice: place for place, choice in enumerate(outcome.candidates)}
@@ -151,7 +152,7 @@ class ResultBuilder:
             edited_text=self._whole_reply(winner),
             rounds=tuple(self.rounds),
             models=reports,
-            warnings=tuple(dict.fromkeys(self._warnings(votes, outcome, limit))),
+            warnings=tuple(dict.fromkeys(self._warnings(votes, outcome))),
             samples=samples,
         )
 
@@ -244,10 +245,9 @@ class ResultBuilder:
             entropy=entropy(votes, model) if ballots or votes.ordered(model) else None,
         )
 
-    def _warnings(self, votes: Votes, outcome: _Outcome, limit: str | None) -> Iterator[Caveat]:
+    def _warnings(self, votes: Votes, outcome: _Outcome) -> Iterator[Caveat]:
         config = self.config
         yield from prior_of(self.question).warnings
-        yield from warnings.of_limit(limit)
         for (model, scored), state in self.states.items():
             if scored:
                 yield from state.warnings
@@ -297,5 +297,10 @@ def about_reply(draft: Result[Any], reply: str) -> Result[Any]:
     # Offsets stay true to the reply as it was given, unless it holds a reasoning block.
     prose = reply if visible(reply).split() == reply.split() else visible(reply)
     given = {"answer": prose, "text": reply, "edited_text": prose, "stop_reason": "checked"}
-    unvoted = {"model": None, "evidence": Evidence(), "field_agreement": {}, "not_compared": ()}
+    unvoted: dict[str, Any] = {
+        "model": None,
+        "evidence": Evidence(),
+        "field_agreement": {},
+        "not_compared": (),
+    }
     return draft.model_copy(update=given | unvoted)

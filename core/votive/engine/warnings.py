@@ -147,7 +147,8 @@ def of_calibration(config: Config, question: Question) -> Iterator[Caveat]:
         yield Caveat(
             code="calibration_mismatch",
             message="The question has tools or an answer type of its own. Unless the calibration "
-            "was fitted on such questions, the confidence may be off, and its promise does not hold.",
+            "was fitted on such questions, the confidence may be off, and its promise does not "
+            "hold.",
         )
 
 
