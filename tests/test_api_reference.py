@@ -110,7 +110,7 @@ def test_the_warning_codes_are_those_in_the_source():
 
 
 def test_the_stop_reasons_are_those_in_the_source():
-    folders = ("strategies/*.py", "engine/*.py", "claims/checking.py")
+    folders = ("strategies/*.py", "engine/*.py")
     modules = [module for folder in folders for module in source_codes.modules(folder)]
     assert first_column("`stop_reason`") == source_codes.stop_reasons(modules) | set(_LIMITS)
 

@@ -55,8 +55,14 @@ def test_confidence_is_laplaces_rule_over_all_samples(letters, confidence):
 
 
 def test_unreadable_samples_never_win():
-    result = vote("....x")
+    result = vote("..xx")
     assert (result.answer, codes(result)) == ("x", ["unreadable_samples"])
+
+
+def test_where_unreadable_samples_outnumber_the_leader_nobody_wins():
+    result = vote("....x")
+    assert (result.answer, result.abstain_reason, result.text) == (None, "unreadable", "")
+    assert vote("....x", min_confidence=0).answer == "x"
 
 
 def test_with_nothing_readable_it_abstains_with_no_confidence():

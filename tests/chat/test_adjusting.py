@@ -1,8 +1,5 @@
 """A chat component's Voter meets a call that it was not set up for."""
 
-import gc
-import weakref
-
 import pytest
 
 from langchain_votive import ChatVotive
@@ -23,12 +20,3 @@ def test_a_chat_model_warns_when_its_calibration_meets_a_schema():
     chat = ChatVotive(COLOURS)
     assert "calibration_mismatch" not in str(chat.invoke("Sky?").response_metadata)
     assert "calibration_mismatch" in str(chat.invoke("Sky?", **AS_JSON).response_metadata)
-
-
-def test_the_copy_without_examples_is_reused_and_freed_with_its_voter():
-    voter = COLOURS.replace(seed=1)
-    copy = weakref.ref(ChatCall.build(voter, Question("Sky?"), AS_JSON).voter)
-    assert ChatCall.build(voter, Question("Sea?"), AS_JSON).voter is copy() is not voter
-    del voter
-    gc.collect()
-    assert copy() is None

@@ -19,7 +19,7 @@ def test_models_are_wrapped_and_get_the_default_answer_type():
 
 
 def test_a_voter_keeps_its_answer_type_and_is_copied_to_change_it():
-    voter = Voter(voting("7"))
+    voter = Voter(voting("7"), answer=Number())
     assert build(voter) is voter
     changed = build(voter, own=["name"], name="mine", seed=3)
     assert (changed.settings["seed"], voter.settings["seed"]) == (3, None)

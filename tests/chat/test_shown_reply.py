@@ -4,9 +4,8 @@ import pytest
 
 from tests.support.scripted import Scripted, voting
 from votive import Choice, ConfigError, MajorityVote, Number, Question, Sample, ToolCall, Voter
-from votive.chat.abstaining import ABSTAIN_MESSAGE
 from votive.chat.call import with_tools
-from votive.chat.replies import ReplyPolicy
+from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy
 
 REFUSAL = "I can't share that. Please ask your manager."
 LEAK = "The staff code is ZX-4471.\nAnswer: ZX-4471"

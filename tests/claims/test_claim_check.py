@@ -10,8 +10,7 @@ from votive import Calibration, ClaimCheck, ConfigError, InputError, MajorityVot
 
 def voter(replies, judge=None, unsupported="flag", **settings):
     check = ClaimCheck(judge or word_judge(), unsupported=unsupported)
-    defaults = {"answer": check.default_answer(), "strategy": check.default_strategy(1)}
-    return Voter(Scripted(replies), claims=check, **defaults | settings)
+    return Voter(Scripted(replies), claims=check, **settings)
 
 
 def ask(replies, **settings):

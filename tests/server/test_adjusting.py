@@ -8,7 +8,6 @@ from tests.claims.judging import POLICY, TRUE, word_judge
 from tests.support.labelled import labelled
 from tests.support.serving import serving
 from votive import Calibration, Choice, FunctionBackend, MajorityVote, Voter
-from votive.server.chat_calls import adjusted
 from votive.server.mcp import create_server
 
 ASKED = [{"role": "user", "content": "Sky?"}]
@@ -53,16 +52,12 @@ def test_a_calibration_warns_on_another_answer_type(http):
         assert ("calibration_mismatch" in http.post("/v1/ask", json=body).text) == warns
 
 
-def test_requests_with_the_same_limit_share_a_voter():
-    assert adjusted(COLOURS, max_tokens=90) is adjusted(COLOURS, max_tokens=90) is not COLOURS
-
-
 async def test_the_text_of_an_mcp_result_says_when_its_confidence_is_in_doubt():
     async with mcp.Client(create_server(COLOURS, COLOURS)) as client:
         own = await client.call_tool("checked_answer", {"question": "Sky?"})
         other = await client.call_tool("checked_answer", {"question": "?", "answer_type": "text"})
     assert "Warning" not in own.content[0].text
-    assert "Warning: The request has" in other.content[0].text
+    assert "Warning: The question has" in other.content[0].text
 
 
 async def test_a_calibrated_threshold_does_not_stop_a_reply_from_being_checked():

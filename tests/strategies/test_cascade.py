@@ -129,7 +129,7 @@ def test_one_model_is_refused():
 
 @given(st.lists(st.text("aaab.", min_size=1, max_size=8), min_size=2, max_size=3))
 def test_a_rule_that_is_never_met_changes_no_answer(letters):
-    full, cut = ask(Cascade(), *letters), ask(Cascade(stop=Lead(99)), *letters)
+    full, cut = (ask(Cascade(stop=stop), *letters, min_confidence=0) for stop in (None, Lead(99)))
     assert len(cut.samples) <= len(full.samples)
     last = [sample.answer for sample in full.samples if sample.model == full.models[-1].name]
     # Where the last model ties or says nothing, the earlier votes decide, and those were cut short.
