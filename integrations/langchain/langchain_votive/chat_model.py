@@ -31,7 +31,7 @@ from langchain_votive.replies import (
 )
 from langchain_votive.schemas import Schema, Tool, structured_output, tool_settings
 from langchain_votive.usage import CountedByModel
-from langchain_votive.voters import Voters, component_fields, with_new_fields
+from langchain_votive.voters import Voters, component_fields
 from votive import Semantic, Voter, VotiveError
 from votive.chat.arguments import check_passages_from
 from votive.chat.call import ChatCall, read_tool_choice
@@ -77,9 +77,6 @@ class ChatVotive(CountedByModel):
         super().__init__(**component_fields(voter, options, type(self).model_fields, Semantic))
         if self.stream_first:
             check_stream_first(self.voter)
-
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        super().__setstate__(with_new_fields(type(self), state))
 
     def bind_tools(
         self,

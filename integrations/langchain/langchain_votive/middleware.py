@@ -28,7 +28,7 @@ from langchain_votive.usage import areport_other_backends, report_other_backends
 from langchain_votive.voters import Voters, component_fields
 from votive import ConfigError, FunctionBackend, Question, Result, Voter
 from votive.chat.call import AnyReply, ChatCall
-from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy, usage_by_model
+from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy
 from votive.voter import config_of
 
 _MIN_CONFIDENCE = 0.7
@@ -85,7 +85,7 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         if (call := self._vote_on(request, response)) is None:
             return response
         result = call.voter.ask(call.question)
-        report_other_backends(usage_by_model(call.voter, result, call.question.answer))
+        report_other_backends(call.voter, call.question, result)
         return self._outcome(request, response, call, result)
 
     async def awrap_model_call(
@@ -97,7 +97,7 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         if (call := self._vote_on(request, response)) is None:
             return response
         result = await call.voter.aask(call.question)
-        await areport_other_backends(usage_by_model(call.voter, result, call.question.answer))
+        await areport_other_backends(call.voter, call.question, result)
         return self._outcome(request, response, call, result)
 
     def _vote_on(self, request: ModelRequest[Any], response: ModelResponse[Any]) -> ChatCall | None:

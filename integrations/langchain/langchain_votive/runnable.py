@@ -17,7 +17,6 @@ from langchain_votive.messages import as_question
 from langchain_votive.usage import areport_other_backends, report_other_backends
 from langchain_votive.voters import Voters, component_fields
 from votive import Question, Result, Voter
-from votive.chat.replies import usage_by_model
 
 Input = LanguageModelInput | Question | Mapping[str, Any]
 
@@ -60,7 +59,7 @@ class VotiveRunnable(RunnableSerializable[Input, Result[Any]]):
             with closing(self.voter.stream(question)) as events:
                 while not isinstance(event := next(events), Result):
                     dispatch_custom_event(_TALLY_EVENT, event, config=config)
-            report_other_backends(usage_by_model(self.voter, event, question.answer))
+            report_other_backends(self.voter, question, event)
             return event
 
         return self._call_with_config(vote, input, config)  # type: ignore[arg-type]
@@ -73,7 +72,7 @@ class VotiveRunnable(RunnableSerializable[Input, Result[Any]]):
             async with aclosing(self.voter.astream(question)) as events:
                 while not isinstance(event := await anext(events), Result):
                     await adispatch_custom_event(_TALLY_EVENT, event, config=config)
-            await areport_other_backends(usage_by_model(self.voter, event, question.answer))
+            await areport_other_backends(self.voter, question, event)
             return event
 
         return await self._acall_with_config(vote, input, config)  # type: ignore[arg-type]

@@ -15,7 +15,6 @@ from langchain_votive.usage import areport_other_backends, report_other_backends
 from langchain_votive.voters import Voters, component_fields
 from votive import ConfigError, Question, Result, Voter, VotiveError
 from votive.chat.call import ChatCall
-from votive.chat.replies import usage_by_model
 from votive.chat.tools import ToolArguments, tool_report
 
 _DESCRIPTION = (
@@ -61,7 +60,7 @@ class VotiveTool(BaseTool):
         asked = _agent_question(question, choices)
         found = None if self.retriever is None else self.retriever.invoke(question)
         result = ChatCall.build(self.voter, as_question(asked, {"context": found})).ask().result
-        report_other_backends(usage_by_model(self.voter, result, asked.answer))
+        report_other_backends(self.voter, asked, result)
         return _report(result, found or [], self.own_words), result
 
     async def _arun(
@@ -71,7 +70,7 @@ class VotiveTool(BaseTool):
         found = None if self.retriever is None else await self.retriever.ainvoke(question)
         call = ChatCall.build(self.voter, as_question(asked, {"context": found}))
         result = (await call.aask()).result
-        await areport_other_backends(usage_by_model(self.voter, result, asked.answer))
+        await areport_other_backends(self.voter, asked, result)
         return _report(result, found or [], self.own_words), result
 
 

@@ -17,7 +17,8 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 
 from langchain_votive.backend import LangChainBackend
 from langchain_votive.callbacks import add_to_counters, usage_event
-from votive import Backend, Usage
+from votive import Backend, Question, Result, Usage, Voter
+from votive.chat.replies import usage_by_model
 
 Spent = Iterable[tuple[Backend[Any], Usage]]
 
@@ -47,16 +48,16 @@ def by_name(spent: Spent) -> dict[str, UsageMetadata]:
     return {name: usage_metadata(usage) for name, usage in totals.items()}
 
 
-def report_other_backends(spent: Spent) -> None:
+def report_other_backends(voter: Voter, question: Question, result: Result[Any]) -> None:
     """Add a child run with the usage of each backend that is not a LangChain model."""
-    for name, counts in _unreported(spent).items():
+    for name, counts in _unreported(voter, question, result).items():
         manager = CallbackManager.configure(**_child_run(name))
         (run,) = manager.on_chat_model_start({"name": name}, [[]], name=name)
         run.on_llm_end(usage_event(name, counts))
 
 
-async def areport_other_backends(spent: Spent) -> None:
-    for name, counts in _unreported(spent).items():
+async def areport_other_backends(voter: Voter, question: Question, result: Result[Any]) -> None:
+    for name, counts in _unreported(voter, question, result).items():
         manager = AsyncCallbackManager.configure(**_child_run(name))
         (run,) = await manager.on_chat_model_start({"name": name}, [[]], name=name)
         await run.on_llm_end(usage_event(name, counts))
@@ -123,7 +124,8 @@ def _negated(counts: Mapping[str, Any]) -> Any:
     return {k: _negated(n) if isinstance(n, Mapping) else -n for k, n in counts.items()}
 
 
-def _unreported(spent: Spent) -> dict[str, UsageMetadata]:
+def _unreported(voter: Voter, question: Question, result: Result[Any]) -> dict[str, UsageMetadata]:
+    spent = usage_by_model(voter, result, question.answer)
     return by_name(pair for pair in spent if not isinstance(pair[0], LangChainBackend))
 
 

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from langchain_core.runnables import Runnable
-from pydantic import BaseModel
 
 from langchain_votive.backend import ChatModel, LangChainBackend
 from votive import AnswerType, Backend, Voter
@@ -31,13 +30,6 @@ def component_fields(
         voters, options, wrap=_wrap, default_answer=default_answer, own_arguments=own
     )
     return {name: value for name, value in options.items() if name in own} | {"voter": voter}
-
-
-def with_new_fields(component: type[BaseModel], state: dict[Any, Any]) -> dict[Any, Any]:
-    """Add to a pickle from an earlier release the defaults of the fields that it lacks."""
-    fields = component.model_fields.items()
-    new = {name: field.default for name, field in fields if name not in state["__dict__"]}
-    return {**state, "__dict__": {**state["__dict__"], **new}}
 
 
 def _wrap(model: Any) -> Any:

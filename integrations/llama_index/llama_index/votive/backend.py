@@ -6,7 +6,7 @@ import asyncio
 import math
 import re
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ from llama_index.votive import clients, messages, sampling
 from llama_index.votive.sampling import Tuned
 from pydantic import BaseModel
 
-from votive import AnswerType, Backend, Batch, ConfigError, Draw, Message, Request, Usage, Voter
+from votive import Backend, Batch, ConfigError, Draw, Message, Request, Usage
 from votive.adapters import (
     Failure,
     ParameterSupport,
@@ -35,7 +35,6 @@ from votive.backends.provider import is_server_client
 from votive.backends.replies import nested
 from votive.backends.responses_api import read_response, responses_input
 from votive.backends.server_errors import Route
-from votive.chat.arguments import build_voter
 from votive.support.checks import check_count
 
 if TYPE_CHECKING:
@@ -305,18 +304,3 @@ async def _astream(model: LlamaIndexBackend, request: Request) -> AsyncIterator[
     pieces = _stream(model, request)
     while (piece := await asyncio.to_thread(next, pieces, None)) is not None:
         yield piece
-
-
-Model = LLM | Backend[Any] | str
-Models = Voter | Model | Sequence[Model]
-
-
-def as_voter(
-    models: Models, options: Mapping[str, Any], default_answer: type[AnswerType[Any]] | None
-) -> Voter:
-    """Build a Voter with the keywords `options`. `default_answer` applies only to bare models."""
-    return build_voter(models, options, wrap=_wrap, default_answer=default_answer)
-
-
-def _wrap(model: object) -> object:
-    return LlamaIndexBackend(model) if isinstance(model, LLM) else model

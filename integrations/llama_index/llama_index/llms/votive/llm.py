@@ -22,14 +22,13 @@ from llama_index.core.tools import BaseTool
 from llama_index.llms.votive import replies
 from llama_index.llms.votive.prompts import Prompt
 from llama_index.llms.votive.react import ReActCall, react_call, react_tools
-from llama_index.votive.backend import Models, as_voter
+from llama_index.votive.arguments import Models, as_voter, checked_policy
 from llama_index.votive.messages import checked_chat, to_turn
 from llama_index.votive.passages import shared_window
 from llama_index.votive.vote import Vote
 from pydantic import BaseModel, Field
 
 from votive import (
-    ConfigError,
     MajorityVote,
     Question,
     Result,
@@ -44,7 +43,7 @@ from votive.chat.streaming import check_stream_first
 from votive.support.checks import check_count
 from votive.voter import config_of
 
-_QUESTION_ARGUMENTS = ("context", "passages", "grounded", "stop", "id")
+_QUESTION_ARGUMENTS = ("answer", "context", "passages", "grounded", "stop", "id")
 # LlamaIndex's own default, 3,900, would split ordinary prompts into several votes.
 _ASSUMED_WINDOW = 128_000
 _ASSUMED_REPLY_TOKENS = 512
@@ -53,111 +52,12 @@ _USABLE_SHARE = 0.85
 _INSTRUCTION_TOKENS = 100
 
 
-class VotingLLM(FunctionCallingLLM):
-    """Holds VotiveLLM's settings, and prepares the Vote for each call."""
-
-    voter: Voter = Field(exclude=True)
-    abstain_message: str = ABSTAIN_MESSAGE
-    own_words: bool | None = None
-    grounded: bool = False
-    passages_from: str | None = None
-    compare: Mapping[str, Any] | None = Field(default=None, exclude=True)
-    context_window: int | None = None
-    stream_first: bool = False
-
-    @property
-    def metadata(self) -> LLMMetadata:
-        known = shared_window(self.voter, self.context_window)
-        prompt, reply = known or (_ASSUMED_WINDOW, _ASSUMED_REPLY_TOKENS)
-        return LLMMetadata(
-            context_window=max(int(prompt * _USABLE_SHARE) - _INSTRUCTION_TOKENS, 0) + reply,
-            num_output=reply,
-            is_chat_model=True,
-            is_function_calling_model=all("tools" in model.supports for model in self.voter.models),
-            model_name="+".join(model.name for model in self.voter.models),
-        )
-
-    def _get_messages(self, prompt: BasePromptTemplate, **prompt_args: Any) -> list[ChatMessage]:
-        # `predict` and `stream` pass this list on to `chat`, which thus learns of the passages.
-        messages = super()._get_messages(prompt, **prompt_args)
-        return Prompt.from_template(messages, prompt, prompt_args)
-
-    def _object_vote(
-        self,
-        output_cls: type[BaseModel],
-        template: BasePromptTemplate,
-        options: Mapping[str, Any] | None,
-        variables: Mapping[str, Any],
-    ) -> Vote:
-        settings: dict[str, Any] = {"claims": None} if config_of(self.voter).claims else {}
-        answer = (options or {}).get("answer", self.voter.answer)
-        if not (isinstance(answer, Structured) and answer.model is output_cls):
-            settings["response_format"] = output_cls
-        return self._vote(
-            self._get_messages(template, **variables), {**settings, **(options or {})}
-        )
-
-    def _vote(self, messages: Sequence[ChatMessage], options: Mapping[str, Any]) -> Vote:
-        prompt = messages if isinstance(messages, Prompt) else Prompt(checked_chat(messages))
-        turns = [to_turn(message) for message in prompt]
-        settings = {"compare": self.compare, **options} if self.compare else dict(options)
-        fields = {name: settings.pop(name) for name in _QUESTION_ARGUMENTS if name in settings}
-        question = Question(turns, asked=prompt.query, **{"grounded": self.grounded, **fields})
-        policy = ReplyPolicy(self.abstain_message, self.own_words)
-        if prompt.is_internal:
-            return Vote(self._plain_call(Question(turns)), self.callback_manager)
-
-        tools = None if settings.get("tools") else react_tools(turns)
-        if not question.sources and question.context is None:
-            checks = settings.get("claims", config_of(self.voter).claims) is not None
-            passages = self._passages(prompt, question, checks, is_react=tools is not None)
-            question = replace(question, passages=passages)
-        call = ChatCall.build(self.voter, question, settings, policy)
-        if call.ignored:
-            warnings.warn(
-                f"VotiveLLM ignores {', '.join(call.ignored)}. The strategy decides how to sample.",
-                stacklevel=3,
-            )
-        if tools is None:
-            return Vote(call, self.callback_manager, builds_on=prompt.builds_on)
-        return Vote(react_call(call, tools), self.callback_manager)
-
-    def _passages(
-        self, prompt: Prompt, question: Question, checks_claims: bool, *, is_react: bool
-    ) -> Sequence[str]:
-        if self.passages_from is not None:
-            return find_passages(question, self.passages_from)
-        if not checks_claims:
-            return ()
-        if is_react:
-            replies = (turn.content or "" for turn in prompt if turn.role != "assistant")
-            return [text for text in replies if text.startswith("Observation:")]
-        return prompt.passages or find_passages(question, "tools")
-
-    def _plain_call(self, question: Question) -> ChatCall:
-        """Take one sample as it is. A vote would cost more, and could only make it abstain."""
-        voter = self.voter.replace(
-            models=self.voter.models[0],
-            answer=AnyReply(),
-            strategy=MajorityVote(1),
-            **dict.fromkeys(("claims", "calibration", "min_confidence", "reader")),
-        )
-        return _PlainCall(voter, question, ReplyPolicy())
-
-
-class _PlainCall(ChatCall):
-    def show(self, result: Result[Any]) -> ShownReply:
-        reply = super().show(result)
-        said = result.answer or next((sample.text for sample in result.samples), "")
-        return replace(reply, text=said or reply.text)
-
-
 M = TypeVar("M", bound=BaseModel)
 
 _LLM_ARGUMENTS = ("callback_manager", "system_prompt", "output_parser")
 
 
-class VotiveLLM(VotingLLM):
+class VotiveLLM(FunctionCallingLLM):
     """An LLM whose reply, tool call or object is the winner of a vote.
 
     - `voter`: a Voter, or one or more LLMs, backends or model strings, which then vote on
@@ -171,6 +71,15 @@ class VotiveLLM(VotingLLM):
     A response's `raw` and `additional_kwargs` hold the vote. Where LlamaIndex keeps only the text,
     as a chat engine does, use `collect_votes()`.
     """
+
+    voter: Voter = Field(exclude=True)
+    abstain_message: str = ABSTAIN_MESSAGE
+    own_words: bool | None = None
+    grounded: bool = False
+    passages_from: str | None = None
+    compare: Mapping[str, Any] | None = Field(default=None, exclude=True)
+    context_window: int | None = None
+    stream_first: bool = False
 
     def __init__(
         self,
@@ -190,9 +99,7 @@ class VotiveLLM(VotingLLM):
             inherited.get("callback_manager") or Settings.callback_manager
         )
         voter = as_voter(voter, options, Semantic)
-        # An agent takes an empty reply for a fault, and asks again.
-        if not ReplyPolicy(abstain_message, own_words).abstain_message:
-            raise ConfigError("abstain_message must be a sentence, not ''.")
+        checked_policy(abstain_message, own_words)
         if passages_from is not None:
             check_passages_from(passages_from)
         if context_window is not None:
@@ -214,6 +121,18 @@ class VotiveLLM(VotingLLM):
     @classmethod
     def class_name(cls) -> str:
         return "VotiveLLM"
+
+    @property
+    def metadata(self) -> LLMMetadata:
+        known = shared_window(self.voter, self.context_window)
+        prompt, reply = known or (_ASSUMED_WINDOW, _ASSUMED_REPLY_TOKENS)
+        return LLMMetadata(
+            context_window=max(int(prompt * _USABLE_SHARE) - _INSTRUCTION_TOKENS, 0) + reply,
+            num_output=reply,
+            is_chat_model=True,
+            is_function_calling_model=all("tools" in model.supports for model in self.voter.models),
+            model_name="+".join(model.name for model in self.voter.models),
+        )
 
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
         vote = self._vote(messages, kwargs)
@@ -328,6 +247,73 @@ class VotiveLLM(VotingLLM):
             **kwargs,
         }
 
+    def _get_messages(self, prompt: BasePromptTemplate, **prompt_args: Any) -> list[ChatMessage]:
+        # `predict` and `stream` pass this list on to `chat`, which thus learns of the passages.
+        messages = super()._get_messages(prompt, **prompt_args)
+        return Prompt.from_template(messages, prompt, prompt_args)
+
+    def _object_vote(
+        self,
+        output_cls: type[BaseModel],
+        template: BasePromptTemplate,
+        options: Mapping[str, Any] | None,
+        variables: Mapping[str, Any],
+    ) -> Vote:
+        settings: dict[str, Any] = {"claims": None} if config_of(self.voter).claims else {}
+        answer = (options or {}).get("answer", self.voter.answer)
+        if not (isinstance(answer, Structured) and answer.model is output_cls):
+            settings["response_format"] = output_cls
+        return self._vote(
+            self._get_messages(template, **variables), {**settings, **(options or {})}
+        )
+
+    def _vote(self, messages: Sequence[ChatMessage], options: Mapping[str, Any]) -> Vote:
+        prompt = messages if isinstance(messages, Prompt) else Prompt(checked_chat(messages))
+        turns = [to_turn(message) for message in prompt]
+        settings = {"compare": self.compare, **options} if self.compare else dict(options)
+        fields = {name: settings.pop(name) for name in _QUESTION_ARGUMENTS if name in settings}
+        question = Question(turns, asked=prompt.query, **{"grounded": self.grounded, **fields})
+        policy = ReplyPolicy(self.abstain_message, self.own_words)
+        if prompt.is_internal:
+            return Vote(self._plain_call(Question(turns)), self.callback_manager)
+
+        tools = None if settings.get("tools") else react_tools(turns)
+        if not question.sources and question.context is None:
+            checks = settings.get("claims", config_of(self.voter).claims) is not None
+            passages = self._passages(prompt, question, checks, is_react=tools is not None)
+            question = replace(question, passages=passages)
+        call = ChatCall.build(self.voter, question, settings, policy)
+        if call.ignored:
+            warnings.warn(
+                f"VotiveLLM ignores {', '.join(call.ignored)}. The strategy decides how to sample.",
+                stacklevel=3,
+            )
+        if tools is None:
+            return Vote(call, self.callback_manager, builds_on=prompt.builds_on)
+        return Vote(react_call(call, tools), self.callback_manager)
+
+    def _passages(
+        self, prompt: Prompt, question: Question, checks_claims: bool, *, is_react: bool
+    ) -> Sequence[str]:
+        if self.passages_from is not None:
+            return find_passages(question, self.passages_from)
+        if not checks_claims:
+            return ()
+        if is_react:
+            replies = (turn.content or "" for turn in prompt if turn.role != "assistant")
+            return [text for text in replies if text.startswith("Observation:")]
+        return prompt.passages or find_passages(question, "tools")
+
+    def _plain_call(self, question: Question) -> ChatCall:
+        """Take one sample as it is. A vote would cost more, and could only make it abstain."""
+        voter = self.voter.replace(
+            models=self.voter.models[0],
+            answer=AnyReply(),
+            strategy=MajorityVote(1),
+            **dict.fromkeys(("claims", "calibration", "min_confidence", "reader")),
+        )
+        return _PlainCall(voter, question, ReplyPolicy())
+
     def _stream(self, vote: Vote) -> ChatResponseGen:
         if not self._streams_first(vote):
             reply = vote.ask()
@@ -348,3 +334,10 @@ class VotiveLLM(VotingLLM):
     def _streams_first(self, vote: Vote) -> bool:
         # A ReAct step may be an action, which must win a vote before it runs.
         return self.stream_first and not isinstance(vote.call, ReActCall)
+
+
+class _PlainCall(ChatCall):
+    def show(self, result: Result[Any]) -> ShownReply:
+        reply = super().show(result)
+        said = result.answer or next((sample.text for sample in result.samples), "")
+        return replace(reply, text=said or reply.text)

@@ -29,7 +29,7 @@ from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore, QueryType, TextNode
 from llama_index.llms.votive import VotiveLLM
 from llama_index.votive import sub_answers, tracing
-from llama_index.votive.backend import Models, as_voter
+from llama_index.votive.arguments import Models, as_voter, checked_policy
 from llama_index.votive.passages import (
     DEFAULT_TEMPLATE,
     checked_query,
@@ -42,7 +42,7 @@ from llama_index.votive.vote import Vote
 
 from votive import ConfigError, Semantic
 from votive.chat.call import ChatCall
-from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy
+from votive.chat.replies import ABSTAIN_MESSAGE
 from votive.chat.streaming import check_stream_first
 from votive.support.checks import check_count
 
@@ -65,9 +65,6 @@ class VotiveSynthesizer(BaseSynthesizer):
     Nodes are packed for the smallest window, and `source_nodes` are those that the models saw.
     """
 
-    _own_words: bool | None = None
-    _stream_first = False
-
     def __init__(
         self,
         voter: Models,
@@ -82,9 +79,7 @@ class VotiveSynthesizer(BaseSynthesizer):
         stream_first: bool = False,
         **options: Any,
     ) -> None:
-        # LlamaIndex prints an empty response as "None".
-        if not isinstance(abstain_message, str) or not abstain_message:
-            raise ConfigError(f"abstain_message must be a sentence, not {abstain_message!r:.80}.")
+        self._policy = checked_policy(abstain_message, own_words)
         if context_window is not None:
             context_window = check_count("context_window", context_window)
         self.voter = as_voter(voter, options, Semantic)
@@ -93,8 +88,6 @@ class VotiveSynthesizer(BaseSynthesizer):
         )
         if stream_first:
             check_stream_first(self.voter)
-        self._abstain_message = abstain_message
-        self._own_words = ReplyPolicy(own_words=own_words).own_words
         self._stream_first = stream_first
         self._context_window = context_window
         self._shows_images = multimodal
@@ -106,8 +99,8 @@ class VotiveSynthesizer(BaseSynthesizer):
         """Return a VotiveLLM with the same settings, for the `llm=` of an engine or chat engine."""
         return VotiveLLM(
             self.voter,
-            abstain_message=self._abstain_message,
-            own_words=self._own_words,
+            abstain_message=self._policy.abstain_message,
+            own_words=self._policy.own_words,
             context_window=self._context_window,
             stream_first=self._stream_first,
             callback_manager=self._callback_manager,
@@ -191,9 +184,8 @@ class VotiveSynthesizer(BaseSynthesizer):
         passages, size_warnings = pack(passages, question_with, self.voter, self._context_window)
         texts = [passage.text for passage in passages]
         tracing.dispatcher.event(GetResponseStartEvent(query_str=query, text_chunks=texts))
-        policy = ReplyPolicy(self._abstain_message, self._own_words)
         return Vote(
-            ChatCall.build(self.voter, question_with(passages), policy=policy),
+            ChatCall.build(self.voter, question_with(passages), policy=self._policy),
             self._callback_manager,
             sources=[passage.source for passage in passages],
             warnings=image_warnings + size_warnings,

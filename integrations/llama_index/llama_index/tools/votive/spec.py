@@ -18,7 +18,7 @@ from llama_index.core.schema import MetadataMode, NodeWithScore
 from llama_index.core.tools import ToolMetadata
 from llama_index.core.tools.tool_spec.base import SPEC_FUNCTION_TYPE, BaseToolSpec
 from llama_index.response_synthesizers.votive import VotiveSynthesizer
-from llama_index.votive.backend import Models, as_voter
+from llama_index.votive.arguments import Models, as_voter
 from llama_index.votive.passages import answering
 from llama_index.votive.vote import Vote
 from pydantic import BaseModel, Field
