@@ -84,6 +84,7 @@ def unshared_details(text: str, others: Iterable[str]) -> list[str]:
     return [detail.text for detail in doubtful if known.isdisjoint(detail.keys)]
 
 
+@lru_cache(maxsize=32)
 def _keys(text: str) -> frozenset[str]:
     return frozenset().union(*(detail.keys for detail in _details(text)))
 

@@ -25,7 +25,8 @@ _HAN_DIGITS = "〇一二三四五六七八九"
 _HAN_POWERS = {"十": 10, "百": 100, "千": 1000}
 _HAN = f"[{_HAN_DIGITS}零两十百千万]"
 # `numerals` skips or misreads these forms. The last is a "one" or a source's number, and no amount.
-_SPECIAL = rf"""(?x)
+# The opening check passes quickly over spaces and the inside of words.
+_SPECIAL = rf"""(?x) (?! [\ -/] | [a-z](?<=[A-Za-z].) ) (?:
       (?=\d) (?:
           (?P<hour>\b\d\d?) (?::(?P<minute>\d\d))? (?:\ ?(?P<half_day>[apAP])\.?[mM]\b|(?<=:\d\d)\b)
         | (?P<code> \b\d++(?:\.\d++){{2,}} | \b\d\d?/\d\d?/\d++ | (?<=[A-Za-z])\d++(?:\.\d++)*+ ) )
@@ -37,7 +38,7 @@ _SPECIAL = rf"""(?x)
         | (?P<times>(?i:once|twice)) (?=\ (?:an?|per|every|daily|weekly|monthly)\b)
         | (?<!\ba\ )(?<!one[ -]) (?P<half>[Hh]alf)\b (?!\ an?\ (?:dozen|hundred|thousand|\w+illion))
         | (?P<other> (?i:(?:the|this|that|which|no|any|each)\ one\b | one\ of\b
-            | according\ to\ (?:document|source|passage)\ \d++) ) )"""
+            | according\ to\ (?:document|source|passage)\ \d++) ) ) )"""
 
 # Each dimension's units, by their size in its first one. A name with a capital is matched exactly.
 _DIMENSIONS = {
@@ -240,54 +241,67 @@ def measure(text: str, figure: Figure) -> Quantity:
 
 def details(text: str) -> list[Detail]:
     """List a text's distinct details. The numbering of a list or of steps is not one."""
-    text = re.sub(_NUMBERING, "", normal_forms(text))
-    addresses = list(_addresses(text))
-    rest, cited = split_citations(re.sub(_ADDRESS, "link", text) if addresses else text)
-    citations = (Detail("citation", f"[{n}]", frozenset({f"[{n}]"})) for n in cited)
-    found = [*_numbers(rest), *citations, *addresses, *_names(rest)]
+    rest, references = _split_references(text)
+    found = [*_numbers(rest), *references, *_names(rest)]
     return list({detail.keys: detail for detail in reversed(found)}.values())[::-1]
 
 
 def mentioned(text: str) -> set[str]:
     """Return the keys of all that a text mentions, in any case, ending or spelling."""
-    text = re.sub(_NUMBERING, "", normal_forms(text))
-    rest, cited = split_citations(text)
-    keys = set(tokens(rest))
+    rest, references = _split_references(text)
+    keys = set(tokens(rest)).union(*(tokens(r.text) for r in references if r.text[0] != "["))
     keys.update(*(_stems(word) for word in keys if not word[-1].isdecimal()))
-    keys.update(f"[{number}]" for number in cited)
     keys.update(_initials(run) for run in _capitalised(rest) if len(run) > 1)
-    keys.update(a.replace(".", "").lower() for a in re.findall(r"\b(?:[A-Z]\.){2,6}", rest))
-    keys.update(*(figure.keys for figure in figures(rest) if not figure.text.isdecimal()))
-    return keys.union(*(address.keys for address in _addresses(text)))
+    keys.update(
+        a.replace(".", "").lower() for a in re.findall(r"[A-Z](?<!\w.)\.(?:[A-Z]\.){1,5}", rest)
+    )
+    # The tokens already hold each plain number.
+    keys.update(*(each.keys for each in figures(rest) if not each.text.strip("$%").isdecimal()))
+    return keys.union(*(reference.keys for reference in references))
+
+
+@lru_cache(maxsize=64)
+def _split_references(text: str) -> tuple[str, tuple[Detail, ...]]:
+    """Return a text without its numbering, citations and addresses, and then those last two."""
+    text = re.sub(_NUMBERING, "", normal_forms(text))
+    addresses: list[Detail] = []
+    if "@" in text or "://" in text or "www." in text:
+        addresses, text = list(_addresses(text)), re.sub(_ADDRESS, "link", text)
+    rest, cited = split_citations(text)
+    citations = [Detail("citation", f"[{n}]", frozenset({f"[{n}]"})) for n in cited]
+    return rest, (*citations, *addresses)
 
 
 def _numbers(text: str) -> Iterator[Detail]:
     seen = set()
     for figure in figures(text):
         kind, written, _, value = figure
+        if written in seen:
+            continue
         # "Twenty people" needs no unit, since nobody counts so far as a way of writing.
         is_large = kind == "words" and not isinstance(value, str) and 12 < value < 100
-        if written not in seen and (kind == "digits" or is_large or as_fact(text, figure)):
+        if kind == "digits" or is_large or as_fact(text, figure):
             seen.add(written)
             yield Detail("number", written, figure.keys)
 
 
 def _addresses(text: str) -> Iterator[Detail]:
-    may_link = "@" in text or "://" in text or "www." in text
-    for match in re.finditer(_ADDRESS, text) if may_link else ():
+    for match in re.finditer(_ADDRESS, text):
         address = match[0].rstrip(".,;:!?*_\"'/")
         key = re.sub(r"\A(?:https?://)?(?:www\.)?", "", address.lower())
         yield Detail("citation", address, frozenset({key}))
 
 
 def _names(text: str) -> Iterator[Detail]:
+    if not (runs := list(_capitalised(re.sub(_TITLE, "\n", text), openers=False))):
+        return
     # German gives every noun a capital, so one capitalised word is no sign of a name.
     least = 2 if len(set(re.findall(_GERMAN, text))) > 1 else 1
-    for run in _capitalised(re.sub(_TITLE, "\n", text), openers=False):
+    for run in runs:
         whole = {_initials(run)} if len(run) > 1 else set()
         for word in run:
             if len(word) > 1 and (len(run) >= least or not word.istitle()):
-                yield Detail("name", word, frozenset(_stems(word.casefold()) | whole))
+                yield Detail("name", word, _stems(word.casefold()) | whole)
 
 
 def _capitalised(text: str, *, openers: bool = True) -> Iterator[list[str]]:
@@ -316,10 +330,8 @@ def _initials(run: list[str]) -> str:
     return "".join(word[0] for word in run).casefold()
 
 
-def _stems(word: str) -> set[str]:
+@lru_cache(maxsize=4096)
+def _stems(word: str) -> frozenset[str]:
     """Drop up to two letters of an ending, so that "Europe" meets "European"."""
-    return {
-        word,
-        word.removesuffix("s") or word,
-        *(s for s in (word[:-1], word[:-2]) if len(s) > 4),
-    }
+    shorter = (stem for stem in (word[:-1], word[:-2]) if len(stem) > 4)
+    return frozenset({word, word.removesuffix("s") or word, *shorter})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 from votive.parsing.markup import normal_forms, without_citation, without_html, without_wrappers
@@ -103,25 +104,26 @@ def without_latex(text: str) -> str:
 
 def numerals(text: str) -> list[Numeral]:
     """Find the numbers in plain `text`, skipping digits in a name (H2O) or a unit (m^2)."""
+    has_power = "^" in text
     return [
-        Numeral(_value(match), match.start(), match.end(), bool(match["words"]))
+        Numeral(_value(match), *match.span(), match["words"] is not None)
         for match in re.finditer(_NUMERAL, text)
-        if not (match.start() > 1 and text[match.start() - 2 : match.start()] in ("^-", "^("))
+        if not (has_power and text.endswith(("^-", "^("), 0, match.start()))
     ]
 
 
 def _value(match: re.Match[str]) -> Fraction | None:
     if len(match[0]) > _MAX_DIGITS:
         return None
-    if match[0].isdecimal():
-        return Fraction(int(match[0]))
+    if (digits := match[0].lstrip("$")).isdecimal():  # the usual case
+        return parse_decimal(digits)
     try:
         value = _parse_words(match["words"].lower()) if match["words"] else _parse_digits(match)
     except (ValueError, ZeroDivisionError):
         return None
     if match["half"]:
         value += Fraction(1, 2)
-    for scale in re.findall(_SCALE, match["scales"].lower()):
+    for scale in re.findall(_SCALE, match["scales"].lower()) if match["scales"] else ():
         value *= SCALES[scale]
     if match["suffix"]:
         if (multiple := _suffix_multiplier(match)) is None:
@@ -154,6 +156,7 @@ def _parse_digits(match: re.Match[str]) -> Fraction:
     return value**exponent if match["power"] else value * Fraction(10) ** exponent
 
 
+@lru_cache(maxsize=1024)  # replies repeat their numbers, and a Fraction is slow to build
 def parse_decimal(digits: str) -> Fraction:
     """Parse digits with separators.
 

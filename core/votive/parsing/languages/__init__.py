@@ -166,8 +166,7 @@ def _scores(text: str) -> Counter[str]:
         for word in re.findall(_WORD, text)
         if len(word) > 2 or not word.isupper() or word == "R$"
     }
-    for word in found - _LABELS:
-        scores.update(_languages_with(word))
+    scores.update([code for word in found - _LABELS for code in _languages_with(word)])
     return scores
 
 
