@@ -19,7 +19,7 @@ def test_different_units_split_the_vote_and_the_answer_is_a_plain_number():
     result = voter_of(Number(), "5 km", "5 m", "5 kilometres", "5").ask("How far?")
     assert [(c.answer, c.votes) for c in result.candidates] == [(5, 3), (5, 1)]
     assert {type(each.answer) for each in (result, *result.candidates, *result.samples)} == {int}
-    assert b"quantities" not in pickle.dumps(result)
+    assert b"parsing.units" not in pickle.dumps(result)
 
 
 def test_near_numbers_beat_equal_ones_only_with_a_tolerance():

@@ -77,6 +77,7 @@ _ADDRESS = r"(?:https?://|www\.)[^\s<>()\[\]]++|(?<![\w.+-])[\w.+-]++@[\w-]++(?:
 _NUMBERING = r"(?m)^[ \t>#*_-]*+(?:(?i:step) \d\d?\b|\(?\d\d?[.)](?=[ *]))|\(\d\)|\b[Ss]tep \d\b"
 # Headings and labels have capitals whether or not they are names.
 _TITLE = r"(?m)^[ \t>-]*+(?:#.*+|[*_ ]*+[^\n:.,]{1,40}:|\*\*[^\n*]++\*\*:?$)|\bAnswer\b"
+_DOTTED = r"[A-Z](?<!\w.)\.(?:[A-Z]\.){1,5}"  # as in "U.S."
 _GERMAN = r"\b(?:der|das|und|ist|nicht|eine[mnr]?|wird|werden|von|Sie|für|können)\b"
 
 
@@ -252,9 +253,7 @@ def mentioned(text: str) -> set[str]:
     keys = set(tokens(rest)).union(*(tokens(r.text) for r in references if r.text[0] != "["))
     keys.update(*(_stems(word) for word in keys if not word[-1].isdecimal()))
     keys.update(_initials(run) for run in _capitalised(rest) if len(run) > 1)
-    keys.update(
-        a.replace(".", "").lower() for a in re.findall(r"[A-Z](?<!\w.)\.(?:[A-Z]\.){1,5}", rest)
-    )
+    keys.update(a.replace(".", "").lower() for a in re.findall(_DOTTED, rest))
     # The tokens already hold each plain number.
     keys.update(*(each.keys for each in figures(rest) if not each.text.strip("$%").isdecimal()))
     return keys.union(*(reference.keys for reference in references))
