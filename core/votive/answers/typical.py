@@ -11,7 +11,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from statistics import median
 
 from votive.parsing.details import details, mentioned
@@ -40,22 +40,22 @@ def most_typical(
         return indexes[0]
     copies = Counter(texts)
     wording = {text: _wording(text) for text in copies}
-    word_counts = Counter(each for text in texts for each in wording[text])
+    word_counts = Counter(chain.from_iterable(wording[text] for text in texts))
     # Mostly every text has every detail, and the slower search for other mentions is not needed.
     shared = frozenset.intersection(*map(_keys, copies))
     doubtful = {text: [d for d in _details(text) if shared.isdisjoint(d.keys)] for text in copies}
     mentions = {text: _mentioned(text) if any(doubtful.values()) else () for text in copies}
-    key_counts = Counter(key for text in texts for key in mentions[text])
+    key_counts = Counter(chain.from_iterable(mentions[text] for text in texts))
     total = word_counts.total()
     given = {key for passage in passages for key in mentioned(passage) if key[0] != "["}
 
     def rank(text: str) -> tuple[int, int, float]:
-        doubts: Counter[bool] = Counter()
+        doubts = {False: 0, True: 0}
         for detail in (d for d in doubtful[text] if given.isdisjoint(d.keys)):
             holders = max(1, *(key_counts[key] for key in detail.keys))
             doubts[detail.kind == "name"] += max(0, len(indexes) + 1 - 2 * holders)
         own = len(wording[text])
-        common = sum(word_counts[each] - 1 for each in wording[text])
+        common = sum(map(word_counts.__getitem__, wording[text])) - own
         overlap = common / (_PRECISION_WEIGHT * own * (len(texts) - 1) + total - own or 1)
         return doubts[False], doubts[True], -overlap
 

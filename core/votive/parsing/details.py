@@ -96,6 +96,8 @@ class Figure(NamedTuple):
         """Return the values that it may stand for, as keys. 17:00 and 5 pm share "5h"."""
         if isinstance(self.value, str):
             return frozenset({self.value})
+        if self.text.isdecimal():
+            return frozenset({number_key(self.text)})
         if self.kind == "clock":
             hour = tokens(self.text)[:1] if self.value.denominator == 1 else ()
             return frozenset({f"{_key(self.value % 12)}h", *hour})
@@ -251,7 +253,7 @@ def mentioned(text: str) -> set[str]:
     """Return the keys of all that a text mentions, in any case, ending or spelling."""
     rest, references = _split_references(text)
     keys = set(tokens(rest)).union(*(tokens(r.text) for r in references if r.text[0] != "["))
-    keys.update(*(_stems(word) for word in keys if not word[-1].isdecimal()))
+    keys.update(*map(_stems, keys))
     keys.update(_initials(run) for run in _capitalised(rest) if len(run) > 1)
     keys.update(a.replace(".", "").lower() for a in re.findall(_DOTTED, rest))
     # The tokens already hold each plain number.
@@ -332,5 +334,7 @@ def _initials(run: list[str]) -> str:
 @lru_cache(maxsize=4096)
 def _stems(word: str) -> frozenset[str]:
     """Drop up to two letters of an ending, so that "Europe" meets "European"."""
+    if word[-1].isdecimal():
+        return frozenset({word})
     shorter = (stem for stem in (word[:-1], word[:-2]) if len(stem) > 4)
     return frozenset({word, word.removesuffix("s") or word, *shorter})

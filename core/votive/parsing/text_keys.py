@@ -160,6 +160,7 @@ def tokens(text: str) -> tuple[str, ...]:
     return tuple([number_key(token) if token[-1].isdecimal() else token for token in found])
 
 
+@lru_cache(maxsize=1024)
 def number_key(number: str) -> str:
     """Spell a number so that `1,200.50`, `1.200,5` and `١٢٠٠.٥` are equal."""
     if number.isascii() and number.isdecimal():

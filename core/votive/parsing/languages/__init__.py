@@ -140,7 +140,7 @@ def languages_of(text: str, context: str = "") -> tuple[str, ...]:
 
 def possible_languages(text: str) -> tuple[str, ...]:
     """Return every language other than English of which `text` has a word near either end."""
-    return tuple(sorted(code for code in _scores(_ends(text)) if code != "en"))
+    return tuple(sorted(_scores(_ends(text)).keys() - {"en"}))
 
 
 def is_english(text: str) -> bool:
