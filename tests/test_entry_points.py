@@ -109,7 +109,9 @@ SCENARIOS = {
         ["Paris"] * 6 + [EMPTY] * 2, Outcome("Paris", 7 / 10, None, {"unreadable_samples"})
     ),
     "unreadable replies outnumber the leader": Scenario(
-        MOSTLY_EMPTY, Outcome(None, 3 / 10, "unreadable", {"unreadable_samples"}), says="too few"
+        MOSTLY_EMPTY,
+        Outcome(None, 3 / 10, "unreadable", {"unreadable_samples", "mostly_unreadable"}),
+        says="too few",
     ),
     "min_confidence=0 takes the leader regardless": Scenario(
         MOSTLY_EMPTY, Outcome("Paris", 3 / 10, None, {"unreadable_samples"}), {"min_confidence": 0}

@@ -47,8 +47,11 @@ def replay(
     `seed` and `replace` are those of `ReplayBackend`; other `settings` go to the Voter.
     """
     recording = as_recording(recording, answer)
+    questions = list(offline(recording))
+    # A calibration holds for the Voter's own answer type.
+    settings["answer"] = next((question.answer for question in questions), None)
     voter = replaying_voter(recording, strategy, models, seed=seed, replace=replace, **settings)
-    results = [voter.ask(question) for question in offline(recording)]
+    results = [voter.ask(question) for question in questions]
     pairs = zip(recording.examples, results, strict=True)
     return Replayed(results, [is_correct(recording, id, result) for id, result in pairs])
 
