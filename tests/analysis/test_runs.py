@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from tests.support.quiz import add_letters, recording_of, row_of
 from tests.support.scripted import Scripted
 from votive import (
     AdaptiveTemperature,
@@ -25,7 +26,7 @@ from votive import (
     Voter,
     WeightedVote,
 )
-from votive.analysis import Example, Recording, compare, evaluate, replay
+from votive.analysis import Example, Recording, compare, diagnose, evaluate, replay
 from votive.analysis.comparing.search import Subsets
 from votive.analysis.graded import GradedRecording
 from votive.analysis.runs import Contender, simulated
@@ -75,7 +76,9 @@ class Drawing(Backend):
 
     def draw(self, opened, draw):
         rng = random.Random(f"{self.name} {opened.question_id} {draw.position}")
-        reply = rng.choice(self.replies * 2 + NOISE)
+        # On every third question, most replies are empty.
+        empty = [""] * 25 * (int(opened.question_id) % 3 == 0)
+        reply = rng.choice(self.replies * 2 + NOISE + empty)
         usage = Usage(
             requests=1,
             input_tokens=100,
@@ -99,8 +102,8 @@ def recorded(request, tmp_path_factory):
 
 def assert_as_live(run, graded, live):
     for question, (pick,), result in zip(graded.questions, run.picks, live, strict=True):
-        assert pick == question.class_of(result)
-        assert (pick == UNREADABLE) == (result.abstain_reason == "unreadable")
+        withheld = result.abstain_reason == "unreadable"
+        assert pick == (UNREADABLE if withheld else question.class_of(result))
     assert run.confidences == pytest.approx([result.confidence for result in live])
     assert run.spent["samples"] == sum(len(result.samples) for result in live)
     assert run.spent["cost"] == pytest.approx(sum(result.cost for result in live))
@@ -152,3 +155,19 @@ def test_a_vote_that_declines_is_not_credited_with_its_minority(gold, right):
     voter = Voter(Scripted(["Answer: oak", "I don't know.", "I cannot help with that."]))
     found = evaluate(voter, [Example("Which?", gold)], strategies=[MajorityVote(3)])
     assert vote_accuracy(found) == right
+
+
+@pytest.mark.parametrize("seed", [None, 1], ids=["simulated", "replayed"])
+def test_a_vote_gets_no_credit_for_an_answer_that_a_voter_withholds(seed):
+    recording = recording_of(m=["A.A.....", "AAAAA..."])
+    assert [r.abstained for r in replay(recording, MajorityVote(8)).results] == [True, False]
+    assert vote_accuracy(compare(recording, [MajorityVote(8)], seed=seed)) == 0.5
+
+
+def test_the_papers_tables_count_the_leader_however_many_samples_are_unreadable():
+    recording = recording_of(m=[""])
+    for tenths in range(1, 11):
+        add_letters(recording, 0, "m", tenths / 10, "A.A.......")
+    found = diagnose(recording)
+    assert row_of(found.adaptive, samples=10)["mean_fixed"] == 1
+    assert {row["vote"] for row in found.dependency.rows} == {1}

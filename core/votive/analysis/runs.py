@@ -13,18 +13,19 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Literal
+from typing import Any, Literal
 
 from votive.analysis.graded import GradedRecording
 from votive.analysis.replaying import offline, replaying_voter
 from votive.answers.reader import Reading
-from votive.confidence.settle import agreement
+from votive.confidence.settle import Policy, settle
 from votive.engine.rounds import Decisions, run_on_classes
 from votive.errors import ConfigError
-from votive.sample import Usage
+from votive.result import Evidence, Result
+from votive.sample import Sample, Usage
 from votive.storage.contents import RecordedSample, SampleKey, sample_key
 from votive.storage.descriptions import describe_strategy
-from votive.storage.grading import UNREADABLE
+from votive.storage.grading import UNREADABLE, GradedQuestion
 from votive.storage.recording import Recording
 from votive.storage.replay_backend import NotRecordedError, SamplePicker
 from votive.strategies.adaptive import AdaptiveTemperature
@@ -37,6 +38,7 @@ from votive.voter import config_of
 ThresholdN = Literal["drawn", "budget"]
 
 _MAJORITY = MajorityVote()
+_DEFAULT_POLICY = Policy()
 
 
 @dataclass(frozen=True)
@@ -239,7 +241,8 @@ def replayed(
     )
     for asked, question in zip(offline(recording), graded.questions, strict=True):
         result = voter.ask(asked)
-        run.picks.append([question.class_of(result)])
+        withheld = result.abstain_reason == "unreadable"
+        run.picks.append([UNREADABLE if withheld else question.class_of(result)])
         run.confidences.append(result.confidence)
         run.spent.update(result.usage.model_dump(), samples=len(result.samples))
         run.add_cost(result.cost)
@@ -272,6 +275,7 @@ def simulated(
     replace: bool = False,
     keep: list[Votes] | None = None,
     strategies: Sequence[Strategy] | None = None,
+    policy: Policy = _DEFAULT_POLICY,
 ) -> StrategyRun:
     """Run a contender on every question. `keep` collects the votes.
 
@@ -295,7 +299,7 @@ def simulated(
             _drawing(graded, index, contender, bill, rng, readings),
             None if graded.questions[index].readings is None else decisions.split,
         )
-        choice, confidence = outcome(graded, index, strategy, votes, readings)
+        choice, confidence = outcome(graded, index, strategy, votes, readings, policy)
         run.picks.append((choice,))
         run.confidences.append(confidence)
         if keep is not None:
@@ -309,12 +313,39 @@ def outcome(
     strategy: Strategy,
     votes: Votes,
     readings: Sequence[Reading],
+    policy: Policy = _DEFAULT_POLICY,
 ) -> tuple[int, float]:
-    """Return the class that a Voter gives for a finished vote, and its uncalibrated confidence."""
+    """Return the class that a Voter gives for a finished vote, and its confidence."""
     question = graded.questions[index]
     decision = Decisions(strategy, graded.answers[index], readings).decide(votes)
     choice = question.class_of_set(decision.members) if decision.choice is None else decision.choice
-    return choice, agreement(decision.evidence) if decision.evidence.votes else 0.0
+    # A draft takes longer than the vote, and one whose samples were all read is never withheld.
+    if choice == UNREADABLE or votes.counts.total() == len(votes.ballots):
+        return choice, policy.confidence(decision.evidence)
+    result = settle(_draft(question, votes, choice, decision.evidence), policy)
+    return UNREADABLE if result.abstain_reason == "unreadable" else choice, result.confidence
+
+
+def _draft(question: GradedQuestion, votes: Votes, choice: int, evidence: Evidence) -> Result[Any]:
+    """Write a vote as `settle` takes it. Its samples have no text, which plays no part there."""
+    places = {each: place for place, each in enumerate(dict.fromkeys([choice, *votes.counts]))}
+    samples: dict[Ballot, Sample[Any]] = {
+        ballot: Sample(
+            text="",
+            model=votes.models[ballot.model],
+            candidate=None if ballot.choice is None else places[ballot.choice],
+            tool_calls=tuple(question.calls.get(ballot.choice, ())),
+        )
+        for ballot in dict.fromkeys(votes.ballots)
+    }
+    return Result(
+        answer=question.candidates[choice].answer,
+        confidence=0,
+        model=next((sample.model for sample in samples.values() if sample.candidate == 0), None),
+        candidates=tuple(question.candidates[each] for each in places),
+        evidence=evidence,
+        samples=tuple(map(samples.__getitem__, votes.ballots)),
+    )
 
 
 def votes_of(classes: Sequence[int], options: int | None = None) -> Votes:

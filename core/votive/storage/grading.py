@@ -7,8 +7,8 @@ answer "1/2" exactly when a vote would count the two as one candidate.
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Generator, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
 from operator import itemgetter
 from typing import Any, TypeGuard
@@ -25,7 +25,7 @@ from votive.judging import Compute, Consult
 from votive.parsing.units import without_unit
 from votive.question import Question
 from votive.result import Candidate, Result, as_text
-from votive.sample import Caveat, Sample
+from votive.sample import Caveat, Sample, ToolCall
 from votive.storage.contents import Contents, Example, SampleKey, digest_of
 
 UNREADABLE = -1
@@ -50,6 +50,8 @@ class GradedQuestion:
     readings: dict[SampleKey, dict[int, Reading]] | None = None
     """Like `classes`, for a vote with several decisions: on tools, or on the members of a set."""
     set_type: SetAnswerType[Any] | None = None
+    calls: Mapping[int | None, Sequence[ToolCall]] = field(default_factory=dict)
+    """The tool calls of each class that has any."""
 
     def class_of(self, result: Result[Any]) -> int:
         """Return the class of a replayed vote's leading candidate."""
@@ -212,6 +214,7 @@ def _grade(
         golds=parsed_golds,
         readings=readings,
         set_type=set_type,
+        calls={replies[c]: s.tool_calls for c, s in distinct.items() if s.tool_calls},
     )
 
 
