@@ -319,8 +319,10 @@ def outcome(
     question = graded.questions[index]
     decision = Decisions(strategy, graded.answers[index], readings).decide(votes)
     choice = question.class_of_set(decision.members) if decision.choice is None else decision.choice
-    # A draft takes longer than the vote, and one whose samples were all read is never withheld.
-    if choice == UNREADABLE or votes.counts.total() == len(votes.ballots):
+    # A draft takes longer than the vote, so none is written where the leader cannot be outnumbered.
+    classes = ((question.candidates[each], count) for each, count in votes.counts.items())
+    answers = sum(count for each, count in classes if not (each.declined or each.not_in_context))
+    if choice == UNREADABLE or len(votes.ballots) - answers <= votes.counts[choice]:
         return choice, policy.confidence(decision.evidence)
     result = settle(_draft(question, votes, choice, decision.evidence), policy)
     return UNREADABLE if result.abstain_reason == "unreadable" else choice, result.confidence
