@@ -93,11 +93,11 @@ class Config:
             if not isinstance(text := getattr(self, name), str | None):
                 raise ConfigError(f"{name} must be a string or None, not {text!r:.80}.")
         check_readable(self.examples, self.answer, self.reasoning)
-        judges = [self.judge(self.answer)]
+        judge = self.judge(self.answer)
         if self.claims is not None:
-            judges.append(self.judge(self.claims))
+            self.judge(self.claims)
         if self.max_cost is not None:
-            for backend in filter(None, (*self.models, *judges, self.reader)):
+            for backend in (*self.models, judge):
                 check_priced(backend, self.price)
 
     @cached_property

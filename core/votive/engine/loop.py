@@ -18,7 +18,7 @@ from votive.engine.config import Config
 from votive.engine.dispatch import Dispatch
 from votive.engine.emitter import Emitter
 from votive.engine.judge import Judging, Work, with_judge_replies
-from votive.engine.limits import Limits
+from votive.engine.limits import Limits, check_priced
 from votive.engine.model_state import ModelState, note_dropouts, spare_resting
 from votive.engine.result_builder import ResultBuilder, about_first_sample, about_reply
 from votive.engine.rounds import Rounds
@@ -49,6 +49,8 @@ class VoteLoop:
         build = config.request if self._checks_by_passages else config.checked_request
         self._request = build(question)
         self._judge = config.judge(self._answer)
+        if config.claims is not None and config.max_cost is not None:
+            check_priced(config.judge(config.claims), config.price)
         self._emitter = Emitter(config.on_event, question.id)
         self._judging = Judging(limits, self._emitter, config.seed, question.id)
         self._reader = Reader(question, self._answer)
