@@ -171,3 +171,12 @@ def test_the_papers_tables_count_the_leader_however_many_samples_are_unreadable(
     found = diagnose(recording)
     assert row_of(found.adaptive, samples=10)["mean_fixed"] == 1
     assert {row["vote"] for row in found.dependency.rows} == {1}
+
+
+def test_the_table_of_subsets_counts_the_leader_too():
+    found = compare(recording_of(a=["A.A..."] * 25, b=["AA...."] * 25))
+    row = row_of(found.subsets, models="all")
+    assert [row[key] for key in ("best_model", "one_vote_each", "pooled", "entropy")] == [1] * 4
+    assert (
+        row_of(found.strategies, strategy="MajorityVote(samples=6)", models="all")["accuracy"] == 0
+    )

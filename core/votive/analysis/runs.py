@@ -12,6 +12,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean
 from typing import Any, Literal
 
@@ -38,7 +39,7 @@ from votive.voter import config_of
 ThresholdN = Literal["drawn", "budget"]
 
 _MAJORITY = MajorityVote()
-_DEFAULT_POLICY = Policy()
+_POLICY = Policy()
 
 
 @dataclass(frozen=True)
@@ -128,6 +129,8 @@ class StrategyRun:
     """Totals of samples, requests, input_tokens, output_tokens and cost."""
     priced: bool = True
     """False if the cost of any request is unknown."""
+    leaders: list[Sequence[int]] = field(default_factory=list)
+    """Like `picks`, but with the leading class of a vote that a Voter withholds."""
 
     @classmethod
     def of(cls, contender: Contender) -> StrategyRun:
@@ -151,6 +154,17 @@ class StrategyRun:
             for picks, classes in zip(self.picks, wanted, strict=True)
             if classes is not None
         ]
+
+    def add(self, leader: int, confidence: float, withheld: bool) -> None:
+        """Add the next question's vote."""
+        self.leaders.append((leader,))
+        self.picks.append((UNREADABLE if withheld else leader,))
+        self.confidences.append(confidence)
+
+    @cached_property
+    def as_in_papers(self) -> StrategyRun:
+        """Return the finished run as both papers score it, in which a vote always answers."""
+        return dataclasses.replace(self, picks=self.leaders)
 
     def plus(self, spent: Counter[str]) -> StrategyRun:
         """Return a copy that has spent this much more."""
@@ -242,8 +256,7 @@ def replayed(
     for asked, question in zip(offline(recording), graded.questions, strict=True):
         result = voter.ask(asked)
         withheld = result.abstain_reason == "unreadable"
-        run.picks.append([UNREADABLE if withheld else question.class_of(result)])
-        run.confidences.append(result.confidence)
+        run.add(question.class_of(result), result.confidence, withheld)
         run.spent.update(result.usage.model_dump(), samples=len(result.samples))
         run.add_cost(result.cost)
     return run
@@ -275,7 +288,6 @@ def simulated(
     replace: bool = False,
     keep: list[Votes] | None = None,
     strategies: Sequence[Strategy] | None = None,
-    policy: Policy = _DEFAULT_POLICY,
 ) -> StrategyRun:
     """Run a contender on every question. `keep` collects the votes.
 
@@ -299,9 +311,7 @@ def simulated(
             _drawing(graded, index, contender, bill, rng, readings),
             None if graded.questions[index].readings is None else decisions.split,
         )
-        choice, confidence = outcome(graded, index, strategy, votes, readings, policy)
-        run.picks.append((choice,))
-        run.confidences.append(confidence)
+        run.add(*outcome(graded, index, strategy, votes, readings))
         if keep is not None:
             keep.append(votes)
     return bill.charge(run)
@@ -313,9 +323,8 @@ def outcome(
     strategy: Strategy,
     votes: Votes,
     readings: Sequence[Reading],
-    policy: Policy = _DEFAULT_POLICY,
-) -> tuple[int, float]:
-    """Return the class that a Voter gives for a finished vote, and its confidence."""
+) -> tuple[int, float, bool]:
+    """Return a finished vote's leading class and confidence, and whether a Voter withholds it."""
     question = graded.questions[index]
     decision = Decisions(strategy, graded.answers[index], readings).decide(votes)
     choice = question.class_of_set(decision.members) if decision.choice is None else decision.choice
@@ -323,9 +332,9 @@ def outcome(
     classes = ((question.candidates[each], count) for each, count in votes.counts.items())
     answers = sum(count for each, count in classes if not (each.declined or each.not_in_context))
     if choice == UNREADABLE or len(votes.ballots) - answers <= votes.counts[choice]:
-        return choice, policy.confidence(decision.evidence)
-    result = settle(_draft(question, votes, choice, decision.evidence), policy)
-    return UNREADABLE if result.abstain_reason == "unreadable" else choice, result.confidence
+        return choice, _POLICY.confidence(decision.evidence), False
+    result = settle(_draft(question, votes, choice, decision.evidence), _POLICY)
+    return choice, result.confidence, result.abstain_reason == "unreadable"
 
 
 def _draft(question: GradedQuestion, votes: Votes, choice: int, evidence: Evidence) -> Result[Any]:

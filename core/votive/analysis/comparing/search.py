@@ -120,14 +120,14 @@ class Search:
         return [run for run in runs if run in best]
 
     def rows(self) -> list[dict[str, Any]]:
-        """Describe each subset of the models, the best first."""
+        """Describe each subset of the models as Tong et al. do, the best first."""
         if not self._labelled:
             return []
         every = range(len(self._graded.labelled))
         cascades = {frozenset(models): run for models, run in self._cascades(every).items()}
 
         def accuracy(run: StrategyRun) -> float:
-            return self._right(run, every) / len(every)
+            return self._right(run.as_in_papers, every) / len(every)
 
         rows: list[dict[str, Any]] = []
         for subset in self._chosen_subsets(every):
@@ -203,7 +203,8 @@ class Search:
         return shares
 
     def _ranked(self, train: Places) -> list[str]:
-        return sorted(self._models, key=lambda m: -self._right(self._subsets.alone[m], train))
+        alone = self._subsets.alone
+        return sorted(self._models, key=lambda m: -self._right(alone[m].as_in_papers, train))
 
     def _right(self, run: StrategyRun, places: Places) -> float:
         if run not in self._scores:
@@ -253,7 +254,7 @@ class Subsets:
         """Return the accuracy of a vote in which each model's own winner counts once."""
         right = []
         for index in self._graded.labelled:
-            votes = votes_of([self.alone[model].picks[index][0] for model in subset])
+            votes = votes_of([self.alone[model].leaders[index][0] for model in subset])
             tied = [choice for choice, count in votes.counts.items() if count == votes.top_two[0]]
             correct = self._graded.questions[index].correct or ()
             right.append(sum(choice in correct for choice in tied) / max(len(tied), 1))
@@ -276,9 +277,7 @@ class Subsets:
                 for reading in list(by_key.get(self._keys[model], {}).values())[: self._depth]
             ]
             for run, strategy in zip(runs, strategies, strict=True):
-                choice, confidence = outcome(graded, index, strategy, votes, readings)
-                run.picks.append((choice,))
-                run.confidences.append(confidence)
+                run.add(*outcome(graded, index, strategy, votes, readings))
         for run in runs:
             for model in subset:
                 run.spent.update(self.alone[model].spent)

@@ -10,7 +10,6 @@ from votive.analysis import intervals
 from votive.analysis.graded import GradedRecording, groups_of
 from votive.analysis.runs import Contender, ThresholdN, one_sample, prompt_name, simulated
 from votive.analysis.tables import Column, Table
-from votive.confidence.settle import Policy
 from votive.storage.contents import SampleKey
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Strategy
@@ -19,8 +18,6 @@ from votive.strategies.majority import MajorityVote
 STARTS = tuple(tenths / 10 for tenths in range(1, 11))
 BUDGETS = (10, 20, 40)
 
-# The paper scores the leading answer, however many samples were unreadable.
-_ALWAYS_ANSWER = Policy(min_confidence=0)
 _DIFFICULTY = {"under 25%": 0.25, "25 to 50%": 0.5, "50 to 75%": 0.75, "75% or more": 1.01}
 _SAMPLES = Column("samples", "N", "count")
 _GAIN = Column("gain", "gain", "points")
@@ -125,7 +122,7 @@ def _sweeps(graded: GradedRecording, key: SampleKey, threshold_n: ThresholdN) ->
 
     def scores(strategy: Strategy) -> list[float]:
         contender = Contender(strategy, (key.model,), key.reasoning)
-        return simulated(graded, contender, policy=_ALWAYS_ANSWER).scores(gold)
+        return simulated(graded, contender).as_in_papers.scores(gold)
 
     for n in [budget for budget in BUDGETS if budget <= depth] or [depth]:
         fixed = [scores(MajorityVote(n, start)) for start in STARTS]
