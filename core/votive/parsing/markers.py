@@ -116,7 +116,7 @@ def around_answer_line(reply: str) -> tuple[str, str, Span] | None:
 
 def _label(reply: str, match: re.Match[str]) -> Span | None:
     before = line_before(reply, match.start())
-    if re.search(_NOT_A_LABEL, before):
+    if before and re.search(_NOT_A_LABEL, before):
         return None
     if before[-1:] in ("'", '"', "`") and reply.startswith(before[-1], match.end()):
         return None  # the instruction, quoted
@@ -125,7 +125,7 @@ def _label(reply: str, match: re.Match[str]) -> Span | None:
             r"""\((["'])(.*?)\1\)""", reply[match.end() : match.end() + _MAX_SPAN_LENGTH]
         )
         return call and Span("label", call[2], match.start(), match.end() + call.end(), True)
-    heading = re.fullmatch(rf"(?i)[\W_]*+(?:the )?(?:{_QUALIFIER} )?", before)
+    heading = not before or re.fullmatch(rf"(?i)[\W_]*+(?:the )?(?:{_QUALIFIER} )?", before)
     if not heading and match[0][-1] not in ":：" and match[0].isascii():
         return None
     span = _rest_of_line("label", reply, match)
@@ -165,7 +165,7 @@ def _rest_of_line(marker: str, reply: str, match: re.Match[str]) -> Span:
     position, before = match.end(), line_before(reply, match.start())
     closers = [f"</{name}>" for name in re.findall(r"<(\w+)>", before)] if "<" in before else []
     position += next((len(tag) for tag in closers if reply.startswith(tag, position)), 0)
-    opened = re.search(r"(?<![*_])([*_]{1,3})(?:\w+,? ){0,6}\Z", before)
+    opened = before and re.search(r"(?<![*_])([*_]{1,3})(?:\w+,? ){0,6}\Z", before)
     bold = opened[1] if opened and opened[1] not in match[0] else ""
     if bold and reply.startswith(bold, position):
         position, bold = position + len(bold), ""
@@ -183,7 +183,7 @@ def _rest_of_line(marker: str, reply: str, match: re.Match[str]) -> Span:
         text = text.removesuffix(tag).strip()
     if text.endswith(("✅", "✔", "✓", "✔\ufe0f")):
         text = text.rstrip("✅✔✓\ufe0f ") or text
-    if re.search(r"\\\w+\{[^{}]*\Z", before):
+    if "{" in before and re.search(r"\\\w+\{[^{}]*\Z", before):
         text = re.sub(r"\A([^{}]*+)\}", r"\1", text).removesuffix("$").removesuffix("\\]").strip()
     return Span(marker, text, match.start(), end, _has_ended(found[0], reply[end : end + 1]))
 

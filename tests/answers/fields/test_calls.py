@@ -9,8 +9,10 @@ from tests.support.scripted import Scripted
 from votive import MajorityVote, Question, Sample, Voter
 
 
-def vote(replies, tools=TOOLS, **question):
-    voter = Voter(Scripted(replies), strategy=MajorityVote(len(replies)))
+def vote(replies, tools=TOOLS, min_confidence=None, **question):
+    voter = Voter(
+        Scripted(replies), strategy=MajorityVote(len(replies)), min_confidence=min_confidence
+    )
     return voter.ask(Question("Help me.", tools=tools, **question))
 
 
@@ -56,7 +58,8 @@ def test_agreement_is_reported_for_each_argument():
     ],
 )
 def test_an_invalid_call_never_wins(noise):
-    result = vote([noise] * 3 + refunds(8))
+    assert vote([noise] * 3 + refunds(8)).abstain_reason == "unreadable"
+    result = vote([noise] * 3 + refunds(8), min_confidence=0)
     assert result.answer[0]["arguments"]["order"] == 8
     assert result.confidence == pytest.approx(2 / 6)
 
@@ -74,7 +77,7 @@ def test_a_validator_takes_the_place_of_the_schema_and_cannot_change_the_call():
         if Refund(order=arguments.pop("order")).order < 0:
             raise ValueError("no such order")
 
-    result = vote(refunds(-1, -1, -1, "7", 7), validators={"refund": validate})
+    result = vote(refunds(-1, -1, -1, "7", 7), min_confidence=0, validators={"refund": validate})
     assert [candidate.votes for candidate in result.candidates] == [2]
     assert int(result.answer[0]["arguments"]["order"]) == 7
 

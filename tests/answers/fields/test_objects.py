@@ -39,9 +39,14 @@ TICKETS = [json.dumps({"category": "shipping", "urgent": True, "summary": r}) fo
 LONG = ["the box was left out in the rain", "nobody signed for it at the door"]
 
 
-def vote(objects, answer, **more):
+def vote(objects, answer, min_confidence=None, **more):
     replies = [each if isinstance(each, str) else json.dumps(each) for each in objects]
-    voter = Voter(Scripted(replies), answer=answer, strategy=MajorityVote(len(replies)))
+    voter = Voter(
+        Scripted(replies),
+        answer=answer,
+        strategy=MajorityVote(len(replies)),
+        min_confidence=min_confidence,
+    )
     return voter.ask("Read it.", **more)
 
 
@@ -59,7 +64,7 @@ def test_a_ticket_that_differs_only_in_its_summary_stops_at_the_first_check(mode
 @pytest.mark.parametrize("model", [Ticket, SCHEMA], ids=["pydantic", "schema"])
 def test_invalid_objects_never_beat_a_valid_one(model):
     invalid = {"category": "other", "urgent": True, "summary": "x"}
-    result = vote([invalid] * 3 + TICKETS[:1], Structured(model))
+    result = vote([invalid] * 3 + TICKETS[:1], Structured(model), min_confidence=0)
     assert (dict(result.answer)["category"], result.confidence) == ("shipping", 2 / 6)
 
 
@@ -72,7 +77,7 @@ def test_a_models_own_validator_makes_noise_whatever_it_raises():
         def known(cls, n):
             return {1: 1}[n]
 
-    assert vote([{"n": 2}, {"n": 2}, {"n": 1}], Structured(Count)).answer.n == 1
+    assert vote([{"n": 2}, {"n": 2}, {"n": 1}], Structured(Count), min_confidence=0).answer.n == 1
 
 
 @pytest.mark.parametrize(
