@@ -21,11 +21,11 @@ from votive import (
     WeightedVote,
 )
 from votive.cli import voter_flags
-from votive.engine.config import Config
 from votive.engine.run import run_question
 from votive.storage.contents import Example
 from votive.storage.journal import Journal
 from votive.storage.recorder import Recorder
+from votive.voter import config_of
 
 
 class Simulated(Backend):
@@ -39,7 +39,7 @@ class Simulated(Backend):
 
 def record(path, models, strategy, examples):
     journal = Journal(path)
-    recorder = Recorder(Config(**Voter(models, strategy=strategy).settings), None, path, journal)
+    recorder = Recorder(config_of(Voter(models, strategy=strategy)), None, path, journal)
     for example in examples:
         run_question(recorder.config(), recorder.register(example))
     journal.close()
