@@ -74,7 +74,7 @@ def test_every_member_exists_and_every_signature_is_the_real_one(public):
         written = inspect.signature(eval(f"lambda {parameters[1:-1]}: None")).parameters
         own = inspect.isclass(named) and "__init__" in vars(named)
         real = dict(inspect.signature(named.__init__ if own else named).parameters)
-        real.pop("self", None)
+        real = {name: each for name, each in real.items() if name != "self" and name[0] != "_"}
         assert list(written) == list(real), span
         for name, parameter in written.items():
             assert parameter.kind == real[name].kind, span

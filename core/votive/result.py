@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import json
 from collections.abc import Iterable, Iterator
 from enum import Enum
@@ -310,6 +309,8 @@ def _warnings(result: Result[Any]) -> str:
 
 
 def _tinted(claim: Claim, text: str) -> str:
+    import html
+
     style = f"background-color:rgba({_COLOURS.get(claim.verdict, _FAILED)},0.25)"
     if claim.verdict != "supported":  # for readers who cannot tell red from green
         style += ";text-decoration:underline"
@@ -331,4 +332,6 @@ def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 
 def _escaped(text: str) -> str:
     """Escape HTML, and isolate the signs that a notebook would read as the start of a formula."""
+    import html  # its table of entities would slow `import votive`
+
     return html.escape(text).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")

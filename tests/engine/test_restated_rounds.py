@@ -32,7 +32,7 @@ def voter(restater, replies=(WORDY, WORDY + " Done.", "Answer: 7")):
 
 def test_one_request_restates_a_round_and_is_billed():
     restater = Restater()
-    assert voter(restater).replace(reader=None).ask("How many?").answer == 7
+    assert voter(restater).replace(reader=None, min_confidence=0).ask("How many?").answer == 7
     result = voter(restater).ask("How many?")
     assert (result.answer, [c.votes for c in result.candidates]) == (12, [4, 2])
     assert result.text.startswith(WORDY)

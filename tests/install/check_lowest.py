@@ -29,8 +29,8 @@ TESTS = {
     "opentelemetry-api, opentelemetry-sdk": ["engine/test_tracing.py"],
     "pyarrow, pandas": ["analysis/datasets"],
     "numpy, matplotlib": [
-        "analysis/stats/test_dependence.py",
-        "analysis/diagnosing/test_diagnosis.py",
+        "analysis/papers/test_diversity.py",
+        "analysis/test_diagnosis.py",
     ],
     "openai, httpx2": ["backends/openai", "--ignore=backends/openai/test_llama_cpp.py"],
     "pillow": ["test_question.py", "backends/huggingface/test_prompting.py"],

@@ -44,11 +44,11 @@ def test_an_added_model_is_the_only_one_paid_for(tmp_path):
 
 
 def test_a_plan_assumes_lengths_only_until_some_are_recorded(tmp_path):
-    voter = Voter(Adder(price=Price(0, 1000), max_n=2), answer=Number(), max_tokens=50)
+    voter = Voter(Adder(price=Price(0, 1000), max_n=2), answer=Number(), max_tokens=75)
     settings = {"record": tmp_path / "run", "strategies": [MajorityVote(4)]}
     blind = plan(voter, sums(10), **settings)
-    assert blind.least_cost == blind.most_cost == pytest.approx(40 * 50 / 1000)
-    assert "costs about $2.00. The cost assumes replies of 50 tokens" in str(blind)
+    assert blind.least_cost == blind.most_cost == pytest.approx(40 * 75 / 1000)
+    assert "costs about $3.00. The cost assumes replies of 75 tokens" in str(blind)
     evaluate(voter, sums(2), **settings)
     informed, spent = plan(voter, sums(10), **settings), []
     evaluate(voter, sums(10), **settings, on_cost=spent.append)

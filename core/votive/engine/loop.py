@@ -88,10 +88,12 @@ class VoteLoop:
         if self._prior.usage is not None:
             self._charge(self._prior.usage)
         if question.context == () and not (question.images or self._checks_by_passages):
-            draft = builder.without_vote("no_sources").model_copy(update={"text": reply or ""})
+            draft = builder.without_vote(stop_reason="no_sources").model_copy(
+                update={"text": reply or ""}
+            )
             return settle(draft, policy)
         if self._checks_by_passages:
-            draft = builder.without_vote("checked")
+            draft = builder.without_vote(stop_reason="checked")
         else:
             draft = yield from self._vote(tallies)
         if reply is not None:

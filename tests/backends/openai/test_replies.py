@@ -29,8 +29,8 @@ def vote(server, samples):
 def test_a_reply_without_an_answer_is_counted_and_never_wins(serve, odd):
     result = vote(serve([odd, odd, "Answer: 4"]), 3)
     assert [sample.answer for sample in result.samples] == [None, None, 4]
-    assert (result.answer, result.confidence) == (4, pytest.approx(2 / 5))
-    assert result.usage.requests == 1
+    assert (result.answer, result.confidence) == (None, pytest.approx(2 / 5))
+    assert (result.abstain_reason, result.usage.requests) == ("unreadable", 1)
 
 
 def test_a_refusal_is_kept_and_marked(serve):

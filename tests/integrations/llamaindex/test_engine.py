@@ -118,7 +118,7 @@ def test_bare_models_of_any_kind_vote_together_on_semantic_answers(mill, server,
 
 
 def test_a_voter_is_used_as_it_is_unless_keywords_change_it(mill):
-    voter = voter_on(voting("a"))
+    voter = voter_on(voting("a")).replace(answer=Text())
     assert VotiveQueryEngine(mill, voter).voter is voter
     assert isinstance(VotiveQueryEngine(mill, voter, answer=Number()).voter.answer, Number)
     assert isinstance(voter.answer, Text)
