@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
 from tests.support.quiz import Adder, sums
-from votive import ConfigError, InputError, MajorityVote, Number, Voter
+from votive import ConfigError, EntropySelection, InputError, MajorityVote, Number, Text, Voter
 from votive.analysis import Recording, evaluate, plan
 
 
@@ -44,3 +46,21 @@ def test_an_added_model_is_held_to_its_sampling_settings(tmp_path):
     ask("a", 0.9)
     with pytest.raises(ConfigError, match=r"top_p of b was 0\.5"):
         ask("b", 0.9)
+
+
+def test_a_recording_from_before_a_default_changed_resumes_as_it_was_made(tmp_path):
+    path, asked = tmp_path / "run.jsonl", ["What is 1 + 1?"]
+    first = Voter([Adder("a"), Adder("b")], answer=Text(), strategy=EntropySelection())
+    (made,) = first.ask_many(asked, record=path)
+    header, rest = path.read_text().split("\n", 1)
+    header = json.loads(header)
+    del header["settings"]["defaults_version"]
+    path.write_text(f"{json.dumps(header)}\n{rest}")
+
+    a, b = Adder("a"), Adder("b")
+    assert Voter([a, b]).ask_many(asked, record=path) == [made]
+    (chosen,) = Voter([a, b], strategy=MajorityVote(2)).ask_many(asked, record=path)
+    assert len(chosen.samples) == 4
+    assert not (a.paid or b.paid)
+    with pytest.raises(ConfigError, match="answer was"):
+        Voter([a, b], answer=Number()).ask_many(asked, record=path)

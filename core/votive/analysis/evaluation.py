@@ -40,8 +40,9 @@ from votive.judging import Consult
 from votive.question import Question, as_question
 from votive.storage.contents import Example, FilePath, sample_key
 from votive.storage.grading import answer_type, gold_answers, grade, groups_by_key
-from votive.storage.journal import Journal, read_if_any
+from votive.storage.journal import Journal, read_if_any, read_index
 from votive.storage.recorder import Recorder
+from votive.storage.settings import as_recorded
 from votive.strategies.base import Strategy
 from votive.strategies.entropy import EntropySelection
 from votive.strategies.majority import MajorityVote
@@ -65,7 +66,7 @@ def plan(
     by: str | Sequence[str] = (),
 ) -> Plan:
     """Return what `evaluate` would draw with the same arguments. Nothing is spent or written."""
-    config = _config_of(voter)
+    config = _config_of(voter, record)
     contenders = _contenders(
         config, strategies, samples, temperature, temperatures, compare_prompts
     )
@@ -110,7 +111,7 @@ def evaluate(
     The Voter's own strategy, limits, calibration and `min_confidence` play no part. A question
     whose requests fail is left out, with a note.
     """
-    config = _config_of(voter)
+    config = _config_of(voter, record)
     contenders = _contenders(
         config, strategies, samples, temperature, temperatures, compare_prompts, threshold_n
     )
@@ -336,10 +337,14 @@ def _has_paid_judge(answer: AnswerType[Any]) -> bool:
     return answer.judge_model is not None or (isinstance(answer, Semantic) and not answer.judge)
 
 
-def _config_of(voter: Voter) -> Config:
+def _config_of(voter: Voter, record: FilePath | None) -> Config:
     if not isinstance(voter, Voter):
         raise ConfigError(f"Give a Voter, such as Voter('openai:NAME'), not {voter!r:.80}.")
-    return config_of(voter)
+    config = config_of(voter)
+    index = read_index(record) if config.defaults and record and os.path.isfile(record) else None
+    if index is None or not index.has_samples:
+        return config
+    return as_recorded(config, index.reader.recording.settings)
 
 
 def _contenders(

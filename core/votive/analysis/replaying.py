@@ -17,7 +17,7 @@ from votive.storage.descriptions import describe_answer
 from votive.storage.grading import GradedQuestion, answer_type, grade, is_correct
 from votive.storage.recording import Recording, as_recording
 from votive.storage.replay_backend import NotRecordedError, ReplayBackend
-from votive.storage.settings import check_same, settings_of
+from votive.storage.settings import as_recorded, check_same, settings_of
 from votive.strategies.base import Strategy
 from votive.strategies.majority import MajorityVote
 from votive.strategies.model_weights import ModelWeights
@@ -173,7 +173,7 @@ def weights_for(
 
 def part_for(voter: Voter, recording: Recording, path: FilePath) -> Recording:
     """Keep the samples that `voter` would draw. Refuse a recording of another prompt or model."""
-    config = config_of(voter)
+    config = as_recorded(config_of(voter), recording.settings)
     if config.claims is not None:
         raise ConfigError(
             "This Voter checks claims, which a recording does not hold. Calibrate it in Python, "

@@ -21,7 +21,7 @@ from votive.rows import Labelled
 from votive.sample import Usage
 from votive.storage.journal import RecordingWriteError, read_index
 from votive.storage.recorder import recorded
-from votive.storage.settings import OtherSettingsError, check_same, settings_of
+from votive.storage.settings import OtherSettingsError, as_recorded, check_same, settings_of
 
 
 @dataclass
@@ -115,6 +115,7 @@ class JobEstimate:
 def estimate(config: Config, source: Source, asked: Mapping[str, str], record: Path) -> JobEstimate:
     index = read_index(record) if record.is_file() else None
     if index is not None and index.has_samples:
+        config = as_recorded(config, index.reader.recording.settings)
         with _naming_new_recording():
             check_same(index.reader.recording.settings, settings_of(config), record)
     left = [text for id, text in asked.items() if not (index and index.has_begun(id))]

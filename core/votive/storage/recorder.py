@@ -39,6 +39,7 @@ from votive.storage.recording import Recording
 from votive.storage.replay_backend import NotRecordedError
 from votive.storage.settings import (
     Settings,
+    as_recorded,
     check_same,
     hints_of,
     settings_of,
@@ -62,8 +63,11 @@ class Recorder:
         *,
         retain: bool = True,
     ) -> None:
-        if found is not None and found.settings.get("reasoning") and "reasoning" in config.defaults:
-            config = dataclasses.replace(config, reasoning=True)  # as the recording was made
+        # If a run drew nothing, say for a misspelt model, the next may use other settings.
+        if found is not None and (any(found.runs.values()) or (journal and journal.has_samples)):
+            config = as_recorded(config, found.settings)
+        else:
+            found = None
         self._config = config
         self._path = path
         self._journal = journal
@@ -77,8 +81,7 @@ class Recorder:
         """The dollars that new samples and judge replies have cost, as far as that is known."""
         self._judges: dict[int, Backend[Any]] = {}
         settings, hints = settings_of(config), hints_of(config)
-        # If a run drew nothing, say for a misspelt model, the next may use other settings.
-        if found is None or not (any(found.runs.values()) or (journal and journal.has_samples)):
+        if found is None:
             found = Recording(settings["models"], reasoning=settings["reasoning"])
             found.settings = settings | hints
             if journal is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from votive.backends.base import Backend
@@ -15,11 +15,17 @@ from votive.errors import ConfigError
 from votive.errors.redaction import without_secret_fields
 from votive.sample import Usage
 from votive.storage.contents import FilePath
-from votive.storage.descriptions import describe_answer
+from votive.storage.descriptions import build_answer, describe_answer
+from votive.strategies.adaptive import AdaptiveTemperature
+from votive.strategies.base import Strategy
+from votive.strategies.entropy import EntropySelection
+from votive.strategies.majority import MajorityVote
+from votive.strategies.stopping import Lead
 
 Settings = dict[str, Any]
 
 _JUDGE = "the judge"
+_DEFAULTS_VERSION = 2
 _TOKENS = 1000
 _PROBES = {
     "input": {"input_tokens": _TOKENS},
@@ -59,11 +65,34 @@ def hints_of(config: Config) -> Settings:
     judge, named = _judge_of(config), dict(zip(config.names, config.models, strict=True))
     prices = describe_prices(({judge.name: judge} if judge else {}) | named)
     return ({"prices": prices} if prices else {}) | {
+        "defaults_version": _DEFAULTS_VERSION,
         "specs": [spec_of(model) for model in config.models],
         "judge_spec": judge and spec_of(judge),
         "own_server": any(model.for_recording().own_server for model in config.models),
         "prompt_once": [name for name, model in named.items() if model.for_recording().prompt_once],
     }
+
+
+def as_recorded(config: Config, found: Settings) -> Config:
+    """Give the settings that the user left open the values that a recording was made with.
+
+    A default may have changed since then, and the recording's samples must still be the ones used.
+    """
+    earlier: Settings = {"reasoning": True} if found.get("reasoning") else {}
+    if "defaults_version" not in found:
+        if found.get("answer") == {"type": "Prose" if config.claims else "Text"}:
+            earlier["answer"] = build_answer(found["answer"])
+        if config.calibration is None:  # or else the strategy is the one that it was fitted on
+            earlier["strategy"] = _first_default_strategy(config)
+    changes = {name: earlier[name] for name in earlier.keys() & config.defaults}
+    return replace(config, **changes) if changes else config
+
+
+def _first_default_strategy(config: Config) -> Strategy:
+    models = len(config.models)
+    if config.claims:
+        return MajorityVote(-(-5 // models))
+    return AdaptiveTemperature(20, stop=Lead(4)) if models == 1 else EntropySelection()
 
 
 class OtherSettingsError(ConfigError):
