@@ -69,6 +69,15 @@ class ReplyStats(Frozen):
     """The mean `Sample.logprob` of those that gave the winning answer."""
 
 
+class Verification(Frozen):
+    """What one request to a verifier found out about the leading answer."""
+
+    score: float | None = Field(default=None, ge=0, le=1)
+    """From 0 (surely wrong) to 1 (surely right); None if the verifier gave no verdict."""
+    problem: str = ""
+    """What the verifier says is wrong, or else why there is no score."""
+
+
 class Evidence(Frozen):
     """The counts from which the confidence follows."""
 
@@ -78,6 +87,8 @@ class Evidence(Frozen):
     samples: float = 0
     claims: float | None = None
     """How far the claims of the prose are borne out, from 0 to 1, if they were checked."""
+    verified: float | None = None
+    """The verifier's score, if it was asked. It is 0 if there was no verdict."""
     options: int | None = None
     """The number of options, for a multiple-choice question."""
     replies: tuple[ReplyStats, ...] = Field(default=(), repr=False)
@@ -152,12 +163,14 @@ class Result(Frozen, Generic[T]):
     not_compared: tuple[str, ...] = ()
     """The free-text fields and arguments of the answer, which played no part in the vote."""
     claims: tuple[Claim, ...] = ()
+    verification: Verification | None = None
+    """None unless a verifier was asked about the leading answer."""
     edited_text: str | None = None
     """The prose to show, where that is not simply `text` without its `Answer:` line."""
     rounds: tuple[Round, ...] = ()
     models: tuple[ModelReport, ...] = ()
     judges: tuple[ModelReport, ...] = ()
-    """What was spent on each judge or reader that is not one of `models`."""
+    """What was spent on each judge, reader or verifier that is not one of `models`."""
     usage: Usage = Field(default_factory=Usage)
     """All that was spent, a judge's requests included."""
     cost: float | None = None

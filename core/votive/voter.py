@@ -65,6 +65,8 @@ class Voter:
     - `reader`: a model that restates the replies that could not be read.
     - `claims`: a ClaimCheck, which checks each claim of the reply. By default the whole reply is
       then the answer, and five samples are drawn.
+    - `verify`: True, or a model, checks the leading answer in one more request. True uses the first
+      of `models`. The score enters the confidence, and `Result.verification` holds it.
     - `system`, `task`, `examples`: a system prompt, what to do with each prompt, and
       `(input, answer)` pairs. They come before every question.
 
@@ -88,6 +90,7 @@ class Voter:
         max_cost: float | None = None,
         reader: Model | None = None,
         claims: ClaimCheck | None = None,
+        verify: Model | bool = False,
         system: str | None = None,
         task: str | None = None,
         examples: Iterable[tuple[str, Any]] | Mapping[str, Any] = (),
@@ -120,6 +123,7 @@ class Voter:
             max_cost=max_cost,
             reader=None if reader is None else as_backend(reader),
             claims=claims,
+            verify=bool(verify) if isinstance(verify, bool | None) else as_backend(verify),
             system=system,
             task=task,
             examples=checked_examples(examples),

@@ -41,7 +41,8 @@ class Request:
     schema: Mapping[str, Any] | None = None
     """A JSON Schema for the reply. The prompt states it too, so a backend may ignore it."""
     options: tuple[str, ...] = ()
-    """Labels to score: give one Sample with `probabilities` in place of a sampled reply."""
+    """Labels to score: give one Sample with `probabilities` in place of a sampled reply.
+    For a judge, they are words that may open its reply, which is wanted too where possible."""
     question_id: str | None = None
     purpose: Literal["vote", "judge"] = "vote"
     variant: int | None = None

@@ -125,7 +125,8 @@ class ParameterSupport:
             "seed": draw.seed,
         }
         if request.options:
-            wanted |= {limit: _SCORED_REPLY_TOKENS, "logprobs": True}
+            length = request.max_tokens if request.purpose == "judge" else _SCORED_REPLY_TOKENS
+            wanted |= {limit: length, "logprobs": True}
             wanted["top_logprobs"] = self.top_logprobs
         else:
             formats = state.formats[self.formats.get(state.schema_key, 0) :]

@@ -167,7 +167,7 @@ class ProviderBackend(Backend[State]):
         request = state.request
         wanted = self.options.logprobs and request.purpose == "vote"
         sent = self.parameter_support.parameters(state, draw, logprobs=wanted)
-        if not request.options:
+        if not request.options or request.purpose == "judge":
             return sent
         possible = "logprobs" in sent and logprobs.can_score(request.options)
         return sent if possible and not self._scoring.should_skip() else None
@@ -229,9 +229,11 @@ class ProviderBackend(Backend[State]):
     def _scored(self, sample: Sample[Any], given: object, request: Request) -> Sample[Any]:
         if sample.refused:
             return sample
+        found = logprobs.label_probabilities(given, request.options)
+        if request.purpose == "judge":
+            return sample.model_copy(update={"probabilities": found})
         if sample.text or sample.cut_off:
             self._scoring.record(given=bool(logprobs.positions(given)))
-        found = logprobs.label_probabilities(given, request.options)
         scored = {"probabilities": found, "cut_off": False, "finish_reason": None, "logprob": None}
         return sample.model_copy(update=scored)
 

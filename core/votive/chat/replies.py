@@ -111,7 +111,7 @@ def _own_words(result: Result[Any]) -> str:
 
 
 _TOP_LEVEL_KEYS = ("answer", "confidence", "calibrated", "abstained", "abstain_reason", "cost")
-_WHERE_PRESENT = ("claims", "field_agreement", "not_compared")
+_WHERE_PRESENT = ("claims", "field_agreement", "not_compared", "verification")
 
 
 def vote_metadata(result: Result[Any], answer: AnswerType[Any] | None = None) -> dict[str, Any]:
@@ -154,7 +154,7 @@ def usage_by_model(
     spent = [(model, r.usage) for model, r in zip(voter.models, result.models, strict=False)]
     config = config_of(voter)
     askers = (config.claims, answer or voter.answer)
-    named = [*(asker and asker.judge_model for asker in askers), config.reader]
+    named = [*(asker and asker.judge_model for asker in askers), config.reader, config.verifier]
     for report in result.judges:
         judges = (as_backend(model) for model in named if model)
         judge = next((model for model in judges if model.name == report.name), voter.models[0])

@@ -48,7 +48,7 @@ class FirstSample:
             models=voter.models[0],
             answer=voter.answer,
             strategy=MajorityVote(1),
-            **dict.fromkeys(("claims", "calibration", "min_confidence", "reader")),
+            **dict.fromkeys(("claims", "calibration", "min_confidence", "reader", "verify")),
         )
         """A Voter that reads the streamed sample, or draws one if none was streamed."""
         self._pending = self._shown = ""

@@ -144,6 +144,12 @@ class SamplingFlags(AnswerFlags, ModelFlags):
     reader: Annotated[
         str | None, Option(metavar="SPEC", help="A model that restates unreadable replies.")
     ] = None
+    verify: Annotated[
+        bool | None, Option("--verify/--no-verify", help="Check the leading answer in one request.")
+    ] = None
+    verifier: Annotated[
+        str | None, Option(metavar="SPEC", help="The model that verifies; implies --verify.")
+    ] = None
     reasoning: Annotated[
         bool | None,
         Option("--reasoning/--no-reasoning", help="Ask for reasoning before the answer (default)."),
@@ -174,13 +180,16 @@ class SamplingFlags(AnswerFlags, ModelFlags):
             raise ConfigError(
                 "No model was given. Add --model openai:NAME, --model hf:NAME or --voter FILE."
             )
-        if "models" not in given and (unused := self.hosted_settings()) and not self.reader:
+        used = "models" in given or self.reader or self.verifier
+        if not used and (unused := self.hosted_settings()):
             raise ConfigError(f"--{next(iter(unused)).replace('_', '-')} goes with --model.")
         return Voter(**given) if path is None else Voter.load(path, **given)
 
     def _arguments(self) -> dict[str, Any]:
         if self.judge and not self._takes_judge():
             raise ConfigError("--judge goes with --answer semantic or --claims.")
+        if self.verifier and self.verify is False:
+            raise ConfigError("Give --verifier or --no-verify, not both.")
         answer = self.answer_type(self.backend)
         arguments = {
             "models": self.models() or None,
@@ -189,6 +198,7 @@ class SamplingFlags(AnswerFlags, ModelFlags):
             "task": self.instruction,
             "examples": self.examples and _worked_examples(self.examples, answer),
             "reader": self.reader and self.backend(self.reader),
+            "verify": self.backend(self.verifier) if self.verifier else self.verify,
             "reasoning": self.reasoning,
             "max_tokens": self.max_tokens,
             "seed": self.seed,

@@ -270,7 +270,7 @@ def _is_boolean(label: Any) -> bool:
 
 def _starting_curve(votes: Sequence[Evidence]) -> Curve | None:
     """Return the default curve for these votes, or None if they need none or none suits them."""
-    if len(votes) >= _MANY_LABELS or any(vote.claims is not None for vote in votes):
+    if len(votes) >= _MANY_LABELS or any((v.claims, v.verified) != (None, None) for v in votes):
         return None
     choices = sum(bool(vote.options) for vote in votes)
     return DEFAULT_CHOICE if 2 * choices > len(votes) else DEFAULT_OPEN

@@ -13,6 +13,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from votive.confidence.fitting import Point, Prior, fit_logistic, sigmoid
+from votive.confidence.settle import verified_share
 from votive.result import Evidence
 from votive.sample import Frozen
 
@@ -30,6 +31,8 @@ def lead_of(evidence: Evidence) -> float:
     The score of checked claims scales the lead, and takes its place where there was no vote.
     """
     lead = (evidence.votes - evidence.runner_up) / (evidence.samples + 2)
+    if evidence.verified is not None:
+        lead = verified_share(evidence) - (evidence.runner_up + 1) / (evidence.samples + 2)
     if evidence.claims is not None:
         lead = min(lead, lead * evidence.claims) if evidence.samples else evidence.claims
     return round(lead, 4)

@@ -16,12 +16,23 @@ if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
 
 
+def verified_share(evidence: Evidence) -> float:
+    """Return (votes + 1) / (samples + 2), as a verifier's score changes it.
+
+    A score of 1/2 changes nothing. An approval adds at most half a vote, so it lifts one sample to
+    the level of four that agree, but cannot make up for dissent. A rejection scales the share down
+    to 0, since a unanimous model may be repeating one mistake.
+    """
+    score = 0.5 if evidence.verified is None else evidence.verified
+    return (evidence.votes + 0.5 + score) / (evidence.samples + 2) * min(1, 2 * score)
+
+
 def agreement(evidence: Evidence) -> float:
     """Return the vote share by Laplace's rule, so 4 of 4 gives 0.83 and 20 of 20 gives 0.95.
 
     Where the claims of the prose were checked, the result is no higher than their score.
     """
-    share = (evidence.votes + 1) / (evidence.samples + 2)
+    share = verified_share(evidence)
     if evidence.claims is None:
         return share
     return min(share, evidence.claims) if evidence.samples else evidence.claims
@@ -39,7 +50,7 @@ class Policy:
     """The confidence of the least sure earlier answer that this one builds on."""
 
     def confidence(self, evidence: Evidence) -> float:
-        if evidence.votes == 0 and evidence.claims is None:
+        if evidence.verified == 0 or (evidence.votes == 0 and evidence.claims is None):
             return 0.0
         if self.calibration is None:
             return agreement(evidence)
@@ -85,9 +96,9 @@ def settle(draft: Result[Any], policy: Policy) -> Result[Any]:
     return draft.model_copy(update=changes)
 
 
-def may_answer(draft: Result[Any], policy: Policy) -> bool:
-    """Tell if `draft` would be answered once all its claims pass, and so is worth checking."""
-    best = draft.evidence.model_copy(update={"claims": 1.0})
+def may_answer(draft: Result[Any], policy: Policy, *checks: str) -> bool:
+    """Tell if `draft` would be answered once it passes `checks`, which name fields of Evidence."""
+    best = draft.evidence.model_copy(update=dict.fromkeys(checks, 1.0))
     return not settle(draft.model_copy(update={"evidence": best}), policy).abstained
 
 

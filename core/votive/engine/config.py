@@ -52,6 +52,7 @@ class Config:
     max_cost: float | None
     reader: Backend[Any] | None
     claims: ClaimRules | None
+    verify: Backend[Any] | bool
     system: str | None
     task: str | None
     examples: Examples
@@ -97,7 +98,7 @@ class Config:
         if self.claims is not None:
             self.judge(self.claims)
         if self.max_cost is not None:
-            for backend in (*self.models, judge):
+            for backend in filter(None, (*self.models, judge, self.verifier)):
                 check_priced(backend, self.price)
 
     @cached_property
@@ -109,6 +110,10 @@ class Config:
             seen[model.name] += 1
             names.append(model.name + (f"#{seen[model.name]}" if seen[model.name] > 1 else ""))
         return tuple(names)
+
+    @property
+    def verifier(self) -> Backend[Any] | None:
+        return self.models[0] if self.verify is True else self.verify or None
 
     @cached_property
     def description(self) -> str:
@@ -123,10 +128,24 @@ class Config:
         strict = self.claims is not None and self.claims.unsupported != "flag"
         return Policy(self.calibration, self.min_confidence, claims_must_pass=strict)
 
-    @property
+    @cached_property
     def counts_decide(self) -> bool:
         """Tell if counts alone show whether a vote can meet `min_confidence`."""
+        if self.verify and self.highest_confidence(verified=None) < (self.min_confidence or 0):
+            return False
         return self.calibration is None or not (self.claims or self.calibration.signals)
+
+    def highest_confidence(self, verified: float | None) -> float:
+        """Return the confidence of a unanimous vote, with this score from the verifier."""
+        claims, options = None if self.claims is None else 1.0, self.answer.option_count
+        best = Evidence(claims=claims, options=options, verified=verified)
+        sizes = range(1, self.strategy.budget(len(self.models)) + 1)
+        if self.calibration and self.calibration.signals:
+            return self.calibration.highest
+        return max(
+            self.policy.confidence(best.model_copy(update={"votes": n, "samples": n}))
+            for n in sizes
+        )
 
     def limits(self, job_ended: threading.Event | None = None) -> Limits:
         """Start a question's deadline and budgets."""
@@ -185,9 +204,10 @@ class Config:
     def checked_request(self, question: Question) -> Request:
         """Build the Request, and refuse it if a model cannot take its images or tools."""
         request = self.request(question)
-        for model in self.models:
+        for model in filter(None, (*self.models, self.verifier)):
             if "images" not in model.supports and any(turn.images for turn in request.messages):
                 raise InputError(f"{model.name} does not take images. Use a vision model.")
+        for model in self.models:
             if "tools" not in model.supports and request.tools:
                 raise InputError(
                     f"{model.name} does not take tools. Use a model with tool calling."
@@ -206,14 +226,7 @@ class Config:
     def _check_reachable(self, min_confidence: float) -> None:
         check_number("min_confidence", min_confidence, most=1)
         budget = self.strategy.budget(len(self.models))
-        claims = None if self.claims is None else 1.0
-        options = self.answer.option_count
-        best = max(
-            self.policy.confidence(Evidence(votes=n, samples=n, claims=claims, options=options))
-            for n in range(1, budget + 1)
-        )
-        if self.calibration and self.calibration.signals:
-            best = self.calibration.highest
+        best = self.highest_confidence(verified=1.0 if self.verify else None)
         if best < min_confidence:
             raise ConfigError(
                 f"min_confidence={min_confidence} can never be reached: even a unanimous vote of "

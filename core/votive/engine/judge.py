@@ -31,7 +31,8 @@ _THINKING_TOKENS, _LOCAL_THINKING_TOKENS = 8000, 512
 
 def judge_request(step: Consult, question_id: str | None = None) -> Request:
     """Return the part of a judge's request by which a recording finds its reply."""
-    return Request((Message("user", step.prompt),), question_id=question_id, purpose="judge")
+    messages = (Message("user", step.prompt, step.images),)
+    return Request(messages, question_id=question_id, purpose="judge")
 
 
 class Judging:
@@ -47,7 +48,14 @@ class Judging:
         self.states: list[ModelState] = []
 
     def consult(self, judge: Backend[Any], step: Consult) -> Generator[Dispatch, Any, str | None]:
-        """Return the judge's reply, or None if it failed, is incomplete or cannot be afforded.
+        """Return the judge's reply, or None if it failed, is incomplete or cannot be afforded."""
+        reply = yield from self.reply(judge, step)
+        return None if not isinstance(reply, Sample) or reply.cut_off else reply.text
+
+    def reply(
+        self, judge: Backend[Any], step: Consult
+    ) -> Generator[Dispatch, Any, Sample[Any] | BackendError | None]:
+        """Return the judge's sample, or its error, or None if a limit stopped the request.
 
         A judge that refuses the schema, or so high a token limit, is asked again without it.
         """
@@ -66,21 +74,22 @@ class Judging:
                 judge_request(step, self._question_id),
                 max_tokens=limit,
                 schema=schema,
+                options=step.options if "options" in judge.supports else (),
                 allowed_replies=(schema,) if schema else (),
             )
             reply, error = yield from self._send(judge, request)
             if reply is not None:
                 if reply.cut_off and limit == room:
                     self._limits.reached = budget
-                return None if reply.cut_off else reply.text
+                return reply
             if error is None or not _may_refuse_a_parameter(error):
-                return None
+                return error
             if thinking and re.search(r"(?i)tokens|too long|context (length|window)", str(error)):
                 thinking = 0
             elif schema:
                 schema = None
             else:
-                return None
+                return error
 
     def _send(
         self, judge: Backend[Any], request: Request

@@ -23,6 +23,7 @@ from votive.engine.model_state import ModelState, note_dropouts, spare_resting
 from votive.engine.result_builder import ResultBuilder, about_first_sample, about_reply
 from votive.engine.rounds import Rounds
 from votive.engine.spending import spend
+from votive.engine.verifying import Verifying
 from votive.errors import BackendError
 from votive.events import RoundCounted, VoteEnded
 from votive.question import Question, prior_of
@@ -54,6 +55,7 @@ class VoteLoop:
         self._emitter = Emitter(config.on_event, question.id)
         self._judging = Judging(limits, self._emitter, config.seed, question.id)
         self._reader = Reader(question, self._answer)
+        self._verifying = Verifying(config, self._request, self._judging)
         self._builder = ResultBuilder(config, question, self._reader, self._judging.states)
 
     def run(self, *, tallies: bool) -> Generator[Work | Update, Any, None]:
@@ -98,7 +100,10 @@ class VoteLoop:
             draft = yield from self._vote(tallies)
         if reply is not None:
             draft = about_reply(draft, reply) if claims else about_first_sample(draft, reply)
-        if claims is not None and (reply is not None or may_answer(draft, policy)):
+        checks = ["claims"] * (claims is not None) + ["verified"] * bool(config.verify)
+        if config.verify and may_answer(draft, policy, *checks):
+            draft = yield from self._verifying.verified(draft)
+        if claims is not None and (reply is not None or may_answer(draft, policy, "claims")):
             consult = partial(self._judging.consult, config.judge(claims))
             draft = yield from with_judge_replies(claims.review(draft, question), consult)
         return settle(builder.billed(draft, self._limits.reached), policy)

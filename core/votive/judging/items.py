@@ -55,10 +55,10 @@ class Items:
         return [at for at, label in enumerate(self.labels) if label in labels]
 
 
-def quoted(text: str) -> str:
-    """Write `text` as one JSON string on one line."""
+def quoted(value: object) -> str:
+    """Write a text, or another value, as JSON on one line."""
     # Angle brackets could spell a chat template's own tokens, such as the end of the user's turn.
-    return json.dumps(text, ensure_ascii=False).replace("<", "\\u003c")
+    return json.dumps(value, ensure_ascii=False, default=str).replace("<", "\\u003c")
 
 
 def shortened(text: str, start: int = 500, end: int = 1500) -> str:

@@ -10,6 +10,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from votive.support.images import Image
+
 
 @dataclass(frozen=True)
 class Consult:
@@ -24,6 +26,9 @@ class Consult:
     """A generous estimate of the reply's length. The engine adds room for thinking."""
     schema: Mapping[str, Any] | None = None
     """The reply's JSON schema. The prompt must ask for that form too, for other backends."""
+    options: tuple[str, ...] = ()
+    """Words with which the reply may open. Their probabilities are wanted, where there are any."""
+    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -80,7 +80,7 @@ def judge_each(
     def read(values: list[Any]) -> dict[str, V]:
         said = reading.entries(values, items.listed, verdict.model_fields)
         # The last word on an item counts, even if it cannot be read: the others were drafts.
-        last = {label: _validated(verdict, entry) for label, entry in dict(said).items()}
+        last = {label: validated(verdict, entry) for label, entry in dict(said).items()}
         return {label: found for label, found in last.items() if found is not None}
 
     def trusted(found: Mapping[str, V], control: str) -> bool:
@@ -142,14 +142,15 @@ def _judge(
     if items.control and not trusted(found, items.control):
         return failed("control", "got a control item wrong, so its verdicts were discarded")
     verdicts = [found.get(label) for label in items.labels]
-    fields = _validated(overall, whole) if overall and whole else None
+    fields = validated(overall, whole) if overall and whole else None
     if missing := verdicts.count(None):
         reason = f"gave no verdict on {missing} of {len(verdicts)} items"
         return Judgement(verdicts, fields, "partial", reason)
     return Judgement(verdicts, fields)
 
 
-def _validated(verdict: type[V], entry: object) -> V | None:
+def validated(verdict: type[V], entry: object) -> V | None:
+    """Read one verdict's fields. A malformed one takes its default, if it has one."""
     if not isinstance(entry, dict):
         # A bare value, as in {"C123": "absent"}, is the field that must be given.
         required = [name for name, field in verdict.model_fields.items() if field.is_required()]

@@ -107,6 +107,8 @@ class Recorder:
         fields = (field.name for field in dataclasses.fields(Config) if field.init)
         settings = {name: getattr(self._config, name) for name in fields}
         reader = self._config.reader and self._recorded_judge(self._config.reader)
+        if isinstance(verify := changes.get("verify", self._config.verify), Backend):
+            changes["verify"] = self._recorded_judge(verify)
         changes |= {"models": backends, "reader": reader, "recorded": self._recorded_judge}
         return _RecordedConfig(**(settings | changes))
 

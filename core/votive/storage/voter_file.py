@@ -39,6 +39,7 @@ class _SavedVoter(Frozen):
     max_cost: float | None = None
     reader: Spec | None = None
     claims: Spec | None = None
+    verify: Spec | bool | None = None
     min_confidence: float | None = None
     calibration: Calibration | None = None
 
@@ -52,6 +53,10 @@ _PARTS: dict[str, _Part] = {
     "answer": (partial(descriptions.describe_answer, with_judge=True), descriptions.build_answer),
     "strategy": (descriptions.describe_strategy, descriptions.build_strategy),
     "reader": (descriptions.describe_model, descriptions.build_model),
+    "verify": (
+        lambda model: model if isinstance(model, bool) else descriptions.describe_model(model),
+        lambda spec: spec if isinstance(spec, bool) else descriptions.build_model(spec),
+    ),
     "claims": (descriptions.describe_claims, descriptions.build_claims),
 }
 

@@ -310,7 +310,7 @@ class VotiveLLM(FunctionCallingLLM):
             models=self.voter.models[0],
             answer=AnyReply(),
             strategy=MajorityVote(1),
-            **dict.fromkeys(("claims", "calibration", "min_confidence", "reader")),
+            **dict.fromkeys(("claims", "calibration", "min_confidence", "reader", "verify")),
         )
         return _PlainCall(voter, question, ReplyPolicy())
 

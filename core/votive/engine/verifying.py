@@ -1,0 +1,46 @@
+"""Put a question's leading answer to the verifier, without doing I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from typing import Any
+
+from votive.backends.base import Request
+from votive.engine.config import Config
+from votive.engine.dispatch import Dispatch
+from votive.engine.judge import Judging
+from votive.result import Result, Verification
+from votive.sample import Caveat, Sample
+
+
+class Verifying:
+    def __init__(self, config: Config, request: Request, judging: Judging) -> None:
+        self._verifier = config.verifier
+        self._request = request
+        self._judging = judging
+
+    def verified(self, draft: Result[Any]) -> Generator[Dispatch, Any, Result[Any]]:
+        """Add the verdict on the draft's answer. With no verdict, the score counts as 0."""
+        # A set of labels, or a reply that is only being checked, is no sample's answer.
+        calls = draft.winner.tool_calls if draft.winner else ()
+        found = yield from self._verify(Sample(text="", answer=draft.answer, tool_calls=calls))
+        evidence = draft.evidence.model_copy(update={"verified": found.score or 0.0})
+        warnings = draft.warnings
+        if found.score is None:
+            warnings += (Caveat(code="verifier_failed", message=found.problem),)
+        changes = {"verification": found, "evidence": evidence, "warnings": warnings}
+        return draft.model_copy(update=changes)
+
+    def _verify(self, proposal: Sample[Any]) -> Generator[Dispatch, Any, Verification]:
+        from votive.judging.verifier import asking, verification_in
+
+        assert self._verifier is not None
+        step = asking(self._request.messages, self._request.tools, proposal)
+        reply = yield from self._judging.reply(self._verifier, step)
+        if not isinstance(reply, Sample):
+            why = reply or "No time or budget was left."
+        elif (found := verification_in(reply)) is None:
+            why = f"It replied {reply.text[:80]!r}. Give verify= a stronger model."
+        else:
+            return found
+        return Verification(problem=f"The verifier {self._verifier.name} gave no verdict. {why}")
