@@ -1,9 +1,10 @@
 """Learn which request parameters a server takes, from its replies and never from a model's name.
 
-Learned limits are cached for the backend's lifetime, so a wrong guess raises the cost of every
-later request. A parameter that an error names is therefore left out for that question alone, until
-a request without it succeeds. Each error is judged by what its own request carried, as many
-requests in flight may get the same one. Parameters go by their chat-completions names throughout.
+What is learned lasts as long as the backend, and applies to every caller, so it must hold for the
+model. A parameter that an error names is left out for that question alone, until a request without
+it succeeds; and for that question alone if the model has taken it before, or if only the caller's
+value was refused. Each error is judged by what its own request carried, as many requests in flight
+may get the same one. Parameters go by their chat-completions names throughout.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ from votive.backends.server_errors import (
     OUT_OF_RANGE,
     UNSUPPORTED,
     Route,
+    lacks_parameter,
     named_parameter,
     stated_limit,
 )
@@ -34,7 +36,7 @@ TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 NOT_IN_RESPONSES = frozenset({"n", "seed", "stop"})
 CACHE_PARAMETERS = frozenset({"prompt_cache_key", "cache_markers"})
 
-_NEVER_NEEDED = {"seed", "temperature", "logprobs", *CACHE_PARAMETERS}
+_FROM_THE_CALLER = {"stop", "cache_markers", *TOKEN_LIMITS}
 _LEAST_POSITIVE_TEMPERATURE = 0.01
 _SCORED_REPLY_TOKENS = 16
 _LEAST_RESPONSES_TOKENS = 16
@@ -51,6 +53,7 @@ class QuestionState:
         """Parameters that cannot be sent with this question, but may do for the next."""
         self.suspected: set[str] = set()
         """Parameters that an error seemed to be about. A success without them confirms it."""
+        self.max_n: int | None = None
         self.min_temperature = 0.0
         self.max_temperature = math.inf
         self.route: Route | None = None
@@ -94,6 +97,8 @@ class ParameterSupport:
     """If it names the Responses API for a request, the parameters hold `api="responses"`."""
     cache_parameters: frozenset[str] = frozenset()
     """Those of `CACHE_PARAMETERS` that the backend can send."""
+    accepted: set[str] = field(default_factory=set, init=False)
+    """Parameters of requests that succeeded. A later refusal of one is about its question."""
 
     @classmethod
     def without(cls, omit: object, *, official: bool) -> ParameterSupport:
@@ -117,7 +122,7 @@ class ParameterSupport:
         request, left_out = state.request, self.refused | state.left_out | state.suspected
         lowest = max(self.min_temperature, state.min_temperature)
         highest = min(self.max_temperature, state.max_temperature)
-        n = min(draw.n, self.max_n or draw.n)
+        n = min(draw.n, self.max_n or draw.n, state.max_n or draw.n)
         names = self.token_limits
         limit = next((name for name in names if name not in left_out), names[0])
         wanted: dict[str, Any] = {
@@ -145,7 +150,11 @@ class ParameterSupport:
         """Remember what a successful request shows. It gave `choices` replies."""
         confirmed = state.suspected - sent.keys()
         # If `n` was the cause, the cache parameters were dropped on a wrong guess.
-        self.refused |= confirmed - ({"n", *CACHE_PARAMETERS} if "n" in confirmed else set())
+        guessed = {"n", *CACHE_PARAMETERS} if "n" in confirmed else set()
+        self.refused |= confirmed - guessed - self.accepted
+        self.accepted |= sent.keys()
+        if state.max_n and sent.get("n", 1) <= state.max_n:
+            self.max_n = min(state.max_n, self.max_n or state.max_n)
         if "api" in sent and state.route and state.route.may_change and not self.route.for_all:
             self.route = state.route
         if state.min_temperature <= sent.get("temperature", -1) <= state.max_temperature:
@@ -192,10 +201,10 @@ class ParameterSupport:
         elif name == "top_logprobs" and (most := stated_limit(words, sent[name])):
             self.top_logprobs = most
         elif name in ("logprobs", "top_logprobs") and state.request.options:
-            self.refused.add("logprobs")
-        elif name in _NEVER_NEEDED or not OUT_OF_RANGE.search(error.message):
+            (state.left_out if "logprobs" in self.accepted else self.refused).add("logprobs")
+        elif name not in _FROM_THE_CALLER or lacks_parameter(error, name, sent[name]):
             state.suspected.add(name)
-        elif name == "stop":
+        elif name not in TOKEN_LIMITS:
             state.left_out.add(name)
         else:
             # To send no token limit in place of a wrong one could be costly.
@@ -229,7 +238,7 @@ class ParameterSupport:
             # Unstated caps, such as a server's slots, are mostly powers of two.
             lower = 2 ** ((n - 1).bit_length() - 1)
             most = max(lower if capped else 1, self.most_choices)
-        self.max_n = min(most, self.max_n or most)
+        state.max_n = min(most, state.max_n or most)
 
     def _weaken_format(self, state: QuestionState, sent: Mapping[str, Any], words: str) -> None:
         step = state.formats.index(sent) + 1

@@ -54,6 +54,20 @@ OUT_OF_RANGE = re.compile(
     re.I,
 )
 
+_NO_SUCH_PARAMETER = (
+    r"(unsupported|unknown|unrecogni[sz]ed|unexpected)[ _](\w+ )?(param|arg|field|name|key)"
+    r"|extra[ _](input|field|forbidden)|n[o']t support (the )?(parameter|['`\"]?({name}))"
+    r"|({name})['`\"]?( parameter| field| sequences?)?( is| are)?"
+    r" (not (currently |yet )?supported|unsupported|deprecated)"
+)
+
+
+def lacks_parameter(error: ErrorDetails, name: str, value: object) -> bool:
+    """Tell if the server has no parameter `name` at all, as against refusing this `value` of it."""
+    lacks = re.compile(_NO_SUCH_PARAMETER.format(name=MENTIONS[name].pattern), re.I)
+    # An error may quote the value, and a value may read like an error.
+    return bool(lacks.search(f"{error.code} {error.message}")) and not lacks.search(str(value))
+
 
 def named_parameter(error: ErrorDetails, sent: Mapping[str, Any]) -> str | None:
     """Find the parameter that the server points to, or else the first that its message mentions."""

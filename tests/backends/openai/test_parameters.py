@@ -167,3 +167,60 @@ def test_a_passing_fault_that_mentions_a_parameter_teaches_nothing(serve):
     server = serve(fault=lambda body, number: None if number else fault)
     voter_at(server).ask("q")
     assert server.requests[1] == server.requests[0]
+
+
+@pytest.mark.parametrize(
+    ("stop", "message"),
+    [
+        (" ", "stop_sequences: each stop sequence must contain non-whitespace"),
+        ("", "Invalid 'stop': an empty string is not allowed."),
+        ("stop is not supported", "Invalid stop: 'stop is not supported'"),
+    ],
+)
+def test_one_questions_bad_stop_is_not_dropped_for_the_next(serve, stop, message):
+    refusal = error(400, message)
+    server = serve(fault=lambda body, _: refusal if stop in body.get("stop", ()) else None)
+    voter = voter_at(server)
+    voter.ask(Question("q", stop=[stop]))
+    voter.ask(Question("q", stop=["z"]))
+    assert server.requests[-1]["stop"] == ["z"]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Could not finish the message because max_tokens or model output limit was reached.",
+        "Invalid value for max_tokens: 1 is not allowed. Use 16 instead.",
+    ],
+)
+def test_one_callers_bad_token_limit_lifts_nobodys_limit(serve, message):
+    server = serve(fault=lambda body, _: error(400, message) if body["max_tokens"] == 1 else None)
+    voter = voter_at(server, max_tokens=500)
+    with pytest.raises(BackendError, match="max_tokens"):
+        voter.replace(max_tokens=1).ask("q")
+    voter.ask("q")
+    assert {body.get("max_tokens") for body in server.requests} == {1, 500}
+    assert server.requests[-1]["max_tokens"] == 500
+
+
+def test_a_parameter_that_the_model_has_taken_is_dropped_only_for_one_question(serve):
+    def fault(body, _):
+        if "stop" in body and "odd" in str(body["messages"]):
+            return error(400, "stop is not supported with this input.")
+        return None
+
+    server = serve(fault=fault)
+    voter = voter_at(server)
+    for prompt in ("q", "odd", "q"):
+        voter.ask(Question(prompt, stop=["z"]))
+    assert server.requests[-1]["stop"] == ["z"]
+
+
+def test_an_error_that_only_quotes_the_letter_n_lowers_nobodys_n(serve):
+    refusal = error(400, "Invalid schema for function 'f': 'n' is not of type 'object'.")
+    server = serve(fault=lambda body, _: refusal if "odd" in str(body["messages"]) else None)
+    voter = voter_at(server).replace(strategy=MajorityVote(4))
+    with pytest.raises(BackendError, match="Invalid schema"):
+        voter.ask("odd")
+    voter.ask("q")
+    assert server.requests[-1]["n"] == 4
