@@ -13,7 +13,7 @@ from pydantic import BaseModel, PydanticUserError, RootModel, ValidationError
 
 from votive.answers.base import NOT_IN_CONTEXT, Compared, ObjectAnswerType
 from votive.answers.fields.comparison import COMPARED, OTHERS, Comparison, agreement_by_field
-from votive.answers.fields.schema import Schema, broken_reference, schema_validator
+from votive.answers.fields.schema import Schema
 from votive.errors import ConfigError
 from votive.parsing.final_answer import final_answer
 from votive.parsing.json_objects import last_objects, parse
@@ -21,6 +21,7 @@ from votive.parsing.refusals import retracts
 from votive.parsing.thinking import visible
 from votive.question import Mode, checked_compare
 from votive.sample import Sample
+from votive.support.json_schema import SchemaValidator
 
 M = TypeVar("M")
 P = TypeVar("P", bound=BaseModel)
@@ -229,7 +230,7 @@ class Structured(ObjectAnswerType[M]):
                 if not self._is_plain:
                     # Validate as JSON, so that strict models accept dates and enums in JSON form.
                     return cast(M, self.model.model_validate_json(json.dumps(candidate)))
-                if schema_validator(self._schema).is_valid(cast(Any, candidate)):
+                if SchemaValidator(self._schema).is_valid(candidate):
                     return cast(M, candidate)
             except (ValidationError, RecursionError):
                 continue
@@ -315,25 +316,12 @@ def _no_such_field(model: Model, name: object, known: Iterable[str]) -> ConfigEr
 
 
 def _checked_plain(given: Mapping[str, Any]) -> dict[str, Any]:
-    from jsonschema import SchemaError
-
-    try:
-        schema: dict[str, Any] = json.loads(json.dumps(dict(given)))
-        schema_validator(schema).check_schema(schema)
-    except SchemaError as error:
-        raise ConfigError(
-            f"The JSON Schema is invalid at {error.json_path}: {error.message:.200}"
-        ) from None
-    except (TypeError, ValueError, AttributeError, RecursionError) as error:
-        raise ConfigError(f"A JSON Schema must be plain JSON: {error}") from None
+    validator = SchemaValidator(given)
+    validator.check_schema()
+    schema = validator.schema
     if not any(keyword in schema for keyword in _SHAPES):
         raise ConfigError(
             f"The JSON Schema {schema!r:.80} accepts anything. Give one such as "
             "{'type': 'object', 'properties': {...}}."
-        )
-    if (reference := broken_reference(schema)) is not None:
-        raise ConfigError(
-            f"The $ref {reference!r:.80} points to nothing in the JSON Schema. Other documents "
-            "are not fetched, so put the definition under $defs."
         )
     return schema

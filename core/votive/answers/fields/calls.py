@@ -9,7 +9,7 @@ from typing import Any
 
 from votive.answers.base import Compared
 from votive.answers.fields.comparison import Comparison, agreement_by_field, multiset
-from votive.answers.fields.schema import schema_validator
+from votive.support.json_schema import SchemaValidator
 
 Calls = Sequence[Mapping[str, Any]]
 """One sample's calls, each as `{"name": ..., "arguments": ...}`."""
@@ -107,7 +107,7 @@ class Tools:
             return True
         try:
             if name not in self._schema_validators:
-                self._schema_validators[name] = schema_validator(schema)
+                self._schema_validators[name] = SchemaValidator(schema)
             return bool(self._schema_validators[name].is_valid(arguments))
         except Exception:  # the schema is at fault, and one plain call would have gone through
             return True

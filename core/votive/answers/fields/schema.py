@@ -1,13 +1,12 @@
-"""Look up what a JSON Schema says about one place in a value, and check values against it."""
+"""Look up what a JSON Schema says about one place in a value."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from jsonschema.protocols import Validator
+from votive.support.json_schema import referenced
 
 
 class Schema:
@@ -70,30 +69,6 @@ class Schema:
         return [each for each in self.get("properties") if isinstance(each, Mapping)]
 
 
-def schema_validator(schema: Mapping[str, Any]) -> Validator:
-    """Create a validator that never fetches a `$ref` from a file or the network."""
-    from jsonschema import Draft202012Validator, validators
-    from referencing import Registry
-
-    kind = validators.validator_for(schema, default=Draft202012Validator)
-    validator: Validator = kind(schema, registry=Registry())
-    return validator
-
-
-def broken_reference(schema: Mapping[str, Any]) -> str | None:
-    """Return a `$ref` that does not point into the schema itself, if there is one."""
-    pending: list[object] = [schema]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, Mapping):
-            if isinstance(ref := node.get("$ref"), str) and _target(schema, ref) is None:
-                return ref
-            pending += node.values()
-        elif isinstance(node, list):
-            pending += node
-    return None
-
-
 def _expanded(root: Mapping[str, Any], pending: list[object]) -> Iterator[Mapping[str, Any]]:
     seen: set[int] = set()
     for node in pending:  # the list grows as references and unions are followed
@@ -105,16 +80,4 @@ def _expanded(root: Mapping[str, Any], pending: list[object]) -> Iterator[Mappin
         elif isinstance(node, Mapping):
             yield node
             pending += [node.get(keyword) for keyword in ("anyOf", "oneOf", "allOf")]
-            pending.append(_target(root, node.get("$ref")))
-
-
-def _target(root: Mapping[str, Any], reference: object) -> object:
-    if not isinstance(reference, str) or reference.partition("/")[0] != "#":
-        return None
-    node: object = root
-    for step in reference.split("/")[1:]:
-        if isinstance(node, list):
-            node = {str(index): item for index, item in enumerate(node)}
-        name = step.replace("~1", "/").replace("~0", "~")
-        node = node.get(name) if isinstance(node, Mapping) else None
-    return node
+            pending.append(referenced(root, node.get("$ref")))
