@@ -16,6 +16,9 @@ Role = Literal["system", "user", "assistant", "tool"]
 CACHE_MARKERS = "cache_markers"
 """The key in `Message.extra` of prompt-cache markers, as `(text before it, marker)` pairs."""
 
+FORMERLY = "formerly"
+"""The key in `Message.extra` of what an earlier release wrote in place of a judge's prompt."""
+
 _ROLE_ALIASES = {"developer": "system", "human": "user", "ai": "assistant"}
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from enum import Enum
 from typing import Any, Generic, Literal
 
-from pydantic import BaseModel, Field, field_validator
+from pydantic import BaseModel, Field, field_validator, model_validator
 
 from votive.parsing.prose import declining_prose, prose_of
 from votive.sample import Answer, Caveat, Frozen, Sample, T, Usage
@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 AbstainReason = Literal[
     "unreadable", "low_confidence", "not_in_context", "no_sources", "declined", "unsupported"
 ]
+TurnKind = Literal["answer", "conversation", "open", "declined"]
 
 
 class Candidate(Frozen, Generic[T]):
@@ -152,6 +153,9 @@ class Result(Frozen, Generic[T]):
     calibrated: bool = False
     abstained: bool = False
     abstain_reason: AbstainReason | None = None
+    kind: TurnKind = "answer"
+    """What the leading reply is. "conversation" is a greeting, a question back or a hand-off, and
+    "open" one of many good replies, as a poem is. `min_confidence` applies only to "answer"."""
     model: str | None = None
     strategy: str = ""
     stop_reason: str = ""
@@ -185,10 +189,22 @@ class Result(Frozen, Generic[T]):
             raise ValueError(f"this Result has format {version}; upgrade votive to read it")
         return version
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_kind(cls, fields: Any) -> Any:
+        """The Results of 0.1 and 0.2 have no `kind`."""
+        reason = fields.get("abstain_reason") if isinstance(fields, dict) else None
+        return {"kind": "declined"} | fields if reason in ("declined", "not_in_context") else fields
+
     @property
     def winner(self) -> Sample[T] | None:
         """Return the sample that `text` comes from."""
-        winners = [s for s in self.samples if s.candidate == 0 and s.model == self.model]
+        own = [sample for sample in self.samples if sample.model == self.model]
+        winners = [sample for sample in own if sample.candidate == 0]
+        if self.text and all(sample.text != self.text for sample in winners):
+            # A chat model's stand-in may return a reply that the vote could not read.
+            winners = [sample for sample in own if sample.text == self.text][:1] or winners
+            return next(iter(winners), None)
         shown = (s for s in winners if (s.text, s.answer) == (self.text, self.candidates[0].answer))
         return next(shown, winners[0] if winners else None)
 

@@ -12,7 +12,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from types import EllipsisType
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from pydantic import BaseModel
 
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 NOT_IN_CONTEXT = "NOT_IN_CONTEXT"
 _DECLINE = r"(?i:not\\?[_ -]in\\?[_ -]context)"
 Steps = Generator[Consult | Compute, Any, list[int]]
+GroupKind = Literal["answer", "conversation", "open", "declined", "not_in_context"]
 
 
 class Grouping(Generic[T]):
@@ -40,6 +41,10 @@ class Grouping(Generic[T]):
     def __init__(self, key: Callable[[T], Hashable]) -> None:
         self._key = key
         self._classes: dict[Hashable, int] = {}
+        self.kinds: dict[int, GroupKind] = {}
+        """What the replies of each class do, where that is known."""
+        self.unjudged: set[int] = set()
+        """The classes that stand apart only because a judge gave no verdict on them."""
 
     def add(self, answers: Sequence[T]) -> Steps:
         """Return the class number of each answer in a round. Numbers are stable across rounds."""

@@ -19,7 +19,10 @@ _PUBLIC = (
     "Text",
 )
 # A type is found by its public name, so it may move, and it loads only when a file uses it.
-_EXPORTED_BY = dict.fromkeys(_PUBLIC, "votive") | {"Prose": "votive.answers.prose"}
+_EXPORTED_BY = dict.fromkeys(_PUBLIC, "votive") | {
+    "Prose": "votive.answers.prose",
+    "WholeReply": "votive.answers.semantic",
+}
 
 
 def built_in_type(name: str) -> Any:

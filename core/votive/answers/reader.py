@@ -12,13 +12,14 @@ from collections.abc import Generator, Hashable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from votive.answers.base import AnswerType, Compared, ObjectAnswerType, SetAnswerType
+from votive.answers.base import AnswerType, Compared, GroupKind, ObjectAnswerType, SetAnswerType
+from votive.answers.semantic.grouping import JudgeRecord, ModelGrouping
 from votive.judging import Compute, Consult
 from votive.parsing.final_answer import is_declining
 from votive.parsing.thinking import visible
 from votive.parsing.units import without_unit
 from votive.question import Question
-from votive.result import Candidate
+from votive.result import Candidate, TurnKind
 from votive.sample import Caveat, Sample
 
 if TYPE_CHECKING:
@@ -66,7 +67,9 @@ class Reading(NamedTuple):
 class Reader:
     """Class numbers count up from 0 and keep their meaning as more samples are added."""
 
-    def __init__(self, question: Question, answer: AnswerType[Any]) -> None:
+    def __init__(
+        self, question: Question, answer: AnswerType[Any], record: JudgeRecord | None = None
+    ) -> None:
         tools, choice, asked = question.tools, question.tool_choice, question.text
         if getattr(answer, "reads_history", False) and (history := question.history):
             turns = (*history, ("user", asked))
@@ -76,7 +79,11 @@ class Reader:
         self._type = answer
         self._grounded = question.has_context
         self._grouping = answer.grouping(asked)
+        if isinstance(self._grouping, ModelGrouping):
+            self._grouping.record = record
+            self._grouping.needs_kind = question.context == () and not question.images
         self._classes: dict[Hashable, int] = {}
+        self._judged_to_decline: dict[str, Parsed] = {}
         self._error: Exception | None = None
         self.firsts: list[Parsed] = []
         """The first reply of each class, by class number."""
@@ -102,7 +109,7 @@ class Reader:
                 for label, probability in (sample.probabilities or {}).items()
                 if (option := by_label.get(label)) is not None and probability > 0
             }
-            read = Parsed("unreadable") if choice is None else reply
+            read = self.as_classed(reply, choice)
             action = self.action(sample, read)
             answer = without_unit(read.value)
             readings.append(Reading(choice, answer, read.kind, action, scores or None))
@@ -145,12 +152,36 @@ class Reader:
         groups = iter((yield from self._group([r.value for r in replies if r.kind == "answer"])))
         choices: list[int | None] = []
         for reply in replies:
-            key = next(groups) if reply.kind == "answer" else self._key(reply)
+            if reply.kind != "answer":
+                key = self._key(reply)
+            elif (key := next(groups)) is not None and (no_answer := self._no_answer(key)):
+                self._judged_to_decline[reply.value] = no_answer
+                key, reply = _NO_ANSWER, no_answer
             if key is not None and key not in self._classes:
                 self._classes[key] = len(self.firsts)
                 self.firsts.append(reply)
             choices.append(self._classes.get(key))
         return choices
+
+    def as_classed(self, reply: Parsed, choice: int | None) -> Parsed:
+        """Return what a reply turned out to be, once `classify` had given it this class."""
+        if choice is None:
+            return Parsed("unreadable")
+        declines = reply.kind == "answer" and choice == self._classes.get(_NO_ANSWER)
+        return self._judged_to_decline[reply.value] if declines else reply
+
+    def kind(self, choice: int | None) -> TurnKind:
+        """Return the kind of turn that the replies of a class are."""
+        key = next((key for key, number in self._classes.items() if number == choice), None)
+        kind: GroupKind = (
+            self._grouping.kinds.get(key, "answer") if isinstance(key, int) else "answer"
+        )
+        return "declined" if key == _NO_ANSWER or kind == "not_in_context" else kind
+
+    @property
+    def unjudged(self) -> set[int]:
+        """Return the classes that stand apart only because a judge gave no verdict on them."""
+        return {self._classes[key] for key in self._grouping.unjudged if key in self._classes}
 
     def field_agreement(self, winner: Reading, readings: Sequence[Reading]) -> dict[str, float]:
         """Measure how far all the samples agree with each field of the winner."""
@@ -190,6 +221,14 @@ class Reader:
             # A user's subclass with its own `key` may compare anything.
             return compared if compared.key == self._type.key(reading.answer) else None
         return None
+
+    def _no_answer(self, group: int) -> Parsed | None:
+        kind = self._grouping.kinds.get(group)
+        if kind not in _NO_ANSWER:
+            return None
+        return Parsed(
+            "not_in_context" if kind == "not_in_context" and self._grounded else "declined"
+        )
 
     def _key(self, reply: Parsed) -> Hashable | None:
         if reply.kind == "tool_calls":

@@ -66,6 +66,22 @@ def most_typical(
     return min(eligible, key=lambda index: ranks[texts[index]])
 
 
+def first_without_rare_detail(texts: Sequence[str]) -> int:
+    """Return the index of the first text whose numbers and names a third of the texts share.
+
+    If every text has a detail that is rarer than that, the first of all is chosen.
+    """
+    holders = Counter(chain.from_iterable(map(_mentioned, texts)))
+
+    def is_rare(keys: Iterable[str]) -> bool:
+        return max(holders[key] for key in keys) < max(2, len(texts) / 3)
+
+    sound = (
+        at for at, text in enumerate(texts) if not any(is_rare(d.keys) for d in _details(text))
+    )
+    return next(sound, 0)
+
+
 def unshared_details(text: str, others: Iterable[str]) -> list[str]:
     """List the numbers, citations and names that `text` holds and none of `others` does.
 

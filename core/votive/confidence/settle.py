@@ -6,7 +6,7 @@ added here holds for all of them.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from votive.result import AbstainReason, Evidence, Result
@@ -48,6 +48,8 @@ class Policy:
     """Withholds a reply that still holds a claim which did not pass."""
     ceiling: float = 1.0
     """The confidence of the least sure earlier answer that this one builds on."""
+    always_replies: bool = False
+    """Gives the first reply, as a plain call would, where the vote could read too few."""
 
     def confidence(self, evidence: Evidence) -> float:
         if evidence.verified == 0 or (evidence.votes == 0 and evidence.claims is None):
@@ -70,6 +72,8 @@ def settle(draft: Result[Any], policy: Policy) -> Result[Any]:
     A draft's `answer` is what the user would get. It is None if there is no such answer, or if the
     reply that the user has already seen lost the vote.
     """
+    if policy.always_replies and (not draft.candidates or _outnumbering_noise(draft, policy)):
+        draft, policy = _as_plain_call(draft, policy)
     confidence, warnings = policy.confidence(draft.evidence), draft.warnings
     calibrated = policy.calibration is not None and draft.stop_reason != "no_sources"
     changes: dict[str, Any] = {}
@@ -88,7 +92,7 @@ def settle(draft: Result[Any], policy: Policy) -> Result[Any]:
         )
         warnings += (Caveat(code="sub_answer_unsure", message=message),)
         confidence, calibrated = policy.ceiling, False
-    if reason is None and confidence < (policy.min_confidence or 0):
+    if reason is None and draft.kind == "answer" and confidence < (policy.min_confidence or 0):
         reason = "low_confidence"
     if reason is not None:
         changes |= {"answer": None, "abstained": True, "abstain_reason": reason}
@@ -100,6 +104,18 @@ def may_answer(draft: Result[Any], policy: Policy, *checks: str) -> bool:
     """Tell if `draft` would be answered once it passes `checks`, which name fields of Evidence."""
     best = draft.evidence.model_copy(update=dict.fromkeys(checks, 1.0))
     return not settle(draft.model_copy(update={"evidence": best}), policy).abstained
+
+
+def _as_plain_call(draft: Result[Any], policy: Policy) -> tuple[Result[Any], Policy]:
+    """Answer with the first sample that has words, even one that was cut off, if there is one."""
+    first = next((s for s in draft.samples if s.text.strip() and not s.tool_calls), None)
+    if first is None or (first.candidate is not None and first.answer is None):
+        return draft, policy
+    votes = 0 if first.candidate is None else draft.candidates[first.candidate].votes
+    evidence = draft.evidence.model_copy(update={"votes": votes, "replies": ()})
+    shown = dict.fromkeys(("answer", "text", "edited_text"), first.text)
+    changes = shown | {"model": first.model, "kind": "answer", "evidence": evidence}
+    return draft.model_copy(update=changes), replace(policy, min_confidence=0, calibration=None)
 
 
 def _reason_to_abstain(draft: Result[Any], policy: Policy) -> AbstainReason | None:

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from votive.answers.reader import Reader
+from votive.answers.semantic import WholeReply
 from votive.confidence.settle import may_answer, settle
 from votive.engine.config import Config
 from votive.engine.dispatch import Dispatch
@@ -23,6 +24,7 @@ from votive.engine.model_state import ModelState, note_dropouts, spare_resting
 from votive.engine.result_builder import ResultBuilder, about_first_sample, about_reply
 from votive.engine.rounds import Rounds
 from votive.engine.spending import spend
+from votive.engine.traffic import traffic_of
 from votive.engine.verifying import Verifying
 from votive.errors import BackendError
 from votive.events import RoundCounted, VoteEnded
@@ -32,6 +34,8 @@ from votive.sample import Caveat, Sample, Usage
 from votive.strategies.base import Ballot, Order, Votes
 
 Update = Tally[Any] | Result[Any]
+
+_NEED_NO_VOTE = ("conversation", "open")
 
 
 class VoteLoop:
@@ -48,13 +52,17 @@ class VoteLoop:
         self._limits = limits
         self._answer = question.answer or config.answer
         build = config.request if self._checks_by_passages else config.checked_request
+        self._is_chat = isinstance(self._answer, WholeReply)
+        self._lacks_sources = question.context == () and not (
+            question.images or self._checks_by_passages
+        )
         self._request = build(question)
         self._judge = config.judge(self._answer)
         if config.claims is not None and config.max_cost is not None:
             check_priced(config.judge(config.claims), config.price)
         self._emitter = Emitter(config.on_event, question.id)
         self._judging = Judging(limits, self._emitter, config.seed, question.id)
-        self._reader = Reader(question, self._answer)
+        self._reader = Reader(question, self._answer, traffic_of(self._judge).as_judge)
         self._verifying = Verifying(config, self._request, self._judging)
         self._builder = ResultBuilder(config, question, self._reader, self._judging.states)
 
@@ -89,7 +97,9 @@ class VoteLoop:
             policy = replace(policy, ceiling=self._prior.ceiling)
         if self._prior.usage is not None:
             self._charge(self._prior.usage)
-        if question.context == () and not (question.images or self._checks_by_passages):
+        if self._is_chat:
+            policy = replace(policy, always_replies=config.min_confidence is None)
+        if self._lacks_sources and not (self._is_chat and reply is None):
             draft = builder.without_vote(stop_reason="no_sources").model_copy(
                 update={"text": reply or ""}
             )
@@ -98,6 +108,9 @@ class VoteLoop:
             draft = builder.without_vote(stop_reason="checked")
         else:
             draft = yield from self._vote(tallies)
+        if self._lacks_sources and draft.kind not in _NEED_NO_VOTE:
+            draft = builder.billed(builder.without_vote("no_sources"), self._limits.reached)
+            return settle(draft, policy)
         if reply is not None:
             draft = about_reply(draft, reply) if claims else about_first_sample(draft, reply)
         checks = ["claims"] * (claims is not None) + ["verified"] * bool(config.verify)
@@ -132,6 +145,8 @@ class VoteLoop:
                     yield builder.tally(rounds.votes)
                 if limits.reached:
                     break
+                if self._is_chat:
+                    rounds.stop_reason = self._reason_to_end_turn(rounds.votes)
         finally:
             for state in builder.states.values():
                 state.close()
@@ -139,6 +154,16 @@ class VoteLoop:
         if not rounds.votes.ballots:
             raise self._nothing_came_back()
         return builder.draft(rounds.votes, limits.reached or rounds.stop_reason or "")
+
+    def _reason_to_end_turn(self, votes: Votes) -> str | None:
+        """Say why more whole replies would be wasted, whatever the strategy wants."""
+        kind = self._reader.kind(self._builder.decisions.decide(votes).choice)
+        if kind in _NEED_NO_VOTE:
+            return kind
+        if self._lacks_sources:
+            return "no_sources"
+        # Replies that never repeat a wording cannot be counted without a judge.
+        return "no_verdict" if self._reader.unjudged and votes.top_two[0] == 1 else None
 
     def _no_votes(self) -> Votes:
         config, question = self._config, self._question

@@ -12,7 +12,9 @@ from functools import cached_property
 from typing import Any
 
 from votive.answers.reader import Kind, Parsed, Reader, Reading
+from votive.answers.semantic import WholeReply
 from votive.answers.typical import most_typical
+from votive.confidence import fallback
 from votive.confidence.reply_stats import reply_stats
 from votive.engine import warnings
 from votive.engine.config import Config
@@ -34,7 +36,7 @@ from votive.result import (
     as_text,
 )
 from votive.sample import Caveat, Sample, Usage
-from votive.strategies.base import Votes
+from votive.strategies.base import Verdict, Votes, evidence_for
 from votive.strategies.entropy import entropy
 
 
@@ -142,6 +144,7 @@ class ResultBuilder:
             answer=leader and leader.answer,
             text=winner.text if winner else "",
             confidence=0,
+            kind=self.reader.kind(outcome.decision.choice),
             model=winner.model if winner else None,
             strategy=config.description,
             stop_reason=stop_reason,
@@ -157,7 +160,7 @@ class ResultBuilder:
         )
 
     def _outcome(self, votes: Votes) -> _Outcome:
-        decision = self.decisions.decide(votes)
+        decision = self._fallen_back(votes, self.decisions.decide(votes))
         more = {"options": votes.options, "replies": self._reply_stats(votes, decision.choice)}
         decision = replace(decision, evidence=decision.evidence.model_copy(update=more))
         winner = self._winning_sample(votes, decision)
@@ -175,6 +178,19 @@ class ResultBuilder:
                     votes, choice, self.reader.firsts[choice].value
                 )
         return _Outcome(decision, candidates, winner)
+
+    def _fallen_back(self, votes: Votes, decision: Decision) -> Decision:
+        """Take the first sample of the leading action, if the vote hangs on a missing verdict."""
+        if decision.choice is None or not (unjudged := self.reader.unjudged):
+            return decision
+        action = next(each.action for each in self.readings if each.choice == decision.choice)
+        choices = [each.choice if each.action == action else None for each in self.readings]
+        if fallback.stands(decision.choice, choices, unjudged):
+            return decision
+        texts = [as_text(reading.answer) for reading in self.readings]
+        first = votes.ballots[fallback.first_sample(choices, texts)]
+        assert first.choice is not None
+        return Decision(evidence_for(Verdict(first.choice), votes), first.choice, first.model)
 
     def _reply_stats(self, votes: Votes, winner: int | None) -> tuple[ReplyStats, ...]:
         drawn = defaultdict(list)
@@ -227,7 +243,9 @@ class ResultBuilder:
     def _whole_reply(self, winner: Sample[Any] | None) -> str | None:
         """An `Answer:` line that votive did not ask for is the model's own, and must stay."""
         answer = self.question.answer or self.config.answer
-        if winner is None or answer.instruction not in (None, ""):
+        if winner is not None and isinstance(answer, WholeReply) and self.config.claims is None:
+            return winner.text
+        if winner is None or answer.instruct(reasoning=True, grounded=False):
             return None
         return visible(winner.text) or None
 

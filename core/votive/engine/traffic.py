@@ -8,6 +8,7 @@ from abc import abstractmethod
 from typing import Any, TypeVar
 from weakref import WeakSet
 
+from votive.answers.semantic.grouping import JudgeRecord
 from votive.backends.base import Backend
 from votive.backends.provider import ProviderBackend
 from votive.engine.pacer import Pacer
@@ -29,6 +30,7 @@ class Traffic:
         self.refusal = ""
         """The message of the latest 429."""
         self.announced = float("-inf")
+        self.as_judge = JudgeRecord()
         self._too_large: tuple[int, int] | None = None
         self.reset()
         _ALL.add(self)

@@ -26,6 +26,8 @@ class Consult:
     """A generous estimate of the reply's length. The engine adds room for thinking."""
     schema: Mapping[str, Any] | None = None
     """The reply's JSON schema. The prompt must ask for that form too, for other backends."""
+    formerly: str | None = None
+    """The prompt that an earlier release sent instead. A recorded reply to it still serves."""
     options: tuple[str, ...] = ()
     """Words with which the reply may open. Their probabilities are wanted, where there are any."""
     images: tuple[Image, ...] = ()

@@ -93,7 +93,7 @@ def judge_each(
 
 
 def judge_groups(
-    prompt: str, items: Items, *, overall: type[Whole] | None = None
+    prompt: str, items: Items, *, overall: type[Whole] | None = None, formerly: str | None = None
 ) -> Generator[Consult, str | None, Judgement[int, Whole]]:
     """Ask which items belong together. A verdict is a group's number; the control must be alone.
 
@@ -108,7 +108,7 @@ def judge_groups(
         return reading.group_numbers(values, items.listed)
 
     form = {"groups": {"type": "array", "items": {"type": "array", "items": {"type": "string"}}}}
-    return _judge(prompt, items, form, _TOKENS_PER_LABEL, overall, read, trusted)
+    return _judge(prompt, items, form, _TOKENS_PER_LABEL, overall, read, trusted, formerly)
 
 
 def _judge(
@@ -119,6 +119,7 @@ def _judge(
     overall: type[Whole] | None,
     read: Callable[[list[Any]], Mapping[str, T]],
     trusted: Callable[[Mapping[str, T], str], bool],
+    formerly: str | None = None,
 ) -> Generator[Consult, str | None, Judgement[T, Whole]]:
     def failed(failure: Failure, reason: str) -> Judgement[T, Whole]:
         return Judgement([None] * len(items.labels), None, failure, reason)
@@ -128,7 +129,7 @@ def _judge(
         _TOKENS_PER_REPLY + tokens_per_item * len(items.listed) + _TOKENS_PER_FIELD * len(extra)
     )
     # The schema names no label: a provider compiles each new one, and refusals are cached by it.
-    reply = yield Consult(prompt, tokens, _object({**form, **extra}))
+    reply = yield Consult(prompt, tokens, _object({**form, **extra}), formerly)
     if reply is None:
         return failed("no_reply", "gave no complete reply: its request failed or passed a limit")
     values = list(reading.json_values(reply))

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Self
 from votive.backends.base import Batch, Request
 from votive.backends.prices import Price, check_price
 from votive.errors import ConfigError, InputError
+from votive.message import FORMERLY, Message
 from votive.question import Question, as_question
 from votive.result import as_text
 from votive.sample import Caveat, Sample, Usage
@@ -272,6 +273,15 @@ def digest_of(request: Request) -> str:
     ]
     text = json.dumps(content, sort_keys=True, default=_plain)
     return hashlib.sha256(text.encode()).hexdigest()[:24]
+
+
+def judge_digests(request: Request) -> list[str]:
+    """List the digests under which a recording may hold the reply to a judge's request."""
+    former = request.messages[-1].extra.get(FORMERLY)
+    return [
+        digest_of(request),
+        *([digest_of(Request((Message("user", former),)))] if former else ()),
+    ]
 
 
 def _plain(value: object) -> object:

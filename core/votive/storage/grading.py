@@ -16,7 +16,7 @@ from typing import Any, TypeGuard
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType, SetAnswerType
 from votive.answers.choice import Choice
 from votive.answers.reader import Parsed, Reader, Reading
-from votive.answers.semantic import Semantic
+from votive.answers.semantic import Semantic, WholeReply
 from votive.answers.text import Text
 from votive.engine.judge import judge_request
 from votive.engine.run import run_steps
@@ -26,7 +26,7 @@ from votive.parsing.units import without_unit
 from votive.question import Question
 from votive.result import Candidate, Result, as_text
 from votive.sample import Caveat, Sample, ToolCall
-from votive.storage.contents import Contents, Example, SampleKey, digest_of
+from votive.storage.contents import Contents, Example, SampleKey, judge_digests
 
 UNREADABLE = -1
 
@@ -162,7 +162,8 @@ class _RecordedJudge:
         self.missed = False
 
     def __call__(self, step: Consult) -> str | None:
-        record = self._replies.get(digest_of(judge_request(step)))
+        digests = judge_digests(judge_request(step))
+        record = next(filter(None, map(self._replies.get, digests)), None)
         self.missed |= record is None
         return None if record is None or record.sample.cut_off else record.sample.text
 
@@ -219,9 +220,9 @@ def _grade(
 
 
 def _reading(reader: Reader, sample: Sample[Any], parsed: Parsed, choice: int) -> Reading:
-    if choice == UNREADABLE:
-        return Reading(None, None, "unreadable", reader.action(sample, Parsed("unreadable")))
-    return Reading(choice, without_unit(parsed.value), parsed.kind, reader.action(sample, parsed))
+    number = None if choice == UNREADABLE else choice
+    read = reader.as_classed(parsed, number)
+    return Reading(number, without_unit(read.value), read.kind, reader.action(sample, read))
 
 
 def _recorded_rounds(recording: Contents, id: str, places: _Places) -> list[_Places]:
@@ -297,7 +298,7 @@ def _gold_calls(gold: str) -> Parsed | None:
 def _parse_gold(gold: str, answer: AnswerType[Any]) -> Parsed:
     if gold == NOT_IN_CONTEXT:
         return Parsed("not_in_context")
-    if type(answer) in (Text, Semantic):
+    if type(answer) in (Text, Semantic, WholeReply):
         return Parsed.of_answer(gold)
     labels = {} if isinstance(answer, SetAnswerType) else answer.labels
     for option in labels.values():

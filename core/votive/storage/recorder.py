@@ -30,6 +30,7 @@ from votive.storage.contents import (
     SampleKey,
     as_batch,
     digest_of,
+    judge_digests,
     records_of,
     sample_key,
 )
@@ -397,7 +398,9 @@ class RecordingBackend(WrapperBackend[_Opened]):
         """Return the draw's leading samples if they are recorded, or else a draw for the gap."""
         recording = self._recorder.recording
         if request.purpose == "judge":
-            reply = self._recorder.judge_reply(digest_of(request))
+            reply = next(
+                filter(None, map(self._recorder.judge_reply, judge_digests(request))), None
+            )
             return draw if reply is None else as_batch([reply])
         run = recording.runs.get(request.question_id or "", {}).get(self._key(request, draw), {})
         places = [run.get(p) for p in range(draw.position, draw.position + draw.n)]

@@ -15,6 +15,7 @@ from votive.storage.contents import (
     SampleKey,
     as_batch,
     digest_of,
+    judge_digests,
     sample_key,
 )
 from votive.storage.recording import Recording, as_recording
@@ -150,7 +151,8 @@ class ReplayBackend(Backend[_Replay]):
 
     def _judge_reply(self, request: Request) -> RecordedSample:
         # An answer type copes with a judge that fails, and warns of it.
-        if (record := self.recording.judge_replies.get(digest_of(request))) is None:
+        stored = map(self.recording.judge_replies.get, judge_digests(request))
+        if (record := next(filter(None, stored), None)) is None:
             raise BackendError("The recording has no such reply of the judge.", fatal=True)
         return record
 

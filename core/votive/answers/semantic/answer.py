@@ -1,8 +1,9 @@
-"""Define the answer type for free text, from a phrase to a paragraph."""
+"""Define the answer types that vote by meaning: on a short answer, and on a whole reply."""
 
 from __future__ import annotations
 
 import inspect
+import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from types import EllipsisType
@@ -10,16 +11,21 @@ from typing import Any
 
 from votive.answers.base import AnswerType, Grouping
 from votive.answers.built_in import is_built_in
-from votive.answers.semantic import entailment
+from votive.answers.semantic import entailment, prompts
 from votive.answers.semantic.entailment import EntailmentJudge
 from votive.answers.semantic.grouping import ModelGrouping, PairwiseGrouping
 from votive.answers.text import if_finished, read_words
 from votive.backends.base import Backend
 from votive.errors import ConfigError
-from votive.parsing.text_keys import text_key
+from votive.parsing.final_answer import is_declining
+from votive.parsing.text_keys import answer_key
+from votive.parsing.thinking import visible
 from votive.sample import Sample
 
 PairJudge = Callable[[str, str, str], bool]
+
+# In characters. Case and punctuation may matter in a reply that is longer than a phrase.
+_PHRASE, _PLAIN_REFUSAL = 60, 300
 
 
 class Semantic(AnswerType[str]):
@@ -34,9 +40,11 @@ class Semantic(AnswerType[str]):
 
     In a chat, a model or a function gets the last few turns with the question.
 
-    Matching texts need no judge. Answers that differ in a number, a date or a negation stay apart
-    whatever it says. A judge that fails merges nothing, and the Result warns.
+    Matching texts need no judge, and neither do plain numbers. A language model also says which
+    answers decline. If the judge fails, a majority by wording wins, or else the first sample.
     """
+
+    _prompt = prompts.ANSWERS
 
     def __init__(
         self,
@@ -69,16 +77,20 @@ class Semantic(AnswerType[str]):
         return if_finished(super().read_sample(sample), sample)
 
     def key(self, answer: str) -> Hashable:
-        return text_key(answer)
+        return answer_key(answer)
 
     def grouping(self, question: str) -> Grouping[str]:
         if isinstance(self.judge, EntailmentJudge):
-            return PairwiseGrouping(
-                self.key, question, partial(entailment.matches_class, self.judge.model)
-            )
-        if callable(self.judge) and self.judge_model is None:
-            return PairwiseGrouping(self.key, question, partial(_matches_class, self.judge))
-        return ModelGrouping(self.key, question)
+            matches = partial(entailment.matches_class, self.judge.model)
+        elif callable(self.judge) and self.judge_model is None:
+            matches = partial(_matches_class, self.judge)
+        else:
+            return ModelGrouping(self.key, question, self._refuses, self._prompt)
+        return PairwiseGrouping(self.key, question, self._refuses, matches)
+
+    def _refuses(self, answer: str) -> bool:
+        """Tell a plain refusal, where no judge does. Here `read` has left those out already."""
+        return False
 
     def _recorded_settings(self) -> dict[str, Any]:
         if isinstance(self.judge, EntailmentJudge):
@@ -91,14 +103,49 @@ class Semantic(AnswerType[str]):
         if spec.get("own"):
             return None
         judge = EntailmentJudge(spec["entailment"]) if spec.get("entailment") else None
-        return cls(judge, instruction=spec.get("instruction", ...))
+        return cls(judge, instruction=spec["instruction"]) if "instruction" in spec else cls(judge)
 
     def as_code(self, *, judge: str | None = None) -> str:
         default_judge = self.judge is None and judge is None
         if default_judge or isinstance(self.judge, EntailmentJudge) or not is_built_in(type(self)):
             return super().as_code()
         instruction = "" if self.instruction is ... else f", instruction={self.instruction!r}"
-        return f"Semantic(judge={judge or '...'}{instruction})"
+        return f"{type(self).__name__}(judge={judge or '...'}{instruction})"
+
+
+class WholeReply(Semantic):
+    """Adds nothing to the prompt, and takes each reply as it was written as the answer.
+
+    It is the default of the components that stand in for a chat model. The judge groups replies by
+    what they tell the user, and names the kind of turn.
+    """
+
+    _prompt = prompts.REPLIES
+
+    def __init__(
+        self, judge: Backend[Any] | str | EntailmentJudge | PairJudge | None = None
+    ) -> None:
+        super().__init__(judge)
+
+    def instruct(self, *, reasoning: bool, grounded: bool) -> str:
+        return ""
+
+    def read(self, text: str) -> str | None:
+        return text if visible(text) else None
+
+    def read_sample(self, sample: Sample[Any]) -> str | None:
+        return None if sample.refused or sample.cut_off else self.read(sample.text)
+
+    def key(self, answer: str) -> Hashable:
+        reply = visible(answer)
+        return answer_key(reply) if len(reply) <= _PHRASE else reply
+
+    def _refuses(self, answer: str) -> bool:
+        """Tell a plain refusal. A long reply may hold an answer too, and a question is none."""
+        reply = visible(answer)
+        return (
+            len(reply) <= _PLAIN_REFUSAL and not re.search("[?？؟]", reply) and is_declining(reply)
+        )
 
 
 def _matches_class(
