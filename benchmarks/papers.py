@@ -6,14 +6,16 @@ Figures are accuracies in percent. Every setting is run on `--draws` seeded shuf
 import gc
 import itertools
 import random
+import re
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from functools import lru_cache
 from statistics import correlation, fmean
 
-from benchmarks.pools import ENSEMBLE_POOLS, data_parser, load_pool
-from votive import AdaptiveTemperature, EntropySelection, MajorityVote
-from votive.analysis import dependency, replay
+from benchmarks.pools import ENSEMBLE_POOLS, Verbatim, data_parser, load_pool
+from benchmarks.pools import rows as rows_of
+from votive import AdaptiveTemperature, EntropySelection, MajorityVote, Question, Sample
+from votive.analysis import Example, Recording, dependency, diagnose, replay
 
 STARTS = [tenths / 10 for tenths in range(1, 11)]
 SAMPLES = 16
@@ -146,8 +148,29 @@ def dependence(data, draws, run):
     print(f"with rho: {correlation(rhos, gains):.2f}\n")
 
 
+def vision(data, draws, run):
+    """A model's two prompts, with and without reasoning, are its two samples."""
+    print("Vision models with two replies each on emma_mini, by subject\n")
+    questions = rows_of(data / "real" / "emma_mini.jsonl.gz")
+    direct = (r["model"] for row in questions for r in row["replies"] if r["prompt"] == "Direct")
+    models = list(dict.fromkeys(direct))
+    questions = [q for q in questions if {r["model"] for r in q["replies"]} >= set(models)]
+    recording = Recording()
+    for row in questions:
+        answer = Verbatim(len(row["options"]) if row["options"] else None)
+        question = Question(row["id"], id=row["id"], answer=answer)
+        subject = {"subject": re.match("[A-Za-z]+", row["id"])[0]}
+        recording.add_question(Example(question, "right", columns=subject))
+        for model in models:
+            # The source's script decides which answers are right, however they are written.
+            own = (reply for reply in row["replies"] if reply["model"] == model)
+            texts = ("right" if reply["correct"] else reply["answer"] or "" for reply in own)
+            recording.add(row["id"], model, 0.7, [Sample(text=text) for text in texts])
+    print(", ".join(models), diagnose(recording, by="subject").by_dataset, sep="\n\n", end="\n\n")
+
+
 def main():
-    parts = {part.__name__: part for part in (temperature, ensembles, dependence)}
+    parts = {part.__name__: part for part in (temperature, ensembles, dependence, vision)}
     parser = data_parser(__doc__)
     parser.add_argument("--only", choices=parts)
     parser.add_argument("--draws", type=int, default=1)

@@ -45,12 +45,12 @@ def evaluate(*flags):
 def test_one_file_goes_from_evaluation_to_production(server, tmp_path):
     assert "That costs about $" in evaluate(*BOTH, "--dry-run").out
     outputs = ("--save", "v.json", "--export", "out.xlsx", "--csv", "tables", "--by", "level")
-    run = evaluate(*BOTH, "--max-error", 0.1, *outputs)
+    run = evaluate(*BOTH, "--max-error", 0.15, *outputs)
     assert run.code == 0, run.err
     assert re.search(r"48 of 48 questions, \$0\.\d+\nThis run spent \$", run.err)
     assert re.search(r"level +hard +12 +0\.0%", run.out)
     assert "task='Route the ticket.'" in run.out
-    assert "votive calibrate run.jsonl --voter v.json --max-error 0.1" in run.err
+    assert "votive calibrate run.jsonl --voter v.json --max-error 0.15" in run.err
     sheet = openpyxl.load_workbook("out.xlsx").active
     header, first, *_ = sheet.iter_rows()
     cells = {name.value: cell for name, cell in zip(header, first, strict=True)}
@@ -61,6 +61,7 @@ def test_one_file_goes_from_evaluation_to_production(server, tmp_path):
 
     paid, before = len(server.requests), Voter.load("v.json")
     assert [model.name for model in before.models] == ["good"]
+    assert run_votive(*run.err.split("votive ")[-1].splitlines()[0].split()).code == 0
     calibrate = ("calibrate", "run.jsonl", "--voter", "v.json", "--max-error", 0.04)
     assert run_votive(*calibrate).code == 1  # 36 right answers cannot promise that
     assert Voter.load("v.json").settings["min_confidence"] is None
@@ -72,6 +73,14 @@ def test_one_file_goes_from_evaluation_to_production(server, tmp_path):
         result = json.loads(run_votive("ask", ticket, "--voter", "v.json", "--json").out)
         assert (result["answer"], result["calibrated"]) == (answer, True)
         assert "calibration_mismatch" not in str(result["warnings"])
+
+
+def test_no_step_is_named_that_would_fail(server):
+    run = evaluate(*BOTH, "--save", "v.json")
+    assert "no confidence to calibrate. For a promised error rate, add --max-error" in run.err
+    run = evaluate(*BOTH, "--save", "v.json", "--max-error", 0.01)
+    assert "No setup is shown to keep its errors within 1%" in run.out
+    assert "--max-error" not in run.err
 
 
 def test_a_model_is_added_for_its_own_price_and_left_out_for_nothing(server):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import StatisticsError, correlation, fmean, pstdev
 from typing import Any
 
 from votive.analysis.comparing.comparison import Comparison, graded_part, summarise, usual_runs
 from votive.analysis.comparing.recommendation import Recommendation
-from votive.analysis.graded import GradedRecording
+from votive.analysis.comparing.search import WAYS_TO_COMBINE, Subsets
+from votive.analysis.graded import GradedRecording, groups_of
 from votive.analysis.papers.sampling import SampleStatistics
 from votive.analysis.papers.temperatures import temperature_tables
 from votive.analysis.runs import ThresholdN, votes_of
@@ -29,6 +30,8 @@ _ANSWERS_SHOWN = 3
 _TEMPERATURE = Column("temperature", "temperature", "text")
 _SAMPLES = Column("samples", "samples", "count")
 _ACCURACY = Column("accuracy", "accuracy", "percent")
+_MARGIN = Column("margin", "mean margin")
+_CONVERGES = Column("converges_at", "converges at", "count")
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,10 @@ class Diagnosis:
     adaptive: Table
     by_start: Table
     by_difficulty: Table
+    moves: Table
+    by_temperature: Table
+    by_dataset: Table
+    dependency_by_dataset: Table
 
     @property
     def recommendation(self) -> Recommendation:
@@ -59,7 +66,7 @@ class Diagnosis:
 
     @property
     def summary_tables(self) -> list[Table]:
-        """Return the tables for a terminal, without `splits` and `by_start`, which are long."""
+        """Return the tables for a terminal, without `splits` and those by start, which are long."""
         tables = (
             self.dependency,
             self.dependency_by_samples,
@@ -68,6 +75,7 @@ class Diagnosis:
             self.directions,
             self.adaptive,
             self.by_difficulty,
+            self.by_dataset,
             self.by_entropy,
             self.model_pairs,
         )
@@ -137,6 +145,13 @@ def diagnose(
         comparison=comparison,
         dependency_by_samples=_dependency_by_samples(names, main),
         model_pairs=model_pairs(graded, main),
+        by_temperature=Table(
+            "by_temperature",
+            "Convergence and margin, by temperature",
+            [*names, _TEMPERATURE, _SAMPLES, _ACCURACY, _MARGIN, _CONVERGES],
+            [stats.by_temperature() for stats in all_stats],
+        ),
+        **_by_dataset(graded, names, columns),
         **temperature_tables(graded, names, columns, threshold_n),
     )
 
@@ -164,6 +179,36 @@ def _dependency(
     return Table("dependency", "Gain and dependency", columns, rows, note)
 
 
+def _by_dataset(
+    graded: GradedRecording, names: list[Column], by: Sequence[str]
+) -> dict[str, Table]:
+    """Repeat the second paper's tables for each value of the first column in `by`."""
+    keys = [key for key in graded.main_keys if key[1:] == graded.main_keys[0][1:]]
+    depth, models = min(map(graded.depths.__getitem__, keys)), tuple(key.model for key in keys)
+    accuracies, dependencies = [], []
+    for value, places in groups_of(graded, by[0]).items() if by else ():
+        part = GradedRecording(
+            graded.recording.only(graded.ids[graded.labelled[p]] for p in places)
+        )
+        part.depths = graded.depths
+        row = {"dataset": value, "questions": len(places)}
+        accuracies.append(row | Subsets(part, keys, depth).accuracies(models))
+        dependencies += [row | SampleStatistics(part, key).dependency() for key in graded.main_keys]
+    if accuracies:
+        means = {key: fmean(row[key] for row in accuracies) for key in WAYS_TO_COMBINE}
+        accuracies.append({"dataset": "average", "questions": len(graded.labelled), **means})
+    first = [Column("dataset", "dataset", "text"), Column("questions", "questions", "count")]
+    ways = [Column(key, label, "percent") for key, label in WAYS_TO_COMBINE.items()]
+    note = "The datasets are the values of the first --by column. Each counts once in the average."
+    overall = _dependency(graded, [*first, *names], [])
+    return {
+        "by_dataset": Table("by_dataset", "Accuracy by dataset", [*first, *ways], accuracies, note),
+        "dependency_by_dataset": replace(
+            overall, name="dependency_by_dataset", title="Dependency by dataset", rows=dependencies
+        ),
+    }
+
+
 def _dependency_by_samples(names: list[Column], main: Sequence[SampleStatistics]) -> Table:
     columns = [*names, _SAMPLES, Column("nmi", "NMI", missing="undefined"), Column("rho", "rho")]
     rows = [row for stats in main for row in stats.dependency_by_samples()]
@@ -189,9 +234,9 @@ def _certainty(
         *names,
         Column("unreadable", "unreadable", "percent"),
         Column("entropy", "mean entropy"),
-        Column("margin", "mean margin"),
+        _MARGIN,
         Column("entropy_auroc", "entropy's AUROC"),
-        Column("converges_at", "converges at", "count"),
+        _CONVERGES,
         Column("temperature_sd", "SD over temperatures", "percent"),
     ]
     note = (

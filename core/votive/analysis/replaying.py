@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from votive.answers.base import AnswerType
 from votive.answers.semantic import Semantic
+from votive.confidence.calibration import Calibration
 from votive.errors import ConfigError, InputError
 from votive.question import Question
 from votive.result import Result
@@ -140,6 +141,15 @@ def replay_all(recording: Recording, strategy: Strategy, models: Sequence[str]) 
             f"Cannot replay {strategy.describe()}. {shortage}. Give the --strategy, --samples, "
             "--temperature and --stop that were recorded, or record more with `votive eval`."
         ) from None
+
+
+def calibration_of(
+    recording: Recording, strategy: Strategy, models: Sequence[str], reasoning: bool
+) -> Calibration:
+    """Fit as `votive calibrate` does for a Voter with this setup, or raise its InputError."""
+    part = labelled_part(recording.only_models(models))
+    part.reasoning = reasoning
+    return Calibration.fit(*replay_all(part, strategy, models))
 
 
 def weights_for(

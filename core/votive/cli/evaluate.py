@@ -21,7 +21,7 @@ from votive.cli.strategy_flags import StrategyName, StrategySettings, with_thres
 from votive.cli.terminal import ProgressLog, say
 from votive.cli.voter_flags import Prices, SamplingFlags, prices_for
 from votive.engine.bulk import dollars_text
-from votive.errors import ConfigError
+from votive.errors import ConfigError, InputError
 from votive.strategies.base import Strategy
 from votive.support.checks import require_extra
 from votive.voter import config_of
@@ -37,8 +37,14 @@ class Experiment(StrEnum):
 
 
 _TABLES: dict[Experiment | None, tuple[str, ...]] = {
-    Experiment.temperature: ("adaptive", "by_difficulty", "directions", "certainty"),
-    Experiment.diversity: ("dependency", "dependency_by_samples", "model_pairs", "by_entropy"),
+    Experiment.temperature: ("adaptive", "by_difficulty", "moves", "by_temperature", "certainty"),
+    Experiment.diversity: (
+        "by_dataset",
+        "dependency",
+        "dependency_by_samples",
+        "model_pairs",
+        "by_entropy",
+    ),
 }
 
 
@@ -126,8 +132,8 @@ def eval_command(
     """Measure whether voting helps, and which setup is best.
 
     It samples the questions into --record, which is required, and compares the models and
-    strategies on those samples. With --max-error, it recommends what answers the most within
-    that rate.
+    strategies on those samples. With --max-error, it recommends what answers the most under
+    a promise of that rate.
 
     \b
     Example:
@@ -225,13 +231,27 @@ def _without(voter: Voter, shown: AnalysisFlags) -> Voter:
 def _save(
     comparison: Comparison, voter: Voter, path: Path, record: Path | None, max_error: float | None
 ) -> None:
-    chosen = comparison.voter(voter)
+    """Save the recommended Voter, and name its next step only if that will work."""
+    from votive.analysis.replaying import calibration_of
+
+    chosen, advice = comparison.voter(voter), comparison.recommendation
     chosen.save(path)
     say(f"Saved the recommended Voter to {path}. Use it with --voter, or Voter.load.")
-    if comparison.labelled and chosen.strategy.budget(len(chosen.models)) > 1:
-        rate = ["--max-error", f"{max_error:g}"] if max_error else []
-        words = ["votive", "calibrate", str(record), "--voter", str(path), *rate]
-        say(f"To calibrate its confidence: {shlex.join(words)}")
+    if len({repr(each.question.answer) for each in comparison.recording.examples.values()}) > 1:
+        say("These questions bring their own answer types, so give each new one its own too.")
+    words = ["votive", "calibrate", str(record), "--voter", str(path)]
+    if advice.answered:
+        say(f"To set its threshold: {shlex.join([*words, '--max-error', f'{max_error:g}'])}")
+    elif chosen.strategy.budget(len(chosen.models)) == 1:
+        instead = " For a promised error rate, add --max-error RATE." * (max_error is None)
+        say(f"It draws one sample, so it has no confidence to calibrate.{instead}")
+    elif comparison.labelled:
+        try:
+            calibration_of(comparison.recording, **vars(advice.setup))
+        except InputError as error:
+            say(f"It cannot be calibrated yet. {error}")
+        else:
+            say(f"To calibrate it, and see the rates that it can promise: {shlex.join(words)}")
 
 
 def _temperatures(text: str | None) -> list[float]:

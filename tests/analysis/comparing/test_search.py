@@ -123,7 +123,7 @@ def test_more_than_six_models_are_searched_without_every_subset():
 
 
 def test_max_error_chooses_a_vote_that_adds_no_accuracy():
-    recording = recording_of(m=["AAAAAA", "AAAAAA", "AAAAAA", "BCDBCD"] * 25)
+    recording = recording_of(m=["AAAAAA", "AAAAAA", "AAAAAA", "BCDBCD"] * 40)
     assert compare(recording).recommendation.verdict == "dont_vote"
     found = compare(recording, max_error=0.05)
     advice = found.recommendation
@@ -132,6 +132,14 @@ def test_max_error_chooses_a_vote_that_adds_no_accuracy():
     assert row_of(found.strategies, strategy="one sample")["answered"] == 0
     steps = [row for row in found.coverage.rows if row["strategy"] == "MajorityVote(samples=6)"]
     assert [(row["answered"], row["error"]) for row in steps] == [(0.75, 0), (1, 0.25)]
+
+
+def test_a_rate_that_could_only_be_aimed_at_is_not_recommended():
+    # Thirty right answers are within 5%, but would be seen a fifth of the time at that very rate.
+    recording = recording_of(m=["AAAAAA", "AAAAAA", "AAAAAA", "BCDBCD"] * 10)
+    advice = compare(recording, max_error=0.05).recommendation
+    assert advice.answered is None
+    assert advice.summary[1] == "No setup can promise at most 5% errors on these questions."
 
 
 def test_a_rate_that_nothing_reaches_is_said_so():

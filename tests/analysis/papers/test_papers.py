@@ -1,4 +1,5 @@
 import base64
+import dataclasses
 import random
 import re
 from statistics import fmean
@@ -39,6 +40,35 @@ def test_mean_and_max_over_the_starts_equal_the_voters(sweep, threshold_n):
     bands = found.by_difficulty.rows
     assert sum(band["questions"] * band["gain"] for band in bands) / 8 == pytest.approx(row["gain"])
     assert bands[0]["mean_fixed"] < bands[-1]["mean_fixed"]
+
+
+def test_the_moves_of_the_temperature_equal_the_voters(sweep):
+    results = replay(sweep, AdaptiveTemperature(20, 0.5)).results
+    cooled = [result.rounds[-1].temperature < 0.5 for result in results]
+    row = row_of(diagnose(sweep).moves, samples=20, start=0.5)
+    assert 0 < row["cooled"] == fmean(cooled) < 1
+    assert row["warmed"] + row["held"] + row["cooled"] == 1
+    runs = [sweep.runs[id].values() for id, moved in zip(sweep.runs, cooled, strict=True) if moved]
+    wrong = ["B" in held.sample.text for own in runs for run in own for held in run.values()]
+    assert row["cooled_difficulty"] == pytest.approx(fmean(wrong))
+
+
+def test_each_temperature_has_its_convergence_and_margin():
+    recording = recording_of(m=["BBBAA" + "A" * 10])
+    add_letters(recording, 0, "m", 0.2, "A" * 15)
+    rows = diagnose(recording).by_temperature.rows
+    found = [(row["temperature"], row["converges_at"], row["margin"]) for row in rows]
+    assert found == [(0.2, 10, 1), (0.7, 15, 0.6)]
+
+
+def test_each_dataset_counts_once_in_the_average():
+    recording = recording_of(a=["AA", "AA", "AA", "BB"], b=["AA", "AA", "BB", "BB"])
+    for (id, example), name in zip(list(recording.examples.items()), "xxxy", strict=True):
+        recording.examples[id] = dataclasses.replace(example, columns={"set": name})
+    found = diagnose(recording, by="set")
+    best = {row["dataset"]: row["best_model"] for row in found.by_dataset.rows}
+    assert best == {"x": 1, "y": 0, "average": 0.5}
+    assert row_of(found.dependency_by_dataset, dataset="x", model="b")["rho"] == pytest.approx(1)
 
 
 def test_without_all_the_starts_there_is_no_sweep():

@@ -6,7 +6,7 @@ the choice is made again without each fold, and scored on that fold alone.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist, fmean
 from typing import Any, NamedTuple
@@ -15,6 +15,8 @@ from votive.analysis import intervals
 from votive.analysis.graded import Fold, GradedRecording, Places, at
 from votive.analysis.intervals import Estimate, coverage, difference
 from votive.analysis.runs import StrategyRun, prompt_name
+from votive.confidence.curve import Level
+from votive.confidence.promise import safe_levels
 
 NO_GAIN = 0.005
 LARGE_GAIN = 0.05
@@ -190,32 +192,39 @@ def _cheaper_match(candidates: Iterable[Metrics], single: Metrics, train: Places
 
 
 def answered(metrics: Metrics, max_error: float, train: Places, test: Places) -> list[float]:
-    """Mark with 1 the `test` questions above the lowest threshold that suits `train`.
+    """Mark with 1 the `test` questions above the threshold that `train` can promise.
 
-    That threshold is an aim, as `Calibration.threshold_for(guarantee=False)` sets it.
+    This is the test of `Calibration.threshold_for`, on the uncalibrated confidence. One sample
+    has no confidence to calibrate, and promises nothing.
     """
-    confidences = metrics.confidences or [1.0] * len(metrics.scores)
-    steps = coverage(at(confidences, train), at(metrics.scores, train))
-    suited = [level for level, count, wrong in steps if (wrong + 1) / (count + 1) <= max_error]
-    threshold = min(suited, default=float("inf"))
-    return [float(confidences[place] >= threshold) for place in test]
+    if not (metrics.confidences and max_error):
+        return [0.0] * len(test)
+    levels, before = [], (0, 0.0)
+    for level, count, wrong in coverage(at(metrics.confidences, train), at(metrics.scores, train)):
+        errors = round(wrong - before[1])
+        levels.append(Level(lead=level, right=count - before[0] - errors, wrong=errors))
+        before = count, wrong
+    safe = len(levels) if max_error == 1 else safe_levels(levels, max_error)
+    threshold = levels[safe - 1].lead if safe else float("inf")
+    return [float(metrics.confidences[place] >= threshold) for place in test]
 
 
-def most_answered(
+def by_share_answered(
     candidates: Sequence[Metrics], max_error: float, train: Places
-) -> tuple[Metrics, float]:
-    """Choose by the share answered within `max_error`, and give that share."""
+) -> Iterator[Metrics]:
+    """Yield the setups that can promise `max_error`, each the best choice among those left."""
     marks = {metrics: answered(metrics, max_error, train, train) for metrics in candidates}
     useful = {metrics: own for metrics, own in marks.items() if any(own)}
-    _, chosen = best_and_chosen(useful or marks)
-    return chosen, fmean(marks[chosen])
+    while useful:
+        yield (chosen := best_and_chosen(useful)[1])
+        del useful[chosen]
 
 
 def held_out_answers(contest: Contest, max_error: float) -> list[float]:
-    """Score `most_answered` and its threshold, on the questions that it answers."""
+    """Score the first of `by_share_answered` and its threshold, on the questions it answers."""
     scores = []
     for train, test in contest.folds:
-        chosen, _ = most_answered(contest.candidates(train), max_error, train)
-        marks = answered(chosen, max_error, train, test)
-        scores += [chosen.scores[place] for place, mark in zip(test, marks, strict=True) if mark]
+        if chosen := next(by_share_answered(contest.candidates(train), max_error, train), None):
+            marks = zip(test, answered(chosen, max_error, train, test), strict=True)
+            scores += [chosen.scores[place] for place, mark in marks if mark]
     return scores

@@ -117,7 +117,7 @@ def compare(
     - `seed`, `replace`: as in `ReplayBackend`. With either, no ensembles are searched.
     - `models`: use only these. `prices`: by model name, in place of the recorded ones.
     - `by`: columns of the questions to group the figures by.
-    - `max_error`: recommend the setup that answers the most questions within this error rate.
+    - `max_error`: recommend the setup that answers the most under a promise of this error rate.
     """
     graded = graded_part(recording, answer, models, prices)
     recording = graded.recording
@@ -222,7 +222,7 @@ def summarise(
             "For the setups that were not run live, the judge's cost is the mean of the others'."
         )
     return Comparison(
-        strategies=tabulation.strategies_table(graded, shown, bool(best), max_error),
+        strategies=tabulation.strategies_table(graded, shown, bool(best), max_error, advice),
         reliability=tabulation.reliability_table(graded, shown),
         recommendation=advice,
         questions=len(graded.ids),

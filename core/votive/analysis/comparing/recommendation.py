@@ -5,7 +5,10 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from heapq import nlargest
+from itertools import chain, islice
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
@@ -21,9 +24,10 @@ from votive.analysis.comparing.choosing import (
 )
 from votive.analysis.graded import GradedRecording
 from votive.analysis.intervals import Estimate, share
+from votive.analysis.replaying import calibration_of
 from votive.analysis.runs import Contender, StrategyRun, prompt_name
 from votive.analysis.tables import dollars
-from votive.errors import ConfigError
+from votive.errors import ConfigError, InputError
 from votive.storage.descriptions import answer_code, describe_answer
 from votive.storage.grading import UNREADABLE, answer_type
 from votive.storage.recording import Recording
@@ -31,6 +35,7 @@ from votive.voter import Voter, config_of
 
 Verdict = Literal["vote", "dont_vote", "unclear"]
 
+_CALIBRATED = 3
 _SMALL_GAIN = 0.02
 _SAME_ANSWER = 0.98
 _USEFUL_AUROC = 0.7
@@ -55,7 +60,9 @@ class Recommendation:
     accuracy_low: float | None = None
     accuracy_high: float | None = None
     answered: float | None = None
-    """With `max_error`: the share to expect answered. `accuracy` is then that of those answers."""
+    """The share answered under a promise of `max_error`. `accuracy` is that of those answers."""
+    summary: tuple[str, str, str] = field(kw_only=True, repr=False, compare=False)
+    """What to do, what it gives, and what it costs, in a sentence each."""
     setup: Contender = field(kw_only=True, repr=False, compare=False)
 
     def is_row(self, row: Mapping[str, Any]) -> bool:
@@ -72,6 +79,7 @@ class _Advice(NamedTuple):
     text: str
     expected: Estimate | None = None
     answered: float | None = None
+    outcome: str = ""
 
 
 def recommend(
@@ -93,7 +101,7 @@ def recommend(
         advice = _with_labels(graded, contest)
     else:
         advice = _within_error(graded, contest, max_error)
-    verdict, chosen, text, expected, answered = advice
+    verdict, chosen, text, expected, answered, _ = advice
     if (count := len(graded.labelled) or len(graded.ids)) < _FEW_QUESTIONS:
         text += (
             f" This rests on only {count} question{'s' * (count > 1)}; use {_ENOUGH_QUESTIONS} "
@@ -108,6 +116,7 @@ def recommend(
         **figures,
         answered=answered,
         setup=chosen.run.contender,
+        summary=_summary(graded, advice, single),
     )
     return found, chosen
 
@@ -181,24 +190,53 @@ def _without_gain(
 
 def _within_error(graded: GradedRecording, contest: Contest, max_error: float) -> _Advice:
     every, rate = range(len(graded.labelled)), f"{max_error * 100:g}%"
-    chosen, answered = choosing.most_answered(tried := contest.candidates(every), max_error, every)
-    held_out = choosing.held_out_answers(contest, max_error)
-    if not answered or not held_out:
+    tried = contest.candidates(every)
+    # A calibration orders the votes a little differently, so the choice is put to the real one.
+    likely = islice(choosing.by_share_answered(tried, max_error, every), _CALIBRATED)
+    surest = nlargest(_CALIBRATED, contest.votes, key=lambda m: (fmean(m.scores), m.auroc or 0))
+    for chosen in dict.fromkeys(chain(likely, surest)):
+        with suppress(InputError):
+            calibration = calibration_of(graded.recording, **vars(chosen.run.contender))
+            if promise := calibration.promise(max_error):
+                break
+    else:
         advice = _with_labels(graded, contest)
         return advice._replace(
             text=f"{advice.text} No setup is shown to keep its errors within {rate}, so this "
-            "choice is by accuracy alone."
+            "choice is by accuracy alone. More labels or a stronger model would help.",
+            outcome=f"No setup can promise at most {rate} errors on these questions.",
         )
-    expected, kept = share(held_out), min(answered, len(held_out) / len(every))
+    outcome = f"It can promise at most {rate} errors while answering {promise.answered:.0%}."
     text = (
-        f"{'Vote' if chosen.run.votes else 'Do not vote'}. Within {rate} errors, "
-        f"{name_of(graded, chosen)} answers {answered:.0%} of these questions, for "
-        f"{_times(chosen, contest.single)}. On new questions expect {kept:.0%} answered, with "
-        f"{1 - expected.value:.1%} errors (95% interval {1 - expected.high:.1%} to "
-        f"{1 - expected.low:.1%}), which allows for having chosen among {len(tried)} setups. "
-        "That is an aim; a promised rate answers fewer."
+        f"Vote. {name_of(graded, chosen)} can promise at most {rate} errors while answering "
+        f"{promise.answered:.0%} of these questions, for {_times(chosen, contest.single)}."
     )
-    return _Advice("vote" if chosen.run.votes else "dont_vote", chosen, text, expected, kept)
+    expected = share(held) if (held := choosing.held_out_answers(contest, max_error)) else None
+    if expected:
+        text += (
+            f" On new questions expect {1 - expected.value:.1%} errors (95% interval "
+            f"{1 - expected.high:.1%} to {1 - expected.low:.1%}), which allows for having chosen "
+            f"among {len(tried)} setups."
+        )
+    return _Advice("vote", chosen, text, expected, promise.answered, outcome)
+
+
+def _summary(graded: GradedRecording, advice: _Advice, single: Metrics) -> tuple[str, str, str]:
+    """Say what to do, what it gives, and what it costs."""
+    chosen = advice.chosen
+    if not graded.labelled:
+        outcome = "There are no gold answers, so its accuracy is not known."
+    else:
+        against = f", against {fmean(single.scores):.1%} for the best single sample"
+        outcome = f"It is right {fmean(chosen.scores):.1%} of the time"
+        outcome += f"{against * (chosen is not single)}."
+    headline = advice.text.partition(". ")[0]
+    price = _times(chosen, single) if chosen.cost or chosen is not single else "one sample"
+    return (
+        f"{headline}: use {name_of(graded, chosen)}.",
+        advice.outcome or outcome,
+        f"That takes {price}.",
+    )
 
 
 def _without_labels(graded: GradedRecording, votes: Sequence[Metrics], single: Metrics) -> _Advice:

@@ -33,6 +33,13 @@ from votive.strategies.weighted import WeightedVote
 Subset = tuple[str, ...]
 
 LEAST_LABELS = 25
+WAYS_TO_COMBINE = {
+    "average_model": "average model",
+    "best_model": "best model",
+    "one_vote_each": "one vote per model",
+    "pooled": "all samples pooled",
+    "entropy": "entropy selection",
+}
 
 # Six models have 57 subsets of two or more, and each further model doubles that.
 _MOST_FOR_ALL_SUBSETS = 6
@@ -125,25 +132,16 @@ class Search:
             return []
         every = range(len(self._graded.labelled))
         cascades = {frozenset(models): run for models, run in self._cascades(every).items()}
-
-        def accuracy(run: StrategyRun) -> float:
-            return self._right(run.as_in_papers, every) / len(every)
-
         rows: list[dict[str, Any]] = []
         for subset in self._chosen_subsets(every):
-            pooled, entropy = self._subsets.runs(subset)
-            alone = [accuracy(self._subsets.alone[model]) for model in subset]
+            pooled, _ = self._subsets.runs(subset)
             cascade = cascades.get(frozenset(subset))
             rows.append(
                 {
                     "models": "all" if subset == self._models else ", ".join(subset),
                     "prompt": prompt_name(self._reasoning),
-                    "average_model": sum(alone) / len(alone),
-                    "best_model": max(alone),
-                    "one_vote_each": self._subsets.one_vote_each(subset),
-                    "pooled": accuracy(pooled),
-                    "entropy": accuracy(entropy),
-                    "cascade": None if cascade is None else accuracy(cascade),
+                    **self._subsets.accuracies(subset),
+                    "cascade": None if cascade is None else self._subsets.accuracy(cascade),
                     "cost": pooled.spent["cost"] / len(pooled.picks) if pooled.priced else None,
                 }
             )
@@ -250,7 +248,17 @@ class Subsets:
             self._runs[subset] = self._vote(subset)
         return self._runs[subset]
 
-    def one_vote_each(self, subset: Subset) -> float:
+    def accuracy(self, run: StrategyRun) -> float:
+        return fmean(run.as_in_papers.scores([q.correct for q in self._graded.questions]))
+
+    def accuracies(self, subset: Subset) -> dict[str, float]:
+        """Score each of `WAYS_TO_COMBINE`."""
+        alone = [self.accuracy(self.alone[model]) for model in subset]
+        together = map(self.accuracy, self.runs(subset))
+        scores = (fmean(alone), max(alone), self._one_vote_each(subset), *together)
+        return dict(zip(WAYS_TO_COMBINE, scores, strict=True))
+
+    def _one_vote_each(self, subset: Subset) -> float:
         """Return the accuracy of a vote in which each model's own winner counts once."""
         right = []
         for index in self._graded.labelled:

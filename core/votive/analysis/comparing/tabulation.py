@@ -8,6 +8,8 @@ from typing import Any
 
 from votive.analysis import intervals
 from votive.analysis.comparing.choosing import Metrics, answered
+from votive.analysis.comparing.recommendation import Recommendation
+from votive.analysis.comparing.search import WAYS_TO_COMBINE
 from votive.analysis.graded import GradedRecording, at, groups_of, plain_cell
 from votive.analysis.runs import StrategyRun
 from votive.analysis.tables import Column, Table
@@ -18,7 +20,11 @@ _STRATEGY = Column("strategy", "strategy", "text")
 
 
 def strategies_table(
-    graded: GradedRecording, ranked: Sequence[Metrics], searched: bool, max_error: float | None
+    graded: GradedRecording,
+    ranked: Sequence[Metrics],
+    searched: bool,
+    max_error: float | None,
+    advice: Recommendation,
 ) -> Table:
     models, prompts = graded.recording.models, {s.run.reasoning for s in ranked}
     rows, columns = [s.row(graded) for s in ranked], [_STRATEGY]
@@ -49,9 +55,10 @@ def strategies_table(
         )
     if max_error is not None and graded.labelled:
         every = range(len(graded.labelled))
-        columns += [Column("answered", f"answered within {max_error * 100:g}% errors", "percent")]
+        columns += [Column("answered", f"answered, promising {max_error * 100:g}%", "percent")]
         for row, metrics in zip(rows, ranked, strict=True):
-            row["answered"] = fmean(answered(metrics, max_error, every, every))
+            estimate = fmean(answered(metrics, max_error, every, every)) if advice.answered else 0.0
+            row["answered"] = (advice.answered or 0.0) if advice.is_row(row) else estimate
     columns += [
         Column("samples", "samples", "count"),
         Column("tokens", "tokens", "count"),
@@ -100,14 +107,7 @@ def coverage_table(graded: GradedRecording, ranked: Sequence[Metrics]) -> Table:
 
 
 def subsets_table(rows: list[dict[str, Any]]) -> Table:
-    labels = {
-        "average_model": "average model",
-        "best_model": "best model",
-        "one_vote_each": "one vote per model",
-        "pooled": "all samples pooled",
-        "entropy": "entropy selection",
-        "cascade": "cascade",
-    }
+    labels = WAYS_TO_COMBINE | {"cascade": "cascade"}
     columns = [
         Column("models", "models", "text"),
         *[Column("prompt", "prompt", "text")] * (len({row["prompt"] for row in rows}) > 1),

@@ -101,6 +101,16 @@ class SampleStatistics:
             "converges_at": self._convergence(),
         }
 
+    def by_temperature(self) -> Row:
+        return {
+            **self._name,
+            "temperature": self.key.temperature,
+            "samples": self.depth,
+            "accuracy": self.accuracy(self.depth),
+            "margin": fmean(votes.margin for votes in self._final),
+            "converges_at": self._convergence(),
+        }
+
     def by_samples(self) -> Iterator[Row]:
         for size in sorted({1, 3, *range(_STEP, self.depth, _STEP), self.depth}):
             if size <= self.depth:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -12,13 +13,14 @@ from votive.analysis.runs import Contender, ThresholdN, one_sample, prompt_name,
 from votive.analysis.tables import Column, Table
 from votive.storage.contents import SampleKey
 from votive.strategies.adaptive import AdaptiveTemperature
-from votive.strategies.base import Strategy
+from votive.strategies.base import Strategy, Votes
 from votive.strategies.majority import MajorityVote
 
 STARTS = tuple(tenths / 10 for tenths in range(1, 11))
 BUDGETS = (10, 20, 40)
 
 _DIFFICULTY = {"under 25%": 0.25, "25 to 50%": 0.5, "50 to 75%": 0.75, "75% or more": 1.01}
+_MOVES = {"warmed": 1, "held": 0, "cooled": -1}
 _SAMPLES = Column("samples", "N", "count")
 _GAIN = Column("gain", "gain", "points")
 _MEANS = [
@@ -34,6 +36,10 @@ class _Sweep(NamedTuple):
     samples: int
     fixed: list[list[float]]
     adaptive: list[list[float]]
+    moves: list[list[int]]
+    """Whether the adaptive temperature ended above its start (1), at it (0) or below it (-1)."""
+    dead_zone: list[dict[str, float]]
+    """By start, the shares of the fixed and the adaptive votes that ended in the dead zone."""
 
     @property
     def name(self) -> dict[str, Any]:
@@ -111,7 +117,26 @@ def temperature_tables(
         ],
         "At the largest N. Name your own column of difficulty levels with --by.",
     )
-    return {table.name: table for table in (summary, by_start, by_difficulty)}
+    levels = {key: _levels(graded, key, by) for key in {sweep.key for sweep in sweeps}}
+    moves = Table(
+        "moves",
+        "Where the temperature goes, by start",
+        [
+            *names,
+            _SAMPLES,
+            Column("start", "start", "text"),
+            *(Column(name, name, "percent") for name in _MOVES),
+            *(
+                Column(f"dead_zone_{k}", f"dead zone, {k}", "percent")
+                for k in ("fixed", "adaptive")
+            ),
+            *(Column(f"{name}_difficulty", f"difficulty if {name}") for name in _MOVES),
+        ],
+        [row for sweep in sweeps for row in _moves(sweep, levels[sweep.key])],
+        "Shares of the questions, and their mean difficulty: that of the first --by column of "
+        "numbers, or else how often one sample is wrong.",
+    )
+    return {table.name: table for table in (summary, by_start, by_difficulty, moves)}
 
 
 def _sweeps(graded: GradedRecording, key: SampleKey, threshold_n: ThresholdN) -> Iterator[_Sweep]:
@@ -120,14 +145,51 @@ def _sweeps(graded: GradedRecording, key: SampleKey, threshold_n: ThresholdN) ->
         return
     gold = [question.correct for question in graded.questions]
 
-    def scores(strategy: Strategy) -> list[float]:
+    def run(strategy: Strategy, kept: list[Votes]) -> list[float]:
         contender = Contender(strategy, (key.model,), key.reasoning)
-        return simulated(graded, contender).as_in_papers.scores(gold)
+        return simulated(graded, contender, keep=kept).as_in_papers.scores(gold)
 
     for n in [budget for budget in BUDGETS if budget <= depth] or [depth]:
-        fixed = [scores(MajorityVote(n, start)) for start in STARTS]
-        adaptive = [scores(AdaptiveTemperature(n, t, threshold_n=threshold_n)) for t in STARTS]
-        yield _Sweep(key, n, fixed, adaptive)
+        sweep = _Sweep(key, n, [], [], [], [])
+        for start in STARTS:
+            strategy = AdaptiveTemperature(n, start, threshold_n=threshold_n)
+            kept: dict[str, list[Votes]] = {"fixed": [], "adaptive": []}
+            sweep.fixed.append(run(MajorityVote(n, start), kept["fixed"]))
+            sweep.adaptive.append(run(strategy, kept["adaptive"]))
+            ends = (kept["adaptive"][i].rounds[-1][0].temperature for i in graded.labelled)
+            sweep.moves.append([(end > start) - (end < start) for end in ends])
+            sweep.dead_zone.append(
+                {
+                    f"dead_zone_{kind}": fmean(strategy.direction(v.margin, n) == 0 for v in votes)
+                    for kind, votes in kept.items()
+                }
+            )
+        yield sweep
+
+
+def _moves(sweep: _Sweep, levels: Sequence[float]) -> Iterator[dict[str, Any]]:
+    for start, moves, dead_zone in zip(STARTS, sweep.moves, sweep.dead_zone, strict=True):
+        row = sweep.name | {"start": start} | dead_zone
+        for name, move in _MOVES.items():
+            own = [level for level, each in zip(levels, moves, strict=True) if each == move]
+            row |= {name: len(own) / len(moves), f"{name}_difficulty": fmean(own) if own else None}
+        yield row
+
+
+def _right_rates(graded: GradedRecording, key: SampleKey) -> list[float]:
+    """Return how often one sample is right on each labelled question, over all temperatures."""
+    gold = [question.correct for question in graded.questions]
+    singles = [one_sample(graded, key._replace(temperature=t)).scores(gold) for t in STARTS]
+    return [fmean(scores) for scores in zip(*singles, strict=True)]
+
+
+def _levels(graded: GradedRecording, key: SampleKey, by: Sequence[str]) -> list[float]:
+    """Take difficulty from the first column of numbers, or else from how often a sample errs."""
+    examples = [graded.recording.examples[graded.ids[index]] for index in graded.labelled]
+    for column in by:
+        with suppress(KeyError, TypeError, ValueError):
+            return [float(example.columns[column]) for example in examples]
+    return [1 - rate for rate in _right_rates(graded, key)]
 
 
 def _difficulties(
@@ -138,9 +200,7 @@ def _difficulties(
         yield from ((column, *group) for group in groups_of(graded, column).items())
     if by:
         return
-    gold = [question.correct for question in graded.questions]
-    singles = [one_sample(graded, key._replace(temperature=t)).scores(gold) for t in STARTS]
-    rates = [fmean(scores) for scores in zip(*singles, strict=True)]
+    rates = _right_rates(graded, key)
     bands = [next(band for band, end in _DIFFICULTY.items() if rate < end) for rate in rates]
     for band in _DIFFICULTY:
         if places := [place for place, own in enumerate(bands) if own == band]:

@@ -8,6 +8,7 @@ import itertools
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -35,8 +36,9 @@ GREY = "#8a919c"
 
 _MOST_CATEGORIES = 40
 _MOST_NUMBERED = 15
-# Orange marks the recommended setup.
-_UNCHOSEN = list(itertools.product("os^D", (COLOURS[0], *COLOURS[2:], "#1c2330")))
+# Orange marks the recommended setup, and black several models together.
+_MODEL_STYLES = list(itertools.product("os^D", (COLOURS[0], *COLOURS[2:])))
+_ENSEMBLE, _ENSEMBLE_STYLE = "several models", ("o", "#1c2330")
 _MEASURES = {"nmi": "NMI", "rho": "rho"}
 _SIZE = (5.6, 3.9)
 _STYLE: dict[Any, Any] = {
@@ -60,6 +62,7 @@ class Plot(NamedTuple):
     caption: str
     url: str
     wide: bool
+    of_papers: bool
 
 
 def plots(diagnosis: Diagnosis) -> list[Plot]:
@@ -71,7 +74,8 @@ def plots(diagnosis: Diagnosis) -> list[Plot]:
                 draw(figure := Figure(figsize=_SIZE, layout="constrained"), diagnosis)
                 figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
                 url = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
-                made.append(Plot(title, caption, url, figure.get_figwidth() > _SIZE[0]))
+                wide = figure.get_figwidth() > _SIZE[0]
+                made.append(Plot(title, caption, url, wide, draw not in _OF_THE_CHOICE))
     # After the first, the wide ones go last, so that the others fill their rows.
     return [made[0], *sorted(made[1:], key=lambda plot: plot.wide)]
 
@@ -85,8 +89,8 @@ def _wanted(
     return [
         (
             f"{'Accuracy' if labelled else 'Agreement with the largest vote'} against cost",
-            "Numbers are the rows of the table. The recommended one has an orange ring, and "
-            "baselines are hollow. The line follows the best at each cost.",
+            "The recommended setup has an orange ring, and baselines are hollow. The line follows "
+            "the best at each cost. Numbers are the rows of the table of all setups.",
             cost,
             True,
         ),
@@ -127,9 +131,28 @@ def _wanted(
             True,
         ),
         (
+            "Convergence",
+            "Accuracy as samples are added. The higher the temperature, the stronger the line.",
+            convergence,
+            labelled and any(row["samples"] > 1 for row in diagnosis.by_samples.rows),
+        ),
+        (
+            "Accuracy against temperature",
+            "A majority vote of all the samples at each temperature.",
+            partial(against_temperature, key="accuracy"),
+            labelled and len({row["temperature"] for row in diagnosis.by_temperature.rows}) > 1,
+        ),
+        (
+            "Margin with and without reasoning",
+            "The winner's mean lead over the runner-up, as a share of the samples.",
+            partial(against_temperature, key="margin"),
+            len({row["prompt"] for row in diagnosis.by_temperature.rows}) > 1,
+        ),
+        (
             "Gain against dependency",
-            "A point for each model, prompt and temperature. Samples that depend on each other "
-            "leave a vote nothing to correct.",
+            "A point for each model, prompt and "
+            f"{'dataset' if diagnosis.by_dataset.rows else 'temperature'}. Samples that depend on "
+            "each other leave a vote nothing to correct.",
             dependency,
             labelled,
         ),
@@ -141,7 +164,7 @@ def _wanted(
         ),
         (
             "Fixed against adaptive temperature",
-            "Accuracy from each start. The dashed lines are the Means.",
+            "Accuracy from each start: fixed in grey, adaptive in colour. Dashes are the Means.",
             by_start,
             diagnosis.by_start.rows,
         ),
@@ -155,8 +178,8 @@ def cost(figure: Figure, diagnosis: Diagnosis) -> None:
     axes = figure.subplots()
     score = "accuracy" if diagnosis.comparison.labelled else "agreement"
     points = list(zip(_cost_axis(axes, rows), (row[score] for row in rows), strict=True))
-    groups = ["several models" if _is_ensemble(row) else _short(row["models"]) for row in rows]
-    styles = dict(zip(dict.fromkeys(groups), itertools.cycle(_UNCHOSEN), strict=False))
+    groups = [_ENSEMBLE if _is_ensemble(row) else _short(row["models"]) for row in rows]
+    styles = _styles_of(diagnosis.comparison, groups, rows, "models")
     frontier = [(x, y) for x, y in points if not any(a <= x and b > y for a, b in points)]
     labels = {}
     for number, (row, group, point) in enumerate(zip(rows, groups, points, strict=True), 1):
@@ -207,23 +230,22 @@ def _is_ensemble(row: Row) -> bool:
 def reliability(figure: Figure, diagnosis: Diagnosis) -> None:
     axes, comparison = figure.subplots(), diagnosis.comparison
     axes.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1)
-    for label, row, colour in _curves(comparison)[:2]:
+    for label, row, style in _curves(comparison)[:2]:
         bins = _rows_for(comparison.reliability, row)
         xs, ys = [b["confidence"] for b in bins], [b["accuracy"] for b in bins]
-        axes.plot(xs, ys, color=colour, linewidth=1, label=label)
-        axes.scatter(
-            xs, ys, [12 + 300 * b["questions"] / comparison.labelled for b in bins], colour
-        )
+        axes.plot(xs, ys, **style, linewidth=1, label=label)
+        sizes = [12 + 300 * b["questions"] / comparison.labelled for b in bins]
+        axes.scatter(xs, ys, sizes, style["color"], alpha=0.6)
     axes.set(xlabel="confidence", ylabel="accuracy", xlim=(0, 1.03), ylim=(-0.03, 1.06))
     _finish_in_percent(figure, axes)
 
 
 def coverage(figure: Figure, diagnosis: Diagnosis) -> None:
     axes, comparison = figure.subplots(), diagnosis.comparison
-    for label, row, colour in _curves(comparison):
+    for label, row, style in _curves(comparison):
         steps = _rows_for(comparison.coverage, row)
         xs, ys = [step["answered"] for step in steps], [step["error"] for step in steps]
-        axes.plot(xs, ys, "o-", color=colour, linewidth=1.2, markersize=3, label=label)
+        axes.plot(xs, ys, marker="o", **style, linewidth=1.2, markersize=3, label=label)
     axes.set(xlabel="share answered", ylabel="errors among the answers", xlim=(0, 1.03))
     axes.set_ylim(bottom=0)
     _finish_in_percent(figure, axes)
@@ -254,7 +276,7 @@ def confusion(figure: Figure, diagnosis: Diagnosis) -> None:
     axes.set(xlabel="answer", ylabel="gold")
 
 
-def _curves(comparison: Comparison) -> list[tuple[str, Row, str]]:
+def _curves(comparison: Comparison) -> list[tuple[str, Row, dict[str, Any]]]:
     """Choose the votes to draw: the recommended, the best, the largest, and a cheap one."""
     rows = comparison.strategies.rows
     votes = [number for number, row in enumerate(rows) if row["ece"] is not None]
@@ -266,13 +288,13 @@ def _curves(comparison: Comparison) -> list[tuple[str, Row, str]]:
         max(votes, key=lambda number: (rows[number]["samples"], -number)),
         min(alike or votes, key=lambda number: rows[number]["samples"]),
     ]
-    colours = [*[COLOURS[1]] * len(chosen), COLOURS[0], *COLOURS[2:]]
-    curves: list[tuple[str, Row, str]] = []
-    for number, colour in zip(dict.fromkeys(wanted), colours, strict=False):
+    curves = []
+    for number, line in zip(dict.fromkeys(wanted), ("-", "--", ":", "-."), strict=False):
         row = rows[number]
+        style = {"color": _style_of(comparison, row["models"])[1], "linestyle": line}
         differing = [key for key in ("models", "prompt") if len({r[key] for r in rows}) > 1]
         parts = (row["strategy"][:60], *(_short(row[key], 40) for key in differing))
-        curves.append((f"{number + 1}: {' · '.join(parts)}", row, colour))
+        curves.append((f"{number + 1}: {' · '.join(parts)}", row, style))
     return curves
 
 
@@ -329,10 +351,39 @@ def heat(figure: Figure, diagnosis: Diagnosis) -> None:
     axes.set_box_aspect(len(lines) / 6 if len(lines) < 4 else None)
 
 
-def dependency(figure: Figure, diagnosis: Diagnosis) -> None:
-    rows = diagnosis.dependency.rows
+def convergence(figure: Figure, diagnosis: Diagnosis) -> None:
+    rows, axes = diagnosis.by_samples.rows, figure.subplots()
     names = _names_of(rows, ("model", "prompt"), always="model")
-    styles = _styles_of(names)
+    styles = _styles_of(diagnosis.comparison, names, rows)
+    hottest = max(row["temperature"] for row in rows) or 1
+    pairs = zip(names, rows, strict=True)
+    for (name, heat), line in itertools.groupby(pairs, lambda p: (p[0], p[1]["temperature"])):
+        xs, ys = zip(*((row["samples"], row["accuracy"]) for _, row in line), strict=True)
+        (marker, colour), alpha = styles[name], 0.15 + 0.85 * heat / hottest
+        axes.plot(xs, ys, marker=marker, color=colour, alpha=alpha, markersize=3, linewidth=1)
+    axes.set(xlabel="samples", ylabel="accuracy")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _add_legend(figure, axes, styles)
+
+
+def against_temperature(figure: Figure, diagnosis: Diagnosis, key: str) -> None:
+    rows, axes = diagnosis.by_temperature.rows, figure.subplots()
+    names = _names_of(rows, ("model", "prompt"), always="model")
+    styles = _styles_of(diagnosis.comparison, names, rows)
+    for name, (marker, colour) in styles.items():
+        own = [row for each, row in zip(names, rows, strict=True) if each == name]
+        xs, ys = [row["temperature"] for row in own], [row[key] for row in own]
+        axes.plot(xs, ys, marker=marker, color=colour, markersize=4, linewidth=1)
+    axes.set(xlabel="temperature", ylabel=key)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _add_legend(figure, axes, styles)
+
+
+def dependency(figure: Figure, diagnosis: Diagnosis) -> None:
+    rows = diagnosis.dependency_by_dataset.rows or diagnosis.dependency.rows
+    names = _names_of(rows, ("model", "prompt"), always="model")
+    styles = _styles_of(diagnosis.comparison, names, rows)
     panels = figure.subplots(1, 2, sharey=True)
     for axes, (key, label) in zip(panels, _MEASURES.items(), strict=True):
         axes.axhline(0, color=GREY, linewidth=1)
@@ -350,7 +401,7 @@ def dependency(figure: Figure, diagnosis: Diagnosis) -> None:
 def dependency_by_samples(figure: Figure, diagnosis: Diagnosis) -> None:
     rows = diagnosis.dependency_by_samples.rows
     names = _names_of(rows, ("model", "prompt"), always="model")
-    styles = _styles_of(names)
+    styles = _styles_of(diagnosis.comparison, names, rows)
     keys = list(_MEASURES)[: 2 if diagnosis.comparison.labelled else 1]
     (panels,) = figure.subplots(1, len(keys), sharey=True, squeeze=False)
     for axes, key in zip(panels, keys, strict=True):
@@ -381,7 +432,7 @@ def shared_errors(figure: Figure, diagnosis: Diagnosis) -> None:
 
 
 def by_start(figure: Figure, diagnosis: Diagnosis) -> None:
-    rows = diagnosis.by_start.rows
+    rows, comparison = diagnosis.by_start.rows, diagnosis.comparison
     names = _names_of(rows, ("model", "prompt"), always="model")
     lines, budgets = list(dict.fromkeys(names)), sorted({row["samples"] for row in rows})
     figure.set_size_inches(11.2, 1 + 2.2 * len(lines))
@@ -391,16 +442,18 @@ def by_start(figure: Figure, diagnosis: Diagnosis) -> None:
             own = [
                 r for name, r in zip(names, rows, strict=True) if (name, r["samples"]) == (line, n)
             ]
-            for key, colour in zip(("fixed", "adaptive"), COLOURS, strict=False):
+            for key in ("fixed", "adaptive") if own else ():
+                colour = GREY if key == "fixed" else _style_of(comparison, own[0]["model"])[1]
                 xs, ys = [row["start"] for row in own], [row[key] for row in own]
-                axes.plot(xs, ys, "o-", color=colour, markersize=3, label=key)
-                if ys:
-                    axes.axhline(sum(ys) / len(ys), color=colour, linestyle="--", linewidth=0.8)
+                axes.plot(xs, ys, "o-", color=colour, markersize=3)
+                axes.axhline(sum(ys) / len(ys), color=colour, linestyle="--", linewidth=0.8)
             axes.set_title(f"{line}, N = {n}", size=9)
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         panels[0].set_ylabel("accuracy")
     figure.supxlabel("starting temperature", size=9.5)
-    figure.legend(*grid[0][0].get_legend_handles_labels(), loc="outside upper left", ncols=2)
+
+
+_OF_THE_CHOICE = (cost, coverage, shared_errors, confusion, reliability)
 
 
 def _short(value: object, length: int = 32) -> str:
@@ -418,10 +471,22 @@ def _names_of(rows: Rows, keys: Iterable[str], *, always: str) -> list[str]:
     ]
 
 
-def _styles_of(names: Iterable[str]) -> dict[str, tuple[str, str]]:
-    """Give each distinct name a marker and a colour."""
-    styles = itertools.cycle(itertools.product("os^D", COLOURS))
-    return dict(zip(dict.fromkeys(names), styles, strict=False))
+def _style_of(comparison: Comparison, model: str) -> tuple[str, str]:
+    """Return the marker and the colour that a model keeps in every plot."""
+    if model not in (models := comparison.recording.models):
+        return _ENSEMBLE_STYLE
+    return _MODEL_STYLES[models.index(model) % len(_MODEL_STYLES)]
+
+
+def _styles_of(
+    comparison: Comparison, names: Sequence[str], rows: Rows, key: str = "model"
+) -> dict[str, tuple[str, str]]:
+    """Style each name as its row's model. A second prompt of one model is marked with a cross."""
+    styles: dict[str, tuple[str, str]] = {}
+    for name, row in zip(names, rows, strict=True):
+        style = _style_of(comparison, row[key])
+        styles.setdefault(name, ("x", style[1]) if style in styles.values() else style)
+    return styles
 
 
 def _add_legend(
