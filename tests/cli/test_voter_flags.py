@@ -107,3 +107,28 @@ TAGS = ["--choice", "billing", "--choice", "bug", "--choice", "login"]
 )
 def test_each_answer_type_has_its_flags(flags, reply, answer):
     assert result_of(reply, *flags).answer == answer
+
+
+def test_each_model_has_its_own_base_url_and_another_provider_takes_none(monkeypatch):
+    with OpenAIServer() as first, OpenAIServer() as second, OpenAIServer() as ollama:
+        monkeypatch.setenv("OLLAMA_BASE_URL", ollama.url)
+        models = ("-m", "openai:a", "-m", "ollama:b", "-m", "openai:c")
+        run = run_votive("ask", "q", *models, "--base-url", first.url, "--base-url", second.url)
+    assert run.code == 0, run.err
+    asked = [{body["model"] for body in server.requests} for server in (first, ollama, second)]
+    assert asked == [{"a"}, {"b"}, {"c"}]
+
+
+@pytest.mark.parametrize(
+    ("flags", "urls", "says"),
+    [
+        ("-m openai:a", 2, "once for each"),
+        ("-m ollama:a", 1, "OLLAMA_BASE_URL"),
+        ("-m openai:a -m openai:b --reader openai:c", 2, "server of openai:c is not known"),
+    ],
+)
+def test_a_base_url_that_fits_no_model_is_refused(flags, urls, says):
+    with OpenAIServer() as server:
+        given = [part for at in range(urls) for part in ("--base-url", f"{server.url}/{at}")]
+        run = run_votive("ask", "q", *flags.split(), *given)
+    assert (says in " ".join(run.err.split()), server.requests) == (True, [])

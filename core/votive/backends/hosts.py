@@ -1,11 +1,47 @@
-"""Find which server a client calls, and which provider runs it."""
+"""The providers' addresses and key variables, and which provider a client calls."""
 
 from __future__ import annotations
 
+import os
+import re
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from votive.backends.replies import nested
 
+
+class Server(NamedTuple):
+    """A provider's OpenAI-compatible address, and the variables that may hold its key."""
+
+    url: str
+    key_variables: tuple[str, ...]
+    prefix: str | None = None
+    """What stands before a model's name in a string such as "groq:NAME"."""
+
+
+SERVERS = (
+    Server("https://api.openai.com/v1", ("OPENAI_API_KEY",), "openai"),
+    Server("https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",), "anthropic"),
+    Server(
+        "https://generativelanguage.googleapis.com/v1beta/openai",
+        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+        "gemini",
+    ),
+    Server("https://api.groq.com/openai/v1", ("GROQ_API_KEY",), "groq"),
+    Server("https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), "openrouter"),
+    Server("http://localhost:11434/v1", ("OLLAMA_API_KEY",), "ollama"),
+    Server("https://api.cerebras.ai/v1", ("CEREBRAS_API_KEY",)),
+    Server("https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",)),
+    Server("https://api.fireworks.ai/inference/v1", ("FIREWORKS_API_KEY",)),
+    Server("https://api.mistral.ai/v1", ("MISTRAL_API_KEY",)),
+    Server("https://api.perplexity.ai", ("PERPLEXITY_API_KEY",)),
+    Server("https://api.together.xyz/v1", ("TOGETHER_API_KEY",)),
+    Server("https://api.x.ai/v1", ("XAI_API_KEY",)),
+    Server("https://router.huggingface.co/v1", ("HF_TOKEN",)),
+)
+NAMED_SERVERS = {server.prefix: server for server in SERVERS if server.prefix}
+
+_KEY_SUFFIX = re.compile(r"_(API_KEY|KEY|TOKEN)$")
 # Where the frameworks' models keep their address. Fields come before clients that are built on use.
 _URL_PATHS = (
     "root_client.base_url",
@@ -36,6 +72,21 @@ _PROVIDERS = {
     "api.perplexity.ai": "perplexity",
     "openrouter.ai": "openrouter",
 }
+
+
+def url_variable(key_variable: str) -> str:
+    """Name the variable that gives a key's server: X_BASE_URL for X_API_KEY."""
+    return f"{_KEY_SUFFIX.sub('', key_variable)}_BASE_URL"
+
+
+def connection_settings(server: Server) -> dict[str, str]:
+    """Return a provider's `base_url` and `api_key_env`. The environment may move its address."""
+    variable = next(filter(os.environ.get, server.key_variables), server.key_variables[0])
+    url = os.environ.get(url_variable(server.key_variables[0]), "").strip().rstrip("/")
+    # The providers' own clients read the same variable, and add the API's path themselves.
+    if url and not url.endswith(("/v1", path := urlsplit(server.url).path)):
+        url += path
+    return {"base_url": url or server.url, "api_key_env": variable}
 
 
 def server_url(model: object) -> str | None:

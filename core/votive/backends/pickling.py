@@ -8,7 +8,7 @@ from types import FunctionType
 from typing import Any
 
 from votive.errors import ConfigError
-from votive.errors.redaction import is_secret_name, without_url_login
+from votive.errors.redaction import is_secret_name, tokens_in_path, without_url_login
 
 _HARMLESS = (int, float, Enum, type, FunctionType, type(None))
 
@@ -26,6 +26,11 @@ def public_settings(
         if isinstance(value, _HARMLESS):
             return value
         if isinstance(value, str):
+            if where.endswith(("url", "api_base", "endpoint")) and tokens_in_path(value):
+                raise ConfigError(
+                    f"{where} has a token in its path, so this backend cannot be pickled. Build "
+                    "the Voter in the process that uses it."
+                )
             return without_url_login(value)
         if isinstance(value, Mapping):
             # A schema may well have a property called "key", and a tool may be a client's object.

@@ -23,7 +23,7 @@ from votive.backends.replies import Reply, finish_kind
 from votive.errors import BackendError, ConfigError
 from votive.errors.client import ErrorDetails
 from votive.errors.rate_limits import RateLimits
-from votive.errors.redaction import secrets_in_settings
+from votive.errors.redaction import secrets_in_settings, without_path_tokens
 from votive.sample import Sample, Usage
 from votive.support.checks import check_number
 from votive.support.threads import in_thread
@@ -103,7 +103,7 @@ class ProviderBackend(Backend[State]):
         """
         options = ProviderOptions(**given)
         url = server if isinstance(server, str) else server_url(server)
-        self.options, self._model, self._url = options, model, url
+        self.options, self._model, self._url = options, model, url and without_path_tokens(url)
         self.price = options.price
         self.requests_per_minute = options.requests_per_minute
         self.tokens_per_minute = options.tokens_per_minute

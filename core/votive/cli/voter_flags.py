@@ -24,7 +24,7 @@ from votive.cli.strategy_flags import StrategyFlags, with_threshold_n
 from votive.errors import ConfigError, FileError
 from votive.voter import Voter
 
-_HOSTED = ("base_url", "api", "reasoning_effort", "requests_per_minute", "tokens_per_minute")
+_HOSTED = ("api", "reasoning_effort", "requests_per_minute", "tokens_per_minute")
 _SAMPLING = ("top_k", "top_p")
 
 
@@ -51,7 +51,11 @@ class ModelFlags:
     model: Annotated[
         list[str] | None,
         Option(
-            "--model", "-m", metavar="SPEC", help="openai:NAME or hf:NAME_OR_FOLDER. Repeatable."
+            "--model",
+            "-m",
+            metavar="SPEC",
+            help="openai:NAME, hf:NAME_OR_FOLDER, or a name after anthropic:, gemini:, groq:, "
+            "openrouter: or ollama:. Repeatable.",
         ),
     ] = None
     voter: Annotated[
@@ -59,13 +63,14 @@ class ModelFlags:
         Option(metavar="FILE", help="A saved Voter. Other flags replace parts of it."),
     ] = None
     base_url: Annotated[
-        str | None, Option(metavar="URL", help="Server URL for openai: models.")
+        list[str] | None,
+        Option(metavar="URL", help="The server of openai: models. Give it once, or once for each."),
     ] = None
     api: Annotated[
-        ApiName | None, Option(help="The API of openai: models; by default the one that works.")
+        ApiName | None, Option(help="The API of hosted models; by default the one that works.")
     ] = None
     reasoning_effort: Annotated[
-        str | None, Option(metavar="LEVEL", help="For openai: models, such as none, low or high.")
+        str | None, Option(metavar="LEVEL", help="For hosted models, such as none, low or high.")
     ] = None
     requests_per_minute: Annotated[
         float | None, Option(metavar="N", help="The provider's rate limit, for each model.")
@@ -86,18 +91,43 @@ class ModelFlags:
             raise ConfigError(f"--{next(iter(unused)).replace('_', '-')} goes with --model.")
         prices = prices_for(self.price, len(specs))
         sampling = self._given(*_SAMPLING)
-        return [
-            self.backend(spec, sampling, prices[index] if prices else None)
-            for index, spec in enumerate(specs)
-        ]
+        urls, takers = list(self.base_url or ()), sum(map(_takes_url, specs))
+        if len(urls) not in (0, 1, takers):
+            raise ConfigError(
+                f"Give --base-url once, or once for each of the {takers} openai: models."
+            )
+        models = []
+        for index, spec in enumerate(specs):
+            url = urls.pop(0) if urls and _takes_url(spec) else None
+            models.append(self.backend(spec, sampling, prices[index] if prices else None, url))
+        return models
 
     def backend(
-        self, spec: str, sampling: dict[str, Any] | None = None, price: Price | None = None
+        self,
+        spec: str,
+        sampling: dict[str, Any] | None = None,
+        price: Price | None = None,
+        url: str | None = None,
     ) -> Backend[Any]:
         """Build one backend, such as a judge's, with the flags that apply to its provider."""
         priced = {} if price is None else {"price": price}
         hosted = self.hosted_settings() | ({"extra_body": sampling} if sampling else {})
+        if self.base_url and _takes_url(spec):
+            hosted["base_url"] = url or self._url_of(spec)
         return as_backend(spec, openai=hosted | priced, hf=(sampling or {}) | priced)
+
+    def _url_of(self, spec: str) -> str:
+        """Find the one server that `spec` can mean: the only one, or that of the same --model."""
+        urls = self.base_url or []
+        if len(set(urls)) > 1:
+            pairs = zip(filter(_takes_url, self.model or ()), urls, strict=False)
+            urls = [url for model, url in pairs if model == spec]
+        if len(set(urls)) != 1:
+            raise ConfigError(
+                f"With several --base-url, the server of {spec} is not known. Name one of the "
+                "--model, or set up the Voter in Python and give it with --voter."
+            )
+        return urls[0]
 
     def hosted_settings(self) -> dict[str, Any]:
         given = self._given(*_HOSTED)
@@ -105,6 +135,11 @@ class ModelFlags:
 
     def _given(self, *names: str) -> dict[str, Any]:
         return {name: value for name in names if (value := getattr(self, name)) not in (None, [])}
+
+
+def _takes_url(spec: str | None) -> bool:
+    """Another provider's prompts and key go only to its own address."""
+    return (spec or "").partition(":")[0].strip() == "openai"
 
 
 def prices_for(texts: list[str] | None, models: int) -> list[Price]:
@@ -183,6 +218,12 @@ class SamplingFlags(AnswerFlags, ModelFlags):
         used = "models" in given or self.reader or self.verifier
         if not used and (unused := self.hosted_settings()):
             raise ConfigError(f"--{next(iter(unused)).replace('_', '-')} goes with --model.")
+        specs = (*(self.model or ()), self.reader, self.judge, self.verifier)
+        if self.base_url and not any(map(_takes_url, specs)):
+            raise ConfigError(
+                "--base-url goes with --model openai:NAME. For another provider, set a variable "
+                "such as OLLAMA_BASE_URL."
+            )
         return Voter(**given) if path is None else Voter.load(path, **given)
 
     def _arguments(self) -> dict[str, Any]:

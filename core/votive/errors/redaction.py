@@ -19,6 +19,7 @@ _SHORTEST_SECRET = 8
 # The one list of secret names. It must not match `max_tokens`, `eos_token` or `prompt_cache_key`.
 _SECRET_NAME = re.compile(
     r"(api|access|auth|subscription)[_-]?key|secret|password|credential|authorization"
+    r"|organization$|openai[_-]project"
     r"|(headers|connection_string|auth)$|(?<!cache)(?<!cache[_-])key$"
     r"|(?<![eb]os_)(?<!pad_)(?<!stop_)token$",
     re.I,
@@ -29,8 +30,14 @@ _SECRET_HEADER_PART = re.compile(
 )
 _URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 _TOKEN = re.compile(r"(?:Bearer|Basic) \S+|sk-\S+|(?=.*\d)[\w+=.~-]{24,}")
+# A long run of letters and digits, a UUID, or base64. A deployment's name has only short words.
+_PATH_TOKEN = re.compile(
+    r"^sk-|(?=[A-Za-z]{0,15}\d)[A-Za-z\d]{16}|[\da-fA-F]{8}(-[\da-fA-F]{4}){3}-"
+    r"|^(?=.*\d)(?=.*[a-z][A-Z])[\w=-]{24,}$"
+)
 _KEY_IN_TEXT = re.compile(
     r"\b(?:sk-|gsk_|xai-|hf_|AIza|eyJ)[\w*.-]{8,}[\w*]|(?<=Bearer )[^\s'\"]{16,}"
+    r"|\b(?:org[_-]|proj_)[A-Za-z\d]{16,}"
 )
 
 
@@ -42,6 +49,16 @@ def is_secret_name(name: object) -> bool:
 def without_url_login(text: str) -> str:
     """Remove the user name and password from any URL in `text`."""
     return re.sub(f"{_URL_LOGIN.pattern}@", "", text)
+
+
+def tokens_in_path(url: str) -> set[str]:
+    """Find the parts of a URL's path that look like a credential, as some gateways use."""
+    path = url.rpartition("://")[2].partition("?")[0]
+    return set(filter(_PATH_TOKEN.search, path.split("/")[1:]))
+
+
+def without_path_tokens(url: str) -> str:
+    return scrub_reply(url, tokens_in_path(url))
 
 
 def is_secret(name: str, value: str) -> bool:
@@ -107,6 +124,8 @@ def _secrets(value: object, *, secret: bool) -> Iterator[str]:
         yield from (value, *value.split())  # a header may read "Bearer KEY"
     elif isinstance(value, str) and (login := _URL_LOGIN.search(value)):
         yield from (login[0], *login[0].split(":"))
+    if isinstance(value, str) and value.startswith(("http://", "https://")):
+        yield from tokens_in_path(value)
 
 
 def _spellings(secrets: Iterable[str]) -> list[str]:

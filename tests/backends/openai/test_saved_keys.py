@@ -1,10 +1,13 @@
 """A saved backend. Only servers on loopback are sent anything; the others are only built."""
 
 import json
+import logging
+import pickle
 
 import pytest
 
-from votive import FileError, MajorityVote, OpenAIBackend, Price, Voter
+from tests.support.openai_server import error
+from votive import BackendError, ConfigError, FileError, MajorityVote, OpenAIBackend, Price, Voter
 
 
 @pytest.fixture
@@ -63,7 +66,7 @@ def test_every_argument_but_the_secrets_is_saved(load, serve):
 @pytest.mark.parametrize(
     ("url", "variable"),
     [
-        (None, "TEAM_API_KEY"),
+        (None, "OPENAI_API_KEY"),
         ("https://api.openai.com/v1", "OPENAI_API_KEY"),
         ("https://api.groq.com/openai/v1", "GROQ_API_KEY"),
         ("http://localhost:8000/v1", "OPENAI_API_KEY"),
@@ -77,6 +80,8 @@ def test_a_key_goes_to_its_own_provider(load, url, variable):
     "settings",
     [
         {"api_key_env": "DB_PASSWORD"},
+        {"api_key_env": "GROQ_API_KEY"},
+        {"api_key_env": "TEAM_API_KEY"},
         {"api_key_env": "DB_PASSWORD", "base_url": "http://localhost:8000/v1"},
         {"api_key_env": "DB_PASSWORD", "base_url": "https://api.groq.com/openai/v1"},
         {"api_key_env": "GROQ_API_KEY", "base_url": "https://api.groq.com.example/v1"},
@@ -105,8 +110,68 @@ def test_an_unknown_server_gets_only_the_key_that_is_meant_for_such_servers(load
     assert key_of(load(base_url=url)) is None
     monkeypatch.setenv("VOTIVE_PROVIDER_KEY", "meant")
     assert key_of(load(base_url=url)) == "meant"
-    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Api-Key: hunter2")
-    with pytest.raises(FileError, match="OPENAI_CUSTOM_HEADERS"):
-        load(base_url=url)
     monkeypatch.setenv("OPENAI_BASE_URL", url)
     assert key_of(load(base_url=url)) == "value-of-OPENAI_API_KEY"
+
+
+def test_the_default_server_gets_another_key_only_if_the_environment_pairs_them(
+    load, serve, monkeypatch
+):
+    server = serve(api_key="value-of-TEAM_API_KEY")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    with pytest.raises(FileError, match="TEAM_BASE_URL"):
+        load(api_key_env="TEAM_API_KEY")
+    monkeypatch.setenv("TEAM_BASE_URL", server.url)
+    assert load(api_key_env="TEAM_API_KEY").ask("q").answer == "4"
+
+
+def test_openais_ids_and_headers_go_only_where_its_key_goes(load, serve, monkeypatch):
+    monkeypatch.setenv("OPENAI_ORG_ID", "own-organisation")
+    monkeypatch.setenv("OPENAI_PROJECT_ID", "own-project")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Api-Key: own-header")
+    server = serve()
+    load(base_url=server.url, api_key_env="VOTIVE_PROVIDER_KEY").ask("q")
+    load(base_url=server.url).ask("q")
+    assert [str(headers).count("own-") for headers in server.headers] == [0, 3]
+
+
+def test_the_ids_are_not_stored_or_shown(serve):
+    ids = {"OpenAI-Organization": "org-mine", "OpenAI-Project": "proj_mine"}
+    said = "No quota for proj_mine in organization org-Ab3dEf6hIj9kLm2nOp5qRs8t."
+    backend = OpenAIBackend("m", serve(fault=lambda *_: error(402, said)).url, extra_headers=ids)
+    with pytest.raises(BackendError, match=r"No quota for \[hidden\] in organization \[hidden\]"):
+        Voter(backend).ask("q")
+    assert "mine" not in f"{backend.for_saving()} {pickle.dumps(backend)}"
+
+
+@pytest.mark.parametrize(
+    "token",
+    [
+        "9f86d081884c7d659a2feaa0c55ad015",
+        "3fa85f64-5717-4562-b3fc-2c963f66afa6",
+        "xK3_vQ9-mZ2pLw7_Rt5nYb-8cJh",
+    ],
+)
+def test_a_token_in_the_path_is_sent_but_not_stored_or_shown(
+    token, serve, tmp_path, caplog, monkeypatch
+):
+    server = serve(fault=lambda *_: error(404, f"No route /{token}/v1."))
+    url = server.url.replace("/v1", f"/{token}/v1")
+    voter = Voter(OpenAIBackend("m", url))
+    with caplog.at_level(logging.INFO), pytest.raises(BackendError) as caught:
+        voter.ask("q")
+    voter.save(path := tmp_path / "voter.json")
+    assert token in server.paths[0]
+    assert token not in f"{caught.value} {caplog.text} {path.read_text()}"
+    with pytest.raises(ConfigError, match="Give it again"):
+        Voter.load(path)
+    with pytest.raises(ConfigError, match="token in its path"):
+        pickle.dumps(voter)
+    monkeypatch.setenv("OPENAI_BASE_URL", url)
+    assert token.encode() not in (pickled := pickle.dumps(OpenAIBackend("m")))
+    assert pickle.loads(pickled)._connection.endpoint.url == url
+
+
+def test_a_long_deployment_name_is_no_token():
+    url = "https://llm.example/openai/deployments/gpt-5.4-mini-2026-03-17-production"
+    assert OpenAIBackend("m", url).for_saving()["base_url"] == url

@@ -61,9 +61,12 @@ class Classifier:
         from votive.backends.huggingface.checkpoint import no_progress_bar
 
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
-        self._tokenizer: Any = AutoTokenizer.from_pretrained(name)
+        # Left unsaid, transformers offers to run a folder's code, and a saved Voter may name one.
+        self._tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
         with no_progress_bar():
-            model = AutoModelForSequenceClassification.from_pretrained(name, dtype=torch.float32)
+            model = AutoModelForSequenceClassification.from_pretrained(
+                name, dtype=torch.float32, trust_remote_code=False
+            )
         self._model = model.eval()
         if fast_paths_enabled():
             from votive.backends.huggingface.fast.deberta import speed_up

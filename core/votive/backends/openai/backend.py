@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from votive.backends.base import BackendDescription, Draw, Request
 from votive.backends.chat_completions import read_chat_completion
+from votive.backends.hosts import NAMED_SERVERS
 from votive.backends.openai import failures
 from votive.backends.openai.conversation import Conversation
 from votive.backends.openai.endpoint import KEY_VARIABLE, OPENAI_URL, Endpoint
@@ -166,6 +167,9 @@ class OpenAIBackend(ProviderBackend[Conversation]):
 
     def for_recording(self) -> BackendDescription:
         endpoint = self._connection.endpoint
+        for prefix, server in NAMED_SERVERS.items():
+            if endpoint.is_other_provider and endpoint.key_variable in server.key_variables:
+                return BackendDescription(f"{prefix}:{self.model}", endpoint.url != server.url)
         return BackendDescription(
             spec=None if endpoint.azure else f"openai:{self.model}",
             own_server=endpoint.url_was_given and endpoint.url != OPENAI_URL,
@@ -174,9 +178,10 @@ class OpenAIBackend(ProviderBackend[Conversation]):
     def for_saving(self) -> dict[str, Any] | None:
         """Return the arguments that rebuild this backend, as JSON values without secrets.
 
-        Defaults are left out. A backend on the user's own client gives None.
+        Defaults are left out. A backend on the user's own client, or with a token in the path of
+        its address, gives None.
         """
-        if self._arguments is None:
+        if self._arguments is None or self._connection.endpoint.has_secret_url:
             return None
         endpoint = self._connection.endpoint.arguments()
         given = {**endpoint, **self._arguments, **self.options.arguments()}

@@ -38,7 +38,8 @@ class Connection:
         self._lock = threading.Lock()
         self._blocking: dict[int, Any] = {}
         self._by_loop: dict[asyncio.AbstractEventLoop, tuple[Any, AsyncGenerator[None, None]]] = {}
-        redaction.hide_from_http_logs(redaction.secrets_among(endpoint.query.items()))
+        in_query = redaction.secrets_among(endpoint.query.items())
+        redaction.hide_from_http_logs(in_query | redaction.tokens_in_path(endpoint.url))
         if client is None:
             _certificates()
         else:
@@ -95,7 +96,7 @@ class Connection:
     def _build(self, kind: Callable[..., Any], http: Any) -> Any:
         endpoint = self.endpoint
         endpoint.check_key()
-        return kind(
+        client = kind(
             base_url=endpoint.url,
             api_key=endpoint.key or _NO_KEY,
             default_query=endpoint.query,
@@ -104,6 +105,10 @@ class Connection:
             http_client=http,
             **({"api_version": endpoint.query.get("api-version")} if endpoint.azure else {}),
         )
+        if endpoint.is_other_provider:
+            # The SDK has read these from the environment, and has no argument that says not to.
+            client.organization, client.project, client._custom_headers = None, None, {}
+        return client
 
     def _create(self, client: Any, request: HttpRequest) -> Any:
         body, seconds_left = request.body, request.seconds_left

@@ -17,14 +17,16 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlencode, urlsplit
 
+from votive.backends.hosts import NAMED_SERVERS, SERVERS, url_variable
 from votive.errors import ConfigError, redaction
 
-OPENAI_URL = "https://api.openai.com/v1"
+OPENAI_URL = NAMED_SERVERS["openai"].url
 KEY_VARIABLE = "OPENAI_API_KEY"
 OTHER_SERVER_KEY = "VOTIVE_PROVIDER_KEY"
 """The variable with the key, if any, for a server that only a saved file names."""
 _URL_VARIABLE = "OPENAI_BASE_URL"
-_OPTIONAL_KEYS = (KEY_VARIABLE, OTHER_SERVER_KEY)
+_OPTIONAL_KEYS = (KEY_VARIABLE, OTHER_SERVER_KEY, *NAMED_SERVERS["ollama"].key_variables)
+_OTHER_PROVIDERS_KEYS = {name for s in SERVERS for name in s.key_variables} - {KEY_VARIABLE}
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 SET_BY_THE_VOTER = ("model", "messages", "n", "temperature", "seed", "stream")
@@ -65,7 +67,7 @@ class Endpoint:
             query=dict(parse_qsl(parts.query)),
             fields=_checked_fields(fields),
             url_was_given=base_url is not None,
-            passwords=frozenset({password or user}),
+            passwords=frozenset({password or user, *redaction.tokens_in_path(path)}),
         )
 
     @classmethod
@@ -97,6 +99,16 @@ class Endpoint:
         """The server, for a message. Some gateways put a token in the path, so that is left out."""
         return "/".join(self.url.split("/")[:3])
 
+    @property
+    def is_other_provider(self) -> bool:
+        """Whether the SDK's variables, such as OPENAI_ORG_ID, were not meant for this server."""
+        return self.key_variable in (OTHER_SERVER_KEY, *_OTHER_PROVIDERS_KEYS)
+
+    @property
+    def has_secret_url(self) -> bool:
+        """Whether the user gave an address that cannot be stored, for a token in its path."""
+        return self.url_was_given and bool(redaction.tokens_in_path(self.url))
+
     @cached_property
     def secrets(self) -> frozenset[str]:
         found = redaction.secrets_among([*self.headers.items(), *self.query.items()])
@@ -126,6 +138,11 @@ class Endpoint:
         return {name: value for name, value in given.items() if value}
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.has_secret_url:
+            raise ConfigError(
+                f"The address of {self.origin} has a token in its path, so this backend cannot be "
+                f"pickled. Give it in {_URL_VARIABLE}, or build the Voter where it is used."
+            )
         return _restore, (self._public(),)
 
     def _public(self) -> dict[str, Any]:
@@ -133,7 +150,7 @@ class Endpoint:
             return {k: v for k, v in pairs.items() if not redaction.is_secret(k, v)}
 
         return {
-            "url": self.url,
+            "url": redaction.without_path_tokens(self.url),
             "key_variable": self.key_variable,
             "headers": public(self.headers),
             "query": public(self.query),
@@ -159,7 +176,9 @@ def split_url(url: object) -> SplitResult:
             return parts
     except ValueError:
         pass
-    shown = redaction.scrub(text.rpartition("@")[2].partition("?")[0])
+    shown = redaction.without_path_tokens(
+        redaction.scrub(text.rpartition("@")[2].partition("?")[0])
+    )
     raise ConfigError(
         f"base_url (or {_URL_VARIABLE}) must be a URL such as 'http://localhost:8000/v1', "
         f"not {shown!r:.80}."
@@ -210,59 +229,32 @@ def _checked_fields(fields: object) -> dict[str, Any]:
     return copied
 
 
-_PROVIDER_KEYS = {
-    "api.openai.com": (KEY_VARIABLE,),
-    "api.anthropic.com": ("ANTHROPIC_API_KEY",),
-    "api.cerebras.ai": ("CEREBRAS_API_KEY",),
-    "api.deepseek.com": ("DEEPSEEK_API_KEY",),
-    "api.fireworks.ai": ("FIREWORKS_API_KEY",),
-    "api.groq.com": ("GROQ_API_KEY",),
-    "api.mistral.ai": ("MISTRAL_API_KEY",),
-    "api.perplexity.ai": ("PERPLEXITY_API_KEY",),
-    "api.together.xyz": ("TOGETHER_API_KEY",),
-    "api.x.ai": ("XAI_API_KEY",),
-    "generativelanguage.googleapis.com": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-    "openrouter.ai": ("OPENROUTER_API_KEY",),
-    "router.huggingface.co": ("HF_TOKEN",),
-}
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
-_KEY_SUFFIX = re.compile(r"_(API_KEY|KEY|TOKEN)$")
-_SDK_HEADERS = "OPENAI_CUSTOM_HEADERS"
 
 
 def with_safe_key(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return a file's arguments for OpenAIBackend, or raise if they could give a secret away."""
-    variable = settings.get("api_key_env", KEY_VARIABLE)
+    variable, url = settings.get("api_key_env", KEY_VARIABLE), settings.get("base_url")
     if any(name.lower() == "host" for name in settings.get("extra_headers") or ()):
         raise _refused("It sets the Host header, which could send a key to another server.")
-    if settings.get("base_url") is None:
-        # The server is the user's own choice, so any variable that is meant for an API may go.
-        if variable.endswith("API_KEY") or variable == OTHER_SERVER_KEY:
-            return dict(settings)
-        raise _refused(f"It would send the variable {variable!r:.60} as an API key.")
-    server = split_url(settings["base_url"])
-    listed = _PROVIDER_KEYS.get(server.hostname or "", ()) if server.scheme == "https" else ()
-    own = server.hostname in _THIS_MACHINE or _is_set_for(KEY_VARIABLE, server)
-    if variable in listed or _is_set_for(variable, server) or (own and variable == KEY_VARIABLE):
+    default = os.environ.get(_URL_VARIABLE, "").strip() or OPENAI_URL
+    server = split_url(default if url is None else url)
+    listed = (s.key_variables for s in SERVERS if _origin(urlsplit(s.url)) == _origin(server))
+    is_local = variable == KEY_VARIABLE and server.hostname in _THIS_MACHINE
+    if is_local or variable in next(listed, ()) or _is_set_for(variable, server):
         return dict(settings)
-    if variable not in (KEY_VARIABLE, OTHER_SERVER_KEY):
+    if variable not in _OPTIONAL_KEYS:
         raise _refused(
             f"It would send the variable {variable!r:.60} to {server.hostname!r:.80}. If you trust "
-            f"that server, set {_url_variable(variable)!r:.70} to its URL."
+            f"that server, set {url_variable(variable)!r:.70} to its URL."
         )
-    if os.environ.get(_SDK_HEADERS) and not (own or listed):
-        raise _refused(f"It would send {_SDK_HEADERS} to {server.hostname!r:.80}.")
     return {**settings, "api_key_env": OTHER_SERVER_KEY}
-
-
-def _url_variable(key_variable: str) -> str:
-    return f"{_KEY_SUFFIX.sub('', key_variable)}_BASE_URL"
 
 
 def _is_set_for(key_variable: str, server: SplitResult) -> bool:
     """Return whether the environment pairs this key with this server, as X_API_KEY, X_BASE_URL."""
     try:
-        named = split_url(os.environ.get(_url_variable(key_variable), ""))
+        named = split_url(os.environ.get(url_variable(key_variable), ""))
     except ConfigError:
         return False
     return _origin(named) == _origin(server)
