@@ -16,6 +16,10 @@ Role = Literal["system", "user", "assistant", "tool"]
 CACHE_MARKERS = "cache_markers"
 """The key in `Message.extra` of prompt-cache markers, as `(text before it, marker)` pairs."""
 
+ATTACHMENTS = "attachments"
+"""The key in `Message.extra` of the Feature that a backend needs for the audio, video or files that
+the message holds. They are kept as a framework's own blocks, elsewhere in `extra`."""
+
 FORMERLY = "formerly"
 """The key in `Message.extra` of what an earlier release wrote in place of a judge's prompt."""
 

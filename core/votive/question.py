@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, Literal, get_args
 
 from votive.errors import ConfigError, InputError
-from votive.message import Message
+from votive.message import ATTACHMENTS, Message
 from votive.sample import Caveat, Sample, Usage
 from votive.support.images import Image
 from votive.support.surrogates import encodable
@@ -38,6 +38,9 @@ class Prior:
     checked. Without one, it is what was shown of the first of the Question's `samples`."""
     usage: Usage | None = None
     """What was spent on the first model outside the vote, and belongs on its bill."""
+    instructs_in_system: bool = False
+    """The question is a turn of a conversation. An instruction that moved on to each new user turn
+    would change the earlier ones, to which a provider's cache and signed thinking are tied."""
 
 
 @dataclass(frozen=True)
@@ -222,7 +225,7 @@ def _checked_prompt(prompt: object) -> str | tuple[Message, ...]:
             return prompt
     elif isinstance(prompt, list | tuple):
         turns = tuple(map(Message.parse, prompt))
-        if any(turn.content.strip() or turn.images for turn in turns):
+        if any(turn.content.strip() or turn.images or ATTACHMENTS in turn.extra for turn in turns):
             return turns
     else:
         raise InputError(

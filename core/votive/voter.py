@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import votive.engine as engine
 from votive.answers.base import AnswerType
-from votive.answers.text import Text
+from votive.answers.semantic import Semantic
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
 from votive.engine.config import Config, checked_examples
@@ -40,7 +40,7 @@ Context = str | Sequence[str] | None
 Outcome: TypeAlias = "Result[Any] | Any"
 FilePath = str | os.PathLike[str]
 
-_DEFAULT_ANSWER = Text()
+_DEFAULT_ANSWER = Semantic()
 _SAMPLES_FOR_CLAIMS = 5
 # Under this many tokens, reasoning would be cut off before its answer.
 _ROOM_TO_REASON = 64
@@ -50,7 +50,7 @@ class Voter:
     """Asks `models` a question more than once, and returns one answer with a confidence.
 
     - `models`: one or a list, each a backend or `"openai:NAME"` or `"hf:NAME_OR_FOLDER"`.
-    - `answer`: the answer type, `Text()` by default.
+    - `answer`: the answer type, `Semantic()` by default.
     - `strategy`: by default `AdaptiveTemperature(20, stop=Lead(4))` for one model, and
       `EntropySelection()` for several.
     - `reasoning`: False asks for the answer alone, which is cheaper. So does a `max_tokens`

@@ -8,21 +8,12 @@ from typing import Any
 
 from votive.answers.base import AnswerType, Grouping, Steps
 from votive.parsing.final_answer import final_answer, is_refusal, unmarked_reply
-from votive.parsing.languages import UNSPACED, languages_of, pattern
 from votive.parsing.markup import plain
 from votive.parsing.refusals import hedges, retracts
 from votive.parsing.sentences import is_pleasantry, sentences
 from votive.parsing.text_keys import answer_key
 from votive.sample import Caveat, Sample
 
-_ALTERNATIVES = r"(?i)(?:[^\s,]++,? ){1,3}\(?or (?P<other>\S++(?: \S++){0,2})"
-_LIST = r"(?![\d., ]++or [\d.,]++\Z)(?:[^,]++, (?!or\b)){1,40}+[^,]+?,? or "
-_SET_PHRASE = (
-    r"(?i)(?:more|less|fewer|so|not|later|earlier|older|younger|higher|lower|above|below|over"
-    r"|under|equal|greater|after|before|without|treat|dare|alive|flight|nothing)\b"
-)
-# "By bus or train" is one answer, although it contains "or".
-_MEANS = r"(?:[Bb]y|[Vv]ia|[Ww]ith|[Tt]hrough|[Uu]sing) [a-z].* or [a-z]"
 _DETAIL = r"\d|\b(?:not|never|only|unless|except)\b|n['’]t\b"
 _COMMENT = r"(?:It|This|That|These|They|He|She|I|We|Because|See|According|As|The \w+ \w+)\b"
 # Answers of more words than this seldom match, even when they mean the same.
@@ -69,9 +60,7 @@ def read_words(text: str, *, details: bool = False) -> str | None:
         return None  # it introduces an answer that never came
     if not re.search(r"[^\s*_`.…?:\"'-]", answer) and answer not in ("*", "-", "_"):
         return None
-    # Quotes or italics show that "Publish or Perish" is a title.
-    title = re.match(r"""["“'‘«]|[*_][^*_]""", words)
-    return None if not title and _offers_two(answer) else answer
+    return answer
 
 
 def if_finished(answer: str | None, sample: Sample[Any]) -> str | None:
@@ -97,20 +86,6 @@ def _without_comment(words: str, *, in_sentence: bool) -> str:
         words = re.split(reason, words, maxsplit=1)[0]
         words = re.sub(r"\A((?:\S++ ){1,2})because (?!of\b).*", r"\1", words)
     return words
-
-
-def _offers_two(answer: str) -> bool:
-    """Check for a hedge such as "Paris or Lyon". Three or more things with commas are a list."""
-    if len(answer) > 200 or re.match(_LIST, answer):
-        return False
-    if found := re.fullmatch(_ALTERNATIVES, answer):
-        return not re.match(_SET_PHRASE, found["other"]) and not re.match(_MEANS, answer)
-    if not (languages := languages_of(answer) or ("es", "it") * (" o " in answer)):
-        return False
-    name = r"(?:[A-Z\dÀ-ÞА-Я][^\s,]*+ ?){1,2}|[^\s,A-Za-z、]{2,12}? ?"
-    either = rf"(?:{name})(?!か){pattern('or', languages)} ?(?:{name})"
-    maybe = rf"{pattern('maybe', languages)}(?:,? |(?<=[{UNSPACED}])[是为為])(?:{name})"
-    return re.fullmatch(f"{either}|{maybe}", answer) is not None
 
 
 class _TextGrouping(Grouping[str]):

@@ -23,7 +23,7 @@ from votive.support.threads import in_thread
 if TYPE_CHECKING:
     from votive.backends.prices import Price
 
-Feature = Literal["images", "tools", "schema", "options"]
+Feature = Literal["images", "tools", "schema", "options", "langchain_blocks", "llama_index_blocks"]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
-from votive.answers.base import AnswerType
+from votive.answers.semantic import WholeReply
 from votive.errors import ConfigError
 from votive.question import Question
 from votive.voter import ARGUMENTS, Voter, config_of
@@ -19,7 +19,7 @@ def build_voter(
     options: Mapping[str, Any],
     *,
     wrap: Callable[[Any], Any],
-    default_answer: Callable[[], AnswerType[Any]] | None = None,
+    drop_in: bool = False,
     own_arguments: Collection[str] = (),
 ) -> Voter:
     """Build a component's Voter from a Voter, one model or a list of models.
@@ -27,10 +27,11 @@ def build_voter(
     - `options`: the component's keyword arguments. Those of Voter are applied, to a copy if a Voter
       was given. Those in `own_arguments` are skipped, and any other raises ConfigError.
     - `wrap`: turns one of the framework's models into a backend, and returns anything else as is.
-    - `default_answer`: makes the answer type if neither the options nor the Voter have one. With
-      `claims` the Voter picks its own, and with a calibration it keeps the one that was fitted.
+    - `drop_in`: the component stands in for a chat model. With no answer type it then votes on
+      whole replies, and takes a `judge` for them. With `claims` the Voter picks its own type, and
+      with a calibration it keeps the one that was fitted.
     """
-    known = {*own_arguments, *_VOTER_ARGUMENTS}
+    known = {*own_arguments, *_VOTER_ARGUMENTS, *["judge"] * drop_in}
     if unknown := sorted(options.keys() - known):
         raise ConfigError(
             f"Unknown argument {unknown[0]!r}. Pass the Voter or the models first, and then any "
@@ -43,10 +44,15 @@ def build_voter(
         listed = models if isinstance(models, list | tuple) else [models] if models else []
         voter = Voter([wrap(model) for model in listed], **settings)
     config = config_of(voter)
-    fitted = isinstance(models, Voter) and config_of(models).calibration is not None
-    if default_answer is None or "answer" not in config.defaults or config.claims or fitted:
-        return voter
-    return voter.replace(answer=default_answer())
+    fitted = config.calibration is not None and not config.calibration.is_default
+    if drop_in and "answer" in config.defaults and not (config.claims or fitted):
+        return voter.replace(answer=WholeReply(wrap(options.get("judge"))))
+    if options.get("judge") is not None:
+        raise ConfigError(
+            "judge= groups whole replies, so it goes with no answer type, claims or calibration. "
+            "Use Semantic(judge) or ClaimCheck(judge)."
+        )
+    return voter
 
 
 _TAG = r"<([A-Za-z_][\w.:-]*)>"

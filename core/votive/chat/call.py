@@ -14,14 +14,14 @@ from pydantic import BaseModel, ValidationError
 from votive.answers.base import AnswerType
 from votive.answers.structured import Structured
 from votive.backends.base import Batch, Request
-from votive.chat.replies import ReplyPolicy, ShownReply
+from votive.chat.replies import ReplyPolicy, ShownReply, adds_nothing
 from votive.chat.streaming import FirstSample
 from votive.engine.config import check_readable
 from votive.errors import ConfigError, InputError
 from votive.parsing.final_answer import is_declining
 from votive.parsing.json_objects import last_objects
 from votive.parsing.thinking import visible
-from votive.question import Question
+from votive.question import Question, with_prior
 from votive.result import Result
 from votive.voter import ARGUMENTS, Voter, config_of
 
@@ -73,6 +73,8 @@ class ChatCall:
         if passed_on := {name: value for name, value in rest.items() if value is not None}:
             fields["provider_settings"] = {**(question.provider_settings or {}), **passed_on}
         question = with_tools(dataclasses.replace(question, **fields), tools, tool_choice)
+        if question.tools or any(turn.role == "assistant" for turn in question.messages()):
+            question = with_prior(question, instructs_in_system=True)
         voter = for_question(voter, question)
         return cls(voter, question, policy or ReplyPolicy(), one_call, answer is not None, ignored)
 
@@ -87,8 +89,17 @@ class ChatCall:
         """Build the reply from this call's Result. With a `response_format`, it is JSON alone."""
         shown = self.policy.show(result, self._answer, one_call=self.one_call)
         if self.as_json and not shown.result.abstained and not shown.tool_calls:
-            return dataclasses.replace(shown, text=_as_json(result))
-        return shown
+            shown = dataclasses.replace(shown, text=_as_json(result))
+        question = self.question
+        unchanged = adds_nothing(self._answer) and not (question.context or question.images)
+        if (
+            shown.sample is None
+            or shown.tool_calls
+            or (unchanged and shown.text == shown.sample.text)
+        ):
+            return shown
+        # A provider's blocks belong to the prompt that was sent and to the reply as it was written.
+        return dataclasses.replace(shown, sample=shown.sample.model_copy(update={"extra": {}}))
 
     def propose(self, result: Result[Any]) -> ShownReply:
         """Show the leading sample of a vote that abstained, for a person to review."""

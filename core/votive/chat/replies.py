@@ -31,6 +31,11 @@ _REASONS: dict[AbstainReason, str] = {
 }
 
 
+def adds_nothing(answer: AnswerType[Any]) -> bool:
+    """Tell if an answer type has no instruction of its own, and so takes a reply as written."""
+    return answer.instruction is ... and not answer.instruct(reasoning=True, grounded=True)
+
+
 def abstain_sentence(reason: AbstainReason) -> str:
     """Say that there is no reliable answer, and why. An agent's tool returns this sentence."""
     return f"No reliable answer: {_REASONS[reason]}."
@@ -47,17 +52,16 @@ class ShownReply:
     """The vote in JSON values, as `vote_metadata` gives it."""
     result: Result[Any]
     sample: Sample[Any] | None = None
-    """The sample that is shown as the answer; None when abstaining."""
+    """The sample that is shown; None for the `abstain_message`."""
 
 
 @dataclass(frozen=True)
 class ReplyPolicy:
     """Turns a Result into the reply of a component that stands in for a chat model.
 
-    - `abstain_message`: the reply when the vote abstains.
+    - `abstain_message`: the reply in place of an answer that is withheld.
     - `own_words`: True shows the model's own words when it declines or says that the context does
-      not tell, and False never does. None shows them when it declines, unless `abstain_message`
-      was changed.
+      not tell, and False never does. None shows them, unless they are votive's own marker.
     """
 
     abstain_message: str = ABSTAIN_MESSAGE
@@ -75,9 +79,16 @@ class ReplyPolicy:
         self, result: Result[Any], answer: AnswerType[Any] | None = None, *, one_call: bool = False
     ) -> ShownReply:
         """Build the reply. `answer` is the vote's answer type; `one_call` keeps one tool call."""
-        if result.abstained:
-            return ShownReply(self._abstention(result), (), vote_metadata(result, answer), result)
-        return self.show_leader(result, answer, one_call=one_call)
+        if not result.abstained:
+            return self.show_leader(result, answer, one_call=one_call)
+        as_written = answer is not None and adds_nothing(answer)
+        wanted = self.own_words
+        if wanted is None:
+            wanted = as_written or result.abstain_reason == "declined"
+        words = _own_words(result, as_written=as_written) if wanted else ""
+        sample = result.winner if words and as_written else None
+        metadata = vote_metadata(result, answer)
+        return ShownReply(words or self.abstain_message, (), metadata, result, sample)
 
     def show_leader(
         self, result: Result[Any], answer: AnswerType[Any] | None, *, one_call: bool
@@ -94,23 +105,26 @@ class ReplyPolicy:
         text = "" if result.prose == str(result) else result.prose
         return ShownReply(text, calls, metadata, result, winner)
 
-    def _abstention(self, result: Result[Any]) -> str:
-        if self.own_words is None:
-            wanted = result.abstain_reason == "declined" and self.abstain_message == ABSTAIN_MESSAGE
-        else:
-            wanted = self.own_words and result.abstain_reason in ("declined", "not_in_context")
-        return (_own_words(result) if wanted else "") or self.abstain_message
 
-
-def _own_words(result: Result[Any]) -> str:
-    """Return the words in which the model declined, without its thinking or votive's marker."""
+def _own_words(result: Result[Any], *, as_written: bool) -> str:
+    """Return the words in which the model declined, if it did."""
     winner = result.winner
+    if result.abstain_reason not in ("declined", "not_in_context"):
+        return ""
     if winner is not None and winner.refused and winner.finish_reason not in (None, "refusal"):
         return ""  # what came before a content filter stopped the reply is no refusal
-    return declining_prose(result.text)
+    return result.text if as_written else declining_prose(result.text)
 
 
-_TOP_LEVEL_KEYS = ("answer", "confidence", "calibrated", "abstained", "abstain_reason", "cost")
+_TOP_LEVEL_KEYS = (
+    "answer",
+    "confidence",
+    "kind",
+    "calibrated",
+    "abstained",
+    "abstain_reason",
+    "cost",
+)
 _WHERE_PRESENT = ("claims", "field_agreement", "not_compared", "verification")
 
 

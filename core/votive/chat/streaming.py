@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from votive.answers.semantic import WholeReply
 from votive.backends.base import Batch
 from votive.chat.replies import ReplyPolicy, ShownReply, vote_metadata
 from votive.errors import ConfigError
@@ -53,12 +54,16 @@ class FirstSample:
         """A Voter that reads the streamed sample, or draws one if none was streamed."""
         self._pending = self._shown = ""
         self._held = False
+        self._as_written = isinstance(self._answer, WholeReply)
 
     def add(self, piece: str | Batch) -> str:
         """Take the next piece from the model, and return the text that can be shown now."""
         if isinstance(piece, Batch):
             self._keep(piece.samples, piece.usage)
             return ""
+        if self._as_written:
+            self._shown += piece
+            return piece
         if self._held:
             return ""
         self._pending += piece
@@ -82,6 +87,8 @@ class FirstSample:
         self._keep(alone.samples, alone.usage)
         policy = dataclasses.replace(self._policy, own_words=True) if self._shown else self._policy
         whole = policy.show(alone, self._answer).text
+        if self._as_written and not whole.startswith(self._shown):
+            return ""
         if self._shown and alone.abstained and not whole.startswith(self._shown):
             # An unreadable reply that has begun is finished, as a plain call would finish it.
             whole = re.split(_HELD_TO_THE_END, visible(alone.samples[0].text))[0].rstrip(_LEAD_IN)

@@ -49,7 +49,9 @@ Schema = Annotated[
 class AnswerFlags:
     PANEL = "The answer"
 
-    answer: Annotated[AnswerName | None, Option(help="The answer type; text by default.")] = None
+    answer: Annotated[AnswerName | None, Option(help="The answer type; semantic by default.")] = (
+        None
+    )
     choice: Annotated[
         list[str] | None, Option(metavar="TEXT", help="An answer to choose from. Give two or more.")
     ] = None

@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Option
 
 import votive
+from votive.answers.semantic import WholeReply
 from votive.cli.answer_flags import AnswerName
 from votive.cli.voter_flags import VoterFlags
 from votive.errors import ConfigError
@@ -88,7 +89,7 @@ def mcp_command(flags: VoterFlags) -> None:
     require_extra("mcp", "votive mcp", "mcp")
     from votive.server.mcp import create_server
 
-    voter = with_passages = _for_prose(flags).build()
+    voter = with_passages = _chat_voter(flags)
     # Unless flags say what is voted on, an answer from passages has its claims checked.
     if not (_chooses_answer(flags) or flags.calibration):
         claims = votive.ClaimCheck(flags.judge_of(flags.backend))
@@ -102,7 +103,7 @@ def mcp_command(flags: VoterFlags) -> None:
 
 def _named_voters(flags: VoterFlags) -> dict[str, Voter]:
     if not flags.voter:
-        return {"votive": _for_prose(flags).build()}
+        return {"votive": _chat_voter(flags)}
     built = flags.build_each()
     voters = {path.stem.removesuffix(".voter"): voter for path, voter in built.items()}
     if len(voters) < len(built):
@@ -110,11 +111,14 @@ def _named_voters(flags: VoterFlags) -> dict[str, Voter]:
     return voters
 
 
-def _for_prose(flags: VoterFlags) -> VoterFlags:
-    """Vote by meaning, as the chat models do, unless the flags choose what is voted on."""
+def _chat_voter(flags: VoterFlags) -> Voter:
+    """Vote on whole replies, as the chat models do, unless the flags choose what is voted on."""
     if _chooses_answer(flags):
-        return flags
-    return dataclasses.replace(flags, answer=AnswerName.semantic)
+        return flags.build()
+    voter = dataclasses.replace(flags, answer=AnswerName.semantic).build()
+    if flags.calibration not in (None, "default"):
+        return voter  # it was fitted on short answers
+    return voter.replace(answer=WholeReply(getattr(voter.answer, "judge", None)))
 
 
 def _chooses_answer(flags: VoterFlags) -> bool:

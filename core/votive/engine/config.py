@@ -17,9 +17,9 @@ from votive.confidence.settle import Policy
 from votive.engine.limits import TYPICAL_REQUEST, Limits, check_priced
 from votive.errors import ConfigError, InputError
 from votive.events import Event
-from votive.message import Message
+from votive.message import ATTACHMENTS, Message
 from votive.parsing.final_answer import final_answer
-from votive.question import Question, check_answer_type
+from votive.question import Question, check_answer_type, prior_of
 from votive.result import Evidence, as_text
 from votive.sample import Usage
 from votive.strategies.base import Strategy
@@ -208,6 +208,12 @@ class Config:
             if "images" not in model.supports and any(turn.images for turn in request.messages):
                 raise InputError(f"{model.name} does not take images. Use a vision model.")
         for model in self.models:
+            for turn in request.messages:
+                if (needs := turn.extra.get(ATTACHMENTS)) and needs not in model.supports:
+                    raise InputError(
+                        f"{model.name} takes only text and images. Audio, video and files pass "
+                        "through to a model of the framework whose message holds them."
+                    )
             if "tools" not in model.supports and request.tools:
                 raise InputError(
                     f"{model.name} does not take tools. Use a model with tool calling."
@@ -285,7 +291,7 @@ def task_messages(
     With a task or examples, the instruction moves to the system message. All questions then start
     with the same text, which a provider's cache or the local backend computes once.
     """
-    leads = bool(task or examples)
+    leads = bool(task or examples or (instruction and prior_of(question).instructs_in_system))
     turns = question.messages("" if leads else instruction)
     if not (leads or system):
         return turns

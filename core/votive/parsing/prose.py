@@ -1,7 +1,7 @@
 """Turn a reply into the prose to show, without ever deleting its answer.
 
 The closing `Answer:` line was asked for by votive, not by the user. It is dropped if the prose
-already says it. Otherwise only its label goes.
+already says it. Otherwise it stays with its label, unless it is the whole reply.
 """
 
 from __future__ import annotations
@@ -45,12 +45,20 @@ def prose_of(text: str, answer: str = "") -> str:
     words = _without_open_emphasis(reply[name.end() : label.end].strip(), lead + name[0])
     if reply[: label.end].endswith("\n"):
         after = f"\n{after}"
-    if answer and re.fullmatch(_OPTION_LETTER, plain(words)) and not answer.startswith(words[:4]):
+    written = plain(words)
+    if answer and re.fullmatch(_OPTION_LETTER, written) and not answer.startswith(words[:4]):
         words = answer
     elif len(words.split()) <= 3 and not before and not after and not refuses(words):
         words = plain(words)
     goes_on = re.match(r"\n?[^\n]", after)
-    kept = after if not goes_on and _says(before, words) else words + after
+    if not goes_on and _says(before, words):
+        kept = after
+    elif not before.strip():
+        kept = words + after
+    elif words == answer and re.fullmatch(_OPTION_LETTER, written):
+        kept = f"{plain(name[0]).rstrip(':：')}: {words}{after}"
+    else:
+        return reply
     return f"{before.rstrip()}\n\n{kept.strip()}".strip() or answer
 
 
@@ -67,7 +75,11 @@ def declining_prose(text: str) -> str:
         return words.strip()
     # An `Answer:` line that only declines again adds nothing.
     rest, _, last = words.rpartition("\n\n")
-    repeats = words != visible(text) and len(last.split()) <= 5 and refuses(last)
+    repeats = (
+        around_answer_line(last)
+        and len(last.split()) <= 6
+        and refuses(last.partition(":")[2].strip())
+    )
     return rest if rest and repeats else words
 
 

@@ -303,6 +303,7 @@ def _features(bound: BoundModel) -> frozenset[Feature]:
     # A model that cannot score options says so when it is asked, and the Result then warns.
     features: set[Feature] = {"schema", "options"}
     if not bound.is_pipeline:
+        features.add("langchain_blocks")
         if (bound.model.profile or {}).get("image_inputs") is not False:
             features.add("images")
         if type(bound.model).bind_tools is not BaseChatModel.bind_tools:

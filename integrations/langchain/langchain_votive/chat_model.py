@@ -32,7 +32,7 @@ from langchain_votive.replies import (
 from langchain_votive.schemas import Schema, Tool, structured_output, tool_settings
 from langchain_votive.usage import CountedByModel
 from langchain_votive.voters import Voters, component_fields
-from votive import Semantic, Voter, VotiveError
+from votive import Voter, VotiveError
 from votive.chat.arguments import check_passages_from
 from votive.chat.call import ChatCall, read_tool_choice
 from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy, abstain_sentence
@@ -45,14 +45,15 @@ _PROVIDER_ARGUMENTS = ("temperature", "max_retries", "api_key")
 class ChatVotive(CountedByModel):
     """A chat model whose reply is the winner of a vote.
 
-    `voter` is a Voter, or one or more models, which then vote by meaning (`Semantic()`); any of the
-    Voter's arguments may follow. `response_metadata` holds "answer", "confidence", "abstained" and
-    the rest of the "vote", all as JSON values.
+    `voter` is a Voter, or one or more models; any of the Voter's arguments may follow. With no
+    answer type, the messages go out as they are, and one sample comes back as it was written.
+    `response_metadata` holds "confidence", "kind", "abstained" and the rest of the "vote", as JSON.
 
-    - `abstain_message`: the reply when the vote abstains. That reply calls no tool.
+    - `judge`: the model that groups those replies by meaning; by default the first that votes.
+    - `abstain_message`: the reply in place of an answer that is withheld. It calls no tool.
     - `own_words`: whether to quote a model that declines, or finds nothing in the context.
     - `compare`: how single arguments of tools and fields of objects are compared.
-    - `grounded`: the prompt holds passages, so the models may say that the answer is not in them.
+    - `grounded`: the prompt holds passages, so a reply may say that the answer is not in them.
     - `passages_from`: where they are, for `claims`: "system", "tools", a tag such as "<context>",
       or a function from the messages to strings or Documents.
     - `stream_first`: stream one sample at once, and give the verdict on it in the last chunk.
@@ -74,7 +75,7 @@ class ChatVotive(CountedByModel):
         if (where := options.get("passages_from")) is not None and not callable(where):
             check_passages_from(where)
         as_question("-", {"compare": options.get("compare")})
-        super().__init__(**component_fields(voter, options, type(self).model_fields, Semantic))
+        super().__init__(**component_fields(voter, options, type(self).model_fields, drop_in=True))
         if self.stream_first:
             check_stream_first(self.voter)
 

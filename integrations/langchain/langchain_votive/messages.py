@@ -1,13 +1,14 @@
 """LangChain's messages as votive's and back, and a chain's input as a Question.
 
 A Message holds text, images and tool calls. What else a LangChain model should see again (the order
-of blocks, cache marks, the signature of a thinking block) travels in `extra["langchain"]`.
+of blocks, cache marks, files, the signature of a thinking block) travels in `extra["langchain"]`.
 """
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 from langchain_core.documents import Document
@@ -29,12 +30,14 @@ from votive.adapters import make_sample, read_finish_reason
 from votive.backends.chat_completions import chat_turn
 from votive.backends.logprobs import mean_logprob
 from votive.backends.replies import nested
+from votive.message import ATTACHMENTS, CACHE_MARKERS
 
 PROVIDER_DATA = "provider_data"
 """The key of `response_metadata` under which ChatVotive keeps the winner's `Sample.extra`."""
 
 _OURS = "langchain"
 _REASONING = "reasoning_content"
+_Blocks = list[Mapping[str, Any]]
 
 
 def from_langchain(message: BaseMessage) -> Message:
@@ -51,14 +54,16 @@ def from_langchain(message: BaseMessage) -> Message:
             ),
             name=message.name,
             extra={
-                **(message.response_metadata.get(PROVIDER_DATA) or _native(message, provider)),
+                **_native(message, provider),
+                **(message.response_metadata.get(PROVIDER_DATA) or {}),
                 **_cache_markers(message),
             },
         )
+    parts, attachments = _parts(message)
     turn = Message.parse(
         {
             "role": _role(message),
-            "content": _parts(message),
+            "content": parts,
             "name": message.name,
             "tool_call_id": getattr(message, "tool_call_id", None),
         }
@@ -68,9 +73,10 @@ def from_langchain(message: BaseMessage) -> Message:
         kept = {"blocks": message.content, "text": turn.content, "images": len(turn.images)}
     if isinstance(message, ToolMessage) and message.status == "error":
         kept["status"] = "error"
-    return (
-        dataclasses.replace(turn, extra={_OURS: kept, **_cache_markers(message)}) if kept else turn
-    )
+    extra = {_OURS: kept, **_cache_markers(message)}
+    if attachments:
+        kept["attachments"], extra[ATTACHMENTS] = attachments, "langchain_blocks"
+    return dataclasses.replace(turn, extra=extra) if kept else turn
 
 
 def to_langchain(turn: Message, provider: str, *, marked: bool = False) -> BaseMessage:
@@ -83,7 +89,7 @@ def to_langchain(turn: Message, provider: str, *, marked: bool = False) -> BaseM
         ]
         # Another provider cannot read these blocks, and they would undo an edit of the message.
         usable = (
-            kept.get("provider") == provider
+            kept.get("provider", False) in (provider, None)
             and kept["ids"] == [call["id"] for call in calls]
             and turn.content in kept["text"]
         )
@@ -97,6 +103,13 @@ def to_langchain(turn: Message, provider: str, *, marked: bool = False) -> BaseM
             content, tool_call_id=turn.tool_call_id or "", name=turn.name, status=status
         )
     return (SystemMessage if turn.role == "system" else HumanMessage)(content, name=turn.name)
+
+
+def written_fields(sample: Sample[Any] | None) -> dict[str, Any]:
+    """Return the fields of the AIMessage that a LangChain model gave, if it was more than text."""
+    kept = sample.extra.get(_OURS) if sample else None
+    # A stop sequence that the server ignored has cut the text, but not the blocks.
+    return deepcopy(kept["fields"]) if sample and kept and kept["text"] == sample.text else {}
 
 
 def as_sample(reply: AIMessage, provider: str, stop: Sequence[str]) -> Sample[Any]:
@@ -174,13 +187,13 @@ def _tool_calls(message: AIMessage) -> tuple[ToolCall, ...]:
 
 
 def _native(message: AIMessage, provider: str | None) -> dict[str, Any]:
-    """A tool-calling turn as its provider wrote it: some reject the next request without that."""
+    """A turn as its provider wrote it: some reject the next request without that."""
     details = {
         name: value
         for name, value in message.additional_kwargs.items()
         if value and name not in ("tool_calls", "function_call", "parsed")
     }
-    if not (provider and message.tool_calls and (details or isinstance(message.content, list))):
+    if not (details or isinstance(message.content, list)):
         return {}
     metadata = message.response_metadata
     fields = {
@@ -202,11 +215,12 @@ def _native(message: AIMessage, provider: str | None) -> dict[str, Any]:
     }
 
 
-def _parts(message: BaseMessage) -> str | list[Mapping[str, Any]]:
-    """The content in chat-completions form, from any of the forms that LangChain takes."""
+def _parts(message: BaseMessage) -> tuple[str | _Blocks, _Blocks]:
+    """Return the text and images in chat-completions form, and the other blocks as they are."""
     if isinstance(message.content, str):
-        return message.content
-    parts: list[Mapping[str, Any]] = []
+        return message.content, []
+    parts: _Blocks = []
+    attachments: _Blocks = []
     blocks: Sequence[Mapping[str, Any]] = message.content_blocks
     for block in blocks:
         match block:
@@ -220,11 +234,8 @@ def _parts(message: BaseMessage) -> str | list[Mapping[str, Any]]:
             case {"type": "non_standard", "value": {"type": "image_url"} as part}:
                 parts.append(part)
             case _:
-                raise InputError(
-                    f"A message can hold text and images, not the block {block!r:.80}. "
-                    "Pass a document's text instead."
-                )
-    return parts
+                attachments.append(block)
+    return parts, attachments
 
 
 def _content(
@@ -232,11 +243,16 @@ def _content(
 ) -> str | list[str | dict[str, Any]]:
     same = kept.get("images") == len(turn.images) and turn.content.startswith(kept["text"])
     # The user's blocks hold their markers, so they are left out once a server has refused those.
-    if same and (marked or turn.extra.keys() == {_OURS}):
+    if same and (marked or CACHE_MARKERS not in turn.extra):
         added = turn.content[len(kept["text"]) :]
         return [*kept["blocks"], *([{"type": "text", "text": added}] if added else [])]
     content: str | list[str | dict[str, Any]] = chat_turn(turn, marked=marked)["content"]
-    return content
+    if "attachments" not in kept:
+        return content
+    return [
+        *kept["attachments"],
+        *([{"type": "text", "text": content}] if isinstance(content, str) else content),
+    ]
 
 
 _QUESTION_KEYS = ("question", "input", "query")

@@ -11,7 +11,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, Cita
 from langchain_core.messages.tool import tool_call, tool_call_chunk
 from langchain_core.outputs import ChatGenerationChunk
 
-from langchain_votive.messages import PROVIDER_DATA, as_question
+from langchain_votive.messages import PROVIDER_DATA, as_question, written_fields
 from langchain_votive.usage import BY_MODEL, by_name, usage_metadata
 from votive import Claim
 from votive.chat.arguments import find_passages
@@ -28,22 +28,31 @@ def as_message(call: ChatCall, shown: ShownReply, documents: Passages = ()) -> A
     spent = by_name(usage_by_model(voter, result, call.question.answer))
     pairs = zip(voter.models, result.models, strict=False)
     credited = next((model for model, r in pairs if r.name == result.model), voter.models[0])
+    sample, written = shown.sample, {}
+    if sample is not None and (shown.text, len(shown.tool_calls)) == (
+        sample.text,
+        len(sample.tool_calls),
+    ):
+        written = written_fields(sample)
+    cut_off = sample is not None and sample.cut_off and shown.text == sample.text
     metadata = {
+        **written.get("response_metadata", {}),
         **shown.metadata,
         "model_name": credited.name,
-        "finish_reason": "tool_calls" if shown.tool_calls else "stop",
+        "finish_reason": "tool_calls" if shown.tool_calls else "length" if cut_off else "stop",
         BY_MODEL: spent,
     }
-    if shown.sample is not None and shown.sample.extra:
-        metadata[PROVIDER_DATA] = shown.sample.extra
+    if sample is not None and sample.extra:
+        metadata[PROVIDER_DATA] = sample.extra
     if result.abstained and not shown.tool_calls and call.question.tool_choice == "required":
         metadata[CALL_REQUIRED] = True
-    content: Any = shown.text
+    content: Any = written.get("content", shown.text)
     if not result.abstained and (cited := citations(result.claims, documents)):
         content = [{"type": "text", "text": shown.text, "annotations": cited}]
         metadata["output_version"] = "v1"
     return AIMessage(
         content,
+        additional_kwargs=written.get("additional_kwargs", {}),
         tool_calls=[tool_call(name=c.name, args=c.arguments, id=c.id) for c in shown.tool_calls],
         response_metadata=metadata,
         usage_metadata=usage_metadata(result.usage),
@@ -71,10 +80,12 @@ def last_chunk(message: AIMessage, *, text_was_sent: bool = False) -> ChatGenera
     content = message.content
     if text_was_sent:
         blocks = [block for block in content if isinstance(block, dict)]
-        content = [{**block, "text": "", "index": 0} for block in blocks] or ""
+        cited = [block for block in blocks if block.get("annotations")]
+        content = [{**block, "text": "", "index": 0} for block in cited[:1]] or ""
     return ChatGenerationChunk(
         message=AIMessageChunk(
             content=content,
+            additional_kwargs=message.additional_kwargs,
             tool_call_chunks=calls,
             response_metadata=message.response_metadata,
             usage_metadata=message.usage_metadata,

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from langchain_core.runnables import Runnable
 
 from langchain_votive.backend import ChatModel, LangChainBackend
-from votive import AnswerType, Backend, Voter
+from votive import Backend, Voter
 from votive.chat.arguments import build_voter
 
 Model = ChatModel | Backend[Any] | str
@@ -19,16 +19,15 @@ def component_fields(
     voters: Voters | None,
     options: dict[str, Any],
     fields: Collection[str],
-    default_answer: Callable[[], AnswerType[Any]] | None = None,
+    *,
+    drop_in: bool = False,
 ) -> dict[str, Any]:
     """Return the `options` that are the component's own `fields`, and a `voter` made of the rest.
 
     An unknown option raises ConfigError. LangChain would ignore it, even a misspelt min_confidence.
     """
     own = set(fields) - {"voter"}
-    voter = build_voter(
-        voters, options, wrap=_wrap, default_answer=default_answer, own_arguments=own
-    )
+    voter = build_voter(voters, options, wrap=_wrap, drop_in=drop_in, own_arguments=own)
     return {name: value for name, value in options.items() if name in own} | {"voter": voter}
 
 

@@ -53,6 +53,9 @@ _IMAGE_FILE = re.compile(r"(?i)\S.{0,300}\.(?:png|jpe?g|gif|webp)")
 
 logger = logging.getLogger("votive")
 
+# The default answer type, and that of the first releases.
+_FREE_TEXT = ("Semantic()", "Text()")
+
 
 def read_questions(
     path: FilePath,
@@ -119,7 +122,7 @@ def was_asked_as_text(record: FilePath | None) -> bool:
     """Tell if a recording exists, and holds samples of a question with the default answer type."""
     found = read_if_any(record)
     return found is not None and any(
-        found.runs.get(id) and repr(example.question.answer) == repr(votive.Text())
+        found.runs.get(id) and repr(example.question.answer) in _FREE_TEXT
         for id, example in found.examples.items()
     )
 
@@ -175,7 +178,7 @@ class _Builder:
 
     def _choose_default(self, open_rows: list[dict[str, Any]], record: FilePath | None) -> None:
         """Replace the type that nobody chose, if it would grade nearly every reply as wrong."""
-        unchosen = self._default is None or repr(self._default) == repr(votive.Text())
+        unchosen = self._default is None or repr(self._default) in _FREE_TEXT
         if self._answer or self._typed or not unchosen:
             return
         if not (implied := implied_kind(open_rows)):

@@ -8,7 +8,7 @@ from typing import Any
 from llama_index.core.llms import LLM
 from llama_index.votive.backend import LlamaIndexBackend
 
-from votive import AnswerType, Backend, ConfigError, Voter
+from votive import Backend, ConfigError, Voter
 from votive.chat.arguments import build_voter
 from votive.chat.replies import ReplyPolicy
 
@@ -16,11 +16,9 @@ Model = LLM | Backend[Any] | str
 Models = Voter | Model | Sequence[Model]
 
 
-def as_voter(
-    models: Models, options: Mapping[str, Any], default_answer: type[AnswerType[Any]] | None
-) -> Voter:
-    """Build a Voter with the keywords `options`. `default_answer` applies only to bare models."""
-    return build_voter(models, options, wrap=_wrap, default_answer=default_answer)
+def as_voter(models: Models, options: Mapping[str, Any], *, drop_in: bool = False) -> Voter:
+    """Build a Voter with the keywords `options`."""
+    return build_voter(models, options, wrap=_wrap, drop_in=drop_in)
 
 
 def checked_policy(abstain_message: str, own_words: bool | None) -> ReplyPolicy:

@@ -17,6 +17,8 @@ from itertools import count
 from typing import Any
 
 from llama_index.core.prompts import BasePromptTemplate, PromptTemplate, SelectorPromptTemplate
+from llama_index.core.prompts.chat_prompts import CHAT_TEXT_QA_PROMPT
+from llama_index.core.prompts.default_prompts import DEFAULT_TEXT_QA_PROMPT
 from llama_index.core.prompts.prompt_type import PromptType
 from llama_index.core.query_engine.citation_query_engine import CITATION_QA_TEMPLATE
 from llama_index.core.schema import (
@@ -116,6 +118,7 @@ def _image(node: BaseNode) -> Image:
 DEFAULT_TEMPLATE = PromptTemplate(
     "Context:\n{context_str}\n\nQuestion: {query_str}", prompt_type=PromptType.QUESTION_ANSWER
 )
+_DEFAULTS = (DEFAULT_TEMPLATE, CHAT_TEXT_QA_PROMPT, DEFAULT_TEXT_QA_PROMPT)
 
 _answer: ContextVar[AnswerType[Any] | None] = ContextVar("answer", default=None)
 
@@ -128,6 +131,15 @@ def answering(answer: AnswerType[Any] | None) -> Iterator[None]:
         yield
     finally:
         _answer.reset(token)
+
+
+def default_template(voter: Voter) -> BasePromptTemplate:
+    """Return LlamaIndex's own template for the first model, unless votive adds an instruction."""
+    if voter.answer.instruct(reasoning=True, grounded=True) or config_of(voter).calibration:
+        return DEFAULT_TEMPLATE
+    first = voter.models[0]
+    is_chat = not isinstance(first, LlamaIndexBackend) or first.llm.metadata.is_chat_model
+    return CHAT_TEXT_QA_PROMPT if is_chat else DEFAULT_TEXT_QA_PROMPT
 
 
 def checked_template(template: object) -> BasePromptTemplate:
@@ -171,7 +183,7 @@ def question_for(
         f"[Image {next(numbers)}]\n{passage.text}".strip() if passage.image else passage.text
         for passage in passages
     ]
-    if template is DEFAULT_TEMPLATE and _are_numbered(passages):
+    if any(template is each for each in _DEFAULTS) and _are_numbered(passages):
         # CitationQueryEngine gives its instruction to cite only to a synthesizer that it builds.
         template = CITATION_QA_TEMPLATE
     chat = template.format_messages(

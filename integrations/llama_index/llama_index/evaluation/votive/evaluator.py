@@ -43,7 +43,7 @@ class VotiveEvaluator(BaseEvaluator):
         self.min_confidence = min_confidence
         own = config_of(voter).claims if isinstance(voter, Voter) else None
         options["claims"] = options.get("claims") or own or ClaimCheck()
-        given = as_voter(voter, options, None)
+        given = as_voter(voter, options)
         # Dropping a claim would take it out of the score, which is about the response as it is.
         self.voter = given.replace(claims=replace(options["claims"], unsupported="flag"))
 

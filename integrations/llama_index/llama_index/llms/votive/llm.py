@@ -31,14 +31,13 @@ from pydantic import BaseModel, Field
 from votive import (
     MajorityVote,
     Question,
-    Result,
-    Semantic,
     Structured,
     Voter,
 )
+from votive.answers.semantic import WholeReply
 from votive.chat.arguments import check_passages_from, find_passages
-from votive.chat.call import AnyReply, ChatCall
-from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy, ShownReply
+from votive.chat.call import ChatCall
+from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy
 from votive.chat.streaming import check_stream_first
 from votive.support.checks import check_count
 from votive.voter import config_of
@@ -60,10 +59,11 @@ _LLM_ARGUMENTS = ("callback_manager", "system_prompt", "output_parser")
 class VotiveLLM(FunctionCallingLLM):
     """An LLM whose reply, tool call or object is the winner of a vote.
 
-    - `voter`: a Voter, or one or more LLMs, backends or model strings, which then vote on
-      `Semantic()` answers. Further keywords, such as `claims`, go to the Voter.
-    - `abstain_message`, `own_words`, `stream_first`: as for VotiveSynthesizer.
-    - `grounded`: tell the models that they may say that the prompt's passages do not answer.
+    - `voter`: a Voter, or one or more LLMs, backends or model strings. Further keywords, such as
+      `claims`, go to the Voter. With no answer type, the messages go out as they are, and one
+      sample comes back as it was written.
+    - `judge`, `abstain_message`, `own_words`, `stream_first`: as for VotiveSynthesizer.
+    - `grounded`: the prompt holds passages, so a reply may say that they do not answer.
     - `passages_from`: where a prompt that is not made from a template holds its passages.
     - `compare`: how to compare a tool's arguments or an object's fields, by name.
     - `context_window`: a limit in tokens, for models that report none or too large a one.
@@ -98,7 +98,7 @@ class VotiveLLM(FunctionCallingLLM):
         inherited["callback_manager"] = (
             inherited.get("callback_manager") or Settings.callback_manager
         )
-        voter = as_voter(voter, options, Semantic)
+        voter = as_voter(voter, options, drop_in=True)
         checked_policy(abstain_message, own_words)
         if passages_from is not None:
             check_passages_from(passages_from)
@@ -281,7 +281,8 @@ class VotiveLLM(FunctionCallingLLM):
         if not question.sources and question.context is None:
             checks = settings.get("claims", config_of(self.voter).claims) is not None
             passages = self._passages(prompt, question, checks, is_react=tools is not None)
-            question = replace(question, passages=passages)
+            grounded = question.grounded or self.passages_from is not None
+            question = replace(question, passages=passages, grounded=grounded)
         call = ChatCall.build(self.voter, question, settings, policy)
         if call.ignored:
             warnings.warn(
@@ -308,11 +309,11 @@ class VotiveLLM(FunctionCallingLLM):
         """Take one sample as it is. A vote would cost more, and could only make it abstain."""
         voter = self.voter.replace(
             models=self.voter.models[0],
-            answer=AnyReply(),
+            answer=WholeReply(),
             strategy=MajorityVote(1),
             **dict.fromkeys(("claims", "calibration", "min_confidence", "reader", "verify")),
         )
-        return _PlainCall(voter, question, ReplyPolicy())
+        return ChatCall(voter, question, ReplyPolicy())
 
     def _stream(self, vote: Vote) -> ChatResponseGen:
         if not self._streams_first(vote):
@@ -334,10 +335,3 @@ class VotiveLLM(FunctionCallingLLM):
     def _streams_first(self, vote: Vote) -> bool:
         # A ReAct step may be an action, which must win a vote before it runs.
         return self.stream_first and not isinstance(vote.call, ReActCall)
-
-
-class _PlainCall(ChatCall):
-    def show(self, result: Result[Any]) -> ShownReply:
-        reply = super().show(result)
-        said = result.answer or next((sample.text for sample in result.samples), "")
-        return replace(reply, text=said or reply.text)

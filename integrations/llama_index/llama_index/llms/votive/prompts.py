@@ -15,7 +15,7 @@ from llama_index.votive.sub_answers import SubAnswer
 
 _CONDENSE_START = DEFAULT_CONDENSE_PROMPT_TEMPLATE.partition("{")[0]
 _CONDENSE_END = DEFAULT_CONDENSE_PROMPT_TEMPLATE.rpartition("}")[2]
-# LlamaIndex parses these replies in formats of its own, which a vote's instruction would break.
+# These replies only steer LlamaIndex, which parses them in formats of its own.
 _INTERNAL = (
     PromptType.CHOICE_SELECT,
     PromptType.DECOMPOSE,

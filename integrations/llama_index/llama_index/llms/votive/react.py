@@ -18,6 +18,7 @@ from llama_index.core.agent.react.output_parser import ReActOutputParser
 from llama_index.core.agent.react.types import ActionReasoningStep, ResponseReasoningStep
 
 from votive import Backend, Batch, Draw, Message, Request, Result, Sample, ToolCall
+from votive.answers.semantic import WholeReply
 from votive.chat.call import ChatCall
 from votive.chat.replies import ShownReply
 from votive.engine.traffic import WrapperBackend
@@ -49,7 +50,9 @@ def react_call(call: ChatCall, tools: list[dict[str, Any]]) -> ChatCall:
     answer = copy.copy(call.question.answer or call.voter.answer)
     answer.instruction = None
     claims = config_of(call.voter).claims
-    is_prose = claims is not None and isinstance(answer, type(claims.default_answer()))
+    is_prose = isinstance(answer, WholeReply) or (
+        claims is not None and isinstance(answer, type(claims.default_answer()))
+    )
     models = [_ReActBackend(model, "" if is_prose else "Answer: ") for model in call.voter.models]
     question = replace(call.question, answer=answer, tools=tools)
     return ReActCall(call.voter.replace(models=models), question, call.policy)

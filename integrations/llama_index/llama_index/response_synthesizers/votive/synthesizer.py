@@ -31,16 +31,16 @@ from llama_index.llms.votive import VotiveLLM
 from llama_index.votive import sub_answers, tracing
 from llama_index.votive.arguments import Models, as_voter, checked_policy
 from llama_index.votive.passages import (
-    DEFAULT_TEMPLATE,
     checked_query,
     checked_template,
+    default_template,
     pack,
     question_for,
     read_nodes,
 )
 from llama_index.votive.vote import Vote
 
-from votive import ConfigError, Semantic
+from votive import ConfigError
 from votive.chat.call import ChatCall
 from votive.chat.replies import ABSTAIN_MESSAGE
 from votive.chat.streaming import check_stream_first
@@ -50,13 +50,14 @@ from votive.support.checks import check_count
 class VotiveSynthesizer(BaseSynthesizer):
     """Answers a query from nodes by a vote, and puts the vote in the response's `metadata`.
 
-    - `voter`: a Voter, or one or more LLMs, backends or model strings, which then vote on
-      `Semantic()` answers. Further keywords, such as `answer` or `claims`, go to the Voter.
+    - `voter`: a Voter, or one or more LLMs, backends or model strings. Further keywords, such as
+      `answer` or `claims`, go to the Voter. With no answer type, the prompt is LlamaIndex's own,
+      and the response is one sample as it was written.
+    - `judge`: the model that groups those replies by meaning; by default the first that votes.
     - `text_qa_template`: a template or string with `{context_str}` and `{query_str}`.
-    - `abstain_message`: the response when the vote abstains.
+    - `abstain_message`: the response in place of an answer that is withheld.
     - `own_words`: True shows the model's own words when it declines or says that the context does
-      not tell, and False never does. None shows them when it declines, unless `abstain_message`
-      was changed.
+      not tell, and False never does. None shows them, unless they are votive's own marker.
     - `context_window`: a limit in tokens, for models that report none or too large a one.
     - `multimodal`: False shows the models only the text of image nodes.
     - `streaming`: return a streaming response, whose one chunk is the winning reply.
@@ -82,9 +83,9 @@ class VotiveSynthesizer(BaseSynthesizer):
         self._policy = checked_policy(abstain_message, own_words)
         if context_window is not None:
             context_window = check_count("context_window", context_window)
-        self.voter = as_voter(voter, options, Semantic)
+        self.voter = as_voter(voter, options, drop_in=True)
         self._template = checked_template(
-            DEFAULT_TEMPLATE if text_qa_template is None else text_qa_template
+            default_template(self.voter) if text_qa_template is None else text_qa_template
         )
         if stream_first:
             check_stream_first(self.voter)

@@ -23,7 +23,7 @@ from llama_index.votive.passages import answering
 from llama_index.votive.vote import Vote
 from pydantic import BaseModel, Field
 
-from votive import AnswerType, Choice, ConfigError, Question, Result, Text, Voter
+from votive import AnswerType, Choice, ConfigError, Question, Result, Voter
 from votive.chat.call import ChatCall
 from votive.chat.replies import ReplyPolicy, vote_metadata
 from votive.chat.tools import ToolArguments, tool_report
@@ -107,7 +107,7 @@ class VotiveToolSpec(BaseToolSpec):
             _check_engine(voter, options)
             self._source, purpose = voter, _FROM_DOCUMENTS
         else:
-            self._source, purpose = as_voter(voter, options, Text), _FROM_MODELS
+            self._source, purpose = as_voter(voter, options), _FROM_MODELS
         self._own_words = ReplyPolicy(own_words=own_words).own_words
         self._name = name
         self._description = description or purpose + _HOW_TO_READ
