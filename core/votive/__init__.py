@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
     from votive.engine.claim_check import ClaimCheck
     from votive.rows import to_rows
+    from votive.storage.log import feedback
     from votive.storage.replay_backend import ReplayBackend
     from votive.strategies.cascade import Cascade
     from votive.strategies.routed import RoutedVote
@@ -77,6 +78,7 @@ _LAZY = {
     "ClaimCheck": "engine.claim_check",
     "Calibration": "confidence.calibration",
     "to_rows": "rows",
+    "feedback": "storage.log",
     "Cascade": "strategies.cascade",
     "RoutedVote": "strategies.routed",
     "WeightedVote": "strategies.weighted",
@@ -140,6 +142,7 @@ __all__ = [
     "Votes",
     "VotiveError",
     "WeightedVote",
+    "feedback",
     "to_rows",
 ]
 

@@ -92,3 +92,5 @@ class VoteEnded(Event):
     confidence: float | None = None
     warnings: tuple[str, ...] = ()
     cost: float | None = None
+    calibrated: bool | None = None
+    kind: str | None = None

@@ -38,6 +38,8 @@ class Prior:
     checked. Without one, it is what was shown of the first of the Question's `samples`."""
     usage: Usage | None = None
     """What was spent on the first model outside the vote, and belongs on its bill."""
+    plain: Sample[Any] | None = None
+    """In shadow mode, the reply that the user got in place of this vote's."""
     instructs_in_system: bool = False
     """The question is a turn of a conversation. An instruction that moved on to each new user turn
     would change the earlier ones, to which a provider's cache and signed thinking are tied."""

@@ -31,6 +31,7 @@ from votive.support.surrogates import encodable
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
     from votive.engine.claim_check import ClaimCheck
+    from votive.storage.log import Log
 
 Model = Backend[Any] | str
 Prompt = str | Chat | Question
@@ -69,6 +70,7 @@ class Voter:
       of `models`. The score enters the confidence, and `Result.verification` holds it.
     - `system`, `task`, `examples`: a system prompt, what to do with each prompt, and
       `(input, answer)` pairs. They come before every question.
+    - `log`: a file to which each question and Result is added, under the Result's `id`.
 
     One Voter serves many threads and event loops at once. Its pickle holds no weights or keys.
     """
@@ -94,6 +96,7 @@ class Voter:
         system: str | None = None,
         task: str | None = None,
         examples: Iterable[tuple[str, Any]] | Mapping[str, Any] = (),
+        log: FilePath | None = None,
     ) -> None:
         listed = models if isinstance(models, list | tuple) else [models] if models else []
         if not listed:
@@ -127,6 +130,7 @@ class Voter:
             system=system,
             task=task,
             examples=checked_examples(examples),
+            log=None if log is None else _as_log(log),
             defaults=frozenset(defaults),
         )
 
@@ -154,7 +158,7 @@ class Voter:
         return copy
 
     def save(self, path: FilePath) -> None:
-        """Write the whole setup as JSON, without keys or `on_event`."""
+        """Write the whole setup as JSON, without keys, `on_event` or `log`."""
         from votive.storage.voter_file import save_voter
 
         # With claims, the default answer type is not a public one that a file could name.
@@ -402,6 +406,12 @@ def _check_claims(claims: object) -> None:
 
     if not isinstance(claims, ClaimCheck):
         raise ConfigError(f"claims must be ClaimCheck() or None, not {claims!r:.80}.")
+
+
+def _as_log(log: object) -> Log:
+    from votive.storage.log import Log
+
+    return log if isinstance(log, Log) else Log(log)
 
 
 def _as_calibration(calibration: object) -> Calibration:

@@ -49,7 +49,7 @@ class FirstSample:
             models=voter.models[0],
             answer=voter.answer,
             strategy=MajorityVote(1),
-            **dict.fromkeys(("claims", "calibration", "min_confidence", "reader", "verify")),
+            **dict.fromkeys(("claims", "calibration", "min_confidence", "reader", "verify", "log")),
         )
         """A Voter that reads the streamed sample, or draws one if none was streamed."""
         self._pending = self._shown = ""

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from votive.answers.base import AnswerType
 from votive.backends.base import Backend, Request
@@ -20,7 +20,7 @@ from votive.events import Event
 from votive.message import ATTACHMENTS, Message
 from votive.parsing.final_answer import final_answer
 from votive.question import Question, check_answer_type, prior_of
-from votive.result import Evidence, as_text
+from votive.result import Evidence, Result, as_text
 from votive.sample import Usage
 from votive.strategies.base import Strategy
 from votive.support.checks import check_count, check_number, make_plain
@@ -34,6 +34,12 @@ Asker: TypeAlias = "AnswerType[Any] | ClaimRules"
 _NOTHING = Usage.model_construct()
 
 _ROOM_FOR_JSON = 64
+
+
+class VoteLog(Protocol):
+    def add(
+        self, question: Question, result: Result[Any], calibration: Calibration | None
+    ) -> None: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +62,7 @@ class Config:
     system: str | None
     task: str | None
     examples: Examples
+    log: VoteLog | None
     defaults: frozenset[str]
     """The settings whose value the Voter chose, and not its user."""
     judges: dict[str, Backend[Any]] = field(default_factory=dict, init=False)

@@ -48,7 +48,7 @@ class Emitter:
         logger.warning(_PAUSES[reason], model, seconds)
         self.emit(BackendPaused, model=model, reason=reason, seconds=seconds)
 
-    def emit(self, kind: type[Event], **fields: Any) -> None:
+    def emit(self, kind: type[Event], /, **fields: Any) -> None:
         if kind is VoteEnded:
             self.trace.end(fields)
         level = logging.DEBUG if kind in (RequestSent, RoundCounted) else logging.INFO
@@ -164,6 +164,16 @@ class VoteTrace:
             # Not as gen_ai.usage, which a dashboard would add to that of the requests.
             totals = fields["usage"].model_dump()
             own |= {f"usage.{name}": count for name, count in totals.items()}
+            if (confidence := fields.get("confidence")) is not None:
+                # A unanimous refusal has a high confidence, which is no credit to the answers.
+                own["confidence"] = score = 0.0 if fields["abstain_reason"] else confidence
+                evaluation = {
+                    "gen_ai.evaluation.name": "confidence",
+                    "gen_ai.evaluation.score.value": score,
+                    "gen_ai.evaluation.score.label": fields["abstain_reason"] or "answered",
+                    **_own({name: fields[name] for name in ("kind", "calibrated")}),
+                }
+                self._open[1].add_event("gen_ai.evaluation.result", evaluation)
             _end(self._open[1], _own(own), fields.get("error"))
 
 

@@ -6,6 +6,7 @@ Compute step), a Tally after each round if asked, and last the Result.
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Generator, Sequence
 from dataclasses import replace
@@ -47,6 +48,8 @@ class VoteLoop:
         self._checks_by_passages = self._checks_reply and bool(question.sources)
         if config.claims is not None and self._prior.reply is not None:
             question = config.claims.for_comparing(question, config.answer, self._prior.reply)
+        if config.log is not None and question.id is None:
+            question = replace(question, id=os.urandom(16).hex())
         self._config = config
         self._question = question
         self._limits = limits
@@ -84,9 +87,13 @@ class VoteLoop:
             stop_reason=result.stop_reason,
             abstain_reason=result.abstain_reason,
             confidence=result.confidence,
+            calibrated=result.calibrated,
+            kind=result.kind,
             cost=result.cost,
             warnings=tuple(warning.code for warning in result.warnings),
         )
+        if config.log is not None:
+            config.log.add(self._question, result, config.calibration)
         yield result
 
     def _answer_question(self, tallies: bool) -> Generator[Work | Tally[Any], Any, Result[Any]]:

@@ -290,6 +290,8 @@ class RecordedJob(BulkJob):
         self._recorder.release(question.id)
         if isinstance(outcome, Exception):
             return outcome
+        if self.config.log is not None:
+            return outcome  # feedback needs the id under which it was logged
         return outcome.model_copy(update={"id": self._recorder.given_id(question.id)})
 
 

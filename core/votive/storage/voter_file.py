@@ -66,7 +66,7 @@ def save_voter(path: str | os.PathLike[str], settings: Mapping[str, Any]) -> Non
     values = {
         name: _PARTS[name][0](value) if name in _PARTS else value
         for name, value in settings.items()
-        if name != "on_event" and value is not None
+        if name not in ("on_event", "log") and value is not None
     }
     save_json(path, "voter", FORMAT_VERSION, _SavedVoter(**values))
 

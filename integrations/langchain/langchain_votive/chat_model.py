@@ -208,7 +208,7 @@ class ChatVotive(CountedByModel):
     @property
     def _identifying_params(self) -> dict[str, Any]:
         # LangChain puts these in cache keys and traces. `on_event` does not affect the reply.
-        settings, answer = {**self.voter.settings, "on_event": None}, self.voter.answer
+        settings, answer = {**self.voter.settings, "on_event": None, "log": None}, self.voter.answer
         return {
             **{name: repr(value) for name, value in settings.items() if value is not None},
             "models": self._label,

@@ -311,7 +311,7 @@ class VotiveLLM(FunctionCallingLLM):
             models=self.voter.models[0],
             answer=WholeReply(),
             strategy=MajorityVote(1),
-            **dict.fromkeys(("claims", "calibration", "min_confidence", "reader", "verify")),
+            **dict.fromkeys(("claims", "calibration", "min_confidence", "reader", "verify", "log")),
         )
         return ChatCall(voter, question, ReplyPolicy())
 

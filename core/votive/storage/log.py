@@ -1,0 +1,105 @@
+"""Append a Voter's questions and Results, and later feedback on them, to one file.
+
+Each entry is a line of JSON, added by a single write to a file that is open for appending. So any
+number of threads and processes can share the file without a lock. An entry starts with its line
+break, so that one which a killed process left unfinished cannot spoil the next.
+"""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from votive.errors import ConfigError, FileError, InputError
+from votive.question import Question, prior_of
+from votive.result import Result
+
+if TYPE_CHECKING:
+    from votive.confidence.calibration import Calibration
+
+FORMAT_VERSION = 1
+
+_START = b'{"votive_log"'
+
+
+class Log(os.PathLike[str]):
+    """The constructor creates the file, so a path that cannot be written is refused at once."""
+
+    def __init__(self, path: object) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise ConfigError(f"log must be the path of a file, not {path!r:.80}.")
+        self._path = os.path.abspath(os.path.expanduser(path))
+        self._calibration: Calibration | None = None
+        if os.path.isfile(self._path) and os.path.getsize(self._path) and not is_log(self._path):
+            raise FileError(f"{self._path} is not a log of votive. Name another file.")
+        self._write(b"")
+
+    def __fspath__(self) -> str:
+        return self._path
+
+    def add(self, question: Question, result: Result[Any], calibration: Calibration | None) -> None:
+        """Log a vote. A failure is only reported, as the Result has been paid for."""
+        turns = [{"role": turn.role, "content": turn.content} for turn in question.messages()]
+        entry = {"id": result.id, "question": question.text, "messages": turns}
+        if (plain := prior_of(question).plain) is not None:
+            entry["plain"] = plain.model_dump(mode="json", include={"text", "tool_calls"})
+        try:
+            if result.calibrated and calibration and calibration is not self._calibration:
+                self._calibration = calibration
+                self.append("calibration", calibration=calibration.model_dump(mode="json"))
+            self.append("vote", **entry, result=result.model_dump(mode="json"))
+        except FileError as error:
+            logging.getLogger("votive").error("A vote was not logged. %s", error)
+
+    def append(self, kind: str, **fields: Any) -> None:
+        time = datetime.now(UTC).isoformat(timespec="seconds")
+        entry = {"votive_log": FORMAT_VERSION, "type": kind, "time": time, **fields}
+        self._write(b"\n" + json.dumps(entry).encode())
+
+    def _write(self, data: bytes) -> None:
+        # It is opened for each entry, so that the file can be rotated.
+        try:
+            with open(self._path, "ab", 0, opener=lambda *how: os.open(*how, 0o600)) as file:
+                if os.fstat(file.fileno()).st_mode & 0o077 and os.path.isfile(self._path):
+                    os.chmod(self._path, 0o600)
+                if file.write(data) < len(data):
+                    raise FileError(f"Cannot write the log {self._path}: the disk is full.")
+        except OSError as error:
+            raise FileError(f"Cannot write the log {self._path}: {error.strerror}.") from None
+
+
+def feedback(log: str | os.PathLike[str], id: str, *, correct: bool) -> None:
+    """Add to `log` whether the reply with this `id` was right. Later feedback replaces earlier."""
+    if not (isinstance(id, str) and id):
+        raise InputError(f"id must be the id of a logged Result, not {id!r:.80}.")
+    if correct not in (True, False):
+        raise InputError(f"correct must be True or False, not {correct!r:.80}.")
+    if isinstance(log, str | os.PathLike) and not os.path.exists(os.path.expanduser(log)):
+        raise FileError(f"There is no log {os.fspath(log)}. Give the path of Voter(log=).")
+    Log(log).append("feedback", id=id, correct=bool(correct))
+
+
+def is_log(path: str | os.PathLike[str]) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return _START in file.read(4096)
+    return False
+
+
+def entries(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
+    """Yield every finished entry, in the order written."""
+    with open(path, "rb") as file:
+        for line in file:
+            try:
+                entry = json.loads(line)
+            except ValueError:
+                continue
+            if not isinstance(entry, dict) or "votive_log" not in entry:
+                continue
+            if entry["votive_log"] > FORMAT_VERSION:
+                raise FileError(f"The log {path} has a newer format. Upgrade votive to read it.")
+            yield entry
