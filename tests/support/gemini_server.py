@@ -9,6 +9,7 @@ GEMINI = "gemini-3.5-flash"
 BLOCKED_PROMPT = {"finish_reason": "prompt"}
 """A reply with no candidates, as for a prompt that the filter blocks."""
 
+_SKIP = b"skip_thought_signature_validator"
 _FINISH_REASONS = {
     "stop": "STOP",
     "tool_calls": "STOP",
@@ -24,14 +25,14 @@ def gemini_error(status, message, name="INVALID_ARGUMENT"):
 class GeminiServer(OpenAIServer):
     """Takes OpenAIServer's replies and `fault`. A finish reason may also be one of Gemini's own.
 
-    The first function call of each reply is signed, and must come back with that signature. The
-    placeholder with which a client may skip the check counts as a lost signature, since the model
-    loses its reasoning. `refusals` lists the messages of the 400s.
+    The first function call of each reply is signed, and must come back with that signature.
+    `skipped` counts the placeholders with which a client may skip that check, and lose the model's
+    reasoning. `refusals` lists the messages of the 400s.
     """
 
     def __init__(self, *args, **options):
         super().__init__(*args, **options)
-        self.refusals = []
+        self.refusals, self.skipped = [], 0
         self._signatures = {}
 
     @property
@@ -59,7 +60,9 @@ class GeminiServer(OpenAIServer):
             if calls:
                 given = base64.urlsafe_b64decode(calls[0].get("thoughtSignature", ""))
                 call = calls[0]["functionCall"]
-                if self._signatures.get(given) != (call["name"], call["args"]):
+                if given in (_SKIP, base64.urlsafe_b64decode(_SKIP)):
+                    self.skipped += 1
+                elif self._signatures.get(given) != (call["name"], call["args"]):
                     yield "Function call is missing a thought_signature in functionCall parts."
 
     def _completion(self, body):

@@ -164,7 +164,7 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             tuned, chat = self._prepare(request, parameters)
             response = self._chat(tuned, chat, request)
         except Exception as error:
-            return _failure(error, self.llm, request)
+            return messages.read_unfinished(error, request) or _failure(error, self.llm, request)
         if on_openai and isinstance(response.raw, BaseModel):
             # LlamaIndex reads only the first choice, and no refusal, so the raw response is read.
             read = read_response if responses else read_chat_completion
@@ -199,9 +199,7 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
                 else {"messages": [chat_turn(turn, marked=marked) for turn in turns]}
             )
             settings["extra_body"] = {**(settings.get("extra_body") or {}), **prompt}
-        chat = messages.to_chat(
-            request.messages, llm.system_prompt, marked=marked and not on_openai
-        )
+        chat = messages.to_chat(request.messages, llm, marked=marked and not on_openai)
         return sampling.tune(llm, parameters, self._copies, settings), chat
 
     def _connection(self, *, responses: bool = False) -> LLM:
@@ -290,11 +288,13 @@ def _stream(model: LlamaIndexBackend, request: Request) -> Iterator[str | Batch]
                 text += chunk.delta
                 yield chunk.delta
     except Exception as error:
-        if text:
+        if not text:
+            # Nothing was shown, so the sample is drawn whole: the backend then retries, drops a
+            # refused parameter or raises. An LLM that cannot stream ends here too.
+            return
+        if (ending := messages.read_unfinished(error, request)) is None:
             raise _failure(error, model.llm, request).error from None
-        # Nothing was shown, so the sample is drawn whole: the backend then retries, drops a
-        # refused parameter or raises. An LLM that cannot stream ends here too.
-        return
+        finish_reason, usage = ending.samples[0].finish_reason, ending.usage or usage
     sample = make_sample(text, finish_reason, stop=request.stop, refusal=refusal or None)
     yield Batch([sample], usage or Usage(requests=1))
 

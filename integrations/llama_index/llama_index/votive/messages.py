@@ -8,12 +8,14 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any
 
 from llama_index.core.base.llms.types import CacheControl, CachePoint, ThinkingBlock, ToolCallBlock
 from llama_index.core.llms import LLM, ChatMessage, ChatResponse, ImageBlock, TextBlock
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.tools import FunctionTool, ToolMetadata
+from llama_index.votive import thinking
 from pydantic import BaseModel
 
 from votive import Image, InputError, Message, Request, ToolCall
@@ -25,9 +27,10 @@ _ROLES = {"model": "assistant", "chatbot": "assistant", "function": "tool"}
 
 
 def to_chat(
-    messages: Sequence[Message], system_prompt: str | None = None, *, marked: bool = False
+    messages: Sequence[Message], llm: LLM | None = None, *, marked: bool = False
 ) -> list[ChatMessage]:
-    """Convert messages, with a CachePoint at each prompt-cache marker if `marked`."""
+    """Convert messages for `llm`, with a CachePoint at each prompt-cache marker if `marked`."""
+    system_prompt = llm.system_prompt if llm is not None else None
     chat = [ChatMessage(role="system", content=system_prompt)] if system_prompt else []
     for message in messages:
         blocks: list[Any] = [_image_block(image) for image in message.images]
@@ -44,7 +47,8 @@ def to_chat(
             for index, call in enumerate(message.tool_calls)
         ]
         extra = {"tool_call_id": message.tool_call_id} if message.tool_call_id else {}
-        chat.append(ChatMessage(role=message.role, blocks=blocks, additional_kwargs=extra))
+        turn = ChatMessage(role=message.role, blocks=blocks, additional_kwargs=extra)
+        chat.append(thinking.for_llm(turn, message.extra, llm))
     return chat
 
 
@@ -94,7 +98,7 @@ def read_reply(llm: LLM, response: ChatResponse, request: Request) -> Reply:
     """Read the one reply that LlamaIndex gives, with what its raw response adds."""
     blocks, raw = response.message.blocks, response.raw
     text = "".join(block.text for block in blocks if isinstance(block, TextBlock))
-    extra: dict[str, Any] = {}
+    extra = thinking.kept_thinking(response.message)
     try:
         calls = _tool_calls(llm, response) if request.tools else ()
     except ValueError:
@@ -114,6 +118,22 @@ def read_reply(llm: LLM, response: ChatResponse, request: Request) -> Reply:
     )
     counts = (nested(raw, "usage"), nested(raw, "usage_metadata"), response.additional_kwargs)
     return Reply([sample], next(filter(None, map(read_usage, counts)), None)).described_by(raw)
+
+
+def read_unfinished(error: Exception, request: Request) -> Reply | None:
+    """Read the billed reply for which GoogleGenAI raises: one that is blocked or cut off."""
+    if not str(error).startswith(("Response was terminated early", "Response has no candidates")):
+        return None
+    # The exception holds neither the text nor the token counts, but the call that raised it does.
+    seen = (frame.f_locals.get("response") for frame, _ in walk_tb(error.__traceback__))
+    raw = next((found for found in seen if hasattr(found, "usage_metadata")), None)
+    candidate = nested(raw, "candidates", 0)
+    parts = nested(candidate, "content", "parts") or ()
+    text = "".join(part.text for part in parts if part.text and not part.thought)
+    stated = str(error).partition(": ")[2].partition(" ")[0]
+    reason = read_finish_reason(raw) or read_finish_reason(candidate) or stated or "error"
+    sample = make_sample(text, reason, stop=request.stop)
+    return Reply([sample], read_usage(nested(raw, "usage_metadata")))
 
 
 def _marked_blocks(part: Mapping[str, Any]) -> Iterator[TextBlock | CachePoint]:
@@ -186,14 +206,14 @@ def checked_chat(messages: object) -> list[ChatMessage]:
 
 
 def to_turn(message: ChatMessage) -> Message:
-    """Convert one message. Another LLM's thinking is left out, since only that LLM can read it."""
+    """Convert one message. Its thinking goes in `extra`, for the LLM that can read it."""
     said = [b for b in message.blocks if not isinstance(b, ToolCallBlock | ThinkingBlock)]
     turn, given = from_chat(message.model_copy(update={"blocks": said})), message.additional_kwargs
     return replace(
         turn,
         tool_calls=Message.parse({"role": "assistant", "tool_calls": _calls(message)}).tool_calls,
         tool_call_id=given.get("tool_call_id") if turn.role == "tool" else None,
-        extra={**turn.extra, **(given.get(PROVIDER_DATA) or {})},
+        extra={**turn.extra, **thinking.kept_thinking(message), **(given.get(PROVIDER_DATA) or {})},
     )
 
 

@@ -244,7 +244,7 @@ def _has_stock_chat(llm: LLM) -> bool:
     )
 
 
-def is_a(llm: LLM, *names: str) -> bool:
+def is_a(llm: LLM | None, *names: str) -> bool:
     return any(
         kind.__name__ in names and kind.__module__.startswith("llama_index.llms.")
         for kind in type(llm).__mro__

@@ -8,6 +8,7 @@ from llama_index.core.base.llms.types import ToolCallBlock
 from llama_index.core.llms import ChatMessage, ChatResponse, CompletionResponse, TextBlock
 from llama_index.votive.messages import PROVIDER_DATA
 from llama_index.votive.metadata import VoteMetadata
+from llama_index.votive.thinking import with_thinking
 from llama_index.votive.tracing import token_counts
 from pydantic import BaseModel
 
@@ -23,9 +24,11 @@ def chat_response(reply: ShownReply, vote: VoteMetadata, delta: str | None = Non
         ToolCallBlock(tool_call_id=call.id, tool_name=call.name, tool_kwargs=call.arguments)
         for call in reply.tool_calls
     ]
-    extra = {PROVIDER_DATA: reply.sample.extra} if reply.sample and reply.sample.extra else {}
+    extra = reply.sample.extra if reply.sample else {}
+    kept = {PROVIDER_DATA: extra} if extra else {}
+    message = ChatMessage(role="assistant", blocks=blocks, additional_kwargs=kept)
     return ChatResponse(
-        message=ChatMessage(role="assistant", blocks=blocks, additional_kwargs=extra),
+        message=with_thinking(message, extra),
         delta=delta,
         raw=vote,
         additional_kwargs={**vote, **token_counts(reply.result.usage)},
