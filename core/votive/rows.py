@@ -25,6 +25,8 @@ class Labelled(NamedTuple):
     note: str = ""
     guess: Any = None
     """The leading answer, even when abstaining."""
+    reason: str = ""
+    """What the model wrote to explain that answer. Only a labelling job fills it in."""
 
     @classmethod
     def of(cls, outcome: Result[Any] | BaseException | None) -> Labelled:

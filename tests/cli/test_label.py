@@ -18,6 +18,8 @@ from tests.support import models
 from tests.support.command import run_votive
 from tests.support.openai_server import OpenAIServer, error
 from votive import Calibration
+from votive.tables.files import read_table
+from votive.tables.table import header_with
 
 TEAMS = ["--choice", "Billing", "--choice", "Login", "--choice", "Other"]
 ROWS = [
@@ -150,6 +152,106 @@ def test_the_budget_stops_the_job_and_keeps_what_was_paid_for(server):
     done = label("--budget", "0.001", "--price", "1000,1000", "--concurrency", "1")
     assert (done.code, len(server.requests)) == (1, 1)
     assert column("abstain_reason") == ["", "blank", "not_sent", ""]
+
+
+def test_the_budget_binds_when_the_server_reports_no_usage(server):
+    server.usage = False
+    done = label("--budget", "0.001", "--price", "1000,1000", "--concurrency", "1")
+    assert (done.code, len(server.requests), "Spent about $" in done.out) == (1, 1, True)
+
+
+def test_a_run_that_labels_no_row_fails(server):
+    server.reply = "Hmm."
+    done = label()
+    assert (done.code, "No row got a label" in done.err) == (1, True)
+
+
+def test_the_second_run_needs_only_the_file_names(server):
+    assert "Give --text" in run_votive("label", "t.csv", "-o", "out.csv").err
+    label("--prefix", "my_", "--record", "paid.jsonl", "--instruction", "Route it.")
+    write([["011", "Refund", "Please"], *ROWS])
+    assert run_votive("label", "t.csv", "-o", "out.csv").code == 0
+    assert column("my_label") == ["Billing", "Billing", "", "Login", "Billing"]
+    first, _, last = (asked(body).partition("\n\n")[2] for body in server.requests)
+    assert (first, [path.name for path in Path().glob("*.old*")]) == (last, [])
+
+
+def test_a_job_without_an_answer_type_resumes_from_its_file_names(server):
+    label(answer=[])
+    sent = len(server.requests)
+    assert run_votive("label", "t.csv", "-o", "out.csv").code == 0
+    assert len(server.requests) == sent
+
+
+def test_no_file_of_the_job_is_more_readable_than_the_input(server):
+    Path("t.csv").chmod(0o600)
+    Path("out.xlsx").write_text("another file")
+    label(out="out.xlsx")
+    assert [path.stat().st_mode & 0o777 for path in Path().iterdir()] == [0o600] * 7
+
+
+def test_a_file_that_the_job_did_not_write_is_kept(server):
+    Path("out.csv").write_text("a,budget")
+    assert "kept as out.old1.csv" in label().out
+    assert "kept as" not in label().out
+    assert Path("out.old1.csv").read_text() == "a,budget"
+
+
+@pytest.mark.parametrize("out", ["out.xlsx", "out.csv"])
+def test_a_label_that_was_edited_in_the_output_is_a_correction(server, out):
+    label(out=out)
+    if out == "out.csv":
+        rows = [row | {"mine": "x"} for row in read(out)[::-1]]
+        rows[1]["label"] = "other"
+        write([row.values() for row in rows], out, list(rows[0]))
+    else:
+        book = openpyxl.load_workbook(out)
+        book.active["D4"], book.create_sheet("Mine")["A1"] = "other", "x"
+        book.save(out)
+    edited = Path(out).read_bytes()
+    for _ in range(2):
+        assert json.loads(label("--json", out=out).out)["reviewed"] == 1
+    table = read_table(out, "output", header_with(["label"]), limit=10**6)
+    assert [row[3] or "" for row in table.rows if row[0]] == ["Billing", "", "Other", "Billing"]
+    assert [path.read_bytes() for path in Path().glob("*.old*")] == [edited]
+
+
+def test_a_label_that_the_job_changed_itself_is_no_correction(server):
+    label()
+    Path("out.csv").write_text(Path("out.csv").read_text() + "\n")
+    server.reply = "Other"
+    assert json.loads(label("--record", "new.jsonl", "--json").out)["reviewed"] == 0
+    assert set(column("label")) == {"Other", ""}
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "message"),
+    [("Biling", "Billing", "line 2: .*'Biling' is not"), ("Login", "Other", "line 5: The same")],
+)
+def test_a_mistaken_edit_stops_the_run_and_stays(server, first, last, message):
+    label()
+    rows = read("out.csv")
+    rows[0]["label"], rows[3]["label"] = first, last
+    write([row.values() for row in rows], "out.csv", list(rows[0]))
+    assert re.search(message, label().err)
+    assert read("out.csv") == rows
+
+
+def test_the_review_sheet_gives_the_reason_for_the_leading_answer(server):
+    server.reply = ["A lock-out.\nAnswer: Login", *["It names\na charge.\nAnswer: Billing"] * 3]
+    label()
+    assert set(column("reason", "out.review.csv")) == {"It names a charge.", ""}
+
+
+def test_the_promise_is_about_rows_and_a_repeated_text_is_checked_once(server):
+    server.reply = lambda body, _: "Login" if "Again" in asked(body) else "Billing"
+    write([[n, f"Invoice {n}", "x"] for n in range(60)] + [[0, "Again", "x"]] * 40)
+    label()
+    review(lambda row: row["why"] != "repeat" and "Billing")
+    assert column("why", "out.review.csv").count("repeat") == 39
+    done = run_votive("calibrate", "out.review.csv", "--max-error", "0.1", "--json")
+    (level,) = Calibration.load(json.loads(done.out)["file"]).levels
+    assert (done.code, level.right, level.wrong) == (1, 60, 40)
 
 
 def test_a_dry_run_sends_and_writes_nothing(server, tmp_path):
@@ -305,6 +407,27 @@ class TestReview:
         assert sum(map(bool, column("correct_label", "out.review.csv"))) == 90
         label("--review-sample", "90", *flags)
         assert not Path("out.review.old2.csv").exists()
+
+    def test_calibrate_and_the_next_run_need_only_the_file_names(self, server):
+        review(lambda row: row["sample"] and "Billing")
+        done = run_votive("calibrate", "out.csv", "--max-error", "0.1")
+        assert "MajorityVote(samples=4" in done.out
+        for _ in range(2):
+            report = json.loads(run_votive("label", "t.csv", "-o", "out.csv", "--json").out)
+            assert (report["calibrated"], [w["code"] for w in report["warnings"]]) == (
+                True,
+                ["tie"],
+            )
+            assert set(column("label")) == {"Billing", ""}
+
+    def test_a_correction_may_be_typed_over_the_label(self):
+        rows = [row | {"label": "Billing"} for row in read("out.review.csv")]
+        write([row.values() for row in rows], "out.review.csv", list(rows[0]))
+        report = json.loads(self.calibrate("--blank-is-right").out)
+        wrong = sum(bool(row["sample"]) and row["why"] == "unsure" for row in rows)
+        assert sum(level.wrong for level in Calibration.load(report["file"]).levels) == wrong
+        label("--review-sample", "90")
+        assert set(column("label")) == {"Billing"}
 
     def test_checking_only_the_unsure_rows_promises_nothing(self):
         review(lambda row: row["why"] == "unsure" and "Billing")

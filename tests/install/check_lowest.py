@@ -20,7 +20,6 @@ TESTS = {
         "answers/test_structured.py",
         "confidence/test_calibration.py",
     ],
-    "beautifulsoup4": ["support/test_text_files.py", "analysis/datasets"],
     "filelock": ["storage"],
     "typer, click, rich": ["engine/test_bulk.py", "cli"],
     "babel": ["answers/test_number.py", "answers/test_date.py"],

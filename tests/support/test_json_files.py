@@ -48,7 +48,7 @@ def test_a_newer_version_asks_for_an_upgrade(kind, fixture, tmp_path):
         (b"[1, 2]", "holds something else"),
         (WEIGHTS.read_bytes(), "has the format 'votive-weights'"),
         (b'{"format": "votive-recording"}\n{}\n', "has the format 'votive-recording'"),
-        (b"\x80\x04\x95\x00\x00\x00", "not plain text|not JSON"),
+        (b"\x80\x04\x95\x00\x00\x00", "not utf-8 text|not JSON"),
     ],
     ids=["empty", "cut", "twice", "deep", "list", "weights", "recording", "pickle"],
 )

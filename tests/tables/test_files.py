@@ -72,7 +72,7 @@ def test_a_workbooks_copy_keeps_its_sheets_values_and_formats(workbook):
     book = openpyxl.load_workbook(copy(workbook, "out.xlsx"))
     sheet = book["Data"]
     assert (book.sheetnames, sheet["A1"].value) == (["Sheet", "Data"], "Text")
-    assert [cell.value for cell in sheet[4][:5]] == [12, DAY, "=SUM(A1)", 3, "a"]
+    assert [cell.value for cell in sheet[4][:5]] == [12, DAY, "=SUM(A1)", "=1+2", "a"]
     assert (sheet["A4"].number_format, sheet["C4"].data_type) == ("00000", "s")
     assert (sheet["E3"].value, sheet["E3"].font.bold) == ("label", True)
 
@@ -96,15 +96,35 @@ def test_an_opendocument_sheet_is_read(tmp_path):
     assert (table.rows, list(table.lines)) == ([["007", "Hi"]], [3])
 
 
-@pytest.mark.parametrize(
-    ("encoding", "written"),
-    [("utf-8", "utf-8"), ("utf-8-sig", "utf-8-sig"), ("cp1252", "utf-8-sig")],
-)
-def test_a_csv_copy_keeps_every_cell_and_opens_as_the_original_did(saved, encoding, written):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+def test_a_csv_copy_keeps_every_cell_and_opens_as_the_original_did(saved, encoding):
     lines = ["Zip;Text;Zip", '007;" é;\n""b""";1,50', "+49 30; NA ;1E5"]
     source = saved("\r\n".join(lines).encode(encoding))
     expected = f"{lines[0]};label\r\n{lines[1]};a\r\n{lines[2]};\r\n"
-    assert copy(source, "out.csv").read_bytes() == expected.encode(written)
+    assert copy(source, "out.csv").read_bytes() == expected.encode(encoding)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        (
+            'Export, March\n\n"No","Text"\n"1"\n\n2,"b\r\nc"\n\n',
+            'Export, March\n\n"No","Text",label\n"1",,a\n\n2,"b\r\nc",\n\n',
+        ),
+        ("No,Text\r1,x,,\r2,y", "No,Text,,,label\r1,x,,,a\r2,y,,,\r"),
+        ('Text\nTea, or not\n"a, b"\n', 'Text,label\n"Tea, or not",a\n"a, b",\n'),
+        ('No\tText\n1\t"x\n2\t5"\n', 'No\tText\tlabel\n1\t"x\ta\n2\t5"\t\n'),
+    ],
+)
+def test_a_csv_copy_is_the_files_own_text_with_cells_added(saved, content, expected):
+    assert copy(saved(content), "out.csv").read_bytes() == expected.encode()
+
+
+def test_a_label_that_the_encoding_lacks_makes_the_copy_utf8(saved, tmp_path, caplog):
+    table = read(saved("Text\nОплата\n".encode("cp1251")), encoding="cp1251")
+    write_table(tmp_path / "out.csv", table, {"label": ["請求"]})
+    assert (tmp_path / "out.csv").read_bytes() == "Text,label\nОплата,請求\n".encode("utf-8-sig")
+    assert "the copy is in UTF-8" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["out.tsv", "out.xlsx", "out.parquet", "out.jsonl", "out.json"])

@@ -7,7 +7,7 @@ import os
 import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
@@ -27,12 +27,21 @@ from votive.support.files import same_file
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
+    from votive.labelling.job_file import JobFile
     from votive.storage.recording import Recording
     from votive.strategies.base import Strategy
     from votive.voter import Voter
 
 
 _ERROR_RATES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
+
+
+class _Loaded(NamedTuple):
+    recording: Recording
+    paths: tuple[Path, ...]
+    drawn: dict[str, int]
+    """How many rows of a review sheet's random sample each question stands for."""
+    job: JobFile | None
 
 
 @dataclass(frozen=True)
@@ -45,24 +54,33 @@ class _Reviewed:
     ] = None
     blank_is_right: BlankIsRight = False
 
-    def load(self, file: Path, answer: AnswerType[Any] | None) -> Recording:
-        """Load a recording. `file` may also be NAME.review.xlsx, for NAME.recording.jsonl."""
+    def load(self, file: Path, answer: AnswerType[Any] | None) -> _Loaded:
+        """Load a recording. `file` may also be a labelling job's review sheet, or its output."""
         from votive.analysis.datasets.review_sheet import reviewed_recording
+        from votive.labelling.job_file import JobFile
         from votive.storage.recording import Recording
 
-        sheet = self.review
-        if sheet is None and file.suffix != ".jsonl" and Path(file.stem).suffix == ".review":
-            sheet, file = file, file.with_name(f"{Path(file.stem).stem}.recording.jsonl")
+        job, sheet, record = JobFile.beside(file), self.review, file
+        saved, kind = job.saved, Path(file.stem).suffix
+        known = bool(saved.record) and (
+            kind in (".review", ".recording") or file.name in saved.labels
+        )
+        if sheet is None and file.suffix != ".jsonl" and kind == ".review":
+            sheet, record = file, file.with_name(f"{Path(file.stem).stem}.recording.jsonl")
+        if known:
+            sheet = sheet or file.parent / saved.review
+            record = file if kind == ".recording" else file.parent / saved.record
         if sheet is not None:
-            return reviewed_recording(file, sheet, answer, self.blank_is_right)
+            recording, drawn = reviewed_recording(record, sheet, answer, self.blank_is_right)
+            return _Loaded(recording, (record, sheet), drawn, job if known else None)
         if self.blank_is_right:
             raise ConfigError("--blank-is-right goes with --review FILE.")
-        return Recording.load(file, answer=answer)
+        return _Loaded(Recording.load(file, answer=answer), (), {}, None)
 
 
 def command(
     file: Annotated[
-        Path, Argument(help="A recording with gold answers, from `votive eval --record`.")
+        Path, Argument(help="A recording from `votive eval --record`, or a filled-in review sheet.")
     ],
     vote: StrategyFlags,
     reviewed: _Reviewed,
@@ -95,17 +113,18 @@ def command(
 ) -> None:
     """Calibrate the confidence, and find a threshold for it.
 
-    It calls no model. Give it the strategy that you will use. If --max-error cannot be promised,
-    the exit status is 1.
+    It calls no model. Give it the strategy that you will use; a labelling job knows its own, and
+    its next run applies the result. If --max-error cannot be promised, the exit status is 1.
 
     \b
     Examples:
       votive calibrate run.jsonl --voter best.json --max-error 0.05
-      votive calibrate labelled.review.xlsx --max-error 0.05 -o teams.json
+      votive calibrate labelled.review.xlsx --max-error 0.05
     """
     # Importing these at the top would slow the start of every other command.
     from votive.analysis import replaying
     from votive.confidence.calibration import Calibration
+    from votive.storage.descriptions import build_strategy
 
     others = (output, aim, voter, vote.weights, vote.probabilities, vote.threshold_n)
     unfit = vote.strategy not in (None, "weighted", "routed") or max_error is not None
@@ -115,10 +134,11 @@ def command(
             "--model, --samples, --temperature, --stop, --schema and --json."
         )
     answer = AnswerFlags(schema=schema).answer_type()
-    whole = reviewed.load(file, answer)
+    whole, inputs, drawn, job = reviewed.load(file, answer)
     target = fit_weights or output or voter or file.with_suffix(".calibration.json")
-    _refuse_to_overwrite(target, file, vote.weights, reviewed.review)
-    names = recorded_names(model or whole.models, whole.models)
+    _refuse_to_overwrite(target, file, vote.weights, *inputs)
+    names = recorded_names(model or (job.saved.models if job else whole.models), whole.models)
+    labelled_with = build_strategy(job.saved.strategy) if job and job.saved.strategy else None
     saved = None if voter is None else _saved_voter(voter, answer, bool(model))
     if saved is not None:
         whole = replaying.part_for(saved, whole, file)
@@ -140,6 +160,8 @@ def command(
     if saved is not None and not vote.names_strategy:
         chosen = vote.applied_to(saved.strategy)
         _check_votes(chosen, len(names))
+    elif labelled_with and job and names == job.saved.models and not vote.names_strategy:
+        chosen = vote.applied_to(labelled_with)
     else:
         chosen = vote.make(vote.strategy, len(names))
         if not vote.changes_strategy and not replaying.can_replay(recording, chosen, names):
@@ -147,7 +169,15 @@ def command(
             vote = replace(vote, strategy=name, **replaying.fullest_run(recording, names))
             chosen = vote.make(name, len(names))
     chosen = with_threshold_n(chosen, vote.threshold_n)
-    calibration = Calibration.fit(*replaying.replay_all(recording, chosen, names))
+    # The promise is about a table's rows, so a text counts once for each row that was drawn.
+    graded = [
+        (result.model_copy(update={"id": f"{id} {n}"}) if n else result, right)
+        for id, result, right in zip(
+            recording.examples, *replaying.replay_all(recording, chosen, names), strict=True
+        )
+        for n in range(drawn.get(id, 1))
+    ]
+    calibration = Calibration.fit(*zip(*graded, strict=True))
     rows = {rate: _row(calibration, rate, not aim) for rate in _rates(max_error)}
     threshold = None if max_error is None else rows[max_error]["min_confidence"]
     if saved is None:
@@ -158,7 +188,12 @@ def command(
         changes = {"calibration": calibration, "min_confidence": threshold}
         saved.replace(strategy=chosen, **changes).save(target)
         flags = ["--voter", os.fspath(target)]
+    if job and saved is None and (names, chosen) == (job.saved.models, labelled_with):
+        job.saved.calibration, job.saved.min_confidence = calibration, threshold
+        job.save(job.path)
+        report["job"] = os.fspath(job.path.parent / job.saved.output)
     report |= {
+        "questions": len(graded),
         "strategy": calibration.strategy,
         "ask_flags": flags,
         "guarantee": not aim,
@@ -224,6 +259,10 @@ def _text(report: dict[str, Any]) -> str:
     lines += ["", *_conditions(report)]
     flags, threshold = report["ask_flags"], report["min_confidence"]
     saved = f"Saved {report['file']}"
+    if "job" in report:
+        least = f"min_confidence {threshold}" if threshold else "no threshold"
+        again = f"  votive label TABLE -o {shlex.quote(report['job'])}"
+        return "\n".join([*lines, f"{saved}. The job's next run applies it, with {least}:", again])
     if "--voter" not in flags:
         flags = [*flags, "--min-confidence", str(threshold or "THRESHOLD")]
     elif threshold is None:

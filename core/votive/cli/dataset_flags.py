@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 from typer import Option
 
 from votive.answers.base import AnswerType
-from votive.cli.flags import BlankIsRight, Sheet
+from votive.cli.flags import BlankIsRight, Encoding, Sheet
 from votive.cli.terminal import say
 from votive.errors import ConfigError
 
@@ -63,6 +63,7 @@ class DatasetFlags:
         GoldIs | None, Option(help="How a gold answer names its option, if the file does not show.")
     ] = None
     sheet: Sheet = None
+    encoding: Encoding = None
     blank_is_right: BlankIsRight = False
 
     def read(
@@ -87,6 +88,7 @@ class DatasetFlags:
             columns={field: names for field, names in columns.items() if names},
             gold_is=cast(Any, self.gold_is and self.gold_is.value),
             sheet=self.sheet,
+            encoding=self.encoding,
             blank_is_right=self.blank_is_right,
         )
         if not any(example.gold for example in examples):

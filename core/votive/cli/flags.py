@@ -36,6 +36,10 @@ Sheet = Annotated[
     str | None,
     Option(metavar="NAME", help="The workbook's sheet; by default the first with the columns."),
 ]
+Encoding = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The text file's encoding, such as cp1251; by default detected."),
+]
 BlankIsRight = Annotated[
     bool,
     Option(

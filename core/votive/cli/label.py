@@ -8,30 +8,59 @@ import os
 import shlex
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
 
 from typer import Argument, Exit, Option
 
-from votive.cli.flags import JobFlags, Json, Sheet, flag_words
+from votive.cli.flags import Encoding, JobFlags, Json, Sheet, flag_words
 from votive.cli.terminal import ProgressLog, escape_controls, say
 from votive.cli.voter_flags import VoterFlags
-from votive.engine.bulk import Advance, dollars_text, progress_meter
+from votive.engine.bulk import Advance, checked_concurrency, dollars_text, progress_meter
 from votive.engine.config import Config
 from votive.errors import BackendError, ConfigError, FileError
 from votive.support.checks import check_count, check_number
-from votive.support.files import same_file
-from votive.voter import config_of
+from votive.support.files import as_private_as, same_file
+from votive.voter import Voter, config_of
 
 if TYPE_CHECKING:
     from votive.labelling.job import JobResults
+    from votive.labelling.job_file import JobFile
+    from votive.labelling.review import Review
+    from votive.labelling.table import Source
 
+Flags = TypeVar("Flags", "_TableFlags", "_BudgetedJob", "_ReviewFlags")
 
 # An uncalibrated vote of four or more samples reaches this if they all agree.
 _SURE = 0.8
+_SAMPLE = 300
+_REMEMBERED = ("text", "sheet", "header", "encoding", "prefix", "review_below", "review_sample")
+
+
+@dataclasses.dataclass(frozen=True)
+class _TableFlags:
+    PANEL = "The table"
+
+    text: Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMN",
+            help="A column to show the model, by name or number. Repeatable. Without it, the job "
+            "goes on with the settings of its last run.",
+        ),
+    ] = None
+    sheet: Sheet = None
+    header: Annotated[
+        bool | None,
+        Option("--header/--no-header", help="For numbered columns: is the first row their names?"),
+    ] = None
+    encoding: Encoding = None
+    prefix: Annotated[str | None, Option(metavar="TEXT", help="A prefix for the new columns.")] = (
+        None
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -62,25 +91,32 @@ class _ReviewFlags:
         ),
     ] = None
     review_sample: Annotated[
-        int, Option(metavar="N", help="The size of the review sheet's random sample.")
-    ] = 300
+        int | None, Option(metavar="N", help="The rows in its random sample; 300 by default.")
+    ] = None
     sample_only: Annotated[
         bool, Option("--sample-only", help="Label only that sample, to try or calibrate a setup.")
     ] = False
 
     def __post_init__(self) -> None:
-        check_count("--review-sample", self.review_sample, least=int(self.sample_only))
+        check_count("--review-sample", self.sample_size, least=int(self.sample_only))
         if self.review_below is not None:
             check_number("--review-below", self.review_below, most=1)
+
+    @property
+    def sample_size(self) -> int:
+        return _SAMPLE if self.review_sample is None else self.review_sample
+
+
+class _Paths(NamedTuple):
+    input: Path
+    output: Path
+    record: Path
+    review: Path
 
 
 def command(
     file: Annotated[
         Path, Argument(help="A table: CSV, TSV, Excel, Parquet or JSON Lines.", show_default=False)
-    ],
-    text: Annotated[
-        list[str],
-        Option(metavar="COLUMN", help="A column to show the model, by name or number. Repeatable."),
     ],
     output: Annotated[
         Path | None,
@@ -92,20 +128,16 @@ def command(
         ),
     ] = None,
     *,
+    table: _TableFlags,
     flags: VoterFlags,
     job: _BudgetedJob,
     checks: _ReviewFlags,
-    sheet: Sheet = None,
-    no_header: Annotated[
-        bool, Option("--no-header", help="The first row is data. Give --text a number.")
-    ] = False,
-    prefix: Annotated[str, Option(metavar="TEXT", help="A prefix for the new columns.")] = "",
     as_json: Json = False,
 ) -> None:
     """Add a label and a confidence to each row of a table.
 
-    It also writes a sheet of rows to review, and keeps the samples in OUT.recording.jsonl. Run
-    the same command again to resume, or to take in the review.
+    It also writes a sheet of rows to review, and keeps the samples in OUT.recording.jsonl. To
+    resume, or to take in corrections and a calibration, give the file names again.
 
     \b
     Examples:
@@ -113,57 +145,101 @@ def command(
           -m openai:gpt-5.4-mini --choices teams.csv --dry-run
       votive label reviews.csv --text Review -m openai:gpt-5.4-mini \\
           --choice positive --choice negative -o labelled.csv
+      votive label reviews.csv -o labelled.csv
     """
-    from votive.labelling.job import estimate, run_job
-    from votive.labelling.review import Review
-    from votive.labelling.table import final_rows, read_source, write_labelled
-    from votive.tables.files import check_format
+    from votive.labelling.job import estimate, opened_job, run_job
+    from votive.labelling.job_file import JobFile
+    from votive.labelling.table import read_source
+    from votive.tables.files import check_format, naming_rows
 
-    output, record, review = _output_paths(file, output, job.record, checks.review, flags)
-    config = config_of(flags.build_for_table(text))
+    output = _output_path(file, output)
+    known, resumes = JobFile(output), not table.text
+    if resumes:
+        table, job, checks = _as_last_time(known, output, table, job, checks)
+    paths = _checked_paths(file, output, job.record, checks.review, flags, known)
+    text = table.text or []
+    voter = _remembered_voter(known, flags, text) if resumes else flags.build_for_table(text)
+    config = config_of(voter)
     _check_task(config)
-    source = read_source(file, text, sheet, header=not no_header)
-    check_format(output, source.table)
-    Review(review, config.answer)  # a mistyped correction stops the job before it spends
-    ids = source.shuffled_ids()[: checks.review_sample] if checks.sample_only else source.texts
+    source = read_source(file, text, table.sheet, table.header, table.encoding)
+    with naming_rows(file):
+        check_format(output, source.table)
+    _corrections(paths, known, source, config)  # a mistyped one stops the job before it spends
+    drawn = source.shuffled_rows()[: checks.sample_size] if checks.sample_only else ()
+    ids = dict(drawn) or source.texts
     asked = {id: source.texts[id] for id in islice(ids, job.limit)}
     if job.dry_run:
-        plan = dataclasses.asdict(estimate(config, source, asked, record))
+        plan = dataclasses.asdict(estimate(config, source, asked, paths.record))
         print(json.dumps(plan, indent=2) if as_json else _plan_text(plan))
         return
+    width = checked_concurrency(config, job.concurrency)
+    as_private_as(paths.record, paths.input)
     try:
-        with _progress(len(asked)) as advance:
-            votes = run_job(
-                config,
-                asked,
-                record,
-                concurrency=job.concurrency,
-                budget=job.budget,
-                advance=advance,
-            )
+        with opened_job(config, paths.record, job.budget) as opened:
+            _remember(known, paths, voter, flags.schema, vars(table) | vars(job) | vars(checks))
+            with _progress(len(asked)) as advance:
+                votes = run_job(
+                    opened, asked, concurrency=width, budget=job.budget, advance=advance
+                )
     except KeyboardInterrupt:
-        say(f"Stopped. The samples are in {record}, and the same command resumes.")
+        say(f"Stopped. The samples are in {paths.record}, and the same command resumes.")
         raise
     _check_any_answered(votes)
-    # Read it again, as someone may have typed in it while the job ran.
-    reviewed = Review(review, config.answer)
-    rows = final_rows(source, votes.labels, reviewed.corrections)
-    prefix = write_labelled(output, source, rows, config.answer, prefix)
+    report, failure = _write(paths, known, source, config, votes, table.prefix or "", checks)
+    words = ["votive", "calibrate", str(paths.review)]
+    if JobFile.beside(paths.review).path != known.path:
+        words[2:] = str(output), "--review", str(paths.review)
+    report["calibrate"] = shlex.join(words + flag_words({"schema": known.saved.schema_class}))
+    print(json.dumps(report, indent=2) if as_json else _summary_text(report))
+    if problem := votes.stopped or (failure and f"Some rows failed. The first: {failure}"):
+        say(f"votive: {problem} Run the same command again for the rest.")
+        raise Exit(1)
+    if not report["labelled"]:
+        say("votive: No row got a label. The columns abstain_reason and note say why.")
+        raise Exit(1)
+
+
+def _write(
+    paths: _Paths,
+    known: JobFile,
+    source: Source,
+    config: Config,
+    votes: JobResults,
+    prefix: str,
+    checks: _ReviewFlags,
+) -> tuple[dict[str, Any], str | None]:
+    """Write the review sheet and the output. Return the report, and the first row's failure."""
+    from votive.labelling.table import final_rows, new_columns
+    from votive.tables.files import write_table
+
+    # Read them again, as someone may have typed while the job ran.
+    review = _corrections(paths, known, source, config)
     if (below := checks.review_below) is None:
         below = _SURE if config.min_confidence is None else 0
-    listed = reviewed.rows(source, votes.labels, below, checks.review_sample)
-    earlier = reviewed.write(listed)
-    reasons = Counter(row.abstain_reason for row in rows)
-    report: dict[str, Any] = {
-        "output": os.fspath(output),
-        "recording": os.fspath(record),
-        "review": os.fspath(review),
+    listed = review.rows(source, votes.labels, below, checks.sample_size)
+    # The sheet goes first, since it is what keeps the corrections that were made in the output.
+    if review.already_shows(listed):
+        as_private_as(paths.review, paths.input)
+    else:
+        with known.writing(paths.review, paths.input):
+            review.write(listed, paths.input)
+    rows = final_rows(source, votes.labels, review.corrections)
+    columns = new_columns(paths.output, source, rows, config.answer, prefix)
+    column, labels = next(iter(columns)), zip(source.ids, (row.answer for row in rows), strict=True)
+    with known.writing_labels(paths.output, paths.input, column, labels):
+        write_table(paths.output, source.table, columns, paths.input)
+    reasons, earlier = Counter(row.abstain_reason for row in rows), known.copies.get(paths.review)
+    return {
+        "output": os.fspath(paths.output),
+        "recording": os.fspath(paths.record),
+        "review": os.fspath(paths.review),
         "earlier_review": earlier and os.fspath(earlier),
-        "label_column": f"{prefix}label",
+        "copies": {os.fspath(path): os.fspath(copy) for path, copy in known.copies.items()},
+        "label_column": column,
         "rows": len(rows),
         "labelled": reasons.pop("", 0),
         "unlabelled": dict(reasons.most_common()),
-        "reviewed": sum(id in reviewed.corrections for id in source.ids),
+        "reviewed": sum(id in review.corrections for id in source.ids),
         "unsure": sum(row.is_unsure and not row.correct_label for row in listed),
         "sample": sum(row.sample is not None for row in listed),
         "calibrated": config.calibration is not None,
@@ -173,45 +249,107 @@ def command(
             {"code": code, "rows": n, "message": votes.warnings[code]}
             for code, n in votes.warned.most_common()
         ],
-        "calibrate": _calibrate_command(record, review, flags, config.names),
-    }
-    print(json.dumps(report, indent=2) if as_json else _summary_text(report))
-    failure = next((row.note for row in rows if row.abstain_reason == "failed"), None)
-    if problem := votes.stopped or (failure and f"Some rows failed. The first: {failure}"):
-        say(f"votive: {problem} Run the same command again for the rest.")
-        raise Exit(1)
+    }, next((row.note for row in rows if row.abstain_reason == "failed"), None)
 
 
-def _output_paths(
-    file: Path, output: Path | None, record: Path | None, review: Path | None, flags: VoterFlags
-) -> tuple[Path, Path, Path]:
-    """Return the table, the recording and the review sheet to write, after checking each."""
+def _corrections(paths: _Paths, known: JobFile, source: Source, config: Config) -> Review:
+    from votive.labelling.review import Review
+
+    review = Review(paths.review, config.answer)
+    review.add_edits(known.edits(paths.output, source, config.answer, review.corrections))
+    return review
+
+
+def _as_last_time(
+    known: JobFile, output: Path, table: _TableFlags, job: _BudgetedJob, checks: _ReviewFlags
+) -> tuple[_TableFlags, _BudgetedJob, _ReviewFlags]:
+    """Give each flag that is missing the value that it had in the job's last run."""
+    saved = known.saved
+    if not saved.flags:
+        raise ConfigError(f"Give --text COLUMN. No earlier run left its settings in {known.path}.")
+    last: dict[str, Any] = {name: saved.flags.get(name) for name in _REMEMBERED}
+    last["record"] = output.parent / saved.record
+    last["review"] = output.parent / saved.review if saved.output == output.name else None
+
+    def filled(given: Flags) -> Flags:
+        missing = (name for name, value in vars(given).items() if value in (None, []))
+        return dataclasses.replace(given, **{name: last.get(name) for name in missing})
+
+    return filled(table), filled(job), filled(checks)
+
+
+def _remembered_voter(known: JobFile, flags: VoterFlags, text: list[str]) -> Voter:
+    saved = known.saved
+    if flags.voter:
+        return flags.build_for_table(text)
+    if saved.schema_class and not flags.schema:
+        raise ConfigError(
+            f"Give --schema {saved.schema_class} again: no file makes votive run code."
+        )
+    voter = dataclasses.replace(flags, voter=[known.voter]).build_for_table(text)
+    if saved.calibration is None or flags.calibration:
+        return voter
+    least = saved.min_confidence if flags.min_confidence is None else flags.min_confidence
+    return voter.replace(calibration=saved.calibration, min_confidence=least)
+
+
+def _remember(
+    known: JobFile, paths: _Paths, voter: Voter, schema: str | None, given: Mapping[str, Any]
+) -> None:
+    """Save the settings before anything is spent, so that a job that is killed has them too."""
+    from votive.storage.descriptions import describe_strategy
+
+    saved, folder = known.saved, paths.output.parent
+    saved.flags = {name: given[name] for name in _REMEMBERED if given[name] is not None}
+    saved.output, saved.record, saved.review = (os.path.relpath(p, folder) for p in paths[1:])
+    saved.models, saved.strategy = list(config_of(voter).names), describe_strategy(voter.strategy)
+    saved.schema_class = None if not schema or schema.lower().endswith(".json") else schema
+    saved.calibration = saved.min_confidence = None
+    with known.writing(known.voter, paths.input):
+        as_private_as(known.voter, paths.input)
+        voter.save(known.voter)
+
+
+def _output_path(file: Path, output: Path | None) -> Path:
     from votive.tables.files import WRITTEN, check_format
 
     if output is None:
         suffix = file.suffix.lower()
-        other = ".xlsx" if suffix in (".xlsm", ".xlsb", ".xls", ".ods") else ".csv"
+        other = ".xlsx" if suffix in (".xlsb", ".xls", ".ods") else ".csv"
         output = file.parent / f"{file.stem}.labelled{suffix if suffix in WRITTEN else other}"
     check_format(output)
-    kind = ".xlsx" if output.suffix.lower() in (".xlsx", ".parquet") else ".csv"
-    given = {
-        "-o": output,
-        "--record": record or output.with_suffix(".recording.jsonl"),
-        "--review": review or output.with_suffix(f".review{kind}"),
-    }
-    paths = {flag: Path(os.path.expanduser(path)) for flag, path in given.items()}
-    if paths["--review"].suffix.lower() not in (".xlsx", ".csv", ".tsv"):
+    return Path(os.path.expanduser(output))
+
+
+def _checked_paths(
+    file: Path,
+    output: Path,
+    record: Path | None,
+    review: Path | None,
+    flags: VoterFlags,
+    known: JobFile,
+) -> _Paths:
+    """Return the job's files, after checking that each can be written, and is no input."""
+    from votive.tables.files import WORKBOOKS, check_format
+
+    kind = ".xlsx" if output.suffix.lower() in (*WORKBOOKS, ".parquet") else ".csv"
+    record = record or output.with_suffix(".recording.jsonl")
+    review = review or output.with_suffix(f".review{kind}")
+    paths = _Paths(*(Path(os.path.expanduser(path)) for path in (file, output, record, review)))
+    if review.suffix.lower() not in (".xlsx", ".csv", ".tsv"):
         raise ConfigError("--review names a file that ends in .xlsx, .csv or .tsv.")
-    check_format(paths["--review"])
+    check_format(review)
     read = (flags.choices, flags.examples, flags.schema, flags.weights, flags.calibration)
     taken: list[str | Path] = [file, *(path for path in read if path), *(flags.voter or ())]
-    for flag, path in paths.items():
+    for flag, path in zip(
+        ("-o", "--record", "--review", "-o"), (*paths[1:], known.path), strict=True
+    ):
         if clash := next((other for other in taken if same_file(path, other)), None):
             raise ConfigError(f"{flag} {path} would overwrite {clash}. Name another file.")
         if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
             raise FileError(f"{flag} cannot write {path}. Name a file in a folder that exists.")
         taken.append(path)
-    return paths["-o"], paths["--record"], paths["--review"]
+    return paths
 
 
 def _check_task(config: Config) -> None:
@@ -225,16 +363,6 @@ def _check_any_answered(votes: JobResults) -> None:
     if all(row.confidence is None for row in votes.labels.values()):
         reason = next((row.note for row in votes.labels.values()), votes.stopped)
         raise BackendError(f"No row was labelled, so nothing was written. {reason}")
-
-
-def _calibrate_command(record: Path, review: Path, flags: VoterFlags, models: Sequence[str]) -> str:
-    """Write the command that calibrates the strategy of this run."""
-    words = ["votive", "calibrate", str(record), "--review", str(review)]
-    if flags.voter:
-        words += ["--voter", str(flags.voter[0])]
-    else:  # the recording may hold other models too
-        words += [word for model in models for word in ("--model", model)]
-    return shlex.join([*words, *flags.strategy_words(), *flag_words({"schema": flags.schema})])
 
 
 @contextmanager
@@ -280,6 +408,7 @@ def _summary_text(report: Mapping[str, Any]) -> str:
     lines = [labelled + (f" Without a label: {', '.join(rest)}." if rest else "")]
     if report["spent"] is not None:
         spent, cost = dollars_text(report["spent"]), dollars_text(report["cost"] or 0)
+        spent = spent if report["cost"] is not None else f"about {spent}"
         earlier = report["cost"] and report["cost"] > report["spent"] and cost != spent
         lines.append(f"Spent {spent}" + (f", and {cost} with earlier runs." if earlier else "."))
     for warning in report["warnings"]:
@@ -288,8 +417,10 @@ def _summary_text(report: Mapping[str, Any]) -> str:
     lines.append(f"Wrote {report['output']}, with the labels under {report['label_column']!r}.")
     sample = f", and a random sample of {report['sample']:,}" if report["sample"] else ""
     lines.append(f"Review {report['review']}: {report['unsure']:,} unsure rows to check{sample}.")
-    if report["earlier_review"]:
-        lines.append(f"It has your corrections. The earlier sheet is {report['earlier_review']}.")
+    for path, copy in report["copies"].items():
+        lines.append(
+            f"{path} held something that this job had not written. That is kept as {copy}."
+        )
     if not report["calibrated"] and report["sample"]:
         lines += [
             "The confidence measures agreement, and is not yet a probability. To calibrate it,",

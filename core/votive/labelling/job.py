@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from votive.analysis.planning import SampleNeeds, assumed_reply_tokens
 from votive.analysis.runs import Contender
@@ -15,13 +16,16 @@ from votive.engine.config import Config
 from votive.engine.model_state import rough_tokens
 from votive.errors import BackendError, ConfigError
 from votive.labelling.table import Source
+from votive.parsing.final_answer import without_answer_line
 from votive.question import Question
 from votive.result import Result
 from votive.rows import Labelled
 from votive.sample import Usage
 from votive.storage.journal import RecordingWriteError, read_index
-from votive.storage.recorder import recorded
+from votive.storage.recorder import RecordedJob, recorded
 from votive.storage.settings import OtherSettingsError, as_recorded, check_same, settings_of
+
+_LONGEST_REASON = 600
 
 
 @dataclass
@@ -46,6 +50,7 @@ class JobResults:
             self.stopped = str(outcome)
         self.labels[id] = Labelled.of(outcome)
         if isinstance(outcome, Result):
+            self.labels[id] = self.labels[id]._replace(reason=_reason(outcome))
             known = self.cost is not None and outcome.cost is not None
             self.cost = (self.cost or 0) + (outcome.cost or 0) if known else None
             for code, message in {w.code: w.message for w in outcome.warnings}.items():
@@ -53,12 +58,28 @@ class JobResults:
                 self.warned[code] += 1
 
 
+def _reason(result: Result[Any]) -> str:
+    """Return the end of what the first sample for the leading answer wrote before giving it."""
+    sample = next((each for each in result.samples if each.candidate == 0), None)
+    text = sample and (without_answer_line(sample.text).strip() or sample.reasoning)
+    words = " ".join((text or "").split())
+    return words if len(words) <= _LONGEST_REASON else f"…{words[-_LONGEST_REASON:]}"
+
+
+@contextmanager
+def opened_job(config: Config, record: Path, budget: float | None) -> Iterator[RecordedJob]:
+    """Open the recording, and refuse settings that it or the budget does not allow."""
+    if budget is not None:
+        _check_priced(config)
+    with _naming_new_recording(), recorded(config, record) as job:
+        yield job
+
+
 def run_job(
-    config: Config,
+    job: RecordedJob,
     texts: Mapping[str, str],
-    record: Path,
     *,
-    concurrency: int | None,
+    concurrency: int,
     budget: float | None,
     advance: Callable[[float | None], None],
 ) -> JobResults:
@@ -66,26 +87,23 @@ def run_job(
 
     `advance` is called after each, with the dollars spent since its last call.
     """
-    width, votes = bulk.checked_concurrency(config, concurrency), JobResults()
-    if budget is not None:
-        _check_priced(config)
-    with _naming_new_recording(), recorded(config, record) as job:
+    votes = JobResults()
 
-        def questions() -> Iterator[Question]:
-            for id, text in texts.items():
-                if votes.stopped is None and budget is not None and job.spent >= budget:
-                    votes.stopped = f"The budget of ${budget:g} is spent."
-                if votes.stopped is not None:
-                    return
-                yield Question(text, id=id)
+    def questions() -> Iterator[Question]:
+        for id, text in texts.items():
+            if votes.stopped is None and budget is not None and job.spent >= budget:
+                votes.stopped = f"The budget of ${budget:g} is spent."
+            if votes.stopped is not None:
+                return
+            yield Question(text, id=id)
 
-        with closing(job.run(questions(), width, False)) as outcomes:
-            for outcome, id in zip(outcomes, texts, strict=False):
-                if isinstance(outcome, RecordingWriteError):
-                    raise outcome
-                votes.add(id, outcome)
-                before, votes.spent = votes.spent, job.spent
-                advance(votes.spent - before)
+    with closing(job.run(questions(), concurrency, False)) as outcomes:
+        for outcome, id in zip(outcomes, texts, strict=False):
+            if isinstance(outcome, RecordingWriteError):
+                raise outcome
+            votes.add(id, outcome)
+            before, votes.spent = votes.spent, job.spent
+            advance(votes.spent - before)
     return votes
 
 

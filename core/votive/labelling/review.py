@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +11,6 @@ from votive.analysis.datasets.review_sheet import ReviewedRow, read_review
 from votive.answers.base import AnswerType
 from votive.labelling.table import Source
 from votive.rows import Labelled, answer_text, plain_answer
-from votive.support.files import replacing
 from votive.tables.delimited import Dialect
 from votive.tables.files import naming_rows, write_table
 from votive.tables.table import DataTable
@@ -29,12 +27,15 @@ class ReviewRow(NamedTuple):
     correct_label: str
     confidence: float | None
     runner_up: str
+    reason: str
     note: str
     id: str
+    model_label: str
+    """The label again, by which a correction that is typed over it shows."""
 
     @property
     def is_unsure(self) -> bool:
-        return self.why not in ("random sample", "reviewed")
+        return self.why not in ("random sample", "reviewed", "repeat")
 
 
 class Review:
@@ -42,72 +43,80 @@ class Review:
 
     def __init__(self, path: Path, answer: AnswerType[Any]) -> None:
         self.path, self._answer = path, answer
-        self._earlier = {row.id: row for row in read_review(path)} if path.exists() else {}
+        self._lines = read_review(path) if path.exists() else []
+        self._earlier = {row.id: row for row in sorted(self._lines, key=lambda row: bool(row.note))}
         with naming_rows(path):
             self.corrections = {
                 id: plain_answer(row.corrected(answer))
                 for id, row in self._earlier.items()
                 if row.typed
             }
+        self._edited: set[str] = set()
+
+    def add_edits(self, edits: Mapping[str, Any]) -> None:
+        """Take in the labels that a person changed in the output, for the sheet to keep."""
+        self._edited = {id for id in edits if edits[id] != self.corrections.get(id)}
+        self.corrections |= edits
 
     def rows(
         self, source: Source, labels: Mapping[str, Labelled], below: float, sample: int
     ) -> list[ReviewRow]:
-        """List the unsure rows, least sure first, and then the rest of the random sample."""
+        """List the unsure rows, least sure first, then the random sample, then its repeats."""
         voted = {id: row for id, row in labels.items() if row.confidence is not None}
         # The rows that an unfinished job happened to reach are no random sample of the table.
-        drawn = itertools.takewhile(labels.__contains__, source.shuffled_ids())
-        picked = itertools.islice(filter(voted.__contains__, drawn), sample)
-        places = {id: place for place, id in enumerate(picked, 1)}
+        drawn = itertools.takewhile(lambda row: row[0] in labels, source.shuffled_rows())
+        picked = list(itertools.islice((row for row in drawn if row[0] in voted), sample))
+        places: dict[str, int] = {}
+        for place, (id, _) in enumerate(picked, 1):
+            places.setdefault(id, place)
         doubts = {
             id: row.confidence or 0
             for id, row in voted.items()
             if row.abstain_reason or (row.confidence or 0) < below
         }
-        typed_in = [id for id, row in self._earlier.items() if _has_typing(row)]
+        typed_in = [id for id, row in self._earlier.items() if row.typed or row.note]
+        typed_in += sorted(self._edited)
         listed = dict.fromkeys([*sorted(doubts, key=doubts.__getitem__), *places, *typed_in])
         lines = dict(zip(reversed(source.ids), reversed(source.table.lines), strict=True))
-        rows = []
+        lines |= dict(reversed(picked))
+        rows = {}
         for id in filter(source.texts.__contains__, listed):
             vote, earlier = labels.get(id, Labelled()), self._earlier.get(id)
             label, typed = answer_text(vote.guess), earlier.typed if earlier else ""
-            if earlier and typed and earlier.label != label:  # "ok" was said of another label
+            # An "ok" may have been said of another label.
+            if id in self._edited or (earlier and typed and earlier.label != label):
                 typed = answer_text(self.corrections[id])
             doubt = vote.abstain_reason.replace("_", " ").replace("low confidence", "") or "unsure"
             why = doubt if id in doubts else "random sample" if id in places else "reviewed"
             confidence = vote.confidence and round(vote.confidence, 3)
             shown = source.texts[id], label, typed, confidence, answer_text(vote.runner_up)
-            note = earlier.note if earlier else ""
-            rows.append(ReviewRow(lines[id], why, places.get(id), *shown, note, id))
-        return rows
+            rest = vote.reason, earlier.note if earlier else "", id, label
+            rows[id] = ReviewRow(lines[id], why, places.get(id), *shown, *rest)
+        blank = dict.fromkeys(("correct_label", "reason", "note"), "")
+        return [*rows.values()] + [
+            rows[id]._replace(row=line, why="repeat", sample=place, **blank)
+            for place, (id, line) in enumerate(picked, 1)
+            if place != places[id]
+        ]
 
-    def write(self, rows: list[ReviewRow]) -> Path | None:
-        """Write the sheet. If it replaces one that was typed in, return the copy made of that."""
-        copy = None
-        if any(map(_has_typing, self._earlier.values())):
-            if set(map(_shown, self._earlier.values())) == set(map(_shown, rows)):
-                return None
-            names = (self.path.with_stem(f"{self.path.stem}.old{n}") for n in itertools.count(1))
-            copy = next(name for name in names if not name.exists())
-            with replacing(copy, "review sheet") as draft:
-                shutil.copyfile(self.path, draft)
+    def already_shows(self, rows: list[ReviewRow]) -> bool:
+        """Tell if the file has these rows and votes. While it does, it is left as it is."""
+        same = set(map(_shown, self._lines)) == set(map(_shown, rows))
+        return same and self.path.exists() and not self._edited
+
+    def write(self, rows: list[ReviewRow], like: Path) -> None:
         if self.path.suffix.lower() == ".xlsx":
             from votive.labelling.review_workbook import write_review_workbook
 
-            write_review_workbook(self.path, ReviewRow._fields, rows, self._answer)
+            write_review_workbook(self.path, ReviewRow._fields, rows, self._answer, like)
         else:
             # With a byte-order mark, Excel opens it as UTF-8.
             bom = not all(str(cell).isascii() for row in rows for cell in row)
-            empty = DataTable([], [[] for _ in rows], (), source=Dialect(",", bom))
+            dialect = Dialect(",", "utf-8-sig" if bom else "utf-8")
             columns = {name: [row[at] for row in rows] for at, name in enumerate(ReviewRow._fields)}
-            write_table(self.path, empty, columns)
-        return copy
+            empty = DataTable([], [[] for _ in rows], (), source=dialect)
+            write_table(self.path, empty, columns, like)
 
 
 def _shown(row: ReviewRow | ReviewedRow) -> tuple[object, ...]:
-    """Return what a run decides about a row. While that stays, so does the reviewer's own file."""
     return row.id, row.why, row.sample, row.label.strip(), row.confidence
-
-
-def _has_typing(row: ReviewedRow) -> bool:
-    return bool(row.typed or row.note)

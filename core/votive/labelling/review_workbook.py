@@ -14,14 +14,18 @@ from votive.answers.base import AnswerType, SetAnswerType
 from votive.answers.structured import Structured
 from votive.result import as_text
 from votive.support.files import replacing
-from votive.tables.workbooks import BOLD, new_sheet, put
+from votive.tables.workbook_writing import BOLD, new_sheet, put
 
-_WIDTHS = {"text": 70, "correct_label": 22, "note": 22}
+_WIDTHS = {"text": 60, "correct_label": 22, "reason": 60, "note": 22}
 _WIDEST_LABEL = 36
 
 
 def write_review_workbook(
-    path: Path, columns: Sequence[str], rows: Sequence[Sequence[Any]], answer: AnswerType[Any]
+    path: Path,
+    columns: Sequence[str],
+    rows: Sequence[Sequence[Any]],
+    answer: AnswerType[Any],
+    like: Path,
 ) -> None:
     sheet = new_sheet("Review", columns, rows)
     wrapped = Alignment("left", "top", wrap_text=True)
@@ -30,6 +34,7 @@ def write_review_workbook(
     for number, name in enumerate(columns, 1):
         size = sheet.column_dimensions[get_column_letter(number)]
         size.width = _WIDTHS.get(name, min(size.width, _WIDEST_LABEL))
+        size.hidden = name == "model_label"
         for line in range(2, len(rows) + 2):
             cell = sheet.cell(line, number)
             cell.alignment, cell.border = wrapped, border
@@ -44,7 +49,7 @@ def write_review_workbook(
         letter = get_column_letter(columns.index("correct_label") + 1)
         picker.add(f"{letter}2:{letter}{len(rows) + 1}")
         sheet.add_data_validation(picker)
-    with replacing(path, "review sheet") as draft:
+    with replacing(path, "review sheet", like) as draft:
         sheet.parent.save(draft)
 
 
@@ -63,6 +68,7 @@ def _write_help(sheet: Any, answer: AnswerType[Any]) -> str | None:
         ("The unsure rows come first, least sure first. Check as many as you like.",),
         ("Rows with a sample number were picked at random, and the error rate rests on them.",),
         ("Check those from number 1 upwards without skipping any: 50 at least, and better all.",),
+        ("A repeat needs no check: it counts with the row that has the same text.",),
         ("You may sort and filter. Leave the columns sample and id as they are.",),
     ]
     first = len(lines) + 3

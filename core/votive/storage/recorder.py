@@ -17,10 +17,12 @@ from votive.answers.custom import Custom
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.engine.bulk import BulkJob, Outcome
 from votive.engine.config import Asker, Config
+from votive.engine.model_state import rough_tokens
 from votive.engine.traffic import WrapperBackend
 from votive.errors import InputError
 from votive.question import Question, as_question
 from votive.result import Result
+from votive.sample import Usage
 from votive.storage import file_format
 from votive.storage.contents import (
     Contents,
@@ -322,6 +324,15 @@ def _grading_changed(new: Example, old: Example) -> bool:
     return changed or (second is not None and first != second)
 
 
+def _billed(request: Request, batch: Batch) -> Usage:
+    """Return a request's usage, with estimated tokens if the server reported none."""
+    if batch.usage.total_tokens or not batch.samples:
+        return batch.usage
+    prompt = sum(rough_tokens(message.content) for message in request.messages)
+    replies = sum(rough_tokens(sample.text + (sample.reasoning or "")) for sample in batch.samples)
+    return batch.usage + Usage(input_tokens=prompt, output_tokens=replies)
+
+
 @dataclass
 class _Opened:
     request: Request
@@ -415,7 +426,7 @@ class RecordingBackend(WrapperBackend[_Opened]):
 
     def _keep(self, request: Request, draw: Draw, batch: Batch) -> Batch:
         batch = dataclasses.replace(batch, samples=batch.samples[: draw.n])
-        self._recorder.spend(self.cost_of(batch.usage) or 0)
+        self._recorder.spend(self.cost_of(_billed(request, batch)) or 0)
         # Do not record a reply that was cut short by cancellation; a resumed run redraws it.
         whole = [s for s in batch.samples if not (s.cut_off and draw.cancelled())]
         if request.variant is not None:

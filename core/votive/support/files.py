@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import codecs
+import itertools
 import json
+import logging
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,11 +22,14 @@ _NOT_TEXT = (b"%PDF-", b"PK\x03\x04", b"\x1f\x8b", b"\x89PNG", b"\xff\xd8\xff", 
 
 
 def read_text(path: str | os.PathLike[str], what: str, *, limit: int) -> str:
-    """Return the file's text with "\\n" line ends. `what` names it in errors; `limit` is in bytes.
-
-    It reads UTF-8, Windows-1252, and UTF-16 or UTF-32 with a byte-order mark.
-    """
+    """Return the file's text with "\\n" line ends. `what` names it, and `limit` is in bytes."""
     name = f"the {what} {os.fspath(path)!r}"
+    text, _ = decode_text(read_bytes(path, name, limit), name)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_bytes(path: str | os.PathLike[str], name: str, limit: int) -> bytes:
+    """Return at most `limit` bytes. `name` stands for the file in errors."""
     try:
         with open(os.path.expanduser(path), "rb") as file:
             too_big = os.fstat(file.fileno()).st_size > limit
@@ -31,43 +38,70 @@ def read_text(path: str | os.PathLike[str], what: str, *, limit: int) -> str:
         raise FileError(f"Cannot read {name}: {error.strerror}.") from None
     if too_big or len(data) > limit:
         raise FileError(f"Cannot read {name}: it is over the limit of {limit / 1e6:g} MB.")
-    return decode_text(data, name)
+    return data
 
 
-def decode_text(data: bytes, name: str) -> str:
-    """Decode a file's content as `read_text` does. `name` stands for the file in errors."""
-    text = None if data.startswith(_NOT_TEXT) else _decode(data)
-    if text is None or "\0" in text:
-        raise FileError(f"Cannot read {name}: it is not plain text. Save it as UTF-8 text.")
-    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+def decode_text(data: bytes, name: str, encoding: str | None = None) -> tuple[str, str]:
+    """Return a file's text with its own line ends, and its encoding: the given one, or a guess."""
+    import chardet
+
+    not_text = FileError(f"Cannot read {name}: it is not plain text. Save it as UTF-8 text.")
+    if data.startswith(_NOT_TEXT):
+        raise not_text
+    era = chardet.EncodingEra.MODERN_WEB
+    taken = encoding or chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1)["encoding"]
+    taken = "utf-8" if taken in (None, "ascii") else str(taken)
+    guessed = not encoding and not taken.lower().startswith("utf-8")
+    try:
+        text = data.decode("utf-8" if guessed and _is_mostly_utf8(data) else taken)
+    except LookupError:
+        raise ConfigError(f"There is no encoding {taken!r:.40}. Name one such as cp1251.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise FileError(
+            f"Cannot read {name}: line {line} is not {error.encoding} text. Correct that line, or "
+            "save the file as UTF-8."
+        ) from None
+    if "\0" in text:
+        raise not_text
+    if guessed:
+        example = re.search(r"\S{0,20}[^\0-\x7f].{0,30}", text)
+        logging.getLogger("votive").warning(
+            "Reading %s as %s%s. If that is wrong, save it as UTF-8, or give a table's --encoding.",
+            *(name, taken, f", which gives {example[0].strip()!r}" if example else ""),
+        )
+    return text.removesuffix("\x1a"), codecs.lookup(taken).name
 
 
-def _decode(data: bytes) -> str | None:
-    from bs4 import UnicodeDammit
-
-    if not data:
-        return ""  # the library would log a warning
-    decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
-    # Any other encoding is a statistical guess, which misreads short files without notice.
-    guessed = not (decoded.original_encoding or "").startswith(("utf-", "cp1252"))
-    damaged = decoded.contains_replacement_characters and decoded.unicode_markup
-    return None if guessed or damaged else decoded.unicode_markup
+def _is_mostly_utf8(data: bytes) -> bool:
+    """Tell UTF-8 with stray bytes, which any other encoding would garble throughout."""
+    text = data.decode(errors="ignore")
+    letters, strays = (
+        len(text) - len(text.encode("ascii", "ignore")),
+        len(data) - len(text.encode()),
+    )
+    return letters >= strays > 0
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str], what: str) -> Iterator[Path]:
-    """Yield a new file to write, which then replaces `path`. `what` names it in errors."""
+def replacing(path: str | os.PathLike[str], what: str, like: Path | None = None) -> Iterator[Path]:
+    """Yield a new file to write, which then replaces `path`. `what` names it in errors.
+
+    It keeps the permissions of the file that it replaces, but is no more readable than `like`.
+    """
     target = Path(os.path.realpath(os.path.expanduser(path)))
     draft = target.parent / f".votive-{os.urandom(8).hex()}.tmp"
     try:
         if target.exists() and not target.is_file():
             raise OSError(0, "it is not a regular file")
-        draft.touch(exist_ok=False)
+        _create_like(draft, like or target)
         yield draft
         with draft.open("r+b") as file:
             os.fsync(file.fileno())
         with suppress(OSError):
             shutil.copymode(target, draft)
+        if like is not None:
+            _create_like(draft, like)
         draft.replace(target)
     except OSError as error:
         reason = error.strerror or error
@@ -75,6 +109,39 @@ def replacing(path: str | os.PathLike[str], what: str) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def as_private_as(path: Path, like: Path) -> None:
+    """Create `path` if it is missing, and let nobody read it who may not read `like`."""
+    try:
+        _create_like(path, like)
+    except OSError as error:
+        raise FileError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _create_like(path: Path, like: Path) -> None:
+    model = like.stat() if like.exists() else None
+    allowed = (model.st_mode | 0o600) & 0o666 if model else 0o666
+    os.close(os.open(path, os.O_CREAT | os.O_WRONLY, allowed))
+    made = path.stat()
+    if model and made.st_gid != model.st_gid and allowed & 0o040 and not allowed & 0o004:
+        try:
+            os.chown(path, -1, model.st_gid)
+        except OSError:  # the group's permissions would go to other people
+            allowed &= 0o600
+    if made.st_mode & 0o066 & ~allowed:
+        with suppress(PermissionError):  # a file system without permissions, or another's file
+            path.chmod(made.st_mode & allowed)
+
+
+def keep_copy(path: Path, like: Path) -> Path:
+    """Copy NAME.EXT to the first free one of NAME.old1.EXT, NAME.old2.EXT and so on."""
+    names = (path.with_stem(f"{path.stem}.old{n}") for n in itertools.count(1))
+    copy = next(name for name in names if not os.path.lexists(name))
+    as_private_as(copy, path)
+    with replacing(copy, "copy", like) as draft:
+        shutil.copyfile(path, draft)
+    return copy
 
 
 def same_file(first: str | os.PathLike[str], second: str | os.PathLike[str]) -> bool:
@@ -90,22 +157,32 @@ Content = TypeVar("Content", bound=BaseModel)
 _LIMIT = 10_000_000
 
 
-def save_json(path: str | os.PathLike[str], kind: str, version: int, content: BaseModel) -> None:
+def save_json(
+    path: str | os.PathLike[str],
+    kind: str,
+    version: int,
+    content: BaseModel,
+    like: Path | None = None,
+) -> None:
     """Write `content` under a header. If that fails, an earlier file stays as it was."""
     _check_path(path, kind)
     fields = {"format": f"votive-{kind}", "format_version": version}
     text = json.dumps(fields | content.model_dump(mode="json"), indent=2, ensure_ascii=False) + "\n"
-    with replacing(path, f"{kind} file") as draft:
+    with replacing(path, f"{kind} file", like) as draft:
         draft.write_text(text, encoding="utf-8")
 
 
 def load_json(
-    path: str | os.PathLike[str], kind: str, version: int, content: type[Content]
+    path: str | os.PathLike[str],
+    kind: str,
+    version: int,
+    content: type[Content],
+    limit: int = _LIMIT,
 ) -> Content:
     """Read a file of this `kind` whose version is at most `version`."""
     _check_path(path, kind)
     name = f"The {kind} file {os.fspath(path)!r}"
-    text = read_text(path, f"{kind} file", limit=_LIMIT).strip()
+    text = read_text(path, f"{kind} file", limit=limit).strip()
     try:
         # Only the first value, so that a JSON Lines file can be named by its header.
         fields, end = json.JSONDecoder().raw_decode(text)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import gzip
 import os
 import zlib
@@ -12,13 +11,14 @@ from pathlib import Path
 
 from votive.errors import ConfigError, FileError, VotiveError
 from votive.support.checks import require_extra
-from votive.support.files import decode_text, read_text, replacing
-from votive.tables.delimited import Dialect, read_delimited, write_delimited
+from votive.support.files import decode_text, read_bytes, replacing
+from votive.tables.delimited import read_delimited, write_delimited
 from votive.tables.json_records import looks_like_json, read_json, write_json
 from votive.tables.table import BadRowError, DataTable, HeaderRank, NewColumns
 
 MAX_PARQUET_BYTES = 2_000_000_000
-WRITTEN = (".csv", ".tsv", ".xlsx", ".parquet", ".jsonl", ".ndjson", ".json")
+WRITTEN = (".csv", ".tsv", ".xlsx", ".xlsm", ".parquet", ".jsonl", ".ndjson", ".json")
+WORKBOOKS = (".xlsx", ".xlsm")
 
 _ZIP, _OLE, _PARQUET, _GZIP = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1", b"\x1f\x8b"
 
@@ -32,11 +32,14 @@ def read_table(
     sheet: str | None = None,
     trim: bool = False,
     lone: str = "row",
+    encoding: str | None = None,
+    maybe_list: bool = False,
 ) -> DataTable:
     """Read a table of at most `limit` bytes. `what` names the file in errors.
 
     `rank` finds the header and the sheet. `trim` drops the spaces around the cells of a text file,
-    and `lone` names the column of a JSON list of strings. A bad row raises BadRowError.
+    and `lone` names the column of a JSON list of strings. With `maybe_list`, a text file may hold
+    one text a line. A bad row raises BadRowError.
     """
     path, name = Path(os.path.expanduser(file)), f"the {what} {os.fspath(file)!r}"
     suffixes = [suffix.lower() for suffix in path.suffixes]
@@ -60,16 +63,15 @@ def read_table(
 
         with _unless_damaged(name, "it is not a whole Parquet file"):
             return read_parquet(path)
-    if magic.startswith(_GZIP):
-        text = decode_text(_unzipped(path, name, limit), name)
-    else:
-        text = read_text(file, what, limit=limit)
+    zipped = magic.startswith(_GZIP)
+    data = _unzipped(path, name, limit) if zipped else read_bytes(file, name, limit)
+    text, encoding = decode_text(data, name, encoding)
+    if text.startswith("\ufeff") and encoding == "utf-8":
+        text, encoding = text[1:], "utf-8-sig"
+    suffix = next((each for each in reversed(suffixes) if each != ".gz"), "")
     if looks_like_json(text) or {".json", ".jsonl", ".ndjson"} & {*suffixes}:
-        return read_json(text, rank, lone)
-    table = read_delimited(text.lstrip("\ufeff"), rank, trim=trim)
-    if isinstance(table.source, Dialect) and magic and not magic.startswith(_GZIP):
-        table.source = table.source._replace(bom=not text.isascii() and not _is_bare_utf8(path))
-    return table
+        return read_json(text.replace("\r\n", "\n").replace("\r", "\n"), rank, lone)
+    return read_delimited(text, encoding, suffix, rank, trim=trim, maybe_list=maybe_list)
 
 
 @contextmanager
@@ -89,20 +91,25 @@ def check_format(path: Path, table: DataTable | None = None) -> None:
         raise ConfigError(f"Cannot write {path}. End its name with one of {', '.join(WRITTEN)}.")
     if suffix == ".parquet":
         require_extra("tables", "Parquet", "pyarrow")
-    if suffix == ".xlsx":
+    if suffix in WORKBOOKS:
         require_extra("tables", "Excel", "openpyxl")
-        from votive.tables.workbooks import check_fits
+    if table is not None and suffix in WORKBOOKS:
+        from votive.tables.workbook_writing import check_fits
 
-        if table is not None:
-            check_fits(table)
+        check_fits(path, table)
+    elif table is not None:
+        table.check_computed(range(len(table.columns)))
 
 
-def write_table(path: Path, table: DataTable, new: NewColumns) -> None:
-    """Write `table` with `new` columns after its own. If that fails, an earlier file stays."""
+def write_table(path: Path, table: DataTable, new: NewColumns, like: Path | None = None) -> None:
+    """Write `table` with `new` columns after its own. If that fails, an earlier file stays.
+
+    The file is no more readable than `like`.
+    """
     suffix = path.suffix.lower()
-    with replacing(path, "table") as draft:
-        if suffix == ".xlsx":
-            from votive.tables.workbooks import write_workbook
+    with replacing(path, "table", like) as draft:
+        if suffix in WORKBOOKS:
+            from votive.tables.workbook_writing import write_workbook
 
             write_workbook(draft, table, new)
         elif suffix == ".parquet":
@@ -110,7 +117,7 @@ def write_table(path: Path, table: DataTable, new: NewColumns) -> None:
 
             write_parquet(draft, table, new)
         elif suffix in (".csv", ".tsv"):
-            write_delimited(draft, table, new, tabs=suffix == ".tsv")
+            write_delimited(draft, table, new, suffix)
         else:
             write_json(draft, table, new, lines=suffix != ".json")
 
@@ -147,9 +154,3 @@ def _unzipped(path: Path, name: str, limit: int) -> bytes:
         reason = getattr(error, "strerror", None) or error
         raise FileError(f"Cannot read {name}: {reason}.") from None
     return data
-
-
-def _is_bare_utf8(path: Path) -> bool:
-    """Tell if a file is UTF-8 without a byte-order mark. Any other was likely saved by Excel."""
-    data = path.read_bytes()
-    return not data.startswith(codecs.BOM_UTF8) and data.decode(errors="ignore").encode() == data

@@ -23,6 +23,7 @@ _NAMES = re.compile(
     "(?:label|option|choice|categor(?:y|ie)|class(?:e)?|tag|intent)s?(?:name)?|name"
 )
 _DESCRIPTIONS = re.compile("(?:description|definition|meaning|explanation)s?|desc")
+_NUMBERING = re.compile("id|no|nr|number|index|key|code|#")
 _AMBIGUOUS = ("name", "class", "tag", "description", "definition", "meaning", "explanation")
 _BULLET = re.compile(r"(?:[-*•–]|\d{1,3}[.)])\s+")
 
@@ -91,10 +92,14 @@ def _mapping(text: str) -> list[_Entry] | None:
 def _rank(cells: Sequence[str]) -> Rank | None:
     names = [plain_name(cell) for cell in cells]
     named, described = (any(map(kind.fullmatch, names)) for kind in (_NAMES, _DESCRIPTIONS))
-    return (named + described, sum(map(bool, names)) > 1) if named or described else None
+    several = sum(map(bool, names)) > 1
+    return (
+        (named + described, several) if named or described or (several and "id" in names) else None
+    )
 
 
 def _rows(table: DataTable) -> Iterator[_Entry]:
+    table.check_computed(range(len(table.columns)))
     rows = [
         (line, list(map(cell_text, row)))
         for line, row in zip(table.lines, table.rows, strict=True)
@@ -109,8 +114,15 @@ def _rows(table: DataTable) -> Iterator[_Entry]:
     others = [at for at in used if at not in described]
     if not others:
         return
+
+    def is_numbering(at: int) -> bool:
+        # Beside a description alone, numbers are the options, as on a scale from 1 to 5.
+        numbers = len(used) > 2 and all(cells[at].isdecimal() for _, cells in rows)
+        return not _NAMES.fullmatch(used[at]) and (numbers or bool(_NUMBERING.fullmatch(used[at])))
+
+    others = [at for at in others if not is_numbering(at)] or others
     name = next((at for at in others if _NAMES.fullmatch(used[at])), others[0])
-    if not described and (len(used) == 2 or not table.has_header):
+    if not described and (len(others) == 2 or not table.has_header):
         described = [at for at in others if at != name]
     if not table.has_header:
         logging.getLogger("votive").warning(

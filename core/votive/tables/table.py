@@ -9,13 +9,17 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from votive.errors import InputError
 
 HEADER_ROWS = 50
 """How far down a file the header may be, below titles and notes."""
+
+_NAME = re.compile(
+    r"(?![\W\d]{2})(?!\d$)[^\s,!?。，！？]{1,30}( [^\s,!?]{1,20}){0,2}(?<![\w]{5}\.)"
+)
 
 Rank = tuple[int, ...]
 HeaderRank = Callable[[Sequence[str]], Rank | None]
@@ -42,6 +46,10 @@ class DataTable:
     has_header: bool = True
     source: object = None
     """What the format's writer needs to keep the file's own types and formatting."""
+    shown: dict[tuple[int, int], str] = field(default_factory=dict)
+    """How a workbook shows a formatted number, such as 15%, by its line and its column."""
+    uncomputed: dict[int, int] = field(default_factory=dict)
+    """For each column with a formula whose result is not stored, the first such line."""
 
     @classmethod
     def from_grid(
@@ -69,6 +77,22 @@ class DataTable:
         if name.isdecimal() and 1 <= int(name) <= len(self.columns):
             return int(name) - 1
         raise InputError(f"There is no column {name!r:.60} for {flag}. {self.describe()}")
+
+    def prompt(self, line: int, row: Sequence[Any], places: Sequence[int]) -> str:
+        """Write some cells of a row as one prompt. With several, each has its column's name."""
+        texts = [(at, self.shown.get((line, at)) or cell_text(row[at]).strip()) for at in places]
+        if len(texts) == 1:
+            return texts[0][1]
+        return "\n".join(f"{self.columns[at].strip()}: {text}" for at, text in texts if text)
+
+    def check_computed(self, places: Iterable[int]) -> None:
+        """Refuse to use these columns if the file lacks the result of one of their formulas."""
+        for at in set(places) & self.uncomputed.keys():
+            raise BadRowError(
+                self.uncomputed[at],
+                f"The formula under {self.columns[at]!r:.60} has no stored result. Open the "
+                "workbook in Excel or LibreOffice, let it calculate, and save it.",
+            )
 
     def describe(self) -> str:
         """Say which columns there are, for an error message."""
@@ -112,6 +136,11 @@ def header_with(names: Iterable[str]) -> HeaderRank:
         return (found, sum(bool(cell.strip()) for cell in cells) > 1) if found else None
 
     return rank
+
+
+def are_names(cells: Iterable[str]) -> bool:
+    """Tell if cells could be a header's: a few words each, and no sentence or number."""
+    return all(_NAME.fullmatch(cell.strip()) for cell in cells if cell.strip())
 
 
 def best_header(rows: Iterable[Sequence[Any]], rank: HeaderRank) -> tuple[Rank, int] | None:
@@ -158,14 +187,6 @@ def cell_text(value: object) -> str:
         case dict() | list() | tuple():
             return json.dumps(value, ensure_ascii=False, default=cell_text)
     return str(value)
-
-
-def joined_text(cells: Iterable[tuple[str, object]]) -> str:
-    """Write `(column, value)` pairs as one prompt. With several columns, each value is named."""
-    texts = [(name.strip(), cell_text(value).strip()) for name, value in cells]
-    if len(texts) == 1:
-        return texts[0][1]
-    return "\n".join(f"{name}: {text}" for name, text in texts if text)
 
 
 def inert(value: object) -> object:

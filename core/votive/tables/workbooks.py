@@ -1,79 +1,162 @@
-"""Read and write workbooks. A copy keeps the other sheets and the formats.
+"""Read a table from a workbook, keeping only the cells that exist.
 
-openpyxl handles .xlsx. python-calamine reads the values of .xls, .xlsb and .ods files.
+openpyxl parses .xlsx and .xlsm. python-calamine reads the values of .xls, .xlsb and .ods files.
 """
 
 from __future__ import annotations
 
-import datetime
-import decimal
+import io
+import itertools
 import logging
-import math
 import re
 import warnings
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from copy import copy
-from itertools import islice
+from contextlib import closing
+from decimal import ROUND_HALF_UP, Decimal, localcontext
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import openpyxl
-from openpyxl.styles import Alignment, Font, PatternFill
-from openpyxl.utils import get_column_letter
+from openpyxl.cell.read_only import ReadOnlyCell
+from openpyxl.packaging.relationship import get_dependents, get_rels_path
+from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
+from openpyxl.worksheet.cell_range import CellRange
+from openpyxl.worksheet.table import Table
+from openpyxl.xml.functions import fromstring
 
 from votive.errors import InputError
-from votive.support.surrogates import encodable
-from votive.tables.table import (
-    HEADER_ROWS,
-    DataTable,
-    HeaderRank,
-    NewColumns,
-    best_header,
-    cell_text,
-)
-
-MAX_ROWS = 1_048_575
-MAX_CELL_LENGTH = 32_767
-BOLD = Font("Calibri", 11, bold=True)
+from votive.tables.table import HEADER_ROWS, DataTable, HeaderRank, best_header
 
 # XML cannot hold most control characters, so Excel writes them as _x001B_.
-_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _ESCAPED = re.compile(r"_x(00[01][0-9A-F]|FFF[EF])_")
-_WIDEST = 60
-_CENTRED = Alignment(horizontal="center")
+_WIDEST_GAP = 100
+"""What lies beyond so many empty columns is no part of the table."""
+
+# In a number format: quoted text, an escaped character, a currency, a remark or padding, digits.
+_FORMAT_PART = re.compile(
+    r'"([^"]*)"|\\(.)|\[\$([^\]-]*)[^\]]*\]|\[[^\]]*\]|[_*].|([#0?][#0?,]*(?:\.[#0?]*)?|\.[#0?]+)|(.)'
+)
 
 
 class Place(NamedTuple):
-    """Locates a table in its workbook."""
+    """Locates a table in its workbook, whose file is `content`."""
 
-    sheet: Any
+    content: bytes
+    part: str
+    """The name of the sheet's XML in the file."""
+    sheet_number: int
     header_row: int | None
+    width: int
+    taken: frozenset[int]
+    """The columns that hold anything, from the header down."""
+    excel_table: tuple[str, CellRange] | None
+    """The XML part and the range of the Excel Table that has this header."""
+
+
+class _Parser(WorkSheetParser):
+    """Gives each cell's stored value, and says whether a formula stands behind it."""
+
+    def parse_cell(self, element: Any) -> dict[str, Any]:
+        cell: dict[str, Any] = super().parse_cell(element)
+        return cell | {"formula": element.find(FORMULA_TAG) is not None}
+
+
+class _Sheet:
+    """Reads one sheet. openpyxl's would create every cell of a range, even of a million rows."""
+
+    def __init__(self, sheet: Any, archive: zipfile.ZipFile) -> None:
+        self._sheet, self._archive = sheet, archive
+        self.part: str = vars(sheet)["_worksheet_path"]
+        self.merged: list[CellRange] = []
+        self.shown: dict[tuple[int, int], str] = {}
+        self.uncomputed: list[tuple[int, int]] = []
+        self.results: dict[int, set[Any]] = {}
+        """For each column, the first few distinct results of its formulas."""
+
+    def rows(self) -> Iterator[tuple[int, dict[int, Any]]]:
+        """Yield each row that holds anything, with its values by column, counting from 0."""
+        book = self._sheet.parent
+        with self._archive.open(self.part) as xml:
+            formats = vars(book)["_date_formats"], vars(book)["_timedelta_formats"]
+            parser = _Parser(xml, vars(self._sheet)["_shared_strings"], True, book.epoch, *formats)
+            for line, cells in parser.parse():
+                filled = [cell for cell in cells if cell["value"] is not None or cell["formula"]]
+                if filled:
+                    yield line, {cell["column"] - 1: self._value(cell) for cell in filled}
+        self.merged = list(parser.merged_cells.mergeCell) if parser.merged_cells else []
+
+    def head(self) -> list[list[Any]]:
+        rows = dict(itertools.takewhile(lambda row: row[0] <= HEADER_ROWS, self.rows()))
+        width = _width({at for values in rows.values() for at in values})
+        return [[*map(rows.get(n, {}).get, range(width))] for n in range(1, HEADER_ROWS + 1)]
+
+    def excel_tables(self) -> Iterator[tuple[str, Table]]:
+        if (links := get_rels_path(self.part)) in self._archive.namelist():
+            for link in get_dependents(self._archive, links).find(vars(Table)["_rel_type"]):
+                yield link.target, Table.from_tree(fromstring(self._archive.read(link.target)))
+
+    def _value(self, cell: dict[str, Any]) -> Any:
+        value, place = cell["value"], (cell["row"], cell["column"] - 1)
+        if cell.pop("formula"):
+            if value is None and cell["data_type"] != "str":  # which is an empty text
+                self.uncomputed.append(place)
+            elif len(results := self.results.setdefault(place[1], set())) < 2:
+                results.add(value)
+        if isinstance(value, str):
+            return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), value).replace("\r\n", "\n")
+        if type(value) in (int, float) and cell["style_id"]:
+            code = ReadOnlyCell(self._sheet, **cell).number_format or ""
+            if type(value) is int and re.fullmatch("00+", code):
+                return str(value).zfill(len(code))
+            if text := _as_shown(value, code):
+                self.shown[place] = text
+        return value
 
 
 def read_workbook(path: Path, rank: HeaderRank, sheet_name: str | None) -> DataTable:
-    book = _load(path)
-    _replace_formulas(book, path)
-    sheets = sorted(book.worksheets, key=lambda sheet: sheet.sheet_state != "visible")
-    heads = {sheet.title: _head(sheet) for sheet in sheets}
-    name, at = find_sheet(heads, rank, sheet_name)
-    sheet, first = book[name], 1 if at is None else at + 2
-    grid: dict[int, list[Any]] = {}
-    for (row, column), cell in _cells(sheet).items():
-        if cell.value is not None:
-            values = grid.setdefault(row, [])
-            values.extend([None] * (column - len(values)))
-            values[column - 1] = _value(cell)
-    for merged in sheet.merged_cells.ranges:
-        # A cell that is merged downwards belongs to each of its rows.
-        shared = grid.get(merged.min_row, [])[merged.min_col - 1 : merged.min_col]
-        for row in range(merged.min_row + 1, merged.max_row + 1):
-            if shared and merged.min_row >= first and row in grid:
-                grid[row].extend([None] * (merged.min_col - len(grid[row])))
-                grid[row][merged.min_col - 1] = shared[0]
-    lines = range(first, max(grid, default=0) + 1)
-    header = None if at is None else grid[at + 1]
-    table = DataTable.from_grid(header, [grid.get(line, []) for line in lines], lines)
-    table.source = Place(sheet, None if at is None else at + 1)
+    # The copy is made from these bytes, even if the file is edited while a job runs.
+    content = path.read_bytes()
+    with warnings.catch_warnings(), zipfile.ZipFile(io.BytesIO(content)) as archive:
+        warnings.simplefilter("ignore")  # about extensions of the format that openpyxl skips
+        book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, keep_links=False)
+        with closing(book):
+            sheets = sorted(book.worksheets, key=lambda sheet: sheet.sheet_state != "visible")
+            heads = {sheet.title: _Sheet(sheet, archive).head() for sheet in sheets}
+            name, at = find_sheet(heads, rank, sheet_name)
+            sheet, top = _Sheet(book[name], archive), 0 if at is None else at + 1
+            grid = {line: values for line, values in sheet.rows() if line >= top}
+            recalculates = any(
+                re.search(rb'fullCalcOnLoad="(1|true)', archive.read(part))
+                for part in {"xl/workbook.xml"} & {*archive.namelist()}
+            )
+            listed = [(part, CellRange(each.ref), each) for part, each in sheet.excel_tables()]
+    own = max(
+        (each for each in listed if each[1].min_row == top and each[2].headerRowCount != 0),
+        key=lambda each: rank(each[2].column_names) or (),
+        default=None,
+    )
+    taken = {at for values in grid.values() for at in values}
+    width = _width(taken)
+    if own and own[2].totalsRowCount:
+        grid.pop(own[1].max_row, None)
+    _fill_merged(grid, [merged for merged in sheet.merged if merged.min_row > top])
+    for span in (*sheet.merged, *(each[1] for each in listed)):
+        # A band across the whole sheet would leave no column free.
+        if span.max_row >= top and span.max_col <= width + _WIDEST_GAP:
+            taken.update(range(span.min_col - 1, span.max_col))
+    header = [*map(grid.pop(top).get, range(width))] if top else None
+    rows = [[*map(values.get, range(width))] for values in grid.values()]
+    table = DataTable.from_grid(header, rows, list(grid))
+    table.shown = sheet.shown
+    table.uncomputed = {at: line for line, at in reversed(sheet.uncomputed) if line in grid}
+    if recalculates:  # some programs store 0, and leave the work to Excel
+        zeros = (at for at, results in sheet.results.items() if results == {0})
+        table.uncomputed |= dict.fromkeys(zeros, top + 1)
+    number, excel_table = book.sheetnames.index(name), own and own[:2]
+    table.source = Place(
+        content, sheet.part, number, top or None, width, frozenset(taken), excel_table
+    )
     return table
 
 
@@ -95,148 +178,37 @@ def find_sheet(
     return name, found[name][1]
 
 
-def check_fits(table: DataTable) -> None:
-    """Refuse a table that a workbook would hold only in part."""
-    if len(table.rows) > MAX_ROWS:
-        raise InputError(f"Excel holds {MAX_ROWS:,} rows at most. Write .csv or .parquet instead.")
-    for line, row in zip(table.lines, table.rows, strict=True):
-        if any(len(cell_text(value)) > MAX_CELL_LENGTH for value in row):
-            raise InputError(
-                f"Row {line} has a cell of over {MAX_CELL_LENGTH:,} characters, which Excel "
-                "cannot hold. Write .csv or .parquet instead."
-            )
+def _width(columns: set[int]) -> int:
+    """Count the columns of a table that uses these, without a stray cell far to its right."""
+    used = sorted(columns)
+    gaps = (left for left, right in itertools.pairwise(used) if right - left > _WIDEST_GAP)
+    return next(gaps, used[-1] if used else -1) + 1
 
 
-def write_workbook(path: Path, table: DataTable, new: NewColumns) -> None:
-    """Add the columns to the table's own workbook, or else write a new one."""
-    place = table.source
-    if not isinstance(place, Place) or place.header_row is None:
-        added = zip(*new.values(), strict=True)
-        rows = [[*row, *more] for row, more in zip(table.rows, added, strict=True)]
-        new_sheet("Labelled", [*table.columns, *new], rows).parent.save(path)
-        return
-    sheet, top, last = place.sheet, place.header_row, len(table.columns)
-    for merged in list(sheet.merged_cells.ranges):
-        if merged.max_row >= top:
-            last = max(last, merged.max_col)
-    _split_widths(sheet, last)
-    for column, (name, values) in enumerate(new.items(), last + 1):
-        heading, model = sheet.cell(top, column), sheet.cell(top, len(table.columns))
-        put(heading, name)
-        for part in ("font", "fill", "border", "alignment"):
-            setattr(heading, part, copy(getattr(model, part)))
-        for line, value in zip(table.lines, values, strict=True):
-            if value is not None:
-                put(cell := sheet.cell(line, column), value)
-                if isinstance(value, float):  # or else it would touch the text to its right
-                    cell.alignment = _CENTRED
-        size = sheet.column_dimensions[get_column_letter(column)]
-        size.width, size.hidden = _width(name, values), False
-    if sheet.auto_filter.ref:
-        corner = f"{get_column_letter(last + len(new))}{max(table.lines, default=top)}"
-        sheet.auto_filter.ref = f"{sheet.auto_filter.ref.partition(':')[0]}:{corner}"
-    sheet.parent.save(path)
+def _fill_merged(grid: dict[int, dict[int, Any]], ranges: list[CellRange]) -> None:
+    """Give a cell that is merged downwards to each of its rows that holds anything else."""
+    last = max(grid, default=0)
+    for merged in ranges:
+        if (value := grid.get(merged.min_row, {}).get(merged.min_col - 1)) is not None:
+            for line in filter(grid.get, range(merged.min_row, min(merged.max_row, last) + 1)):
+                grid[line][merged.min_col - 1] = value
 
 
-def new_sheet(title: str, columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> Any:
-    """Make a workbook of one sheet, with a fixed header, a filter and fitted widths."""
-    sheet: Any = openpyxl.Workbook().active
-    sheet.title, sheet.freeze_panes = title, "A2"
-    for column, name in enumerate(columns, 1):
-        put(heading := sheet.cell(1, column), name)
-        heading.font, heading.fill = BOLD, PatternFill("solid", fgColor="DDE3EA")
-        heading.alignment = Alignment(vertical="center")
-        width = _width(name, [row[column - 1] for row in rows[:1000]])
-        sheet.column_dimensions[get_column_letter(column)].width = width
-    for line, row in enumerate(rows, 2):
-        for column, value in enumerate(row, 1):
-            if value is not None and value != "":
-                put(sheet.cell(line, column), value)
-    sheet.auto_filter.ref = f"A1:{get_column_letter(len(columns))}{len(rows) + 1}"
-    return sheet
+def _as_shown(value: float, code: str) -> str | None:
+    """Write a number in a format such as 0% or €#,##0.00. Return None for any other kind."""
+    from babel.numbers import format_decimal
 
-
-def _load(path: Path, **options: Any) -> Any:
-    # A file object, since openpyxl refuses a path with another extension.
-    with path.open("rb") as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about extensions of the format that it skips
-        return openpyxl.load_workbook(file, **options)
-
-
-def _cells(sheet: Any) -> Mapping[tuple[int, int], Any]:
-    """Return the cells that exist. `iter_rows` would create all up to the last formatted one."""
-    cells: Mapping[tuple[int, int], Any] = vars(sheet)["_cells"]
-    return cells
-
-
-def _head(sheet: Any) -> list[list[Any]]:
-    width = max((column for row, column in _cells(sheet) if row <= HEADER_ROWS), default=1)
-    rows = sheet.iter_rows(1, min(HEADER_ROWS, sheet.max_row), 1, width)
-    return [[_value(cell) for cell in row] for row in rows]
-
-
-def _replace_formulas(book: Any, path: Path) -> None:
-    """Put each formula's last result in its place, as openpyxl would save it without one."""
-
-    def formulas() -> Iterator[Any]:
-        return (c for s in book.worksheets for c in _cells(s).values() if c.data_type == "f")
-
-    if next(formulas(), None) is None:
-        return
-    results = _load(path, data_only=True)
-    for cell in formulas():
-        result = results[cell.parent.title][cell.coordinate]
-        if result.value is not None or result.data_type != "n":
-            cell.value = result.value
-            cell.data_type = result.data_type if result.value is not None else "n"
-
-
-def _value(cell: Any) -> Any:
-    value = cell.value
-    if isinstance(value, str):
-        text = _ESCAPED.sub(lambda match: chr(int(match[1], 16)), value)
-        return text.replace("\r\n", "\n")
-    if cell.data_type == "f":  # an array formula that was never calculated
-        return getattr(value, "text", None)
-    if type(value) is int and re.fullmatch("00+", cell.number_format):
-        return str(value).zfill(len(cell.number_format))
-    return value
-
-
-def put(cell: Any, value: object) -> None:
-    """Store a value in its own type if Excel has that type, and otherwise as text."""
-    match value:
-        case bool() | datetime.timedelta():
-            native = True
-        case int() | decimal.Decimal():
-            native = sum(map(str.isdigit, str(value))) <= 15
-        case float():
-            native = math.isfinite(value)
-        case datetime.date() | datetime.time():
-            native = getattr(value, "tzinfo", None) is None and getattr(value, "year", 1900) >= 1900
-        case _:
-            native = False
-    if native or value is None:
-        cell.value = value
-    else:
-        text = encodable(cell_text(value))
-        cell.value = _CONTROL.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
-        cell.data_type = "s"  # else "=1+1" would be a formula, and "#N/A" an error
-
-
-def _split_widths(sheet: Any, last: int) -> None:
-    """End any run of equal columns at `last`, as Excel refuses widths that overlap."""
-    for size in sheet.column_dimensions.values():
-        if size.min and size.max and size.min <= last < size.max:
-            size.max = last
-    for letter, size in list(sheet.column_dimensions.items()):
-        if size.min and size.min > last:
-            del sheet.column_dimensions[letter]
-
-
-def _width(name: str, values: Sequence[Any]) -> int:
-    longest = max((len(cell_text(value)) for value in islice(values, 1000)), default=0)
-    return min(max(len(name) + 4, longest + 2), _WIDEST)
+    sections = code.split(";")
+    signed = value < 0 and len(sections) > 1
+    parts = _FORMAT_PART.findall(sections[signed])
+    digits = [part[3] for part in parts if part[3]]
+    if len(digits) != 1 or digits[0].endswith(",") or re.search(r"\[[<>=]", code):
+        return None
+    number = Decimal(str(abs(value))) * (100 if any(part[4] == "%" for part in parts) else 1)
+    with localcontext(prec=400, rounding=ROUND_HALF_UP):
+        text = format_decimal(number, digits[0].replace("?", "#").rstrip("."), "en")
+    shown = "".join(text if part[3] else "".join(part) for part in parts).strip()
+    return f"-{shown}" if value < 0 and not signed else shown
 
 
 def read_spreadsheet(path: Path, rank: HeaderRank, sheet_name: str | None) -> DataTable:
@@ -250,10 +222,8 @@ def read_spreadsheet(path: Path, rank: HeaderRank, sheet_name: str | None) -> Da
     }
     heads = {name: grid[:HEADER_ROWS] for name, grid in grids.items()}
     name, at = find_sheet(heads, rank, sheet_name)
-    grid, first = (
-        [list(map(_calamine_value, row)) for row in grids[name]],
-        0 if at is None else at + 1,
-    )
+    grid = [list(map(_calamine_value, row)) for row in grids[name]]
+    first = 0 if at is None else at + 1
     header = None if at is None else grid[at]
     return DataTable.from_grid(header, grid[first:], range(first + 1, len(grid) + 1))
 

@@ -12,7 +12,7 @@ from votive.errors import ConfigError
 from votive.storage.contents import FilePath
 from votive.tables.delimited import Dialect
 from votive.tables.files import read_table
-from votive.tables.table import BadRowError, DataTable, Rank, header_with, joined_text, plain_name
+from votive.tables.table import BadRowError, DataTable, Rank, header_with, plain_name
 
 MAX_BYTES = 100_000_000
 
@@ -72,7 +72,7 @@ def checked_columns(columns: Columns | None) -> dict[str, list[str]]:
 
 
 def read_question_table(
-    path: FilePath, columns: Mapping[str, list[str]], sheet: str | None
+    path: FilePath, columns: Mapping[str, list[str]], sheet: str | None, encoding: str | None = None
 ) -> DataTable:
     has_named = header_with(name for names in columns.values() for name in names)
 
@@ -85,7 +85,14 @@ def read_question_table(
         return (named or (0,))[0], len(fields), sum(map(bool, names)) > 1, "questions" not in names
 
     return read_table(
-        path, "questions file", rank, limit=MAX_BYTES, sheet=sheet, trim=True, lone="question"
+        path,
+        "questions file",
+        rank,
+        limit=MAX_BYTES,
+        sheet=sheet,
+        trim=True,
+        lone="question",
+        encoding=encoding,
     )
 
 
@@ -126,7 +133,7 @@ class _Mapper:
     """Picks each field's value from a row: from the columns that the user named, or by name."""
 
     def __init__(self, table: DataTable, columns: Mapping[str, list[str]]) -> None:
-        self._header = table.columns
+        self._table = table
         self._named = {
             field: [table.position(name, FLAGS[field]) for name in names]
             for field, names in columns.items()
@@ -145,6 +152,7 @@ class _Mapper:
         images = [at for at in names if _IMAGE_COLUMN.fullmatch(names[at])]
         self._images = sorted(images, key=lambda at: names[at].zfill(20))
         self._wrong = [at for at in names if _WRONG_COLUMN.fullmatch(names[at])]
+        table.check_computed(taken.union(*self.by_field.values(), found.values()))
 
     def fields(self, line: int, row: Sequence[Any]) -> dict[str, Any]:
         fields = {name: self._first(line, row, places) for name, places in self.by_field.items()}
@@ -164,7 +172,7 @@ class _Mapper:
         for field, places in self._named.items():
             values = [row[at] for at in places]
             if field == "question" and not (len(values) == 1 and isinstance(values[0], list)):
-                fields[field] = joined_text((self._header[at], row[at]) for at in places)
+                fields[field] = self._table.prompt(line, row, places)
             else:
                 fields[field] = values[0] if len(values) == 1 and field != "images" else values
             if field == "options":

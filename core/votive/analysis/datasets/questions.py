@@ -64,6 +64,7 @@ def read_questions(
     columns: Columns | None = None,
     gold_is: GoldIs | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
     blank_is_right: bool = False,
 ) -> list[Example]:
     """Read up to 100,000 questions from a table, or the checked random sample of a review sheet.
@@ -79,6 +80,7 @@ def read_questions(
         columns=columns,
         gold_is=gold_is,
         sheet=sheet,
+        encoding=encoding,
         blank_is_right=blank_is_right,
     )
 
@@ -91,6 +93,7 @@ def read_examples(
     columns: Columns | None = None,
     gold_is: GoldIs | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
     blank_is_right: bool = False,
     record: FilePath | None = None,
 ) -> list[Example]:
@@ -101,7 +104,7 @@ def read_examples(
     """
     named = checked_columns(columns)
     with naming_rows(path):
-        table = read_question_table(path, named, sheet)
+        table = read_question_table(path, named, sheet, encoding)
         if review_sheet.is_review_sheet(table) and not named:
             sample = review_sheet.checked_sample(review_sheet.reviewed_rows(table), blank_is_right)
             return [review_sheet.example_of(r, answer or default or votive.Text()) for r in sample]

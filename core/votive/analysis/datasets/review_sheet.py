@@ -3,6 +3,8 @@
 An error rate can be promised only from rows that were picked without regard to their labels. So
 only the sheet's random sample becomes gold answers, and only as far as it was checked in order:
 a reviewer who skips the hard rows would otherwise make the model look better than it is.
+
+The sample is drawn from the rows, so a text counts as often as it was drawn, and is checked once.
 """
 
 from __future__ import annotations
@@ -11,6 +13,7 @@ import itertools
 import json
 import logging
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -32,7 +35,7 @@ from votive.tables.table import BadRowError, DataTable, header_with, matching_co
 AGREEMENTS = ("ok", "agree", "✓", "✔")
 
 _NEEDED = ("sample", "text", "label", "correct_label", "id")
-_OPTIONAL = ("note", "why", "confidence")
+_OPTIONAL = ("note", "why", "confidence", "model_label")
 _MAX_BYTES = 500_000_000
 
 
@@ -47,11 +50,13 @@ class ReviewedRow(NamedTuple):
     note: str
     why: str
     confidence: float | None
+    drawn: int = 1
+    """How many rows of the checked sample have this text."""
 
     def corrected(self, answer: AnswerType[Any]) -> Any:
         """Return the answer that the reviewer gave or agreed with."""
         try:
-            return _read_correction(self.typed, self.label, answer)
+            return read_correction(self.typed, self.label, answer)
         except VotiveError as error:
             raise BadRowError(self.line, str(error)) from None
 
@@ -85,16 +90,28 @@ def reviewed_rows(table: DataTable) -> list[ReviewedRow]:
         if sample is None or not cell["id"]:
             raise BadRowError(line, "Its `id` or its `sample` number was changed. Restore it.")
         place = int(sample[1]) if sample[1] else None
-        note, why, confidence = (cell.get(name, "") for name in _OPTIONAL)
+        note, why, confidence = (cell.get(name, "") for name in _OPTIONAL[:3])
         number = re.fullmatch(r"[01](?:[.,]\d+)?", confidence)
         rest = note, why, number and float(number[0].replace(",", "."))
-        label, typed = cell["label"], cell["correct_label"]
+        label, typed = cell.get("model_label", cell["label"]), cell["correct_label"]
+        if cell["label"] not in ("", label) and _meaning(typed, label) in ("", _meaning(label, "")):
+            typed = cell["label"]  # it was corrected in place
         rows.append(ReviewedRow(line, cell["id"], cell["text"], place, label, typed, *rest))
-    return rows
+    checked = {row.id: row for row in rows if row.typed}
+    for row in rows:
+        other = checked.get(row.id, row)
+        if row.typed and _meaning(row.typed, row.label) != _meaning(other.typed, row.label):
+            problem = f"Row {other.line} of the sheet has the same text and another correction."
+            raise BadRowError(row.line, f"{problem} Keep one.")
+    return [row._replace(typed=checked.get(row.id, row).typed) for row in rows]
+
+
+def _meaning(typed: str, label: str) -> str:
+    return (label if typed.casefold().rstrip(".!") in AGREEMENTS else typed).casefold()
 
 
 def checked_sample(rows: Sequence[ReviewedRow], blank_is_right: bool) -> list[ReviewedRow]:
-    """Return the random sample in its order, up to the first row that was not checked."""
+    """Return each text of the random sample, in order, up to the first that was not checked."""
     sample = {row.sample: row for row in rows if row.sample}
     checked = {
         place: row if row.typed else row._replace(typed=row.label)
@@ -119,7 +136,9 @@ def checked_sample(rows: Sequence[ReviewedRow], blank_is_right: bool) -> list[Re
             "Using the random sample up to number %d, since number %d is not checked. %s.",
             *(gap - 1, gap, fix),
         )
-    return [checked[place] for place in range(1, gap)]
+    drawn = Counter(checked[place].id for place in range(1, gap))
+    by_id = {row.id: row for row in checked.values()}
+    return [by_id[id]._replace(drawn=count) for id, count in drawn.items()]
 
 
 def example_of(row: ReviewedRow, answer: AnswerType[Any]) -> Example:
@@ -129,8 +148,8 @@ def example_of(row: ReviewedRow, answer: AnswerType[Any]) -> Example:
 
 def reviewed_recording(
     path: FilePath, sheet: FilePath, answer: AnswerType[Any] | None, blank_is_right: bool
-) -> Recording:
-    """Load the rows of a sheet's checked random sample, with the reviewer's labels as gold."""
+) -> tuple[Recording, dict[str, int]]:
+    """Load a sheet's checked sample with its gold answers, and how often each text was drawn."""
     with naming_rows(sheet):
         rows = checked_sample(read_review(sheet), blank_is_right)
         contents = read_recording(path, only={row.id for row in rows})
@@ -140,10 +159,11 @@ def reviewed_recording(
                 raise BadRowError(row.line, f"The recording {path} does not have this row.")
             gold = example_of(row, answer_type(recorded)).gold
             recording.add_question(Example(recorded.question, gold))
-    return recording
+    return recording, {row.id: row.drawn for row in rows}
 
 
-def _read_correction(typed: str, label: str, answer: AnswerType[Any]) -> Any:
+def read_correction(typed: str, label: str, answer: AnswerType[Any]) -> Any:
+    """Read what a person typed about `label`: an answer, some fields of one, or "ok"."""
     options = {spelling(as_text(option)): option for option in getattr(answer, "options", ())}
     word = typed.casefold().rstrip(".!")
     if word in AGREEMENTS and word not in options:
