@@ -17,7 +17,9 @@ from votive.support.surrogates import encodable
 
 Chat = Sequence[Message | Mapping[str, Any] | tuple[str, str]]
 
-Mode = Literal["exact", "ignore", "ordered", "unordered"]
+NamedMode = Literal["exact", "meaning", "ignore", "ordered", "unordered"]
+Mode = NamedMode | Callable[[Any], object]
+"""How a field is compared. A function gives a key, and values with equal keys are the same."""
 
 _HISTORY_TURNS, _TURN_LENGTH = 4, 300
 
@@ -197,10 +199,10 @@ def checked_compare(compare: object) -> dict[str, Mode]:
             f"compare must be a dict such as {{'reason': 'ignore'}}, not {compare!r:.80}."
         )
     for name, mode in compare.items():
-        if not isinstance(name, str) or mode not in get_args(Mode):
+        if not isinstance(name, str) or not (callable(mode) or mode in get_args(NamedMode)):
             raise ConfigError(
-                "compare maps a field's name to 'exact', 'ignore', 'ordered' or 'unordered', "
-                f"but has {name!r:.80}: {mode!r:.80}."
+                "compare maps a field's name to 'exact', 'ignore', 'meaning', 'ordered', "
+                f"'unordered' or a function, but has {name!r:.80}: {mode!r:.80}."
             )
     return dict(compare)
 

@@ -165,7 +165,7 @@ class Result(Frozen, Generic[T]):
     field_agreement: dict[str, float] = Field(default_factory=dict)
     """The agreement on each field of an object, argument of a tool call, or label of a set."""
     not_compared: tuple[str, ...] = ()
-    """The free-text fields and arguments of the answer, which played no part in the vote."""
+    """The fields and arguments of the answer that `compare` or `fields` left out of the vote."""
     claims: tuple[Claim, ...] = ()
     verification: Verification | None = None
     """None unless a verifier was asked about the leading answer."""

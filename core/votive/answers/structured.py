@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from functools import cached_property
 from types import EllipsisType
 from typing import Any, TypeVar, cast, overload
 
 from pydantic import BaseModel, PydanticUserError, RootModel, ValidationError
 
-from votive.answers.base import NOT_IN_CONTEXT, Compared, ObjectAnswerType
-from votive.answers.fields.comparison import COMPARED, OTHERS, Comparison, agreement_by_field
+from votive.answers.base import NOT_IN_CONTEXT, AnswerType, Grouping
+from votive.answers.fields.comparison import OTHERS, Comparison
+from votive.answers.fields.grouping import FieldGrouping
 from votive.answers.fields.schema import Schema
 from votive.errors import ConfigError
+from votive.judging import quoted
 from votive.parsing.final_answer import final_answer
 from votive.parsing.json_objects import last_objects, parse
 from votive.parsing.refusals import retracts
@@ -30,11 +32,11 @@ Model = type[BaseModel] | dict[str, Any]
 _SHAPES = ("type", "properties", "$ref", "anyOf", "oneOf", "allOf", "enum")
 
 
-class Structured(ObjectAnswerType[M]):
+class Structured(AnswerType[M]):
     """Reads the last JSON object of a reply, as an instance of a pydantic `model`.
 
     `model` may also be a JSON Schema, and the answer is then the plain JSON value. Objects are one
-    candidate when their fields agree, apart from free text, which `Result.not_compared` names.
+    candidate when their typed values are equal, and a judge finds that their strings mean the same.
     `compare` sets how single fields are compared, and `fields` names the only ones to compare.
     The winner is always an object that some sample gave.
     """
@@ -84,14 +86,16 @@ class Structured(ObjectAnswerType[M]):
     @cached_property
     def _comparison(self) -> Comparison:
         schema = self.model if self._is_plain else self.model.model_json_schema(by_alias=False)
-        chosen = {OTHERS: "ignore"} | dict.fromkeys(self.fields, COMPARED) if self.fields else {}
+        chosen = {OTHERS: "ignore"} | dict.fromkeys(self.fields) if self.fields else {}
         return Comparison(schema, {**chosen, **(self.compare or {})})
 
     def _arguments(self) -> list[str]:
+        given = (self.compare or {}).items()
+        modes = [f"{name!r}: {'...' if callable(mode) else repr(mode)}" for name, mode in given]
         return [
             repr(self.model) if self._is_plain else self.model.__name__,
             *([f"fields={list(self.fields)!r}"] if self.fields else []),
-            *([f"compare={self.compare!r}"] if self.compare else []),
+            *([f"compare={{{', '.join(modes)}}}"] if modes else []),
         ]
 
     @property
@@ -165,17 +169,19 @@ class Structured(ObjectAnswerType[M]):
             return any(values.get(name) == NOT_IN_CONTEXT for name in self.fields or required)
         return f'"{NOT_IN_CONTEXT}":' not in sample.text and super().declines(sample)
 
-    def compared(self, answer: M) -> Compared:
-        return self._comparison.reduce(answer, must_compare=True)
-
     def key(self, answer: M) -> Hashable:
-        return self.compared(answer).key
+        return self._comparison.reduce(answer).whole.key
 
-    def field_agreement(self, winner: M, answers: Sequence[M | None]) -> dict[str, float]:
-        keys = self._comparison.field_keys
-        return agreement_by_field(keys(winner), map(keys, answers))
+    def grouping(self, question: str) -> Grouping[M]:
+        if type(self).key is not Structured.key:  # a subclass says for itself what is equal
+            return super().grouping(question)
+        about = [f"Schema: {quoted(self._schema)}"]
+        what = "an object that an assistant might give as its answer"
+        return FieldGrouping(self._comparison.reduce, question, what, lambda shown: about)
 
     def _recorded_settings(self) -> dict[str, Any]:
+        if any(map(callable, (self.compare or {}).values())):
+            return {"own": True}
         model = {"schema": self.model} if self._is_plain else {"model": self.model.__name__}
         compare = {"compare": dict(self.compare)} if self.compare else {}
         return {**model, "fields": self.fields and list(self.fields), **compare}

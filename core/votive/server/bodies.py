@@ -16,7 +16,7 @@ from votive.backends.replies import is_token_limit
 from votive.chat.call import ChatCall
 from votive.chat.replies import ShownReply
 from votive.message import Message
-from votive.question import Mode
+from votive.question import NamedMode
 from votive.sample import Usage
 from votive.server.answer_spec import AnswerSpec
 from votive.storage.descriptions import SimpleType
@@ -49,7 +49,7 @@ class VoteOptions(BaseModel):
     passages: list[str] | None = Field(
         default=None, description="Passages that the prompt already holds."
     )
-    compare: dict[str, Mode] | None = Field(
+    compare: dict[str, NamedMode] | None = Field(
         default=None, description="How to compare single arguments."
     )
     min_confidence: float | None = Field(

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from array import array
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from votive.answers.base import AnswerType
@@ -49,6 +50,10 @@ def settings_line(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def question_line(example: Example, digest: str) -> dict[str, Any]:
     question = example.question
+    if question.compare:
+        # A file cannot hold a function, and exact comparison at least merges nothing wrongly.
+        modes = {name: "exact" if callable(m) else m for name, m in question.compare.items()}
+        question = replace(question, compare=modes)
     return {
         "type": "question",
         "id": question.id,

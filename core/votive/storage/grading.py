@@ -122,7 +122,7 @@ def is_correct(recording: Contents, id: str, result: Result[Any]) -> bool | None
     if not example.gold:
         return None
     answer = answer_type(example)
-    if not groups_by_key(answer) or isinstance(answer, SetAnswerType):
+    if example.question.tools or not groups_by_key(answer) or isinstance(answer, SetAnswerType):
         graded = grade(recording, id)
         return graded.class_of(result) in (graded.correct or ())
     if result.winner is None:

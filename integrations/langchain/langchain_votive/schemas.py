@@ -23,7 +23,7 @@ _METHODS = ("function_calling", "json_schema", "json_mode")
 
 
 def tool_settings(tools: Sequence[Tool], strict: bool | None = None) -> dict[str, Any]:
-    """Return `tools` in chat-completions form, and the `validators` that a JSON Schema lacks."""
+    """Return `tools` in chat-completions form, and `validators` that take what the tools do."""
     formatted = [convert_to_openai_tool(tool, strict=strict) for tool in tools]
     validators = {
         spec["function"]["name"]: model.model_validate
@@ -98,7 +98,7 @@ def _compare_only(schema: Schema | None, fields: Iterable[str]) -> dict[str, str
     names = [fields] if isinstance(fields, str) else list(fields)
     if not names or any(name not in keys for name in names):
         raise ConfigError(f"fields must name some of {list(keys)}, not {names!r:.80}.")
-    return {"*": "ignore", **{keys[name]: "exact" for name in names}}
+    return {key: "ignore" for key in keys.values() if key not in map(keys.get, names)}
 
 
 def is_pydantic(schema: object) -> TypeGuard[type[BaseModel]]:
@@ -119,7 +119,7 @@ def _validating_model(tool: Tool) -> type[BaseModel] | None:
         return tool
     if not (isinstance(tool, BaseTool) and is_pydantic(model := tool.args_schema)):
         return None
-    checks = model.__pydantic_decorators__
     # The model's call lacks the arguments that are injected later, such as the agent's state.
-    complete = model.model_fields.keys() <= tool.args.keys()
-    return model if complete and (checks.field_validators or checks.model_validators) else None
+    if model.model_fields.keys() <= tool.args.keys():
+        return model
+    return given if is_pydantic(given := tool.tool_call_schema) else None

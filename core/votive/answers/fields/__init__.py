@@ -1,1 +1,1 @@
-"""Compare objects and tool arguments field by field, so that free text does not split a vote."""
+"""Compare objects and tool calls: typed values exactly, and strings by what they mean."""

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import copy
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from votive.answers.base import Compared
-from votive.answers.fields.comparison import Comparison, agreement_by_field, multiset
+from pydantic import BaseModel
+
+from votive.answers.fields.comparison import Compared, Comparison, Part, multiset
+from votive.answers.fields.grouping import FieldGrouping
+from votive.judging import quoted
+from votive.question import Question
 from votive.support.json_schema import SchemaValidator
 
 Calls = Sequence[Mapping[str, Any]]
 """One sample's calls, each as `{"name": ..., "arguments": ...}`."""
-Validators = Mapping[str, Callable[[dict[str, Any]], object]]
 
 _MAX_DEPTH = 50
 
@@ -21,24 +23,17 @@ _MAX_DEPTH = 50
 class Tools:
     """Holds one question's tools. Its reports name an argument as `tool.argument`."""
 
-    def __init__(
-        self,
-        tools: Sequence[Mapping[str, Any]],
-        tool_choice: str | None,
-        compare: Mapping[str, str],
-        validators: Validators,
-    ) -> None:
-        specs = [f if isinstance(f := tool.get("function"), Mapping) else tool for tool in tools]
+    def __init__(self, question: Question) -> None:
+        specs = [f if isinstance(f := t.get("function"), Mapping) else t for t in question.tools]
         self._specs = {spec["name"]: spec for spec in specs if isinstance(spec.get("name"), str)}
         # A provider's built-in tool has no name, and a backend may have tools of its own.
         self._all_named = bool(specs) and all("name" in spec for spec in specs)
-        self._forced = tool_choice in self._specs or (
-            len(specs) == 1 and tool_choice in ("required", "any")
-        )
-        self._compare = compare
-        self._validators = validators
+        self._compare = question.compare or {}
+        self._validators = question.validators or {}
         self._schema_validators: dict[str, Any] = {}
         self._comparisons: dict[str, Comparison] = {}
+        what = "the tool calls that an assistant might make next"
+        self.grouping = FieldGrouping(self._reduce, question.text, what, self._described)
 
     def knows(self, name: str) -> bool:
         return name in self._specs or not self._all_named
@@ -47,33 +42,38 @@ class Tools:
         """Check that every call names a known tool, with arguments that the tool would take."""
         return all(self.knows(c["name"]) and self._fits(c["name"], c["arguments"]) for c in calls)
 
-    def compared(self, calls: Calls) -> Compared:
-        """Reduce the calls to one key, which is the same in any order of the calls.
-
-        Where the model had no choice of tool, a call with only free text is compared by its words,
-        because its samples would otherwise agree on nothing.
-        """
-        found, keys = Compared(), []
+    def _reduce(self, calls: Calls) -> Compared:
+        """Reduce the calls to keys that are the same in any order of the calls."""
+        found, parts = Compared(), []
+        keys: dict[str, list[Any]] = {}
         for call in calls:
             name = call["name"]
-            each = self._comparison(name).reduce(call["arguments"], must_compare=self._forced)
-            keys.append((name, each.key))
+            each = self._comparison(name).reduce(self._as_received(name, call["arguments"]))
+            parts.append((name, each.whole))
             found.not_compared |= {f"{name}.{argument}": None for argument in each.not_compared}
             found.texts += each.texts
-        found.key = multiset(keys)
+            for argument, key in each.field_keys.items():
+                keys.setdefault(f"{name}.{argument}", []).append(key)
+        found.field_keys = {argument: multiset(each) for argument, each in keys.items()}
+        found.whole = Part(
+            multiset((name, part.key) for name, part in parts),
+            multiset((name, part.typed) for name, part in parts),
+            [{"name": name, "arguments": part.shown} for name, part in parts],
+        )
         return found
 
-    def field_agreement(self, winner: Calls, samples: Sequence[Calls]) -> dict[str, float]:
-        """Score each argument of the winner. A sample without calls has an empty entry."""
-        return agreement_by_field(self._argument_keys(winner), map(self._argument_keys, samples))
+    def _as_received(self, name: str, arguments: dict[str, Any]) -> dict[str, Any]:
+        """Convert the arguments as the tool does, if its validator returns a pydantic model."""
+        validate = self._validators.get(name)
+        if not (validate and isinstance(model := validate(copy.deepcopy(arguments)), BaseModel)):
+            return arguments
+        # Only what was given is taken, as a default may differ each time: an id, or the time.
+        typed = model.model_dump(by_alias=True, exclude_unset=True, warnings=False)
+        return {argument: typed.get(argument, given) for argument, given in arguments.items()}
 
-    def _argument_keys(self, calls: Calls) -> dict[str, Hashable]:
-        keys = defaultdict(list)
-        for call in calls:
-            name = call["name"]
-            for argument, key in self._comparison(name).field_keys(call["arguments"]).items():
-                keys[f"{name}.{argument}"].append(key)
-        return {argument: multiset(each) for argument, each in keys.items()}
+    def _described(self, shown: Sequence[Calls]) -> Iterator[str]:
+        for name in dict.fromkeys(call["name"] for calls in shown for call in calls):
+            yield f"Tool: {quoted(self._specs.get(name, name))}"
 
     def _schema(self, name: str) -> Mapping[str, Any]:
         spec = self._specs.get(name, {})
@@ -88,10 +88,7 @@ class Tools:
                 for key, mode in self._compare.items()
                 if key.startswith(prefix)
             }
-            owner = f"{name} {self._specs.get(name, {}).get('description') or ''}"
-            self._comparisons[name] = Comparison(
-                self._schema(name), {**self._compare, **own}, owner
-            )
+            self._comparisons[name] = Comparison(self._schema(name), {**self._compare, **own})
         return self._comparisons[name]
 
     def _fits(self, name: str, arguments: dict[str, Any]) -> bool:

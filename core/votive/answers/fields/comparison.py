@@ -1,4 +1,8 @@
-"""Turn an object, or a tool call's arguments, into a key that leaves out what need not agree."""
+"""Reduce an object, or a tool call's arguments, to what must be equal and what a judge may weigh.
+
+Numbers, booleans, dates and options are exact. Whether two strings, or two orders of a list, come
+to the same thing is a matter of meaning, and no field's name decides it.
+"""
 
 from __future__ import annotations
 
@@ -6,178 +10,137 @@ import dataclasses
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, RootModel
+from pydantic_core import to_jsonable_python
 
-from votive.answers.base import Compared, hashable
-from votive.answers.fields import defaults
+from votive.answers.base import hashable
 from votive.answers.fields.schema import Schema
-from votive.parsing.text_keys import text_key
+from votive.question import Mode
 
 OTHERS = "*"
 """The key of `compare` that stands for every top-level field that has no entry of its own."""
-COMPARED = "compared"
-"""A mode like "exact" that leaves the order of lists to the default. `fields=` uses it."""
 
-_LEFT_OUT = ("left out",)
 _NUMBER = r"-?\d{1,30}(?:\.\d+)?"
-_ITEM_KEYWORDS = ("enum", "const", "format", "pattern", "description")
+_TYPED_STRING = ("enum", "const", "format", "pattern")
 
 
-@dataclass(frozen=True)
-class _Place:
+class Part(NamedTuple):
+    """A value, or a part of one, as a vote sees it."""
+
+    key: Hashable
+    """Values with equal keys are the same, and need no judge."""
+    typed: Hashable
+    """Values that differ here are different, whatever a judge says. None if nothing is typed."""
+    shown: Any
+    """The JSON that a judge reads."""
+
+
+@dataclass
+class Compared:
+    whole: Part = field(default=Part(None, None, None))
+    field_keys: dict[str, Hashable] = field(default_factory=dict)
+    """The key of each top-level field. One that is ignored is keyed by its value."""
+    not_compared: dict[str, None] = field(default_factory=dict)
+    """The dotted names of the fields that are ignored, in order."""
+    texts: list[str] = field(default_factory=list)
+    """The text in which the samples of one candidate may differ."""
+
+
+class _Place(NamedTuple):
     schema: Schema
     path: tuple[str, ...] = ()
-    mode: str | None = None
-    in_full: bool = False
-    """Nothing is left out here, and free text is compared by its words."""
-
-    @property
-    def name(self) -> str:
-        return self.path[-1] if self.path else ""
+    mode: Mode | None = None
 
 
 class Comparison:
-    """Compares values of one schema. `modes` are the user's overrides, by dotted name.
+    """Compares values of one schema. `modes` are the user's overrides, by dotted name."""
 
-    `owner` is the name and description of the tool, which may show that a `query` is SQL.
-    """
-
-    def __init__(
-        self, schema: Mapping[str, Any], modes: Mapping[str, str], owner: str = ""
-    ) -> None:
+    def __init__(self, schema: Mapping[str, Any], modes: Mapping[str, Mode | None]) -> None:
         self._schema = Schema.of(schema)
         self._modes = modes
-        self._owner = owner
 
-    def reduce(self, value: object, *, must_compare: bool) -> Compared:
-        """Build the key. With `must_compare`, free text counts if there is nothing else."""
+    def reduce(self, value: object) -> Compared:
         found = Compared()
-        found.key = self._key(value, _Place(self._schema), found)
-        if must_compare and found.not_compared and not found.values:
-            found = Compared()
-            found.key = self._key(value, _Place(self._schema, in_full=True), found)
+        found.whole = self._part(value, _Place(self._schema), found) or found.whole
+        if isinstance(value, RootModel) and not found.field_keys:
+            found.field_keys["root"] = found.whole.key
         return found
-
-    def field_keys(self, value: object) -> dict[str, Hashable]:
-        """Give each top-level field a key. One that the vote leaves out is keyed by its words."""
-        fields = {"root": value.root} if isinstance(value, RootModel) else None
-        keys = {}
-        for name, item in (fields or _fields(value, self._schema) or {}).items():
-            place, found = _Place(self._schema), Compared()
-            place = place if fields else self._within(place, str(name))
-            key = self._key(item, place, found)
-            if not found.values:
-                key = self._key(item, replace(place, in_full=True), found)
-            keys[str(name)] = key
-        return keys
 
     def _within(self, place: _Place, name: str) -> _Place:
         path = (*place.path, name)
-        mode = self._modes.get(".".join(path))
-        if mode is None and place.mode in ("exact", "ignore", COMPARED):
-            mode = place.mode
-        elif mode is None and not place.path:
-            mode = self._modes.get(OTHERS)
-        return _Place(place.schema.field(name), path, mode, place.in_full)
+        inherited = place.mode if place.mode in ("exact", "ignore", "meaning") else None
+        mode = self._modes.get(".".join(path), inherited if place.path else self._modes.get(OTHERS))
+        return _Place(place.schema.field(name), path, mode)
 
-    def _key(self, value: object, place: _Place, found: Compared) -> Hashable:
+    def _part(self, value: object, place: _Place, found: Compared) -> Part | None:
+        """Return None for a value that is ignored."""
         if isinstance(value, RootModel):
             value = value.root
-        name, schema = place.name, place.schema
-        if not place.in_full and self._is_left_out(value, place):
+        schema, mode = place.schema, place.mode
+        if callable(mode):
+            key = ("by function", hashable(mode(value)))
+            return Part(key, key, "(already compared)")
+        if mode == "ignore" and not self._is_compared_inside(value, place):
             found.not_compared[".".join(place.path)] = None
-            if not _is_empty(value):
-                found.texts.append(str(value))
-            return _LEFT_OUT
+            found.texts += [str(value)] if value else []
+            return None
         if (fields := _fields(value, schema)) is not None:
-            keys = {
-                hashable(n): self._key(item, self._within(place, str(n)), found)
-                for n, item in fields.items()
-            }
             kind = "map" if isinstance(value, Mapping) else type(value).__qualname__
-            return kind, frozenset(pair for pair in keys.items() if pair[1] != _LEFT_OUT)
+            return self._object(kind, fields, place, found)
         if isinstance(value, list | tuple | set | frozenset):
-            return self._list_key(value, place, found)
-        if isinstance(value, str):
-            if place.mode in (None, "ignore") and defaults.is_free_text(
-                value, name, schema, self._owner
-            ):
-                return self._text_key(value, place, found)
-            if schema.types - {"null"} in ({"integer"}, {"number"}) and re.fullmatch(
-                _NUMBER, value
-            ):
-                value = float(value) if "." in value else int(value)  # a validator accepted it
-        found.values += not _is_empty(value) and len(schema.get("const")) != 1
-        return hashable(value)
+            return self._list(value, place, found)
+        is_text = isinstance(value, str) and not isinstance(value, Enum)
+        numeric = schema.types - {"null"} in ({"integer"}, {"number"})
+        if is_text and numeric and re.fullmatch(_NUMBER, text := str(value)):
+            value, is_text = float(text) if "." in text else int(text), False  # a validator took it
+        is_text = is_text and not schema.has(*_TYPED_STRING)
+        judged = mode == "meaning" or (mode is None and (is_text or value is None))
+        found.texts += [str(value)] if judged and value else []
+        key = hashable(value)
+        return Part(key, None if judged else (key,), to_jsonable_python(value, fallback=str))
 
-    def _is_left_out(self, value: object, place: _Place) -> bool:
-        """Check for an ignored field, or an empty one that is meant for free text."""
-        if place.mode == "ignore":
-            prefix = ".".join(place.path) + "."
-            nested = isinstance(value, Iterable) and not isinstance(value, str)
-            return not (nested and any(name.startswith(prefix) for name in self._modes))
-        return place.mode is None and _is_empty(value) and self._holds_free_text(place)
+    def _is_compared_inside(self, value: object, place: _Place) -> bool:
+        prefix = ".".join(place.path) + "."
+        nested = isinstance(value, Iterable) and not isinstance(value, str)
+        return nested and any(name.startswith(prefix) for name in self._modes)
 
-    def _holds_free_text(self, place: _Place) -> bool:
-        return defaults.holds_free_text(place.name, place.schema, self._owner)
+    def _object(self, kind: str, fields: dict[Any, Any], place: _Place, found: Compared) -> Part:
+        parts = {}
+        for name, item in fields.items():
+            if (part := self._part(item, self._within(place, str(name)), found)) is not None:
+                parts[hashable(name)] = part
+            if not place.path:
+                found.field_keys[str(name)] = hashable(item) if part is None else part.key
+        keys = frozenset((name, part.key) for name, part in parts.items())
+        typed = frozenset((n, part.typed) for n, part in parts.items() if part.typed is not None)
+        shown = {str(name): part.shown for name, part in parts.items()}
+        return Part((kind, keys), (kind, typed) if typed else None, shown)
 
-    def _text_key(self, text: str, place: _Place, found: Compared) -> Hashable:
-        addresses = defaults.addresses_in(text, place.name)
-        if place.in_full:
-            return "text", addresses, text_key(text)
-        found.not_compared[".".join(place.path) or "root"] = None
-        found.texts.append(text)
-        # In a field such as `error`, having any text differs from having none.
-        return ("text", addresses) if addresses or not self._holds_free_text(place) else _LEFT_OUT
-
-    def _list_key(self, items: Iterable[object], place: _Place, found: Compared) -> Hashable:
-        if isinstance(items, set | frozenset):
-            unordered = True
-        elif place.mode in ("exact", "ordered", "unordered"):
-            unordered = place.mode == "unordered"
-        else:
-            unordered = defaults.is_unordered(place.name, place.schema)
-        keys, wordings = [], set()
+    def _list(self, items: Iterable[object], place: _Place, found: Compared) -> Part:
+        schema, mode, parts = place.schema.items, place.mode, []
         for item in items:
-            mode = place.mode
-            if mode in ("ordered", "unordered") and _fields(item, place.schema.items) is None:
-                mode = "exact"
-            # A list of strings is described by its own schema, unless its items have constraints.
-            plain = isinstance(item, str) and not place.schema.items.has(*_ITEM_KEYWORDS)
-            schema = place.schema if plain else place.schema.items
-            values, texts = found.values, len(found.texts)
-            key = self._key(item, _Place(schema, place.path, mode, place.in_full), found)
-            # How many sentences a list has is a matter of wording too.
-            if found.values == values and len(found.texts) > texts:
-                wordings.add(key)
-            else:
-                keys.append(key)
-        if not keys and wordings == {_LEFT_OUT}:
-            return _LEFT_OUT
-        return "list", multiset(keys) if unordered else tuple(keys), frozenset(wordings)
+            is_value = mode in ("ordered", "unordered") and _fields(item, schema) is None
+            within = _Place(schema, place.path or ("root",), "exact" if is_value else mode)
+            parts += filter(None, [self._part(item, within, found)])
+        if isinstance(items, set | frozenset):
+            parts.sort(key=lambda part: str(part.shown))  # or the prompt would vary between runs
+        unordered = mode == "unordered" or isinstance(items, set | frozenset)
+        ordered = not unordered and (mode in ("exact", "ordered") or place.schema.has("prefixItems"))
+        keys, typed = [p.key for p in parts], [p.typed for p in parts if p.typed is not None]
+        return Part(
+            ("list", multiset(keys) if unordered else tuple(keys)),
+            ("list", *typed) if ordered else multiset(typed) or None,
+            [part.shown for part in parts],
+        )
 
 
-def multiset(keys: Iterable[Hashable]) -> Hashable:
+def multiset(keys: Iterable[Hashable]) -> frozenset[Hashable]:
     """Return a key that is equal for the same keys in any order."""
     return frozenset(Counter(keys).items())
-
-
-def agreement_by_field(
-    winner: Mapping[str, Hashable], samples: Iterable[Mapping[str, Hashable]]
-) -> dict[str, float]:
-    """Score each field as (samples that agree with the winner + 1) / (samples + 2)."""
-    listed = list(samples)
-    return {
-        name: (sum(name in each and each[name] == key for each in listed) + 1) / (len(listed) + 2)
-        for name, key in winner.items()
-    }
-
-
-def _is_empty(value: object) -> bool:
-    return value is None or (isinstance(value, str | list) and not value)
 
 
 def _fields(value: object, schema: Schema) -> dict[Any, Any] | None:
