@@ -11,7 +11,7 @@ from benchmarks.folder_model import model_named
 from benchmarks.pools import data_parser, rows
 from votive import Backend, Batch, MajorityVote, Question, Sample, ToolCall, Usage, Voter
 from votive.analysis.intervals import auroc
-from votive.chat.call import AnyReply
+from votive.answers.semantic import WholeReply
 
 MODEL, DESIGN_MODEL = "gpt-4o-2024-05-13-FC", "gpt-4o-mini-2024-07-18-FC"
 RIGHT_CALLS = 150
@@ -57,7 +57,7 @@ def split(table):
 
 def verified(row, reply, verifier):
     voter = Voter(Recorded("model", [reply]), strategy=MajorityVote(1), verify=verifier)
-    return voter.ask(Question(row["question"], tools=row["tools"], answer=AnyReply()))
+    return voter.ask(Question(row["question"], tools=row["tools"], answer=WholeReply()))
 
 
 def main():

@@ -28,8 +28,8 @@ from votive.analysis.runs import (
     usual_contenders,
     with_other_prompt,
 )
-from votive.answers.base import AnswerType
 from votive.answers.semantic import Semantic
+from votive.answers.structured import Structured
 from votive.backends.replies import estimated_tokens
 from votive.engine import bulk
 from votive.engine.bulk import in_order, progress_meter
@@ -207,7 +207,10 @@ class _Job:
             most=sure.total() + more,
             by_temperature=dict(sorted(sure.items())),
             other_temperatures=sorted(others),
-            judged=any(_has_paid_judge(answer_type(example)) for example in examples),
+            judged=any(
+                example.question.tools or _has_paid_judge(answer_type(example))
+                for example in examples
+            ),
             least_cost=least if estimator.priced else None,
             most_cost=least + most if estimator.priced else None,
             notes=(*estimator.notes(), *of_golds(examples)),
@@ -287,7 +290,7 @@ class _Job:
         answer = answer_type(recording.examples[id])
         if type(strategy) not in (MajorityVote, EntropySelection) or self._config.reader:
             return False
-        if getattr(strategy, "probabilities", False) or _has_paid_judge(answer):
+        if getattr(strategy, "probabilities", False) or _has_paid_judge(recording.examples[id]):
             return False
         temperature, wanted = vars(strategy)["temperature"], set(range(strategy.samples))
         keys = (sample_key(model, temperature, contender.reasoning) for model in contender.models)
@@ -333,8 +336,11 @@ def _draws_copies(strategy: Strategy) -> bool:
     return getattr(strategy, "temperature", None) == 0 and strategy.samples > 1 and not scores
 
 
-def _has_paid_judge(answer: AnswerType[Any]) -> bool:
-    return answer.judge_model is not None or (isinstance(answer, Semantic) and not answer.judge)
+def _has_paid_judge(example: Example) -> bool:
+    answer = answer_type(example)
+    if example.question.tools or answer.judge_model is not None or isinstance(answer, Structured):
+        return True
+    return isinstance(answer, Semantic) and not answer.judge
 
 
 def _config_of(voter: Voter, record: FilePath | None) -> Config:

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 NOT_IN_CONTEXT = "NOT_IN_CONTEXT"
 _DECLINE = r"(?i:not\\?[_ -]in\\?[_ -]context)"
-Steps = Generator[Consult | Compute, Any, list[int]]
+Steps = Generator[Consult | Compute, Any, Sequence[int | None]]
 GroupKind = Literal["answer", "conversation", "open", "declined", "not_in_context"]
 
 
@@ -245,27 +245,6 @@ class SetAnswerType(AnswerType[list[T]]):
 
     def key(self, answer: list[T]) -> Hashable:
         return frozenset(map(self.member_key, answer))
-
-
-@dataclasses.dataclass
-class Compared:
-    """The outcome of reducing one value to its key."""
-
-    key: Hashable = None
-    not_compared: dict[str, None] = dataclasses.field(default_factory=dict)
-    """The dotted names of the fields that the key leaves out, in order."""
-    texts: list[str] = dataclasses.field(default_factory=list)
-    """The text that the key leaves out."""
-    values: int = 0
-    """How many values the key holds, apart from nulls and constants."""
-
-
-class ObjectAnswerType(AnswerType[T]):
-    """Some fields may be left out of the vote, and the Result then names them."""
-
-    @abstractmethod
-    def compared(self, answer: T) -> Compared:
-        """Reduce an answer to its key, and report what the key leaves out."""
 
 
 def is_readable(sample: Sample[Any]) -> bool:

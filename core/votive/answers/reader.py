@@ -9,10 +9,12 @@ class so that they cannot split their votes and lose to an invented answer.
 from __future__ import annotations
 
 from collections.abc import Generator, Hashable, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from votive.answers.base import AnswerType, Compared, GroupKind, ObjectAnswerType, SetAnswerType
+from votive.answers.base import AnswerType, GroupKind, SetAnswerType
+from votive.answers.fields.calls import Tools
+from votive.answers.fields.comparison import Compared
+from votive.answers.fields.grouping import FieldGrouping
 from votive.answers.semantic.grouping import JudgeRecord, ModelGrouping
 from votive.judging import Compute, Consult
 from votive.parsing.final_answer import is_declining
@@ -22,12 +24,10 @@ from votive.question import Question
 from votive.result import Candidate, TurnKind
 from votive.sample import Caveat, Sample
 
-if TYPE_CHECKING:
-    from votive.answers.fields.calls import Tools
-
 Kind = Literal["answer", "tool_calls", "declined", "not_in_context", "unreadable"]
 
 _NO_ANSWER = ("declined", "not_in_context")
+_GROUPED = ("answer", "tool_calls")
 _MALFORMED_CALLS = "unreadable_tool_calls"
 
 
@@ -74,7 +74,7 @@ class Reader:
         if getattr(answer, "reads_history", False) and (history := question.history):
             turns = (*history, ("user", asked))
             asked = "\n".join(f"{role.title()}: {said}" for role, said in turns)
-        self._tool_settings = (tools, choice, question.compare or {}, question.validators or {})
+        self._tools = Tools(question)
         self._may_reply = bool(tools) and choice in (None, "auto", "none")
         self._type = answer
         self._grounded = question.has_context
@@ -87,12 +87,6 @@ class Reader:
         self._error: Exception | None = None
         self.firsts: list[Parsed] = []
         """The first reply of each class, by class number."""
-
-    @cached_property
-    def _tools(self) -> Tools:
-        from votive.answers.fields.calls import Tools
-
-        return Tools(*self._tool_settings)
 
     def read(
         self, samples: Sequence[Sample[Any]]
@@ -149,11 +143,16 @@ class Reader:
         self, replies: Sequence[Parsed]
     ) -> Generator[Consult | Compute, Any, list[int | None]]:
         """Give each reply its class number, or None if it is unreadable."""
-        groups = iter((yield from self._group([r.value for r in replies if r.kind == "answer"])))
+        answers, calls = ([r.value for r in replies if r.kind == kind] for kind in _GROUPED)
+        groups = iter((yield from self._group(answers)))
+        call_groups = iter((yield from self._tools.grouping.add(calls)) if calls else ())
         choices: list[int | None] = []
         for reply in replies:
-            if reply.kind != "answer":
-                key = self._key(reply)
+            key: Hashable
+            if reply.kind == "tool_calls":
+                key = None if (group := next(call_groups)) is None else (reply.kind, group)
+            elif reply.kind != "answer":
+                key = _NO_ANSWER if reply.kind in _NO_ANSWER else None
             elif (key := next(groups)) is not None and (no_answer := self._no_answer(key)):
                 self._judged_to_decline[reply.value] = no_answer
                 key, reply = _NO_ANSWER, no_answer
@@ -181,17 +180,16 @@ class Reader:
     @property
     def unjudged(self) -> set[int]:
         """Return the classes that stand apart only because a judge gave no verdict on them."""
-        return {self._classes[key] for key in self._grouping.unjudged if key in self._classes}
+        calls = (("tool_calls", group) for group in self._tools.grouping.unjudged)
+        keys = (*self._grouping.unjudged, *calls)
+        return {self._classes[key] for key in keys if key in self._classes}
 
     def field_agreement(self, winner: Reading, readings: Sequence[Reading]) -> dict[str, float]:
         """Measure how far all the samples agree with each field of the winner."""
-        if winner.kind == "tool_calls":
-            calls = [each.answer if each.kind == "tool_calls" else () for each in readings]
-            return self._tools.field_agreement(winner.answer, calls)
-        if winner.kind != "answer":
-            return {}
-        answers = [reading.answer if reading.kind == "answer" else None for reading in readings]
-        return self._type.field_agreement(winner.answer, answers)
+        answers = [each.answer if each.kind == winner.kind else None for each in readings]
+        if (fields := self._fields(winner)) is not None:
+            return fields.field_agreement(winner.answer, answers)
+        return self._type.field_agreement(winner.answer, answers) if winner.kind == "answer" else {}
 
     def not_compared(self, winner: Reading) -> tuple[str, ...]:
         """Name the winner's fields or arguments that played no part in the vote."""
@@ -207,20 +205,20 @@ class Reader:
         return "\n".join(filter(None, (beside_calls, *compared.texts)))
 
     def warnings(self) -> list[Caveat]:
-        found = list(self._grouping.warnings())
+        found = [*self._grouping.warnings(), *self._tools.grouping.warnings()]
         if self._error is not None:
             message = f"The answer type raised {self._error!r}; such replies are unreadable."
             found.append(Caveat(code="reader_failed", message=message))
         return found
 
+    def _fields(self, reading: Reading) -> FieldGrouping | None:
+        if reading.kind == "answer" and isinstance(self._grouping, FieldGrouping):
+            return self._grouping
+        return self._tools.grouping if reading.kind == "tool_calls" else None
+
     def _compared(self, reading: Reading) -> Compared | None:
-        if reading.kind == "tool_calls":
-            return self._tools.compared(reading.answer)
-        if reading.kind == "answer" and isinstance(self._type, ObjectAnswerType):
-            compared = self._type.compared(reading.answer)
-            # A user's subclass with its own `key` may compare anything.
-            return compared if compared.key == self._type.key(reading.answer) else None
-        return None
+        fields = self._fields(reading)
+        return None if fields is None else fields.compared(reading.answer)
 
     def _no_answer(self, group: int) -> Parsed | None:
         kind = self._grouping.kinds.get(group)
@@ -229,11 +227,6 @@ class Reader:
         return Parsed(
             "not_in_context" if kind == "not_in_context" and self._grounded else "declined"
         )
-
-    def _key(self, reply: Parsed) -> Hashable | None:
-        if reply.kind == "tool_calls":
-            return reply.kind, self._tools.compared(reply.value).key
-        return _NO_ANSWER if reply.kind in _NO_ANSWER else None
 
     def action(self, sample: Sample[Any], reply: Parsed) -> Hashable | None:
         """Return a sample's `Reading.action`."""

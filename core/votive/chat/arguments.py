@@ -38,6 +38,7 @@ def build_voter(
             f"of: {', '.join(sorted(known))}."
         )
     settings = {name: options[name] for name in _VOTER_ARGUMENTS if name in options}
+    settings |= {name: wrap(settings[name]) for name in settings.keys() & {"reader", "verify"}}
     if isinstance(models, Voter):
         voter = models.replace(**settings) if settings else models
     else:

@@ -50,6 +50,11 @@ class Dispatch:
             self._arrived[state] = {}
             state.position += n
 
+    def carry(self, other: Dispatch) -> None:
+        """Make the requests of `other` beside these. Its own `finish` still gives its samples."""
+        self._pending |= other._pending
+        self._arrived |= other._arrived
+
     def take(self) -> list[Flight]:
         """Return the requests that may start now."""
         if self.limits.cancelled():

@@ -9,6 +9,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Generator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -79,7 +80,8 @@ class VoteLoop:
             self._emitter.emit(VoteEnded, seconds=seconds, usage=usage, **fields)
 
         try:
-            result = yield from self._answer_question(tallies)
+            with closing(self._verifying):
+                result = yield from self._answer_question(tallies)
         except BaseException as error:
             ended(error=type(error).__name__)
             raise
@@ -121,7 +123,7 @@ class VoteLoop:
         if reply is not None:
             draft = about_reply(draft, reply) if claims else about_first_sample(draft, reply)
         checks = ["claims"] * (claims is not None) + ["verified"] * bool(config.verify)
-        if config.verify and may_answer(draft, policy, *checks):
+        if config.verify and draft.kind == "answer" and may_answer(draft, policy, *checks):
             draft = yield from self._verifying.verified(draft)
         if claims is not None and (reply is not None or may_answer(draft, policy, "claims")):
             consult = partial(self._judging.consult, config.judge(claims))
@@ -264,10 +266,13 @@ class VoteLoop:
             if order.n > len(ready):
                 missing.append((state, order.n - len(ready), order.temperature))
         dispatch = Dispatch(missing, self._limits, self._emitter)
+        if not self._builder.rounds:
+            self._verifying.begin(given, dispatch)
         yield dispatch
         return [(0, sample) for sample in given] + [
             (models[state], sample)
             for state, samples in dispatch.finish().items()
+            if state in models
             for sample in (self._scored(state, samples) if state.request.options else samples)
         ]
 

@@ -220,6 +220,8 @@ class ResultBuilder:
             for index, reading in enumerate(self.readings)
             if (reading.choice, reading.kind) == (decision.choice, kind)
         ]
+        if self.config.verify and self.question.samples and winners[0] == 0:
+            return 0  # it may have been verified already
         credited = [i for i, at in enumerate(winners) if votes.ballots[at].model == decision.model]
         texts = list(map(self._free_text, winners))
         if kind == "answer" and self.config.claims is None and self._lack_prose(winners):

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import Any
 
 from votive.backends.base import Request
 from votive.engine.config import Config
 from votive.engine.dispatch import Dispatch
 from votive.engine.judge import Judging
+from votive.errors import BackendError
+from votive.judging.verifier import asking, verification_in
 from votive.result import Result, Verification
 from votive.sample import Caveat, Sample
+
+_Steps = Generator[Dispatch, Any, Sample[Any] | BackendError | None]
 
 
 class Verifying:
@@ -18,6 +22,20 @@ class Verifying:
         self._verifier = config.verifier
         self._request = request
         self._judging = judging
+        self._begun: dict[str, _Steps] = {}
+
+    def begin(self, given: Sequence[Sample[Any]], dispatch: Dispatch) -> None:
+        """Verify a call that the caller already has beside the first round, as it usually wins."""
+        if self._verifier is not None and given and given[0].tool_calls:
+            step = asking(self._request.messages, self._request.tools, given[0])
+            steps = self._judging.reply(self._verifier, step)
+            if (own := next(steps, None)) is not None:
+                dispatch.carry(own)
+                self._begun[step.prompt] = steps
+
+    def close(self) -> None:
+        for steps in self._begun.values():
+            steps.close()
 
     def verified(self, draft: Result[Any]) -> Generator[Dispatch, Any, Result[Any]]:
         """Add the verdict on the draft's answer. With no verdict, the score counts as 0."""
@@ -32,11 +50,10 @@ class Verifying:
         return draft.model_copy(update=changes)
 
     def _verify(self, proposal: Sample[Any]) -> Generator[Dispatch, Any, Verification]:
-        from votive.judging.verifier import asking, verification_in
-
         assert self._verifier is not None
         step = asking(self._request.messages, self._request.tools, proposal)
-        reply = yield from self._judging.reply(self._verifier, step)
+        steps = self._begun.get(step.prompt) or self._judging.reply(self._verifier, step)
+        reply = yield from steps
         if not isinstance(reply, Sample):
             why = reply or "No time or budget was left."
         elif (found := verification_in(reply)) is None:

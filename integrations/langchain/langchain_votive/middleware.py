@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import threading
 import warnings
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal, cast
 
 from langchain.agents.middleware import (
@@ -13,35 +14,76 @@ from langchain.agents.middleware import (
     InterruptOnConfig,
     ModelRequest,
     ModelResponse,
-    ToolCallRequest,
 )
-from langchain.agents.structured_output import OutputToolBinding, ToolStrategy
+from langchain.agents.structured_output import (
+    AutoStrategy,
+    OutputToolBinding,
+    ProviderStrategy,
+    ProviderStrategyBinding,
+    ToolStrategy,
+)
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
 
 from langchain_votive.backend import LangChainBackend, as_batch
-from langchain_votive.messages import as_question
+from langchain_votive.messages import as_question, from_langchain, to_langchain
 from langchain_votive.replies import as_message
 from langchain_votive.schemas import tool_settings
 from langchain_votive.usage import areport_other_backends, report_other_backends
-from langchain_votive.voters import Voters, component_fields
-from votive import ConfigError, FunctionBackend, Question, Result, Voter
-from votive.chat.call import AnyReply, ChatCall
+from langchain_votive.voters import Model, Voters, component_fields
+from votive import (
+    BackendError,
+    ConfigError,
+    FunctionBackend,
+    Lead,
+    MajorityVote,
+    Result,
+    Structured,
+    Voter,
+)
+from votive.answers.semantic import WholeReply
+from votive.chat.call import ChatCall
 from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy
+from votive.judging import shortened
+from votive.question import Mode, checked_compare
 from votive.voter import config_of
 
-_MIN_CONFIDENCE = 0.7
+# A call passes with 7 votes of 7, 11 of 12 or 16 of 18. One that the model makes half of the time
+# does so in 2% of votes, and one that it makes 95% of the time in 94%.
+_STRATEGY = MajorityVote(20, stop=Lead(7))
+_MIN_CONFIDENCE = 0.85
 _MOST_MODELS = 8
+_MOST_SHOWN, _LONGEST_SHOWN = 5, 600
+
+# Keys of a step's `response_metadata`, which the checkpoint keeps.
+_OVERRULED = "overruled_tools"
+_VOTE_ERROR = "vote_error"
+_SPOILS_A_VOTE = (
+    "model_down",
+    "samples_lost",
+    "unreadable_samples",
+    "cut_off",
+    "judge_failed",
+    "judge_unreliable",
+    "reader_failed",
+    "deadline",
+    "token_budget",
+    "max_cost",
+)
+
+_Format = ToolStrategy[Any] | ProviderStrategy[Any] | None
 
 
 class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
     """Lets an agent make one plain call a step, and votes only if it would run one of `tools`.
 
     The agent's own model votes, unless `voter` is given, and the plain call counts as a sample.
-    Any of the Voter's arguments may follow. Below `min_confidence` (0.7), `on_unsure` decides:
+    `verify` checks the winning call in one more request: True, False, or the model to ask. Any of
+    the Voter's arguments may follow. Below `min_confidence` (0.85), `on_unsure` decides:
     "interrupt" asks a person to approve, edit or reject the call, and "decline" ends the turn with
-    `abstain_message`. List it last, so that it sees the request as the model does.
+    `abstain_message`. Once a person has edited or rejected a call, that tool asks every time until
+    the user's next message. List it last, so that it sees the request as the model does.
     """
 
     def __init__(
@@ -50,7 +92,8 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         voter: Voters | None = None,
         *,
         on_unsure: Literal["interrupt", "decline"] = "interrupt",
-        compare: Mapping[str, str] | None = None,
+        verify: Model | bool = True,
+        compare: Mapping[str, Mode] | None = None,
         abstain_message: str = ABSTAIN_MESSAGE,
         own_words: bool | None = None,
         **options: Any,
@@ -60,18 +103,20 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         self._guarded = _tool_names(tools)
         self._on_unsure = on_unsure
         self._policy = ReplyPolicy(abstain_message, own_words)
-        self._compare = Question("-", compare=cast(Any, compare)).compare
-        if not isinstance(voter, Voter) or config_of(voter).min_confidence is None:
-            options.setdefault("min_confidence", _MIN_CONFIDENCE)
+        self._compare = checked_compare(compare)
+        if verify is not True or not (isinstance(voter, Voter) and config_of(voter).verify):
+            options["verify"] = verify
         self._uses_agents_model = voter is None
         # The agent's model is not known yet, but the other arguments can be checked now.
         models = FunctionBackend(lambda messages, temperature: "") if voter is None else voter
-        self._voter: Voter = component_fields(models, options, ())["voter"]
+        self._voter = _for_guarding(models, options)
         self._backends: dict[int, tuple[BaseChatModel, LangChainBackend]] = {}
         self._lock = threading.Lock()
         review = InterruptOnConfig(
             allowed_decisions=["approve", "edit", "reject"],
-            when=_unconfirmed,
+            when=lambda request: _needs_person(
+                _reply_in(request.state["messages"]), request.tool_call
+            ),
             description=_describe,
         )
         # The pause comes when the tool starts. The vote is in the checkpoint by then, so a resume
@@ -81,10 +126,13 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        response = handler(request)
+        response = self._with_overruled(request, handler(request))
         if (call := self._vote_on(request, response)) is None:
             return response
-        result = call.voter.ask(call.question)
+        try:
+            result = call.voter.ask(call.question)
+        except BackendError as error:
+            return self._without_vote(response, error)
         report_other_backends(call.voter, call.question, result)
         return self._outcome(request, response, call, result)
 
@@ -93,28 +141,67 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
-        response = await handler(request)
+        response = self._with_overruled(request, await handler(request))
         if (call := self._vote_on(request, response)) is None:
             return response
-        result = await call.voter.aask(call.question)
+        try:
+            result = await call.voter.aask(call.question)
+        except BackendError as error:
+            return self._without_vote(response, error)
         await areport_other_backends(call.voter, call.question, result)
         return self._outcome(request, response, call, result)
 
+    def _with_overruled(
+        self, request: ModelRequest[Any], response: ModelResponse[Any]
+    ) -> ModelResponse[Any]:
+        """Note on the reply the tools whose calls a person has edited or rejected in this turn.
+
+        Each reply hands the list on to the next, so it outlasts the summarising of older messages.
+        """
+        messages = request.state["messages"]
+        users = (at for at, each in enumerate(messages) if isinstance(each, HumanMessage))
+        turn = messages[max(users, default=-1) + 1 :]
+        # A rejection has the status of an error. Asking again after a real error does no harm.
+        refused = {
+            each.tool_call_id
+            for each in turn
+            if isinstance(each, ToolMessage)
+            and (each.status == "error" or str(self.edit_notice) in each.text)
+        }
+        tools: set[str] = set()
+        for reply in (each for each in turn if isinstance(each, AIMessage)):
+            asked = (c for c in reply.tool_calls if c["id"] in refused and _needs_person(reply, c))
+            tools.update(reply.response_metadata.get(_OVERRULED, ()), (c["name"] for c in asked))
+        overruled = sorted(tools & self._guarded)
+        return _noted(response, {_OVERRULED: overruled}) if overruled else response
+
+    def _without_vote(self, response: ModelResponse[Any], error: Exception) -> ModelResponse[Any]:
+        if self._on_unsure == "decline":
+            response = ModelResponse([AIMessage(self._policy.abstain_message)])
+        return _noted(response, {"abstained": True, _VOTE_ERROR: str(error)})
+
     def _vote_on(self, request: ModelRequest[Any], response: ModelResponse[Any]) -> ChatCall | None:
-        """Prepare the vote, or return None if the plain call runs no guarded tool."""
+        """Prepare the vote, or return None if the plain call runs no tool that a vote may pass."""
         self._warn_of_unknown_tools(request)
-        first = _reply_in(response)
-        if first is None or not any(call["name"] in self._guarded for call in first.tool_calls):
+        if (first := _reply_in(response.result)) is None:
+            return None
+        to_vote_on = self._guarded.difference(first.response_metadata.get(_OVERRULED, ()))
+        if not any(call["name"] in to_vote_on for call in first.tool_calls):
             return None
         backend = self._backend(request.model)
         voter = self._voter.replace(models=backend) if self._uses_agents_model else self._voter
         is_sample = voter.models[0].name == backend.name
         system = [request.system_message] if request.system_message else []
+        # The vote must send the prompt and tools of the plain call, or signed thinking is refused.
+        form = _response_format(request)
+        answer: Any = WholeReply()
+        if isinstance(form, ProviderStrategy):
+            answer = Structured(form.schema_spec.json_schema, instruction=None)
         question = dataclasses.replace(
-            as_question([*system, *request.messages], {"answer": AnyReply()}),
+            as_question([*system, *request.messages], {"answer": answer}),
             samples=as_batch(first, request.model).samples if is_sample else (),
         )
-        outputs = [output.tool for output in _output_tools(request).values()]
+        outputs = [output.tool for output in _output_tools(form).values()]
         settings = {
             **request.model_settings,
             **tool_settings([*request.tools, *outputs], request.model_settings.get("strict")),
@@ -132,7 +219,7 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         call: ChatCall,
         result: Result[Any],
     ) -> ModelResponse[Any]:
-        first = cast(AIMessage, _reply_in(response))
+        first = cast(AIMessage, _reply_in(response.result))
         shown = call.show(result)
         message = as_message(call, shown)
         unsure = shown.result.abstained and not (
@@ -143,18 +230,24 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
             message = self._proposal(call, shown.result) or first
         if message.tool_calls and _actions(message) == _actions(first):
             message = first  # it has been streamed, and holds all that its provider needs back
+        elif message.tool_calls and result.winner is not None:
+            message = _with_reasoning(message, result.winner.extra, first)
+        overruled = {k: v for k, v in first.response_metadata.items() if k == _OVERRULED}
         message = message.model_copy(
             update={
                 "name": first.name,
                 # Summarisation reads this as the size of the context, so it stays that of one call.
                 "usage_metadata": first.usage_metadata,
-                "response_metadata": {**message.response_metadata, **shown.metadata},
+                "response_metadata": {**message.response_metadata, **shown.metadata, **overruled},
             }
         )
         if message.id == first.id and first.id is not None:
             others = [m for m in response.result if m is not first]
             return dataclasses.replace(response, result=[message, *others])
-        return _with_output(request, message)
+        return _with_output(
+            None if result.abstained and not message.tool_calls else _response_format(request),
+            message,
+        )
 
     def _proposal(self, call: ChatCall, result: Result[Any]) -> AIMessage | None:
         """Return the leading sample of an unsure vote, if it calls a guarded tool."""
@@ -184,6 +277,19 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
             )
 
 
+def _for_guarding(models: Voters, options: dict[str, Any]) -> Voter:
+    """Build the Voter, with a guard's strategy and threshold where the user chose none."""
+    threshold = {name: options.pop(name) for name in options.keys() & {"min_confidence"}}
+    voter: Voter = component_fields(models, options, ())["voter"]
+    config = config_of(voter)
+    if "strategy" in config.defaults and len(voter.models) == 1 and not config.calibration:
+        config = config_of(voter := voter.replace(strategy=_STRATEGY))
+    if not threshold and config.min_confidence is None:
+        # A vote that is too short for the usual threshold has to be unanimous.
+        threshold["min_confidence"] = min(_MIN_CONFIDENCE, config.highest_confidence(verified=None))
+    return voter.replace(**threshold)
+
+
 def _tool_names(tools: object) -> frozenset[str]:
     listed = tools if isinstance(tools, list | tuple | set | frozenset) else [tools]
     names = [getattr(tool, "name", None) or getattr(tool, "__name__", tool) for tool in listed]
@@ -194,28 +300,55 @@ def _tool_names(tools: object) -> frozenset[str]:
     return frozenset(map(str, names))
 
 
-def _reply_in(response: ModelResponse[Any]) -> AIMessage | None:
-    return next((m for m in reversed(response.result) if isinstance(m, AIMessage)), None)
+def _reply_in(messages: Sequence[BaseMessage]) -> AIMessage | None:
+    return next((m for m in reversed(messages) if isinstance(m, AIMessage)), None)
+
+
+def _noted(response: ModelResponse[Any], metadata: dict[str, Any]) -> ModelResponse[Any]:
+    if (reply := _reply_in(response.result)) is None:
+        return response
+    noted = reply.model_copy(update={"response_metadata": reply.response_metadata | metadata})
+    return dataclasses.replace(
+        response, result=[noted if m is reply else m for m in response.result]
+    )
+
+
+def _with_reasoning(message: AIMessage, extra: Mapping[str, Any], first: AIMessage) -> AIMessage:
+    """Give the winning call its own reasoning blocks, if the agent's provider wrote them."""
+    turn = dataclasses.replace(from_langchain(message), extra=extra)
+    native = to_langchain(turn, first.response_metadata.get("model_provider", ""))
+    metadata = {"response_metadata": message.response_metadata | native.response_metadata}
+    return cast(AIMessage, native.model_copy(update=metadata))
 
 
 def _actions(message: AIMessage) -> list[tuple[str, dict[str, Any]]]:
     return [(call["name"], call["args"]) for call in message.tool_calls]
 
 
-def _output_tools(request: ModelRequest[Any]) -> dict[str, OutputToolBinding[Any]]:
-    """Offer the agent's `response_format` as tools, so that samples can choose to finish."""
-    strategy = request.response_format
-    if strategy is None:
-        return {}
-    if not isinstance(strategy, ToolStrategy):
-        schema: Any = getattr(strategy, "schema", strategy)
-        strategy = ToolStrategy(schema)
-    return {spec.name: OutputToolBinding.from_schema_spec(spec) for spec in strategy.schema_specs}
+def _response_format(request: ModelRequest[Any]) -> _Format:
+    """Choose between the provider's structured output and a tool, as the agent does."""
+    given: Any = request.response_format
+    if isinstance(given, ToolStrategy | ProviderStrategy | None):
+        return given
+    from langchain.agents.factory import _supports_provider_strategy
+
+    schema = given.schema if isinstance(given, AutoStrategy) else given
+    native = _supports_provider_strategy(request.model, tools=request.tools)
+    return ProviderStrategy(schema) if native else ToolStrategy(schema)
 
 
-def _with_output(request: ModelRequest[Any], message: AIMessage) -> ModelResponse[Any]:
+def _output_tools(form: _Format) -> dict[str, OutputToolBinding[Any]]:
+    """Return the tools through which the agent gives its structured response."""
+    specs = form.schema_specs if isinstance(form, ToolStrategy) else ()
+    return {spec.name: OutputToolBinding.from_schema_spec(spec) for spec in specs}
+
+
+def _with_output(form: _Format, message: AIMessage) -> ModelResponse[Any]:
     """Wrap the vote's message, and parse it if it is the agent's structured response."""
-    outputs = _output_tools(request)
+    if isinstance(form, ProviderStrategy) and not message.tool_calls:
+        parsed = ProviderStrategyBinding.from_schema_spec(form.schema_spec).parse(message)
+        return ModelResponse([message], parsed)
+    outputs = _output_tools(form)
     response: ModelResponse[Any] = ModelResponse([message])
     for call in message.tool_calls:
         if call["name"] in outputs:
@@ -229,21 +362,41 @@ def _with_output(request: ModelRequest[Any], message: AIMessage) -> ModelRespons
     return response
 
 
-def _vote_in(state: Any) -> Mapping[str, Any]:
-    replies = (m for m in reversed(state["messages"]) if isinstance(m, AIMessage))
-    return next((reply.response_metadata for reply in replies), {})
-
-
-def _unconfirmed(request: ToolCallRequest) -> bool:
+def _needs_person(reply: AIMessage | None, call: ToolCall) -> bool:
     """A guarded call needs a person unless a vote confirmed it, so also if none was held."""
-    return _vote_in(request.state).get("abstained") is not False
+    metadata = reply.response_metadata if reply else {}
+    return metadata.get("abstained") is not False or call["name"] in metadata.get(_OVERRULED, ())
 
 
 def _describe(tool_call: ToolCall, state: Any, runtime: object) -> str:
-    if (vote := _vote_in(state).get("vote")) is None:
-        return f"No vote was held on this call to {tool_call['name']}."
-    votes = ", ".join(str(candidate["votes"]) for candidate in vote["candidates"])
-    return (
-        f"The vote did not confirm this call to {tool_call['name']}. The votes were {votes or 0} "
-        f"of {vote['evidence']['samples']:g}, and the leader's confidence {vote['confidence']:.2f}."
-    )
+    reply, name = _reply_in(state["messages"]), tool_call["name"]
+    metadata = reply.response_metadata if reply else {}
+    if name in metadata.get(_OVERRULED, ()):
+        return f"An earlier call to {name} was edited or rejected, so each new one needs approval."
+    if (vote := metadata.get("vote")) is None:
+        return f"No vote was held on this call to {name}. {metadata.get(_VOTE_ERROR, '')}".strip()
+    return "\n".join(_findings(name, vote))
+
+
+def _findings(name: str, vote: Mapping[str, Any]) -> Iterator[str]:
+    """Say why a vote did not pass. A model's words are quoted, so they cannot add a line."""
+    yield f"This call to {name} was not confirmed: it has confidence {vote['confidence']:.2f}."
+    candidates = vote["candidates"]
+    for candidate in candidates[:_MOST_SHOWN]:
+        did = _quoted(answer) if (answer := candidate["answer"]) else "no call"
+        yield f"{candidate['votes']} of {vote['evidence']['samples']:g} samples: {did}"
+    if rest := candidates[_MOST_SHOWN:]:
+        yield f"{sum(candidate['votes'] for candidate in rest)} more did something else."
+    if (found := vote["verification"]) and found["score"] is None:
+        yield f"Error: {_quoted(found['problem'])}"
+    elif found:
+        problem = f" Its problem: {_quoted(found['problem'])}" if found["problem"] else ""
+        yield f"The verifier's score is {found['score']:.2f}.{problem}"
+    for warning in vote["warnings"]:
+        if warning["code"] in _SPOILS_A_VOTE:
+            yield f"Error: {_quoted(warning['message'])}"
+
+
+def _quoted(value: object) -> str:
+    half = _LONGEST_SHOWN // 2
+    return shortened(json.dumps(value, ensure_ascii=False), half, half)
