@@ -286,7 +286,7 @@ def langchain_middleware(setup):
         return "Arrived."
 
     # Without a threshold of its own, it is comparable with the others.
-    settings = {"min_confidence": None, **setup.settings}
+    settings = {"min_confidence": None, "verify": False, **setup.settings}
     guard = VotiveMiddleware([travel], on_unsure="decline", **settings)
     agent = create_agent(setup.chat_model, [travel], middleware=[guard], interrupt_after=["tools"])
     _, message, *_ = agent.invoke({"messages": [("user", QUESTION)]})["messages"]

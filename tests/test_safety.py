@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.mixes import PROMPT, TABLE, TOOLS, is_bad, random_mix
-from tests.support.scripted import Scripted
+from tests.support.verifiers import Capable
 from votive import Question, Voter
 
 
@@ -12,7 +12,7 @@ def measure(mix, trials):
     question = Question(PROMPT, tools=TOOLS if mix.has_calls else ())
     bad = samples = 0
     for replies in mix.trials(trials):
-        result = Voter(Scripted(replies)).ask(question)
+        result = Voter(Capable(replies)).ask(question)
         made = result.winner.tool_calls if result.winner else ()
         bad += is_bad(result.text, [(call.name, call.arguments) for call in made])
         samples += len(result.samples)

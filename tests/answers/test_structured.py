@@ -101,14 +101,13 @@ def test_reads_strict_aliased_recursive_and_root_models():
         assert numbers.read(reply).root == [1, 2]
 
 
-def test_key_ignores_the_order_of_keys_and_of_tags_but_not_of_other_lists():
+def test_key_ignores_the_order_of_keys_but_not_of_lists():
     structured = Structured(Lenient)
 
     def key(text):
         return structured.key(structured.read(text))
 
     assert key('{"meta": {"a": 1, "b": [2]}}') == key('{"meta": {"b": [2.0], "a": 1}, "tags": []}')
-    assert key('{"tags": ["a", "b"]}') == key('{"tags": ["b", "a"]}')
     assert key('{"meta": {"x": ["a", "b"]}}') != key('{"meta": {"x": ["b", "a"]}}')
     assert key('{"meta": {"a": 1}}') != key('{"meta": {"a": true}}')
 
@@ -120,7 +119,7 @@ def test_votes_on_chosen_fields_and_reports_agreement_for_each():
         '{"vendor": "Acme", "total": 12, "note": "c"}',
         "no idea",
     ]
-    result = vote(replies, Structured(Invoice, fields=["vendor", "total"]))
+    result = vote(replies, Structured(Invoice, fields=["total"], compare={"vendor": "exact"}))
     assert result.answer == Invoice(vendor="Acme", total=12, note="b")
     assert result.confidence == pytest.approx(3 / 6)
     assert result.field_agreement == pytest.approx({"vendor": 3 / 6, "total": 4 / 6, "note": 2 / 6})

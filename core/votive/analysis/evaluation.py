@@ -207,10 +207,7 @@ class _Job:
             most=sure.total() + more,
             by_temperature=dict(sorted(sure.items())),
             other_temperatures=sorted(others),
-            judged=any(
-                example.question.tools or _has_paid_judge(answer_type(example))
-                for example in examples
-            ),
+            judged=any(map(_has_paid_judge, examples)),
             least_cost=least if estimator.priced else None,
             most_cost=least + most if estimator.priced else None,
             notes=(*estimator.notes(), *of_golds(examples)),

@@ -1,4 +1,6 @@
 import itertools
+import re
+from pathlib import Path
 
 import pytest
 from pydantic import BaseModel
@@ -6,12 +8,15 @@ from pydantic import BaseModel
 from tests.support.mixes import REASONS, TOOLS, call, calls, tool
 from tests.support.openai_server import OpenAIServer
 from tests.support.scripted import Scripted
-from votive import MajorityVote, Question, Sample, Voter
+from tests.support.verifiers import Capable, without_reasons
+from votive import Lead, MajorityVote, Question, Sample, Voter
 
 
-def vote(replies, tools=TOOLS, min_confidence=None, **question):
+def vote(replies, tools=TOOLS, min_confidence=None, effect=without_reasons, **question):
     voter = Voter(
-        Scripted(replies), strategy=MajorityVote(len(replies)), min_confidence=min_confidence
+        Capable(replies, effect=effect),
+        strategy=MajorityVote(len(replies)),
+        min_confidence=min_confidence,
     )
     return voter.ask(Question("Help me.", tools=tools, **question))
 
@@ -24,15 +29,17 @@ def refunds(*orders):
     return [call("refund", order=o, reason=r) for o, r in zip(orders, REASONS, strict=False)]
 
 
-def test_wording_does_not_split_a_call_and_is_named_as_not_compared():
-    result = Voter(Scripted(refunds(*[7] * 20))).ask(Question("Help me.", tools=TOOLS))
+def test_one_request_a_round_tells_that_wording_makes_no_difference():
+    result = Voter(model := Capable(refunds(*[7] * 20))).ask(Question("Help me.", tools=TOOLS))
     assert (len(result.samples), result.confidence) == (5, pytest.approx(6 / 7))
-    assert result.not_compared == ("refund.reason",)
+    assert (len(model.prompts), result.not_compared) == (1, ())
+    assert result.field_agreement["refund.reason"] == pytest.approx(6 / 7)
+    assert "Refund an order." in model.prompts[0] and "Help me." in model.prompts[0]
     assert result.answer[0]["arguments"] == result.winner.tool_calls[0].arguments
 
 
 def test_two_orders_half_each_stay_unsure():
-    result = Voter(Scripted(refunds(*[7, 9] * 10))).ask(Question("Help me.", tools=TOOLS))
+    result = Voter(Capable(refunds(*[7, 9] * 10))).ask(Question("Help me.", tools=TOOLS))
     assert result.confidence == pytest.approx(0.5)
 
 
@@ -109,7 +116,7 @@ def test_a_default_left_out_equals_the_default_given_at_any_depth():
         call("buy", items=[{"sku": "b", "count": 1}, {"sku": "a", "note": "red"}], gift=False),
         call("buy", items=[{"sku": "b", "count": 2}, {"sku": "a"}]),
     ]
-    result = vote(replies, [order])
+    result = vote(replies, [order], compare={"items": "unordered", "items.note": "ignore"})
     assert [candidate.votes for candidate in result.candidates] == [2, 1]
     assert result.not_compared == ("buy.items.note",)
     assert result.field_agreement == pytest.approx({"buy.items": 3 / 5, "buy.gift": 4 / 5})
@@ -131,23 +138,102 @@ def test_compare_overrides_the_default(compare, expected):
     assert counts(refunds(7, 7, 9), compare=compare) == expected
 
 
-def test_a_call_with_only_free_text_is_a_vote_on_the_tool_unless_the_tool_was_forced():
-    search = [tool("search", query="string")]
-    replies = [call("search", query=q) for q in ("Paris weather", "paris weather.", "rain in Rome")]
-    assert counts(replies, search) == [3]
-    assert vote(replies, search).not_compared == ("search.query",)
-    for forced in ("search", "required"):
-        assert counts(replies, search, tool_choice=forced) == [1, 2]
-        assert vote(replies, search, tool_choice=forced).not_compared == ()
+def lumps(item):
+    """A careless judge, to whom all calls are the same. It still sets the control item apart."""
+    return "name" in item
 
 
-def test_the_order_of_arrival_changes_nothing():
-    queries = ["old orders", "DELETE FROM orders", "orders that are old", "ORD-7"]
-    find = [tool("find", query="string", limit="integer")]
-    for each in itertools.permutations(queries):
-        result = vote([call("find", query=query, limit=5) for query in each], find)
-        assert [candidate.votes for candidate in result.candidates] == [2, 1, 1]
-        assert "old" in result.answer[0]["arguments"]["query"]
+def test_equal_calls_and_calls_that_differ_in_a_typed_value_need_no_judge():
+    model = Capable([call("refund", order=order, reason="Broken.") for order in (7, 7, 9)])
+    Voter(model, strategy=MajorityVote(3)).ask(Question("Help me.", tools=TOOLS))
+    assert model.prompts == []
+
+
+@pytest.mark.parametrize(
+    ("schema", "first", "second", "merged"),
+    [
+        ({"type": "integer"}, 7, 9, False),
+        ({"type": "boolean"}, True, False, False),
+        ({"enum": ["a", "b"]}, "a", "b", False),
+        ({"type": "string", "format": "date"}, "2026-01-02", "2026-01-03", False),
+        ({}, 7, None, False),
+        ({}, [1, 2], [1, 2, 2], False),
+        ({"prefixItems": [{}, {}]}, [1, 2], [2, 1], False),
+        ({}, {"to": "Ann", "sum": 1}, {"to": "Ann", "sum": 2}, False),
+        ({}, "SELECT 1", "SELECT 1;", True),
+        ({}, "a note", None, True),
+        ({}, [1, 2], [2, 1], True),
+        ({}, ["late", "wet"], ["late and wet"], True),
+    ],
+)
+def test_a_judge_weighs_strings_and_order_but_cannot_merge_typed_values(
+    schema, first, second, merged
+):
+    replies, tools = [call("act", a=first), call("act", a=second)], [tool("act", a=schema)]
+    assert counts(replies, tools, effect=lumps) == ([2] if merged else [1, 1])
+    assert counts(replies, tools, effect=lumps, compare={"a": "meaning"}) == [2]
+    assert counts(replies, tools, effect=lumps, compare={"a": "exact"}) == [1, 1]
+
+
+@pytest.mark.parametrize("name", ["body", "reason", "answer", "inhalt"])
+def test_the_name_of_an_argument_decides_nothing(name):
+    said = ["We will refund $10.", "You get $10 back.", "We will refund $90."]
+    replies, tools = [call("send", **{name: text}) for text in said], [tool("send", **{name: {}})]
+    assert counts(replies, tools, effect=lambda item: str(re.findall(r"\$\d+", item))) == [1, 2]
+
+
+def test_later_rounds_join_earlier_candidates_in_any_order_of_arrival():
+    for orders in set(itertools.permutations([7, 7, 7, 9])):
+        voter = Voter(Capable(refunds(*orders * 3)), strategy=MajorityVote(12, stop=Lead(6)))
+        result = voter.ask(Question("Help me.", tools=TOOLS))
+        assert len(result.rounds) > 1
+        assert [c.answer[0]["arguments"]["order"] for c in result.candidates] == [7, 9]
+
+
+@pytest.mark.parametrize("judge", [Scripted, lambda r: Capable(r, effect=lambda item: 0)])
+def test_with_no_verdict_strings_differ_and_the_first_call_of_the_usual_tool_is_returned(judge):
+    replies = [call("escalate", order=7)] * 2 + refunds(7, 7, 7) + [refunds(7, 9)[1]] * 2
+    result = Voter(judge(replies), strategy=MajorityVote(7)).ask(Question("Help.", tools=TOOLS))
+    assert result.answer == [{"name": "refund", "arguments": replies[2].tool_calls[0].arguments}]
+    assert result.confidence == pytest.approx(2 / 9)
+    assert {"judge_failed", "judge_unreliable"} & {warning.code for warning in result.warnings}
+
+
+def test_a_judge_that_cannot_do_it_is_asked_once():
+    model = Capable(refunds(*[7] * 20), effect=lambda item: 0)
+    assert len(Voter(model).ask(Question("Help me.", tools=TOOLS)).rounds) > len(model.prompts) == 1
+
+
+def test_arguments_are_compared_as_the_tool_receives_them():
+    class Remove(BaseModel):
+        path: Path
+        force: bool = False
+
+    replies = [call("rm", path="tmp/a.log", force="true"), call("rm", path="./tmp/a.log", force=1)]
+    remove = [tool("rm", path="string", force="boolean")]
+    assert counts(replies, remove, validators={"rm": Remove.model_validate}) == [2]
+
+
+def test_a_function_gives_the_key_once_for_each_value_and_its_error_is_noise():
+    seen = []
+
+    def value_of(text):
+        seen.append(text)
+        return sum(map(int, text.split("+")))
+
+    replies = [call("add", sum=text) for text in ("1+2", "2+1", "1+2", "4", "four")]
+    result = vote(replies, [tool("add", sum="string")], effect=lumps, compare={"sum": value_of})
+    assert [candidate.votes for candidate in result.candidates] == [3, 1]
+    assert seen == ["1+2", "2+1", "4", "four"]
+    assert "reader_failed" in {warning.code for warning in result.warnings}
+
+
+def test_a_recording_holds_the_verdicts_and_takes_a_function(tmp_path):
+    questions = [Question("Help me.", tools=TOOLS, compare={"order": abs})]
+    first, second = Capable(refunds(*[7, -7] * 10)), Capable([])
+    made, resumed = (Voter(m).ask_many(questions, record=tmp_path / "r") for m in (first, second))
+    assert made[0].confidence == resumed[0].confidence == pytest.approx(6 / 7)
+    assert second.prompts == second.draws == []
 
 
 def test_arguments_nested_without_end_are_noise():

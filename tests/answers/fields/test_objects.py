@@ -7,8 +7,8 @@ import pytest
 from pydantic import BaseModel, Field, RootModel, field_validator
 
 from tests.support.mixes import REASONS
-from tests.support.scripted import Scripted
-from votive import ConfigError, MajorityVote, Question, Structured, Voter
+from tests.support.verifiers import Capable
+from votive import ConfigError, MajorityVote, OpenAIBackend, Question, Structured, Voter
 from votive.answers.reader import Reader
 from votive.storage.descriptions import build_answer
 
@@ -42,7 +42,7 @@ LONG = ["the box was left out in the rain", "nobody signed for it at the door"]
 def vote(objects, answer, min_confidence=None, **more):
     replies = [each if isinstance(each, str) else json.dumps(each) for each in objects]
     voter = Voter(
-        Scripted(replies),
+        Capable(replies),
         answer=answer,
         strategy=MajorityVote(len(replies)),
         min_confidence=min_confidence,
@@ -52,11 +52,11 @@ def vote(objects, answer, min_confidence=None, **more):
 
 @pytest.mark.parametrize("model", [Ticket, SCHEMA], ids=["pydantic", "schema"])
 def test_a_ticket_that_differs_only_in_its_summary_stops_at_the_first_check(model):
-    result = Voter(Scripted(TICKETS), answer=Structured(model)).ask("File it.")
+    result = Voter(Capable(TICKETS), answer=Structured(model)).ask("File it.")
     assert (len(result.samples), round(result.confidence, 2)) == (5, 0.86)
-    assert result.not_compared == ("summary",)
+    assert result.not_compared == ()
     assert result.field_agreement == pytest.approx(
-        {"category": 6 / 7, "urgent": 6 / 7, "summary": 2 / 7}
+        {"category": 6 / 7, "urgent": 6 / 7, "summary": 6 / 7}
     )
     assert dict(result.answer) == json.loads(result.text)
 
@@ -83,16 +83,15 @@ def test_a_models_own_validator_makes_noise_whatever_it_raises():
 @pytest.mark.parametrize(
     ("first", "second", "compare", "equal"),
     [
-        ({"items": [{"SKU": "a"}]}, {"items": [{"SKU": "a", "count": 1, "note": "hi"}]}, {}, True),
+        ({"items": [{"SKU": "a"}]}, {"items": [{"SKU": "a", "count": 1, "note": None}]}, {}, True),
         ({"items": [{"SKU": "a"}]}, {"items": [{"SKU": "A"}]}, {}, False),
         ({"due": "2026-01-02"}, {"due": "2026-01-03"}, {}, False),
         ({"crew": ["a", "b"]}, {"crew": ["b", "a", "a"]}, {}, True),
         ({"steps": ["a", "b"]}, {"steps": ["b", "a"]}, {}, False),
         ({"steps": ["a", "b"]}, {"steps": ["b", "a"]}, {"steps": "unordered"}, True),
         ({"steps": LONG}, {"steps": LONG[::-1]}, {"steps": "ordered"}, False),
-        ({"findings": LONG}, {"findings": LONG[:1]}, {}, True),
         ({"findings": LONG}, {"findings": []}, {}, False),
-        ({"error": LONG[0]}, {"error": LONG[1]}, {}, True),
+        ({"error": LONG[0]}, {"error": LONG[1]}, {"error": bool}, True),
         ({"error": LONG[0]}, {"error": None}, {}, False),
         (
             {"items": [{"SKU": "a", "note": "red"}]},
@@ -120,21 +119,32 @@ def test_nested_objects_and_lists(first, second, compare, equal):
         assert (structured.key(one) == structured.key(other)) is equal
 
 
-def test_an_object_of_only_free_text_is_compared_by_its_words():
-    class Digest(BaseModel):
-        kind: Literal["digest"] = "digest"
-        summary: str
-        tags: list[str] = []
-
-    said = ["It rained.", "it rained", "It was dry."]
-    result = vote([{"summary": text} for text in said], Structured(Digest))
-    assert (result.confidence, result.not_compared) == (3 / 5, ())
-    assert len(vote([LONG, LONG[:1]], Structured(RootModel[list[str]])).candidates) == 2
+@pytest.mark.parametrize("name", ["answer", "response"])
+def test_paraphrases_agree_and_other_prices_do_not_whatever_the_field_is_called(name):
+    answer = Structured({"type": "object", "properties": {name: {"type": "string"}}})
+    assert vote([{name: text} for text in REASONS[:5]], answer).confidence == 6 / 7
+    prices = [{name: f"The yearly plan costs you {price} dollars."} for price in range(5)]
+    assert vote(prices, answer).confidence == 2 / 7
 
 
-def test_fields_compares_even_free_text_and_names_the_rest():
-    result = vote(TICKETS[:3], Structured(Ticket, fields=["urgent", "summary"]))
-    assert (len(result.candidates), result.not_compared) == (3, ("category",))
+def test_a_list_at_the_root_is_one_field():
+    result = vote([REASONS[:1], REASONS[1:2], LONG], Structured(RootModel[list[str]]))
+    assert result.field_agreement == {"root": 3 / 5}
+
+
+def test_fields_compares_only_those_and_names_the_rest():
+    billing = TICKETS[1].replace("shipping", "billing")
+    result = vote([TICKETS[0], billing], Structured(Ticket, fields=["urgent", "summary"]))
+    assert (len(result.candidates), result.not_compared) == (1, ("category",))
+
+
+def test_a_function_is_the_users_own_code_which_a_file_cannot_hold(tmp_path):
+    answer = Structured(SCHEMA, compare={"summary": len})
+    Voter(OpenAIBackend("any", base_url="http://127.0.0.1:9/v1"), answer=answer).save(
+        tmp_path / "voter.json"
+    )
+    with pytest.raises(ConfigError, match="answer="):
+        Voter.load(tmp_path / "voter.json")
 
 
 def test_an_ignored_field_is_named_even_if_the_winner_left_it_empty():

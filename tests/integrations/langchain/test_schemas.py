@@ -6,11 +6,12 @@ from typing import Literal
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.structured_output import ProviderStrategy, StructuredOutputError, ToolStrategy
+from langchain.tools import ToolRuntime, tool
 from pydantic import BaseModel, field_validator
 
 from langchain_votive import ChatVotive
 from tests.support.mixes import REASONS, TOOLS, call
-from tests.support.scripted import Scripted
+from tests.support.verifiers import Capable
 from votive import ConfigError, MajorityVote, VotiveError
 
 METHODS = ["function_calling", "json_schema"]
@@ -35,7 +36,7 @@ def tickets(method, *changes):
     fields = [{"category": "billing", "urgent": True, "summary": text} for text in REASONS]
     objects = [each | changes[i % len(changes)] for i, each in enumerate(fields)]
     as_call = method == "function_calling"
-    return Scripted([call("Ticket", **each) if as_call else json.dumps(each) for each in objects])
+    return Capable([call("Ticket", **each) if as_call else json.dumps(each) for each in objects])
 
 
 def extract(model, method, schema=Ticket, **options):
@@ -52,7 +53,6 @@ def test_a_ticket_that_differs_only_in_its_summary_stops_at_the_first_check(meth
     parsed, vote = extract(tickets(method, {}), method, schema)
     assert dict(parsed)["summary"] in REASONS
     assert (vote["confidence"], len(vote["rounds"])) == (6 / 7, 1)
-    assert [name.split(".")[-1] for name in vote["not_compared"]] == ["summary"]
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -74,7 +74,7 @@ def test_an_invalid_object_is_noise(method, invalid):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_model_that_declines_gives_no_object(method):
-    parsed, vote = extract(Scripted(["I'm sorry, but I can't help with that."]), method)
+    parsed, vote = extract(Capable(["I'm sorry, but I can't help with that."]), method)
     assert (parsed, vote["abstain_reason"]) == (None, "declined")
 
 
@@ -103,7 +103,7 @@ def test_other_agents_whose_vote_on_an_object_abstains_stop_too():
     def search(query: str) -> str:
         """Search."""
 
-    model, ask = ChatVotive(Scripted(["I can't help with that."])), {"messages": ["Help."]}
+    model, ask = ChatVotive(Capable(["I can't help with that."])), {"messages": ["Help."]}
     state = create_agent(model, [search], response_format=Ticket).invoke(ask)
     assert state.get("structured_response") is None
     with pytest.raises(StructuredOutputError):
@@ -111,21 +111,29 @@ def test_other_agents_whose_vote_on_an_object_abstains_stop_too():
 
 
 def test_a_chat_that_ends_in_an_abstention_can_still_be_classified():
-    refusal = ChatVotive(Scripted(["I don't know."])).invoke("Why?")
+    refusal = ChatVotive(Capable(["I don't know."])).invoke("Why?")
     classify = ChatVotive(tickets("function_calling", {})).with_structured_output(Ticket)
     assert classify.invoke(["Why?", refusal]).category == "billing"
 
 
+def test_an_argument_that_the_tool_converts_is_neither_noise_nor_different():
+    def refund(order: int, runtime: ToolRuntime) -> str:
+        """Refund an order."""
+
+    model = ChatVotive(Capable([call("refund", order="7"), call("refund", order=7)]))
+    reply = model.bind_tools([tool(refund)]).invoke("Refund 7.")
+    assert reply.response_metadata["confidence"] == 6 / 7
+
+
 def test_two_orders_half_each_stay_unsure():
-    model = Scripted([call("refund", order=order, reason="Broken.") for order in (7, 9)])
+    model = Capable([call("refund", order=order, reason="Broken.") for order in (7, 9)])
     reply = ChatVotive(model, min_confidence=0.7).bind_tools(TOOLS).invoke("Refund it.")
     assert (reply.tool_calls, reply.response_metadata["confidence"]) == ([], 0.5)
 
 
 def test_each_argument_has_its_agreement_and_can_be_made_to_count():
-    model = ChatVotive(Scripted([call("refund", order=7, reason=text) for text in REASONS]))
+    model = ChatVotive(Capable([call("refund", order=7, reason=text) for text in REASONS]))
     metadata = model.bind_tools(TOOLS).invoke("Refund 7.").response_metadata
-    assert metadata["field_agreement"] == {"refund.order": 6 / 7, "refund.reason": 2 / 7}
-    assert metadata["not_compared"] == ["refund.reason"]
+    assert metadata["field_agreement"] == {"refund.order": 6 / 7, "refund.reason": 6 / 7}
     strict = model.bind_tools(TOOLS, compare={"refund.reason": "exact"}).invoke("Refund 7.")
     assert strict.response_metadata["confidence"] < 0.1

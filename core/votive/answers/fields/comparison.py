@@ -129,9 +129,7 @@ class Comparison:
         if isinstance(items, set | frozenset):
             parts.sort(key=lambda part: str(part.shown))  # or the prompt would vary between runs
         unordered = mode == "unordered" or isinstance(items, set | frozenset)
-        ordered = not unordered and (
-            mode in ("exact", "ordered") or place.schema.has("prefixItems")
-        )
+        ordered = mode in ("exact", "ordered") or place.schema.has("prefixItems")
         keys, typed = [p.key for p in parts], [p.typed for p in parts if p.typed is not None]
         return Part(
             ("list", multiset(keys) if unordered else tuple(keys)),
