@@ -49,8 +49,9 @@ def replace(order: int) -> str:
 
 tools = [refund, replace]
 # 7 of 8 samples give a confidence of 0.8. They must agree on the tool and on `order`; `reason` is
-# free text, so its wording does not split the vote. Recipe 9 votes on the risky steps only.
-model = ChatVotive(args.model, strategy=MajorityVote(8), min_confidence=0.8).bind_tools(tools)
+# ignored, which saves asking a judge about its wording. Recipe 9 votes on the risky steps only.
+chat = ChatVotive(args.model, strategy=MajorityVote(8), min_confidence=0.8)
+model = chat.bind_tools(tools, compare={"reason": "ignore"})
 
 
 def decide(state: MessagesState) -> dict:

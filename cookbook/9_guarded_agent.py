@@ -7,6 +7,7 @@ Qwen/Qwen3-8B behind vLLM, with OPENAI_BASE_URL set.
 import argparse
 import os
 import sys
+import textwrap
 
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
@@ -44,8 +45,8 @@ def refund(order: int, reason: str) -> str:
     return f"Order {order} is refunded."
 
 
-# The samples must agree on `order`. `reason` is free text, so its wording does not split the vote.
-guard = VotiveMiddleware([refund], min_confidence=0.7)
+# The samples must agree on `order`, and in what `reason` means. One more request verifies the call.
+guard = VotiveMiddleware([refund])
 llm = ChatOpenAI(
     model=args.model.removeprefix("openai:"), api_key=os.getenv("OPENAI_API_KEY") or "unused"
 )
@@ -59,7 +60,7 @@ agent = create_agent(
 
 
 def review(call: dict) -> dict:
-    print(f"  {call['description']}")
+    print(textwrap.indent(call["description"], "  "))
     print(f"  Run {call['name']} with {call['args']}? [y/N]", flush=True)
     return {"type": "approve" if sys.stdin.readline().strip().lower() == "y" else "reject"}
 

@@ -36,6 +36,7 @@ from tests.support.judges import listed, verdict
 from tests.support.mixes import tool
 from tests.support.openai_server import OpenAIServer, tool_call
 from tests.support.serving import serving
+from tests.support.verifiers import judged
 from votive import Calibration, Choice, MajorityVote, OpenAIBackend, Question, Text, Voter
 from votive.analysis import replay
 from votive.server.mcp import create_server
@@ -149,6 +150,8 @@ def playing(replies):
 
     def reply(body, index):
         prompt = body["messages"][-1]["content"]
+        if prompt.startswith("Each item below"):
+            return judged(prompt)
         if listed(prompt):
             return verdict(prompt, lambda text: "Paris" if "Paris" in text else text)
         if isinstance(said := next(turns), dict):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.mixes import REASONS
 from tests.support.openai_server import tool_call
+from tests.support.verifiers import judging
 
 RECIPE = "9_guarded_agent.py"
 
@@ -20,10 +21,10 @@ def shop(body, index):
 
 @pytest.mark.parametrize(("typed", "refunds"), [("y\n", 1), ("", 0)])
 def test_a_clear_refund_runs_once_and_an_unclear_one_needs_approval(run, server, typed, refunds):
-    server.reply = shop
+    server.reply = judging(shop)
     kettle, teapot, _ = run(RECIPE, typed=typed).split("\n\n")
     assert kettle.count("Ran refund(101") == kettle.count("One vote") == 1
-    assert "One vote of 5 samples, with confidence 0.86\nAgent: It is refunded." in kettle
+    assert "One vote of 7 samples, with confidence 0.94\nAgent: It is refunded." in kettle
     before, after = teapot.split("[y/N]")
     assert "Ran refund" not in before
     assert after.count("Ran refund") == refunds
