@@ -185,7 +185,8 @@ def _by_dataset(
     """Repeat the second paper's tables for each value of the first column in `by`."""
     keys = [key for key in graded.main_keys if key[1:] == graded.main_keys[0][1:]]
     depth, models = min(map(graded.depths.__getitem__, keys)), tuple(key.model for key in keys)
-    accuracies, dependencies = [], []
+    accuracies: list[dict[str, Any]] = []
+    dependencies = []
     for value, places in groups_of(graded, by[0]).items() if by else ():
         part = GradedRecording(
             graded.recording.only(graded.ids[graded.labelled[p]] for p in places)

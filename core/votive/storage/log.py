@@ -13,11 +13,13 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from votive.errors import ConfigError, FileError, InputError
 from votive.question import Question, prior_of
 from votive.result import Result
+from votive.sample import Sample
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
@@ -45,9 +47,10 @@ class Log(os.PathLike[str]):
     def add(self, question: Question, result: Result[Any], calibration: Calibration | None) -> None:
         """Log a vote. A failure is only reported, as the Result has been paid for."""
         turns = [{"role": turn.role, "content": turn.content} for turn in question.messages()]
-        entry = {"id": result.id, "question": question.text, "messages": turns}
+        entry: dict[str, Any] = {"id": result.id, "question": question.text, "messages": turns}
         if (plain := prior_of(question).plain) is not None:
             entry["plain"] = plain.model_dump(mode="json", include={"text", "tool_calls"})
+            entry["plain"]["agrees"] = _agrees(plain, question, result)
         try:
             if result.calibrated and calibration and calibration is not self._calibration:
                 self._calibration = calibration
@@ -64,13 +67,21 @@ class Log(os.PathLike[str]):
     def _write(self, data: bytes) -> None:
         # It is opened for each entry, so that the file can be rotated.
         try:
-            with open(self._path, "ab", 0, opener=lambda *how: os.open(*how, 0o600)) as file:
+            with open(self._path, "ab", 0, opener=partial(os.open, mode=0o600)) as file:
                 if os.fstat(file.fileno()).st_mode & 0o077 and os.path.isfile(self._path):
                     os.chmod(self._path, 0o600)
                 if file.write(data) < len(data):
                     raise FileError(f"Cannot write the log {self._path}: the disk is full.")
         except OSError as error:
             raise FileError(f"Cannot write the log {self._path}: {error.strerror}.") from None
+
+
+def _agrees(plain: Sample[Any], question: Question, result: Result[Any]) -> bool:
+    """Tell if the plain reply, which voted as the first sample, gave the Result's answer."""
+    if result.abstained or not question.samples:
+        return False
+    first = result.samples[0] if result.samples else None
+    return result.text == plain.text if result.claims or first is None else first.candidate == 0
 
 
 def feedback(log: str | os.PathLike[str], id: str, *, correct: bool) -> None:

@@ -288,7 +288,7 @@ def _curves(comparison: Comparison) -> list[tuple[str, Row, dict[str, Any]]]:
         max(votes, key=lambda number: (rows[number]["samples"], -number)),
         min(alike or votes, key=lambda number: rows[number]["samples"]),
     ]
-    curves = []
+    curves: list[tuple[str, Row, dict[str, Any]]] = []
     for number, line in zip(dict.fromkeys(wanted), ("-", "--", ":", "-."), strict=False):
         row = rows[number]
         style = {"color": _style_of(comparison, row["models"])[1], "linestyle": line}
