@@ -2,7 +2,6 @@ import asyncio
 import pickle
 
 import numpy
-import pydantic
 import pytest
 
 from tests.support.scripted import Scripted, voting
@@ -24,7 +23,6 @@ from votive import (
     Result,
     Sample,
     Strategy,
-    Structured,
     Tally,
     ToolCall,
     Voter,
@@ -92,7 +90,7 @@ def test_the_text_is_a_reply_that_gave_the_answer():
 def test_the_default_strategy_depends_on_the_number_of_models():
     assert Voter(voting("x")).ask("Q").strategy == "AdaptiveTemperature(samples=20, stop=Lead(4))"
     result = Voter([voting("x"), voting("x")]).ask("Q")
-    assert result.strategy == "EntropySelection(samples=16)"
+    assert result.strategy == "EntropySelection(samples=16, stop=Lead(8), majority_wins=True)"
     assert [model.name for model in result.models] == ["scripted", "scripted#2"]
 
 
@@ -150,32 +148,6 @@ def test_tool_calls_vote_on_name_and_arguments_beside_plain_replies():
     assert result.winner.tool_calls[0].id == "p"
 
 
-def test_long_identical_replies_warn_and_short_ones_do_not():
-    long = "The crate holds twelve melons, and there are seven crates. " * 3 + "\nAnswer: 84"
-    assert codes(vote([long] * 3)) == ["identical_samples"]
-    assert codes(vote(["Answer: 84"] * 3)) == []
-
-
-def test_identical_long_thinking_warns_although_the_reply_is_short():
-    def thought(words):
-        return Sample(text="Answer: 84", reasoning=words * 30, temperature=0.7)
-
-    assert codes(vote([thought("Seven twelves. ")] * 2)) == ["identical_samples"]
-    assert codes(vote([thought("Seven twelves. "), thought("Twelve sevens. ")])) == []
-
-
-def test_identical_objects_warn_only_with_long_identical_words_around_them():
-    answer = Structured(pydantic.create_model("Note", note=str))
-    bare = '{"note": "' + "long " * 40 + '"}'
-    assert codes(vote([bare] * 2, answer=answer)) == []
-    assert codes(vote(["Let me think. " * 10 + bare] * 2, answer=answer)) == ["identical_samples"]
-
-
-def test_temperature_zero_warns_that_samples_are_copies():
-    result = Voter(voting("x"), strategy=MajorityVote(4, temperature=0)).ask("Which?")
-    assert codes(result) == ["zero_temperature"]
-
-
 def test_a_temperature_that_was_not_applied_warns():
     assert codes(vote([Sample(text="Answer: x")] * 2)) == ["temperature_ignored"]
 
@@ -207,7 +179,9 @@ def test_an_answer_type_may_give_values_that_cannot_be_hashed():
 
 def test_replacing_the_models_also_replaces_a_default_strategy():
     pair = Voter(voting("x")).replace(models=[voting("x"), voting("y")])
-    assert pair.strategy == EntropySelection()
+    assert (
+        pair.strategy == Voter([voting("x"), voting("y")]).strategy != Voter(voting("x")).strategy
+    )
 
 
 def test_a_strategy_cannot_order_past_its_budget():

@@ -15,7 +15,14 @@ from votive.sample import Answer, Caveat, Frozen, Sample, T, Usage
 FORMAT_VERSION = 1
 
 AbstainReason = Literal[
-    "unreadable", "low_confidence", "not_in_context", "no_sources", "declined", "unsupported"
+    "unreadable",
+    "low_confidence",
+    "not_in_context",
+    "no_sources",
+    "declined",
+    "unsupported",
+    "prompt_truncated",
+    "uncalibrated",
 ]
 TurnKind = Literal["answer", "conversation", "open", "declined"]
 

@@ -13,6 +13,9 @@ from votive.support.surrogates import encodable
 
 T = TypeVar("T", default=Any)
 
+TIMED_OUT = "timeout"
+"""The `finish_reason` of a sample that stands for a reply which took too long."""
+
 # What a provider sent must not keep a paid-for Result from being saved.
 _Text = Annotated[str, AfterValidator(encodable)]
 _Object = Annotated[dict[str, Any], AfterValidator(encodable)]

@@ -23,7 +23,7 @@ from votive.result import Result, Tally
 from votive.sample import T
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Strategy
-from votive.strategies.entropy import EntropySelection
+from votive.strategies.entropy import DEFAULT_FOR_SEVERAL
 from votive.strategies.majority import MajorityVote
 from votive.strategies.stopping import Lead
 from votive.support.surrogates import encodable
@@ -53,7 +53,7 @@ class Voter:
     - `models`: one or a list, each a backend or `"openai:NAME"` or `"hf:NAME_OR_FOLDER"`.
     - `answer`: the answer type, `Semantic()` by default.
     - `strategy`: by default `AdaptiveTemperature(20, stop=Lead(4))` for one model, and
-      `EntropySelection()` for several.
+      `EntropySelection(stop=Lead(8), majority_wins=True)` for several.
     - `reasoning`: False asks for the answer alone, which is cheaper. So does a `max_tokens`
       under 64, which leaves no room to reason.
     - `max_tokens`: the longest reply; None leaves it to the backend.
@@ -392,7 +392,7 @@ def config_of(voter: Voter) -> Config:
 def _default_strategy(models: int, *, checks_claims: bool) -> Strategy:
     if checks_claims:
         return MajorityVote(-(-_SAMPLES_FOR_CLAIMS // models))
-    return AdaptiveTemperature(20, stop=Lead(4)) if models == 1 else EntropySelection()
+    return AdaptiveTemperature(20, stop=Lead(4)) if models == 1 else DEFAULT_FOR_SEVERAL
 
 
 def _to_check(prompt: Prompt, reply: object, context: Context) -> Question:

@@ -100,7 +100,7 @@ def test_remote_models_are_called_at_the_same_time(ask):
             meeting.wait()
             return super().draw(opened, draw)
 
-    assert len(ask(Voter([Meeting(["Answer: x"]) for _ in range(3)])).samples) == 48
+    assert len(ask(Voter([Meeting(["Answer: x"]) for _ in range(3)])).samples) == 9
 
 
 def test_at_the_deadline_the_vote_so_far_is_returned(ask):
@@ -114,7 +114,28 @@ def test_at_the_deadline_the_vote_so_far_is_returned(ask):
 
     result = ask(Voter(Hanging(["Answer: x"], max_n=1), strategy=MajorityVote(8), timeout=1))
     release.set()
-    assert (len(result.samples), result.stop_reason, codes(result)) == (3, "deadline", ["deadline"])
+    assert (result.answer, result.stop_reason) == ("x", "deadline")
+    assert [sample.finish_reason for sample in result.samples] == [None, None, None, "timeout"]
+    assert codes(result) == ["deadline", "samples_lost"]
+
+
+def test_the_short_replies_do_not_win_where_the_long_ones_time_out(ask):
+    slow = BackendError("too slow", retryable=True, cause="timeout")
+    model = Scripted(["Answer: short", slow, slow, slow], max_n=1, retries=2)
+    result = ask(Voter(model, strategy=MajorityVote(8)))
+    assert (result.abstain_reason, result.confidence) == ("unreadable", 3 / 10)
+    assert len(model.draws) == 8  # a retry would be one more chance for a short reply
+
+
+def test_a_failure_that_is_no_timeout_is_no_sample(ask):
+    model = Scripted(["Answer: x", *[BackendError("reset")] * 3], max_n=1)
+    result = ask(Voter(model, strategy=MajorityVote(8)))
+    assert (result.answer, result.confidence) == ("x", 3 / 4)
+
+
+def test_a_model_that_only_times_out_is_an_error(ask):
+    with pytest.raises(BackendError, match="No sample came back"):
+        ask(Voter(Scripted([TimeoutError("too slow")], max_n=1)))
 
 
 def test_a_timeout_too_long_for_any_clock_changes_nothing(ask):

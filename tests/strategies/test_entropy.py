@@ -49,7 +49,7 @@ def test_one_readable_sample_does_not_look_certain():
 
 def test_one_sample_that_survived_failed_requests_does_not_look_certain():
     flaky = Scripted(["Answer: x"] + [BackendError("lost")] * 15, "flaky")
-    result = Voter([flaky, voting("yyyz")]).ask("Which?")
+    result = Voter([flaky, voting("yyyz")], strategy=EntropySelection()).ask("Which?")
     assert result.answer == "y"
     assert (result.models[0].lost, result.models[0].entropy) == (15, 1)
 
@@ -96,3 +96,19 @@ def test_a_model_without_probabilities_is_sampled_instead():
     assert [model.samples for model in result.models] == [1, 16, 16]
     assert result.answer == "blue"
     assert [warning.code for warning in result.warnings] == ["no_probabilities"]
+
+
+def test_by_default_a_majority_beats_one_model_that_is_sure_and_wrong():
+    def panel():
+        return [voting("y"), voting("zxxxxx"), voting("wxxxxx"), voting("vxxxxx")]
+
+    result = Voter(panel()).ask("Which?")
+    assert (result.answer, result.stop_reason) == ("x", "stop_rule")
+    assert result.model != "scripted"
+    assert Voter(panel(), strategy=EntropySelection()).ask("Which?").answer == "y"
+
+
+def test_without_a_majority_the_surest_model_still_decides():
+    strategy = EntropySelection(4, majority_wins=True)
+    half = [voting("y"), voting("xxxz"), voting("xxxw")]
+    assert Voter(half, strategy=strategy).ask("Which?").answer == "y"

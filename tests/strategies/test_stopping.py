@@ -2,7 +2,15 @@ import pytest
 from scipy import stats
 
 from tests.support.scripted import voting
-from votive import BetaPosterior, EntropySelection, Lead, MajorityVote, Voter, VotiveError
+from votive import (
+    BetaPosterior,
+    EntropySelection,
+    Lead,
+    MajorityVote,
+    Voter,
+    VotiveError,
+    WeightedVote,
+)
 
 
 def ask(letters, strategy, **settings):
@@ -79,3 +87,20 @@ def test_the_wait_for_min_confidence_goes_by_the_selected_answer_not_the_commone
     strategy = EntropySelection(12, stop=Lead(5))
     assert Voter(models, strategy=strategy).ask("Which?").answer == "x"
     assert Voter(models, strategy=strategy, min_confidence=0.5).ask("Which?").answer == "y"
+
+
+@pytest.mark.parametrize(
+    "strategy",
+    [MajorityVote(16, stop=Lead(2)), WeightedVote({"scripted": 1}, stop=Lead(2))],
+    ids=["majority", "weighted"],
+)
+def test_a_vote_goes_on_until_its_leader_outnumbers_the_unreadable_samples(strategy):
+    result = Voter(voting("x...xxxxxxxxxxxx"), strategy=strategy).ask("Which?")
+    assert (result.answer, len(result.samples)) == ("x", 7)
+    regardless = Voter(voting("x...xxxxxxxxxxxx"), strategy=strategy, min_confidence=0)
+    assert len(regardless.ask("Which?").samples) == 5
+
+
+def test_a_vote_does_not_go_on_where_the_leader_can_no_longer_catch_up():
+    result = Voter(voting("x......xxx"), strategy=MajorityVote(10, stop=Lead(2))).ask("Which?")
+    assert (result.abstain_reason, len(result.samples)) == ("unreadable", 9)

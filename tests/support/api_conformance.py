@@ -182,11 +182,14 @@ class ApiConformance:
         with pytest.raises(BackendError, match=r"No host of \S+ supports tool calls"):
             self.voter(server).ask(Question("Time?", tools=[CLOCK]))
 
-    def test_a_prompt_that_the_server_cut_is_warned_of(self, server, monkeypatch):
+    def test_a_prompt_that_the_server_cut_is_not_answered(self, server, monkeypatch):
         voter = self.voter(server, 1)
         assert codes(voter.ask(DOCUMENT)) == []
         monkeypatch.setattr("tests.support.openai_server._words", lambda content: 600)
-        assert codes(voter.ask(DOCUMENT)) == ["prompt_truncated"]
+        result = voter.replace(strategy=None).ask(DOCUMENT)
+        assert [result.abstain_reason] == [result.stop_reason] == codes(result)
+        assert result.abstain_reason == "prompt_truncated"
+        assert not voter.replace(min_confidence=0).ask(DOCUMENT).abstained
 
     def test_cached_and_reasoning_tokens_are_counted_and_priced(self, server):
         server.cached, server.written, server.reasoning = 1024, 100, 1

@@ -31,7 +31,7 @@ from votive.storage.recording import Recording
 from votive.storage.replay_backend import NotRecordedError, SamplePicker
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import DEFAULT_TEMPERATURE, Ballot, Order, Strategy, Votes
-from votive.strategies.entropy import EntropySelection
+from votive.strategies.entropy import DEFAULT_FOR_SEVERAL, EntropySelection
 from votive.strategies.majority import MajorityVote
 from votive.strategies.stopping import Lead
 from votive.voter import config_of
@@ -89,6 +89,7 @@ def usual_contenders(
     stops = (None, Lead(2 * len(models))) if n > 2 else (None,)
     strategies += [MajorityVote(1, base), *(MajorityVote(n, base, stop) for stop in stops)]
     strategies += [EntropySelection(n, base, stop) for stop in stops if n > 1]
+    strategies += [dataclasses.replace(DEFAULT_FOR_SEVERAL, samples=n, temperature=base)] * (n > 2)
     alone = [Contender(full, (model,), reasoning) for model in models]
     return alone + given_contenders(strategies, models, reasoning)
 

@@ -28,6 +28,8 @@ _REASONS: dict[AbstainReason, str] = {
     "no_sources": "no documents were found",
     "declined": "the model declined to answer",
     "unsupported": "the reply makes claims that nothing supports",
+    "prompt_truncated": "the prompt was too long for the model",
+    "uncalibrated": "the calibration does not cover this question",
 }
 
 
@@ -138,7 +140,7 @@ def vote_metadata(result: Result[Any], answer: AnswerType[Any] | None = None) ->
     """
     vote = json.loads(result.model_dump_json(exclude={"samples", "text", "edited_text"}))
     fixed_options = answer is not None and answer.option_count is not None
-    answered = result.abstain_reason in (None, "low_confidence", "unsupported")
+    answered = result.abstain_reason in (None, "low_confidence", "uncalibrated", "unsupported")
     calls = {sample.candidate for sample in result.samples if sample.tool_calls}
     for place, candidate in enumerate(result.candidates):
         is_option = isinstance(candidate.answer, Enum) or (

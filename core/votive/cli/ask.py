@@ -32,6 +32,8 @@ _ABSTENTIONS = {
     "no_sources": "there was no context",
     "declined": "the model declined",
     "unsupported": "a claim did not pass the check",
+    "prompt_truncated": "the server cut the prompt short",
+    "uncalibrated": "the calibration does not cover this question",
 }
 
 

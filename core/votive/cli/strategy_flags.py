@@ -13,6 +13,7 @@ import votive
 from votive.cli.flags import flag_words
 from votive.errors import ConfigError
 from votive.strategies.base import Strategy
+from votive.strategies.entropy import DEFAULT_FOR_SEVERAL
 from votive.strategies.stopping import StopRule
 
 S = TypeVar("S", bound=Strategy)
@@ -67,8 +68,10 @@ class StrategySettings:
             from votive.strategies.model_weights import saved_kind
 
             name = saved_kind(self.weights)
-        elif name is None and (models > 1 or self.probabilities):
+        elif name is None and self.probabilities:
             name = "entropy"
+        elif name is None and models > 1:
+            return self.applied_to(DEFAULT_FOR_SEVERAL)
         if bool(self.weights) != (name in ("weighted", "routed")):
             wanting = "weighted or routed" if self.weights else name
             raise ConfigError(f"--strategy {wanting} and --weights FILE go together.")
@@ -101,7 +104,7 @@ class StrategyFlags(StrategySettings):
 
     strategy: Annotated[
         StrategyName | None,
-        Option(help="By default adaptive with --stop lead:4, or entropy for several models."),
+        Option(help="By default adaptive; for several models, entropy that yields to a majority."),
     ] = None
     threshold_n: Threshold = None
 

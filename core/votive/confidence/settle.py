@@ -6,11 +6,12 @@ added here holds for all of them.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from votive.result import AbstainReason, Evidence, Result
-from votive.sample import Caveat, Sample
+from votive.sample import TIMED_OUT, Caveat, Sample
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
@@ -72,6 +73,7 @@ def settle(draft: Result[Any], policy: Policy) -> Result[Any]:
     A draft's `answer` is what the user would get. It is None if there is no such answer, or if the
     reply that the user has already seen lost the vote.
     """
+    cut_short = is_cut_short(draft.warnings, policy)
     if policy.always_replies and (not draft.candidates or _outnumbering_noise(draft, policy)):
         draft, policy = _as_plain_call(draft, policy)
     confidence, warnings = policy.confidence(draft.evidence), draft.warnings
@@ -85,6 +87,8 @@ def settle(draft: Result[Any], policy: Policy) -> Result[Any]:
         warnings += (Caveat(code="mostly_unreadable", message=message),)
         changes |= {"text": "", "edited_text": None, "claims": (), "field_agreement": {}}
     reason = "unreadable" if noise else _reason_to_abstain(draft, policy)
+    if cut_short:
+        reason = "prompt_truncated"
     if reason is None and policy.ceiling < confidence:
         message = (
             f"The confidence was lowered from {confidence:.2f} to {policy.ceiling:.2f}, that of an "
@@ -106,11 +110,18 @@ def may_answer(draft: Result[Any], policy: Policy, *checks: str) -> bool:
     return not settle(draft.model_copy(update={"evidence": best}), policy).abstained
 
 
+def is_cut_short(warnings: Iterable[Caveat], policy: Policy) -> bool:
+    """Tell if a server cut the prompt. Samples that did not see it all may agree on anything."""
+    return policy.min_confidence != 0 and any(w.code == "prompt_truncated" for w in warnings)
+
+
 def _as_plain_call(draft: Result[Any], policy: Policy) -> tuple[Result[Any], Policy]:
     """Answer with the first sample that has words, even one that was cut off, if there is one."""
     first = next((s for s in draft.samples if s.text.strip() and not s.tool_calls), None)
     if first is None or (first.candidate is not None and first.answer is None):
         return draft, policy
+    if draft.samples[0].finish_reason == TIMED_OUT and draft.stop_reason != "deadline":
+        return draft, policy  # a plain call would have timed out too
     votes = 0 if first.candidate is None else draft.candidates[first.candidate].votes
     evidence = draft.evidence.model_copy(update={"votes": votes, "replies": ()})
     shown = dict.fromkeys(("answer", "text", "edited_text"), first.text)

@@ -22,7 +22,7 @@ from votive.engine.limits import Limits
 from votive.engine.model_state import Call, ModelState, Outcome
 from votive.errors import BackendError, VotiveError, wrap_exception
 from votive.events import RequestFailed, RetryScheduled
-from votive.sample import Sample, Usage
+from votive.sample import TIMED_OUT, Sample, Usage
 
 _FIRST_BACKOFF = 0.25
 _LONGEST_BACKOFF = 8.0
@@ -44,6 +44,8 @@ class Dispatch:
         self._busy: Counter[ModelState | None] = Counter()
         self._pending: dict[ModelState, deque[Call]] = {}
         self._arrived: dict[ModelState, dict[int, Sample[Any]]] = {}
+        self._timed_out: list[Call] = []
+        self._interrupted: list[Call] = []
         for state, n, temperature in orders:
             call = Call(state, state.position, n, temperature)
             self._pending.setdefault(state, deque()).append(call)
@@ -112,9 +114,27 @@ class Dispatch:
         ):
             self.limits.reached = "deadline" if self.limits.cancelled() else self._budget_reached
         for state, arrived in self._arrived.items():
-            if not arrived and state.failures_in_a_row >= _FAILURES_TO_DROP_OUT:
+            most = 1 if state.traffic.health.dropouts else _FAILURES_TO_DROP_OUT
+            if not arrived and state.failures_in_a_row >= most:
                 state.down = True
+        self._count_timeouts()
         return {state: [got[p] for p in sorted(got)] for state, got in self._arrived.items()}
+
+    def _count_timeouts(self) -> None:
+        """Put an unreadable sample in the place of each that took too long.
+
+        Long replies are the ones that time out, so leaving them out would hand the vote to the
+        short ones. That cannot happen if no reply came at all, or none of this round by the
+        deadline.
+        """
+        running = [flight.call for flight in self.in_flight if flight.started is not None]
+        late = [call for call in (*running, *self._interrupted) if self._arrived[call.state]]
+        for call in (*late, *(call for call in self._timed_out if call.state.usage.requests)):
+            lost: Sample[Any] = Sample(
+                text="", temperature=call.temperature, cut_off=True, finish_reason=TIMED_OUT
+            )
+            positions = range(call.position, call.position + call.n)
+            self._arrived[call.state].update(dict.fromkeys(positions, lost))
 
     def _receive(self, call: Call, batch: Batch) -> None:
         state, samples = call.state, batch.samples[: call.n]
@@ -127,6 +147,8 @@ class Dispatch:
         spending.spend(state, self.limits, batch.usage, samples)
         state.warnings.extend(batch.warnings)
         self._arrived[state].update(enumerate(samples, call.position))
+        if batch.response_id:
+            state.responses.append((batch.response_id, samples))
         if samples:
             state.failures_in_a_row = 0
         elif call.corrections >= _MOST_CORRECTIONS:
@@ -152,21 +174,24 @@ class Dispatch:
             )
         if self.limits.cancelled():
             self._pending[state].append(call)
+            self._interrupted.append(call)
             return
         if error.cause == "over_token_limit" and call.n > 1:
             state.traffic.lower_n(state.prompt_tokens, call.n // 2)
             self._pending[state].appendleft(call)
             return
         state.failures_in_a_row += 1
-        if state.down:
-            return
-        state.error, state.down = error, error.fatal
-        if not error.retryable:
-            return
-        if again := retries.retry(call, error, self.limits, _backoff(call.attempt, error)):
+        again = None
+        if not state.down:
+            state.error, state.down = error, error.fatal
+            if error.retryable:
+                again = retries.retry(call, error, self.limits, _backoff(call.attempt, error))
+        if again is not None:
             delay = again.delay or error.retry_after or 0.0
             self._emitter.emit(RetryScheduled, model=state.name, attempt=again.attempt, delay=delay)
             self._pending[state].appendleft(again)
+        elif error.cause == "timeout":
+            self._timed_out.append(call)
 
 
 def _backoff(attempt: int, error: BackendError) -> float:

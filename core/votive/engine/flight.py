@@ -107,7 +107,7 @@ class Flight:
 
     def timed_out(self) -> BackendError:
         message = f"It did not reply in time: request_timeout is {self.timeout:g} seconds."
-        return BackendError(message, retryable=True)
+        return BackendError(message, retryable=True, cause="timeout")
 
     def end(self, outcome: Outcome, thread: Future[Any] | None = None) -> None:
         """Report the outcome and free the slot. `thread` may still be running the request.

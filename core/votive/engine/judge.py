@@ -101,7 +101,10 @@ class Judging:
         with closing(state):
             dispatch = Dispatch([(state, 1, 0.0)], self._limits, self._emitter)
             yield dispatch
-        return next(iter(dispatch.finish()[state]), None), state.error
+        # A judge that saw only a part of its prompt has no verdict.
+        whole = all(warning.code != "prompt_truncated" for warning in state.warnings)
+        replies = dispatch.finish()[state]
+        return next(iter(replies if whole else ()), None), state.error
 
 
 def _may_refuse_a_parameter(error: BackendError) -> bool:

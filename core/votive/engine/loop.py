@@ -16,7 +16,7 @@ from typing import Any
 
 from votive.answers.reader import Reader
 from votive.answers.semantic import WholeReply
-from votive.confidence.settle import may_answer, settle
+from votive.confidence.settle import is_cut_short, may_answer, settle
 from votive.engine.config import Config
 from votive.engine.dispatch import Dispatch
 from votive.engine.emitter import Emitter
@@ -154,6 +154,8 @@ class VoteLoop:
                     yield builder.tally(rounds.votes)
                 if limits.reached:
                     break
+                if any(is_cut_short(state.warnings, self._config.policy) for state in voters):
+                    rounds.stop_reason = "prompt_truncated"
                 if self._is_chat:
                     rounds.stop_reason = self._reason_to_end_turn(rounds.votes)
         finally:
@@ -190,6 +192,7 @@ class VoteLoop:
             if config.min_confidence and config.counts_decide and not self._checks_reply
             else None,
             waits=not (config.calibration and config.calibration.knows(config.description)),
+            abstains_on_noise=config.min_confidence != 0,
             prices=lambda: config.typical_prices,
         )
 

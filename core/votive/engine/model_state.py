@@ -37,6 +37,8 @@ class ModelState:
     cost: float | None = None
     """Dollars spent; None if a request had no known price."""
     warnings: list[Caveat] = field(default_factory=list)
+    responses: list[tuple[str, Sequence[Sample[Any]]]] = field(default_factory=list)
+    """Each response that had an id, with its samples. A cache repeats both."""
     error: BackendError | None = None
     """The fatal error, or else the latest."""
     failures_in_a_row: int = 0

@@ -16,8 +16,10 @@ from votive.answers.semantic import WholeReply
 from votive.answers.typical import most_typical
 from votive.confidence import fallback
 from votive.confidence.reply_stats import reply_stats
+from votive.confidence.settle import agreement
 from votive.engine import warnings
 from votive.engine.config import Config
+from votive.engine.copies import weights_of
 from votive.engine.judge import judge_reports
 from votive.engine.model_state import ModelState
 from votive.engine.rounds import Decision, Decisions
@@ -47,6 +49,8 @@ class _Outcome:
     decision: Decision
     candidates: dict[int | None, Candidate[Any]]
     """By class, the winner first. A winning set that no sample gave has the class None."""
+    weights: list[float]
+    """Each sample's weight in the confidence, which is under 1 for a copy."""
     winner: int | None = None
     """The index of the sample that is returned for the winning class."""
 
@@ -135,10 +139,12 @@ class ResultBuilder:
         winner = None if outcome.winner is None else samples[outcome.winner]
         leader = next(iter(outcome.candidates.values()), None)
         reports = tuple(self._report(votes, model) for model in range(len(votes.models)))
-        fields = outcome.decision.member_agreement
+        evidence, fields = outcome.decision.evidence, outcome.decision.member_agreement
         reading = None if outcome.winner is None else self.readings[outcome.winner]
         if reading is not None and not fields:
             fields = self.reader.field_agreement(reading, self.readings)
+        # Copies and missing models weaken the agreement on a part as they do that on the whole.
+        most = agreement(Evidence(votes=sum(outcome.weights), samples=evidence.samples))
         return Result(
             id=self.question.id,
             answer=leader and leader.answer,
@@ -149,8 +155,8 @@ class ResultBuilder:
             strategy=config.description,
             stop_reason=stop_reason,
             candidates=tuple(outcome.candidates.values()),
-            evidence=outcome.decision.evidence,
-            field_agreement=fields,
+            evidence=evidence,
+            field_agreement={name: min(share, most) for name, share in fields.items()},
             not_compared=() if reading is None else tuple(self.reader.not_compared(reading)),
             edited_text=self._whole_reply(winner),
             rounds=tuple(self.rounds),
@@ -160,8 +166,14 @@ class ResultBuilder:
         )
 
     def _outcome(self, votes: Votes) -> _Outcome:
-        decision = self._fallen_back(votes, self.decisions.decide(votes))
-        more = {"options": votes.options, "replies": self._reply_stats(votes, decision.choice)}
+        weights = self._weights(votes)
+        weighted = replace(votes, weights=weights) if min(weights, default=1) < 1 else votes
+        decision = self._fallen_back(weighted, self.decisions.decide(weighted))
+        more = {
+            "samples": decision.evidence.samples * (1 + self.missing(votes)),
+            "options": votes.options,
+            "replies": self._reply_stats(votes, decision.choice),
+        }
         decision = replace(decision, evidence=decision.evidence.model_copy(update=more))
         winner = self._winning_sample(votes, decision)
         candidates: dict[int | None, Candidate[Any]] = {}
@@ -177,7 +189,29 @@ class ResultBuilder:
                 candidates[choice] = self._candidate(
                     votes, choice, self.reader.firsts[choice].value
                 )
-        return _Outcome(decision, candidates, winner)
+        return _Outcome(decision, candidates, weights, winner)
+
+    def missing(self, votes: Votes) -> float:
+        """Return what the models that are down would have added, as a share of the samples."""
+        if not votes.ballots:
+            return 0.0
+        sizes = [len(votes.of(model)) for model in range(len(votes.models))]
+        lacks = (max(sizes) * self.config.strategy.stake(votes, m) - sizes[m] for m in votes.silent)
+        return sum(max(lack, 0) for lack in lacks) / len(votes.ballots)
+
+    def _drawn(self, votes: Votes, model: int) -> list[int]:
+        """Index the samples that the vote drew from a model. The caller's own are left out."""
+        own = [i for i, b in enumerate(votes.ballots) if b.model == model and not b.probabilities]
+        return own[len(self.question.samples) :] if model == 0 else own
+
+    def _weights(self, votes: Votes) -> list[float]:
+        weights: dict[int, float] = {}
+        for model in {ballot.model for ballot in votes.ballots}:
+            drawn, state = self._drawn(votes, model), self.states[model, False]
+            samples = [self.samples[index] for index in drawn]
+            found = weights_of(samples, state.responses, json=bool(state.request.schema))
+            weights.update(zip(drawn, found, strict=True))
+        return [weights.get(index, 1.0) for index in range(len(votes.ballots))]
 
     def _fallen_back(self, votes: Votes, decision: Decision) -> Decision:
         """Take the first sample of the leading action, if the vote hangs on a missing verdict."""
@@ -272,16 +306,11 @@ class ResultBuilder:
             if scored:
                 yield from state.warnings
                 continue
-            samples = [
-                sample
-                for sample, ballot in zip(self.samples, votes.ballots, strict=True)
-                if ballot.model == model and not ballot.probabilities
-            ]
-            yield from warnings.of_model(state, state.position - len(samples))
-            json = bool(state.request.schema)
-            # The caller's own samples were not drawn at the vote's temperature.
-            drawn = samples[len(self.question.samples) :] if model == 0 else samples
-            yield from warnings.of_sampling(state.name, drawn, json=json, given=state.warnings)
+            sampled = sum(not ballot.probabilities for ballot in votes.of(model))
+            yield from warnings.of_model(state, state.position - sampled)
+            drawn = self._drawn(votes, model)
+            samples, weights = [self.samples[i] for i in drawn], [outcome.weights[i] for i in drawn]
+            yield from warnings.of_sampling(state.name, samples, weights, state.warnings)
         yield from self.notes
         yield from warnings.of_reading(self.samples, votes.ballots)
         yield from self.reader.warnings()

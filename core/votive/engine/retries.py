@@ -44,6 +44,9 @@ def waits_for_outage(state: ModelState, limits: Limits) -> bool:
 def retry(call: Call, error: BackendError, limits: Limits, delay: float) -> Call | None:
     """Return the call to make after a retryable error, if any. This may take the model down."""
     state = call.state
+    if error.cause == "timeout" and call.n == 1 and state.usage.requests:
+        # The model does answer, so this reply was long. Asking again would favour short ones.
+        return None
     if not can_wait(error.retry_after or 0, limits):
         # The next round would ignore the server's Retry-After.
         _give_up(state, error, stop_job=limits.in_job)

@@ -17,7 +17,7 @@ from votive.answers.reader import Reading
 from votive.confidence.settle import agreement
 from votive.errors import ConfigError
 from votive.result import Evidence, as_text
-from votive.strategies.base import Ballot, Order, Strategy, Votes, evidence_for
+from votive.strategies.base import Ballot, Order, Strategy, Verdict, Votes, evidence_for
 
 # A model is asked no more once it has given this many samples, and none was readable.
 _UNREAD_TO_GIVE_UP = 5
@@ -159,7 +159,7 @@ class Decisions:
     def split(self, votes: Votes) -> list[Votes]:
         """Return the Votes of each decision. The vote may end only when all of them may."""
         by_action, within = self._by_action(votes)
-        if not (by_member := self._by_member(within)):
+        if not (by_member := self._by_member(within)) or not self._members(by_member):
             return [*by_action, within]
         return [*by_action, *{each.ballots: each for _, each in by_member}.values()]
 
@@ -167,10 +167,23 @@ class Decisions:
         _, within = self._by_action(votes)
         if not within.counts:
             return Decision(Evidence(samples=len(votes.ballots)))
-        if self._set_type is not None and (by_member := self._by_member(within)):
-            return self._decide_set(self._set_type, within, by_member)
+        by_member = self._by_member(within)
+        shares = {
+            as_text(member): agreement(evidence_for(Verdict(1), each)) for member, each in by_member
+        }
+        if self._set_type is not None and self._members(by_member):
+            decision = self._decide_set(self._set_type, within, by_member)
+            return replace(decision, member_agreement=shares)
         verdict = self._strategy.verdict(within)
-        return Decision(evidence_for(verdict, votes), verdict.choice, verdict.model)
+        return Decision(evidence_for(verdict, votes), verdict.choice, verdict.model, None, shares)
+
+    def _members(self, by_member: Sequence[tuple[Any, Votes]]) -> list[Any]:
+        """Return the members that win their own vote.
+
+        If none does, that need not mean that the samples say "none": they may each name another.
+        The whole sets are then voted on, like any other answer.
+        """
+        return [member for member, each in by_member if self._strategy.verdict(each).choice]
 
     def _by_action(self, votes: Votes) -> tuple[list[Votes], Votes]:
         """Return the vote on the action, if there is one, and the vote within the leading one."""
@@ -184,9 +197,9 @@ class Decisions:
         by_action = _recounted(votes, actions)
         leading = self._strategy.verdict(by_action).choice
         pairs = zip(votes.ballots, actions, strict=True)
-        return [by_action], _recounted(
-            votes, (b.choice if a == leading else None for b, a in pairs)
-        )
+        within = _recounted(votes, (b.choice if a == leading else None for b, a in pairs))
+        # The samples that took another action have no class here, but they are no noise.
+        return [by_action], replace(within, abstains_on_noise=False)
 
     def _by_member(self, votes: Votes) -> list[tuple[Any, Votes]]:
         """Return each member that was named, with its vote: class 1 is yes, and class 0 is no."""
@@ -220,11 +233,7 @@ class Decisions:
             for ballot, reading in zip(votes.ballots, self._readings, strict=True)
             if ballot.choice is not None and kind.key(reading.answer) == kind.key(members)
         )
-        shares = {
-            as_text(member): agreement(Evidence(votes=each.counts[1], samples=len(votes.ballots)))
-            for member, each in by_member
-        }
-        return Decision(evidence, next(same, None), members=members, member_agreement=shares)
+        return Decision(evidence, next(same, None), members=members)
 
 
 def _recounted(votes: Votes, choices: Iterable[int | None], options: int | None = None) -> Votes:

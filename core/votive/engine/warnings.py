@@ -14,11 +14,9 @@ from votive.engine.model_state import ModelState
 from votive.parsing.thinking import visible
 from votive.question import Question
 from votive.result import Evidence
-from votive.sample import Caveat, Sample
+from votive.sample import TIMED_OUT, Caveat, Sample
 from votive.strategies.base import Ballot
 
-# Independent samples often share a short reply, but hardly ever one of this many characters.
-_LONG_REPLY = 100
 _DETAILS_NAMED = 5
 
 _LIMITS = {
@@ -43,9 +41,12 @@ def of_model(state: ModelState, lost: int) -> Iterator[Caveat]:
 
 
 def of_sampling(
-    name: str, samples: Sequence[Sample[Any]], *, json: bool, given: Sequence[Caveat] = ()
+    name: str,
+    samples: Sequence[Sample[Any]],
+    weights: Sequence[float],
+    given: Sequence[Caveat] = (),
 ) -> Iterator[Caveat]:
-    """Warn of signs that one model's samples are copies. `given` are its backend's warnings."""
+    """Warn if one model's samples were not drawn as meant. `given` are its backend's warnings."""
     explained = any(warning.code == "temperature_ignored" for warning in given)
     if not explained and any(sample.temperature is None for sample in samples):
         yield Caveat(
@@ -53,28 +54,12 @@ def of_sampling(
             message=f"{name} did not take the temperature, so it sampled at its own and "
             "temperature adaptation was off.",
         )
-    if sum(sample.temperature == 0 for sample in samples) > 1:
-        yield Caveat(
-            code="zero_temperature",
-            message=f"At temperature 0 the samples of {name} are copies of one reply, so the "
-            "confidence is too high. Use a temperature such as 0.7.",
-        )
-    long = Counter((s.reasoning, s.text) for s in samples if _free_length(s, json) >= _LONG_REPLY)
-    if (copies := max(long.values(), default=0)) > 1:
+    if (distinct := round(sum(weights))) < len(samples):
         yield Caveat(
             code="identical_samples",
-            message=f"{copies} long replies of {name} are identical to the byte. A cache, a fixed "
-            "seed or an ignored temperature makes copies, and the confidence is then too high.",
+            message=f"The {len(samples)} samples of {name} count as {distinct}, since the "
+            "rest are copies. Temperature 0, a cache or a fixed seed makes copies.",
         )
-
-
-def _free_length(sample: Sample[Any], json: bool) -> int:
-    """Count the characters, thinking included, that the model could have worded otherwise."""
-    text = sample.text
-    if json and (start := text.find("{")) >= 0:
-        # An object has one spelling, however long it is.
-        text = text[:start] + text[max(start, text.rfind("}")) :]
-    return len(text) + len(sample.reasoning or "")
 
 
 def of_reading(samples: Sequence[Sample[Any]], ballots: Sequence[Ballot]) -> Iterator[Caveat]:
@@ -86,6 +71,10 @@ def of_reading(samples: Sequence[Sample[Any]], ballots: Sequence[Ballot]) -> Ite
         if sample.finish_reason and not is_token_limit(sample.finish_reason)
     )
     for reason, count in stopped.items():
+        if reason == TIMED_OUT:
+            message = f"{count} {of_all} did not come in time, and count as unreadable."
+            yield Caveat(code="samples_lost", message=message)
+            continue
         message = f"{count} {of_all} were stopped by the provider, for the reason {reason!r:.60}."
         yield Caveat(code="stopped_by_provider", message=message)
     unread = [sample for sample in unread if sample.finish_reason not in stopped]

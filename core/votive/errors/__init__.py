@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from votive.errors.client import Cause, ErrorDetails, error_chain
+from votive.errors.client import Cause, ErrorDetails, error_chain, is_timeout
 from votive.errors.rate_limits import RateLimits
 from votive.errors.redaction import scrub, secrets_in_settings
 
@@ -54,7 +54,8 @@ class BackendError(VotiveError):
     retries. `rate_limits` holds what the response's headers said. Some values of `cause` have an
     effect. "bad_key", "no_credit" and "unknown_model" stop a bulk job, as does "unavailable", which
     the Voter sets when it gives up on an outage. "over_token_limit" (the request alone exceeds the
-    tokens allowed per minute) makes the Voter ask for fewer samples at a time.
+    tokens allowed per minute) makes the Voter ask for fewer samples at a time. A sample that is
+    lost to a "timeout" counts as unreadable.
     """
 
     def __init__(
@@ -81,6 +82,7 @@ class BackendError(VotiveError):
     @staticmethod
     def from_details(message: str, details: ErrorDetails, usage: Any = None) -> BackendError:
         """Build an error that says `message`, and takes all its other fields from `details`."""
+        timed_out = is_timeout(details.status, details.class_names)
         return BackendError(
             message,
             retryable=details.retryable,
@@ -88,7 +90,7 @@ class BackendError(VotiveError):
             fatal=details.fatal,
             usage=usage,
             status=details.status,
-            cause=details.cause,
+            cause=details.cause or ("timeout" if timed_out else None),
             rate_limits=details.rate_limits,
         )
 
@@ -112,7 +114,8 @@ class BackendError(VotiveError):
 def wrap_exception(error: Exception, secrets: Collection[str] = ()) -> BackendError:
     """Return a BackendError that quotes `error` without any key, and loses just one request."""
     message = scrub(f"{type(error).__name__}: {error}", secrets)
-    failure = BackendError(" ".join(message.split())[:_LONGEST_MESSAGE])
+    cause: Cause | None = "timeout" if is_timeout(None, [type(error).__name__]) else None
+    failure = BackendError(" ".join(message.split())[:_LONGEST_MESSAGE], cause=cause)
     # A traceback prints the cause, so one that quotes a key is left out.
     if all(scrub(str(link), secrets) == str(link) for link in error_chain(error)):
         failure.__cause__ = error

@@ -21,6 +21,7 @@ Cause = Literal[
     "filtered",
     "denied",
     "unavailable",
+    "timeout",
 ]
 
 _LONGEST_READ = 4000
@@ -159,6 +160,12 @@ class ErrorDetails:
     def fatal(self) -> bool:
         """True if no request for this question can succeed."""
         return self.cause is not None or (self.status is not None and not self.transient)
+
+
+def is_timeout(status: int | None, class_names: Iterable[str]) -> bool:
+    """Tell if a request was taken, and its reply took too long."""
+    names = " ".join(class_names)
+    return status in (408, 504, 524) or ("Timeout" in names and "Connect" not in names)
 
 
 def _is_transient(status: int) -> bool:

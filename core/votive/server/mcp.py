@@ -25,7 +25,6 @@ _CONFIDENCE_WARNINGS = (
     "calibration_mismatch",
     "calibration_unmeasured",
     "identical_samples",
-    "zero_temperature",
 )
 
 

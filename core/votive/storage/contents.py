@@ -69,6 +69,7 @@ class RequestUsage(NamedTuple):
     warnings: tuple[Caveat, ...] = ()
     arrival: int = 0
     """How many samples its question had when it was recorded."""
+    response_id: str | None = None
 
     @property
     def prompt(self) -> PromptTokens:
@@ -245,7 +246,8 @@ def sample_key(model: str, temperature: float, reasoning: bool, scored: bool = F
 
 
 def records_of(batch: Batch, arrival: int = 0) -> list[RecordedSample]:
-    request = RequestUsage(len(batch.samples), batch.usage, tuple(batch.warnings), arrival)
+    size, warnings = len(batch.samples), tuple(batch.warnings)
+    request = RequestUsage(size, batch.usage, warnings, arrival, batch.response_id)
     return [RecordedSample(sample, request) for sample in batch.samples]
 
 
@@ -254,13 +256,13 @@ def as_batch(records: Sequence[RecordedSample]) -> Batch:
     request, samples = records[0].request, [record.sample for record in records]
     whole = len(records) == request.size and all(record.request is request for record in records)
     if whole and request.usage.total_tokens:
-        return Batch(samples, request.usage, request.warnings)
+        return Batch(samples, request.usage, request.warnings, response_id=request.response_id)
     usage = Usage(
         requests=1,
         **request.prompt._asdict(),
         output_tokens=round(sum(record.output_tokens for record in records)),
     )
-    return Batch(samples, usage, request.warnings)
+    return Batch(samples, usage, request.warnings, response_id=request.response_id)
 
 
 def digest_of(request: Request) -> str:

@@ -179,6 +179,7 @@ def _batch_fields(batch: Batch) -> dict[str, Any]:
         "samples": [sample.model_dump(exclude_defaults=True) for sample in batch.samples],
         "usage": batch.usage.model_dump(exclude_defaults=True),
         "warnings": [caveat.model_dump() for caveat in batch.warnings],
+        **({"response_id": batch.response_id} if batch.response_id else {}),
     }
 
 
@@ -187,6 +188,7 @@ def _batch(line: Mapping[str, Any]) -> Batch:
         [Sample(**fields) for fields in line["samples"]],
         Usage(**line["usage"]),
         [Caveat(**fields) for fields in line["warnings"]],
+        response_id=line.get("response_id"),
     )
 
 

@@ -61,6 +61,10 @@ class Votes:
     votes that did not wait: the late answers would be wrong more often than promised."""
     prices: Callable[[], Sequence[float | None]] | None = None
     """Gives each model's price for a request of a typical size, or None where it is unknown."""
+    abstains_on_noise: bool = True
+    """The leader is withheld if unreadable samples outnumber it, so a stop rule waits."""
+    weights: Sequence[float] = ()
+    """Each ballot's weight in the confidence, if some are copies: k copies weigh 1 / k each."""
 
     @cached_property
     def counts(self) -> Counter[int]:
@@ -83,6 +87,12 @@ class Votes:
     def live(self) -> list[int]:
         """List the models that have not dropped out."""
         return [model for model in range(len(self.models)) if model not in self.down]
+
+    @property
+    def silent(self) -> list[int]:
+        """List the models that have dropped out, or that were asked and gave nothing."""
+        models = range(len(self.models))
+        return [m for m in models if m in self.down or (self.ordered(m) and not self.of(m))]
 
     def of(self, model: int) -> list[Ballot]:
         """List one model's ballots."""
@@ -126,10 +136,16 @@ def evidence_for(verdict: Verdict, votes: Votes) -> Evidence:
     """Return the verdict's own evidence if it has any, or else count the ballots."""
     if isinstance(verdict.evidence, Evidence):
         return verdict.evidence
+    counts: Mapping[int, float] = votes.counts
+    samples: float = len(votes.ballots)
+    if votes.weights:
+        pairs = list(zip(votes.ballots, votes.weights, strict=True))
+        counts = {c: round(sum(w for b, w in pairs if b.choice == c), 9) for c in counts}
+        samples = round(sum(votes.weights), 9)
     own, runner_up, samples = verdict.evidence or (
-        votes.counts[verdict.choice],
-        max((n for choice, n in votes.counts.items() if choice != verdict.choice), default=0),
-        len(votes.ballots),
+        counts.get(verdict.choice, 0),
+        max((n for choice, n in counts.items() if choice != verdict.choice), default=0),
+        samples,
     )
     return Evidence(votes=own, runner_up=runner_up, samples=samples)
 
@@ -142,6 +158,8 @@ class Strategy(ABC):
 
     samples: int
     """Limits the samples drawn from each model. The Voter enforces it."""
+    asks_in_order = False
+    """True if the order of the models matters, so that a calibration holds for that order alone."""
 
     @abstractmethod
     def next_round(self, votes: Votes) -> Sequence[Order] | str:
@@ -153,6 +171,13 @@ class Strategy(ABC):
         By default the class with the most votes wins, and a tie goes to the one drawn first.
         """
         return Verdict(max(votes.counts, key=votes.counts.__getitem__))
+
+    def stake(self, votes: Votes, model: int) -> float:
+        """Return how much a model that is down is missed, where 1 is as much as the most asked.
+
+        That many samples count against the confidence, as nothing shows that they would agree.
+        """
+        return 1.0
 
     def check(self, models: Sequence[str]) -> None:
         """Raise ConfigError if this strategy cannot work with these models."""

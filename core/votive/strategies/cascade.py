@@ -33,6 +33,8 @@ class Cascade(Strategy):
     tokens and of a million output tokens.
     """
 
+    asks_in_order = True
+
     samples: int = 8
     temperature: float = DEFAULT_TEMPERATURE
     stop: StopRule | None = None
@@ -89,6 +91,12 @@ class Cascade(Strategy):
     def verdict(self, votes: Votes) -> Verdict:
         model = max(ballot.model for ballot in votes.ballots if ballot.choice is not None)
         return Verdict(_ranking(votes, model)[0][0], model)
+
+    def stake(self, votes: Votes, model: int) -> float:
+        """A model is missed only if an unclear vote would have gone on to it."""
+        last = votes.ballots[-1].model
+        (_, first), (_, second), *_ = *_ranking(votes, last), (None, 0), (None, 0)
+        return float(model > last and not self._is_clear(first, second, votes.ordered(last)))
 
     def cost(self, models: Sequence[str], usage: Sequence[Usage]) -> float | None:
         prices = self._prices(models)

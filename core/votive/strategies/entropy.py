@@ -17,7 +17,7 @@ from collections import defaultdict
 from dataclasses import KW_ONLY, dataclass
 
 from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Order, Strategy, Verdict, Votes
-from votive.strategies.stopping import StopRule, check_stop, equal_round
+from votive.strategies.stopping import Lead, StopRule, check_stop, equal_round
 from votive.support.checks import check_count, check_number, make_plain
 
 
@@ -27,7 +27,8 @@ class EntropySelection(Strategy):
 
     Equal entropies go to the answer with the most votes over all models, then to that drawn first.
     `stop` looks at all models' votes together. With `probabilities`, a model that can score the
-    options of a `Choice` does that in one request, in place of its samples.
+    options of a `Choice` does that in one request, in place of its samples. With `majority_wins`,
+    an answer with over half of all samples wins, so one model that is sure and wrong cannot.
     """
 
     samples: int = 16
@@ -35,6 +36,7 @@ class EntropySelection(Strategy):
     stop: StopRule | None = None
     _: KW_ONLY
     probabilities: bool = False
+    majority_wins: bool = False
 
     def __post_init__(self) -> None:
         make_plain(self)
@@ -62,22 +64,35 @@ class EntropySelection(Strategy):
             for choice, part in share.items():
                 pooled[choice] += part * size
         rank = {choice: index for index, choice in enumerate(pooled)}
+        samples = self.samples * len(scored) + sum(
+            len(votes.of(m)) for m in range(len(shares)) if m not in scored
+        )
+        over_half = {choice for choice in votes.counts if round(2 * pooled[choice], 9) > samples}
+        entropies = [_entropy(share, votes, model) for model, share in enumerate(shares)]
         _, _, _, choice, model = min(
-            (entropy(votes, model), -round(pooled[choice], 9), rank[choice], choice, model)
+            (entropies[model], -round(pooled[choice], 9), rank[choice], choice, model)
             for model, share in enumerate(shares)
             for choice, part in share.items()
             if part == max(share.values()) and choice in votes.counts
+            if choice in over_half or not (over_half and self.majority_wins)
         )
         if not scored:
             return Verdict(choice, model)
-        samples = self.samples * len(scored) + sum(b.model not in scored for b in votes.ballots)
         rival = max((part for other, part in pooled.items() if other != choice), default=0.0)
         return Verdict(choice, model, (pooled[choice], rival, samples))
 
 
+DEFAULT_FOR_SEVERAL = EntropySelection(stop=Lead(8), majority_wins=True)
+"""A Voter's strategy for several models, unless it is given one."""
+
+
 def entropy(votes: Votes, model: int) -> float:
     """Return a model's normalised entropy: 0 if its samples agree, 1 if they are evenly spread."""
-    shares = list(_shares(votes, model).values())
+    return _entropy(_shares(votes, model), votes, model)
+
+
+def _entropy(by_class: dict[int, float], votes: Votes, model: int) -> float:
+    shares = list(by_class.values())
     if not shares:
         return 1.0
     unread = max(0.0, 1 - math.fsum(shares))

@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 
 from votive.errors import ConfigError, FileError, VotiveError
 from votive.sample import Frozen
-from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy
+from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Strategy, Votes
 from votive.strategies.stopping import BetaPosterior, Lead, StopRule, check_stop
 from votive.support.checks import check_count, check_number, make_plain
 from votive.support.files import load_json, save_json
@@ -70,6 +70,11 @@ class ModelWeights(Strategy):
             strategy=self.kind,
         )
         save_json(path, "weights", FORMAT_VERSION, saved)
+
+    def stake(self, votes: Votes, model: int) -> float:
+        weight = self.weights[votes.models[model]]
+        heard = (self.weights[votes.models[ballot.model]] for ballot in votes.ballots)
+        return weight / max(weight, *heard)
 
     def check(self, models: Sequence[str]) -> None:
         if missing := [name for name in models if name not in self.weights]:

@@ -104,9 +104,26 @@ def reason_to_stop(
             return "unreachable"
         if votes.waits:
             return None
-    if stop.is_met(first, second):
-        return "stop_rule"
-    return "decided" if first - second > remaining else None
+    met = stop.is_met(first, second)
+    if not (met or first - second > remaining):
+        return None
+    leader = max(votes.counts, key=votes.counts.__getitem__, default=None)
+    if 0 <= noise_over(votes, leader if winner is None else winner) - gain <= remaining:
+        return None
+    return "stop_rule" if met else "decided"
+
+
+def noise_over(votes: Votes, choice: int | None) -> int:
+    """Return by how many the unreadable samples of the models that gave `choice` outnumber it.
+
+    A vote that ended above 0 would abstain, so it goes on while more samples could change that. It
+    goes on at 0 too, or a minority would win whenever it drew level by chance.
+    """
+    if choice is None or not votes.abstains_on_noise or votes.counts.total() == len(votes.ballots):
+        return -1
+    backers = {ballot.model for ballot in votes.ballots if ballot.choice == choice}
+    unread = sum(ballot.choice is None and ballot.model in backers for ballot in votes.ballots)
+    return unread - votes.counts[choice]
 
 
 def equal_round(
@@ -146,7 +163,9 @@ def out_of_reach(votes: Votes, remaining: int) -> bool:
 
 
 def must_wait(votes: Votes, choice: int | None, gain: int) -> bool:
-    """Return True if `choice` would still need more confidence after `gain` more votes."""
+    """Return True if `choice` would still need more votes to be returned, after `gain` more."""
+    if noise_over(votes, choice) >= gain:
+        return True
     if votes.confident is None or not votes.waits:
         return False
     own = 0 if choice is None else votes.counts[choice]

@@ -1,6 +1,7 @@
 import pytest
 
-from votive import ConfigError, MultiChoice
+from tests.support.scripted import Scripted
+from votive import ConfigError, MajorityVote, MultiChoice, Voter
 
 TAGS = MultiChoice({"billing": "charges, and refunds", "bug": "it is broken", "login": ""})
 
@@ -83,3 +84,19 @@ def test_the_prompt_describes_the_options():
 def test_an_error_names_the_type():
     with pytest.raises(ConfigError, match="MultiChoice needs at least two"):
         MultiChoice(["one"])
+
+
+@pytest.mark.parametrize(
+    ("votes", "answer", "agreeing"),
+    [
+        ({"A": 8, "B": 7, "C": 5}, ["red"], 8),
+        ({"A": 8, "B": 7, "C": 4, "none": 1}, ["red"], 8),
+        ({"A": 6, "B": 6, "none": 8}, [], 8),
+    ],
+)
+def test_the_empty_set_wins_only_where_the_most_samples_gave_it(votes, answer, agreeing):
+    replies = [f"Answer: {said}" for said, count in votes.items() for _ in range(count)]
+    colours = MultiChoice(["red", "green", "blue"])
+    result = Voter(Scripted(replies), answer=colours, strategy=MajorityVote(20)).ask("Which?")
+    assert (result.answer, result.confidence) == (answer, (agreeing + 1) / 22)
+    assert result.field_agreement["green"] == (votes["B"] + 1) / 22

@@ -9,6 +9,7 @@ from votive.analysis.graded import GradedRecording
 from votive.analysis.runs import prompt_name
 from votive.answers.choice import Choice
 from votive.engine import warnings
+from votive.engine.copies import weights_of
 from votive.sample import Caveat
 from votive.storage.contents import Example, SampleKey
 from votive.storage.grading import UNREADABLE, answer_type
@@ -76,7 +77,8 @@ def _of_sampling(graded: GradedRecording, id: str, key: SampleKey) -> Iterator[C
     records = list(graded.recording.runs[id][key].values())
     json = answer_type(graded.recording.examples[id]).schema is not None
     yield from records[0].request.warnings
-    yield from warnings.of_sampling(key.model, [record.sample for record in records], json=json)
+    samples = [record.sample for record in records]
+    yield from warnings.of_sampling(key.model, samples, weights_of(samples, json=json))
 
 
 def _of_reading(graded: GradedRecording, key: SampleKey) -> Iterator[str]:

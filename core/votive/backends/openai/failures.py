@@ -55,7 +55,9 @@ def of_exception(error: Exception, endpoint: Endpoint) -> BackendError:
     root = next((cause for cause in reversed(causes) if str(cause)), error)
     detail = _shortened(one_line(f"{type(root).__name__}: {root}", endpoint.secrets))
     if isinstance(error, openai.APITimeoutError):
-        return BackendError(f"{endpoint.origin} did not reply in time.", retryable=True)
+        return BackendError(
+            f"{endpoint.origin} did not reply in time.", retryable=True, cause="timeout"
+        )
     if isinstance(error, openai.APIConnectionError):
         permanent = any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes)
         return BackendError(
