@@ -340,6 +340,14 @@ def server_chat_route(setup):
     return shown_with(completion["choices"], completion["votive"])
 
 
+@entry_point("tools", "max_tokens")
+def server_responses_route(setup):
+    tools = [{"type": "function", **each["function"]} for each in setup.call.get("tools", ())]
+    body = {"input": QUESTION, "tools": tools, "max_output_tokens": setup.call.get("max_tokens")}
+    response = posted(setup, "/v1/responses", body)
+    return shown_with(response["output"], response["votive"])
+
+
 @entry_point("choices")
 def server_ask_route(setup):
     answer = setup.answer and {"type": "choice", "options": setup.call["choices"]}

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import AsyncGenerator, Generator
 from concurrent.futures import Future
 from contextlib import closing
+from functools import partial
 from typing import Any, TypeVar
 
 from votive.engine.dispatch import Dispatch
@@ -13,7 +14,7 @@ from votive.engine.flight import Flight
 from votive.engine.limits import Limits
 from votive.engine.model_state import Outcome
 from votive.judging import Compute
-from votive.support.threads import awaited, in_thread
+from votive.support.threads import awaited, compute, in_thread
 
 U = TypeVar("U")
 
@@ -26,10 +27,9 @@ async def drive(
         try:
             outcome = None
             while True:
-                try:
-                    step = steps.send(outcome)
-                except StopIteration:
+                if not (taken := await compute(partial(_advance, steps, outcome))):
                     return
+                (step,) = taken
                 outcome = None
                 if isinstance(step, Dispatch):
                     await _dispatch(step)
@@ -39,6 +39,14 @@ async def drive(
                     yield step
         finally:
             limits.abandon()
+
+
+def _advance(steps: Generator[U, Any, None], outcome: object) -> list[U]:
+    """Return the next step, or none at the end: StopIteration cannot cross a thread."""
+    try:
+        return [steps.send(outcome)]
+    except StopIteration:
+        return []
 
 
 async def _dispatch(dispatch: Dispatch) -> None:

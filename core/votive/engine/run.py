@@ -18,6 +18,7 @@ from votive.engine.loop import Update, VoteLoop
 from votive.judging import Compute, Consult
 from votive.question import Question
 from votive.result import Result
+from votive.support.threads import compute
 
 R = TypeVar("R")
 
@@ -33,7 +34,7 @@ def run_question(
 async def arun_question(
     config: Config, question: Question, job_ended: threading.Event | None = None
 ) -> Result[Any]:
-    updates = astream_question(config, question, job_ended, tallies=False)
+    updates = await compute(lambda: astream_question(config, question, job_ended, tallies=False))
     (result,) = [update async for update in updates if isinstance(update, Result)]
     return result
 

@@ -14,15 +14,18 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from votive.chat.call import vote_on
+from votive.chat.call import ChatCall, vote_on
 from votive.errors import ConfigError
 from votive.result import Result
 from votive.server.bodies import AskRequest, ChatRequest, chunks, completion
 from votive.server.chat_calls import asked_question, chat_call
 from votive.server.errors import HttpError, json_response
 from votive.server.guard import Guard, ServerSettings
+from votive.server.responses import ResponsesRequest, as_chat, events, response
 from votive.server.voting import Voted, VoteResponse
+from votive.support.threads import compute
 from votive.support.version import VERSION
 from votive.voter import Voter
 
@@ -50,7 +53,7 @@ def create_app(voters: Mapping[str, Voter], settings: ServerSettings) -> FastAPI
         name = _served_name(voters, body.model)
 
         async def vote() -> Voted:
-            call = chat_call(voters[name], body, settings)
+            call = await compute(lambda: chat_call(voters[name], body, settings))
             shown = await call.aask()
             if not body.stream:
                 return Voted(shown.result, [completion(name, call, shown)])
@@ -59,13 +62,31 @@ def create_app(voters: Mapping[str, Voter], settings: ServerSettings) -> FastAPI
 
         return VoteResponse(name, vote, settings.keep_alive if body.stream else None)
 
+    @app.post("/v1/responses", dependencies=keyed)
+    async def responses(body: ResponsesRequest) -> Response:
+        """Reply by vote, as for a chat completion. Nothing is stored."""
+        name = _served_name(voters, body.model)
+
+        def build() -> ChatCall:
+            chat, extras = as_chat(body)
+            return chat_call(voters[name], chat, settings, extras)
+
+        async def vote() -> Voted:
+            call = await compute(build)
+            shown = await call.aask()
+            whole = response(body, completion(name, call, shown), shown)
+            return Voted(shown.result, events(whole) if body.stream else [whole])
+
+        return VoteResponse(name, vote, settings.keep_alive if body.stream else None, typed=True)
+
     @app.post("/v1/ask", dependencies=keyed, responses={200: {"model": Result}})
     async def ask(body: AskRequest) -> Response:
         """Vote on one question, and return the Result with all its samples."""
         name = _served_name(voters, body.model)
 
         async def vote() -> Voted:
-            result = await vote_on(voters[name], asked_question(body, settings))
+            question = await compute(lambda: asked_question(body, settings))
+            result = await vote_on(voters[name], question)
             return Voted(result, [json.loads(result.model_dump_json()) | {"prose": result.prose}])
 
         return VoteResponse(name, vote)
@@ -125,14 +146,39 @@ def listen(host: str, port: int) -> socket.socket:
     return listener
 
 
+class _Connection(H11Protocol):
+    """Ends once it has waited too long for a whole request head.
+
+    uvicorn's own timer starts only after a response, and a single byte stops it.
+    """
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._timer = self.loop.call_later(self.timeout_keep_alive, self._end_if_idle)
+
+    def on_response_complete(self) -> None:
+        self._timer.cancel()
+        self._timer = self.loop.call_later(self.timeout_keep_alive, self._end_if_idle)
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def _end_if_idle(self) -> None:
+        if self.cycle is None or self.cycle.response_complete:
+            self.transport.abort()
+
+
 def create_server(voters: Mapping[str, Voter], settings: ServerSettings) -> uvicorn.Server:
     """At a signal, the server takes no more requests, and stops when its votes have ended."""
-    # No access log: a URL may hold a key. Idle connections outlast those in the clients' pools.
+    # No access log: a URL may hold a key.
     config = uvicorn.Config(
         create_app(voters, settings),
         access_log=False,
         log_level="warning",
         ws="none",
-        timeout_keep_alive=75,
+        http=_Connection,
+        timeout_keep_alive=settings.idle_seconds,
     )
     return uvicorn.Server(config)

@@ -15,19 +15,28 @@ from votive.errors import InputError
 from votive.message import Message
 from votive.question import Question
 from votive.server.answer_spec import AnswerSpec
-from votive.server.bodies import AskRequest, ChatRequest, VoteOptions
+from votive.server.bodies import AskRequest, ChatRequest, Json, VoteOptions
 from votive.server.guard import ServerSettings
+from votive.support.images import pixels_in
+from votive.support.json_schema import SchemaValidator
 from votive.voter import Voter, config_of
 
+MAX_REQUEST_PIXELS = 250_000_000
 _PASSED_ON = {"tools", "tool_choice", "parallel_tool_calls", "response_format", "user"}
 
 
-def chat_call(voter: Voter, body: ChatRequest, server: ServerSettings) -> ChatCall:
+def chat_call(
+    voter: Voter, body: ChatRequest, server: ServerSettings, extras: Mapping[int, Json] = {}
+) -> ChatCall:
+    """`extras` adds to the `Message.extra` of the message at each index."""
     if (body.model_extra or {}).get("functions"):
         raise InputError("The deprecated field functions is not supported. Send them as tools.")
     options = body.votive or VoteOptions()
-    messages = list(map(_message, body.messages))
-    _check_images(messages, server)
+    _check_images(body.messages, server)
+    messages = [_message(turn, extras.get(index, {})) for index, turn in enumerate(body.messages)]
+    for tool in body.tools or ():
+        if tool.function.parameters:
+            SchemaValidator(tool.function.parameters)  # it refuses a schema past the limits
     question = Question(
         messages,
         context=options.context,
@@ -48,10 +57,10 @@ def chat_call(voter: Voter, body: ChatRequest, server: ServerSettings) -> ChatCa
 def asked_question(body: AskRequest, server: ServerSettings) -> Question:
     # As parts of a message, since an image in `images=` could be the path of a file.
     parts = [{"type": "image_url", "image_url": url} for url in body.images]
-    message = _message({"role": "user", "content": [body.question, *parts]})
-    _check_images([message], server)
+    turn = {"role": "user", "content": [body.question, *parts]}
+    _check_images([turn], server)
     spec = AnswerSpec(type=body.answer) if isinstance(body.answer, str) else body.answer
-    return Question([message], answer=spec.build() if spec else None, context=body.context)
+    return Question([turn], answer=spec.build() if spec else None, context=body.context)
 
 
 def _voter_changes(voter: Voter, body: ChatRequest, options: VoteOptions) -> dict[str, Any]:
@@ -77,7 +86,7 @@ def _with_allowed_tools(settings: dict[str, Any]) -> dict[str, Any]:
 
 def _tool_name(tool: object) -> object:
     match tool:
-        case {"function": {"name": name}}:
+        case {"function": {"name": name}} | {"name": name}:
             return name
     return None
 
@@ -95,7 +104,7 @@ def _content(given: Mapping[str, Any]) -> object:
     return content or given.get("refusal") or content
 
 
-def _message(given: Mapping[str, Any]) -> Message:
+def _message(given: Mapping[str, Any], extra: Json) -> Message:
     calls = given.get("tool_calls")
     if not isinstance(calls, list | None):
         raise InputError("A message's tool_calls must be a list.")
@@ -103,16 +112,27 @@ def _message(given: Mapping[str, Any]) -> Message:
         if not isinstance(given.get(name), str | None):
             raise InputError(f"A message's {name} must be a string.")
     message = Message.parse({**given, "content": _content(given)})
-    extra = {**message.extra, **wanted_back(given, as_objects(calls))}
+    extra = {**extra, **message.extra, **wanted_back(given, as_objects(calls))}
     return dataclasses.replace(message, extra=extra)
 
 
-def _check_images(messages: Iterable[Message], server: ServerSettings) -> None:
-    if not server.image_urls and any(image.url for turn in messages for image in turn.images):
-        raise InputError(
-            "Send an image as a data URL. The model's server would fetch any other URL, so those "
-            "need votive serve --allow-image-urls."
-        )
+def _check_images(turns: Iterable[Json], server: ServerSettings) -> None:
+    """Check the images before any is decoded: a small file can hold a huge picture."""
+    pixels = 0
+    for turn in turns:
+        content = turn.get("content")
+        for part in content if isinstance(content, list) else [content]:
+            match part:
+                case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
+                    if url[:5].lower() == "data:":
+                        pixels += pixels_in(url)
+                    elif not server.image_urls:
+                        raise InputError(
+                            "Send an image as a data URL. The model's server would fetch any other "
+                            "URL, so those need votive serve --allow-image-urls."
+                        )
+    if pixels > MAX_REQUEST_PIXELS:
+        raise InputError(f"The images are over the limit of {MAX_REQUEST_PIXELS:,} pixels in all.")
 
 
 def _is_lower(tokens: int, voter: Voter) -> bool:

@@ -1,10 +1,11 @@
-"""The operator's limits, and the guard that refuses a request before its body is parsed."""
+"""The operator's limits, and the guard that refuses a request before a route reads it."""
 
 from __future__ import annotations
 
 import asyncio
 import hmac
 import ipaddress
+import json
 from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
@@ -17,6 +18,7 @@ from votive.chat.replies import ReplyPolicy
 from votive.errors import ConfigError
 from votive.server.errors import HttpError, logger
 from votive.support.checks import check_count, check_number
+from votive.support.threads import in_thread
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class ServerSettings:
     policy: ReplyPolicy = field(default_factory=ReplyPolicy)
     keep_alive: float = 10
     """The seconds of silence after which a stream gets a comment."""
+    idle_seconds: int = 75
+    """How long a connection may wait for a request: longer than clients keep one in a pool."""
 
     def __post_init__(self) -> None:
         if not self.api_key and not is_loopback(self.host):
@@ -53,6 +57,10 @@ def is_loopback(host: str) -> bool:
 
 _WITHOUT_KEY = ("/health", "/docs", "/openapi.json")
 _BODY_SECONDS = 60
+MAX_ENTRIES, MAX_DEPTH, MAX_VALUES = 10_000, 100, 200_000
+# A million tokens of text hold fewer. They bound the parser's work before it starts.
+_MAX_SEPARATORS = 1_000_000
+_SMALL_BODY = 20_000
 
 
 class Guard:
@@ -124,12 +132,40 @@ class Guard:
                     self._check_size(len(body))
         except TimeoutError:
             raise HttpError(408, "slow_body", f"The body took over {_BODY_SECONDS} s.") from None
+        if len(body) < _SMALL_BODY:
+            _check_shape(body)
+        else:
+            await in_thread(lambda: _check_shape(body))
         unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
         async def again() -> Message:
             return unread.pop() if unread else await receive()
 
         return again
+
+
+def _check_shape(body: bytearray) -> None:
+    """Refuse JSON with more parts than can be read without holding up other requests."""
+
+    def refusal(problem: str, limit: int) -> HttpError:
+        return HttpError(400, "request_too_complex", f"{problem}. The limit is {limit:,}.")
+
+    if sum(map(body.count, b",[{")) > _MAX_SEPARATORS:
+        raise refusal("The body has too many commas and brackets", _MAX_SEPARATORS)
+    try:
+        level, values = [json.loads(body)], 0
+    except (ValueError, RecursionError):
+        return  # the route says what is wrong
+    for _ in range(MAX_DEPTH):
+        holders = [value for value in level if isinstance(value, dict | list)]
+        if (most := max(map(len, holders), default=0)) > MAX_ENTRIES:
+            raise refusal(f"A list or object in the body has {most:,} entries", MAX_ENTRIES)
+        if (values := values + sum(map(len, holders))) > MAX_VALUES:
+            raise refusal("The body has too many values", MAX_VALUES)
+        level = [v for each in holders for v in (each.values() if isinstance(each, dict) else each)]
+        if not level:
+            return
+    raise refusal("The body is nested too deeply", MAX_DEPTH)
 
 
 def _host_name(host: str) -> str:

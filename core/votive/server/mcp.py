@@ -1,9 +1,12 @@
 """The tools of `votive mcp`."""
 
+import asyncio
+import itertools
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any
 
 from mcp.server import MCPServer
+from mcp.server.mcpserver import Context
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import BaseModel, Field
@@ -16,10 +19,12 @@ from votive.question import Question
 from votive.result import AbstainReason, Claim, Result
 from votive.server.answer_spec import MAX_OPTIONS, AnswerSpec
 from votive.storage.descriptions import SimpleType
+from votive.support.threads import compute, loop_is_shared
 from votive.support.version import VERSION
 from votive.voter import Voter, config_of
 
 MAX_CHARACTERS = 2_000_000
+PROGRESS_SECONDS = 5.0
 # An agent that reads only the text must see these, as they put the confidence in doubt.
 _CONFIDENCE_WARNINGS = (
     "calibration_mismatch",
@@ -50,6 +55,7 @@ def create_server(voter: Voter, with_passages: Voter) -> MCPServer:
 
     @server.tool(annotations=hints)
     async def checked_answer(
+        context: Context[Any, Any],
         question: Annotated[str, Field(description="The whole question, with every fact needed.")],
         passages: Annotated[list[str] | None, Field(description="Texts to answer from.")] = None,
         choices: Annotated[
@@ -72,14 +78,17 @@ def create_server(voter: Voter, with_passages: Voter) -> MCPServer:
             spec = AnswerSpec(type=answer_type) if answer_type else None
             spec = AnswerSpec(type="choice", options=choices) if choices else spec
             asked = Question(
-                question, context=passages or None, answer=spec.build() if spec else None
+                question,
+                context=passages or None,
+                answer=await compute(spec.build) if spec else None,
             )
             return await vote_on(with_passages if passages and not spec else voter, asked)
 
-        return await _reported(vote)
+        return await _reported(vote, context)
 
     @server.tool(annotations=hints)
     async def check_reply(
+        context: Context[Any, Any],
         reply: Annotated[str, Field(description="The text to check.")],
         passages: Annotated[list[str], Field(description="Its sources.", min_length=1)],
         question: Annotated[str | None, Field(description="What the reply answers.")] = None,
@@ -90,7 +99,7 @@ def create_server(voter: Voter, with_passages: Voter) -> MCPServer:
             _check_size(reply, question or "", *passages)
             return await checker.acheck(question or "What do the passages say?", reply, passages)
 
-        return await _reported(check)
+        return await _reported(check, context)
 
     return server
 
@@ -100,17 +109,32 @@ def _check_size(*texts: str) -> None:
         raise InputError(f"The texts are over the limit of {MAX_CHARACTERS:,} characters in all.")
 
 
-async def _reported(vote: Callable[[], Awaitable[Result[Any]]]) -> CallToolResult:
+async def _report_progress(context: Context[Any, Any]) -> None:
+    """Tell the client that the vote goes on, so that it restarts its timeout."""
+    for step in itertools.count():
+        seconds = step * PROGRESS_SECONDS
+        await context.report_progress(seconds, message=f"Voting, {seconds:.0f} s so far")
+        await asyncio.sleep(PROGRESS_SECONDS)
+
+
+async def _reported(
+    vote: Callable[[], Awaitable[Result[Any]]], context: Context[Any, Any]
+) -> CallToolResult:
+    loop_is_shared.set(True)
+    progress = asyncio.create_task(_report_progress(context))
     try:
         shown = ReplyPolicy().show(await vote())
     except VotiveError as error:
         # The SDK passes on the message of no other exception.
         raise ToolError(str(error)) from None
+    finally:
+        progress.cancel()
     result = shown.result
     own = {"text": shown.text, "claims": result.claims, "warnings": list(map(str, result.warnings))}
     checked = Checked.model_validate(shown.metadata | own)
     notes = [f"Warning: {w.message}" for w in result.warnings if w.code in _CONFIDENCE_WARNINGS]
+    texts = (tool_report(result, notes), checked.model_dump_json())
     return CallToolResult(
-        content=[TextContent(type="text", text=tool_report(result, notes))],
+        content=[TextContent(type="text", text=text) for text in texts],
         structured_content=checked.model_dump(mode="json"),
     )

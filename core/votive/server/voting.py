@@ -14,6 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from votive.result import Result
 from votive.server.errors import HttpError, as_http_error, json_response, logger
+from votive.support.threads import loop_is_shared
 
 _STREAM_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
@@ -33,14 +34,20 @@ class VoteResponse(Response):
     """Runs `vote` while it is being sent. With `keep_alive`, in seconds, it is an event stream.
 
     A stream starts only when the vote has ended or `keep_alive` has passed. So a quick vote still
-    has its confidence in the headers, and a quick failure its HTTP status.
+    has its confidence in the headers, and a quick failure its HTTP status. `typed` events are
+    named by their `type`, as in the Responses API.
     """
 
     def __init__(
-        self, model: str, vote: Callable[[], Awaitable[Voted]], keep_alive: float | None = None
+        self,
+        model: str,
+        vote: Callable[[], Awaitable[Voted]],
+        keep_alive: float | None = None,
+        *,
+        typed: bool = False,
     ) -> None:
         super().__init__()
-        self._model, self._vote, self._keep_alive = model, vote, keep_alive
+        self._model, self._vote, self._keep_alive, self._typed = model, vote, keep_alive, typed
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         start, streaming = time.monotonic(), False
@@ -66,7 +73,9 @@ class VoteResponse(Response):
         logger.info("%s: %s, %.2f s", self._model, _summary(outcome), time.monotonic() - start)
         if isinstance(outcome, HttpError):
             if streaming:
-                await _write(send, _events([outcome.body]))
+                # Some clients read the fields of this event, and others only its `error`.
+                typed = outcome.body["error"] | {"type": "error", "sequence_number": 0}
+                await _write(send, _events([outcome.body | (typed if self._typed else {})]))
             else:
                 await outcome.response()(scope, receive, send)
         elif outcome is not None and self._keep_alive is None:
@@ -76,9 +85,12 @@ class VoteResponse(Response):
         elif outcome is not None:
             if not streaming:
                 await _start_stream(send, _headers(outcome.result))
-            await _write(send, _events(outcome.bodies) + "data: [DONE]\n\n")
+            await _write(
+                send, _events(outcome.bodies) + ("" if self._typed else "data: [DONE]\n\n")
+            )
 
     async def _outcome(self) -> Voted | HttpError:
+        loop_is_shared.set(True)
         try:
             return await self._vote()
         except Exception as error:
@@ -115,7 +127,10 @@ def _summary(outcome: Voted | HttpError | None) -> str:
 
 
 def _events(bodies: Sequence[Any]) -> str:
-    return "".join(f"data: {json.dumps(body)}\n\n" for body in bodies)
+    return "".join(
+        (f"event: {body['type']}\n" if "type" in body else "") + f"data: {json.dumps(body)}\n\n"
+        for body in bodies
+    )
 
 
 async def _start_stream(send: Send, headers: dict[str, str]) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import binascii
 import io
+import math
 import os
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +15,7 @@ from typing import Any
 from votive.errors import FileError, InputError
 
 MAX_IMAGE_BYTES = 50_000_000
+MAX_IMAGE_PIXELS = 8192 * 8192
 
 _SIGNATURES = {
     b"\x89PNG\r\n\x1a\n": "image/png",
@@ -58,6 +60,27 @@ class Image:
         if self.data is None:
             return self.url or ""
         return f"data:{self.media_type};base64,{base64.b64encode(self.data).decode()}"
+
+
+def pixels_in(data_url: str) -> int:
+    """Read an image's size from its header, and refuse one past the limit.
+
+    It is 0 where Pillow cannot tell, as votive then cannot decode the image either.
+    """
+    try:
+        import PIL.Image
+    except ImportError:
+        return 0
+    data = io.BytesIO(_decode_data_url(data_url))
+    try:
+        pixels: int = math.prod(PIL.Image.open(data).size)
+    except PIL.Image.DecompressionBombError:
+        pixels = MAX_IMAGE_PIXELS + 1
+    except Exception:
+        return 0
+    if pixels > MAX_IMAGE_PIXELS:
+        raise InputError(f"An image is over the limit of {MAX_IMAGE_PIXELS:,} pixels.")
+    return pixels
 
 
 def _read(path: Path) -> bytes:

@@ -10,6 +10,7 @@ import contextvars
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any, TypeVar
 
 R = TypeVar("R")
@@ -18,6 +19,9 @@ awaited: contextvars.ContextVar[Future[Any] | None] = contextvars.ContextVar(
     "awaited", default=None
 )
 """The current task's latest `in_thread`. Cancelling the task does not stop that thread."""
+
+loop_is_shared = contextvars.ContextVar("loop_is_shared", default=False)
+"""A server sets it, so that `compute` keeps one client's work from holding up the others."""
 
 
 def spawn(work: Callable[[], R], *, daemon: bool = True) -> Future[R]:
@@ -34,6 +38,21 @@ def spawn(work: Callable[[], R], *, daemon: bool = True) -> Future[R]:
     context = contextvars.copy_context()
     threading.Thread(target=context.run, args=(run,), daemon=daemon, name="votive").start()
     return future
+
+
+async def compute(work: Callable[[], R]) -> R:
+    """Do `work` at once, or in a thread if `loop_is_shared`. Cancelling waits for it to end."""
+    if not loop_is_shared.get():
+        return work()
+    import asyncio
+
+    task = asyncio.ensure_future(in_thread(work))
+    try:
+        return await asyncio.shield(task)
+    finally:
+        while not task.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([task])
 
 
 async def in_thread(work: Callable[[], R], *, daemon: bool = True) -> R:
