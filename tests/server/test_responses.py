@@ -33,7 +33,7 @@ class Refund(BaseModel):
 
 def shop(body, index):
     """Call the tool, wrongly in one sample of five, and then say what it returned."""
-    turns = body.get("messages") or body["input"]
+    turns = body.get("input") or body["messages"]
     if body.get("tools") and "Refunded" not in str(turns):
         called = tool_call("refund", {"order": 9 if index % 5 == 0 else 7}, id=f"call_{index}")
         return called | {"reasoning_content": THINKING}

@@ -61,7 +61,9 @@ def as_chat(body: ResponsesRequest) -> tuple[ChatRequest, dict[int, Json]]:
     system = [{"role": "system", "content": body.instructions}] if body.instructions else []
     messages, extras = _messages([*system, *items])
     wanted = (body.text or {}).get("format")
-    if isinstance(wanted, dict) and wanted.get("type") == "json_schema":
+    if not isinstance(wanted, dict | None):
+        raise InputError("text.format must be an object with a type, such as json_schema.")
+    if wanted and wanted.get("type") == "json_schema":
         wanted = {"type": "json_schema", "json_schema": wanted}
     choice = body.tool_choice
     if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
