@@ -60,6 +60,8 @@ class Usage(Frozen):
     """The part of `input_tokens` that was written to that cache."""
     reasoning_tokens: int = 0
     """The part of `output_tokens` that the model spent on thinking."""
+    cache_write_1h_tokens: int = 0
+    """The part of `cache_write_tokens` that is kept for an hour, at a higher price."""
 
     @property
     def total_tokens(self) -> int:
@@ -73,6 +75,7 @@ class Usage(Frozen):
             failed_requests=self.failed_requests + other.failed_requests,
             cached_tokens=self.cached_tokens + other.cached_tokens,
             cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
+            cache_write_1h_tokens=self.cache_write_1h_tokens + other.cache_write_1h_tokens,
             reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
         )
 

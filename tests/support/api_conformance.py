@@ -6,14 +6,16 @@ The server refuses chat completions in the "responses" runs, so the backend has 
 import asyncio
 import json
 import math
+from contextlib import suppress
 
 import pytest
 from pydantic import BaseModel
 
 from tests.support.openai_server import error, tool_call
-from tests.support.responses_server import ResponsesServer, messages_of
+from tests.support.responses_server import ResponsesServer, failed_response, messages_of
 from votive import (
     BackendError,
+    BatchError,
     Draw,
     MajorityVote,
     Message,
@@ -22,6 +24,7 @@ from votive import (
     Question,
     Structured,
     Voter,
+    VotiveError,
 )
 
 WEATHER = {
@@ -263,3 +266,90 @@ class ApiConformance:
         with pytest.raises(BackendError) as caught:
             backend.draw(opened, Draw(1, 0.7))
         assert (caught.value.status, caught.value.retry_after) == (429, 7.5)
+
+    @pytest.fixture
+    def responses(self):
+        with ResponsesServer(chat="refused") as running:
+            yield running
+
+    def test_a_failed_response_is_read_by_its_code(self, responses):
+        voter = self.voter(responses, 1)
+        voter.ask("q")
+
+        def fail_once(code):
+            responses.requests.clear()
+            responses.fault = lambda _, number: None if number else failed_response(code, "No.")
+            return voter.ask("q")
+
+        assert (fail_once("bio_policy").abstain_reason, len(responses.requests)) == ("declined", 1)
+        with pytest.raises(BackendError, match="No") as caught:
+            fail_once("invalid_image")
+        assert (caught.value.fatal, len(responses.requests)) == (True, 1)
+
+    def test_the_phase_of_each_message_is_sent_back(self, responses):
+        responses.reply = {"commentary": "Let me add.", "content": "Answer: 4"}
+        voter = self.voter(responses, 1)
+        winner = voter.ask("q").winner
+        said = Message("assistant", winner.text, extra=winner.extra)
+        assert (winner.text, voter.ask([("user", "q"), said, ("user", "Sure?")]).answer) == (
+            "Answer: 4",
+            4,
+        )
+        turns = [
+            turn for turn in messages_of(responses.requests[-1]) if turn["role"] == "assistant"
+        ]
+        assert [turn.get("phase") for turn in turns] == ["commentary", "final_answer"]
+
+    def test_a_queued_response_is_never_sent_again(self, responses):
+        voter = self.voter(responses, 4)
+        voter.ask("q")
+        responses.requests.clear()
+        with suppress(BackendError):  # only OpenAIBackend polls
+            voter.ask(Question("q", provider_settings={"background": True}))
+        assert 1 <= len(responses.requests) <= 4
+
+    def test_a_model_that_cannot_be_forced_is_offered_its_tools(self, server):
+        refusal = error(400, 'tool_choice: type "tool" and "any" are not supported for this model.')
+        server.fault = lambda body, _: (
+            refusal if body.get("tool_choice", "auto") != "auto" else None
+        )
+        server.reply = [tool_call("clock", {}), tool_call("clock", {}), "It is noon."]
+        voter, asked = self.voter(server), Question("Time?", tools=[CLOCK], tool_choice="required")
+        assert voter.ask(asked).winner.tool_calls[0].name == "clock"
+        assert voter.ask(asked).usage.failed_requests == 0
+
+    @pytest.mark.parametrize(
+        "limit",
+        [
+            error(429, "Limit.", code="credit_balance_exhausted"),
+            error(429, "Limit.", code="project_spend_limit_exceeded"),
+            error(429, "Limit.", code="organization_usage_limit_exceeded"),
+            error(400, "You have reached your specified API usage limits."),
+        ],
+    )
+    def test_a_spend_limit_stops_a_job(self, limit):
+        with ResponsesServer(fault=lambda *_: limit) as server, pytest.raises(VotiveError):
+            self.voter(server, 1).ask_many([f"q{n}" for n in range(40)], concurrency=1)
+        assert len(server.requests) == 1
+
+    @pytest.mark.parametrize(
+        "row", ["Declined: insufficient\nfunds.", "Invalid API key", "The model X1 was not found"]
+    )
+    def test_an_error_that_quotes_its_row_does_not_stop_a_job(self, row):
+        def fault(body, number):
+            return error(400, f"Cannot process: {row}") if number == 0 else None
+
+        with ResponsesServer(fault=fault) as server, pytest.raises(BatchError) as caught:
+            self.voter(server, 1).ask_many([row, "a", "b"], concurrency=1)
+        failed, *others = caught.value.results
+        assert ("refused the request" in str(failed), [r.answer for r in others]) == (True, [4, 4])
+
+    @pytest.mark.parametrize(("write_price", "marks"), [(1.25, 1), (None, 0)])
+    def test_a_shared_start_gets_a_breakpoint_where_writes_are_billed(
+        self, server, write_price, marks
+    ):
+        voter = self.voter(server, 1, price=Price(1, 1, 0.1, cache_write=write_price))
+        voter.models[0].provider = "openai"
+        voter.replace(task=DOCUMENT, examples=[("1 + 1?", "2")]).ask("2 + 2?")
+        turns = messages_of(server.requests[-1])
+        assert ["prompt_cache_breakpoint" in str(turn) for turn in turns] == [0, marks, 0, 0]

@@ -123,6 +123,9 @@ class OpenAIServer:
             with self._lock:
                 self.in_flight -= 1
 
+    def fetch(self, path):
+        return error(404, f"Unknown path {path}.")
+
     def _objection(self, path, headers, body, number):
         if not path.partition("?")[0].endswith("/chat/completions"):
             return error(404, f"Unknown path {path}.")
@@ -234,7 +237,12 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
-        response = self.server.owner.respond(self.path, headers, json.loads(data))
+        self._send(self.server.owner.respond(self.path, headers, json.loads(data)))
+
+    def do_GET(self):
+        self._send(self.server.owner.fetch(self.path))
+
+    def _send(self, response):
         if not response.status:
             self.close_connection = True
             return

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from collections import Counter
 
 from tests.support.openai_server import OpenAIServer, Response, error
 
@@ -18,12 +19,16 @@ class ResponsesServer(OpenAIServer):
 
     `chat` is "served", "refused" or "no_tools". Every reply gets `reply_headers`, and reports
     `cached` tokens read from the cache, `written` to it and spent on `reasoning` in its totals.
+
+    A request with `background` is queued, and its reply is ready at poll number `polls_needed`.
+    A reply's `commentary` comes as a message of that phase, before the final one.
     """
 
     def __init__(self, *args, chat="served", **options):
         super().__init__(*args, **options)
         self.chat, self.reply_headers = chat, {}
         self.cached = self.written = self.reasoning = 0
+        self.polls_needed, self.polls, self._jobs = 2, Counter(), {}
 
     @property
     def apis(self):
@@ -45,7 +50,29 @@ class ResponsesServer(OpenAIServer):
         details = {"cached_tokens": self.cached, "cache_write_tokens": self.written}
         usage["prompt_tokens_details"] = details
         usage["completion_tokens_details"] = {"reasoning_tokens": self.reasoning}
-        return Response(200, _as_response(chat) if "input" in body else chat, self.reply_headers)
+        reply = _as_response(chat) if "input" in body else chat
+        if body.get("background"):
+            self._jobs[reply["id"]] = reply
+            reply = _unfinished(reply, "queued")
+        return Response(200, reply, self.reply_headers)
+
+    def fetch(self, path):
+        reply = self._jobs[id := path.rpartition("/")[2]]
+        self.polls[id] += 1
+        is_ready = self.polls[id] >= self.polls_needed
+        return Response(200, reply if is_ready else _unfinished(reply, "in_progress"))
+
+
+def failed_response(code, message):
+    """A failure as the Responses API reports it, with status 200."""
+    head = {"id": "resp_1", "object": "response", "created_at": 1, "model": "m", "tools": []}
+    return Response(
+        200, _unfinished(head, "failed") | {"error": {"code": code, "message": message}}
+    )
+
+
+def _unfinished(reply, status):
+    return {**reply, "status": status, "output": [], "usage": None}
 
 
 def messages_of(body):
@@ -105,8 +132,12 @@ def _as_response(chat):
         parts.append({"type": "output_text", "text": text, "annotations": [], "logprobs": logprobs})
     if message.get("refusal"):
         parts.append({"type": "refusal", "refusal": message["refusal"]})
+    head = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed"}
+    if aside := message.get("commentary"):
+        said = [{"type": "output_text", "text": aside, "annotations": []}]
+        output.append({**head, "id": "msg_0", "phase": "commentary", "content": said})
+        head["phase"] = "final_answer"
     if parts:
-        head = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed"}
         output.append({**head, "content": parts})
     for call in message.get("tool_calls", ()):
         output.append(

@@ -51,6 +51,8 @@ class Request:
     """Settings for this question's requests, such as `user`, to be passed on as they are."""
     allowed_replies: tuple[str | Mapping[str, Any], ...] = field(default=(), hash=False)
     """The texts and JSON Schemas that a reply may match, if only the answer is asked for."""
+    shared_turns: int = 0
+    """How many of the first messages other questions start with too, for a cache to keep."""
 
 
 @dataclass(frozen=True)

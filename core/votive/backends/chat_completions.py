@@ -8,7 +8,14 @@ from typing import Any
 
 from votive.backends.logprobs import mean_logprob
 from votive.backends.prompt_cache import with_cache_markers
-from votive.backends.replies import Reply, as_count, make_sample, read_finish_reason, read_usage
+from votive.backends.replies import (
+    Reply,
+    as_count,
+    make_sample,
+    nested,
+    read_finish_reason,
+    read_usage,
+)
 from votive.message import Message
 from votive.sample import Sample, ToolCall
 
@@ -32,12 +39,14 @@ def read_chat_completion(body: Mapping[str, Any], stop: Sequence[str] = ()) -> R
 def chat_turn(message: Message, *, marked: bool = False) -> dict[str, Any]:
     """Write a message with what its provider wants back, and its cache markers if `marked`."""
     turn = with_cache_markers(message) if marked else message.to_dict()
-    kept = dict(message.extra.get(EXTRA) or {})
-    signatures = kept.pop("extra_content", {})
+    # A server's client may have written `extra`, so only the known fields are taken from it.
+    kept = message.extra.get(EXTRA)
     for call in turn.get("tool_calls", ()):
-        if call["id"] in signatures:
-            call["extra_content"] = signatures[call["id"]]
-    return kept | turn
+        if signature := nested(kept, "extra_content", call["id"]):
+            call["extra_content"] = signature
+    return {
+        name: value for name in _WANTED_BACK if (value := nested(kept, name)) is not None
+    } | turn
 
 
 def _read_choice(choice: Mapping[str, Any], stop: Sequence[str]) -> Sample[Any]:

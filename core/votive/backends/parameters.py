@@ -18,7 +18,7 @@ from functools import cached_property
 from typing import Any
 
 from votive.backends.base import Draw, Request
-from votive.backends.prompt_cache import cache_key
+from votive.backends.prompt_cache import cache_key, has_markers
 from votive.backends.server_errors import (
     MENTIONS,
     OUT_OF_RANGE,
@@ -30,7 +30,6 @@ from votive.backends.server_errors import (
 )
 from votive.errors import ConfigError
 from votive.errors.client import ErrorDetails
-from votive.message import CACHE_MARKERS
 
 TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
 NOT_IN_RESPONSES = frozenset({"n", "seed", "stop"})
@@ -62,7 +61,7 @@ class QuestionState:
 
     @cached_property
     def cache_parameters(self) -> dict[str, Any]:
-        marked = any(CACHE_MARKERS in message.extra for message in self.request.messages)
+        marked = has_markers(self.request)
         return {"prompt_cache_key": cache_key(self.request), "cache_markers": marked or None}
 
     @cached_property

@@ -63,7 +63,11 @@ def check_price(price: Any) -> Price | None:
 
 
 def listed_cost(
-    usage: Usage, model: str, url: str | None, service_tier: str | None = None
+    usage: Usage,
+    model: str,
+    url: str | None,
+    service_tier: str | None = None,
+    speed: str | None = None,
 ) -> float | None:
     """Price one request from the data in genai-prices, or return None if it is not listed.
 
@@ -81,14 +85,16 @@ def listed_cost(
         input_tokens=usage.input_tokens,
         cache_read_tokens=read,
         cache_write_tokens=written,
+        cache_write_1h_tokens=min(usage.cache_write_1h_tokens, written),
         output_tokens=usage.output_tokens,
     )
+    context = {"service_tier": service_tier, "speed": speed}
     try:
         found = genai_prices.calc_price(
             counts,
             model,
             provider_api_url=url,
-            price_context={"service_tier": service_tier} if service_tier else None,
+            price_context={name: value for name, value in context.items() if value} or None,
         )
     except (LookupError, ValueError):
         return None

@@ -1,9 +1,11 @@
-"""Help a provider's prompt cache: a key for each long prefix, and the user's own markers."""
+"""Help a provider's prompt cache: a key for each long prefix, and markers where it may end."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from votive.backends.base import Request
@@ -14,6 +16,35 @@ CACHE_MIN_TOKENS = 1024
 
 # Few texts need fewer bytes for that many tokens, and a key on a shorter prompt does no harm.
 _PREFIX_BYTES = 3 * CACHE_MIN_TOKENS
+
+CLAUDE_BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
+BREAKPOINTS: dict[str, Mapping[str, Any]] = {
+    "openai": {"prompt_cache_breakpoint": {"mode": "explicit"}},
+    "azure.ai.openai": {"prompt_cache_breakpoint": {"mode": "explicit"}},
+    "openrouter": CLAUDE_BREAKPOINT,
+}
+
+
+def has_markers(request: Request) -> bool:
+    return any(CACHE_MARKERS in message.extra for message in request.messages)
+
+
+def has_shared_prefix(request: Request) -> bool:
+    """Tell if questions share a start that could be cached, and the user has placed no marker."""
+    shared = request.messages[: request.shared_turns]
+    # Some of Claude's models cache half of the usual least length.
+    size = sum(len(message.content.encode(errors="replace")) for message in shared)
+    return size >= _PREFIX_BYTES // 2 and not has_markers(request)
+
+
+def with_breakpoint(request: Request, marker: Mapping[str, Any]) -> Request:
+    """Mark the end of the shared start, or the provider would cache only each whole prompt."""
+    turns = list(request.messages)
+    # The Responses API has no place for a marker in an assistant's turn.
+    last = max(at for at in range(request.shared_turns) if turns[at].role != "assistant")
+    marked = {**turns[last].extra, CACHE_MARKERS: [(turns[last].content, marker)]}
+    turns[last] = replace(turns[last], extra=marked)
+    return replace(request, messages=tuple(turns))
 
 
 def cache_key(request: Request) -> str | None:

@@ -13,12 +13,11 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from votive.backends import logprobs, reply_warnings, server_errors
+from votive.backends import history, logprobs, prompt_cache, reply_warnings, server_errors
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.backends.hosts import provider_at, server_url
 from votive.backends.parameters import ParameterSupport, QuestionState
 from votive.backends.prices import Price, check_price, listed_cost
-from votive.backends.prompt_cache import CACHE_MIN_TOKENS
 from votive.backends.replies import Reply, finish_kind
 from votive.errors import BackendError, ConfigError
 from votive.errors.client import ErrorDetails
@@ -95,6 +94,8 @@ class ProviderBackend(Backend[State]):
     _url: str | None = None
     _served_model: str | None = None
     _service_tier: str | None = None
+    _speed: str | None = None
+    _forces_calls: bool = True
 
     def configure(self, model: str, server: object, **given: Any) -> None:
         """Check and apply the options that all backends take, such as `price` and `warm_cache`.
@@ -109,14 +110,16 @@ class ProviderBackend(Backend[State]):
         self.tokens_per_minute = options.tokens_per_minute
         self.provider = provider_at(url)
         self.warm_cache = options.warm_cache
-        self.cache_min_tokens = CACHE_MIN_TOKENS if self.expects_usage else None
+        self.cache_min_tokens = prompt_cache.CACHE_MIN_TOKENS if self.expects_usage else None
 
     def cost_of(self, usage: Usage) -> float | None:
         if self.price is not None:
             return self.price.cost_of(usage)
         # An Azure deployment may have any name, so only a reply says which model it runs.
         model = self._served_model if self.provider == "azure.ai.openai" else self._model
-        return listed_cost(usage, model, self._url, self._service_tier) if model else None
+        return (
+            listed_cost(usage, model, self._url, self._service_tier, self._speed) if model else None
+        )
 
     @property
     def max_n(self) -> int:
@@ -139,6 +142,7 @@ class ProviderBackend(Backend[State]):
     def send(self, state: State, parameters: Mapping[str, Any], draw: Draw) -> Reply | Failure:
         """Make one request with `parameters`, which go by their chat-completions names.
 
+        They hold `tool_choice="auto"` if the model cannot be forced to call a tool.
         A Failure is returned, not raised, so that no traceback shows a client's error with its key.
         """
 
@@ -158,6 +162,42 @@ class ProviderBackend(Backend[State]):
             return Batch([Sample(text="")], Usage())
         return self._batch(opened, draw, sent, await self.asend(opened, sent, draw))
 
+    @property
+    def _author(self) -> str:
+        return f"{self.provider or ''}:{self._model or self.name}"
+
+    def _adapted(self, request: Request, *, to_claude: bool = False) -> Request:
+        """Leave out other models' reasoning, and mark the start that questions share for the cache.
+
+        `to_claude` means Anthropic's own API, with no cache settings of the user's.
+        """
+        turns = (history.as_seen_by(m, self._author, self.provider) for m in request.messages)
+        request = replace(request, messages=tuple(turns))
+        if not (self.warm_cache and prompt_cache.has_shared_prefix(request)):
+            return request
+        if to_claude:
+            return prompt_cache.with_breakpoint(request, prompt_cache.CLAUDE_BREAKPOINT)
+        marker = prompt_cache.BREAKPOINTS.get(str(self.provider))
+        return (
+            prompt_cache.with_breakpoint(request, marker)
+            if marker and self._bills_writes
+            else request
+        )
+
+    def _may_cache(self, request: Request) -> bool:
+        """Return whether to have Claude cache the whole prompt, which it does only on request.
+
+        Writing the cache costs extra, so it must be warmed, and the user's own markers come first.
+        """
+        is_vote = request.purpose == "vote" and not request.options
+        return self.warm_cache and is_vote and not prompt_cache.has_markers(request)
+
+    @property
+    def _bills_writes(self) -> bool:
+        """The models that charge for writing the cache are those that write only at breakpoints."""
+        plain, written = (Usage(input_tokens=1000, cache_write_tokens=n) for n in (0, 1000))
+        return (self.cost_of(written) or 0) > (self.cost_of(plain) or 0)
+
     @cached_property
     def _scoring(self) -> logprobs.ScoringBackoff:
         return logprobs.ScoringBackoff()
@@ -167,6 +207,8 @@ class ProviderBackend(Backend[State]):
         request = state.request
         wanted = self.options.logprobs and request.purpose == "vote"
         sent = self.parameter_support.parameters(state, draw, logprobs=wanted)
+        if _is_forced(request) and ("tool_choice" in state.left_out or not self._forces_calls):
+            sent["tool_choice"] = "auto"
         if not request.options or request.purpose == "judge":
             return sent
         possible = "logprobs" in sent and logprobs.can_score(request.options)
@@ -177,6 +219,12 @@ class ProviderBackend(Backend[State]):
     ) -> Batch:
         if isinstance(reply, Failure):
             return self._recover(state, sent, reply)
+        if reply.queued:
+            raise BackendError(
+                f"{self.name} queued the request, and its client does not wait for the response. "
+                "Turn background off, or use OpenAIBackend.",
+                fatal=True,
+            )
         request = state.request
         samples = [s for s in reply.samples if finish_kind(s.finish_reason) != "failed"]
         if not samples:
@@ -188,13 +236,18 @@ class ProviderBackend(Backend[State]):
             )
         self.parameter_support.learn_from_reply(state, sent, len(reply.samples))
         self._served_model, self._service_tier = reply.model, reply.service_tier
+        self._speed = reply.speed
+        if "tool_choice" in sent and not request.provider_settings:
+            self._forces_calls = False
         applied = {name: value for name, value in sent.items() if name not in reply.ignored}
         if self.provider == "deepseek" and any(sample.reasoning for sample in samples):
             applied.pop("temperature", None)  # its docs say that it has no effect then
         # Providers count the tokens of a whole request, never those of one choice.
         tokens = reply.usage.output_tokens if reply.usage and len(reply.samples) == 1 else None
         known = {"temperature": applied.get("temperature"), "output_tokens": tokens}
-        samples = [sample.model_copy(update=known) for sample in samples[: draw.n]]
+        samples = [
+            history.with_author(s.model_copy(update=known), self._author) for s in samples[: draw.n]
+        ]
         if request.options:
             samples = [self._scored(samples[0], reply.logprobs, request)]
         warnings = list(reply_warnings.of_parameters(self.name, request, draw, applied))
@@ -216,8 +269,15 @@ class ProviderBackend(Backend[State]):
         error, details = failure.error, failure.details
         if details is None:
             raise error
+        prompt = " ".join(message.content for message in state.request.messages)
+        apparent, details = details.cause, replace(details, prompt=prompt)
+        if details.cause != apparent:
+            said = (
+                f"{self.name} refused the request. (HTTP {details.status}: {details.message:.300})"
+            )
+            error = BackendError.from_details(said, details, error.usage)
         batch = server_errors.as_samples(self.name, state.request, sent, details, error.usage)
-        if batch is None and self.parameter_support.learn_from_refusal(state, sent, details):
+        if batch is None and self._learn_from_refusal(state, sent, details):
             batch = Batch([], error.usage or Usage(failed_requests=1))
         if batch is not None:
             return replace(batch, rate_limits=details.rate_limits)
@@ -225,6 +285,16 @@ class ProviderBackend(Backend[State]):
         if "n" in sent and not error.fatal:
             error.retryable = True
         raise server_errors.missing_feature(self.name, details) or error
+
+    def _learn_from_refusal(
+        self, state: State, sent: Mapping[str, Any], error: ErrorDetails
+    ) -> bool:
+        forced = _is_forced(state.request) and "tool_choice" not in sent
+        if forced and server_errors.refuses_forced_call(error):
+            # The tools are still offered, and a reply that calls none cannot win.
+            state.left_out.add("tool_choice")
+            return True
+        return self.parameter_support.learn_from_refusal(state, sent, error)
 
     def _scored(self, sample: Sample[Any], given: object, request: Request) -> Sample[Any]:
         if sample.refused:
@@ -236,6 +306,10 @@ class ProviderBackend(Backend[State]):
             self._scoring.record(given=bool(logprobs.positions(given)))
         scored = {"probabilities": found, "cut_off": False, "finish_reason": None, "logprob": None}
         return sample.model_copy(update=scored)
+
+
+def _is_forced(request: Request) -> bool:
+    return bool(request.tools) and request.tool_choice not in (None, "auto", "none")
 
 
 def is_server_client(setting_names: Iterable[str]) -> bool:

@@ -88,6 +88,7 @@ _CACHE_WRITE_TOKENS = (
     *(f"input_token_details.{tier}cache_creation" for tier in _TIERS),
 )
 _BY_LIFETIME = [[f"input_token_details.ephemeral_{ttl}_input_tokens"] for ttl in ("5m", "1h")]
+_ONE_HOUR_TOKENS = ("cache_creation.ephemeral_1h_input_tokens", *_BY_LIFETIME[1])
 _REASONING_TOKENS = (
     "completion_tokens_details.reasoning_tokens",
     "output_tokens_details.reasoning_tokens",
@@ -114,16 +115,27 @@ class Reply:
     model: str | None = None
     id: str | None = None
     service_tier: str | None = None
-    """These three are as the provider reports them."""
+    speed: str | None = None
+    """These four are as the provider reports them."""
+    queued: bool = False
+    """The provider works on it in the background. It must be polled by `id`, and not sent again."""
 
     def described_by(self, raw: object) -> Reply:
-        """Return a copy with the model, id and service tier of a raw reply or its metadata."""
+        """Return a copy with what a raw reply or its metadata says of itself, such as its id."""
 
         def text(*names: str) -> str | None:
-            return next((v for n in names if isinstance(v := nested(raw, n), str) and v), None)
+            return next(
+                (v for n in names if isinstance(v := nested(raw, *n.split(".")), str) and v), None
+            )
 
-        model = text("model", "model_name")
-        return replace(self, model=model, id=text("id"), service_tier=text("service_tier"))
+        return replace(
+            self,
+            model=text("model", "model_name"),
+            id=text("id"),
+            service_tier=text("service_tier"),
+            speed=text("usage.speed"),
+            queued=text("status") in ("queued", "in_progress"),
+        )
 
 
 def make_sample(
@@ -191,6 +203,7 @@ def read_usage(counts: object) -> Usage | None:
         cache_write_tokens=min(
             count(_CACHE_WRITE_TOKENS) or sum(map(count, _BY_LIFETIME)), prompt - cached
         ),
+        cache_write_1h_tokens=count(_ONE_HOUR_TOKENS),
         reasoning_tokens=min(thinking or hidden, output + hidden),
     )
 

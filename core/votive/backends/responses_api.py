@@ -8,11 +8,11 @@ from typing import Any
 from votive.backends.chat_completions import as_objects, as_text, chat_turn, read_tool_call
 from votive.backends.logprobs import mean_logprob
 from votive.backends.parameters import NOT_IN_RESPONSES, TOKEN_LIMITS
-from votive.backends.replies import Reply, make_sample, read_finish_reason, read_usage
+from votive.backends.replies import Reply, make_sample, nested, read_finish_reason, read_usage
 from votive.message import Message
 
 EXTRA = "openai_responses"
-"""The key in `Sample.extra` of the encrypted reasoning that led to a tool call."""
+"""The key in `Sample.extra` of a reply's `phase`, and of what led to its tool calls."""
 
 
 def responses_parameters(chat: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,12 +51,17 @@ def _input_items(message: Message, model: str, marked: bool) -> Iterator[dict[st
     turn = chat_turn(message, marked=marked)
     content = turn["content"]
     if message.role == "assistant":
-        kept = message.extra.get(EXTRA) or {}
+        # A server's client may have written `extra`, so each item is built from known parts.
+        kept = message.extra.get(EXTRA)
         # Only the model that wrote the reasoning can read it.
-        if message.tool_calls and kept.get("model", "").startswith(model):
-            yield from kept["reasoning"]
+        readable = message.tool_calls and as_text(nested(kept, "model")).startswith(model)
+        thoughts = as_objects(nested(kept, "reasoning")) if readable else ()
+        yield from (_sealed(t) for t in thoughts if as_text(t.get("encrypted_content")))
+        if commentary := as_text(nested(kept, "commentary")):
+            yield {"role": "assistant", "content": commentary, "phase": "commentary"}
         if message.content or not message.tool_calls:
-            yield {"role": "assistant", "content": message.content}
+            phase = {"phase": name} if (name := as_text(nested(kept, "phase"))) else {}
+            yield {"role": "assistant", "content": message.content, **phase}
         for call in turn.get("tool_calls", ()):
             yield {"type": "function_call", "call_id": call["id"], **call["function"]}
         return
@@ -79,19 +84,23 @@ def read_response(body: Mapping[str, Any], stop: Sequence[str] = ()) -> Reply:
     messages = _of_type(items, "message")
     final = [message for message in messages if message.get("phase") != "commentary"] or messages
     parts = [part for message in final for part in as_objects(message.get("content"))]
-    text = "".join(as_text(part.get("text")) for part in _of_type(parts, "output_text"))
+    text = _said(final)
     logprobs = {"content": [token for part in parts for token in as_objects(part.get("logprobs"))]}
     thoughts = _of_type(items, "reasoning")
     thinking = (p for t in thoughts for p in as_objects(t.get("content") or t.get("summary")))
     raw_calls = [{"id": c.get("call_id"), "function": c} for c in _of_type(items, "function_call")]
-    extra: dict[str, Any] = {}
+    kept = {
+        "reasoning": [_sealed(t) for t in thoughts if raw_calls and t.get("encrypted_content")],
+        "commentary": _said([message for message in messages if message not in final]),
+        "phase": as_text(nested(final, 0, "phase")),
+    }
+    kept = {name: value for name, value in kept.items() if value}
+    extra: dict[str, Any] = {EXTRA: {"model": as_text(body.get("model")), **kept}} if kept else {}
     try:
         calls = tuple(map(read_tool_call, raw_calls))
     except (KeyError, TypeError, ValueError, RecursionError):
         # The words beside a broken call are not the model's answer, so they must not vote.
         calls, extra, text = (), {"unreadable_tool_calls": raw_calls}, ""
-    if calls and (sealed := [_sealed(t) for t in thoughts if t.get("encrypted_content")]):
-        extra[EXTRA] = {"model": as_text(body.get("model")), "reasoning": sealed}
     sample = make_sample(
         text,
         reason,
@@ -120,8 +129,17 @@ def _input_part(part: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _sealed(thought: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {name: thought[name] for name in ("id", "encrypted_content") if name in thought}
-    return {"type": "reasoning", "summary": thought.get("summary") or [], **kept}
+    kept = {
+        name: text for name in ("id", "encrypted_content") if (text := as_text(thought.get(name)))
+    }
+    texts = (as_text(part.get("text")) for part in as_objects(thought.get("summary")))
+    summary = [{"type": "summary_text", "text": text} for text in texts]
+    return {"type": "reasoning", "summary": summary, **kept}
+
+
+def _said(messages: Sequence[Mapping[str, Any]]) -> str:
+    parts = [part for message in messages for part in as_objects(message.get("content"))]
+    return "".join(as_text(part.get("text")) for part in _of_type(parts, "output_text"))
 
 
 def _of_type(items: Sequence[Mapping[str, Any]], kind: str) -> list[Mapping[str, Any]]:

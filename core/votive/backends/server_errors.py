@@ -124,7 +124,7 @@ class Route:
     def after(self, error: ErrorDetails, request: Request) -> Route | None:
         """Return the route to try after chat completions gave `error`, if it points to one."""
         words = f"{error.code} {error.message}"
-        refused = error.status in (400, 404, 405, 422) and _NEEDS_RESPONSES.search(words)
+        refused = error.status in (400, 404, 405, 422) and error.says(_NEEDS_RESPONSES)
         if not (self.may_change and refused):
             return None
         if request.tools and "tool" in words.lower():
@@ -148,6 +148,7 @@ _BAD_PARAMETER = re.compile(
     r"(unknown|unrecognized|unsupported|invalid)[ _](\w+ )?(param|arg)", re.I
 )
 _BLOCKED_PROMPT = re.compile(r"prompt|\binput\b", re.I)
+_TOOL_CHOICE = re.compile("tool_?choice", re.I)
 _NO_ENDPOINT = re.compile(r"no endpoints? (found )?(that )?(supports?|can handle)", re.I)
 
 
@@ -157,7 +158,7 @@ def as_samples(
     """Return the samples that `error` stands for, or None if the request simply failed."""
     words = f"{error.code} {error.parameter or ''} {error.message}"
     temperature, usage = sent.get("temperature"), usage or Usage(failed_requests=1)
-    if found := _MALFORMED.search(words):
+    if found := error.says(_MALFORMED):
         extra: dict[str, Any] = {"unreadable_tool_calls": []} if request.tools else {}
         message = (
             f"The server of {name} rejected a malformed generation ({found[0]}). Each counts as "
@@ -170,6 +171,13 @@ def as_samples(
         count = sent.get("n", 1) if _BLOCKED_PROMPT.search(words) else 1
         return Batch([make_sample("", "content_filter", temperature=temperature)] * count, usage)
     return None
+
+
+def refuses_forced_call(error: ErrorDetails) -> bool:
+    """Tell if the model takes no `tool_choice` that forces a call, as when it always thinks."""
+    named = error.parameter == "tool_choice" or error.says(_TOOL_CHOICE)
+    in_kind = UNSUPPORTED.search(error.message) or "thinking" in error.message.lower()
+    return bool(error.status in (400, 422) and named and in_kind)
 
 
 def missing_feature(name: str, error: ErrorDetails) -> BackendError | None:
@@ -189,5 +197,5 @@ def _is_filtered(error: ErrorDetails, words: str) -> bool:
     if _FILTER_CLASSES.intersection(error.class_names):
         return True
     # A 403 that cites a policy is about the account.
-    by_words = error.cause is None and not error.transient and _FILTERED.search(words)
+    by_words = error.cause is None and not error.transient and error.says(_FILTERED)
     return bool((error.cause == "filtered" or by_words) and not _BAD_PARAMETER.search(words))

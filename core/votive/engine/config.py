@@ -187,8 +187,11 @@ class Config:
         )
         examples = example_turns(self.examples, answer, reasoning)
         free = reasoning or scored or question.tools
+        messages = task_messages(question, instruction, self.system, self.task, examples)
+        opens = (self.system or self.task or examples) and messages[0].role == "system"
         return Request(
-            task_messages(question, instruction, self.system, self.task, examples),
+            messages,
+            shared_turns=bool(opens) + len(examples),
             max_tokens=self.max_tokens,
             stop=tuple(question.stop),
             tools=tuple(question.tools),

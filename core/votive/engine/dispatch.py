@@ -89,12 +89,14 @@ class Dispatch:
         return min(wait or 1.0, 1.0) if self.limits.in_job and wait != 0 else wait
 
     def settle(self, flight: Flight, outcome: Outcome) -> None:
-        del self.in_flight[flight]
+        reserve = self.in_flight.pop(flight)
         call = flight.call
         self._busy[call.state if call.state.backend.remote else None] -= 1
         if isinstance(outcome, Batch):
             self._receive(call, outcome)
         elif isinstance(outcome, BackendError):
+            if outcome.cause == "timeout":
+                spending.forfeit(self.limits, reserve)
             self._fail(call, outcome)
         elif isinstance(outcome, VotiveError):
             raise outcome

@@ -68,7 +68,7 @@ _USAGE_NAMES = {
     "input_tokens": "input_tokens",
     "output_tokens": "output_tokens",
     "cached_tokens": "cache_read.input_tokens",
-    "cache_write_tokens": "cache_creation.input_tokens",
+    "cache_write_tokens": "cache_write.input_tokens",
     "reasoning_tokens": "reasoning.output_tokens",
 }
 

@@ -56,6 +56,14 @@ def spend(state: ModelState, limits: Limits, usage: Usage, samples: Iterable[Sam
     state.usage += usage
 
 
+def forfeit(limits: Limits, reserve: Reserve) -> None:
+    """Charge the budgets what was set aside for an abandoned request, which may still be billed."""
+    if limits.tokens_left is not None:
+        limits.tokens_left -= reserve.tokens
+    if limits.dollars_left is not None:
+        limits.dollars_left -= reserve.dollars
+
+
 def affordable(state: ModelState, limits: Limits, n: int, held: Sequence[Reserve]) -> Reserve:
     """Estimate how many of `n` samples the budgets cover, beside the requests in flight."""
     if limits.tokens_left is None and limits.dollars_left is None:

@@ -55,7 +55,7 @@ class BackendError(VotiveError):
     effect. "bad_key", "no_credit" and "unknown_model" stop a bulk job, as does "unavailable", which
     the Voter sets when it gives up on an outage. "over_token_limit" (the request alone exceeds the
     tokens allowed per minute) makes the Voter ask for fewer samples at a time. A sample that is
-    lost to a "timeout" counts as unreadable.
+    lost to a "timeout" counts as unreadable, and the budgets are charged an estimate for it.
     """
 
     def __init__(

@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 from votive.errors.rate_limits import RateLimits, retry_after
@@ -36,14 +37,21 @@ _CAUSE_OF_CLASS: dict[str, Cause] = {
     "NotFound": "not_found",
     "ContextOverflow": "too_long",
 }
-# Providers disagree on the status for each of these, so the words count too.
+# A failure of the Responses API comes with status 200, and its code stands for the real one.
+_STATUS_OF_CODE = {
+    "rate_limit": 429,
+    "server_error|timeout": 500,
+    "^invalid_|image|policy|mismatch": 400,
+}
+# Providers disagree on the status for each of these, so the code counts too, and then the words.
 _BAD_KEY = re.compile(
     r"(invalid|incorrect|wrong|missing)[ _-](x-)?api[ _-]?key|api[ _]key.{0,12}(not valid|invalid)"
     r"|valid api key|authentication_error",
     re.I,
 )
 _NO_CREDIT = re.compile(
-    r"insufficient[ _](quota|balance|credit|funds)|credit balance is too low|billing_hard_limit",
+    r"insufficient[ _](quota|balance|credit|funds)|credit balance is too low|API usage limits"
+    r"|billing_(hard_limit|error)|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)",
     re.I,
 )
 _OVER_TOKEN_LIMIT = re.compile(r"request too large.{0,200}(tokens per min|\bTPM\b)", re.I)
@@ -55,10 +63,12 @@ _TOO_LONG = re.compile(
 )
 _UNKNOWN_MODEL = re.compile(
     r"model_not_found|DeploymentNotFound|(unknown|invalid|no such|not a valid)[ _]model"
-    r"|\bmodel\b.{0,120}(not found|not exist|decommissioned)|models/\S+ is not found",
+    r"|\bmodel\b:?( \S+){0,5} (not found|not exist|decommissioned)|models/\S+ is not found",
     re.I,
 )
-_FILTERED = re.compile(r"content[ _](filter|policy|management)|moderation", re.I)
+_FILTERED = re.compile(
+    r"content[ _](filter|policy|management)|moderation|bio_policy|policy_violation", re.I
+)
 
 
 @dataclass(frozen=True)
@@ -76,6 +86,8 @@ class ErrorDetails:
     class_names: tuple[str, ...] = ()
     """The names of the exception's class and its bases."""
     rate_limits: RateLimits | None = None
+    prompt: str = field(default="", repr=False)
+    """The request's text, if known. An error may quote it, and those words are not the server's."""
 
     @classmethod
     def from_response(cls, response: Any, secrets: Iterable[str]) -> ErrorDetails:
@@ -86,7 +98,7 @@ class ErrorDetails:
             body = without_markup(response.text)
         error, status = _innermost(body), response.status_code
         if status < 300:
-            status = _error_status(error.get("code")) or 502
+            status = _status_in(error) or 502
         message, code, parameter = _fields(error)
         return cls(
             status,
@@ -102,13 +114,16 @@ class ErrorDetails:
     def from_exception(cls, error: Exception, secrets: Iterable[str]) -> ErrorDetails:
         """Read the exception of any provider's client."""
         response = getattr(error, "response", None)
-        body = _innermost(getattr(error, "body", None) or [*error.args[:1]] or "")
+        # Google's client keeps the body in `details`, and LangChain wraps that client's error.
+        bodies = (getattr(each, "details", None) for each in (error, error.__cause__))
+        given = getattr(error, "body", None) or next((b for b in bodies if type(b) is dict), None)
+        body = _innermost(given or [*error.args[:1]] or "")
         codes = [
             getattr(holder, name, None)
             for holder in (error, response, error.__cause__)
             for name in ("status_code", "code")
         ]
-        status = next(filter(None, map(_error_status, [*codes, body.get("code")])), None)
+        status = next(filter(None, map(_error_status, codes)), None) or _status_in(body)
         names = tuple(kind.__name__ for kind in type(error).__mro__)
         if status is None and re.search("RateLimit|Throttl", " ".join(names)):
             status = 429
@@ -128,24 +143,37 @@ class ErrorDetails:
             RateLimits.from_headers(headers),
         )
 
-    @property
+    def says(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Find `pattern` in the code, or else in words of the message that the prompt lacks."""
+        own = (m for m in pattern.finditer(self.message) if m[0].lower() not in self._quotable)
+        return pattern.search(self.code) or next(own, None)
+
+    @cached_property
+    def _quotable(self) -> str:
+        return " ".join(self.prompt.lower().split())
+
+    @cached_property
     def cause(self) -> Cause | None:
         """The cause, if it is one that neither a retry nor another parameter can fix."""
-        words = f"{self.code} {self.message}"
-        if self.status == 401 or (not self.transient and _BAD_KEY.search(words)):
-            return "bad_key"
-        if self.status == 402 or _NO_CREDIT.search(words):
-            return "no_credit"
-        if _OVER_TOKEN_LIMIT.search(words):
+        if self.status in (401, 402):
+            return "bad_key" if self.status == 401 else "no_credit"
+        if self.says(_OVER_TOKEN_LIMIT):
             return "over_token_limit"
-        if self.status == 413 or _TOO_LONG.search(words):
+        if self.status == 413:
             return "too_long"
-        if _UNKNOWN_MODEL.search(words) and self.status != 503:
-            return "unknown_model"
+        possible: dict[Cause, tuple[re.Pattern[str], object]] = {
+            "bad_key": (_BAD_KEY, not self.transient),
+            "no_credit": (_NO_CREDIT, True),
+            "too_long": (_TOO_LONG, True),
+            "unknown_model": (_UNKNOWN_MODEL, self.status != 503),
+            "filtered": (_FILTERED, self.status not in (None, 404) and not self.transient),
+        }
+        patterns = {cause: pattern for cause, (pattern, holds) in possible.items() if holds}
+        found = [cause for cause, pattern in patterns.items() if pattern.search(self.code)]
+        if found := found or [cause for cause, pattern in patterns.items() if self.says(pattern)]:
+            return found[0]
         if self.status == 404:
             return "not_found" if self.parameter is None else None
-        if self.status and _FILTERED.search(words) and not self.transient:
-            return "filtered"
         if self.status == 403:
             return "denied"
         names = " ".join(self.class_names)
@@ -186,6 +214,14 @@ def _error_status(code: object) -> int | None:
     return code if isinstance(code, int) and 400 <= code < 600 else None
 
 
+def _status_in(error: Mapping[str, Any]) -> int | None:
+    if not isinstance(code := error.get("code"), str):
+        return _error_status(code)
+    return next(
+        (status for known, status in _STATUS_OF_CODE.items() if re.search(known, code)), None
+    )
+
+
 def _fields(error: Mapping[str, Any]) -> tuple[str, str, str | None]:
     """Return the message, the codes and the parameter of an error object."""
     message = next((error[k] for k in ("message", "msg", "detail") if error.get(k)), "")
@@ -197,6 +233,9 @@ def _fields(error: Mapping[str, Any]) -> tuple[str, str, str | None]:
         case _:
             parameter = ""
     code = " ".join(str(error[k]) for k in ("code", "type", "status") if error.get(k))
+    match error:
+        case {"details": {"error_code": str(detail)} | [{"reason": str(detail)}, *_]}:
+            code += f" {detail}"
     return str(message), code, parameter or None
 
 
@@ -213,6 +252,8 @@ def _innermost(body: Any) -> Mapping[str, Any]:
                 body = inner
             case {"error": str(text)}:
                 return {"message": text, **body}
+            case object(model_dump=dump):
+                body = dump()
     return body if isinstance(body, Mapping) else {"message": body}
 
 

@@ -178,21 +178,14 @@ class LangChainBackend(ProviderBackend[_Question]):
         bound = replace(bound, arguments=arguments)
         if given[-1]:
             bound = bound.copy(stop=None)  # ChatOllama refuses to have both
-        state = _Question(replace(request, stop=tuple(stop)), bound, client)
+        to_claude = _provider(bound.model) == "anthropic" and not bound.has_cache_control
+        adapted = self._adapted(replace(request, stop=tuple(stop)), to_claude=to_claude)
+        state = _Question(adapted, bound, client)
         if self.parameter_support.uses_responses(state):
             state.left_out.add("logprobs")  # the client drops them from this API's replies
-        if bound.uses_responses_api is None and not self._may_mark(state):
+        if bound.uses_responses_api is None and not (to_claude and self._may_cache(request)):
             state.left_out.add("prompt_cache_key")
         return state
-
-    def _may_mark(self, state: _Question) -> bool:
-        """Return whether to add the marker without which Anthropic caches nothing.
-
-        Writing the cache costs extra, so it must be warmed, and the user's own markers come first.
-        """
-        own = state.cache_parameters["cache_markers"] or state.bound.has_cache_control
-        is_vote = state.request.purpose == "vote" and not state.request.options
-        return state.provider == "anthropic" and self.warm_cache and is_vote and not own
 
     def send(self, state: _Question, parameters: Mapping[str, Any], draw: Draw) -> Reply | Failure:
         model, arguments = _call(state, parameters)
@@ -256,7 +249,10 @@ def _call(state: _Question, parameters: Mapping[str, Any]) -> tuple[BaseChatMode
     bound = bound.with_parameters(parameters, client.token_limits[0])
     config = bound.config
     return bound.model, {
-        **bound.arguments,
+        # Every client leaves the choice to the model unless it is given one.
+        **{
+            k: v for k, v in bound.arguments.items() if k not in parameters.keys() & {"tool_choice"}
+        },
         "messages": [state.marked_messages if "cache_markers" in parameters else state.messages],
         "stop": parameters.get("stop"),
         "callbacks": config.get("callbacks"),

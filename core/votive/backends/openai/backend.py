@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
@@ -19,7 +21,7 @@ from votive.backends.provider import Failure, ProviderBackend
 from votive.backends.replies import Reply
 from votive.backends.responses_api import read_response
 from votive.backends.server_errors import Route
-from votive.errors import ConfigError, VotiveError
+from votive.errors import BackendError, ConfigError, VotiveError
 from votive.errors.client import ErrorDetails
 from votive.errors.redaction import scrub_reply
 from votive.sample import Usage
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from openai import AsyncOpenAI, OpenAI
 
 _DEFAULT_TIMEOUT = 600.0
+_FIRST_POLL, _LONGEST_POLL = 0.05, 10.0
 
 
 class OpenAIBackend(ProviderBackend[Conversation]):
@@ -188,25 +191,33 @@ class OpenAIBackend(ProviderBackend[Conversation]):
         return {"type": "openai", "model": self.model, **given}
 
     def open(self, request: Request) -> Conversation:
-        return Conversation(request, self.model, self._fields)
+        return Conversation(self._adapted(request), self.model, self._fields)
 
     def send(
         self, state: Conversation, parameters: Mapping[str, Any], draw: Draw
     ) -> Reply | Failure:
-        try:
-            response = self._connection.post(state.http_request(parameters, draw.timeout))
-        except Exception as error:
-            return self._failure(error, state)
-        return self._read(response, state, parameters)
+        poll = _Poll(state, parameters, draw)
+        while True:
+            try:
+                response = self._connection.post(poll.request)
+            except Exception as error:
+                return self._failure(error, state)
+            if ended := poll.ended(self._read(response, state, parameters)):
+                return ended
+            time.sleep(poll.pause)
 
     async def asend(
         self, state: Conversation, parameters: Mapping[str, Any], draw: Draw
     ) -> Reply | Failure:
-        try:
-            response = await self._connection.apost(state.http_request(parameters, draw.timeout))
-        except Exception as error:
-            return self._failure(error, state)
-        return self._read(response, state, parameters)
+        poll = _Poll(state, parameters, draw)
+        while True:
+            try:
+                response = await self._connection.apost(poll.request)
+            except Exception as error:
+                return self._failure(error, state)
+            if ended := poll.ended(self._read(response, state, parameters)):
+                return ended
+            await asyncio.sleep(poll.pause)
 
     def _read(self, response: Any, state: Conversation, sent: Mapping[str, Any]) -> Reply | Failure:
         body = _as_object(scrub_reply(response.text, self._connection.secrets | state.secrets))
@@ -238,6 +249,28 @@ class OpenAIBackend(ProviderBackend[Conversation]):
         """Return the endpoint with one question's secrets too, to keep them out of a message."""
         endpoint = self._connection.endpoint
         return replace(endpoint, passwords=endpoint.passwords | state.secrets)
+
+
+class _Poll:
+    """Turns a request that the server has queued into requests for that response."""
+
+    def __init__(self, state: Conversation, parameters: Mapping[str, Any], draw: Draw) -> None:
+        self._queued, self._draw, self.pause = state.queued, draw, _FIRST_POLL
+        request = state.http_request(parameters, draw.timeout)
+        self.request = request._replace(response_id=state.queued.get(draw.position))
+
+    def ended(self, reply: Reply | Failure) -> Reply | Failure | None:
+        """Return the outcome, or None if `request` is to be made after `pause`."""
+        if isinstance(reply, Failure) and reply.details:  # the job itself has failed
+            self._queued.pop(self._draw.position, None)
+        if isinstance(reply, Failure) or not (reply.queued and reply.id):
+            return reply
+        self._queued[self._draw.position] = reply.id
+        self.request = self.request._replace(response_id=reply.id)
+        self.pause = min(2 * self.pause, _LONGEST_POLL)
+        if self._draw.cancelled():
+            return Failure(BackendError("The response is still queued.", retryable=True))
+        return None
 
 
 def _as_object(text: str) -> Mapping[str, Any]:

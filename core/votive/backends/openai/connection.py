@@ -113,8 +113,6 @@ class Connection:
     def _create(self, client: Any, request: HttpRequest) -> Any:
         body, seconds_left = request.body, request.seconds_left
         options: dict[str, Any] = {
-            "model": body["model"],
-            "extra_body": body,
             "extra_headers": self.endpoint.headers | request.headers,
             "extra_query": request.query,
         }
@@ -123,6 +121,9 @@ class Connection:
             seconds = min(limit for limit in (usual, seconds_left) if limit is not None)
             options["timeout"] = openai.Timeout(seconds, connect=min(seconds, _CONNECT_TIMEOUT))
         # The raw response, because the SDK's own models let any shape of reply through.
+        if request.response_id is not None:
+            return client.responses.with_raw_response.retrieve(request.response_id, **options)
+        options |= {"model": body["model"], "extra_body": body}
         if "messages" not in body:
             return client.responses.with_raw_response.create(**options)
         return client.chat.completions.with_raw_response.create(

@@ -21,6 +21,8 @@ class HttpRequest(NamedTuple):
     seconds_left: float | None
     headers: dict[str, str]
     query: dict[str, Any]
+    response_id: str | None = None
+    """The background response to fetch, in place of sending the body again."""
 
 
 class Conversation(QuestionState):
@@ -41,6 +43,8 @@ class Conversation(QuestionState):
         self.secrets = redaction.secrets_among([*self.headers.items(), *self.query.items()])
         redaction.without_secret_fields(settings, self.secrets)
         self.fields = {"model": model, **fields, **settings}
+        self.queued: dict[int, str | None] = {}
+        """The id of each background response, by its sample's position, for a retry to poll."""
         self._prompts: dict[tuple[bool, bool], dict[str, Any]] = {}
 
     def http_request(self, parameters: Mapping[str, Any], timeout: float | None) -> HttpRequest:

@@ -14,7 +14,8 @@ _LONGEST_QUOTE = 300
 
 _ADVICE = {
     "bad_key": "{server} {problem}. Check api_key or {variable}.",
-    "no_credit": "The account at {server} has no credit or quota left. Check its billing.",
+    "no_credit": "The account at {server} has no credit or quota left. Check its billing and "
+    "spend limits.",
     "too_long": "The prompt is too long for {model}. Shorten it or its context, or lower "
     "max_tokens.",
     "over_token_limit": "The prompt is too long for the tokens per minute that {server} allows "

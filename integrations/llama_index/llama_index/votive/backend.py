@@ -31,10 +31,12 @@ from votive.adapters import (
     read_usage,
 )
 from votive.backends.chat_completions import chat_turn, read_chat_completion
+from votive.backends.prompt_cache import CLAUDE_BREAKPOINT
 from votive.backends.provider import is_server_client
 from votive.backends.replies import nested
 from votive.backends.responses_api import read_response, responses_input
 from votive.backends.server_errors import Route
+from votive.message import CACHE_MARKERS
 from votive.support.checks import check_count
 
 if TYPE_CHECKING:
@@ -107,7 +109,7 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         responses = sampling.uses_responses_api(llm)
         on_openai = self._reads_choices or responses
         cache = {
-            "prompt_cache_key": on_openai,
+            "prompt_cache_key": on_openai or sampling.is_a(llm, "Anthropic"),
             "cache_markers": on_openai or sampling.takes_cache_points(llm),
         }
         self.parameter_support = ParameterSupport(
@@ -152,7 +154,15 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         return math.ceil(len(Settings.tokenizer(text)) * _TOKENIZER_MARGIN)
 
     def open(self, request: Request) -> QuestionState:
-        return QuestionState(request)
+        is_claude = sampling.is_a(self.llm, "Anthropic")
+        own = (nested(self.llm, "additional_kwargs"), request.provider_settings)
+        to_claude = (
+            is_claude and nested(self.llm, "cache_idx") is None and "cache_control" not in str(own)
+        )
+        state = QuestionState(self._adapted(request, to_claude=to_claude))
+        if is_claude and not (to_claude and self._may_cache(request)):
+            state.left_out.add("prompt_cache_key")
+        return state
 
     def send(
         self, state: QuestionState, parameters: Mapping[str, Any], draw: Draw
@@ -162,13 +172,16 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         clients.response_headers.set(None)
         try:
             tuned, chat = self._prepare(request, parameters)
-            response = self._chat(tuned, chat, request)
+            response = self._chat(tuned, chat, request, may_force="tool_choice" not in parameters)
         except Exception as error:
             return messages.read_unfinished(error, request) or _failure(error, self.llm, request)
         if on_openai and isinstance(response.raw, BaseModel):
             # LlamaIndex reads only the first choice, and no refusal, so the raw response is read.
             read = read_response if responses else read_chat_completion
-            reply = read(response.raw.model_dump(warnings=False), request.stop)
+            body = response.raw.model_dump(warnings=False)
+            if responses and body.get("error"):
+                return _failure(ValueError(body["error"]), self.llm, request)
+            reply = read(body, request.stop)
         else:
             reply = messages.read_reply(tuned.llm, response, request)
         return replace(reply, ignored=tuned.ignored, headers=clients.response_headers.get())
@@ -199,6 +212,11 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
                 else {"messages": [chat_turn(turn, marked=marked) for turn in turns]}
             )
             settings["extra_body"] = {**(settings.get("extra_body") or {}), **prompt}
+        elif sampling.is_a(llm, "Anthropic") and (
+            cached := _claude_cache(llm, request, parameters)
+        ):
+            own = settings.get("extra_body") or nested(llm, "additional_kwargs", "extra_body")
+            settings["extra_body"] = {**(own or {}), **cached}
         chat = messages.to_chat(request.messages, llm, marked=marked and not on_openai)
         return sampling.tune(llm, parameters, self._copies, settings), chat
 
@@ -212,7 +230,9 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             llm.callback_manager = self.llm.callback_manager
             return llm
 
-    def _chat(self, tuned: Tuned, chat: list[ChatMessage], request: Request) -> ChatResponse:
+    def _chat(
+        self, tuned: Tuned, chat: list[ChatMessage], request: Request, *, may_force: bool
+    ) -> ChatResponse:
         llm = tuned.llm
         tools = messages.to_tools(request)
         if not (tools and isinstance(llm, FunctionCallingLLM)):
@@ -221,7 +241,7 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             tools,
             chat_history=chat,
             allow_parallel_tool_calls=True,
-            tool_required=request.tool_choice not in (None, "auto"),
+            tool_required=may_force and request.tool_choice not in (None, "auto"),
             **tuned.arguments,
         )
 
@@ -233,6 +253,17 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
     def __deepcopy__(self, memo: object) -> LlamaIndexBackend:
         # The default would go through __reduce__, and lose the key.
         return self
+
+
+def _claude_cache(llm: LLM, request: Request, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Write the cache settings that the class cannot: it drops a marker in the system prompt."""
+    body: dict[str, Any] = dict(CLAUDE_BREAKPOINT) if "prompt_cache_key" in parameters else {}
+    system = [turn for turn in request.messages if turn.role == "system" and turn.content]
+    if "cache_markers" in parameters and any(CACHE_MARKERS in turn.extra for turn in system):
+        texts = [llm.system_prompt or [], *(chat_turn(t, marked=True)["content"] for t in system)]
+        parts = ([{"type": "text", "text": t}] if isinstance(t, str) else t for t in texts)
+        body["system"] = [part for each in parts for part in each]
+    return body
 
 
 def _failure(error: Exception, llm: LLM, request: Request) -> Failure:

@@ -1,0 +1,39 @@
+"""Responses that the server queues, and requests that nobody waits for."""
+
+import pytest
+
+from tests.support.responses_server import ResponsesServer
+from votive import BackendError, MajorityVote, Number, OpenAIBackend, Price, Voter
+
+
+def in_background(server, **options):
+    backend = OpenAIBackend(
+        "m", server.url, api="responses", extra_body={"background": True}, **options
+    )
+    return Voter(backend, answer=Number(), strategy=MajorityVote(4))
+
+
+def test_a_queued_response_is_polled_until_it_is_ready(ask):
+    with ResponsesServer() as server:
+        result = ask(in_background(server))
+    assert (result.answer, result.usage) == (4, server.billed)
+    assert (len(server.requests), list(server.polls.values())) == (4, [2] * 4)
+
+
+def test_a_retry_after_the_timeout_polls_the_same_response(ask):
+    with ResponsesServer() as server:
+        ask(in_background(server))  # the SDK loads its modules
+        server.polls_needed = 5  # three seconds of pauses, had the first attempt gone on
+        result = ask(in_background(server, request_timeout=0.6))
+    assert (result.answer, len(server.requests)) == (4, 8)
+    assert result.usage.failed_requests >= 4
+
+
+def test_a_request_abandoned_at_its_timeout_is_charged_to_the_budget(serve, ask):
+    server = serve(delay=30)
+    backend = OpenAIBackend("m", server.url, request_timeout=0.3, price=Price(0, 1000))
+    # A request may cost 100 tokens at $0.001 each, so the budget covers two and no third.
+    voter = Voter(backend, strategy=MajorityVote(1), max_tokens=100, max_cost=0.2)
+    with pytest.raises(BackendError, match="in time"):
+        ask(voter)
+    assert len(server.requests) <= 2
