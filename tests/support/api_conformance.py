@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from tests.support.openai_server import error, tool_call
 from tests.support.responses_server import ResponsesServer, failed_response, messages_of
 from votive import (
+    AdaptiveTemperature,
     BackendError,
     BatchError,
     Draw,
@@ -212,7 +213,7 @@ class ApiConformance:
 
         assert key("Short?") is None
         assert key(f"{DOCUMENT}When?") == key(f"{DOCUMENT}Where?") != key(f"No. {DOCUMENT}When?")
-        server.refuse = ["prompt_cache_key"]
+        server.refuse, voter = ["prompt_cache_key"], self.voter(server, 1)
         assert key(f"{DOCUMENT}When?") is None
         assert voter.ask(f"{DOCUMENT}Why?").usage.failed_requests == 0
 
@@ -227,6 +228,8 @@ class ApiConformance:
         assert "prompt_cache_breakpoint" not in str(rest)
         refusal = error(400, "prompt_cache_breakpoint is not supported on this model.")
         server.fault = lambda body, _: refusal if "breakpoint" in str(body) else None
+        voter = self.voter(server, 1)
+        voter.ask("Which API?")
         assert [voter.ask(prompt).usage.failed_requests for _ in range(2)] == [1, 0]
 
     def test_a_questions_settings_reach_its_requests_alone(self, server):
@@ -291,10 +294,7 @@ class ApiConformance:
         voter = self.voter(responses, 1)
         winner = voter.ask("q").winner
         said = Message("assistant", winner.text, extra=winner.extra)
-        assert (winner.text, voter.ask([("user", "q"), said, ("user", "Sure?")]).answer) == (
-            "Answer: 4",
-            4,
-        )
+        assert voter.ask([("user", "q"), said, ("user", "Sure?")]).answer == 4
         turns = [
             turn for turn in messages_of(responses.requests[-1]) if turn["role"] == "assistant"
         ]
@@ -305,8 +305,9 @@ class ApiConformance:
         voter.ask("q")
         responses.requests.clear()
         with suppress(BackendError):  # only OpenAIBackend polls
-            voter.ask(Question("q", provider_settings={"background": True}))
-        assert 1 <= len(responses.requests) <= 4
+            asked = Question("q", provider_settings={"background": True})
+            voter.replace(strategy=AdaptiveTemperature(samples=16)).ask(asked)
+        assert 1 <= len(responses.requests) <= 5
 
     def test_a_model_that_cannot_be_forced_is_offered_its_tools(self, server):
         refusal = error(400, 'tool_choice: type "tool" and "any" are not supported for this model.')

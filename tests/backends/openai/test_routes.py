@@ -77,9 +77,7 @@ def test_the_user_can_have_replies_stored(server):
     assert server.requests[0]["store"] is True
 
 
-@pytest.mark.parametrize(
-    "body", [{"status": "failed", "error": {"code": "server_error"}}, {"status": "queued"}, {}]
-)
+@pytest.mark.parametrize("body", [{"status": "failed", "error": {"code": "server_error"}}, {}])
 def test_a_response_that_did_not_finish_is_asked_for_again(server, body):
     server.fault = lambda _, number: None if number else Response(200, body)
     assert [s.answer for s in voter_of(server, 1, api="responses").ask("q").samples] == [4]

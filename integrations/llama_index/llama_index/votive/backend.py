@@ -169,22 +169,30 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
     ) -> Reply | Failure:
         request, responses = state.request, "api" in parameters
         on_openai = self._reads_choices or responses
-        clients.response_headers.set(None)
+        clients.latest.set(None)
         try:
             tuned, chat = self._prepare(request, parameters)
             response = self._chat(tuned, chat, request, may_force="tool_choice" not in parameters)
         except Exception as error:
-            return messages.read_unfinished(error, request) or _failure(error, self.llm, request)
-        if on_openai and isinstance(response.raw, BaseModel):
+            # OpenAIResponses trips over a response that has failed or is queued.
+            raw = nested(clients.latest.get(), "body")
+            if nested(raw, "status") not in ("failed", "queued", "in_progress"):
+                return messages.read_unfinished(error, request) or _failure(
+                    error, self.llm, request
+                )
+        else:
+            raw = response.raw
+        if responses and (failed := nested(raw, "error")):
+            return _failure(ValueError(failed), self.llm, request)
+        if on_openai and isinstance(raw, BaseModel):
             # LlamaIndex reads only the first choice, and no refusal, so the raw response is read.
             read = read_response if responses else read_chat_completion
-            body = response.raw.model_dump(warnings=False)
-            if responses and body.get("error"):
-                return _failure(ValueError(body["error"]), self.llm, request)
-            reply = read(body, request.stop)
+            reply = read(raw.model_dump(warnings=False), request.stop)
         else:
             reply = messages.read_reply(tuned.llm, response, request)
-        return replace(reply, ignored=tuned.ignored, headers=clients.response_headers.get())
+        return replace(
+            reply, ignored=tuned.ignored, headers=nested(clients.latest.get(), "headers")
+        )
 
     def stream_chat(self, request: Request, draw: Draw) -> Iterator[ChatResponse]:
         """Stream one reply of text, with the parameters that the server is believed to take."""

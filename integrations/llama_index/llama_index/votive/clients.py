@@ -14,8 +14,8 @@ from llama_index.votive.sampling import has_sdk_client, is_a
 from votive.backends.pickling import public_settings
 from votive.backends.responses_api import responses_parameters
 
-response_headers: ContextVar[Mapping[str, str] | None] = ContextVar("headers", default=None)
-"""The headers of the latest response in this thread, which LlamaIndex does not pass on."""
+latest: ContextVar[Mapping[str, Any] | None] = ContextVar("latest", default=None)
+"""The "headers" and "body" of this thread's latest response, which LlamaIndex may not pass on."""
 
 
 def connect(llm: LLM) -> LLM:
@@ -25,9 +25,9 @@ def connect(llm: LLM) -> LLM:
         client = twin._get_client() if hasattr(twin, "_get_client") else twin._client
         twin._client = client = client.with_options(max_retries=0)
         if is_a(llm, "OpenAI"):
-            _keep_headers(client.chat.completions)
+            _note_responses(client.chat.completions)
         elif is_a(llm, "OpenAIResponses"):
-            _keep_headers(client.responses)
+            _note_responses(client.responses)
     elif is_a(llm, "Ollama"):
         twin = llm.model_copy()
         twin._client = twin.client
@@ -58,14 +58,15 @@ def on_responses_api(llm: Any) -> LLM:
     return connect(twin)
 
 
-def _keep_headers(resource: Any) -> None:
-    """Make `create` on a private copy of an SDK client note each response's headers."""
+def _note_responses(resource: Any) -> None:
+    """Make `create` on a private copy of an SDK client note each response in `latest`."""
     raw: Callable[..., Any] = resource.with_raw_response.create
 
     def create(**arguments: Any) -> Any:
         response = raw(**arguments)
-        response_headers.set(response.headers)
-        return response.parse()
+        body = response.parse()
+        latest.set({"headers": response.headers, "body": body})
+        return body
 
     resource.create = create
 
