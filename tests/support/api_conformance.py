@@ -6,7 +6,6 @@ The server refuses chat completions in the "responses" runs, so the backend has 
 import asyncio
 import json
 import math
-from contextlib import suppress
 
 import pytest
 from pydantic import BaseModel
@@ -14,7 +13,6 @@ from pydantic import BaseModel
 from tests.support.openai_server import error, tool_call
 from tests.support.responses_server import ResponsesServer, failed_response, messages_of
 from votive import (
-    AdaptiveTemperature,
     BackendError,
     BatchError,
     Draw,
@@ -50,6 +48,9 @@ def codes(result):
 
 
 class ApiConformance:
+    polls = False
+    """Whether the backend waits for a background response."""
+
     def make(self, url, *, reasoning_effort=None, **options):
         """Return the backend for the server at `url`. `options` are those that all take."""
         raise NotImplementedError
@@ -304,10 +305,13 @@ class ApiConformance:
         voter = self.voter(responses, 4)
         voter.ask("q")
         responses.requests.clear()
-        with suppress(BackendError):  # only OpenAIBackend polls
-            asked = Question("q", provider_settings={"background": True})
-            voter.replace(strategy=AdaptiveTemperature(samples=16)).ask(asked)
-        assert 1 <= len(responses.requests) <= 5
+        asked = Question("q", provider_settings={"background": True})
+        if self.polls:
+            assert voter.ask(asked).answer == 4
+        else:
+            with pytest.raises(BackendError, match="queued the request"):
+                voter.ask(asked)
+        assert len(responses.requests) <= 4
 
     def test_a_model_that_cannot_be_forced_is_offered_its_tools(self, server):
         refusal = error(400, 'tool_choice: type "tool" and "any" are not supported for this model.')

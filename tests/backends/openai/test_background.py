@@ -1,5 +1,7 @@
 """Responses that the server queues, and requests that nobody waits for."""
 
+import math
+
 import pytest
 
 from tests.support.responses_server import ResponsesServer
@@ -21,12 +23,15 @@ def test_a_queued_response_is_polled_until_it_is_ready(ask):
 
 
 def test_a_retry_after_the_timeout_polls_the_same_response(ask):
+    def finish_at_the_retry(event):
+        if type(event).__name__ == "RetryScheduled":
+            server.polls_needed = 0
+
     with ResponsesServer() as server:
-        ask(in_background(server))  # the SDK loads its modules
-        server.polls_needed = 5  # three seconds of pauses, had the first attempt gone on
-        result = ask(in_background(server, request_timeout=0.6))
-    assert (result.answer, len(server.requests)) == (4, 8)
-    assert result.usage.failed_requests >= 4
+        server.polls_needed = math.inf
+        voter = in_background(server, request_timeout=1.5)
+        result = ask(voter.replace(strategy=MajorityVote(1), on_event=finish_at_the_retry))
+    assert (result.answer, result.usage.failed_requests, len(server.requests)) == (4, 1, 1)
 
 
 def test_a_request_abandoned_at_its_timeout_is_charged_to_the_budget(serve, ask):

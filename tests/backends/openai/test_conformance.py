@@ -12,6 +12,8 @@ class TestProviderFaults(ProviderConformance):
 
 
 class TestBothApis(ApiConformance):
+    polls = True
+
     def make(self, url, **options):
         return OpenAIBackend("m", url, **options)
 
