@@ -3,6 +3,7 @@
 import pytest
 from jsonschema import Draft202012Validator
 
+from tests.support.heavy_requests import doubling
 from votive import ConfigError, Structured
 from votive.support import json_schema
 from votive.support.json_schema import SchemaValidator
@@ -16,10 +17,6 @@ DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 def short_limits(monkeypatch):
     monkeypatch.setattr(json_schema, "_PATTERN_SECONDS", 0.05)
 
-
-def doubling(levels):
-    steps = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(levels)}
-    return {"$ref": "#/$defs/0", "$defs": steps | {str(levels): {"type": "object"}}}
 
 
 @pytest.mark.parametrize(
