@@ -23,6 +23,7 @@ _Object = Annotated[dict[str, Any], AfterValidator(encodable)]
 
 def _as_json(value: object, serialize: Callable[[object], object]) -> object:
     # A user's own answer type may give any object, and a paid-for Result must still be saved.
+    value = encodable(value) if type(value) in (dict, list) else value
     try:
         return encodable(serialize(value))
     except PydanticSerializationError:
@@ -95,7 +96,7 @@ class ToolCall(Frozen):
 
     name: _Text
     arguments: _Object = Field(default_factory=dict)
-    id: str | None = None
+    id: _Text | None = None
 
 
 class Sample(Frozen, Generic[T]):

@@ -1,5 +1,8 @@
 """A saved setup meets requests that it was not made for."""
 
+import json
+import threading
+
 import httpx2
 import mcp
 import pytest
@@ -7,7 +10,7 @@ import pytest
 from tests.claims.judging import POLICY, TRUE, word_judge
 from tests.support.labelled import labelled
 from tests.support.serving import serving
-from votive import Calibration, Choice, FunctionBackend, MajorityVote, Voter
+from votive import Calibration, Choice, FunctionBackend, MajorityVote, Text, Voter
 from votive.server.mcp import create_server
 
 ASKED = [{"role": "user", "content": "Sky?"}]
@@ -65,3 +68,23 @@ async def test_a_calibrated_threshold_does_not_stop_a_reply_from_being_checked()
     async with mcp.Client(create_server(voter, voter)) as client:
         checked = await client.call_tool("check_reply", {"reply": TRUE, "passages": POLICY})
     assert {claim["verdict"] for claim in checked.structured_content["claims"]} == {"supported"}
+
+
+async def test_an_mcp_call_reports_progress_and_gives_its_result_as_json_text_too(monkeypatch):
+    monkeypatch.setattr("votive.server.mcp.PROGRESS_SECONDS", 0.01)
+    steps, heard = [], threading.Event()
+
+    async def progress(step, total, message):
+        steps.append(step)
+        if len(steps) == 3:
+            heard.set()
+
+    model = FunctionBackend(lambda messages, temperature: f"Answer: {heard.wait(20)}")
+    voter = Voter(model, answer=Text(), strategy=MajorityVote(1))
+    async with mcp.Client(create_server(voter, voter)) as client:
+        checked = await client.call_tool(
+            "checked_answer", {"question": "?"}, progress_callback=progress
+        )
+    assert steps[0] < steps[1] < steps[2]
+    assert json.loads(checked.content[1].text) == checked.structured_content
+    assert checked.structured_content["answer"] == "True"

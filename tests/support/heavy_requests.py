@@ -80,9 +80,12 @@ REQUESTS = {
     "a pattern that meets its time limit": Heavy(
         lambda: shaped("letters", field(pattern="^(a|aa)+$"))
     ),
-    "`$ref`s that double 40 times": Heavy(lambda: shaped("words", doubling(40)), "subschemas"),
-    "those `$ref`s in a tool": Heavy(lambda: calling("words", doubling(40)), "subschemas"),
+    "`$ref`s that double 40 times": Heavy(lambda: shaped("words", doubling(40))),
+    "those `$ref`s in a tool": Heavy(lambda: calling("words", doubling(40))),
     "`$ref`s that double with the reply's depth": Heavy(lambda: shaped("nested", RECURSIVE)),
+    "`$ref`s that meet their time limit": Heavy(
+        lambda: shaped("words", doubling(40) | {"unevaluatedProperties": False})
+    ),
     "`uniqueItems` on 3,000 objects": Heavy(lambda: shaped("objects", field(uniqueItems=True))),
     "a schema of 5,000 fields": Heavy(lambda: shaped("words", fields(5000))),
     "1,000 tools of 50 fields": Heavy(lambda: calling("hello", fields(50), 1000)),

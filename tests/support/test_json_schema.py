@@ -1,5 +1,7 @@
 """A schema gets the verdicts that jsonschema gives, and none can keep a check running."""
 
+import json
+
 import pytest
 from jsonschema import Draft202012Validator
 
@@ -16,7 +18,6 @@ DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 @pytest.fixture(autouse=True)
 def short_limits(monkeypatch):
     monkeypatch.setattr(json_schema, "_PATTERN_SECONDS", 0.05)
-
 
 
 @pytest.mark.parametrize(
@@ -58,12 +59,23 @@ def test_a_pattern_that_backtracks_ends_wherever_it_stands(pattern, text):
     assert answer.read('{"a": "aa"}') == {"a": "aa"}
 
 
-def test_work_that_doubles_with_the_depth_of_the_value_meets_the_time_limit(monkeypatch):
+def test_references_that_double_the_work_at_each_level_still_give_the_right_verdict():
+    assert Structured(doubling(60)).read("{}") == {}
+    assert not SchemaValidator(doubling(60)).is_valid(1)
+    branch = {"type": "array", "items": {"$ref": "#"}}
+    union = SchemaValidator({"anyOf": [branch | {"minItems": 2}, branch, {"type": "integer"}]})
+    for leaf, fits in (("1", True), ("null", False)):
+        assert union.is_valid(json.loads("[" * 40 + leaf + "]" * 40)) is fits
+
+
+def test_work_that_still_doubles_meets_the_time_limit(monkeypatch):
     monkeypatch.setattr(json_schema, "_SECONDS", 0.1)
-    value = []
-    for _ in range(40):
-        value = [value]
-    assert not SchemaValidator({"allOf": [{"items": {"$ref": "#"}}] * 2}).is_valid(value)
+    schema = doubling(60) | {"unevaluatedProperties": False}
+    assert not SchemaValidator(schema).is_valid({})
+
+
+def test_a_reference_to_itself_makes_a_reply_unreadable():
+    assert Structured({"anyOf": [{"$ref": "#"}]}).read('{"a": 1}') is None
 
 
 def test_many_objects_are_checked_for_repeats_within_the_time_limit():
@@ -75,8 +87,6 @@ def test_many_objects_are_checked_for_repeats_within_the_time_limit():
 @pytest.mark.parametrize(
     ("schema", "message"),
     [
-        (doubling(60), "10,000 subschemas"),
-        ({"anyOf": [{"$ref": "#"}]}, "stand for itself"),
         ({"type": "string", "description": "a" * 1_000_000}, "1,000,000 characters"),
         ({"type": "string", "pattern": "((a{999}){999}){999}"}, "repeats written out"),
         ({"type": "string", "pattern": "(" * 40 + "a" + ")+" * 40}, "repeats written out"),
@@ -94,4 +104,3 @@ def test_what_schema_libraries_write_is_within_the_limits():
     uuid = "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
     for pattern in (uuid, r"^\p{L}{1,5000}$", r"^(?<year>\d{4})$", r"(?i)^[(\]]x$"):
         Structured({"type": "string", "pattern": pattern})
-    assert Structured(doubling(8)).read("{}") == {}

@@ -25,7 +25,7 @@ from votive.errors.rate_limits import RateLimits
 from votive.errors.redaction import secrets_in_settings, without_path_tokens
 from votive.sample import Sample, Usage
 from votive.support.checks import check_number
-from votive.support.threads import in_thread
+from votive.support.threads import compute, in_thread
 
 
 @dataclass(frozen=True)
@@ -160,7 +160,8 @@ class ProviderBackend(Backend[State]):
     async def adraw(self, opened: State, draw: Draw) -> Batch:
         if (sent := self._parameters(opened, draw)) is None:
             return Batch([Sample(text="")], Usage())
-        return self._batch(opened, draw, sent, await self.asend(opened, sent, draw))
+        reply = await self.asend(opened, sent, draw)
+        return await compute(lambda: self._batch(opened, draw, sent, reply))
 
     @property
     def _author(self) -> str:

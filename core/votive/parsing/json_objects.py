@@ -7,6 +7,8 @@ import re
 from collections import deque
 from typing import Any
 
+from votive.support.surrogates import encodable
+
 _STRING = r""""(?:[^"\\]|\\.)*+"?|(?<=[\s{\[,:])'(?:[^'\\\n]|\\.)*+'"""
 _PYTHON = {"True": "true", "False": "false", "None": "null"}
 _SEPARATOR = r"[\s`]*+(?:,|,? ?or(?: maybe| perhaps| possibly)?:?)[\s`]*+(?:json\s*+)?"
@@ -45,7 +47,7 @@ def parse(text: str) -> Any:
     Python's True, False and None.
     """
     try:
-        return json.loads(text, strict=False)
+        return _loaded(text)
     except RecursionError:
         return None
     except ValueError:
@@ -54,9 +56,15 @@ def parse(text: str) -> Any:
             r"|\b[A-Za-z_]\w*+(?P<key>(?=\s*+:))?"
         )
     try:
-        return json.loads(re.sub(repairable, _repair_token, text), strict=False)
+        return _loaded(re.sub(repairable, _repair_token, text))
     except (ValueError, RecursionError):
         return None
+
+
+def _loaded(text: str) -> Any:
+    value = json.loads(text, strict=False)
+    # An escape can write a lone surrogate, which would keep the Result from being saved.
+    return encodable(value) if "\\u" in text else value
 
 
 def _repair_token(match: re.Match[str]) -> str:

@@ -18,7 +18,6 @@ from votive.server.answer_spec import AnswerSpec
 from votive.server.bodies import AskRequest, ChatRequest, Json, VoteOptions
 from votive.server.guard import ServerSettings
 from votive.support.images import pixels_in
-from votive.support.json_schema import SchemaValidator
 from votive.voter import Voter, config_of
 
 MAX_REQUEST_PIXELS = 250_000_000
@@ -34,9 +33,6 @@ def chat_call(
     options = body.votive or VoteOptions()
     _check_images(body.messages, server)
     messages = [_message(turn, extras.get(index, {})) for index, turn in enumerate(body.messages)]
-    for tool in body.tools or ():
-        if tool.function.parameters:
-            SchemaValidator(tool.function.parameters)  # it refuses a schema past the limits
     question = Question(
         messages,
         context=options.context,

@@ -1,8 +1,9 @@
 """Check values against a JSON Schema in bounded time, whoever wrote the schema.
 
 A few hundred bytes of schema can take years to apply: a pattern may backtrack, and `$ref`s may
-double the work at each level. What shows in the schema alone is refused at once. The rest meets a
-time limit, and a value that could not be checked in time does not fit.
+double the work at each level. So each `$ref` is followed once for a value, and what shows in the
+schema alone is refused at once. The rest meets a time limit, and a value that could not be checked
+in time does not fit.
 """
 
 from __future__ import annotations
@@ -18,8 +19,6 @@ from typing import Any
 from votive.errors import ConfigError
 
 MAX_SCHEMA_CHARACTERS = 1_000_000
-MAX_SUBSCHEMAS = 10_000
-"""The most that may apply to one value, with every `$ref` written out."""
 MAX_PATTERN_CHARACTERS = 1_000
 MAX_PATTERN_SIZE = 10_000
 """With the least repeats of each `{n}` or `{n,m}` written out."""
@@ -27,8 +26,8 @@ MAX_PATTERN_SIZE = 10_000
 # CPU time of the checking thread, so that a busy machine changes no verdict.
 _SECONDS, _SECONDS_A_CHARACTER, _PATTERN_SECONDS = 1.0, 1e-5, 0.25
 _deadline: ContextVar[float] = ContextVar("deadline")
+_followed: ContextVar[dict[Hashable, tuple[bool, object, object]]] = ContextVar("followed")
 
-_SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 # Past `(?`, only what JSON Schema's patterns have: no comment, recursion or verbose mode.
 _PATTERN_TOKEN = r"""(?sx) \\. | \[\^?+\]?+(?:\[:\^?\w+:\]|\\.|[^]])*+\]?
     | \{(?P<least>\d+)(?:,\d*)?\} | (?P<unknown>\(\?(?![:=!<>]|P[<=]|[aimsu-]+[:)])) | ."""
@@ -52,12 +51,6 @@ class SchemaValidator:
         schema = json.loads(text)
         self.schema: dict[str, Any] = schema
         """A copy, in plain JSON values."""
-        sizes: dict[int, int] = {}
-        if any(_expanded_size(schema, node, sizes) > MAX_SUBSCHEMAS for node in _objects(schema)):
-            raise ConfigError(
-                f"With its $refs written out, the JSON Schema applies over {MAX_SUBSCHEMAS:,} "
-                "subschemas to one value. Nest them less, and let none stand for itself."
-            )
         named = isinstance(schema.get("$schema"), str)
         draft = validators.validator_for(schema if named else {}, default=Draft202012Validator)
         self._kind = _bounded(draft, has_key_patterns='"patternProperties"' in text)
@@ -92,7 +85,7 @@ class SchemaValidator:
         """Check that `value` fits. A malformed schema may raise any exception."""
         try:
             return _first_error(self._validator, value) is None
-        except (TimeoutError, RecursionError):
+        except TimeoutError:
             return False
 
 
@@ -121,24 +114,13 @@ def _objects(schema: object) -> Iterator[dict[str, Any]]:
             nodes += node
 
 
-def _expanded_size(root: Any, node: object, sizes: dict[int, int], depth: int = 0) -> int:
-    """Count the subschemas that `node` applies to one value. A cycle counts as too many."""
-    if not isinstance(node, dict | list):
-        return 0
-    if id(node) not in sizes:
-        sizes[id(node)] = MAX_SUBSCHEMAS + 1
-        if depth < 200:
-            parts = node
-            if isinstance(node, dict):
-                parts = [referenced(root, node.get("$ref")), *map(node.get, _SAME_VALUE)]
-            inner = sum(_expanded_size(root, part, sizes, depth + 1) for part in parts)
-            sizes[id(node)] = isinstance(node, dict) + inner
-    return sizes[id(node)]
-
-
 def _first_error(validator: Any, value: object) -> Any:
     _deadline.set(time.thread_time() + _SECONDS + _SECONDS_A_CHARACTER * len(repr(value)))
-    return next(validator.iter_errors(value), None)
+    token = _followed.set({})
+    try:
+        return next(validator.iter_errors(value), None)
+    finally:
+        _followed.reset(token)
 
 
 def _check_time() -> None:
@@ -171,7 +153,18 @@ def _bounded(draft: Any, *, has_key_patterns: bool) -> Any:
         if wanted and isinstance(value, list) and len(set(map(_hashable, value))) < len(value):
             yield ValidationError(f"{value!r} has non-unique elements")
 
+    def reference(validator: Any, target: str, value: object, schema: Any) -> Iterator[Any]:
+        followed, key = _followed.get(), (id(schema), id(value))
+        if key not in followed:
+            error = next(draft.VALIDATORS["$ref"](validator, target, value, schema), None)
+            # The entry holds both objects, so that neither id is used again.
+            followed[key] = error is None, schema, value
+            yield from [error] if error else ()
+        elif not followed[key][0]:
+            yield ValidationError(f"It does not fit {target}")
+
     keywords: dict[str, Any] = {
+        "$ref": reference,
         "pattern": pattern,
         "patternProperties": by_pattern,
         "additionalProperties": additional,

@@ -26,6 +26,7 @@ from votive.errors.client import ErrorDetails
 from votive.errors.redaction import scrub_reply
 from votive.sample import Usage
 from votive.support.checks import check_count, check_number, require_extra
+from votive.support.threads import compute
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, OpenAI
@@ -209,7 +210,7 @@ class OpenAIBackend(ProviderBackend[Conversation]):
     async def asend(
         self, state: Conversation, parameters: Mapping[str, Any], draw: Draw
     ) -> Reply | Failure:
-        poll = _Poll(state, parameters, draw)
+        poll = await compute(lambda: _Poll(state, parameters, draw))
         while True:
             try:
                 response = await self._connection.apost(poll.request)

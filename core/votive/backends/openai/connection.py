@@ -20,6 +20,7 @@ from votive.backends.openai.endpoint import Endpoint
 from votive.errors import redaction
 from votive.support.threads import in_thread
 
+_MOST_WALKED = 1000
 _CONNECT_TIMEOUT = 10.0
 _DEFAULT_TIMEOUT = 600.0
 # The SDK will not start without a key.
@@ -126,9 +127,9 @@ class Connection:
         options |= {"model": body["model"], "extra_body": body}
         if "messages" not in body:
             return client.responses.with_raw_response.create(**options)
-        return client.chat.completions.with_raw_response.create(
-            messages=body["messages"], **options
-        )
+        # `extra_body` is what is sent. Tracers read `messages`, but the SDK walks them slowly.
+        shown = body["messages"] if len(body["messages"]) <= _MOST_WALKED else []
+        return client.chat.completions.with_raw_response.create(messages=shown, **options)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Connection, (self.endpoint, self._timeout)
