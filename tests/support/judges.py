@@ -39,3 +39,16 @@ def by_keyword(*keywords):
         return next((word for word in keywords if word in text), text)
 
     return Judge(lambda prompt: verdict(prompt, meaning))
+
+
+def by_meaning(meaning, **overall):
+    """A judge that groups by `meaning(text)`. A meaning that is a kind of turn is listed as one."""
+
+    def reply(prompt):
+        kinds = {
+            kind: [label for label, text in listed(prompt).items() if meaning(text) == kind]
+            for kind in ("declined", "not_in_context", "conversation")
+        }
+        return json.dumps({"groups": json.loads(verdict(prompt, meaning)), **kinds, **overall})
+
+    return Judge(reply)
