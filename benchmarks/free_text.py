@@ -43,7 +43,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("judge")
-    parser.add_argument("--rows", type=int, nargs=2, default=(40, 340))
+    parser.add_argument("--rows", type=int, nargs=2, default=(40, 190))
     arguments = parser.parse_args()
     rows = real_rows(arguments.data, "evouna")
     rows = [row for row in rows if all(isinstance(r["text"], str) for r in row["replies"])]

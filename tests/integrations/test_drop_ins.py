@@ -154,6 +154,11 @@ def test_a_server_tool_and_the_blocks_of_its_reply_pass_through():
     assert voted.content_blocks[0]["type"] == "reasoning"
 
 
+def test_llamaindex_passes_a_server_tool_through(server):
+    VotiveLLM(llm(server)).chat([ChatMessage("When?")], tools=[{"type": "web_search"}])
+    assert all(body["tools"] == [{"type": "web_search"}] for body in server.requests)
+
+
 def look_up(order: int) -> str:
     """Look up an order."""
     return "shipped"

@@ -215,6 +215,15 @@ def with_tools(question: Question, tools: Tools | None, tool_choice: object = No
     return dataclasses.replace(question, tools=tools, tool_choice=choice, answer=answer)
 
 
+def is_server_tool(tool: object) -> bool:
+    """Tell a tool that the provider runs, such as its web search, from a function or a schema."""
+    if not isinstance(tool, Mapping) or tool.keys() & {"function", "title", "properties"}:
+        return False
+    return tool.get("type") not in ("function", "object", None) or tool.keys().isdisjoint(
+        {"type", "name", "toolSpec"}
+    )
+
+
 def read_tool_choice(given: object, tools: Tools) -> str | None:
     """Convert any provider's tool choice to "auto", "none", "required" or a tool's name."""
     match given:

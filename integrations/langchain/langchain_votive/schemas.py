@@ -15,6 +15,7 @@ from langchain_core.utils.pydantic import is_basemodel_subclass
 from pydantic import BaseModel
 
 from votive import ConfigError
+from votive.chat.call import is_server_tool
 
 Tool = dict[str, Any] | type | Callable[..., Any] | BaseTool
 Schema = dict[str, Any] | type
@@ -24,7 +25,10 @@ _METHODS = ("function_calling", "json_schema", "json_mode")
 
 def tool_settings(tools: Sequence[Tool], strict: bool | None = None) -> dict[str, Any]:
     """Return `tools` in chat-completions form, and `validators` that take what the tools do."""
-    formatted = [convert_to_openai_tool(tool, strict=strict) for tool in tools]
+    formatted = [
+        tool if is_server_tool(tool) else convert_to_openai_tool(tool, strict=strict)
+        for tool in tools
+    ]
     validators = {
         spec["function"]["name"]: model.model_validate
         for tool, spec in zip(tools, formatted, strict=True)

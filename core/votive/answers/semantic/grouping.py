@@ -236,9 +236,14 @@ class ModelGrouping(MeaningGrouping):
                 number
                 for number in self._open_classes()
                 if kind not in _DECLINING
+                and not any(self._differ_exactly(answer, other) for other in self._members[number])
                 and all(verdicts.get(t, (None,))[0] == group for t in self._representatives(number))
             )
             self._join(answer, next(matches, None), kind)
+
+    def _differ_exactly(self, first: str, second: str) -> bool:
+        form = _exact_form(self._key(first))
+        return form is not None and form == _exact_form(self._key(second))
 
     def _consult(self, texts: list[str]) -> Generator[Consult, str | None, Verdicts]:
         """Ask the judge for each text's group and kind. One with no verdict is left out."""

@@ -70,7 +70,7 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
     """
 
     # An LLM that cannot score options says so when it is asked, and the Result then warns.
-    supports = frozenset({"schema", "options"})
+    supports = frozenset({"schema", "options", "llama_index_blocks"})
 
     def __init__(
         self,
@@ -210,7 +210,7 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         on_openai = self._reads_choices or responses
         llm = self._connection(responses=responses and self._reads_choices)
         settings = {**request.provider_settings, **added}
-        if on_openai and any(message.extra for message in request.messages):
+        if on_openai and messages.need_writing(request.messages):
             # LlamaIndex's messages would lose cache markers and signed tool calls on these APIs.
             system = [Message("system", llm.system_prompt)] if llm.system_prompt else []
             turns = [*system, *request.messages]

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from traceback import walk_tb
-from typing import Any
+from typing import Any, NamedTuple
 
 from llama_index.core.base.llms.types import CacheControl, CachePoint, ThinkingBlock, ToolCallBlock
 from llama_index.core.llms import LLM, ChatMessage, ChatResponse, ImageBlock, TextBlock
@@ -22,8 +22,25 @@ from votive import Image, InputError, Message, Request, ToolCall
 from votive.adapters import Reply, make_sample, read_finish_reason, read_usage
 from votive.backends.chat_completions import chat_turn
 from votive.backends.replies import nested
+from votive.message import ATTACHMENTS, CACHE_MARKERS
 
 _ROLES = {"model": "assistant", "chatbot": "assistant", "function": "tool"}
+_GIVEN = "llama_index_given"
+
+
+class _Given(NamedTuple):
+    """A message's own blocks. A Message has no place for their order, or for audio and files."""
+
+    blocks: Sequence[Any]
+    attachments: Sequence[Any]
+    text: str
+    images: int
+
+    def blocks_of(self, message: Message, rebuilt: list[Any]) -> list[Any]:
+        """Return these blocks, or the `rebuilt` ones if votive has a change or a marker to add."""
+        same = (message.content, len(message.images)) == (self.text, self.images)
+        plain = same and CACHE_MARKERS not in message.extra
+        return list(self.blocks) if plain else [*self.attachments, *rebuilt]
 
 
 def to_chat(
@@ -38,6 +55,8 @@ def to_chat(
             blocks += [block for part in parts for block in _marked_blocks(part)]
         elif message.content or not (blocks or message.tool_calls):
             blocks.append(TextBlock(text=message.content))
+        if given := message.extra.get(_GIVEN):
+            blocks = given.blocks_of(message, blocks)
         blocks += [
             ToolCallBlock(
                 tool_call_id=call.id or f"call_{index}",
@@ -52,10 +71,16 @@ def to_chat(
     return chat
 
 
+def need_writing(messages: Sequence[Message]) -> bool:
+    """Tell if messages hold what only votive can write, and nothing that only LlamaIndex can."""
+    kept = {name for message in messages for name in message.extra} - {_GIVEN}
+    return bool(kept) and ATTACHMENTS not in kept
+
+
 def from_chat(message: ChatMessage) -> Message:
-    """Convert a message of text and images. A CachePoint becomes a prompt-cache marker."""
+    """Convert a message. A CachePoint becomes a prompt-cache marker."""
     texts: list[dict[str, Any]] = []
-    images = []
+    images, attachments = [], []
     for block in message.blocks:
         if isinstance(block, TextBlock):
             texts.append({"type": "text", "text": block.text})
@@ -67,10 +92,13 @@ def from_chat(message: ChatMessage) -> Message:
                 control = block.cache_control
                 texts[-1]["cache_control"] = {"type": control.type, "ttl": control.ttl}
         else:
-            raise InputError(f"A template can hold text and images, not {block.block_type}.")
+            attachments.append(block)
     role = _ROLES.get(message.role.value, message.role.value)
     turn = Message.parse((role, texts))
-    return Message(turn.role, turn.content, tuple(images), extra=turn.extra)
+    extra = {**turn.extra, **({ATTACHMENTS: "llama_index_blocks"} if attachments else {})}
+    if attachments or images or len(texts) > 1:
+        extra[_GIVEN] = _Given(message.blocks, attachments, turn.content, len(images))
+    return Message(turn.role, turn.content, tuple(images), extra=extra)
 
 
 def load_image(data: bytes | None, path: str | Path | None, url: object) -> Image:

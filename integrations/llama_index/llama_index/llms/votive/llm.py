@@ -36,7 +36,7 @@ from votive import (
 )
 from votive.answers.semantic import WholeReply
 from votive.chat.arguments import check_passages_from, find_passages
-from votive.chat.call import ChatCall
+from votive.chat.call import ChatCall, is_server_tool
 from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy
 from votive.chat.streaming import check_stream_first
 from votive.support.checks import check_count
@@ -272,6 +272,9 @@ class VotiveLLM(FunctionCallingLLM):
         turns = [to_turn(message) for message in prompt]
         settings = {"compare": self.compare, **options} if self.compare else dict(options)
         fields = {name: settings.pop(name) for name in _QUESTION_ARGUMENTS if name in settings}
+        if settings.get("tools") and all(map(is_server_tool, settings["tools"])):
+            # LlamaIndex has no type for these, and takes them only as a setting of the call.
+            fields["provider_settings"] = {"tools": settings.pop("tools")}
         question = Question(turns, asked=prompt.query, **{"grounded": self.grounded, **fields})
         policy = ReplyPolicy(self.abstain_message, self.own_words)
         if prompt.is_internal:
