@@ -68,14 +68,14 @@ for row in rows_of(book["Review"]):
 book.save("labelled.review.xlsx")
 
 print("3. Calibrate.")
-calibrate = ["calibrate", "labelled.review.xlsx", *vote, "-o", "teams.calibration.json"]
+calibrate = ["calibrate", "labelled.review.xlsx", "-o", "teams.calibration.json"]
 report = json.loads(votive(*calibrate, "--max-error", args.max_error, "--json"))
 (promise,) = [row for row in report["thresholds"] if row["max_error"] == args.max_error]
 threshold = promise["min_confidence"]
 print(f"At --min-confidence {threshold}, at most {args.max_error:.0%} of the labels are wrong.\n")
 
-print("4. Label again. Every sample is in the recording, so no model is asked.")
-print(votive(*label, "--calibration", "teams.calibration.json", "--min-confidence", threshold))
+print("4. Label again. The job has its settings, the threshold and every sample.")
+print(votive("label", "tickets.xlsx", "-o", "labelled.xlsx"))
 
 rows = rows_of(openpyxl.load_workbook("labelled.xlsx").active)
 unseen = [row for row in rows if "in review" not in (row["note"].value or "")]

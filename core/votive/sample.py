@@ -63,6 +63,8 @@ class Usage(Frozen):
     """The part of `output_tokens` that the model spent on thinking."""
     cache_write_1h_tokens: int = 0
     """The part of `cache_write_tokens` that is kept for an hour, at a higher price."""
+    batch_requests: int = Field(default=0, exclude_if=lambda count: not count)
+    """The part of `requests` that went through a batch API, at half the price."""
 
     @property
     def total_tokens(self) -> int:
@@ -78,6 +80,7 @@ class Usage(Frozen):
             cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
             cache_write_1h_tokens=self.cache_write_1h_tokens + other.cache_write_1h_tokens,
             reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
+            batch_requests=self.batch_requests + other.batch_requests,
         )
 
 

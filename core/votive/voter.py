@@ -271,6 +271,7 @@ class Voter:
         progress: engine.bulk.Progress = False,
         return_exceptions: bool = False,
         record: FilePath | None = None,
+        batch: bool = False,
     ) -> list[Outcome]:
         """Return one Result per item, in order.
 
@@ -280,13 +281,20 @@ class Voter:
         - `return_exceptions`: put a failed question's exception in its place. Without it, the
           other questions still run, and then a BatchError is raised that holds their results.
         - `record`: a file that keeps every sample, from which the same call resumes.
+        - `batch`: use OpenAI's Batch API, at half the price. Each round may take a day, so give
+          `record` too.
 
         After Ctrl-C, the KeyboardInterrupt's `results` holds those that had finished.
         """
         # Read first, so that a source that fails halfway does so before anything is spent.
         items = list(engine.bulk.checked_items(items))
         with engine.bulk.kept_if_interrupted(len(items)) as keep:
-            outcomes = list(self._each(items, concurrency, progress, record, keep))
+            if batch:
+                from votive.storage.batch_job import ask_in_batches
+
+                outcomes = ask_in_batches(self._config, items, concurrency, progress, record, keep)
+            else:
+                outcomes = list(self._each(items, concurrency, progress, record, keep))
         return engine.bulk.all_or_raise(outcomes, return_exceptions)
 
     async def aask_many(

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.support import models
+from tests.support.batch_server import BatchServer
 from tests.support.command import run_votive
 from tests.support.openai_server import OpenAIServer, error
 from votive import Calibration
@@ -252,6 +253,30 @@ def test_the_promise_is_about_rows_and_a_repeated_text_is_checked_once(server):
     done = run_votive("calibrate", "out.review.csv", "--max-error", "0.1", "--json")
     (level,) = Calibration.load(json.loads(done.out)["file"]).levels
     assert (done.code, level.right, level.wrong) == (1, 60, 40)
+
+
+def test_a_batch_job_shows_its_progress_and_is_priced_at_half(server):
+    write([[n, f"Invoice {n}", "x"] for n in range(20)])
+    price = ("--price", "1000,1000")
+    plans = [json.loads(label(*price, "--dry-run", "--json", *b).out) for b in ([], ["--batch"])]
+    assert plans[1]["dollars"] == pytest.approx([dollars / 2 for dollars in plans[0]["dollars"]])
+    with BatchServer(reply) as batches:
+        done = label(*price, "--batch", "--base-url", batches.url, "--json")
+        write([[n, f"Invoice {n}", "x"] for n in range(25)])
+        run_votive("label", "t.csv", "-o", "out.csv")
+    assert "batch_0: in progress, 0 of 19 requests done." in done.err
+    each = batches.billed.total_tokens / 25 / 1000
+    assert json.loads(done.out)["spent"] == pytest.approx(each + 19 * each / 2)
+    assert (len(batches.batches), column("label")) == (2, ["Billing"] * 25)
+
+
+def test_a_batch_is_cut_to_the_budget(server):
+    write([[n, f"Invoice {n}", "x"] for n in range(40)])
+    with BatchServer(reply) as batches:
+        flags = ("--price", "1000,1000", "--budget", "0.5", "--base-url", batches.url)
+        done = label(*flags, "--batch", "--json")
+    assert 0.4 < json.loads(done.out)["spent"] <= 0.5
+    assert (done.code, set(column("abstain_reason"))) == (1, {"", "not_sent"})
 
 
 def test_a_dry_run_sends_and_writes_nothing(server, tmp_path):

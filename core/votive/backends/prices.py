@@ -40,11 +40,15 @@ class Price:
         """Return the dollars that `usage` costs."""
         read, written = _cache_parts(usage)
         return (
-            (usage.input_tokens - read - written) * self.input
-            + read * (self.input if self.cached is None else self.cached)
-            + written * (self.input if self.cache_write is None else self.cache_write)
-            + usage.output_tokens * self.output
-        ) / 1e6
+            (
+                (usage.input_tokens - read - written) * self.input
+                + read * (self.input if self.cached is None else self.cached)
+                + written * (self.input if self.cache_write is None else self.cache_write)
+                + usage.output_tokens * self.output
+            )
+            / 1e6
+            * _share_billed(usage)
+        )
 
 
 def check_price(price: Any) -> Price | None:
@@ -98,7 +102,11 @@ def listed_cost(
         )
     except (LookupError, ValueError):
         return None
-    return float(found.total_price)
+    return float(found.total_price) * _share_billed(usage)
+
+
+def _share_billed(usage: Usage) -> float:
+    return 1 - usage.batch_requests / max(usage.requests, 1) / 2
 
 
 def _cache_parts(usage: Usage) -> tuple[int, int]:

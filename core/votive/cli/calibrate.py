@@ -23,7 +23,7 @@ from votive.cli.strategy_flags import (
 )
 from votive.cli.terminal import escape_controls
 from votive.errors import ConfigError
-from votive.support.files import same_file
+from votive.support.files import as_private_as, same_file
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
@@ -182,6 +182,8 @@ def command(
     threshold = None if max_error is None else rows[max_error]["min_confidence"]
     if saved is None:
         calibration.save(target)
+        for path in inputs:
+            as_private_as(target, path)
         own = {"no-reasoning": not recording.reasoning, "calibration": target}
         flags = [*vote.strategy_words(), *flag_words(own)]
     else:

@@ -31,13 +31,23 @@ if TYPE_CHECKING:
     from votive.labelling.job_file import JobFile
     from votive.labelling.review import Review
     from votive.labelling.table import Source
+    from votive.storage.recorder import RecordedJob
 
 Flags = TypeVar("Flags", "_TableFlags", "_BudgetedJob", "_ReviewFlags")
 
 # An uncalibrated vote of four or more samples reaches this if they all agree.
 _SURE = 0.8
 _SAMPLE = 300
-_REMEMBERED = ("text", "sheet", "header", "encoding", "prefix", "review_below", "review_sample")
+_REMEMBERED = (
+    "text",
+    "sheet",
+    "header",
+    "encoding",
+    "prefix",
+    "review_below",
+    "review_sample",
+    "batch",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +77,12 @@ class _TableFlags:
 class _BudgetedJob(JobFlags):
     budget: Annotated[
         float | None, Option(metavar="DOLLARS", help="Start no row after this run has spent this.")
+    ] = None
+    batch: Annotated[
+        bool | None,
+        Option(
+            "--batch/--no-batch", help="Use the Batch API: half the price, and up to a day a round."
+        ),
     ] = None
 
     def __post_init__(self) -> None:
@@ -147,7 +163,8 @@ def command(
           --choice positive --choice negative -o labelled.csv
       votive label reviews.csv -o labelled.csv
     """
-    from votive.labelling.job import estimate, opened_job, run_job
+    from votive.engine.batching import for_batches
+    from votive.labelling.job import estimate, opened_job
     from votive.labelling.job_file import JobFile
     from votive.labelling.table import read_source
     from votive.tables.files import check_format, naming_rows
@@ -159,7 +176,7 @@ def command(
     paths = _checked_paths(file, output, job.record, checks.review, flags, known)
     text = table.text or []
     voter = _remembered_voter(known, flags, text) if resumes else flags.build_for_table(text)
-    config = config_of(voter)
+    config = for_batches(config_of(voter)) if job.batch else config_of(voter)
     _check_task(config)
     source = read_source(file, text, table.sheet, table.header, table.encoding)
     with naming_rows(file):
@@ -169,18 +186,14 @@ def command(
     ids = dict(drawn) or source.texts
     asked = {id: source.texts[id] for id in islice(ids, job.limit)}
     if job.dry_run:
-        plan = dataclasses.asdict(estimate(config, source, asked, paths.record))
+        plan = dataclasses.asdict(estimate(config, source, asked, paths.record, bool(job.batch)))
         print(json.dumps(plan, indent=2) if as_json else _plan_text(plan))
         return
-    width = checked_concurrency(config, job.concurrency)
     as_private_as(paths.record, paths.input)
     try:
-        with opened_job(config, paths.record, job.budget) as opened:
+        with opened_job(config, paths.record, job.budget, bool(job.batch)) as opened:
             _remember(known, paths, voter, flags.schema, vars(table) | vars(job) | vars(checks))
-            with _progress(len(asked)) as advance:
-                votes = run_job(
-                    opened, asked, concurrency=width, budget=job.budget, advance=advance
-                )
+            votes = _vote(opened, asked, job)
     except KeyboardInterrupt:
         say(f"Stopped. The samples are in {paths.record}, and the same command resumes.")
         raise
@@ -197,6 +210,16 @@ def command(
     if not report["labelled"]:
         say("votive: No row got a label. The columns abstain_reason and note say why.")
         raise Exit(1)
+
+
+def _vote(opened: RecordedJob, asked: Mapping[str, str], job: _BudgetedJob) -> JobResults:
+    from votive.labelling.job import run_batches, run_job
+
+    width = checked_concurrency(opened.config, job.concurrency)
+    if job.batch:
+        return run_batches(opened, asked, concurrency=width, budget=job.budget, say=say)
+    with _progress(len(asked)) as advance:
+        return run_job(opened, asked, concurrency=width, budget=job.budget, advance=advance)
 
 
 def _write(

@@ -35,7 +35,7 @@ def drive(
                 if isinstance(step, Dispatch):
                     _dispatch(step)
                 elif isinstance(step, Compute):
-                    outcome = _compute(step, limits)
+                    outcome = compute(step, limits)
                 else:
                     yield step
         finally:
@@ -58,11 +58,11 @@ def _dispatch(dispatch: Dispatch) -> None:
     try:
         while (flights := dispatch.take()) or threads:
             if len(flights) == 1 and not threads and not _may_be_left_behind(flights[0], limits):
-                dispatch.settle(flights[0], _request(flights[0], limits))
+                dispatch.settle(flights[0], request(flights[0], limits))
                 continue
             for flight in flights:
                 remote = flight.call.state.backend.remote
-                threads[flight] = spawn(partial(_request, flight, limits), daemon=remote)
+                threads[flight] = spawn(partial(request, flight, limits), daemon=remote)
                 threads[flight].add_done_callback(partial(report, flight))
             if limits.cancelled():
                 waiting = len(threads)
@@ -90,7 +90,8 @@ def _may_be_left_behind(flight: Flight, limits: Limits) -> bool:
     return remote and (flight.timeout is not None or limits.seconds_left() is not None)
 
 
-def _request(flight: Flight, limits: Limits) -> Outcome:
+def request(flight: Flight, limits: Limits) -> Outcome:
+    """Make one request in this thread, after its waits."""
     call = flight.call
     outcome: Outcome = None
     try:
@@ -110,7 +111,7 @@ def _request(flight: Flight, limits: Limits) -> Outcome:
     return outcome
 
 
-def _compute(step: Compute, limits: Limits) -> Any:
+def compute(step: Compute, limits: Limits) -> Any:
     try:
         if (seconds := limits.seconds_left()) is None:
             return step.work()

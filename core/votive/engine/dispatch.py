@@ -57,15 +57,15 @@ class Dispatch:
         self._pending |= other._pending
         self._arrived |= other._arrived
 
-    def take(self) -> list[Flight]:
-        """Return the requests that may start now."""
+    def take(self, *, all_at_once: bool = False) -> list[Flight]:
+        """Return the requests that may start now. A batch takes them all, however many."""
         if self.limits.cancelled():
             return []
         flights = []
         for state, pending in self._pending.items():
             # Local models share one lane, as they would only fight for the same processor.
             lane = state if state.backend.remote else None
-            while pending and not state.down and self._busy[lane] < state.width:
+            while pending and not state.down and (all_at_once or self._busy[lane] < state.width):
                 call, held = pending[0], list(self.in_flight.values())
                 most = min(call.n, state.max_n or call.n)
                 reserve = spending.affordable(state, self.limits, most, held)

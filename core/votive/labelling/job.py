@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -12,6 +13,7 @@ from typing import Any
 from votive.analysis.planning import SampleNeeds, assumed_reply_tokens
 from votive.analysis.runs import Contender
 from votive.engine import bulk
+from votive.engine.batching import BatchRun
 from votive.engine.config import Config
 from votive.engine.model_state import rough_tokens
 from votive.errors import BackendError, ConfigError
@@ -67,11 +69,13 @@ def _reason(result: Result[Any]) -> str:
 
 
 @contextmanager
-def opened_job(config: Config, record: Path, budget: float | None) -> Iterator[RecordedJob]:
+def opened_job(
+    config: Config, record: Path, budget: float | None, batch: bool
+) -> Iterator[RecordedJob]:
     """Open the recording, and refuse settings that it or the budget does not allow."""
     if budget is not None:
         _check_priced(config)
-    with _naming_new_recording(), recorded(config, record) as job:
+    with _naming_new_recording(), recorded(config, record, batch) as job:
         yield job
 
 
@@ -107,6 +111,35 @@ def run_job(
     return votes
 
 
+def run_batches(
+    job: RecordedJob,
+    texts: Mapping[str, str],
+    *,
+    concurrency: int,
+    budget: float | None,
+    say: Callable[[str], None],
+) -> JobResults:
+    """Do the same in batches. Only requests that the budget is likely to cover are submitted."""
+    votes, ids = JobResults(), list(texts)
+
+    def keep(index: int, outcome: bulk.Outcome) -> None:
+        if isinstance(outcome, RecordingWriteError):
+            raise outcome
+        votes.add(ids[index], outcome)
+
+    def dollars_left() -> float:
+        return math.inf if budget is None else budget - job.spent
+
+    run = BatchRun(job, job.journal, keep, say, concurrency, dollars_left)
+    run.run(Question(text, id=id) for id, text in texts.items())
+    # Rows that are equally unsure are listed in the table's order, not in that of the replies.
+    votes.labels = {id: votes.labels[id] for id in ids if id in votes.labels}
+    votes.spent = job.spent
+    if votes.stopped is None and len(votes.labels) < len(ids):
+        votes.stopped = f"The budget of ${budget:g} covers no more."
+    return votes
+
+
 def _check_priced(config: Config) -> None:
     for model in config.models:
         if model.cost_of(Usage(requests=1, input_tokens=1000, output_tokens=1000)) is None:
@@ -130,7 +163,9 @@ class JobEstimate:
     first_prompt: list[dict[str, str]]
 
 
-def estimate(config: Config, source: Source, asked: Mapping[str, str], record: Path) -> JobEstimate:
+def estimate(
+    config: Config, source: Source, asked: Mapping[str, str], record: Path, batch: bool
+) -> JobEstimate:
     index = read_index(record) if record.is_file() else None
     if index is not None and index.has_samples:
         config = as_recorded(config, index.reader.recording.settings)
@@ -149,7 +184,12 @@ def estimate(config: Config, source: Source, asked: Mapping[str, str], record: P
     least, most = sure.total(), sure.total() + more
 
     def prices(samples: int) -> list[float]:
-        usage = Usage(requests=1, input_tokens=prompt, output_tokens=samples * reply)
+        usage = Usage(
+            requests=1,
+            batch_requests=int(batch),
+            input_tokens=prompt,
+            output_tokens=samples * reply,
+        )
         return [p for model in config.models if (p := config.price(model, usage)) is not None]
 
     dollars = None

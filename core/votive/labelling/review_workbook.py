@@ -18,6 +18,7 @@ from votive.tables.workbook_writing import BOLD, new_sheet, put
 
 _WIDTHS = {"text": 60, "correct_label": 22, "reason": 60, "note": 22}
 _WIDEST_LABEL = 36
+_LINE_HEIGHT, _HIGHEST_ROW = 15, 409
 
 
 def write_review_workbook(
@@ -40,6 +41,10 @@ def write_review_workbook(
             cell.alignment, cell.border = wrapped, border
             if name == "correct_label":
                 cell.fill, cell.number_format = to_fill, "@"
+    for line, row in enumerate(rows, 2):  # not every spreadsheet fits the rows to wrapped text
+        texts = (row[columns.index(name)].split("\n") for name in ("text", "reason"))
+        lines = max(sum(len(part) // _WIDTHS["text"] + 1 for part in text) for text in texts)
+        sheet.row_dimensions[line].height = min(lines * _LINE_HEIGHT, _HIGHEST_ROW)
     sheet.page_setup.orientation, sheet.page_setup.fitToHeight = "landscape", 0
     sheet.sheet_properties.pageSetUpPr.fitToPage = True
     listed = _write_help(sheet.parent.create_sheet("Help"), answer)

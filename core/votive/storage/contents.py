@@ -259,6 +259,7 @@ def as_batch(records: Sequence[RecordedSample]) -> Batch:
         return Batch(samples, request.usage, request.warnings, response_id=request.response_id)
     usage = Usage(
         requests=1,
+        batch_requests=min(request.usage.batch_requests, 1),
         **request.prompt._asdict(),
         output_tokens=round(sum(record.output_tokens for record in records)),
     )

@@ -91,6 +91,13 @@ def restated_line(id: str, restated: Mapping[str, str]) -> dict[str, Any]:
     return {"type": "restated", "id": id, "replies": dict(restated)}
 
 
+def update_batches(batches: dict[str, dict[str, Any]], line: Mapping[str, Any]) -> None:
+    """Add a batch line to what is known of the batches that are not read to their end."""
+    batches.setdefault(line["file"], {}).update(line)
+    if line.get("read"):
+        del batches[line["file"]]
+
+
 def judge_reply(line: Mapping[str, Any]) -> RecordedSample:
     return records_of(_batch(line))[0]
 
@@ -199,6 +206,7 @@ class LineIndex:
         self.reader = LineReader(header, path)
         self.has_samples = False
         self.judge_replies: dict[str, Span] = {}
+        self.batches: dict[str, dict[str, Any]] = {}
         self._questions: dict[str, array[int]] = {}
 
     def read(self, line: Mapping[str, Any], span: Span) -> None:
@@ -208,6 +216,9 @@ class LineIndex:
                 self._questions.setdefault(line["id"], array("q")).extend(span)
             case "judge":
                 self.judge_replies.setdefault(line["digest"], span)
+            case "batch":
+                self.has_samples = True  # they are paid for, if not here yet
+                update_batches(self.batches, line)
             case _:
                 self.reader.read(line)
 

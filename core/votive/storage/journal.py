@@ -116,6 +116,8 @@ class Journal:
     def __init__(self, path: FilePath, *, indexed: bool = False) -> None:
         self._index: LineIndex | None = None
         self._judge_replies: dict[str, Span] = {}
+        self.batches: dict[str, dict[str, Any]] = {}
+        """The batches that are not read to their end, if the file is indexed."""
         self._path = path
         self._lock = threading.Lock()
         self._failure: str | None = None
@@ -135,6 +137,7 @@ class Journal:
                 self._index, sound = _read(path, LineIndex)
                 self.found = self._index.reader.recording if self._index else None
                 self._judge_replies = self._index.judge_replies if self._index else {}
+                self.batches = self._index.batches if self._index else {}
             else:
                 reader, sound = _read(path, LineReader)
                 self.found = reader.recording if reader else None
@@ -187,6 +190,12 @@ class Journal:
                     self._judge_replies.setdefault(entry["digest"], span)
             except OSError as error:
                 self._failure = error.strerror or str(error)
+
+    def note_batch(self, file: str, **fields: Any) -> None:
+        """Write a fact about a batch, or raise, since a batch that is not noted would be lost."""
+        self.append(line := {"type": "batch", "file": file, **fields})
+        self.check()
+        file_format.update_batches(self.batches, line)
 
     def close(self) -> None:
         """Flush the file to disk and release its lock. A second call does nothing."""

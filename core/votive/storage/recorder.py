@@ -15,11 +15,12 @@ from votive.answers.base import AnswerType
 from votive.answers.built_in import is_built_in
 from votive.answers.custom import Custom
 from votive.backends.base import Backend, Batch, Draw, Request
+from votive.backends.openai.batches import BatchedDraw
 from votive.engine.bulk import BulkJob, Outcome
 from votive.engine.config import Asker, Config
 from votive.engine.model_state import rough_tokens
 from votive.engine.traffic import WrapperBackend
-from votive.errors import InputError
+from votive.errors import ConfigError, InputError
 from votive.question import Question, as_question
 from votive.result import Result
 from votive.sample import Usage
@@ -274,8 +275,9 @@ class _RecordedConfig(Config):
 class RecordedJob(BulkJob):
     """Records a bulk job. Its Results keep the caller's ids, not the recording's."""
 
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self, recorder: Recorder, journal: Journal) -> None:
         super().__init__(recorder.config())
+        self.journal = journal
         self._recorder = recorder
 
     @property
@@ -298,11 +300,16 @@ class RecordedJob(BulkJob):
 
 
 @contextmanager
-def recorded(config: Config, path: FilePath) -> Iterator[RecordedJob]:
+def recorded(config: Config, path: FilePath, batch: bool = False) -> Iterator[RecordedJob]:
     """Yield a bulk job that draws through the recording at `path`."""
     with closing(Journal(path, indexed=True)) as journal:
+        if not batch and any(each["round"] for each in journal.batches.values()):
+            raise ConfigError(
+                f"The recording {path} has batches under way, whose samples would be paid for "
+                "twice. Resume it with batch=True or --batch."
+            )
         recorder = Recorder(config, journal.found, path, journal, retain=False)
-        yield RecordedJob(recorder)
+        yield RecordedJob(recorder, journal)
         recorder.keep_prices()
 
 
@@ -372,7 +379,10 @@ class RecordingBackend(WrapperBackend[_Opened]):
         if isinstance(wanted, Batch):
             return wanted
         try:
-            return self._keep(opened.request, wanted, self.inner.draw(self._live(opened), wanted))
+            live = self._live(opened)
+            if isinstance(wanted, BatchedDraw):
+                return self._keep(opened.request, wanted, wanted.read(self.inner, live))
+            return self._keep(opened.request, wanted, self.inner.draw(live, wanted))
         finally:
             self._copy_limits()
 

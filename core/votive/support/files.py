@@ -114,7 +114,7 @@ def replacing(path: str | os.PathLike[str], what: str, like: Path | None = None)
 def as_private_as(path: Path, like: Path) -> None:
     """Create `path` if it is missing, and let nobody read it who may not read `like`."""
     try:
-        _create_like(path, like)
+        _create_like(*(Path(os.path.expanduser(each)) for each in (path, like)))
     except OSError as error:
         raise FileError(f"Cannot write {path}: {error.strerror}.") from None
 
@@ -122,7 +122,8 @@ def as_private_as(path: Path, like: Path) -> None:
 def _create_like(path: Path, like: Path) -> None:
     model = like.stat() if like.exists() else None
     allowed = (model.st_mode | 0o600) & 0o666 if model else 0o666
-    os.close(os.open(path, os.O_CREAT | os.O_WRONLY, allowed))
+    if not path.exists():
+        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, allowed))
     made = path.stat()
     if model and made.st_gid != model.st_gid and allowed & 0o040 and not allowed & 0o004:
         try:
