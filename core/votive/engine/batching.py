@@ -311,7 +311,6 @@ class BatchRun:
 
     def _start(self, number: int, model: str, url: str, upload: _Upload) -> None:
         client = self._clients[model]
-        upload.lines.seek(0)
         file, at = client.upload(upload.lines)
         # The file is noted first, so that its batch can be found if the next note is never made.
         sent = list(map(json.loads, upload.parameters))

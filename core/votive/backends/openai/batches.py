@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import io
+import itertools
 import json
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO, Any, NamedTuple
 
@@ -20,8 +22,8 @@ MOST_LINES = 50_000
 MOST_BYTES = 200_000_000
 
 _ENDED = ("completed", "failed", "expired", "cancelled")
-_RETRIES = 5
-_TIMEOUT = 3600.0
+_ATTEMPTS = 6
+_TIMEOUT = 600.0
 
 
 class Unsent(Exception):
@@ -84,76 +86,71 @@ class BatchClient:
         import openai
 
         self._backend, connection = backend, backend._connection
-        client = connection._blocking_client()
-        if isinstance(client, openai.AsyncOpenAI):
+        self._client = connection._blocking_client()
+        if isinstance(self._client, openai.AsyncOpenAI):
             raise ConfigError(f"batch=True needs a blocking client, and {backend.name}'s is async.")
-        self._client = client.with_options(
-            max_retries=_RETRIES, timeout=_TIMEOUT, default_headers=connection.endpoint.headers
-        )
 
     def upload(self, lines: IO[bytes]) -> tuple[str, int]:
         """Return the new file's id, and the server's time."""
-        with self._explained():
-            file = self._client.files.create(file=("votive.jsonl", lines), purpose="batch")
+        lines.seek(0)
+        content = "votive.jsonl", lines.read()
+        file = self._call(self._client.files.create, file=content, purpose="batch")
         return file.id, file.created_at
 
     def start(self, file: str, url: str) -> str:
         # If the reply is lost, the batch may exist all the same, so this is never sent again.
-        batches = self._client.with_options(max_retries=0).batches
-        with self._explained():
-            return str(batches.create(input_file_id=file, endpoint=url, completion_window="24h").id)
+        given = {"input_file_id": file, "endpoint": url, "completion_window": "24h"}
+        return str(self._call(self._client.batches.create, attempts=1, **given).id)
 
     def find(self, file: str, uploaded: int) -> str | None:
         """Return the id of the batch that was started from a file, if one was."""
-        with self._explained():
-            for batch in self._client.batches.list(limit=100):  # the newest come first
-                if batch.input_file_id == file:
-                    return str(batch.id)
-                if batch.created_at < uploaded:
-                    break
-        return None
+
+        def search(**options: Any) -> str | None:
+            listed = self._client.batches.list(limit=100, **options)  # the newest come first
+            since = itertools.takewhile(lambda batch: batch.created_at >= uploaded, listed)
+            return next((batch.id for batch in since if batch.input_file_id == file), None)
+
+        found: str | None = self._call(search)
+        return found
 
     def status(self, id: str) -> Status:
-        import openai
-
-        with self._explained(), suppress(openai.NotFoundError):
-            batch = self._client.batches.retrieve(id)
-            counts, errors = batch.request_counts, batch.errors and batch.errors.data
-            said = " ".join(f"{error.code}: {error.message}" for error in (errors or ())[:3])
-            return Status(
-                batch.status in _ENDED,
-                batch.status,
-                *((counts.completed + counts.failed, counts.total) if counts else (0, 0)),
-                tuple(filter(None, (batch.output_file_id, batch.error_file_id))),
-                one_line(said, self._backend._connection.secrets),
-            )
-        return Status(ended=True)
+        if (batch := self._call(self._client.batches.retrieve, id)) is None:
+            return Status(ended=True)
+        counts, errors = batch.request_counts, batch.errors and batch.errors.data
+        said = " ".join(f"{error.code}: {error.message}" for error in (errors or ())[:3])
+        done, total = (counts.completed + counts.failed, counts.total) if counts else (0, 0)
+        files = tuple(filter(None, (batch.output_file_id, batch.error_file_id)))
+        problem = one_line(said, self._backend._connection.secrets)
+        return Status(batch.status in _ENDED, batch.status, done, total, files, problem)
 
     def results(self, file: str) -> Iterator[tuple[str, int, str]]:
         """Yield the id, status and body of each line, but for those that are worth asking again."""
-        import openai
-
-        content = b""
-        with self._explained(), suppress(openai.NotFoundError):  # files are kept for 30 days
-            content = self._client.files.content(file).content
-        for line in map(json.loads, filter(bytes.strip, content.split(b"\n"))):
+        found = self._call(self._client.files.content, file)
+        for line in map(
+            json.loads, filter(bytes.strip, io.BytesIO(found.content if found else b""))
+        ):
             response = line.get("response") or {}
             if (status := response.get("status_code") or 500) < 500 and status not in (408, 429):
                 yield line["custom_id"], status, json.dumps(response.get("body"))
 
-    @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _call(self, method: Any, *id: str, attempts: int = _ATTEMPTS, **given: Any) -> Any:
+        """Call the SDK. Return None if the server no longer has `id`: files last 30 days."""
         import openai
 
-        connection = self._backend._connection
-        try:
-            yield
-            return
-        except openai.APIStatusError as error:
-            details = ErrorDetails.from_response(error.response, connection.secrets)
-            failure = failures.of_error_response(details, "a batch", connection.endpoint, None)
-        except openai.OpenAIError as error:
-            failure = failures.of_exception(error, connection.endpoint)
-        if failure.status in (404, 405, 501):
-            raise ConfigError(f"{connection.endpoint.origin} has no Batch API. Run without batch.")
+        connection, endpoint = self._backend._connection, self._backend._connection.endpoint
+        for attempt in range(attempts):
+            time.sleep((2**attempt - 1) / 2)
+            try:
+                return method(*id, **given, extra_headers=endpoint.headers, timeout=_TIMEOUT)
+            except openai.APIStatusError as error:
+                details = ErrorDetails.from_response(error.response, connection.secrets)
+                failure = failures.of_error_response(details, "a batch", endpoint, None)
+            except openai.OpenAIError as error:
+                failure = failures.of_exception(error, endpoint)
+            if failure.status == 404 and id:
+                return None
+            if failure.status in (404, 405, 501):
+                raise ConfigError(f"{endpoint.origin} has no Batch API. Run without batch.")
+            if not failure.retryable:
+                break
         raise failure
