@@ -129,12 +129,7 @@ SCENARIOS = {
     "a calibration on tools": Scenario(
         CLEAR, Outcome("Paris", 5 / 7, None, MISMATCH), {"calibration": FITTED}, {"tools": [TRAVEL]}
     ),
-    "no answer type, where the answer is prose": Scenario(
-        REWORDED, Outcome("Paris", 8 / 10), {"answer": None}, needs=("prose",)
-    ),
-    "no answer type, where the answer is short": Scenario(
-        REWORDED, Outcome("Paris", 6 / 10), {"answer": None}, not_on=("prose",)
-    ),
+    "no answer type": Scenario(REWORDED, Outcome("Paris", 8 / 10), {"answer": None}),
     "a Voter's max_tokens leaves no room to reason": Scenario(
         CLEAR, Outcome("Paris", 8 / 10), {"max_tokens": 20}
     ),

@@ -11,7 +11,9 @@ def key(words):
 
 
 def codes(replies):
-    result = Voter(Scripted(replies), strategy=MajorityVote(len(replies))).ask("Why?")
+    result = Voter(Scripted(replies), answer=Text(), strategy=MajorityVote(len(replies))).ask(
+        "Why?"
+    )
     return {warning.code: warning.message for warning in result.warnings}
 
 
@@ -128,7 +130,7 @@ def test_different_answers_stay_apart(one, other):
         ("The answer is Brown v. Board of Education", "Brown v. Board of Education"),
         ("It is red.\nAnswer: see above", "It is red.\nAnswer: see above"),
         ("Answer: by email or phone", "by email or phone"),
-        ("Answer: by Dickens or Eliot", None),
+        ("Answer: by Dickens or Eliot", "by Dickens or Eliot"),
         ("No information is shared with others.", "No information is shared with others"),
         ("Answer: Not available in Canada", "Not available in Canada"),
         ("Answer: The colours are:", None),
@@ -150,7 +152,7 @@ def test_different_answers_stay_apart(one, other):
         ("Paris.", "Paris"),
         ("<think>Lyon?</think>\nParis", "Paris"),
         ("The mill was built in 1823.", "The mill was built in 1823"),
-        ("Answer: Paris or Lyon", None),
+        ("Answer: Paris or Lyon", "Paris or Lyon"),
         ("Answer: either Paris or the big city in the south", None),
         ("Answer: Paris, or maybe Lyon", None),
         ("Answer: perhaps Paris", None),

@@ -10,11 +10,11 @@ from votive.chat.tools import tool_report
 
 
 def build(models, own=(), **options):
-    return build_voter(models, options, wrap=voting, default_answer=Number, own_arguments=own)
+    return build_voter(models, options, wrap=voting, drop_in=True, own_arguments=own)
 
 
 def test_models_are_wrapped_and_get_the_default_answer_type():
-    assert build("7").ask("How many?").answer == 7
+    assert build("7").ask("How many?").answer == "Answer: 7"
     assert build("7", answer=Text()).ask("How many?").answer == "7"
 
 

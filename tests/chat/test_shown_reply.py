@@ -26,7 +26,7 @@ def vote(replies, question="Which?", **options):
         (f"{REFUSAL}\n\nAnswer: I don't know", REFUSAL),
         (
             "Sorry.\nAnswer: I don't know, but support does.",
-            "Sorry.\n\nI don't know, but support does.",
+            "Sorry.\nAnswer: I don't know, but support does.",
         ),
         ("Answer: I don't know.", "I don't know."),
         (Sample(text="Not allowed.", refused=True), "Not allowed."),
@@ -44,10 +44,10 @@ def test_a_vote_that_declines_shows_the_models_own_words(reply, words):
     assert "4471" not in json.dumps(shown.metadata)
 
 
-def test_a_configured_sentence_replaces_the_models_words_unless_they_are_asked_for():
+def test_a_configured_sentence_replaces_a_refusal_only_on_request():
     result = vote([REFUSAL])
-    assert ReplyPolicy("No.").show(result).text == "No."
-    assert ReplyPolicy("No.", own_words=True).show(result).text == REFUSAL
+    assert ReplyPolicy("No.").show(result).text == REFUSAL
+    assert ReplyPolicy("No.", own_words=False).show(result).text == "No."
     assert ReplyPolicy(own_words=False).show(result).text == ABSTAIN_MESSAGE
 
 

@@ -73,17 +73,17 @@ ALL = [*VOTING, chat_model_first, engine_first]
     [
         (
             "Here is how.\n\nAnswer:\n1. Open Settings\n2. Choose Security",
-            "Here is how.\n\n1. Open Settings\n2. Choose Security",
+            "Here is how.\n\nAnswer:\n1. Open Settings\n2. Choose Security",
         ),
         (
             "Three weeks is 21 days.\n\nAnswer: Yes, if it is unused.",
-            "Three weeks is 21 days.\n\nYes, if it is unused.",
+            "Three weeks is 21 days.\n\nAnswer: Yes, if it is unused.",
         ),
         ("You have 30 days.\n\nAnswer: 30 days", "You have 30 days."),
     ],
 )
 def test_the_answer_line_goes_only_if_the_prose_says_it(component, reply, shown):
-    assert component(Scripted([reply]))[0] == shown
+    assert component(Scripted([reply]), answer=Text())[0] == shown
 
 
 @pytest.mark.parametrize("component", ALL)
@@ -96,7 +96,7 @@ def test_an_answer_line_that_was_not_asked_for_stays(component):
 @pytest.mark.parametrize("place", range(5))
 def test_a_fee_that_one_sample_adds_is_not_shown(component, place):
     replies = [f"{TRUE} {FEE * (at == place)}\n\nAnswer: 30 days" for at in range(5)]
-    assert component(Scripted(replies), strategy=MajorityVote(5))[0] == TRUE
+    assert component(Scripted(replies), answer=Text(), strategy=MajorityVote(5))[0] == TRUE
 
 
 @pytest.mark.parametrize("component", ALL)

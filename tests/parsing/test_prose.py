@@ -42,8 +42,8 @@ def test_a_line_that_repeats_the_prose_is_dropped(prose, line):
         ("One is Paris.", " Paris\nLyon"),
     ],
 )
-def test_an_answer_that_the_prose_does_not_say_loses_only_its_label(prose, answer):
-    assert prose_of(f"{prose}\n\nAnswer:{answer}") == f"{prose}\n\n{answer.strip()}"
+def test_an_answer_that_the_prose_does_not_say_keeps_its_label(prose, answer):
+    assert prose_of(f"{prose}\n\nAnswer:{answer}") == f"{prose}\n\nAnswer:{answer}"
 
 
 @pytest.mark.parametrize(
@@ -66,9 +66,13 @@ def test_a_label_that_belongs_to_the_prose_stays(reply):
         ("Answer: B", "billing", "billing"),
         ("B", "billing", "billing"),
         ('{"answer": "B"}', "billing", "billing"),
-        ("It is about a charge.\nAnswer: (B)", "billing", "It is about a charge.\n\nbilling"),
+        (
+            "It is about a charge.\nAnswer: (B)",
+            "billing",
+            "It is about a charge.\n\nAnswer: billing",
+        ),
         ("It is about billing.\nAnswer: B", "billing", "It is about billing."),
-        ("Old.\n**Answer: 1823**", "1823", "Old.\n\n1823"),
+        ("Old.\n**Answer: 1823**", "1823", "Old.\n**Answer: 1823**"),
         ("In 1823.\nAnswer: 1823\n\nSource: [1]", "1823", "In 1823.\n\nSource: [1]"),
         ("", "billing", "billing"),
     ],

@@ -112,8 +112,8 @@ def test_history_and_images_reach_the_model(chat, provider):
     history = [*ASKED, {"role": "assistant", "content": "42"}, {"role": "user", "content": parts}]
     chat.create(model="votive", messages=history)
     turns = provider.requests[0]["messages"]
-    assert [turn["role"] for turn in turns] == ["user", "assistant", "user"]
-    assert turns[2]["content"][0]["image_url"]["url"] == image
+    assert [turn["role"] for turn in turns] == ["system", "user", "assistant", "user"]
+    assert turns[3]["content"][0]["image_url"]["url"] == image
 
 
 def test_a_tool_call_wins_and_its_signature_goes_back_to_the_provider(chat, provider):
@@ -128,7 +128,7 @@ def test_a_tool_call_wins_and_its_signature_goes_back_to_the_provider(chat, prov
     )
     done = {"role": "tool", "tool_call_id": call.id, "content": "ok"}
     chat.create(model="votive", messages=[*ASKED, choice.message, done], tools=TOOLS)
-    assert provider.requests[1]["messages"][1]["tool_calls"][0]["extra_content"] == {
+    assert provider.requests[1]["messages"][2]["tool_calls"][0]["extra_content"] == {
         "signature": "s"
     }
 
@@ -227,7 +227,7 @@ def test_openai_like_chats_streams_and_calls_tools(url, provider):
 )
 def test_an_earlier_refusal_stays_in_the_history(chat, provider, turn):
     chat.create(model="votive", messages=[*ASKED, {"role": "assistant", **turn}, *ASKED])
-    assert provider.requests[0]["messages"][1] == {"role": "assistant", "content": "No."}
+    assert provider.requests[0]["messages"][2] == {"role": "assistant", "content": "No."}
 
 
 def test_only_the_allowed_tools_are_offered(chat, provider):

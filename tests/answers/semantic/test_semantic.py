@@ -54,7 +54,7 @@ def always(question, first, second):
         ("Answer: In two steps:", None),
         ("I'm sorry, but I cannot answer that.", None),
         ("The context does not mention the mill.", None),
-        ("Answer: 1775 or 1757", None),
+        ("Answer: 1775 or 1757", "1775 or 1757"),
         ("", None),
     ],
 )
@@ -98,7 +98,8 @@ def test_the_first_model_judges_by_default_with_a_token_limit_of_its_own():
     "replies",
     [
         ["Answer: A fire.", "Answer: fire", "**The fire**"],
-        ["Answer: 1775", "Answer: 1757", "It was in 1780."],
+        ["Answer: 1775", "Answer: 1757", "Answer: twelve"],
+        ["Answer: a fire"] * 9 + ["Answer: a blaze"],
     ],
 )
 def test_the_judge_is_not_paid_when_the_texts_settle_it(replies):
@@ -145,8 +146,8 @@ def test_an_answer_that_the_judge_leaves_out_stays_apart_and_the_others_are_grou
         groups = json.loads(by_keyword("fire").reply(prompt))
         return json.dumps([group[:2] for group in groups])
 
-    result = vote(FIRE, Judge(reply))
-    assert (votes(result), codes(result)) == ([2, 1, 1], ["judge_failed"])
+    result = vote([*FIRE, FIRE[1]], Judge(reply))
+    assert (votes(result), codes(result)) == ([3, 1, 1], ["judge_failed"])
 
 
 def test_a_judge_that_cannot_follow_the_format_is_paid_once():
@@ -155,10 +156,22 @@ def test_a_judge_that_cannot_follow_the_format_is_paid_once():
     assert len(judge.prompts) == 1
 
 
-def test_exact_checks_overrule_the_judge():
-    replies = ["Founded in 1775", "founded in 1757", "Not founded in 1775", "Founded then"]
-    result = vote(replies, by_keyword("ounded"))
-    assert len({sample.candidate for sample in result.samples[:3]}) == 3
+def test_no_rule_overrules_a_language_model_but_that_two_numbers_differ():
+    assert votes(
+        vote(["About 5 km", "3 miles"], Judge(lambda p: verdict(p, lambda t: len(t) > 20)))
+    ) == [2]
+    result = vote(["12", "13", "a dozen"], Judge(lambda p: verdict(p, lambda t: len(t) > 20)))
+    assert [sample.candidate for sample in result.samples] == [0, 1, 0]
+
+
+def test_a_local_judge_is_not_asked_about_answers_that_contradict():
+    answers = ["Founded in 1775", "founded in 1757", "Not founded in 1775"]
+    assert group(Semantic(always), answers)[0] == [0, 1, 2]
+
+
+def test_a_number_that_no_verdict_could_overturn_wins_without_one():
+    replies = ["13", "12", "12", "12", "14", "15", "a dozen"]
+    assert vote(replies, Judge(lambda prompt: "Sure!")).answer == "12"
 
 
 def test_a_vague_answer_does_not_join_two_rivals():

@@ -51,7 +51,7 @@ async def test_the_tool_that_wins_runs_once_and_the_agent_finishes(serve, refund
 
 def test_an_agent_runs_on_a_bare_model_with_the_defaults(serve, refund):
     state = create_agent(ChatVotive(openai(serve(clerk))), [refund]).invoke(ASK)
-    assert (refund.orders, state["messages"][-1].text) == ([7], "It is refunded.")
+    assert (refund.orders, state["messages"][-1].text) == ([7], "It is refunded.\nAnswer: refunded")
 
 
 async def test_no_losing_sample_reaches_a_stream(serve, refund):

@@ -60,7 +60,7 @@ async def test_every_way_to_run_gives_the_winner_with_the_vote():
     assert len(messages) == 5
     for message in messages:
         metadata = json.loads(json.dumps(message.response_metadata))
-        assert message.text == "Seven twelves.\n\n84"
+        assert message.text == "Seven twelves.\nAnswer: 84"
         assert (metadata["answer"], metadata["confidence"], metadata["abstained"]) == (
             84,
             0.6,
@@ -227,11 +227,14 @@ def test_on_event_is_called_but_is_in_no_cache_key_or_trace():
     assert "first_listener" not in repr((run.extra, run.serialized))
 
 
-def test_a_model_that_declines_is_quoted_unless_a_sentence_is_configured():
+def test_a_model_that_declines_is_quoted_unless_that_is_turned_off():
     words = "I'm sorry, but I can't share that."
     reply = ChatVotive(Scripted([words])).invoke("What is the staff code?")
     assert (reply.text, reply.response_metadata["abstain_reason"]) == (words, "declined")
-    assert ChatVotive(Scripted([words]), abstain_message="No.").invoke("Code?").text == "No."
+    assert (
+        ChatVotive(Scripted([words]), abstain_message="No.", own_words=False).invoke("Code?").text
+        == "No."
+    )
 
 
 def test_a_hand_off_for_a_question_outside_the_passages_is_shown_on_request():

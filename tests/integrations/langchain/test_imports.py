@@ -17,7 +17,7 @@ print(VotiveRunnable(model).invoke("2 + 2?"), ChatVotive(model).invoke("2 + 2?")
 print(VotiveTool(model).invoke("2 + 2?"))
 """
     done = run_without(others, code)
-    assert done.stdout.startswith("four four\nAnswer: four\n"), done.stderr
+    assert done.stdout.startswith("four Answer: four\nAnswer: four\n"), done.stderr
 
 
 def test_without_langchain_the_error_names_the_extra():

@@ -60,7 +60,7 @@ def test_a_fee_that_every_sample_adds_is_flagged_and_the_rest_is_cited():
 
 def test_a_fee_that_one_sample_adds_is_not_shown_by_default():
     for place in range(5):
-        texts = [f"{REPLY if i == place else TRUE}\nAnswer: 30 days" for i in range(5)]
+        texts = [REPLY if i == place else TRUE for i in range(5)]
         assert ChatVotive(Scripted(texts)).invoke(ASK).text == TRUE
 
 

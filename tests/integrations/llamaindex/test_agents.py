@@ -43,7 +43,7 @@ def chosen(index):
 
 def calls_tools(body, index):
     if body["messages"][-1]["role"] == "tool":
-        return DONE
+        return "Order 7 is refunded."
     return tool_call(*chosen(index), id=f"call_{index}")
 
 

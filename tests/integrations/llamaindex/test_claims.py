@@ -64,7 +64,7 @@ def test_the_fee_can_be_kept_from_the_user(policy, unsupported, shown):
 
 @pytest.mark.parametrize("place", range(5))
 def test_without_claims_a_fee_that_one_sample_adds_is_not_shown(policy, place):
-    replies = [f"{WITH_FEE if n == place else TRUE}\nAnswer: 30 days" for n in range(5)]
+    replies = [WITH_FEE if n == place else TRUE for n in range(5)]
     assert str(VotiveQueryEngine(policy, Scripted(replies)).query(ASKED)) == TRUE
 
 

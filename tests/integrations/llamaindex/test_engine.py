@@ -43,6 +43,7 @@ async def test_retrieves_once_and_gives_prose_sources_and_the_vote(mill, query):
         "n1": {},
         "answer": 1820,
         "confidence": pytest.approx(4 / 6),
+        "kind": "answer",
         "calibrated": False,
         "abstained": False,
         "abstain_reason": None,
@@ -54,9 +55,9 @@ async def test_retrieves_once_and_gives_prose_sources_and_the_vote(mill, query):
     assert (response.source_nodes, mill.calls) == (mill.nodes, [query.mode])
 
 
-async def test_the_prompt_is_that_of_asking_the_voter_with_context(mill, query):
+async def test_with_an_answer_type_the_prompt_is_that_of_asking_with_context(mill, query):
     model = voting("a")
-    voter = voter_on(model)
+    voter = voter_on(model, answer=Text())
     await query(VotiveQueryEngine(mill, voter), "When?")
     voter.ask("When?", context=[node.text for node in mill.nodes])
     assert model.requests[0] == model.requests[1]
@@ -67,7 +68,7 @@ async def test_postprocessors_decide_what_the_models_see(mill, query):
     cutoff = SimilarityPostprocessor(similarity_cutoff=0.995)
     response = await query(VotiveQueryEngine(mill, voter_on(model), node_postprocessors=[cutoff]))
     assert response.source_nodes == mill.nodes[:1]
-    assert "bridge" not in model.requests[0].messages[0].content
+    assert "bridge" not in model.requests[0].messages[-1].content
 
 
 def test_node_metadata_is_shown_unless_it_is_hidden_from_llms(retriever_of):
@@ -75,15 +76,15 @@ def test_node_metadata_is_shown_unless_it_is_hidden_from_llms(retriever_of):
     node = TextNode(text="1820.", id_="n", metadata=metadata, excluded_llm_metadata_keys=["owner"])
     model = voting("a")
     response = VotiveQueryEngine(retriever_of(node), voter_on(model)).query("When?")
-    prompt = model.requests[0].messages[0].content
+    prompt = model.requests[0].messages[-1].content
     assert ("title: Mills" in prompt, "private" in prompt) == (True, False)
     assert response.metadata["n"] == metadata
 
 
 @pytest.mark.parametrize("texts", [[], ["", " \n"]])
-async def test_without_nodes_it_abstains_and_calls_no_model(retriever_of, query, texts):
+async def test_without_nodes_a_typed_vote_abstains_and_calls_no_model(retriever_of, query, texts):
     model = voting("a")
-    response = await query(VotiveQueryEngine(retriever_of(*texts), voter_on(model)))
+    response = await query(VotiveQueryEngine(retriever_of(*texts), voter_on(model, answer=Text())))
     assert str(response) == "I cannot give a reliable answer to that."
     assert (response.metadata["abstain_reason"], response.metadata["confidence"]) == (
         "no_sources",
@@ -101,13 +102,13 @@ async def test_without_nodes_it_abstains_and_calls_no_model(retriever_of, query,
     ],
 )
 def test_abstaining_gives_the_chosen_sentence_and_keeps_the_sources(mill, replies, reason):
-    voter = voter_on(Scripted(replies), min_confidence=0.7)
+    voter = voter_on(Scripted(replies), answer=Text(), min_confidence=0.7)
     response = VotiveQueryEngine(mill, voter, abstain_message="No idea.").query("When?")
     assert (str(response), response.source_nodes) == ("No idea.", mill.nodes)
     assert (response.metadata["abstain_reason"], response.metadata["answer"]) == (reason, None)
 
 
-def test_bare_models_of_any_kind_vote_together_on_semantic_answers(mill, server, openai_like):
+def test_bare_models_of_any_kind_vote_together_by_meaning(mill, server, openai_like):
     server.reply = BUILT
     models = [openai_like(), FunctionBackend(lambda *_: BUILT, "local")]
     engine = VotiveQueryEngine(mill, models, strategy=MajorityVote(2))
@@ -140,13 +141,13 @@ async def test_a_streaming_response_carries_the_winner_and_the_vote(mill, query)
         chunks = list(response.response_gen)
     else:
         chunks = [chunk async for chunk in response.async_response_gen()]
-    assert (chunks, response.metadata["answer"]) == (["It was built in 1820."], "1820")
+    assert (chunks, response.metadata["answer"]) == ([BUILT], BUILT)
 
 
 def test_a_chat_engine_can_stream_from_it(mill):
     engine = VotiveQueryEngine(mill, voter_on(Scripted([BUILT])))
     chat = CondenseQuestionChatEngine.from_defaults(engine, llm=MockLLM())
-    assert "".join(chat.stream_chat("When?").response_gen) == "It was built in 1820."
+    assert "".join(chat.stream_chat("When?").response_gen) == BUILT
 
 
 @pytest.mark.parametrize(
@@ -168,13 +169,13 @@ def test_llamaindex_itself_resolves_the_default_unless_it_is_given_an_llm(index)
     synthesizer = VotiveSynthesizer(voting("a"))
     with pytest.raises(LookupError, match="resolved through Settings"):
         index.as_query_engine(response_synthesizer=synthesizer)
-    assert str(index.as_query_engine(llm=synthesizer.llm).query("When?")) == "a"
+    assert str(index.as_query_engine(llm=synthesizer.llm).query("When?")) == "Answer: a"
 
 
 async def test_the_synthesizer_takes_plain_text_and_extra_sources(mill):
     synthesizer = VotiveSynthesizer(voter_on(Scripted([BUILT])))
-    assert synthesizer.get_response("When?", ["1820."]) == "It was built in 1820."
-    assert await synthesizer.aget_response("When?", ["1820."]) == "It was built in 1820."
+    assert synthesizer.get_response("When?", ["1820."]) == BUILT
+    assert await synthesizer.aget_response("When?", ["1820."]) == BUILT
     response = synthesizer.synthesize("When?", mill.nodes[:1], mill.nodes[1:])
     assert response.source_nodes == mill.nodes
 

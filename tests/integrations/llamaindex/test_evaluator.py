@@ -78,7 +78,7 @@ def test_a_threshold_in_percent_is_refused():
 
 
 async def test_it_runs_in_a_batch_over_an_engine(retriever_of):
-    engine = VotiveQueryEngine(retriever_of(*POLICY), Scripted([f"{TRUE}\nAnswer: 30 days"]))
+    engine = VotiveQueryEngine(retriever_of(*POLICY), Scripted([TRUE]))
     runner = BatchEvalRunner({"claims": VotiveEvaluator(word_judge())})
     outcomes = await runner.aevaluate_queries(engine, [ASKED, "And refunds?"])
     assert [outcome.passing for outcome in outcomes["claims"]] == [True, True]

@@ -29,7 +29,7 @@ from llama_index.tools.votive import VotiveToolSpec
 from votive import FunctionBackend
 
 index = VectorStoreIndex([Document(text="Built in 1820.")], embed_model=MockEmbedding(4))
-engine = VotiveQueryEngine(index.as_retriever(), FunctionBackend(lambda *_: "Answer: 1820"))
+engine = VotiveQueryEngine(index.as_retriever(), FunctionBackend(lambda *_: "1820"))
 print(VotiveToolSpec(engine).ask("When?").result.answer)
 """
     hidden = ("langchain", "langgraph", "openai", "torch", "transformers", "llama_index.llms.o")

@@ -13,7 +13,16 @@ from pydantic import BaseModel
 
 from tests.support import mixes
 from tests.support.scripted import Scripted, voting
-from votive import ConfigError, InputError, MajorityVote, Number, OpenAIBackend, Sample, ToolCall
+from votive import (
+    ConfigError,
+    InputError,
+    MajorityVote,
+    Number,
+    OpenAIBackend,
+    Sample,
+    Text,
+    ToolCall,
+)
 
 BUILT = "It was built in 1820.\nAnswer: 1820"
 CHAT = [ChatMessage(role="user", content="When was the mill built?")]
@@ -68,7 +77,11 @@ async def test_every_call_gives_the_winner_and_its_vote(prefix, kind):
     ("replies", "options", "shown"),
     [
         (["I'm sorry, but I can't share that."], {}, "I'm sorry, but I can't share that."),
-        (["I'm sorry, but I can't share that."], {"abstain_message": "Ask us."}, "Ask us."),
+        (
+            ["I'm sorry, but I can't share that."],
+            {"abstain_message": "Ask us.", "own_words": False},
+            "Ask us.",
+        ),
         (["Write to support.\nAnswer: NOT_IN_CONTEXT"], {"grounded": True}, NO_ANSWER),
         (
             ["Write to support.\nAnswer: NOT_IN_CONTEXT"],
@@ -79,7 +92,7 @@ async def test_every_call_gives_the_winner_and_its_vote(prefix, kind):
     ],
 )
 def test_what_an_abstention_shows(replies, options, shown):
-    response = VotiveLLM(Scripted(replies), **options).chat(CHAT)
+    response = VotiveLLM(Scripted(replies), answer=Text(), **options).chat(CHAT)
     assert (response.message.content, response.raw["abstained"]) == (shown, True)
 
 
@@ -184,7 +197,10 @@ def test_the_window_is_the_smallest_less_room_for_the_instruction(openai_like):
 def test_a_pickled_copy_still_votes(server):
     llm = VotiveLLM(OpenAIBackend("m", base_url=server.url), abstain_message="Ask us.")
     loaded = pickle.loads(pickle.dumps(llm))
-    assert (loaded.complete("2 + 2?").raw["answer"], loaded.abstain_message) == ("4", "Ask us.")
+    assert (loaded.complete("2 + 2?").raw["answer"], loaded.abstain_message) == (
+        "Answer: 4",
+        "Ask us.",
+    )
 
 
 def test_its_description_for_tracers_holds_no_key(openai_like):

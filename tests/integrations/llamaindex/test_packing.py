@@ -17,7 +17,7 @@ from llama_index.query_engine.votive import VotiveQueryEngine
 from llama_index.response_synthesizers.votive import VotiveSynthesizer
 
 from tests.support.scripted import Scripted
-from votive import InputError, MajorityVote, Voter
+from votive import InputError, MajorityVote, Text, Voter
 
 
 class Windowed(Scripted):
@@ -41,7 +41,7 @@ def words(label, count):
 
 
 def ask(retriever, *models, max_tokens=100, **options):
-    voter = Voter(models, strategy=MajorityVote(1), max_tokens=max_tokens)
+    voter = Voter(models, answer=Text(), strategy=MajorityVote(1), max_tokens=max_tokens)
     return VotiveQueryEngine(retriever, voter, **options).query("Which?")
 
 

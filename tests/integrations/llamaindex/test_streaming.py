@@ -35,7 +35,7 @@ async def test_text_comes_after_one_request_and_the_verdict_at_the_end(
     )
     response = await query(engine)
     seen = [(piece, len(server.requests)) async for piece in pieces_of(response)]
-    assert "".join(piece for piece, _ in seen) == PROSE
+    assert "".join(piece for piece, _ in seen) == BUILT
     assert len(seen) > 1
     assert {requests for _, requests in seen} == {1}
     result = response.metadata["result"]
@@ -57,7 +57,7 @@ def test_a_stream_that_fails_before_any_text_is_drawn_whole(server, openai_like)
     server.reply = BUILT
     server.fault = lambda body, number: error(400, "No streaming.") if body.get("stream") else None
     *_, last = VotiveLLM(openai_like(), stream_first=True).stream_chat(CHAT)
-    assert (last.message.content, last.raw["confidence"]) == (PROSE, pytest.approx(6 / 7))
+    assert (last.message.content, last.raw["confidence"]) == (BUILT, pytest.approx(6 / 7))
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ async def test_a_chat_engine_streams_first_and_the_verdict_can_be_collected(inde
     engine = index.as_chat_engine("context", VotiveLLM(Scripted([BUILT]), stream_first=True))
     with collect_votes() as votes:
         text = "".join([piece async for piece in pieces_of(await engine.astream_chat("When?"))])
-    assert (text, [vote["confidence"] for vote in votes]) == (PROSE, [pytest.approx(6 / 7)])
+    assert (text, [vote["confidence"] for vote in votes]) == (BUILT, [pytest.approx(6 / 7)])
 
 
 async def test_the_tool_waits_for_the_verdict(mill):

@@ -5,7 +5,7 @@ from llama_index.query_engine.votive import VotiveQueryEngine
 from llama_index.response_synthesizers.votive import VotiveSynthesizer
 
 from tests.support.scripted import Scripted, voting
-from votive import ConfigError, MajorityVote
+from votive import ConfigError, MajorityVote, Text
 
 KEY = "response_synthesizer:text_qa_template"
 TEMPLATES = {
@@ -27,7 +27,7 @@ TEMPLATES = {
 
 def test_prompts_are_read_and_updated_under_the_usual_key(mill):
     model = voting("a")
-    engine = VotiveQueryEngine(mill, model, strategy=MajorityVote(1))
+    engine = VotiveQueryEngine(mill, model, answer=Text(), strategy=MajorityVote(1))
     assert engine.get_prompts()[KEY].template_vars == ["context_str", "query_str"]
 
     engine.update_prompts({KEY: TEMPLATES["chat"]})
@@ -52,7 +52,7 @@ def test_an_update_that_would_hide_the_question_is_refused_and_changes_nothing(m
 def test_braces_in_a_document_or_a_question_stay_text(retriever_of, template):
     document = 'Set {query_str}, {{ 7 * 7 }} and {"a": {0}} {% if x %} <b>&</b> }{'
     question = "What is {context_str} or {{ query_str }}?"
-    model = Scripted(["Use {x}.\nAnswer: {x}"])
+    model = Scripted(["Use {x}."])
     engine = VotiveQueryEngine(
         retriever_of(document), model, strategy=MajorityVote(1), text_qa_template=template
     )

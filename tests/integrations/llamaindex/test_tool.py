@@ -10,7 +10,7 @@ from llama_index.tools.votive import VotiveToolSpec
 
 from tests.support.openai_server import tool_call
 from tests.support.scripted import Scripted, voting
-from votive import ConfigError, MajorityVote, Number, Voter
+from votive import ConfigError, MajorityVote, Number, Text, Voter
 
 BUILT = "It was built\nin 1820.\nAnswer: 1820"
 
@@ -76,7 +76,7 @@ def test_abstaining_is_plain_to_the_agent(retriever_of):
 
 
 async def test_the_agent_may_give_choices_for_one_question(mill):
-    voter = Voter(Scripted(["Answer: B"]), strategy=MajorityVote(2))
+    voter = Voter(Scripted(["Answer: B"]), answer=Text(), strategy=MajorityVote(2))
     engine = VotiveQueryEngine(mill, voter)
     for source in (voter, engine, TransformQueryEngine(engine, Unchanged())):
         tool, asked = tool_on(source), {"question": "Which?", "choices": ["up", "down"]}
