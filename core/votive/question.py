@@ -132,6 +132,11 @@ class Question:
         return tuple((turn.role, _shortened(turn.content)) for turn in said[-_HISTORY_TURNS:])
 
     @property
+    def system(self) -> str:
+        """Return the system message that the prompt itself opens with, if any."""
+        return self._turns[0].content if self._turns[0].role == "system" else ""
+
+    @property
     def has_context(self) -> bool:
         return self.grounded or bool(self.sources)
 

@@ -165,6 +165,8 @@ class Result(Frozen, Generic[T]):
     "open" one of many good replies, as a poem is. `min_confidence` applies only to "answer"."""
     model: str | None = None
     strategy: str = ""
+    setup: dict[str, str] = Field(default_factory=dict)
+    """What else shaped the vote, for a calibration to keep. Prompts and options are hashed."""
     stop_reason: str = ""
     candidates: tuple[Candidate[T], ...] = ()
     """The winner first, then by votes. They are kept when abstaining."""

@@ -16,6 +16,7 @@ from votive.answers.semantic import Semantic
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
 from votive.engine.config import Config, checked_examples
+from votive.engine.setup import MismatchError, check_calibration
 from votive.errors import ConfigError, InputError
 from votive.events import Event
 from votive.question import Chat, Question, as_question, with_prior
@@ -23,7 +24,7 @@ from votive.result import Result, Tally
 from votive.sample import T
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Strategy
-from votive.strategies.entropy import DEFAULT_FOR_SEVERAL
+from votive.strategies.defaults import DEFAULT_FOR_SEVERAL, first_default
 from votive.strategies.majority import MajorityVote
 from votive.strategies.stopping import Lead
 from votive.support.surrogates import encodable
@@ -60,7 +61,8 @@ class Voter:
     - `seed`: makes a run repeat, as far as the backends allow.
     - `timeout`, `token_budget`, `max_cost`: seconds, tokens and dollars per question. At any of
       them, the vote so far is returned with a warning.
-    - `calibration`: a Calibration, or its file, that turns the confidence into P(correct).
+    - `calibration`: a Calibration, or its file, that turns the confidence into P(correct). It is
+      refused if it was fitted on another setup.
     - `min_confidence`: abstain below it.
     - `on_event`: called with each event of `votive.events`, possibly from several threads.
     - `reader`: a model that restates the replies that could not be read.
@@ -105,9 +107,13 @@ class Voter:
         if claims is not None:
             _check_claims(claims)
             answer = claims.default_answer() if answer is None else answer
+        fitted = None if calibration is None else _as_calibration(calibration)
         if strategy is None:
             defaults.add("strategy")
             strategy = _default_strategy(len(listed), checks_claims=claims is not None)
+            earlier = first_default(len(listed), claims is not None)
+            if fitted is not None and fitted.strategy == earlier.describe():
+                strategy = earlier
         if reasoning is True and isinstance(max_tokens, Integral) and max_tokens < _ROOM_TO_REASON:
             defaults.add("reasoning")
             reasoning = False
@@ -120,7 +126,7 @@ class Voter:
             seed=seed,
             timeout=timeout,
             token_budget=token_budget,
-            calibration=None if calibration is None else _as_calibration(calibration),
+            calibration=fitted,
             min_confidence=min_confidence,
             on_event=on_event,
             max_cost=max_cost,
@@ -133,6 +139,7 @@ class Voter:
             log=None if log is None else _as_log(log),
             defaults=frozenset(defaults),
         )
+        check_calibration(self._config)
 
     @property
     def models(self) -> tuple[Backend[Any], ...]:
@@ -175,7 +182,14 @@ class Voter:
         """
         from votive.storage.voter_file import load_arguments
 
-        return cls(**load_arguments(path, changes))
+        arguments = load_arguments(path, changes)
+        try:
+            return cls(**arguments)
+        except MismatchError:
+            # Earlier releases saved such Voters. They open, and their Results are not calibrated.
+            if changes or "on_mismatch" in arguments["calibration"].model_fields_set:
+                raise
+            return cls(**arguments | {"calibration": lenient(arguments["calibration"])})
 
     def request(self, prompt: Prompt) -> Request:
         """Return what the models would be sent for `prompt`. Nothing is spent."""
@@ -395,6 +409,19 @@ ARGUMENTS = tuple(_UNSET)
 def config_of(voter: Voter) -> Config:
     """Return a Voter's settings, checked and typed, for the layers above it."""
     return voter._config
+
+
+def adjusted(voter: Voter, **changes: Any) -> Voter:
+    """Replace settings for one call. If the calibration then does not hold, it is not applied."""
+    calibration = config_of(voter).calibration
+    return voter.replace(**{"calibration": calibration and lenient(calibration)} | changes)
+
+
+def lenient(calibration: Calibration | FilePath) -> Calibration:
+    """Return the calibration for a Voter whose setup is known only once it is asked."""
+    if (fitted := _as_calibration(calibration)).on_mismatch != "refuse":
+        return fitted
+    return fitted.model_copy(update={"on_mismatch": "skip"})
 
 
 def _default_strategy(models: int, *, checks_claims: bool) -> Strategy:

@@ -13,7 +13,7 @@ def test_examples_and_the_calibration_hold_only_for_the_voters_answer_type(setti
     result = ChatCall.build(COLOURS, Question("Sky?"), settings).ask().result
     messages = [warning.message for warning in result.warnings]
     assert result.answer == answer
-    assert sum("answer type of its own" in message for message in messages) == len(settings)
+    assert sum("which answer type or tools" in message for message in messages) == len(settings)
 
 
 def test_a_chat_model_warns_when_its_calibration_meets_a_schema():

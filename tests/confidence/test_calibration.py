@@ -79,22 +79,6 @@ def test_a_min_confidence_above_all_labelled_votes_is_refused(calibration):
         Voter(voting("a"), strategy=MajorityVote(99), calibration=calibration, min_confidence=0.98)
 
 
-@pytest.mark.parametrize(
-    ("name", "samples", "words"), [("other", 16, "m, not other"), ("m", 8, "not MajorityVote")]
-)
-def test_other_models_or_another_strategy_warn(calibration, name, samples, words):
-    voter = Voter(voting("a", name), strategy=MajorityVote(samples), calibration=calibration)
-    (warning,) = voter.ask("?").warnings
-    assert warning.code == "calibration_mismatch"
-    assert words in warning.message
-
-
-@pytest.mark.parametrize(("strategy", "warnings"), [(MajorityVote(), 0), (Cascade(), 1)])
-def test_the_order_of_the_models_matters_only_to_a_cascade(strategy, warnings):
-    fitted = Calibration.fit(*labelled(GROUPS, models="xy", strategy=strategy.describe()))
-    assert len(list(fitted.mismatches(["y", "x"], strategy.describe()))) == warnings
-
-
 @pytest.mark.parametrize("label", [False, True, None])
 def test_abstentions_count_as_questions_but_not_as_answers(calibration, label):
     results, correct = labelled(GROUPS)

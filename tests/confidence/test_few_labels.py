@@ -54,23 +54,39 @@ def test_the_default_never_gives_certainty():
     [
         (with_default(Text()), "Text answers"),
         (with_default(Number(), reasoning=False), "without reasoning"),
-        (with_default(Number(), "HuggingFaceTB/SmolLM2-360M-Instruct"), "this small"),
+        (with_default(Number(), "HuggingFaceTB/SmolLM2-360M-Instruct"), "large model"),
         (with_default(Number(), strategy=MajorityVote(3, temperature=0.1)), "temperature under"),
         (
             with_default(Choice(["7", "8"]), strategy=EntropySelection(probabilities=True)),
             "option probabilities",
         ),
-        (with_default(Number(), "llama3.2:1b"), "this small"),
+        (with_default(Number(), "llama3.2:1b"), "large model"),
+        *(
+            (with_default(Number(), name), "large model")
+            for name in ("llama3.2", "tinyllama", "gpt2", "gemini-nano", "my-model")
+        ),
     ],
 )
-def test_the_default_warns_where_it_was_not_measured(voter, words):
-    warning = voter.ask("?").warnings[-1]
+def test_the_default_is_not_applied_where_it_was_not_measured(voter, words):
+    result = voter.ask("?")
+    assert not result.calibrated
+    assert result.confidence == (result.evidence.votes + 1) / (result.evidence.samples + 2)
+    warning = result.warnings[-1]
     assert warning.code == "calibration_unmeasured"
     assert words in warning.message
 
 
-def test_a_mixture_of_experts_is_judged_by_its_whole_size():
-    assert codes(with_default(Number(), "Qwen3-30B-A3B").ask("?")) == []
+@pytest.mark.parametrize("name", ["Qwen3-30B-A3B", "mixtral:8x7b", "anthropic/claude-sonnet-4"])
+def test_the_default_applies_to_a_model_whose_name_shows_that_it_is_large(name):
+    assert with_default(Number(), name).ask("?").calibrated
+
+
+def test_a_threshold_on_the_default_is_refused_where_no_answer_could_pass_it():
+    small = with_default(Number(), "tinyllama")
+    with pytest.raises(VotiveError, match=r"tinyllama.*for_any_setup"):
+        small.replace(min_confidence=0.6)
+    anyway = small.replace(calibration=Calibration.default().for_any_setup(), min_confidence=0.6)
+    assert (anyway.ask("?").calibrated, anyway.ask("?").abstained) == (True, False)
 
 
 def test_under_the_default_a_choice_draws_until_its_own_curve_is_confident():

@@ -144,7 +144,7 @@ def test_a_deployed_voter_answers_just_the_votes_that_were_promised(strategy, mo
 
 
 def test_a_stop_rule_waits_under_a_calibration_of_another_strategy():
-    fitted = Calibration.fit(*labelled({16: (95, 5), 14: (80, 20), 9: (50, 50)}))
+    fitted = Calibration.fit(*labelled({16: (95, 5), 14: (80, 20), 9: (50, 50)})).for_any_setup()
     voter = Voter(voting("a", "m"), strategy=MajorityVote(16, stop=Lead(2)), calibration=fitted)
     result = voter.replace(min_confidence=fitted.probability(7, 0, 7)).ask("?")
     assert (result.answer, len(result.samples)) == ("a", 7)

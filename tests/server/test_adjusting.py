@@ -60,11 +60,12 @@ async def test_the_text_of_an_mcp_result_says_when_its_confidence_is_in_doubt():
         own = await client.call_tool("checked_answer", {"question": "Sky?"})
         other = await client.call_tool("checked_answer", {"question": "?", "answer_type": "text"})
     assert "Warning" not in own.content[0].text
-    assert "Warning: The question has" in other.content[0].text
+    assert "Warning: The calibration may not hold" in other.content[0].text
 
 
 async def test_a_calibrated_threshold_does_not_stop_a_reply_from_being_checked():
-    voter = Voter(word_judge(), strategy=MajorityVote(16), calibration=FITTED, min_confidence=0.96)
+    fitted = FITTED.for_any_setup()
+    voter = Voter(word_judge(), strategy=MajorityVote(16), calibration=fitted, min_confidence=0.96)
     async with mcp.Client(create_server(voter, voter)) as client:
         checked = await client.call_tool("check_reply", {"reply": TRUE, "passages": POLICY})
     assert {claim["verdict"] for claim in checked.structured_content["claims"]} == {"supported"}

@@ -205,3 +205,16 @@ def test_a_class_that_moves_to_another_module_is_still_saved_whole(tmp_path, mon
     loaded = Voter.load(path)
     assert (type(loaded.answer), loaded.strategy) == (votive.Number, strategy)
     assert type(loaded.models[0]) is votive.OpenAIBackend
+
+
+def test_a_voter_that_a_release_saved_with_a_calibration_of_another_model_opens(tmp_path):
+    from tests.released.outcomes import DATA
+
+    saved = json.loads((DATA / "0.2.0" / "voter-calibrated.json").read_text())
+    saved["calibration"]["models"] = ["other"]
+    (path := tmp_path / "voter.json").write_text(json.dumps(saved))
+    assert Voter.load(path).settings["calibration"].on_mismatch == "skip"
+    saved["calibration"]["on_mismatch"] = "refuse"
+    path.write_text(json.dumps(saved))
+    with pytest.raises(VotiveError, match="models were other"):
+        Voter.load(path)

@@ -49,8 +49,15 @@ def replay(
     """
     recording = as_recording(recording, answer)
     questions = list(offline(recording))
-    # A calibration holds for the Voter's own answer type.
-    settings["answer"] = next((question.answer for question in questions), None)
+    # A calibration holds for the Voter's own answer type, unless each question brought one.
+    first, *others = [question.answer for question in questions] or [None]
+    shared = all(
+        each is first or describe_answer(each) == describe_answer(first) for each in others
+    )
+    settings["answer"] = first if shared else None
+    # And for the prompt that the samples were drawn with.
+    prompt = {name: recording.settings.get(name) for name in ("system", "task", "examples")}
+    settings = {name: value for name, value in prompt.items() if value} | settings
     voter = replaying_voter(recording, strategy, models, seed=seed, replace=replace, **settings)
     results = [voter.ask(question) for question in questions]
     pairs = zip(recording.examples, results, strict=True)
@@ -72,7 +79,7 @@ def replaying_voter(
         ReplayBackend(recording, name, seed=seed, replace=replace, reasoning=reasoning)
         for name in names
     ]
-    return Voter(backends, strategy=strategy, **settings)
+    return Voter(backends, strategy=strategy, reasoning=backends[0].reasoning, **settings)
 
 
 def offline(recording: Recording) -> Iterator[Question]:

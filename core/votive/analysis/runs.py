@@ -31,7 +31,8 @@ from votive.storage.recording import Recording
 from votive.storage.replay_backend import NotRecordedError, SamplePicker
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import DEFAULT_TEMPERATURE, Ballot, Order, Strategy, Votes
-from votive.strategies.entropy import DEFAULT_FOR_SEVERAL, EntropySelection
+from votive.strategies.defaults import DEFAULT_FOR_SEVERAL
+from votive.strategies.entropy import EntropySelection
 from votive.strategies.majority import MajorityVote
 from votive.strategies.stopping import Lead
 from votive.voter import config_of

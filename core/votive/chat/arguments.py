@@ -46,6 +46,8 @@ def build_voter(
         voter = Voter([wrap(model) for model in listed], **settings)
     config = config_of(voter)
     fitted = config.calibration is not None and not config.calibration.is_default
+    if fitted and config.calibration:
+        fitted = "WholeReply" not in config.calibration.setup.get("answer type", ())
     if drop_in and "answer" in config.defaults and not (config.claims or fitted):
         return voter.replace(answer=WholeReply(wrap(options.get("judge"))))
     if options.get("judge") is not None:

@@ -23,7 +23,7 @@ from votive.parsing.json_objects import last_objects
 from votive.parsing.thinking import visible
 from votive.question import Question, with_prior
 from votive.result import Result
-from votive.voter import ARGUMENTS, Voter, config_of
+from votive.voter import ARGUMENTS, Voter, adjusted, config_of
 
 _SET_BY_THE_VOTE = ("temperature", "n", "logprobs", "top_logprobs")
 _QUESTION_FIELDS = ("compare", "validators")
@@ -60,7 +60,7 @@ class ChatCall:
             rest["max_tokens"] = limit
         arguments = set(ARGUMENTS) - {"models"}
         if changes := {name: rest.pop(name) for name in arguments & rest.keys()}:
-            voter = voter.replace(**changes)
+            voter = adjusted(voter, **changes)
         ignored = tuple(name for name in _SET_BY_THE_VOTE if rest.pop(name, None) is not None)
         fields = {name: given for name in _QUESTION_FIELDS if (given := rest.pop(name, None))}
         tools, tool_choice = rest.pop("tools", None), rest.pop("tool_choice", None)
@@ -194,7 +194,7 @@ def for_question(voter: Voter, question: Question) -> Voter:
     try:
         check_readable(config.examples, question.answer or voter.answer, config.reasoning)
     except ConfigError:
-        return voter.replace(examples=())
+        return adjusted(voter, examples=())
     return voter
 
 

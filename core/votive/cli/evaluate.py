@@ -24,7 +24,7 @@ from votive.engine.bulk import dollars_text
 from votive.errors import ConfigError, InputError
 from votive.strategies.base import Strategy
 from votive.support.checks import require_extra
-from votive.voter import config_of
+from votive.voter import adjusted, config_of
 
 if TYPE_CHECKING:
     from votive.analysis import Comparison, Diagnosis, Table
@@ -225,7 +225,7 @@ def _without(voter: Voter, shown: AnalysisFlags) -> Voter:
     if not shown.without:
         return voter
     backends = dict(zip(config_of(voter).names, voter.models, strict=True))
-    return voter.replace(models=[backends[name] for name in shown.kept(list(backends))])
+    return adjusted(voter, models=[backends[name] for name in shown.kept(list(backends))])
 
 
 def _save(

@@ -13,7 +13,7 @@ import votive
 from votive.cli.flags import flag_words
 from votive.errors import ConfigError
 from votive.strategies.base import Strategy
-from votive.strategies.entropy import DEFAULT_FOR_SEVERAL
+from votive.strategies.defaults import DEFAULT_FOR_SEVERAL
 from votive.strategies.stopping import StopRule
 
 S = TypeVar("S", bound=Strategy)

@@ -194,20 +194,28 @@ class SamplingFlags(AnswerFlags, ModelFlags):
 
     def build(self) -> Voter:
         """Build the one Voter that a command uses."""
-        if len(self.voter or ()) > 1:
-            raise ConfigError("Give --voter only once.")
-        return self._build(self.voter[0] if self.voter else None)
+        return self._completed(self._build(self._only_file()), self._only_file())
 
     def build_for_table(self, text: Sequence[str] | None, gold: str | None = None) -> Voter:
         """Build the Voter for a table with these columns, which the examples may have too."""
-        voter = replace(self, examples=None).build()
         if self.examples is None:
-            return voter
-        return voter.replace(examples=_worked_examples(self.examples, voter.answer, text, gold))
+            return self.build()
+        voter = replace(self, examples=None)._build(self._only_file())
+        examples = _worked_examples(self.examples, voter.answer, text, gold)
+        return self._completed(voter.replace(examples=examples), self._only_file())
 
     def build_each(self) -> dict[Path, Voter]:
         """Build a Voter from each `--voter` file."""
-        return {path: self._build(path) for path in self.voter or ()}
+        return {path: self._completed(self._build(path), path) for path in self.voter or ()}
+
+    def _only_file(self) -> Path | None:
+        if len(self.voter or ()) > 1:
+            raise ConfigError("Give --voter only once.")
+        return self.voter[0] if self.voter else None
+
+    def _completed(self, voter: Voter, path: Path | None) -> Voter:
+        """Add what is checked against the rest of the Voter, such as a calibration."""
+        return voter
 
     def _build(self, path: Path | None) -> Voter:
         given = self._arguments()
@@ -283,9 +291,7 @@ class VoterFlags(_LimitFlags, StrategyFlags, SamplingFlags):
         float | None, Option(metavar="P", help="Abstain if the confidence is below this.")
     ] = None
 
-    def _build(self, path: Path | None) -> Voter:
-        # The strategy depends on the models, and a threshold is checked against the strategy.
-        voter = super()._build(path)
+    def _completed(self, voter: Voter, path: Path | None) -> Voter:
         if self.probabilities and not voter.answer.labels:
             raise ConfigError("--probabilities scores options, so give them with --choice.")
         names = ("timeout", "token_budget", "max_cost", "calibration", "min_confidence")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
-from typing import Any, Self, overload
+from typing import Any, Literal, Self, overload
 
 from pydantic import Field, model_validator
 
@@ -24,11 +24,11 @@ from votive.confidence.promise import RISK, Promise, aimed_levels, safe_levels
 from votive.confidence.signals import Signal, fit_signals, offset_of
 from votive.errors import InputError
 from votive.result import Evidence, Result
-from votive.sample import Caveat, Frozen
+from votive.sample import Frozen
 from votive.support.checks import check_number
 from votive.support.files import load_json, save_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _MIN_LABELS = 20
 _MIN_LABELS_WITHOUT_START = 50
@@ -36,6 +36,9 @@ _MIN_LABELS_WITHOUT_START = 50
 _MANY_LABELS = 200
 _MIN_OF_EACH = 3
 _MISMATCH = "calibration_mismatch"
+# Each question may bring its own of these. It is taken to, if this share of the labelled ones did.
+_PER_QUESTION = ("options or schema", "tools", "system message")
+_OWN_SHARE = 0.1
 _EARLY_ENDS = {"stop_rule", "decided", "clear", "unreachable"}
 _OFFERED_RATES = (0.001, 0.002, 0.005, *(percent / 100 for percent in range(1, 100)))
 
@@ -43,8 +46,8 @@ _OFFERED_RATES = (0.001, 0.002, 0.005, *(percent / 100 for percent in range(1, 1
 class Calibration(Frozen):
     """Turns a vote's counts into P(correct). Make one with `fit`, `load` or `default`.
 
-    It holds for the models and the strategy that it was fitted on, and for new questions that
-    resemble the labelled ones.
+    It holds for the setup that it was fitted on, and for new questions that resemble the labelled
+    ones. A Voter with another setup is refused, and a question with one is left uncalibrated.
     """
 
     models: tuple[str, ...]
@@ -60,6 +63,12 @@ class Calibration(Frozen):
     """What adjusts the lead besides the counts: reply length or log-probability, if they helped."""
     choice_curve: Curve | None = Field(default=None, repr=False)
     """The default calibration's curve for multiple-choice questions."""
+    setup: dict[str, tuple[str, ...]] = Field(default_factory=dict, repr=False)
+    """The values that each entry of `Result.setup` had. One that is not here may have any."""
+    on_mismatch: Literal["refuse", "skip", "apply"] = Field(default="refuse", repr=False)
+    """Whether a Voter with another setup is refused, left uncalibrated, or calibrated anyway."""
+    random_sample: bool = Field(default=True, repr=False)
+    """False if the labels are feedback, on answers that people chose to rate."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -76,7 +85,7 @@ class Calibration(Frozen):
         """Return a curve that needs no labels, and promises nothing.
 
         It was fitted on capable models that reasoned about maths and multiple-choice questions.
-        Elsewhere it can be too high, and Results then have a warning.
+        Elsewhere it is not applied.
         """
         return cls(
             models=(),
@@ -129,6 +138,7 @@ class Calibration(Frozen):
             curve=fit_curve(_levels(leads), start),
             levels=levels,
             signals=signals,
+            setup=_values_seen([pairs[index][0].setup for index in firsts]),
         )
 
     @classmethod
@@ -139,6 +149,13 @@ class Calibration(Frozen):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write it as JSON. The file holds counts, and no question or answer."""
         save_json(path, "calibration", FORMAT_VERSION, self)
+
+    def for_any_setup(self) -> Calibration:
+        """Return a copy that is applied to any Voter and question, with a warning if they differ.
+
+        Its probabilities may then be off, and a promised error rate does not hold.
+        """
+        return self.model_copy(update={"on_mismatch": "apply"})
 
     @overload
     def probability(self, evidence: Evidence, /) -> float: ...
@@ -220,6 +237,12 @@ class Calibration(Frozen):
                 "The default calibration has seen none of your labels, so it gives no threshold "
                 "for an error rate. Use Calibration.fit, or choose a min_confidence yourself."
             )
+        if not self.random_sample:
+            raise InputError(
+                "No error rate can be promised from feedback, since people choose what they rate. "
+                "Run votive calibrate LOG --max-error RATE, which writes a review sheet of random "
+                "rows."
+            )
         if self.waited:
             raise InputError(
                 "No error rate can be promised: the labelled votes waited for a min_confidence, "
@@ -245,20 +268,37 @@ class Calibration(Frozen):
         """Return whether this was fitted on `strategy`, without waiting for `min_confidence`."""
         return strategy == self.strategy and not self.waited
 
-    def mismatches(self, models: Sequence[str], strategy: str) -> Iterator[Caveat]:
-        """Yield a warning if the models or the strategy differ from those it was fitted on."""
-        if self.is_default:
-            return
-        effect = "The confidence may be off, and a promised error rate does not hold. Fit again."
-        # Only a cascade gives its models' order a meaning.
-        arranged = list if self.strategy.startswith("Cascade(") else sorted
+    def differences(
+        self, models: Sequence[str], strategy: str, setup: Mapping[str, str], *, in_order: bool
+    ) -> list[str]:
+        """Say how a setup differs from that of the labelled votes."""
+        arranged = list if in_order else sorted
+        found = []
         if arranged(models) != arranged(self.models):
-            fitted, used = ", ".join(self.models), ", ".join(models)
-            message = f"The calibration was fitted on the models {fitted}, not {used}. {effect}"
-            yield Caveat(code=_MISMATCH, message=message)
-        if strategy != self.strategy:
-            message = f"The calibration was fitted on {self.strategy}, not {strategy}. {effect}"
-            yield Caveat(code=_MISMATCH, message=message)
+            found.append(f"the models were {', '.join(self.models)}, not {', '.join(models)}")
+        # A check against passages draws no samples, and names no strategy.
+        if self.strategy and strategy != self.strategy:
+            found.append(f"the strategy was {self.strategy}, not {strategy}")
+        for name, now in setup.items():
+            if now not in (seen := self.setup.get(name, (now,))) and name != "answer type from":
+                is_hashed = any(value.startswith("hash ") for value in (now, *seen))
+                change = "changed" if is_hashed else f"was {' or '.join(seen)}, not {now}"
+                found.append(f"the {name} {change}")
+        return found
+
+
+def _values_seen(setups: Sequence[Mapping[str, str]]) -> dict[str, tuple[str, ...]]:
+    """Collect the values of each entry, except where a new question is likely to bring a new one.
+
+    The share of values that were seen just once estimates that chance (Good and Turing).
+    """
+    seen = {}
+    for name in setups[0]:
+        counts = Counter(setup.get(name, "") for setup in setups)
+        own = sum(count == 1 for count in counts.values()) >= _OWN_SHARE * len(setups)
+        if "" not in counts and not (own and name in _PER_QUESTION):
+            seen[name] = tuple(sorted(counts))
+    return seen
 
 
 def _is_boolean(label: Any) -> bool:

@@ -13,7 +13,6 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from votive.confidence.fitting import Point, Prior, fit_logistic, sigmoid
-from votive.confidence.settle import verified_share
 from votive.result import Evidence
 from votive.sample import Frozen
 
@@ -23,6 +22,17 @@ _MIN_SLOPE = 0.01
 _FREE = (Prior(0, 1e5), Prior(1, math.sqrt(2)))
 # The deviations of the shift and the tilt from a starting curve: if it suits the model, and if not.
 _NEAR, _FAR = (0.4, 0.25), (3.0, 0.7)
+
+
+def verified_share(evidence: Evidence) -> float:
+    """Return (votes + 1) / (samples + 2), as a verifier's score changes it.
+
+    A score of 1/2 changes nothing. An approval adds at most half a vote, so it lifts one sample to
+    the level of four that agree, but cannot make up for dissent. A rejection scales the share down
+    to 0, since a unanimous model may be repeating one mistake.
+    """
+    score = 0.5 if evidence.verified is None else evidence.verified
+    return (evidence.votes + 0.5 + score) / (evidence.samples + 2) * min(1, 2 * score)
 
 
 def lead_of(evidence: Evidence) -> float:

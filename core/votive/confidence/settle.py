@@ -10,22 +10,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from votive.confidence.curve import verified_share
 from votive.result import AbstainReason, Evidence, Result
 from votive.sample import TIMED_OUT, Caveat, Sample
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
-
-
-def verified_share(evidence: Evidence) -> float:
-    """Return (votes + 1) / (samples + 2), as a verifier's score changes it.
-
-    A score of 1/2 changes nothing. An approval adds at most half a vote, so it lifts one sample to
-    the level of four that agree, but cannot make up for dissent. A rejection scales the share down
-    to 0, since a unanimous model may be repeating one mistake.
-    """
-    score = 0.5 if evidence.verified is None else evidence.verified
-    return (evidence.votes + 0.5 + score) / (evidence.samples + 2) * min(1, 2 * score)
 
 
 def agreement(evidence: Evidence) -> float:
@@ -51,6 +41,8 @@ class Policy:
     """The confidence of the least sure earlier answer that this one builds on."""
     always_replies: bool = False
     """Gives the first reply, as a plain call would, where the vote could read too few."""
+    uncovered: bool = False
+    """`min_confidence` is a threshold on a calibration that does not hold for this question."""
 
     def confidence(self, evidence: Evidence) -> float:
         if evidence.verified == 0 or (evidence.votes == 0 and evidence.claims is None):
@@ -96,8 +88,11 @@ def settle(draft: Result[Any], policy: Policy) -> Result[Any]:
         )
         warnings += (Caveat(code="sub_answer_unsure", message=message),)
         confidence, calibrated = policy.ceiling, False
-    if reason is None and draft.kind == "answer" and confidence < (policy.min_confidence or 0):
-        reason = "low_confidence"
+    if reason is None and draft.kind == "answer" and policy.min_confidence:
+        if policy.uncovered:
+            reason = "uncalibrated"
+        elif confidence < policy.min_confidence:
+            reason = "low_confidence"
     if reason is not None:
         changes |= {"answer": None, "abstained": True, "abstain_reason": reason}
     changes |= {"confidence": confidence, "calibrated": calibrated, "warnings": warnings}

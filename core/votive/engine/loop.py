@@ -16,7 +16,7 @@ from typing import Any
 
 from votive.answers.reader import Reader
 from votive.answers.semantic import WholeReply
-from votive.confidence.settle import is_cut_short, may_answer, settle
+from votive.confidence.settle import Policy, is_cut_short, may_answer, settle
 from votive.engine.config import Config
 from votive.engine.dispatch import Dispatch
 from votive.engine.emitter import Emitter
@@ -101,22 +101,18 @@ class VoteLoop:
     def _answer_question(self, tallies: bool) -> Generator[Work | Tally[Any], Any, Result[Any]]:
         config, question, builder = self._config, self._question, self._builder
         claims, reply = config.claims, self._prior.reply
-        policy = config.policy
-        if self._prior.ceiling < 1:
-            policy = replace(policy, ceiling=self._prior.ceiling)
         if self._prior.usage is not None:
             self._charge(self._prior.usage)
-        if self._is_chat:
-            policy = replace(policy, always_replies=config.min_confidence is None)
         if self._lacks_sources and not (self._is_chat and reply is None):
             draft = builder.without_vote(stop_reason="no_sources").model_copy(
                 update={"text": reply or ""}
             )
-            return settle(draft, policy)
+            return settle(draft, self._policy())
         if self._checks_by_passages:
             draft = builder.without_vote(stop_reason="checked")
         else:
             draft = yield from self._vote(tallies)
+        policy = self._policy()
         if self._lacks_sources and draft.kind not in _NEED_NO_VOTE:
             draft = builder.billed(builder.without_vote("no_sources"), self._limits.reached)
             return settle(draft, policy)
@@ -129,6 +125,11 @@ class VoteLoop:
             consult = partial(self._judging.consult, config.judge(claims))
             draft = yield from with_judge_replies(claims.review(draft, question), consult)
         return settle(builder.billed(draft, self._limits.reached), policy)
+
+    def _policy(self) -> Policy:
+        always_replies = self._is_chat and self._config.min_confidence is None
+        policy, _ = self._builder.policy()
+        return replace(policy, ceiling=self._prior.ceiling, always_replies=always_replies)
 
     def _charge(self, usage: Usage) -> None:
         """Put what the caller has spent on the first model on the bill, and against the limits."""
@@ -179,6 +180,7 @@ class VoteLoop:
     def _no_votes(self) -> Votes:
         config, question = self._config, self._question
         options = None if question.tools else self._answer.option_count
+        can_pass = not (self._checks_reply or self._policy().uncovered)
         return Votes(
             models=config.names,
             options=options and options + question.has_context,
@@ -189,7 +191,7 @@ class VoteLoop:
                 if options and "options" in model.supports and self._answer.labels
             ),
             confident=partial(config.policy.confident, options=options)
-            if config.min_confidence and config.counts_decide and not self._checks_reply
+            if config.min_confidence and config.counts_decide and can_pass
             else None,
             waits=not (config.calibration and config.calibration.knows(config.description)),
             abstains_on_noise=config.min_confidence != 0,

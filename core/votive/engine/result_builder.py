@@ -16,13 +16,14 @@ from votive.answers.semantic import WholeReply
 from votive.answers.typical import most_typical
 from votive.confidence import fallback
 from votive.confidence.reply_stats import reply_stats
-from votive.confidence.settle import agreement
+from votive.confidence.settle import Policy, agreement
 from votive.engine import warnings
 from votive.engine.config import Config
 from votive.engine.copies import weights_of
 from votive.engine.judge import judge_reports
 from votive.engine.model_state import ModelState
 from votive.engine.rounds import Decision, Decisions
+from votive.engine.setup import policy_for, setup_of
 from votive.engine.spending import cost_of, usage_of
 from votive.parsing.final_answer import without_answer_line
 from votive.parsing.thinking import visible
@@ -69,6 +70,16 @@ class ResultBuilder:
     """Like `samples`, one entry for each ballot of the vote."""
     rounds: list[Round] = field(default_factory=list)
     notes: list[Caveat] = field(default_factory=list)
+    lacks_models: bool = False
+    """Whether a model that the vote relies on has been down, as of the latest outcome."""
+
+    @cached_property
+    def setup(self) -> dict[str, str]:
+        return setup_of(self.config, self.question)
+
+    def policy(self) -> tuple[Policy, tuple[Caveat, ...]]:
+        """Return how to settle this vote, and a warning if the calibration does not hold for it."""
+        return policy_for(self.config, self.question, self.setup, lacks_models=self.lacks_models)
 
     @cached_property
     def decisions(self) -> Decisions:
@@ -91,7 +102,7 @@ class ResultBuilder:
         return Tally(
             candidates=tuple(outcome.candidates.values()),
             rounds=tuple(self.rounds),
-            confidence=self.config.policy.confidence(outcome.decision.evidence),
+            confidence=self.policy()[0].confidence(outcome.decision.evidence),
             usage=self.usage(),
             cost=self.cost(),
         )
@@ -116,8 +127,8 @@ class ResultBuilder:
         )
         judges = judge_reports(self.other_states, self.config.models)
         bill = {"models": models, "judges": judges, "usage": self.usage(), "cost": self.cost()}
-        notes = (*warnings.of_limit(limit), *draft.warnings)
-        return draft.model_copy(update=bill | {"warnings": notes})
+        notes = (*warnings.of_limit(limit), *draft.warnings, *self.policy()[1])
+        return draft.model_copy(update=bill | {"warnings": notes, "setup": self.setup})
 
     def draft(self, votes: Votes, stop_reason: str) -> Result[Any]:
         config = self.config
@@ -169,8 +180,10 @@ class ResultBuilder:
         weights = self._weights(votes)
         weighted = replace(votes, weights=weights) if min(weights, default=1) < 1 else votes
         decision = self._fallen_back(weighted, self.decisions.decide(weighted))
+        missing = self._missing(votes)
+        self.lacks_models = missing > 0
         more = {
-            "samples": decision.evidence.samples * (1 + self.missing(votes)),
+            "samples": decision.evidence.samples * (1 + missing),
             "options": votes.options,
             "replies": self._reply_stats(votes, decision.choice),
         }
@@ -191,7 +204,7 @@ class ResultBuilder:
                 )
         return _Outcome(decision, candidates, weights, winner)
 
-    def missing(self, votes: Votes) -> float:
+    def _missing(self, votes: Votes) -> float:
         """Return what the models that are down would have added, as a share of the samples."""
         if not votes.ballots:
             return 0.0
@@ -322,7 +335,6 @@ class ResultBuilder:
             known = f"{self.question.text}\n{answer}"
             yield from warnings.of_details(self._free_text(shown), others, known)
         yield from warnings.of_tie(outcome.decision.evidence)
-        yield from warnings.of_calibration(config, self.question)
 
 
 def about_first_sample(draft: Result[Any], shown: str) -> Result[Any]:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from votive.answers.typical import unshared_details
 from votive.backends.replies import is_token_limit
-from votive.engine.config import Config
 from votive.engine.model_state import ModelState
 from votive.parsing.thinking import visible
-from votive.question import Question
 from votive.result import Evidence
 from votive.sample import TIMED_OUT, Caveat, Sample
 from votive.strategies.base import Ballot
@@ -115,58 +112,3 @@ def of_details(shown: str, others: Sequence[str], known: str) -> Iterator[Caveat
 def of_tie(evidence: Evidence) -> Iterator[Caveat]:
     if evidence.votes == evidence.runner_up > 0:
         yield Caveat(code="tie", message="Another answer has as many votes as the winner.")
-
-
-_OPEN_ANSWERS = ("Math", "Number")
-# Open models state their size in their name, as in SmolLM2-360M or llama3.2:1b.
-_SIZE = re.compile(r"(?<![a-z\d.])(\d+(?:\.\d+)?)([mb])(?![a-z])|t5-(?:small|base|large)", re.I)
-_SMALLEST_MEASURED = 4e9
-_LOWEST_TEMPERATURE = 0.4
-
-
-def of_calibration(config: Config, question: Question) -> Iterator[Caveat]:
-    """Warn where a calibration is used on another setup than it was measured on."""
-    if (calibration := config.calibration) is None:
-        return
-    if calibration.is_default:
-        yield from _unmeasured(config, question)
-        return
-    yield from calibration.mismatches(config.names, config.description)
-    if question.tools or (question.answer and repr(question.answer) != repr(config.answer)):
-        yield Caveat(
-            code="calibration_mismatch",
-            message="The question has tools or an answer type of its own. Unless the calibration "
-            "was fitted on such questions, the confidence may be off, and its promise does not "
-            "hold.",
-        )
-
-
-def _unmeasured(config: Config, question: Question) -> Iterator[Caveat]:
-    answer = question.answer or config.answer
-    kind = type(answer).__name__
-    temperature = getattr(config.strategy, "temperature", None)
-    is_cold = isinstance(temperature, int | float) and temperature < _LOWEST_TEMPERATURE
-    differences = {
-        "tool calls": bool(question.tools),
-        f"{kind} answers": not (question.tools or answer.option_count or kind in _OPEN_ANSWERS),
-        "answers from passages": question.has_context,
-        "replies without reasoning": not config.reasoning,
-        "option probabilities": getattr(config.strategy, "probabilities", False),
-        f"a temperature under {_LOWEST_TEMPERATURE}": is_cold,
-        "several models": len(config.models) > 1,
-        "models this small": any(map(_is_small, config.names)),
-    }
-    if found := [name for name, differs in differences.items() if differs]:
-        message = (
-            f"The default calibration was not measured on {' or '.join(found)}, and its confidence "
-            "may be far too high. Label 30 or more questions, and use Calibration.fit."
-        )
-        yield Caveat(code="calibration_unmeasured", message=message)
-
-
-def _is_small(name: str) -> bool:
-    sizes = [
-        float(number or 0) * (1e9 if unit.lower() == "b" else 1e6)
-        for number, unit in _SIZE.findall(name)
-    ]
-    return bool(sizes) and max(sizes) < _SMALLEST_MEASURED

@@ -10,6 +10,7 @@ from typing import Any
 
 from votive.answers.base import AnswerType
 from votive.backends.base import Batch
+from votive.engine.setup import hashed
 from votive.errors import FileError
 from votive.question import Question
 from votive.sample import Caveat, Sample, Usage
@@ -60,6 +61,7 @@ def question_line(example: Example, digest: str) -> dict[str, Any]:
         "digest": digest,
         "text": question.text,
         **({"history": history} if (history := question.history) else {}),
+        **({"system": hashed(question.system)} if question.system else {}),
         "grounded": question.has_context,
         **{name: value for name in _TOOL_FIELDS if (value := getattr(question, name))},
         "answer": question.answer and describe_answer(question.answer),
@@ -143,8 +145,10 @@ class LineReader:
                 recording.max_n[key.model] = line["max_n"] and int(line["max_n"])
             case "question":
                 text = line["text"] if line["text"].strip() else _NO_TEXT
+                turns = [("system", line["system"])] if line.get("system") else []
+                turns += line.get("history") or ()
                 question = Question(
-                    [*line["history"], ("user", text)] if line.get("history") else text,
+                    [*turns, ("user", text)] if turns else text,
                     id=line["id"],
                     grounded=bool(line["grounded"]),
                     answer=self._answer(line["answer"]),

@@ -97,6 +97,12 @@ class ReplayBackend(Backend[_Replay]):
             features.add("options")
         self.supports = frozenset(features)
 
+    @cached_property
+    def sampling(self) -> dict[str, object]:
+        """Return the recorded settings, so that a calibration fitted on a replay holds live."""
+        suffix, recorded = f" of {self.name}", self.recording.settings.get("sampling") or {}
+        return {n.removesuffix(suffix): v for n, v in recorded.items() if n.endswith(suffix)}
+
     def open(self, request: Request) -> _Replay:
         return _Replay(request, "" if request.purpose == "judge" else self._find(request))
 

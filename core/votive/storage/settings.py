@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
@@ -11,16 +10,12 @@ from typing import Any
 from votive.backends.base import Backend
 from votive.backends.prices import Price
 from votive.engine.config import Config
+from votive.engine.setup import sampling_of
 from votive.errors import ConfigError
-from votive.errors.redaction import without_secret_fields
 from votive.sample import Usage
 from votive.storage.contents import FilePath
 from votive.storage.descriptions import build_answer, describe_answer
-from votive.strategies.adaptive import AdaptiveTemperature
-from votive.strategies.base import Strategy
-from votive.strategies.entropy import EntropySelection
-from votive.strategies.majority import MajorityVote
-from votive.strategies.stopping import Lead
+from votive.strategies.defaults import first_default
 
 Settings = dict[str, Any]
 
@@ -83,16 +78,9 @@ def as_recorded(config: Config, found: Settings) -> Config:
         if found.get("answer") == {"type": "Prose" if config.claims else "Text"}:
             earlier["answer"] = build_answer(found["answer"])
         if config.calibration is None:  # or else the strategy is the one that it was fitted on
-            earlier["strategy"] = _first_default_strategy(config)
+            earlier["strategy"] = first_default(len(config.models), bool(config.claims))
     changes = {name: earlier[name] for name in earlier.keys() & config.defaults}
     return replace(config, **changes) if changes else config
-
-
-def _first_default_strategy(config: Config) -> Strategy:
-    models = len(config.models)
-    if config.claims:
-        return MajorityVote(-(-5 // models))
-    return AdaptiveTemperature(20, stop=Lead(4)) if models == 1 else EntropySelection()
 
 
 class OtherSettingsError(ConfigError):
@@ -156,26 +144,9 @@ def _judge_of(config: Config) -> Backend[Any] | None:
     return None if config.answer.judge_model is None else config.judge(config.answer)
 
 
-def sampling_of(model: Backend[Any]) -> dict[str, Any]:
-    """Return the backend's settings that affect a sample, by name.
-
-    API keys are left out, as they may be rotated. Other text is hashed, as it may be secret too.
-    """
-    return {
-        name: value if isinstance(value, int | float) else _hashed(value)
-        for name, value in without_secret_fields(model.sampling, set()).items()
-        if value not in (None, {}, [])
-    }
-
-
 def spec_of(model: Backend[Any]) -> str | None:
     """Return the string, such as "openai:NAME", that creates this backend, or None."""
     return None if sampling_of(model) else model.for_recording().spec
-
-
-def _hashed(value: object) -> str:
-    text = json.dumps(value, sort_keys=True, default=lambda other: type(other).__name__)
-    return f"hash {hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
 def price_of(backend: Backend[Any]) -> Price | None:

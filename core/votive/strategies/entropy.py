@@ -17,7 +17,7 @@ from collections import defaultdict
 from dataclasses import KW_ONLY, dataclass
 
 from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Order, Strategy, Verdict, Votes
-from votive.strategies.stopping import Lead, StopRule, check_stop, equal_round
+from votive.strategies.stopping import StopRule, check_stop, equal_round
 from votive.support.checks import check_count, check_number, make_plain
 
 
@@ -80,10 +80,6 @@ class EntropySelection(Strategy):
             return Verdict(choice, model)
         rival = max((part for other, part in pooled.items() if other != choice), default=0.0)
         return Verdict(choice, model, (pooled[choice], rival, samples))
-
-
-DEFAULT_FOR_SEVERAL = EntropySelection(stop=Lead(8), majority_wins=True)
-"""A Voter's strategy for several models, unless it is given one."""
 
 
 def entropy(votes: Votes, model: int) -> float:

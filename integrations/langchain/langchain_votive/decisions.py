@@ -146,7 +146,7 @@ def _answer(name: str, question: decisions.Question, result: Result[Any] | None)
         choice, confidence, shares = labels[0], 1.0, {labels[0]: 1.0}
     else:
         reason = ReplyPolicy().show(result).result.abstain_reason
-        if reason not in (None, "low_confidence"):
+        if reason not in (None, "low_confidence", "uncalibrated"):
             raise VotiveError(f"Question {name!r} was not answered. {abstain_sentence(reason)}")
         choice, confidence = str(result.candidates[0].answer), result.confidence
         shares = _probabilities(result, labels)

@@ -47,7 +47,7 @@ from votive.chat.call import ChatCall
 from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy
 from votive.judging import shortened
 from votive.question import Mode, checked_compare
-from votive.voter import config_of
+from votive.voter import config_of, lenient
 
 # A call passes with 7 votes of 7, 11 of 12 or 16 of 18. One that the model makes half of the time
 # does so in 2% of votes, and one that it makes 95% of the time in 94%.
@@ -109,6 +109,8 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         self._uses_agents_model = voter is None
         # The agent's model is not known yet, but the other arguments can be checked now.
         models = FunctionBackend(lambda messages, temperature: "") if voter is None else voter
+        if voter is None and options.get("calibration"):
+            options["calibration"] = lenient(options["calibration"])
         self._voter = _for_guarding(models, options)
         self._backends: dict[int, tuple[BaseChatModel, LangChainBackend]] = {}
         self._lock = threading.Lock()
@@ -251,7 +253,8 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
 
     def _proposal(self, call: ChatCall, result: Result[Any]) -> AIMessage | None:
         """Return the leading sample of an unsure vote, if it calls a guarded tool."""
-        leader = result.winner if result.abstain_reason == "low_confidence" else None
+        is_unsure = result.abstain_reason in ("low_confidence", "uncalibrated")
+        leader = result.winner if is_unsure else None
         if leader is None or not any(each.name in self._guarded for each in leader.tool_calls):
             return None
         return as_message(call, call.propose(result))

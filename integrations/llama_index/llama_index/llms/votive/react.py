@@ -22,7 +22,7 @@ from votive.answers.semantic import WholeReply
 from votive.chat.call import ChatCall
 from votive.chat.replies import ShownReply
 from votive.engine.traffic import WrapperBackend
-from votive.voter import config_of
+from votive.voter import adjusted, config_of
 
 _TOOL = re.compile(r"^> Tool Name: (.+)\n(?s:.*?)^Tool Args: (\{.*\})$", re.MULTILINE)
 
@@ -55,7 +55,7 @@ def react_call(call: ChatCall, tools: list[dict[str, Any]]) -> ChatCall:
     )
     models = [_ReActBackend(model, "" if is_prose else "Answer: ") for model in call.voter.models]
     question = replace(call.question, answer=answer, tools=tools)
-    return ReActCall(call.voter.replace(models=models), question, call.policy)
+    return ReActCall(adjusted(call.voter, models=models), question, call.policy)
 
 
 class ReActCall(ChatCall):
