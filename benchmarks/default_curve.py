@@ -48,7 +48,11 @@ def fit(rows):
         Curve(intercept=round(a, 2), slope=round(b, 2), per_log_sample=round(size / b, 3))
         for a, b in ((intercept, slope), (intercept + shift, slope + tilt))
     )
-    return Calibration.default().for_any_setup().model_copy(update={"curve": curve, "choice_curve": choice_curve})
+    return (
+        Calibration.default()
+        .for_any_setup()
+        .model_copy(update={"curve": curve, "choice_curve": choice_curve})
+    )
 
 
 def scores(confidences, correct):

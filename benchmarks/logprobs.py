@@ -139,7 +139,9 @@ def vote_and_stop_rows(name, recording):
 def default_curve_row(name, recording):
     strategy = MajorityVote(SAMPLES, stop=Lead(3))
     plain, correct = replay(recording, strategy, seed=0)
-    curved, _ = replay(recording, strategy, seed=0, calibration=Calibration.default().for_any_setup())
+    curved, _ = replay(
+        recording, strategy, seed=0, calibration=Calibration.default().for_any_setup()
+    )
     figures = [np.mean(correct)]
     for results in (plain, curved):
         confidences = [result.confidence for result in results]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support.labelled import counted, labelled
 from tests.support.scripted import voting
-from votive import Calibration, Cascade, MajorityVote, Voter, VotiveError
+from votive import Calibration, MajorityVote, Voter, VotiveError
 from votive.errors import InputError
 from votive.result import Evidence
 

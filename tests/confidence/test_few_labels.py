@@ -9,6 +9,7 @@ from tests.support.labelled import counted, labelled
 from votive import (
     Calibration,
     Choice,
+    ConfigError,
     EntropySelection,
     FunctionBackend,
     InputError,
@@ -83,7 +84,7 @@ def test_the_default_applies_to_a_model_whose_name_shows_that_it_is_large(name):
 
 def test_a_threshold_on_the_default_is_refused_where_no_answer_could_pass_it():
     small = with_default(Number(), "tinyllama")
-    with pytest.raises(VotiveError, match=r"tinyllama.*for_any_setup"):
+    with pytest.raises(ConfigError, match=r"tinyllama.*for_any_setup"):
         small.replace(min_confidence=0.6)
     anyway = small.replace(calibration=Calibration.default().for_any_setup(), min_confidence=0.6)
     assert (anyway.ask("?").calibrated, anyway.ask("?").abstained) == (True, False)

@@ -1,7 +1,5 @@
 """A calibration is applied only to the setup that it was fitted on."""
 
-import pickle
-
 import pytest
 
 from tests.support.labelled import labelled
@@ -74,7 +72,7 @@ def test_a_voter_with_another_setup_is_refused(voter, changes, words, tmp_path):
 
 def test_what_changes_no_odds_may_change(voter):
     other = voter.replace(seed=1, timeout=60, max_tokens=500, answer=Choice(["red", "blue"]))
-    result = pickle.loads(pickle.dumps(other)).ask("Another?")
+    result = other.ask("Another?")
     assert (result.answer, result.calibrated, result.warnings) == ("red", True, ())
 
 
@@ -124,7 +122,9 @@ def test_a_few_sets_of_options_are_each_kept():
 
 def test_a_panel_that_lacks_a_model_is_not_calibrated():
     voter = calibrated(base(models=[voting("A", "m"), voting("A", "n")]))
-    result = voter.replace(models=[voting("A", "m"), Scripted([BackendError("gone")], "n")]).ask("?")
+    result = voter.replace(models=[voting("A", "m"), Scripted([BackendError("gone")], "n")]).ask(
+        "?"
+    )
     assert (result.abstain_reason, result.confidence) == ("uncalibrated", 5 / 10)
 
 

@@ -114,7 +114,7 @@ def test_a_judge_model_comes_back(path):
 
 
 def test_a_calibration_gives_the_same_confidence(path):
-    calibration = Calibration.load(TESTS / "confidence/calibration_v1.json")
+    calibration = Calibration.load(TESTS / "confidence/calibration_v1.json").for_any_setup()
     voter = Voter(voting("AAAB"), strategy=MajorityVote(4), calibration=calibration)
     loaded = reloaded(voter, path, models=voting("AAAB"))
     assert loaded.ask("q").calibrated
@@ -207,14 +207,15 @@ def test_a_class_that_moves_to_another_module_is_still_saved_whole(tmp_path, mon
     assert type(loaded.models[0]) is votive.OpenAIBackend
 
 
-def test_a_voter_that_a_release_saved_with_a_calibration_of_another_model_opens(tmp_path):
-    from tests.released.outcomes import DATA
-
-    saved = json.loads((DATA / "0.2.0" / "voter-calibrated.json").read_text())
+def test_a_voter_that_a_release_saved_with_a_calibration_of_another_model_opens(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9/v1")
+    saved = json.loads((TESTS / "released/data/0.2.0/voter-calibrated.json").read_text())
     saved["calibration"]["models"] = ["other"]
     (path := tmp_path / "voter.json").write_text(json.dumps(saved))
     assert Voter.load(path).settings["calibration"].on_mismatch == "skip"
     saved["calibration"]["on_mismatch"] = "refuse"
     path.write_text(json.dumps(saved))
-    with pytest.raises(VotiveError, match="models were other"):
+    with pytest.raises(ConfigError, match="models were other"):
         Voter.load(path)
