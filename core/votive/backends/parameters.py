@@ -13,6 +13,8 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -269,7 +271,24 @@ def ollama_format(response_format: Mapping[str, Any]) -> object:
     return response_format.get("json_schema", {}).get("schema", "json")
 
 
-def _close(schema: Any) -> bool:
+def claude_format(response_format: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Convert it to Anthropic's `output_config.format`, which allows no object with open keys."""
+    from anthropic import transform_schema
+
+    schema = deepcopy(response_format.get("json_schema", {}).get("schema"))
+    if _close(schema, all_required=False):
+        with suppress(ValueError):  # a part has no type
+            return {"type": "json_schema", "schema": transform_schema(schema)}
+    return None
+
+
+def gemini_format(response_format: Mapping[str, Any]) -> dict[str, Any]:
+    """Convert it to the fields of Gemini's generation config."""
+    schema = response_format.get("json_schema", {}).get("schema")
+    return {"response_mime_type": "application/json", "response_json_schema": schema}
+
+
+def _close(schema: Any, *, all_required: bool = True) -> bool:
     """Forbid unlisted keys in place, as strict mode demands. False if its sense would change."""
     if not isinstance(schema, dict) or not schema.keys() & {"type", "$ref", "anyOf", "enum"}:
         return False
@@ -277,8 +296,9 @@ def _close(schema: Any) -> bool:
     if schema.get("type") == "object" and (
         not properties
         or schema.setdefault("additionalProperties", False) is not False
-        or set(schema.get("required", ())) != set(properties)
+        or (all_required and set(schema.get("required", ())) != set(properties))
     ):
         return False
     parts = [*properties.values(), *schema.get("$defs", {}).values(), *schema.get("anyOf", ())]
-    return all(map(_close, [*parts, schema["items"]] if "items" in schema else parts))
+    parts += [schema["items"]] if "items" in schema else []
+    return all(_close(part, all_required=all_required) for part in parts)

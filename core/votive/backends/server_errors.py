@@ -27,7 +27,7 @@ MENTIONS = {
         "stop": r"\bstop(_?sequences?)?\b",
         "max_tokens": r"\bmax_(output_)?tokens\b",
         "max_completion_tokens": r"\bmax_(completion|output)_tokens\b",
-        "response_format": r"response_?(format|schema)|json[ _](schema|object|mode)|grammar"
+        "response_format": r"response[_ ]?(format|schema|mime)|json[ _](schema|object|mode)|grammar"
         r"|structured output|guided|output[_ ](config\.)?format|text\.format|invalid format",
         "top_logprobs": r"top_logprobs|logprobs of \d",
         "logprobs": r"logprobs|log probabilities",

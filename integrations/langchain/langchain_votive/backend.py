@@ -144,6 +144,7 @@ class LangChainBackend(ProviderBackend[_Question]):
             cache_parameters=frozenset({"cache_markers", "prompt_cache_key"}),
         )
         self.reasoning_effort = bound.reasoning_effort
+        self.needs_native_schema = bound.needs_native_schema
         if retries_by_itself(chat):
             self.retries = 1  # the client's own retries multiply ours
         self._loop: weakref.ref[asyncio.AbstractEventLoop] | None = None

@@ -22,7 +22,7 @@ from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable
 
 from votive import ConfigError
-from votive.backends.parameters import TOKEN_LIMITS, ollama_format
+from votive.backends.parameters import TOKEN_LIMITS, claude_format, gemini_format, ollama_format
 from votive.backends.pickling import public_settings
 from votive.backends.replies import nested
 
@@ -42,7 +42,7 @@ _SPELLINGS = {
 _OVERLAYS = ("model_kwargs", "extra_body", "options", "generation_config", "pipeline_kwargs")
 # The methods with which the OpenAI, Anthropic, Ollama and Google clients build a request.
 _REQUEST_BUILDERS = ("_get_request_payload", "_chat_params", "_prepare_request")
-_FORMAT_NAMES = ("response_format", "format")
+_FORMAT_NAMES = ("response_format", "format", "response_mime_type")
 _MOST_COPIES = 32
 # Listed, so that a field which a later client adds does not make a recording look changed.
 _SHAPES_A_SAMPLE = re.compile(
@@ -162,6 +162,12 @@ class BoundModel:
         return {"logprobs", "num_predict"} <= type(self.model).model_fields.keys()
 
     @property
+    def needs_native_schema(self) -> bool:
+        """Whether an agent's `response_format` should not be a tool: Claude may not be forced."""
+        takes_schema = (self.model.profile or {}).get("structured_output")
+        return bool(takes_schema) and "output_config" in type(self.model).model_fields
+
+    @property
     def has_cache_control(self) -> bool:
         return "cache_control" in f"{self.arguments}{getattr(self.model, 'model_kwargs', '')}"
 
@@ -240,11 +246,10 @@ class BoundModel:
             return {"response_format": wanted}
         if "format" in fields and "num_predict" in fields:
             return {"format": ollama_format(wanted)}
-        if "output_config" in fields and wanted.get("json_schema", {}).get("strict"):
+        if "output_config" in fields and (schema := claude_format(wanted)):
             own = self.arguments.get("output_config") or vars(self.model)["output_config"] or {}
-            schema = {"type": "json_schema", "schema": wanted["json_schema"]["schema"]}
             return {"output_config": {"format": schema, **own}}
-        return {}
+        return gemini_format(wanted) if "response_mime_type" in fields else {}
 
     def _with(self, changes: Mapping[str, Any]) -> BaseChatModel:
         """Requests with equal settings share a copy.

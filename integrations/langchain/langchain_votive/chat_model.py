@@ -231,6 +231,8 @@ class ChatVotive(CountedByModel):
         profile = ModelProfile(
             tool_calling=self._all_support("tools"), image_inputs=self._all_support("images")
         )
+        if any(getattr(model, "needs_native_schema", False) for model in self.voter.models):
+            profile["structured_output"] = True
         # A local model would have to be loaded to report its window.
         windows = [model.remote and model.context_window for model in self.voter.models]
         if all(windows):

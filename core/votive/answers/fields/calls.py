@@ -28,6 +28,8 @@ class Tools:
         self._specs = {spec["name"]: spec for spec in specs if isinstance(spec.get("name"), str)}
         # A provider's built-in tool has no name, and a backend may have tools of its own.
         self._all_named = bool(specs) and all("name" in spec for spec in specs)
+        if question.tool_choice in self._specs:  # a model that cannot be forced may call another
+            self._specs = {question.tool_choice: self._specs[question.tool_choice]}
         self._compare = question.compare or {}
         self._validators = question.validators or {}
         self._schema_validators: dict[str, Any] = {}

@@ -31,6 +31,7 @@ from votive.adapters import (
     read_usage,
 )
 from votive.backends.chat_completions import chat_turn, read_chat_completion
+from votive.backends.parameters import claude_format
 from votive.backends.prompt_cache import CLAUDE_BREAKPOINT
 from votive.backends.provider import is_server_client
 from votive.backends.replies import nested
@@ -220,11 +221,9 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
                 else {"messages": [chat_turn(turn, marked=marked) for turn in turns]}
             )
             settings["extra_body"] = {**(settings.get("extra_body") or {}), **prompt}
-        elif sampling.is_a(llm, "Anthropic") and (
-            cached := _claude_cache(llm, request, parameters)
-        ):
+        elif sampling.is_a(llm, "Anthropic") and (body := _claude_body(llm, request, parameters)):
             own = settings.get("extra_body") or nested(llm, "additional_kwargs", "extra_body")
-            settings["extra_body"] = {**(own or {}), **cached}
+            settings["extra_body"] = {**(own or {}), **body}
         chat = messages.to_chat(request.messages, llm, marked=marked and not on_openai)
         return sampling.tune(llm, parameters, self._copies, settings), chat
 
@@ -263,9 +262,12 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         return self
 
 
-def _claude_cache(llm: LLM, request: Request, parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """Write the cache settings that the class cannot: it drops a marker in the system prompt."""
+def _claude_body(llm: LLM, request: Request, parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """Write what the class has no place for: a schema, and the system prompt's cache markers."""
     body: dict[str, Any] = dict(CLAUDE_BREAKPOINT) if "prompt_cache_key" in parameters else {}
+    if schema := claude_format(parameters.get("response_format", {})):
+        own = nested(llm, "additional_kwargs", "output_config") or {}
+        body["output_config"] = {"format": schema, **own}
     system = [turn for turn in request.messages if turn.role == "system" and turn.content]
     if "cache_markers" in parameters and any(CACHE_MARKERS in turn.extra for turn in system):
         texts = [llm.system_prompt or [], *(chat_turn(t, marked=True)["content"] for t in system)]

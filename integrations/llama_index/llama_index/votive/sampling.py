@@ -19,7 +19,7 @@ from typing import Any
 
 from llama_index.core.llms import LLM, CustomLLM
 
-from votive.backends.parameters import TOKEN_LIMITS, ollama_format
+from votive.backends.parameters import TOKEN_LIMITS, gemini_format, ollama_format
 from votive.backends.responses_api import responses_parameters
 
 _LIMITS = ("max_tokens", "max_new_tokens", "max_output_tokens", "max_completion_tokens")
@@ -89,6 +89,10 @@ def tune(
     arguments = _overridden(settings or {}, dict.fromkeys(_LIMITS if limit else (), limit))
     arguments.pop("temperature", None)
     if is_a(llm, "GoogleGenAI"):
+        if wanted := parameters.get("response_format"):
+            arguments["generation_config"] = gemini_format(wanted) | arguments.get(
+                "generation_config", {}
+            )
         return _tune_google(llm, parameters.get("temperature"), seed, limit, arguments)
     fields = type(llm).model_fields
     changes: dict[str, Any] = {name: seed for name in _SEEDS if name in fields}
