@@ -20,6 +20,9 @@ ATTACHMENTS = "attachments"
 """The key in `Message.extra` of the Feature that a backend needs for the audio, video or files that
 the message holds. They are kept as a framework's own blocks, elsewhere in `extra`."""
 
+PROPOSAL = "proposal"
+"""The key in `Message.extra` of what a verifier is asked about, by which its reply is recorded."""
+
 FORMERLY = "formerly"
 """The key in `Message.extra` of what an earlier release wrote in place of a judge's prompt."""
 

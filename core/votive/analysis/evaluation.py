@@ -27,6 +27,7 @@ from votive.analysis.runs import (
     run_contender,
     usual_contenders,
     with_other_prompt,
+    with_verifier,
 )
 from votive.answers.semantic import Semantic
 from votive.answers.structured import Structured
@@ -108,7 +109,8 @@ def evaluate(
     - `by`, `max_error`: as in `compare`. The recording keeps the columns that `by` names.
     - `threshold_n`: that of the usual adaptive strategies.
 
-    The Voter's own strategy, limits, calibration and `min_confidence` play no part. A question
+    If the Voter has `verify`, one sample and a vote are also compared with the verifier's score.
+    Its own strategy, limits, calibration and `min_confidence` play no part. A question
     whose requests fail is left out, with a note.
     """
     config = _config_of(voter, record)
@@ -167,7 +169,9 @@ class _Job:
             ("timeout", "token_budget", "max_cost", "calibration", "min_confidence")
         )
         self._configs = [
-            recorder.config(c.models, strategy=c.strategy, reasoning=c.reasoning, **unset)
+            recorder.config(
+                c.models, strategy=c.strategy, reasoning=c.reasoning, verify=c.verify, **unset
+            )
             for c in self._contenders
         ]
         self._judge = recorder.config().judge
@@ -207,7 +211,7 @@ class _Job:
             most=sure.total() + more,
             by_temperature=dict(sorted(sure.items())),
             other_temperatures=sorted(others),
-            judged=any(map(_has_paid_judge, examples)),
+            judged=bool(self._config.verify) or any(map(_has_paid_judge, examples)),
             least_cost=least if estimator.priced else None,
             most_cost=least + most if estimator.priced else None,
             notes=(*estimator.notes(), *of_golds(examples)),
@@ -287,6 +291,8 @@ class _Job:
         answer = answer_type(recording.examples[id])
         if type(strategy) not in (MajorityVote, EntropySelection) or self._config.reader:
             return False
+        if contender.verify:
+            return False
         if getattr(strategy, "probabilities", False) or _has_paid_judge(recording.examples[id]):
             return False
         temperature, wanted = vars(strategy)["temperature"], set(range(strategy.samples))
@@ -302,6 +308,9 @@ class _Job:
             self._recorder.check()
             raise
         self._recorder.keep_restated(question.id or "", result)
+        found = result.verification
+        if found and found.score is None and result.usage.failed_requests:
+            raise BackendError(found.problem)
         if any(report.lost for report in result.models):
             causes = (
                 w.message for w in result.warnings if w.code in ("model_down", "samples_lost")
@@ -372,6 +381,8 @@ def _contenders(
             "compare with the greedy reply, add 0 to `temperatures` instead."
         )
     most = max(contender.strategy.samples for contender in contenders)
+    if config.verify:
+        contenders = with_verifier(contenders, every=strategies is not None)
     if compare_prompts:
         contenders = with_other_prompt(contenders, every=strategies is not None)
     # At temperature 0 every sample is the same reply.

@@ -79,15 +79,22 @@ def replaying_voter(
         ReplayBackend(recording, name, seed=seed, replace=replace, reasoning=reasoning)
         for name in names
     ]
+    if settings.get("verify") is True and (name := recording.settings.get("verifier")):
+        own = (backend for backend in backends if backend.name == name)
+        settings["verify"] = next(own, None) or _recorded_judge(recording, name)
     return Voter(backends, strategy=strategy, reasoning=backends[0].reasoning, **settings)
+
+
+def _recorded_judge(recording: Recording, name: str) -> ReplayBackend:
+    judge = ReplayBackend(recording, recording.models[0])
+    judge.name, judge.price = name, recording.price(name)
+    return judge
 
 
 def offline(recording: Recording) -> Iterator[Question]:
     """Yield the questions, with a live judge replaced by the recorded one, at its own price."""
-    judge = None
-    if name := recording.settings.get("judge"):
-        judge = ReplayBackend(recording, recording.models[0])
-        judge.name, judge.price = name, recording.price(name)
+    name = recording.settings.get("judge")
+    judge = _recorded_judge(recording, name) if name else None
     for example in recording.examples.values():
         answer = answer_type(example)
         if answer.judge_model is None and not (judge and isinstance(answer, Semantic)):
@@ -138,10 +145,12 @@ def fullest_run(recording: Recording, models: Sequence[str]) -> dict[str, Any]:
     return {"samples": samples, "temperature": temperature} if samples > 1 else {}
 
 
-def replay_all(recording: Recording, strategy: Strategy, models: Sequence[str]) -> Replayed:
+def replay_all(
+    recording: Recording, strategy: Strategy, models: Sequence[str], verify: bool = False
+) -> Replayed:
     # Skipping the questions that lack samples would skip the hard ones, and promise too much.
     try:
-        return replay(recording, strategy, models=models)
+        return replay(recording, strategy, models=models, verify=verify)
     except NotRecordedError as error:
         shortage = str(error).partition(". Ask for")[0].partition(". Record")[0]
         raise InputError(

@@ -50,6 +50,7 @@ class Contender:
     strategy: Strategy
     models: tuple[str, ...]
     reasoning: bool
+    verify: bool = False
 
 
 def given_contenders(
@@ -95,6 +96,15 @@ def usual_contenders(
     return alone + given_contenders(strategies, models, reasoning)
 
 
+def with_verifier(contenders: Sequence[Contender], *, every: bool) -> list[Contender]:
+    """Add verified setups: one sample of each model, and `every` contender or else the last."""
+    last = contenders[-1]
+    temperature = getattr(contenders[0].strategy, "temperature", DEFAULT_TEMPERATURE)
+    ones = (Contender(MajorityVote(1, temperature), (m,), last.reasoning) for m in last.models)
+    verified = (*ones, *(contenders if every else [last]))
+    return [*contenders, *(dataclasses.replace(each, verify=True) for each in verified)]
+
+
 def with_other_prompt(contenders: Sequence[Contender], *, every: bool) -> list[Contender]:
     """Add copies with the other prompt style. Adaptive strategies are copied only if `every`."""
     others = (
@@ -134,20 +144,29 @@ class StrategyRun:
     leaders: list[Sequence[int]] = field(default_factory=list)
     """Like `picks`, but with the leading class of a vote that a Voter withholds."""
 
+    verify: bool = False
+
     @classmethod
     def of(cls, contender: Contender) -> StrategyRun:
         """Start an empty run."""
-        strategy = contender.strategy
-        return cls(strategy.describe(), contender.models, contender.reasoning, strategy)
+        strategy, verify = contender.strategy, contender.verify
+        name = strategy.describe()
+        if verify:
+            name = (
+                f"{name if strategy.budget(len(contender.models)) > 1 else 'one sample'}, verified"
+            )
+        return cls(name, contender.models, contender.reasoning, strategy, verify=verify)
 
     @property
     def contender(self) -> Contender:
         assert self.strategy is not None
-        return Contender(self.strategy, self.models, self.reasoning)
+        return Contender(self.strategy, self.models, self.reasoning, self.verify)
 
     @property
     def votes(self) -> bool:
-        return self.strategy is not None and self.strategy.budget(len(self.models)) > 1
+        """Tell if it does more than draw one sample."""
+        several = self.strategy is not None and self.strategy.budget(len(self.models)) > 1
+        return several or self.verify
 
     def scores(self, wanted: Sequence[Collection[int] | None]) -> list[float]:
         """Return the share of picks in `wanted` for each question, skipping those with None."""
@@ -254,6 +273,7 @@ def replayed(
         seed=seed,
         replace=replace,
         reasoning=contender.reasoning,
+        verify=contender.verify,
     )
     for asked, question in zip(offline(recording), graded.questions, strict=True):
         result = voter.ask(asked)

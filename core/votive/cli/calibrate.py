@@ -157,9 +157,11 @@ def command(
         report |= {"strategy": fitted.kind, "weights": fitted.weights}
         print(json.dumps(report, indent=2) if as_json else escape_controls(_weights_text(report)))
         return
+    verify = bool(saved.settings["verify"] if saved else job and whole.settings.get("verifier"))
     if saved is not None and not vote.names_strategy:
         chosen = vote.applied_to(saved.strategy)
-        _check_votes(chosen, len(names))
+        if not verify:
+            _check_votes(chosen, len(names))
     elif labelled_with and job and names == job.saved.models and not vote.names_strategy:
         chosen = vote.applied_to(labelled_with)
     else:
@@ -173,7 +175,7 @@ def command(
     graded = [
         (result.model_copy(update={"id": f"{id} {n}"}) if n else result, right)
         for id, result, right in zip(
-            recording.examples, *replaying.replay_all(recording, chosen, names), strict=True
+            recording.examples, *replaying.replay_all(recording, chosen, names, verify), strict=True
         )
         for n in range(drawn.get(id, 1))
     ]

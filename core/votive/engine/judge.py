@@ -17,7 +17,7 @@ from votive.engine.model_state import ModelState
 from votive.engine.spending import cost_of, reply_room, usage_of
 from votive.errors import BackendError
 from votive.judging import Compute, Consult
-from votive.message import FORMERLY, Message
+from votive.message import FORMERLY, PROPOSAL, Message
 from votive.result import ModelReport
 from votive.sample import Sample
 
@@ -31,7 +31,8 @@ _THINKING_TOKENS, _LOCAL_THINKING_TOKENS = 8000, 512
 
 def judge_request(step: Consult, question_id: str | None = None) -> Request:
     """Return the part of a judge's request by which a recording finds its reply."""
-    extra = {FORMERLY: step.formerly} if step.formerly else {}
+    keys = {FORMERLY: step.formerly, PROPOSAL: step.proposal}
+    extra = {name: text for name, text in keys.items() if text}
     messages = (Message("user", step.prompt, step.images, extra=extra),)
     return Request(messages, question_id=question_id, purpose="judge")
 

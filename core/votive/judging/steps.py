@@ -31,6 +31,8 @@ class Consult:
     options: tuple[str, ...] = ()
     """Words with which the reply may open. Their probabilities are wanted, where there are any."""
     images: tuple[Image, ...] = ()
+    proposal: str | None = None
+    """What a verifier is asked about. A recording lacks the whole prompt, and goes by this."""
 
 
 @dataclass(frozen=True)

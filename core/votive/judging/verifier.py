@@ -69,13 +69,14 @@ def asking(
     """Build the request about `proposal`, a sample that has been read."""
     offered = (f"Tool on offer: {quoted(tool.get('function', tool))}" for tool in tools)
     proposed = [f"Proposed call: {_call(call)}" for call in proposal.tool_calls]
+    shown = "\n".join(proposed) or f"Proposed answer: {quoted(as_text(proposal.answer))}"
     prompt = _PROMPT.format(
         conversation="\n".join([*offered, *transcript(messages)]),
-        proposal="\n".join(proposed) or f"Proposed answer: {quoted(as_text(proposal.answer))}",
+        proposal=shown,
         standard=_FOR_CALLS if proposed else _FOR_ANSWERS,
     )
     images = tuple(image for turn in messages for image in turn.images)
-    return Consult(prompt, _REPLY_TOKENS, options=(*_YES, *_NO), images=images)
+    return Consult(prompt, _REPLY_TOKENS, options=(*_YES, *_NO), images=images, proposal=shown)
 
 
 def transcript(messages: Sequence[Message]) -> Iterator[str]:

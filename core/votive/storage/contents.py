@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Self
 from votive.backends.base import Batch, Request
 from votive.backends.prices import Price, check_price
 from votive.errors import ConfigError, InputError
-from votive.message import FORMERLY, Message
+from votive.message import FORMERLY, PROPOSAL, Message
 from votive.question import Question, as_question
 from votive.result import as_text
 from votive.sample import Caveat, Sample, Usage
@@ -217,7 +217,8 @@ class Contents:
         """Return a view with these prices, by model name, in place of the recorded ones."""
         if not isinstance(prices, Mapping):
             raise InputError(f"prices must map each model's name to a Price, not {prices!r:.80}.")
-        self._check_models(name for name in prices if name != self.settings.get("judge"))
+        judges = self.settings.get("judge"), self.settings.get("verifier")
+        self._check_models(name for name in prices if name not in judges)
         checked = {name: check_price(price) for name, price in prices.items()}
         given = {name: price and asdict(price) for name, price in checked.items()}
         view = self.view_of(self)
@@ -280,6 +281,8 @@ def digest_of(request: Request) -> str:
 
 def judge_digests(request: Request) -> list[str]:
     """List the digests under which a recording may hold the reply to a judge's request."""
+    if proposal := request.messages[-1].extra.get(PROPOSAL):
+        return [digest_of(Request((Message("user", f"{request.question_id}\n{proposal}"),)))]
     former = request.messages[-1].extra.get(FORMERLY)
     return [
         digest_of(request),

@@ -49,6 +49,7 @@ from votive.storage.settings import (
     settings_of,
     with_new_models,
     with_new_prices,
+    with_verifier,
 )
 
 
@@ -96,6 +97,7 @@ class Recorder:
         self._stored = found.settings
         self._store(with_new_models(self._stored, settings | hints))
         self._store(with_new_prices(self._stored, hints))
+        self._store(with_verifier(self._stored, hints, path))
         found.settings = found.settings | settings | hints | self._prices()
         self._begun = {id for id, runs in found.runs.items() if runs}
         found.models = list(config.names)
@@ -111,8 +113,9 @@ class Recorder:
         fields = (field.name for field in dataclasses.fields(Config) if field.init)
         settings = {name: getattr(self._config, name) for name in fields}
         reader = self._config.reader and self._recorded_judge(self._config.reader)
-        if isinstance(verify := changes.get("verify", self._config.verify), Backend):
-            changes["verify"] = self._recorded_judge(verify)
+        if changes.get("verify", True) and (verifier := self._config.verifier):
+            own = (backend for backend in backends if backend.inner is verifier)
+            changes["verify"] = next(own, None) or self._recorded_judge(verifier)
         changes |= {"models": backends, "reader": reader, "recorded": self._recorded_judge}
         return _RecordedConfig(**(settings | changes))
 
@@ -444,7 +447,7 @@ class RecordingBackend(WrapperBackend[_Opened]):
         if whole:
             kept = dataclasses.replace(batch, samples=whole)
             if request.purpose == "judge":
-                self._recorder.keep_judge_reply(digest_of(request), kept)
+                self._recorder.keep_judge_reply(judge_digests(request)[0], kept)
             else:
                 id, key = request.question_id or "", self._key(request, draw)
                 self._recorder.keep(id, key, draw.position, kept, self.inner.max_n)

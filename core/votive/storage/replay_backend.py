@@ -8,6 +8,7 @@ from functools import cached_property
 
 from votive.backends.base import Backend, Batch, Draw, Feature, Request
 from votive.errors import BackendError, ConfigError, InputError
+from votive.message import PROPOSAL
 from votive.storage.contents import (
     FilePath,
     RecordedSample,
@@ -159,6 +160,11 @@ class ReplayBackend(Backend[_Replay]):
         # An answer type copes with a judge that fails, and warns of it.
         stored = map(self.recording.judge_replies.get, judge_digests(request))
         if (record := next(filter(None, stored), None)) is None:
+            if PROPOSAL in request.messages[-1].extra:
+                raise NotRecordedError(
+                    f"The recording has no verdict on this answer to {request.question_id!r}. "
+                    "Record with `verify` and this strategy, and ask each question with its id."
+                )
             raise BackendError("The recording has no such reply of the judge.", fatal=True)
         return record
 

@@ -58,8 +58,10 @@ def settings_of(config: Config) -> Settings:
 def hints_of(config: Config) -> Settings:
     """Return details for replay costs and recommended code. They may change between runs."""
     judge, named = _judge_of(config), dict(zip(config.names, config.models, strict=True))
-    prices = describe_prices(({judge.name: judge} if judge else {}) | named)
+    verifier = config.verifier
+    prices = describe_prices({each.name: each for each in (judge, verifier) if each} | named)
     return ({"prices": prices} if prices else {}) | {
+        **({"verifier": verifier.name, "verifier_spec": spec_of(verifier)} if verifier else {}),
         "defaults_version": _DEFAULTS_VERSION,
         "specs": [spec_of(model) for model in config.models],
         "judge_spec": judge and spec_of(judge),
@@ -133,6 +135,18 @@ def with_new_prices(found: Settings, hints: Settings) -> Settings | None:
     known = found.get("prices") or {}
     prices = known | hints.get("prices", {})
     return None if prices == known else found | {"prices": prices}
+
+
+def with_verifier(found: Settings, hints: Settings, path: FilePath | None) -> Settings | None:
+    """Return a file's settings with its first verifier. Another would get that one's verdicts."""
+    was, now = found.get("verifier"), hints.get("verifier")
+    if was and now and was != now:
+        raise OtherSettingsError(
+            f"The recording {path} holds the verdicts of {was}, and the verifier is now {now}. Use "
+            "the same verifier, or record to a new file."
+        )
+    added = {name: value for name, value in hints.items() if name.startswith("verifier")}
+    return found | added if now and not was else None
 
 
 def _of(models: Collection[str], sampling: Mapping[str, Any]) -> Settings:

@@ -12,6 +12,7 @@ from tests.integrations.langchain.providers import Playing
 from tests.support.judges import by_keyword
 from tests.support.mixes import PROMPT, TABLE, TOOLS, is_bad, random_mix
 from tests.support.scripted import Scripted
+from tests.support.verifiers import Capable
 from votive import Question, Semantic
 
 
@@ -48,7 +49,7 @@ def tool(model, tools):
 def measure(component, mix, trials):
     bad = samples = 0
     for replies in mix.trials(trials):
-        model = Scripted(replies)
+        model = Capable(replies) if mix.has_calls else Scripted(replies)
         bad += is_bad(*component(model, TOOLS if mix.has_calls else ()))
         samples += drawn(model)
     return bad / trials, samples / trials
@@ -58,7 +59,9 @@ def guarded_step(replies):
     """Return what one step of an agent that guards both tools gives, and the samples drawn."""
     model = Playing(samples=replies, drawn=[])
     request = ModelRequest(model=model, messages=[HumanMessage(PROMPT)], tools=TOOLS)
-    guard = VotiveMiddleware(["refund", "escalate"], on_unsure="decline")
+    guard = VotiveMiddleware(
+        ["refund", "escalate"], on_unsure="decline", verify=False, compare={"reason": "ignore"}
+    )
     response = guard.wrap_model_call(request, lambda _: ModelResponse([model.invoke(PROMPT)]))
     return seen(response.result[0]), model.drawn
 
@@ -86,7 +89,7 @@ def test_the_middleware_outvotes_a_minority_that_calls_another_guarded_tool():
     print(f"\nmiddleware: {bad}% bad, {acted}% acted, {samples:.1f} samples")
     assert bad <= 5
     assert samples <= 12  # more than ChatVotive, as it draws on towards its `min_confidence`
-    assert acted >= 75
+    assert 20 <= acted <= 60  # a step that goes wrong one time in five is mostly left to a person
 
 
 def test_the_middleware_passes_on_nothing_bad_but_an_unguarded_plain_call():

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from tests.support import mixes
 from tests.support.openai_server import tool_call
+from tests.support.verifiers import judging
 from votive import OpenAIBackend
 
 DONE = "Order 7 is refunded.\nAnswer: refunded"
@@ -62,7 +63,7 @@ def reasons_and_acts(body, index):
 async def test_an_agent_runs_the_majoritys_tool_once_and_each_step_has_a_confidence(
     server, openai_like, tools, ran, kind, reply, inner, streaming
 ):
-    server.reply = reply
+    server.reply = judging(reply)
     model = openai_like() if inner == "llm" else OpenAIBackend("m", base_url=server.url)
     agent = kind(tools=tools, llm=VotiveLLM(model, stream_first=True), streaming=streaming)
     with collect_votes() as votes:
@@ -77,7 +78,7 @@ async def test_an_agent_runs_the_majoritys_tool_once_and_each_step_has_a_confide
 
 
 async def test_the_tools_result_goes_back_under_the_calls_id(server, openai_like, tools):
-    server.reply = calls_tools
+    server.reply = judging(calls_tools)
     await FunctionAgent(tools=tools, llm=VotiveLLM(openai_like())).run(mixes.PROMPT)
     *_, called, result = server.requests[-1]["messages"]
     assert [call["id"] for call in called["tool_calls"]] == [result["tool_call_id"]]

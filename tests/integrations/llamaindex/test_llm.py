@@ -13,6 +13,7 @@ from pydantic import BaseModel
 
 from tests.support import mixes
 from tests.support.scripted import Scripted, voting
+from tests.support.verifiers import Capable
 from votive import (
     ConfigError,
     InputError,
@@ -112,12 +113,11 @@ def test_a_temperature_for_one_call_is_not_silently_dropped():
 
 
 def test_wording_does_not_split_a_tool_call():
-    llm = VotiveLLM(Scripted(mixes.KINDS["refund"]))
+    llm = VotiveLLM(Capable(mixes.KINDS["refund"]))
     response = llm.chat_with_tools([REFUND], mixes.PROMPT)
     (call,) = llm.get_tool_calls_from_response(response)
     assert (call.tool_name, call.tool_kwargs["order"]) == ("refund", 7)
     assert response.raw["confidence"] == pytest.approx(6 / 7)
-    assert "reason" in response.raw["vote"]["not_compared"][0]
 
 
 def test_a_split_on_the_order_runs_no_tool():
@@ -166,7 +166,7 @@ def test_what_a_provider_needs_back_returns_with_the_history():
 
 @pytest.mark.parametrize("prefix", ["", "a", "stream_", "astream_"])
 async def test_an_object_that_differs_only_in_free_text_stops_at_the_first_check(prefix):
-    llm = VotiveLLM(Scripted(tickets()))
+    llm = VotiveLLM(Capable(tickets()))
     with collect_votes() as votes:
         made = getattr(llm, f"{prefix}structured_predict")(Ticket, PromptTemplate("{t}"), t="Hi")
         made = await made if prefix.startswith("a") else made

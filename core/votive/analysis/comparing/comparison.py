@@ -31,6 +31,7 @@ from votive.analysis.runs import (
     run_contender,
     simulated,
     usual_contenders,
+    with_verifier,
 )
 from votive.analysis.tables import Table
 from votive.answers.base import AnswerType
@@ -158,7 +159,9 @@ def usual_runs(
         keys = [key for key in graded.main_keys if key.reasoning == reasoning]
         depth = min(graded.depths[key] for key in keys)
         models = [key.model for key in keys]
-        contenders += usual_contenders(models, reasoning, depth, keys[0].temperature, threshold_n)
+        usual = usual_contenders(models, reasoning, depth, keys[0].temperature, threshold_n)
+        verified = graded.recording.settings.get("verifier")
+        contenders += with_verifier(usual, every=False) if verified else usual
     contenders += [
         Contender(MajorityVote(depth, key.temperature), (key.model,), key.reasoning)
         for key, depth in graded.depths.items()
@@ -189,7 +192,7 @@ def summarise(
     check_max_error(max_error)
     columns = checked_columns(by, list(graded.recording.examples.values()))
     ones, singles, single, extras = _baselines(graded, with_best_of_n)
-    runs = [run for run in runs if run.strategy != MajorityVote(1, 0)]
+    runs = [run for run in runs if run.verify or run.strategy != MajorityVote(1, 0)]
     folds, every = folds_of(graded), range(len(graded.labelled))
     searches = searches_of(graded, folds) if search else []
     measure, judging = measurer(graded, [*singles, *runs], single), _judging(graded, runs, search)
@@ -255,7 +258,7 @@ def _baselines(
 def _judging(graded: GradedRecording, runs: Sequence[StrategyRun], search: bool) -> Counter[str]:
     """Return what a judge adds to a vote, on average. A simulation does not count it."""
     judged = search and graded.recording.judge_replies and len(graded.recording.models) > 1
-    votes = [run for run in runs if judged and run.votes]
+    votes = [run for run in runs if judged and run.votes and not run.verify]
     total: Counter[str] = Counter()
     for run in votes:
         with suppress(NotRecordedError):

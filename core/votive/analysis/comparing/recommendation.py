@@ -305,6 +305,7 @@ def recommended_voter(evaluated: Voter, recording: Recording, setup: Contender) 
             f"The recommendation uses {missing[0]!r}, but this Voter has {list(backends)}. Give "
             "the Voter that was evaluated."
         )
+    verifier = config_of(evaluated).verifier
     # A questions file may have given the options.
     first, *others = map(answer_type, recording.examples.values())
     specs = (describe_answer(answer) for answer in (evaluated.answer, *others))
@@ -314,6 +315,7 @@ def recommended_voter(evaluated: Voter, recording: Recording, setup: Contender) 
         models=[backends[name] for name in setup.models],
         strategy=setup.strategy,
         reasoning=setup.reasoning,
+        verify=setup.verify and (verifier in (None, backends[setup.models[0]]) or verifier),
         calibration=None,
         min_confidence=None,
         **({"answer": first} if from_file else {}),
@@ -345,6 +347,10 @@ def voter_code(recording: Recording, run: StrategyRun) -> str:
         remarks += "# Give each question its own answer type: voter.ask(prompt, answer=...)\n"
     arguments += [f"strategy={run.strategy.describe()}"]
     arguments += ["reasoning=False"] * (not run.reasoning)
+    if run.verify and settings["verifier"] == run.models[0]:
+        arguments += ["verify=True"]
+    elif run.verify:
+        arguments += [f"verify={ascii(spec) if (spec := settings['verifier_spec']) else '...'}"]
     if isinstance(max_tokens := settings.get("max_tokens"), int):
         arguments += [f"max_tokens={max_tokens}"]
     arguments += [f"{name}={settings[name]!a}" for name in ("system", "task") if settings.get(name)]
