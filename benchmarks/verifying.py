@@ -1,38 +1,49 @@
-"""How well a verifier tells a model's right tool calls from its wrong ones.
+"""How well a verifier, and a vote on tool calls, tell right answers from wrong ones.
 
-python -m benchmarks.verifying DATA_FOLDER VERIFIER [--design]
+python -m benchmarks.verifying DATA_FOLDER calls|design|panel|top_two MODEL
+python -m benchmarks.verifying DATA_FOLDER trivia
 
-VERIFIER is "openai:NAME", or a folder as in folder_model.py.
+MODEL verifies and judges. It is "openai:NAME", or a folder as in folder_model.py.
 """
 
+import math
 import random
+from statistics import fmean, quantiles
 
 from benchmarks.folder_model import model_named
 from benchmarks.pools import data_parser, rows
-from votive import Backend, Batch, MajorityVote, Question, Sample, ToolCall, Usage, Voter
+from votive import Backend, Batch, MajorityVote, Question, Sample, Text, ToolCall, Usage, Voter
 from votive.analysis.intervals import auroc
 from votive.answers.semantic import WholeReply
 
 MODEL, DESIGN_MODEL = "gpt-4o-2024-05-13-FC", "gpt-4o-mini-2024-07-18-FC"
+PANEL = (
+    MODEL,
+    "claude-3-5-sonnet-20240620-FC",
+    "gemini-1.5-pro-preview-0514",
+    "mistral-large-2407-FC-Auto",
+    "firefunction-v2-FC",
+)
+TRIVIA_PANEL = ("llama3.1-8b", "llama3.1-70b", "gpt-4o-mini", "qwen2.5-72b-instruct", "gpt-4o")
 RIGHT_CALLS = 150
+GUARD_SAMPLES, GUARD_THRESHOLD = 7, 0.85
 
 
 class Recorded(Backend):
-    """Gives these replies in turn."""
+    """Gives one recorded reply, as often as it is asked."""
 
     supports = frozenset({"tools"})
 
-    def __init__(self, name, replies):
-        self.name, self.replies = name, replies
+    def __init__(self, name, sample):
+        self.name, self.sample = name, sample
 
     def draw(self, request, draw):
-        replies = self.replies[draw.position : draw.position + draw.n]
-        return Batch(list(map(as_sample, replies)), Usage())
+        return Batch([self.sample] * draw.n, Usage())
 
 
-def as_sample(reply):
+def recorded(reply):
     calls = [ToolCall(**call) for call in reply.get("calls", ())]
-    return Sample(text=reply.get("text", ""), tool_calls=calls)
+    return Recorded(reply["model"], Sample(text=reply.get("text", ""), tool_calls=calls))
 
 
 def reply_of(row, model):
@@ -45,7 +56,7 @@ def calls_of(table, model, correct):
 
 
 def split(table):
-    """Return the calls that the prompt was designed on, and those of other rows to report on."""
+    """Return the calls that the prompt was tried on first, and those of other rows."""
     draw = random.Random(0)
     easy = [row for row in table if reply_of(row, MODEL)["correct"]]
     design = calls_of(easy, DESIGN_MODEL, False)[:20]
@@ -55,28 +66,103 @@ def split(table):
     return design, calls_of(rest, MODEL, False) + right
 
 
-def verified(row, reply, verifier):
-    voter = Voter(Recorded("model", [reply]), strategy=MajorityVote(1), verify=verifier)
-    return voter.ask(Question(row["question"], tools=row["tools"], answer=WholeReply()))
+def vote(row, replies, judge=None, samples=1, compare=None, **settings):
+    voter = Voter(list(map(recorded, replies)), strategy=MajorityVote(samples), **settings)
+    answer = WholeReply(judge)
+    return voter.ask(Question(row["question"], tools=row["tools"], answer=answer, compare=compare))
+
+
+def with_interval(scores, right):
+    draw, pairs = random.Random(0), list(zip(scores, right, strict=True))
+    again = (auroc(*zip(*draw.choices(pairs, k=len(pairs)), strict=True)) for _ in range(1000))
+    cuts = quantiles(again, n=40)
+    return f"{auroc(scores, right):.2f} ({cuts[0]:.2f} to {cuts[-1]:.2f})"
+
+
+def calls(cases, verifier):
+    """The model is taken to repeat its call, so all that the guard stops is the verifier's work."""
+    settings = {"samples": GUARD_SAMPLES, "verify": verifier, "min_confidence": GUARD_THRESHOLD}
+    results = [vote(row, [reply], **settings) for row, reply in cases]
+    right = [reply["correct"] for _, reply in cases]
+    print("AUROC", with_interval([result.confidence for result in results], right))
+    for name, label in (("wrong", False), ("right", True)):
+        own = [result for result, each in zip(results, right, strict=True) if each == label]
+        invalid = sum(result.verification is None for result in own)
+        stopped = sum(result.abstained for result in own)
+        print(f"Stopped {stopped} of {len(own)} {name} calls, {invalid} by the tool's schema")
+
+
+def is_right(row, result):
+    """BFCL counts any reply without a call as right where none is wanted, a refusal too."""
+    if result.winner is None:
+        return row["kind"] == "relevance"
+    return reply_of(row, result.model)["correct"]
+
+
+def panel(table, judge):
+    for name, wanted in (("A call is wanted", True), ("No call is wanted", False)):
+        part = [row for row in table if (row["kind"] != "relevance") == wanted]
+        best = max(fmean(reply_of(row, model)["correct"] for row in part) for model in PANEL)
+        results = [vote(row, [reply_of(row, model) for model in PANEL], judge) for row in part]
+        right = list(map(is_right, part, results))
+        found = with_interval([result.confidence for result in results], right)
+        print(f"{name}: {len(part)} rows, best {best:.1%}, vote {fmean(right):.1%}, AUROC {found}")
+    best = max(fmean(reply_of(row, model)["correct"] for row in table) for model in PANEL)
+    print(f"The best model on all rows: {best:.1%}")
+
+
+def top_two(table, verifier):
+    """Where the leader is at most one vote ahead, take whichever of the two scores higher."""
+    led = chosen = close = 0
+    for row in table:
+        replies = [reply_of(row, model) for model in PANEL]
+        # All replies without a call are one candidate here, so that no other judge is needed.
+        result = vote(row, replies, lambda *_: True, compare={"*": "exact"})
+        first, second, *_ = [*(candidate.votes for candidate in result.candidates), 0, 0]
+        if not second or first - second > 1 or result.winner is None:
+            continue
+        rival = next(sample for sample in result.samples if sample.candidate == 1)
+        pair = [reply_of(row, sample.model) for sample in (result.winner, rival)]
+        scores = [vote(row, [reply], verify=verifier).evidence.verified for reply in pair]
+        close, led = close + 1, led + pair[0]["correct"]
+        chosen += pair[(scores[1] or 0) > (scores[0] or 0)]["correct"]
+    print(f"{close} close votes of {len(table)}: the leader is right in {led}, the choice {chosen}")
+
+
+def trivia(table):
+    """Score each model's answer by its own P(True), by the four others' answers, and by both."""
+    from votive.confidence.settle import agreement
+    from votive.result import Evidence
+
+    key = Text().key
+    print("| Model | Agreement | Verification | Both |\n|---|---|---|---|")
+    for model in TRIVIA_PANEL:
+        scores, right = [], []
+        for row in table:
+            own = reply_of(row, model)
+            votes = sum(key(reply_of(row, m)["text"]) == key(own["text"]) for m in TRIVIA_PANEL)
+            cases = ((votes, 5, None), (1, 1, p := math.exp(own["logprob"])), (votes, 5, p))
+            scores.append([agreement(Evidence(votes=v, samples=n, verified=s)) for v, n, s in cases])
+            right.append(own["correct"])
+        figures = (f"{auroc(column, right):.3f}" for column in zip(*scores, strict=True))
+        print(f"| {model} | {' | '.join(figures)} |")
 
 
 def main():
     parser = data_parser(__doc__)
-    parser.add_argument("verifier")
-    parser.add_argument("--design", action="store_true")
+    parser.add_argument("what", choices=["calls", "design", "panel", "top_two", "trivia"])
+    parser.add_argument("model", nargs="?")
     arguments = parser.parse_args()
-    verifier = model_named(arguments.verifier)
-    design, report = split(rows(arguments.data / "real" / "bfcl_v1.jsonl.gz"))
-    cases = design if arguments.design else report
-    results = [verified(row, reply, verifier) for row, reply in cases]
-    print(auroc([r.confidence for r in results], [reply["correct"] for _, reply in cases]))
-    for r, (row, reply) in zip(results, cases):
-        if (
-            r.verification
-            and r.verification.score
-            and (r.verification.score > 0.5) != reply["correct"]
-        ):
-            print(row["id"], reply, r.verification, row["question"], row["gold"], sep="\n  ")
+    if arguments.what == "trivia":
+        table = rows(arguments.data / "real" / "confidence_nine_models.jsonl.gz")
+        return trivia([row for row in table if row["task"] == "triviaqa"])
+    model, table = model_named(arguments.model), rows(arguments.data / "real" / "bfcl_v1.jsonl.gz")
+    if arguments.what in ("calls", "design"):
+        calls(split(table)[arguments.what == "calls"], model)
+    else:
+        {"panel": panel, "top_two": top_two}[arguments.what](table, model)
+    if missing := getattr(model, "missing", ()):
+        print(f"These figures are void: {len(missing)} prompts have no reply yet.")
 
 
 if __name__ == "__main__":

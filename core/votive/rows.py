@@ -120,6 +120,8 @@ def _notes(result: Result[Any], guess: Any) -> Iterator[str]:
     agreement = {k: v for k, v in result.field_agreement.items() if k not in result.not_compared}
     if isinstance(guess, dict) and agreement and min(agreement.values()) < max(agreement.values()):
         yield f"Least agreed on: {min(agreement, key=agreement.__getitem__)}."
+    if result.verification and result.verification.problem:
+        yield f"Verifier: {result.verification.problem}"
     if result.not_compared:
         yield f"Not voted on: {', '.join(result.not_compared)}."
 

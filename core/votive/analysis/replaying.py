@@ -160,12 +160,12 @@ def replay_all(
 
 
 def calibration_of(
-    recording: Recording, strategy: Strategy, models: Sequence[str], reasoning: bool
+    recording: Recording, strategy: Strategy, models: Sequence[str], reasoning: bool, verify: bool
 ) -> Calibration:
     """Fit as `votive calibrate` does for a Voter with this setup, or raise its InputError."""
     part = labelled_part(recording.only_models(models))
     part.reasoning = reasoning
-    return Calibration.fit(*replay_all(part, strategy, models))
+    return Calibration.fit(*replay_all(part, strategy, models, verify))
 
 
 def weights_for(

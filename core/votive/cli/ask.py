@@ -104,6 +104,8 @@ def _show_result(result: Result[Any], sources: Sequence[str] = ()) -> None:
     measure = "agreement" if result.evidence.claims is None else "support for the claims"
     meaning = "calibrated" if result.calibrated else f"{measure}, not a probability"
     summary.add_row("Confidence", f"{result.confidence:.2f} ({meaning})")
+    if (found := result.verification) and found.score is not None:
+        summary.add_row("Verifier", line(f"{found.score:.2f} {found.problem}"))
     summary.add_row("Votes", _bars(result, out))
     if result.field_agreement:
         shares = (f"{name} {share:.2f}" for name, share in result.field_agreement.items())

@@ -242,7 +242,7 @@ def _save(
     words = ["votive", "calibrate", str(record), "--voter", str(path)]
     if advice.answered:
         say(f"To set its threshold: {shlex.join([*words, '--max-error', f'{max_error:g}'])}")
-    elif chosen.strategy.budget(len(chosen.models)) == 1:
+    elif chosen.strategy.budget(len(chosen.models)) == 1 and not advice.setup.verify:
         instead = " For a promised error rate, add --max-error RATE." * (max_error is None)
         say(f"It draws one sample, so it has no confidence to calibrate.{instead}")
     elif comparison.labelled:

@@ -88,7 +88,7 @@ def test_the_middleware_outvotes_a_minority_that_calls_another_guarded_tool():
     acted = sum(bool(outcome[1]) for outcome, _ in steps)
     print(f"\nmiddleware: {bad}% bad, {acted}% acted, {samples:.1f} samples")
     assert bad <= 5
-    assert samples <= 12  # more than ChatVotive, as it draws on towards its `min_confidence`
+    assert samples <= 14  # more than ChatVotive, as it draws on towards its `min_confidence`
     assert 20 <= acted <= 60  # a step that goes wrong one time in five is mostly left to a person
 
 

@@ -207,8 +207,9 @@ def _within_error(graded: GradedRecording, contest: Contest, max_error: float) -
             outcome=f"No setup can promise at most {rate} errors on these questions.",
         )
     outcome = f"It can promise at most {rate} errors while answering {promise.answered:.0%}."
+    action = "Verify" if chosen.run.verify else "Vote"
     text = (
-        f"Vote. {name_of(graded, chosen)} can promise at most {rate} errors while answering "
+        f"{action}. {name_of(graded, chosen)} can promise at most {rate} errors while answering "
         f"{promise.answered:.0%} of these questions, for {_times(chosen, contest.single)}."
     )
     expected = share(held) if (held := choosing.held_out_answers(contest, max_error)) else None
