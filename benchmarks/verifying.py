@@ -1,6 +1,6 @@
 """How well a verifier, and a vote on tool calls, tell right answers from wrong ones.
 
-python -m benchmarks.verifying DATA_FOLDER calls|design|panel|top_two MODEL
+python -m benchmarks.verifying DATA_FOLDER calls|design|no_call|no_call_verified|top_two MODEL
 python -m benchmarks.verifying DATA_FOLDER trivia
 
 MODEL verifies and judges. It is "openai:NAME", or a folder as in folder_model.py.
@@ -15,6 +15,8 @@ from benchmarks.pools import data_parser, rows
 from votive import Backend, Batch, MajorityVote, Question, Sample, Text, ToolCall, Usage, Voter
 from votive.analysis.intervals import auroc
 from votive.answers.semantic import WholeReply
+from votive.confidence.settle import agreement
+from votive.result import Evidence
 
 MODEL, DESIGN_MODEL = "gpt-4o-2024-05-13-FC", "gpt-4o-mini-2024-07-18-FC"
 PANEL = (
@@ -99,41 +101,45 @@ def is_right(row, result):
     return reply_of(row, result.model)["correct"]
 
 
-def panel(table, judge):
-    for name, wanted in (("A call is wanted", True), ("No call is wanted", False)):
-        part = [row for row in table if (row["kind"] != "relevance") == wanted]
-        best = max(fmean(reply_of(row, model)["correct"] for row in part) for model in PANEL)
-        results = [vote(row, [reply_of(row, model) for model in PANEL], judge) for row in part]
-        right = list(map(is_right, part, results))
-        found = with_interval([result.confidence for result in results], right)
-        print(f"{name}: {len(part)} rows, best {best:.1%}, vote {fmean(right):.1%}, AUROC {found}")
-    best = max(fmean(reply_of(row, model)["correct"] for row in table) for model in PANEL)
-    print(f"The best model on all rows: {best:.1%}")
+def no_call(table, judge, verify):
+    part = [row for row in table if row["kind"] == "relevance"]
+    results = [vote(r, [reply_of(r, model) for model in PANEL], judge, verify=verify) for r in part]
+    right = list(map(is_right, part, results))
+    found = with_interval([result.confidence for result in results], right)
+    print(f"No call is wanted on {len(part)} rows: {sum(right)} are right, AUROC {found}")
 
 
 def top_two(table, verifier):
     """Where the leader is at most one vote ahead, take whichever of the two scores higher."""
-    led = chosen = close = 0
+    right, changes = 0, []
     for row in table:
         replies = [reply_of(row, model) for model in PANEL]
         # All replies without a call are one candidate here, so that no other judge is needed.
         result = vote(row, replies, lambda *_: True, compare={"*": "exact"})
+        right += is_right(row, result)
         first, second, *_ = [*(candidate.votes for candidate in result.candidates), 0, 0]
         if not second or first - second > 1 or result.winner is None:
             continue
         rival = next(sample for sample in result.samples if sample.candidate == 1)
         pair = [reply_of(row, sample.model) for sample in (result.winner, rival)]
-        scores = [vote(row, [reply], verify=verifier).evidence.verified for reply in pair]
-        close, led = close + 1, led + pair[0]["correct"]
-        chosen += pair[(scores[1] or 0) > (scores[0] or 0)]["correct"]
-    print(f"{close} close votes of {len(table)}: the leader is right in {led}, the choice {chosen}")
+        # If both are right, or both wrong, the choice cannot change the count.
+        if gain := pair[1]["correct"] - pair[0]["correct"]:
+            led, other = (vote(row, [r], verify=verifier).evidence.verified for r in pair)
+            led = 0.5 if led is None else led
+            changes.append((gain, led, 0.5 if other is None else other))
+    best = max(fmean(reply_of(row, model)["correct"] for row in table) for model in PANEL)
+    print(f"Best model {best:.1%}, vote {right / len(table):.1%}; {len(changes)} votes hang on it")
+    for name, rule in (
+        ("the higher score", lambda led, other: other > led),
+        ("the second, if only it passes", lambda led, other: other > 0.5 > led),
+    ):
+        made = [gain for gain, *scores in changes if rule(*scores)]
+        accuracy = (right + sum(made)) / len(table)
+        print(f"Taking {name}: {made.count(1)} mended, {made.count(-1)} broken, {accuracy:.1%}")
 
 
 def trivia(table):
     """Score each model's answer by its own P(True), by the four others' answers, and by both."""
-    from votive.confidence.settle import agreement
-    from votive.result import Evidence
-
     key = Text().key
     print("| Model | Agreement | Verification | Both |\n|---|---|---|---|")
     for model in TRIVIA_PANEL:
@@ -142,7 +148,9 @@ def trivia(table):
             own = reply_of(row, model)
             votes = sum(key(reply_of(row, m)["text"]) == key(own["text"]) for m in TRIVIA_PANEL)
             cases = ((votes, 5, None), (1, 1, p := math.exp(own["logprob"])), (votes, 5, p))
-            scores.append([agreement(Evidence(votes=v, samples=n, verified=s)) for v, n, s in cases])
+            scores.append(
+                [agreement(Evidence(votes=v, samples=n, verified=s)) for v, n, s in cases]
+            )
             right.append(own["correct"])
         figures = (f"{auroc(column, right):.3f}" for column in zip(*scores, strict=True))
         print(f"| {model} | {' | '.join(figures)} |")
@@ -150,17 +158,22 @@ def trivia(table):
 
 def main():
     parser = data_parser(__doc__)
-    parser.add_argument("what", choices=["calls", "design", "panel", "top_two", "trivia"])
+    parser.add_argument(
+        "what", choices=["calls", "design", "no_call", "no_call_verified", "top_two", "trivia"]
+    )
     parser.add_argument("model", nargs="?")
     arguments = parser.parse_args()
     if arguments.what == "trivia":
         table = rows(arguments.data / "real" / "confidence_nine_models.jsonl.gz")
-        return trivia([row for row in table if row["task"] == "triviaqa"])
+        # The weight of the score was chosen on the other half.
+        return trivia([row for row in table if row["task"] == "triviaqa"][1::2])
     model, table = model_named(arguments.model), rows(arguments.data / "real" / "bfcl_v1.jsonl.gz")
     if arguments.what in ("calls", "design"):
         calls(split(table)[arguments.what == "calls"], model)
+    elif arguments.what == "top_two":
+        top_two(table, model)
     else:
-        {"panel": panel, "top_two": top_two}[arguments.what](table, model)
+        no_call(table, model, verify=arguments.what == "no_call_verified" and model)
     if missing := getattr(model, "missing", ()):
         print(f"These figures are void: {len(missing)} prompts have no reply yet.")
 

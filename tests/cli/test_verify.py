@@ -35,7 +35,10 @@ def test_eval_finds_that_one_verified_sample_is_enough_and_it_can_be_calibrated(
     job = ("--answer", "number", "-n", 3, "--record", "run", "--max-error", 0.1, "--save", "v.json")
     found = json.loads(run_votive("eval", "q.jsonl", *setup, *job, "--json").out)
     rows = {row["strategy"]: row for row in found["strategies"]}
-    assert (rows["one sample, verified"]["auroc"], rows["one sample, verified"]["requests"]) == (1, 2)
+    assert (rows["one sample, verified"]["auroc"], rows["one sample, verified"]["requests"]) == (
+        1,
+        2,
+    )
     assert rows["MajorityVote(samples=3)"]["auroc"] == 0.5
     assert found["recommendation"]["strategy"] == "one sample, verified"
     assert "verify='openai:large'" in found["recommendation"]["code"]

@@ -24,7 +24,7 @@ def test_a_clear_refund_runs_once_and_an_unclear_one_needs_approval(run, server,
     server.reply = judging(shop)
     kettle, teapot, _ = run(RECIPE, typed=typed).split("\n\n")
     assert kettle.count("Ran refund(101") == kettle.count("One vote") == 1
-    assert "One vote of 7 samples, with confidence 0.94\nAgent: It is refunded." in kettle
+    assert "One vote of 7 samples, with confidence 0.95\nAgent: It is refunded." in kettle
     before, after = teapot.split("[y/N]")
     assert "Ran refund" not in before
     assert after.count("Ran refund") == refunds

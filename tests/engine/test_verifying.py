@@ -58,9 +58,9 @@ def test_the_score_is_the_verdicts_probability_or_else_follows_from_the_risk(rep
 
 @pytest.mark.parametrize(
     ("letters", "score", "confidence"),
-    [("4", 1, 5 / 6), ("4444", 0.5, 5 / 6), ("4444", 0.1, 0.2 * 4.6 / 6), ("4455", 1, 3.5 / 6)],
+    [("4", 1, 0.99), ("4444", 0.5, 5 / 6), ("4444", 0.1, 1 / 6), ("4455", 8 / 9, 0.745)],
 )
-def test_approval_adds_half_a_vote_and_rejection_sinks_any_vote(letters, score, confidence):
+def test_approval_shrinks_the_doubt_and_rejection_sinks_any_vote(letters, score, confidence):
     replies = [f"Answer: {letter}" for letter in letters]
     result = voter(scored(score, 1 - score), replies, len(letters)).ask("2 + 2?")
     assert result.confidence == pytest.approx(confidence)
@@ -84,11 +84,11 @@ async def test_one_verified_sample_can_meet_a_threshold_that_it_could_not_alone(
     assert (result.abstained, result.verification.problem) == (True, "It is 5.")
     assert Result.model_validate_json(result.model_dump_json()).verification == result.verification
     with pytest.raises(ConfigError, match="never be reached"):
-        voter(verdict(0), min_confidence=0.9)
+        voter(verdict(0), min_confidence=0.995)
 
 
-@pytest.mark.parametrize("replies", [["Answer: 4", "Answer: 5"], ["I don't know."], [""]])
-def test_nothing_is_verified_that_could_not_be_answered_anyway(replies):
+@pytest.mark.parametrize("replies", [["Answer: 4"] * 3 + ["Answer: 5"], ["I don't know."], [""]])
+def test_a_vote_that_fails_by_itself_is_not_verified(replies):
     asked = voter(verdict(0), replies, 4, min_confidence=0.8)
     assert (asked.ask("2 + 2?").verification, asked.models[0].prompts) == (None, [])
 

@@ -27,12 +27,14 @@ _NEAR, _FAR = (0.4, 0.25), (3.0, 0.7)
 def verified_share(evidence: Evidence) -> float:
     """Return (votes + 1) / (samples + 2), as a verifier's score changes it.
 
-    A score of 1/2 changes nothing. An approval adds at most half a vote, so it lifts one sample to
-    the level of four that agree, but cannot make up for dissent. A rejection scales the share down
-    to 0, since a unanimous model may be repeating one mistake.
+    A score of 1/2 changes nothing. A lower one scales the share down to 0, since a unanimous model
+    may be repeating one mistake. A higher one divides the doubt that is left by the cube root of
+    its odds: models are overconfident, but their 0.9999 does mean more than their 0.99.
     """
-    score = 0.5 if evidence.verified is None else evidence.verified
-    return (evidence.votes + 0.5 + score) / (evidence.samples + 2) * min(1, 2 * score)
+    share, score = (evidence.votes + 1) / (evidence.samples + 2), evidence.verified
+    if score is None or score <= 0.5:
+        return share if score is None else share * 2 * score
+    return max(share, DEFAULT_HIGHEST - (DEFAULT_HIGHEST - share) * math.cbrt(1 / score - 1))
 
 
 def lead_of(evidence: Evidence) -> float:

@@ -138,8 +138,9 @@ class Config:
     @cached_property
     def counts_decide(self) -> bool:
         """Tell if counts alone show whether a vote can meet `min_confidence`."""
-        if self.verify and self.highest_confidence(verified=None) < (self.min_confidence or 0):
-            return False
+        if self.verify:
+            least = self.min_confidence or 0
+            return not self.calibration and self.highest_confidence(verified=None) >= least
         return self.calibration is None or not (self.claims or self.calibration.signals)
 
     def highest_confidence(self, verified: float | None) -> float:

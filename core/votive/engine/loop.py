@@ -118,7 +118,8 @@ class VoteLoop:
             return settle(draft, policy)
         if reply is not None:
             draft = about_reply(draft, reply) if claims else about_first_sample(draft, reply)
-        checks = ["claims"] * (claims is not None) + ["verified"] * bool(config.verify)
+        # A verifier cannot rescue a vote that could have met the threshold, but was too split.
+        checks = ["claims"] * (claims is not None) + ["verified"] * (not config.counts_decide)
         if config.verify and draft.kind == "answer" and may_answer(draft, policy, *checks):
             draft = yield from self._verifying.verified(draft)
         if claims is not None and (reply is not None or may_answer(draft, policy, "claims")):

@@ -5,8 +5,8 @@ and the proposal, but not the reasoning that led to it, which would only persuad
 
 Its reply opens with yes or no, so that this token's probability can be the score. The risk that
 follows stands in where a provider gives no probabilities. There is no control item, as the first
-token can speak of one item only. A verifier that approves everything therefore goes unnoticed, and
-`settle` lets an approval count for little.
+token can speak of one item only. A verifier that approves everything therefore goes unnoticed, so
+an approval never lifts a split vote over a threshold that a clear one would have met.
 """
 
 from __future__ import annotations

@@ -85,7 +85,7 @@ async def test_five_steps_with_one_guarded_tool_pay_for_one_vote(serve, asynchro
     plain, vote = [body for body in shop.server.requests if "tools" in body][3:5]
     assert (vote["messages"], vote["tools"]) == (plain["messages"], plain["tools"])
     metadata = state["messages"][-3].response_metadata
-    assert metadata["confidence"] == pytest.approx((7 + 0.5 + 0.95) / 9)
+    assert metadata["confidence"] == pytest.approx(0.952, abs=0.001)
     assert metadata["verification"] == {"score": 0.95, "problem": ""}
     counted = sum(usage["total_tokens"] for usage in counter.usage_metadata.values())
     assert counted == shop.server.billed.total_tokens
