@@ -166,7 +166,8 @@ def main():
     if arguments.what == "trivia":
         table = rows(arguments.data / "real" / "confidence_nine_models.jsonl.gz")
         # The weight of the score was chosen on the other half.
-        return trivia([row for row in table if row["task"] == "triviaqa"][1::2])
+        trivia([row for row in table if row["task"] == "triviaqa"][1::2])
+        return
     model, table = model_named(arguments.model), rows(arguments.data / "real" / "bfcl_v1.jsonl.gz")
     if arguments.what in ("calls", "design"):
         calls(split(table)[arguments.what == "calls"], model)

@@ -42,7 +42,8 @@ EXAMPLE = [
 ]
 voter = Voter(
     args.model,
-    answer=Structured(Invoice, instruction=ASK),
+    # A small model cannot judge whether two spellings name one vendor.
+    answer=Structured(Invoice, compare={"*": "exact"}, instruction=ASK),
     strategy=MajorityVote(args.samples),
     max_tokens=80,
     seed=1,

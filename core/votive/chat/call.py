@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
-from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,6 @@ from votive.chat.replies import ReplyPolicy, ShownReply, adds_nothing
 from votive.chat.streaming import FirstSample
 from votive.engine.config import check_readable
 from votive.errors import ConfigError, InputError
-from votive.parsing.final_answer import is_declining
 from votive.parsing.json_objects import last_objects
 from votive.parsing.thinking import visible
 from votive.question import Question, with_prior
@@ -249,19 +248,3 @@ class _ToolCallsOnly(AnswerType[None]):
 
     def read(self, text: str) -> None:
         return None
-
-
-class AnyReply(AnswerType[str]):
-    """Counts all plain replies as one candidate, for a vote on whether and how to call a tool.
-
-    It adds nothing to the prompt and needs no judge. Declining is still a candidate of its own.
-    """
-
-    def __init__(self) -> None:
-        super().__init__(instruction=None)
-
-    def read(self, text: str) -> str | None:
-        return None if is_declining(text) else visible(text) or None
-
-    def key(self, answer: str) -> Hashable:
-        return "reply"
