@@ -38,8 +38,8 @@ class Prior:
     reply: str | None = None
     """A reply that the user already has, which the Result must be about. With a ClaimCheck it is
     checked. Without one, it is what was shown of the first of the Question's `samples`."""
-    usage: Usage | None = None
-    """What was spent on the first model outside the vote, and belongs on its bill."""
+    usage: tuple[Usage, ...] = ()
+    """What was spent outside the vote and belongs on its bill, by model, from the first on."""
     plain: Sample[Any] | None = None
     """In shadow mode, the reply that the user got in place of this vote's."""
     instructs_in_system: bool = False

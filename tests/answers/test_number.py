@@ -333,3 +333,26 @@ def test_key_forgives_float_noise_but_not_rounding():
     assert key(10**20) != key(10**20 + 1)
     assert key(1e-15) != key(2e-15)
     assert key(123456789012.25) != key(123456789012.5)
+
+
+@pytest.mark.parametrize(
+    ("asked", "passage", "said", "value"),
+    [
+        ("Wie viele Einwohner hat die Stadt?", "Die Stadt hat 12.500 Einwohner.", "12.500", 12500),
+        ("Wie hoch ist der Preis?", "Preis | 12.500", "12.500", 12500),
+        ("Preis 2023?", "Der Preis ist 12.500 und bleibt so.", "12.500", 12500),
+        ("Quel est le poids ?", "Le poids est de 12,500 kg.", "12,500", 12.5),
+        ("What is the population?", "Die Stadt hat 12.500 Einwohner.", "12.500", 12500),
+        ("Wie hoch ist der Preis?", "The price of the car is 12,500.", "12,500", 12500),
+        ("What is the weight?", "It weighs 12.500 kg.", "12.500", 12.5),
+        ("Wie hoch ist der Preis?", "Er ist 12,5 Euro.", "12.5", 12.5),
+        # The model may have worked it out in German or in English.
+        ("Wie groß ist die Zahl Pi?", "Pi ist eine Zahl.", "3.142", None),
+        ("Hur många invånare har staden?", "Staden har 12.500 invånare.", "12.500", None),
+    ],
+)
+def test_the_language_of_the_question_and_its_passages_settles_a_separator(
+    asked, passage, said, value
+):
+    voter = Voter(Scripted([f"Answer: {said}"]), answer=Number(), strategy=MajorityVote(1))
+    assert voter.ask(asked, context=[passage]).answer == value

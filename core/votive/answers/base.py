@@ -22,7 +22,7 @@ from votive.judging import Compute, Consult
 from votive.parsing.final_answer import final_answer
 from votive.parsing.sentences import closing_sentences
 from votive.parsing.thinking import visible
-from votive.question import AnswerForm
+from votive.question import AnswerForm, Question
 from votive.sample import Caveat, Sample, T
 
 if TYPE_CHECKING:
@@ -127,6 +127,10 @@ class AnswerType(AnswerForm, ABC, Generic[T]):
         last = "".join(closing_sentences(reply)[-1:]).replace("\\_", "_")
         closes = re.search(rf"{NOT_IN_CONTEXT}[\W_]*+\Z", last) or re.match(opens, last)
         return bool(closes) and not sample.cut_off and not re.match(r"(?i)\W*+if\b", last)
+
+    def for_question(self, question: Question) -> AnswerType[T]:
+        """Return the type that reads the replies to `question`, if that changes what they mean."""
+        return self
 
     def variants(self) -> Sequence[AnswerType[T]]:
         """Return the forms of this type that samples take in turn, such as orders of options.

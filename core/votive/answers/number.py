@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ from votive.parsing.languages import (
     translated,
 )
 from votive.parsing.languages.cldr import language_of, of_script
-from votive.parsing.local_numbers import in_plain_digits, may_be_scaled
+from votive.parsing.local_numbers import as_in_sources, in_plain_digits, may_be_scaled
 from votive.parsing.numerals import numerals, without_latex
 from votive.parsing.refusals import hedges, is_open_ended, refuses, retracts
 from votive.parsing.sentences import closing_sentences, sentences
@@ -33,6 +34,7 @@ from votive.parsing.stated_numbers import (
 )
 from votive.parsing.thinking import visible
 from votive.parsing.units import Unit, unit_around, with_unit, without_unit
+from votive.question import Question
 from votive.sample import Sample
 from votive.support.checks import check_number
 
@@ -47,11 +49,12 @@ class Number(AnswerType[int | float]):
 
     It reads separators, currencies, fractions, exponents, scale words and LaTeX. An expression, a
     range or a bound is unreadable. Units are not converted, and different units are different
-    answers. `locale`, such as "de", settles whether 12.500 has a decimal point. Numbers that
-    differ by at most `tolerance` are one answer.
+    answers. `locale`, such as "de", settles whether 12.500 has a decimal point, and without
+    one the question's language does. Numbers that differ by at most `tolerance` are one answer.
     """
 
     wanted = "the number alone"
+    _sources: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -75,6 +78,13 @@ class Number(AnswerType[int | float]):
     def from_recording(cls, spec: Mapping[str, Any]) -> Number:
         names = ("locale", "tolerance", "instruction")
         return cls(**{name: spec[name] for name in names if name in spec})
+
+    def for_question(self, question: Question) -> Number:
+        reading = copy.copy(self)
+        reading._sources = (
+            () if self.locale else (question.text, *question.sources, question.system)
+        )
+        return reading
 
     def read(self, text: str) -> int | float | None:
         number: int | float | None = without_unit(self._read_with_unit(text))
@@ -162,7 +172,7 @@ class Number(AnswerType[int | float]):
         return found
 
     def _in_english(self, words: str, languages: tuple[str, ...]) -> str:
-        words = in_plain_digits(words, self.locale, languages)
+        words = in_plain_digits(as_in_sources(words, self._sources), self.locale, languages)
         return translated(words, languages).strip()
 
 

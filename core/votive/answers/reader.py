@@ -76,7 +76,7 @@ class Reader:
             asked = "\n".join(f"{role.title()}: {said}" for role, said in turns)
         self._tools = Tools(question)
         self._may_reply = bool(tools) and choice in (None, "auto", "none")
-        self._type = answer
+        self._type = answer.for_question(question)
         self._grounded = question.has_context
         self._grouping = answer.grouping(asked)
         if isinstance(self._grouping, ModelGrouping):

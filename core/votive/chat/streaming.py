@@ -120,7 +120,7 @@ class FirstSample:
 
     def _keep(self, samples: Sequence[Sample[Any]], usage: Usage) -> None:
         question = dataclasses.replace(self.question, samples=samples[:1])
-        self.question = with_prior(question, usage=usage)
+        self.question = with_prior(question, usage=(usage,))
 
     def _reply(self, result: Result[Any]) -> ShownReply:
         sample = None if result.abstained else self._alone.samples[0]

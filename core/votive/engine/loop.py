@@ -101,8 +101,8 @@ class VoteLoop:
     def _answer_question(self, tallies: bool) -> Generator[Work | Tally[Any], Any, Result[Any]]:
         config, question, builder = self._config, self._question, self._builder
         claims, reply = config.claims, self._prior.reply
-        if self._prior.usage is not None:
-            self._charge(self._prior.usage)
+        for model, usage in enumerate(self._prior.usage):
+            self._charge(model, usage)
         if self._lacks_sources and not (self._is_chat and reply is None):
             draft = builder.without_vote(stop_reason="no_sources").model_copy(
                 update={"text": reply or ""}
@@ -132,10 +132,10 @@ class VoteLoop:
         policy, _ = self._builder.policy()
         return replace(policy, ceiling=self._prior.ceiling, always_replies=always_replies)
 
-    def _charge(self, usage: Usage) -> None:
-        """Put what the caller has spent on the first model on the bill, and against the limits."""
+    def _charge(self, model: int, usage: Usage) -> None:
+        """Put what the caller has spent on a model on the bill, and against the limits."""
         config = self._config
-        state = ModelState(config.models[0], config.names[0], self._request, None, 0)
+        state = ModelState(config.models[model], config.names[model], self._request, None, 0)
         spend(state, self._limits, usage, self._question.samples)
         self._judging.states.append(state)
 

@@ -7,7 +7,7 @@ in two ways is replaced by one that has no value.
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache
@@ -17,6 +17,7 @@ from votive.parsing.languages import (
     UNSPACED,
     cldr,
     is_english,
+    languages_of,
     pattern,
     phrases,
     tables,
@@ -28,6 +29,8 @@ from votive.parsing.units import unit_at
 
 _NO_VALUE = "0/0"
 _DIGITS = r"(?<![\d.,^])(?:\d{1,3}(?:[ ']\d{3}(?!\d))++(?:[.,]\d++)?|\d++(?:[.,]\d++)*+)"
+_DOUBTFUL = r"([1-9]\d{0,2})([.,])(\d{3})"
+_NOT_ENGLISH = r"[¿à-öø-ɏ\u0400-\u04ff]|[α-ω]{3}"
 _MAX_DIGITS = 60
 _HAN_DIGITS = dict(zip("〇零一二两兩三四五六七八九", "0012223456789", strict=True))
 _HAN_NUMBER = r"[负負]?[〇零一二两兩三四五六七八九十][〇零一二两兩三四五六七八九十百千万萬亿億点]*+"
@@ -62,6 +65,42 @@ def in_plain_digits(text: str, locale: str | None, languages: tuple[str, ...]) -
     return _without_scales(text, own, given=locale)
 
 
+def as_in_sources(text: str, sources: Sequence[str]) -> str:
+    """Settle each number such as 12.500 by the `sources`: a question, and then its passages.
+
+    One that is copied from a source means what it does in that source's language. Any other has no
+    value if the question's language has a decimal comma, since a model may keep to English there.
+    """
+
+    def settled(found: re.Match[str]) -> str:
+        if (doubtful := re.fullmatch(_DOUBTFUL, found[0])) is None:
+            return found[0]
+        # A source that shows no language, such as a table, is taken to be in that of the others.
+        main = next(filter(_shows_language, sources), "")
+        holders = [each if _shows_language(each) else main for each in sources if found[0] in each]
+        commas = set(map(_has_decimal_comma, holders or [main]))
+        if commas == {False}:
+            return found[0]
+        if commas != {True} or not holders:
+            return _NO_VALUE
+        whole, mark, rest = doubtful.groups()
+        return whole + rest if mark == "." else f"{whole}.{rest}0"
+
+    return re.sub(_DIGITS, settled, text) if sources else text
+
+
+def _shows_language(text: str) -> bool:
+    return is_english(text) or bool(languages_of(text) or re.search(_NOT_ENGLISH, text))
+
+
+def _has_decimal_comma(text: str) -> bool | None:
+    """Tell by a text's language. None means that it is not English, and could be either kind."""
+    if is_english(text) or not _shows_language(text):
+        return False
+    commas = {cldr.separators(code)[1] == "," for code in languages_of(text)}
+    return commas.pop() if len(commas) == 1 else None
+
+
 def may_be_scaled(written: str, after: str, reply: str) -> bool:
     """Check if the letters after a number may be a scale as well as a unit, as in 26K or 280 M."""
     if re.fullmatch(r"-?[1-9][\d.,]*+(?:K| k| ?[MBT]|[A-Z]+Cr)\W*+", written + after):
@@ -78,7 +117,7 @@ def _without_separators(
     found: re.Match[str], locale: str | None, languages: tuple[str, ...]
 ) -> str:
     """Settle a number such as 12.500. The form of any other shows what its separators mean."""
-    doubtful = re.fullmatch(r"([1-9]\d{0,2})([.,])(\d{3})", found[0])
+    doubtful = re.fullmatch(_DOUBTFUL, found[0])
     if doubtful is None:
         return found[0]
     whole, mark, rest = doubtful.groups()

@@ -41,12 +41,13 @@ def test_a_vector_index_and_a_local_model_answer_with_sources():
     assert len(response.metadata["result"].samples) == 5
 
 
-async def test_a_long_document_is_cut_to_a_real_models_window():
+async def test_a_long_document_is_read_in_parts_of_a_real_models_window():
     model = flan_t5()
     index = index_of(MILL + " The wheel turns slowly in the stream." * 100)
     engine = VotiveQueryEngine(
         index.as_retriever(), model, answer=Number(), strategy=MajorityVote(1), max_tokens=8
     )
     response = await engine.aquery("In which year was the water mill built?")
-    assert "source_cut" in response.metadata["warnings"]
-    assert 0.8 < response.metadata["result"].usage.input_tokens / model.context_window <= 1
+    usage = response.metadata["result"].usage
+    assert usage.requests > 1
+    assert model.context_window < usage.input_tokens <= usage.requests * model.context_window

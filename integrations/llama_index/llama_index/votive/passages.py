@@ -1,8 +1,9 @@
 """Turn a query and its retrieved nodes into a Question that fits every model's context window.
 
-All models see the same passages, in the order given, which is the retriever's ranking. The first
-that does not fit is cut, and those after it are dropped. Whole requests are measured, so a
-template, an instruction or a list of options of any length is accounted for.
+All models see the same passages, in the order given, which is the retriever's ranking. Passages
+that do not fit together are voted on in parts, and each part's answer is a passage of the next.
+Whole requests are measured, so a template, an instruction or a list of options of any length is
+accounted for.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -44,6 +46,8 @@ from votive import (
     Voter,
     VotiveError,
 )
+from votive.chat.call import for_question
+from votive.question import prior_of, with_prior
 from votive.voter import config_of
 
 
@@ -61,13 +65,12 @@ class Passage:
     def body(self) -> str:
         return self.source.node.get_content(MetadataMode.NONE)
 
-    def cut(self, length: int) -> Passage:
-        """Return a copy with the body's first `length` characters. The original is unchanged."""
+    def cut(self, start: int, end: int | None = None) -> Passage:
+        """Return a copy with a part of the body. The image goes with the first part."""
         node = self.source.node.model_copy()
-        node.set_content(self.body[:length])
-        if isinstance(node, TextNode) and node.start_char_idx is not None:
-            node.end_char_idx = node.start_char_idx + length
-        return Passage(NodeWithScore(node=node, score=self.source.score), self.image)
+        node.set_content(self.body[start:end])
+        source = NodeWithScore(node=node, score=self.source.score)
+        return Passage(source, None if start else self.image)
 
 
 def read_nodes(
@@ -183,9 +186,6 @@ def question_for(
         f"[Image {next(numbers)}]\n{passage.text}".strip() if passage.image else passage.text
         for passage in passages
     ]
-    if any(template is each for each in _DEFAULTS) and _are_numbered(passages):
-        # CitationQueryEngine gives its instruction to cite only to a synthesizer that it builds.
-        template = CITATION_QA_TEMPLATE
     chat = template.format_messages(
         **{**variables, "context_str": "\n\n".join(texts), "query_str": query}
     )
@@ -194,10 +194,11 @@ def question_for(
     return Question(turns, answer=_answer.get(), images=images, passages=texts, asked=query)
 
 
-def _are_numbered(passages: Sequence[Passage]) -> bool:
-    return all(
-        passage.body.startswith(f"Source {number}:\n") for number, passage in enumerate(passages, 1)
-    )
+def template_for(template: BasePromptTemplate, passages: Sequence[Passage]) -> BasePromptTemplate:
+    """CitationQueryEngine gives its instruction to cite only to a synthesizer that it builds."""
+    numbered = all(each.body.startswith(f"Source {n}:\n") for n, each in enumerate(passages, 1))
+    is_default = any(template is each for each in _DEFAULTS)
+    return CITATION_QA_TEMPLATE if is_default and numbered else template
 
 
 _REPLY_TOKENS = 512
@@ -210,19 +211,63 @@ _IMAGE_TOKENS = 1200
 # Text with more characters per available token cannot fit, so it is not tokenized.
 _MAX_CHARACTERS_PER_TOKEN = 20
 _MIN_CUT_LENGTH = 80
+_OVERLAP_DIVISOR = 10
+_MOST_PARTS = 32
+_DRAFT = "An answer from earlier passages, which those below may correct or complete:\n"
 
 
-def pack(
+def last_question(
     passages: Sequence[Passage],
     question_for: Callable[[Sequence[Passage]], Question],
     voter: Voter,
     context_window: int | None,
-) -> tuple[list[Passage], list[Caveat]]:
-    """Return the passages that fit, and warnings. `context_window` caps the models' own windows."""
-    limits = _prompt_limits(voter, context_window)
+) -> tuple[Question, list[Passage]]:
+    """Return the Question that gives the response, and its passages.
+
+    If the passages do not fit every model's window, which `context_window` caps, all their parts
+    but the last are voted on now. The Question bears their cost, and is no surer than any of them.
+    """
+    split = partial(_split, question_for, voter, _prompt_limits(voter, context_window))
+    part, rest = split([], passages)
+    left, parts = rest, 1
+    while left:
+        left, parts = split([], left)[1], parts + 1
+        if parts > _MOST_PARTS:
+            raise InputError(
+                f"The nodes would take over {_MOST_PARTS} votes to read. Retrieve fewer, or use a "
+                "larger context window."
+            )
+    question = question_for(part)
+    draft: list[Passage] = []
+    while rest:
+        prior, result = prior_of(question), for_question(voter, question).ask(question)
+        if not result.abstained and result.kind != "declined":
+            draft = [Passage(NodeWithScore(node=TextNode(text=_DRAFT + result.prose)))]
+        part, rest = split(draft, rest)
+        first, *others = (report.usage for report in result.models)
+        question = with_prior(
+            question_for(part),
+            ceiling=min(prior.ceiling, result.confidence),
+            usage=(sum((judge.usage for judge in result.judges), first), *others),
+            warnings=tuple(each for each in result.warnings if each.code == "prompt_truncated"),
+        )
+    return question, part
+
+
+def _split(
+    question_for: Callable[[Sequence[Passage]], Question],
+    voter: Voter,
+    limits: Sequence[tuple[Backend[Any], int]],
+    draft: Sequence[Passage],
+    passages: Sequence[Passage],
+) -> tuple[list[Passage], list[Passage]]:
+    """Return `draft` with the passages that fit beside it, and the rest.
+
+    A passage is cut only if it does not fit by itself, and its parts then overlap.
+    """
 
     def overflows(kept: Sequence[Passage]) -> bool:
-        messages = voter.request(question_for(kept)).messages
+        messages = voter.request(question_for([*draft, *kept])).messages
         text = "\n".join(message.content for message in messages)
         fixed = _TEMPLATE_TOKENS + sum(
             _MESSAGE_TOKENS + _IMAGE_TOKENS * len(message.images) for message in messages
@@ -234,33 +279,20 @@ def pack(
         )
 
     if not (passages and limits and overflows(passages)):
-        return list(passages), []
-
-    whole = bisect_left(range(1, len(passages)), True, key=lambda n: overflows(passages[:n]))
-    kept, overflowing = list(passages[:whole]), passages[whole]
-    lengths = range(1, len(overflowing.body))
-    length = bisect_left(lengths, True, key=lambda n: overflows([*kept, overflowing.cut(n)]))
-    length = _at_word_end(overflowing.body, length)
-
-    model, tokens = min(limits, key=lambda entry: entry[1])
-    limit = f"the {tokens} tokens that {model.name} has for a prompt"
-    warnings = []
-    if length >= _MIN_CUT_LENGTH:
-        kept.append(overflowing.cut(length))
-        message = (
-            f"Node {overflowing.source.node_id} was cut to {length} of its "
-            f"{len(overflowing.body)} characters, to fit {limit}."
-        )
-        warnings.append(Caveat(code="source_cut", message=message))
-    if not kept:
+        return [*draft, *passages], []
+    if whole := bisect_left(range(1, len(passages)), True, key=lambda n: overflows(passages[:n])):
+        return [*draft, *passages[:whole]], list(passages[whole:])
+    long, *rest = passages
+    length = bisect_left(range(1, len(long.body)), True, key=lambda n: overflows([long.cut(0, n)]))
+    if (length := _at_word_end(long.body, length)) < _MIN_CUT_LENGTH:
+        model, tokens = min(limits, key=lambda entry: entry[1])
         raise InputError(
-            f"The question and the template leave no room for the first node in {limit}. "
-            "Shorten them, lower max_tokens, or use a model with a larger context window."
+            f"The question and the template leave no room for a node in the {tokens} tokens that "
+            f"{model.name} has for a prompt. Shorten them, lower max_tokens, or use a model with "
+            "a larger context window."
         )
-    if dropped := len(passages) - len(kept):
-        message = f"The last {dropped} of {len(passages)} nodes were left out, to fit {limit}."
-        warnings.append(Caveat(code="sources_dropped", message=message))
-    return kept, warnings
+    again = _at_word_end(long.body, length - length // _OVERLAP_DIVISOR)
+    return [*draft, long.cut(0, length)], [long.cut(again), *rest]
 
 
 def shared_window(voter: Voter, context_window: int | None) -> tuple[int, int] | None:

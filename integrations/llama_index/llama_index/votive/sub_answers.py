@@ -83,7 +83,7 @@ def building_on(question: Question, answers: Sequence[SubAnswer | None]) -> Ques
             "came from no vote, so the confidence does not cover them."
         )
         warnings += (Caveat(code="sub_answer_unchecked", message=message),)
-    lowest = min((answer.confidence for answer in answers if answer), default=1.0)
+    lowest = min([prior_of(question).ceiling, *(each.confidence for each in answers if each)])
     return with_prior(question, warnings=warnings, ceiling=lowest)
 
 

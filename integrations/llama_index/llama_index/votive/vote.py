@@ -16,7 +16,7 @@ from llama_index.votive.sub_answers import SubAnswer
 from votive import Caveat, Result
 from votive.chat.call import ChatCall
 from votive.chat.replies import ShownReply
-from votive.question import with_prior
+from votive.question import prior_of, with_prior
 
 
 @dataclass
@@ -30,6 +30,8 @@ class Vote:
     manager: CallbackManager
     sources: Sequence[NodeWithScore] = ()
     """The node of each of the question's passages, if they are known."""
+    nodes: Sequence[NodeWithScore] = ()
+    """All the nodes that were read, also by the earlier votes that this one builds on."""
     warnings: Sequence[Caveat] = ()
     builds_on: Sequence[SubAnswer | None] = ()
     on_end: Callable[[], object] | None = None
@@ -37,10 +39,11 @@ class Vote:
 
     def __post_init__(self) -> None:
         if self.warnings or self.builds_on:
-            question = with_prior(self.call.question, warnings=tuple(self.warnings))
+            warnings = (*prior_of(self.call.question).warnings, *self.warnings)
+            question = with_prior(self.call.question, warnings=warnings)
             question = sub_answers.building_on(question, self.builds_on)
             self.call = replace(self.call, question=question)
-        self.metadata = VoteMetadata({node.node_id: node.metadata for node in self.sources})
+        self.metadata = VoteMetadata({node.node_id: node.metadata for node in self.nodes})
         self._query = sub_answers.current_query()
         self._collectors = collectors.get()
 

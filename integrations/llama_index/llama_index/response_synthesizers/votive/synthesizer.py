@@ -34,9 +34,10 @@ from llama_index.votive.passages import (
     checked_query,
     checked_template,
     default_template,
-    pack,
+    last_question,
     question_for,
     read_nodes,
+    template_for,
 )
 from llama_index.votive.vote import Vote
 
@@ -63,7 +64,7 @@ class VotiveSynthesizer(BaseSynthesizer):
     - `streaming`: return a streaming response, whose one chunk is the winning reply.
     - `stream_first`: stream one sample at once; `metadata` has the verdict when the stream ends.
 
-    Nodes are packed for the smallest window, and `source_nodes` are those that the models saw.
+    Nodes that do not fit the smallest window together are voted on in parts, one after another.
     """
 
     def __init__(
@@ -123,7 +124,7 @@ class VotiveSynthesizer(BaseSynthesizer):
         asked = checked_query(query)
         with tracing.synthesis_events(self._callback_manager, query) as end:
             vote = self._vote(asked, nodes, response_kwargs)
-            sources = [*vote.sources, *(additional_source_nodes or ())]
+            sources = [*vote.nodes, *(additional_source_nodes or ())]
             response: RESPONSE_TYPE
             if not self._streaming:
                 response = Response(vote.ask().text, sources, vote.metadata)
@@ -144,7 +145,7 @@ class VotiveSynthesizer(BaseSynthesizer):
         asked = checked_query(query)
         with tracing.synthesis_events(self._callback_manager, query) as end:
             vote = await self._avote(asked, nodes, response_kwargs)
-            sources = [*vote.sources, *(additional_source_nodes or ())]
+            sources = [*vote.nodes, *(additional_source_nodes or ())]
             response: RESPONSE_TYPE
             if not self._streaming:
                 response = Response((await vote.aask()).text, sources, vote.metadata)
@@ -179,17 +180,19 @@ class VotiveSynthesizer(BaseSynthesizer):
     def _vote(
         self, query: str, nodes: Sequence[NodeWithScore], variables: Mapping[str, Any]
     ) -> Vote:
-        """Prepare the vote, with the nodes that fit. Nothing is spent yet."""
-        question_with = partial(question_for, self._template, checked_query(query), variables)
-        passages, image_warnings = read_nodes(nodes, self._reason_for_no_images())
-        passages, size_warnings = pack(passages, question_with, self.voter, self._context_window)
+        """Prepare the vote. If the nodes do not fit one prompt, vote on the earlier parts first."""
+        passages, notes = read_nodes(nodes, self._reason_for_no_images())
+        template = template_for(self._template, passages)
+        question_with = partial(question_for, template, checked_query(query), variables)
         texts = [passage.text for passage in passages]
         tracing.dispatcher.event(GetResponseStartEvent(query_str=query, text_chunks=texts))
+        question, shown = last_question(passages, question_with, self.voter, self._context_window)
         return Vote(
-            ChatCall.build(self.voter, question_with(passages), policy=self._policy),
+            ChatCall.build(self.voter, question, policy=self._policy),
             self._callback_manager,
-            sources=[passage.source for passage in passages],
-            warnings=image_warnings + size_warnings,
+            sources=[passage.source for passage in shown],
+            nodes=[passage.source for passage in passages],
+            warnings=notes,
             builds_on=sub_answers.quoted_in(texts),
             on_end=lambda: tracing.dispatcher.event(GetResponseEndEvent()),
         )
@@ -197,7 +200,7 @@ class VotiveSynthesizer(BaseSynthesizer):
     async def _avote(
         self, query: str, nodes: Sequence[NodeWithScore], variables: Mapping[str, Any]
     ) -> Vote:
-        # Packing reads image files, and may load a tokenizer or ask a server for its window.
+        # Packing reads image files, and may load a tokenizer or vote on the earlier parts.
         return await asyncio.to_thread(self._vote, query, nodes, variables)
 
     def _reason_for_no_images(self) -> str | None:
