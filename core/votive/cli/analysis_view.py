@@ -138,11 +138,15 @@ def recorded_names(specs: Iterable[str], models: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def show_tables(tables: Iterable[Table]) -> None:
+    for table in tables:
+        if table.rows:
+            _show_table(console(), table)
+
+
 def show(tables: Iterable[Table], comparison: Comparison) -> None:
     out = console()
-    for table in (*tables, *comparison.summary_tables):
-        if table.rows:
-            _show_table(out, table)
+    show_tables((*tables, *comparison.summary_tables))
     for note in comparison.notes:
         out.print(line(f"Note: {note}", style="yellow"), end="\n\n", soft_wrap=not out.is_terminal)
     out.print(line(comparison.recommendation.text, style="bold"), soft_wrap=not out.is_terminal)

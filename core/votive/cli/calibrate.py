@@ -22,7 +22,7 @@ from votive.cli.strategy_flags import (
     with_threshold_n,
 )
 from votive.cli.terminal import escape_controls
-from votive.errors import ConfigError
+from votive.errors import ConfigError, InputError
 from votive.support.files import as_private_as, same_file
 
 if TYPE_CHECKING:
@@ -33,6 +33,10 @@ if TYPE_CHECKING:
     from votive.voter import Voter
 
 
+_GUARANTEES = {
+    True: "Each row holds with 90% probability, if new questions resemble these.",
+    False: "Each row is an aim, not a promise: the true rate is often a little higher.",
+}
 _ERROR_RATES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
 
 
@@ -80,7 +84,7 @@ class _Reviewed:
 
 def command(
     file: Annotated[
-        Path, Argument(help="A recording from `votive eval --record`, or a filled-in review sheet.")
+        Path, Argument(help="A recording of `votive eval`, a filled-in review sheet, or a log.")
     ],
     vote: StrategyFlags,
     reviewed: _Reviewed,
@@ -125,6 +129,7 @@ def command(
     from votive.analysis import replaying
     from votive.confidence.calibration import Calibration
     from votive.storage.descriptions import build_strategy
+    from votive.storage.log import is_log
 
     others = (output, aim, voter, vote.weights, vote.probabilities, vote.threshold_n)
     unfit = vote.strategy not in (None, "weighted", "routed") or max_error is not None
@@ -133,6 +138,11 @@ def command(
             "--fit-weights makes no calibration. It takes only --strategy weighted or routed, "
             "--model, --samples, --temperature, --stop, --schema and --json."
         )
+    if is_log(file):
+        if any((fit_weights, model, schema, vote.changes_strategy)):
+            raise ConfigError("A log is calibrated for the setup that it was written with.")
+        _calibrate_log(file, reviewed, output, voter, max_error, not aim, as_json)
+        return
     answer = AnswerFlags(schema=schema).answer_type()
     whole, inputs, drawn, job = reviewed.load(file, answer)
     target = fit_weights or output or voter or file.with_suffix(".calibration.json")
@@ -209,6 +219,60 @@ def command(
         calibration.threshold_for(max_error, guarantee=not aim)
 
 
+def _calibrate_log(
+    log: Path,
+    reviewed: _Reviewed,
+    output: Path | None,
+    voter: Path | None,
+    max_error: float | None,
+    guarantee: bool,
+    as_json: bool,
+) -> None:
+    """Fit on a log's feedback or, for an error rate, on a review of its answers."""
+    from votive.analysis.logs import LoggedTraffic
+
+    traffic, sheet = LoggedTraffic(log), reviewed.review or log.with_suffix(".review.csv")
+    target = output or voter or log.with_suffix(".calibration.json")
+    _refuse_to_overwrite(target, log, sheet)
+    if max_error is None and reviewed.review is None:
+        calibration = traffic.fitted_on_feedback()
+    elif sheet.exists():
+        calibration = traffic.fitted_on_review(sheet, reviewed.blank_is_right)
+    else:
+        raise InputError(
+            f"Feedback is no random sample, so it cannot promise a rate. {sheet} now holds "
+            f"{traffic.write_review(sheet)} answers picked at random. From the top down, type "
+            "ok or wrong under correct_label. Then run this command again."
+        )
+    rates = _rates(max_error) if calibration.random_sample else []
+    rows = {rate: _row(calibration, rate, guarantee) for rate in rates}
+    threshold = None if max_error is None else rows[max_error]["min_confidence"]
+    if voter is None:
+        calibration.save(target)
+    else:
+        saved = _saved_voter(voter, None, other_models=False)
+        saved.replace(calibration=calibration, min_confidence=threshold).save(target)
+    report = {
+        "file": os.fspath(target),
+        "models": calibration.models,
+        "questions": calibration.questions,
+        "left_out": 0,
+        "strategy": calibration.strategy,
+        "guarantee": guarantee,
+        "min_confidence": threshold,
+        "thresholds": list(rows.values()),
+    }
+    if rows:
+        ending = [*_rate_lines(report), "", _GUARANTEES[guarantee]]
+    else:
+        ending = ["Feedback gives a curve and no promise. For a promise, add --max-error RATE."]
+    ending.append(f"Saved {target}" + f", for min_confidence={threshold}" * bool(threshold))
+    text = escape_controls("\n".join([*_heading(report), "", *ending]))
+    print(json.dumps(report, indent=2) if as_json else text)
+    if max_error is not None:
+        calibration.threshold_for(max_error, guarantee)
+
+
 def _saved_voter(path: Path, answer: object, other_models: bool) -> Voter:
     from votive.voter import Voter
 
@@ -251,16 +315,7 @@ def _heading(report: dict[str, Any]) -> list[str]:
 def _text(report: dict[str, Any]) -> str:
     """Format the report as plain lines, so a narrow terminal cannot cut a number or a flag."""
     lines = [*_heading(report), f"Strategy: {report['strategy']}", ""]
-    lines.append("max error   answered   error seen   min confidence")
-    for row in report["thresholds"]:
-        rate = f"{row['max_error'] * 100:g}%"
-        if row["min_confidence"] is None:
-            lines.append(f"{rate:>9}   {'none':>8}")
-            continue
-        lines.append(
-            f"{rate:>9}   {row['answered']:>8.0%}   {row['error']:>10.1%}   {row['min_confidence']}"
-        )
-    lines += ["", *_conditions(report)]
+    lines += [*_rate_lines(report), "", *_conditions(report)]
     flags, threshold = report["ask_flags"], report["min_confidence"]
     saved = f"Saved {report['file']}"
     if "job" in report:
@@ -276,10 +331,23 @@ def _text(report: dict[str, Any]) -> str:
     return "\n".join([*lines, f"{saved}. Give `votive ask`:", f"  {shlex.join(flags)}"])
 
 
+def _rate_lines(report: dict[str, Any]) -> list[str]:
+    lines = ["max error   answered   error seen   min confidence"]
+    for row in report["thresholds"]:
+        rate = f"{row['max_error'] * 100:g}%"
+        if row["min_confidence"] is None:
+            lines.append(f"{rate:>9}   {'none':>8}")
+            continue
+        lines.append(
+            f"{rate:>9}   {row['answered']:>8.0%}   {row['error']:>10.1%}   {row['min_confidence']}"
+        )
+    return lines
+
+
 def _conditions(report: dict[str, Any]) -> list[str]:
+    lines = [_GUARANTEES[report["guarantee"]]]
     if not report["guarantee"]:
-        return ["Each row is an aim, not a promise: the true rate is often a little higher."]
-    lines = ["Each row holds with 90% probability, if new questions resemble these."]
+        return lines
     if "weights=" in report["strategy"]:
         lines.append("That needs the weights to have been fitted on other questions than these.")
     if "--voter" in report["ask_flags"]:

@@ -13,7 +13,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option
 
-from votive.cli.analysis_view import AnalysisFlags, RecordedModels, recorded_names, show
+from votive.cli.analysis_view import (
+    AnalysisFlags,
+    RecordedModels,
+    recorded_names,
+    show,
+    show_tables,
+)
 from votive.cli.answer_flags import AnswerFlags, AnswerName, Schema
 from votive.cli.dataset_flags import DatasetFlags
 from votive.cli.flags import JobFlags, Json
@@ -24,6 +30,7 @@ from votive.engine.bulk import dollars_text
 from votive.errors import ConfigError, InputError
 from votive.strategies.base import Strategy
 from votive.support.checks import require_extra
+from votive.support.files import as_private_as
 from votive.voter import adjusted, config_of
 
 if TYPE_CHECKING:
@@ -189,7 +196,9 @@ def eval_command(
 
 
 def diagnose_command(
-    file: Annotated[Path, Argument(help="A recording from `votive eval`.", show_default=False)],
+    file: Annotated[
+        Path, Argument(help="A recording from `votive eval`, or a Voter's log.", show_default=False)
+    ],
     shown: AnalysisFlags,
     model: RecordedModels = None,
     price: Prices = None,
@@ -201,15 +210,20 @@ def diagnose_command(
 ) -> None:
     """Explain from a recording why voting helps, or why not.
 
-    It calls no model.
+    Given a log, it shows the confidence, abstentions and cost over time, the least sure replies,
+    and any drift from the calibration. It calls no model.
 
     \b
     Example:
       votive diagnose run.jsonl --by topic --report report.html
     """
     from votive.analysis import Recording, diagnose
+    from votive.storage.log import is_log
 
     shown.check(file)
+    if is_log(file):
+        _diagnose_log(file, shown, as_json)
+        return
     recording = Recording.load(file, answer=AnswerFlags(answer, schema=schema).answer_type())
     models = shown.kept(recorded_names(model or recording.models, recording.models))
     prices = dict(zip(models, prices_for(price, len(models)), strict=False))
@@ -219,6 +233,30 @@ def diagnose_command(
     else:
         show(found.summary_tables, found.comparison)
     shown.write(found)
+
+
+def _diagnose_log(log: Path, shown: AnalysisFlags, as_json: bool) -> None:
+    from votive.analysis import write_csv
+    from votive.analysis.logs import LoggedTraffic
+    from votive.analysis.report.page import write_log_report
+
+    if dataclasses.replace(shown, report=None, csv=None) != AnalysisFlags():
+        raise ConfigError("With a log, diagnose takes only --report, --csv and --json.")
+    traffic = LoggedTraffic(log)
+    tables, drift = [traffic.over_time(), traffic.least_sure()], traffic.drift()
+    if as_json:
+        print(json.dumps({"drift": drift} | {each.name: each.rows for each in tables}, indent=2))
+    else:
+        show_tables(tables)
+        print(drift)
+    # They quote what users asked, so they are as private as the log.
+    if shown.csv is not None:
+        for path in write_csv(tables, shown.csv):
+            as_private_as(path, log)
+    if shown.report is not None:
+        write_log_report(traffic, shown.report)
+        as_private_as(shown.report, log)
+        say(f"Wrote {shown.report}")
 
 
 def _without(voter: Voter, shown: AnalysisFlags) -> Voter:

@@ -342,6 +342,9 @@ def voter_code(recording: Recording, run: StrategyRun) -> str:
     imports = ""
     if len(answers) == 1:
         ((expression, answer),) = answers.items()
+        if re.search(r"[(=]\.\.\.", re.sub(_STRING, "", expression)):
+            remarks += f"# answer is your {expression}.\n"
+            expression = "answer"
         arguments.append(f"answer={expression}")
         imports = answer.code_imports()
     else:

@@ -1,4 +1,4 @@
-"""Write an evaluation as one self-contained HTML page."""
+"""Write an evaluation, or a log's figures, as one self-contained HTML page."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from importlib import resources
 
 from votive.analysis.comparing.comparison import Comparison
 from votive.analysis.diagnosis import Diagnosis, diagnose
+from votive.analysis.logs import LoggedTraffic
 from votive.errors import FileError
 from votive.storage.contents import FilePath, as_path
 from votive.storage.recording import Recording
@@ -25,17 +26,12 @@ def write_report(source: Diagnosis | Comparison | Recording | FilePath, path: Fi
     The page has no script and loads nothing, so it can be mailed or opened offline.
     """
     check_can_report()
-    import jinja2
-
     from votive.analysis.report.plots import plots
 
     diagnosis = source if isinstance(source, Diagnosis) else diagnose(source)
     splits = [list(rows) for _, rows in itertools.groupby(diagnosis.splits.rows, lambda r: r["id"])]
-    environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
-    )
-    template = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    page = environment.from_string(template).render(
+    _write(
+        path,
         diagnosis=diagnosis,
         comparison=diagnosis.comparison,
         advice=diagnosis.recommendation,
@@ -43,6 +39,23 @@ def write_report(source: Diagnosis | Comparison | Recording | FilePath, path: Fi
         splits=splits[:_MOST_SPLITS],
         split_count=len(splits),
     )
+
+
+def write_log_report(traffic: LoggedTraffic, path: FilePath) -> None:
+    from votive.analysis.report.plots import over_time_plot
+
+    tables = traffic.over_time(), traffic.least_sure()
+    _write(path, traffic=traffic, tables=tables, plot=over_time_plot(tables[0]))
+
+
+def _write(path: FilePath, **values: object) -> None:
+    import jinja2
+
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    template = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    page = environment.from_string(template).render(values)
     file = as_path(path)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)

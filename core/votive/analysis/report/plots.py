@@ -66,18 +66,38 @@ class Plot(NamedTuple):
 
 
 def plots(diagnosis: Diagnosis) -> list[Plot]:
-    made = []
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|constrained_layout")
-        for title, caption, draw, possible in _wanted(diagnosis):
-            if possible:
-                draw(figure := Figure(figsize=_SIZE, layout="constrained"), diagnosis)
-                figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
-                url = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
-                wide = figure.get_figwidth() > _SIZE[0]
-                made.append(Plot(title, caption, url, wide, draw not in _OF_THE_CHOICE))
+    made = [
+        _drawn(title, caption, draw, diagnosis)
+        for title, caption, draw, possible in _wanted(diagnosis)
+        if possible
+    ]
     # After the first, the wide ones go last, so that the others fill their rows.
     return [made[0], *sorted(made[1:], key=lambda plot: plot.wide)]
+
+
+def over_time_plot(table: Table) -> Plot:
+    return _drawn("Confidence, abstentions and cost", "A dot for each period.", over_time, table)
+
+
+def _drawn(title: str, caption: str, draw: Callable[[Figure, Any], None], source: object) -> Plot:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|constrained_layout")
+        draw(figure := Figure(figsize=_SIZE, layout="constrained"), source)
+        figure.savefig(svg := io.BytesIO(), format="svg", metadata={"Date": None})
+    url = f"data:image/svg+xml;base64,{base64.b64encode(svg.getvalue()).decode()}"
+    return Plot(title, caption, url, figure.get_figwidth() > _SIZE[0], draw not in _OF_THE_CHOICE)
+
+
+def over_time(figure: Figure, table: Table) -> None:
+    columns = [c for c in table.shown if c.key in ("confidence", "abstained", "cost")]
+    figure.set_size_inches(11.2, 3)
+    (panels,) = figure.subplots(1, len(columns), squeeze=False)
+    for axes, column in zip(panels, columns, strict=True):
+        values = [row[column.key] for row in table.rows]
+        axes.plot([row["period"][5:] for row in table.rows], values, "o-", color=COLOURS[0])
+        axes.set(title=column.label, ylim=(0, 1.15 * max(filter(None, values), default=1)))
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        axes.yaxis.set_major_formatter(lambda y, _, own=column: own.show({own.key: y})[0])
 
 
 def _wanted(

@@ -1,0 +1,204 @@
+"""Learn from a log of real traffic: how it went over time, and how often its answers were right."""
+
+from __future__ import annotations
+
+import math
+import random
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from votive.analysis.datasets.review_sheet import AGREEMENTS, checked_sample, read_review
+from votive.analysis.tables import Column, Table
+from votive.confidence.calibration import Calibration
+from votive.errors import InputError
+from votive.result import Result
+from votive.storage.log import entries
+from votive.tables.files import naming_rows, write_table
+from votive.tables.table import DataTable
+
+_REVIEWED = 300
+_LEAST_SURE = 20
+_LATEST = 100
+_RECENT = 500
+_LEAST_FOR_DRIFT = 30
+# Kolmogorov and Smirnov's test at 1%. Given many votes, it would also find a shift of no weight.
+_CRITICAL, _LEAST_SHIFT = 1.63, 0.1
+
+
+@dataclass
+class LoggedVote:
+    time: str
+    question: str
+    conversation: str
+    result: Result[Any]
+    """Without its samples, which would fill the memory."""
+    changed: bool | None
+    """In shadow mode, whether the user would have got another answer from votive."""
+    correct: bool | None = None
+    """The feedback, which is on what the user got."""
+
+    @classmethod
+    def of(cls, entry: dict[str, Any]) -> LoggedVote:
+        result = Result.model_validate(entry["result"] | {"samples": ()})
+        turns = (f"{turn['role']}: {turn['content']}" for turn in entry["messages"])
+        changed = None if "plain" not in entry else not entry["plain"]["agrees"]
+        return cls(entry["time"], entry["question"], "\n\n".join(turns), result, changed)
+
+    @property
+    def is_answer(self) -> bool:
+        """Tell if it gave an answer, or withheld one only for its confidence."""
+        reason = self.result.abstain_reason
+        return self.result.kind == "answer" and reason in (None, "low_confidence")
+
+
+class LoggedTraffic:
+    """Holds a log's votes in the order written, and the calibration that it last used."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.votes: list[LoggedVote] = []
+        self.calibration: Calibration | None = None
+        latest: dict[str, LoggedVote] = {}
+        early: dict[str, bool] = {}  # in shadow mode, feedback may come before its vote has ended
+        for entry in entries(path):
+            if entry["type"] == "vote":
+                self.votes.append(vote := LoggedVote.of(entry))
+                latest[entry["id"]], vote.correct = vote, early.pop(entry["id"], None)
+            elif entry["type"] == "calibration":
+                self.calibration = Calibration.model_validate(entry["calibration"])
+            elif entry["id"] in latest:
+                latest[entry["id"]].correct = entry["correct"]
+            else:
+                early[entry["id"]] = entry["correct"]
+        if not self.votes:
+            raise InputError(f"The log {path} holds no vote yet.")
+
+    def answers(self) -> list[LoggedVote]:
+        """List the answers of the setup now in use. Counts mean other things under another."""
+        answers = [vote for vote in self.votes if vote.is_answer]
+        usual = Counter(_setup(vote.result) for vote in answers[-_LATEST:]).most_common(1)
+        return [vote for vote in answers if _setup(vote.result) == usual[0][0]]
+
+    def fitted_on_feedback(self) -> Calibration:
+        """People choose what they rate, so this gives a curve and no promise."""
+        rated = [v for v in self.answers() if v.correct is not None and not v.changed]
+        fitted = Calibration.fit([v.result for v in rated], [v.correct for v in rated])
+        return fitted.model_copy(update={"random_sample": False})
+
+    def write_review(self, sheet: Path) -> int:
+        """Write answers picked at random, without their confidence, and return their number."""
+        answers = [vote for vote in self.answers() if not vote.result.abstained]
+        answers = list({vote.result.id: vote for vote in answers}.values())
+        picked = random.sample(answers, min(len(answers), _REVIEWED))
+        columns: dict[str, list[Any]] = {
+            "sample": list(range(1, len(picked) + 1)),
+            "text": [vote.conversation for vote in picked],
+            "label": [vote.result.prose for vote in picked],
+            "correct_label": [None] * len(picked),
+            "id": [f"#{vote.result.id}" for vote in picked],  # or a spreadsheet may see a number
+        }
+        empty = DataTable([], [[] for _ in picked], range(2, len(picked) + 2))
+        write_table(sheet, empty, columns, like=self.path)
+        return len(picked)
+
+    def fitted_on_review(self, sheet: Path, blank_is_right: bool) -> Calibration:
+        votes = {f"#{vote.result.id}": vote for vote in self.votes}
+        with naming_rows(sheet):
+            rows = checked_sample(read_review(sheet), blank_is_right)
+        if unknown := [row for row in rows if row.id not in votes]:
+            raise InputError(f"Line {unknown[0].line} of {sheet} is not from the log {self.path}.")
+        right = [row.typed.casefold() in (*AGREEMENTS, row.label.casefold()) for row in rows]
+        return Calibration.fit([votes[row.id].result for row in rows], right)
+
+    def over_time(self) -> Table:
+        by_day = len({vote.time[:10] for vote in self.votes}) > 2
+        periods = defaultdict(list)
+        for vote in self.votes:
+            day, hour = vote.time[:10], vote.time[11:13]
+            periods[day if by_day else f"{day} {hour}:00"].append(vote)
+        columns = [
+            Column("period", "from (UTC)", "text"),
+            Column("votes", "votes", "count"),
+            Column("confidence", "mean confidence"),
+            Column("abstained", "abstained", "percent"),
+            Column("changed", "votive would differ", "percent"),
+            Column("rated", "rated", "count"),
+            Column("right", "rated right", "percent"),
+            Column("cost", "per 1,000 votes", "dollars"),
+        ]
+        note = "The mean confidence leaves out small talk, and counts an abstention as 0."
+        rows = [{"period": period} | _figures(own) for period, own in sorted(periods.items())]
+        return Table("over_time", "Over time", columns, rows, note)
+
+    def least_sure(self) -> Table:
+        answers = (vote for vote in self.votes if vote.is_answer)
+        rows = [
+            {
+                "id": vote.result.id,
+                "question": vote.question[:200],
+                "reply": (vote.result.prose or vote.result.text)[:300],
+                "confidence": vote.result.confidence,
+            }
+            for vote in sorted(answers, key=lambda vote: vote.result.confidence)[:_LEAST_SURE]
+        ]
+        columns = [Column(key, key, "text") for key in ("id", "question", "reply")]
+        return Table(
+            "least_sure", "Least sure", [*columns, Column("confidence", "confidence")], rows
+        )
+
+    def drift(self) -> str:
+        """Compare the latest confidences with those of the calibration's labelled questions."""
+        calibration = self.calibration
+        if calibration is None or not calibration.levels:
+            return "No fitted calibration was in use, so drift from one is not measured."
+        now = [v.result.confidence for v in self.answers() if v.result.calibrated][-_RECENT:]
+        if len(now) < _LEAST_FOR_DRIFT:
+            return f"Drift is measured from {_LEAST_FOR_DRIFT} calibrated answers on."
+        then = [
+            calibration.curve(level.lead)
+            for level in calibration.levels
+            for _ in range(level.right + level.wrong)
+        ]
+        means = (
+            f"the latest {len(now)} answers have a mean confidence of {fmean(now):.2f}, against "
+            f"{fmean(then):.2f} for its labelled questions"
+        )
+        chance = _CRITICAL * math.sqrt(1 / len(now) + 1 / len(then))
+        if _distance(now, then) > max(chance, _LEAST_SHIFT):
+            return f"Traffic has drifted from the calibration: {means}. Review and fit again."
+        return f"The confidences show no drift from the calibration: {means}."
+
+
+def _setup(result: Result[Any]) -> str:
+    return repr(([model.name for model in result.models], result.strategy, result.setup))
+
+
+def _figures(votes: Sequence[LoggedVote]) -> dict[str, Any]:
+    def mean(values: Sequence[float | None]) -> float | None:
+        return fmean(known) if (known := [v for v in values if v is not None]) else None
+
+    results = [vote.result for vote in votes]
+    scored = [result for result in results if result.abstained or result.kind == "answer"]
+    return {
+        "votes": len(votes),
+        "confidence": mean([result.confidence * (not result.abstained) for result in scored]),
+        "abstained": mean([result.abstained for result in results]),
+        "changed": mean([vote.changed for vote in votes]),
+        "rated": sum(vote.correct is not None for vote in votes),
+        "right": mean([vote.correct for vote in votes]),
+        "cost": mean([result.cost for result in results]),
+    }
+
+
+def _distance(first: Sequence[float], second: Sequence[float]) -> float:
+    """Return the largest gap between two cumulative distributions."""
+    one, other = (sorted(round(value, 9) for value in each) for each in (first, second))
+    return max(
+        abs(bisect_right(one, value) / len(one) - bisect_right(other, value) / len(other))
+        for value in {*one, *other}
+    )

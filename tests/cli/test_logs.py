@@ -1,0 +1,94 @@
+"""`votive calibrate` and `votive diagnose` on a Voter's log."""
+
+import csv
+import itertools
+import json
+
+import pytest
+
+from tests.support.command import run_votive
+from votive import Calibration, FunctionBackend, InputError, MajorityVote, Text, Voter, feedback
+
+
+def logging_voter(**settings):
+    """An easy question is unanimous, and a hard one splits three to two."""
+    turns = itertools.cycle("aaabb")
+
+    def reply(messages, temperature):
+        return "Answer: a" if "easy" in messages[-1]["content"] else f"Answer: {next(turns)}"
+
+    model = FunctionBackend(reply, name="m")
+    return Voter(model, answer=Text(), strategy=MajorityVote(5), log="log.jsonl", **settings)
+
+
+@pytest.fixture
+def results(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    voter = logging_voter()
+    return [voter.ask(f"={'easy' if n % 4 else 'hard'} <b>{n}") for n in range(120)]
+
+
+def give_feedback(results):
+    for result in results:
+        feedback("log.jsonl", result.id, correct=result.evidence.votes == 5)
+
+
+def test_feedback_gives_a_curve_and_no_promise(results):
+    feedback("log.jsonl", results[1].id, correct=False)  # which the later feedback replaces
+    give_feedback(results[:60])
+    run = run_votive("calibrate", "log.jsonl")
+    assert (run.code, "Fitted on 60 labelled" in run.out) == (0, True), run.err
+    fitted = Calibration.load("log.calibration.json")
+    assert [(level.right, level.wrong) for level in fitted.levels] == [(45, 0), (0, 15)]
+    with pytest.raises(InputError, match="feedback"):
+        fitted.threshold_for(0.2)
+
+
+def test_a_promise_comes_from_a_review_of_random_answers(results, tmp_path):
+    command = ("calibrate", "log.jsonl", "--max-error", 0.1, "--json")
+    run, sheet = run_votive(*command), tmp_path / "log.review.csv"
+    assert (run.code, "120 answers picked at random" in run.err) == (1, True)
+    assert sheet.stat().st_mode & 0o077 == 0
+    with sheet.open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["id"] for row in rows] != [f"#{result.id}" for result in results]
+    assert "not checked" in run_votive(*command).err
+    with sheet.open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(
+            r | {"correct_label": "OK" if "easy" in r["text"] else "wrong"} for r in rows
+        )
+    threshold = json.loads(run_votive(*command).out)["min_confidence"]
+    careful = logging_voter(calibration="log.calibration.json", min_confidence=threshold)
+    assert [careful.ask(question).answer for question in ("easy", "hard")] == ["a", None]
+
+
+def test_a_diagnosis_counts_an_abstention_as_no_confidence(results):
+    give_feedback(results[:8])
+    logging_voter(min_confidence=0.6).ask("hard")
+    found = json.loads(run_votive("diagnose", "log.jsonl", "--json").out)
+    periods = found["over_time"]
+    assert sum(row["votes"] * row["abstained"] for row in periods) == pytest.approx(1)
+    total = sum(row["votes"] * row["confidence"] for row in periods)
+    assert total == pytest.approx(90 * 6 / 7 + 30 * 4 / 7)
+    assert (periods[0]["rated"], periods[0]["right"]) == (8, 0.75)
+    assert all("hard" in row["question"] for row in found["least_sure"])
+
+
+@pytest.mark.parametrize(("hard", "drifted"), [(15, False), (45, True)])
+def test_harder_traffic_shows_as_drift(results, hard, drifted):
+    give_feedback(results)
+    run_votive("calibrate", "log.jsonl")
+    voter = logging_voter(calibration="log.calibration.json")
+    for number in range(60):
+        voter.ask("hard" if number < hard else "easy")
+    assert ("has drifted" in run_votive("diagnose", "log.jsonl").out) == drifted
+
+
+def test_the_report_is_private_and_text_stays_text(results, tmp_path):
+    assert run_votive("diagnose", "log.jsonl", "--report", "log.html").code == 0
+    page = (report := tmp_path / "log.html").read_text(encoding="utf-8")
+    assert "&lt;b&gt;0" in page
+    assert "<b>" not in page
+    assert report.stat().st_mode & 0o077 == 0
