@@ -70,7 +70,9 @@ def reading(answer_type):
 
 
 def vote(replies, question, **settings):
-    return votive.Voter(Scripted(replies), strategy=votive.MajorityVote(2), **settings).ask(question)
+    return votive.Voter(Scripted(replies), strategy=votive.MajorityVote(2), **settings).ask(
+        question
+    )
 
 
 def calls(text):
@@ -95,17 +97,18 @@ TARGETS = {type(each).__name__: reading(each) for each in TYPES} | {
 
 def search_texts(count, rng):
     found = {}
-    for number in range(count):
+    cases = [("a", token, "b") for token in TOKENS]
+    while len(cases) < count:
         unit = "".join(rng.choices(TOKENS, k=rng.randint(1, 3)))
-        unit = TOKENS[number] if number < len(TOKENS) else unit
-        opening = rng.choice(OPENINGS)
-        short, long = (f"{opening}x{unit * (size // len(unit))}!x" for size in (6000, 24_000))
+        cases.append((rng.choice(OPENINGS), unit, rng.choice(["", "b", "!x", " b."])))
+    for opening, unit, end in cases[:count]:
+        short, long = (opening + unit * (size // len(unit)) + end for size in (6000, 24_000))
         for name, target in TARGETS.items():
             first, _ = seconds(lambda: target(short))  # noqa: B023
             if first > 0.02:
                 second, place = seconds(lambda: target(long))  # noqa: B023
                 if second > min(max(9 * first, 0.2), 3) and place not in found:
-                    found[place] = f"{name}, {opening!r} + {unit!r}: {first:.2f} s, {second:.2f} s"
+                    found[place] = f"{name}, {opening, unit, end}: {first:.2f} s, {second:.2f} s"
                     print(f"slow at {place}: {found[place]}", flush=True)
     print(f"{count} texts through {len(TARGETS)} readers: {len(found)} slow places")
 

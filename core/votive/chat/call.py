@@ -22,6 +22,7 @@ from votive.parsing.json_objects import last_objects
 from votive.parsing.thinking import visible
 from votive.question import Question, with_prior
 from votive.result import Result
+from votive.support.threads import compute
 from votive.voter import ARGUMENTS, Voter, adjusted, config_of
 
 _SET_BY_THE_VOTE = ("temperature", "n", "logprobs", "top_logprobs")
@@ -82,7 +83,8 @@ class ChatCall:
         return self.show(self.voter.ask(self.question))
 
     async def aask(self) -> ShownReply:
-        return self.show(await self.voter.aask(self.question))
+        result = await self.voter.aask(self.question)
+        return await compute(lambda: self.show(result))
 
     def show(self, result: Result[Any]) -> ShownReply:
         """Build the reply from this call's Result. With a `response_format`, it is JSON alone."""

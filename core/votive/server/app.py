@@ -87,7 +87,8 @@ def create_app(voters: Mapping[str, Voter], settings: ServerSettings) -> FastAPI
         async def vote() -> Voted:
             question = await compute(lambda: asked_question(body, settings))
             result = await vote_on(voters[name], question)
-            return Voted(result, [json.loads(result.model_dump_json()) | {"prose": result.prose}])
+            prose = await compute(lambda: result.prose)
+            return Voted(result, [json.loads(result.model_dump_json()) | {"prose": prose}])
 
         return VoteResponse(name, vote)
 

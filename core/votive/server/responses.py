@@ -18,6 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from votive.backends.chat_completions import as_objects
 from votive.chat.replies import ShownReply
 from votive.errors import InputError
+from votive.message import CACHE_MARKERS
 from votive.server.bodies import ChatRequest, Function, Json, Tool, VoteOptions
 
 _STORED = ("previous_response_id", "conversation", "prompt", "background")
@@ -138,7 +139,8 @@ def _decoded(content: object) -> Json:
     if isinstance(content, str) and content.startswith(_OWN):
         with suppress(ValueError):
             if isinstance(extra := json.loads(base64.b64decode(content[len(_OWN) :])), dict):
-                return extra
+                # A client may have written it, and markers are copied into the prompt unchecked.
+                return {name: kept for name, kept in extra.items() if name != CACHE_MARKERS}
         raise InputError("A reasoning item's encrypted_content was changed. Send it as it came.")
     return {}
 

@@ -100,3 +100,9 @@ def test_the_empty_set_wins_only_where_the_most_samples_gave_it(votes, answer, a
     result = Voter(Scripted(replies), answer=colours, strategy=MajorityVote(20)).ask("Which?")
     assert (result.answer, result.confidence) == (answer, (agreeing + 1) / 22)
     assert result.field_agreement["green"] == (votes["B"] + 1) / 22
+
+
+def test_a_long_run_of_underscores_is_read():
+    # In quadratic time, this would take half an hour.
+    answer = MultiChoice(["a wire", "a rod"])
+    assert answer.read("x" + "_" * 400_000 + "y") is None

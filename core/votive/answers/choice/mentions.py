@@ -60,7 +60,8 @@ _STEM = 5
 def strip_formatting(text: str) -> str:
     """Remove emphasis and maths delimiters from `text`, and normalise its spacing."""
     text = without_wrappers(normal_forms(re.sub(r" [»›] ", " > ", text)))
-    return " ".join(re.sub(r"\*\*|`|\\[()\[\] ,]|\$|(?<!\w)[*_]++|[*_]++(?!\w)", " ", text).split())
+    marks = r"\*\*|`|\\[()\[\] ,]|\$|(?<!\w)[*_]++|(?<!_)[*_]++(?!\w)"
+    return " ".join(re.sub(marks, " ", text).split())
 
 
 class Index:

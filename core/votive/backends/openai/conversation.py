@@ -57,7 +57,7 @@ class Conversation(QuestionState):
             fields = {name: value for name, value in fields.items() if name not in TOKEN_LIMITS}
         if "prompt_cache_key" in fields:
             chosen.pop("prompt_cache_key", None)
-        body = {**fields, **self._prompts[form], **chosen}
+        body = {**encodable(fields), **self._prompts[form], **encodable(chosen)}
         body = responses_parameters(body) if form[0] else body
         seconds = min((s for s in (timeout, self.timeout) if s is not None), default=None)
         return HttpRequest(body, seconds, self.headers, self.query)
