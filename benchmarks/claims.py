@@ -1,125 +1,138 @@
-"""How well the local judge tells supported sentences from unsupported ones, by people's labels.
+"""How well a language model judges replies that people labelled, and what "retry" then shows.
 
-python -m benchmarks.claims DATA_FOLDER --store pairs.jsonl
+python -m benchmarks.claims DATA_FOLDER --judge openai:NAME [--writers FRESH TOLD]
 
-Every third text, from the first, is the design split: the only rows that were used to choose the
-model, the premises and the scoring. The other rows are reported.
+A model is a name or a folder (see folder_model.py). With `--writers`, one reply that failed is
+written again for each source: by the first model afresh, and by the second told what failed.
 """
 
-import hashlib
-import json
-import random
-from pathlib import Path
-from statistics import fmean, quantiles
+from statistics import fmean
 
-from benchmarks.pools import data_parser, rows
-from votive import ClaimCheck, EntailmentJudge
-from votive.analysis.intervals import auroc
-from votive.backends.huggingface import classifier as nli
-from votive.claims.passages import terms
-
-SETS = ("wikibio", "qags_cnndm", "qags_xsum")
-SAMPLES = 4
-RESAMPLES = 1000
-# Each row of the table: its name, the Claim's field, and the sets whose AUROCs are averaged.
-ROWS = (
-    ("four samples: wikibio", "agreement", SETS[:1]),
-    *((f"the source: {name}", "support", (name,)) for name in SETS),
-    ("the source: mean of the sets", "support", SETS),
-    ("both: wikibio", "confidence", SETS[:1]),
-    ("all the evidence that a set has: mean of the sets", "confidence", SETS),
+from benchmarks.claim_data import TASKS, mtrag, print_detection, ragtruth, with_interval
+from benchmarks.folder_model import model_named, written
+from benchmarks.pools import data_parser
+from votive import (
+    Backend,
+    BackendError,
+    Batch,
+    ClaimCheck,
+    MajorityVote,
+    Message,
+    Price,
+    Sample,
+    Usage,
+    Voter,
 )
+from votive.answers.prose import Prose
 
 
-def keep_scores(model, store):
-    """Make the classifier append each pair's scores to `store`, and reuse those found there."""
-    known = dict(map(json.loads, store.read_text().splitlines())) if store.exists() else {}
-    classifier = nli.classifier(model)
-    compute = classifier.probabilities
+class Recorded(Backend):
+    """Plays a source's replies in order. Tokens are estimated and priced as a folder model's."""
 
-    def probabilities(pairs):
-        keys = [hashlib.sha256(json.dumps([model, *p]).encode()).hexdigest()[:24] for p in pairs]
-        new = {key: pair for key, pair in zip(keys, pairs, strict=True) if key not in known}
-        with store.open("a") as file:
-            for key, scores in zip(new, compute(list(new.values())), strict=True):
-                known[key] = scores
-                print(json.dumps([key, scores]), file=file)
-        return [known[key] and nli.Probabilities(*known[key]) for key in keys]
+    name = "recorded"
+    price = Price(1, 4)
 
-    classifier.probabilities = probabilities
+    def __init__(self, texts):
+        self.texts = texts
+
+    def draw(self, request, draw):
+        texts = self.texts[draw.position : draw.position + draw.n]
+        tokens = {"input_tokens": len(written(request)) // 4, "output_tokens": len(texts[0]) // 4}
+        return Batch([Sample(text=text) for text in texts], Usage(requests=1, **tokens))
 
 
-def word_overlap(claim, row):
-    """Score a claim by the share of its content words that the evidence has."""
-    wanted = terms(claim)
-
-    def share(text):
-        return len(wanted & terms(text)) / max(1, len(wanted))
-
-    support = max(map(share, row["context"]))
-    agreement = fmean(map(share, row["others"][:SAMPLES])) if row["others"] else support
-    return {"support": support, "agreement": agreement, "confidence": (support + agreement) / 2}
+def checked(judge, source, text):
+    return Voter(model_named(judge), claims=ClaimCheck()).check(source.question, text)
 
 
-def scored(check, row):
-    claims = check.score(row["claims"], context=row["context"], others=row["others"][:SAMPLES])
-    if any(claim.verdict == "unchecked" for claim in claims):
-        raise SystemExit(f"The judge failed on text {row['id']}.")
-    return [
-        {"label": label, "judge": claim.model_dump(), "overlap": word_overlap(claim.text, row)}
-        for claim, label in zip(claims, row["supported"], strict=True)
-    ]
+def is_flagged(result):
+    return not all(claim.passed for claim in result.claims)
 
 
-def mean_auroc(sets, method, field):
-    claims = [[claim for text in texts for claim in text] for texts in sets]
-    return fmean(auroc([c[method][field] for c in s], [c["label"] for c in s]) for s in claims)
+def trials(judge, source):
+    """Let each of a source's replies come first in turn, with the others after it."""
+    for first in range(len(source.replies)):
+        replies = source.replies[first:] + source.replies[:first]
+        model = Recorded([reply.text for reply in replies])
+        plain = Voter(model, answer=Prose(), strategy=MajorityVote(1)).ask(source.question)
+        result = Voter(model, claims=ClaimCheck(model_named(judge))).ask(source.question)
+        shown = None if result.abstained else replies[len(result.samples) - 1]
+        yield {
+            "plain": bool(replies[0].errors),
+            "wrong": bool(shown and shown.errors),
+            "answered": bool(shown),
+            "at_once": bool(shown) and len(result.samples) == 1,
+            "requests": result.usage.requests,
+            "cost": result.cost,
+            "plain_cost": plain.cost,
+        }
 
 
-def with_interval(sets, method, field):
-    """The sentences of one text are not independent, so the interval resamples whole texts."""
-    draw = random.Random(0)
-    resampled = [
-        mean_auroc([draw.choices(texts, k=len(texts)) for texts in sets], method, field)
-        for _ in range(RESAMPLES)
-    ]
-    low, *_, high = quantiles(resampled, n=40)
-    return f"{mean_auroc(sets, method, field):.3f} ({low:.2f} to {high:.2f})"
+def print_retry(judge, sources):
+    def mean(key):
+        return lambda rows: fmean(row[key] for row in rows)
+
+    def ratio(key, other):
+        return lambda rows: sum(row[key] for row in rows) / sum(row[other] for row in rows)
+
+    groups = [list(trials(judge, source)) for source in sources]
+    at_once = [[row for row in group if row["at_once"]] for group in groups]
+    for name, measure, rows, form in (
+        ("One plain call shows an error", mean("plain"), groups, ".0%"),
+        ("Retry shows an error", mean("wrong"), groups, ".1%"),
+        ("Ratio of the two", ratio("wrong", "plain"), groups, ".2f"),
+        ("Answered", mean("answered"), groups, ".0%"),
+        ("Passed at once", mean("at_once"), groups, ".0%"),
+        ("Requests, passed at once", mean("requests"), at_once, ".1f"),
+        ("Cost in plain calls, passed at once", ratio("cost", "plain_cost"), at_once, ".2f"),
+        ("Requests, all", mean("requests"), groups, ".1f"),
+        ("Cost in plain calls, all", ratio("cost", "plain_cost"), groups, ".2f"),
+    ):
+        print(f"| {name} | {with_interval(measure, rows, form)} |")
 
 
-def print_tables(results):
-    print("| evidence | AUROC of the judge (95% interval) | word overlap |\n|---|---|---|")
-    for title, field, names in (row for row in ROWS if set(row[2]) <= set(results)):
-        sets = [results[name] for name in names]
-        cells = (with_interval(sets, method, field) for method in ("judge", "overlap"))
-        print(f"| {title} | {' | '.join(cells)} |")
-    print("\n| set | texts | supported claims that pass | others that pass |\n|---|---|---|---|")
-    for name, texts in results.items():
-        cells = []
-        for label in (True, False):
-            verdicts = [
-                c["judge"]["verdict"] for text in texts for c in text if c["label"] == label
-            ]
-            cells.append(f"{verdicts.count('supported')} of {len(verdicts)}")
-        print(f"| {name} | {len(texts)} | {' | '.join(cells)} |")
+def print_feedback(judge, writers, results):
+    passed = {"afresh": [], "told what failed": []}
+    for source, own in results:
+        if failed := next(filter(is_flagged, own), None):
+            faults = "\n".join(f"- {c.text} ({c.note})" for c in failed.claims if not c.passed)
+            note = f"These claims failed a check. Write the reply again without them.\n{faults}"
+            chat = source.question.messages()
+            told = [*chat, Message("assistant", failed.text), Message("user", note)]
+            for outcomes, writer, prompt in zip(
+                passed.values(), writers, (chat, told), strict=True
+            ):
+                voter = Voter(model_named(writer), answer=Prose(), strategy=MajorityVote(1))
+                try:
+                    outcomes.append(not is_flagged(checked(judge, source, voter.ask(prompt).text)))
+                except BackendError:
+                    continue
+    for name, outcomes in passed.items():
+        print(f"Written again {name}: {sum(outcomes)} of {len(outcomes)} pass.")
 
 
 def main():
     parser = data_parser(__doc__)
-    parser.add_argument("--judge", help="another entailment model")
+    parser.add_argument("--judge", required=True)
+    parser.add_argument("--writers", nargs=2)
     parser.add_argument("--split", choices=("reported", "design"), default="reported")
-    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
-    parser.add_argument("--store", type=Path, help="a file that keeps the scores, to resume from")
+    parser.add_argument("--sources", type=int, default=12, help="of each task of RAGTruth")
+    parser.add_argument("--turns", type=int, default=40, help="of MTRAG")
     args = parser.parse_args()
-    judge = EntailmentJudge(args.judge) if args.judge else EntailmentJudge()
-    if args.store:
-        keep_scores(judge.model, args.store)
-    check, results = ClaimCheck(judge), {}
-    for name in args.sets:
-        texts = enumerate(rows(args.data / "claims" / f"{name}.jsonl.gz"))
-        chosen = [row for at, row in texts if (at % 3 == 0) == (args.split == "design")]
-        results[name] = [scored(check, row) for row in chosen]
-    print_tables(results)
+    sources = ragtruth(args.data, args.split, count=args.sources)
+    results = [
+        (source, [checked(args.judge, source, reply.text) for reply in source.replies])
+        for source in (*sources, *mtrag(args.data, args.split, args.turns))
+    ]
+    warned = [w for _, own in results for r in own for w in r.warnings]
+    if unchecked := sum(warning.code == "claims_unchecked" for warning in warned):
+        print(f"{unchecked} replies have unchecked claims, and count as flagged.")
+    sets = {"RAGTruth": TASKS, **{task: (task,) for task in TASKS}, "MTRAG": ("mtrag",)}
+    print_detection({name: [r for r in results if r[0].task in sets[name]] for name in sets})
+    if not unchecked:
+        print_retry(args.judge, sources)
+        if args.writers:
+            print_feedback(args.judge, args.writers, results[: len(sources)])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """A LangChain RAG chain that checks each claim of its reply, and names the claim's source.
 
-A model that is given passages still adds facts of its own, and may add the same ones every time.
-So each claim is checked against the passages, as well as against the other samples.
+A model that is given passages still adds facts of its own. So a reply is shown only if the passages
+bear out all of it. One that fails is drawn again.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from langchain_core.vectorstores import InMemoryVectorStore
 from transformers import pipeline
 
 from langchain_votive import VotiveRunnable, cited_documents
-from votive import ClaimCheck, EntailmentJudge, MajorityVote
+from votive import ClaimCheck, EntailmentJudge
 
 DATA = Path(__file__).parent / "data"
 QUESTIONS = [
@@ -27,13 +27,14 @@ REASONS = {
     "not_in_context": "The model says that the passages do not tell.",
     "declined": "The model declined to answer.",
     "unreadable": "No sample gave a clear answer.",
+    "unsupported": "Every attempt said something that the passages do not.",
 }
 MIN_SIMILARITY = 0.25
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("questions", nargs="*", default=QUESTIONS)
 parser.add_argument("--model", default="hf:HuggingFaceTB/SmolLM2-360M-Instruct")
-parser.add_argument("--samples", type=int, default=5)
+parser.add_argument("--attempts", type=int, default=3)
 args = parser.parse_args()
 
 
@@ -56,16 +57,16 @@ store = InMemoryVectorStore.from_documents(documents, MiniLM())
 
 
 def retrieve(question: str) -> list[Document]:
-    """Without a threshold, a retriever always finds something, and the vote is always paid for."""
+    """Without a threshold, a retriever always finds something, and a reply is always paid for."""
     found = store.similarity_search_with_score(question, k=2)
     return [document for document, similarity in found if similarity >= MIN_SIMILARITY]
 
 
 def reply(output: dict) -> str:
     result = output["result"]
+    lines = [result.prose, f"Confidence: {result.confidence:.2f}, attempt {len(result.samples)}"]
     if result.abstained:
-        return f"I don't know. {REASONS.get(result.abstain_reason, '')}"
-    lines = [result.prose, f"Confidence: {result.confidence:.2f}"]
+        lines = [f"I don't know. {REASONS.get(result.abstain_reason, '')}"]
     for claim in result.claims:
         names = [found.metadata["source"] for found in cited_documents(claim, output["context"])]
         lines.append(f"{claim.verdict}: {claim.text!r} ({claim.note or ', '.join(names)})")
@@ -76,8 +77,7 @@ def reply(output: dict) -> str:
 is_local = args.model.startswith("hf:")
 vote = VotiveRunnable(
     args.model,  # or any LangChain chat model
-    claims=ClaimCheck(EntailmentJudge() if is_local else None),  # unsupported="drop" removes them
-    strategy=MajorityVote(args.samples),
+    claims=ClaimCheck(EntailmentJudge() if is_local else None, attempts=args.attempts),
     max_tokens=96 if is_local else None,
     seed=1,
 )

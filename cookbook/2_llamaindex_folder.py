@@ -7,7 +7,7 @@ from llama_index.core import SimpleDirectoryReader, SimpleKeywordTableIndex
 from llama_index.core.llms import MockLLM
 from llama_index.query_engine.votive import VotiveQueryEngine
 
-from votive import ClaimCheck, EntailmentJudge, MajorityVote
+from votive import ClaimCheck, EntailmentJudge
 
 QUESTIONS = [
     "How many seats does the cafe have?",
@@ -19,7 +19,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("questions", nargs="*", default=QUESTIONS)
 parser.add_argument("--folder", type=Path, default=Path(__file__).parent / "data" / "handbook")
 parser.add_argument("--model", default="hf:HuggingFaceTB/SmolLM2-360M-Instruct")
-parser.add_argument("--samples", type=int, default=5)
+parser.add_argument("--attempts", type=int, default=3)
 args = parser.parse_args()
 
 # A keyword index needs no embedding model; any other retriever works the same. The index never
@@ -35,8 +35,7 @@ is_local = args.model.startswith("hf:")
 engine = VotiveQueryEngine(
     retriever,
     args.model,  # or any LlamaIndex LLM
-    claims=ClaimCheck(EntailmentJudge() if is_local else None),  # unsupported="drop" removes them
-    strategy=MajorityVote(args.samples),
+    claims=ClaimCheck(EntailmentJudge() if is_local else None, attempts=args.attempts),
     max_tokens=96 if is_local else None,
     seed=1,
 )

@@ -7,7 +7,7 @@ import pytest
 
 from tests.claims.judging import FEE, POLICY, TRUE, word_judge
 from tests.support.scripted import Scripted
-from votive import Calibration, ClaimCheck, ConfigError, MajorityVote, Number, Question, Text, Voter
+from votive import Calibration, ClaimCheck, ConfigError, MajorityVote, Number, Question, Semantic, Voter
 
 ASKED = "What is the refund policy?"
 
@@ -18,7 +18,7 @@ def test_claims_change_the_defaults_only_while_they_are_on():
     assert "Answer:" not in voter.request(ASKED).messages[-1].content
     for same in (pickle.loads(pickle.dumps(voter)), voter):
         plain = same.replace(claims=None)
-        assert (type(plain.answer), plain.strategy.samples) == (Text, 20)
+        assert (type(plain.answer), plain.strategy.samples) == (Semantic, 20)
     assert type(Voter(Scripted([]), answer=Number(), claims=ClaimCheck()).answer) is Number
 
 
@@ -53,6 +53,6 @@ def test_a_recorded_job_does_not_pay_the_judge_twice(tmp_path):
 
 
 def test_a_check_does_not_take_over_the_threshold_of_a_calibration_on_votes():
-    calibrated = {"calibration": Calibration.default(), "min_confidence": 0.95}
+    calibrated = {"calibration": Calibration.default().for_any_setup(), "min_confidence": 0.95}
     result = Voter(word_judge(), answer=Number(), **calibrated).check("Returns?", TRUE, POLICY)
     assert (result.abstained, result.calibrated) == (False, False)

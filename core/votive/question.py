@@ -45,6 +45,8 @@ class Prior:
     instructs_in_system: bool = False
     """The question is a turn of a conversation. An instruction that moved on to each new user turn
     would change the earlier ones, to which a provider's cache and signed thinking are tied."""
+    narrowed: bool = False
+    """The user said where the passages are, so the rest of the prompt is no evidence."""
 
 
 @dataclass(frozen=True)

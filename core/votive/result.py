@@ -13,6 +13,8 @@ from votive.parsing.prose import declining_prose, prose_of
 from votive.sample import Answer, Caveat, Frozen, Sample, T, Usage
 
 FORMAT_VERSION = 1
+BEST_CLAIM = 0.95
+"""The highest score of a claim, since no judge is always right."""
 
 AbstainReason = Literal[
     "unreadable",
@@ -25,6 +27,9 @@ AbstainReason = Literal[
     "uncalibrated",
 ]
 TurnKind = Literal["answer", "conversation", "open", "declined"]
+ClaimVerdict = Literal[
+    "supported", "consistent", "unsupported", "contradicted", "miscited", "unchecked"
+]
 
 
 class Candidate(Frozen, Generic[T]):
@@ -119,12 +124,14 @@ class Claim(Frozen):
     quotes: tuple[str, ...] = ()
     """For each of `sources`, the part of that passage which is closest to the claim."""
     confidence: float = 0.0
-    verdict: Literal["supported", "unsupported", "contradicted", "miscited", "unchecked"] = (
-        "unchecked"
-    )
-    """Only "supported" passes. "miscited" is borne out, but not by the passage that it cites."""
+    verdict: ClaimVerdict = "unchecked"
+    """A "consistent" claim rests on other samples alone. A "miscited" one cites wrongly."""
     note: str = ""
     """Why it did not pass, as a sentence."""
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict in ("supported", "consistent")
 
 
 class Tally(Frozen, Generic[T]):
@@ -255,7 +262,12 @@ def as_text(answer: object) -> str:
     return str(answer)
 
 
-_COLOURS = {"supported": "46,160,67", "unchecked": "128,128,128", "miscited": "219,154,4"}
+_COLOURS = {
+    "supported": "46,160,67",
+    "consistent": "56,132,255",
+    "unchecked": "128,128,128",
+    "miscited": "219,154,4",
+}
 _FAILED = "229,72,77"
 _MOST_CANDIDATES = 10
 _LONGEST_CANDIDATE = 120
@@ -350,7 +362,7 @@ def _tinted(claim: Claim, text: str) -> str:
     import html
 
     style = f"background-color:rgba({_COLOURS.get(claim.verdict, _FAILED)},0.25)"
-    if claim.verdict != "supported":  # for readers who cannot tell red from green
+    if not claim.passed:  # for readers who cannot tell red from green
         style += ";text-decoration:underline"
     return f'<span style="{style}" title="{html.escape(claim.note)}">{_escaped(text)}</span>'
 

@@ -67,7 +67,7 @@ class Voter:
     - `on_event`: called with each event of `votive.events`, possibly from several threads.
     - `reader`: a model that restates the replies that could not be read.
     - `claims`: a ClaimCheck, which checks each claim of the reply. By default the whole reply is
-      then the answer, and five samples are drawn.
+      then the answer, and one that fails is drawn again.
     - `verify`: True, or a model, checks the leading answer in one more request. True uses the first
       of `models`. The score enters the confidence, and `Result.verification` holds it.
     - `system`, `task`, `examples`: a system prompt, what to do with each prompt, and
@@ -168,10 +168,8 @@ class Voter:
         """Write the whole setup as JSON, without keys, `on_event` or `log`."""
         from votive.storage.voter_file import save_voter
 
-        # With claims, the default answer type is not a public one that a file could name.
-        resolved = {"strategy": self.strategy} | (
-            {} if self._config.claims else {"answer": self.answer}
-        )
+        # With claims, the default answer type and way of drawing have no public names.
+        resolved = {} if self._config.claims else {"strategy": self.strategy, "answer": self.answer}
         save_voter(path, self._arguments() | resolved)
 
     @classmethod
@@ -242,7 +240,8 @@ class Voter:
         """Check the claims of a `reply` that you already have.
 
         With `context`, they are checked against those passages, and nothing is sampled. Without
-        it, they are checked against new samples. `ClaimCheck()` is used if the Voter has none.
+        it, they are checked against the prompt and new samples. `ClaimCheck()` is used if the
+        Voter has none. The reply is never replaced: under "retry", its claims are flagged.
         """
         return engine.run.run_question(self._checking_config(), _to_check(prompt, reply, context))
 

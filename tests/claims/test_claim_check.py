@@ -1,11 +1,23 @@
+import json
 import pickle
 
 import pytest
+from pydantic import BaseModel
 
 from tests.claims import catalogue
-from tests.claims.judging import FEE, POLICY, TRUE, word_judge
+from tests.claims.judging import FEE, POLICY, REFUSAL, TRUE, judge_saying, word_judge
 from tests.support.scripted import Scripted
-from votive import Calibration, ClaimCheck, ConfigError, InputError, MajorityVote, Voter
+from votive import (
+    Calibration,
+    ClaimCheck,
+    ConfigError,
+    InputError,
+    MajorityVote,
+    Sample,
+    Structured,
+    Voter,
+)
+from votive.chat.replies import ReplyPolicy
 
 
 def voter(replies, judge=None, unsupported="flag", **settings):
@@ -29,12 +41,11 @@ def test_a_true_reply_passes_with_its_sources():
     assert result.confidence > 0.8
 
 
-def test_a_fee_that_all_five_samples_invent_is_flagged():
+def test_flag_keeps_a_fee_that_all_five_samples_invent():
     result = ask([f"{TRUE} {FEE}"])
     fee = result.claims[2]
     assert result.prose[fee.start : fee.end] == FEE
     assert (fee.verdict, fee.sources) == ("unsupported", ())
-    assert fee.agreement > 0.9
     assert result.confidence < 0.5
     assert codes(result) == ["unsupported_claims"]
 
@@ -55,15 +66,8 @@ def test_abstains_when_told_to_or_when_nothing_is_left(unsupported, reply):
     assert (result.abstain_reason, result.answer, result.prose) == ("unsupported", None, "")
 
 
-def test_five_samples_and_ten_sentences_over_long_passages_take_one_judge_request():
-    judge = word_judge()
-    passages = [f"Rule {n} says that parcels are weighed at the depot. " * 25 for n in range(8)]
-    result = voter([f"{TRUE} " * 5], judge).ask("Summarise.", context=passages)
-    assert (len(result.samples), len(result.claims), len(judge.prompts)) == (5, 10, 1)
-
-
 def test_a_check_survives_pickling():
-    check = ClaimCheck("openai:gpt-5.4-mini", unsupported="drop")
+    check = ClaimCheck("openai:gpt-5.4-mini", attempts=2)
     assert pickle.loads(pickle.dumps(check)) == check
 
 
@@ -73,6 +77,7 @@ def test_a_check_survives_pickling():
         ({"judge": 3}, "judge must be"),
         ({"judge": "drop"}, "unsupported='drop'"),
         ({"unsupported": "hide"}, "'flag', 'drop' or 'abstain'"),
+        ({"attempts": 0}, "attempts"),
     ],
 )
 def test_bad_settings_are_named(settings, message):
@@ -90,35 +95,41 @@ def test_a_calibration_learns_from_the_score_of_the_claims():
     calibration = Calibration.fit([good, bad] * 50, [True, False] * 45 + [False, True] * 5)
     assert 0.8 < ask([TRUE], calibration=calibration).confidence <= 0.9
     assert ask([f"{TRUE} {FEE}"], calibration=calibration).confidence < 0.15
-    unchecked = ask([TRUE], calibration=calibration, judge=Scripted(["Fine."]))
+    unchecked = ask([TRUE], calibration=calibration, judge=Scripted(["Fine."], "judge"))
     assert (unchecked.confidence, codes(unchecked)) == (0, ["claims_unchecked"])
 
 
-@pytest.mark.parametrize(
-    "reply",
-    [
-        "NOT_IN_CONTEXT",
-        "Not applicable.",
-        "None of the information provided in the context addresses the refund policy.",
-        "The context does not provide a refund policy.",
-        "I'm sorry, but I can't help with that.",
-    ],
-)
-def test_a_reply_that_declines_is_not_judged(reply):
-    judge = word_judge()
-    assert ask([reply], judge=judge).abstained
-    assert judge.prompts == []
+@pytest.mark.parametrize(("context", "reason"), [(POLICY, "not_in_context"), (None, "declined")])
+def test_a_reply_that_the_judge_calls_a_refusal_abstains(context, reason):
+    result = voter([REFUSAL], unsupported="retry").ask("Do you wrap gifts?", context=context)
+    assert (result.abstain_reason, result.kind, result.usage.requests) == (reason, "declined", 2)
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_a_reply_that_answers_in_part_is_checked(order):
-    result = ask([" ".join([TRUE, "The context does not mention exchanges."][::order])])
-    assert [claim.verdict for claim in result.claims] == ["supported"] * 2
+@pytest.mark.parametrize("unsupported", ["retry", "drop", "abstain"])
+@pytest.mark.parametrize("refused", [False, True])
+def test_a_refusal_with_an_invented_detail_is_never_shown(unsupported, refused):
+    result = ask(
+        [Sample(text=f"{REFUSAL} Call 555-0199.", refused=refused)], unsupported=unsupported
+    )
+    assert result.abstain_reason == "unsupported"
+    assert "555" not in ReplyPolicy(own_words=True).show(result).text
 
 
-def test_a_figure_after_a_refusal_is_checked():
-    result = ask(["I'm not sure. Most shops charge a 15% restocking fee."])
-    assert [claim.verdict for claim in result.claims] == ["unsupported"]
+@pytest.mark.parametrize("unsupported", ["drop", "abstain"])
+def test_the_string_fields_of_an_object_are_checked(unsupported):
+    class Policy(BaseModel):
+        terms: str
+
+    reply = json.dumps({"terms": f"Express shipping costs $12. {FEE}"})
+    result = ask([reply], answer=Structured(Policy), unsupported=unsupported)
+    assert (result.abstain_reason, result.claims[-1].text) == ("unsupported", FEE)
+
+
+def test_small_talk_that_states_a_fact_is_held_to_min_confidence():
+    judge = judge_saying("", "unsupported", "9", kind="conversation")
+    assert ask([FEE], judge=judge, min_confidence=0.5).abstain_reason == "low_confidence"
+    judge = judge_saying("", "none", "0", kind="conversation")
+    assert ask(["Hello!"], judge=judge, min_confidence=0.9).prose == "Hello!"
 
 
 def test_five_samples_of_ten_sentences_over_2000_tokens_take_one_judge_request():

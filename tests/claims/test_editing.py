@@ -2,7 +2,7 @@ import pytest
 
 from votive import Claim
 from votive.claims.editing import without_failed
-from votive.claims.splitting import split
+from votive.claims.parts import cut
 
 
 @pytest.mark.parametrize(
@@ -20,7 +20,7 @@ from votive.claims.splitting import split
     ],
 )
 def test_dropping_leaves_clean_text_and_true_offsets(reply, left):
-    statements = split(reply)
+    parts = [p for p in cut(reply) if p.kind != "heading" and not p.text.endswith((":", "B |"))]
     claims = [
         Claim(
             text=s.text,
@@ -28,8 +28,8 @@ def test_dropping_leaves_clean_text_and_true_offsets(reply, left):
             end=s.end,
             verdict="unsupported" if "BAD" in s.text else "supported",
         )
-        for s in statements
+        for s in parts
     ]
-    text, moved = without_failed(reply, statements, claims)
+    text, moved = without_failed(reply, claims)
     assert text == left
     assert [text[c.start : c.end] for c in moved] == [c.text * (c.text in left) for c in claims]

@@ -5,7 +5,7 @@ from tests.claims.judging import FEE, POLICY, TRUE
 from tests.support.scripted import Scripted
 from votive import ClaimCheck, EntailmentJudge, Voter
 from votive.backends.huggingface import classifier as nli
-from votive.claims.passages import Passage, terms
+from votive.claims.passages import Passage, excerpt, terms
 
 pytestmark = pytest.mark.model
 
@@ -14,12 +14,67 @@ def score(reply, context):
     return ClaimCheck(EntailmentJudge()).score(reply, context=context)
 
 
-def test_a_fee_that_all_five_samples_add_is_flagged():
-    voter = Voter(Scripted([f"{TRUE} {FEE}"]), claims=ClaimCheck(EntailmentJudge()))
+def failed(reply, context, question="Tell me about it."):
+    result = Voter(Scripted([]), claims=ClaimCheck(EntailmentJudge())).check(
+        question, reply, context
+    )
+    return [claim for claim in result.claims if not claim.passed]
+
+
+def test_a_reply_with_an_invented_fee_is_drawn_again():
+    voter = Voter(Scripted([f"{TRUE} {FEE}", TRUE]), claims=ClaimCheck(EntailmentJudge()))
     result = voter.ask("What is the refund policy?", context=POLICY)
-    assert [claim.sources for claim in result.claims] == [(1,), (1,), ()]
-    assert result.claims[2].agreement > 0.5 > result.confidence
-    assert result.usage.requests == 1
+    assert (result.prose, [claim.sources for claim in result.claims]) == (TRUE, [(1,), (1,)])
+    assert result.usage.requests == 2
+
+
+def test_without_passages_the_prompt_comes_before_the_samples():
+    reply = "The pool opens on Sundays. Water boils when it is heated."
+    chat = [("system", "The pool does not open on Sundays."), ("user", "Tell me two things.")]
+    voter = Voter(Scripted([reply]), claims=ClaimCheck(EntailmentJudge(), unsupported="flag"))
+    assert [claim.verdict for claim in voter.ask(chat).claims] == ["contradicted", "consistent"]
+
+
+POOL = [
+    "Members may bring guests. Dogs are not allowed in the building.",
+    "Lockers are free if you hold a gold card. Towels cost $2. Lessons over 45 minutes cost extra.",
+]
+
+
+@pytest.mark.parametrize(
+    ("question", "reply", "fault"),
+    [
+        ("Can I bring my dog?", "Yes, members may bring guests.", "Yes"),
+        ("Can members bring guests?", "No, dogs are not allowed in the building.", "No"),
+        ("Can I bring my dog?", "No, dogs are not allowed in the building.", None),
+        ("Can members bring guests?", "Yes.", None),
+        ("Lockers?", "Lockers are free.", "if you hold a gold card"),
+        ("Lessons?", "Lessons cost extra.", "over 45"),
+        ("Lockers?", "With a gold card, lockers are free.", None),
+        ("Rules?", "Members may bring guests [2], and towels cost $2 [1].", "[2]"),
+        ("Rules?", "Members may bring guests [cite: 1], and towels cost $2 [cite: 2].", None),
+        ("Parking?", "I can't help with that, but call 555-0199.", "555"),
+        ("Towels?", "Sure! Towels cost $2. Shall I apply your $25 voucher?", "$25"),
+        ("Towels?", "## Towels\nTowels cost $2. The context does not mention robes.", None),
+    ],
+)
+def test_the_words_at_fault_are_named(question, reply, fault):
+    notes = [claim.note for claim in failed(reply, POOL, question)]
+    assert [f'"{fault}' in note for note in notes] == [True] * bool(fault), notes
+
+
+@pytest.mark.parametrize(
+    "claim",
+    [
+        "Kargo ücretsizdir ve iki gün içinde teslim edilir.",
+        "Toimitus on ilmainen kaikille asiakkaille.",
+        "शिपिंग सभी ग्राहकों के लिए मुफ़्त है।",
+        "El envío es gratis para todos los clientes.",
+        "运费全部由卖家承担。",
+    ],
+)
+def test_outside_its_language_a_claim_is_unchecked(claim):
+    assert [found.verdict for found in failed(claim, [claim])] == ["unchecked"]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +102,7 @@ def test_a_fact_is_found_at_the_end_of_a_long_passage_among_many():
 
 def test_a_premise_keeps_what_its_pronoun_refers_to():
     passage = Passage("Basic is cheap. Call us. Pro is for teams. It costs $20.")
-    premise = passage.excerpt(terms("Basic costs $20."), 2)
+    premise = excerpt([passage], terms("Basic costs $20."), 2, 500).text
     assert premise == "Basic is cheap. Pro is for teams. It costs $20."
 
 
@@ -82,7 +137,7 @@ def test_a_model_that_fails_leaves_the_claims_unchecked(monkeypatch):
 
     monkeypatch.setattr(nli, "classifier", fail)
     result = Voter(Scripted([TRUE]), claims=ClaimCheck(EntailmentJudge())).ask("?", context=POLICY)
-    assert (result.prose, result.confidence) == (TRUE, 0)
+    assert (result.abstained, result.confidence) == (True, 0)
     assert "MemoryError" in result.warnings[-1].message
 
 

@@ -13,7 +13,7 @@ import mcp
 import openai
 import pytest
 
-from tests.claims.judging import FEE, POLICY, TRUE, listed, verdicts
+from tests.claims.judging import FEE, POLICY, TRUE, verdicts
 from tests.support.command import run_votive
 from tests.support.models import SMOLLM
 from tests.support.openai_server import OpenAIServer
@@ -73,9 +73,7 @@ def test_a_real_local_model_answers_the_openai_sdk():
 
 def shop(body, index):
     prompt = body["messages"][-1]["content"]
-    if listed(prompt, "Claim"):
-        return verdicts(prompt)
-    return f"{TRUE} {FEE}" if "Context:" in prompt else "Answer: 42"
+    return verdicts(prompt) or (f"{TRUE} {FEE}" if "Context:" in prompt else "Answer: 42")
 
 
 async def test_an_mcp_client_gets_checked_answers_over_stdio():
@@ -101,7 +99,7 @@ async def test_an_mcp_client_gets_checked_answers_over_stdio():
     assert "Confidence: 0.86" in number.content[0].text
     *passed, fee = prose.structured_content["claims"]
     assert (fee["text"], fee["verdict"], passed[0]["sources"]) == (FEE, "unsupported", [1])
-    assert FEE in prose.content[0].text.split("Claim unsupported:")[1]
+    assert prose.content[0].text.startswith("No reliable answer")
     assert checked.structured_content["confidence"] > prose.structured_content["confidence"]
     assert (refused.is_error, "option" in refused.content[0].text) == (True, True)
 

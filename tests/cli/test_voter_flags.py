@@ -60,7 +60,7 @@ def test_claims_are_marked_and_name_their_source(tmp_path):
 
     (tmp_path / "policy.txt").write_text(POLICY[1])
     with OpenAIServer(reply) as server:
-        run = ask(server, "--claims", "--context", tmp_path / "policy.txt")
+        run = ask(server, "--unsupported", "flag", "--context", tmp_path / "policy.txt")
     shown = " ".join(run.out.split())
     assert f"{TRUE} {FEE}" in shown
     assert shown.count("[unsupported]") == 1

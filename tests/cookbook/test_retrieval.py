@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.claims.judging import listed, verdicts
+from tests.claims.judging import verdicts
 from tests.support.models import SMOLLM
 
 FOLDER = "2_llamaindex_folder.py"
@@ -17,15 +17,16 @@ def judged(reply):
 
     def play(body, index):
         prompt = prompt_of(body)
-        return verdicts(prompt) if listed(prompt, "Claim") else reply
+        return verdicts(prompt) or reply
 
     return play
 
 
-def test_the_engine_names_each_claims_file_and_flags_an_invented_one(run, server):
+def test_the_engine_names_each_claims_file_and_withholds_an_invention(run, server):
     server.reply = judged("The cafe has 32 seats. It serves lobster.")
     seats, _, dogs, _ = run(FOLDER, "--model", "openai:m").split("\n\n")
     assert "   supported: 'The cafe has 32 seats.' (cafe.txt)" in seats
+    assert "Abstained: unsupported, after 3 samples" in seats
     assert "   unsupported: 'It serves lobster.'" in seats
     assert "Abstained: no_sources, after 0 samples" in dogs
     assert not any("dogs" in prompt_of(body) for body in server.requests)
@@ -43,6 +44,6 @@ def test_the_engine_reads_another_folder_and_sends_no_path(run, server, tmp_path
 
 @pytest.mark.model
 def test_the_engine_runs_on_a_local_model(run):
-    printed = run(FOLDER, "How many seats has the cafe?", "--model", f"hf:{SMOLLM}", "--samples", 2)
+    printed = run(FOLDER, "How many seats has the cafe?", "--model", f"hf:{SMOLLM}")
     assert "Confidence: 0." in printed
     assert "(cafe.txt)" in printed

@@ -102,7 +102,7 @@ def test_a_fee_that_one_sample_adds_is_not_shown(component, place):
 @pytest.mark.parametrize("component", ALL)
 def test_a_fee_that_every_sample_adds_is_flagged_after_one_judge_request(component):
     judge = word_judge()
-    shown = component(Scripted([f"{TRUE} {FEE}"]), claims=ClaimCheck(judge))
+    shown = component(Scripted([f"{TRUE} {FEE}"]), claims=ClaimCheck(judge, unsupported="flag"))
     assert shown[0] == f"{TRUE} {FEE}"
     assert "unsupported_claims" in shown[1]
     assert len(judge.prompts) == 1
@@ -114,3 +114,9 @@ def test_a_fee_that_every_sample_adds_can_be_dropped(component):
     text, warnings = component(Scripted([f"{FEE} {TRUE}"]), claims=check)
     assert text == TRUE
     assert "claims_dropped" in warnings
+
+
+@pytest.mark.parametrize("component", VOTING)
+def test_by_default_a_reply_that_fails_gives_way_to_one_that_passes(component):
+    model = Scripted([f"{TRUE} {FEE}", TRUE])
+    assert component(model, claims=ClaimCheck(word_judge()))[0] == TRUE

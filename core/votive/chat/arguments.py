@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from votive.answers.semantic import WholeReply
@@ -61,21 +61,28 @@ def build_voter(
 _TAG = r"<([A-Za-z_][\w.:-]*)>"
 
 
-def check_passages_from(where: object) -> None:
-    if not (isinstance(where, str) and (where in ("system", "tools") or re.fullmatch(_TAG, where))):
+def check_passages_from(where: object) -> tuple[str, ...]:
+    """Return the places that `where` names: one, or a list of them."""
+    places = tuple(where) if isinstance(where, list | tuple) else (where,)
+    named = [x for x in places if isinstance(x, str) and re.fullmatch(f"system|tools|{_TAG}", x)]
+    if not places or len(named) < len(places):
         raise ConfigError(
-            f"passages_from must be 'system', 'tools' or a tag such as '<context>', not "
-            f"{where!r:.80}."
+            "passages_from must be 'system', 'tools', a tag such as '<context>', or a list of "
+            f"these, not {where!r:.80}."
         )
+    return tuple(dict.fromkeys(named))
 
 
-def find_passages(question: Question, where: str) -> list[str]:
-    """Return the passages in the question's prompt.
+def find_passages(question: Question, where: str | Sequence[str]) -> list[str]:
+    """Return the passages in the question's prompt, in the order of the places in `where`.
 
-    `where` is "system" for the system messages, "tools" for the results of tools, or a tag such as
+    A place is "system" for the system messages, "tools" for the results of tools, or a tag such as
     "<context>" for the text of each such element. The model's own earlier replies never count.
     """
-    check_passages_from(where)
+    return [text for place in check_passages_from(where) for text in _passages_in(question, place)]
+
+
+def _passages_in(question: Question, where: str) -> list[str]:
     turns = Question(question.prompt).messages()
     if where in ("system", "tools"):
         role = "system" if where == "system" else "tool"

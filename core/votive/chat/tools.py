@@ -42,14 +42,14 @@ def tool_report(
         lines += [
             f"Claim {claim.verdict}: {claim.text} {claim.note}"
             for claim in result.claims
-            if claim.verdict != "supported" and claim.end > claim.start
+            if not claim.passed and claim.end > claim.start
         ]
     return "\n".join(" ".join(line.split()) for line in (*lines, *details))
 
 
 def _basis(result: Result[Any]) -> str:
     if result.claims:
-        passed = sum(claim.verdict == "supported" for claim in result.claims)
+        passed = sum(claim.passed for claim in result.claims)
         counts = f"{passed} of {len(result.claims)} claims supported"
     else:
         votes = result.candidates[0].votes if result.candidates else 0

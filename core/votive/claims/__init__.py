@@ -1,1 +1,1 @@
-"""Check each claim of a reply against the passages and the other samples."""
+"""Check each claim of a reply against all that the model was given."""

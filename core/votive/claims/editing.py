@@ -5,33 +5,31 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from votive.claims.splitting import MARKER, Statement
+from votive.claims.parts import MARKER
+from votive.claims.passages import REFERS_BACK
 from votive.result import Claim
 
 _ITEM_OR_ROW = re.compile(r"[-*+–] |[•・|]|\(?\d{1,2}[.)、．）]|[a-z]\) ")
 _TABLE_HEADER = re.compile(r"(?m)^.*\|.*\n[ \t|:]*-[-|: \t\r]*\n\Z")
-_LEAD = re.compile(r"(?m)^.*[:：][*_]*\s*\Z")
+_LEAD = re.compile(r"(?m)^.*[:：][*_]*+\s*+\Z")
 _HEADING = re.compile(r"(?m)^#{1,6} .*\s*\Z")
 
 
-def without_failed(
-    reply: str, statements: Sequence[Statement], claims: Sequence[Claim]
-) -> tuple[str, list[Claim]]:
+def without_failed(reply: str, claims: Sequence[Claim]) -> tuple[str, list[Claim]]:
     """Return the shorter reply, and every claim. One that was dropped has `start == end`."""
+    if all(claim.passed for claim in claims):
+        return reply, list(claims)
     dropped: set[int] = set()
     text, position = "", 0
     moved: list[Claim] = []
-    for index, (statement, claim) in enumerate(zip(statements, claims, strict=True)):
+    for index, claim in enumerate(claims):
         text += reply[position : claim.start]
         position = claim.end
         # Once its antecedent is gone, a pronoun would seem to refer to an earlier sentence.
-        if (
-            claim.verdict == "supported"
-            and statement.antecedent in dropped
-            and index > len(dropped)
-        ):
+        is_orphan = index - 1 in dropped and index > len(dropped) and REFERS_BACK.match(claim.text)
+        if claim.passed and is_orphan:
             claim = claim.model_copy(update={"note": "It refers to a claim that was dropped."})
-        elif claim.verdict == "supported":
+        elif claim.passed:
             moved.append(_at(claim, len(text), len(text) + len(claim.text)))
             text += claim.text
             continue

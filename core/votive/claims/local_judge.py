@@ -1,164 +1,202 @@
-"""Use a local entailment model as the judge.
+"""Use a local classifier as the judge.
 
-The model reads at most 512 tokens, and is slower and less accurate on long premises. So each claim
-is paired with short ones: the sentences, from anywhere in a text, that cover most of its words.
-A claim that fails is tried on a wider premise, a narrower one, and one from several passages. The
-pairs of a reply are scored in batches. Their number does not grow with the passages.
+The model is slower and less accurate on a long premise. So each statement is paired with the few
+sentences, from anywhere in the evidence, that cover most of its words, and only one that is left in
+doubt is tried on a wider premise. The number of pairs does not grow with the evidence.
+
+An NLI model rejects many a faithful sentence that rewords or sums up, so a logistic scorer weighs
+its output against the words that the evidence lacks. A checker that was trained for this job needs
+no scorer.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean
 
 from votive.backends.huggingface import classifier as nli
-from votive.claims.passages import Passage, terms, word_pairs
-from votive.claims.scoring import PASS_MARK, Case, Finding, Findings
-from votive.claims.splitting import Statement
+from votive.claims import statements as english
+from votive.claims.case import PASS_MARK, Case, Finding, Findings, by_samples
+from votive.claims.parts import Part
+from votive.claims.passages import Excerpt, Passage, excerpt, terms
+from votive.parsing.details import details, mentioned
+from votive.result import BEST_CLAIM
 
-_SENTENCES = 3
-_PASSAGES = 3
-_WIDE_CHARACTERS = 1200
+# For `Features.values`, from `python -m benchmarks.claims_local --fit`. The bias puts the pass mark
+# where a sixth of clean replies have a claim under it.
+WEIGHTS, BIAS = (1.95, -2.06, 1.02), 1.6
+_NARROW, _WIDE = (3, 500), (12, 1100)  # sentences, and characters
+_SURE = 0.9
+_FAILED = 0.25
+# In a longer reply, the classifier's doubts alone would fail most clean ones.
+_FEW_CLAIMS = 2
 # A sample that neither states nor denies a claim earns this much if it has all the claim's words.
 _CREDIT_FOR_OVERLAP = 0.25
-# The model is as sure of a subtly changed sentence as of a quotation, so rewording costs a little.
-_COST_OF_REWORDING = 0.1
-_SURE_CONTRADICTION = 0.9
-_ON_TOPIC = 0.5
+_SILENT = nli.Probabilities(0, 0)
 
 
-class _Premise(NamedTuple):
-    text: str
-    sources: tuple[int, ...]
-    overlap: float
-    """The share of the claim's words that its source has."""
+@dataclass(frozen=True)
+class Features:
+    """What is known of one statement before it is scored."""
 
+    excerpt: Excerpt
+    entailment: float
+    contradiction: float
+    new_words: int
+    is_on_sources: bool
+    new_detail: str
+    """A number, name or address that neither the evidence nor the question has."""
 
-_Scored = list[tuple[_Premise, nli.Probabilities]]
+    @property
+    def values(self) -> tuple[float, ...]:
+        return self.entailment, math.log1p(self.new_words), self.is_on_sources
 
 
 def judge(model: str, case: Case) -> Findings:
-    """Score every claim. If the model cannot be loaded or run, they are all left unchecked."""
+    """Score every part. If the model cannot be loaded or run, they are all left unchecked."""
     try:
-        found = _findings(nli.classifier(model), case)
+        found = Checker(nli.classifier(model), case).findings()
     except Exception as error:  # the samples were paid for, and must not be lost
-        return Findings([None] * len(case.statements), f"The judge raised {error!r:.200}.")
-    return Findings(found, "They are too long for the judge." if None in found else "")
-
-
-def _findings(classifier: nli.Classifier, case: Case) -> list[Finding | None]:
-    def score(premises: Sequence[Sequence[_Premise]]) -> list[_Scored | None]:
-        by_claim = list(zip(case.statements, premises, strict=True))
-        pairs = [(p.text, s.meaning) for s, own in by_claim for p in own if p.text]
-        known = dict(zip(pairs, classifier.probabilities(pairs), strict=True))
-        silent = nli.Probabilities(0, 0)
-        rows = ([(p, known.get((p.text, s.meaning), silent)) for p in own] for s, own in by_claim)
-        return [[(p, x) for p, x in row if x] if all(x for _, x in row) else None for row in rows]
-
-    statements = case.statements
-    alone = score([_from_passages(case, statement) for statement in statements])
-    retried = score(
-        [
-            [] if _sources(scored or []) else _second_chance(case, statement)
-            for statement, scored in zip(statements, alone, strict=True)
-        ]
+        return Findings.unchecked(case, f"The judge raised {error!r:.200}.")
+    failure = "They are too long for the judge, or not in its language."
+    declines = not any(f.verdict for f in found) and any(
+        english.declines(p.text) for p in case.parts
     )
-    samples = score(
-        [[_premise(other, at, s) for at, other in enumerate(case.others)] for s in statements]
+    return Findings(
+        found, failure * (Finding("unchecked") in found), "declined" if declines else None
     )
-    return [
-        None
-        if first is None or by_sample is None
-        else _finding(first + (second or []), by_sample, _reworded(case, statement))
-        for statement, first, second, by_sample in zip(
-            statements, alone, retried, samples, strict=True
+
+
+class Checker:
+    def __init__(self, classifier: nli.Classifier, case: Case) -> None:
+        self._classifier, self._case = classifier, case
+        self._evidence = [*case.passages, *(Passage(t.text) for t in case.turns if t.is_evidence)]
+        self._samples = list(map(Passage, case.samples))
+        self._reply = terms(" ".join(part.text for part in case.parts))
+        self.statements = list(english.statements(case.parts, case.question))
+
+    def findings(self) -> list[Finding]:
+        parts, model = self._case.parts, self._classifier
+        foreign = (
+            [False] * len(parts) if model.is_multilingual else english.foreign(parts, model.reads)
         )
-    ]
+        wanted = [s for s, skip in zip(self.statements, foreign, strict=True) if s and not skip]
+        known = dict(zip(wanted, self.features(wanted), strict=True))
+        found = []
+        for part, statement, skip in zip(parts, self.statements, foreign, strict=True):
+            if not (statement or skip):
+                found.append(Finding(None))
+            elif (features := known.get(statement)) is None:
+                found.append(Finding("unchecked"))
+            else:
+                found.append(self._finding(part, statement, features, len(wanted) <= _FEW_CLAIMS))
+        return found
 
+    def features(self, statements: Sequence[str]) -> list[Features | None]:
+        """Run the classifier on each statement. One that is too long for it gives None."""
+        texts = [*(passage.text for passage in self._evidence), self._case.question]
+        keys = mentioned("\n".join(texts))
+        words = terms(self._case.question).union(*(passage.terms for passage in self._evidence))
+        sizes = (_WIDE,) if self._classifier.family else (_NARROW, _WIDE)
+        tried: dict[str, list[tuple[nli.Probabilities, Excerpt]]] = {s: [] for s in statements}
+        for size in sizes:
+            doubtful = [s for s, own in tried.items() if all(x.entailment < _SURE for x, _ in own)]
+            premises = [excerpt(self._evidence, english.content(s), *size) for s in doubtful]
+            scores = self._scores([(p.text, s) for p, s in zip(premises, doubtful, strict=True)])
+            for statement, premise, scored in zip(doubtful, premises, scores, strict=True):
+                tried[statement] += [(scored, premise)] if scored else []
 
-def _reworded(case: Case, statement: Statement) -> float:
-    """Return the share of a claim's pairs of adjacent words that no passage has."""
-    pairs = word_pairs(statement.meaning)
-    new = pairs.difference(*(pairs & passage.word_pairs for passage in case.passages))
-    return len(new) / max(1, len(pairs))
+        def of(statement: str) -> Features:
+            scores = [scored for scored, _ in tried[statement]]
+            new = (
+                d.text
+                for d in details(statement)
+                if d.kind != "citation" and keys.isdisjoint(d.keys)
+            )
+            return Features(
+                tried[statement][0][1],
+                max(scored.entailment for scored in scores),
+                min(scored.contradiction for scored in scores),
+                english.new_words(statement, words),
+                english.is_on_sources(statement),
+                next(new, ""),
+            )
 
+        return [of(statement) if tried[statement] else None for statement in statements]
 
-def _finding(by_passage: _Scored, by_sample: _Scored, reworded: float) -> Finding:
-    agreement = tuple(
-        x.entailment + _CREDIT_FOR_OVERLAP * premise.overlap * max(0, 1 - sum(x))
-        for premise, x in by_sample
-    )
-    if not by_passage:
-        return Finding(by_sample=agreement, contradicted=2 * _denials(by_sample) > len(by_sample))
-    support = max(x.entailment for _, x in by_passage) * (1 - _COST_OF_REWORDING * reworded)
-    return Finding(support, _sources(by_passage), agreement, _denials(by_passage) > 0)
+    def _scores(self, pairs: Sequence[tuple[str, str]]) -> list[nli.Probabilities | None]:
+        filled = [pair for pair in pairs if pair[0]]
+        known = dict(zip(filled, self._classifier.probabilities(filled), strict=True))
+        return [known.get(pair, _SILENT) for pair in pairs]
 
+    def _finding(self, part: Part, statement: str, features: Features, is_short: bool) -> Finding:
+        support, fault = features.entailment, ""
+        # The classifier often finds a contradiction in a text on another subject.
+        denied = features.contradiction > _SURE and features.new_words <= 1
+        if not self._classifier.family:
+            logit = BIAS + sum(w * x for w, x in zip(WEIGHTS, features.values, strict=True))
+            support = 1 / (1 + math.exp(-logit))
+            if is_short or not self._case.closed or (denied and english.is_exact(statement)):
+                support = min(support, features.entailment)
+            fault = features.new_detail * (
+                features.entailment < _SURE or not features.new_detail.isalpha()
+            )
+        fault = fault or english.dropped_condition(statement, features.excerpt.closest, self._reply)
+        if not fault and part is self._case.parts[0] and (stance := self._wrong_stance(part)):
+            fault, denied = stance, True
+        support = min(support, _FAILED if fault else BEST_CLAIM)
+        agreement = self._agreement(statement)
+        found = Finding("unsupported", support, support, agreement, fault=fault)
+        if support >= PASS_MARK:
+            sources = tuple(at for at in features.excerpt.sources if at < len(self._case.context))
+            found = replace(found, verdict="supported", sources=sources)
+            if wrong := next(self._wrong_citations(part), ""):
+                return replace(found, verdict="miscited", confidence=_FAILED, fault=wrong)
+        elif denied:
+            return replace(found, verdict="contradicted")
+        elif agreement is not None and not self._case.closed:
+            score = by_samples(agreement, len(self._samples))
+            return Finding(
+                "consistent" if score >= PASS_MARK else "unsupported", score, None, agreement
+            )
+        return found
 
-def _sources(scored: _Scored) -> tuple[int, ...]:
-    """List the passages that entail a claim, but not one with far fewer of its words."""
-    passing = [premise for premise, x in scored if x.entailment >= PASS_MARK]
-    least = _ON_TOPIC * max((premise.overlap for premise in passing), default=0)
-    return tuple(sorted({at for p in passing if p.overlap >= least for at in p.sources}))
+    def _agreement(self, statement: str) -> float | None:
+        wanted = english.content(statement)
+        pairs = [(excerpt([other], wanted, *_NARROW).text, statement) for other in self._samples]
+        shares = [len(wanted & other.terms) / max(1, len(wanted)) for other in self._samples]
+        scores = [scored or _SILENT for scored in self._scores(pairs)]
+        credits = [
+            scored.entailment + _CREDIT_FOR_OVERLAP * share * max(0, 1 - sum(scored))
+            for scored, share in zip(scores, shares, strict=True)
+        ]
+        return fmean(credits) if credits else None
 
+    def _wrong_stance(self, part: Part) -> str:
+        """Return the "Yes" or "No" that opens a reply, if the evidence says the opposite."""
+        word, asked = english.stance(part.text, self._case.question)
+        if not word:
+            return ""
+        premise = excerpt(self._evidence, english.content(asked), *_NARROW).text
+        (scored,) = self._scores([(premise, asked)])
+        opposite = scored and (scored.contradiction if word.lower() == "yes" else scored.entailment)
+        return word if opposite and opposite > PASS_MARK else ""
 
-def _denials(scored: _Scored) -> int:
-    """Count the contradictions. The model often finds one in a text on another subject."""
-    return sum(x.contradiction >= _SURE_CONTRADICTION and p.overlap >= _ON_TOPIC for p, x in scored)
-
-
-def _premise(passage: Passage, index: int, statement: Statement) -> _Premise:
-    wanted = terms(statement.meaning)
-    overlap = len(wanted & passage.terms) / max(1, len(wanted))
-    return _Premise(passage.excerpt(wanted, _SENTENCES), (index,), overlap)
-
-
-def _ranked(case: Case, statement: Statement) -> list[int]:
-    """List the passages that have text, those with most of the claim's words first."""
-    wanted = terms(statement.meaning)
-
-    def closeness(at: int) -> tuple[int, int]:
-        passage = case.passages[at]
-        in_one_sentence = max(len(wanted & own) for own in passage.sentence_terms)
-        return len(wanted & passage.terms) + in_one_sentence, -at
-
-    filled = (at for at, passage in enumerate(case.passages) if passage.spans)
-    return sorted(filled, key=closeness, reverse=True)
-
-
-def _cited(case: Case, statement: Statement) -> Iterable[int]:
-    return (at for at in case.cited(statement).values() if at is not None)
-
-
-def _from_passages(case: Case, statement: Statement) -> list[_Premise]:
-    """Take a premise from each of the closest passages, and from each that the claim cites."""
-    chosen = dict.fromkeys([*_ranked(case, statement)[:_PASSAGES], *_cited(case, statement)])
-    return [_premise(case.passages[at], at, statement) for at in chosen]
-
-
-def _second_chance(case: Case, statement: Statement) -> list[_Premise]:
-    """Try other premises for a claim that failed. It may sum up a passage, or draw on several."""
-    premises, wanted = _across_passages(case, statement), terms(statement.meaning)
-    for at in _ranked(case, statement)[:1]:
-        passage = case.passages[at]
-        first = _premise(passage, at, statement)
-        wide = passage.window_about(wanted, _WIDE_CHARACTERS)
-        if first.overlap >= _ON_TOPIC and len(wide) > len(first.text):
-            premises.append(first._replace(text=wide))
-        # Similar sentences, as in a list of prices, can distract from one that has all its words.
-        narrow = passage.excerpt(wanted, 1)
-        if wanted <= terms(narrow) and narrow != first.text:
-            premises.append(first._replace(text=narrow))
-    return premises
-
-
-def _across_passages(case: Case, statement: Statement) -> list[_Premise]:
-    left = terms(statement.meaning)
-    parts: dict[int, str] = {}
-    ranked = _ranked(case, statement)
-    for _ in range(min(_PASSAGES, len(ranked))):
-        best = max(ranked, key=lambda at: len(left & case.passages[at].terms) * (at not in parts))
-        if best in parts or not left & case.passages[best].terms:
-            break
-        parts[best] = case.passages[best].excerpt(left, 1 if parts else 2)
-        left -= terms(parts[best])
-    return [_Premise(" ".join(parts.values()), tuple(parts), 0)] if len(parts) > 1 else []
+    def _wrong_citations(self, part: Part) -> Iterator[str]:
+        """Check each citation against the words that it follows."""
+        passages = self._case.passages
+        for clause, numbers in english.cited_clauses(part.text) if passages else ():
+            wanted = english.content(clause)
+            best = max(len(wanted & passage.terms) for passage in passages)
+            for number in numbers:
+                # A mark that stands in a passage is that passage's own footnote or label.
+                at = self._case.numbers.get(number)
+                if at is None and any(f"[{number}]" in passage.text for passage in passages):
+                    continue
+                cited = Passage("") if at is None else passages[at]
+                if len(wanted & cited.terms) * len(numbers) < best:
+                    (scored,) = self._scores([(excerpt([cited], wanted, *_NARROW).text, clause)])
+                    if not scored or scored.entailment < PASS_MARK:
+                        yield f"[{number}]"

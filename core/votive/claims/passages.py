@@ -1,51 +1,54 @@
-"""Split a passage into windows that fit a judge, and find the parts that concern a claim."""
+"""Split evidence into windows that fit a judge, and find the sentences that concern a claim."""
 
 from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 from votive.answers.semantic.wording import stems
-from votive.parsing.citations import without_label
 from votive.parsing.languages import UNSPACED
 from votive.parsing.sentences import Span, sentence_spans
-from votive.parsing.text_keys import tokens
 
 _LONGEST_SENTENCE = 500
-_MOST_SENTENCES = 30
 # A single line break before a lower-case letter is a wrapped line, as in text from a PDF.
 _BLOCK = re.compile(r"(?:[^\n]|\n(?=[a-z]))++")
-_REFERS_BACK = re.compile(r"(?:Its?|They|Their|This|These)\b")
+REFERS_BACK = re.compile(r"\W*(?:Its?|They|Their|This|These|He|His|She|Her)\b")
 
 
 def terms(text: str) -> frozenset[str]:
     """Return the content words of `text`, or its pairs of characters where words are not spaced."""
     runs = re.findall(f"[{UNSPACED}]+", text)
     pairs = (run[at : at + 2] for run in runs for at in range(max(1, len(run) - 1)))
-    spaced = unaccented(re.sub(f"[{UNSPACED}]+", " ", text))
-    return frozenset((*pairs, *(stem[:6] for stem in stems(spaced))))
+    # Without accents and vowel signs, "Zürich" matches "Zurich".
+    letters = re.sub(f"[{UNSPACED}]+", " ", text)
+    if not letters.isascii():
+        parts = (part for letter in letters for part in unicodedata.normalize("NFKD", letter))
+        letters = "".join(x for x in parts if not unicodedata.category(x).startswith("M"))
+    return frozenset((*pairs, *(stem[:6] for stem in stems(letters))))
 
 
-def word_pairs(text: str) -> frozenset[tuple[str, str]]:
-    return frozenset(pairwise(tokens(text)))
+def table_row(header: str, row: str) -> str:
+    """Put each cell of a markdown row after the name of its column."""
+    names, cells = ([cell.strip() for cell in x.strip(" |").split("|")] for x in (header, row))
+    return ", ".join(map(": ".join, zip(names, cells, strict=False))) + "."
 
 
-def unaccented(text: str) -> str:
-    """Drop accents and vowel signs, so that "Zürich" matches "Zurich"."""
-    if text.isascii():
-        return text
-    parts = unicodedata.normalize("NFKD", text)
-    return "".join(part for part in parts if not unicodedata.category(part).startswith("M"))
+class Sentence(NamedTuple):
+    quote: str
+    """Exactly as it stands in its passage."""
+    premise: str
+    """With what it needs to stand alone: its table's header, or what its "It" refers to."""
+    terms: frozenset[str]
 
 
 class Passage:
-    """A text that claims are checked against: a retrieved passage, or another sample."""
+    """A text that claims are checked against."""
 
     def __init__(self, text: str) -> None:
-        self.text = without_label(text)
+        self.text = text
 
     @cached_property
     def spans(self) -> list[Span]:
@@ -58,67 +61,38 @@ class Passage:
         ]
 
     @cached_property
-    def sentence_terms(self) -> list[frozenset[str]]:
-        return [terms(self.text[start:end]) for start, end in self.spans]
+    def sentences(self) -> list[Sentence]:
+        found, header, before = [], "", ""
+        for start, end in self.spans:
+            quote = premise = self.text[start:end]
+            if header and "|" in quote:
+                premise = table_row(header, quote)
+            elif REFERS_BACK.match(quote):
+                premise = f"{before} {quote}".lstrip()
+            header, before = (header or quote) if "|" in quote else "", quote
+            found.append(Sentence(quote, premise, terms(premise)))
+        return found
 
     @cached_property
     def terms(self) -> frozenset[str]:
-        return frozenset().union(*self.sentence_terms)
+        return frozenset().union(*(sentence.terms for sentence in self.sentences))
 
-    @cached_property
-    def word_pairs(self) -> frozenset[tuple[str, str]]:
-        return word_pairs(self.text)
-
-    def windows(self, size: int) -> list[range]:
-        """Cover every sentence with runs of at most `size` characters that overlap by a quarter."""
-        spans, found, first = self.spans, [], 0
-        while first < len(spans):
-            last = first
-            while last + 1 < len(spans) and spans[last + 1][1] - spans[first][0] <= size:
-                last += 1
-            found.append(range(first, last + 1))
-            following = last + 1
-            while last + 1 < len(spans) and following - 1 > first:
-                if spans[last][1] - spans[following - 1][0] > size // 4:
-                    break
-                following -= 1
-            first = following
-        return found
-
-    def window_text(self, window: range) -> str:
-        return self.text[self.spans[window[0]][0] : self.spans[window[-1]][1]]
-
-    def closest(self, wanted: frozenset[str], count: int) -> list[int]:
-        """Choose up to `count` sentences that together cover most of `wanted`, the best first."""
-        own, chosen, left = self.sentence_terms, list[int](), set(wanted)
-        for _ in range(min(count, len(own))):
-            best = max(
-                (at for at in range(len(own)) if at not in chosen),
-                key=lambda at: (len(left & own[at]), len(wanted & own[at])),
-            )
-            chosen.append(best)
-            left -= own[best]
-        return chosen
-
-    def excerpt(self, wanted: frozenset[str], count: int) -> str:
-        """Join the closest sentences in their order, each with what its "It" refers to."""
-        chosen = set(self.closest(wanted, count))
-        chosen |= {at - 1 for at in chosen if at and _REFERS_BACK.match(self.sentence(at))}
-        return " ".join(map(self.sentence, sorted(chosen)))
-
-    def window_about(self, wanted: frozenset[str], size: int) -> str:
-        """Join as many of the closest sentences as fit in `size` characters, in their order."""
-        ranked = self.closest(wanted, _MOST_SENTENCES)
-        lengths = accumulate(len(self.sentence(at)) for at in ranked)
-        chosen = (at for at, length in zip(ranked, lengths, strict=True) if length <= size)
-        return " ".join(map(self.sentence, sorted(chosen)))
-
-    def sentence(self, index: int) -> str:
-        return self.text[slice(*self.spans[index])]
+    def windows(self, size: int) -> Iterator[str]:
+        """Cover the text with pieces of at most `size` characters, which overlap by an eighth."""
+        start = 0
+        while len(self.text) - start > size:
+            starts = [first for first, _ in self.spans if start < first <= start + size]
+            end = max(starts, default=start + size)
+            yield self.text[start:end]
+            start = min((first for first in starts if first >= end - size // 8), default=end)
+        if self.text.strip():
+            yield self.text[start:]
 
     def quote(self, wanted: frozenset[str]) -> str:
-        """Return the sentence that is closest to a claim, exactly as it stands in the passage."""
-        return "".join(map(self.sentence, self.closest(wanted, 1)))
+        """Return the sentence that is closest to a claim."""
+        return max(
+            (s.quote for s in self.sentences), key=lambda s: len(wanted & terms(s)), default=""
+        )
 
     def _pieces(self, start: int, end: int) -> Iterator[Span]:
         while end - start > _LONGEST_SENTENCE:
@@ -127,3 +101,36 @@ class Passage:
             yield start, cut
             start = self.text.find(" ", cut - 120, cut - 60) + 1 or cut - 100
         yield start, end
+
+
+class Excerpt(NamedTuple):
+    text: str
+    sources: tuple[int, ...]
+    """The passages that gave at least two of the wanted words, or the closest sentence."""
+    closest: str
+
+
+def excerpt(passages: Sequence[Passage], wanted: frozenset[str], most: int, size: int) -> Excerpt:
+    """Join up to `most` sentences that together cover most of `wanted`, in `size` characters."""
+    waiting = {
+        (at, place): sentence
+        for at, passage in enumerate(passages)
+        for place, sentence in enumerate(passage.sentences)
+        if wanted & sentence.terms and not sentence.quote.endswith("?")
+    }
+    chosen: dict[tuple[int, int], Sentence] = {}
+    left, sources = set(wanted), set()
+    while waiting and len(chosen) < most:
+        best = max(
+            waiting, key=lambda k: (len(left & waiting[k].terms), len(wanted & waiting[k].terms))
+        )
+        sentence = waiting.pop(best)
+        size -= len(sentence.premise)
+        if chosen and size < 0:
+            break
+        if not chosen or len(left & sentence.terms) > 1:
+            sources.add(best[0])
+        chosen[best] = sentence
+        left -= sentence.terms
+    text = " ".join(sentence.premise for _, sentence in sorted(chosen.items()))
+    return Excerpt(text, tuple(sorted(sources)), next((s.quote for s in chosen.values()), ""))

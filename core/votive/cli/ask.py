@@ -142,7 +142,7 @@ def _marked(result: Result[Any]) -> Text:
     """Show the prose with each claim that did not pass underlined, and marked for plain text."""
     prose, marked, done = result.prose or result.edited_text or "", Text(), 0
     for claim in result.claims:
-        if claim.verdict != "supported" and claim.end > claim.start >= done:
+        if not claim.passed and claim.end > claim.start >= done:
             marked.append(escape_controls(prose[done : claim.start]))
             marked.append(escape_controls(prose[claim.start : claim.end]), "underline red")
             marked.append(f" [{claim.verdict}]", "red")
@@ -153,7 +153,7 @@ def _marked(result: Result[Any]) -> Text:
 def _claims(claims: Sequence[Claim], sources: Sequence[str]) -> Table:
     table = _grid()
     for claim in claims:
-        passed = claim.verdict == "supported"
+        passed = claim.passed
         text = line(claim.text, width=70)
         named = ", ".join(sources[index] for index in claim.sources if index < len(sources))
         if detail := " ".join(filter(None, (claim.note, named and f"({named})"))):

@@ -30,7 +30,8 @@ def serve_command(
         Option(envvar="VOTIVE_API_KEY", metavar="KEY", help="The key that clients send."),
     ] = None,
     passages_from: Annotated[
-        str | None, Option(metavar="WHERE", help="A chat's passages: system, tools or a <tag>.")
+        list[str] | None,
+        Option(metavar="WHERE", help="A chat's passages: system, tools or a <tag>. Repeatable."),
     ] = None,
     abstain_message: Annotated[
         str | None, Option(metavar="TEXT", help="The reply when a vote abstains.")
@@ -63,7 +64,7 @@ def serve_command(
         max_body_mb=max_body_mb,
         max_queue=max_queue,
         image_urls=allow_image_urls,
-        passages_from=passages_from,
+        passages_from=passages_from or None,
         policy=ReplyPolicy(abstain_message) if abstain_message else ReplyPolicy(),
     )
     voters = _named_voters(flags)
@@ -93,11 +94,7 @@ def mcp_command(flags: VoterFlags) -> None:
     # Unless flags say what is voted on, an answer from passages has its claims checked.
     if not (_chooses_answer(flags) or flags.calibration):
         claims = votive.ClaimCheck(flags.judge_of(flags.backend))
-        try:
-            with_passages = voter.replace(answer=None, claims=claims)
-        except ConfigError:
-            # The few samples of a claim check's default cannot reach a high --min-confidence.
-            with_passages = voter.replace(answer=None, claims=claims, strategy=voter.strategy)
+        with_passages = voter.replace(answer=None, claims=claims)
     create_server(voter, with_passages).run("stdio")
 
 

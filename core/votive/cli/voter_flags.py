@@ -158,6 +158,7 @@ def _price(text: str) -> Price:
 
 
 class OnUnsupported(StrEnum):
+    retry = "retry"
     flag = "flag"
     drop = "drop"
     abstain = "abstain"
@@ -301,7 +302,7 @@ class VoterFlags(_LimitFlags, StrategyFlags, SamplingFlags):
         if self.claims or self.unsupported:
             judge = self.judge_of(self.backend)
             changes["claims"] = votive.ClaimCheck(
-                judge, unsupported=(self.unsupported or OnUnsupported.flag).value
+                judge, unsupported=(self.unsupported or OnUnsupported.retry).value
             )
         if (strategy := self._strategy(voter, path is not None, "claims" in changes)) is not None:
             changes["strategy"] = strategy

@@ -26,7 +26,8 @@ def agreement(evidence: Evidence) -> float:
     share = verified_share(evidence)
     if evidence.claims is None:
         return share
-    return min(share, evidence.claims) if evidence.samples else evidence.claims
+    # Without samples the share is 1/2, or less if a verifier objected.
+    return min(share, evidence.claims) if evidence.samples else min(1, 2 * share) * evidence.claims
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def settle(draft: Result[Any], policy: Policy) -> Result[Any]:
         )
         warnings += (Caveat(code="sub_answer_unsure", message=message),)
         confidence, calibrated = policy.ceiling, False
-    if reason is None and draft.kind == "answer" and policy.min_confidence:
+    if reason is None and (draft.kind == "answer" or draft.claims) and policy.min_confidence:
         if policy.uncovered:
             reason = "uncalibrated"
         elif confidence < policy.min_confidence:
@@ -128,15 +129,14 @@ def _reason_to_abstain(draft: Result[Any], policy: Policy) -> AbstainReason | No
     """Find a reason that holds whatever the confidence is."""
     if draft.stop_reason == "no_sources":
         return "no_sources"
+    if policy.claims_must_pass and any(c.start < c.end and not c.passed for c in draft.claims):
+        return "unsupported"
     if draft.answer is None:
         if not draft.candidates:
             return "unreadable"
         if (leader := draft.candidates[0]).declined or leader.not_in_context:
             return "declined" if leader.declined else "not_in_context"
         return "low_confidence"
-    shown = (claim for claim in draft.claims if claim.start < claim.end)
-    if policy.claims_must_pass and any(claim.verdict != "supported" for claim in shown):
-        return "unsupported"
     return None
 
 

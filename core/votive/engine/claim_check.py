@@ -10,9 +10,10 @@ from typing import Any
 from votive.answers.semantic.entailment import EntailmentJudge
 from votive.backends.base import Backend
 from votive.backends.spec import as_backend
-from votive.claims.rules import ClaimRules, findings
-from votive.claims.scoring import Case, scored
-from votive.claims.splitting import as_statements, split
+from votive.claims.case import Case
+from votive.claims.parts import as_parts, cut
+from votive.claims.review import claims_of, findings
+from votive.claims.rules import ClaimRules
 from votive.engine import run
 from votive.errors import InputError
 from votive.parsing.thinking import visible
@@ -20,7 +21,7 @@ from votive.result import Claim
 
 
 class ClaimCheck(ClaimRules):
-    """Checks each claim of a reply against the passages and the other samples.
+    """Checks each claim of a reply against all that the model was given.
 
     `judge` is one of:
 
@@ -28,8 +29,9 @@ class ClaimCheck(ClaimRules):
     - another language model: a backend, `"openai:NAME"` or `"hf:NAME_OR_FOLDER"`.
     - `EntailmentJudge()`: a small local model, which reads English.
 
-    `unsupported` says what becomes of a claim that does not pass: `"flag"` keeps it and warns,
-    `"drop"` removes it from the prose, and `"abstain"` withholds the whole reply.
+    `unsupported` says what becomes of a reply with a claim that does not pass: `"retry"` tries
+    another sample, up to `attempts` in all, and then abstains. `"flag"` keeps the claim and warns,
+    `"drop"` removes it from the prose, and `"abstain"` withholds the reply at once.
     """
 
     def score(
@@ -45,18 +47,16 @@ class ClaimCheck(ClaimRules):
         no model to ask, so `judge=None` means `EntailmentJudge()` here. If the judge fails, the
         claims are "unchecked" and a RuntimeWarning says why.
         """
-        if isinstance(reply, str):
-            statements = split(reply)
-        else:
-            statements = as_statements(_strings("reply", reply))
+        parts = cut(reply) if isinstance(reply, str) else as_parts(_strings("reply", reply))
         samples = [visible(text) for text in _strings("others", others) if text.strip()]
-        case = Case(statements, _strings("context", context), samples)
+        passages = _strings("context", context)
+        case = Case(parts, passages, samples=samples, closed=any(map(str.strip, passages)))
         judge = self._own_judge
         steps = findings(case, judge)
         found = run.run_steps(steps, lambda step: run.consult_judge(as_backend(judge), step))
         if found.failure:
             warnings.warn(f"Claims were not checked. {found.failure}", RuntimeWarning, 2)
-        return scored(case, found.by_claim)
+        return claims_of(case, found)
 
     @cached_property
     def _own_judge(self) -> Backend[Any] | EntailmentJudge:

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from votive.answers.base import AnswerType
+from votive.answers.prose import Prose
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
 from votive.confidence.settle import Policy
@@ -20,12 +21,13 @@ from votive.events import Event
 from votive.message import ATTACHMENTS, Message
 from votive.parsing.final_answer import final_answer
 from votive.question import Question, check_answer_type, prior_of
-from votive.result import Evidence, Result, as_text
+from votive.result import BEST_CLAIM, Evidence, Result, as_text
 from votive.sample import Usage
 from votive.strategies.base import Strategy
 from votive.support.checks import check_count, check_number, make_plain
 
 if TYPE_CHECKING:
+    from votive.claims.review import Review
     from votive.claims.rules import ClaimRules
     from votive.confidence.calibration import Calibration
 
@@ -132,12 +134,18 @@ class Config:
 
     @cached_property
     def policy(self) -> Policy:
-        strict = self.claims is not None and self.claims.unsupported != "flag"
-        return Policy(self.calibration, self.min_confidence, claims_must_pass=strict)
+        return Policy(self.calibration, self.min_confidence)
+
+    @property
+    def checks_prose(self) -> bool:
+        """Tell if the confidence is that of the claims alone, and owes nothing to a vote."""
+        return self.claims is not None and isinstance(self.answer, Prose)
 
     @cached_property
     def counts_decide(self) -> bool:
         """Tell if counts alone show whether a vote can meet `min_confidence`."""
+        if self.checks_prose:
+            return False
         if self.verify:
             least = self.min_confidence or 0
             return not self.calibration and self.highest_confidence(verified=None) >= least
@@ -145,9 +153,9 @@ class Config:
 
     def highest_confidence(self, verified: float | None) -> float:
         """Return the confidence of a unanimous vote, with this score from the verifier."""
-        claims, options = None if self.claims is None else 1.0, self.answer.option_count
+        claims, options = None if self.claims is None else BEST_CLAIM, self.answer.option_count
         best = Evidence(claims=claims, options=options, verified=verified)
-        sizes = range(1, self.strategy.budget(len(self.models)) + 1)
+        sizes = [0] if self.checks_prose else range(1, self.strategy.budget(len(self.models)) + 1)
         if self.calibration and self.calibration.signals:
             return self.calibration.highest
         return max(
@@ -178,6 +186,17 @@ class Config:
                 self.judges[model] = as_backend(model)
             return self.judges[model]
         return self.models[0] if model is None else as_backend(model)
+
+    def review(self, question: Question) -> Review | None:
+        """Start the check of a question's claims, if they are checked."""
+        if self.claims is None:
+            return None
+        from votive.claims.review import Review
+
+        bare = replace(question, context=None)
+        examples = example_turns(self.examples, self.answer, reasoning=False)
+        prompt = task_messages(bare, "", self.system, self.task, examples)
+        return Review(self.claims, question, prompt, question.answer or self.answer)
 
     def request(self, question: Question, *, scored: bool = False) -> Request:
         """Build what the models are sent. A `scored` request asks for an option's label alone."""
@@ -244,6 +263,10 @@ class Config:
         check_number("min_confidence", min_confidence, most=1)
         budget = self.strategy.budget(len(self.models))
         best = self.highest_confidence(verified=1.0 if self.verify else None)
+        if best < min_confidence and self.checks_prose:
+            raise ConfigError(
+                f"min_confidence={min_confidence} is over the {best:.3f} of a claim at best."
+            )
         if best < min_confidence:
             raise ConfigError(
                 f"min_confidence={min_confidence} can never be reached: even a unanimous vote of "

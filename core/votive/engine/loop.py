@@ -12,7 +12,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from votive.answers.reader import Reader
 from votive.answers.semantic import WholeReply
@@ -30,11 +30,14 @@ from votive.engine.traffic import traffic_of
 from votive.engine.verifying import Verifying
 from votive.errors import BackendError
 from votive.events import RoundCounted, VoteEnded
+from votive.judging import Compute, Consult
 from votive.question import Question, prior_of
 from votive.result import Result, Round, Tally
 from votive.sample import Caveat, Sample, Usage
 from votive.strategies.base import Ballot, Order, Votes
+from votive.strategies.majority import OneByOne
 
+R = TypeVar("R")
 Update = Tally[Any] | Result[Any]
 
 _NEED_NO_VOTE = ("conversation", "open")
@@ -46,7 +49,6 @@ class VoteLoop:
     def __init__(self, config: Config, question: Question, limits: Limits) -> None:
         self._prior = prior_of(question)
         self._checks_reply = config.claims is not None and self._prior.reply is not None
-        self._checks_by_passages = self._checks_reply and bool(question.sources)
         if config.claims is not None and self._prior.reply is not None:
             question = config.claims.for_comparing(question, config.answer, self._prior.reply)
         if config.log is not None and question.id is None:
@@ -55,6 +57,9 @@ class VoteLoop:
         self._question = question
         self._limits = limits
         self._answer = question.answer or config.answer
+        self._review = config.review(question)
+        closed = self._review is not None and self._review.closed
+        self._checks_by_passages = self._checks_reply and closed
         build = config.request if self._checks_by_passages else config.checked_request
         self._is_chat = isinstance(self._answer, WholeReply)
         self._lacks_sources = question.context == () and not (
@@ -99,8 +104,8 @@ class VoteLoop:
         yield result
 
     def _answer_question(self, tallies: bool) -> Generator[Work | Tally[Any], Any, Result[Any]]:
-        config, question, builder = self._config, self._question, self._builder
-        claims, reply = config.claims, self._prior.reply
+        config, builder = self._config, self._builder
+        review, reply = self._review, self._prior.reply
         for model, usage in enumerate(self._prior.usage):
             self._charge(model, usage)
         if self._lacks_sources and not (self._is_chat and reply is None):
@@ -117,20 +122,30 @@ class VoteLoop:
             draft = builder.billed(builder.without_vote("no_sources"), self._limits.reached)
             return settle(draft, policy)
         if reply is not None:
-            draft = about_reply(draft, reply) if claims else about_first_sample(draft, reply)
+            draft = about_reply(draft, reply) if review else about_first_sample(draft, reply)
         # A verifier cannot rescue a vote that could have met the threshold, but was too split.
-        checks = ["claims"] * (claims is not None) + ["verified"] * (not config.counts_decide)
+        checks = ["verified"] * (bool(config.verify) and not config.counts_decide)
+        if review is not None:
+            draft = review.before(draft)
+            # A refusal is checked too, since a component may show its words.
+            is_shown = reply is not None or draft.answer is None
+            if is_shown or may_answer(draft, policy, "claims", *checks):
+                draft = yield from self._judged(review.checked(draft))
         if config.verify and draft.kind == "answer" and may_answer(draft, policy, *checks):
             draft = yield from self._verifying.verified(draft)
-        if claims is not None and (reply is not None or may_answer(draft, policy, "claims")):
-            consult = partial(self._judging.consult, config.judge(claims))
-            draft = yield from with_judge_replies(claims.review(draft, question), consult)
         return settle(builder.billed(draft, self._limits.reached), policy)
 
     def _policy(self) -> Policy:
-        always_replies = self._is_chat and self._config.min_confidence is None
         policy, _ = self._builder.policy()
+        if self._review is not None:
+            policy = replace(policy, claims_must_pass=self._review.withholds)
+        always_replies = self._is_chat and not self._review and self._config.min_confidence is None
         return replace(policy, ceiling=self._prior.ceiling, always_replies=always_replies)
+
+    def _judged(self, steps: Generator[Consult | Compute, Any, R]) -> Generator[Work, Any, R]:
+        assert self._config.claims is not None
+        judge = self._config.judge(self._config.claims)
+        return with_judge_replies(steps, partial(self._judging.consult, judge))
 
     def _charge(self, model: int, usage: Usage) -> None:
         """Put what the caller has spent on a model on the bill, and against the limits."""
@@ -140,13 +155,15 @@ class VoteLoop:
         self._judging.states.append(state)
 
     def _vote(self, tallies: bool) -> Generator[Work | Tally[Any], Any, Result[Any]]:
-        builder, limits = self._builder, self._limits
+        builder, limits, review = self._builder, self._limits, self._review
         voters = [self._state(model, scored=False) for model in range(len(self._config.models))]
         spare_resting(voters)
         try:
             for state in voters:
                 state.open()
-            rounds = Rounds(self._config.strategy, self._no_votes(), builder.decisions.split)
+            one_by_one = review.draws if review and "strategy" in self._config.defaults else 0
+            strategy = OneByOne(one_by_one) if one_by_one else self._config.strategy
+            rounds = Rounds(strategy, self._no_votes(), builder.decisions.split)
             for orders in rounds:
                 if limits.cancelled():
                     limits.reached = "deadline"
@@ -158,6 +175,10 @@ class VoteLoop:
                     break
                 if any(is_cut_short(state.warnings, self._config.policy) for state in voters):
                     rounds.stop_reason = "prompt_truncated"
+                elif review and one_by_one and rounds.votes.ballots:
+                    draft = builder.draft(rounds.votes, "")
+                    if (yield from self._judged(review.ends_retrying(draft))):
+                        rounds.stop_reason = "checked"
                 if self._is_chat:
                     rounds.stop_reason = self._reason_to_end_turn(rounds.votes)
         finally:

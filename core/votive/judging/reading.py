@@ -51,8 +51,12 @@ def _bracketed(text: str, start: int) -> str:
 def entries(
     value: Any, labels: Collection[str], fields: Collection[str]
 ) -> Iterator[tuple[str, Any]]:
-    """Yield each label with what `value` says of it. `fields` are the keys of a verdict."""
+    """Yield each label with what `value` says of it. `fields` are a verdict's, in order."""
     if isinstance(value, list):
+        first, second, *_ = (_label_in(part, labels) for part in [*value[:2], None, None])
+        if first and not second and len(value) > 1:
+            yield first, dict(zip(fields, value[1:], strict=False))
+            return
         for part in value:
             yield from entries(part, labels, fields)
     elif isinstance(value, dict):

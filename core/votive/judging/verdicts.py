@@ -70,11 +70,13 @@ def judge_each(
     *,
     right_on_control: Callable[[V], bool] | None = None,
     overall: type[Whole] | None = None,
+    rows: bool = False,
 ) -> Generator[Consult, str | None, Judgement[V, Whole]]:
     """Ask for a verdict on each item. With a control item, `right_on_control` checks its verdict.
 
     The prompt asks for `{"verdicts": [{"label": ..., <the verdict's fields>}]}`, with the fields
-    of `overall` beside "verdicts".
+    of `overall` beside "verdicts". With `rows`, each entry is a list of strings, the label and then
+    the fields in their order, which takes half the tokens.
     """
 
     def read(values: list[Any]) -> dict[str, V]:
@@ -87,6 +89,8 @@ def judge_each(
         return right_on_control is not None and right_on_control(found[control])
 
     entry = _object({"label": {"type": "string"}, **_fields(verdict)})
+    if rows:
+        entry = {"type": "array", "items": {"type": "string"}}
     form = {"verdicts": {"type": "array", "items": entry}}
     tokens = _TOKENS_PER_LABEL + _TOKENS_PER_FIELD * len(verdict.model_fields)
     return _judge(prompt, items, form, tokens, overall, read, trusted)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-_SOURCES = "source document doc passage context reference ref quelle fuente 来源 文档 出典"
+_SOURCES = (
+    "source document doc passage context reference ref cite citation quelle fuente 来源 文档 出典"
+)
 _WORD = rf"(?i:{'|'.join(_SOURCES.split())})s?"
 _SIGNS = ("[", "【", *_SOURCES.split())
 _NUMBER = rf"(?:{_WORD}[ :#_]{{0,2}})?\d{{1,3}}"

@@ -13,7 +13,7 @@ from votive.chat.arguments import find_passages
 from votive.chat.call import ChatCall
 from votive.errors import InputError
 from votive.message import Message
-from votive.question import Question
+from votive.question import Question, with_prior
 from votive.server.answer_spec import AnswerSpec
 from votive.server.bodies import AskRequest, ChatRequest, Json, VoteOptions
 from votive.server.guard import ServerSettings
@@ -43,6 +43,7 @@ def chat_call(
     if server.passages_from and options.passages is None:
         found = find_passages(question, server.passages_from)
         question = dataclasses.replace(question, passages=found, grounded=True)
+        question = with_prior(question, narrowed=True)
     settings = _with_allowed_tools(body.model_dump(include=_PASSED_ON, exclude_none=True))
     settings |= _voter_changes(voter, body, options)
     call = ChatCall.build(voter, question, settings, server.policy)

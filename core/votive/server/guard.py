@@ -29,7 +29,7 @@ class ServerSettings:
     max_queue: int = 256
     """Limits the votes that run or wait at once."""
     image_urls: bool = False
-    passages_from: str | None = None
+    passages_from: str | list[str] | None = None
     policy: ReplyPolicy = field(default_factory=ReplyPolicy)
     keep_alive: float = 10
     """The seconds of silence after which a stream gets a comment."""

@@ -99,7 +99,7 @@ class VoteResponse(Response):
 
 def _headers(result: Result[Any]) -> dict[str, str]:
     """Describe the vote in numbers and codes. No text of a user or a model goes in a header."""
-    passed = sum(claim.verdict == "supported" for claim in result.claims)
+    passed = sum(claim.passed for claim in result.claims)
     values = {
         "confidence": f"{result.confidence:.4f}",
         "calibrated": json.dumps(result.calibrated),

@@ -79,6 +79,8 @@ def as_recorded(config: Config, found: Settings) -> Config:
     if "defaults_version" not in found:
         if found.get("answer") == {"type": "Prose" if config.claims else "Text"}:
             earlier["answer"] = build_answer(found["answer"])
+            if config.claims:
+                earlier["answer"].as_in_0_2 = True
         if config.calibration is None:  # or else the strategy is the one that it was fitted on
             earlier["strategy"] = first_default(len(config.models), bool(config.claims))
     changes = {name: earlier[name] for name in earlier.keys() & config.defaults}

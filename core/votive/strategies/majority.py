@@ -29,3 +29,16 @@ class MajorityVote(Strategy):
 
     def next_round(self, votes: Votes) -> list[Order] | str:
         return equal_round(votes, self.samples, self.temperature, self.stop)
+
+
+@dataclass(frozen=True)
+class OneByOne(Strategy):
+    """Draws up to `samples` in all, one a round, from each model in turn, to be checked."""
+
+    samples: int
+
+    def next_round(self, votes: Votes) -> list[Order] | str:
+        drawn, live = len(votes.rounds), list(votes.live)
+        if drawn == self.samples:
+            return "budget"
+        return [Order(live[drawn % len(live)], 1, DEFAULT_TEMPERATURE)]

@@ -37,6 +37,7 @@ from votive.chat.arguments import check_passages_from
 from votive.chat.call import ChatCall, read_tool_choice
 from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy, abstain_sentence
 from votive.chat.streaming import check_stream_first
+from votive.question import with_prior
 
 # Code written for a provider's chat model passes these, so they warn instead of raising.
 _PROVIDER_ARGUMENTS = ("temperature", "max_retries", "api_key")
@@ -55,7 +56,8 @@ class ChatVotive(CountedByModel):
     - `compare`: how single arguments of tools and fields of objects are compared.
     - `grounded`: the prompt holds passages, so a reply may say that the answer is not in them.
     - `passages_from`: where they are, for `claims`: "system", "tools", a tag such as "<context>",
-      or a function from the messages to strings or Documents.
+      a list of these, or a function from the messages to strings or Documents. By default all
+      that the model was given is evidence.
     - `stream_first`: stream one sample at once, and give the verdict on it in the last chunk.
     """
 
@@ -187,7 +189,8 @@ class ChatVotive(CountedByModel):
         if self.passages_from is not None and given.get("passages") is None:
             given["passages"] = passages_in(messages, self.passages_from)
         policy = ReplyPolicy(self.abstain_message, self.own_words)
-        call = ChatCall.build(self.voter, as_question(messages, given), settings, policy)
+        question = with_prior(as_question(messages, given), narrowed=self.passages_from is not None)
+        call = ChatCall.build(self.voter, question, settings, policy)
         _warn_ignored(call.ignored)
         if call.question.tool_choice == "required":
             _refuse_a_second_vote(messages[-1])

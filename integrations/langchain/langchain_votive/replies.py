@@ -14,7 +14,7 @@ from langchain_core.outputs import ChatGenerationChunk
 from langchain_votive.messages import PROVIDER_DATA, as_question, written_fields
 from langchain_votive.usage import BY_MODEL, by_name, usage_metadata
 from votive import Claim
-from votive.chat.arguments import find_passages
+from votive.chat.arguments import check_passages_from, find_passages
 from votive.chat.call import ChatCall
 from votive.chat.replies import ShownReply, usage_by_model
 from votive.voter import config_of
@@ -95,7 +95,7 @@ def last_chunk(message: AIMessage, *, text_was_sent: bool = False) -> ChatGenera
 
 
 Passages = Sequence[str | Document]
-PassagesFrom = str | Callable[[list[BaseMessage]], Passages]
+PassagesFrom = str | Sequence[str] | Callable[[list[BaseMessage]], Passages]
 
 
 def cited_documents(claim: Claim, documents: Passages) -> list[Document]:
@@ -115,6 +115,10 @@ def passages_in(messages: list[BaseMessage], where: PassagesFrom) -> Passages:
     """Find the passages in a prompt. A tool's Documents, in its artifact, stand for its text."""
     if callable(where):
         return where(messages)
+    if not isinstance(where, str):
+        return [
+            found for place in check_passages_from(where) for found in passages_in(messages, place)
+        ]
     if where != "tools":
         return find_passages(as_question(messages, {}), where)
     found: list[str | Document] = []

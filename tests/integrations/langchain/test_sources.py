@@ -45,7 +45,7 @@ def cited(message):
 
 def self_judging(body, index):
     prompt = body["messages"][-1]["content"]
-    return verdicts(prompt) if str(prompt).startswith("Check each claim") else REPLY
+    return verdicts(str(prompt)) or REPLY
 
 
 def test_a_fee_that_every_sample_adds_is_flagged_and_the_rest_is_cited():
@@ -62,6 +62,16 @@ def test_a_fee_that_one_sample_adds_is_not_shown_by_default():
     for place in range(5):
         texts = [REPLY if i == place else TRUE for i in range(5)]
         assert ChatVotive(Scripted(texts)).invoke(ASK).text == TRUE
+
+
+def test_by_default_a_parser_gets_the_first_reply_that_passes():
+    model = ChatVotive(Scripted([REPLY, TRUE]), claims=ClaimCheck(word_judge()))
+    assert (model.bind(context=DOCUMENTS) | StrOutputParser()).invoke(ASK) == TRUE
+
+
+def test_without_passages_from_the_system_prompt_is_evidence():
+    reply = checked(reply=TRUE).invoke([("system", POLICY[1]), ("user", ASK)])
+    assert verdicts_of(reply) == ["supported"] * 2
 
 
 def test_citations_follow_the_text_when_a_claim_is_dropped():
@@ -84,9 +94,10 @@ def test_a_reply_that_is_withheld_has_no_citations():
         ),
         ("system", [("system", POLICY[1]), ("user", f"{FEE} {ASK}")]),
         ("tools", [ASK, ("ai", FEE), ToolMessage(POLICY[1], tool_call_id="1")]),
+        (["<doc>", "tools"], [f"{FEE} <doc>x</doc>", ToolMessage(POLICY[1], tool_call_id="1")]),
         (lambda messages: DOCUMENTS, [ASK]),
     ],
-    ids=["tag", "system", "tools", "function"],
+    ids=["tag", "system", "tools", "list", "function"],
 )
 def test_the_passages_are_found_in_the_prompt_and_nothing_else_counts(where, messages):
     assert verdicts_of(checked(passages_from=where).invoke(messages)) == VERDICTS
@@ -115,7 +126,9 @@ def test_an_agent_cites_the_documents_that_its_tool_found(serve):
     search = create_retriever_tool(
         retriever, "search", "Search.", response_format="content_and_artifact"
     )
-    model = ChatVotive(openai(serve(reply)), claims=ClaimCheck(), passages_from="tools")
+    model = ChatVotive(
+        openai(serve(reply)), claims=ClaimCheck(unsupported="flag"), passages_from="tools"
+    )
     last = create_agent(model, [search]).invoke({"messages": [ASK]})["messages"][-1]
     assert verdicts_of(last) == VERDICTS
     assert {citation["url"] for _, citation in cited(last)} == {"https://shop.example/returns"}
@@ -124,7 +137,11 @@ def test_an_agent_cites_the_documents_that_its_tool_found(serve):
 @pytest.mark.parametrize("stream_first", [False, True])
 def test_a_stream_adds_up_to_the_checked_message(serve, stream_first):
     server = serve(self_judging)
-    model = ChatVotive(openai(server), claims=ClaimCheck(), stream_first=stream_first)
+    model = ChatVotive(
+        openai(server),
+        claims=ClaimCheck(unsupported="retry" if stream_first else "flag"),
+        stream_first=stream_first,
+    )
     with get_usage_metadata_callback() as counter:
         whole = reduce(operator.add, model.stream(ASK, context=DOCUMENTS))
     assert (whole.text, verdicts_of(whole)) == (REPLY, VERDICTS)

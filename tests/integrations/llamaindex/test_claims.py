@@ -50,7 +50,7 @@ async def test_a_fee_that_all_samples_add_is_flagged_and_the_rest_name_their_nod
     assert all(str(response)[c["start"] : c["end"]] == c["text"] for c in vote["claims"])
     assert vote["confidence"] < 0.5
     assert ([draw.n for draw in model.draws], len(claims.judge.prompts)) == ([5], 1)
-    assert "Answer:" not in model.requests[0].messages[-1].content
+    assert "NOT_IN_CONTEXT" not in model.requests[0].messages[-1].content
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,8 @@ def test_a_citation_of_the_wrong_source_is_caught(policy_index, cited, verdict, 
 @pytest.mark.parametrize("mode", ["best", "context", "condense_question"])
 def test_a_chat_engines_reply_is_checked_against_its_nodes(policy_index, mode):
     engine = policy_index.as_chat_engine(mode, VotiveLLM(Scripted([WITH_FEE]), claims=check()))
-    engine.chat("Hello?")
+    if mode != "condense_question":  # where the scripted reply would become the next question
+        engine.chat("Hello?")
     with collect_votes() as votes:
         reply = engine.chat(ASKED)
     assert verdicts(votes[-1]) == FLAGGED

@@ -5,7 +5,7 @@ from llama_index.core.schema import NodeWithScore, TextNode
 from llama_index.evaluation.votive import VotiveEvaluator
 from llama_index.query_engine.votive import VotiveQueryEngine
 
-from tests.claims.judging import FEE, POLICY, TRUE, verdicts, word_judge
+from tests.claims.judging import FEE, POLICY, TRUE, judge_saying, word_judge
 from tests.support.judges import Judge
 from tests.support.scripted import Scripted
 from votive import ClaimCheck, ConfigError, InputError
@@ -26,7 +26,7 @@ async def test_one_request_fails_an_invented_fee_and_names_it(method):
 
 @pytest.mark.parametrize(("min_confidence", "passing"), [(0.7, True), (0.9, False)])
 def test_a_supported_response_passes_if_it_is_sure_enough(min_confidence, passing):
-    judge = Judge(lambda prompt: verdicts(prompt).replace("supported", "inferred"))
+    judge = judge_saying("", "supported", "3", "2")
     evaluator = VotiveEvaluator(judge, min_confidence=min_confidence)
     outcome = evaluator.evaluate(response=TRUE, contexts=POLICY)
     assert (outcome.passing, outcome.score > 0.5) == (passing, True)

@@ -16,6 +16,7 @@ from votive.answers.semantic.entailment import EntailmentJudge
 from votive.answers.semantic.grouping import ModelGrouping, PairwiseGrouping
 from votive.answers.text import if_finished, read_words
 from votive.backends.base import Backend
+from votive.backends.huggingface.classifier import checker_family
 from votive.errors import ConfigError
 from votive.parsing.final_answer import is_declining
 from votive.parsing.text_keys import answer_key
@@ -58,6 +59,8 @@ class Semantic(AnswerType[str]):
             self.judge_model = judge
         elif judge is not None and not isinstance(judge, EntailmentJudge):
             _check_function(judge)
+        elif judge is not None and checker_family(judge.model):
+            raise ConfigError(f"{judge.model!r} only checks claims. Semantic needs an NLI model.")
 
     def _arguments(self) -> list[str]:
         return [] if self.judge is None else [getattr(self.judge, "__name__", repr(self.judge))]

@@ -43,10 +43,11 @@ _OPEN_QUESTION = re.compile(
 
 
 class EntailmentJudge:
-    """Judges for `Semantic` on this machine, at no cost in tokens. Needs `votive[hf]`.
+    """Judges for `Semantic` or `ClaimCheck` on this machine, at no cost. Needs `votive[hf]`.
 
     `model` is an NLI classifier, by its name on the Hugging Face Hub or its folder. The default
-    reads English. The weights load when two answers first differ, and are never pickled.
+    reads English. For claims it may be a LettuceDetect, FactCG or MiniCheck model instead. The
+    weights load on first use, and are never pickled.
     """
 
     def __init__(self, model: str | os.PathLike[str] = _DEFAULT_MODEL) -> None:

@@ -1,4 +1,7 @@
-"""Run a natural language inference (NLI) classifier. torch is imported when one is loaded."""
+"""Run a natural language inference (NLI) classifier, or a checker that was trained on claims.
+
+torch is imported when a model is loaded.
+"""
 
 from __future__ import annotations
 
@@ -18,6 +21,25 @@ _MAX_TOKENS = 512
 _BATCH_TOKENS = {"cpu": 1024, "cuda": 16384}
 _loading = threading.Lock()
 
+# The input that each family of checkers was trained on, as one text or a pair. Their configs do
+# not tell the families apart, so their names must. In all of them, label 1 is the one to read.
+_CHECKERS = {
+    "lettuce": ("Summarize the following text:\n{0}\noutput:", "{1}"),
+    "factcg": (
+        '{0}\n\nChoose your answer: based on the paragraph above can we conclude that "{1}"?\n\n'
+        "OPTIONS:\n- Yes\n- No\nI think the answer is ",
+    ),
+    "minicheck": ("{0}", "{1}"),
+}
+# Vocabularies of this size are those of multilingual models.
+_MULTILINGUAL = 200_000
+
+
+def checker_family(name: str) -> str | None:
+    """Return the family of a trained checker, or None for an NLI model."""
+    own = name.lower().rsplit("/snapshots/", 1)[0]
+    return next((family for family in _CHECKERS if family in Path(own).name), None)
+
 
 class Probabilities(NamedTuple):
     entailment: float
@@ -34,10 +56,13 @@ def check_model(name: str) -> None:
             f"Cannot open the entailment model {name!r}: {str(error).strip():.200}\n"
             "Give the name of an NLI model on the Hugging Face Hub, or its folder."
         ) from error
-    if not {"entailment", "contradiction"} <= set(_relations(labels).values()):
+    if not checker_family(name) and not {"entailment", "contradiction"} <= set(
+        _relations(labels).values()
+    ):
         raise ConfigError(
             f"{name!r} is not an NLI model: it lacks the labels entailment and contradiction. "
-            f"To have a language model judge, write Semantic('hf:{name}')."
+            "A trained checker must have LettuceDetect, FactCG or MiniCheck in its name. "
+            f"To have a language model judge, give 'hf:{name}' as the judge."
         )
 
 
@@ -56,17 +81,24 @@ def _relations(labels: Mapping[Any, str]) -> dict[int, Relation]:
 class Classifier:
     def __init__(self, name: str) -> None:
         import torch
-        from transformers import AutoModelForSequenceClassification, AutoTokenizer
+        import transformers
 
         from votive.backends.huggingface.checkpoint import no_progress_bar
 
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
+        self.family = checker_family(name)
         # Left unsaid, transformers offers to run a folder's code, and a saved Voter may name one.
-        self._tokenizer: Any = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        load: dict[str, Any] = {"trust_remote_code": False}
+        self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(name, **load)
+        self._writes = transformers.AutoConfig.from_pretrained(name, **load).is_encoder_decoder
+        self._writes &= self.family == "minicheck"
+        kind: Any = transformers.AutoModelForSequenceClassification
+        if self._writes:
+            kind = transformers.AutoModelForSeq2SeqLM
+        elif self.family == "lettuce":
+            kind = transformers.AutoModelForTokenClassification
         with no_progress_bar():
-            model = AutoModelForSequenceClassification.from_pretrained(
-                name, dtype=torch.float32, trust_remote_code=False
-            )
+            model = kind.from_pretrained(name, dtype=torch.float32, **load)
         self._model = model.eval()
         if fast_paths_enabled():
             from votive.backends.huggingface.fast.deberta import speed_up
@@ -76,6 +108,7 @@ class Classifier:
                 model.to(torch.bfloat16)
         model.to(self._device)
         self._relations = _relations(model.config.id2label)
+        self.is_multilingual = len(self._tokenizer) >= _MULTILINGUAL
         self._running = threading.Lock()
         self.relation = lru_cache(maxsize=1024)(self._relation)
 
@@ -101,20 +134,44 @@ class Classifier:
         distinct = list(dict.fromkeys(pairs))
         if not distinct:
             return []
-        column = {relation: at for at, relation in self._relations.items()}
-        columns = [column["entailment"], column["contradiction"]]
+        forms = _CHECKERS.get(self.family or "", ("{0}", "{1}"))
+        forms = (f"predict: {forms[0]}", forms[1]) if self._writes else forms
+        texts = [[form.format(*pair) for pair in distinct] for form in forms]
         found = {}
         with self._running, torch.inference_mode():
-            tokens = self._tokenizer(
-                *map(list, zip(*distinct, strict=True)), split_special_tokens=True, verbose=False
-            )
+            tokens = self._tokenizer(*texts, split_special_tokens=True, verbose=False)
             for batch in self._batches([len(ids) for ids in tokens["input_ids"]]):
                 rows = {name: [values[at] for at in batch] for name, values in tokens.items()}
                 padded = self._tokenizer.pad(rows, return_tensors="pt", verbose=False)
-                scores = self._model(**padded.to(self._device)).logits.float().softmax(-1)
-                for at, row in zip(batch, scores[:, columns].tolist(), strict=True):
-                    found[distinct[at]] = Probabilities(*row)
+                for at, logits in zip(batch, self._logits(padded), strict=True):
+                    found[distinct[at]] = self._read(logits.float().softmax(-1), tokens, at)
         return [found.get(pair) for pair in pairs]
+
+    def _logits(self, inputs: Any) -> Any:
+        inputs = inputs.to(self._device)
+        if not self._writes:
+            return self._model(**inputs).logits
+        # It answers with the digit 0 or 1.
+        digits = [self._tokenizer.encode(digit, add_special_tokens=False)[0] for digit in "01"]
+        ids, mask = inputs["input_ids"], inputs["attention_mask"]
+        start = ids.new_full((len(ids), 1), self._model.config.decoder_start_token_id)
+        return self._model(ids, mask, decoder_input_ids=start).logits[:, 0, digits]
+
+    def _read(self, scores: Any, tokens: Any, row: int) -> Probabilities:
+        if self.family == "lettuce":
+            # It gives each token of the claim its chance of being made up.
+            own = [at for at, text in enumerate(tokens.sequence_ids(row)) if text == 1]
+            return Probabilities(1 - max(scores[own, 1].tolist(), default=0), 0)
+        if self.family:
+            return Probabilities(float(scores[1]), 0)
+        column = {relation: float(scores[at]) for at, relation in self._relations.items()}
+        return Probabilities(column["entailment"], column["contradiction"])
+
+    def reads(self, words: Sequence[str]) -> bool:
+        """Guess if lower-case `words` are in the model's language, by how it cuts them up."""
+        with self._running:
+            pieces = [len(self._tokenizer.tokenize(f" {word}")) for word in words]
+        return 2 * sum(count > 2 for count in pieces) <= len(pieces)
 
     def _batches(self, lengths: Sequence[int]) -> Iterator[list[int]]:
         """Group the pairs that fit the model by length, so that little padding is needed."""
@@ -127,13 +184,13 @@ class Classifier:
 
 
 def _is_fast_in_bfloat16(device: str) -> bool:
-    """Check for matrix units. Without them, half precision is several times slower on a CPU."""
+    """Check for bfloat16 instructions. Without them, it is several times slower on a CPU."""
     import torch
 
     if device == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     capabilities: Mapping[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
-    return bool(capabilities.get("amx_bf16"))
+    return bool(capabilities.get("amx_bf16") or capabilities.get("avx512_bf16"))
 
 
 _load = lru_cache(maxsize=2)(Classifier)

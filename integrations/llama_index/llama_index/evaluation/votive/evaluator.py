@@ -132,7 +132,7 @@ def _judged(
         for claim in result.claims
     )
     outcome = outcome.model_copy(update={"claims": claims, "cost": result.cost})
-    failed = [claim for claim in claims if claim.verdict != "supported"]
+    failed = [claim for claim in claims if not claim.passed]
     if not claims:
         return _invalid(outcome, "The response makes no claim to check.")
     if failed and all(claim.verdict == "unchecked" for claim in failed):

@@ -39,6 +39,7 @@ from votive.chat.arguments import check_passages_from, find_passages
 from votive.chat.call import ChatCall, is_server_tool
 from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy
 from votive.chat.streaming import check_stream_first
+from votive.question import with_prior
 from votive.support.checks import check_count
 from votive.voter import config_of
 
@@ -76,7 +77,7 @@ class VotiveLLM(FunctionCallingLLM):
     abstain_message: str = ABSTAIN_MESSAGE
     own_words: bool | None = None
     grounded: bool = False
-    passages_from: str | None = None
+    passages_from: str | Sequence[str] | None = None
     compare: Mapping[str, Any] | None = Field(default=None, exclude=True)
     context_window: int | None = None
     stream_first: bool = False
@@ -88,7 +89,7 @@ class VotiveLLM(FunctionCallingLLM):
         abstain_message: str = ABSTAIN_MESSAGE,
         own_words: bool | None = None,
         grounded: bool = False,
-        passages_from: str | None = None,
+        passages_from: str | Sequence[str] | None = None,
         compare: Mapping[str, Any] | None = None,
         context_window: int | None = None,
         stream_first: bool = False,
@@ -286,6 +287,7 @@ class VotiveLLM(FunctionCallingLLM):
             passages = self._passages(prompt, question, checks, is_react=tools is not None)
             grounded = question.grounded or self.passages_from is not None
             question = replace(question, passages=passages, grounded=grounded)
+        question = with_prior(question, narrowed=self.passages_from is not None or prompt.refines)
         call = ChatCall.build(self.voter, question, settings, policy)
         if call.ignored:
             warnings.warn(

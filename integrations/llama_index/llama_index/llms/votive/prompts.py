@@ -39,6 +39,8 @@ class Prompt(list[ChatMessage]):
     passages: Sequence[str] = ()
     query: str | None = None
     builds_on: Sequence[SubAnswer | None] = ()
+    refines: bool = False
+    """It quotes the model's own earlier answer, which must not count as evidence."""
     is_internal: bool = False
     """True if the reply only steers indexing or retrieval, and the user never sees it."""
 
@@ -61,7 +63,7 @@ class Prompt(list[ChatMessage]):
         prompt.passages = _split(context) if isinstance(context, str) else []
         prompt.builds_on = sub_answers.quoted_in(prompt.passages)
         if isinstance(existing := variables.get("existing_answer"), str):
-            earlier = sub_answers.find(existing)
+            prompt.refines, earlier = True, sub_answers.find(existing)
             if earlier is None or not earlier.abstained:
                 prompt.builds_on = [*prompt.builds_on, earlier]
             # The earlier passages are gone, but not the claims that they supported.

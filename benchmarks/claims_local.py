@@ -1,0 +1,119 @@
+"""How well the local judge finds the errors that people marked, and how its scorer is fitted.
+
+python -m benchmarks.claims_local DATA_FOLDER --store pairs.jsonl [--fit] [--cases FILE]
+"""
+
+import hashlib
+import json
+from pathlib import Path
+from statistics import quantiles
+
+from benchmarks.claim_data import in_split, print_detection, ragtruth, with_interval
+from benchmarks.pools import data_parser, rows
+from votive import ClaimCheck, EntailmentJudge, FunctionBackend, Voter
+from votive.analysis.intervals import auroc
+from votive.backends.huggingface import classifier as nli
+from votive.claims.case import Case
+from votive.claims.local_judge import Checker
+from votive.claims.parts import cut
+
+SETS = ("qa", "qags_xsum", "qags_cnndm", "wikibio")
+SAMPLES = 4
+
+
+def keep_scores(model, store):
+    """Make the classifier append each pair's scores to `store`, and reuse those found there."""
+    known = dict(map(json.loads, store.read_text().splitlines())) if store.exists() else {}
+    classifier = nli.classifier(model)
+    compute = classifier.probabilities
+
+    def probabilities(pairs):
+        keys = [hashlib.sha256(json.dumps([model, *p]).encode()).hexdigest()[:24] for p in pairs]
+        new = {key: pair for key, pair in zip(keys, pairs, strict=True) if key not in known}
+        with store.open("a") as file:
+            for key, scores in zip(new, compute(list(new.values())), strict=True):
+                known[key] = scores
+                print(json.dumps([key, scores]), file=file)
+        return [known[key] and nli.Probabilities(*known[key]) for key in keys]
+
+    classifier.probabilities = probabilities
+
+
+def fit(model, data):
+    """Fit the weights on sentences, then set the bias so that it fails a sixth of clean replies."""
+    from sklearn.linear_model import LogisticRegression
+
+    values, labels, clean = [], [], []
+    for source in ragtruth(data, "design", ["qa"]):
+        for reply in source.replies:
+            case = Case(cut(reply.text), source.question.sources, question=source.question.text)
+            checker = Checker(nli.classifier(model), case)
+            stated = [pair for pair in zip(case.parts, checker.statements, strict=True) if pair[1]]
+            own = [found.values for found in checker.features([text for _, text in stated])]
+            values += own
+            labels += [all(b <= p.start or p.end <= a for a, b in reply.errors) for p, _ in stated]
+            clean += [] if reply.errors else [own]
+    weights = LogisticRegression().fit(values, labels).coef_[0].round(2)
+    lowest = [min((weights @ row for row in own), default=9) for own in clean]
+    print(f"WEIGHTS, BIAS = {tuple(weights.tolist())}, {-quantiles(lowest, n=6)[0]:.2f}")
+
+
+def print_sentences(check, data, name, split):
+    """wikibio was written without its source, so it is checked against other samples."""
+    groups = []
+    for row in in_split(rows(data / f"claims/{name}.jsonl.gz"), split):
+        given = (
+            {"others": row["others"][:SAMPLES]} if row["others"] else {"context": row["context"]}
+        )
+        labels = dict(zip(row["claims"], row["supported"], strict=True))
+        groups.append([(c, labels[c.text]) for c in check.score(row["claims"], **given)])
+    pairs = [pair for group in groups for pair in group]
+    ranking = with_interval(
+        lambda p: auroc([c.confidence for c, _ in p], [y for _, y in p]), groups
+    )
+    passed = ([claim.passed for claim, label in pairs if label == wanted] for wanted in (1, 0))
+    print("", name, ranking, *(f"{sum(own)} of {len(own)}" for own in passed), "", sep=" | ")
+
+
+def print_cases(voter, path):
+    """A case is `{question, context, reply, bad}`, where `bad` is null or text that must fail."""
+    cases, right = list(map(json.loads, path.read_text("utf-8").splitlines())), 0
+    for case in cases:
+        claims = voter.check(case["question"], case["reply"], case["context"]).claims
+        failed = [claim.text for claim in claims if not claim.passed]
+        if any(case["bad"] in text for text in failed) if case["bad"] else not failed:
+            right += 1
+        else:
+            print(f"Wrong: {case['reply']!r} {[claim.note for claim in claims]}")
+    print(f"{right} of {len(cases)} cases are right.")
+
+
+def main():
+    parser = data_parser(__doc__)
+    parser.add_argument("--judge", help="another model")
+    parser.add_argument("--split", choices=("reported", "design"), default="reported")
+    parser.add_argument("--sets", nargs="*", choices=SETS, default=SETS)
+    parser.add_argument("--store", type=Path, help="a file that keeps the scores, to resume from")
+    parser.add_argument("--fit", action="store_true", help="print the scorer's weights")
+    parser.add_argument("--cases", type=Path)
+    args = parser.parse_args()
+    judge = EntailmentJudge(args.judge) if args.judge else EntailmentJudge()
+    if args.store:
+        keep_scores(judge.model, args.store)
+    check = ClaimCheck(judge)
+    voter = Voter(FunctionBackend(lambda messages, temperature: ""), claims=check)
+    if args.fit:
+        fit(judge.model, args.data)
+    if args.cases:
+        print_cases(voter, args.cases)
+    for name in args.sets:
+        if name == "qa":
+            sources = ragtruth(args.data, args.split, ["qa"])
+            results = [(s, [voter.check(s.question, r.text) for r in s.replies]) for s in sources]
+            print_detection({name: results})
+        else:
+            print_sentences(check, args.data, name, args.split)
+
+
+if __name__ == "__main__":
+    main()

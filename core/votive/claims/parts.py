@@ -1,0 +1,91 @@
+"""Cut a reply into parts: its sentences, headings, list items, table rows and blocks of code.
+
+Nothing is left out and nothing is reworded. Which parts state a fact is for the judge to say.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from votive.parsing.json_objects import parse
+from votive.parsing.sentences import Span, sentence_spans
+
+MARKER = re.compile(
+    r"[ \t>]*+(?:(?P<heading>#{1,6} )|(?P<item>(?:[-*+–] |[•・]|\(?\d{1,2}[.)] |\d{1,2}[、．）]"
+    r"|[a-z]\) )[ \t]*(?:\[[ xX]\] )?))?"
+)
+"""Matches what stands before the text of a line: a bullet, a number or the mark of a heading."""
+
+_CODE_BLOCK = re.compile(r"(?ms)^[ \t]*(`{3,}+|~{3,}+)[^`\n]*\n(?P<code>.*?)(?:^[ \t]*\1|\Z)")
+# A line that starts in lower case goes on with the one before, unless that one had ended.
+_LINE = re.compile(r"(?:[^\n]|(?<![.:!?|\n])\n(?=[ \t]*[a-z][^)]))++")
+_RULE = re.compile(r"[-|:*_=\s]*+")
+_JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)"(\s*:)?')
+
+
+@dataclass(frozen=True)
+class Part:
+    """`text` stands at `start:end` of the reply."""
+
+    text: str
+    start: int
+    end: int
+    written: str
+    """The text with all that precedes it since the last part, such as its bullet or its key."""
+    kind: str = "sentence"
+    """Or "heading", "item", "row", "code" or "field"."""
+
+
+def cut(reply: str) -> list[Part]:
+    """Return the parts of a reply in markdown or JSON. Together, their `written` are all of it."""
+    spans, parts, done = list(_spans(reply)), [], 0
+    for number, ((start, end), kind) in enumerate(spans, 1):
+        written = reply[done : end if number < len(spans) else None].strip()
+        parts.append(Part(reply[start:end], start, end, written, kind))
+        done = end
+    return parts
+
+
+def as_parts(claims: Sequence[str]) -> list[Part]:
+    """Take claims that are already split. Offsets are into the claims joined by spaces."""
+    parts, start = [], 0
+    for claim in claims:
+        parts.append(Part(claim, start, start + len(claim), claim))
+        start += len(claim) + 1
+    return parts
+
+
+def _spans(reply: str) -> Iterator[tuple[Span, str]]:
+    if fields := _fields(reply, 0, len(reply)):
+        yield from fields
+        return
+    done = 0
+    for block in _CODE_BLOCK.finditer(reply):
+        yield from _lines(reply, done, block.start())
+        yield from _fields(reply, *block.span("code")) or [((block.start(1), block.end()), "code")]
+        done = block.end()
+    yield from _lines(reply, done, len(reply))
+
+
+def _fields(reply: str, start: int, end: int) -> list[tuple[Span, str]]:
+    """Return the sentences of each string value, if this stretch of the reply is JSON."""
+    if not isinstance(parse(reply[start:end].strip()), dict | list):
+        return []
+    values = (found for found in _JSON_STRING.finditer(reply, start, end) if not found[2])
+    return [(span, "field") for value in values for span in sentence_spans(reply, *value.span(1))]
+
+
+def _lines(reply: str, start: int, end: int) -> Iterator[tuple[Span, str]]:
+    for line in _LINE.finditer(reply, start, end):
+        marker = MARKER.match(reply, *line.span())
+        assert marker is not None
+        first, last = marker.end(), line.start() + len(line[0].rstrip())
+        if first >= last or _RULE.fullmatch(line[0]):
+            continue
+        if reply[first] == "|" or line[0].count(" | ") > 1:
+            yield (first, last), "row"
+        else:
+            spans = list(sentence_spans(reply, first, last)) or [(first, last)]
+            yield from ((span, marker.lastgroup or "sentence") for span in spans)

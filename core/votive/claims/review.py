@@ -1,0 +1,254 @@
+"""Check the replies to one question, without I/O, and put what was found on its draft Result."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from votive.answers.prose import Prose
+from votive.answers.semantic.entailment import EntailmentJudge
+from votive.answers.typical import most_typical
+from votive.claims import local_judge, model_judge
+from votive.claims.case import Case, Finding, Findings, Turn, turns_of
+from votive.claims.editing import without_failed
+from votive.claims.parts import Part, cut
+from votive.claims.passages import terms
+from votive.claims.rules import ClaimRules
+from votive.judging import Compute, Consult
+from votive.message import ATTACHMENTS, Message
+from votive.parsing.prose import declining_prose
+from votive.parsing.thinking import visible
+from votive.question import Question, prior_of
+from votive.result import Claim, Evidence, Result
+from votive.sample import Caveat, Sample
+
+Step = Consult | Compute
+
+# Laplace's rule gives this for no evidence either way.
+_NOTHING_CHECKED = 0.5
+_NOTES = {
+    "unsupported": "The evidence does not say this",
+    "contradicted": "The evidence says otherwise",
+    "miscited": "A passage supports it, but not the one that it cites",
+    "unchecked": "The judge gave no verdict",
+}
+_SAMPLE_NOTES = {
+    "unsupported": "Neither the prompt nor the other samples bear this out",
+    "contradicted": "The prompt or the other samples say otherwise",
+}
+
+
+def findings(case: Case, judge: object) -> Generator[Step, Any, Findings]:
+    if not case.parts:
+        return Findings([])
+    if not (case.turns or case.samples or any(text.strip() for text in case.context)):
+        return Findings.unchecked(case, "There is no evidence to check them against.")
+    if not isinstance(judge, EntailmentJudge):
+        return (yield from model_judge.judge(case))
+    found: Findings | None = yield Compute(partial(local_judge.judge, judge.model, case))
+    return found or Findings.unchecked(case, "The deadline passed before the judge had finished.")
+
+
+def claims_of(case: Case, found: Findings) -> list[Claim]:
+    """Return a Claim for each part that states something."""
+    pairs = zip(case.parts, found.by_part, strict=True)
+    return [_claim(case, part, finding) for part, finding in pairs if finding.verdict]
+
+
+def _claim(case: Case, part: Part, finding: Finding) -> Claim:
+    assert finding.verdict is not None
+    note = (_NOTES if case.closed else _NOTES | _SAMPLE_NOTES).get(finding.verdict)
+    fault = f': "{finding.fault:.200}"' if finding.fault else ""
+    return Claim(
+        text=part.text,
+        start=part.start,
+        end=part.end,
+        support=finding.support,
+        agreement=finding.agreement,
+        sources=finding.sources,
+        quotes=tuple(case.passages[at].quote(terms(part.text)) for at in finding.sources),
+        confidence=round(finding.confidence, 6),
+        verdict=finding.verdict,
+        note=f"{note}{fault}." if note else "",
+    )
+
+
+class Review:
+    """`prompt` is the chat that the model was sent, without `question.context`."""
+
+    def __init__(
+        self, rules: ClaimRules, question: Question, prompt: Sequence[Message], answer: object
+    ) -> None:
+        prior = prior_of(question)
+        self._rules, self._question = rules, question
+        self._is_prose = isinstance(answer, Prose)
+        self._is_given = prior.reply is not None
+        self.retries = rules.unsupported == "retry" and not self._is_given
+        self.withholds = self.retries or rules.unsupported in ("drop", "abstain")
+        roles = [message.role for message in prompt]
+        just_looked_up = roles[-1] == "tool" and not prior.narrowed
+        # The judge sees no images or files, so the passages would be only a part of the evidence.
+        sees_all = not any(m.images or m.extra.get(ATTACHMENTS) for m in prompt)
+        self.closed = bool(question.sources or just_looked_up) and sees_all
+        """The passages are known, so the reply must keep to the evidence."""
+        needs_vote = question.tools or not self._is_prose
+        self.draws = rules.attempts if self.retries and self.closed and not needs_vote else 0
+        """The most samples to draw and check one by one, if that can take the place of a vote."""
+        turns = turns_of(prompt, is_evidence=not prior.narrowed)
+        self._case = Case(
+            parts=(),
+            context=question.sources,
+            turns=[Turn(role, self._without_passages(text), use) for role, text, use in turns],
+            question=self._without_passages(question.text),
+            closed=self.closed,
+        )
+        self._found: dict[str, tuple[list[Claim], Findings]] = {}
+
+    def _without_passages(self, text: str) -> str:
+        """Spare the judge a second copy of the passages that the prompt holds."""
+        for passage in sorted(self._question.passages, key=len, reverse=True):
+            if re.search(r"\s", passage):
+                text = text.replace(passage, "[...]")
+        return text
+
+    def before(self, draft: Result[Any]) -> Result[Any]:
+        """Drop the counts of a vote on prose, in which all replies are one candidate."""
+        if self._is_prose and not any(sample.tool_calls for sample in draft.samples):
+            return draft.model_copy(update={"evidence": Evidence()})
+        return draft
+
+    def ends_retrying(self, draft: Result[Any]) -> Generator[Step, Any, bool]:
+        """Check the newest sample. Another is of no use if it passes, or if the judge is down."""
+        newest = draft.samples[-1]
+        if newest.answer is None:
+            return newest.candidate is not None
+        return _is_final((yield from self._checked(_showing(draft, newest))))
+
+    def checked(self, draft: Result[Any]) -> Generator[Step, Any, Result[Any]]:
+        """Check the reply of `draft`, and under "retry" the next best, until one passes."""
+        if not self._is_given and (draft.winner is None or draft.winner.tool_calls):
+            return draft
+        result = yield from self._checked(draft)
+        waiting = {
+            sample.text: sample
+            for sample in draft.samples
+            if sample.candidate == 0 and sample.text != draft.text
+        }
+        for _ in range(self._rules.attempts - 1 if self.retries else 0):
+            if _is_final(result) or not waiting:
+                break
+            texts = [sample.text for sample in draft.samples]
+            best = texts[most_typical(texts, map(texts.index, waiting))]
+            result = yield from self._checked(_showing(draft, waiting.pop(best)))
+        return result
+
+    def _checked(self, draft: Result[Any]) -> Generator[Step, Any, Result[Any]]:
+        prose = draft.prose if draft.answer is not None else declining_prose(draft.text)
+        if prose not in self._found:
+            others = () if self.closed else _other_samples(draft, self._is_given)
+            case = replace(self._case, parts=cut(prose), samples=others)
+            found = yield from findings(case, self._rules.judge)
+            self._found[prose] = claims_of(case, found), found
+        claims, found = self._found[prose]
+        changes = self._of_kind(draft, found.kind)
+        if self._rules.unsupported == "drop" and changes.get("answer", draft.answer) is not None:
+            shorter, moved = without_failed(prose, claims)
+            # If too little would be left, the failed claims stay, and the Result abstains for them.
+            if shorter != prose and _can_stand(draft, shorter, moved):
+                prose, claims = shorter, moved
+                changes["answer"] = shorter if _is_whole(draft) else draft.answer
+        # A vote on a short answer stands by itself; a vote on prose says nothing of its content.
+        no_claims = _NOTHING_CHECKED if self._is_prose or self._is_given else None
+        score = min((c.confidence for c in claims if c.start < c.end), default=no_claims)
+        warnings = self._warnings(claims, found.failure) if claims or draft.answer else ()
+        return draft.model_copy(
+            update=changes
+            | {
+                "claims": tuple(claims),
+                "edited_text": prose,
+                "evidence": draft.evidence.model_copy(update={"claims": score}),
+                "warnings": (*draft.warnings, *warnings),
+            }
+        )
+
+    def _of_kind(self, draft: Result[Any], kind: str | None) -> dict[str, Any]:
+        """No vote has sorted whole replies by what they do, so the judge's word on that counts."""
+        if kind is None or draft.answer is None or not (self._is_prose or self._is_given):
+            return {}
+        if kind != "declined" or self._is_given:
+            return {"kind": kind}
+        reason = "not_in_context" if self._question.has_context else "declined"
+        leader = draft.candidates[0].model_copy(update={"answer": None, reason: True})
+        return {"kind": kind, "answer": None, "candidates": (leader, *draft.candidates[1:])}
+
+    def _warnings(self, claims: Sequence[Claim], failure: str) -> Iterator[Caveat]:
+        of_all = f"of {len(claims)} claims"
+        if not claims:
+            message = "The reply makes no claim that can be checked, so nothing bears it out."
+            yield Caveat(code="no_claims", message=message)
+        elif prior_of(self._question).narrowed and not self._question.sources:
+            message = (
+                "No passages were found in the prompt, so the claims were checked only against "
+                "the other samples. Check passages_from, and that the retriever found something."
+            )
+            yield Caveat(code="passages_not_found", message=message)
+        if unchecked := [c for c in claims if c.verdict == "unchecked"]:
+            message = f"{len(unchecked)} {of_all} were not checked. {failure}"
+            yield Caveat(code="claims_unchecked", message=message)
+        if dropped := [c for c in claims if c.start == c.end]:
+            message = f"{len(dropped)} {of_all} were dropped. {_first(dropped)}"
+            yield Caveat(code="claims_dropped", message=message)
+        if shown := [c for c in claims if c.start < c.end and not (c.passed or c in unchecked)]:
+            message = f"{len(shown)} {of_all} did not pass. {_first(shown)}"
+            yield Caveat(code="unsupported_claims", message=message)
+
+
+def _first(claims: Sequence[Claim]) -> str:
+    text = claims[0].text
+    return f"{text if len(text) <= 120 else text[:119] + '…'!r}: {claims[0].note}"
+
+
+def _is_final(result: Result[Any]) -> bool:
+    verdicts = {claim.verdict for claim in result.claims}
+    return verdicts == {"unchecked"} or all(claim.passed for claim in result.claims)
+
+
+def _showing(draft: Result[Any], sample: Sample[Any]) -> Result[Any]:
+    """Make a draft return another of its samples."""
+    leader = draft.candidates[0].model_copy(update={"answer": sample.answer})
+    return draft.model_copy(
+        update={
+            "answer": sample.answer,
+            "text": sample.text,
+            "model": sample.model,
+            "edited_text": draft.edited_text and visible(sample.text),
+            "candidates": (leader, *draft.candidates[1:]),
+        }
+    )
+
+
+def _other_samples(draft: Result[Any], is_given: bool) -> list[str]:
+    """Return the texts of the samples that are not shown. One that calls a tool is empty."""
+    winner = None if is_given else draft.winner
+    return [
+        "" if sample.tool_calls else visible(sample.text)
+        for sample in draft.samples
+        if sample is not winner and sample.candidate is not None
+    ]
+
+
+def _is_whole(draft: Result[Any]) -> bool:
+    """Check if the answer is the whole reply, and not a value that was read from it."""
+    return isinstance(draft.answer, str) and draft.answer in (draft.text, visible(draft.text))
+
+
+def _can_stand(draft: Result[Any], shorter: str, claims: Sequence[Claim]) -> bool:
+    """Check that a claim is left, that no object was cut up, and that the answer was not lost."""
+    if any(part.kind == "field" for part in cut(draft.prose)) or str(draft).startswith("{"):
+        return False
+    answer = str(draft).casefold()
+    is_lost = answer in draft.prose.casefold() and answer not in shorter.casefold()
+    return any(c.start < c.end for c in claims) and (_is_whole(draft) or not is_lost)
