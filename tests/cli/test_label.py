@@ -217,6 +217,27 @@ def test_a_label_that_was_edited_in_the_output_is_a_correction(server, out):
     assert [path.read_bytes() for path in Path().glob("*.old*")] == [edited]
 
 
+@pytest.mark.parametrize("out", ["out.csv", "out.xlsx"])
+@pytest.mark.parametrize(
+    ("answer", "replies"),
+    [
+        (["--answer", "number"], ("3", "0.1234567890123456789")),
+        (["--answer", "number"], ("12345678901234567890", "-2.50")),
+        (["--answer", "boolean"], ("yes", "no")),
+        (["--answer", "date"], ("2026-03-01", "1850-01-02")),
+        (["--answer", "items"], ("a | b, c", "=d")),
+        (["--answer", "text"], ("-5 C", "'=x'")),
+    ],
+)
+def test_no_kind_of_label_passes_for_an_edit(server, out, answer, replies):
+    server.reply = lambda body, _: f"Answer: {replies['Password' in asked(body)]}"
+    label(answer=answer, out=out)
+    job = json.loads(Path("out.job.json").read_text())
+    Path("out.job.json").write_text(json.dumps(job | {"hashes": {}}))  # as if it was saved again
+    done = label("--json", answer=answer, out=out)
+    assert (done.code, done.out and json.loads(done.out)["reviewed"]) == (0, 0), done.err
+
+
 def test_a_label_that_the_job_changed_itself_is_no_correction(server):
     label()
     Path("out.csv").write_text(Path("out.csv").read_text() + "\n")

@@ -150,7 +150,9 @@ def _labels_in(path: Path, source: Source, column: str) -> Iterator[tuple[int, s
 
 
 def _mark(id: str, label: Any) -> str:
-    return id_of(f"{id} {answer_text(label).strip()}")[-_MARK_LENGTH:]
+    # A spreadsheet keeps 15 digits, and does not tell 3.0 from 3.
+    text = f"{label:.15g}" if isinstance(label, float) else answer_text(label).strip()
+    return id_of(f"{id} {text}")[-_MARK_LENGTH:]
 
 
 def _hash(path: Path) -> str:

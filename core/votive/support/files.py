@@ -45,9 +45,8 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> tuple[st
     """Return a file's text with its own line ends, and its encoding: the given one, or a guess."""
     import chardet
 
-    not_text = FileError(f"Cannot read {name}: it is not plain text. Save it as UTF-8 text.")
     if data.startswith(_NOT_TEXT):
-        raise not_text
+        raise FileError(f"Cannot read {name}: it is not plain text. Save it as UTF-8 text.")
     era = chardet.EncodingEra.MODERN_WEB
     taken = encoding or chardet.detect(data, encoding_era=era, max_bytes=len(data) + 1)["encoding"]
     taken = "utf-8" if taken in (None, "ascii") else str(taken)
@@ -63,7 +62,8 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> tuple[st
             "save the file as UTF-8."
         ) from None
     if "\0" in text:
-        raise not_text
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise FileError(f"Cannot read {name}: it is not plain text, as line {line} holds a NUL.")
     if guessed:
         example = re.search(r"\S{0,20}[^\0-\x7f].{0,30}", text)
         logging.getLogger("votive").warning(
