@@ -7,12 +7,11 @@ import json
 import os
 import shlex
 import sys
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import count, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from typer import Argument, Exit, Option
 
@@ -29,14 +28,11 @@ from votive.voter import Voter, config_of
 if TYPE_CHECKING:
     from votive.labelling.job import JobResults
     from votive.labelling.job_file import JobFile
-    from votive.labelling.review import Review
-    from votive.labelling.table import Source
+    from votive.labelling.outputs import Paths
     from votive.storage.recorder import RecordedJob
 
 Flags = TypeVar("Flags", "_TableFlags", "_BudgetedJob", "_ReviewFlags")
 
-# An uncalibrated vote of four or more samples reaches this if they all agree.
-_SURE = 0.8
 _SAMPLE = 300
 _REMEMBERED = (
     "text",
@@ -123,13 +119,6 @@ class _ReviewFlags:
         return _SAMPLE if self.review_sample is None else self.review_sample
 
 
-class _Paths(NamedTuple):
-    input: Path
-    output: Path
-    record: Path
-    review: Path
-
-
 def command(
     file: Annotated[
         Path, Argument(help="A table: CSV, TSV, Excel, Parquet or JSON Lines.", show_default=False)
@@ -166,6 +155,7 @@ def command(
     from votive.engine.batching import for_batches
     from votive.labelling.job import estimate, opened_job
     from votive.labelling.job_file import JobFile
+    from votive.labelling.outputs import read_corrections, write_outputs
     from votive.labelling.table import read_source
     from votive.tables.files import check_format, naming_rows
 
@@ -181,7 +171,7 @@ def command(
     source = read_source(file, text, table.sheet, table.header, table.encoding)
     with naming_rows(file):
         check_format(output, source.table)
-    _corrections(paths, known, source, config)  # a mistyped one stops the job before it spends
+    read_corrections(paths, known, source, config)  # a mistyped one stops the job before it spends
     drawn = source.shuffled_rows()[: checks.sample_size] if checks.sample_only else ()
     ids = dict(drawn) or source.texts
     asked = {id: source.texts[id] for id in islice(ids, job.limit)}
@@ -198,7 +188,16 @@ def command(
         say(f"Stopped. The samples are in {paths.record}, and the same command resumes.")
         raise
     _check_any_answered(votes)
-    report, failure = _write(paths, known, source, config, votes, table.prefix or "", checks)
+    report, failure = write_outputs(
+        paths,
+        known,
+        source,
+        config,
+        votes,
+        table.prefix or "",
+        checks.review_below,
+        checks.sample_size,
+    )
     words = ["votive", "calibrate", str(paths.review)]
     if JobFile.beside(paths.review).path != known.path:
         words[2:] = str(output), "--review", str(paths.review)
@@ -220,67 +219,6 @@ def _vote(opened: RecordedJob, asked: Mapping[str, str], job: _BudgetedJob) -> J
         return run_batches(opened, asked, concurrency=width, budget=job.budget, say=say)
     with _progress(len(asked)) as advance:
         return run_job(opened, asked, concurrency=width, budget=job.budget, advance=advance)
-
-
-def _write(
-    paths: _Paths,
-    known: JobFile,
-    source: Source,
-    config: Config,
-    votes: JobResults,
-    prefix: str,
-    checks: _ReviewFlags,
-) -> tuple[dict[str, Any], str | None]:
-    """Write the review sheet and the output. Return the report, and the first row's failure."""
-    from votive.labelling.table import final_rows, new_columns
-    from votive.tables.files import write_table
-
-    # Read them again, as someone may have typed while the job ran.
-    review = _corrections(paths, known, source, config)
-    if (below := checks.review_below) is None:
-        below = _SURE if config.min_confidence is None else 0
-    listed = review.rows(source, votes.labels, below, checks.sample_size)
-    # The sheet goes first, since it is what keeps the corrections that were made in the output.
-    if review.already_shows(listed):
-        as_private_as(paths.review, paths.input)
-    else:
-        with known.writing(paths.review, paths.input):
-            review.write(listed, paths.input)
-    rows = final_rows(source, votes.labels, review.corrections)
-    columns = new_columns(paths.output, source, rows, config.answer, prefix)
-    column, labels = next(iter(columns)), zip(source.ids, (row.answer for row in rows), strict=True)
-    with known.writing_labels(paths.output, paths.input, column, labels):
-        write_table(paths.output, source.table, columns, paths.input)
-    reasons, earlier = Counter(row.abstain_reason for row in rows), known.copies.get(paths.review)
-    return {
-        "output": os.fspath(paths.output),
-        "recording": os.fspath(paths.record),
-        "review": os.fspath(paths.review),
-        "earlier_review": earlier and os.fspath(earlier),
-        "copies": {os.fspath(path): os.fspath(copy) for path, copy in known.copies.items()},
-        "label_column": column,
-        "rows": len(rows),
-        "labelled": reasons.pop("", 0),
-        "unlabelled": dict(reasons.most_common()),
-        "reviewed": sum(id in review.corrections for id in source.ids),
-        "unsure": sum(row.is_unsure and not row.correct_label for row in listed),
-        "sample": sum(row.sample is not None for row in listed),
-        "calibrated": config.calibration is not None,
-        "spent": None if votes.cost is None and not votes.spent else votes.spent,
-        "cost": votes.cost,
-        "warnings": [
-            {"code": code, "rows": n, "message": votes.warnings[code]}
-            for code, n in votes.warned.most_common()
-        ],
-    }, next((row.note for row in rows if row.abstain_reason == "failed"), None)
-
-
-def _corrections(paths: _Paths, known: JobFile, source: Source, config: Config) -> Review:
-    from votive.labelling.review import Review
-
-    review = Review(paths.review, config.answer)
-    review.add_edits(known.edits(paths.output, source, config.answer, review.corrections))
-    return review
 
 
 def _as_last_time(
@@ -317,7 +255,7 @@ def _remembered_voter(known: JobFile, flags: VoterFlags, text: list[str]) -> Vot
 
 
 def _remember(
-    known: JobFile, paths: _Paths, voter: Voter, schema: str | None, given: Mapping[str, Any]
+    known: JobFile, paths: Paths, voter: Voter, schema: str | None, given: Mapping[str, Any]
 ) -> None:
     """Save the settings before anything is spent, so that a job that is killed has them too."""
     from votive.storage.descriptions import describe_strategy
@@ -351,14 +289,15 @@ def _checked_paths(
     review: Path | None,
     flags: VoterFlags,
     known: JobFile,
-) -> _Paths:
+) -> Paths:
     """Return the job's files, after checking that each can be written, and is no input."""
+    from votive.labelling.outputs import Paths
     from votive.tables.files import WORKBOOKS, check_format
 
     kind = ".xlsx" if output.suffix.lower() in (*WORKBOOKS, ".parquet") else ".csv"
     record = record or output.with_suffix(".recording.jsonl")
     review = review or output.with_suffix(f".review{kind}")
-    paths = _Paths(*(Path(os.path.expanduser(path)) for path in (file, output, record, review)))
+    paths = Paths(*(Path(os.path.expanduser(path)) for path in (file, output, record, review)))
     if review.suffix.lower() not in (".xlsx", ".csv", ".tsv"):
         raise ConfigError("--review names a file that ends in .xlsx, .csv or .tsv.")
     check_format(review)
