@@ -265,6 +265,17 @@ def test_the_review_sheet_gives_the_reason_for_the_leading_answer(server):
     assert set(column("reason", "out.review.csv")) == {"It names a charge.", ""}
 
 
+def test_a_job_with_its_own_prompt_takes_its_calibration(server):
+    write([[n, f"Invoice {n}", "x"] for n in range(40)])
+    Path("teams.txt").write_text("Billing: invoices\nLogin: passwords\n")
+    setup = ["--instruction", "Route it.", "--system", "Be brief.", "--no-reasoning", "--seed", "1"]
+    label(*setup, "--max-tokens", "8", answer=["--choices", "teams.txt"])
+    review(lambda row: "ok")
+    assert run_votive("calibrate", "out.review.csv", "--max-error", "0.2").code == 0
+    done = run_votive("label", "t.csv", "-o", "out.csv", "--json")
+    assert done.out and json.loads(done.out)["calibrated"], done.err
+
+
 def test_the_promise_is_about_rows_and_a_repeated_text_is_checked_once(server):
     server.reply = lambda body, _: "Login" if "Again" in asked(body) else "Billing"
     write([[n, f"Invoice {n}", "x"] for n in range(60)] + [[0, "Again", "x"]] * 40)

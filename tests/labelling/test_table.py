@@ -174,6 +174,16 @@ def test_a_tables_total_row_is_not_labelled_and_its_neighbours_stay(book, tmp_pa
     assert "labels are outside it, from column D" in caplog.text
 
 
+def test_a_table_that_a_query_fills_is_not_widened(tmp_path, caplog):
+    def bound(old):
+        return old | {part: old[part].replace(b' ref="', b' tableType="queryTable" ref="', 1)}
+
+    part = "xl/tables/table1.xml"
+    path = rewritten(DATA / "table.xlsx", tmp_path / "t.xlsx", bound)
+    assert parts(copied(path, tmp_path / "out.xlsx"))[part] == parts(path)[part]
+    assert "comes from a query" in caplog.text
+
+
 def test_macros_stay_in_a_copy_that_must_be_named_for_them(tmp_path):
     def with_macros(old):
         plain = b"application/vnd.openxmlformats-officedocument.spreadsheetml.sheet.main+xml"

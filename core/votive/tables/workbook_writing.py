@@ -34,6 +34,8 @@ BOLD = Font("Calibri", 11, bold=True)
 
 # XML cannot hold most control characters, so Excel writes them as _x001B_.
 _CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+# Each column of such a Table must have a field in its data source.
+_BOUND = re.compile(b'tableType="(queryTable|xml)"')
 _WIDEST = 60
 
 
@@ -79,13 +81,12 @@ def write_workbook(path: Path, table: DataTable, new: NewColumns) -> None:
             changed[place.part] = _widened(xml, "autoFilter", columns[-1], place)
             if changed[place.part] != xml:
                 changed |= _with_filter_name(old, place.sheet_number, columns[-1])
-        elif first == edge + 1:
-            part = place.excel_table[0]
+        elif first == edge + 1 and not _BOUND.search(old.read(part := place.excel_table[0])):
             changed[part] = _with_table_columns(old.read(part).decode(), list(new), columns[-1])
         else:
             logging.getLogger("votive").warning(
-                "The cells beside the Excel Table are in use, so the labels are outside it, from "
-                "column %s. Sorting the Table would part them from their rows.",
+                "The Excel Table comes from a query or has no room beside it, so the labels are "
+                "outside it, from column %s. Sorting the Table would part them from their rows.",
                 get_column_letter(first),
             )
         for entry in old.infolist():
