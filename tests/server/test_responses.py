@@ -1,6 +1,7 @@
 """Clients of the Responses API, unchanged, against the server and a loopback provider."""
 
 import base64
+import json
 import time
 
 import agents
