@@ -131,7 +131,7 @@ def ask(models, settings, row):
 
 def langchain(models, settings, row):
     reply = ChatVotive(models, **settings).invoke([("system", row.passage), ("user", row.question)])
-    return reply.text, reply.response_metadata["votive"]
+    return reply.text, reply.response_metadata
 
 
 def llamaindex(models, settings, row):

@@ -23,27 +23,33 @@ def weights_of(
     replies of a model that never varied them. Each order of rotated options is another prompt.
     `json` says that the replies were held to a schema.
     """
+    contents = list(map(_content, samples))
     draws: dict[Hashable, list[Hashable]] = defaultdict(list)
-    for sample in samples:
-        draws[sample.temperature, sample.variant].append(_content(sample))
-    varies = any(len(set(contents)) > 1 for contents in draws.values())
-    # Some servers draw their ids from a small range, so the replies must be the same too.
-    seen = [(id, tuple(map(_content, given))) for id, given in responses]
-    repeats = Counter(content for _, contents in seen for content in contents)
-    repeats.subtract(content for _, contents in set(seen) for content in contents)
-    totals = Counter(map(_content, samples))
+    for sample, content in zip(samples, contents, strict=True):
+        draws[sample.temperature, sample.variant].append(content)
+    varies = any(len(set(drawn)) > 1 for drawn in draws.values())
+    repeats, totals = _repeats(responses), Counter(contents)
 
-    def weight(sample: Sample[Any]) -> float:
-        is_long = _free_length(sample, json) >= _LONG_REPLY
-        if sample.temperature == 0 or (is_long and not varies):
+    def weight(sample: Sample[Any], content: Hashable) -> float:
+        if sample.temperature == 0 or (not varies and _free_length(sample, json) >= _LONG_REPLY):
             return 1 / len(draws[sample.temperature, sample.variant])
-        return 1 - repeats[content := _content(sample)] / totals[content]
+        return 1 - repeats.get(content, 0) / totals[content]
 
-    return list(map(weight, samples))
+    return list(map(weight, samples, contents))
+
+
+def _repeats(responses: Sequence[tuple[str, Samples]]) -> dict[Hashable, int]:
+    """Count the replies that came again. Some servers reuse ids, so the words must match too."""
+    repeats: dict[Hashable, int] = defaultdict(int)
+    seen = Counter((id, *map(_content, samples)) for id, samples in responses)
+    for (_, *contents), times in seen.items():
+        for content in contents:
+            repeats[content] += times - 1
+    return repeats
 
 
 def _content(sample: Sample[Any]) -> Hashable:
-    calls = repr([(call.name, call.arguments) for call in sample.tool_calls])
+    calls = sample.tool_calls and repr([(call.name, call.arguments) for call in sample.tool_calls])
     return sample.reasoning, sample.text, calls
 
 
