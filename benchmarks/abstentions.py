@@ -42,7 +42,7 @@ def vote(strategy, options, drawn, safe):
     start = Votes(tuple(map(str, range(len(drawn)))), options=options, abstains_on_noise=safe)
     votes = run_on_classes(strategy, start, lambda order, at: drawn[order.model][at : at + order.n])
     leader = strategy.verdict(votes).choice if votes.counts else None
-    abstains, right = leader is None or noise_over(votes, leader) > 0, leader == 0
+    abstains, right = noise_over(votes, leader) > 0, leader == 0
     return 100 * (right and not abstains), len(votes.ballots), 100 * abstains, 100 * right
 
 
@@ -85,7 +85,7 @@ def several_models(pools):
         )
         for label, found in (("EntropySelection(16)", paper), ("the default", default))
     ]
-    print_table(("strategy", *pools, "mean", "samples", "abstained, %", "points gained"), table)
+    print_table(("strategy", *pools, "mean", "samples", "withheld, %", "points gained"), table)
 
 
 def one_model(pools):
@@ -100,13 +100,13 @@ def one_model(pools):
         table.append(
             (
                 label,
-                f"{mean(safe, ABSTAINED):.1f} ({mean(regardless, ABSTAINED):.1f})",
+                f"{mean(safe, ABSTAINED):.1f}",
                 f"{100 * withheld:.0f}",
                 gain(regardless, safe),
                 f"{mean(safe, SAMPLES):.2f} ({mean(regardless, SAMPLES):.2f})",
             )
         )
-    header = ("abstained, %", "their leader was right, %", "points lost", "samples")
+    header = ("withheld, %", "of those right, %", "points lost", "samples")
     print_table(("strategy", *header), table)
 
 
