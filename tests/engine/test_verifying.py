@@ -4,6 +4,7 @@ import pickle
 
 import pytest
 
+from tests.support import models
 from tests.support.mixes import TOOLS, call
 from tests.support.openai_server import OpenAIServer, error
 from tests.support.scripted import Scripted
@@ -153,6 +154,13 @@ def test_one_request_to_a_server_gives_both_the_probability_and_the_problem(refu
     assert server.requests[-1]["max_tokens"] > 100
 
 
+@pytest.mark.model
+def test_a_local_model_verifies_in_one_forward_pass():
+    result = voter(None, verify=models.flan_t5()).ask("2 + 2?")
+    assert 0 < result.verification.score < 1
+    assert (result.judges[0].usage.requests, result.judges[0].usage.output_tokens) == (1, 0)
+
+
 def test_it_is_saved_and_pickled_with_the_voter(tmp_path):
     with OpenAIServer(fault=lambda body, number: error(400, "No.")) as server:
         model, other = (OpenAIBackend(name, base_url=server.url) for name in ("small", "large"))
@@ -173,6 +181,15 @@ def test_a_recording_keeps_the_verdicts_of_one_verifier(tmp_path):
     assert first.models[0].draws == second.models[0].prompts == []
     with pytest.raises(ConfigError, match="holds the verdicts of scripted"):
         voter(None, verify=Scripted([], "other")).ask_many(questions, record=record)
+
+
+def test_under_a_calibration_that_saw_no_verifier_a_score_can_only_lower_the_confidence():
+    old = Calibration.default().for_any_setup()
+    plain, approved, doubted = (
+        voter(verdict(risk), samples=3, verify=verify, calibration=old).ask("2 + 2?").confidence
+        for risk, verify in ((0, False), (0, True), (8, True))
+    )
+    assert doubted < approved == plain
 
 
 def test_a_calibration_learns_what_a_score_is_worth():

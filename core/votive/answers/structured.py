@@ -89,6 +89,13 @@ class Structured(AnswerType[M]):
         chosen = {OTHERS: "ignore"} | dict.fromkeys(self.fields) if self.fields else {}
         return Comparison(schema, {**chosen, **(self.compare or {})})
 
+    @cached_property
+    def _validator(self) -> SchemaValidator:
+        return SchemaValidator(self._schema)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_validator"}
+
     def _arguments(self) -> list[str]:
         given = (self.compare or {}).items()
         modes = [f"{name!r}: {'...' if callable(mode) else repr(mode)}" for name, mode in given]
@@ -236,7 +243,7 @@ class Structured(AnswerType[M]):
                 if not self._is_plain:
                     # Validate as JSON, so that strict models accept dates and enums in JSON form.
                     return cast(M, self.model.model_validate_json(json.dumps(candidate)))
-                if SchemaValidator(self._schema).is_valid(candidate):
+                if self._validator.is_valid(candidate):
                     return cast(M, candidate)
             except (ValidationError, RecursionError):
                 continue

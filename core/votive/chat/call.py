@@ -72,7 +72,10 @@ class ChatCall:
             fields["answer"] = answer
         if passed_on := {name: value for name, value in rest.items() if value is not None}:
             fields["provider_settings"] = {**(question.provider_settings or {}), **passed_on}
+        asked = question.answer
         question = with_tools(dataclasses.replace(question, **fields), tools, tool_choice)
+        if question.answer is not asked:  # it was made here, and its strings need the same judge
+            question.answer.judge_model = voter.answer.judge_model
         if question.tools or any(turn.role == "assistant" for turn in question.messages()):
             question = with_prior(question, instructs_in_system=True)
         voter = for_question(voter, question)

@@ -181,6 +181,9 @@ class Calibration(Frozen):
             evidence = Evidence(votes=votes, runner_up=runner_up, samples=samples)
         if evidence.claims == 0 or (evidence.votes <= 0 and evidence.claims is None):
             return 0.0
+        if evidence.verified is not None and not self.setup:
+            # Its labels never showed what an approval is worth, so a verifier can only object.
+            evidence = evidence.model_copy(update={"verified": min(evidence.verified, 0.5)})
         curve = (evidence.options and self.choice_curve) or self.curve
         probability = min(
             curve(curve.lead(evidence, offset_of(self.signals, evidence))), self.highest

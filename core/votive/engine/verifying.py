@@ -57,7 +57,7 @@ class Verifying:
         if not isinstance(reply, Sample):
             why = reply or "No time or budget was left."
         elif (found := verification_in(reply)) is None:
-            why = f"It replied {reply.text[:80]!r}. Give verify= a stronger model."
+            why = f"Its reply, {reply.text[:80]!r}, gives no risk and no clear probability."
         else:
             return found
         return Verification(problem=f"The verifier {self._verifier.name} gave no verdict. {why}")

@@ -67,6 +67,7 @@ _SPOILS_A_VOTE = (
     "judge_failed",
     "judge_unreliable",
     "reader_failed",
+    "calibration_mismatch",
     "deadline",
     "token_budget",
     "max_cost",

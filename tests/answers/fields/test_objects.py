@@ -174,6 +174,7 @@ def test_a_plain_schema_reads_lists_references_and_the_marker():
 
 def test_a_plain_schema_and_its_settings_survive_a_recording_code_and_a_pickle():
     made = Structured(SCHEMA, fields=["urgent"], compare={"summary": "exact"}, instruction="Go.")
+    assert made.read(TICKETS[0]) is not None
     for copy in (
         build_answer(json.loads(json.dumps(made.for_recording()))),
         eval(made.as_code(), {"Structured": Structured}),

@@ -125,6 +125,13 @@ def test_an_argument_that_the_tool_converts_is_neither_noise_nor_different():
     assert reply.response_metadata["confidence"] == 6 / 7
 
 
+@pytest.mark.parametrize("method", METHODS)
+def test_the_components_judge_also_compares_objects(method):
+    model, judge = tickets(method, {}), Capable([], "judge")
+    ChatVotive(model, judge=judge).with_structured_output(Ticket, method=method).invoke("Help.")
+    assert (len(model.prompts), len(judge.prompts)) == (0, 1)
+
+
 def test_two_orders_half_each_stay_unsure():
     model = Capable([call("refund", order=order, reason="Broken.") for order in (7, 9)])
     reply = ChatVotive(model, min_confidence=0.7).bind_tools(TOOLS).invoke("Refund it.")
