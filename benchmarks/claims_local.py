@@ -5,8 +5,9 @@ python -m benchmarks.claims_local DATA_FOLDER --store pairs.jsonl [--fit] [--cas
 
 import hashlib
 import json
+import time
 from pathlib import Path
-from statistics import quantiles
+from statistics import fmean, quantiles
 
 from benchmarks.claim_data import in_split, print_detection, ragtruth, with_interval
 from benchmarks.pools import data_parser, rows
@@ -88,6 +89,16 @@ def print_cases(voter, path):
     print(f"{right} of {len(cases)} cases are right.")
 
 
+def print_speed(voter, sources):
+    """Take one reply of each source, by each model in turn. The first loads the weights."""
+    seconds = []
+    for at, source in enumerate(sources):
+        start = time.process_time()
+        voter.check(source.question, source.replies[at % len(source.replies)].text)
+        seconds.append(time.process_time() - start)
+    print(f"{fmean(seconds[1:]):.2f} CPU seconds a reply")
+
+
 def main():
     parser = data_parser(__doc__)
     parser.add_argument("--judge", help="another model")
@@ -96,6 +107,7 @@ def main():
     parser.add_argument("--store", type=Path, help="a file that keeps the scores, to resume from")
     parser.add_argument("--fit", action="store_true", help="print the scorer's weights")
     parser.add_argument("--cases", type=Path)
+    parser.add_argument("--speed", type=int, help="time this many replies; give no --store")
     args = parser.parse_args()
     judge = EntailmentJudge(args.judge) if args.judge else EntailmentJudge()
     if args.store:
@@ -104,6 +116,8 @@ def main():
     voter = Voter(FunctionBackend(lambda messages, temperature: ""), claims=check)
     if args.fit:
         fit(judge.model, args.data)
+    if args.speed:
+        print_speed(voter, ragtruth(args.data, args.split, ["qa"], args.speed + 1))
     if args.cases:
         print_cases(voter, args.cases)
     for name in args.sets:

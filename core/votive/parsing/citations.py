@@ -69,8 +69,3 @@ def numbered(passages: Sequence[str]) -> dict[int, int]:
     if len(labels) == sum(bool(passage.strip()) for passage in passages):
         return labels
     return {index + 1: index for index in range(len(passages))}
-
-
-def without_label(passage: str) -> str:
-    label = re.match(_LABEL, passage)
-    return passage[label.end() :] if label else passage
