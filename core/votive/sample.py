@@ -61,7 +61,7 @@ class Usage(Frozen):
     """The part of `input_tokens` that was written to that cache."""
     reasoning_tokens: int = 0
     """The part of `output_tokens` that the model spent on thinking."""
-    cache_write_1h_tokens: int = 0
+    cache_write_1h_tokens: int = Field(default=0, exclude_if=lambda count: not count)
     """The part of `cache_write_tokens` that is kept for an hour, at a higher price."""
     batch_requests: int = Field(default=0, exclude_if=lambda count: not count)
     """The part of `requests` that went through a batch API, at half the price."""

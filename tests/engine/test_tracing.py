@@ -7,6 +7,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from tests.support.openai_server import OpenAIServer
+from tests.support.responses_server import ResponsesServer
 from tests.support.scripted import Scripted, voting
 from votive import BackendError, MajorityVote, OpenAIBackend, Price, Voter
 
@@ -88,3 +89,10 @@ def test_tracing_can_be_switched_off(spans, monkeypatch):
     monkeypatch.setenv("VOTIVE_TRACING", "0")
     Voter(voting("a")).ask("Which?")
     assert not spans()
+
+
+def test_cache_writes_have_the_name_that_other_instrumentation_uses(spans):
+    with ResponsesServer() as server:
+        server.written = 2
+        Voter(OpenAIBackend("m", server.url), strategy=MajorityVote(1)).ask("Which is it?")
+    assert spans()[0].attributes["gen_ai.usage.cache_write.input_tokens"] == 2

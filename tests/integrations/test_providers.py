@@ -5,6 +5,7 @@ loopback server that enforces that provider's rules. The model behind it knows o
 """
 
 import json
+import pickle
 import re
 
 import pytest
@@ -13,25 +14,37 @@ from langchain_anthropic import ChatAnthropic
 from langchain_core.messages import HumanMessage
 from langchain_google_genai import ChatGoogleGenerativeAI
 from langchain_openai import ChatOpenAI
-from llama_index.core import PromptTemplate
+from llama_index.core import PromptTemplate, SummaryIndex
 from llama_index.core.agent.workflow import FunctionAgent
 from llama_index.core.llms import ChatMessage
 from llama_index.core.memory import ChatMemoryBuffer
+from llama_index.core.schema import TextNode
 from llama_index.core.tools import FunctionTool
 from llama_index.llms.anthropic import Anthropic
 from llama_index.llms.google_genai import GoogleGenAI
 from llama_index.llms.openai import OpenAI, OpenAIResponses
 from llama_index.llms.votive import LlamaIndexBackend, VotiveLLM
+from llama_index.query_engine.votive import VotiveQueryEngine
 from pydantic import BaseModel
 
 from langchain_votive import ChatVotive, LangChainBackend, VotiveMiddleware, VotiveRunnable
 from tests.support.anthropic_server import CLAUDE, AnthropicServer, anthropic_error
 from tests.support.api_conformance import WEATHER
-from tests.support.gemini_server import BLOCKED_PROMPT, GEMINI, GeminiServer
+from tests.support.gemini_server import BLOCKED_PROMPT, GEMINI, GeminiServer, gemini_error
 from tests.support.openai_server import tool_call
 from tests.support.responses_server import ResponsesServer
 from tests.support.verifiers import verdict
-from votive import MajorityVote, Number, Price, Question, Structured, Voter, VotiveError
+from votive import (
+    BackendError,
+    ConfigError,
+    MajorityVote,
+    Number,
+    Price,
+    Question,
+    Structured,
+    Voter,
+    VotiveError,
+)
 
 KEY = "loopback-0123456789"
 GPT = "gpt-5.4-mini"
@@ -142,7 +155,8 @@ def server(provider):
 
 def langchain_agent(component, model, shop, **options):
     middleware = [VotiveMiddleware(["refund"])] if component == "middleware" else []
-    model = ChatVotive(model, **THREE) if component == "ChatVotive" else model
+    if component.startswith("ChatVotive"):
+        model = ChatVotive(model, streaming=component.endswith("streaming"), **THREE)
     return create_agent(
         model, shop.tools, system_prompt="Be brief.", middleware=middleware, **options
     )
@@ -156,7 +170,7 @@ def three_turns(agent):
         yield state
 
 
-@pytest.mark.parametrize("component", ["plain", "ChatVotive", "middleware"])
+@pytest.mark.parametrize("component", ["plain", "ChatVotive", "ChatVotive-streaming", "middleware"])
 class TestLangChainAgents:
     def test_three_turns_of_two_tools(self, component, provider, server):
         agent = langchain_agent(component, langchain_model(provider, server), shop := Shop())
@@ -197,13 +211,23 @@ class TestLlamaIndex:
 
     async def test_three_turns_of_two_tools(self, llm):
         shop, memory = Shop(), ChatMemoryBuffer.from_defaults(token_limit=50_000)
-        agent = FunctionAgent(llm=llm, tools=shop.tools, system_prompt="Be brief.", streaming=False)
+        streaming = isinstance(llm, VotiveLLM)  # not every loopback server streams
+        agent = FunctionAgent(
+            llm=llm, tools=shop.tools, system_prompt="Be brief.", streaming=streaming
+        )
         said = [str(await agent.run(f"Refund order {n}.", memory=memory)) for n in ORDERS]
         assert (said, shop.calls) == (SAID, EACH_ONCE)
 
     def test_structured_predict(self, llm):
         receipt = llm.structured_predict(Receipt, PromptTemplate("Refund order {n}."), n=7)
         assert receipt == Receipt(order_number=7)
+
+
+def test_the_query_engine_votes_on_objects(provider, server):
+    retriever = SummaryIndex([TextNode(text="Refunds are free.")]).as_retriever()
+    llm = llama_index_model(provider, server)
+    engine = VotiveQueryEngine(retriever, llm, answer=Structured(Receipt), **THREE)
+    assert engine.query("Refund order 7.").metadata["answer"]["order_number"] == 7
 
 
 def second_step(first, second):
@@ -292,6 +316,21 @@ class TestBackends:
         with AnthropicServer(fault=lambda *_: limit) as server, pytest.raises(VotiveError):
             self.voter(framework, "anthropic", server, 1).ask_many(list("abcdefgh"), concurrency=1)
         assert len(server.requests) == 1
+
+    def test_geminis_400_for_a_bad_key_is_read(self, framework):
+        refusal = gemini_error(400, "API key not valid. Please pass a valid API key.")
+        with (
+            GeminiServer(fault=lambda *_: refusal) as server,
+            pytest.raises(BackendError) as caught,
+        ):
+            self.voter(framework, "gemini", server, 1).ask("q")
+        assert (caught.value.cause, len(server.requests)) == ("bad_key", 1)
+
+    def test_a_token_in_the_path_is_not_pickled(self, framework):
+        with ResponsesServer() as server:
+            server.url = server.url.replace("/v1", "/9f86d081884c7d659a2feaa0c55ad015/v1")
+            with pytest.raises(ConfigError, match="token in its path"):
+                pickle.dumps(BACKENDS[framework]("openai", server))
 
     @pytest.mark.parametrize("part", ["system", "task", "examples"])
     def test_a_prefix_that_questions_share_costs_half_its_price(self, framework, part):
