@@ -83,7 +83,7 @@ def measure(count):
         f"{sum(label == TEAMS[n % 3] for n, label in enumerate(labels)):,}",
         f"{billed.requests:,}",
         str(billed.requests - recorded),
-        ", ".join(f"{batch['request_counts']['total']:,}" for batch in server.batches),
+        "; ".join(f"{batch['request_counts']['total']:,}" for batch in server.batches),
         f"{len(server.direct):,}",
         f"{runs[-1][2]['cost'] / full_price:.1%}",
         f"{seconds / count * 1000:.1f}",
