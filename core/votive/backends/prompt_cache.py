@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from votive.backends.base import Request
+from votive.backends.base import Backend, Request
 from votive.message import CACHE_MARKERS, Message
+from votive.sample import Usage
 
 CACHE_MIN_TOKENS = 1024
 """The shortest prefix that OpenAI and Azure cache, and most of Anthropic's models."""
@@ -35,6 +36,21 @@ def has_shared_prefix(request: Request) -> bool:
     # Some of Claude's models cache half of the usual least length.
     size = sum(len(message.content.encode(errors="replace")) for message in shared)
     return size >= _PREFIX_BYTES // 2 and not has_markers(request)
+
+
+def is_worth_caching(backend: Backend[Any], request: Request) -> bool:
+    """Return whether to have Claude cache the whole prompt, which it does only on request.
+
+    Writing the cache costs extra, so it must be warmed, and the user's own markers come first.
+    """
+    is_vote = request.purpose == "vote" and not request.options
+    return backend.warm_cache and is_vote and not has_markers(request)
+
+
+def bills_writes(backend: Backend[Any]) -> bool:
+    """The models that charge for writing the cache are those that write only at breakpoints."""
+    plain, written = (Usage(input_tokens=1000, cache_write_tokens=n) for n in (0, 1000))
+    return (backend.cost_of(written) or 0) > (backend.cost_of(plain) or 0)
 
 
 def with_breakpoint(request: Request, marker: Mapping[str, Any]) -> Request:

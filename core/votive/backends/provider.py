@@ -167,38 +167,6 @@ class ProviderBackend(Backend[State]):
     def _author(self) -> str:
         return f"{self.provider or ''}:{self._model or self.name}"
 
-    def _adapted(self, request: Request, *, to_claude: bool = False) -> Request:
-        """Leave out other models' reasoning, and mark the start that questions share for the cache.
-
-        `to_claude` means Anthropic's own API, with no cache settings of the user's.
-        """
-        turns = (history.as_seen_by(m, self._author, self.provider) for m in request.messages)
-        request = replace(request, messages=tuple(turns))
-        if not (self.warm_cache and prompt_cache.has_shared_prefix(request)):
-            return request
-        if to_claude:
-            return prompt_cache.with_breakpoint(request, prompt_cache.CLAUDE_BREAKPOINT)
-        marker = prompt_cache.BREAKPOINTS.get(str(self.provider))
-        return (
-            prompt_cache.with_breakpoint(request, marker)
-            if marker and self._bills_writes
-            else request
-        )
-
-    def _may_cache(self, request: Request) -> bool:
-        """Return whether to have Claude cache the whole prompt, which it does only on request.
-
-        Writing the cache costs extra, so it must be warmed, and the user's own markers come first.
-        """
-        is_vote = request.purpose == "vote" and not request.options
-        return self.warm_cache and is_vote and not prompt_cache.has_markers(request)
-
-    @property
-    def _bills_writes(self) -> bool:
-        """The models that charge for writing the cache are those that write only at breakpoints."""
-        plain, written = (Usage(input_tokens=1000, cache_write_tokens=n) for n in (0, 1000))
-        return (self.cost_of(written) or 0) > (self.cost_of(plain) or 0)
-
     @cached_property
     def _scoring(self) -> logprobs.ScoringBackoff:
         return logprobs.ScoringBackoff()
@@ -307,6 +275,23 @@ class ProviderBackend(Backend[State]):
             self._scoring.record(given=bool(logprobs.positions(given)))
         scored = {"probabilities": found, "cut_off": False, "finish_reason": None, "logprob": None}
         return sample.model_copy(update=scored)
+
+
+def adapted(backend: ProviderBackend[Any], request: Request, *, to_claude: bool = False) -> Request:
+    """Leave out other models' reasoning, and mark the start that questions share for the cache.
+
+    `to_claude` means Anthropic's own API, with no cache settings of the user's.
+    """
+    turns = (history.as_seen_by(m, backend._author, backend.provider) for m in request.messages)
+    request = replace(request, messages=tuple(turns))
+    if not (backend.warm_cache and prompt_cache.has_shared_prefix(request)):
+        return request
+    if to_claude:
+        return prompt_cache.with_breakpoint(request, prompt_cache.CLAUDE_BREAKPOINT)
+    marker = prompt_cache.BREAKPOINTS.get(str(backend.provider))
+    if marker and prompt_cache.bills_writes(backend):
+        return prompt_cache.with_breakpoint(request, marker)
+    return request
 
 
 def _is_forced(request: Request) -> bool:

@@ -30,7 +30,8 @@ from votive.adapters import (
     read_usage,
 )
 from votive.backends.parameters import TOKEN_LIMITS
-from votive.backends.provider import is_server_client
+from votive.backends.prompt_cache import is_worth_caching
+from votive.backends.provider import adapted, is_server_client
 from votive.backends.server_errors import Route
 from votive.support.checks import check_count
 
@@ -180,11 +181,11 @@ class LangChainBackend(ProviderBackend[_Question]):
         if given[-1]:
             bound = bound.copy(stop=None)  # ChatOllama refuses to have both
         to_claude = _provider(bound.model) == "anthropic" and not bound.has_cache_control
-        adapted = self._adapted(replace(request, stop=tuple(stop)), to_claude=to_claude)
-        state = _Question(adapted, bound, client)
+        sent = adapted(self, replace(request, stop=tuple(stop)), to_claude=to_claude)
+        state = _Question(sent, bound, client)
         if self.parameter_support.uses_responses(state):
             state.left_out.add("logprobs")  # the client drops them from this API's replies
-        if bound.uses_responses_api is None and not (to_claude and self._may_cache(request)):
+        if bound.uses_responses_api is None and not (to_claude and is_worth_caching(self, request)):
             state.left_out.add("prompt_cache_key")
         return state
 

@@ -17,7 +17,7 @@ from votive.backends.openai.conversation import Conversation
 from votive.backends.openai.endpoint import KEY_VARIABLE, OPENAI_URL, Endpoint
 from votive.backends.parameters import CACHE_PARAMETERS, ParameterSupport
 from votive.backends.prices import Price
-from votive.backends.provider import Failure, ProviderBackend
+from votive.backends.provider import Failure, ProviderBackend, adapted
 from votive.backends.replies import Reply
 from votive.backends.responses_api import read_response
 from votive.backends.server_errors import Route
@@ -192,7 +192,7 @@ class OpenAIBackend(ProviderBackend[Conversation]):
         return {"type": "openai", "model": self.model, **given}
 
     def open(self, request: Request) -> Conversation:
-        return Conversation(self._adapted(request), self.model, self._fields)
+        return Conversation(adapted(self, request), self.model, self._fields)
 
     def send(
         self, state: Conversation, parameters: Mapping[str, Any], draw: Draw

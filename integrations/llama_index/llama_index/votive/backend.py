@@ -32,8 +32,8 @@ from votive.adapters import (
 )
 from votive.backends.chat_completions import chat_turn, read_chat_completion
 from votive.backends.parameters import claude_format
-from votive.backends.prompt_cache import CLAUDE_BREAKPOINT
-from votive.backends.provider import is_server_client
+from votive.backends.prompt_cache import CLAUDE_BREAKPOINT, is_worth_caching
+from votive.backends.provider import adapted, is_server_client
 from votive.backends.replies import nested
 from votive.backends.responses_api import read_response, responses_input
 from votive.backends.server_errors import Route
@@ -160,8 +160,8 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         to_claude = (
             is_claude and nested(self.llm, "cache_idx") is None and "cache_control" not in str(own)
         )
-        state = QuestionState(self._adapted(request, to_claude=to_claude))
-        if is_claude and not (to_claude and self._may_cache(request)):
+        state = QuestionState(adapted(self, request, to_claude=to_claude))
+        if is_claude and not (to_claude and is_worth_caching(self, request)):
             state.left_out.add("prompt_cache_key")
         return state
 
