@@ -131,8 +131,9 @@ class VoteLoop:
             is_shown = reply is not None or draft.answer is None
             if is_shown or may_answer(draft, policy, "claims", *checks):
                 draft = yield from self._judged(review.checked(draft))
-        if config.verify and draft.kind == "answer" and may_answer(draft, policy, *checks):
-            draft = yield from self._verifying.verified(draft)
+        if config.verify and draft.kind == "answer":
+            may_pass = may_answer(draft, policy, *checks)
+            draft = yield from self._verifying.verified(draft, may_pass=may_pass)
         return settle(builder.billed(draft, self._limits.reached), policy)
 
     def _policy(self) -> Policy:

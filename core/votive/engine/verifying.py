@@ -10,6 +10,7 @@ from votive.engine.config import Config
 from votive.engine.dispatch import Dispatch
 from votive.engine.judge import Judging
 from votive.errors import BackendError
+from votive.judging import Consult
 from votive.judging.verifier import asking, verification_in
 from votive.result import Result, Verification
 from votive.sample import Caveat, Sample
@@ -27,7 +28,7 @@ class Verifying:
     def begin(self, given: Sequence[Sample[Any]], dispatch: Dispatch) -> None:
         """Verify a call that the caller already has beside the first round, as it usually wins."""
         if self._verifier is not None and given and given[0].tool_calls:
-            step = asking(self._request.messages, self._request.tools, given[0])
+            step = self._step(given[0])
             steps = self._judging.reply(self._verifier, step)
             if (own := next(steps, None)) is not None:
                 dispatch.carry(own)
@@ -37,27 +38,39 @@ class Verifying:
         for steps in self._begun.values():
             steps.close()
 
-    def verified(self, draft: Result[Any]) -> Generator[Dispatch, Any, Result[Any]]:
-        """Add the verdict on the draft's answer. With no verdict, the score counts as 0."""
+    def verified(
+        self, draft: Result[Any], *, may_pass: bool
+    ) -> Generator[Dispatch, Any, Result[Any]]:
+        """Add the verdict on the draft's answer. With no verdict, the score counts as 0.
+
+        Unless the draft `may_pass`, nothing new is asked. A verdict that is already paid for still
+        helps the person who takes over, but it cannot raise the confidence.
+        """
+        if self._verifier is None or draft.answer is None or not (may_pass or self._begun):
+            return draft
         # A set of labels, or a reply that is only being checked, is no sample's answer.
         calls = draft.winner.tool_calls if draft.winner else ()
-        found = yield from self._verify(Sample(text="", answer=draft.answer, tool_calls=calls))
-        evidence = draft.evidence.model_copy(update={"verified": found.score or 0.0})
-        warnings = draft.warnings
+        step = self._step(Sample(text="", answer=draft.answer, tool_calls=calls))
+        if not (may_pass or step.prompt in self._begun):
+            return draft
+        steps = self._begun.get(step.prompt) or self._judging.reply(self._verifier, step)
+        found = _read((yield from steps), self._verifier.name)
+        score = min(found.score or 0.0, 1.0 if may_pass else 0.5)
+        evidence, warnings = draft.evidence.model_copy(update={"verified": score}), draft.warnings
         if found.score is None:
             warnings += (Caveat(code="verifier_failed", message=found.problem),)
         changes = {"verification": found, "evidence": evidence, "warnings": warnings}
         return draft.model_copy(update=changes)
 
-    def _verify(self, proposal: Sample[Any]) -> Generator[Dispatch, Any, Verification]:
-        assert self._verifier is not None
-        step = asking(self._request.messages, self._request.tools, proposal)
-        steps = self._begun.get(step.prompt) or self._judging.reply(self._verifier, step)
-        reply = yield from steps
-        if not isinstance(reply, Sample):
-            why = reply or "No time or budget was left."
-        elif (found := verification_in(reply)) is None:
-            why = f"Its reply, {reply.text[:80]!r}, gives no risk and no clear probability."
-        else:
-            return found
-        return Verification(problem=f"The verifier {self._verifier.name} gave no verdict. {why}")
+    def _step(self, proposal: Sample[Any]) -> Consult:
+        return asking(self._request.messages, self._request.tools, proposal)
+
+
+def _read(reply: Sample[Any] | BackendError | None, verifier: str) -> Verification:
+    if not isinstance(reply, Sample):
+        why = reply or "No time or budget was left."
+    elif (found := verification_in(reply)) is None:
+        why = f"Its reply, {reply.text[:80]!r}, gives no risk and no clear probability."
+    else:
+        return found
+    return Verification(problem=f"The verifier {verifier} gave no verdict. {why}")

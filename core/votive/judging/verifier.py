@@ -71,7 +71,7 @@ def asking(
     proposed = [f"Proposed call: {_call(call)}" for call in proposal.tool_calls]
     shown = "\n".join(proposed) or f"Proposed answer: {quoted(as_text(proposal.answer))}"
     prompt = _PROMPT.format(
-        conversation="\n".join([*offered, *transcript(messages)]),
+        conversation="\n".join([*offered, *_transcript(messages)]),
         proposal=shown,
         standard=_FOR_CALLS if proposed else _FOR_ANSWERS,
     )
@@ -79,7 +79,7 @@ def asking(
     return Consult(prompt, _REPLY_TOKENS, options=(*_YES, *_NO), images=images, proposal=shown)
 
 
-def transcript(messages: Sequence[Message]) -> Iterator[str]:
+def _transcript(messages: Sequence[Message]) -> Iterator[str]:
     """Write each turn, and each call in it, on a line of its own."""
     for turn in messages:
         speaker = "Tool result" if turn.role == "tool" else turn.role.title()

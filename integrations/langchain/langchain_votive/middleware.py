@@ -395,7 +395,7 @@ def _findings(name: str, vote: Mapping[str, Any]) -> Iterator[str]:
         yield f"Error: {_quoted(found['problem'])}"
     elif found:
         problem = f" Its problem: {_quoted(found['problem'])}" if found["problem"] else ""
-        yield f"The verifier's score is {found['score']:.2f}.{problem}"
+        yield f"The verifier scores the leader {found['score']:.2f}.{problem}"
     for warning in vote["warnings"]:
         if warning["code"] in _SPOILS_A_VOTE:
             yield f"Error: {_quoted(warning['message'])}"

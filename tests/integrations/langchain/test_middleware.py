@@ -109,7 +109,8 @@ def test_an_unsure_vote_waits_for_a_person_and_is_not_repeated(serve, decision, 
     shop = Shop(serve(clerk(7, 9, look_ups=3)))
     (pause,) = shop.run()["__interrupt__"]
     assert (shop.refunded, pause.value["name"], pause.value["args"]["order"]) == ([], "refund", 7)
-    competing = pause.value["description"].splitlines()[1:]
+    _, *competing, verified = pause.value["description"].splitlines()
+    assert verified == "The verifier scores the leader 0.95."
     assert [line[:15] for line in competing] == ["4 of 7 samples:", "3 of 7 samples:"]
     assert '"order": 9' in competing[1]
     before = shop.samples
