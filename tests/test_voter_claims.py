@@ -7,7 +7,16 @@ import pytest
 
 from tests.claims.judging import FEE, POLICY, TRUE, word_judge
 from tests.support.scripted import Scripted
-from votive import Calibration, ClaimCheck, ConfigError, MajorityVote, Number, Question, Semantic, Voter
+from votive import (
+    Calibration,
+    ClaimCheck,
+    ConfigError,
+    MajorityVote,
+    Number,
+    Question,
+    Semantic,
+    Voter,
+)
 
 ASKED = "What is the refund policy?"
 

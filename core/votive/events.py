@@ -35,7 +35,7 @@ class RequestSent(Event):
     """A request for `samples` replies has started. `attempt` is 0 unless it is a retry."""
 
     model: str
-    purpose: Literal["vote", "judge"]
+    purpose: Literal["vote", "judge", "plain"]
     samples: int
     temperature: float
     attempt: int

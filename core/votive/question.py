@@ -40,6 +40,8 @@ class Prior:
     checked. Without one, it is what was shown of the first of the Question's `samples`."""
     usage: tuple[Usage, ...] = ()
     """What was spent outside the vote and belongs on its bill, by model, from the first on."""
+    is_plain: bool = False
+    """This is no vote but one call, at the model's own temperature. It has no score to report."""
     plain: Sample[Any] | None = None
     """In shadow mode, the reply that the user got in place of this vote's."""
     instructs_in_system: bool = False

@@ -44,7 +44,7 @@ class Request:
     """Labels to score: give one Sample with `probabilities` in place of a sampled reply.
     For a judge, they are words that may open its reply, which is wanted too where possible."""
     question_id: str | None = None
-    purpose: Literal["vote", "judge"] = "vote"
+    purpose: Literal["vote", "judge", "plain"] = "vote"
     variant: int | None = None
     """The index of this prompt among several that a question's samples take in turn."""
     provider_settings: Mapping[str, Any] = field(default_factory=dict, hash=False)

@@ -130,6 +130,8 @@ class ParameterSupport:
             "temperature": min(max(draw.temperature, lowest), highest),
             "seed": draw.seed,
         }
+        if request.purpose == "plain":
+            wanted = {}
         if request.options:
             length = request.max_tokens if request.purpose == "judge" else _SCORED_REPLY_TOKENS
             wanted |= {limit: length, "logprobs": True}

@@ -99,13 +99,17 @@ class ReplyPolicy:
         winner = result.winner
         if winner is None or not winner.tool_calls:
             return ShownReply(result.prose, (), metadata, result, winner)
-        calls = tuple(
-            call if call.id else call.model_copy(update={"id": f"call_{uuid.uuid4().hex[:24]}"})
-            for call in winner.tool_calls[: 1 if one_call else None]
-        )
+        calls = with_ids(winner.tool_calls[: 1 if one_call else None])
         # `prose` falls back on the calls' JSON when no words came with them.
         text = "" if result.prose == str(result) else result.prose
         return ShownReply(text, calls, metadata, result, winner)
+
+
+def with_ids(calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
+    return tuple(
+        call if call.id else call.model_copy(update={"id": f"call_{uuid.uuid4().hex[:24]}"})
+        for call in calls
+    )
 
 
 def _own_words(result: Result[Any], *, as_written: bool) -> str:

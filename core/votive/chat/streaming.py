@@ -36,6 +36,12 @@ def check_stream_first(voter: Voter) -> None:
         )
 
 
+def plain_voter(voter: Voter, **changes: Any) -> Voter:
+    """Return a Voter that takes one sample of the first model, and neither checks nor logs it."""
+    unused = dict.fromkeys(("claims", "calibration", "min_confidence", "reader", "verify", "log"))
+    return voter.replace(models=voter.models[0], strategy=MajorityVote(1), **unused | changes)
+
+
 class FirstSample:
     """Tracks one streamed sample. Call `add` for each piece, then `finish`, then `verdict`."""
 
@@ -43,14 +49,9 @@ class FirstSample:
         check_stream_first(voter)
         self._voter, self._policy = voter, policy
         self._answer = question.answer or voter.answer
-        self.question = question
+        self.question = with_prior(question, is_plain=True)
         self.request = voter.request(question)
-        self.alone = voter.replace(
-            models=voter.models[0],
-            answer=voter.answer,
-            strategy=MajorityVote(1),
-            **dict.fromkeys(("claims", "calibration", "min_confidence", "reader", "verify", "log")),
-        )
+        self.alone = plain_voter(voter, answer=voter.answer)
         """A Voter that reads the streamed sample, or draws one if none was streamed."""
         self._pending = self._shown = ""
         self._held = False
@@ -112,7 +113,7 @@ class FirstSample:
 
     @property
     def _to_judge(self) -> Question:
-        question = with_prior(self.question, reply=self._shown)
+        question = with_prior(self.question, reply=self._shown, is_plain=False)
         # A reply whose claims are checked must not bear itself out.
         return (
             dataclasses.replace(question, samples=()) if config_of(self._voter).claims else question

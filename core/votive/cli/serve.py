@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import logging
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -43,6 +44,13 @@ def serve_command(
     max_queue: Annotated[
         int, Option(metavar="N", help="Refuse a request past this many votes at once.")
     ] = 256,
+    shadow: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Give plain replies, and vote on this share of them later."),
+    ] = None,
+    log_file: Annotated[
+        Path | None, Option("--log", metavar="FILE", help="Add each question and Result to this.")
+    ] = None,
 ) -> None:
     """Serve Voters as an OpenAI-compatible API.
 
@@ -55,6 +63,7 @@ def serve_command(
     """
     require_extra("serve", "votive serve", "fastapi", "uvicorn")
     from votive.chat.replies import ReplyPolicy
+    from votive.chat.shadow import checked_share
     from votive.server.app import create_server, listen
     from votive.server.guard import ServerSettings
 
@@ -64,10 +73,13 @@ def serve_command(
         max_body_mb=max_body_mb,
         max_queue=max_queue,
         image_urls=allow_image_urls,
+        shadow=shadow,
         passages_from=passages_from or None,
         policy=ReplyPolicy(abstain_message) if abstain_message else ReplyPolicy(),
     )
-    voters = _named_voters(flags)
+    voters = {name: each.replace(log=log_file) for name, each in _named_voters(flags).items()}
+    for voter in voters.values():
+        checked_share(shadow, voter)
     server = create_server(voters, settings)
     with listen(host, port) as listener:
         log = logging.getLogger("votive.server")

@@ -219,6 +219,7 @@ class Config:
             schema=self._schema(answer, question, scored=scored),
             options=tuple(answer.labels) if scored else (),
             question_id=question.id,
+            purpose="plain" if prior_of(question).is_plain else "vote",
             provider_settings=question.provider_settings or {},
             allowed_replies=() if free else answer.allowed_replies(grounded=question.has_context),
         )

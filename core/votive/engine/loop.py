@@ -93,7 +93,7 @@ class VoteLoop:
         ended(
             stop_reason=result.stop_reason,
             abstain_reason=result.abstain_reason,
-            confidence=result.confidence,
+            confidence=None if self._prior.is_plain else result.confidence,
             calibrated=result.calibrated,
             kind=result.kind,
             cost=result.cost,

@@ -17,6 +17,7 @@ from starlette.responses import Response
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from votive.chat.call import ChatCall, vote_on
+from votive.chat.replies import ShownReply
 from votive.errors import ConfigError
 from votive.result import Result
 from votive.server.bodies import AskRequest, ChatRequest, chunks, completion
@@ -44,6 +45,9 @@ def create_app(voters: Mapping[str, Voter], settings: ServerSettings) -> FastAPI
     keyed = [Depends(HTTPBearer(auto_error=False))] if settings.api_key else []
     started = int(time.time())
 
+    def voted(shown: ShownReply) -> Result[Any] | None:
+        return shown.result if settings.shadow is None else None
+
     def listed(name: str) -> dict[str, Any]:
         return {"id": name, "object": "model", "created": started, "owned_by": "votive"}
 
@@ -56,9 +60,9 @@ def create_app(voters: Mapping[str, Voter], settings: ServerSettings) -> FastAPI
             call = await compute(lambda: chat_call(voters[name], body, settings))
             shown = await call.aask()
             if not body.stream:
-                return Voted(shown.result, [completion(name, call, shown)])
+                return Voted(voted(shown), [completion(name, call, shown)])
             usage = bool(body.stream_options and body.stream_options.include_usage)
-            return Voted(shown.result, chunks(name, call, shown, usage=usage))
+            return Voted(voted(shown), chunks(name, call, shown, usage=usage))
 
         return VoteResponse(name, vote, settings.keep_alive if body.stream else None)
 
@@ -75,7 +79,7 @@ def create_app(voters: Mapping[str, Voter], settings: ServerSettings) -> FastAPI
             call = await compute(build)
             shown = await call.aask()
             whole = response(body, completion(name, call, shown), shown)
-            return Voted(shown.result, events(whole) if body.stream else [whole])
+            return Voted(voted(shown), events(whole) if body.stream else [whole])
 
         return VoteResponse(name, vote, settings.keep_alive if body.stream else None, typed=True)
 

@@ -31,6 +31,7 @@ class ServerSettings:
     image_urls: bool = False
     passages_from: str | list[str] | None = None
     policy: ReplyPolicy = field(default_factory=ReplyPolicy)
+    shadow: float | None = None
     keep_alive: float = 10
     """The seconds of silence after which a stream gets a comment."""
     idle_seconds: int = 75

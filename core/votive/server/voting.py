@@ -25,7 +25,8 @@ _STREAM_HEADERS = {
 
 @dataclass(frozen=True)
 class Voted:
-    result: Result[Any]
+    result: Result[Any] | None
+    """None for a plain reply, in shadow mode."""
     bodies: Sequence[Any]
     """The JSON body, or the events of a stream."""
 
@@ -97,8 +98,10 @@ class VoteResponse(Response):
             return as_http_error(error)
 
 
-def _headers(result: Result[Any]) -> dict[str, str]:
+def _headers(result: Result[Any] | None) -> dict[str, str]:
     """Describe the vote in numbers and codes. No text of a user or a model goes in a header."""
+    if result is None:
+        return {}
     passed = sum(claim.passed for claim in result.claims)
     values = {
         "confidence": f"{result.confidence:.4f}",
@@ -119,7 +122,8 @@ def _summary(outcome: Voted | HttpError | None) -> str:
         return "cancelled, as the client left"
     if isinstance(outcome, HttpError):
         return f"{outcome.status} {outcome.code}"
-    result = outcome.result
+    if (result := outcome.result) is None:
+        return "a plain reply"
     parts = [f"confidence {result.confidence:.2f}", f"{len(result.samples)} samples"]
     if result.abstained:
         parts.insert(0, f"abstained ({result.abstain_reason})")

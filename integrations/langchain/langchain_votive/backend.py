@@ -347,7 +347,7 @@ def stream_sample(backend: LangChainBackend, request: Request) -> Iterator[str |
         if chunks:
             raise
     else:
-        yield as_batch(_joined(chunks), model)
+        yield as_batch(joined(chunks), model)
 
 
 async def astream_sample(backend: LangChainBackend, request: Request) -> AsyncIterator[str | Batch]:
@@ -361,7 +361,7 @@ async def astream_sample(backend: LangChainBackend, request: Request) -> AsyncIt
         if chunks:
             raise
     else:
-        yield as_batch(_joined(chunks), model)
+        yield as_batch(joined(chunks), model)
 
 
 def as_batch(reply: AIMessage, model: BaseChatModel) -> Batch:
@@ -393,6 +393,6 @@ def _provider(model: BaseChatModel) -> str:
     return model._get_ls_params().get("ls_provider", "")
 
 
-def _joined(chunks: list[AIMessageChunk]) -> AIMessage:
+def joined(chunks: list[AIMessageChunk]) -> AIMessage:
     # A model that cannot stream yields one whole message.
     return chunks[0] if len(chunks) == 1 else add_ai_message_chunks(*chunks)

@@ -30,12 +30,14 @@ from langchain_votive.replies import (
     piece_chunk,
 )
 from langchain_votive.schemas import Schema, Tool, structured_output, tool_settings
+from langchain_votive.shadow import PlainCall, plain_model
 from langchain_votive.usage import CountedByModel
 from langchain_votive.voters import Voters, component_fields
 from votive import Voter, VotiveError
 from votive.chat.arguments import check_passages_from
 from votive.chat.call import ChatCall, read_tool_choice
 from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy, abstain_sentence
+from votive.chat.shadow import checked_share, picked, shadowed
 from votive.chat.streaming import check_stream_first
 from votive.question import with_prior
 
@@ -59,6 +61,7 @@ class ChatVotive(CountedByModel):
       a list of these, or a function from the messages to strings or Documents. By default all
       that the model was given is evidence.
     - `stream_first`: stream one sample at once, and give the verdict on it in the last chunk.
+    - `shadow`: give a plain call's reply, and vote on this share of the calls in the background.
     """
 
     voter: Voter
@@ -68,6 +71,7 @@ class ChatVotive(CountedByModel):
     grounded: bool = False
     passages_from: PassagesFrom | None = None
     stream_first: bool = False
+    shadow: float | None = None
     stop: list[str] | None = None
     streaming: bool | None = None
     cache: BaseCache | bool | None = Field(default=False, exclude=True)
@@ -77,7 +81,9 @@ class ChatVotive(CountedByModel):
         if (where := options.get("passages_from")) is not None and not callable(where):
             check_passages_from(where)
         as_question("-", {"compare": options.get("compare")})
-        super().__init__(**component_fields(voter, options, type(self).model_fields, drop_in=True))
+        fields = component_fields(voter, options, type(self).model_fields, drop_in=True)
+        checked_share(fields.get("shadow"), fields["voter"])
+        super().__init__(**fields)
         if self.stream_first:
             check_stream_first(self.voter)
 
@@ -124,9 +130,12 @@ class ChatVotive(CountedByModel):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        call, documents = self._prepare(messages, stop, kwargs)
         with untraced():
-            message = as_message(call, call.ask(), documents)
+            if (plain := self._plain_call(messages, stop, kwargs)) is not None:
+                message = plain.invoke()
+            else:
+                call, documents = self._prepare(messages, stop, kwargs, self.shadow)
+                message = as_message(call, call.ask(), documents)
         return ChatResult(generations=[ChatGeneration(message=message)])
 
     async def _agenerate(
@@ -136,9 +145,12 @@ class ChatVotive(CountedByModel):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> ChatResult:
-        call, documents = self._prepare(messages, stop, kwargs)
         with untraced():
-            message = as_message(call, await call.aask(), documents)
+            if (plain := self._plain_call(messages, stop, kwargs)) is not None:
+                message = await plain.ainvoke()
+            else:
+                call, documents = self._prepare(messages, stop, kwargs, self.shadow)
+                message = as_message(call, await call.aask(), documents)
         return ChatResult(generations=[ChatGeneration(message=message)])
 
     def _stream(
@@ -148,8 +160,11 @@ class ChatVotive(CountedByModel):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
-        call, documents = self._prepare(messages, stop, kwargs)
-        if not self.stream_first:
+        if (plain := self._plain_call(messages, stop, kwargs)) is not None:
+            yield from each_untraced(plain.stream())
+            return
+        call, documents = self._prepare(messages, stop, kwargs, self.shadow)
+        if not self.stream_first and self.shadow is None:
             with untraced():
                 shown = call.ask()
             yield last_chunk(as_message(call, shown, documents))
@@ -166,8 +181,12 @@ class ChatVotive(CountedByModel):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
-        call, documents = self._prepare(messages, stop, kwargs)
-        if not self.stream_first:
+        if (plain := self._plain_call(messages, stop, kwargs)) is not None:
+            async for chunk in aeach_untraced(plain.astream()):
+                yield chunk
+            return
+        call, documents = self._prepare(messages, stop, kwargs, self.shadow)
+        if not self.stream_first and self.shadow is None:
             with untraced():
                 shown = await call.aask()
             yield last_chunk(as_message(call, shown, documents))
@@ -177,8 +196,21 @@ class ChatVotive(CountedByModel):
         async for piece in aeach_untraced(call.astream_first(source)):
             yield piece_chunk(call, piece, documents)
 
-    def _prepare(
+    def _plain_call(
         self, messages: list[BaseMessage], stop: list[str] | None, options: Mapping[str, Any]
+    ) -> PlainCall | None:
+        if self.shadow is None or (model := plain_model(self.voter, options)) is None:
+            return None
+        vote = partial(self._prepare, list(messages), stop, options)
+        stop = self.stop if stop is None else stop
+        return PlainCall(model, messages, stop, picked(self.shadow), lambda: vote()[0])
+
+    def _prepare(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None,
+        options: Mapping[str, Any],
+        shadow: float | None = None,
     ) -> tuple[ChatCall, Passages]:
         """Build the call, and list its passages in the order in which claims count them."""
         settings = {name: value for name, value in options.items() if name != "stream"}
@@ -194,7 +226,10 @@ class ChatVotive(CountedByModel):
         _warn_ignored(call.ignored)
         if call.question.tool_choice == "required":
             _refuse_a_second_vote(messages[-1])
-        return call, [*as_documents(given.get("context")), *as_documents(given.get("passages"))]
+        return shadowed(call, shadow), [
+            *as_documents(given.get("context")),
+            *as_documents(given.get("passages")),
+        ]
 
     def _all_support(self, feature: str) -> bool:
         return all(feature in model.supports for model in self.voter.models)
@@ -221,6 +256,7 @@ class ChatVotive(CountedByModel):
             "compare": self.compare,
             "passages_from": self.passages_from and repr(self.passages_from),
             "stream_first": self.stream_first,
+            "shadow": self.shadow,
             "grounded": self.grounded,
             "stop_sequences": self.stop,
         }

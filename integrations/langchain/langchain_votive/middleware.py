@@ -34,17 +34,20 @@ from langchain_votive.usage import areport_other_backends, report_other_backends
 from langchain_votive.voters import Model, Voters, component_fields
 from votive import (
     BackendError,
+    Batch,
     ConfigError,
     FunctionBackend,
     Lead,
     MajorityVote,
     Result,
     Structured,
+    Usage,
     Voter,
 )
 from votive.answers.semantic import WholeReply
 from votive.chat.call import ChatCall
 from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy
+from votive.chat.shadow import background, checked_share, picked
 from votive.judging import shortened
 from votive.question import Mode, checked_compare
 from votive.voter import config_of, lenient
@@ -85,6 +88,8 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
     "interrupt" asks a person to approve, edit or reject the call, and "decline" ends the turn with
     `abstain_message`. Once a person has edited or rejected a call, that tool asks every time until
     the user's next message. List it last, so that it sees the request as the model does.
+
+    With `shadow`, every call runs unasked, and that share of them is voted on in the background.
     """
 
     def __init__(
@@ -97,6 +102,7 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         compare: Mapping[str, Mode] | None = None,
         abstain_message: str = ABSTAIN_MESSAGE,
         own_words: bool | None = None,
+        shadow: float | None = None,
         **options: Any,
     ) -> None:
         if on_unsure not in ("interrupt", "decline"):
@@ -113,6 +119,7 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         if voter is None and options.get("calibration"):
             options["calibration"] = lenient(options["calibration"])
         self._voter = _for_guarding(models, options)
+        self._shadow = checked_share(shadow, self._voter)
         self._backends: dict[int, tuple[BaseChatModel, LangChainBackend]] = {}
         self._lock = threading.Lock()
         review = InterruptOnConfig(
@@ -124,11 +131,14 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         )
         # The pause comes when the tool starts. The vote is in the checkpoint by then, so a resume
         # neither repeats it nor changes the call.
-        super().__init__(dict.fromkeys(self._guarded, review), interrupt_mode="per_call")
+        guarded = self._guarded if shadow is None else ()
+        super().__init__(dict.fromkeys(guarded, review), interrupt_mode="per_call")
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
+        if self._shadow is not None:
+            return self._shadowed(request, handler(request), self._shadow)
         response = self._with_overruled(request, handler(request))
         if (call := self._vote_on(request, response)) is None:
             return response
@@ -144,6 +154,8 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
+        if self._shadow is not None:
+            return self._shadowed(request, await handler(request), self._shadow)
         response = self._with_overruled(request, await handler(request))
         if (call := self._vote_on(request, response)) is None:
             return response
@@ -153,6 +165,25 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
             return self._without_vote(response, error)
         await areport_other_backends(call.voter, call.question, result)
         return self._outcome(request, response, call, result)
+
+    def _shadowed(
+        self, request: ModelRequest[Any], response: ModelResponse[Any], share: float
+    ) -> ModelResponse[Any]:
+        """Let the plain call run. Of those that call a guarded tool, queue a share for a vote."""
+        first = _reply_in(response.result)
+        if first is None or not any(call["name"] in self._guarded for call in first.tool_calls):
+            return response
+        asked = request.override(messages=list(request.messages))
+
+        def prepared() -> tuple[ChatCall, Batch] | None:
+            if (call := self._vote_on(asked, response)) is None:
+                return None
+            plain = as_batch(first, asked.model)
+            return call, plain if call.question.samples else Batch(plain.samples, Usage())
+
+        if (id := picked(share)) and background.add(id, prepared):
+            first.response_metadata = {**first.response_metadata, "vote": {"id": id}}
+        return response
 
     def _with_overruled(
         self, request: ModelRequest[Any], response: ModelResponse[Any]

@@ -35,7 +35,8 @@ class Conversation(QuestionState):
         self.query: dict[str, Any] = dict(settings.pop("extra_query", None) or {})
         self.timeout: float | None = settings.pop("timeout", None)
         settings |= settings.pop("extra_body", None) or {}
-        if taken := [name for name in SET_BY_THE_VOTER if name in settings]:
+        free = ("temperature", "seed") if request.purpose == "plain" else ()
+        if taken := [name for name in SET_BY_THE_VOTER if name in settings and name not in free]:
             raise InputError(
                 f"provider_settings cannot set {taken[0]!r}, which the Voter decides for each "
                 "request. Give samples and temperature to the strategy, and seed to the Voter."

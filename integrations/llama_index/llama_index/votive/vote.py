@@ -81,7 +81,8 @@ class Vote:
 
     def _finish(self, reply: ShownReply) -> ShownReply:
         self.metadata.fill(reply, self.sources)
-        sub_answers.remember(self._query, reply)
+        if not prior_of(self.call.question).is_plain:
+            sub_answers.remember(self._query, reply)
         for votes in self._collectors:
             votes.append(self.metadata)
         if self.on_end is not None:

@@ -29,7 +29,6 @@ from llama_index.votive.vote import Vote
 from pydantic import BaseModel, Field
 
 from votive import (
-    MajorityVote,
     Question,
     Structured,
     Voter,
@@ -38,7 +37,8 @@ from votive.answers.semantic import WholeReply
 from votive.chat.arguments import check_passages_from, find_passages
 from votive.chat.call import ChatCall, is_server_tool
 from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy
-from votive.chat.streaming import check_stream_first
+from votive.chat.shadow import checked_share, shadowed
+from votive.chat.streaming import check_stream_first, plain_voter
 from votive.question import with_prior
 from votive.support.checks import check_count
 from votive.voter import config_of
@@ -63,7 +63,7 @@ class VotiveLLM(FunctionCallingLLM):
     - `voter`: a Voter, or one or more LLMs, backends or model strings. Further keywords, such as
       `claims`, go to the Voter. With no answer type, the messages go out as they are, and one
       sample comes back as it was written.
-    - `judge`, `abstain_message`, `own_words`, `stream_first`: as for VotiveSynthesizer.
+    - `judge`, `abstain_message`, `own_words`, `stream_first`, `shadow`: as for VotiveSynthesizer.
     - `grounded`: the prompt holds passages, so a reply may say that they do not answer.
     - `passages_from`: where a prompt that is not made from a template holds its passages.
     - `compare`: how to compare a tool's arguments or an object's fields, by name.
@@ -81,6 +81,7 @@ class VotiveLLM(FunctionCallingLLM):
     compare: Mapping[str, Any] | None = Field(default=None, exclude=True)
     context_window: int | None = None
     stream_first: bool = False
+    shadow: float | None = None
 
     def __init__(
         self,
@@ -93,6 +94,7 @@ class VotiveLLM(FunctionCallingLLM):
         compare: Mapping[str, Any] | None = None,
         context_window: int | None = None,
         stream_first: bool = False,
+        shadow: float | None = None,
         **options: Any,
     ) -> None:
         inherited = {name: options.pop(name) for name in _LLM_ARGUMENTS if name in options}
@@ -116,6 +118,7 @@ class VotiveLLM(FunctionCallingLLM):
             compare=Question("?", compare=compare).compare,
             context_window=context_window,
             stream_first=bool(stream_first),
+            shadow=checked_share(shadow, voter),
             **inherited,
         )
 
@@ -295,8 +298,10 @@ class VotiveLLM(FunctionCallingLLM):
                 stacklevel=3,
             )
         if tools is None:
-            return Vote(call, self.callback_manager, builds_on=prompt.builds_on)
-        return Vote(react_call(call, tools), self.callback_manager)
+            return Vote(
+                shadowed(call, self.shadow), self.callback_manager, builds_on=prompt.builds_on
+            )
+        return Vote(shadowed(call, self.shadow, react_call(call, tools)), self.callback_manager)
 
     def _passages(
         self, prompt: Prompt, question: Question, checks_claims: bool, *, is_react: bool
@@ -312,13 +317,8 @@ class VotiveLLM(FunctionCallingLLM):
 
     def _plain_call(self, question: Question) -> ChatCall:
         """Take one sample as it is. A vote would cost more, and could only make it abstain."""
-        voter = self.voter.replace(
-            models=self.voter.models[0],
-            answer=WholeReply(),
-            strategy=MajorityVote(1),
-            **dict.fromkeys(("claims", "calibration", "min_confidence", "reader", "verify", "log")),
-        )
-        return ChatCall(voter, question, ReplyPolicy())
+        voter = plain_voter(self.voter, answer=WholeReply())
+        return ChatCall(voter, with_prior(question, is_plain=True), ReplyPolicy())
 
     def _stream(self, vote: Vote) -> ChatResponseGen:
         if not self._streams_first(vote):
@@ -339,4 +339,5 @@ class VotiveLLM(FunctionCallingLLM):
 
     def _streams_first(self, vote: Vote) -> bool:
         # A ReAct step may be an action, which must win a vote before it runs.
-        return self.stream_first and not isinstance(vote.call, ReActCall)
+        streams = self.stream_first or self.shadow is not None
+        return streams and not isinstance(vote.call, ReActCall)

@@ -44,7 +44,8 @@ from llama_index.votive.vote import Vote
 from votive import ConfigError
 from votive.chat.call import ChatCall
 from votive.chat.replies import ABSTAIN_MESSAGE
-from votive.chat.streaming import check_stream_first
+from votive.chat.shadow import checked_share, shadowed
+from votive.chat.streaming import check_stream_first, plain_voter
 from votive.support.checks import check_count
 
 
@@ -63,6 +64,7 @@ class VotiveSynthesizer(BaseSynthesizer):
     - `multimodal`: False shows the models only the text of image nodes.
     - `streaming`: return a streaming response, whose one chunk is the winning reply.
     - `stream_first`: stream one sample at once; `metadata` has the verdict when the stream ends.
+    - `shadow`: give a plain call's reply, and vote on this share of the queries in the background.
 
     Nodes that do not fit the smallest window together are voted on in parts, one after another.
     """
@@ -79,6 +81,7 @@ class VotiveSynthesizer(BaseSynthesizer):
         callback_manager: CallbackManager | None = None,
         own_words: bool | None = None,
         stream_first: bool = False,
+        shadow: float | None = None,
         **options: Any,
     ) -> None:
         self._policy = checked_policy(abstain_message, own_words)
@@ -90,7 +93,8 @@ class VotiveSynthesizer(BaseSynthesizer):
         )
         if stream_first:
             check_stream_first(self.voter)
-        self._stream_first = stream_first
+        self._shadow = checked_share(shadow, self.voter)
+        self._stream_first = stream_first or (streaming and shadow is not None)
         self._context_window = context_window
         self._shows_images = multimodal
         # The base class asks its LLM for the window, which would load a local model.
@@ -104,7 +108,8 @@ class VotiveSynthesizer(BaseSynthesizer):
             abstain_message=self._policy.abstain_message,
             own_words=self._policy.own_words,
             context_window=self._context_window,
-            stream_first=self._stream_first,
+            stream_first=self._stream_first and self._shadow is None,
+            shadow=self._shadow,
             callback_manager=self._callback_manager,
         )
 
@@ -186,9 +191,14 @@ class VotiveSynthesizer(BaseSynthesizer):
         question_with = partial(question_for, template, checked_query(query), variables)
         texts = [passage.text for passage in passages]
         tracing.dispatcher.event(GetResponseStartEvent(query_str=query, text_chunks=texts))
-        question, shown = last_question(passages, question_with, self.voter, self._context_window)
+        reader = (
+            self.voter
+            if self._shadow is None
+            else plain_voter(self.voter, answer=self.voter.answer)
+        )
+        question, shown = last_question(passages, question_with, reader, self._context_window)
         return Vote(
-            ChatCall.build(self.voter, question, policy=self._policy),
+            shadowed(ChatCall.build(self.voter, question, policy=self._policy), self._shadow),
             self._callback_manager,
             sources=[passage.source for passage in shown],
             nodes=[passage.source for passage in passages],
