@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from tests.support.openai_server import OpenAIServer
 from tests.support.responses_server import ResponsesServer
 from tests.support.scripted import Scripted, voting
-from votive import BackendError, MajorityVote, OpenAIBackend, Price, Voter
+from votive import BackendError, MajorityVote, Number, OpenAIBackend, Price, Voter
 
 
 @pytest.fixture
@@ -96,3 +96,22 @@ def test_cache_writes_have_the_name_that_other_instrumentation_uses(spans):
         server.written = 2
         Voter(OpenAIBackend("m", server.url), strategy=MajorityVote(1)).ask("Which is it?")
     assert spans()[0].attributes["gen_ai.usage.cache_write.input_tokens"] == 2
+
+
+@pytest.mark.parametrize(
+    ("reply", "score", "label"), [("Answer: 4", 0.8, "answered"), ("I don't know.", 0, "declined")]
+)
+def test_the_confidence_is_a_score_that_an_abstention_cannot_raise(spans, reply, score, label):
+    result = Voter(Scripted([reply]), answer=Number(), strategy=MajorityVote(3)).ask("How many?")
+    (event,) = (vote := spans()[-1]).events
+    assert (result.confidence, vote.attributes["votive.confidence"]) == (0.8, score)
+    assert (event.name, dict(event.attributes)) == (
+        "gen_ai.evaluation.result",
+        {
+            "gen_ai.evaluation.name": "confidence",
+            "gen_ai.evaluation.score.value": score,
+            "gen_ai.evaluation.score.label": label,
+            "votive.kind": result.kind,
+            "votive.calibrated": False,
+        },
+    )

@@ -83,7 +83,7 @@ def test_an_unfinished_entry_does_not_spoil_the_next(tmp_path):
 WRITER = """
 import sys, votive
 model = votive.FunctionBackend(lambda messages, temperature: "Answer: 4")
-voter = votive.Voter(model, answer=votive.Number(), strategy=votive.MajorityVote(2), log=sys.argv[1])
+voter = votive.Voter(model, answer=votive.Number(), log=sys.argv[1])
 for number in range(int(sys.argv[2])):
     print(voter.ask("x" * 20_000).id, flush=True)
 """

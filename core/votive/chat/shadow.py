@@ -117,7 +117,7 @@ def _score(id: str, vote: Vote) -> None:
     # is read in the usual way. One from another model comes without usage.
     adds = answer.instruct(reasoning=config.reasoning, grounded=question.has_context)
     if type(call) is ChatCall and not adds and plain.usage.requests:
-        question = with_prior(replace(question, samples=plain.samples), usage=plain.usage)
+        question = with_prior(replace(question, samples=plain.samples), usage=(plain.usage,))
     call.voter.ask(question)
 
 
@@ -188,4 +188,4 @@ class ShadowCall(ChatCall):
 
     def _given(self, streamed: Batch) -> ShadowCall:
         question = replace(self.question, samples=streamed.samples[:1])
-        return replace(self, question=with_prior(question, usage=streamed.usage))
+        return replace(self, question=with_prior(question, usage=(streamed.usage,)))
