@@ -59,6 +59,8 @@ class QuestionState:
         self.max_temperature = math.inf
         self.route: Route | None = None
         """The choice of API for this question, where it is not yet the backend's."""
+        self.own_temperature: float | None = None
+        """What the user set on a framework's model. Only a plain call keeps it."""
         self.prompt_checked = False
 
     @cached_property
@@ -131,7 +133,7 @@ class ParameterSupport:
             "seed": draw.seed,
         }
         if request.purpose == "plain":
-            wanted = {}
+            wanted = {"temperature": state.own_temperature}
         if request.options:
             length = request.max_tokens if request.purpose == "judge" else _SCORED_REPLY_TOKENS
             wanted |= {limit: length, "logprobs": True}

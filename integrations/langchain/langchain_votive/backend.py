@@ -76,6 +76,7 @@ class _Question(QuestionState):
         self.messages = [to_langchain(turn, self.provider) for turn in request.messages]
         if bound.uses_responses_api:
             self.route = Route.of("responses")
+        self.own_temperature = bound.temperature
         # Some clients raise when they are given a temperature that they will not send.
         self.left_out |= client.ignored & {"temperature"}
         if not _takes_n(bound):

@@ -118,6 +118,10 @@ class BoundModel:
         replaced = {name for key in ("temperature", "seed", "n") for name in _SPELLINGS[key]}
         return given | {k: v for k, v in self.arguments.items() if k not in replaced}
 
+    @property
+    def temperature(self) -> float | None:
+        return next(iter(self._given("temperature")), None)
+
     def copy(self, **fields: Any) -> BoundModel:
         model = self.model.model_copy(update=fields)
         vars(model).pop("_serialized", None)  # memoised, so traces would show the old settings

@@ -72,7 +72,7 @@ def test_langfuse_gets_the_scores(guide, dashboard):
     for reply in replies():
         guide["send_to_langfuse"](client, uuid.uuid4().hex, reply)
     client.shutdown()
-    scores = [event["body"] for each in posted for event in each["batch"]]
+    scores = [score for batch in posted for score in batch]
     assert [(each["name"], each["value"]) for each in scores] == [
         ("confidence", 0.8),
         ("confidence", 0),

@@ -161,6 +161,7 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             is_claude and nested(self.llm, "cache_idx") is None and "cache_control" not in str(own)
         )
         state = QuestionState(adapted(self, request, to_claude=to_claude))
+        state.own_temperature = nested(self.llm, "temperature")
         if is_claude and not (to_claude and is_worth_caching(self, request)):
             state.left_out.add("prompt_cache_key")
         return state
@@ -303,7 +304,7 @@ def _flattens_chat(llm: LLM) -> bool:
     return sampling.chats_by_completion(llm) or "generate_kwargs" in type(llm).model_fields
 
 
-# The temperature at which the default strategies begin.
+# A streamed sample is a plain call, which keeps the LLM's own temperature.
 _DRAW = Draw(n=1, temperature=0.7)
 
 
