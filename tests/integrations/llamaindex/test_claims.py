@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from llama_index.core import SummaryIndex
+from llama_index.core import PromptTemplate, SummaryIndex
 from llama_index.core.agent.workflow import FunctionAgent, ReActAgent
 from llama_index.core.llms import ChatMessage
 from llama_index.core.query_engine import CitationQueryEngine
@@ -12,6 +12,7 @@ from llama_index.llms.votive import VotiveLLM, collect_votes
 from llama_index.query_engine.votive import VotiveQueryEngine
 from llama_index.response_synthesizers.votive import VotiveSynthesizer
 from llama_index.tools.votive import VotiveToolSpec
+from pydantic import BaseModel
 
 from tests.claims.judging import FEE, POLICY, TRUE, word_judge
 from tests.support.openai_server import tool_call
@@ -164,3 +165,21 @@ def test_a_refine_step_keeps_what_earlier_nodes_supported():
     with collect_votes() as votes:
         index.as_query_engine(llm, response_mode="refine").query(ASKED)
     assert [verdicts(vote) for vote in votes] == [["supported"] * 2] * 2
+
+
+def test_the_strings_of_a_predicted_object_are_checked():
+    class Terms(BaseModel):
+        text: str
+
+    llm = VotiveLLM(Scripted([json.dumps({"text": FEE})]), claims=check())
+    with collect_votes() as votes:
+        llm.structured_predict(Terms, PromptTemplate("{context_str}"), context_str=POLICY[1])
+    assert verdicts(votes[0]) == ["unsupported"]
+
+
+def test_an_earlier_answer_is_no_evidence_when_it_is_refined():
+    llm = VotiveLLM(Scripted([FEE]), claims=check())
+    template = PromptTemplate("{existing_answer} {context_msg} Refine it.")
+    with collect_votes() as votes:
+        llm.predict(template, existing_answer=FEE, context_msg=POLICY[1])
+    assert verdicts(votes[0]) == ["unsupported"]

@@ -263,7 +263,7 @@ class VotiveLLM(FunctionCallingLLM):
         options: Mapping[str, Any] | None,
         variables: Mapping[str, Any],
     ) -> Vote:
-        settings: dict[str, Any] = {"claims": None} if config_of(self.voter).claims else {}
+        settings: dict[str, Any] = {}
         answer = (options or {}).get("answer", self.voter.answer)
         if not (isinstance(answer, Structured) and answer.model is output_cls):
             settings["response_format"] = output_cls
