@@ -53,7 +53,7 @@ from votive.question import Mode, checked_compare
 from votive.voter import config_of, lenient
 
 # A call passes with 7 votes of 7, 11 of 12 or 16 of 18. One that the model makes half of the time
-# does so in 2% of votes, and one that it makes 95% of the time in 94%.
+# does so in about 2% of votes, and one that it makes 95% of the time in 96%.
 _STRATEGY = MajorityVote(20, stop=Lead(7))
 _MIN_CONFIDENCE = 0.85
 _MOST_MODELS = 8
@@ -62,19 +62,8 @@ _MOST_SHOWN, _LONGEST_SHOWN = 5, 600
 # Keys of a step's `response_metadata`, which the checkpoint keeps.
 _OVERRULED = "overruled_tools"
 _VOTE_ERROR = "vote_error"
-_SPOILS_A_VOTE = (
-    "model_down",
-    "samples_lost",
-    "unreadable_samples",
-    "cut_off",
-    "judge_failed",
-    "judge_unreliable",
-    "reader_failed",
-    "calibration_mismatch",
-    "deadline",
-    "token_budget",
-    "max_cost",
-)
+# The warnings that tell a person of no error, or of one that is shown already.
+_NO_ERROR = ("tie", "temperature_ignored", "seed_ignored", "usage_missing", "verifier_failed")
 
 _Format = ToolStrategy[Any] | ProviderStrategy[Any] | None
 
@@ -278,10 +267,9 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         if message.id == first.id and first.id is not None:
             others = [m for m in response.result if m is not first]
             return dataclasses.replace(response, result=[message, *others])
-        return _with_output(
-            None if result.abstained and not message.tool_calls else _response_format(request),
-            message,
-        )
+        if result.abstained and not message.tool_calls:
+            return ModelResponse([message])
+        return _with_output(_response_format(request), message)
 
     def _proposal(self, call: ChatCall, result: Result[Any]) -> AIMessage | None:
         """Return the leading sample of an unsure vote, if it calls a guarded tool."""
@@ -428,8 +416,8 @@ def _findings(name: str, vote: Mapping[str, Any]) -> Iterator[str]:
         problem = f" Its problem: {_quoted(found['problem'])}" if found["problem"] else ""
         yield f"The verifier scores the leader {found['score']:.2f}.{problem}"
     for warning in vote["warnings"]:
-        if warning["code"] in _SPOILS_A_VOTE:
-            yield f"Error: {_quoted(warning['message'])}"
+        if warning["code"] not in _NO_ERROR:
+            yield f"Warning: {_quoted(warning['message'])}"
 
 
 def _quoted(value: object) -> str:

@@ -146,7 +146,7 @@ def test_an_argument_can_be_made_to_count(serve):
 def test_a_vote_whose_requests_fail_confirms_nothing(serve):
     shop = Shop(serve(clerk(7), fault=lambda body, n: error(400, "No.") if n else None))
     (pause,) = shop.run()["__interrupt__"]
-    assert re.search(r"Error: .*No\.", pause.value["description"])
+    assert re.search(r"Warning: .*No\.", pause.value["description"])
     assert shop.refunded == []
 
 

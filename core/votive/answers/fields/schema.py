@@ -32,10 +32,6 @@ class Schema:
         return any(keyword in node for node in self._nodes for keyword in keywords)
 
     @cached_property
-    def description(self) -> str:
-        return " ".join(map(str, self.get("description")))
-
-    @cached_property
     def types(self) -> set[str]:
         listed = (each if isinstance(each, list) else [each] for each in self.get("type"))
         return {str(name) for names in listed for name in names}
