@@ -129,7 +129,9 @@ SCENARIOS = {
     "a calibration on tools": Scenario(
         CLEAR, Outcome("Paris", 5 / 7, None, MISMATCH), {"calibration": FITTED}, {"tools": [TRAVEL]}
     ),
-    "no answer type": Scenario(REWORDED, Outcome("Paris", 8 / 10), {"answer": None}),
+    "no answer type": Scenario(
+        REWORDED, Outcome("Paris", 8 / 10), {"answer": None}, not_on=("only tools",)
+    ),
     "a Voter's max_tokens leaves no room to reason": Scenario(
         CLEAR, Outcome("Paris", 8 / 10), {"max_tokens": 20}
     ),

@@ -177,6 +177,12 @@ class Reader:
         )
         return "declined" if key == _NO_ANSWER or kind == "not_in_context" else kind
 
+    def judged_kind(self, reply: str) -> Generator[Consult, str | None, GroupKind | None]:
+        """Ask what kind of turn a reply is, if a model judges and has not been asked yet."""
+        if not isinstance(self._grouping, ModelGrouping):
+            return None
+        return (yield from self._grouping.judged_kind(reply))
+
     @property
     def unjudged(self) -> set[int]:
         """Return the classes that stand apart only because a judge gave no verdict on them."""

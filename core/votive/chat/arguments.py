@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from votive.answers.semantic import WholeReply
+from votive.answers.semantic import Semantic, WholeReply
 from votive.errors import ConfigError
 from votive.question import Question
 from votive.voter import ARGUMENTS, Voter, config_of
@@ -27,9 +27,7 @@ def build_voter(
     - `options`: the component's keyword arguments. Those of Voter are applied, to a copy if a Voter
       was given. Those in `own_arguments` are skipped, and any other raises ConfigError.
     - `wrap`: turns one of the framework's models into a backend, and returns anything else as is.
-    - `drop_in`: the component stands in for a chat model. With no answer type it then votes on
-      whole replies, and takes a `judge` for them. With `claims` the Voter picks its own type, and
-      with a calibration it keeps the one that was fitted.
+    - `drop_in`: the component stands in for a chat model, and takes a `judge`; see `for_chat`.
     """
     known = {*own_arguments, *_VOTER_ARGUMENTS, *["judge"] * drop_in}
     if unknown := sorted(options.keys() - known):
@@ -44,18 +42,27 @@ def build_voter(
     else:
         listed = models if isinstance(models, list | tuple) else [models] if models else []
         voter = Voter([wrap(model) for model in listed], **settings)
+    judge = options.get("judge")
+    return for_chat(voter, judge and wrap(judge)) if drop_in else voter
+
+
+def for_chat(voter: Voter, judge: Any = None) -> Voter:
+    """Make a Voter with no answer type vote on whole replies, which `judge` groups.
+
+    With `claims` the Voter picks its own type. A calibration on short answers keeps those.
+    """
     config = config_of(voter)
-    fitted = config.calibration is not None and not config.calibration.is_default
-    if fitted and config.calibration:
-        fitted = "WholeReply" not in config.calibration.setup.get("answer type", ())
-    if drop_in and "answer" in config.defaults and not (config.claims or fitted):
-        return voter.replace(answer=WholeReply(wrap(options.get("judge"))))
-    if options.get("judge") is not None:
-        raise ConfigError(
-            "judge= groups whole replies, so it goes with no answer type, claims or calibration. "
-            "Use Semantic(judge) or ClaimCheck(judge)."
-        )
-    return voter
+    if "answer" not in config.defaults or config.claims:
+        if judge is not None:
+            raise ConfigError(
+                "judge= goes with no answer type or claims. Use Semantic(judge) or "
+                "ClaimCheck(judge)."
+            )
+        return voter
+    fitted = config.calibration
+    if not fitted or fitted.is_default or "WholeReply" in fitted.setup.get("answer type", ()):
+        return voter.replace(answer=WholeReply(judge))
+    return voter if judge is None else voter.replace(answer=Semantic(judge))
 
 
 _TAG = r"<([A-Za-z_][\w.:-]*)>"

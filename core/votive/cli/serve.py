@@ -10,8 +10,6 @@ from typing import Annotated
 from typer import Option
 
 import votive
-from votive.answers.semantic import WholeReply
-from votive.cli.answer_flags import AnswerName
 from votive.cli.voter_flags import VoterFlags
 from votive.errors import ConfigError
 from votive.support.checks import require_extra
@@ -124,10 +122,9 @@ def _chat_voter(flags: VoterFlags) -> Voter:
     """Vote on whole replies, as the chat models do, unless the flags choose what is voted on."""
     if _chooses_answer(flags):
         return flags.build()
-    voter = dataclasses.replace(flags, answer=AnswerName.semantic).build()
-    if flags.calibration not in (None, "default"):
-        return voter  # it was fitted on short answers
-    return voter.replace(answer=WholeReply(getattr(voter.answer, "judge", None)))
+    from votive.chat.arguments import for_chat
+
+    return for_chat(dataclasses.replace(flags, judge=None).build(), flags.judge_of(flags.backend))
 
 
 def _chooses_answer(flags: VoterFlags) -> bool:

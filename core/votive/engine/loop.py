@@ -121,6 +121,11 @@ class VoteLoop:
         if self._lacks_sources and draft.kind not in _NEED_NO_VOTE:
             draft = builder.billed(builder.without_vote("no_sources"), self._limits.reached)
             return settle(draft, policy)
+        if self._is_chat and isinstance(draft.answer, str) and not may_answer(draft, policy):
+            # Equal replies were not judged, but a greeting must not be withheld for that.
+            consult = partial(self._judging.consult, self._judge)
+            kind = yield from with_judge_replies(self._reader.judged_kind(draft.answer), consult)
+            draft = draft.model_copy(update={"kind": kind}) if kind in _NEED_NO_VOTE else draft
         if reply is not None:
             draft = about_reply(draft, reply) if review else about_first_sample(draft, reply)
         # A verifier cannot rescue a vote that could have met the threshold, but was too split.

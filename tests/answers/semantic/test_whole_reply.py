@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.judges import Judge, by_meaning, listed
 from tests.support.scripted import Scripted
-from votive import Question, Result, Sample, Voter
+from votive import MajorityVote, Question, Result, Sample, Voter
 from votive.answers.semantic import WholeReply
 
 WINDOWS = [f"Yes, you have {days} days to send it back." for days in (14, 30, 45, 60, 90)]
@@ -74,6 +74,12 @@ def test_a_turn_that_is_no_answer_ends_after_one_round_and_is_shown(replies, jud
     result = ask(replies, judge, min_confidence=0.7)
     assert (result.kind, result.stop_reason, len(result.rounds)) == (kind, kind, 1)
     assert result.confidence < 0.7 and not result.abstained
+
+
+@pytest.mark.parametrize(("reply", "withheld"), [(GREETINGS[0], False), (THIRTY[0], True)])
+def test_equal_replies_are_judged_before_they_would_be_withheld(reply, withheld):
+    result = ask([reply], strategy=MajorityVote(5, temperature=0), min_confidence=0.7)
+    assert (result.abstained, result.judges[0].usage.requests) == (withheld, 1)
 
 
 def test_an_answer_that_leads_some_small_talk_is_still_held_to_the_threshold():

@@ -211,6 +211,7 @@ class ModelGrouping(MeaningGrouping):
         super().__init__(key, shortened(question), refuses)
         self._prompt = prompt
         self._tries_left = 2
+        self._asked = False
         self.record: JudgeRecord | None = None
         """The judge's record, in a live vote. Grading has none, and asks about every wording."""
         self.needs_kind = False
@@ -241,12 +242,20 @@ class ModelGrouping(MeaningGrouping):
             )
             self._join(answer, next(matches, None), kind)
 
+    def judged_kind(self, answer: str) -> Generator[Consult, str | None, GroupKind | None]:
+        """Ask what kind of reply `answer` is, if the vote never needed the judge."""
+        if self._asked or len(answer) > self.longest:
+            return None
+        verdicts = yield from self._consult([answer])
+        return verdicts[answer][1] if verdicts else None
+
     def _differ_exactly(self, first: str, second: str) -> bool:
         form = _exact_form(self._key(first))
         return form is not None and form == _exact_form(self._key(second))
 
     def _consult(self, texts: list[str]) -> Generator[Consult, str | None, Verdicts]:
         """Ask the judge for each text's group and kind. One with no verdict is left out."""
+        self._asked = True
         record, advice = self.record or JudgeRecord(), self._prompt.advice
         if not record.worth_asking():
             self._tries_left = 0
