@@ -1,6 +1,6 @@
 """Search for replies, passages and schemas that take too long to read.
 
-    python -m benchmarks.slow_inputs --texts 600 --schemas 3000
+    python -m benchmarks.slow_inputs --texts 400 --schemas 3000
 
 A text is a short random unit, repeated. It is slow if four times its length takes over nine times
 as long. A schema is a random tree of keywords, references and patterns, checked against one value.
@@ -21,7 +21,8 @@ from collections import Counter
 
 import votive
 from benchmarks.reading_time import TYPES, UNITS
-from tests.claims.judging import word_judge
+from tests.claims.judging import parts
+from tests.support.judges import Judge
 from tests.support.scripted import Scripted
 from votive.answers.semantic.answer import WholeReply
 from votive.support.json_schema import SchemaValidator
@@ -81,8 +82,14 @@ def calls(text):
     vote(samples, votive.Question("Well?", tools=[TOOL]))
 
 
+def approve(prompt):
+    rows = [[label, "", "supported", "0", "1", ""] for label in parts(prompt)]
+    rows[-1][2:5] = "unsupported", "9", ""  # the control item
+    return json.dumps({"verdicts": rows, "kind": "answer"})
+
+
 def check(reply, passage):
-    votive.Voter(word_judge()).check("Well?", reply, [passage])
+    votive.Voter(Judge(approve)).check("Well?", reply, [passage])
 
 
 TARGETS = {type(each).__name__: reading(each) for each in TYPES} | {
@@ -95,7 +102,7 @@ TARGETS = {type(each).__name__: reading(each) for each in TYPES} | {
 }
 
 
-def search_texts(count, rng):
+def search_texts(count, rng, targets):
     found = {}
     cases = [("a", token, "b") for token in TOKENS]
     while len(cases) < count:
@@ -103,14 +110,14 @@ def search_texts(count, rng):
         cases.append((rng.choice(OPENINGS), unit, rng.choice(["", "b", "!x", " b."])))
     for opening, unit, end in cases[:count]:
         short, long = (opening + unit * (size // len(unit)) + end for size in (6000, 24_000))
-        for name, target in TARGETS.items():
+        for name, target in targets.items():
             first, _ = seconds(lambda: target(short))  # noqa: B023
             if first > 0.02:
                 second, place = seconds(lambda: target(long))  # noqa: B023
                 if second > min(max(9 * first, 0.2), 3) and place not in found:
                     found[place] = f"{name}, {opening, unit, end}: {first:.2f} s, {second:.2f} s"
                     print(f"slow at {place}: {found[place]}", flush=True)
-    print(f"{count} texts through {len(TARGETS)} readers: {len(found)} slow places")
+    print(f"{count} texts through {len(targets)} readers: {len(found)} slow places")
 
 
 def pattern(rng, depth=3):
@@ -171,9 +178,10 @@ def search_schemas(count, rng):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--texts", type=int, default=600)
+    parser.add_argument("--texts", type=int, default=400)
     parser.add_argument("--schemas", type=int, default=3000)
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--only", nargs="+", choices=TARGETS, default=TARGETS)
     arguments = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_DATA, (3 * 10**9,) * 2)
     for target in TARGETS.values():
@@ -181,4 +189,5 @@ if __name__ == "__main__":
     gc.freeze()
     if arguments.schemas:
         search_schemas(arguments.schemas, random.Random(arguments.seed))
-    search_texts(arguments.texts, random.Random(arguments.seed))
+    chosen = {name: TARGETS[name] for name in arguments.only}
+    search_texts(arguments.texts, random.Random(arguments.seed), chosen)
