@@ -201,7 +201,8 @@ class Review:
         if dropped := [c for c in claims if c.start == c.end]:
             message = f"{len(dropped)} {of_all} were dropped. {_first(dropped)}"
             yield Caveat(code="claims_dropped", message=message)
-        if shown := [c for c in claims if c.start < c.end and not (c.passed or c in unchecked)]:
+        failed = (c for c in claims if not c.passed and c.verdict != "unchecked")
+        if shown := [c for c in failed if c.start < c.end]:
             message = f"{len(shown)} {of_all} did not pass. {_first(shown)}"
             yield Caveat(code="unsupported_claims", message=message)
 

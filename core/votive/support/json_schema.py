@@ -55,6 +55,7 @@ class SchemaValidator:
         draft = validators.validator_for(schema if named else {}, default=Draft202012Validator)
         self._kind = _bounded(draft, has_key_patterns='"patternProperties"' in text)
         self._validator = self._kind(schema, registry=Registry())
+        self._seconds = _SECONDS
 
     def check_schema(self) -> None:
         """Raise ConfigError if the schema is malformed, or if a `$ref` leads out of it."""
@@ -67,7 +68,7 @@ class SchemaValidator:
         formats.checks("regex")(is_pattern)
         metaschema = self._kind(self._kind.META_SCHEMA, format_checker=formats)
         try:
-            error = _first_error(metaschema, self.schema)
+            error = _first_error(metaschema, self.schema, _SECONDS)
         except (TimeoutError, RecursionError):
             raise ConfigError("The JSON Schema is too complex to check. Make it smaller.") from None
         if error:
@@ -84,8 +85,10 @@ class SchemaValidator:
     def is_valid(self, value: object) -> bool:
         """Check that `value` fits. A malformed schema may raise any exception."""
         try:
-            return _first_error(self._validator, value) is None
+            return _first_error(self._validator, value, self._seconds) is None
         except TimeoutError:
+            # Otherwise every sample of the vote could take as long.
+            self._seconds = _SECONDS / 10
             return False
 
 
@@ -114,8 +117,8 @@ def _objects(schema: object) -> Iterator[dict[str, Any]]:
             nodes += node
 
 
-def _first_error(validator: Any, value: object) -> Any:
-    _deadline.set(time.thread_time() + _SECONDS + _SECONDS_A_CHARACTER * len(repr(value)))
+def _first_error(validator: Any, value: object, seconds: float) -> Any:
+    _deadline.set(time.thread_time() + seconds + _SECONDS_A_CHARACTER * len(repr(value)))
     token = _followed.set({})
     try:
         return next(validator.iter_errors(value), None)
@@ -197,8 +200,10 @@ def _hashable(value: object) -> Hashable:
 
 def _matches(pattern: str, text: str) -> bool:
     _check_time()
+    compiled = _compiled(pattern)
+    seconds = min(_PATTERN_SECONDS, max(_deadline.get() - time.thread_time(), 0))
     # Unlike `re`, `regex` takes a time limit, and lets other threads run meanwhile.
-    return bool(_compiled(pattern).search(text, timeout=_PATTERN_SECONDS, concurrent=True))
+    return bool(compiled.search(text, timeout=seconds, concurrent=True))
 
 
 @lru_cache(maxsize=32)
