@@ -29,6 +29,9 @@ def test_every_public_name_keeps_its_kind_and_its_arguments():
     unsupported = released["votive.ClaimCheck"]["arguments"]["unsupported"]
     unsupported["default"] = unsupported["default"].replace("flag", "retry")
     assert_holds(today, released, "names")
+    # Only votive builds these, so they may gain a field.
+    for name in ("votive.analysis.Diagnosis", "votive.analysis.Recommendation"):
+        del released[name]
     for name, facts in released.items():
         arguments = today[name].get("arguments", {})
         assert required(arguments) <= required(facts.get("arguments", {})), name

@@ -34,7 +34,9 @@ def plain_model(voter: Voter, options: Mapping[str, Any]) -> Any:
     model: Any = first._source
     if tools := rest.pop("tools", None):
         bound = BoundModel.of(model)
-        return bound.model.bind_tools(tools, **bound.arguments | rest).with_config(bound.config)
+        return bound.model.bind_tools(tools, **{**bound.arguments, **rest}).with_config(
+            bound.config
+        )
     return model.bind(**rest) if rest else model
 
 

@@ -271,7 +271,10 @@ def _claude_body(llm: LLM, request: Request, parameters: Mapping[str, Any]) -> d
         body["output_config"] = {"format": schema, **own}
     system = [turn for turn in request.messages if turn.role == "system" and turn.content]
     if "cache_markers" in parameters and any(CACHE_MARKERS in turn.extra for turn in system):
-        texts = [llm.system_prompt or [], *(chat_turn(t, marked=True)["content"] for t in system)]
+        texts: list[Any] = [
+            llm.system_prompt or [],
+            *(chat_turn(t, marked=True)["content"] for t in system),
+        ]
         parts = ([{"type": "text", "text": t}] if isinstance(t, str) else t for t in texts)
         body["system"] = [part for each in parts for part in each]
     return body
