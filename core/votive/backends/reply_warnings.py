@@ -95,4 +95,7 @@ def of_logprobs(name: str, samples: Sequence[Sample[Any]]) -> Iterator[Caveat]:
 def _fewest_tokens(request: Request) -> int:
     """Bound a prompt's tokens from below: one for each word, or for ten bytes of letters."""
     text = " ".join(message.content for message in request.messages)
-    return max(len(text.split()), len(_NOT_A_LETTER.sub("", text).encode()) // 10)
+    # In pieces, as no other thread can run while a pattern is applied.
+    pieces = [text[start : start + 100_000] for start in range(0, len(text), 100_000)]
+    words = sum(len(piece.split()) for piece in pieces)
+    return max(words, sum(len(_NOT_A_LETTER.sub("", piece).encode()) for piece in pieces) // 10)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 import logging
 from pathlib import Path
 from typing import Annotated
@@ -85,6 +86,7 @@ def serve_command(
         log.setLevel(logging.INFO)
         address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         log.info("Serving %s at http://%s/v1", ", ".join(voters), address)
+        gc.freeze()  # or each full collection would pause every client to walk the libraries
         server.run([listener])
 
 
