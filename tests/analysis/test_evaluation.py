@@ -243,4 +243,4 @@ def test_a_files_gold_is_read_by_the_voters_answer_type(tmp_path, answer, gold, 
 def test_copies_are_named_as_the_reason_that_a_vote_gains_nothing():
     cached = FunctionBackend(lambda messages, temperature: "It is so. " * 20 + "\nAnswer: 1")
     (note,) = evaluate(adding(cached), sums(3), samples=3).notes
-    assert "identical to the byte" in note
+    assert "count as 1" in note
