@@ -19,6 +19,7 @@ from votive import (
     Voter,
 )
 from votive.analysis import replay
+from votive.chat.arguments import build_voter
 from votive.chat.call import ChatCall
 
 COLOURS = Choice(["red", "blue"])
@@ -153,3 +154,19 @@ def test_a_calibration_of_the_earlier_default_for_a_panel_keeps_that_strategy():
     earlier = EntropySelection()
     fitted = Calibration.fit(*labelled(GROUPS, models="xy", strategy=earlier.describe()))
     assert Voter([voting("a", "x"), voting("a", "y")], calibration=fitted).strategy == earlier
+
+
+def test_a_question_that_was_not_asked_says_nothing_of_the_setup():
+    results = [base().ask("Which?", context=[]), *[base().ask("Which?")] * 30]
+    with pytest.raises(ConfigError, match="reasoning was on"):
+        base(reasoning=False, calibration=Calibration.fit(results, [None, *LABELS]))
+
+
+def test_a_calibration_on_the_replies_of_a_drop_in_holds_for_that_drop_in():
+    def chat(**options):
+        return build_voter(voting("A", "m"), options, wrap=lambda model: model, drop_in=True)
+
+    fitted = Calibration.fit([chat().ask("Which?")] * 30, LABELS)
+    assert chat(calibration=fitted).ask("Which?").calibrated
+    with pytest.raises(ConfigError, match="answer type was WholeReply"):
+        chat(calibration=fitted, answer=Number())

@@ -138,7 +138,7 @@ class Calibration(Frozen):
             curve=fit_curve(_levels(leads), start),
             levels=levels,
             signals=signals,
-            setup=_values_seen([pairs[index][0].setup for index in firsts]),
+            setup=_values_seen([setup for at in firsts if (setup := pairs[at][0].setup)]),
         )
 
     @classmethod
@@ -296,10 +296,10 @@ def _values_seen(setups: Sequence[Mapping[str, str]]) -> dict[str, tuple[str, ..
     The share of values that were seen just once estimates that chance (Good and Turing).
     """
     seen = {}
-    for name in setups[0]:
-        counts = Counter(setup.get(name, "") for setup in setups)
+    for name in sorted({name for setup in setups for name in setup}):
+        counts = Counter(setup[name] for setup in setups if name in setup)
         own = sum(count == 1 for count in counts.values()) >= _OWN_SHARE * len(setups)
-        if "" not in counts and not (own and name in _PER_QUESTION):
+        if not (own and name in _PER_QUESTION):
             seen[name] = tuple(sorted(counts))
     return seen
 

@@ -119,7 +119,8 @@ def _as_plain_call(draft: Result[Any], policy: Policy) -> tuple[Result[Any], Pol
     if draft.samples[0].finish_reason == TIMED_OUT and draft.stop_reason != "deadline":
         return draft, policy  # a plain call would have timed out too
     votes = 0 if first.candidate is None else draft.candidates[first.candidate].votes
-    evidence = draft.evidence.model_copy(update={"votes": votes, "replies": ()})
+    weight = min(1, draft.evidence.samples / len(draft.samples))  # copies count once
+    evidence = draft.evidence.model_copy(update={"votes": votes * weight, "replies": ()})
     shown = dict.fromkeys(("answer", "text", "edited_text"), first.text)
     changes = shown | {"model": first.model, "kind": "answer", "evidence": evidence}
     return draft.model_copy(update=changes), replace(policy, min_confidence=0, calibration=None)

@@ -120,9 +120,8 @@ def check_calibration(config: Config) -> None:
     setup = _voter_setup(config)
     seen = calibration.setup
     # A drop-in sets its own answer type only after its Voter has been built.
-    if seen.get("answer type from") == ("the Voter",) and seen.get("answer type") != (
-        "WholeReply",
-    ):
+    is_drop_in = "answer" in config.defaults and seen.get("answer type") == ("WholeReply",)
+    if seen.get("answer type from") == ("the Voter",) and not is_drop_in:
         setup |= _answer_setup(config, config.answer)
     if found := _differences(config, setup):
         raise MismatchError(

@@ -16,8 +16,11 @@ from llama_index.core.callbacks.base import global_stack_trace
 
 from votive import Caveat
 from votive.chat.replies import ShownReply
+from votive.confidence.settle import agreement
 from votive.question import Question, prior_of, with_prior
+from votive.result import Evidence
 
+_ONE_SAMPLE = agreement(Evidence(votes=1, samples=1))
 _MAX_QUERIES = 2048
 _MAX_ANSWERS_PER_QUERY = 256
 
@@ -80,10 +83,11 @@ def building_on(question: Question, answers: Sequence[SubAnswer | None]) -> Ques
     if missing := sum(answer is None or answer.abstained for answer in answers):
         message = (
             f"{missing} of the {len(answers)} earlier answers that this one builds on abstained or "
-            "came from no vote, so the confidence does not cover them."
+            "came from no vote, and one without a vote counts as a single sample."
         )
         warnings += (Caveat(code="sub_answer_unchecked", message=message),)
-    lowest = min([prior_of(question).ceiling, *(each.confidence for each in answers if each)])
+    confidences = (answer.confidence if answer else _ONE_SAMPLE for answer in answers)
+    lowest = min([prior_of(question).ceiling, *confidences])
     return with_prior(question, warnings=warnings, ceiling=lowest)
 
 
