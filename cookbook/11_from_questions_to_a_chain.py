@@ -51,6 +51,8 @@ choosing, calibrating = sampled.recording.only(ids[::2]), sampled.recording.only
 print("\n2. Choose the setup that answers the most tickets within the error rate.")
 comparison = compare(choosing, max_error=args.max_error)
 print(comparison.recommendation.text, *comparison.notes, sep="\n")
+if comparison.recommendation.answered is None:
+    sys.exit("Try a higher --max-error, or label more tickets.")
 chosen = comparison.voter(voter)
 
 print("\n3. Calibrate it on tickets that played no part in the choice, and save it.")

@@ -97,6 +97,22 @@ def http(server, shadow, **options):
     return raw.parse().choices[0].message.content, raw.parse().votive
 
 
+def http_stream(server, shadow, **options):
+    voter = Voter(OpenAIBackend("m", base_url=server.url), **{"answer": WholeReply()} | options)
+    with (
+        serving(voter, shadow=shadow) as url,
+        openai.OpenAI(base_url=f"{url}/v1", api_key="k") as client,
+    ):
+        chunks = list(
+            client.chat.completions.create(
+                model="votive", messages=ASKED, temperature=0.2, stream=True
+            )
+        )
+    assert server.requests[0]["stream"]
+    assert len({chunk.id for chunk in chunks}) == 1
+    return "".join(chunk.choices[0].delta.content or "" for chunk in chunks), chunks[-1].votive
+
+
 COMPONENTS = [
     langchain,
     langchain_stream,
@@ -105,6 +121,7 @@ COMPONENTS = [
     llamaindex_stream,
     synthesizer,
     http,
+    http_stream,
 ]
 
 

@@ -22,7 +22,7 @@ def test_the_better_model_is_chosen_calibrated_saved_and_served(run, server, coo
         return [team for team in TEAMS if team != right][index % 4] if hard else right
 
     server.reply = reply
-    flags = ("--model", "openai:loud", "--model", "openai:good", "--max-error", 0.1)
+    flags = ("--model", "openai:loud", "--model", "openai:good", "--max-error", 0.2)
     printed = run("11_from_questions_to_a_chain.py", *flags, "--questions", "few.csv")
     assert "this jug.' goes to returns." in printed
     assert "working.' goes to a person." in printed

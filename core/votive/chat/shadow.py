@@ -157,7 +157,7 @@ class ShadowCall(ChatCall):
         self, source: Callable[[Request], Iterator[str | Batch]] | None = None
     ) -> Iterator[str | ShownReply]:
         call = self
-        for piece in source(self.voter.request(self.question)) if source and self._is_text else ():
+        for piece in source(self.voter.request(self.question)) if source and self.is_text else ():
             if isinstance(piece, Batch):
                 call = self._given(piece)
             elif piece:
@@ -171,7 +171,7 @@ class ShadowCall(ChatCall):
         self, source: Callable[[Request], AsyncIterator[str | Batch]] | None = None
     ) -> AsyncIterator[str | ShownReply]:
         call = self
-        if source and self._is_text:
+        if source and self.is_text:
             async for piece in source(self.voter.request(self.question)):
                 if isinstance(piece, Batch):
                     call = self._given(piece)
@@ -183,7 +183,7 @@ class ShadowCall(ChatCall):
         yield shown
 
     @property
-    def _is_text(self) -> bool:
+    def is_text(self) -> bool:
         return not (self.as_json or self.question.tools)
 
     def _given(self, streamed: Batch) -> ShadowCall:

@@ -16,11 +16,13 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from votive.backends.openai.backend import stream_source
 from votive.chat.call import ChatCall, vote_on
 from votive.chat.replies import ShownReply
+from votive.chat.shadow import ShadowCall
 from votive.errors import ConfigError
 from votive.result import Result
-from votive.server.bodies import AskRequest, ChatRequest, chunks, completion
+from votive.server.bodies import AskRequest, ChatRequest, Chunks, completion
 from votive.server.chat_calls import asked_question, chat_call
 from votive.server.errors import HttpError, json_response
 from votive.server.guard import Guard, ServerSettings
@@ -58,13 +60,22 @@ def create_app(voters: Mapping[str, Voter], settings: ServerSettings) -> FastAPI
 
         async def vote() -> Voted:
             call = await compute(lambda: chat_call(voters[name], body, settings))
-            shown = await call.aask()
+            if body.stream and isinstance(call, ShadowCall) and call.is_text:
+                async for piece in call.astream_first(stream_source(call.voter.models[0])):
+                    if isinstance(piece, str):
+                        await sending.send_early(chunks.text(piece))
+                    else:
+                        shown = piece
+            else:
+                shown = await call.aask()
             if not body.stream:
                 return Voted(voted(shown), [completion(name, call, shown)])
             usage = bool(body.stream_options and body.stream_options.include_usage)
-            return Voted(voted(shown), chunks(name, call, shown, usage=usage))
+            return Voted(voted(shown), chunks.rest(call, shown, usage=usage))
 
-        return VoteResponse(name, vote, settings.keep_alive if body.stream else None)
+        chunks = Chunks(name)
+        sending = VoteResponse(name, vote, settings.keep_alive if body.stream else None)
+        return sending
 
     @app.post("/v1/responses", dependencies=keyed)
     async def responses(body: ResponsesRequest) -> Response:

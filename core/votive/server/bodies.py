@@ -115,18 +115,30 @@ def completion(model: str, call: ChatCall, shown: ShownReply) -> Json:
     }
 
 
-def chunks(model: str, call: ChatCall, shown: ShownReply, *, usage: bool) -> list[Json]:
-    head, delta = _head(model, "chat.completion.chunk"), _message(call, shown)
-    for index, tool_call in enumerate(delta.get("tool_calls", ())):
-        tool_call["index"] = index
-    last = {"index": 0, "delta": {}, "finish_reason": _finish(shown)}
-    events = [
-        head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]},
-        head | {"choices": [last], "votive": _vote(call, shown)},
-    ]
-    return (
-        [*events, head | {"choices": [], "usage": _usage(shown.result.usage)}] if usage else events
-    )
+class Chunks:
+    """Writes the events of one streamed chat completion."""
+
+    def __init__(self, model: str) -> None:
+        self._head, self._begun = _head(model, "chat.completion.chunk"), False
+
+    def text(self, piece: str) -> Json:
+        role = {} if self._begun else {"role": "assistant"}
+        self._begun = True
+        return self._event(role | {"content": piece})
+
+    def rest(self, call: ChatCall, shown: ShownReply, *, usage: bool) -> list[Json]:
+        """End the stream with all of the reply that `text` has not sent."""
+        delta = _message(call, shown)
+        for index, tool_call in enumerate(delta.get("tool_calls", ())):
+            tool_call["index"] = index
+        events = [] if self._begun else [self._event(delta)]
+        events.append(self._event({}, _finish(shown)) | {"votive": _vote(call, shown)})
+        totals = self._head | {"choices": [], "usage": _usage(shown.result.usage)}
+        return [*events, totals] if usage else events
+
+    def _event(self, delta: Json, finish_reason: str | None = None) -> Json:
+        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+        return self._head | {"choices": [choice]}
 
 
 def _head(model: str, kind: str) -> Json:

@@ -49,9 +49,21 @@ class VoteResponse(Response):
     ) -> None:
         super().__init__()
         self._model, self._vote, self._keep_alive, self._typed = model, vote, keep_alive, typed
+        self._streaming = False
+
+    async def send_early(self, event: Any) -> None:
+        """Send an event while `vote` still runs."""
+        await self._send_more(_events([event]))
+
+    async def _send_more(self, text: str) -> None:
+        async with self._sending:
+            if not self._streaming:
+                await _start_stream(self._send, {})
+                self._streaming = True
+            await _write(self._send, text, more=True)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        start, streaming = time.monotonic(), False
+        start, self._send, self._sending = time.monotonic(), send, asyncio.Lock()
         vote = asyncio.create_task(self._outcome())
         # The body has been read, so the next message says that the client has left.
         left = asyncio.ensure_future(receive())
@@ -62,10 +74,7 @@ class VoteResponse(Response):
                 )
                 if vote.done() or left.done():
                     break
-                if not streaming:
-                    await _start_stream(send, {})
-                    streaming = True
-                await _write(send, ": voting\n\n", more=True)
+                await self._send_more(": voting\n\n")
             outcome = vote.result() if vote.done() else None
         finally:
             vote.cancel()
@@ -73,7 +82,7 @@ class VoteResponse(Response):
             await asyncio.wait((vote, left))
         logger.info("%s: %s, %.2f s", self._model, _summary(outcome), time.monotonic() - start)
         if isinstance(outcome, HttpError):
-            if streaming:
+            if self._streaming:
                 # Some clients read the fields of this event, and others only its `error`.
                 typed = outcome.body["error"] | {"type": "error", "sequence_number": 0}
                 await _write(send, _events([outcome.body | (typed if self._typed else {})]))
@@ -84,7 +93,7 @@ class VoteResponse(Response):
                 scope, receive, send
             )
         elif outcome is not None:
-            if not streaming:
+            if not self._streaming:
                 await _start_stream(send, _headers(outcome.result))
             await _write(
                 send, _events(outcome.bodies) + ("" if self._typed else "data: [DONE]\n\n")

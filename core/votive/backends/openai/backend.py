@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import json
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
-from votive.backends.base import BackendDescription, Draw, Request
+from votive.backends.base import BackendDescription, Batch, Draw, Request
 from votive.backends.chat_completions import read_chat_completion
 from votive.backends.hosts import NAMED_SERVERS
 from votive.backends.openai import failures
@@ -18,7 +18,7 @@ from votive.backends.openai.endpoint import KEY_VARIABLE, OPENAI_URL, Endpoint
 from votive.backends.parameters import CACHE_PARAMETERS, ParameterSupport
 from votive.backends.prices import Price
 from votive.backends.provider import Failure, ProviderBackend, adapted
-from votive.backends.replies import Reply
+from votive.backends.replies import Reply, make_sample, nested, read_finish_reason, read_usage
 from votive.backends.responses_api import read_response
 from votive.backends.server_errors import Route
 from votive.errors import BackendError, ConfigError, VotiveError
@@ -220,6 +220,26 @@ class OpenAIBackend(ProviderBackend[Conversation]):
                 return ended
             await asyncio.sleep(poll.pause)
 
+    async def _astream(self, request: Request) -> AsyncIterator[str | Batch]:
+        """Yield one reply's text as it comes, and last the sample. Yield nothing if none came."""
+        state = self.open(request)
+        sent = self.parameter_support.parameters(state, Draw(1, 1.0))
+        text, finish_reason, usage = "", None, None
+        if "api" in sent:
+            return
+        try:
+            async for chunk in self._connection.astream(state.http_request(sent, None)):
+                finish_reason = read_finish_reason(chunk) or finish_reason
+                usage = read_usage(chunk.get("usage")) or usage
+                if piece := nested(chunk, "choices", 0, "delta", "content"):
+                    text += piece
+                    yield piece
+        except Exception as error:
+            if text:
+                raise self._failure(error, state).error from None
+        if text:
+            yield Batch([make_sample(text, finish_reason)], usage or Usage(requests=1))
+
     def _read(self, response: Any, state: Conversation, sent: Mapping[str, Any]) -> Reply | Failure:
         body = _as_object(scrub_reply(response.text, self._connection.secrets | state.secrets))
         read = read_response if "api" in sent else read_chat_completion
@@ -250,6 +270,11 @@ class OpenAIBackend(ProviderBackend[Conversation]):
         """Return the endpoint with one question's secrets too, to keep them out of a message."""
         endpoint = self._connection.endpoint
         return replace(endpoint, passwords=endpoint.passwords | state.secrets)
+
+
+def stream_source(model: object) -> Callable[[Request], AsyncIterator[str | Batch]] | None:
+    """Return a function that streams a sample from `model`, or None if it cannot stream."""
+    return model._astream if isinstance(model, OpenAIBackend) else None
 
 
 class _Poll:

@@ -8,7 +8,7 @@ import os
 import ssl
 import threading
 import weakref
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from typing import Any
 
 import httpx2
@@ -64,6 +64,22 @@ class Connection:
         if isinstance(self._given, openai.OpenAI):
             return await in_thread(lambda: self.post(request))
         return (await self._create(await self._loop_client(), request)).http_response
+
+    async def astream(self, request: HttpRequest) -> AsyncIterator[Mapping[str, Any]]:
+        """Yield the chunks of a chat completion. A blocking client of the user's yields none."""
+        if isinstance(self._given, openai.OpenAI):
+            return
+        body = request.body | {"stream": True, "stream_options": {"include_usage": True}}
+        async with await (await self._loop_client()).chat.completions.create(
+            model=body["model"],
+            messages=[],
+            stream=True,
+            extra_body=body,
+            extra_headers=self.endpoint.headers | request.headers,
+            extra_query=request.query,
+        ) as chunks:
+            async for chunk in chunks:
+                yield chunk.to_dict(warnings=False)
 
     def _blocking_client(self) -> Any:
         if self._given is not None:
