@@ -187,7 +187,8 @@ class Voter:
             # Earlier releases saved such Voters. They open, and their Results are not calibrated.
             if changes or "on_mismatch" in arguments["calibration"].model_fields_set:
                 raise
-            return cls(**arguments | {"calibration": lenient(arguments["calibration"])})
+            arguments["calibration"] = lenient(arguments["calibration"])
+            return cls(**arguments)
 
     def request(self, prompt: Prompt) -> Request:
         """Return what the models would be sent for `prompt`. Nothing is spent."""

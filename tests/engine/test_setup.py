@@ -1,5 +1,6 @@
 """A calibration is applied only to the setup that it was fitted on."""
 
+import pydantic
 import pytest
 
 from tests.support.labelled import labelled
@@ -16,6 +17,7 @@ from votive import (
     Number,
     Question,
     Result,
+    Structured,
     Voter,
 )
 from votive.analysis import replay
@@ -170,3 +172,13 @@ def test_a_calibration_on_the_replies_of_a_drop_in_holds_for_that_drop_in():
     assert chat(calibration=fitted).ask("Which?").calibrated
     with pytest.raises(ConfigError, match="answer type was WholeReply"):
         chat(calibration=fitted, answer=Number())
+
+
+def test_a_pydantic_class_is_known_by_its_fields():
+    def invoice(**fields):
+        return Structured(pydantic.create_model("Invoice", **fields))
+
+    voter = calibrated(base(models=Scripted(['{"total": 1}']), answer=invoice(total=int)))
+    assert voter.replace(answer=invoice(total=int)).ask("Which?").calibrated
+    with pytest.raises(ConfigError, match="schema changed"):
+        voter.replace(answer=invoice(total=int, tax=int))

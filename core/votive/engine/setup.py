@@ -13,6 +13,7 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from votive.answers.base import AnswerType
 from votive.backends.base import Backend
 from votive.confidence.settle import Policy
 from votive.engine.config import Config
@@ -67,9 +68,11 @@ def _voter_setup(config: Config) -> dict[str, str]:
     }
 
 
-def _answer_setup(config: Config, answer: Any) -> dict[str, str]:
+def _answer_setup(config: Config, answer: AnswerType[Any]) -> dict[str, str]:
     spec = answer.for_recording()
     options = {name: spec.pop(name) for name in _OPTIONS if name in spec}
+    if "model" in options:  # a pydantic class is described by its name alone
+        options = {"schema": answer.schema}
     return {
         "answer type": spec.pop("type"),
         "options or schema": hashed(options),
