@@ -221,7 +221,7 @@ def events(whole: Json) -> list[Json]:
 
 
 def _item_events(item: Json) -> Iterator[tuple[str, Json]]:
-    empty = {"content": [], "summary": [], "arguments": "", "encrypted_content": None}
+    empty: Json = {"content": [], "summary": [], "arguments": "", "encrypted_content": None}
     begun = item | {name: empty[name] for name in empty.keys() & item.keys()}
     yield "output_item.added", {"item": begun | {"status": "in_progress"}}
     where: Json = {"item_id": item["id"]}
