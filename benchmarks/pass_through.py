@@ -35,7 +35,7 @@ def turns(data):
         for reply in row["replies"]:
             yield rag_messages(row), {"content": reply["text"]}, [], row["context"]
     for row in real_rows(data, "tau_conversations"):
-        chat = row["messages"]
+        chat = [{"content": None, **message} for message in row["messages"]]
         names = {call["function"]["name"] for m in chat for call in m.get("tool_calls") or ()}
         tools = [
             {"type": "function", "function": {"name": name, "parameters": {"type": "object"}}}

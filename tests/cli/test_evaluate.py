@@ -124,12 +124,12 @@ def test_a_name_may_begin_with_a_tilde(server, tmp_path):
 @pytest.mark.parametrize(
     "golds", [("True", "False"), ("It takes two crates and then " * 5 + "some more",) * 2]
 )
-def test_a_recording_that_was_made_as_text_resumes_as_text(golds, tmp_path):
+def test_a_recording_that_was_made_as_free_text_resumes_as_such(golds, tmp_path):
     questions = tmp_path / "questions.csv"
     questions.write_text("question,gold\n" + "".join(f"Q{n}?,{g}\n" for n, g in enumerate(golds)))
     with OpenAIServer("Answer: True") as server:
         model = ("--model", "openai:m", "--base-url", server.url, "--samples", 4)
         command = ("eval", questions, *model, "--record", tmp_path / "run.jsonl")
-        assert run_votive(*command, "--answer", "text").code == 0
+        assert run_votive(*command, "--answer", "semantic").code == 0
         paid = len(server.requests)
         assert (run_votive(*command).code, len(server.requests)) == (0, paid)

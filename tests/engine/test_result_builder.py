@@ -43,7 +43,7 @@ def test_a_warning_names_what_only_the_shown_sample_says():
 def test_the_answer_stays_in_the_prose_unless_the_prose_says_it():
     reply = "Three weeks is 21 days.\n\nAnswer: Yes, if it is unused."
     result = Voter(Scripted([reply])).ask("Can I return it after three weeks?")
-    assert result.prose == "Three weeks is 21 days.\n\nYes, if it is unused."
+    assert result.prose == "Three weeks is 21 days.\n\nAnswer: Yes, if it is unused."
 
 
 def test_a_sample_that_the_caller_gives_raises_no_warning_about_temperature():

@@ -93,7 +93,7 @@ class _TextGrouping(Grouping[str]):
 
     def __init__(self, key: Callable[[str], Hashable]) -> None:
         super().__init__(key)
-        self._long: list[int] = []
+        self._long: list[int | None] = []
         self._count = 0
 
     def add(self, answers: Sequence[str]) -> Steps:

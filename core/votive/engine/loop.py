@@ -199,7 +199,7 @@ class VoteLoop:
         """Say why more whole replies would be wasted, whatever the strategy wants."""
         kind = self._reader.kind(self._builder.decisions.decide(votes).choice)
         if kind in _NEED_NO_VOTE:
-            return kind
+            return "open" if kind == "open" else "conversation"
         if self._lacks_sources:
             return "no_sources"
         # Replies that never repeat a wording cannot be counted without a judge.

@@ -25,7 +25,7 @@ _METHODS = ("function_calling", "json_schema", "json_mode")
 
 def tool_settings(tools: Sequence[Tool], strict: bool | None = None) -> dict[str, Any]:
     """Return `tools` in chat-completions form, and `validators` that take what the tools do."""
-    formatted = [
+    formatted: list[Any] = [
         tool if is_server_tool(tool) else convert_to_openai_tool(tool, strict=strict)
         for tool in tools
     ]
