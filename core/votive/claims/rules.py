@@ -75,5 +75,5 @@ class ClaimRules:
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
-        settings = {"unsupported": self.unsupported, "attempts": self.attempts}
+        settings: dict[str, Any] = {"unsupported": self.unsupported, "attempts": self.attempts}
         return partial(type(self), self.judge, **settings), ()
