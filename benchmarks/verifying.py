@@ -8,6 +8,7 @@ MODEL verifies and judges. It is "openai:NAME", or a folder as in folder_model.p
 
 import math
 import random
+from functools import partial
 from statistics import fmean, quantiles
 
 from benchmarks.folder_model import model_named
@@ -110,32 +111,22 @@ def no_call(table, judge, verify):
 
 
 def top_two(table, verifier):
-    """Where the leader is at most one vote ahead, take whichever of the two scores higher."""
+    """Count what the verifier changes in the votes that hang on a choice between the top two."""
     right, changes = 0, []
     for row in table:
-        replies = [reply_of(row, model) for model in PANEL]
-        # All replies without a call are one candidate here, so that no other judge is needed.
-        result = vote(row, replies, lambda *_: True, compare={"*": "exact"})
-        right += is_right(row, result)
+        # All plain replies are one candidate here, and strings are exact, so no judge is needed.
+        panel = [reply_of(row, model) for model in PANEL]
+        ask = partial(vote, row, panel, lambda *_: True, compare={"*": "exact"})
+        right += (was_right := is_right(row, result := ask()))
         first, second, *_ = [*(candidate.votes for candidate in result.candidates), 0, 0]
-        if not second or first - second > 1 or result.winner is None:
-            continue
-        rival = next(sample for sample in result.samples if sample.candidate == 1)
-        pair = [reply_of(row, sample.model) for sample in (result.winner, rival)]
-        # If both are right, or both wrong, the choice cannot change the count.
-        if gain := pair[1]["correct"] - pair[0]["correct"]:
-            led, other = (vote(row, [r], verify=verifier).evidence.verified for r in pair)
-            led = 0.5 if led is None else led
-            changes.append((gain, led, 0.5 if other is None else other))
+        if second and first - second <= 1 and result.winner is not None:
+            rival = next(sample for sample in result.samples if sample.candidate == 1)
+            if reply_of(row, rival.model)["correct"] != was_right:
+                changes.append(is_right(row, ask(verify=verifier)) - was_right)
     best = max(fmean(reply_of(row, model)["correct"] for row in table) for model in PANEL)
     print(f"Best model {best:.1%}, vote {right / len(table):.1%}; {len(changes)} votes hang on it")
-    for name, rule in (
-        ("the higher score", lambda led, other: other > led),
-        ("the second, if only it passes", lambda led, other: other > 0.5 > led),
-    ):
-        made = [gain for gain, *scores in changes if rule(*scores)]
-        accuracy = (right + sum(made)) / len(table)
-        print(f"Taking {name}: {made.count(1)} mended, {made.count(-1)} broken, {accuracy:.1%}")
+    accuracy = (right + sum(changes)) / len(table)
+    print(f"Verified: {changes.count(1)} mended, {changes.count(-1)} broken, {accuracy:.1%}")
 
 
 def trivia(table):

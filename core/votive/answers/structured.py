@@ -86,7 +86,9 @@ class Structured(AnswerType[M]):
     @cached_property
     def _comparison(self) -> Comparison:
         schema = self.model if self._is_plain else self.model.model_json_schema(by_alias=False)
-        chosen = {OTHERS: "ignore"} | dict.fromkeys(self.fields) if self.fields else {}
+        chosen: dict[str, Mode | None] = dict.fromkeys(self.fields or ())
+        if chosen:
+            chosen[OTHERS] = "ignore"
         return Comparison(schema, {**chosen, **(self.compare or {})})
 
     @cached_property

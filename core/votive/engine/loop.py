@@ -139,6 +139,8 @@ class VoteLoop:
         if config.verify and draft.kind == "answer":
             may_pass = may_answer(draft, policy, *checks)
             draft = yield from self._verifying.verified(draft, may_pass=may_pass)
+            if may_pass and review is None and reply is None:
+                draft = yield from self._verifying.or_runner_up(draft, builder.runner_up)
         return settle(builder.billed(draft, self._limits.reached), policy)
 
     def _policy(self) -> Policy:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from votive.answers.base import SetAnswerType
 from votive.answers.reader import Kind, Parsed, Reader, Reading
 from votive.answers.semantic import WholeReply
 from votive.answers.typical import most_typical
@@ -72,6 +73,7 @@ class ResultBuilder:
     notes: list[Caveat] = field(default_factory=list)
     lacks_models: bool = False
     """Whether a model that the vote relies on has been down, as of the latest outcome."""
+    _drafted: Votes | None = None
 
     @cached_property
     def setup(self) -> dict[str, str]:
@@ -130,9 +132,20 @@ class ResultBuilder:
         notes = (*warnings.of_limit(limit), *draft.warnings, *self.policy()[1])
         return draft.model_copy(update=bill | {"warnings": notes, "setup": self.setup})
 
-    def draft(self, votes: Votes, stop_reason: str) -> Result[Any]:
-        config = self.config
-        outcome = self._outcome(votes)
+    def runner_up(self, draft: Result[Any]) -> Result[Any] | None:
+        """Draft the same vote with its second answer as the winner, if that is a close second."""
+        second = next((at for at, s in enumerate(draft.samples) if s.candidate == 1), None)
+        is_set = isinstance(self.question.answer or self.config.answer, SetAnswerType)
+        if self._drafted is None or second is None or is_set:
+            return None
+        if draft.candidates[0].votes - draft.candidates[1].votes > 1:
+            return None
+        return self.draft(self._drafted, draft.stop_reason, self.readings[second].choice)
+
+    def draft(self, votes: Votes, stop_reason: str, choice: int | None = None) -> Result[Any]:
+        """Describe the vote. `choice` is a class that wins in place of the strategy's."""
+        config, self._drafted = self.config, votes
+        outcome = self._outcome(votes, choice)
         places = {choice: place for place, choice in enumerate(outcome.candidates)}
         samples = tuple(
             sample.model_copy(
@@ -176,10 +189,12 @@ class ResultBuilder:
             samples=samples,
         )
 
-    def _outcome(self, votes: Votes) -> _Outcome:
+    def _outcome(self, votes: Votes, chosen: int | None = None) -> _Outcome:
         weights = self._weights(votes)
         weighted = replace(votes, weights=weights) if min(weights, default=1) < 1 else votes
         decision = self._fallen_back(weighted, self.decisions.decide(weighted))
+        if chosen is not None:
+            decision = Decision(evidence_for(Verdict(chosen), weighted), chosen)
         missing = self._missing(votes)
         self.lacks_models = missing > 0
         more = {

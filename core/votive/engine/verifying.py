@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 from votive.backends.base import Request
@@ -61,6 +61,19 @@ class Verifying:
             warnings += (Caveat(code="verifier_failed", message=found.problem),)
         changes = {"verification": found, "evidence": evidence, "warnings": warnings}
         return draft.model_copy(update=changes)
+
+    def or_runner_up(
+        self, draft: Result[Any], runner_up: Callable[[Result[Any]], Result[Any] | None]
+    ) -> Generator[Dispatch, Any, Result[Any]]:
+        """If the verifier rejects the leader of a close vote, take the second if it passes that.
+
+        Always taking the higher score mends a few more, but lets a weak verifier's noise decide.
+        """
+        score = draft.verification and draft.verification.score
+        if score is None or score >= 0.5 or (second := runner_up(draft)) is None:
+            return draft
+        second = yield from self.verified(second, may_pass=True)
+        return second if (second.evidence.verified or 0) > 0.5 else draft
 
     def _step(self, proposal: Sample[Any]) -> Consult:
         return asking(self._request.messages, self._request.tools, proposal)

@@ -82,7 +82,7 @@ class Comparison:
             value = value.root
         schema, mode = place.schema, place.mode
         if callable(mode):
-            key = ("by function", hashable(mode(value)))
+            key: Hashable = ("by function", hashable(mode(value)))
             return Part(key, key, "(already compared)")
         if mode == "ignore" and not self._is_compared_inside(value, place):
             found.not_compared[".".join(place.path)] = None
@@ -121,7 +121,7 @@ class Comparison:
         return Part((kind, keys), (kind, typed) if typed else None, shown)
 
     def _list(self, items: Iterable[object], place: _Place, found: Compared) -> Part:
-        schema, mode, parts = place.schema.items, place.mode, []
+        schema, mode, parts = place.schema.items, place.mode, list[Part]()
         for item in items:
             is_value = mode in ("ordered", "unordered") and _fields(item, schema) is None
             within = _Place(schema, place.path or ("root",), "exact" if is_value else mode)
