@@ -234,7 +234,7 @@ def _as_last_time(
 
     def filled(given: Flags) -> Flags:
         missing = (name for name, value in vars(given).items() if value in (None, []))
-        return dataclasses.replace(given, **{name: last.get(name) for name in missing})
+        return dataclasses.replace(given, **{name: last[name] for name in missing if name in last})
 
     return filled(table), filled(job), filled(checks)
 

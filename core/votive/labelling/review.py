@@ -92,7 +92,7 @@ class Review:
             shown = source.texts[id], label, typed, confidence, answer_text(vote.runner_up)
             rest = vote.reason, earlier.note if earlier else "", id, label
             rows[id] = ReviewRow(lines[id], why, places.get(id), *shown, *rest)
-        blank = dict.fromkeys(("correct_label", "reason", "note"), "")
+        blank: dict[str, Any] = dict.fromkeys(("correct_label", "reason", "note"), "")
         return [*rows.values()] + [
             rows[id]._replace(row=line, why="repeat", sample=place, **blank)
             for place, (id, line) in enumerate(picked, 1)

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 import openpyxl
 from openpyxl.cell.read_only import ReadOnlyCell
-from openpyxl.packaging.relationship import get_dependents, get_rels_path
+from openpyxl.packaging.relationship import get_dependents
 from openpyxl.worksheet._reader import FORMULA_TAG, WorkSheetParser
 from openpyxl.worksheet.cell_range import CellRange
 from openpyxl.worksheet.table import Table
@@ -91,10 +91,12 @@ class _Sheet:
         width = _width({at for values in rows.values() for at in values})
         return [[*map(rows.get(n, {}).get, range(width))] for n in range(1, HEADER_ROWS + 1)]
 
-    def excel_tables(self) -> Iterator[tuple[str, Table]]:
-        if (links := get_rels_path(self.part)) in self._archive.namelist():
+    def excel_tables(self) -> Iterator[tuple[str, Any]]:
+        folder, _, name = self.part.rpartition("/")
+        if (links := f"{folder}/_rels/{name}.rels") in self._archive.namelist():
             for link in get_dependents(self._archive, links).find(vars(Table)["_rel_type"]):
-                yield link.target, Table.from_tree(fromstring(self._archive.read(link.target)))
+                tree: Any = fromstring(self._archive.read(link.target))
+                yield link.target, Table.from_tree(tree)
 
     def _value(self, cell: dict[str, Any]) -> Any:
         value, place = cell["value"], (cell["row"], cell["column"] - 1)

@@ -97,6 +97,11 @@ def reviewed_rows(table: DataTable) -> list[ReviewedRow]:
         if cell["label"] not in ("", label) and _meaning(typed, label) in ("", _meaning(label, "")):
             typed = cell["label"]  # it was corrected in place
         rows.append(ReviewedRow(line, cell["id"], cell["text"], place, label, typed, *rest))
+    return _sharing_corrections(rows)
+
+
+def _sharing_corrections(rows: list[ReviewedRow]) -> list[ReviewedRow]:
+    """Give each row what was typed for any row with the same text."""
     checked = {row.id: row for row in rows if row.typed}
     for row in rows:
         other = checked.get(row.id, row)

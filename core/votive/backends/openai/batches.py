@@ -7,7 +7,7 @@ import itertools
 import json
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
 
 from votive.backends.base import Backend, Batch, Draw
@@ -66,7 +66,7 @@ class BatchedDraw(Draw):
             return backend._batch(state, self, sent, backend._error_response(response, state, None))
         batch = backend._batch(state, self, sent, backend._read(response, state, sent))
         usage = batch.usage + Usage(batch_requests=batch.usage.requests)
-        return Batch(**vars(batch) | {"usage": usage})
+        return replace(batch, usage=usage)
 
 
 class Status(NamedTuple):
@@ -86,27 +86,27 @@ class BatchClient:
         import openai
 
         self._backend, connection = backend, backend._connection
-        self._client = connection._blocking_client()
-        if isinstance(self._client, openai.AsyncOpenAI):
+        self._sdk = connection._blocking_client()
+        if isinstance(self._sdk, openai.AsyncOpenAI):
             raise ConfigError(f"batch=True needs a blocking client, and {backend.name}'s is async.")
 
     def upload(self, lines: IO[bytes]) -> tuple[str, int]:
         """Return the new file's id, and the server's time."""
         lines.seek(0)
         content = "votive.jsonl", lines.read()
-        file = self._call(self._client.files.create, file=content, purpose="batch")
+        file = self._call(self._sdk.files.create, file=content, purpose="batch")
         return file.id, file.created_at
 
     def start(self, file: str, url: str) -> str:
         # If the reply is lost, the batch may exist all the same, so this is never sent again.
         given = {"input_file_id": file, "endpoint": url, "completion_window": "24h"}
-        return str(self._call(self._client.batches.create, attempts=1, **given).id)
+        return str(self._call(self._sdk.batches.create, attempts=1, **given).id)
 
     def find(self, file: str, uploaded: int) -> str | None:
         """Return the id of the batch that was started from a file, if one was."""
 
         def search(**options: Any) -> str | None:
-            listed = self._client.batches.list(limit=100, **options)  # the newest come first
+            listed = self._sdk.batches.list(limit=100, **options)  # the newest come first
             since = itertools.takewhile(lambda batch: batch.created_at >= uploaded, listed)
             return next((batch.id for batch in since if batch.input_file_id == file), None)
 
@@ -114,7 +114,7 @@ class BatchClient:
         return found
 
     def status(self, id: str) -> Status:
-        if (batch := self._call(self._client.batches.retrieve, id)) is None:
+        if (batch := self._call(self._sdk.batches.retrieve, id)) is None:
             return Status(ended=True)
         counts, errors = batch.request_counts, batch.errors and batch.errors.data
         said = " ".join(f"{error.code}: {error.message}" for error in (errors or ())[:3])
@@ -125,7 +125,7 @@ class BatchClient:
 
     def results(self, file: str) -> Iterator[tuple[str, int, str]]:
         """Yield the id, status and body of each line, but for those that are worth asking again."""
-        found = self._call(self._client.files.content, file)
+        found = self._call(self._sdk.files.content, file)
         for line in map(
             json.loads, filter(bytes.strip, io.BytesIO(found.content if found else b""))
         ):
