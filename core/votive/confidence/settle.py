@@ -41,7 +41,9 @@ class Policy:
     ceiling: float = 1.0
     """The confidence of the least sure earlier answer that this one builds on."""
     always_replies: bool = False
-    """Gives the first reply, as a plain call would, where the vote could read too few."""
+    """Gives a reply, as a plain call would, where the vote could read too few."""
+    streamed: bool = False
+    """The user has already seen the first sample."""
     uncovered: bool = False
     """`min_confidence` is a threshold on a calibration that does not hold for this question."""
 
@@ -112,12 +114,18 @@ def is_cut_short(warnings: Iterable[Caveat], policy: Policy) -> bool:
 
 
 def _as_plain_call(draft: Result[Any], policy: Policy) -> tuple[Result[Any], Policy]:
-    """Answer with the first sample that has words, even one that was cut off, if there is one."""
-    first = next((s for s in draft.samples if s.text.strip() and not s.tool_calls), None)
+    """Answer with a sample that has words, if there is one, as a plain call would.
+
+    It is the one that was streamed, or else one like most of them, such as one that was cut off.
+    """
+    worded = [s for s in draft.samples if s.text.strip() and not s.tool_calls]
+    first = min(worded, key=lambda s: not policy.streamed and s.candidate is not None, default=None)
     if first is None or (first.candidate is not None and first.answer is None):
         return draft, policy
-    if draft.samples[0].finish_reason == TIMED_OUT and draft.stop_reason != "deadline":
-        return draft, policy  # a plain call would have timed out too
+    timed_out = any(sample.finish_reason == TIMED_OUT for sample in draft.samples)
+    is_owed = policy.streamed or draft.stop_reason == "deadline"
+    if timed_out and first.candidate is not None and not is_owed:
+        return draft, policy  # most plain calls would have timed out too
     votes = 0 if first.candidate is None else draft.candidates[first.candidate].votes
     weight = min(1, draft.evidence.samples / len(draft.samples))  # copies count once
     evidence = draft.evidence.model_copy(update={"votes": votes * weight, "replies": ()})

@@ -148,7 +148,12 @@ class VoteLoop:
         if self._review is not None:
             policy = replace(policy, claims_must_pass=self._review.withholds)
         always_replies = self._is_chat and not self._review and self._config.min_confidence is None
-        return replace(policy, ceiling=self._prior.ceiling, always_replies=always_replies)
+        return replace(
+            policy,
+            ceiling=self._prior.ceiling,
+            always_replies=always_replies,
+            streamed=self._prior.reply is not None,
+        )
 
     def _judged(self, steps: Generator[Consult | Compute, Any, R]) -> Generator[Work, Any, R]:
         assert self._config.claims is not None
