@@ -11,7 +11,7 @@ GRAPH, AGENT = "3a_langgraph_agent.py", "3b_llamaindex_agent.py"
 def shop(body, index):
     last = body["messages"][-1]
     if last["role"] == "tool":
-        return f"Answer: {last['content']}"
+        return last["content"]
     if "kettle" in last["content"]:
         return tool_call("refund", {"order": 101, "reason": REASONS[index]}, id=f"call_{index}")
     if "Supervisor: Replace the white one." in last["content"]:
@@ -49,7 +49,7 @@ def test_the_agent_reads_each_answer_with_its_confidence(run, server):
     def reply(body, index):
         if not body.get("tools"):
             about_dogs = "Are dogs allowed?" in body["messages"][-1]["content"]
-            return "Answer: NOT_IN_CONTEXT" if about_dogs else "Answer: 9 pounds"
+            return "I don't know." if about_dogs else "9 pounds"
         turn = sum(message["role"] == "tool" for message in body["messages"])
         questions = ["What does an adult ticket cost?", "Are dogs allowed?"]
         if turn < len(questions):

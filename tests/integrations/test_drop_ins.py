@@ -20,12 +20,13 @@ from llama_index.llms.votive import VotiveLLM
 from llama_index.query_engine.votive import VotiveQueryEngine
 
 from langchain_votive import ChatVotive
+from tests.claims.judging import word_judge
 from tests.integrations.llamaindex.conftest import FixedRetriever
 from tests.support.anthropic_server import CLAUDE, AnthropicServer
 from tests.support.judges import by_meaning
 from tests.support.openai_server import OpenAIServer, tool_call
 from tests.support.scripted import Scripted
-from votive import ConfigError, InputError, MajorityVote, Semantic
+from votive import ClaimCheck, ConfigError, InputError, MajorityVote, Semantic
 
 CHAT = [("system", "Be kind."), ("user", "Hi"), ("assistant", "Hello."), ("user", "And now?")]
 PDF, WAV = (base64.b64encode(data).decode() for data in (b"%PDF-1.4 ...", b"RIFF....WAVEfmt "))
@@ -186,6 +187,26 @@ def test_an_agent_runs_three_turns_where_thinking_is_bound_to_its_prefix(answer,
     assert "gives the answer" not in str(last["messages"])
     assert ("gives the answer" in str(last["system"])) == (answer is not None)
     assert ("signature" in str(last["messages"])) == bool(tools or answer is None)
+
+
+@pytest.mark.parametrize("checks_claims", [False, True])
+@pytest.mark.parametrize(("reply", "shown"), [("Hello!", "Hello!"), ("In 1820.", "No idea.")])
+def test_an_empty_retrieval_refuses_a_question_but_not_a_greeting(checks_claims, reply, shown):
+    judge = by_meaning(lambda text: "conversation" if text == "Hello!" else text)
+    settings = {"claims": ClaimCheck(judge)} if checks_claims else {"judge": judge}
+    model = Scripted([reply])
+    engine = VotiveQueryEngine(FixedRetriever(), model, abstain_message="No idea.", **settings)
+    assert engine.query("Hi!").response == shown
+
+
+@pytest.mark.parametrize("reply", [*REPLIES[:2], REPLIES[3]])
+@pytest.mark.parametrize("stream_first", [False, True])
+def test_checking_claims_changes_neither_the_request_nor_the_reply(server, reply, stream_first):
+    server.reply, claims = reply, ClaimCheck(word_judge(), unsupported="flag")
+    chat_model(server).invoke(CHAT)
+    chat = ChatVotive(chat_model(server), claims=claims, stream_first=stream_first)
+    assert "".join(chunk.text for chunk in chat.stream(CHAT)) == reply
+    assert all(body["messages"] == server.requests[0]["messages"] for body in server.requests)
 
 
 def test_a_refusal_is_replaced_only_on_request():

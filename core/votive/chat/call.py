@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from votive.answers.base import AnswerType
+from votive.answers.semantic import EntailmentJudge, WholeReply
 from votive.answers.structured import Structured
 from votive.backends.base import Batch, Request
 from votive.chat.replies import ReplyPolicy, ShownReply, adds_nothing
@@ -78,7 +79,7 @@ class ChatCall:
             question.answer.judge_model = voter.answer.judge_model
         if question.tools or any(turn.role == "assistant" for turn in question.messages()):
             question = with_prior(question, instructs_in_system=True)
-        voter = for_question(voter, question)
+        voter = for_question(_for_empty_retrieval(voter, question), question)
         return cls(voter, question, policy or ReplyPolicy(), one_call, answer is not None, ignored)
 
     def ask(self) -> ShownReply:
@@ -190,6 +191,16 @@ def _as_json(result: Result[Any]) -> str:
             if type(answer).model_validate_json(written) == answer:
                 return written
     return answer.model_dump_json(by_alias=True, round_trip=True)
+
+
+def _for_empty_retrieval(voter: Voter, question: Question) -> Voter:
+    """With no passages no claim can pass, but the judge can still tell a greeting from those."""
+    config = config_of(voter)
+    if question.context != () or not config.claims or "answer" not in config.defaults:
+        return voter
+    if isinstance(config.claims.judge, EntailmentJudge) or question.answer or question.images:
+        return voter
+    return adjusted(voter, claims=None, answer=WholeReply(config.claims.judge_model))
 
 
 def for_question(voter: Voter, question: Question) -> Voter:

@@ -7,9 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from votive.answers.semantic import WholeReply
 from votive.backends.base import Batch
-from votive.chat.replies import ReplyPolicy, ShownReply, vote_metadata
+from votive.chat.replies import ReplyPolicy, ShownReply, adds_nothing, vote_metadata
 from votive.errors import ConfigError
 from votive.parsing.thinking import visible
 from votive.question import Question, with_prior
@@ -55,7 +54,7 @@ class FirstSample:
         """A Voter that reads the streamed sample, or draws one if none was streamed."""
         self._pending = self._shown = ""
         self._held = False
-        self._as_written = isinstance(self._answer, WholeReply)
+        self._as_written = adds_nothing(self._answer)
 
     def add(self, piece: str | Batch) -> str:
         """Take the next piece from the model, and return the text that can be shown now."""

@@ -192,7 +192,7 @@ class VoteLoop:
                     draft = builder.draft(rounds.votes, "")
                     if (yield from self._judged(review.ends_retrying(draft))):
                         rounds.stop_reason = "checked"
-                if self._is_chat:
+                if self._is_chat and not rounds.stop_reason:
                     rounds.stop_reason = self._reason_to_end_turn(rounds.votes)
         finally:
             for state in builder.states.values():

@@ -311,7 +311,8 @@ class ResultBuilder:
             return winner.text
         if winner is None or answer.instruct(reasoning=True, grounded=False):
             return None
-        return visible(winner.text) or None
+        prose = _checkable(winner.text) if self.config.claims else visible(winner.text)
+        return prose if prose.strip() else None
 
     def _states_of(self, model: int) -> list[ModelState]:
         states = [state for (index, _), state in self.states.items() if index == model]
@@ -368,10 +369,14 @@ def about_first_sample(draft: Result[Any], shown: str) -> Result[Any]:
     return draft.model_copy(update=changes)
 
 
+def _checkable(reply: str) -> str:
+    """Keep a reply as written, so that offsets are true to it, unless it holds its reasoning."""
+    return reply if visible(reply).split() == reply.split() else visible(reply)
+
+
 def about_reply(draft: Result[Any], reply: str) -> Result[Any]:
     """Make a draft describe a reply that no vote chose. Its samples are there to compare with."""
-    # Offsets stay true to the reply as it was given, unless it holds a reasoning block.
-    prose = reply if visible(reply).split() == reply.split() else visible(reply)
+    prose = _checkable(reply)
     given = {"answer": prose, "text": reply, "edited_text": prose, "stop_reason": "checked"}
     unvoted: dict[str, Any] = {
         "model": None,

@@ -12,7 +12,7 @@ from tests.support.openai_server import error
 from tests.support.scripted import Scripted
 from votive import Text
 
-PROSE = "The mill was built in 1851, beside the river.\n\nIt burned down later."
+PROSE = "The mill was built in 1851.\n\nIt burned down later."
 
 
 def early(model, **options):
