@@ -104,3 +104,14 @@ def test_what_schema_libraries_write_is_within_the_limits():
     uuid = "^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$"
     for pattern in (uuid, r"^\p{L}{1,5000}$", r"^(?<year>\d{4})$", r"(?i)^[(\]]x$"):
         Structured({"type": "string", "pattern": pattern})
+
+
+def test_endless_recursion_is_an_ordinary_exception_from_any_depth():
+    validator = SchemaValidator({"oneOf": [{}, {"$ref": "#"}]})
+
+    def check(depth):
+        return check(depth - 1) if depth else validator.is_valid(1)
+
+    for depth in range(16):
+        with pytest.raises(RecursionError):
+            check(depth)

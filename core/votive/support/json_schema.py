@@ -131,6 +131,12 @@ def _check_time() -> None:
         raise TimeoutError
 
 
+def _check_stack(frames: int = 50) -> None:
+    """Raise RecursionError early. Within jsonschema's Rust code, it would become a panic."""
+    if frames:
+        _check_stack(frames - 1)
+
+
 @cache
 def _bounded(draft: Any, *, has_key_patterns: bool) -> Any:
     """Make a validator class for `draft` that watches the time, and has no unbounded step."""
@@ -180,6 +186,7 @@ def _bounded(draft: Any, *, has_key_patterns: bool) -> Any:
 
     def enter_subschema(validator: Any, **changes: Any) -> Any:
         _check_time()
+        _check_stack()
         # `$schema` would hand the subschema to jsonschema's own class for that draft.
         if isinstance(schema := changes.get("schema"), Mapping) and "$schema" in schema:
             changes["schema"] = {name: part for name, part in schema.items() if name != "$schema"}
