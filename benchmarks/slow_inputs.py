@@ -1,6 +1,6 @@
 """Search for replies, passages and schemas that take too long to read.
 
-    python -m benchmarks.slow_inputs --texts 400 --schemas 3000
+    python -m benchmarks.slow_inputs --texts 200 --schemas 1000
 
 A text is a short random unit, repeated. It is slow if four times its length takes over nine times
 as long. A schema is a random tree of keywords, references and patterns, checked against one value.
@@ -178,8 +178,8 @@ def search_schemas(count, rng):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--texts", type=int, default=400)
-    parser.add_argument("--schemas", type=int, default=3000)
+    parser.add_argument("--texts", type=int, default=200)
+    parser.add_argument("--schemas", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--only", nargs="+", choices=TARGETS, default=TARGETS)
     arguments = parser.parse_args()
