@@ -52,9 +52,23 @@ def test_a_step_with_cudas_attention_reads_no_value_from_the_device(monkeypatch,
     batched.prefill(prompts)
     rows, tokens = batched.rows(prompts[0], 99), torch.zeros(2, dtype=torch.long, device="meta")
     for parents in ([prompts[0], prompts[-1]], [1, 0]):
-        logits = limited(penalised(rows.step(parents, tokens), [[1], [2]], 1.2), [[5], None])
+        logits = limited(penalised(rows.step(parents, tokens), [[1], [2]], 1.2), [b"\x20", None])
         tokens = Sampler(5, 0.9).choose(logits, [0, 1], tokens, [0.5, 0.5])
     assert (logits.shape, tokens.shape) == ((2, tiny.VOCABULARY), (2,))
+
+
+def test_a_device_that_lacks_the_fused_kernel_falls_back_after_one_try(monkeypatch):
+    tries = []
+
+    def as_on_a_t4(*_):
+        tries.append(1)
+        raise RuntimeError("cutlassF: no kernel found to launch!")
+
+    monkeypatch.setitem(attention._KERNELS, "cpu", as_on_a_t4)
+    model = tiny.causal()
+    runner, prompt = Runner(model, owned=False), {"input_ids": torch.arange(10, 22)[None]}
+    assert worst_error(runner, model, prompt) < TOLERANCE
+    assert len(tries) == 1
 
 
 CHECK = ["--device", "cpu", "--shape", "tiny", "--questions", "3", "--new-tokens", "3"]

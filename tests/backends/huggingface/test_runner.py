@@ -28,24 +28,12 @@ SHARED = {
     "qwen3_moe": EXPERTS,
     "starcoder2": {"sliding_window": 5},
 }
-GENERAL = {
-    "lfm2": {"layer_types": ["conv", "full_attention"]},
-    "qwen3_next": {
-        **EXPERTS,
-        "layer_types": ["linear_attention", "full_attention"],
-        "shared_expert_intermediate_size": 16,
-        "head_dim": 16,
-        "linear_key_head_dim": 8,
-        "linear_value_head_dim": 8,
-        "linear_num_key_heads": 2,
-        "linear_num_value_heads": 4,
-    },
-    "mamba": {"state_size": 4},
-    "gpt_oss": {"num_local_experts": 4, "num_experts_per_tok": 2, "head_dim": 8, **MIXED},
-    "bloom": {},
-    "opt": {"ffn_dim": 48, "word_embed_proj_dim": 32},
+ALONE = {
     "rwkv": {"attention_hidden_size": 32},
     "openai-gpt": {},
+    "mamba": {"state_size": 4},
+    "cpmant": {"dim_head": 8, "dim_ff": 48, "prompt_length": 4},
+    "minimax": {"num_local_experts": 2, "head_dim": 8, "block_size": 4},
 }
 
 
@@ -137,9 +125,9 @@ def test_a_weight_that_float16_would_change_stays_in_float32(scale):
     assert type(mlp.gate_proj) is matmul.Float16Linear
 
 
-@pytest.mark.parametrize("kind", GENERAL)
-def test_any_other_architecture_takes_an_exact_general_path(kind):
-    check(tiny.causal(kind, **GENERAL[kind]), owned=False, shares=False)
+@pytest.mark.parametrize("kind", ALONE)
+def test_a_model_that_cannot_be_padded_is_exact_alone(kind):
+    check(tiny.causal(kind, **ALONE[kind]), owned=False, shares=False)
 
 
 @pytest.mark.parametrize("window", [2, 13, 36])
@@ -217,8 +205,8 @@ def test_every_listed_vision_model_is_exact_in_a_mixed_batch(kind):
     assert worst_mixed_error(runner, model, [inputs, PROMPT, other, inputs]) < TOLERANCE
 
 
-def test_the_general_path_is_exact_with_an_image():
-    check(*vision_model("qwen2_5_vl"), owned=False, shares=False)
+def test_padded_rows_are_exact_with_an_image():
+    check(*vision_model("qwen2_5_vl"), owned=False, shares=True)
 
 
 @pytest.mark.parametrize("kind", ["qwen2_vl", "qwen2_5_vl"])
@@ -246,4 +234,5 @@ def test_a_model_that_is_offloaded_by_a_device_map_is_exact(tmp_path):
     )
     runner = backend._load().runner
     assert runner.model.hf_device_map["model.layers.1"] == "disk"
-    assert worst_error(runner, model, PROMPT) < TOLERANCE
+    assert backend.questions_at_once() > 1
+    assert worst_mixed_error(runner, model, QUESTIONS) < TOLERANCE

@@ -8,6 +8,7 @@ import transformers
 
 from tests.support import tiny_models as tiny
 from votive import BackendError
+from votive.backends.huggingface import sampling
 from votive.backends.huggingface.sampling import Sampler
 
 LOGITS = torch.tensor([[0.1, 0.0, 0.4, 0.2, 0.0, 0.3, 0.0]]).log()
@@ -103,3 +104,12 @@ def test_a_samples_logprob_is_its_mean_at_temperature_one(settings):
     for sample in tiny.draw(backend, 8, temperature=0.5).samples:
         # One choice among four, then certain tokens and the end.
         assert sample.logprob == pytest.approx(math.log(1 / 4) / (len(sample.text) + 1))
+
+
+def test_a_mask_of_any_length_goes_to_the_device_as_bits(monkeypatch):
+    sent, upload = [], sampling.upload
+    monkeypatch.setattr(sampling, "upload", lambda *args: sent.append(upload(*args)) or sent[-1])
+    scores = sampling.limited(torch.zeros(3, 20), [b"\x05", None, b"\x80\x00\xf8\xff"])
+    allowed = [row.isfinite().nonzero().flatten().tolist() for row in scores]
+    assert allowed == [[0, 2], list(range(20)), [7, 19]]
+    assert sum(tensor.nbytes for tensor in sent) < scores.numel() / 2

@@ -226,15 +226,18 @@ def test_a_prompt_that_was_dropped_for_memory_is_computed_again_but_billed_once(
 
 
 def test_a_model_that_cannot_mix_questions_takes_them_in_turn():
-    model = tiny.causal("bloom")
+    model = tiny.causal("openai-gpt")
     backend = tiny.backend(model)
     as_alone(questions(), together(backend, *questions()), model)
     assert backend.questions_at_once() == 1
 
 
-def test_short_and_long_rotary_frequencies_are_not_mixed():
+@pytest.mark.parametrize("padded", [False, True])
+def test_short_and_long_rotary_frequencies_are_not_mixed(padded):
     rope = {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [4.0] * 4}
     model = tiny.causal("phi3", original_max_position_embeddings=50, rope_parameters=rope)
+    if padded:
+        model.forward = model.forward  # as a device map leaves it
     asked = [{"text": "x" * length} for length in (5, 60, 28, 70, 6)]
     as_alone(asked, together(tiny.backend(model), *asked), model)
 

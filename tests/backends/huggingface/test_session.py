@@ -6,7 +6,7 @@ import torch
 from tests.support import tiny_models as tiny
 from votive import BackendError, Draw, Usage
 from votive.backends.huggingface import devices
-from votive.backends.huggingface.runner import Runner, rows_that_fit
+from votive.backends.huggingface.runner import Runner
 from votive.backends.huggingface.sampling import label_probabilities
 
 # <start>user\nHello there<end><start>assistant\n, with a token for each byte
@@ -137,8 +137,8 @@ def test_rows_are_split_to_fit_the_free_memory(monkeypatch):
             {"input_ids": torch.ones(1, 200).long()}, 20
         )
     # A token takes 256 bytes: keys and values, 2 layers, 2 heads of 8 floats.
-    monkeypatch.setattr(devices, "free_bytes", lambda device: 3000 * 256)
-    assert 1 < rows_that_fit(prefill, 20) <= 3000 // 220
+    assert prefill.nbytes == 200 * 256
+    assert prefill.row_bytes(220) - prefill.row_bytes(200) == 2 * 20 * 256
 
     monkeypatch.setattr(devices, "free_bytes", lambda device: 0)
     backend, calls = tiny.reciting("ab", "cd")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+import weakref
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -125,9 +126,9 @@ class HuggingFaceBackend(Backend[Opened]):
         except VotiveError:
             return 1  # each question reports the error
         from votive.backends.huggingface.checkpoint import best_device
-        from votive.backends.huggingface.runner import mixes_questions
+        from votive.backends.huggingface.runner import may_mix
 
-        if not mixes_questions(config) or (self._scheduler and not self._scheduler.runner.batched):
+        if not (self._scheduler.runner.mixes if self._scheduler else may_mix(config)):
             return 1
         device: Any = self._settings.device or getattr(self._settings.model, "device", None)
         device = device or best_device()
@@ -171,11 +172,18 @@ class HuggingFaceBackend(Backend[Opened]):
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         self.name, self._settings, self.price = state
+        self._checkpoint: Checkpoint | None = None
+        self._scheduler: Scheduler | None = None
+        self._reset()
+        _BACKENDS.add(self)
+
+    def _reset(self) -> None:
+        """Start with no question under way. A forked process has none of their threads."""
         self._opening = threading.Lock()
         self._reading = threading.Lock()
         self._loading = threading.Lock()
-        self._checkpoint: Checkpoint | None = None
-        self._scheduler: Scheduler | None = None
+        if self._scheduler is not None:
+            self._scheduler = self._scheduler.after_fork()
 
     def __deepcopy__(self, memo: object) -> HuggingFaceBackend:
         # Frameworks copy their components freely, and each copy would load the weights again.
@@ -216,6 +224,18 @@ class HuggingFaceBackend(Backend[Opened]):
                 )
                 self._scheduler = Scheduler(checkpoint, runner)
             return self._scheduler
+
+
+_BACKENDS: weakref.WeakSet[HuggingFaceBackend] = weakref.WeakSet()
+
+
+def _reset_all() -> None:
+    for backend in _BACKENDS:
+        backend._reset()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_all)
 
 
 def _name_of(model: Any) -> str:

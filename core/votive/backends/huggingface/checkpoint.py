@@ -128,6 +128,16 @@ def loading(label: str) -> Iterator[None]:
             raise BackendError(_explained(label, error), fatal=True) from error
 
 
+def _unlock() -> None:
+    """A forked process lacks the thread that was loading."""
+    global _LOADING
+    _LOADING = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock)
+
+
 def _explained(label: str, error: Exception) -> str:
     said = one_line(error)
     if "trust_remote_code" in str(error):

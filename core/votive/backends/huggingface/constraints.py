@@ -9,8 +9,6 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from votive.backends.base import Request
 from votive.backends.huggingface.checkpoint import Checkpoint
 from votive.backends.huggingface.parsing import (
@@ -42,8 +40,8 @@ class Unsupported(Exception):
 class Grammar(Protocol):
     """Tracks one reply."""
 
-    def allowed(self) -> Any:
-        """Return the ids of the tokens that may come next, or None for all."""
+    def allowed(self) -> bytes | None:
+        """Return a bit for each token, lowest first, set if it may come next. None allows all."""
 
     def accept(self, token: int) -> bool:
         """Add a token, and return whether the reply is now complete."""
@@ -80,8 +78,8 @@ class OneOf:
         for tokens in self._next.keys() & whole:
             self._next[tokens].update(ends)
 
-    def allowed(self) -> Any:
-        return list(self._next[self._tokens])
+    def allowed(self) -> bytes:
+        return _with_tokens(b"", self._next[self._tokens])
 
     def accept(self, token: int) -> bool:
         self._tokens += (token,)
@@ -126,17 +124,22 @@ class Json:
             )
         return cls(matcher)
 
-    def allowed(self) -> Any:
-        bits = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
-        if self._matcher.is_error():  # it has hit a limit on its work
-            return None
-        return np.flatnonzero(np.unpackbits(bits, bitorder="little"))
+    def allowed(self) -> bytes | None:
+        bits: bytes = self._matcher.compute_bitmask()
+        return None if self._matcher.is_error() else bits  # an error is a limit on its work
 
     def accept(self, token: int) -> bool:
         return bool(self._matcher.consume_token(token) and self._matcher.is_stopped())
 
     def copy(self) -> Json:
         return Json(self._matcher.deep_copy())
+
+
+def _with_tokens(bits: bytes, tokens: Collection[int]) -> bytes:
+    mask = bytearray(bits.ljust(max(tokens, default=0) // 8 + 1, b"\0"))
+    for token in tokens:
+        mask[token // 8] |= 1 << token % 8
+    return bytes(mask)
 
 
 def _tokenizer(checkpoint: Checkpoint, ends: list[int]) -> Any:
@@ -188,11 +191,11 @@ class Constraint:
         own.grammar = self.grammar.copy()
         return own
 
-    def allowed(self) -> Any:
-        """Return the ids of the tokens that may come next, or None for all."""
-        if self._closing or (tokens := self.grammar.allowed()) is None:
+    def allowed(self) -> bytes | None:
+        """Return the grammar's mask, with the tokens that begin thinking."""
+        if self._closing or (bits := self.grammar.allowed()) is None:
             return None
-        return [*tokens, *self._openers] if self._openers else tokens
+        return _with_tokens(bits, self._openers) if self._openers else bits
 
     def accept(self, token: int) -> bool:
         """Add a token, and return whether the reply is now complete."""

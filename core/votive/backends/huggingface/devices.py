@@ -45,9 +45,9 @@ def most_rows(device: torch.device) -> int:
     return _MAX_ROWS_ON_CPU if device.type == "cpu" else _MAX_ROWS_ON_ACCELERATOR
 
 
-def row_bytes(token_bytes: int, vocabulary: int, tokens: int) -> int:
+def row_bytes(cache_bytes: int, vocabulary: int) -> int:
     """Estimate the memory of one row. Its cache is copied when it grows, and when it forks."""
-    return 2 * token_bytes * tokens + _LOGIT_COPIES * vocabulary * torch.float32.itemsize
+    return 2 * cache_bytes + _LOGIT_COPIES * vocabulary * torch.float32.itemsize
 
 
 def free_bytes(device: torch.device) -> int:

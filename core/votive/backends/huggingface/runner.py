@@ -1,29 +1,26 @@
-"""Runs a model: one prefill for a prompt, then rows that continue from it.
-
-The rows here serve models that cannot mix questions. All start as the prompt's one row. A step
-names each new row's parent, so a finished row is dropped by leaving it out, and a row forks by
-being named twice.
-"""
+"""Runs a model: one prefill for a prompt, then the kind of rows that suits it."""
 
 from __future__ import annotations
 
-import copy
 import inspect
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+import logging
+import threading
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor
 from transformers import Cache, GradientCheckpointingLayer
-from transformers.cache_utils import EncoderDecoderCache
-from transformers.modeling_outputs import BaseModelOutput
 
-from votive.backends.huggingface import devices
 from votive.backends.huggingface.prompting import Inputs
+from votive.backends.huggingface.rows import (
+    CachedRows,
+    EncoderDecoderRows,
+    PaddedRows,
+    Prefill,
+    Rows,
+)
 from votive.backends.huggingface.settings import fast_paths_enabled
 from votive.errors import BackendError
 
@@ -32,104 +29,16 @@ if TYPE_CHECKING:
     from votive.backends.huggingface.fast.kv_cache import CachedPrompt
     from votive.backends.huggingface.fast.model import FastModel
 
-
-Forward = Callable[..., tuple[Tensor, Any]]
-"""Runs a model on keyword inputs, and gives the last position's logits and the cache."""
-
-
-class Rows(ABC):
-    def __init__(self, device: torch.device) -> None:
-        self._device = device
-        self._count = 1
-
-    def step(self, parents: Sequence[Any], tokens: Tensor) -> Tensor:
-        """Build row i from `parents[i]` plus `tokens[i]`, and return each row's next logits.
-
-        A parent is a row's index or, at the first step, the prompt.
-        """
-        indexes = [parent if isinstance(parent, int) else 0 for parent in parents]
-        if indexes != list(range(self._count)):
-            self._select(devices.upload(indexes, self._device))
-            self._count = len(indexes)
-        return self._extend(tokens[:, None])
-
-    @abstractmethod
-    def _select(self, parents: Tensor) -> None: ...
-
-    @abstractmethod
-    def _extend(self, tokens: Tensor) -> Tensor: ...
-
-
-class CachedRows(Rows):
-    """Decodes with a cache of any kind. `carried` inputs are the same for all rows and steps."""
-
-    def __init__(
-        self, device: torch.device, forward: Forward, cache: Any, carried: dict[str, Tensor]
-    ) -> None:
-        super().__init__(device)
-        self._forward, self._cache, self._carried = forward, cache, carried
-
-    def _select(self, parents: Tensor) -> None:
-        self._cache.reorder_cache(parents)
-
-    def _extend(self, tokens: Tensor) -> Tensor:
-        carried = {name: _for_all(value, len(tokens)) for name, value in self._carried.items()}
-        logits, self._cache = self._forward(input_ids=tokens, cache=self._cache, **carried)
-        return logits
-
-
-class RecomputedRows(Rows):
-    """Recomputes whole rows: at every step if the model has no cache, or else only once.
-
-    The single recomputation is at `length`, where a model switches from short to long rotary
-    frequencies, which invalidates every cached key.
-    """
-
-    def __init__(self, forward: Forward, prompt: Tensor, cache: Any, length: int | None) -> None:
-        super().__init__(prompt.device)
-        self._forward, self._tokens, self._cache, self._length = forward, prompt, cache, length
-
-    def _select(self, parents: Tensor) -> None:
-        self._tokens = self._tokens[parents]
-        if self._cache is not None:
-            self._cache.reorder_cache(parents)
-
-    def _extend(self, tokens: Tensor) -> Tensor:
-        self._tokens = torch.cat((self._tokens, tokens), dim=1)
-        if self._cache is None or self._tokens.shape[1] == self._length:
-            tokens, self._cache = self._tokens, None
-        logits, self._cache = self._forward(input_ids=tokens, cache=self._cache)
-        return logits
-
-
-class EncoderDecoderRows(Rows):
-    """Decodes rows that share one copy of the encoder's output, keys and values."""
-
-    def __init__(self, forward: Forward, encoded: Tensor, cache: Any) -> None:
-        super().__init__(encoded.device)
-        self._forward, self._encoded = forward, encoded
-        cross = copy.copy(cache.cross_attention_cache)
-        cross.layers = [copy.copy(layer) for layer in cross.layers]
-        self._cache: Any = EncoderDecoderCache(copy.deepcopy(cache.self_attention_cache), cross)
-
-    def _select(self, parents: Tensor) -> None:
-        self._cache.self_attention_cache.reorder_cache(parents)
-        for layer in self._cache.cross_attention_cache.layers:
-            if layer.is_initialized:
-                layer.keys = _for_all(layer.keys, len(parents))
-                layer.values = _for_all(layer.values, len(parents))
-
-    def _extend(self, tokens: Tensor) -> Tensor:
-        states: Any = _for_all(self._encoded, len(tokens))
-        logits, _ = self._forward(
-            decoder_input_ids=tokens, encoder_outputs=BaseModelOutput(states), cache=self._cache
-        )
-        return logits
-
-
-def _for_all(tensor: Tensor, rows: int) -> Tensor:
-    return tensor[:1].expand(rows, *tensor.shape[1:])
-
+_log = logging.getLogger("votive")
+# Padding is tried on a short prompt, the same with its next token, and a long one.
+_TRIAL_LENGTHS = (5, 6, 32)
+# These would pass that trial, and go wrong only after thousands of tokens: two scale their queries
+# by a position that counts the padding, and Moshi's mask lacks its cache's window.
+_NEVER_PADDED = ("llama4_text", "inkling_text", "moshi")
+# These decoders cannot continue from their cache with only the newest token.
+_NEVER_CACHED = ("cpmant", "prophetnet")
+# This puts every new token at position 0, unless it is given positions, as padded rows are.
+_ALWAYS_PADDED = ("bamba",)
 
 Group = Literal["usual", "long"]
 """Questions of one group can share a batch. A "long" one needs other rotary frequencies."""
@@ -137,24 +46,6 @@ Group = Literal["usual", "long"]
 
 class Cancelled(Exception):
     """The caller cancelled the draw during its prefill."""
-
-
-@dataclass(frozen=True, eq=False)
-class Prefill:
-    """Holds the model's state after reading a prompt. Decoding never changes it."""
-
-    inputs: Inputs
-    logits: Tensor
-    """Holds the logits of the reply's first token, as one row."""
-    cache: Any
-    encoded: Tensor | None = None
-    """The output of an encoder-decoder model's encoder."""
-    offset: Tensor | None = None
-    """Holds the position shift that images cause in Qwen-VL and similar models."""
-
-    @property
-    def length(self) -> int:
-        return int(self.inputs["input_ids"].shape[1])
 
 
 class Runner:
@@ -182,10 +73,12 @@ class Runner:
         self._parameters = inspect.signature(base.forward).parameters
         # Code that comes with a checkpoint may still use the older name.
         self._cache_name = "past_key_values" if "past_key_values" in self._parameters else "cache"
+        self.mixes = self.batched is not None or (may_mix(model.config) and self._pads_exactly())
+        """Whether questions can share a batch: through `batched`, or else with padding."""
 
     def group(self, length: int, steps: int) -> Group | None:
         """Return the group of a prompt of this length, or None if it must be decoded alone."""
-        if self.batched is None:
+        if not self.mixes:
             return None
         # These models choose their frequencies by the longest row, which must not be another's.
         config = self.model.config.get_text_config()
@@ -200,7 +93,8 @@ class Runner:
 
     def prefills_in_parts(self, group: Group | None) -> bool:
         """Return whether `open` leaves the work to `batched.prefill`."""
-        return group == "usual" and not hasattr(self.model.config, "vision_config")
+        is_text = not hasattr(self.model.config, "vision_config")
+        return self.batched is not None and group == "usual" and is_text
 
     def open(
         self,
@@ -232,7 +126,7 @@ class Runner:
             inputs["decoder_input_ids"] = self._decoder_start()
         _set_offset(self.model, None)
         with self._interruptible(cancelled):
-            output = self._run(self.model, **inputs)
+            output = self._run(**inputs)
         logits, cache = self._results(output)
         offsets = (module.rope_deltas for module in _with_offset(self.model))
         return Prefill(
@@ -247,35 +141,56 @@ class Runner:
             next(offsets, None),
         )
 
-    def rows(self, prefill: CachedPrompt | Prefill, steps: int, replies: int) -> Rows | BatchedRows:
+    def rows(
+        self, prefill: CachedPrompt | Prefill, steps: int, replies: int
+    ) -> Rows | PaddedRows | BatchedRows:
         """Return the rows for what `open` gave, for `replies` of up to `steps` tokens."""
         if not isinstance(prefill, Prefill):
             assert self.batched is not None
             return self.batched.rows(prefill, replies)
-        forward = partial(self._forward, self.model)
         if prefill.encoded is not None:
-            return EncoderDecoderRows(forward, prefill.encoded, prefill.cache)
+            return EncoderDecoderRows(self._forward, prefill.encoded, prefill.cache)
+        mixes = self.group(prefill.length, steps) is not None
+        if prefill.can_pad and (mixes or self.model.config.model_type in _ALWAYS_PADDED):
+            return PaddedRows(self.device, self._forward)
         _set_offset(self.model, prefill.offset)
-        cache, outdated_at = copy.deepcopy(prefill.cache), self._outdated_at(prefill, steps)
-        if cache is None or outdated_at is not None:
-            return RecomputedRows(forward, prefill.inputs["input_ids"], cache, outdated_at)
-        # A reply sees the images that the prompt's last token sees.
-        mask = prefill.inputs.get("cross_attention_mask")
-        carried = {} if mask is None else {"cross_attention_mask": mask[:, -1:]}
-        return CachedRows(self.device, forward, cache, carried)
+        return CachedRows(self._forward, prefill, self._outdated_at(prefill, steps))
 
-    def _forward(self, model: Any, **inputs: Any) -> tuple[Tensor, Any]:
-        return self._results(self._run(model, **inputs))
+    @torch.inference_mode()
+    def _pads_exactly(self) -> bool:
+        """Try a padded row against a plain pass, as some models ignore masks or positions."""
+        tokens = torch.linspace(10, self.vocabulary // 4, _TRIAL_LENGTHS[-1]).long()[None]
+        try:
+            short, plain, long = (
+                self._prefill({"input_ids": tokens[:, :length]}, bool) for length in _TRIAL_LENGTHS
+            )
+            if not short.can_pad:
+                return False
+            following = plain.inputs["input_ids"][0, -1].repeat(2)
+            padded = PaddedRows(self.device, self._forward).step([short, long], following)[:1]
+        except Exception:
+            _log.debug("The model failed on padded rows, so questions take turns.", exc_info=True)
+            return False
+        # Rounding leaves the first half of the digits alone, and a wrong mask or position does not.
+        tolerance = torch.finfo(self.model.dtype).eps ** 0.5
+        return bool((padded - plain.logits).std() <= tolerance * plain.logits.std())
 
-    def _run(self, model: Any, cache: Any = None, **inputs: Any) -> Any:
+    def _forward(self, **inputs: Any) -> tuple[Tensor, Any]:
+        if "position_ids" not in self._parameters:
+            inputs.pop("position_ids", None)
+        return self._results(self._run(**inputs))
+
+    def _run(self, cache: Any = None, **inputs: Any) -> Any:
         if cache is not None:
             inputs[self._cache_name] = cache
         if "logits_to_keep" in self._parameters:
             inputs["logits_to_keep"] = 1
-        return model(**inputs, use_cache=True, return_dict=True)
+        return self.model(**inputs, use_cache=True, return_dict=True)
 
     def _results(self, output: Any) -> tuple[Tensor, Any]:
-        cache = output.get(self._cache_name)
+        config, cache = self.model.config, output.get(self._cache_name)
+        if config.model_type in _NEVER_CACHED and not config.is_encoder_decoder:
+            cache = None
         return output.logits[:, -1].float(), cache if isinstance(cache, Cache) else None
 
     def _placed(self, value: Any) -> Any:
@@ -302,8 +217,11 @@ class Runner:
     def _interruptible(self, cancelled: Callable[[], bool]) -> Iterator[None]:
         """Check for cancellation before each layer, as a long prompt can take minutes."""
 
+        thread = threading.current_thread()
+
         def raise_if_cancelled(*_: object) -> None:
-            if cancelled():
+            # A process that is forked meanwhile keeps these hooks.
+            if threading.current_thread() is thread and cancelled():
                 raise Cancelled
 
         with ExitStack() as hooks:
@@ -313,26 +231,14 @@ class Runner:
             yield
 
 
-def rows_that_fit(prefill: Prefill, steps: int) -> int:
-    """Estimate how many rows, each with a copy of the prompt, fit in half of the free memory."""
-    cache = getattr(prefill.cache, "self_attention_cache", prefill.cache)
-    per_token = sum(
-        2 * keys[:, :, :1].nbytes
-        for layer in getattr(cache, "layers", ())
-        if isinstance(keys := getattr(layer, "keys", None), torch.Tensor) and keys.ndim == 4
+def may_mix(config: Any) -> bool:
+    """Return whether questions may share a batch, as far as the configuration can tell."""
+    return (
+        fast_paths_enabled()
+        and not config.is_encoder_decoder
+        and type(config).__module__.startswith("transformers.models.")
+        and config.get_text_config().model_type not in _NEVER_PADDED
     )
-    tokens = steps + (prefill.length if prefill.encoded is None else 0)
-    per_row = devices.row_bytes(per_token, prefill.logits.shape[-1], tokens)
-    return max(1, devices.free_bytes(prefill.logits.device) // 2 // per_row)
-
-
-def mixes_questions(config: Any) -> bool:
-    """Return whether this architecture can decode several questions in one batch."""
-    if not fast_paths_enabled():
-        return False
-    from votive.backends.huggingface.fast.model import is_known
-
-    return is_known(config)
 
 
 def _optimised(model: Any, *, owned: bool, int8: bool) -> FastModel | None:

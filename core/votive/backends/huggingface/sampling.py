@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -91,15 +90,13 @@ def penalised(logits: Tensor, seen: Sequence[Sequence[int]], penalty: float) -> 
     return lowered.where(upload(repeated, logits.device, torch.bool), logits)
 
 
-def limited(logits: Tensor, allowed: Sequence[Any]) -> Tensor:
-    """Rule out all but the token ids that each row has `allowed`. None allows every token."""
-    banned = np.zeros(logits.shape, dtype=bool)
-    for row, tokens in zip(banned, allowed, strict=True):
-        if tokens is not None:
-            ids = np.asarray(tokens)
-            row[:] = True
-            row[ids[ids < len(row)]] = False
-    return logits.masked_fill(upload(banned, logits.device, torch.bool), -torch.inf)
+def limited(logits: Tensor, allowed: Sequence[bytes | None]) -> Tensor:
+    """Rule out the tokens whose bit is not set in their row's mask. None allows every token."""
+    size = -(-logits.shape[1] // 8)
+    masks = (b"\xff" * size if bits is None else bits[:size].ljust(size, b"\0") for bits in allowed)
+    packed = upload(np.frombuffer(bytearray().join(masks), np.uint8), logits.device, torch.uint8)
+    bits = packed[:, None] & upload([1 << bit for bit in range(8)], logits.device, torch.uint8)
+    return logits.masked_fill(bits.view(len(logits), -1)[:, : logits.shape[1]] == 0, -torch.inf)
 
 
 def not_finite() -> BackendError:

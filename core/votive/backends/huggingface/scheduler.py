@@ -20,12 +20,15 @@ from votive.backends.base import Batch, Draw
 from votive.backends.huggingface import devices
 from votive.backends.huggingface.batch import DecodingBatch, Generation
 from votive.backends.huggingface.checkpoint import Checkpoint
-from votive.backends.huggingface.runner import Cancelled, Runner, rows_that_fit
+from votive.backends.huggingface.rows import Prefill
+from votive.backends.huggingface.runner import Cancelled, Runner
 from votive.backends.huggingface.session import Job, Session
 from votive.errors import BackendError
 
 # The leader checks every draw for cancellation at each step. This is for when a step is slow.
 _POLL_SECONDS = 0.25
+# Padded rows are as slow as the longest, so it may be twice their mean length and this much more.
+_FREE_PADDING = 256
 
 
 class Scheduler:
@@ -42,6 +45,14 @@ class Scheduler:
         self._most_replies = self._default_size = checkpoint.settings.batch_size or (
             devices.most_rows(runner.device)
         )
+
+    def after_fork(self) -> Scheduler:
+        """Return a scheduler for a forked process, with the same weights and nothing else."""
+        # OpenMP would wait for ever for the parent's worker threads.
+        torch.set_num_threads(1)
+        if self.runner.batched is not None:
+            self.runner.batched.reset()
+        return Scheduler(self._checkpoint, self.runner)
 
     def draw(self, session: Session, draw: Draw) -> Batch:
         try:
@@ -148,8 +159,8 @@ class Scheduler:
             self._attempt(partial(self._open, job), [job], self._prefill_failed)
             if job.is_over or session.prompt is None:
                 return False
-        if session.group is None and not self._checkpoint.settings.batch_size:
-            room = min(room, rows_that_fit(session.prompt, session.steps))
+            if isinstance(session.prompt, Prefill):
+                return self._admit(job, leader)  # only now is the size of its rows known
         for _ in range(min(room, len(job.waiting))):
             self._starting.append(Generation(job, job.waiting.popleft()))
         return not job.waiting
@@ -157,24 +168,38 @@ class Scheduler:
     def _room(self, job: Job, active: list[Generation]) -> int:
         """Return how many more replies fit. With none running, at least one is tried."""
         session, batched = job.session, self.runner.batched
-        room = self._most_replies - len(active)
-        if session.group is None or batched is None:
-            return room
         if not active:
-            self._budget = (devices.free_bytes(self.runner.device) + batched.prompts.nbytes) // 2
-        token_bytes = batched.layout.token_bytes
-        per_reply = partial(devices.row_bytes, token_bytes, self.runner.vocabulary)
-        wanted = sum(per_reply(reply.session.steps) for reply in active)
-        wanted += token_bytes * session.length if session.prompt is None else 0
-
-        def fitting() -> int:
-            return (self._budget - batched.prompts.nbytes - wanted) // per_reply(session.steps)
-
-        if fitting() < 1:
+            self._budget = (devices.free_bytes(self.runner.device) + self._held()) // 2
+        fitting = partial(self._fitting, session, [reply.session for reply in active])
+        if fitting() < 1 and batched is not None:
             batched.prompts.forget_recent()
         if fitting() < 1 and not active:
             self._drop_prompts(keep=session)
-        return min(room, max(fitting(), 0 if active else 1))
+        return min(self._most_replies - len(active), max(fitting(), 0 if active else 1))
+
+    def _fitting(self, session: Session, rows: list[Session]) -> int:
+        """Return how many of a question's replies fit in memory, beside those of `rows`."""
+        free, batched = self._budget - self._held(), self.runner.batched
+        if batched is not None and session.group is not None:
+            token_bytes = batched.layout.token_bytes
+            own, *others = (
+                devices.row_bytes(token_bytes * row.steps, self.runner.vocabulary)
+                for row in (session, *rows)
+            )
+            free -= token_bytes * session.length if session.prompt is None else 0
+            return (free - sum(others)) // own
+        lengths = [len(row.before_reply) + row.steps for row in (session, *rows)]
+        if max(lengths) > 2 * sum(lengths) / len(lengths) + _FREE_PADDING:
+            return 0
+        if not isinstance(session.prompt, Prefill):
+            return 1
+        return free // session.prompt.row_bytes(max(lengths)) - len(rows)
+
+    def _held(self) -> int:
+        """Return the memory that prompts take."""
+        prompts, batched = [s.prompt for s in list(self._sessions)], self.runner.batched
+        whole = sum(prompt.nbytes for prompt in prompts if isinstance(prompt, Prefill))
+        return whole + (0 if batched is None else batched.prompts.nbytes)
 
     def _hand_over(self, job: Job) -> None:
         with self._lock:
@@ -187,9 +212,11 @@ class Scheduler:
         session.prompt = self.runner.open(
             session.inputs, session.steps, job.draw.cancelled, borrow=session.may_borrow
         )
-        if session.group is not None:
+        self._sessions.add(session)
+        if not isinstance(session.prompt, Prefill):
             session.has_borrowed = len(session.prompt.spans) > 1
-            self._sessions.add(session)
+        elif not session.prompt.can_pad:
+            session.group = None
 
     def _prefill(self, jobs: list[Job]) -> None:
         def check() -> None:

@@ -76,7 +76,7 @@ class LockstepPlan:
 
     def __init__(self, layout: Layout, rows: Sequence[Segment]) -> None:
         first, group = rows[0], layout.query_heads // layout.heads
-        self._device = layout.device
+        self._kernel = layout.kernel
         self._shape = (len(rows), layout.heads, group, layout.width)
         own = first.slab.data[: len(rows), :, :, :, : first.filled + 1]
         self._newest = own[:, :, :, :, -1].unbind(1)
@@ -102,7 +102,7 @@ class LockstepPlan:
         self, layer: int, query: Tensor, new: Tensor, scale: float, softcap: float | None = None
     ) -> Tensor:
         self._newest[layer].copy_(new)
-        kernel, query = _kernel(self._device, softcap), query.reshape(self._shape)
+        kernel, query = self._kernel if softcap is None else _unfused, query.reshape(self._shape)
         own: tuple[Tensor, Tensor] = kernel(query, *self._own[layer], None, scale, softcap)
         output, total = own
         if not self._shared:
@@ -158,7 +158,7 @@ class MixedPlan:
             layers[layer].index_put_(where, new if tokens is None else new[tokens])
         width = self._layout.width
         queries = query.reshape(-1, width).index_select(0, self._gather)
-        kernel = _kernel(self._layout.device, softcap)
+        kernel = self._layout.kernel if softcap is None else _unfused
         outputs, totals = [], []
         calls = self._calls[self._layout.windows[layer]]
         for call, part in zip(calls, queries.split_with_sizes(self._sizes), strict=True):
@@ -267,9 +267,17 @@ def _ranges(by_slot: _Readers, most_padding: int) -> Iterator[range]:
     yield range(first, last + 1)
 
 
-def _kernel(device: torch.device, softcap: float | None) -> Any:
-    """Return a kernel that gives the output and the log-sum-exp, which torch's public one hides."""
-    return _KERNELS.get(device.type, _unfused) if softcap is None else _unfused
+def working_kernel(head: Tensor) -> Any:
+    """Return a kernel that gives the output and the log-sum-exp, which torch's public one hides.
+
+    The fused one is tried on `head`, as a GPU may lack it: a T4 has none for bfloat16.
+    """
+    kernel = _KERNELS.get(head.device.type, _unfused)
+    try:
+        kernel(head, head, head, None, 1.0, None)
+    except RuntimeError:
+        return _unfused
+    return kernel
 
 
 def _on_cpu(query: Tensor, key: Tensor, value: Tensor, mask: Any, scale: float, _: Any) -> Any:

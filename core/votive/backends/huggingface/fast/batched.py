@@ -16,6 +16,7 @@ from votive.backends.huggingface.fast.attention import (
     Run,
     attend,
     current_plan,
+    working_kernel,
 )
 from votive.backends.huggingface.fast.kv_cache import (
     CachedPrompt,
@@ -158,12 +159,14 @@ def _layout(model: Any) -> Layout:
     stated = None if config.model_type in ("gpt2", "gpt_neox") else config
     embedding = model.get_input_embeddings().weight
     layers = DynamicCache(config=config).layers
+    width = getattr(stated, "head_dim", None) or width
     return Layout(
         layers=config.num_hidden_layers,
         query_heads=heads,
         heads=getattr(stated, "num_key_value_heads", None) or heads,
-        width=getattr(stated, "head_dim", None) or width,
+        width=width,
         dtype=embedding.dtype,
         device=embedding.device,
         windows=tuple(getattr(layer, "sliding_window", None) for layer in layers),
+        kernel=working_kernel(embedding.new_zeros(1, 1, 1, width)),
     )

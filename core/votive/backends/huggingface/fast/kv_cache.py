@@ -66,6 +66,8 @@ class Layout:
     device: torch.device
     windows: tuple[int | None, ...]
     """Each layer's sliding window."""
+    kernel: Any
+    """The attention kernel that works for this device, type and width."""
 
     @property
     def token_bytes(self) -> int:
