@@ -115,7 +115,9 @@ def test_a_mixed_batch_is_exact(kind):
     assert runner.mixes
     # A shorter and a longer prompt join, and the longest leaves before the end.
     asked = [QUESTIONS[0], inputs, QUESTIONS[2], QUESTIONS[3], inputs]
-    assert worst_mixed_error(runner, model, asked) < TOLERANCE
+    error = worst_mixed_error(runner, model, asked)
+    print(f"{kind}: logits differ by {error:.1e}")
+    assert error < TOLERANCE
     assert worst_mixed_error(runner, model, asked[2:], steps=5) < TOLERANCE
 
 
