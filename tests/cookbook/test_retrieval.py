@@ -29,7 +29,6 @@ def test_the_engine_names_each_claims_file_and_withholds_an_invention(run, serve
     assert "Abstained: unsupported, after 3 samples" in seats
     assert "   unsupported: 'It serves lobster.'" in seats
     assert "Abstained: no_sources, after 0 samples" in dogs
-    assert not any("dogs" in prompt_of(body) for body in server.requests)
 
 
 def test_the_engine_reads_another_folder_and_sends_no_path(run, server, tmp_path):

@@ -20,10 +20,10 @@ from llama_index.llms.votive import VotiveLLM
 from llama_index.query_engine.votive import VotiveQueryEngine
 
 from langchain_votive import ChatVotive
-from tests.claims.judging import word_judge
+from tests.claims.judging import judge_saying, word_judge
 from tests.integrations.llamaindex.conftest import FixedRetriever
 from tests.support.anthropic_server import CLAUDE, AnthropicServer
-from tests.support.judges import by_meaning
+from tests.support.judges import Judge, by_meaning
 from tests.support.openai_server import OpenAIServer, tool_call
 from tests.support.scripted import Scripted
 from votive import ClaimCheck, ConfigError, InputError, MajorityVote, Semantic
@@ -190,10 +190,13 @@ def test_an_agent_runs_three_turns_where_thinking_is_bound_to_its_prefix(answer,
 
 
 @pytest.mark.parametrize("checks_claims", [False, True])
-@pytest.mark.parametrize(("reply", "shown"), [("Hello!", "Hello!"), ("In 1820.", "No idea.")])
-def test_an_empty_retrieval_refuses_a_question_but_not_a_greeting(checks_claims, reply, shown):
-    judge = by_meaning(lambda text: "conversation" if text == "Hello!" else text)
+@pytest.mark.parametrize("reply", ["Hello!", "In 1820.", "Hello! Your voucher is worth $25."])
+def test_an_empty_retrieval_refuses_a_question_but_not_a_greeting(checks_claims, reply):
+    grouper = by_meaning(lambda text: "conversation" if "Hello!" in text else text)
+    checker = judge_saying("", *(("unsupported", "9") if "$" in reply else ("none", "0")))
+    judge = Judge(lambda prompt: (checker if "cut into parts" in prompt else grouper).reply(prompt))
     settings = {"claims": ClaimCheck(judge)} if checks_claims else {"judge": judge}
+    shown = reply if reply == "Hello!" or ("$" in reply and not checks_claims) else "No idea."
     model = Scripted([reply])
     engine = VotiveQueryEngine(FixedRetriever(), model, abstain_message="No idea.", **settings)
     assert engine.query("Hi!").response == shown

@@ -200,7 +200,8 @@ def _for_empty_retrieval(voter: Voter, question: Question) -> Voter:
         return voter
     if isinstance(config.claims.judge, EntailmentJudge) or question.answer or question.images:
         return voter
-    return adjusted(voter, claims=None, answer=WholeReply(config.claims.judge_model))
+    # The claim check stays, since a greeting too may state a fact.
+    return adjusted(voter, answer=WholeReply(config.claims.judge_model))
 
 
 def for_question(voter: Voter, question: Question) -> Voter:
