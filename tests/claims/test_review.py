@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
-from tests.claims.judging import FEE, POLICY, TRUE, word_judge
+from tests.claims.judging import FEE, POLICY, REFUSAL, TRUE, word_judge
 from tests.support.scripted import Scripted
+from tests.support.verifiers import verdict
 from votive import (
     BackendError,
     ClaimCheck,
@@ -18,6 +19,7 @@ from votive import (
     Voter,
 )
 from votive.chat.arguments import find_passages
+from votive.chat.call import ChatCall
 from votive.question import with_prior
 
 ASKED = "What is the refund policy?"
@@ -60,8 +62,52 @@ def test_the_same_reply_is_judged_once():
 
 def test_a_reply_that_is_cut_off_costs_an_attempt_and_no_verdict():
     cut = Sample(text="Unused items", cut_off=True)
-    result = voter([cut, cut, TRUE]).ask(ASKED, context=POLICY)
-    assert (result.prose, result.usage.requests) == (TRUE, 4)
+    result = voter([cut, TRUE]).ask(ASKED, context=POLICY)
+    assert (result.prose, result.usage.requests) == (TRUE, 3)
+
+
+@pytest.mark.parametrize(("context", "requests"), [(POLICY, 2), (None, 1)])
+def test_a_reply_that_noise_outnumbers_is_not_shown(context, requests):
+    result = voter(["", "", "", "", TRUE]).ask(ASKED, context=context)
+    assert (result.abstain_reason, result.usage.requests) == ("unreadable", requests)
+
+
+def test_the_white_space_around_a_reply_costs_no_second_verdict():
+    result = voter([f"{FEE}\n", f" {TRUE}\n"]).ask(ASKED, context=POLICY)
+    assert (result.prose, result.usage.requests) == (f" {TRUE}\n", 4)
+
+
+@pytest.mark.parametrize("strategy", [None, MajorityVote(5)])
+def test_a_refusal_that_fails_is_not_retried_until_a_sample_tells(strategy):
+    asker = voter([f"{REFUSAL} Call Bob."] * 2 + [TRUE], strategy=strategy)
+    assert asker.ask(ASKED, context=POLICY).abstain_reason == "unsupported"
+
+
+@pytest.mark.parametrize(
+    ("words", "shown", "requests"), [(FEE, "", 2), (TRUE, TRUE, 2), ("", "", 1)]
+)
+def test_the_words_beside_a_tool_call_are_checked(words, shown, requests):
+    asker = voter([Sample(text=words, tool_calls=[ToolCall(name="search", arguments={})])])
+    reply = ChatCall.build(asker, Question(ASKED, context=POLICY, tools=[TOOL])).ask()
+    assert (reply.text, [call.name for call in reply.tool_calls]) == (shown, ["search"])
+    assert reply.result.usage.requests == requests
+
+
+def test_a_verifier_does_not_rescue_a_split_call_because_claims_are_checked():
+    calls = [
+        Sample(text="", tool_calls=[ToolCall(name="search", arguments={"n": n})]) for n in (1, 2)
+    ]
+    asker = voter(calls, verify=Scripted([verdict()]), min_confidence=0.8)
+    assert asker.ask(Question(ASKED, tools=[TOOL])).abstain_reason == "low_confidence"
+
+
+def test_the_next_model_judges_if_the_first_is_down():
+    class Judging(Scripted):
+        def draw(self, opened, draw):
+            return (word_judge() if opened.purpose == "judge" else super()).draw(opened, draw)
+
+    models = [Scripted([BackendError("down")], "first"), Judging([TRUE], "second")]
+    assert Voter(models, claims=ClaimCheck()).ask(ASKED, context=POLICY).prose == TRUE
 
 
 def test_a_reply_is_withheld_without_another_draw_if_the_judge_is_down():

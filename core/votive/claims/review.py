@@ -20,7 +20,7 @@ from votive.claims.rules import ClaimRules
 from votive.judging import Compute, Consult
 from votive.message import ATTACHMENTS, Message
 from votive.parsing.prose import declining_prose
-from votive.parsing.thinking import visible
+from votive.parsing.thinking import as_written, visible
 from votive.question import Question, prior_of
 from votive.result import Claim, Evidence, Result
 from votive.sample import Caveat, Sample
@@ -124,13 +124,18 @@ class Review:
         """Check the newest sample. Another is of no use if it passes, or if the judge is down."""
         newest = draft.samples[-1]
         if newest.answer is None:
-            return newest.candidate is not None
+            # Noise that outnumbers the replies which could still come has decided already.
+            noise = sum(sample.candidate is None for sample in draft.samples)
+            return newest.candidate is not None or 2 * noise > self.draws
         return _is_final((yield from self._checked(_showing(draft, newest))))
 
     def checked(self, draft: Result[Any]) -> Generator[Step, Any, Result[Any]]:
         """Check the reply of `draft`, and under "retry" the next best, until one passes."""
-        if not self._is_given and (draft.winner is None or draft.winner.tool_calls):
-            return draft
+        if not self._is_given:
+            if draft.winner is None:
+                return draft
+            if draft.winner.tool_calls and draft.answer is not None:
+                return (yield from self._beside_calls(draft))
         result = yield from self._checked(draft)
         waiting = {
             sample.text: sample
@@ -145,14 +150,31 @@ class Review:
             result = yield from self._checked(_showing(draft, waiting.pop(best)))
         return result
 
-    def _checked(self, draft: Result[Any]) -> Generator[Step, Any, Result[Any]]:
-        prose = draft.prose if draft.answer is not None else declining_prose(draft.text)
+    def _beside_calls(self, draft: Result[Any]) -> Generator[Step, Any, Result[Any]]:
+        """Check the words that come with tool calls. The calls can run without those that fail."""
+        if not visible(draft.text):
+            return draft
+        claims, found = yield from self._claims(draft.prose, draft)
+        changes: dict[str, Any] = {}
+        if self.withholds and not all(claim.passed for claim in claims):
+            claims = [claim.model_copy(update={"start": 0, "end": 0}) for claim in claims]
+            changes["edited_text"] = ""
+        warnings = (*draft.warnings, *(self._warnings(claims, found.failure) if claims else ()))
+        return draft.model_copy(update=changes | {"claims": tuple(claims), "warnings": warnings})
+
+    def _claims(
+        self, prose: str, draft: Result[Any]
+    ) -> Generator[Step, Any, tuple[list[Claim], Findings]]:
         if prose not in self._found:
             others = () if self.closed else _other_samples(draft, self._is_given)
             case = replace(self._case, parts=cut(prose), samples=others)
             found = yield from findings(case, self._rules.judge)
             self._found[prose] = claims_of(case, found), found
-        claims, found = self._found[prose]
+        return self._found[prose]
+
+    def _checked(self, draft: Result[Any]) -> Generator[Step, Any, Result[Any]]:
+        prose = draft.prose if draft.answer is not None else declining_prose(draft.text)
+        claims, found = yield from self._claims(prose, draft)
         changes = self._of_kind(draft, found.kind)
         if self._rules.unsupported == "drop" and changes.get("answer", draft.answer) is not None:
             shorter, moved = without_failed(prose, claims)
@@ -213,8 +235,9 @@ def _first(claims: Sequence[Claim]) -> str:
 
 
 def _is_final(result: Result[Any]) -> bool:
-    verdicts = {claim.verdict for claim in result.claims}
-    return verdicts == {"unchecked"} or all(claim.passed for claim in result.claims)
+    """A refusal is final even if it fails, or retrying would seek out the sample that tells."""
+    unchecked = {claim.verdict for claim in result.claims} == {"unchecked"}
+    return unchecked or result.kind == "declined" or all(claim.passed for claim in result.claims)
 
 
 def _showing(draft: Result[Any], sample: Sample[Any]) -> Result[Any]:
@@ -225,17 +248,17 @@ def _showing(draft: Result[Any], sample: Sample[Any]) -> Result[Any]:
             "answer": sample.answer,
             "text": sample.text,
             "model": sample.model,
-            "edited_text": draft.edited_text and visible(sample.text),
+            "edited_text": draft.edited_text and as_written(sample.text),
             "candidates": (leader, *draft.candidates[1:]),
         }
     )
 
 
 def _other_samples(draft: Result[Any], is_given: bool) -> list[str]:
-    """Return the texts of the samples that are not shown. One that calls a tool is empty."""
+    """Return the texts of the samples that are not shown."""
     winner = None if is_given else draft.winner
     return [
-        "" if sample.tool_calls else visible(sample.text)
+        visible(sample.text)
         for sample in draft.samples
         if sample is not winner and sample.candidate is not None
     ]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from votive.confidence.curve import verified_share
 from votive.result import AbstainReason, Evidence, Result
-from votive.sample import TIMED_OUT, Caveat, Sample
+from votive.sample import Caveat, Sample
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
@@ -48,7 +48,8 @@ class Policy:
     """`min_confidence` is a threshold on a calibration that does not hold for this question."""
 
     def confidence(self, evidence: Evidence) -> float:
-        if evidence.verified == 0 or (evidence.votes == 0 and evidence.claims is None):
+        support = evidence.votes if evidence.claims is None else evidence.claims
+        if evidence.verified == 0 or support == 0:
             return 0.0
         if self.calibration is None:
             return agreement(evidence)
@@ -122,10 +123,8 @@ def _as_plain_call(draft: Result[Any], policy: Policy) -> tuple[Result[Any], Pol
     first = min(worded, key=lambda s: not policy.streamed and s.candidate is not None, default=None)
     if first is None or (first.candidate is not None and first.answer is None):
         return draft, policy
-    timed_out = any(sample.finish_reason == TIMED_OUT for sample in draft.samples)
-    is_owed = policy.streamed or draft.stop_reason == "deadline"
-    if timed_out and first.candidate is not None and not is_owed:
-        return draft, policy  # most plain calls would have timed out too
+    if first.candidate is not None and not (policy.streamed or draft.stop_reason == "deadline"):
+        return draft, policy  # most plain calls would have been empty, or have timed out
     votes = 0 if first.candidate is None else draft.candidates[first.candidate].votes
     weight = min(1, draft.evidence.samples / len(draft.samples))  # copies count once
     evidence = draft.evidence.model_copy(update={"votes": votes * weight, "replies": ()})
@@ -155,7 +154,8 @@ def _outnumbering_noise(draft: Result[Any], policy: Policy) -> int:
     Only the models that back the leader count, so a weak model cannot silence a good one. With
     tools, the leader is the action, as its samples may differ in their arguments.
     """
-    if policy.min_confidence == 0 or not draft.evidence.samples or not draft.candidates:
+    only_compared = policy.streamed and not draft.evidence.samples
+    if policy.min_confidence == 0 or only_compared or not draft.candidates:
         return 0
     if all(sample.candidate is not None for sample in draft.samples):
         return 0

@@ -147,9 +147,18 @@ class Config:
         if self.checks_prose:
             return False
         if self.verify:
-            least = self.min_confidence or 0
-            return not self.calibration and self.highest_confidence(verified=None) >= least
+            return not self.needs_approval
         return self.calibration is None or not (self.claims or self.calibration.signals)
+
+    @cached_property
+    def needs_approval(self) -> bool:
+        """Tell if a verifier may lift a vote over `min_confidence`.
+
+        It may not rescue a split vote, where a clear one would have met the threshold.
+        """
+        size = self.strategy.budget(len(self.models))
+        is_met = self.policy.confident(size, 0, size)
+        return bool(self.verify and (self.calibration or not is_met))
 
     def highest_confidence(self, verified: float | None) -> float:
         """Return the confidence of a unanimous vote, with this score from the verifier."""

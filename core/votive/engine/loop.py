@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 from votive.answers.reader import Reader
 from votive.answers.semantic import WholeReply
 from votive.confidence.settle import Policy, is_cut_short, may_answer, settle
-from votive.engine.config import Config
+from votive.engine.config import Asker, Config
 from votive.engine.dispatch import Dispatch
 from votive.engine.emitter import Emitter
 from votive.engine.judge import Judging, Work, with_judge_replies
@@ -66,12 +66,12 @@ class VoteLoop:
             question.images or self._checks_by_passages
         )
         self._request = build(question)
-        self._judge = config.judge(self._answer)
         if config.claims is not None and config.max_cost is not None:
             check_priced(config.judge(config.claims), config.price)
         self._emitter = Emitter(config.on_event, question.id)
         self._judging = Judging(limits, self._emitter, config.seed, question.id)
-        self._reader = Reader(question, self._answer, traffic_of(self._judge).as_judge)
+        record = traffic_of(config.judge(self._answer)).as_judge
+        self._reader = Reader(question, self._answer, record)
         self._verifying = Verifying(config, self._request, self._judging)
         self._builder = ResultBuilder(config, question, self._reader, self._judging.states)
 
@@ -121,26 +121,25 @@ class VoteLoop:
         if self._lacks_sources and draft.kind not in _NEED_NO_VOTE:
             draft = builder.billed(builder.without_vote("no_sources"), self._limits.reached)
             return settle(draft, policy)
-        if self._is_chat and isinstance(draft.answer, str) and not may_answer(draft, policy):
-            # Equal replies were not judged, but a greeting must not be withheld for that.
-            consult = partial(self._judging.consult, self._judge)
-            kind = yield from with_judge_replies(self._reader.judged_kind(draft.answer), consult)
-            draft = draft.model_copy(update={"kind": kind}) if kind in _NEED_NO_VOTE else draft
         if reply is not None:
             draft = about_reply(draft, reply) if review else about_first_sample(draft, reply)
-        # A verifier cannot rescue a vote that could have met the threshold, but was too split.
-        checks = ["verified"] * (bool(config.verify) and not config.counts_decide)
+        checks = ["verified"] * config.needs_approval
         if review is not None:
             draft = review.before(draft)
             # A refusal is checked too, since a component may show its words.
             is_shown = reply is not None or draft.answer is None
             if is_shown or may_answer(draft, policy, "claims", *checks):
-                draft = yield from self._judged(review.checked(draft))
+                draft = yield from self._judged(review.checked(draft), config.claims)
         if config.verify and draft.kind == "answer":
-            may_pass = may_answer(draft, policy, *checks)
+            may_pass = may_answer(draft, replace(policy, always_replies=False), *checks)
             draft = yield from self._verifying.verified(draft, may_pass=may_pass)
             if may_pass and review is None and reply is None:
                 draft = yield from self._verifying.or_runner_up(draft, builder.runner_up)
+        is_worded = self._is_chat and isinstance(draft.answer, str)
+        if is_worded and settle(draft, policy).abstain_reason in ("low_confidence", "uncalibrated"):
+            # Equal replies were not judged, but a greeting must not be withheld for that.
+            kind = yield from self._judged(self._reader.judged_kind(draft.answer), self._answer)
+            draft = draft.model_copy(update={"kind": kind}) if kind in _NEED_NO_VOTE else draft
         return settle(builder.billed(draft, self._limits.reached), policy)
 
     def _policy(self) -> Policy:
@@ -155,9 +154,15 @@ class VoteLoop:
             streamed=self._prior.reply is not None,
         )
 
-    def _judged(self, steps: Generator[Consult | Compute, Any, R]) -> Generator[Work, Any, R]:
-        assert self._config.claims is not None
-        judge = self._config.judge(self._config.claims)
+    def _judged(
+        self, steps: Generator[Consult | Compute, Any, R], asker: Asker | None
+    ) -> Generator[Work, Any, R]:
+        """Run `steps` with the judge of `asker`: by default, the first model that is working."""
+        assert asker is not None
+        judge, voters = self._config.judge(asker), self._builder.states.values()
+        if asker.judge_model is None:
+            working = (s for s in voters if not s.down and (s.longest_reply or not s.error))
+            judge = next((state.backend for state in working), judge)
         return with_judge_replies(steps, partial(self._judging.consult, judge))
 
     def _charge(self, model: int, usage: Usage) -> None:
@@ -190,7 +195,7 @@ class VoteLoop:
                     rounds.stop_reason = "prompt_truncated"
                 elif review and one_by_one and rounds.votes.ballots:
                     draft = builder.draft(rounds.votes, "")
-                    if (yield from self._judged(review.ends_retrying(draft))):
+                    if (yield from self._judged(review.ends_retrying(draft), self._config.claims)):
                         rounds.stop_reason = "checked"
                 if self._is_chat and not rounds.stop_reason:
                     rounds.stop_reason = self._reason_to_end_turn(rounds.votes)
@@ -256,9 +261,7 @@ class VoteLoop:
         builder, number = self._builder, len(rounds.votes.rounds) + 1
         drawn = yield from self._draw(orders)
         samples = yield from self._restated([sample for _, sample in drawn])
-        readings = yield from with_judge_replies(
-            self._reader.read(samples), partial(self._judging.consult, self._judge)
-        )
+        readings = yield from self._judged(self._reader.read(samples), self._answer)
         builder.samples += samples
         builder.readings += readings
         ballots = (

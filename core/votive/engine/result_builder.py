@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from votive.answers.base import SetAnswerType
+from votive.answers.base import AnswerType, SetAnswerType
 from votive.answers.reader import Kind, Parsed, Reader, Reading
 from votive.answers.semantic import WholeReply
 from votive.answers.typical import most_typical
@@ -27,7 +27,7 @@ from votive.engine.rounds import Decision, Decisions
 from votive.engine.setup import policy_for, setup_of
 from votive.engine.spending import cost_of, usage_of
 from votive.parsing.final_answer import without_answer_line
-from votive.parsing.thinking import visible
+from votive.parsing.thinking import as_written, visible
 from votive.question import Question, prior_of
 from votive.result import (
     Candidate,
@@ -75,6 +75,10 @@ class ResultBuilder:
     """Whether a model that the vote relies on has been down, as of the latest outcome."""
     _drafted: Votes | None = None
 
+    @property
+    def answer(self) -> AnswerType[Any]:
+        return self.question.answer or self.config.answer
+
     @cached_property
     def setup(self) -> dict[str, str]:
         return setup_of(self.config, self.question)
@@ -85,8 +89,7 @@ class ResultBuilder:
 
     @cached_property
     def decisions(self) -> Decisions:
-        answer = self.question.answer or self.config.answer
-        return Decisions(self.config.strategy, answer, self.readings)
+        return Decisions(self.config.strategy, self.answer, self.readings)
 
     def cost(self) -> float | None:
         """Add up the dollars spent. A strategy's prices give a figure even for unpriced judges."""
@@ -135,8 +138,7 @@ class ResultBuilder:
     def runner_up(self, draft: Result[Any]) -> Result[Any] | None:
         """Draft the same vote with its second answer as the winner, if that is a close second."""
         second = next((at for at, s in enumerate(draft.samples) if s.candidate == 1), None)
-        is_set = isinstance(self.question.answer or self.config.answer, SetAnswerType)
-        if self._drafted is None or second is None or is_set:
+        if self._drafted is None or second is None or isinstance(self.answer, SetAnswerType):
             return None
         if draft.candidates[0].votes - draft.candidates[1].votes > 1:
             return None
@@ -282,8 +284,9 @@ class ResultBuilder:
             for index, reading in enumerate(self.readings)
             if (reading.choice, reading.kind) == (decision.choice, kind)
         ]
-        if self.config.verify and self.question.samples and winners[0] == 0:
-            return 0  # it may have been verified already
+        is_streamed = prior_of(self.question).reply is not None
+        if (self.config.verify or is_streamed) and self.question.samples and winners[0] == 0:
+            return 0  # it may have been verified or shown already
         credited = [i for i, at in enumerate(winners) if votes.ballots[at].model == decision.model]
         texts = list(map(self._free_text, winners))
         if kind == "answer" and self.config.claims is None and self._lack_prose(winners):
@@ -294,24 +297,28 @@ class ResultBuilder:
 
     def _lack_prose(self, indexes: list[int]) -> bool:
         """Check if replies differ only in how they spell the answer, so that any one will do."""
-        if self.reader.not_compared(self.readings[indexes[0]]):
+        if self._answer_has_prose(self.readings[indexes[0]]):
             return False
         proses = map(without_answer_line, {self.samples[index].text for index in indexes})
         first = next(proses)
         bare = (self.samples[i].text.strip() == as_text(self.readings[i].answer) for i in indexes)
         return all(prose == first for prose in proses) or all(bare)
 
+    def _answer_has_prose(self, reading: Reading) -> bool:
+        """Check if the answer itself holds details that the vote did not compare."""
+        is_reply = reading.kind == "answer" and isinstance(self.answer, WholeReply)
+        return is_reply or bool(self.reader.not_compared(reading))
+
     def _free_text(self, index: int) -> str:
         return self.reader.free_text(self.samples[index], self.readings[index])
 
     def _whole_reply(self, winner: Sample[Any] | None) -> str | None:
         """An `Answer:` line that votive did not ask for is the model's own, and must stay."""
-        answer = self.question.answer or self.config.answer
-        if winner is not None and isinstance(answer, WholeReply) and self.config.claims is None:
-            return winner.text
-        if winner is None or answer.instruct(reasoning=True, grounded=False):
+        if winner is None or self.answer.instruct(reasoning=True, grounded=False):
             return None
-        prose = _checkable(winner.text) if self.config.claims else visible(winner.text)
+        if isinstance(self.answer, WholeReply) and self.config.claims is None:
+            return winner.text
+        prose = as_written(winner.text) if self.config.claims else visible(winner.text)
         return prose if prose.strip() else None
 
     def _states_of(self, model: int) -> list[ModelState]:
@@ -343,11 +350,12 @@ class ResultBuilder:
         yield from self.notes
         yield from warnings.of_reading(self.samples, votes.ballots)
         yield from self.reader.warnings()
-        if (shown := outcome.winner) is not None and config.claims is None:
+        is_open = self.reader.kind(outcome.decision.choice) == "open"
+        if (shown := outcome.winner) is not None and config.claims is None and not is_open:
             others = [self._free_text(at) for at in range(len(self.samples)) if at != shown]
             # The vote itself says how far the answer is shared.
             reading = self.readings[shown]
-            answer = "" if self.reader.not_compared(reading) else as_text(reading.answer)
+            answer = "" if self._answer_has_prose(reading) else as_text(reading.answer)
             known = f"{self.question.text}\n{answer}"
             yield from warnings.of_details(self._free_text(shown), others, known)
         yield from warnings.of_tie(outcome.decision.evidence)
@@ -369,14 +377,9 @@ def about_first_sample(draft: Result[Any], shown: str) -> Result[Any]:
     return draft.model_copy(update=changes)
 
 
-def _checkable(reply: str) -> str:
-    """Keep a reply as written, so that offsets are true to it, unless it holds its reasoning."""
-    return reply if visible(reply).split() == reply.split() else visible(reply)
-
-
 def about_reply(draft: Result[Any], reply: str) -> Result[Any]:
     """Make a draft describe a reply that no vote chose. Its samples are there to compare with."""
-    prose = _checkable(reply)
+    prose = as_written(reply)
     given = {"answer": prose, "text": reply, "edited_text": prose, "stop_reason": "checked"}
     unvoted: dict[str, Any] = {
         "model": None,

@@ -65,3 +65,8 @@ def visible(text: str, *, boxes: bool = False) -> str:
         reply = re.sub(_CONTROL, "", reply)
     reply = reply.replace("\ufeff", "").replace("\u200b", "")
     return reply.replace("\r\n", "\n").replace("\r", "\n").strip()
+
+
+def as_written(reply: str) -> str:
+    """Keep a reply as it is, so that offsets are true to it, unless it holds thinking."""
+    return reply if visible(reply).split() == reply.split() else visible(reply)

@@ -404,10 +404,10 @@ def _describe(tool_call: ToolCall, state: Any, runtime: object) -> str:
 def _findings(name: str, vote: Mapping[str, Any]) -> Iterator[str]:
     """Say why a vote did not pass. A model's words are quoted, so they cannot add a line."""
     yield f"This call to {name} was not confirmed: it has confidence {vote['confidence']:.2f}."
-    candidates = vote["candidates"]
+    candidates, drawn = vote["candidates"], sum(each["samples"] for each in vote["rounds"])
     for candidate in candidates[:_MOST_SHOWN]:
         did = _quoted(answer) if (answer := candidate["answer"]) else "no call"
-        yield f"{candidate['votes']} of {vote['evidence']['samples']:g} samples: {did}"
+        yield f"{candidate['votes']} of {drawn} samples: {did}"
     if rest := candidates[_MOST_SHOWN:]:
         yield f"{sum(candidate['votes'] for candidate in rest)} more did something else."
     if (found := vote["verification"]) and found["score"] is None:

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.judges import Judge, by_meaning, listed
 from tests.support.scripted import Scripted
+from tests.support.verifiers import verdict
 from votive import MajorityVote, Question, Result, Sample, Voter
 from votive.answers.semantic import WholeReply
 
@@ -42,6 +43,42 @@ def test_a_clear_turn_takes_two_requests_and_shows_a_typical_reply():
     assert (result.usage.requests, result.kind, result.confidence) == (2, "answer", 6 / 7)
     assert result.answer == result.prose == result.text
     assert result.text in THIRTY and "fee" not in result.text
+
+
+def test_a_first_reply_with_a_detail_of_its_own_is_passed_over():
+    assert "fee" not in ask([THIRTY[2], THIRTY[0], *THIRTY[3:], THIRTY[0]]).text
+
+
+def test_a_detail_that_no_other_reply_has_is_named():
+    result = ask([f"You have 30 days, for a fee of ${fee}." for fee in range(11, 16)])
+    assert [warning.code for warning in result.warnings] == ["unshared_details"]
+
+
+def test_a_reply_is_withheld_if_most_are_empty():
+    result = ask(["", "", "", "", "The code is 4711."])
+    assert (result.abstain_reason, result.usage.requests) == ("unreadable", len(result.rounds))
+
+
+def test_one_sample_and_a_verifier_take_two_requests():
+    settings = {"strategy": MajorityVote(1), "verify": Scripted([verdict()]), "min_confidence": 0.7}
+    result = ask(THIRTY, **settings)
+    assert (result.prose, result.usage.requests) == (THIRTY[0], 2)
+
+
+def test_a_greeting_is_not_withheld_for_a_verifiers_doubt():
+    result = ask(GREETINGS[:1], verify=Scripted([verdict(7)]), min_confidence=0.7)
+    assert (result.prose, result.kind) == (GREETINGS[0], "conversation")
+
+
+def test_a_reply_that_will_not_be_shown_is_not_verified():
+    cut = Sample(text="You have", cut_off=True)
+    result = ask([cut] * 4 + THIRTY[:1], verify=Scripted([verdict()]))
+    assert (result.prose, result.verification) == (cut.text, None)
+
+
+def test_a_group_takes_its_kind_from_a_later_round():
+    result = ask([GREETINGS[0], "", "", "", "", *GREETINGS * 3], min_confidence=0.7)
+    assert result.kind == "conversation"
 
 
 def test_equal_replies_need_no_judge_and_come_back_byte_for_byte():

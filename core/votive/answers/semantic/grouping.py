@@ -82,12 +82,12 @@ class MeaningGrouping(Grouping[str], ABC):
         """Call `_join` for each of these distinct answers that the judge gives a verdict on."""
 
     def _join(self, answer: str, number: int | None, kind: GroupKind | None = None) -> int:
-        """Put `answer` in a class. Without a `number` it starts one, of this `kind`."""
+        """Put `answer` in a class. Without a `number` it starts one. `kind` is a judge's."""
         if number is None:
             number = len(self._members)
             self._members.append([])
-            refuses = kind is None and self._refuses(answer)
-            self.kinds[number] = kind or ("declined" if refuses else "answer")
+            self.kinds[number] = "declined" if self._refuses(answer) else "answer"
+        self.kinds[number] = kind or self.kinds[number]
         self._members[number].append(answer)
         self._classes[self._key(answer)] = number
         return number
