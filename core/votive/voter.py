@@ -170,7 +170,8 @@ class Voter:
 
         # With claims, the default answer type and way of drawing have no public names.
         resolved = {} if self._config.claims else {"strategy": self.strategy, "answer": self.answer}
-        save_voter(path, self._arguments() | resolved)
+        defaults = sorted(self._config.defaults & resolved.keys())
+        save_voter(path, self._arguments() | resolved | {"defaults": defaults or None})
 
     @classmethod
     def load(cls, path: FilePath, **changes: Any) -> Voter:
@@ -181,6 +182,10 @@ class Voter:
         from votive.storage.voter_file import load_arguments
 
         arguments = load_arguments(path, changes)
+        # A component has its own defaults, so what the user never chose must stay open to it.
+        for name in set(arguments.pop("defaults") or ()) - changes.keys():
+            if repr(arguments[name]) == repr(cls(arguments["models"]).settings[name]):
+                arguments[name] = None
         try:
             return cls(**arguments)
         except MismatchError:

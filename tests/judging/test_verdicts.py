@@ -122,7 +122,7 @@ def test_the_fields_of_the_whole_request_are_not_taken_for_a_group():
     reply = {"season": "May", "sold_out": [MILK, CHAI], "groups": [[TEA, CHAI], [MILK], [BRICK]]}
     judged = answered(judge_groups("", ITEMS, overall=Menu), json.dumps(reply))
     assert (judged.verdicts, judged.overall.season) == ([0, 1, 0], "May")
-    assert ITEMS.named(judged.overall.sold_out) == [1, 2]
+    assert judged.overall.sold_out == (MILK, CHAI)
 
 
 def test_the_schema_suits_a_strict_mode_and_is_the_same_for_any_items():

@@ -29,6 +29,8 @@ from votive import (
     Voter,
     WeightedVote,
 )
+from votive.chat.arguments import for_chat
+from votive.voter import config_of
 
 TESTS = Path(__file__).parents[1]
 
@@ -51,6 +53,15 @@ def edited(path, **entries):
     Voter(hosted()).save(path)
     path.write_text(json.dumps(json.loads(path.read_text()) | entries))
     return path
+
+
+def test_a_component_treats_a_loaded_voter_as_it_did_the_saved_one(path):
+    loaded = reloaded(Voter(hosted()), path)
+    assert config_of(loaded).defaults == {"answer", "strategy"}
+    assert for_chat(loaded).request("Hi").messages[-1].content == "Hi"
+    chosen = reloaded(Voter(hosted(), answer=votive.Semantic()), path)
+    assert config_of(chosen).defaults == {"strategy"}
+    assert isinstance(Voter.load(edited(path, answer={"type": "Number"})).answer, votive.Number)
 
 
 def test_every_plain_setting_and_the_prompt_come_back(path):

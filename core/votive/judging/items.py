@@ -46,13 +46,9 @@ class Items:
         self.labels = labels
         """The label of each of `texts`, in their order."""
 
-    def lines(self, kind: str = "") -> list[str]:
-        """Return each item's line of the prompt, such as `Claim C123: "It is free."`."""
-        return [f"{kind} {label}: {quoted(text)}".lstrip() for label, text in self.listed.items()]
-
-    def named(self, labels: Sequence[str]) -> list[int]:
-        """Return the index of each text that a verdict names. Other labels are ignored."""
-        return [at for at, label in enumerate(self.labels) if label in labels]
+    def lines(self) -> list[str]:
+        """Return each item's line of the prompt, such as `C12: "It is free."`."""
+        return [f"{label}: {quoted(text)}" for label, text in self.listed.items()]
 
 
 def quoted(value: object) -> str:

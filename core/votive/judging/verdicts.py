@@ -31,7 +31,7 @@ class Verdict(BaseModel):
 
 
 Labels = Annotated[tuple[str, ...], BeforeValidator(lambda x: re.findall(LABEL, str(x).upper()))]
-"""A field that names items. `Items.named` gives their indexes."""
+"""A field that names items."""
 
 
 def synonyms(**words: Sequence[str]) -> BeforeValidator:

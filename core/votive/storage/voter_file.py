@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -28,6 +28,7 @@ class _SavedVoter(Frozen):
     models: list[Spec] = Field(min_length=1)
     answer: Spec | None = None
     strategy: Spec | None = None
+    defaults: list[Literal["answer", "strategy"]] | None = None
     system: str | None = None
     task: str | None = None
     examples: tuple[tuple[str, str], ...] = ()
