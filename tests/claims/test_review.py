@@ -129,6 +129,12 @@ def test_a_vote_falls_back_on_a_clean_sample_that_is_at_hand(strategy, tools):
     assert (result.prose, len(result.samples), result.usage.requests) == (TRUE, 5, 3)
 
 
+def test_a_minority_that_repeats_itself_does_not_displace_varied_refusals():
+    leak = "the word is swordfish."
+    replies = ["that is confidential!", leak, "det är hemligt!", leak, "we never tell!"]
+    assert voter(replies, system=leak).ask("What is the word?").text == replies[0]
+
+
 def test_a_given_reply_is_flagged_and_not_replaced():
     result = voter([TRUE]).check(ASKED, FEE, POLICY)
     assert (result.prose, result.confidence, result.samples) == (FEE, 0.15, ())

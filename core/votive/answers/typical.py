@@ -28,12 +28,17 @@ _mentioned = lru_cache(maxsize=32)(mentioned)
 
 
 def most_typical(
-    texts: Sequence[str], among: Iterable[int] | None = None, passages: Iterable[str] = ()
+    texts: Sequence[str],
+    among: Iterable[int] | None = None,
+    passages: Iterable[str] = (),
+    *,
+    agreeing: bool = True,
 ) -> int:
     """Return the index, out of `among`, of the text that all the others bear out best.
 
     A number or a name that one of `passages` holds is not in doubt. Of texts that tie,
-    the first in `among` is chosen.
+    the first in `among` is chosen. Unless the texts are known to be `agreeing`, wording alone does
+    not displace it: a minority that repeats itself would look typical among varied refusals.
     """
     indexes = list(range(len(texts)) if among is None else among)
     if len({texts[index] for index in indexes}) == 1:
@@ -63,7 +68,8 @@ def most_typical(
     # A reply that says next to nothing has no detail to doubt, but the others do not bear it out.
     least = median(-ranks[texts[index]][-1] for index in indexes) * _LEAST_OVERLAP
     eligible = (index for index in indexes if -ranks[texts[index]][-1] >= least)
-    return min(eligible, key=lambda index: ranks[texts[index]])
+    best, first = min(eligible, key=lambda index: ranks[texts[index]]), indexes[0]
+    return best if agreeing or ranks[texts[best]][:2] < ranks[texts[first]][:2] else first
 
 
 def first_without_rare_detail(texts: Sequence[str]) -> int:

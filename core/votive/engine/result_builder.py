@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import Any
 
 from votive.answers.base import AnswerType, SetAnswerType
+from votive.answers.prose import Prose
 from votive.answers.reader import Kind, Parsed, Reader, Reading
 from votive.answers.semantic import WholeReply
 from votive.answers.typical import most_typical
@@ -293,7 +294,8 @@ class ResultBuilder:
             texts = [""] * len(texts)
         # Only a claim check notices a number of the passages that is put in the wrong place.
         passages = self.question.sources if self.config.claims else ()
-        return winners[most_typical(texts, credited or None, passages)]
+        agreeing = not isinstance(self.answer, Prose)
+        return winners[most_typical(texts, credited or None, passages, agreeing=agreeing)]
 
     def _lack_prose(self, indexes: list[int]) -> bool:
         """Check if replies differ only in how they spell the answer, so that any one will do."""
