@@ -7,6 +7,7 @@ from tests.support.scripted import Scripted
 from tests.support.verifiers import verdict
 from votive import MajorityVote, Question, Result, Sample, Voter
 from votive.answers.semantic import WholeReply
+from votive.chat.call import ChatCall
 
 WINDOWS = [f"Yes, you have {days} days to send it back." for days in (14, 30, 45, 60, 90)]
 THIRTY = [
@@ -47,6 +48,13 @@ def test_a_clear_turn_takes_two_requests_and_shows_a_typical_reply():
 
 def test_a_first_reply_with_a_detail_of_its_own_is_passed_over():
     assert "fee" not in ask([THIRTY[2], THIRTY[0], *THIRTY[3:], THIRTY[0]]).text
+
+
+def test_the_answer_of_a_streamed_turn_is_the_reply_that_was_shown():
+    model = Scripted([THIRTY[2], THIRTY[0], *THIRTY[3:], THIRTY[0]])
+    voter = Voter(model, answer=WholeReply(by_meaning(meaning)))
+    *_, shown = ChatCall.build(voter, Question("Can I return it?")).stream_first()
+    assert shown.text == shown.metadata["answer"] == THIRTY[2]
 
 
 def test_a_detail_that_no_other_reply_has_is_named():

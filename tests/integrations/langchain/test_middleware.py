@@ -119,6 +119,12 @@ def test_an_unsure_vote_waits_for_a_person_and_is_not_repeated(serve, decision, 
     assert state["messages"][-1].text == "That is settled."
 
 
+def test_a_person_is_told_how_many_samples_were_drawn_though_they_are_copies(serve):
+    shop = Shop(serve(clerk(7)), strategy=MajorityVote(7, temperature=0))
+    (pause,) = shop.run()["__interrupt__"]
+    assert pause.value["description"].splitlines()[1].startswith("7 of 7 samples:")
+
+
 def test_the_majority_replaces_a_plain_call_that_went_wrong(serve):
     shop = Shop(serve(clerk(9, *[7] * 30)))
     assert "__interrupt__" not in shop.run()
