@@ -8,11 +8,13 @@ import openai
 import pytest
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
+from llama_index.core.agent.workflow import ReActAgent
 from llama_index.core.llms import ChatMessage
 from llama_index.core.schema import NodeWithScore, TextNode
 from llama_index.llms.openai_like import OpenAILike
 from llama_index.llms.votive import VotiveLLM
 from llama_index.response_synthesizers.votive import VotiveSynthesizer
+from pydantic import BaseModel
 
 from langchain_votive import ChatVotive, VotiveMiddleware
 from tests.support.openai_server import OpenAIServer, error, tool_call
@@ -227,3 +229,58 @@ def test_the_queue_is_flushed_at_exit(log):
 def test_a_share_above_one_is_refused(server):
     with pytest.raises(ConfigError, match="a share of the calls"):
         ChatVotive(chat_model(server), shadow=10)
+
+
+@pytest.mark.parametrize(("plain", "agrees"), [("It is 9.", True), ("7", False), ("Hm.", None)])
+def test_a_plain_reply_that_did_not_vote_is_read_to_compare_it(server, log, plain, agrees):
+    server.reply = lambda body, index: "Answer: 9" if index else plain
+    assert langchain(server, shadow=1, log=log, answer=Number())[0] == plain
+    assert logged(log)[0]["plain"]["agrees"] is agrees
+
+
+class Order(BaseModel):
+    number: int
+
+
+def test_an_object_is_parsed_as_from_the_plain_model(server, log):
+    server.reply = '{"number": 7}'
+    chat = ChatVotive(chat_model(server), shadow=1, log=log)
+    assert chat.with_structured_output(Order, method="json_schema").invoke(ASKED) == Order(number=7)
+    assert logged(log)[0]["plain"]["agrees"]
+    server.reply = '{"number": "none"}'
+    found = chat.with_structured_output(Order, method="json_schema", include_raw=True).invoke(ASKED)
+    assert (found["parsed"], "number" in str(found["parsing_error"])) == (None, True)
+
+
+def test_a_forced_call_and_a_token_limit_go_to_the_plain_model(server):
+    server.reply = tool_call("Order", '{"number": ')
+    plain, shadowed = (
+        model.bind_tools([Order], tool_choice="any").invoke(ASKED, max_tokens=5, temperature=0)
+        for model in (chat_model(server), ChatVotive(chat_model(server), shadow=0))
+    )
+    assert server.requests[0] == server.requests[1]
+    assert shadowed.invalid_tool_calls == plain.invalid_tool_calls != []
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_plain_call_has_the_temperature_that_its_caller_gave(server):
+    VotiveLLM(llm(server), shadow=0).complete("How many?", temperature=0)
+    ChatVotive(chat_model(server), shadow=0, system="Count.").invoke(ASKED, temperature=0)
+    assert [request["temperature"] for request in server.requests] == [0, 0]
+
+
+async def test_a_react_step_is_the_first_sample_of_its_vote(server, log):
+    def double(number: int) -> int:
+        """Double a number."""
+        return 2 * number
+
+    def reply(body, index):
+        if "Observation" in body["messages"][-1]["content"]:
+            return "Thought: I know.\nAnswer: 6"
+        return f'Thought: Try {index}.\nAction: double\nAction Input: {{"number": 3}}'
+
+    server.reply = reply
+    model = VotiveLLM(llm(server), shadow=1, log=log, strategy=MajorityVote(2))
+    assert str(await ReActAgent(tools=[double], llm=model).run("Twice 3?")) == "6"
+    assert [entry["plain"]["agrees"] for entry in logged(log)] == [True, True]
+    assert [request.get("n", 1) for request in server.requests] == [1] * 4

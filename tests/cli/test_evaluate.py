@@ -133,3 +133,29 @@ def test_a_recording_that_was_made_as_free_text_resumes_as_such(golds, tmp_path)
         assert run_votive(*command, "--answer", "semantic").code == 0
         paid = len(server.requests)
         assert (run_votive(*command).code, len(server.requests)) == (0, paid)
+
+
+def test_the_code_builds_models_with_their_settings(server):
+    others = ("--answer", "semantic", "--judge", "openai:wise", "--reader", "openai:tidy")
+    run = evaluate("--record", "run", "--top-p", 0.9, "--reasoning-effort", "low", *others)
+    exec(run.out[run.out.index("from votive") :], names := {})
+    names["voter"].ask("What is 2 + 2?")
+    assert (server.requests[-1]["top_p"], server.requests[-1]["reasoning_effort"]) == (0.9, "low")
+    assert names["voter"].answer.judge.for_saving()["reasoning_effort"] == "low"
+    assert names["voter"].settings["reader"].name == "tidy"
+
+
+def test_the_code_names_each_of_two_servers(server, tmp_path):
+    with OpenAIServer("Answer: 5") as other:
+        urls = ("--base-url", server.url, "--base-url", other.url)
+        run = evaluate("--record", "run", "-m", "openai:large", *urls)
+    assert server.url in run.out or other.url in run.out
+    assert "OPENAI_BASE_URL" not in run.out
+    assert other.url not in (tmp_path / "run").read_text()
+
+
+def test_no_file_is_more_readable_than_its_source(server, tmp_path):
+    (tmp_path / "q.csv").chmod(0o600)
+    assert evaluate("--record", "run", "--csv", "tables").code == 0
+    assert run_votive("diagnose", "run", "--export", "answers.csv").code == 0
+    assert {file.stat().st_mode & 0o077 for file in tmp_path.rglob("*") if file.is_file()} == {0}

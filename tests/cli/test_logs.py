@@ -51,7 +51,7 @@ def test_a_promise_comes_from_a_review_of_random_answers(results, tmp_path):
     assert sheet.stat().st_mode & 0o077 == 0
     with sheet.open(encoding="utf-8-sig", newline="") as file:
         rows = list(csv.DictReader(file))
-    assert [row["id"] for row in rows] != [f"#{result.id}" for result in results]
+    assert [row["id"].split()[0] for row in rows] != [result.id for result in results]
     assert "not checked" in run_votive(*command).err
     with sheet.open("w", newline="") as file:
         writer = csv.DictWriter(file, rows[0])
@@ -62,6 +62,10 @@ def test_a_promise_comes_from_a_review_of_random_answers(results, tmp_path):
     threshold = json.loads(run_votive(*command).out)["min_confidence"]
     careful = logging_voter(calibration="log.calibration.json", min_confidence=threshold)
     assert [careful.ask(question).answer for question in ("easy", "hard")] == ["a", None]
+    give_feedback(results)
+    promising = Calibration.load("log.calibration.json")
+    assert "Give -o FILE" in run_votive("calibrate", "log.jsonl").err
+    assert Calibration.load("log.calibration.json") == promising
 
 
 def test_a_diagnosis_counts_an_abstention_as_no_confidence(results):
@@ -92,3 +96,82 @@ def test_the_report_is_private_and_text_stays_text(results, tmp_path):
     assert "&lt;b&gt;0" in page
     assert "<b>" not in page
     assert report.stat().st_mode & 0o077 == 0
+
+
+def review(tmp_path, **typed):
+    """Write the log's sheet, and fill in each named column from a function of the row."""
+    run_votive("calibrate", "log.jsonl", "--max-error", 0.1)
+    with (sheet := tmp_path / "log.review.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    if typed:
+        with sheet.open("w", newline="") as file:
+            writer = csv.DictWriter(file, rows[0], delimiter=";")
+            writer.writeheader()
+            writer.writerows(row | {name: f(row) for name, f in typed.items()} for row in rows)
+    return rows
+
+
+def test_passages_in_the_system_message_do_not_make_each_question_a_setup(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    voter = logging_voter()
+    chats = (
+        [{"role": "system", "content": f"Passage {n}"}, {"role": "user", "content": asked}]
+        for n, asked in enumerate(["easy", "easy", "hard"] * 20)
+    )
+    give_feedback([voter.ask(chat) for chat in chats])
+    assert "Fitted on 60 labelled" in run_votive("calibrate", "log.jsonl").out
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        {"correct_label": lambda row: "Ok." if "easy" in row["text"] else "wrong"},
+        {"label": lambda row: row["label"] if "easy" in row["text"] else "b"},
+    ],
+)
+def test_a_review_is_read_as_that_of_a_labelling_job(results, tmp_path, typed):
+    review(tmp_path, **typed)
+    run_votive("calibrate", "log.jsonl", "--max-error", 0.1, "--blank-is-right")
+    levels = Calibration.load("log.calibration.json").levels
+    assert [(level.right, level.wrong) for level in levels] == [(90, 0), (0, 30)]
+
+
+def test_the_sheet_opens_in_excel_and_shows_what_an_agent_did(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    call = {"id": "1", "type": "function", "function": {"name": "look_up", "arguments": "{}"}}
+    chat = [
+        {"role": "user", "content": "long " * 8000},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": "Łódź", "tool_call_id": "1"},
+        {"role": "user", "content": "easy"},
+    ]
+    logging_voter().ask(chat)
+    (row,) = review(tmp_path)
+    assert (tmp_path / "log.review.csv").read_text(encoding="utf-8").startswith("\ufeff")
+    assert len(row["text"]) < 32_767
+    assert "look_up" in row["text"]
+
+
+def test_nobody_reviews_votes_that_cannot_give_a_promise(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    logging_voter(min_confidence=0.8).replace(strategy=None).ask_many(["easy", "hard"])
+    assert "waited" in run_votive("calibrate", "log.jsonl", "--max-error", 0.1).err
+    assert not (tmp_path / "log.review.csv").exists()
+
+
+def test_a_resumed_job_counts_once(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for asked in (["easy"], ["easy", "hard"]):
+        logging_voter().ask_many(asked, record="run.jsonl")
+    found = json.loads(run_votive("diagnose", "log.jsonl", "--json").out)
+    assert sum(row["votes"] for row in found["over_time"]) == 2
+
+
+def test_a_rotated_log_knows_its_calibration(results, tmp_path):
+    give_feedback(results)
+    run_votive("calibrate", "log.jsonl")
+    voter = logging_voter(calibration="log.calibration.json")
+    voter.ask("easy")
+    (tmp_path / "log.jsonl").rename(tmp_path / "log.1.jsonl")
+    voter.ask_many(["easy"] * 30)
+    assert "the latest 30 answers" in run_votive("diagnose", "log.jsonl").out

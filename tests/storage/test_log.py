@@ -9,7 +9,17 @@ import time
 import pytest
 
 from tests.support.scripted import voting
-from votive import FileError, InputError, MajorityVote, Question, Result, Text, Voter, feedback
+from votive import (
+    ConfigError,
+    FileError,
+    InputError,
+    MajorityVote,
+    Question,
+    Result,
+    Text,
+    Voter,
+    feedback,
+)
 from votive.storage.log import entries
 
 
@@ -103,3 +113,8 @@ def test_four_processes_share_a_log_through_a_kill(tmp_path):
     finished = {id for output in outputs for id in output.read_text().split() if len(id) == 32}
     assert len(finished) > 310
     assert finished <= {entry["id"] for entry in entries(path)}
+
+
+def test_the_log_is_refused_as_the_recording(tmp_path):
+    with pytest.raises(ConfigError, match="is the Voter's log"):
+        logging_voter(tmp_path / "log").ask_many(["Which?"], record=tmp_path / "log")

@@ -43,7 +43,7 @@ from votive.storage.contents import Example, FilePath, sample_key
 from votive.storage.grading import answer_type, gold_answers, grade, groups_by_key
 from votive.storage.journal import Journal, read_if_any, read_index
 from votive.storage.recorder import Recorder
-from votive.storage.settings import as_recorded
+from votive.storage.settings import as_recorded, model_code
 from votive.strategies.base import Strategy
 from votive.strategies.entropy import EntropySelection
 from votive.strategies.majority import MajorityVote
@@ -138,6 +138,7 @@ def evaluate(
             f"failed; run the same thing again to try them. The first was {id!r}: {error}"
         )
     recording = recorder.recording
+    recording.code = model_code(config)
     for id, example in zip(job.questions, examples, strict=True):
         known = recording.examples[id]
         recording.add_question(Example(known.question, known.gold, example.columns))

@@ -6,22 +6,22 @@ import math
 import random
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from votive.analysis.datasets.review_sheet import AGREEMENTS, checked_sample, read_review
+from votive.analysis.datasets.review_sheet import checked_sample, meaning, read_review
 from votive.analysis.tables import Column, Table
-from votive.confidence.calibration import Calibration
+from votive.confidence.calibration import Calibration, has_waited, values_seen
 from votive.errors import InputError
-from votive.result import Result
+from votive.result import Result, as_text
 from votive.storage.log import entries
-from votive.tables.files import naming_rows, write_table
-from votive.tables.table import DataTable
+from votive.tables.files import naming_rows, write_sheet
 
 _REVIEWED = 300
+_LONGEST_CELL = 30_000  # past 32,767 characters, Excel breaks a row of a CSV file in two
 _LEAST_SURE = 20
 _LATEST = 100
 _RECENT = 500
@@ -37,17 +37,34 @@ class LoggedVote:
     conversation: str
     result: Result[Any]
     """Without its samples, which would fill the memory."""
-    changed: bool | None
-    """In shadow mode, whether the user would have got another answer from votive."""
+    in_shadow: bool
+    agrees: bool | None
+    """In shadow mode, whether the user got votive's answer; None if that is not known."""
     correct: bool | None = None
     """The feedback, which is on what the user got."""
 
     @classmethod
     def of(cls, entry: dict[str, Any]) -> LoggedVote:
         result = Result.model_validate(entry["result"] | {"samples": ()})
-        turns = (f"{turn['role']}: {turn['content']}" for turn in entry["messages"])
-        changed = None if "plain" not in entry else not entry["plain"]["agrees"]
-        return cls(entry["time"], entry["question"], "\n\n".join(turns), result, changed)
+        said = "\n\n".join(
+            f"{turn['role']}: {turn['content']}{as_text(turn.get('tool_calls'))}"
+            for turn in entry["messages"]
+        )
+        if len(said) > _LONGEST_CELL:
+            said = f"…{said[-_LONGEST_CELL:]}"
+        shadow = "plain" in entry, entry.get("plain", {}).get("agrees")
+        return cls(entry["time"], entry["question"], said, result, *shadow)
+
+    @property
+    def key(self) -> str:
+        """Name it in a review sheet. A user's ids may repeat, or look like numbers."""
+        return f"{self.result.id} at {self.time}"
+
+    @property
+    def reply(self) -> str:
+        """Return the prose, and below it any answer that it does not show, such as a tool call."""
+        prose, answer = self.result.prose, str(self.result).strip()
+        return prose if self.result.claims or answer in prose else f"{prose}\n\n{answer}"
 
     @property
     def is_answer(self) -> bool:
@@ -67,7 +84,10 @@ class LoggedTraffic:
         early: dict[str, bool] = {}  # in shadow mode, feedback may come before its vote has ended
         for entry in entries(path):
             if entry["type"] == "vote":
-                self.votes.append(vote := LoggedVote.of(entry))
+                vote, earlier = LoggedVote.of(entry), latest.get(entry["id"])
+                if earlier and _votes(earlier.result) == _votes(vote.result):
+                    continue  # a resumed job has logged it again
+                self.votes.append(vote)
                 latest[entry["id"]], vote.correct = vote, early.pop(entry["id"], None)
             elif entry["type"] == "calibration":
                 self.calibration = Calibration.model_validate(entry["calibration"])
@@ -81,39 +101,53 @@ class LoggedTraffic:
     def answers(self) -> list[LoggedVote]:
         """List the answers of the setup now in use. Counts mean other things under another."""
         answers = [vote for vote in self.votes if vote.is_answer]
-        usual = Counter(_setup(vote.result) for vote in answers[-_LATEST:]).most_common(1)
-        return [vote for vote in answers if _setup(vote.result) == usual[0][0]]
+        # What each question brings, as a system message with passages, is no part of the setup.
+        fixed = values_seen([vote.result.setup for vote in answers[-_LATEST:]])
+        setups = [_setup(vote.result, fixed) for vote in answers]
+        usual = Counter(setups[-_LATEST:]).most_common(1)
+        return [vote for vote, setup in zip(answers, setups, strict=True) if setup == usual[0][0]]
 
     def fitted_on_feedback(self) -> Calibration:
         """People choose what they rate, so this gives a curve and no promise."""
-        rated = [v for v in self.answers() if v.correct is not None and not v.changed]
+        rated = [v for v in self.answers() if v.correct is not None]
+        rated = [vote for vote in rated if vote.agrees or not vote.in_shadow]
         fitted = Calibration.fit([v.result for v in rated], [v.correct for v in rated])
         return fitted.model_copy(update={"random_sample": False})
 
     def write_review(self, sheet: Path) -> int:
         """Write answers picked at random, without their confidence, and return their number."""
-        answers = [vote for vote in self.answers() if not vote.result.abstained]
-        answers = list({vote.result.id: vote for vote in answers}.values())
-        picked = random.sample(answers, min(len(answers), _REVIEWED))
+        if has_waited([vote.result for vote in self.answers()]):
+            raise InputError(
+                f"The votes in {self.path} waited for a min_confidence, so no review of them can "
+                "promise a rate. Log without one."
+            )
+        answers = {vote.result.id: vote for vote in self.answers() if not vote.result.abstained}
+        if not answers:
+            raise InputError(f"The log {self.path} holds no answer to review yet.")
+        picked = random.sample([*answers.values()], min(len(answers), _REVIEWED))
+        replies = [vote.reply[-_LONGEST_CELL:] for vote in picked]
         columns: dict[str, list[Any]] = {
             "sample": list(range(1, len(picked) + 1)),
             "text": [vote.conversation for vote in picked],
-            "label": [vote.result.prose for vote in picked],
+            "label": replies,
             "correct_label": [None] * len(picked),
-            "id": [f"#{vote.result.id}" for vote in picked],  # or a spreadsheet may see a number
+            "id": [vote.key for vote in picked],
+            "model_label": replies,
         }
-        empty = DataTable([], [[] for _ in picked], range(2, len(picked) + 2))
-        write_table(sheet, empty, columns, like=self.path)
+        write_sheet(sheet, columns, like=self.path)
         return len(picked)
 
     def fitted_on_review(self, sheet: Path, blank_is_right: bool) -> Calibration:
-        votes = {f"#{vote.result.id}": vote for vote in self.votes}
+        results = {vote.key: vote.result for vote in self.votes}
         with naming_rows(sheet):
             rows = checked_sample(read_review(sheet), blank_is_right)
-        if unknown := [row for row in rows if row.id not in votes]:
+        if unknown := [row for row in rows if row.id not in results]:
             raise InputError(f"Line {unknown[0].line} of {sheet} is not from the log {self.path}.")
-        right = [row.typed.casefold() in (*AGREEMENTS, row.label.casefold()) for row in rows]
-        return Calibration.fit([votes[row.id].result for row in rows], right)
+        right = [
+            meaning(row.typed, row.label) in (row.label.casefold(), str(results[row.id]).casefold())
+            for row in rows
+        ]
+        return Calibration.fit([results[row.id] for row in rows], right)
 
     def over_time(self) -> Table:
         by_day = len({vote.time[:10] for vote in self.votes}) > 2
@@ -141,7 +175,7 @@ class LoggedTraffic:
             {
                 "id": vote.result.id,
                 "question": vote.question[:200],
-                "reply": (vote.result.prose or vote.result.text)[:300],
+                "reply": (vote.reply or vote.result.text)[:300],
                 "confidence": vote.result.confidence,
             }
             for vote in sorted(answers, key=lambda vote: vote.result.confidence)[:_LEAST_SURE]
@@ -170,12 +204,20 @@ class LoggedTraffic:
         )
         chance = _CRITICAL * math.sqrt(1 / len(now) + 1 / len(then))
         if _distance(now, then) > max(chance, _LEAST_SHIFT):
-            return f"Traffic has drifted from the calibration: {means}. Review and fit again."
+            return (
+                f"Traffic has drifted from the calibration: {means}. Move any old review sheet "
+                "away, and calibrate again."
+            )
         return f"The confidences show no drift from the calibration: {means}."
 
 
-def _setup(result: Result[Any]) -> str:
-    return repr(([model.name for model in result.models], result.strategy, result.setup))
+def _setup(result: Result[Any], names: Iterable[str]) -> tuple[str | None, ...]:
+    models = (model.name for model in result.models)
+    return *models, result.strategy, *map(result.setup.get, names)
+
+
+def _votes(result: Result[Any]) -> object:
+    return result.text, result.candidates, result.usage, result.confidence, result.abstain_reason
 
 
 def _figures(votes: Sequence[LoggedVote]) -> dict[str, Any]:
@@ -188,7 +230,7 @@ def _figures(votes: Sequence[LoggedVote]) -> dict[str, Any]:
         "votes": len(votes),
         "confidence": mean([result.confidence * (not result.abstained) for result in scored]),
         "abstained": mean([result.abstained for result in results]),
-        "changed": mean([vote.changed for vote in votes]),
+        "changed": mean([not vote.agrees for vote in votes if vote.agrees is not None]),
         "rated": sum(vote.correct is not None for vote in votes),
         "right": mean([vote.correct for vote in votes]),
         "cost": mean([result.cost for result in results]),

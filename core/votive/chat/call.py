@@ -23,6 +23,7 @@ from votive.parsing.json_objects import last_objects
 from votive.parsing.thinking import visible
 from votive.question import Question, with_prior
 from votive.result import Result
+from votive.sample import Sample
 from votive.support.threads import compute
 from votive.voter import ARGUMENTS, Voter, adjusted, config_of
 
@@ -105,6 +106,10 @@ class ChatCall:
             return shown
         # A provider's blocks belong to the prompt that was sent and to the reply as it was written.
         return dataclasses.replace(shown, sample=shown.sample.model_copy(update={"extra": {}}))
+
+    def as_sample(self, reply: Sample[Any]) -> Sample[Any]:
+        """Give a reply that the model wrote outside this call the form that its samples have."""
+        return reply
 
     def propose(self, result: Result[Any]) -> ShownReply:
         """Show the leading sample of a vote that abstained, for a person to review."""

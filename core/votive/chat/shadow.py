@@ -13,7 +13,7 @@ import queue
 import random
 import threading
 import warnings
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -32,6 +32,7 @@ logger = logging.getLogger("votive")
 Vote = Callable[[], tuple[ChatCall, Batch] | None]
 """Gives the call to vote on, and the plain reply to it. It is run in the background too."""
 
+_SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
 _THREADS = 4
 _MOST_WAITING = 200
 _SECONDS_AT_EXIT = 30.0
@@ -113,27 +114,43 @@ def _score(id: str, vote: Vote) -> None:
     question = with_prior(replace(call.question, id=id), plain=plain.samples[0])
     config = config_of(call.voter)
     answer = question.answer or config.answer
-    # The plain reply is a sample of the vote only if it came from the same model and prompt, and
-    # is read in the usual way. One from another model comes without usage.
+    # The plain reply is a sample of the vote only if it came from the same model and prompt.
+    # One from another model comes without usage.
     adds = answer.instruct(reasoning=config.reasoning, grounded=question.has_context)
-    if type(call) is ChatCall and not adds and plain.usage.requests:
-        question = with_prior(replace(question, samples=plain.samples), usage=(plain.usage,))
+    if not adds and plain.usage.requests:
+        first = call.as_sample(plain.samples[0])
+        question = with_prior(replace(question, samples=[first]), usage=(plain.usage,))
     call.voter.ask(question)
 
 
-def shadowed(call: ChatCall, share: float | None, vote: ChatCall | None = None) -> ChatCall:
-    """Turn `call` into a plain one. A `share` of them is then voted on, as `vote` if given."""
+def shadowed(
+    call: ChatCall,
+    share: float | None,
+    vote: ChatCall | None = None,
+    settings: Mapping[str, Any] = {},
+) -> ChatCall:
+    """Turn `call` into a plain one. A `share` of them is then voted on, as `vote` if given.
+
+    A vote ignores the sampling `settings` of its caller, and a plain call applies them.
+    """
     if share is None:
         return vote or call
     question = call.question
     # A caller that asked for an object or a tool call needs one, from a plain call too.
     formed = call.as_json or question.tool_choice not in (None, "auto", "none")
+    own = {name: settings[name] for name in _SAMPLING if name in call.ignored}
     question = replace(
-        question, answer=question.answer if formed else None, context=question.context or None
+        question,
+        answer=question.answer if formed else None,
+        context=question.context or None,
+        provider_settings={**(question.provider_settings or {}), **own},
     )
     limits = dict.fromkeys(("timeout", "token_budget", "max_cost"))
     voter = plain_voter(call.voter, answer=WholeReply(), reasoning=False, **limits)
-    plain = replace(call, voter=voter, question=with_prior(question, is_plain=True))
+    ignored = tuple(name for name in call.ignored if name not in own)
+    plain = replace(
+        call, voter=voter, question=with_prior(question, is_plain=True), ignored=ignored
+    )
     return ShadowCall(**vars(plain), vote=vote or call, share=share)
 
 

@@ -14,6 +14,7 @@ from votive.cli.flags import MaxError
 from votive.cli.strategy_flags import Threshold, ThresholdN
 from votive.cli.terminal import console, escape_controls, line, say
 from votive.errors import ConfigError, FileError
+from votive.support.files import as_private_as
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -86,12 +87,14 @@ class AnalysisFlags:
             if flag == "save":
                 taken += [as_path(path).resolve() for path in voters]
 
-    def write(self, source: Comparison | Diagnosis) -> None:
+    def write(self, source: Comparison | Diagnosis, like: Path) -> None:
+        """Write the files. They quote the questions, so they are no more readable than `like`."""
         from votive.analysis import Diagnosis, write_csv, write_report
         from votive.analysis.diagnosis import split_questions
         from votive.analysis.graded import GradedRecording
 
         comparison = source.comparison if isinstance(source, Diagnosis) else source
+        written = [path for path in (self.export, self.report) if path]
         if self.export is not None:
             comparison.answers.save(self.export)
             say(f"Wrote {len(comparison.answers.rows):,} answers to {self.export}")
@@ -99,10 +102,13 @@ class AnalysisFlags:
             tables = source.tables
             if source is comparison:
                 tables.append(split_questions(GradedRecording(comparison.recording)))
-            say(f"Wrote {len(write_csv(tables, self.csv))} tables to {self.csv}")
+            written += (paths := write_csv(tables, self.csv))
+            say(f"Wrote {len(paths)} tables to {self.csv}")
         if self.report is not None:
             write_report(source, self.report)
             say(f"Wrote {self.report}")
+        for path in written:
+            as_private_as(path, like)
 
 
 def _check_output(flag: str, path: Path, taken: Sequence[Path]) -> None:

@@ -236,6 +236,8 @@ def _calibrate_log(
     _refuse_to_overwrite(target, log, sheet)
     if max_error is None and reviewed.review is None:
         calibration = traffic.fitted_on_feedback()
+        if output is None and target.exists():
+            _refuse_to_weaken(target, is_voter=voter is not None)
     elif sheet.exists():
         calibration = traffic.fitted_on_review(sheet, reviewed.blank_is_right)
     else:
@@ -271,6 +273,19 @@ def _calibrate_log(
     print(json.dumps(report, indent=2) if as_json else text)
     if max_error is not None:
         calibration.threshold_for(max_error, guarantee)
+
+
+def _refuse_to_weaken(path: Path, is_voter: bool) -> None:
+    """A threshold keeps its promise only on the curve that it was chosen for."""
+    from votive.confidence.calibration import Calibration
+    from votive.voter import Voter
+
+    old = Voter.load(path).settings["calibration"] if is_voter else Calibration.load(path)
+    if old is not None and old.random_sample and not old.is_default:
+        raise ConfigError(
+            f"{path} holds a calibration that can promise an error rate, and one from feedback "
+            "cannot. Give -o FILE to save the new one elsewhere."
+        )
 
 
 def _saved_voter(path: Path, answer: object, other_models: bool) -> Voter:

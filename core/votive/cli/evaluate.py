@@ -164,6 +164,12 @@ def eval_command(
         print(json.dumps(dataclasses.asdict(plan), indent=2) if as_json else plan)
         return
     log = ProgressLog("questions")
+
+    def begin(plan: object) -> None:
+        assert record is not None
+        as_private_as(record, questions)
+        say(plan)
+
     comparison = analysis.evaluate(
         voter,
         examples,
@@ -171,7 +177,7 @@ def eval_command(
         **shown.settings(),
         concurrency=job.concurrency,
         progress=sys.stderr.isatty() or log.advance,
-        on_plan=say,
+        on_plan=begin,
         on_cost=log.note_cost,
     )
     if log.spent:
@@ -189,7 +195,7 @@ def eval_command(
         show(tables, comparison)
     if save is not None:
         _save(comparison, voter, save, record, shown.max_error)
-    shown.write(found)
+    shown.write(found, questions)
     if comparison.questions < len(examples):
         say("votive: some questions failed. Run the same command again for them.")
         raise Exit(1)
@@ -232,7 +238,7 @@ def diagnose_command(
         print(json.dumps(found.to_dict(), indent=2))
     else:
         show(found.summary_tables, found.comparison)
-    shown.write(found)
+    shown.write(found, file)
 
 
 def _diagnose_log(log: Path, shown: AnalysisFlags, as_json: bool) -> None:

@@ -134,11 +134,11 @@ class Calibration(Frozen):
             models=models,
             strategy=strategy,
             questions=len(firsts),
-            waited=_waited([result for result, _ in pairs]),
+            waited=has_waited([result for result, _ in pairs]),
             curve=fit_curve(_levels(leads), start),
             levels=levels,
             signals=signals,
-            setup=_values_seen([setup for at in firsts if (setup := pairs[at][0].setup)]),
+            setup=values_seen([setup for at in firsts if (setup := pairs[at][0].setup)]),
         )
 
     @classmethod
@@ -290,7 +290,7 @@ class Calibration(Frozen):
         return found
 
 
-def _values_seen(setups: Sequence[Mapping[str, str]]) -> dict[str, tuple[str, ...]]:
+def values_seen(setups: Sequence[Mapping[str, str]]) -> dict[str, tuple[str, ...]]:
     """Collect the values of each entry, except where a new question is likely to bring a new one.
 
     The share of values that were seen just once estimates that chance (Good and Turing).
@@ -362,7 +362,7 @@ def _setup(results: Sequence[Result[Any]]) -> tuple[tuple[str, ...], str]:
     return first
 
 
-def _waited(results: Sequence[Result[Any]]) -> bool:
+def has_waited(results: Sequence[Result[Any]]) -> bool:
     """Return whether `min_confidence` delayed a strategy that can stop early."""
     return any(result.stop_reason in _EARLY_ENDS for result in results) and any(
         result.abstain_reason == "low_confidence"

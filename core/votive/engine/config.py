@@ -39,9 +39,7 @@ _ROOM_FOR_JSON = 64
 
 
 class VoteLog(Protocol):
-    def add(
-        self, question: Question, result: Result[Any], calibration: Calibration | None
-    ) -> None: ...
+    def add(self, config: Config, question: Question, result: Result[Any]) -> None: ...
 
 
 @dataclass(frozen=True, eq=False)

@@ -100,7 +100,7 @@ class VoteLoop:
             warnings=tuple(warning.code for warning in result.warnings),
         )
         if config.log is not None:
-            config.log.add(self._question, result, config.calibration)
+            config.log.add(config, self._question, result)
         yield result
 
     def _answer_question(self, tallies: bool) -> Generator[Work | Tally[Any], Any, Result[Any]]:

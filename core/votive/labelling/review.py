@@ -11,9 +11,7 @@ from votive.analysis.datasets.review_sheet import ReviewedRow, read_review
 from votive.answers.base import AnswerType
 from votive.labelling.table import Source
 from votive.rows import Labelled, answer_text, plain_answer
-from votive.tables.delimited import Dialect
-from votive.tables.files import naming_rows, write_table
-from votive.tables.table import DataTable
+from votive.tables.files import naming_rows, write_sheet
 
 
 class ReviewRow(NamedTuple):
@@ -110,12 +108,8 @@ class Review:
 
             write_review_workbook(self.path, ReviewRow._fields, rows, self._answer, like)
         else:
-            # With a byte-order mark, Excel opens it as UTF-8.
-            bom = not all(str(cell).isascii() for row in rows for cell in row)
-            dialect = Dialect(",", "utf-8-sig" if bom else "utf-8")
             columns = {name: [row[at] for row in rows] for at, name in enumerate(ReviewRow._fields)}
-            empty = DataTable([], [[] for _ in rows], (), source=dialect)
-            write_table(self.path, empty, columns, like)
+            write_sheet(self.path, columns, like)
 
 
 def _shown(row: ReviewRow | ReviewedRow) -> tuple[object, ...]:

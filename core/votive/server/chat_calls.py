@@ -22,7 +22,6 @@ from votive.support.images import pixels_in
 from votive.voter import Voter, config_of
 
 MAX_REQUEST_PIXELS = 250_000_000
-_SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
 _PASSED_ON = {"tools", "tool_choice", "parallel_tool_calls", "response_format", "user"}
 
 
@@ -51,16 +50,7 @@ def chat_call(
     call = ChatCall.build(voter, question, settings, server.policy)
     ignored = (name for name, value in (body.model_extra or {}).items() if value is not None)
     call = dataclasses.replace(call, ignored=tuple(ignored))
-    if server.shadow is None:
-        return call
-    # A plain call samples as the client asks.
-    extra = body.model_extra or {}
-    own = {name: value for name in _SAMPLING if (value := extra.get(name)) is not None}
-    sent = {**(call.question.provider_settings or {}), **own}
-    question = dataclasses.replace(call.question, provider_settings=sent)
-    ignored_still = tuple(name for name in call.ignored if name not in own)
-    plain = dataclasses.replace(call, question=question, ignored=ignored_still)
-    return shadowed(plain, server.shadow, call)
+    return shadowed(call, server.shadow, settings=body.model_extra or {})
 
 
 def asked_question(body: AskRequest, server: ServerSettings) -> Question:

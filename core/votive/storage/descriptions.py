@@ -105,14 +105,14 @@ def recorded_answer(spec: Spec | None) -> AnswerType[Any] | None:
     return None
 
 
-def answer_code(answer: AnswerType[Any], settings: Mapping[str, Any]) -> str:
+def answer_code(answer: AnswerType[Any], settings: Mapping[str, Any], judge: str = "") -> str:
     """Return a Python expression that creates `answer`, with `...` for what only the user has.
 
-    `settings` are the recording's. They name the judge model, which a rebuilt type lacks.
+    `settings` are the recording's. They name the judge model, which a rebuilt type lacks, unless
+    `judge` gives the code for it.
     """
-    if spec := settings.get("judge_spec"):
-        return answer.as_code(judge=ascii(spec))
-    return answer.as_code(judge="..." if settings.get("judge") else None)
+    named = ascii(spec) if (spec := settings.get("judge_spec")) else settings.get("judge") and "..."
+    return answer.as_code(judge=judge or named)
 
 
 def describe_strategy(strategy: Any) -> Spec:

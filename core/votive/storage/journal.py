@@ -43,7 +43,7 @@ def read_recording(path: FilePath, only: Container[str] | None = None) -> Conten
     """
     reader, _ = _read(path, LineReader, only)
     if reader is None:
-        raise FileError(f"{path} is empty. Make a recording with `votive eval --record`.")
+        raise FileError(f"{path} is empty. No sample was recorded in it yet, and no vote logged.")
     return reader.recording
 
 

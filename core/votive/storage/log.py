@@ -16,13 +16,17 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from votive.answers.base import AnswerType
+from votive.answers.semantic import Semantic
 from votive.errors import ConfigError, FileError, InputError
+from votive.message import Message
 from votive.question import Question, prior_of
 from votive.result import Result
 from votive.sample import Sample
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
+    from votive.engine.config import Config
 
 FORMAT_VERSION = 1
 
@@ -44,19 +48,21 @@ class Log(os.PathLike[str]):
     def __fspath__(self) -> str:
         return self._path
 
-    def add(self, question: Question, result: Result[Any], calibration: Calibration | None) -> None:
+    def add(self, config: Config, question: Question, result: Result[Any]) -> None:
         """Log a vote. A failure is only reported, as the Result has been paid for."""
-        turns = [{"role": turn.role, "content": turn.content} for turn in question.messages()]
-        entry: dict[str, Any] = {"id": result.id, "question": question.text, "messages": turns}
-        if (plain := prior_of(question).plain) is not None:
-            entry["plain"] = plain.model_dump(mode="json", include={"text", "tool_calls"})
-            entry["plain"]["agrees"] = _agrees(plain, question, result)
         try:
-            if result.calibrated and calibration and calibration is not self._calibration:
+            entry: dict[str, Any] = {"id": result.id, "question": question.text}
+            entry["messages"] = [_turn(turn) for turn in question.messages()]
+            if (plain := prior_of(question).plain) is not None:
+                agrees = _agrees(plain, question, question.answer or config.answer, result)
+                said = plain.model_dump(mode="json", include={"text", "tool_calls"})
+                entry["plain"] = said | {"agrees": agrees}
+            if result.calibrated and (calibration := config.calibration):
+                if calibration is not self._calibration or not is_log(self._path):  # or rotated
+                    self.append("calibration", calibration=calibration.model_dump(mode="json"))
                 self._calibration = calibration
-                self.append("calibration", calibration=calibration.model_dump(mode="json"))
             self.append("vote", **entry, result=result.model_dump(mode="json"))
-        except FileError as error:
+        except Exception as error:
             logging.getLogger("votive").error("A vote was not logged. %s", error)
 
     def append(self, kind: str, **fields: Any) -> None:
@@ -76,12 +82,32 @@ class Log(os.PathLike[str]):
             raise FileError(f"Cannot write the log {self._path}: {error.strerror}.") from None
 
 
-def _agrees(plain: Sample[Any], question: Question, result: Result[Any]) -> bool:
-    """Tell if the plain reply, which voted as the first sample, gave the Result's answer."""
-    if result.abstained or not question.samples:
+def _turn(turn: Message) -> dict[str, Any]:
+    calls = {"tool_calls": _calls(turn)} if turn.tool_calls else {}
+    return {"role": turn.role, "content": turn.content, **calls}
+
+
+def _calls(reply: Message | Sample[Any] | None) -> list[dict[str, Any]]:
+    calls = reply.tool_calls if reply else ()
+    return [call.model_dump(mode="json", include={"name", "arguments"}) for call in calls]
+
+
+def _agrees(
+    plain: Sample[Any], question: Question, answer: AnswerType[Any], result: Result[Any]
+) -> bool | None:
+    """Tell if the plain reply gave the Result's answer, or return None if nothing shows that."""
+    if result.abstained or any(claim.start == claim.end for claim in result.claims):
         return False
-    first = result.samples[0] if result.samples else None
-    return result.text == plain.text if result.claims or first is None else first.candidate == 0
+    if (result.text, _calls(result.winner)) == (plain.text, _calls(plain)):
+        return True
+    if question.samples and result.samples and not result.claims:  # it voted, as the first sample
+        return result.samples[0].candidate == 0
+    if result.claims or _calls(plain) or _calls(result.winner):
+        return False
+    if (read := answer.read_sample(plain)) is None:
+        return None
+    same = answer.key(read) == answer.key(result.answer)
+    return same or (None if isinstance(answer, Semantic) else False)
 
 
 def feedback(log: str | os.PathLike[str], id: str, *, correct: bool) -> None:

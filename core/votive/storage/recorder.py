@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -32,6 +33,7 @@ from votive.storage.contents import (
     RecordedSample,
     SampleKey,
     as_batch,
+    as_path,
     digest_of,
     judge_digests,
     records_of,
@@ -51,6 +53,7 @@ from votive.storage.settings import (
     with_new_prices,
     with_verifier,
 )
+from votive.support.files import same_file
 
 
 class Recorder:
@@ -305,6 +308,8 @@ class RecordedJob(BulkJob):
 @contextmanager
 def recorded(config: Config, path: FilePath, batch: bool = False) -> Iterator[RecordedJob]:
     """Yield a bulk job that draws through the recording at `path`."""
+    if isinstance(config.log, os.PathLike) and same_file(config.log, as_path(path)):
+        raise ConfigError(f"{path} is the Voter's log. Record to another file.")
     with closing(Journal(path, indexed=True)) as journal:
         if not batch and any(each["round"] for each in journal.batches.values()):
             raise ConfigError(

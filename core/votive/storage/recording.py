@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from votive.answers.base import AnswerType
@@ -18,6 +18,9 @@ from votive.storage.contents import (
 
 class Recording(Contents):
     """Holds questions and their samples. `load` reads a file; `add` builds one in memory."""
+
+    code: Mapping[str, str] = {}
+    """From `model_code`. It may hold a server's address, so it is never written to the file."""
 
     @classmethod
     def load(

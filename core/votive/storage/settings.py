@@ -14,12 +14,12 @@ from votive.engine.setup import sampling_of
 from votive.errors import ConfigError
 from votive.sample import Usage
 from votive.storage.contents import FilePath
-from votive.storage.descriptions import build_answer, describe_answer
+from votive.storage.descriptions import build_answer, describe_answer, describe_model
 from votive.strategies.defaults import first_default
 
 Settings = dict[str, Any]
 
-_JUDGE = "the judge"
+JUDGE, VERIFIER, READER = "the judge", "the verifier", "the reader"
 _DEFAULTS_VERSION = 2
 _TOKENS = 1000
 _PROBES = {
@@ -33,7 +33,7 @@ _PROBES = {
 def settings_of(config: Config) -> Settings:
     """Return the settings that affect a sample. The strategy only picks which ones are drawn."""
     judge = _judge_of(config)
-    backends = [*zip(config.names, config.models, strict=True), (_JUDGE, judge)]
+    backends = [*zip(config.names, config.models, strict=True), (JUDGE, judge)]
     chosen = {
         "models": list(config.names),
         "reasoning": config.reasoning,
@@ -105,7 +105,7 @@ def check_same(
     }
     # The sampling settings are optional in a file.
     if (old := found.get("sampling")) is not None:
-        new, shared = wanted["sampling"], {*found["models"]} & {*wanted["models"]} | {_JUDGE}
+        new, shared = wanted["sampling"], {*found["models"]} & {*wanted["models"]} | {JUDGE}
         pairs |= {name: (old.get(name), new.get(name)) for name in _of(shared, old | new)}
     for name, (was, now) in pairs.items():
         if was != now:
@@ -163,6 +163,23 @@ def _judge_of(config: Config) -> Backend[Any] | None:
 def spec_of(model: Backend[Any]) -> str | None:
     """Return the string, such as "openai:NAME", that creates this backend, or None."""
     return None if sampling_of(model) else model.for_recording().spec
+
+
+def model_code(config: Config) -> dict[str, str]:
+    """Return Python that builds each model, by name or role, except for the user's own code."""
+    parts = dict(zip(config.names, config.models, strict=True))
+    others = {JUDGE: _judge_of(config), VERIFIER: config.verifier, READER: config.reader}
+    parts |= {role: model for role, model in others.items() if model is not None}
+    saved = {name: describe_model(model) for name, model in parts.items()}
+    one_server = len({spec.get("base_url") for spec in saved.values() if "model" in spec}) == 1
+    code = {}
+    for name, model in parts.items():
+        if (spec := spec_of(model)) and (one_server or "base_url" not in saved[name]):
+            code[name] = ascii(spec)
+        elif not saved[name].get("own"):
+            arguments = (f"{key}={value!a}" for key, value in saved[name].items() if key != "type")
+            code[name] = f"{type(model).__name__}({', '.join(arguments)})"
+    return code
 
 
 def price_of(backend: Backend[Any]) -> Price | None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from votive.errors import ConfigError, FileError, VotiveError
 from votive.support.checks import require_extra
 from votive.support.files import decode_text, read_bytes, replacing
-from votive.tables.delimited import read_delimited, write_delimited
+from votive.tables.delimited import Dialect, read_delimited, write_delimited
 from votive.tables.json_records import looks_like_json, read_json, write_json
 from votive.tables.table import BadRowError, DataTable, HeaderRank, NewColumns
 
@@ -120,6 +120,14 @@ def write_table(path: Path, table: DataTable, new: NewColumns, like: Path | None
             write_delimited(draft, table, new, suffix)
         else:
             write_json(draft, table, new, lines=suffix != ".json")
+
+
+def write_sheet(path: Path, columns: NewColumns, like: Path) -> None:
+    """Write a table for a person to fill in. With a byte-order mark, Excel opens CSV as UTF-8."""
+    bom = not all(str(cell).isascii() for cells in columns.values() for cell in cells)
+    lines = range(2, len(next(iter(columns.values()))) + 2)
+    dialect = Dialect(",", "utf-8-sig" if bom else "utf-8")
+    write_table(path, DataTable([], [[] for _ in lines], lines, source=dialect), columns, like)
 
 
 def _read_spreadsheet(

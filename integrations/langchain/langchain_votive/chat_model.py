@@ -117,6 +117,8 @@ class ChatVotive(CountedByModel):
         """
         if method in (None, "function_calling"):
             method = "function_calling" if self._all_support("tools") else "json_schema"
+        if self.shadow is not None and method == "function_calling":
+            kwargs["response_format"] = None  # so votive asks, as a model may refuse a forced call
         return structured_output(self, schema, method, fields, kwargs, include_raw=include_raw)
 
     def get_num_tokens(self, text: str) -> int:
@@ -222,11 +224,14 @@ class ChatVotive(CountedByModel):
             given["passages"] = passages_in(messages, self.passages_from)
         policy = ReplyPolicy(self.abstain_message, self.own_words)
         question = with_prior(as_question(messages, given), narrowed=self.passages_from is not None)
-        call = ChatCall.build(self.voter, question, settings, policy)
-        _warn_ignored(call.ignored)
+        call = shadowed(
+            ChatCall.build(self.voter, question, settings, policy), shadow, settings=settings
+        )
+        if shadow is not None or self.shadow is None:  # or else the plain call has applied them
+            _warn_ignored(call.ignored)
         if call.question.tool_choice == "required":
             _refuse_a_second_vote(messages[-1])
-        return shadowed(call, shadow), [
+        return call, [
             *as_documents(given.get("context")),
             *as_documents(given.get("passages")),
         ]

@@ -62,21 +62,22 @@ def structured_output(
     else:
         bound = model.bind(response_format=_response_format(schema), **settings)
 
-    def parse(raw: AIMessage) -> Any:
-        parsed: Any = None
+    def read(raw: AIMessage) -> Any:
         if raw.tool_calls:
-            arguments = raw.tool_calls[0]["args"]
-            parsed = _as_object(schema, arguments)
-        elif not raw.response_metadata["abstained"]:
-            text = str(raw.text)
-            parsed = (
-                schema.model_validate_json(text)
-                if is_pydantic(schema)
-                else _as_object(schema, json.loads(text))
-            )
-        return {"raw": raw, "parsed": parsed, "parsing_error": None} if include_raw else parsed
+            return _as_object(schema, raw.tool_calls[0]["args"])
+        if raw.response_metadata.get("abstained"):
+            return None
+        if is_pydantic(schema):
+            return schema.model_validate_json(str(raw.text))
+        return _as_object(schema, json.loads(raw.text))
 
-    return bound | parse
+    def with_raw(raw: AIMessage) -> dict[str, Any]:
+        try:
+            return {"raw": raw, "parsed": read(raw), "parsing_error": None}
+        except ValueError as error:  # in shadow mode, no vote has checked the reply
+            return {"raw": raw, "parsed": None, "parsing_error": error}
+
+    return bound | (with_raw if include_raw else read)
 
 
 def _as_object(schema: Any, value: Any) -> Any:

@@ -19,7 +19,7 @@ from votive.chat.shadow import background
 from votive.voter import ARGUMENTS, config_of
 
 _FOR_THE_VOTE = ("compare", "validators", "stream")
-_NEED_VOTIVE = {*OPTIONS, *ARGUMENTS, "response_format"}
+_NEED_VOTIVE = {*OPTIONS, *ARGUMENTS, "response_format"} - {"max_tokens", "seed", "timeout"}
 
 
 def plain_model(voter: Voter, options: Mapping[str, Any]) -> Any:
@@ -28,9 +28,11 @@ def plain_model(voter: Voter, options: Mapping[str, Any]) -> Any:
     rest = {name: value for name, value in options.items() if name not in _FOR_THE_VOTE}
     if not isinstance(first, LangChainBackend) or rest.keys() & _NEED_VOTIVE:
         return None
-    forced = rest.pop("tool_choice", None) not in (None, "auto")
-    if forced or config.system or config.task or config.examples or config.max_tokens:
+    choice = rest.pop("tool_choice", None)
+    if choice == "none" or config.system or config.task or config.examples or config.max_tokens:
         return None
+    if choice not in (None, "auto"):
+        rest["tool_choice"] = "any" if choice == "required" else choice
     model: Any = first._source
     if tools := rest.pop("tools", None):
         bound = BoundModel.of(model)

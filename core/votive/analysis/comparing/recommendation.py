@@ -31,6 +31,7 @@ from votive.errors import ConfigError, InputError
 from votive.storage.descriptions import answer_code, describe_answer
 from votive.storage.grading import UNREADABLE, answer_type
 from votive.storage.recording import Recording
+from votive.storage.settings import JUDGE, READER, VERIFIER
 from votive.voter import Voter, config_of
 
 Verdict = Literal["vote", "dont_vote", "unclear"]
@@ -325,19 +326,20 @@ def recommended_voter(evaluated: Voter, recording: Recording, setup: Contender) 
 
 def voter_code(recording: Recording, run: StrategyRun) -> str:
     assert run.strategy is not None
-    settings = recording.settings
+    settings, built = recording.settings, recording.code
     specs = dict(zip(recording.models, settings.get("specs", ()), strict=False))
     models, remarks = [], ""
     for name in run.models:
-        if spec := specs.get(name):
-            models.append(ascii(spec))
+        if name in built or specs.get(name):
+            models.append(built.get(name) or ascii(specs[name]))
         else:
             index = recording.models.index(name)
             models.append("model" if len(recording.models) == 1 else f"models[{index}]")
             remarks += f"# {models[-1]} is your backend for {name!a}.\n"
     if settings.get("own_server") and any(model.startswith("'openai:") for model in models):
         remarks += "# Set OPENAI_BASE_URL to the server that you evaluated.\n"
-    answers = {answer_code(a, settings): a for a in map(answer_type, recording.examples.values())}
+    types = map(answer_type, recording.examples.values())
+    answers = {answer_code(each, settings, built.get(JUDGE, "")): each for each in types}
     arguments = [models[0] if len(models) == 1 else f"[{', '.join(models)}]"]
     imports = ""
     if len(answers) == 1:
@@ -354,7 +356,10 @@ def voter_code(recording: Recording, run: StrategyRun) -> str:
     if run.verify and settings["verifier"] == run.models[0]:
         arguments += ["verify=True"]
     elif run.verify:
-        arguments += [f"verify={ascii(spec) if (spec := settings['verifier_spec']) else '...'}"]
+        named = ascii(spec) if (spec := settings["verifier_spec"]) else "..."
+        arguments += [f"verify={built.get(VERIFIER, named)}"]
+    if READER in built:
+        arguments += [f"reader={built[READER]}"]
     if isinstance(max_tokens := settings.get("max_tokens"), int):
         arguments += [f"max_tokens={max_tokens}"]
     arguments += [f"{name}={settings[name]!a}" for name in ("system", "task") if settings.get(name)]

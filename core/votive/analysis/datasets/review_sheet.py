@@ -32,7 +32,7 @@ from votive.storage.recording import Recording, as_recording
 from votive.tables.files import naming_rows, read_table
 from votive.tables.table import BadRowError, DataTable, header_with, matching_columns, without_guard
 
-AGREEMENTS = ("ok", "agree", "✓", "✔")
+_AGREEMENTS = ("ok", "agree", "✓", "✔")
 
 _NEEDED = ("sample", "text", "label", "correct_label", "id")
 _OPTIONAL = ("note", "why", "confidence", "model_label")
@@ -94,7 +94,7 @@ def reviewed_rows(table: DataTable) -> list[ReviewedRow]:
         number = re.fullmatch(r"[01](?:[.,]\d+)?", confidence)
         rest = note, why, number and float(number[0].replace(",", "."))
         label, typed = cell.get("model_label", cell["label"]), cell["correct_label"]
-        if cell["label"] not in ("", label) and _meaning(typed, label) in ("", _meaning(label, "")):
+        if cell["label"] not in ("", label) and meaning(typed, label) in ("", meaning(label, "")):
             typed = cell["label"]  # it was corrected in place
         rows.append(ReviewedRow(line, cell["id"], cell["text"], place, label, typed, *rest))
     return _sharing_corrections(rows)
@@ -105,14 +105,15 @@ def _sharing_corrections(rows: list[ReviewedRow]) -> list[ReviewedRow]:
     checked = {row.id: row for row in rows if row.typed}
     for row in rows:
         other = checked.get(row.id, row)
-        if row.typed and _meaning(row.typed, row.label) != _meaning(other.typed, row.label):
+        if row.typed and meaning(row.typed, row.label) != meaning(other.typed, row.label):
             problem = f"Row {other.line} of the sheet has the same text and another correction."
             raise BadRowError(row.line, f"{problem} Keep one.")
     return [row._replace(typed=checked.get(row.id, row).typed) for row in rows]
 
 
-def _meaning(typed: str, label: str) -> str:
-    return (label if typed.casefold().rstrip(".!") in AGREEMENTS else typed).casefold()
+def meaning(typed: str, label: str) -> str:
+    """Return the label that a reviewer asks for, in lower case. "ok" asks for `label`."""
+    return (label if typed.casefold().rstrip(".!") in _AGREEMENTS else typed).casefold()
 
 
 def checked_sample(rows: Sequence[ReviewedRow], blank_is_right: bool) -> list[ReviewedRow]:
@@ -171,7 +172,7 @@ def read_correction(typed: str, label: str, answer: AnswerType[Any]) -> Any:
     """Read what a person typed about `label`: an answer, some fields of one, or "ok"."""
     options = {spelling(as_text(option)): option for option in getattr(answer, "options", ())}
     word = typed.casefold().rstrip(".!")
-    if word in AGREEMENTS and word not in options:
+    if word in _AGREEMENTS and word not in options:
         if not label:
             raise InputError(f"{typed!r} agrees with the label, but this row has none. Type one.")
         typed = label

@@ -96,7 +96,8 @@ def over_time(figure: Figure, table: Table) -> None:
         values = [row[column.key] for row in table.rows]
         axes.plot([row["period"][5:] for row in table.rows], values, "o-", color=COLOURS[0])
         axes.set(title=column.label, ylim=(0, 1.15 * max(filter(None, values), default=1)))
-        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
+        axes.yaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
         axes.yaxis.set_major_formatter(lambda y, _, own=column: own.show({own.key: y})[0])
 
 

@@ -161,7 +161,8 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             is_claude and nested(self.llm, "cache_idx") is None and "cache_control" not in str(own)
         )
         state = QuestionState(adapted(self, request, to_claude=to_claude))
-        state.own_temperature = nested(self.llm, "temperature")
+        usual = nested(self.llm, "temperature")
+        state.own_temperature = request.provider_settings.get("temperature", usual)
         if is_claude and not (to_claude and is_worth_caching(self, request)):
             state.left_out.add("prompt_cache_key")
         return state

@@ -292,16 +292,16 @@ class VotiveLLM(FunctionCallingLLM):
             question = replace(question, passages=passages, grounded=grounded)
         question = with_prior(question, narrowed=self.passages_from is not None or prompt.refines)
         call = ChatCall.build(self.voter, question, settings, policy)
-        if call.ignored:
+        step = None if tools is None else react_call(call, tools)
+        made = shadowed(call, self.shadow, step, settings)
+        if ignored := (call if made is step else made).ignored:
             warnings.warn(
-                f"VotiveLLM ignores {', '.join(call.ignored)}. The strategy decides how to sample.",
+                f"VotiveLLM ignores {', '.join(ignored)}. The strategy decides how to sample.",
                 stacklevel=3,
             )
-        if tools is None:
-            return Vote(
-                shadowed(call, self.shadow), self.callback_manager, builds_on=prompt.builds_on
-            )
-        return Vote(shadowed(call, self.shadow, react_call(call, tools)), self.callback_manager)
+        if step is not None:
+            return Vote(made, self.callback_manager)
+        return Vote(made, self.callback_manager, builds_on=prompt.builds_on)
 
     def _passages(
         self, prompt: Prompt, question: Question, checks_claims: bool, *, is_react: bool

@@ -68,6 +68,11 @@ class ReActCall(ChatCall):
         answer = reply.text.removeprefix("Answer:").strip()
         return replace(reply, text=f"Thought: I can answer now.\nAnswer: {answer}")
 
+    def as_sample(self, reply: Sample[Any]) -> Sample[Any]:
+        backend = self.voter.models[0]
+        assert isinstance(backend, _ReActBackend)
+        return reply.model_copy(update=backend._step(reply))
+
 
 class _ReActBackend(WrapperBackend[Opened]):
     """Reports an action as a tool call, and a final answer as `label` and its text."""
