@@ -175,3 +175,15 @@ def test_a_rotated_log_knows_its_calibration(results, tmp_path):
     (tmp_path / "log.jsonl").rename(tmp_path / "log.1.jsonl")
     voter.ask_many(["easy"] * 30)
     assert "the latest 30 answers" in run_votive("diagnose", "log.jsonl").out
+
+
+def test_a_rate_that_cannot_be_promised_leaves_a_saved_threshold(results, tmp_path, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "unused")
+    logging_voter().replace(models="openai:m").save(saved := tmp_path / "voter.json")
+    review(tmp_path, correct_label=lambda row: "ok" if "easy" in row["text"] else "wrong")
+    command = ("calibrate", "log.jsonl", "--voter", saved, "--max-error")
+    assert run_votive(*command, 0.1).code == 0
+    promising = saved.read_text()
+    assert "cannot promise" in run_votive(*command, 0.001).err
+    assert saved.read_text() == promising
+    assert Voter.load(saved).settings["min_confidence"] > 0.5

@@ -190,8 +190,10 @@ def command(
         for n in range(drawn.get(id, 1))
     ]
     calibration = Calibration.fit(*zip(*graded, strict=True))
-    rows = {rate: _row(calibration, rate, not aim) for rate in _rates(max_error)}
-    threshold = None if max_error is None else rows[max_error]["min_confidence"]
+    in_use = _has_threshold(voter or (job.voter if job else None))
+    in_use |= bool(job and job.saved.min_confidence)
+    report |= _figures(calibration, max_error, not aim, in_use)
+    threshold = report["min_confidence"]
     if saved is None:
         calibration.save(target)
         for path in inputs:
@@ -206,14 +208,7 @@ def command(
         job.saved.calibration, job.saved.min_confidence = calibration, threshold
         job.save(job.path)
         report["job"] = os.fspath(job.path.parent / job.saved.output)
-    report |= {
-        "questions": len(graded),
-        "strategy": calibration.strategy,
-        "ask_flags": flags,
-        "guarantee": not aim,
-        "min_confidence": threshold,
-        "thresholds": list(rows.values()),
-    }
+    report |= {"questions": len(graded), "ask_flags": flags}
     print(json.dumps(report, indent=2) if as_json else escape_controls(_text(report)))
     if max_error is not None:
         calibration.threshold_for(max_error, guarantee=not aim)
@@ -246,25 +241,20 @@ def _calibrate_log(
             f"{traffic.write_review(sheet)} answers picked at random. From the top down, type "
             "ok or wrong under correct_label. Then run this command again."
         )
-    rates = _rates(max_error) if calibration.random_sample else []
-    rows = {rate: _row(calibration, rate, guarantee) for rate in rates}
-    threshold = None if max_error is None else rows[max_error]["min_confidence"]
-    if voter is None:
-        calibration.save(target)
-    else:
-        saved = _saved_voter(voter, None, other_models=False)
-        saved.replace(calibration=calibration, min_confidence=threshold).save(target)
     report = {
         "file": os.fspath(target),
         "models": calibration.models,
         "questions": calibration.questions,
         "left_out": 0,
-        "strategy": calibration.strategy,
-        "guarantee": guarantee,
-        "min_confidence": threshold,
-        "thresholds": list(rows.values()),
+        **_figures(calibration, max_error, guarantee, _has_threshold(voter)),
     }
-    if rows:
+    threshold = report["min_confidence"]
+    if voter is None:
+        calibration.save(target)
+    else:
+        saved = _saved_voter(voter, None, other_models=False)
+        saved.replace(calibration=calibration, min_confidence=threshold).save(target)
+    if report["thresholds"]:
         ending = [*_rate_lines(report), "", _GUARANTEES[guarantee]]
     else:
         ending = ["Feedback gives a curve and no promise. For a promise, add --max-error RATE."]
@@ -275,12 +265,18 @@ def _calibrate_log(
         calibration.threshold_for(max_error, guarantee)
 
 
+def _has_threshold(voter: Path | None) -> bool:
+    from votive.storage.voter_file import read_voter
+
+    return bool(voter and voter.exists() and read_voter(voter).min_confidence)
+
+
 def _refuse_to_weaken(path: Path, is_voter: bool) -> None:
     """A threshold keeps its promise only on the curve that it was chosen for."""
     from votive.confidence.calibration import Calibration
-    from votive.voter import Voter
+    from votive.storage.voter_file import read_voter
 
-    old = Voter.load(path).settings["calibration"] if is_voter else Calibration.load(path)
+    old = read_voter(path).calibration if is_voter else Calibration.load(path)
     if old is not None and old.random_sample and not old.is_default:
         raise ConfigError(
             f"{path} holds a calibration that can promise an error rate, and one from feedback "
@@ -310,8 +306,20 @@ def _refuse_to_overwrite(target: Path, *inputs: Path | None) -> None:
         raise ConfigError(f"Saving to {target} would overwrite an input. Name another file.")
 
 
-def _rates(max_error: float | None) -> list[float]:
-    return sorted({*_ERROR_RATES, *([] if max_error is None else [max_error])})
+def _figures(
+    calibration: Calibration, max_error: float | None, guarantee: bool, is_in_use: bool
+) -> dict[str, Any]:
+    """Find each rate's threshold. Without one for `max_error`, a threshold in use must stay."""
+    if max_error is not None and is_in_use:
+        calibration.threshold_for(max_error, guarantee)
+    rates = {*_ERROR_RATES, *([] if max_error is None else [max_error])}
+    rows = {r: _row(calibration, r, guarantee) for r in sorted(rates) if calibration.random_sample}
+    return {
+        "strategy": calibration.strategy,
+        "guarantee": guarantee,
+        "min_confidence": None if max_error is None else rows[max_error]["min_confidence"],
+        "thresholds": list(rows.values()),
+    }
 
 
 def _row(calibration: Calibration, rate: float, guarantee: bool) -> dict[str, Any]:

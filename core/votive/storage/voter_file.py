@@ -72,9 +72,14 @@ def save_voter(path: str | os.PathLike[str], settings: Mapping[str, Any]) -> Non
     save_json(path, "voter", FORMAT_VERSION, _SavedVoter(**values))
 
 
+def read_voter(path: str | os.PathLike[str]) -> _SavedVoter:
+    """Read the file, and build nothing from it."""
+    return load_json(path, "voter", FORMAT_VERSION, _SavedVoter)
+
+
 def load_arguments(path: str | os.PathLike[str], changes: Mapping[str, Any]) -> dict[str, Any]:
     """Return the Voter's arguments. A part that is in `changes` is not built from the file."""
-    saved = load_json(path, "voter", FORMAT_VERSION, _SavedVoter)
+    saved = read_voter(path)
     arguments = {name: value for name, value in saved if not name.startswith("format")}
     file = f"The voter file {os.fspath(path)!r}"
     for name, (_, build) in _PARTS.items():
