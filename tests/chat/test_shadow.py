@@ -284,3 +284,12 @@ async def test_a_react_step_is_the_first_sample_of_its_vote(server, log):
     assert str(await ReActAgent(tools=[double], llm=model).run("Twice 3?")) == "6"
     assert [entry["plain"]["agrees"] for entry in logged(log)] == [True, True]
     assert [request.get("n", 1) for request in server.requests] == [1] * 4
+
+
+def test_replies_are_as_long_in_the_shadow_as_they_will_be_live(server, log):
+    """A calibration from the shadow may use their length."""
+    server.reply = "It is room seven."
+    for share in (1, None):
+        langchain(server, shadow=share, log=log)
+    first, second = (entry["result"]["evidence"]["replies"][0] for entry in logged(log))
+    assert first["length"] == second["length"]

@@ -259,8 +259,9 @@ class ResultBuilder:
 
     def _reply_stats(self, votes: Votes, winner: int | None) -> tuple[ReplyStats, ...]:
         drawn = defaultdict(list)
-        for sample, ballot in zip(self.samples, votes.ballots, strict=True):
-            if not ballot.probabilities:
+        for model in dict.fromkeys(ballot.model for ballot in votes.ballots):
+            for at in self._drawn(votes, model):  # the usage leaves out a Question's own samples
+                sample, ballot = self.samples[at], votes.ballots[at]
                 drawn[ballot.model].append((sample, winner is not None and ballot.choice == winner))
         return tuple(
             reply_stats(votes.models[model], own, usage_of([self.states[model, False]]))
