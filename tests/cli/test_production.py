@@ -63,8 +63,9 @@ def test_one_file_goes_from_evaluation_to_production(server, tmp_path):
     assert [model.name for model in before.models] == ["good"]
     assert run_votive(*run.err.split("votive ")[-1].splitlines()[0].split()).code == 0
     calibrate = ("calibrate", "run.jsonl", "--voter", "v.json", "--max-error", 0.04)
+    promising = (tmp_path / "v.json").read_text()
     assert run_votive(*calibrate).code == 1  # 36 right answers cannot promise that
-    assert Voter.load("v.json").settings["min_confidence"] is None
+    assert (tmp_path / "v.json").read_text() == promising
     run = run_votive(*calibrate, "--aim")
     assert (run.code, "not a promise" in run.out, len(server.requests)) == (0, True, paid)
     after = Voter.load("v.json")
