@@ -241,7 +241,7 @@ def _calibrate_log(
             f"{traffic.write_review(sheet)} answers picked at random. From the top down, type "
             "ok or wrong under correct_label. Then run this command again."
         )
-    report = {
+    report: dict[str, Any] = {
         "file": os.fspath(target),
         "models": calibration.models,
         "questions": calibration.questions,
