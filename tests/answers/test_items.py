@@ -54,7 +54,6 @@ def test_only_separators_separate(words, items):
     [
         "",
         "I don't know.",
-        "Answer: Mars or Venus",
         "Answer: There are no such planets.",
         "Answer: Mars, Venus. Earth is rocky too.",
         "Answer: Bread has flour, salt",

@@ -54,7 +54,10 @@ def test_with_json_a_real_process_prints_the_result_and_nothing_else(tmp_path):
             "--strategy majority --stop beta:0.9",
             "MajorityVote(samples=16, stop=BetaPosterior(0.9))",
         ),
-        ("--model openai:other --samples 3", "EntropySelection(samples=3)"),
+        (
+            "--model openai:other --samples 3",
+            "EntropySelection(samples=3, stop=Lead(8), majority_wins=True)",
+        ),
         ("--model openai:other --strategy cascade --samples 6", "Cascade(samples=6)"),
     ],
 )

@@ -95,7 +95,7 @@ class ApiConformance:
         (call,) = result.winner.tool_calls
         assert (call.name, call.arguments) == ("weather", {"city": "Oslo"})
         assert result.confidence == pytest.approx(4 / 7)
-        assert server.requests[-1]["tool_choice"] != "auto"
+        assert server.requests[0]["tool_choice"] != "auto"
 
         server.reply = "Answer: 9"
         turns = [

@@ -138,7 +138,9 @@ class VoteLoop:
         is_worded = self._is_chat and isinstance(draft.answer, str)
         if is_worded and settle(draft, policy).abstain_reason in ("low_confidence", "uncalibrated"):
             # Equal replies were not judged, but a greeting must not be withheld for that.
-            kind = yield from self._judged(self._reader.judged_kind(draft.answer), self._answer)
+            kind = yield from self._judged(
+                self._reader.judged_kind(str(draft.answer)), self._answer
+            )
             draft = draft.model_copy(update={"kind": kind}) if kind in _NEED_NO_VOTE else draft
         return settle(builder.billed(draft, self._limits.reached), policy)
 

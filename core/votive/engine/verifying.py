@@ -69,7 +69,7 @@ class Verifying:
 
         Always taking the higher score mends a few more, but lets a weak verifier's noise decide.
         """
-        score = draft.verification and draft.verification.score
+        score = draft.verification.score if draft.verification else None
         if score is None or score >= 0.5 or (second := runner_up(draft)) is None:
             return draft
         second = yield from self.verified(second, may_pass=True)

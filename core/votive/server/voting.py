@@ -49,7 +49,7 @@ class VoteResponse(Response):
     ) -> None:
         super().__init__()
         self._model, self._vote, self._keep_alive, self._typed = model, vote, keep_alive, typed
-        self._streaming = False
+        self._started = False
 
     async def send_early(self, event: Any) -> None:
         """Send an event while `vote` still runs."""
@@ -57,9 +57,9 @@ class VoteResponse(Response):
 
     async def _send_more(self, text: str) -> None:
         async with self._sending:
-            if not self._streaming:
+            if not self._started:
                 await _start_stream(self._send, {})
-                self._streaming = True
+                self._started = True
             await _write(self._send, text, more=True)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -82,7 +82,7 @@ class VoteResponse(Response):
             await asyncio.wait((vote, left))
         logger.info("%s: %s, %.2f s", self._model, _summary(outcome), time.monotonic() - start)
         if isinstance(outcome, HttpError):
-            if self._streaming:
+            if self._started:
                 # Some clients read the fields of this event, and others only its `error`.
                 typed = outcome.body["error"] | {"type": "error", "sequence_number": 0}
                 await _write(send, _events([outcome.body | (typed if self._typed else {})]))
@@ -93,7 +93,7 @@ class VoteResponse(Response):
                 scope, receive, send
             )
         elif outcome is not None:
-            if not self._streaming:
+            if not self._started:
                 await _start_stream(send, _headers(outcome.result))
             await _write(
                 send, _events(outcome.bodies) + ("" if self._typed else "data: [DONE]\n\n")

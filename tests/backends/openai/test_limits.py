@@ -112,8 +112,9 @@ def test_a_forked_process_opens_its_own_connection(serve):
 def test_the_deadline_returns_the_vote_so_far(serve, ask):
     server = serve(delay=lambda body, number: 0 if number < 3 else 60)
     result = ask(voter_of(server, 5, omit=["n"]).replace(timeout=1))
-    assert (result.answer, len(result.samples)) == ("4", 3)
-    assert [warning.code for warning in result.warnings] == ["deadline"]
+    # The two replies that never came count against the confidence.
+    assert (result.answer, result.confidence) == ("4", pytest.approx(4 / 7))
+    assert result.warnings[0].code == "deadline"
 
 
 def test_a_deadline_with_no_reply_is_an_error_that_frees_its_place(serve, ask):

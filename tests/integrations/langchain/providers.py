@@ -2,6 +2,7 @@
 
 import base64
 import json
+import uuid
 
 from langchain_anthropic import ChatAnthropic
 from langchain_core.callbacks import BaseCallbackHandler
@@ -64,7 +65,7 @@ class AnthropicServer(_OneReplyServer):
         choice = self._next(body)
         content = choice["message"]["content"]
         message = {
-            "id": "msg_1",
+            "id": f"msg_{uuid.uuid4().hex}",
             "type": "message",
             "role": "assistant",
             "model": body["model"],

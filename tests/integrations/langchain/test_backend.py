@@ -2,6 +2,7 @@ import asyncio
 import base64
 import pickle
 import traceback
+import uuid
 from types import SimpleNamespace
 
 import pytest
@@ -260,7 +261,7 @@ def test_a_temperature_that_the_client_drops_is_not_claimed(serve):
     text = {"type": "output_text", "text": "Answer: 4", "annotations": []}
     response["output"] = [{"type": "message", "id": "m", "role": "assistant", "content": [text]}]
     server = serve()
-    server._objection = lambda *_: Response(200, response)
+    server._objection = lambda *_: Response(200, response | {"id": uuid.uuid4().hex})
     result = voter(openai(server, "gpt-5", use_responses_api=True), seed=1).ask("Pick.")
     assert sent(server, "temperature") == [s.temperature for s in result.samples] == [None] * 3
     assert result.answer == "4"

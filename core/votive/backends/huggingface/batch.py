@@ -103,7 +103,9 @@ class DecodingBatch:
             seen = [owner.session.before_reply + owner.tokens for owner in owners]
             scores = penalised(scores, seen, self._penalty)
         if any(reply.constraint for reply in self.live):
-            scores = limited(scores, [o.constraint and o.constraint.allowed() for o in owners])
+            scores = limited(
+                scores, [o.constraint.allowed() if o.constraint else None for o in owners]
+            )
         rows = upload([reply.row for reply in self.live], self._device)
         temperatures = [owner.job.draw.temperature for owner in owners]
         uniforms = [reply.stream.random() for reply in self.live]

@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -67,7 +67,7 @@ class Prefill:
             and {name for name, _ in _tensors(self.cache)} <= known
             # Some models keep an image in the cache, beside the prompt's tokens.
             and all(
-                layer.get_seq_length() == self.length
+                cast(Any, layer).get_seq_length() == self.length
                 for layer in self.cache.layers
                 if getattr(layer, "keys", None) is not None
             )
@@ -118,7 +118,7 @@ class PaddedRows:
         if list(parents) != list(range(len(self._rows))):
             self._select(parents)
         (shortest, _), (longest, _) = min(self._rows), max(self._rows)
-        lengths, shifts = devices.upload(self._rows, self._device).split(1, 1)
+        lengths, shifts = torch.split(devices.upload(self._rows, self._device), 1, 1)
         inputs = {"input_ids": tokens[:, None], "position_ids": lengths + shifts}
         if shortest < longest:
             columns = torch.arange(longest + 1, device=self._device)

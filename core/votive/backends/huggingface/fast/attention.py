@@ -102,7 +102,8 @@ class LockstepPlan:
         self, layer: int, query: Tensor, new: Tensor, scale: float, softcap: float | None = None
     ) -> Tensor:
         self._newest[layer].copy_(new)
-        kernel, query = self._kernel if softcap is None else _unfused, query.reshape(self._shape)
+        kernel: Callable[..., Any] = self._kernel if softcap is None else _unfused
+        query = query.reshape(self._shape)
         own: tuple[Tensor, Tensor] = kernel(query, *self._own[layer], None, scale, softcap)
         output, total = own
         if not self._shared:
