@@ -187,3 +187,11 @@ def test_a_rate_that_cannot_be_promised_leaves_a_saved_threshold(results, tmp_pa
     assert "cannot promise" in run_votive(*command, 0.001).err
     assert saved.read_text() == promising
     assert Voter.load(saved).settings["min_confidence"] > 0.5
+
+
+def test_a_file_that_is_no_calibration_is_not_replaced(results, tmp_path):
+    give_feedback(results)
+    (budget := tmp_path / "budget.json").write_text('{"rent": 900}')
+    run = run_votive("calibrate", "log.jsonl", "-o", budget)
+    assert (run.code, budget.read_text()) == (1, '{"rent": 900}')
+    assert [run_votive("calibrate", "log.jsonl").code for _ in range(2)] == [0, 0]

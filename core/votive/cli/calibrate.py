@@ -23,7 +23,7 @@ from votive.cli.strategy_flags import (
 )
 from votive.cli.terminal import escape_controls
 from votive.errors import ConfigError, InputError
-from votive.support.files import as_private_as, same_file
+from votive.support.files import as_private_as, is_saved_json, same_file
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
@@ -304,6 +304,10 @@ def _check_votes(strategy: Strategy, models: int) -> None:
 def _refuse_to_overwrite(target: Path, *inputs: Path | None) -> None:
     if any(path and same_file(target, path) for path in inputs):
         raise ConfigError(f"Saving to {target} would overwrite an input. Name another file.")
+    if os.path.isfile(target) and os.path.getsize(target) and not is_saved_json(target):
+        raise ConfigError(
+            f"{target} exists, and holds no calibration, weights or Voter. Name another file."
+        )
 
 
 def _figures(

@@ -173,6 +173,13 @@ def save_json(
         draft.write_text(text, encoding="utf-8")
 
 
+def is_saved_json(path: str | os.PathLike[str]) -> bool:
+    """Tell if `save_json` wrote this file. A recording has such a header too, but more lines."""
+    with suppress(OSError, ValueError, LookupError, TypeError), open(path, "rb") as file:
+        return json.load(file)["format"] in ("votive-calibration", "votive-weights", "votive-voter")
+    return False
+
+
 def load_json(
     path: str | os.PathLike[str],
     kind: str,
