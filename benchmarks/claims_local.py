@@ -5,21 +5,24 @@ python -m benchmarks.claims_local DATA_FOLDER --store pairs.jsonl [--fit] [--cas
 
 import hashlib
 import json
+import math
 import time
 from pathlib import Path
-from statistics import fmean, quantiles
+from statistics import fmean
+from unittest.mock import patch
 
 from benchmarks.claim_data import in_split, print_detection, ragtruth, with_interval
 from benchmarks.pools import data_parser, rows
 from votive import ClaimCheck, EntailmentJudge, FunctionBackend, Voter
 from votive.analysis.intervals import auroc
 from votive.backends.huggingface import classifier as nli
-from votive.claims.case import Case
+from votive.claims.case import Case, Turn
 from votive.claims.local_judge import Checker
-from votive.claims.parts import cut
+from votive.claims.parts import as_parts, cut
 
 SETS = ("qa", "qags_xsum", "qags_cnndm", "wikibio")
 SAMPLES = 4
+SUMMARY_WEIGHT = 0.5  # of a sentence in the fit; at 1, fewer errors in answers are caught
 
 
 def keep_scores(model, store):
@@ -40,23 +43,43 @@ def keep_scores(model, store):
     classifier.probabilities = probabilities
 
 
+def design_cases(data):
+    """Yield the name of a set, a case, whether each part is supported, and whether all are."""
+    for source in ragtruth(data, "design", ["qa"]):
+        asked = source.question.text
+        for text, errors in source.replies:
+            parts, turns = cut(text), [Turn("user", asked, True)]
+            labels = [all(b <= p.start or p.end <= a for a, b in errors) for p in parts]
+            case = Case(parts, source.question.sources, turns, question=asked)
+            yield "qa", case, labels, not errors
+    for name in ("qags_cnndm", "qags_xsum"):
+        for row in in_split(rows(data / f"claims/{name}.jsonl.gz"), "design"):
+            labels = row["supported"]
+            yield name, Case(as_parts(row["claims"]), row["context"]), labels, all(labels)
+
+
 def fit(model, data):
-    """Fit the weights on sentences, then set the bias so that it fails a sixth of clean replies."""
+    """Fit the weights on sentences, then set the bias so that a fifth of clean answers fail."""
     from sklearn.linear_model import LogisticRegression
 
-    values, labels, clean = [], [], []
-    for source in ragtruth(data, "design", ["qa"]):
-        for reply in source.replies:
-            case = Case(cut(reply.text), source.question.sources, question=source.question.text)
-            checker = Checker(nli.classifier(model), case)
-            stated = [pair for pair in zip(case.parts, checker.statements, strict=True) if pair[1]]
-            own = [found.values for found in checker.features([text for _, text in stated])]
-            values += own
-            labels += [all(b <= p.start or p.end <= a for a, b in reply.errors) for p, _ in stated]
-            clean += [] if reply.errors else [own]
-    weights = LogisticRegression().fit(values, labels).coef_[0].round(2)
-    lowest = [min((weights @ row for row in own), default=9) for own in clean]
-    print(f"WEIGHTS, BIAS = {tuple(weights.tolist())}, {-quantiles(lowest, n=6)[0]:.2f}")
+    values, labels, counts, clean, failed = [], [], [], [], 0
+    for name, case, supported, is_clean in design_cases(data):
+        checker = Checker(nli.classifier(model), case)
+        stated = [pair for pair in zip(checker.statements, supported, strict=True) if pair[0]]
+        own = [found.values for found in checker.features([text for text, _ in stated])]
+        values += own
+        labels += [bool(label) for _, label in stated]
+        counts += [1 if name == "qa" else SUMMARY_WEIGHT] * len(own)
+        if name == "qa" and is_clean:
+            # With so high a bias the scorer passes everything, and only the exact checks fail.
+            with patch("votive.claims.local_judge.BIAS", 99):
+                passes = all(found.verdict in (None, "supported") for found in checker.findings())
+            clean += [own] * passes
+            failed += not passes
+    weights = LogisticRegression().fit(values, labels, counts).coef_[0].round(2)
+    lowest = sorted(min((weights @ row for row in own), default=9) for own in clean)
+    spare = max(0, (len(clean) + failed) // 5 - failed)
+    print(f"WEIGHTS, BIAS = {tuple(weights.tolist())}, {math.ceil(-100 * lowest[spare]) / 100}")
 
 
 def print_sentences(check, data, name, split):

@@ -5,8 +5,8 @@ sentences, from anywhere in the evidence, that cover most of its words, and only
 doubt is tried on a wider premise. The number of pairs does not grow with the evidence.
 
 An NLI model rejects many a faithful sentence that rewords or sums up, so a logistic scorer weighs
-its output against the words that the evidence lacks. A checker that was trained for this job needs
-no scorer.
+its output against the words that the evidence lacks or, if it lacks none, against how much was
+spliced from several sentences. A checker that was trained for this job needs no scorer.
 """
 
 from __future__ import annotations
@@ -20,15 +20,16 @@ from votive.backends.huggingface import classifier as nli
 from votive.claims import statements as english
 from votive.claims.case import PASS_MARK, Case, Finding, Findings, by_samples
 from votive.claims.parts import Part
-from votive.claims.passages import Excerpt, Passage, excerpt, terms
+from votive.claims.passages import Excerpt, Passage, excerpt, terms, word_pairs
 from votive.parsing.details import details, mentioned
 from votive.result import BEST_CLAIM
 
 # For `Features.values`, from `python -m benchmarks.claims_local --fit`. The bias puts the pass mark
-# where a sixth of clean replies have a claim under it.
-WEIGHTS, BIAS = (1.95, -2.06, 1.02), 1.6
+# where a fifth of clean replies fail, by the scorer or by an exact check.
+WEIGHTS, BIAS = (0.29, -1.54, 1.39, -1.39), 2.13
 _NARROW, _WIDE = (3, 500), (12, 1100)  # sentences, and characters
 _SURE = 0.9
+_SUREST = 0.998  # keeps the log-odds finite
 _FAILED = 0.25
 # In a longer reply, the classifier's doubts alone would fail most clean ones.
 _FEW_CLAIMS = 2
@@ -46,12 +47,17 @@ class Features:
     contradiction: float
     new_words: int
     is_on_sources: bool
+    spliced: float
+    """The share of its word pairs that the evidence has, but not in the closest sentence."""
     new_detail: str
     """A number, name or address that neither the evidence nor the question has."""
 
     @property
     def values(self) -> tuple[float, ...]:
-        return self.entailment, math.log1p(self.new_words), self.is_on_sources
+        entailment = min(max(self.entailment, 1 - _SUREST), _SUREST)
+        log_odds = math.log(entailment / (1 - entailment))
+        spliced = 0 if self.new_words else self.spliced
+        return log_odds, math.log1p(self.new_words), self.is_on_sources, spliced
 
 
 def judge(model: str, case: Case) -> Findings:
@@ -97,7 +103,7 @@ class Checker:
     def features(self, statements: Sequence[str]) -> list[Features | None]:
         """Run the classifier on each statement. One that is too long for it gives None."""
         texts = [*(passage.text for passage in self._evidence), self._case.question]
-        keys = mentioned("\n".join(texts))
+        keys, copied = mentioned("\n".join(texts)), word_pairs("\n".join(texts))
         words = terms(self._case.question).union(*(passage.terms for passage in self._evidence))
         sizes = (_WIDE,) if self._classifier.family else (_NARROW, _WIDE)
         tried: dict[str, list[tuple[nli.Probabilities, Excerpt]]] = {s: [] for s in statements}
@@ -110,17 +116,19 @@ class Checker:
 
         def of(statement: str) -> Features:
             scores = [scored for scored, _ in tried[statement]]
+            narrow, pairs = tried[statement][0][1], word_pairs(statement)
             new = (
                 d.text
                 for d in details(statement)
                 if d.kind != "citation" and keys.isdisjoint(d.keys)
             )
             return Features(
-                tried[statement][0][1],
+                narrow,
                 max(scored.entailment for scored in scores),
                 min(scored.contradiction for scored in scores),
                 english.new_words(statement, words),
                 english.is_on_sources(statement),
+                len((pairs & copied) - word_pairs(narrow.closest)) / max(1, len(pairs)),
                 next(new, ""),
             )
 

@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from votive.answers.semantic.wording import stems
@@ -28,6 +29,10 @@ def terms(text: str) -> frozenset[str]:
         parts = (part for letter in letters for part in unicodedata.normalize("NFKD", letter))
         letters = "".join(x for x in parts if not unicodedata.category(x).startswith("M"))
     return frozenset((*pairs, *(stem[:6] for stem in stems(letters))))
+
+
+def word_pairs(text: str) -> frozenset[tuple[str, str]]:
+    return frozenset(pairwise(re.findall(r"\w+", text.lower())))
 
 
 def table_row(header: str, row: str) -> str:
