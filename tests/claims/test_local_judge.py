@@ -100,6 +100,15 @@ def test_a_fact_is_found_at_the_end_of_a_long_passage_among_many():
     assert (claim.sources, claim.quotes) == ((8,), ("Refunds go to the original payment method.",))
 
 
+def test_words_spliced_from_two_sentences_earn_less_than_a_copy(monkeypatch):
+    classifier = nli.classifier(EntailmentJudge().model)
+    unsure = nli.Probabilities(0.5, 0)
+    monkeypatch.setattr(classifier, "probabilities", lambda pairs: [unsure] * len(pairs))
+    source = ["The mayor opened the new bridge.", "The bishop closed the old school."]
+    first, second, spliced = score([*source, "The mayor closed the old school."], " ".join(source))
+    assert first.confidence == second.confidence > spliced.confidence
+
+
 def test_a_premise_keeps_what_its_pronoun_refers_to():
     passage = Passage("Basic is cheap. Call us. Pro is for teams. It costs $20.")
     premise = excerpt([passage], terms("Basic costs $20."), 2, 500).text
