@@ -197,7 +197,7 @@ from llama_index.query_engine.votive import VotiveQueryEngine
 from llama_index.tools.votive import VotiveToolSpec
 from votive import FunctionBackend
 
-model = FunctionBackend(lambda messages, temperature: "Answer: 1820")
+model = FunctionBackend(lambda messages, temperature: "1820")
 index = SummaryIndex.from_documents([Document(text="The mill was built in 1820.")])
 engine = VotiveQueryEngine(index.as_retriever(), model)
 print(ChatVotive(model).invoke("When?").text, engine.query("When?"))

@@ -24,7 +24,8 @@ TESTS = {
     "typer, click, rich": ["engine/test_bulk.py", "cli"],
     "babel": ["answers/test_number.py", "answers/test_date.py"],
     "jsonschema": ["answers/fields"],
-    "fastapi, starlette, uvicorn": ["server"],
+    # The agent libraries that call /v1/responses need a newer openai than the oldest.
+    "fastapi, starlette, uvicorn": ["server", "--ignore=server/test_responses.py"],
     "opentelemetry-api, opentelemetry-sdk": ["engine/test_tracing.py"],
     "pyarrow, pandas": ["analysis/datasets"],
     "numpy, matplotlib": [
@@ -40,9 +41,12 @@ TESTS = {
 _LANGCHAIN = ("chat_model", "runnable", "tool", "sources", "schemas", "streaming", "backend")
 LANGCHAIN_TESTS = [f"integrations/langchain/test_{name}.py" for name in _LANGCHAIN]
 # The tests that a NEWER_ name matches are of features that the old library does not have.
-NEWER_LANGCHAIN = "every_way_to_run or temperature_that_the_client_refuses"
+# The old ChatOpenAI reports a refusal only for the first of several choices.
+NEWER_LANGCHAIN = (
+    "every_way_to_run or temperature_that_the_client_refuses or (gives_no_answer and declined)"
+)
 HF_TESTS = ["backends/huggingface"]
-NEWER_TRANSFORMERS = "transformers_knows_the_form or control_tokens_in_a_message"
+NEWER_TRANSFORMERS = "transformers_knows_the_form or control_tokens_in_a_message or qwen4"
 
 
 def pins(file):
