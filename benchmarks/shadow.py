@@ -44,6 +44,8 @@ def main():
         print("| component | plain, ms | shadow=0.1, ms | added |\n|---|---|---|---|")
         compare("ChatVotive", model.invoke, ChatVotive(model, shadow=0.1, log=log).invoke)
         compare("VotiveLLM", llm.complete, VotiveLLM(llm, shadow=0.1, log=log).complete)
+        built = VotiveLLM(llm, shadow=0.1, log=log, max_tokens=500)
+        compare("VotiveLLM, where votive builds the request", llm.complete, built.complete)
         server.reply = lambda body, index: f"We open at the time in room {next(numbers)}."
         chat = ChatVotive(model, judge=judge, shadow=1, log=log)
         for done in range(1, CALLS + 1):

@@ -6,13 +6,12 @@ import inspect
 import os
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, aclosing, closing, nullcontext
-from functools import partial
+from functools import cache, partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 import votive.engine as engine
 from votive.answers.base import AnswerType
-from votive.answers.semantic import Semantic
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
 from votive.engine.config import Config, checked_examples
@@ -42,7 +41,6 @@ Context = str | Sequence[str] | None
 Outcome: TypeAlias = "Result[Any] | Any"
 FilePath = str | os.PathLike[str]
 
-_DEFAULT_ANSWER = Semantic()
 _SAMPLES_FOR_CLAIMS = 5
 # Under this many tokens, reasoning would be cut off before its answer.
 _ROOM_TO_REASON = 64
@@ -119,7 +117,7 @@ class Voter:
             reasoning = False
         self._config = Config(
             models=tuple(map(as_backend, listed)),
-            answer=_DEFAULT_ANSWER if answer is None else answer,
+            answer=_default_answer() if answer is None else answer,
             strategy=strategy,
             reasoning=reasoning,
             max_tokens=max_tokens,
@@ -427,6 +425,13 @@ def lenient(calibration: Calibration | FilePath) -> Calibration:
     if (fitted := _as_calibration(calibration)).on_mismatch != "refuse":
         return fitted
     return fitted.model_copy(update={"on_mismatch": "skip"})
+
+
+@cache
+def _default_answer() -> AnswerType[Any]:
+    from votive.answers.semantic import Semantic
+
+    return Semantic()
 
 
 def _default_strategy(models: int, *, checks_claims: bool) -> Strategy:

@@ -73,7 +73,7 @@ def langchain_with_context(server, **options):
 
 def llamaindex(server, **options):
     reply = VotiveLLM(llm(server), **options).chat([ChatMessage(content="How many?")])
-    return reply.message.content, reply.raw
+    return reply.message.content, reply.additional_kwargs
 
 
 def llamaindex_stream(server, **options):

@@ -55,6 +55,12 @@ def picked(share: float) -> str | None:
     return os.urandom(16).hex() if _chance.random() < share else None
 
 
+def adds_to_a_call(voter: Voter) -> bool:
+    """Tell if the Voter has settings that a plain call must apply too."""
+    config = config_of(voter)
+    return bool(config.system or config.task or config.examples or config.max_tokens)
+
+
 class _Background:
     def __init__(self) -> None:
         self.reset()

@@ -13,7 +13,6 @@ from pydantic import Field, model_validator
 
 from votive.confidence.curve import (
     DEFAULT_CHOICE,
-    DEFAULT_HIGHEST,
     DEFAULT_OPEN,
     Curve,
     Level,
@@ -21,6 +20,7 @@ from votive.confidence.curve import (
 )
 from votive.confidence.fitting import paired
 from votive.confidence.promise import RISK, Promise, aimed_levels, safe_levels
+from votive.confidence.share import HIGHEST
 from votive.confidence.signals import Signal, fit_signals, offset_of
 from votive.errors import InputError
 from votive.result import Evidence, Result
@@ -200,7 +200,7 @@ class Calibration(Frozen):
     @property
     def highest(self) -> float:
         """Return the highest probability that it gives."""
-        return self.curve(self.levels[0].lead) if self.levels else DEFAULT_HIGHEST
+        return self.curve(self.levels[0].lead) if self.levels else HIGHEST
 
     def threshold_for(self, max_error: float, guarantee: bool = True) -> float:
         """Return a `min_confidence` that keeps the error rate at or below `max_error`.

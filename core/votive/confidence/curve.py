@@ -13,6 +13,7 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from votive.confidence.fitting import Point, Prior, fit_logistic, sigmoid
+from votive.confidence.share import verified_share
 from votive.result import Evidence
 from votive.sample import Frozen
 
@@ -22,19 +23,6 @@ _MIN_SLOPE = 0.01
 _FREE = (Prior(0, 1e5), Prior(1, math.sqrt(2)))
 # The deviations of the shift and the tilt from a starting curve: if it suits the model, and if not.
 _NEAR, _FAR = (0.4, 0.25), (3.0, 0.7)
-
-
-def verified_share(evidence: Evidence) -> float:
-    """Return (votes + 1) / (samples + 2), as a verifier's score changes it.
-
-    A score of 1/2 changes nothing. A lower one scales the share down to 0, since a unanimous model
-    may be repeating one mistake. A higher one divides the doubt that is left by the cube root of
-    its odds: models are overconfident, but their 0.9999 does mean more than their 0.99.
-    """
-    share, score = (evidence.votes + 1) / (evidence.samples + 2), evidence.verified
-    if score is None or score <= 0.5:
-        return share if score is None else share * 2 * score
-    return max(share, DEFAULT_HIGHEST - (DEFAULT_HIGHEST - share) * math.cbrt(1 / score - 1))
 
 
 def lead_of(evidence: Evidence) -> float:
@@ -137,6 +125,3 @@ def _near(points: Sequence[Point], start: Curve) -> tuple[float, float]:
 # The curves of `Calibration.default()`, as `python -m benchmarks.default_curve` fits them.
 DEFAULT_OPEN = Curve(intercept=-0.33, slope=4.25, per_log_sample=-0.08)
 DEFAULT_CHOICE = Curve(intercept=0.08, slope=1.66, per_log_sample=-0.205)
-
-DEFAULT_HIGHEST = 0.99
-"""The curves go higher, but no vote is that safe on questions that nobody has checked."""

@@ -17,7 +17,6 @@ from votive.answers.base import AnswerType
 from votive.backends.base import Backend
 from votive.confidence.settle import Policy
 from votive.engine.config import Config
-from votive.engine.traffic import unwrapped
 from votive.errors import ConfigError
 from votive.errors.redaction import without_secret_fields
 from votive.question import Question, prior_of
@@ -90,6 +89,8 @@ def sampling_of(model: Backend[Any]) -> dict[str, Any]:
 
     API keys are left out, as they may be rotated. Other text is hashed, as it may be secret too.
     """
+    from votive.engine.traffic import unwrapped  # which would slow the import of Voter
+
     return {
         name: value if isinstance(value, int | float) else _hash(value)
         for name, value in without_secret_fields(unwrapped(model).sampling, set()).items()

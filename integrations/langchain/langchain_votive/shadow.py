@@ -15,8 +15,8 @@ from langchain_votive.messages import OPTIONS
 from langchain_votive.replies import last_chunk
 from votive import Batch, Voter
 from votive.chat.call import ChatCall
-from votive.chat.shadow import background
-from votive.voter import ARGUMENTS, config_of
+from votive.chat.shadow import adds_to_a_call, background
+from votive.voter import ARGUMENTS
 
 _FOR_THE_VOTE = ("compare", "validators", "stream")
 _NEED_VOTIVE = {*OPTIONS, *ARGUMENTS, "response_format"} - {"max_tokens", "seed", "timeout"}
@@ -24,12 +24,12 @@ _NEED_VOTIVE = {*OPTIONS, *ARGUMENTS, "response_format"} - {"max_tokens", "seed"
 
 def plain_model(voter: Voter, options: Mapping[str, Any]) -> Any:
     """Return the model with `options` bound, or None if votive has to build the request."""
-    first, config = voter.models[0], config_of(voter)
+    first = voter.models[0]
     rest = {name: value for name, value in options.items() if name not in _FOR_THE_VOTE}
     if not isinstance(first, LangChainBackend) or rest.keys() & _NEED_VOTIVE:
         return None
     choice = rest.pop("tool_choice", None)
-    if choice == "none" or config.system or config.task or config.examples or config.max_tokens:
+    if choice == "none" or adds_to_a_call(voter):
         return None
     if choice not in (None, "auto"):
         rest["tool_choice"] = "any" if choice == "required" else choice

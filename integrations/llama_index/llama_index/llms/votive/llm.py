@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from llama_index.core import Settings
 from llama_index.core.base.llms.types import (
@@ -14,7 +15,7 @@ from llama_index.core.base.llms.types import (
     CompletionResponseAsyncGen,
     CompletionResponseGen,
 )
-from llama_index.core.llms import ChatMessage, ChatResponse, CompletionResponse, LLMMetadata
+from llama_index.core.llms import LLM, ChatMessage, ChatResponse, CompletionResponse, LLMMetadata
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import ToolSelection
 from llama_index.core.prompts import BasePromptTemplate
@@ -23,21 +24,33 @@ from llama_index.llms.votive import replies
 from llama_index.llms.votive.prompts import Prompt
 from llama_index.llms.votive.react import ReActCall, react_call, react_tools
 from llama_index.votive.arguments import Models, as_voter, checked_policy
-from llama_index.votive.messages import checked_chat, to_turn
+from llama_index.votive.backend import LlamaIndexBackend
+from llama_index.votive.messages import checked_chat, read_reply, to_turn
+from llama_index.votive.metadata import VoteMetadata, collectors
 from llama_index.votive.passages import shared_window
 from llama_index.votive.vote import Vote
 from pydantic import BaseModel, Field
 
 from votive import (
+    Batch,
     Question,
+    Request,
     Structured,
+    Usage,
     Voter,
 )
 from votive.answers.semantic import WholeReply
 from votive.chat.arguments import check_passages_from, find_passages
 from votive.chat.call import ChatCall, is_server_tool
 from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy
-from votive.chat.shadow import checked_share, shadowed
+from votive.chat.shadow import (
+    ShadowCall,
+    adds_to_a_call,
+    background,
+    checked_share,
+    picked,
+    shadowed,
+)
 from votive.chat.streaming import check_stream_first, plain_voter
 from votive.question import with_prior
 from votive.support.checks import check_count
@@ -139,10 +152,14 @@ class VotiveLLM(FunctionCallingLLM):
         )
 
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
+        if (llm := self._plain_llm(kwargs)) is not None:
+            return self._shadowed(llm, messages, llm.chat(messages))
         vote = self._vote(messages, kwargs)
         return replies.chat_response(vote.ask(), vote.metadata)
 
     async def achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
+        if (llm := self._plain_llm(kwargs)) is not None:
+            return self._shadowed(llm, messages, await llm.achat(messages))
         vote = self._vote(messages, kwargs)
         return replies.chat_response(await vote.aask(), vote.metadata)
 
@@ -255,6 +272,32 @@ class VotiveLLM(FunctionCallingLLM):
         # `predict` and `stream` pass this list on to `chat`, which thus learns of the passages.
         messages = super()._get_messages(prompt, **prompt_args)
         return Prompt.from_template(messages, prompt, prompt_args)
+
+    def _plain_llm(self, options: Mapping[str, Any]) -> LLM | None:
+        """In shadow mode, return the LLM if it can be handed this call as it is."""
+        first = self.voter.models[0]
+        if self.shadow is None or options or adds_to_a_call(self.voter):
+            return None
+        return first.llm if isinstance(first, LlamaIndexBackend) else None
+
+    def _shadowed(
+        self, llm: LLM, messages: Sequence[ChatMessage], response: ChatResponse
+    ) -> ChatResponse:
+        """Queue the vote on a share of the plain replies, and give those the vote's id."""
+        if getattr(messages, "is_internal", False) or not (id := picked(self.shadow or 0)):
+            return response
+        # An agent goes on to change both its list of messages and the reply.
+        asked, reply = copy.copy(messages), read_reply(llm, response, Request(()))
+
+        def prepared() -> tuple[ChatCall, Batch]:
+            call = cast(ShadowCall, self._vote(asked, {}).call)
+            return call.vote, Batch(reply.samples, reply.usage or Usage(requests=1))
+
+        if background.add(id, prepared):
+            response.additional_kwargs["vote"] = {"id": id}
+            for votes in collectors.get():
+                votes.append(VoteMetadata(vote={"id": id}))
+        return response
 
     def _object_vote(
         self,
