@@ -19,7 +19,7 @@ from votive.backends.replies import (
 from votive.message import Message
 from votive.sample import Sample, ToolCall
 
-EXTRA = "openai"
+CHAT_EXTRA = "openai"
 """The key in `Sample.extra` of what a provider wants back with a tool call."""
 
 # Providers refuse the turn after a tool call unless the thinking that led to it comes back.
@@ -40,7 +40,7 @@ def chat_turn(message: Message, *, marked: bool = False) -> dict[str, Any]:
     """Write a message with what its provider wants back, and its cache markers if `marked`."""
     turn = with_cache_markers(message) if marked else message.to_dict()
     # A server's client may have written `extra`, so only the known fields are taken from it.
-    kept = message.extra.get(EXTRA)
+    kept = message.extra.get(CHAT_EXTRA)
     for call in turn.get("tool_calls", ()):
         if signature := nested(kept, "extra_content", call["id"]):
             call["extra_content"] = signature
@@ -110,7 +110,7 @@ def wanted_back(message: Mapping[str, Any], calls: Sequence[Mapping[str, Any]]) 
     kept = {name: message[name] for name in _WANTED_BACK if calls and message.get(name)}
     if signed := {str(c.get("id")): c["extra_content"] for c in calls if c.get("extra_content")}:
         kept["extra_content"] = signed
-    return {EXTRA: kept} if kept else {}
+    return {CHAT_EXTRA: kept} if kept else {}
 
 
 def as_objects(value: object) -> list[Mapping[str, Any]]:

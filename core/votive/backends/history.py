@@ -9,7 +9,6 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from votive.backends import chat_completions, responses_api
 from votive.message import Message
 from votive.sample import Sample
 
@@ -17,7 +16,7 @@ UNSIGNED_CALL = "skip_thought_signature_validator"
 """What Gemini takes in place of a signature, on a tool call that it did not write."""
 
 _AUTHOR = "author"
-_PRIVATE = (chat_completions.EXTRA, responses_api.EXTRA)
+_PRIVATE = (CHAT_EXTRA, RESPONSES_EXTRA)
 
 
 def with_author(sample: Sample[Any], author: str) -> Sample[Any]:
@@ -31,11 +30,11 @@ def as_seen_by(message: Message, author: str, provider: str | None) -> Message:
     extra = dict(message.extra)
     if extra.get(_AUTHOR, author) != author:
         extra = {name: value for name, value in extra.items() if name not in _PRIVATE}
-    if message.tool_calls and not extra.get(chat_completions.EXTRA):
+    if message.tool_calls and not extra.get(CHAT_EXTRA):
         if provider == "deepseek":
-            extra[chat_completions.EXTRA] = {"reasoning_content": ""}
+            extra[CHAT_EXTRA] = {"reasoning_content": ""}
         elif provider in ("gcp.gemini", "gcp.vertex_ai"):
             unsigned = {"google": {"thought_signature": UNSIGNED_CALL}}
             first = message.tool_calls[0].id or "call_0"
-            extra[chat_completions.EXTRA] = {"extra_content": {first: unsigned}}
+            extra[CHAT_EXTRA] = {"extra_content": {first: unsigned}}
     return replace(message, extra=extra) if extra != message.extra else message

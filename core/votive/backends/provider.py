@@ -13,7 +13,9 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from votive.backends import history, logprobs, prompt_cache, reply_warnings, server_errors
+from votive.backends.history import as_seen_by, with_author
+from votive.backends.logprobs import ScoringBackoff, can_score, label_probabilities, positions
+from votive.backends import prompt_cache, reply_warnings, server_errors
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.backends.hosts import provider_at, server_url
 from votive.backends.parameters import ParameterSupport, QuestionState
@@ -168,8 +170,8 @@ class ProviderBackend(Backend[State]):
         return f"{self.provider or ''}:{self._model or self.name}"
 
     @cached_property
-    def _scoring(self) -> logprobs.ScoringBackoff:
-        return logprobs.ScoringBackoff()
+    def _scoring(self) -> ScoringBackoff:
+        return ScoringBackoff()
 
     def _parameters(self, state: State, draw: Draw) -> dict[str, Any] | None:
         """Return None if options cannot be scored. The Voter then warns, and samples instead."""
@@ -180,7 +182,7 @@ class ProviderBackend(Backend[State]):
             sent["tool_choice"] = "auto"
         if not request.options or request.purpose == "judge":
             return sent
-        possible = "logprobs" in sent and logprobs.can_score(request.options)
+        possible = "logprobs" in sent and can_score(request.options)
         return sent if possible and not self._scoring.should_skip() else None
 
     def _batch(
@@ -215,7 +217,7 @@ class ProviderBackend(Backend[State]):
         tokens = reply.usage.output_tokens if reply.usage and len(reply.samples) == 1 else None
         known = {"temperature": applied.get("temperature"), "output_tokens": tokens}
         samples = [
-            history.with_author(s.model_copy(update=known), self._author) for s in samples[: draw.n]
+            with_author(s.model_copy(update=known), self._author) for s in samples[: draw.n]
         ]
         if request.options:
             samples = [self._scored(samples[0], reply.logprobs, request)]
@@ -268,11 +270,11 @@ class ProviderBackend(Backend[State]):
     def _scored(self, sample: Sample[Any], given: object, request: Request) -> Sample[Any]:
         if sample.refused:
             return sample
-        found = logprobs.label_probabilities(given, request.options)
+        found = label_probabilities(given, request.options)
         if request.purpose == "judge":
             return sample.model_copy(update={"probabilities": found})
         if sample.text or sample.cut_off:
-            self._scoring.record(given=bool(logprobs.positions(given)))
+            self._scoring.record(given=bool(positions(given)))
         scored = {"probabilities": found, "cut_off": False, "finish_reason": None, "logprob": None}
         return sample.model_copy(update=scored)
 
@@ -282,7 +284,7 @@ def adapted(backend: ProviderBackend[Any], request: Request, *, to_claude: bool 
 
     `to_claude` means Anthropic's own API, with no cache settings of the user's.
     """
-    turns = (history.as_seen_by(m, backend._author, backend.provider) for m in request.messages)
+    turns = (as_seen_by(m, backend._author, backend.provider) for m in request.messages)
     request = replace(request, messages=tuple(turns))
     if not (backend.warm_cache and prompt_cache.has_shared_prefix(request)):
         return request

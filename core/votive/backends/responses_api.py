@@ -11,7 +11,7 @@ from votive.backends.parameters import NOT_IN_RESPONSES, TOKEN_LIMITS
 from votive.backends.replies import Reply, make_sample, nested, read_finish_reason, read_usage
 from votive.message import Message
 
-EXTRA = "openai_responses"
+RESPONSES_EXTRA = "openai_responses"
 """The key in `Sample.extra` of a reply's `phase`, and of what led to its tool calls."""
 
 
@@ -52,7 +52,7 @@ def _input_items(message: Message, model: str, marked: bool) -> Iterator[dict[st
     content = turn["content"]
     if message.role == "assistant":
         # A server's client may have written `extra`, so each item is built from known parts.
-        kept = message.extra.get(EXTRA)
+        kept = message.extra.get(RESPONSES_EXTRA)
         # Only the model that wrote the reasoning can read it.
         readable = message.tool_calls and as_text(nested(kept, "model")).startswith(model)
         thoughts = as_objects(nested(kept, "reasoning")) if readable else ()
@@ -95,7 +95,7 @@ def read_response(body: Mapping[str, Any], stop: Sequence[str] = ()) -> Reply:
         "phase": as_text(nested(final, 0, "phase")),
     }
     kept = {name: value for name, value in kept.items() if value}
-    extra: dict[str, Any] = {EXTRA: {"model": as_text(body.get("model")), **kept}} if kept else {}
+    extra: dict[str, Any] = {RESPONSES_EXTRA: {"model": as_text(body.get("model")), **kept}} if kept else {}
     try:
         calls = tuple(map(read_tool_call, raw_calls))
     except (KeyError, TypeError, ValueError, RecursionError):

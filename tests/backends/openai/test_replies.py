@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.support.openai_server import Response
 from votive import MajorityVote, Number, OpenAIBackend, Result, Usage, Voter
-from votive.backends import logprobs
+from votive.backends.logprobs import label_probabilities
 from votive.backends.chat_completions import read_chat_completion
 
 
@@ -122,4 +122,4 @@ def test_no_shape_of_reply_raises(content, call, position, count):
     read = read_chat_completion(reply, ["x"])
     assert (read.usage or Usage()).input_tokens >= 0
     assert all(isinstance(sample.text, str) for sample in read.samples)
-    assert sum((logprobs.label_probabilities(choice["logprobs"], "AB") or {}).values()) <= 1
+    assert sum((label_probabilities(choice["logprobs"], "AB") or {}).values()) <= 1
