@@ -5,13 +5,24 @@ backends are built this way, so they treat refused parameters, finish reasons an
 """
 
 from votive.backends.base import BackendDescription, Feature
-from votive.backends.chat_completions import chat_turn, read_chat_completion
-from votive.backends.logprobs import mean_logprob
+from votive.backends.openai_formats import (
+    chat_turn,
+    read_chat_completion,
+    read_response,
+    responses_input,
+    responses_parameters,
+)
 from votive.backends.parameters import TOKEN_LIMITS, ParameterSupport, QuestionState, ollama_format
 from votive.backends.pickling import public_settings
 from votive.backends.provider import Failure, ProviderBackend, is_server_client
-from votive.backends.replies import Reply, make_sample, nested, read_finish_reason, read_usage
-from votive.backends.responses_api import read_response, responses_input, responses_parameters
+from votive.backends.replies import (
+    Reply,
+    make_sample,
+    mean_logprob,
+    nested,
+    read_finish_reason,
+    read_usage,
+)
 from votive.backends.server_errors import Route
 from votive.engine.traffic import WrapperBackend
 

@@ -13,14 +13,20 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
 
-from votive.backends.history import as_seen_by, with_author
-from votive.backends.logprobs import ScoringBackoff, can_score, label_probabilities, positions
 from votive.backends import prompt_cache, reply_warnings, server_errors
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.backends.hosts import provider_at, server_url
+from votive.backends.openai_formats import as_seen_by, with_author
 from votive.backends.parameters import ParameterSupport, QuestionState
 from votive.backends.prices import Price, check_price, listed_cost
-from votive.backends.replies import Reply, finish_kind
+from votive.backends.replies import (
+    Reply,
+    ScoringBackoff,
+    can_score,
+    finish_kind,
+    label_probabilities,
+    positions,
+)
 from votive.errors import BackendError, ConfigError
 from votive.errors.client import ErrorDetails
 from votive.errors.rate_limits import RateLimits
@@ -216,9 +222,7 @@ class ProviderBackend(Backend[State]):
         # Providers count the tokens of a whole request, never those of one choice.
         tokens = reply.usage.output_tokens if reply.usage and len(reply.samples) == 1 else None
         known = {"temperature": applied.get("temperature"), "output_tokens": tokens}
-        samples = [
-            with_author(s.model_copy(update=known), self._author) for s in samples[: draw.n]
-        ]
+        samples = [with_author(s.model_copy(update=known), self._author) for s in samples[: draw.n]]
         if request.options:
             samples = [self._scored(samples[0], reply.logprobs, request)]
         warnings = list(reply_warnings.of_parameters(self.name, request, draw, applied))

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from votive.backends.chat_completions import chat_turn
+from votive.backends.openai_formats import chat_turn
 from votive.backends.replies import is_token_limit
 from votive.chat.call import ChatCall
 from votive.chat.replies import ShownReply

@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from votive.backends.chat_completions import as_objects, wanted_back
 from votive.backends.huggingface.settings import DEFAULT_MAX_TOKENS
+from votive.backends.openai_formats import as_objects, wanted_back
 from votive.backends.parameters import TOKEN_LIMITS
 from votive.chat.arguments import find_passages
 from votive.chat.call import ChatCall

@@ -15,7 +15,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from votive.backends.chat_completions import as_objects
+from votive.backends.openai_formats import as_objects
 from votive.chat.replies import ShownReply
 from votive.errors import InputError
 from votive.message import CACHE_MARKERS

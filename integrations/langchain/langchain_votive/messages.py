@@ -27,9 +27,8 @@ from pydantic_core import to_jsonable_python
 
 from votive import AnswerType, Choice, ConfigError, InputError, Message, Question, Sample, ToolCall
 from votive.adapters import make_sample, read_finish_reason
-from votive.backends.chat_completions import chat_turn
-from votive.backends.logprobs import mean_logprob
-from votive.backends.replies import nested
+from votive.backends.openai_formats import chat_turn
+from votive.backends.replies import mean_logprob, nested
 from votive.message import ATTACHMENTS, CACHE_MARKERS
 
 PROVIDER_DATA = "provider_data"

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from tests.support.openai_server import Response
 from votive import MajorityVote, Number, OpenAIBackend, Result, Usage, Voter
-from votive.backends.logprobs import label_probabilities
-from votive.backends.chat_completions import read_chat_completion
+from votive.backends.openai_formats import read_chat_completion
+from votive.backends.replies import label_probabilities
 
 
 def vote(server, samples):

@@ -12,8 +12,8 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from votive.backends.base import Request
-from votive.backends.chat_completions import read_tool_call
 from votive.backends.huggingface.checkpoint import Checkpoint
+from votive.backends.openai_formats import read_tool_call
 from votive.sample import Sample, ToolCall
 
 MARKERS = {

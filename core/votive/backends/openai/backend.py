@@ -10,16 +10,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from votive.backends.base import BackendDescription, Batch, Draw, Request
-from votive.backends.chat_completions import read_chat_completion
 from votive.backends.hosts import NAMED_SERVERS
 from votive.backends.openai import failures
 from votive.backends.openai.conversation import Conversation
 from votive.backends.openai.endpoint import KEY_VARIABLE, OPENAI_URL, Endpoint
+from votive.backends.openai_formats import read_chat_completion, read_response
 from votive.backends.parameters import CACHE_PARAMETERS, ParameterSupport
 from votive.backends.prices import Price
 from votive.backends.provider import Failure, ProviderBackend, adapted
 from votive.backends.replies import Reply, make_sample, nested, read_finish_reason, read_usage
-from votive.backends.responses_api import read_response
 from votive.backends.server_errors import Route
 from votive.errors import BackendError, ConfigError, VotiveError
 from votive.errors.client import ErrorDetails

@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from votive.backends.base import Request
-from votive.backends.chat_completions import chat_turn
 from votive.backends.openai.endpoint import SET_BY_THE_VOTER, checked_headers
+from votive.backends.openai_formats import chat_turn, responses_input, responses_parameters
 from votive.backends.parameters import TOKEN_LIMITS, QuestionState
-from votive.backends.responses_api import responses_input, responses_parameters
 from votive.errors import InputError, redaction
 from votive.support.surrogates import encodable
 

@@ -30,12 +30,16 @@ from votive.adapters import (
     read_finish_reason,
     read_usage,
 )
-from votive.backends.chat_completions import chat_turn, read_chat_completion
+from votive.backends.openai_formats import (
+    chat_turn,
+    read_chat_completion,
+    read_response,
+    responses_input,
+)
 from votive.backends.parameters import claude_format
 from votive.backends.prompt_cache import CLAUDE_BREAKPOINT, is_worth_caching
 from votive.backends.provider import adapted, is_server_client
 from votive.backends.replies import nested
-from votive.backends.responses_api import read_response, responses_input
 from votive.backends.server_errors import Route
 from votive.message import CACHE_MARKERS
 from votive.support.checks import check_count

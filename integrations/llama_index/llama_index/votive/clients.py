@@ -11,8 +11,8 @@ from llama_index.core.llms import LLM
 from llama_index.core.prompts import BasePromptTemplate
 from llama_index.votive.sampling import has_sdk_client, is_a
 
+from votive.backends.openai_formats import responses_parameters
 from votive.backends.pickling import public_settings
-from votive.backends.responses_api import responses_parameters
 
 latest: ContextVar[Mapping[str, Any] | None] = ContextVar("latest", default=None)
 """The "headers" and "body" of this thread's latest response, which LlamaIndex may not pass on."""

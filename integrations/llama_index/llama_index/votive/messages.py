@@ -20,7 +20,7 @@ from pydantic import BaseModel
 
 from votive import Image, InputError, Message, Request, ToolCall
 from votive.adapters import Reply, make_sample, read_finish_reason, read_usage
-from votive.backends.chat_completions import chat_turn
+from votive.backends.openai_formats import chat_turn
 from votive.backends.replies import nested
 from votive.message import ATTACHMENTS, CACHE_MARKERS
 

@@ -19,8 +19,8 @@ from typing import Any
 
 from llama_index.core.llms import LLM, CustomLLM
 
+from votive.backends.openai_formats import responses_parameters
 from votive.backends.parameters import TOKEN_LIMITS, gemini_format, ollama_format
-from votive.backends.responses_api import responses_parameters
 
 _LIMITS = ("max_tokens", "max_new_tokens", "max_output_tokens", "max_completion_tokens")
 _SEEDS = ("seed", "random_seed")

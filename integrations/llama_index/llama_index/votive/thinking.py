@@ -15,7 +15,7 @@ from llama_index.core.llms import LLM, ChatMessage, TextBlock
 from llama_index.votive.sampling import is_a
 from pydantic_core import to_jsonable_python
 
-from votive.backends.history import UNSIGNED_CALL
+from votive.backends.openai_formats import UNSIGNED_CALL
 
 _KEPT = "llama_index_thinking"
 # GoogleGenAI's list of signatures, one for each block.
