@@ -13,9 +13,9 @@ from pathlib import Path
 
 from votive import Batch, Choice, FunctionBackend, Question, Sample, Usage, Voter
 from votive.analysis import Example, Recording, diagnose
-from votive.storage.contents import sample_key
 from votive.storage.journal import Journal
 from votive.storage.recorder import Recorder
+from votive.storage.recording import sample_key
 from votive.voter import config_of
 
 SAMPLES = 40
@@ -26,7 +26,7 @@ def write_recording(path, questions, words):
     rng = random.Random(questions)
     voter = Voter(FunctionBackend(lambda messages, temperature: "", name="simulated"))
     with closing(Journal(path)) as journal:
-        recorder = Recorder(config_of(voter), None, path, journal, retain=False)
+        recorder = Recorder(config_of(voter), journal, retain=False)
         for number in range(questions):
             answer = Choice([f"{name} {number}" for name in ("oak", "tin", "clay", "wool")])
             question = Question(f"Question {number}?", id=str(number), answer=answer)

@@ -7,8 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from votive import AnswerType, Question, Sample
-from votive.storage.contents import Example
-from votive.storage.recording import Recording
+from votive.storage.recording import Example, Recording
 from votive.strategies.base import DEFAULT_TEMPERATURE
 
 ENSEMBLE_POOLS = ("gpqa_diamond", "aime2024", "aime2025", "exams_nine_models")

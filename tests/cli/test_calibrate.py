@@ -22,9 +22,9 @@ from votive import (
 )
 from votive.cli import voter_flags
 from votive.engine.run import run_question
-from votive.storage.contents import Example
 from votive.storage.journal import Journal
 from votive.storage.recorder import Recorder
+from votive.storage.recording import Example
 from votive.voter import config_of
 
 
@@ -39,7 +39,7 @@ class Simulated(Backend):
 
 def record(path, models, strategy, examples):
     journal = Journal(path)
-    recorder = Recorder(config_of(Voter(models, strategy=strategy)), None, path, journal)
+    recorder = Recorder(config_of(Voter(models, strategy=strategy)), journal)
     for example in examples:
         run_question(recorder.config(), recorder.register(example))
     journal.close()

@@ -5,7 +5,7 @@ import pytest
 from tests.support.quiz import Adder
 from tests.support.scripted import Scripted
 from votive import FileError, MajorityVote, Number, Voter
-from votive.storage.contents import RecordedSample
+from votive.storage.recording import RecordedSample
 
 PROMPTS = [f"What is {n} + 1?" for n in range(300)]
 

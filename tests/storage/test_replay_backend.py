@@ -16,8 +16,7 @@ from votive import (
     VotiveError,
 )
 from votive.analysis import replay
-from votive.storage.contents import Example
-from votive.storage.recording import Recording
+from votive.storage.recording import Example, Recording
 
 
 class TestReplayBackend(conformance.BackendConformance):

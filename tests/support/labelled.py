@@ -4,8 +4,7 @@ import random
 
 from votive import AnswerType, Question, Result
 from votive.result import Evidence, ModelReport
-from votive.storage.contents import Example
-from votive.storage.recording import Recording
+from votive.storage.recording import Example, Recording
 
 
 def counted(votes, runner_up, samples, *, models=("m",), **fields):

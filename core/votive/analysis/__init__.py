@@ -10,8 +10,7 @@ from votive.analysis.planning import Plan
 from votive.analysis.replaying import replay
 from votive.analysis.report.page import write_report
 from votive.analysis.tables import Table, write_csv
-from votive.storage.contents import Example
-from votive.storage.recording import Recording
+from votive.storage.recording import Example, Recording
 
 __all__ = [
     "Comparison",

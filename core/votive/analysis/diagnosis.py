@@ -20,10 +20,10 @@ from votive.answers.base import AnswerType
 from votive.backends.prices import Price
 from votive.errors import ConfigError
 from votive.result import as_text
-from votive.storage.contents import FilePath
 from votive.storage.grading import UNREADABLE, answer_type
 from votive.storage.recording import Recording, as_recording
 from votive.support.checks import require_extra
+from votive.support.files import FilePath
 
 _CLOSE_MARGIN = 0.5
 _ANSWERS_SHOWN = 3

@@ -39,14 +39,15 @@ from votive.engine.run import consult_judge, run_question
 from votive.errors import BackendError, ConfigError, InputError, VotiveError
 from votive.judging import Consult
 from votive.question import Question, as_question
-from votive.storage.contents import Example, FilePath, sample_key
 from votive.storage.grading import answer_type, gold_answers, grade, groups_by_key
-from votive.storage.journal import Journal, read_if_any, read_index
+from votive.storage.journal import Index, Journal
 from votive.storage.recorder import Recorder
+from votive.storage.recording import Example, sample_key
 from votive.storage.settings import as_recorded, model_code
 from votive.strategies.base import Strategy
 from votive.strategies.entropy import EntropySelection
 from votive.strategies.majority import MajorityVote
+from votive.support.files import FilePath
 from votive.voter import Prompt, Voter, config_of
 
 Questions = FilePath | Iterable[Example | Prompt]
@@ -71,10 +72,9 @@ def plan(
     contenders = _contenders(
         config, strategies, samples, temperature, temperatures, compare_prompts
     )
-    found = read_if_any(record)
     examples = _examples(config, questions, record)
     checked_columns(by, examples)
-    return _Job(config, examples, contenders, Recorder(config, found, record)).plan()
+    return _Job(config, examples, contenders, Recorder(config, Index(record))).plan()
 
 
 def evaluate(
@@ -122,8 +122,8 @@ def evaluate(
     check_max_error(max_error)
     width = bulk.checked_concurrency(config, concurrency)
     with ExitStack() as stack:
-        journal = None if record is None else stack.enter_context(closing(Journal(record)))
-        recorder = Recorder(config, journal.found if journal else None, record, journal)
+        index = Index(None) if record is None else stack.enter_context(closing(Journal(record)))
+        recorder = Recorder(config, index)
         job = _Job(config, [_with_only(e, columns) for e in examples], contenders, recorder)
         if on_plan is not None:
             on_plan(job.plan())
@@ -354,10 +354,8 @@ def _config_of(voter: Voter, record: FilePath | None) -> Config:
     if not isinstance(voter, Voter):
         raise ConfigError(f"Give a Voter, such as Voter('openai:NAME'), not {voter!r:.80}.")
     config = config_of(voter)
-    index = read_index(record) if config.defaults and record and os.path.isfile(record) else None
-    if index is None or not index.has_samples:
-        return config
-    return as_recorded(config, index.reader.recording.settings)
+    index = Index(record if config.defaults else None)
+    return as_recorded(config, index.settings) if index.has_samples else config
 
 
 def _contenders(

@@ -12,9 +12,8 @@ from typing import NamedTuple
 
 from votive.errors import InputError
 from votive.result import as_text
-from votive.storage.contents import Example, SampleKey, is_missing
 from votive.storage.grading import GradedQuestion, answer_type, grade
-from votive.storage.recording import Recording
+from votive.storage.recording import Example, Recording, SampleKey, is_missing
 from votive.strategies.base import DEFAULT_TEMPERATURE
 
 _MOSTLY = 0.9

@@ -18,8 +18,8 @@ from votive.analysis.tables import dollars
 from votive.engine.config import Config
 from votive.engine.rounds import run_on_classes
 from votive.sample import Usage
-from votive.storage.contents import Contents, RecordedSample, Run, SampleKey, sample_key
 from votive.storage.grading import UNREADABLE
+from votive.storage.recording import RecordedSample, Recording, Run, SampleKey, sample_key
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Order, Votes
 
@@ -153,7 +153,7 @@ def assumed_reply_tokens(config: Config, reasoning: bool) -> int:
 class Estimator:
     """Prices samples by the lengths of those that are recorded, or else by assumed lengths."""
 
-    def __init__(self, recording: Contents, config: Config) -> None:
+    def __init__(self, recording: Recording, config: Config) -> None:
         self._config = config
         self._models = models = dict(zip(config.names, config.models, strict=True))
         self._prices = {name: recording.price(name) for name in models}
@@ -165,7 +165,7 @@ class Estimator:
                     records[key.model, key.reasoning] += run.values()
         self._lengths = {
             pair: (
-                fmean(record.request.prompt.input_tokens for record in own),
+                fmean(record.prompt.input_tokens for record in own),
                 fmean(record.output_tokens for record in own),
             )
             for pair, own in records.items()

@@ -13,10 +13,9 @@ from votive.confidence.calibration import Calibration
 from votive.errors import ConfigError, InputError
 from votive.question import Question
 from votive.result import Result
-from votive.storage.contents import FilePath, sample_key
 from votive.storage.descriptions import describe_answer
 from votive.storage.grading import GradedQuestion, answer_type, grade, is_correct
-from votive.storage.recording import Recording, as_recording
+from votive.storage.recording import Recording, as_recording, sample_key
 from votive.storage.replay_backend import NotRecordedError, ReplayBackend
 from votive.storage.settings import as_recorded, check_same, settings_of
 from votive.strategies.base import Strategy
@@ -24,6 +23,7 @@ from votive.strategies.majority import MajorityVote
 from votive.strategies.model_weights import ModelWeights
 from votive.strategies.routed import RoutedVote
 from votive.strategies.weighted import WeightedVote
+from votive.support.files import FilePath
 from votive.voter import Voter, config_of
 
 

@@ -24,10 +24,9 @@ from votive.engine.rounds import Decisions, run_on_classes
 from votive.errors import ConfigError
 from votive.result import Evidence, Result
 from votive.sample import Sample, Usage
-from votive.storage.contents import RecordedSample, SampleKey, sample_key
 from votive.storage.descriptions import describe_strategy
 from votive.storage.grading import UNREADABLE, GradedQuestion
-from votive.storage.recording import Recording
+from votive.storage.recording import RecordedSample, Recording, SampleKey, sample_key
 from votive.storage.replay_backend import NotRecordedError, SamplePicker
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import DEFAULT_TEMPERATURE, Ballot, Order, Strategy, Votes
@@ -212,7 +211,7 @@ class Bill:
         totals[0] += len(records)
         for start in range(0, len(records), size):
             sent, cached, written = recording.prompt_tokens(
-                id, key, position + start, records[start].request
+                id, key, position + start, records[start]
             )
             totals[1] += 1
             totals[2] += sent

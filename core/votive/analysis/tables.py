@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from votive.errors import FileError
-from votive.storage.contents import FilePath, as_path
+from votive.support.files import FilePath, as_path
 from votive.tables.files import check_format, write_table
 from votive.tables.table import DataTable, inert
 

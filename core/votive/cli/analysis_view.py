@@ -71,7 +71,7 @@ class AnalysisFlags:
     ) -> None:
         """Check the outputs before any work is done. Only `save` may replace one of `voters`."""
         from votive.analysis.report.page import check_can_report
-        from votive.storage.contents import as_path
+        from votive.support.files import as_path
         from votive.tables.files import check_format
 
         if self.report is not None:

@@ -17,7 +17,7 @@ from votive.cli.terminal import say
 from votive.errors import ConfigError
 
 if TYPE_CHECKING:
-    from votive.storage.contents import Example
+    from votive.storage.recording import Example
 
 # No reply repeats a gold answer of more words than this.
 _MOST_GOLD_WORDS = 20

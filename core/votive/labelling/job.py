@@ -23,7 +23,7 @@ from votive.question import Question
 from votive.result import Result
 from votive.rows import Labelled
 from votive.sample import Usage
-from votive.storage.journal import RecordingWriteError, read_index
+from votive.storage.journal import Index, RecordingWriteError
 from votive.storage.recorder import RecordedJob, recorded
 from votive.storage.settings import OtherSettingsError, as_recorded, check_same, settings_of
 
@@ -166,12 +166,12 @@ class JobEstimate:
 def estimate(
     config: Config, source: Source, asked: Mapping[str, str], record: Path, batch: bool
 ) -> JobEstimate:
-    index = read_index(record) if record.is_file() else None
-    if index is not None and index.has_samples:
-        config = as_recorded(config, index.reader.recording.settings)
+    index = Index(record)
+    if index.has_samples:
+        config = as_recorded(config, index.settings)
         with _naming_new_recording():
-            check_same(index.reader.recording.settings, settings_of(config), record)
-    left = [text for id, text in asked.items() if not (index and index.has_begun(id))]
+            check_same(index.settings, settings_of(config), record)
+    left = [text for id, text in asked.items() if not index.has_begun(id)]
     first = next(iter(source.texts.values()))
     messages = config.checked_request(Question(first)).messages
     shared = sum(rough_tokens(message.content) for message in messages) - rough_tokens(first)

@@ -14,8 +14,8 @@ from votive.engine.batching import BatchRun, for_batches
 from votive.engine.config import Config
 from votive.engine.emitter import logger
 from votive.result import Result
-from votive.storage.contents import FilePath
 from votive.storage.recorder import recorded
+from votive.support.files import FilePath
 
 
 def ask_in_batches(

@@ -26,7 +26,7 @@ from votive.parsing.units import without_unit
 from votive.question import Question
 from votive.result import Candidate, Result, as_text
 from votive.sample import Caveat, Sample, ToolCall
-from votive.storage.contents import Contents, Example, SampleKey, judge_digests
+from votive.storage.recording import Example, Recording, SampleKey
 
 UNREADABLE = -1
 
@@ -99,7 +99,7 @@ def gold_answers(example: Example) -> list[Parsed]:
     return [(tools and _gold_calls(gold)) or _parse_gold(gold, answer) for gold in golds]
 
 
-def grade(recording: Contents, id: str, judge: Judge | None = None) -> GradedQuestion:
+def grade(recording: Recording, id: str, judge: Judge | None = None) -> GradedQuestion:
     """Sort a question's samples into classes. By default the judge's recorded replies are used."""
     runs = recording.runs[id]
     # The order is fixed, because a judge's recorded reply is looked up by its prompt.
@@ -116,7 +116,7 @@ def grade(recording: Contents, id: str, judge: Judge | None = None) -> GradedQue
     return graded
 
 
-def is_correct(recording: Contents, id: str, result: Result[Any]) -> bool | None:
+def is_correct(recording: Recording, id: str, result: Result[Any]) -> bool | None:
     """Check if a Result's leading candidate is a gold answer. Return None without gold."""
     example = recording.examples[id]
     if not example.gold:
@@ -157,19 +157,18 @@ def groups_by_key(answer: AnswerType[Any]) -> bool:
 class _RecordedJudge:
     """Answers from the recording. For any other prompt it gives None and sets `missed`."""
 
-    def __init__(self, recording: Contents) -> None:
-        self._replies = recording.judge_replies
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
         self.missed = False
 
     def __call__(self, step: Consult) -> str | None:
-        digests = judge_digests(judge_request(step))
-        record = next(filter(None, map(self._replies.get, digests)), None)
+        record = self._recording.judge_reply(judge_request(step))
         self.missed |= record is None
         return None if record is None or record.sample.cut_off else record.sample.text
 
 
 def _grade(
-    recording: Contents, id: str, rounds: Sequence[_Places], judge: Judge, *, gold: bool = True
+    recording: Recording, id: str, rounds: Sequence[_Places], judge: Judge, *, gold: bool = True
 ) -> GradedQuestion:
     example, runs = recording.examples[id], recording.runs[id]
     answer = answer_type(example)
@@ -225,7 +224,7 @@ def _reading(reader: Reader, sample: Sample[Any], parsed: Parsed, choice: int) -
     return Reading(number, without_unit(read.value), read.kind, reader.action(sample, read))
 
 
-def _recorded_rounds(recording: Contents, id: str, places: _Places) -> list[_Places]:
+def _recorded_rounds(recording: Recording, id: str, places: _Places) -> list[_Places]:
     """Split the samples, in order of arrival, into rounds for which the judge has replied.
 
     A file does not mark rounds, so each is taken to be the longest that the replies cover. Any
@@ -234,7 +233,7 @@ def _recorded_rounds(recording: Contents, id: str, places: _Places) -> list[_Pla
 
     def arrival(place: tuple[SampleKey, int]) -> tuple[int, int]:
         key, position = place
-        return recording.runs[id][key][position].request.arrival, position
+        return recording.runs[id][key][position].arrival, position
 
     def is_covered(rounds: list[_Places]) -> bool:
         judge = _RecordedJudge(recording)

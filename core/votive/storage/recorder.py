@@ -25,60 +25,39 @@ from votive.errors import ConfigError, InputError
 from votive.question import Question, as_question
 from votive.result import Result
 from votive.sample import Usage
-from votive.storage import file_format
-from votive.storage.contents import (
-    Contents,
+from votive.storage.descriptions import describe_answer
+from votive.storage.grading import stored_reading
+from votive.storage.journal import FORMAT, FORMAT_VERSION, Index, Journal, Line
+from votive.storage.recording import (
     Example,
-    FilePath,
     RecordedSample,
+    Recording,
     SampleKey,
     as_batch,
-    as_path,
+    batch_fields,
     digest_of,
     judge_digests,
-    records_of,
+    judge_record,
+    question_line,
+    reader_tag,
     sample_key,
 )
-from votive.storage.descriptions import describe_answer
-from votive.storage.journal import Journal
-from votive.storage.recording import Recording
 from votive.storage.replay_backend import NotRecordedError
-from votive.storage.settings import (
-    Settings,
-    as_recorded,
-    check_same,
-    hints_of,
-    settings_of,
-    with_new_models,
-    with_new_prices,
-    with_verifier,
-)
-from votive.support.files import same_file
+from votive.storage.settings import as_recorded, check_same, hints_of, settings_of, updated
+from votive.support.files import FilePath, same_file
 
 
 class Recorder:
     """Connects a Config to a recording, which must have been made with the same settings.
 
-    Without a `journal` nothing is written. With `retain`, new samples also stay in `recording`.
+    Only a `Journal` is written to. With `retain`, all samples are kept in `recording`; without it,
+    only those that the questions under way had in the file.
     """
 
-    def __init__(
-        self,
-        config: Config,
-        found: Contents | None,
-        path: FilePath | None,
-        journal: Journal | None = None,
-        *,
-        retain: bool = True,
-    ) -> None:
-        # If a run drew nothing, say for a misspelt model, the next may use other settings.
-        if found is not None and (any(found.runs.values()) or (journal and journal.has_samples)):
-            config = as_recorded(config, found.settings)
-        else:
-            found = None
-        self._config = config
-        self._path = path
-        self._journal = journal
+    def __init__(self, config: Config, index: Index, *, retain: bool = True) -> None:
+        self._config = config = as_recorded(config, index.settings) if index.has_samples else config
+        self._path = index.path
+        self._journal = index if isinstance(index, Journal) else None
         self._retain = retain
         self._seen: Counter[str] = Counter()
         self._given: dict[str, str | None] = {}
@@ -88,23 +67,19 @@ class Recorder:
         self.spent = 0.0
         """The dollars that new samples and judge replies have cost, as far as that is known."""
         self._judges: dict[int, Backend[Any]] = {}
-        settings, hints = settings_of(config), hints_of(config)
-        if found is None:
-            found = Recording(settings["models"], reasoning=settings["reasoning"])
-            found.settings = settings | hints
-            if journal is not None:
-                journal.start_over()
-            self._write(file_format.header_line(found.settings))
+        settings = settings_of(config)
+        self._stored = index.settings if index.has_samples else settings | hints_of(config)
+        check_same(self._stored, settings, self._path)
+        if not index.has_samples:
+            header = {"format": FORMAT, "format_version": FORMAT_VERSION}
+            self._write(header | {"settings": self._stored})
             self.check()
-        check_same(found.settings, settings, path)
-        self._stored = found.settings
-        self._store(with_new_models(self._stored, settings | hints))
-        self._store(with_new_prices(self._stored, hints))
-        self._store(with_verifier(self._stored, hints, path))
-        found.settings = found.settings | settings | hints | self._prices()
+        found = Recording.load(self._path) if retain and index.has_samples else Recording()
         self._begun = {id for id, runs in found.runs.items() if runs}
-        found.models = list(config.names)
-        self.recording = Recording.view_of(found.only_models(config.names) if retain else found)
+        found.models, found.reasoning = list(config.names), config.reasoning
+        found.settings = self._stored | settings | hints_of(config)
+        self.recording = found.only_models(config.names)
+        self.keep_prices()
 
     def config(self, models: Iterable[str] | None = None, **changes: Any) -> Config:
         """Return a Config that records its samples, with `changes` and only the named `models`."""
@@ -173,29 +148,33 @@ class Recorder:
         if self._journal is not None:
             # A reply may still arrive after its question has ended.
             question = self._asked.get(id) or Question("ended", id=id)
-            self._write(line := file_format.samples_line(question, key, position, batch, max_n))
+            answers = [stored_reading(sample, question) for sample in batch.samples]
+            read = {"by": reader_tag(question.answer), "answers": answers}
+            place = {"id": id, **key._asdict(), "position": position, "max_n": max_n}
+            self._write({"type": "samples", **place, **batch_fields(batch), "read": read})
             if self._retain and _reads_as_stored(question.answer):
-                found = file_format.readings_of(batch, line["read"])
-                self.recording.readings.setdefault(id, {}).update(found)
+                self.recording.keep_readings(id, batch, read)
         if self._retain:
             self.recording.put(id, key, position, batch)
             self.recording.max_n[key.model] = max_n
 
     def keep_judge_reply(self, digest: str, batch: Batch) -> None:
-        self._write(file_format.judge_line(digest, batch))
+        self._write(line := {"type": "judge", "digest": digest, **batch_fields(batch)})
         if self._retain:
-            # The first reply is kept, both here and when the file is read.
-            self.recording.judge_replies.setdefault(digest, records_of(batch)[0])
+            self.recording.read_line(line)
 
-    def judge_reply(self, digest: str) -> RecordedSample | None:
+    def judge_reply(self, request: Request) -> RecordedSample | None:
         if self._retain or self._journal is None:
-            return self.recording.judge_replies.get(digest)
-        return self._journal.judge_reply(digest)
+            return self.recording.judge_reply(request)
+        stored = (self._journal.judge_reply(each, judge_record) for each in judge_digests(request))
+        return next(filter(None, stored), None)
 
     def keep_prices(self) -> None:
-        """Store the prices again, as some are known only once a reply has named its model."""
-        self._store(with_new_prices(self._stored, hints_of(self._config)))
-        self.recording.settings = self.recording.settings | self._prices()
+        """Store what has changed. Some prices are known only once a reply has named its model."""
+        if (settings := updated(self._stored, self._config, self._path)) != self._stored:
+            self._stored = settings
+            self._write({"type": "settings", "settings": settings})
+        self.recording.settings = self.recording.settings | {"prices": settings.get("prices") or {}}
 
     def keep_restated(self, id: str, result: Result[Any]) -> None:
         """Store what a reader model made of a vote's replies, so that an analysis counts them."""
@@ -207,7 +186,7 @@ class Recorder:
             if sample.restated is not None and sample.text not in known
         }
         if new:
-            self._write(file_format.restated_line(id, new))
+            self._write({"type": "restated", "id": id, "replies": new})
             self.recording.restate(id, new)
 
     def _identify(self, example: Example) -> tuple[str, str, Example]:
@@ -219,11 +198,10 @@ class Recorder:
             self._seen[name] += 1
             id = f"{name}#{self._seen[name] + 1}"
         self._given[id] = question.id
-        if self._journal is not None:
-            self._journal.fetch(id)
-        if (id in self._begun or recording.runs.get(id)) and recording.digests.get(
-            id, digest
-        ) != digest:
+        if self._journal is not None and not self._retain:
+            self._journal.fetch(id, recording.read_line)
+        has_samples = id in self._begun or recording.runs.get(id)
+        if has_samples and recording.digests.get(id, digest) != digest:
             raise InputError(
                 f"The question {id!r} has changed since it was recorded in {self._path}: its text, "
                 "context, options, images or instruction. Give it a new id, or use a new file."
@@ -239,7 +217,7 @@ class Recorder:
         labelled = Example(question, gold, {**(known.columns if known else {}), **example.columns})
         changed = not known or recording.digests[id] != digest or _grading_changed(labelled, known)
         if changed or (known and known.columns != labelled.columns):
-            self._write(file_format.question_line(labelled, digest))
+            self._write(question_line(labelled, digest))
         if changed or not _reads_as_stored(answer):
             recording.readings.pop(id, None)
         recording.runs.setdefault(id, {})
@@ -248,15 +226,7 @@ class Recorder:
             recording.digests[id] = digest
         return question
 
-    def _store(self, settings: Settings | None) -> None:
-        if settings is not None:
-            self._stored = settings
-            self._write(file_format.settings_line(settings))
-
-    def _prices(self) -> Settings:
-        return {"prices": self._stored.get("prices") or {}}
-
-    def _write(self, line: dict[str, Any]) -> None:
+    def _write(self, line: Line) -> None:
         if self._journal is not None:
             self._journal.append(line)
 
@@ -284,39 +254,39 @@ class RecordedJob(BulkJob):
     def __init__(self, recorder: Recorder, journal: Journal) -> None:
         super().__init__(recorder.config())
         self.journal = journal
-        self._recorder = recorder
+        self.recorder = recorder
 
     @property
     def spent(self) -> float:
         """Return the dollars that its new samples have cost."""
-        return self._recorder.spent
+        return self.recorder.spent
 
     def prepare(self, item: Any) -> Question:
-        return self._recorder.register(Example(as_question(item)))
+        return self.recorder.register(Example(as_question(item)))
 
     def finish(self, question: Question, outcome: Outcome) -> Outcome:
         if not isinstance(outcome, Exception):
-            self._recorder.keep_restated(question.id or "", outcome)
-        self._recorder.release(question.id)
+            self.recorder.keep_restated(question.id or "", outcome)
+        self.recorder.release(question.id)
         if isinstance(outcome, Exception):
             return outcome
         if self.config.log is not None:
             return outcome  # feedback needs the id under which it was logged
-        return outcome.model_copy(update={"id": self._recorder.given_id(question.id)})
+        return outcome.model_copy(update={"id": self.recorder.given_id(question.id)})
 
 
 @contextmanager
 def recorded(config: Config, path: FilePath, batch: bool = False) -> Iterator[RecordedJob]:
     """Yield a bulk job that draws through the recording at `path`."""
-    if isinstance(config.log, os.PathLike) and same_file(config.log, as_path(path)):
+    if isinstance(config.log, os.PathLike) and same_file(config.log, path):
         raise ConfigError(f"{path} is the Voter's log. Record to another file.")
-    with closing(Journal(path, indexed=True)) as journal:
+    with closing(Journal(path)) as journal:
         if not batch and any(each["round"] for each in journal.batches.values()):
             raise ConfigError(
                 f"The recording {path} has batches under way, whose samples would be paid for "
                 "twice. Resume it with batch=True or --batch."
             )
-        recorder = Recorder(config, journal.found, path, journal, retain=False)
+        recorder = Recorder(config, journal, retain=False)
         yield RecordedJob(recorder, journal)
         recorder.keep_prices()
 
@@ -429,9 +399,7 @@ class RecordingBackend(WrapperBackend[_Opened]):
         """Return the draw's leading samples if they are recorded, or else a draw for the gap."""
         recording = self._recorder.recording
         if request.purpose == "judge":
-            reply = next(
-                filter(None, map(self._recorder.judge_reply, judge_digests(request))), None
-            )
+            reply = self._recorder.judge_reply(request)
             return draw if reply is None else as_batch([reply])
         run = recording.runs.get(request.question_id or "", {}).get(self._key(request, draw), {})
         places = [run.get(p) for p in range(draw.position, draw.position + draw.n)]

@@ -9,17 +9,17 @@ from functools import cached_property
 from votive.backends.base import Backend, Batch, Draw, Feature, Request
 from votive.errors import BackendError, ConfigError, InputError
 from votive.message import PROPOSAL
-from votive.storage.contents import (
-    FilePath,
+from votive.storage.recording import (
     RecordedSample,
+    Recording,
     Run,
     SampleKey,
     as_batch,
+    as_recording,
     digest_of,
-    judge_digests,
     sample_key,
 )
-from votive.storage.recording import Recording, as_recording
+from votive.support.files import FilePath
 
 
 class NotRecordedError(InputError):
@@ -119,7 +119,7 @@ class ReplayBackend(Backend[_Replay]):
             raise NotRecordedError(self._shortage(opened.id, key, len(run)))
         records = [run[position] for position in picked]
         batch = as_batch(records)
-        prompt = self.recording.prompt_tokens(opened.id, key, draw.position, records[0].request)
+        prompt = self.recording.prompt_tokens(opened.id, key, draw.position, records[0])
         requests = max(batch.usage.requests, 1)
         usage = batch.usage.model_copy(
             update={name: tokens * requests for name, tokens in prompt._asdict().items()}
@@ -158,8 +158,7 @@ class ReplayBackend(Backend[_Replay]):
 
     def _judge_reply(self, request: Request) -> RecordedSample:
         # An answer type copes with a judge that fails, and warns of it.
-        stored = map(self.recording.judge_replies.get, judge_digests(request))
-        if (record := next(filter(None, stored), None)) is None:
+        if (record := self.recording.judge_reply(request)) is None:
             if PROPOSAL in request.messages[-1].extra:
                 raise NotRecordedError(
                     f"The recording has no verdict on this answer to {request.question_id!r}. "

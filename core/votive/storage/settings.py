@@ -13,9 +13,9 @@ from votive.engine.config import Config
 from votive.engine.setup import sampling_of
 from votive.errors import ConfigError
 from votive.sample import Usage
-from votive.storage.contents import FilePath
 from votive.storage.descriptions import build_answer, describe_answer, describe_model
 from votive.strategies.defaults import first_default
+from votive.support.files import FilePath
 
 Settings = dict[str, Any]
 
@@ -94,7 +94,7 @@ class OtherSettingsError(ConfigError):
 def check_same(
     found: Settings,
     wanted: Settings,
-    path: FilePath | None,
+    path: FilePath,
     advice: str = "Use the same settings, or record to a new file.",
 ) -> None:
     """Refuse settings that would give other samples. Models may be added or left out."""
@@ -115,40 +115,31 @@ def check_same(
             )
 
 
-def with_new_models(found: Settings, wanted: Settings) -> Settings | None:
-    """Return a file's settings with the models that it lacks, or None if it has them all."""
-    added = [name for name in wanted["models"] if name not in found["models"]]
-    if not added:
-        return None
-    specs = dict(zip(wanted["models"], wanted["specs"], strict=True))
-    merged = found | {
-        "models": [*found["models"], *added],
-        "specs": [*(found.get("specs") or [None] * len(found["models"])), *map(specs.get, added)],
-        "own_server": found.get("own_server") or wanted["own_server"],
-        "prompt_once": sorted({*found.get("prompt_once", ()), *wanted["prompt_once"]}),
-    }
-    if found.get("sampling") is not None:
-        merged["sampling"] = found["sampling"] | _of(added, wanted["sampling"])
-    return merged
-
-
-def with_new_prices(found: Settings, hints: Settings) -> Settings | None:
-    """Return a file's settings with today's prices, or None if none has changed."""
-    known = found.get("prices") or {}
-    prices = known | hints.get("prices", {})
-    return None if prices == known else found | {"prices": prices}
-
-
-def with_verifier(found: Settings, hints: Settings, path: FilePath | None) -> Settings | None:
-    """Return a file's settings with its first verifier. Another would get that one's verdicts."""
-    was, now = found.get("verifier"), hints.get("verifier")
-    if was and now and was != now:
+def updated(found: Settings, config: Config, path: FilePath) -> Settings:
+    """Return a file's settings with the models that it lacks, today's prices, and a verifier."""
+    wanted, merged = settings_of(config) | hints_of(config), dict(found)
+    if added := [name for name in wanted["models"] if name not in found["models"]]:
+        specs = dict(zip(wanted["models"], wanted["specs"], strict=True))
+        known = found.get("specs") or [None] * len(found["models"])
+        merged |= {
+            "models": [*found["models"], *added],
+            "specs": [*known, *map(specs.get, added)],
+            "own_server": found.get("own_server") or wanted["own_server"],
+            "prompt_once": sorted({*found.get("prompt_once", ()), *wanted["prompt_once"]}),
+        }
+        if found.get("sampling") is not None:
+            merged["sampling"] = found["sampling"] | _of(added, wanted["sampling"])
+    if "prices" in wanted:
+        merged["prices"] = (found.get("prices") or {}) | wanted["prices"]
+    was, now = found.get("verifier"), wanted.get("verifier")
+    if now and not was:
+        merged |= {"verifier": now, "verifier_spec": wanted["verifier_spec"]}
+    elif now and now != was:  # it would be given the other's verdicts
         raise OtherSettingsError(
             f"The recording {path} holds the verdicts of {was}, and the verifier is now {now}. Use "
             "the same verifier, or record to a new file."
         )
-    added = {name: value for name, value in hints.items() if name.startswith("verifier")}
-    return found | added if now and not was else None
+    return merged
 
 
 def _of(models: Collection[str], sampling: Mapping[str, Any]) -> Settings:

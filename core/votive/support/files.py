@@ -18,17 +18,24 @@ from pydantic import BaseModel, ValidationError
 
 from votive.errors import ConfigError, FileError
 
+FilePath = str | os.PathLike[str]
+
 _NOT_TEXT = (b"%PDF-", b"PK\x03\x04", b"\x1f\x8b", b"\x89PNG", b"\xff\xd8\xff", b"\xd0\xcf\x11\xe0")
 
 
-def read_text(path: str | os.PathLike[str], what: str, *, limit: int) -> str:
+def as_path(path: FilePath) -> Path:
+    """Expand `~`. Unlike `Path.expanduser`, this accepts a name such as `~old.csv`."""
+    return Path(os.path.expanduser(path))
+
+
+def read_text(path: FilePath, what: str, *, limit: int) -> str:
     """Return the file's text with "\\n" line ends. `what` names it, and `limit` is in bytes."""
     name = f"the {what} {os.fspath(path)!r}"
     text, _ = decode_text(read_bytes(path, name, limit), name)
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_bytes(path: str | os.PathLike[str], name: str, limit: int) -> bytes:
+def read_bytes(path: FilePath, name: str, limit: int) -> bytes:
     """Return at most `limit` bytes. `name` stands for the file in errors."""
     try:
         with open(os.path.expanduser(path), "rb") as file:
@@ -84,7 +91,7 @@ def _is_mostly_utf8(data: bytes) -> bool:
 
 
 @contextmanager
-def replacing(path: str | os.PathLike[str], what: str, like: Path | None = None) -> Iterator[Path]:
+def replacing(path: FilePath, what: str, like: Path | None = None) -> Iterator[Path]:
     """Yield a new file to write, which then replaces `path`. `what` names it in errors.
 
     It keeps the permissions of the file that it replaces, but is no more readable than `like`.
@@ -114,7 +121,7 @@ def replacing(path: str | os.PathLike[str], what: str, like: Path | None = None)
 def as_private_as(path: Path, like: Path) -> None:
     """Create `path` if it is missing, and let nobody read it who may not read `like`."""
     try:
-        _create_like(*(Path(os.path.expanduser(each)) for each in (path, like)))
+        _create_like(as_path(path), as_path(like))
     except OSError as error:
         raise FileError(f"Cannot write {path}: {error.strerror}.") from None
 
@@ -145,7 +152,7 @@ def keep_copy(path: Path, like: Path) -> Path:
     return copy
 
 
-def same_file(first: str | os.PathLike[str], second: str | os.PathLike[str]) -> bool:
+def same_file(first: FilePath, second: FilePath) -> bool:
     """Tell if two paths are one file, through links too. Neither needs to exist."""
     one, other = (os.path.realpath(os.path.expanduser(path)) for path in (first, second))
     with suppress(OSError):
@@ -159,7 +166,7 @@ _LIMIT = 10_000_000
 
 
 def save_json(
-    path: str | os.PathLike[str],
+    path: FilePath,
     kind: str,
     version: int,
     content: BaseModel,
@@ -173,7 +180,7 @@ def save_json(
         draft.write_text(text, encoding="utf-8")
 
 
-def is_saved_json(path: str | os.PathLike[str]) -> bool:
+def is_saved_json(path: FilePath) -> bool:
     """Tell if `save_json` wrote this file. A recording has such a header too, but more lines."""
     with suppress(OSError, ValueError, LookupError, TypeError), open(path, "rb") as file:
         return json.load(file)["format"] in ("votive-calibration", "votive-weights", "votive-voter")
@@ -181,7 +188,7 @@ def is_saved_json(path: str | os.PathLike[str]) -> bool:
 
 
 def load_json(
-    path: str | os.PathLike[str],
+    path: FilePath,
     kind: str,
     version: int,
     content: type[Content],

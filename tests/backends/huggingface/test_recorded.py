@@ -3,7 +3,7 @@ import pytest
 from tests.support import tiny_models as tiny
 from votive import AdaptiveTemperature, Lead, MajorityVote, Number, Voter
 from votive.analysis import diagnose, evaluate, replay
-from votive.storage.contents import Example
+from votive.storage.recording import Example
 
 
 @pytest.mark.parametrize("strategy", [MajorityVote(8, stop=Lead(2)), AdaptiveTemperature(8)])

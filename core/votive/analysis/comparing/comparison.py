@@ -36,12 +36,12 @@ from votive.analysis.runs import (
 from votive.analysis.tables import Table
 from votive.answers.base import AnswerType
 from votive.backends.prices import Price
-from votive.storage.contents import FilePath
 from votive.storage.recording import Recording, as_recording
 from votive.storage.replay_backend import NotRecordedError
 from votive.strategies.base import Strategy
 from votive.strategies.majority import MajorityVote
 from votive.support.checks import check_number
+from votive.support.files import FilePath
 from votive.voter import Voter
 
 _ROWS_SHOWN = {"subsets": 10, "categories": 40, "confusion": 10, "groups": 40}

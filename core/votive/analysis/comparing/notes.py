@@ -11,8 +11,8 @@ from votive.answers.choice import Choice
 from votive.engine import warnings
 from votive.engine.copies import weights_of
 from votive.sample import Caveat
-from votive.storage.contents import Example, SampleKey
 from votive.storage.grading import UNREADABLE, answer_type
+from votive.storage.recording import Example, SampleKey
 
 _MANY = 0.1
 

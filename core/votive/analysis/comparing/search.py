@@ -19,8 +19,8 @@ from typing import Any
 from votive.analysis.graded import Fold, GradedRecording, Places, at
 from votive.analysis.runs import Contender, StrategyRun, outcome, prompt_name, simulated, votes_of
 from votive.confidence.weights import routing_weights, vote_weights
-from votive.storage.contents import SampleKey
 from votive.storage.grading import UNREADABLE
+from votive.storage.recording import SampleKey
 from votive.storage.replay_backend import NotRecordedError
 from votive.strategies.base import Ballot, Order, Strategy, Votes
 from votive.strategies.cascade import Cascade

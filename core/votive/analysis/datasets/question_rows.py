@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from votive.analysis.datasets.cells import holds_bytes, text_of, unpacked
 from votive.errors import ConfigError
-from votive.storage.contents import FilePath
+from votive.support.files import FilePath
 from votive.tables.delimited import Dialect
 from votive.tables.files import read_table
 from votive.tables.table import BadRowError, DataTable, Rank, header_with, plain_name

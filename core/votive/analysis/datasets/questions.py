@@ -38,10 +38,11 @@ from votive.answers.base import NOT_IN_CONTEXT, AnswerType
 from votive.errors import FileError, InputError, VotiveError
 from votive.question import Question
 from votive.result import as_text
-from votive.storage.contents import Example, FilePath, as_path
 from votive.storage.descriptions import SimpleType, named_answer
 from votive.storage.grading import gold_answers
-from votive.storage.journal import read_if_any
+from votive.storage.journal import Index
+from votive.storage.recording import Example, Recording
+from votive.support.files import FilePath, as_path
 from votive.tables.files import naming_rows
 from votive.tables.table import BadRowError
 
@@ -123,7 +124,7 @@ def read_examples(
 
 def was_asked_as_text(record: FilePath | None) -> bool:
     """Tell if a recording exists, and holds samples of a question with the default answer type."""
-    found = read_if_any(record)
+    found = Recording.load(record) if record and Index(record).has_samples else None
     return found is not None and any(
         found.runs.get(id) and repr(example.question.answer) in _FREE_TEXT
         for id, example in found.examples.items()

@@ -25,10 +25,9 @@ from votive.errors import FileError, InputError, VotiveError
 from votive.question import Question
 from votive.result import as_text
 from votive.rows import NO_LABELS
-from votive.storage.contents import Example, FilePath
 from votive.storage.grading import answer_type, gold_answers
-from votive.storage.journal import read_recording
-from votive.storage.recording import Recording, as_recording
+from votive.storage.recording import Example, Recording, as_recording, read_recording
+from votive.support.files import FilePath
 from votive.tables.files import naming_rows, read_table
 from votive.tables.table import BadRowError, DataTable, header_with, matching_columns, without_guard
 
@@ -158,8 +157,7 @@ def reviewed_recording(
     """Load a sheet's checked sample with its gold answers, and how often each text was drawn."""
     with naming_rows(sheet):
         rows = checked_sample(read_review(sheet), blank_is_right)
-        contents = read_recording(path, only={row.id for row in rows})
-        recording = as_recording(Recording.view_of(contents), answer)
+        recording = as_recording(read_recording(path, only={row.id for row in rows}), answer)
         for row in rows:
             if (recorded := recording.examples.get(row.id)) is None:
                 raise BadRowError(row.line, f"The recording {path} does not have this row.")

@@ -20,8 +20,8 @@ from votive.analysis.graded import GradedRecording
 from votive.analysis.runs import Bill, StrategyRun, records_in
 from votive.errors import InputError
 from votive.sample import Sample
-from votive.storage.contents import SampleKey
 from votive.storage.grading import UNREADABLE
+from votive.storage.recording import SampleKey
 from votive.support.checks import require_extra
 
 _FEATURES = ("pivot words", "length", "lexical diversity", "all three")

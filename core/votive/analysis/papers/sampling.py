@@ -15,8 +15,8 @@ from votive.analysis.graded import GradedRecording
 from votive.analysis.papers import diversity
 from votive.analysis.runs import Contender, ThresholdN, leader, prompt_name, simulated, votes_of
 from votive.result import as_text
-from votive.storage.contents import SampleKey
 from votive.storage.grading import UNREADABLE, answer_type
+from votive.storage.recording import SampleKey
 from votive.storage.replay_backend import NotRecordedError
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Votes

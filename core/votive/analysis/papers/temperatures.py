@@ -11,7 +11,7 @@ from votive.analysis import intervals
 from votive.analysis.graded import GradedRecording, groups_of
 from votive.analysis.runs import Contender, ThresholdN, one_sample, prompt_name, simulated
 from votive.analysis.tables import Column, Table
-from votive.storage.contents import SampleKey
+from votive.storage.recording import SampleKey
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Strategy, Votes
 from votive.strategies.majority import MajorityVote

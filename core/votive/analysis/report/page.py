@@ -9,9 +9,9 @@ from votive.analysis.comparing.comparison import Comparison
 from votive.analysis.diagnosis import Diagnosis, diagnose
 from votive.analysis.logs import LoggedTraffic
 from votive.errors import FileError
-from votive.storage.contents import FilePath, as_path
 from votive.storage.recording import Recording
 from votive.support.checks import require_extra
+from votive.support.files import FilePath, as_path
 
 _MOST_SPLITS = 50
 
