@@ -51,8 +51,7 @@ if TYPE_CHECKING:
     from votive.storage.log import feedback
     from votive.storage.replay_backend import ReplayBackend
     from votive.strategies.cascade import Cascade
-    from votive.strategies.routed import RoutedVote
-    from votive.strategies.weighted import WeightedVote
+    from votive.strategies.weighted import RoutedVote, WeightedVote
     from votive.voter import Voter
 
 __version__ = _VERSION
@@ -80,7 +79,7 @@ _LAZY = {
     "to_rows": "rows",
     "feedback": "storage.log",
     "Cascade": "strategies.cascade",
-    "RoutedVote": "strategies.routed",
+    "RoutedVote": "strategies.weighted",
     "WeightedVote": "strategies.weighted",
 }
 

@@ -307,7 +307,7 @@ class Voter:
         items = list(engine.bulk.checked_items(items))
         with engine.bulk.kept_if_interrupted(len(items)) as keep:
             if batch:
-                from votive.storage.batch_job import ask_in_batches
+                from votive.storage.recorder import ask_in_batches
 
                 outcomes = ask_in_batches(self._config, items, concurrency, progress, record, keep)
             else:

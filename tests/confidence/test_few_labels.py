@@ -21,7 +21,7 @@ from votive import (
     Usage,
     Voter,
 )
-from votive.confidence.reply_stats import reply_stats
+from votive.confidence.evidence import reply_stats
 from votive.confidence.signals import Signal
 from votive.result import Evidence, ReplyStats
 

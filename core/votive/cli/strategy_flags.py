@@ -65,7 +65,7 @@ class StrategySettings:
     def make(self, name: str | None, models: int) -> Strategy:
         """Build the named strategy, or else the Voter's default, with these settings."""
         if name is None and self.weights:
-            from votive.strategies.model_weights import saved_kind
+            from votive.strategies.weighted import saved_kind
 
             name = saved_kind(self.weights)
         elif name is None and self.probabilities:

@@ -18,9 +18,9 @@ from votive.confidence.curve import (
     Level,
     fit_curve,
 )
+from votive.confidence.evidence import HIGHEST
 from votive.confidence.fitting import paired
 from votive.confidence.promise import RISK, Promise, aimed_levels, safe_levels
-from votive.confidence.share import HIGHEST
 from votive.confidence.signals import Signal, fit_signals, offset_of
 from votive.errors import InputError
 from votive.result import Evidence, Result

@@ -12,8 +12,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from votive.confidence.evidence import verified_share
 from votive.confidence.fitting import Point, Prior, fit_logistic, sigmoid
-from votive.confidence.share import verified_share
 from votive.result import Evidence
 from votive.sample import Frozen
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from votive.confidence.share import verified_share
+from votive.confidence.evidence import verified_share
 from votive.result import AbstainReason, Evidence, Result
 from votive.sample import Caveat, Sample
 

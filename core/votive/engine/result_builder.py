@@ -17,7 +17,7 @@ from votive.answers.reader import Kind, Parsed, Reader, Reading
 from votive.answers.semantic import WholeReply
 from votive.answers.typical import most_typical
 from votive.confidence import fallback
-from votive.confidence.reply_stats import reply_stats
+from votive.confidence.evidence import reply_stats
 from votive.confidence.settle import Policy, agreement
 from votive.engine import warnings
 from votive.engine.config import Config

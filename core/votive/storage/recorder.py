@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import sys
+import tempfile
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import takewhile
+from pathlib import Path
 from typing import Any
 
 from votive.answers.base import AnswerType
@@ -17,8 +21,11 @@ from votive.answers.built_in import is_built_in
 from votive.answers.custom import Custom
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.backends.openai.batches import BatchedDraw
+from votive.engine import bulk
+from votive.engine.batching import BatchRun, for_batches
 from votive.engine.bulk import BulkJob, Outcome
 from votive.engine.config import Asker, Config
+from votive.engine.emitter import logger
 from votive.engine.model_state import rough_tokens
 from votive.engine.traffic import WrapperBackend
 from votive.errors import ConfigError, InputError
@@ -425,3 +432,30 @@ class RecordingBackend(WrapperBackend[_Opened]):
                 id, key = request.question_id or "", self._key(request, draw)
                 self._recorder.keep(id, key, draw.position, kept, self.inner.max_n)
         return batch
+
+
+def ask_in_batches(
+    config: Config,
+    items: Sequence[Any],
+    concurrency: int | None,
+    progress: bulk.Progress,
+    record: FilePath | None,
+    keep: bulk.Keep,
+) -> list[bulk.Outcome]:
+    """Return each item's outcome. Without `record`, the recording lasts only for this call."""
+    config, outcomes = for_batches(config), dict[int, bulk.Outcome]()
+    width = bulk.checked_concurrency(config, concurrency)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        recorded(config, record or Path(folder, "recording.jsonl"), batch=True) as job,
+        bulk.progress_meter(progress, len(items)) as advance,
+    ):
+
+        def finished(index: int, outcome: bulk.Outcome) -> None:
+            outcomes[index] = outcome
+            keep(index, outcome)
+            advance(outcome.cost if isinstance(outcome, Result) else 0.0)
+
+        say = partial(print, file=sys.stderr) if progress is True else partial(logger.info, "%s")
+        BatchRun(job, job.journal, finished, say, width).run(items)
+    return [outcomes[index] for index in range(len(items))]

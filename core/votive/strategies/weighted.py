@@ -1,22 +1,149 @@
-"""A weighted vote learns from labels how far to trust each model.
+"""Two votes that learn how far to trust each model, and the file that keeps their weights.
 
 Entropy selection trusts a model that is consistently wrong, and pooling lets weak models outvote a
-strong one.
+strong one. A weighted vote therefore discounts the samples of weak models, but still pays for them.
+A routed vote asks each model in proportion to its weight, and counts every answer once. That gives
+nearly the same winner, and a stop rule can then end the vote after a few samples, most of them from
+the best model.
 """
 
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Self
 
-from votive.confidence.weights import fit_weights
+from votive.confidence.weights import fit_routing, fit_weights
+from votive.errors import ConfigError, FileError, VotiveError
 from votive.result import Result
-from votive.strategies.base import DEFAULT_TEMPERATURE, Order, Verdict, Votes
-from votive.strategies.model_weights import ModelWeights
-from votive.strategies.stopping import StopRule, must_wait, out_of_reach
+from votive.sample import Frozen
+from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Order, Strategy, Verdict, Votes
+from votive.strategies.stopping import (
+    BetaPosterior,
+    Lead,
+    StopRule,
+    check_stop,
+    must_wait,
+    out_of_reach,
+    reason_to_stop,
+)
+from votive.support.checks import check_count, check_number, make_plain
+from votive.support.files import load_json, save_json
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class ModelWeights(Strategy):
+    """A strategy that has a weight for each model. Only the ratios of the weights matter."""
+
+    kind: ClassVar[str]
+    """The strategy's name in a weights file."""
+
+    weights: Mapping[str, float] = field(hash=False)
+    samples: int = 16
+    temperature: float = DEFAULT_TEMPERATURE
+    stop: StopRule | None = None
+
+    def __post_init__(self) -> None:
+        make_plain(self)
+        if not isinstance(self.weights, Mapping) or not all(
+            isinstance(name, str) for name in self.weights
+        ):
+            raise ConfigError(
+                f"weights must map each model's name to a number, not {self.weights!r:.80}. "
+                f"{type(self).__name__}.fit(results, gold) finds them."
+            )
+        for name, weight in self.weights.items():
+            check_number(f"The weight of {name!r}", weight)
+        if not any(self.weights.values()):
+            raise ConfigError("At least one model needs a weight above 0.")
+        # Sorted floats, so that equal weights always have one description.
+        weights = {name: float(self.weights[name]) for name in sorted(self.weights)}
+        object.__setattr__(self, "weights", weights)
+        check_count("samples", self.samples, most=MAX_SAMPLES)
+        check_number("temperature", self.temperature)
+        check_stop(self.stop)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a file that `save` wrote. From another strategy's file, take only the weights."""
+        saved = _read(path)
+        try:
+            if saved.strategy != cls.kind:
+                return cls(saved.weights)
+            return cls(saved.weights, saved.samples, saved.temperature, _rule(saved.stop))
+        except VotiveError as error:
+            raise FileError(f"The weights file {os.fspath(path)!r} is damaged. {error}") from None
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the weights and the other settings as JSON."""
+        saved = _Saved(
+            weights=dict(self.weights),
+            samples=self.samples,
+            temperature=self.temperature,
+            stop=_saved_rule(self.stop),
+            strategy=self.kind,
+        )
+        save_json(path, "weights", FORMAT_VERSION, saved)
+
+    def stake(self, votes: Votes, model: int) -> float:
+        weight = self.weights[votes.models[model]]
+        heard = (self.weights[votes.models[ballot.model]] for ballot in votes.ballots)
+        return weight / max(weight, *heard)
+
+    def check(self, models: Sequence[str]) -> None:
+        if missing := [name for name in models if name not in self.weights]:
+            raise ConfigError(
+                f"{type(self).__name__} has weights for {list(self.weights)}, but none for "
+                f"{missing}. Use the same models, or fit the weights again."
+            )
+        if not any(self.weights[name] for name in models):
+            raise ConfigError(f"All of {list(models)} have the weight 0, so none would be asked.")
+
+
+def saved_kind(path: str | os.PathLike[str]) -> str:
+    """Return the `kind` of the strategy that wrote a weights file."""
+    return _read(path).strategy
+
+
+def _read(path: str | os.PathLike[str]) -> _Saved:
+    return load_json(path, "weights", FORMAT_VERSION, _Saved)
+
+
+class _Saved(Frozen):
+    weights: dict[str, float]
+    samples: int
+    temperature: float
+    stop: dict[str, int | float] | None
+    strategy: str = "weighted"
+
+
+def _saved_rule(stop: StopRule | None) -> dict[str, int | float] | None:
+    if type(stop) is Lead:
+        return {"lead": stop.k}
+    if type(stop) is BetaPosterior:
+        return {"beta": stop.level}
+    if stop is not None:
+        raise ConfigError(
+            f"Only Lead and BetaPosterior can be saved, not {stop!r}. Save the weights without "
+            "it, and add it after loading with dataclasses.replace(weights, stop=...)."
+        )
+    return None
+
+
+def _rule(saved: dict[str, int | float] | None) -> StopRule | None:
+    match saved:
+        case None:
+            return None
+        case {"lead": k} if k % 1 == 0:
+            return Lead(int(k))
+        case {"beta": level}:
+            return BetaPosterior(level)
+    raise FileError(f"Its stop rule, {saved!r:.80}, is neither a lead nor a beta.")
 
 
 @dataclass(frozen=True)
@@ -102,3 +229,84 @@ def _ranking(votes: Votes, weights: Sequence[float]) -> list[tuple[int, float]]:
             totals[ballot.choice] += weights[ballot.model]
     rounded = ((choice, round(total, 9)) for choice, total in totals.items())
     return sorted(rounded, key=lambda entry: (-entry[1], -votes.counts[entry[0]]))
+
+
+_DEFAULT_STOP = Lead(3)
+
+
+@dataclass(frozen=True)
+class RoutedVote(ModelWeights):
+    """Draws up to `samples` from all models together, and picks the most common answer.
+
+    Each sample goes to the model with the largest `weight / (its samples so far + 0.5)`. A model
+    of weight 0 is not asked. Where prices are known, the cheaper of two models with the same
+    weight is asked more.
+    """
+
+    kind = "routed"
+
+    samples: int = 24
+    stop: StopRule | None = _DEFAULT_STOP
+
+    @classmethod
+    def fit(
+        cls,
+        results: Iterable[Result[Any]],
+        gold: Iterable[Any] | None = None,
+        *,
+        same: Callable[[Any, Any], bool] | None = None,
+        samples: int = 24,
+        temperature: float = DEFAULT_TEMPERATURE,
+        stop: StopRule | None = _DEFAULT_STOP,
+    ) -> RoutedVote:
+        """Fit on Results in which every model was asked, as `WeightedVote.fit` does.
+
+        Without `gold`, a model is rated by how often two of its samples agree. That overrates a
+        model that repeats its mistakes. Where the Results have costs, a model loses weight to a
+        cheaper one that is as good.
+        """
+        return cls(fit_routing(results, gold, same), samples, temperature, stop)
+
+    def budget(self, models: int) -> int:
+        return self.samples
+
+    def next_round(self, votes: Votes) -> list[Order] | str:
+        weights = self._live_weights(votes)
+        if not weights:
+            return "models_down"
+        asked = Counter({model: votes.ordered(model) for model in weights})
+        # What a model that has dropped out never delivered is asked of the others.
+        remaining = self.samples - asked.total() - sum(b.model not in asked for b in votes.ballots)
+        if reason := reason_to_stop(self.stop, votes, remaining):
+            return reason
+        sizes = range(1, remaining + 1)
+        size = next(n for n in sizes if reason_to_stop(self.stop, votes, remaining, gain=n))
+        chosen: Counter[int] = Counter()
+        for _ in range(size):
+            chosen[max(weights, key=lambda m: weights[m] / (asked[m] + chosen[m] + 0.5))] += 1
+        return [Order(model, chosen[model], self.temperature) for model in sorted(chosen)]
+
+    def verdict(self, votes: Votes) -> Verdict:
+        """Break a tie by the weights, and credit the heaviest model that gave the answer."""
+        weights = [self.weights[name] for name in votes.models]
+
+        def voters(choice: int) -> list[int]:
+            return [ballot.model for ballot in votes.ballots if ballot.choice == choice]
+
+        tied = (choice for choice, count in votes.counts.items() if count == votes.top_two[0])
+        choice = max(tied, key=lambda each: round(sum(weights[m] for m in voters(each)), 9))
+        return Verdict(choice, max(voters(choice), key=weights.__getitem__))
+
+    def _live_weights(self, votes: Votes) -> dict[int, float]:
+        """Return the weights of the models to ask. Equal ones are divided by relative price."""
+        given = {m: weight for m in votes.live if (weight := self.weights[votes.models[m]])}
+        if votes.prices is None or len(set(given.values())) == len(given):
+            return given
+        prices = votes.prices()
+        weights = dict(given)
+        for model, weight in given.items():
+            if price := prices[model]:
+                equals = (prices[other] for other in given if given[other] == weight)
+                cheapest = min(each for each in equals if each is not None)
+                weights[model] = weight * cheapest / price
+        return weights

@@ -26,9 +26,8 @@ from votive.strategies.base import Ballot, Order, Strategy, Votes
 from votive.strategies.cascade import Cascade
 from votive.strategies.entropy import EntropySelection
 from votive.strategies.majority import MajorityVote
-from votive.strategies.routed import RoutedVote
 from votive.strategies.stopping import Lead
-from votive.strategies.weighted import WeightedVote
+from votive.strategies.weighted import RoutedVote, WeightedVote
 
 Subset = tuple[str, ...]
 
