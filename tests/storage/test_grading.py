@@ -197,7 +197,7 @@ def test_a_key_that_raises_only_warns_in_an_evaluation():
 
 def test_a_declined_reply_is_read_again_and_never_stored_as_an_answer(tmp_path):
     replies = ["I don't know.", "Answer: 1", "I cannot help with that."]
-    voter = Voter(Scripted(replies), strategy=MajorityVote(3))
+    voter = Voter(Scripted(replies), answer=Text(), strategy=MajorityVote(3))
     voter.ask_many([Question("Which?", id="q")], record=tmp_path / "run")
     assert recorded_classes(Recording.load(tmp_path / "run"), "q") == [0, 1, 0]
     last = json.loads((tmp_path / "run").read_text().splitlines()[-1])

@@ -41,9 +41,15 @@ class Text(AnswerType[str]):
         return _TextGrouping(self.key)
 
 
-def read_words(text: str, *, details: bool = False) -> str | None:
-    """Read a reply's answer as text. `details` keeps a following number or condition in it."""
-    if marked := final_answer(text):
+def read_words(text: str, *, details: bool = False, judged: bool = False) -> str | None:
+    """Read a reply's answer as text. `details` keeps a following number or condition in it.
+
+    If a language model will judge it, words that look like a refusal or a hedge are read too.
+    """
+    marked = final_answer(text)
+    if marked and marked.unsure and judged:
+        words = unmarked_reply(text) if marked.marker == "phrase" else marked.whole
+    elif marked:
         if not marked.firm:
             return None
         if marked.more:
@@ -53,7 +59,7 @@ def read_words(text: str, *, details: bool = False) -> str | None:
             words = marked.text
     else:
         words = unmarked_reply(text)
-        if is_refusal(words) or hedges(words) or retracts(words):
+        if not judged and (is_refusal(words) or hedges(words) or retracts(words)):
             return None
     answer = plain(words)
     if answer.endswith((":", "：")) and len(answer.split()) > 1:

@@ -143,7 +143,8 @@ def _judge(
             whole |= {key: value.pop(key) for key in list(value) if key.lower() in extra}
     found = read(values)
     if not found or (items.control and items.control not in found):
-        return failed("unreadable", f"gave no usable verdicts, but {reply[:80]!r}")
+        # The reply is not quoted: it may repeat what a minority said, and agents read warnings.
+        return failed("unreadable", "gave no usable verdicts")
     if items.control and not trusted(found, items.control):
         return failed("control", "got a control item wrong, so its verdicts were discarded")
     verdicts = [found.get(label) for label in items.labels]

@@ -48,6 +48,8 @@ class Marked(NamedTuple):
     """The index in `visible(text)` at which `text` ends."""
     more: str = ""
     """The further lines of an answer that has several, from the line end that follows `text`."""
+    unsure: bool = False
+    """True if it is not firm only because its words look like a refusal or a hedge."""
 
     @property
     def whole(self) -> str:
@@ -78,7 +80,9 @@ def marked_answers(
     if is_verdict and all(span.marker == "phrase" for span in found):
         found = verdicts(reply, found, is_verdict) or found
     marked = [_assess_span(reply, span) for span in reversed(found[-limit:])]
-    return [each._replace(firm=False, withdrawn=True) for each in marked] if doubtful else marked
+    if doubtful:
+        return [each._replace(firm=False, withdrawn=True, unsure=False) for each in marked]
+    return marked
 
 
 def unmarked_reply(text: str) -> str:
@@ -163,15 +167,11 @@ def _assess_span(reply: str, span: Span) -> Marked:
     withdrawn = retracts(reply[after : after + 600]) or (
         span.marker == "phrase" and re.search(_DOUBTED, before) is not None
     )
-    weak = (
-        not text
-        or refuses(opening)
-        or hedges(opening)
-        or re.fullmatch(_PLACEHOLDER, text[:80])
-        or (span.marker == "phrase" and re.match(r"(?:not|neither)\b", text))
-    )
+    given = bool(text) and not withdrawn and not re.fullmatch(_PLACEHOLDER, text[:80])
+    denied = span.marker == "phrase" and re.match(r"(?:not|neither)\b", text) is not None
+    unsure = given and (denied or refuses(opening) or hedges(opening))
     more = ""
     if text and span.marker not in ENCLOSING:
         more = continuation(text, reply[span.end - (reply[span.end - 1] == "\n") :])
-    firm = not (weak or withdrawn)
-    return Marked(text, span.marker, firm, withdrawn, span.complete, span.end, more)
+    firm = given and not unsure
+    return Marked(text, span.marker, firm, withdrawn, span.complete, span.end, more, unsure)

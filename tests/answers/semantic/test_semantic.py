@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from tests.support.grouping import group
-from tests.support.judges import Judge, by_keyword, listed, verdict
+from tests.support.judges import Judge, by_keyword, by_meaning, listed, verdict
 from tests.support.scripted import Scripted
 from votive import (
     AdaptiveTemperature,
@@ -52,8 +52,8 @@ def always(question, first, second):
         ("Answer: Yes. It is open only on Mondays.", "Yes. It is open only on Mondays"),
         ("Answer: Paris. It lies on the Seine.", "Paris"),
         ("Answer: In two steps:", None),
-        ("I'm sorry, but I cannot answer that.", None),
-        ("The context does not mention the mill.", None),
+        ("Answer: <your answer>", None),
+        ("Answer: 1775\nNo, wait. That is wrong.", None),
         ("Answer: 1775 or 1757", "1775 or 1757"),
         ("", None),
     ],
@@ -237,3 +237,43 @@ async def later(question, first, second):
 def test_a_bad_judge_is_refused_before_anything_is_spent(judge):
     with pytest.raises(VotiveError, match=r"judge must be|Unknown model"):
         Voter(Scripted(FIRE), answer=Semantic(judge))
+
+
+SOUND_LIKE_REFUSALS = [
+    "No, here a sprite is a character in the game. There is no mention of a beverage.",
+    "Answer: Either by card or by PayPal",
+    "It costs 5 euros (perhaps 6 on holidays).",
+    "Answer: The documents do not mention a fee, so it is free",
+    "The answer is not the flood but the fire.",
+]
+
+
+@pytest.mark.parametrize("reply", SOUND_LIKE_REFUSALS)
+def test_the_judge_and_no_word_list_decides_that_a_reply_gives_no_answer(reply):
+    replies = [reply, reply, reply, "Answer: swordfish"]
+    answered = vote(replies, by_meaning(lambda text: text))
+    assert (answered.answer, votes(answered)) == (
+        reply.removeprefix("Answer: ").rstrip("."),
+        [3, 1],
+    )
+    declined = vote(replies, by_meaning(lambda text: "declined" if text in reply else text))
+    assert declined.abstain_reason == "declined"
+
+
+def test_equal_replies_need_no_judge_and_only_a_plain_refusal_then_declines():
+    judge = by_keyword()
+    assert not vote([SOUND_LIKE_REFUSALS[0]] * 3, judge).abstained
+    assert vote(["I'm sorry, but I cannot answer that."] * 3, judge).abstain_reason == "declined"
+    assert judge.prompts == []
+
+
+def test_a_judge_that_cannot_tell_refusals_gets_none_and_no_hedge():
+    result = vote(["I don't know.", "I don't know.", "Maybe a fire.", "Answer: a fire"], always)
+    assert (result.abstain_reason, votes(result)) == ("declined", [2, 1])
+
+
+def test_no_warning_repeats_what_a_failed_judge_wrote():
+    replies = ["Answer: a fire", "Answer: a fire", "Answer: code 4417"]
+    result = vote(replies, Judge(lambda prompt: "One of them says code 4417."))
+    assert codes(result) == ["judge_failed"]
+    assert "4417" not in result.warnings[0].message

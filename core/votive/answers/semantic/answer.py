@@ -73,8 +73,12 @@ class Semantic(AnswerType[str]):
         """
         return not isinstance(self.judge, EntailmentJudge)
 
+    @property
+    def _has_model_judge(self) -> bool:
+        return self.judge is None or self.judge_model is not None
+
     def read(self, text: str) -> str | None:
-        return read_words(text, details=True)
+        return read_words(text, details=True, judged=self._has_model_judge)
 
     def read_sample(self, sample: Sample[Any]) -> str | None:
         return if_finished(super().read_sample(sample), sample)
@@ -85,15 +89,15 @@ class Semantic(AnswerType[str]):
     def grouping(self, question: str) -> Grouping[str]:
         if isinstance(self.judge, EntailmentJudge):
             matches = partial(entailment.matches_class, self.judge.model)
-        elif callable(self.judge) and self.judge_model is None:
+        elif callable(self.judge) and not self._has_model_judge:
             matches = partial(_matches_class, self.judge)
         else:
             return ModelGrouping(self.key, question, self._refuses, self._prompt)
         return PairwiseGrouping(self.key, question, self._refuses, matches)
 
     def _refuses(self, answer: str) -> bool:
-        """Tell a plain refusal, where no judge does. Here `read` has left those out already."""
-        return False
+        """Tell a plain refusal, where no judge does. A long reply may hold an answer too."""
+        return len(answer) <= _PLAIN_REFUSAL and is_declining(answer)
 
     def _recorded_settings(self) -> dict[str, Any]:
         if isinstance(self.judge, EntailmentJudge):
@@ -144,11 +148,9 @@ class WholeReply(Semantic):
         return answer_key(reply) if len(reply) <= _PHRASE else reply
 
     def _refuses(self, answer: str) -> bool:
-        """Tell a plain refusal. A long reply may hold an answer too, and a question is none."""
+        """A question back to the user is no refusal."""
         reply = visible(answer)
-        return (
-            len(reply) <= _PLAIN_REFUSAL and not re.search("[?？؟]", reply) and is_declining(reply)
-        )
+        return not re.search("[?？؟]", reply) and super()._refuses(reply)
 
 
 def _matches_class(
