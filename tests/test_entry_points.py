@@ -124,10 +124,16 @@ SCENARIOS = {
         not_on=("only tools",),
     ),
     "a calibration on another answer type": Scenario(
-        CLEAR, Outcome("Paris", 5 / 7, None, MISMATCH), {"calibration": FITTED}, {"choices": CITIES}
+        CLEAR,
+        Outcome("Paris", 8 / 10, None, MISMATCH),
+        {"calibration": FITTED},
+        {"choices": CITIES},
     ),
     "a calibration on tools": Scenario(
-        CLEAR, Outcome("Paris", 5 / 7, None, MISMATCH), {"calibration": FITTED}, {"tools": [TRAVEL]}
+        CLEAR,
+        Outcome("Paris", 8 / 10, None, MISMATCH),
+        {"calibration": FITTED},
+        {"tools": [TRAVEL]},
     ),
     "no answer type": Scenario(
         REWORDED, Outcome("Paris", 8 / 10), {"answer": None}, not_on=("only tools",)

@@ -198,6 +198,15 @@ class Calibration(Frozen):
         return self.choice_curve is not None
 
     @property
+    def saw_options(self) -> bool | None:
+        """Tell if most labelled questions had options, or return None if nothing shows it.
+
+        A fit on few labels keeps the `per_log_sample` of the default curve that it started from.
+        These are the values of 0.2.0, whose files hold no setup.
+        """
+        return {-0.205: True, -0.08: False}.get(self.curve.per_log_sample)
+
+    @property
     def highest(self) -> float:
         """Return the highest probability that it gives."""
         return self.curve(self.levels[0].lead) if self.levels else HIGHEST

@@ -127,7 +127,9 @@ def check_calibration(config: Config) -> None:
     is_drop_in = "answer" in config.defaults and seen.get("answer type") == ("WholeReply",)
     if seen.get("answer type from") == ("the Voter",) and not is_drop_in:
         setup |= _answer_setup(config, config.answer)
-    if found := _differences(config, setup):
+    # Without an answer type, each question may bring one that suits the calibration.
+    other = [] if "answer" in config.defaults else _other_kind(config, config.answer)
+    if found := _differences(config, setup) + other:
         raise MismatchError(
             f"The calibration was fitted on another setup: {'; '.join(found)}. Use that setup, or "
             f"fit again. {_REUSE}"
@@ -147,9 +149,8 @@ def policy_for(
     else:
         found = _differences(config, setup)
         found += ["not every model answered"] * lacks_models
-        has_own = setup["answer type from"] == "the question" and "answer" not in config.defaults
-        if not (found or calibration.setup) and (question.tools or has_own):
-            found, applied = ["its file is too old to say which answer type or tools it saw"], True
+        if not calibration.setup:
+            found += _beyond_old_file(config, question, setup)
         cause = f"The calibration may not hold for this vote: {'; '.join(found)}."
     if not found:
         return config.policy, ()
@@ -168,6 +169,28 @@ def _differences(config: Config, setup: dict[str, str]) -> list[str]:
     return config.calibration.differences(
         config.names, config.description, setup, in_order=in_order
     )
+
+
+def _beyond_old_file(config: Config, question: Question, setup: dict[str, str]) -> list[str]:
+    """List what a calibration that holds no setup, as before format 3, cannot vouch for.
+
+    It is taken to be for the Voter's answer type. If the Voter names none, it is for the short
+    answers that questions ask for.
+    """
+    answer = question.answer or config.answer
+    is_expected = "answer" in config.defaults and answer.schema is None
+    if question.tools or (setup["answer type from"] == "the question" and not is_expected):
+        return ["its file is too old to say which answer type or tools it saw, so fit it again"]
+    return _other_kind(config, answer)
+
+
+def _other_kind(config: Config, answer: AnswerType[Any]) -> list[str]:
+    """Compare an answer type with the one thing that an old calibration may show of its own."""
+    assert config.calibration is not None
+    seen = None if config.calibration.setup else config.calibration.saw_options
+    if seen in (None, bool(answer.option_count)):
+        return []
+    return [f"the labelled questions had {'options' if seen else 'open answers'}"]
 
 
 _OPEN_ANSWERS = ("Math", "Number")
