@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
@@ -11,13 +10,7 @@ from typing import Any, Literal, Self, overload
 
 from pydantic import Field, model_validator
 
-from votive.confidence.curve import (
-    DEFAULT_CHOICE,
-    DEFAULT_OPEN,
-    Curve,
-    Level,
-    fit_curve,
-)
+from votive.confidence.curve import DEFAULT_CHOICE, DEFAULT_OPEN, Curve, Level, fit_curve
 from votive.confidence.evidence import HIGHEST
 from votive.confidence.fitting import paired
 from votive.confidence.promise import RISK, Promise, aimed_levels, safe_levels
@@ -26,7 +19,7 @@ from votive.errors import InputError
 from votive.result import Evidence, Result
 from votive.sample import Frozen
 from votive.support.checks import check_number
-from votive.support.files import load_json, save_json
+from votive.support.files import FilePath, load_json, save_json
 
 FORMAT_VERSION = 3
 
@@ -142,11 +135,11 @@ class Calibration(Frozen):
         )
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Calibration:
+    def load(cls, path: FilePath) -> Calibration:
         """Read a file that `save` wrote."""
         return load_json(path, "calibration", FORMAT_VERSION, cls)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write it as JSON. The file holds counts, and no question or answer."""
         save_json(path, "calibration", FORMAT_VERSION, self)
 
@@ -375,7 +368,9 @@ def has_waited(results: Sequence[Result[Any]]) -> bool:
     """Return whether `min_confidence` delayed a strategy that can stop early."""
     return any(result.stop_reason in _EARLY_ENDS for result in results) and any(
         result.abstain_reason == "low_confidence"
-        and (not result.calibrated or any(w.code == _MISMATCH for w in result.warnings))
+        and (
+            not result.calibrated or any(w.code == _MISMATCH for w in result.warnings)
+        )
         for result in results
     )
 

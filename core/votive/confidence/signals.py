@@ -53,7 +53,7 @@ class Signal(Frozen):
             value = getattr(stats, self.name)
             if value is not None and stats.model in self.scales:
                 mean, deviation = self.scales[stats.model]
-                total += stats.samples * _clamped((value - mean) / deviation, limit)
+                total += stats.samples * max(-limit, min(limit, (value - mean) / deviation))
                 samples += stats.samples
         return total / samples if samples else 0.0
 
@@ -147,7 +147,3 @@ def _weights(
 def _gain_needed(signal: Signal) -> float:
     is_long = signal.name == "length" and all(m >= _REASONED for m, _ in signal.scales.values())
     return _MIN_GAIN_IF_REASONED if is_long else _MIN_GAIN
-
-
-def _clamped(value: float, limit: float) -> float:
-    return max(-limit, min(limit, value))

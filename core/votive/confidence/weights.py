@@ -20,15 +20,8 @@ from votive.result import Candidate, Result
 _MIN_QUESTIONS = 10
 
 
-def fit_weights(
-    results: Iterable[Result[Any]], gold: Iterable[Any], same: Callable[[Any, Any], bool] | None
-) -> dict[str, float]:
-    """Return each model's weight, scaled so that the best model has 1."""
-    return vote_weights(graded_shares(results, gold, same))
-
-
 def vote_weights(by_model: Mapping[str, Mapping[int, tuple[float, float]]]) -> dict[str, float]:
-    """Turn the shares that `graded_shares` gives into weights."""
+    """Turn the shares that `graded_shares` gives into weights, of which the highest is 1."""
     weights = {}
     for name, shares in by_model.items():
         right = sum(right for right, _ in shares.values())
@@ -88,14 +81,11 @@ def check_comparable(results: list[Result[Any]], *, labelled: bool) -> None:
         for result in results
         if result.samples
     ]
-    if len(asked) < _MIN_QUESTIONS and not labelled:
-        raise InputError(
-            f"Weights need at least {_MIN_QUESTIONS} questions, and there are {len(asked)}."
-        )
     if len(asked) < _MIN_QUESTIONS:
+        kind = "questions with a gold answer" if labelled else "questions"
         raise InputError(
-            f"Too few labels: weights need at least {_MIN_QUESTIONS} questions with a gold "
-            f"answer, and there are {len(asked)}. Label more; 100 is a good number."
+            f"Weights need at least {_MIN_QUESTIONS} {kind}, and there are {len(asked)}. "
+            "Add more; 100 is a good number."
         )
     names = {model.name for result in results for model in result.models}
     for name in sorted(names):

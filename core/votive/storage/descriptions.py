@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import dataclasses
 import importlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -27,21 +27,18 @@ Spec = dict[str, Any]
 SimpleType = Literal["text", "number", "math", "semantic", "boolean", "date", "items"]
 """The answer types that need no settings, as a user names them."""
 
-# Each table maps the type that a file names to the class's public name, so a class may move.
+# A class is found by its public name, so it may move.
 _BACKENDS = {"openai": "OpenAIBackend", "hf": "HuggingFaceBackend"}
-_STRATEGIES = {
-    name: name
-    for name in (
-        "AdaptiveTemperature",
-        "BetaPosterior",
-        "Cascade",
-        "EntropySelection",
-        "Lead",
-        "MajorityVote",
-        "RoutedVote",
-        "WeightedVote",
-    )
-}
+_STRATEGIES = (
+    "AdaptiveTemperature",
+    "BetaPosterior",
+    "Cascade",
+    "EntropySelection",
+    "Lead",
+    "MajorityVote",
+    "RoutedVote",
+    "WeightedVote",
+)
 
 
 class NotStoredError(Exception):
@@ -50,7 +47,7 @@ class NotStoredError(Exception):
 
 def describe_model(model: Backend[Any] | str) -> Spec:
     backend = as_backend(model)
-    spec = backend.for_saving() if _is_one_of(_BACKENDS, backend) else None
+    spec = backend.for_saving() if _is_one_of(_BACKENDS.values(), backend) else None
     return spec or _own(backend) | {"name": backend.name}
 
 
@@ -79,10 +76,10 @@ def describe_answer(answer: AnswerType[Any], *, with_judge: bool = False) -> Spe
 
 
 def build_answer(spec: Spec) -> AnswerType[Any]:
-    kind: Any = None if spec.get("own") else built_in_type(spec["type"])
+    kind = built_in_type(spec["type"])
     if kind is None and not spec.get("own"):
         raise ConfigError(f"The answer type {spec['type']!r:.60} is unknown.")
-    answer: AnswerType[Any] | None = kind and kind.from_recording(spec)
+    answer: AnswerType[Any] | None = None if spec.get("own") else kind.from_recording(spec)
     if answer is None:
         raise NotStoredError(f"your own {spec['type']:.60}")
     if "judge" in spec:
@@ -129,8 +126,6 @@ def build_strategy(spec: Spec) -> Strategy:
     kind, settings = _split(spec, _STRATEGIES)
     if settings.get("stop") is not None:
         settings["stop"] = build_strategy(settings["stop"])
-    if "clamp" in settings:
-        settings["clamp"] = tuple(settings["clamp"])
     strategy: Strategy = _public(kind)(**settings)
     return strategy
 
@@ -148,17 +143,17 @@ def _public(name: str) -> Any:
     return getattr(importlib.import_module("votive"), name)
 
 
-def _is_one_of(known: Mapping[str, str], part: object) -> bool:
+def _is_one_of(known: Collection[str], part: object) -> bool:
     """Tell if `part` is of one of these classes, and not of a user's subclass or namesake."""
     kind = type(part)
-    return kind.__name__ in known.values() and _public(kind.__name__) is kind
+    return kind.__name__ in known and _public(kind.__name__) is kind
 
 
 def _own(part: object) -> Spec:
     return {"type": type(part).__name__, "own": True}
 
 
-def _split(spec: Spec, known: Mapping[str, object]) -> tuple[str, Spec]:
+def _split(spec: Spec, known: Collection[str]) -> tuple[str, Spec]:
     """Return the type that `spec` names, and its other entries."""
     settings = dict(spec)
     kind = settings.pop("type")

@@ -104,10 +104,8 @@ def grade(recording: Recording, id: str, judge: Judge | None = None) -> GradedQu
     runs = recording.runs[id]
     # The order is fixed, because a judge's recorded reply is looked up by its prompt.
     places = [(key, position) for key in sorted(runs) for position in sorted(runs[key])]
-    if judge is not None:
-        return _grade(recording, id, [places], judge)
     recorded = _RecordedJudge(recording)
-    graded = _grade(recording, id, [places], recorded)
+    graded = _grade(recording, id, [places], judge or recorded)
     if recorded.missed and recording.judge_replies:
         # A live vote consults its judge once a round, so only those prompts may be recorded.
         rounds = _recorded_rounds(recording, id, places)
@@ -154,15 +152,15 @@ def groups_by_key(answer: AnswerType[Any]) -> bool:
     return type(answer).grouping in (AnswerType.grouping, Text.grouping)
 
 
+@dataclass
 class _RecordedJudge:
     """Answers from the recording. For any other prompt it gives None and sets `missed`."""
 
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
-        self.missed = False
+    recording: Recording
+    missed: bool = False
 
     def __call__(self, step: Consult) -> str | None:
-        record = self._recording.judge_reply(judge_request(step))
+        record = self.recording.judge_reply(judge_request(step))
         self.missed |= record is None
         return None if record is None or record.sample.cut_off else record.sample.text
 
@@ -275,16 +273,12 @@ def _is_set(answer: object) -> TypeGuard[list[Any]]:
     return isinstance(answer, list) and not any(isinstance(member, dict) for member in answer)
 
 
-def _json(text: str) -> object:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-
-
 def _gold_calls(gold: str) -> Parsed | None:
     """Read a gold answer written as `{"name": ..., "arguments": ...}`, or as a list of those."""
-    value, calls = _json(gold), []
+    try:
+        value, calls = json.loads(gold), []
+    except (ValueError, RecursionError):
+        return None
     for call in value if isinstance(value, list) else [value]:
         match call:
             case {"name": str(name), "arguments": dict(arguments)}:

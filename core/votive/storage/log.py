@@ -14,19 +14,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from votive.answers.base import AnswerType
 from votive.answers.semantic import Semantic
+from votive.engine.config import Config
 from votive.errors import ConfigError, FileError, InputError
 from votive.message import Message
 from votive.question import Question, prior_of
 from votive.result import Result
 from votive.sample import Sample
-
-if TYPE_CHECKING:
-    from votive.confidence.calibration import Calibration
-    from votive.engine.config import Config
+from votive.support.files import FilePath
 
 FORMAT_VERSION = 1
 
@@ -40,7 +38,7 @@ class Log(os.PathLike[str]):
         if not isinstance(path, str | os.PathLike):
             raise ConfigError(f"log must be the path of a file, not {path!r:.80}.")
         self._path = os.path.abspath(os.path.expanduser(path))
-        self._calibration: Calibration | None = None
+        self._calibration: object = None  # the last one written
         if os.path.isfile(self._path) and os.path.getsize(self._path) and not is_log(self._path):
             raise FileError(f"{self._path} is not a log of votive. Name another file.")
         self._write(b"")
@@ -110,7 +108,7 @@ def _agrees(
     return same or (None if isinstance(answer, Semantic) else False)
 
 
-def feedback(log: str | os.PathLike[str], id: str, *, correct: bool) -> None:
+def feedback(log: FilePath, id: str, *, correct: bool) -> None:
     """Add to `log` whether the reply with this `id` was right. Later feedback replaces earlier."""
     if not (isinstance(id, str) and id):
         raise InputError(f"id must be the id of a logged Result, not {id!r:.80}.")
@@ -121,13 +119,13 @@ def feedback(log: str | os.PathLike[str], id: str, *, correct: bool) -> None:
     Log(log).append("feedback", id=id, correct=bool(correct))
 
 
-def is_log(path: str | os.PathLike[str]) -> bool:
+def is_log(path: FilePath) -> bool:
     with suppress(OSError), open(path, "rb") as file:
         return _START in file.read(4096)
     return False
 
 
-def entries(path: str | os.PathLike[str]) -> Iterator[dict[str, Any]]:
+def entries(path: FilePath) -> Iterator[dict[str, Any]]:
     """Yield every finished entry, in the order written."""
     with open(path, "rb") as file:
         for line in file:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import sys
 import tempfile
@@ -10,7 +9,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -23,7 +22,6 @@ from votive.backends.base import Backend, Batch, Draw, Request
 from votive.backends.openai.batches import BatchedDraw
 from votive.engine import bulk
 from votive.engine.batching import BatchRun, for_batches
-from votive.engine.bulk import BulkJob, Outcome
 from votive.engine.config import Asker, Config
 from votive.engine.emitter import logger
 from votive.engine.model_state import rough_tokens
@@ -32,8 +30,7 @@ from votive.errors import ConfigError, InputError
 from votive.question import Question, as_question
 from votive.result import Result
 from votive.sample import Usage
-from votive.storage.descriptions import describe_answer
-from votive.storage.grading import stored_reading
+from votive.storage.grading import answer_type, stored_reading
 from votive.storage.journal import FORMAT, FORMAT_VERSION, Index, Journal, Line
 from votive.storage.recording import (
     Example,
@@ -68,7 +65,6 @@ class Recorder:
         self._retain = retain
         self._seen: Counter[str] = Counter()
         self._given: dict[str, str | None] = {}
-        self._asked: dict[str, Question] = {}
         self._frozen = False
         self._spending = threading.Lock()
         self.spent = 0.0
@@ -95,8 +91,7 @@ class Recorder:
         backends = tuple(
             RecordingBackend(inner[name], name, self, reasoning) for name in models or inner
         )
-        fields = (field.name for field in dataclasses.fields(Config) if field.init)
-        settings = {name: getattr(self._config, name) for name in fields}
+        settings = {f.name: getattr(self._config, f.name) for f in fields(Config) if f.init}
         reader = self._config.reader and self._recorded_judge(self._config.reader)
         if changes.get("verify", True) and (verifier := self._config.verifier):
             own = (backend for backend in backends if backend.inner is verifier)
@@ -141,7 +136,6 @@ class Recorder:
     def release(self, id: str | None) -> None:
         """Free a finished question and its images."""
         if not self._retain:
-            self._asked.pop(id or "", None)
             self.recording.forget(id or "")
 
     def check(self) -> None:
@@ -154,7 +148,8 @@ class Recorder:
     def keep(self, id: str, key: SampleKey, position: int, batch: Batch, max_n: int | None) -> None:
         if self._journal is not None:
             # A reply may still arrive after its question has ended.
-            question = self._asked.get(id) or Question("ended", id=id)
+            asked = self.recording.examples.get(id)
+            question = asked.question if asked else Question("ended", id=id)
             answers = [stored_reading(sample, question) for sample in batch.samples]
             read = {"by": reader_tag(question.answer), "answers": answers}
             place = {"id": id, **key._asdict(), "position": position, "max_n": max_n}
@@ -193,8 +188,8 @@ class Recorder:
             if sample.restated is not None and sample.text not in known
         }
         if new:
-            self._write({"type": "restated", "id": id, "replies": new})
-            self.recording.restate(id, new)
+            self._write(line := {"type": "restated", "id": id, "replies": new})
+            self.recording.read_line(line)
 
     def _identify(self, example: Example) -> tuple[str, str, Example]:
         question, recording = example.question, self.recording
@@ -218,8 +213,7 @@ class Recorder:
     def _add(self, id: str, digest: str, example: Example, *, keep_gold: bool) -> Question:
         recording, known = self.recording, self.recording.examples.get(id)
         answer = example.question.answer or self._config.answer
-        question = dataclasses.replace(example.question, id=id, answer=answer)
-        self._asked[id] = question
+        question = replace(example.question, id=id, answer=answer)
         gold = example.gold or (known.gold if known and keep_gold else ())
         labelled = Example(question, gold, {**(known.columns if known else {}), **example.columns})
         changed = not known or recording.digests[id] != digest or _grading_changed(labelled, known)
@@ -227,10 +221,8 @@ class Recorder:
             self._write(question_line(labelled, digest))
         if changed or not _reads_as_stored(answer):
             recording.readings.pop(id, None)
-        recording.runs.setdefault(id, {})
-        if self._retain:
-            recording.add_question(labelled)
-            recording.digests[id] = digest
+        recording.add_question(labelled)
+        recording.digests[id] = digest
         return question
 
     def _write(self, line: Line) -> None:
@@ -245,7 +237,7 @@ class Recorder:
         return self._judges[id(judge)]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class _RecordedConfig(Config):
     """Sends every judge's requests through the recording too."""
 
@@ -255,7 +247,7 @@ class _RecordedConfig(Config):
         return self.recorded(super().judge(asker))
 
 
-class RecordedJob(BulkJob):
+class RecordedJob(bulk.BulkJob):
     """Records a bulk job. Its Results keep the caller's ids, not the recording's."""
 
     def __init__(self, recorder: Recorder, journal: Journal) -> None:
@@ -271,14 +263,13 @@ class RecordedJob(BulkJob):
     def prepare(self, item: Any) -> Question:
         return self.recorder.register(Example(as_question(item)))
 
-    def finish(self, question: Question, outcome: Outcome) -> Outcome:
+    def finish(self, question: Question, outcome: bulk.Outcome) -> bulk.Outcome:
         if not isinstance(outcome, Exception):
             self.recorder.keep_restated(question.id or "", outcome)
         self.recorder.release(question.id)
-        if isinstance(outcome, Exception):
+        # Feedback needs the id under which a Result was logged.
+        if isinstance(outcome, Exception) or self.config.log is not None:
             return outcome
-        if self.config.log is not None:
-            return outcome  # feedback needs the id under which it was logged
         return outcome.model_copy(update={"id": self.recorder.given_id(question.id)})
 
 
@@ -307,13 +298,12 @@ def _reads_as_stored(answer: AnswerType[Any] | None) -> bool:
 
 
 def _grading_changed(new: Example, old: Example) -> bool:
-    answers = new.question.answer, old.question.answer
-    first, second = (answer and describe_answer(answer) for answer in answers)
-    # A type that is the user's own code was not rebuilt from the file.
-    changed = (new.gold, new.question.compare) != (old.gold, old.question.compare)
+    now, was = new.question, old.question
     # A file of version 0.1 did not store the tools.
-    changed |= bool(new.question.tools) != bool(old.question.tools)
-    return changed or (second is not None and first != second)
+    if (new.gold, now.compare, bool(now.tools)) != (old.gold, was.compare, bool(was.tools)):
+        return True
+    # A type that is the user's own code was not rebuilt from the file.
+    return was.answer is not None and was.answer.for_recording() != answer_type(new).for_recording()
 
 
 def _billed(request: Request, batch: Batch) -> Usage:
@@ -395,7 +385,7 @@ class RecordingBackend(WrapperBackend[_Opened]):
         with opened.lock:
             if not opened.inner:
                 given = self._recorder.given_id(opened.request.question_id)
-                request = dataclasses.replace(opened.request, question_id=given)
+                request = replace(opened.request, question_id=given)
                 opened.inner.append(self.inner.open(request))
         return opened.inner[0]
 
@@ -404,28 +394,25 @@ class RecordingBackend(WrapperBackend[_Opened]):
 
     def _recorded_or_missing(self, request: Request, draw: Draw) -> Batch | Draw:
         """Return the draw's leading samples if they are recorded, or else a draw for the gap."""
-        recording = self._recorder.recording
         if request.purpose == "judge":
             reply = self._recorder.judge_reply(request)
             return draw if reply is None else as_batch([reply])
-        run = recording.runs.get(request.question_id or "", {}).get(self._key(request, draw), {})
+        runs = self._recorder.recording.runs.get(request.question_id or "", {})
+        run = runs.get(self._key(request, draw), {})
         places = [run.get(p) for p in range(draw.position, draw.position + draw.n)]
-        if (first := places[0]) is None:
-            return dataclasses.replace(draw, n=len(list(takewhile(lambda t: t is None, places))))
-        together = takewhile(
-            lambda record: record is not None and record.request is first.request, places
-        )
-        return as_batch([record for record in together if record is not None])
+        source = places[0] and places[0].request
+        alike = list(takewhile(lambda record: (record and record.request) is source, places))
+        return as_batch(list(filter(None, alike))) if source else replace(draw, n=len(alike))
 
     def _keep(self, request: Request, draw: Draw, batch: Batch) -> Batch:
-        batch = dataclasses.replace(batch, samples=batch.samples[: draw.n])
+        batch = replace(batch, samples=batch.samples[: draw.n])
         self._recorder.spend(self.cost_of(_billed(request, batch)) or 0)
         # Do not record a reply that was cut short by cancellation; a resumed run redraws it.
         whole = [s for s in batch.samples if not (s.cut_off and draw.cancelled())]
         if request.variant is not None:
             whole = [sample.model_copy(update={"variant": request.variant}) for sample in whole]
         if whole:
-            kept = dataclasses.replace(batch, samples=whole)
+            kept = replace(batch, samples=whole)
             if request.purpose == "judge":
                 self._recorder.keep_judge_reply(judge_digests(request)[0], kept)
             else:

@@ -173,7 +173,7 @@ class Recording:
         records = [RecordedSample(sample, batch, arrival) for sample in batch.samples]
         runs.setdefault(key, {}).update(enumerate(records, position))
 
-    def restate(self, id: str, restated: Mapping[str, str]) -> None:
+    def _restate(self, id: str, restated: Mapping[str, str]) -> None:
         """Attach a reader model's restatements, by reply text, to a question's samples."""
         for run in self.runs.get(id, {}).values():
             for position, (sample, request, arrival) in list(run.items()):
@@ -261,7 +261,7 @@ class Recording:
             case "judge":
                 self.judge_replies.setdefault(line["digest"], judge_record(line))
             case "restated":
-                self.restate(line["id"], line["replies"])
+                self._restate(line["id"], line["replies"])
             case "settings":
                 self.settings, self.reasoning = line["settings"], line["settings"]["reasoning"]
                 named = map(str, self.settings["models"])

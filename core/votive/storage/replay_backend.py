@@ -30,7 +30,6 @@ class SamplePicker:
     """Picks from one run's samples: in recorded order, shuffled, or with replacement."""
 
     def __init__(self, run: Run, rng: random.Random | None, replace: bool) -> None:
-        self._run = run
         self._left = sorted(run)
         self._rng = rng
         self._replace = replace
@@ -157,15 +156,15 @@ class ReplayBackend(Backend[_Replay]):
         )
 
     def _judge_reply(self, request: Request) -> RecordedSample:
+        if record := self.recording.judge_reply(request):
+            return record
+        if PROPOSAL in request.messages[-1].extra:
+            raise NotRecordedError(
+                f"The recording has no verdict on this answer to {request.question_id!r}. "
+                "Record with `verify` and this strategy, and ask each question with its id."
+            )
         # An answer type copes with a judge that fails, and warns of it.
-        if (record := self.recording.judge_reply(request)) is None:
-            if PROPOSAL in request.messages[-1].extra:
-                raise NotRecordedError(
-                    f"The recording has no verdict on this answer to {request.question_id!r}. "
-                    "Record with `verify` and this strategy, and ask each question with its id."
-                )
-            raise BackendError("The recording has no such reply of the judge.", fatal=True)
-        return record
+        raise BackendError("The recording has no such reply of the judge.", fatal=True)
 
     def _shortage(self, id: str, key: SampleKey, held: int) -> str:
         if held:

@@ -59,12 +59,13 @@ def hints_of(config: Config) -> Settings:
     """Return details for replay costs and recommended code. They may change between runs."""
     judge, named = _judge_of(config), dict(zip(config.names, config.models, strict=True))
     verifier = config.verifier
-    prices = describe_prices({each.name: each for each in (judge, verifier) if each} | named)
+    billed = {each.name: each for each in (judge, verifier) if each} | named
+    prices = {name: asdict(price) for name, each in billed.items() if (price := _price_of(each))}
     return ({"prices": prices} if prices else {}) | {
-        **({"verifier": verifier.name, "verifier_spec": spec_of(verifier)} if verifier else {}),
+        **({"verifier": verifier.name, "verifier_spec": _spec_of(verifier)} if verifier else {}),
         "defaults_version": _DEFAULTS_VERSION,
-        "specs": [spec_of(model) for model in config.models],
-        "judge_spec": judge and spec_of(judge),
+        "specs": [_spec_of(model) for model in config.models],
+        "judge_spec": judge and _spec_of(judge),
         "own_server": any(model.for_recording().own_server for model in config.models),
         "prompt_once": [name for name, model in named.items() if model.for_recording().prompt_once],
     }
@@ -151,7 +152,7 @@ def _judge_of(config: Config) -> Backend[Any] | None:
     return None if config.answer.judge_model is None else config.judge(config.answer)
 
 
-def spec_of(model: Backend[Any]) -> str | None:
+def _spec_of(model: Backend[Any]) -> str | None:
     """Return the string, such as "openai:NAME", that creates this backend, or None."""
     return None if sampling_of(model) else model.for_recording().spec
 
@@ -165,7 +166,7 @@ def model_code(config: Config) -> dict[str, str]:
     one_server = len({spec.get("base_url") for spec in saved.values() if "model" in spec}) == 1
     code = {}
     for name, model in parts.items():
-        if (spec := spec_of(model)) and (one_server or "base_url" not in saved[name]):
+        if (spec := _spec_of(model)) and (one_server or "base_url" not in saved[name]):
             code[name] = ascii(spec)
         elif not saved[name].get("own"):
             arguments = (f"{key}={value!a}" for key, value in saved[name].items() if key != "type")
@@ -173,19 +174,14 @@ def model_code(config: Config) -> dict[str, str]:
     return code
 
 
-def price_of(backend: Backend[Any]) -> Price | None:
+def _price_of(backend: Backend[Any]) -> Price | None:
     """Find a backend's rates from what it bills for a short request, or None if that is unknown."""
-    if (fee := backend.cost_of(Usage(requests=1))) is None:
+    # A fee per request has no place in a Price, and leaving it out would understate the cost.
+    if backend.cost_of(Usage(requests=1)) != 0:
         return None
     rates = {}
     for name, tokens in _PROBES.items():
         if (cost := backend.cost_of(Usage(requests=1, **tokens))) is None:
             return None
-        rates[name] = round(max(cost - fee, 0) * 1e6 / _TOKENS, 9)
-    # A fee per request has no place in a Price, and leaving it out would understate the cost.
-    return None if fee else Price(**rates)
-
-
-def describe_prices(backends: Mapping[str, Backend[Any]]) -> dict[str, dict[str, float]]:
-    prices = {name: price_of(backend) for name, backend in backends.items()}
-    return {name: asdict(price) for name, price in prices.items() if price is not None}
+        rates[name] = round(max(cost, 0) * 1e6 / _TOKENS, 9)
+    return Price(**rates)

@@ -14,7 +14,7 @@ from votive.errors import ConfigError, FileError, MissingExtraError, VotiveError
 from votive.sample import Frozen
 from votive.storage import descriptions
 from votive.storage.descriptions import Spec
-from votive.support.files import load_json, save_json
+from votive.support.files import FilePath, load_json, save_json
 
 FORMAT_VERSION = 1
 
@@ -45,8 +45,8 @@ class _SavedVoter(Frozen):
     calibration: Calibration | None = None
 
 
-_Part = tuple[Callable[[Any], Any], Callable[[Any], Any]]
-_PARTS: dict[str, _Part] = {
+# How each argument that is no JSON value is described, and how it is built again.
+_PARTS: dict[str, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     "models": (
         lambda models: list(map(descriptions.describe_model, models)),
         lambda specs: list(map(descriptions.build_model, specs)),
@@ -62,7 +62,7 @@ _PARTS: dict[str, _Part] = {
 }
 
 
-def save_voter(path: str | os.PathLike[str], settings: Mapping[str, Any]) -> None:
+def save_voter(path: FilePath, settings: Mapping[str, Any]) -> None:
     """Write a Voter's `settings`. A part that is the user's own code is stored by name alone."""
     values = {
         name: _PARTS[name][0](value) if name in _PARTS else value
@@ -72,12 +72,12 @@ def save_voter(path: str | os.PathLike[str], settings: Mapping[str, Any]) -> Non
     save_json(path, "voter", FORMAT_VERSION, _SavedVoter(**values))
 
 
-def read_voter(path: str | os.PathLike[str]) -> _SavedVoter:
+def read_voter(path: FilePath) -> _SavedVoter:
     """Read the file, and build nothing from it."""
     return load_json(path, "voter", FORMAT_VERSION, _SavedVoter)
 
 
-def load_arguments(path: str | os.PathLike[str], changes: Mapping[str, Any]) -> dict[str, Any]:
+def load_arguments(path: FilePath, changes: Mapping[str, Any]) -> dict[str, Any]:
     """Return the Voter's arguments. A part that is in `changes` is not built from the file."""
     saved = read_voter(path)
     arguments = {name: value for name, value in saved if not name.startswith("format")}

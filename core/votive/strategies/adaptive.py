@@ -13,9 +13,9 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from votive.errors import ConfigError
-from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Order, Strategy, Votes
-from votive.strategies.stopping import StopRule, check_stop, reason_to_stop
-from votive.support.checks import check_count, check_number, make_plain
+from votive.strategies.base import DEFAULT_TEMPERATURE, Order, Strategy, Votes
+from votive.strategies.stopping import StopRule, check_settings, reason_to_stop
+from votive.support.checks import check_number
 
 _FIRST_PHASE = 5
 _Z_THRESHOLD = 1.16
@@ -40,9 +40,7 @@ class AdaptiveTemperature(Strategy):
     threshold_n: Literal["drawn", "budget"] = "drawn"
 
     def __post_init__(self) -> None:
-        make_plain(self)
-        check_count("samples", self.samples, most=MAX_SAMPLES)
-        check_stop(self.stop)
+        check_settings(self)
         check_number("step", self.step)
         check_number("dead_zone", self.dead_zone)
         if not isinstance(self.clamp, tuple | list) or len(self.clamp) != 2:

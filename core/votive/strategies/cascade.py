@@ -12,9 +12,9 @@ from dataclasses import KW_ONLY, dataclass, field
 
 from votive.errors import ConfigError
 from votive.sample import Usage
-from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Order, Strategy, Verdict, Votes
-from votive.strategies.stopping import StopRule, check_stop, must_wait, out_of_reach
-from votive.support.checks import check_count, check_number, make_plain
+from votive.strategies.base import DEFAULT_TEMPERATURE, Order, Strategy, Verdict, Votes
+from votive.strategies.stopping import StopRule, check_settings, must_wait, out_of_reach
+from votive.support.checks import check_number
 
 Price = tuple[float, float]
 
@@ -46,10 +46,7 @@ class Cascade(Strategy):
     )
 
     def __post_init__(self) -> None:
-        make_plain(self)
-        check_count("samples", self.samples, most=MAX_SAMPLES)
-        check_number("temperature", self.temperature)
-        check_stop(self.stop)
+        check_settings(self)
         check_number("min_share", self.min_share, most=1)
         if isinstance(self.prices, Mapping):
             prices = {name: _checked(price) for name, price in self.prices.items()}

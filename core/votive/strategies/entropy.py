@@ -16,9 +16,8 @@ import math
 from collections import defaultdict
 from dataclasses import KW_ONLY, dataclass
 
-from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Order, Strategy, Verdict, Votes
-from votive.strategies.stopping import StopRule, check_stop, equal_round
-from votive.support.checks import check_count, check_number, make_plain
+from votive.strategies.base import DEFAULT_TEMPERATURE, Order, Strategy, Verdict, Votes
+from votive.strategies.stopping import StopRule, check_settings, equal_round
 
 
 @dataclass(frozen=True)
@@ -39,10 +38,7 @@ class EntropySelection(Strategy):
     majority_wins: bool = False
 
     def __post_init__(self) -> None:
-        make_plain(self)
-        check_count("samples", self.samples, most=MAX_SAMPLES)
-        check_number("temperature", self.temperature)
-        check_stop(self.stop)
+        check_settings(self)
 
     def next_round(self, votes: Votes) -> list[Order] | str:
         if self.probabilities and votes.scorable and not votes.rounds:

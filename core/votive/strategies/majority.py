@@ -5,9 +5,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Order, Strategy, Votes
-from votive.strategies.stopping import StopRule, check_stop, equal_round
-from votive.support.checks import check_count, check_number, make_plain
+from votive.strategies.base import DEFAULT_TEMPERATURE, Order, Strategy, Votes
+from votive.strategies.stopping import StopRule, check_settings, equal_round
 
 
 @dataclass(frozen=True)
@@ -22,10 +21,7 @@ class MajorityVote(Strategy):
     stop: StopRule | None = None
 
     def __post_init__(self) -> None:
-        make_plain(self)
-        check_count("samples", self.samples, most=MAX_SAMPLES)
-        check_number("temperature", self.temperature)
-        check_stop(self.stop)
+        check_settings(self)
 
     def next_round(self, votes: Votes) -> list[Order] | str:
         return equal_round(votes, self.samples, self.temperature, self.stop)

@@ -10,9 +10,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 from votive.errors import ConfigError
-from votive.strategies.base import Order, Votes
+from votive.strategies.base import MAX_SAMPLES, Order, Votes
 from votive.support.checks import check_count, check_number, make_plain
 
 
@@ -73,8 +74,12 @@ def _probability_ahead(first: int, second: int) -> float:
     return 1 - tail / (1 << tosses)
 
 
-def check_stop(stop: object) -> None:
-    if stop is not None and not isinstance(stop, StopRule):
+def check_settings(strategy: Any) -> None:
+    """Check the fields that the built-in strategies share."""
+    make_plain(strategy)
+    check_count("samples", strategy.samples, most=MAX_SAMPLES)
+    check_number("temperature", getattr(strategy, "temperature", 0))
+    if not isinstance(stop := strategy.stop, StopRule | None):
         raise ConfigError(f"stop must be a rule such as Lead(4), or None, not {stop!r}.")
 
 

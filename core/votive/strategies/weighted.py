@@ -16,24 +16,25 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
-from votive.confidence.weights import fit_routing, fit_weights
+from votive.confidence.weights import fit_routing, graded_shares, vote_weights
 from votive.errors import ConfigError, FileError, VotiveError
 from votive.result import Result
 from votive.sample import Frozen
-from votive.strategies.base import DEFAULT_TEMPERATURE, MAX_SAMPLES, Order, Strategy, Verdict, Votes
+from votive.strategies.base import DEFAULT_TEMPERATURE, Order, Strategy, Verdict, Votes
 from votive.strategies.stopping import (
     BetaPosterior,
     Lead,
     StopRule,
-    check_stop,
+    check_settings,
     must_wait,
     out_of_reach,
     reason_to_stop,
 )
-from votive.support.checks import check_count, check_number, make_plain
-from votive.support.files import load_json, save_json
+from votive.support.checks import check_number
+from votive.support.files import FilePath, load_json, save_json
 
 FORMAT_VERSION = 1
+_DEFAULT_STOP = Lead(3)
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class ModelWeights(Strategy):
     stop: StopRule | None = None
 
     def __post_init__(self) -> None:
-        make_plain(self)
+        check_settings(self)
         if not isinstance(self.weights, Mapping) or not all(
             isinstance(name, str) for name in self.weights
         ):
@@ -64,14 +65,11 @@ class ModelWeights(Strategy):
         # Sorted floats, so that equal weights always have one description.
         weights = {name: float(self.weights[name]) for name in sorted(self.weights)}
         object.__setattr__(self, "weights", weights)
-        check_count("samples", self.samples, most=MAX_SAMPLES)
-        check_number("temperature", self.temperature)
-        check_stop(self.stop)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
+    def load(cls, path: FilePath) -> Self:
         """Read a file that `save` wrote. From another strategy's file, take only the weights."""
-        saved = _read(path)
+        saved = load_json(path, "weights", FORMAT_VERSION, _Saved)
         try:
             if saved.strategy != cls.kind:
                 return cls(saved.weights)
@@ -79,7 +77,7 @@ class ModelWeights(Strategy):
         except VotiveError as error:
             raise FileError(f"The weights file {os.fspath(path)!r} is damaged. {error}") from None
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write the weights and the other settings as JSON."""
         saved = _Saved(
             weights=dict(self.weights),
@@ -105,13 +103,9 @@ class ModelWeights(Strategy):
             raise ConfigError(f"All of {list(models)} have the weight 0, so none would be asked.")
 
 
-def saved_kind(path: str | os.PathLike[str]) -> str:
+def saved_kind(path: FilePath) -> str:
     """Return the `kind` of the strategy that wrote a weights file."""
-    return _read(path).strategy
-
-
-def _read(path: str | os.PathLike[str]) -> _Saved:
-    return load_json(path, "weights", FORMAT_VERSION, _Saved)
+    return load_json(path, "weights", FORMAT_VERSION, _Saved).strategy
 
 
 class _Saved(Frozen):
@@ -173,7 +167,7 @@ class WeightedVote(ModelWeights):
         An answer is right if it equals the gold one, or reads the same as `Text()`. For other
         ways to compare, give `same(answer, gold)`.
         """
-        return cls(fit_weights(results, gold, same), samples, temperature, stop)
+        return cls(vote_weights(graded_shares(results, gold, same)), samples, temperature, stop)
 
     def budget(self, models: int) -> int:
         return self.samples * min(models, sum(map(bool, self.weights.values())))
@@ -210,15 +204,19 @@ class WeightedVote(ModelWeights):
 
     def verdict(self, votes: Votes) -> Verdict:
         weights = self._scaled(votes)
-        choice = _ranking(votes, weights)[0][0]
-        voters = (ballot.model for ballot in votes.ballots if ballot.choice == choice)
-        return Verdict(choice, max(voters, key=weights.__getitem__))
+        return _credited(_ranking(votes, weights)[0][0], votes, weights)
 
     def _scaled(self, votes: Votes) -> list[float]:
         """Return the weights, scaled so that the highest among the live models is 1."""
         weights = [self.weights[name] for name in votes.models]
         highest = max((weights[model] for model in votes.live), default=0) or max(weights)
         return [weight / highest for weight in weights]
+
+
+def _credited(choice: int, votes: Votes, weights: Sequence[float]) -> Verdict:
+    """Credit the heaviest model that gave the winning answer."""
+    voters = (ballot.model for ballot in votes.ballots if ballot.choice == choice)
+    return Verdict(choice, max(voters, key=weights.__getitem__))
 
 
 def _ranking(votes: Votes, weights: Sequence[float]) -> list[tuple[int, float]]:
@@ -229,9 +227,6 @@ def _ranking(votes: Votes, weights: Sequence[float]) -> list[tuple[int, float]]:
             totals[ballot.choice] += weights[ballot.model]
     rounded = ((choice, round(total, 9)) for choice, total in totals.items())
     return sorted(rounded, key=lambda entry: (-entry[1], -votes.counts[entry[0]]))
-
-
-_DEFAULT_STOP = Lead(3)
 
 
 @dataclass(frozen=True)
@@ -287,15 +282,10 @@ class RoutedVote(ModelWeights):
         return [Order(model, chosen[model], self.temperature) for model in sorted(chosen)]
 
     def verdict(self, votes: Votes) -> Verdict:
-        """Break a tie by the weights, and credit the heaviest model that gave the answer."""
+        """Break a tie by the weights."""
         weights = [self.weights[name] for name in votes.models]
-
-        def voters(choice: int) -> list[int]:
-            return [ballot.model for ballot in votes.ballots if ballot.choice == choice]
-
-        tied = (choice for choice, count in votes.counts.items() if count == votes.top_two[0])
-        choice = max(tied, key=lambda each: round(sum(weights[m] for m in voters(each)), 9))
-        return Verdict(choice, max(voters(choice), key=weights.__getitem__))
+        heaviest_first = (choice for choice, _ in _ranking(votes, weights))
+        return _credited(max(heaviest_first, key=votes.counts.__getitem__), votes, weights)
 
     def _live_weights(self, votes: Votes) -> dict[int, float]:
         """Return the weights of the models to ask. Equal ones are divided by relative price."""

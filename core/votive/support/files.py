@@ -9,10 +9,10 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -83,10 +83,8 @@ def decode_text(data: bytes, name: str, encoding: str | None = None) -> tuple[st
 def _is_mostly_utf8(data: bytes) -> bool:
     """Tell UTF-8 with stray bytes, which any other encoding would garble throughout."""
     text = data.decode(errors="ignore")
-    letters, strays = (
-        len(text) - len(text.encode("ascii", "ignore")),
-        len(data) - len(text.encode()),
-    )
+    letters = len(text) - len(text.encode("ascii", "ignore"))
+    strays = len(data) - len(text.encode())
     return letters >= strays > 0
 
 
@@ -166,11 +164,7 @@ _LIMIT = 10_000_000
 
 
 def save_json(
-    path: FilePath,
-    kind: str,
-    version: int,
-    content: BaseModel,
-    like: Path | None = None,
+    path: FilePath, kind: str, version: int, content: BaseModel, like: Path | None = None
 ) -> None:
     """Write `content` under a header. If that fails, an earlier file stays as it was."""
     _check_path(path, kind)
@@ -188,11 +182,7 @@ def is_saved_json(path: FilePath) -> bool:
 
 
 def load_json(
-    path: FilePath,
-    kind: str,
-    version: int,
-    content: type[Content],
-    limit: int = _LIMIT,
+    path: FilePath, kind: str, version: int, content: type[Content], limit: int = _LIMIT
 ) -> Content:
     """Read a file of this `kind` whose version is at most `version`."""
     _check_path(path, kind)
@@ -223,16 +213,12 @@ def load_json(
         try:
             return content.model_validate(fields)
         except ValidationError as error:
-            fault = _describe(error.errors()[0])
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            fault = (place and f"{place!r:.80}: ") + first["msg"].removeprefix("Value error, ")
     raise FileError(f"{name} is damaged ({fault}). Save it again.")
 
 
 def _check_path(path: object, kind: str) -> None:
     if not isinstance(path, str | os.PathLike):
         raise ConfigError(f"The {kind} file must be a path, not {path!r:.80}.")
-
-
-def _describe(error: Mapping[str, Any]) -> str:
-    place = ".".join(map(str, error["loc"]))
-    message: str = error["msg"].removeprefix("Value error, ")
-    return f"{place!r:.80}: {message}" if place else message

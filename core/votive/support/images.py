@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import binascii
 import io
 import math
 import os
@@ -95,7 +94,7 @@ def _read(path: Path) -> bytes:
 def _decode_data_url(url: str) -> bytes:
     try:
         return base64.b64decode(url.partition(";base64,")[2])
-    except (binascii.Error, ValueError):
+    except ValueError:
         raise InputError("The image's data URL does not hold valid base64.") from None
 
 
