@@ -14,7 +14,6 @@ import json
 import os
 import sys
 import threading
-import weakref
 from array import array
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -22,6 +21,7 @@ from typing import Any, BinaryIO, TypeVar
 
 from votive.errors import FileError
 from votive.support.files import FilePath, as_path
+from votive.support.threads import after_fork
 
 FORMAT = "votive-recording"
 FORMAT_VERSION = 1
@@ -148,7 +148,7 @@ class Journal(Index):
             self._file = as_path(path).open("a+b", buffering=0)
         except OSError as error:
             raise FileError(f"Cannot record to {path}: {error.strerror}.") from None
-        _journals.add(self)
+        after_fork(self, Journal._close_in_child)
         try:
             self._lock_file(path)
             super().__init__(path)
@@ -248,22 +248,12 @@ class Journal(Index):
             pass  # some network file systems have no locks
 
     def _close_in_child(self) -> None:
-        """Close the inherited descriptor without unlocking, so the parent alone holds the lock."""
+        """Close the inherited descriptor without unlocking, so the parent alone holds the lock.
+
+        Otherwise a worker process that outlives a killed run would stop that run from resuming.
+        """
         self._lock = threading.Lock()  # a thread that does not exist here may have held it
         if not self._file.closed:
             self._failure = "it was opened by the parent of this forked process"
             with suppress(OSError):
                 self._file.close()
-
-
-_journals: weakref.WeakSet[Journal] = weakref.WeakSet()
-
-
-def _after_fork() -> None:
-    # Otherwise a worker process that outlives a killed run would stop that run from resuming.
-    for journal in list(_journals):
-        journal._close_in_child()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)

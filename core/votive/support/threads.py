@@ -1,4 +1,4 @@
-"""Running blocking work beside the caller.
+"""Running blocking work beside the caller, and recovering from a fork.
 
 These are plain threads, not a pool: a pool caps concurrency at its size, and makes the interpreter
 wait at exit for requests that nobody wants any more.
@@ -7,13 +7,16 @@ wait at exit for requests that nobody wants any more.
 from __future__ import annotations
 
 import contextvars
+import os
 import threading
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
 R = TypeVar("R")
+Owner = TypeVar("Owner")
 
 awaited: contextvars.ContextVar[Future[Any] | None] = contextvars.ContextVar(
     "awaited", default=None
@@ -22,6 +25,25 @@ awaited: contextvars.ContextVar[Future[Any] | None] = contextvars.ContextVar(
 
 loop_is_shared = contextvars.ContextVar("loop_is_shared", default=False)
 """A server sets it, so that `compute` keeps one client's work from holding up the others."""
+
+_resets: weakref.WeakKeyDictionary[Any, Callable[[Any], object]] = weakref.WeakKeyDictionary()
+
+
+def after_fork(owner: Owner, reset: Callable[[Owner], object]) -> None:
+    """Call `reset(owner)` in each forked child, for as long as `owner` lives.
+
+    A child has none of its parent's threads, so a lock that one of them held is never released.
+    """
+    _resets[owner] = reset
+
+
+def _reset_all() -> None:
+    for owner, reset in list(_resets.items()):
+        reset(owner)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_all)
 
 
 def spawn(work: Callable[[], R], *, daemon: bool = True) -> Future[R]:
