@@ -87,11 +87,7 @@ class LlamaCpp:
 def compare(name, repeats, processes, llama_cpp):
     runs = {}
     for number in islice(_NUMBERS, repeats):
-        turn = {
-            method: run(name, number)
-            for method, run in processes.items()
-            if not (method == "release" and name == "many")  # that would be the loop
-        }
+        turn = {method: run(name, number) for method, run in processes.items()}
         if name == "many":
             turn["loop"] = processes["votive"]("loop", number)
         for kind, program in llama_cpp.items() if name in IN_LLAMA_CPP else ():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-import weakref
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from votive.backends.prices import check_price
 from votive.errors import ConfigError, VotiveError
 from votive.sample import Usage
 from votive.support.checks import require_extra
+from votive.support.threads import after_fork
 
 if TYPE_CHECKING:
     from votive.backends.huggingface.checkpoint import Checkpoint
@@ -175,7 +175,7 @@ class HuggingFaceBackend(Backend[Opened]):
         self._checkpoint: Checkpoint | None = None
         self._scheduler: Scheduler | None = None
         self._reset()
-        _BACKENDS.add(self)
+        after_fork(self, HuggingFaceBackend._reset)
 
     def _reset(self) -> None:
         """Start with no question under way. A forked process has none of their threads."""
@@ -224,18 +224,6 @@ class HuggingFaceBackend(Backend[Opened]):
                 )
                 self._scheduler = Scheduler(checkpoint, runner)
             return self._scheduler
-
-
-_BACKENDS: weakref.WeakSet[HuggingFaceBackend] = weakref.WeakSet()
-
-
-def _reset_all() -> None:
-    for backend in _BACKENDS:
-        backend._reset()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_all)
 
 
 def _name_of(model: Any) -> str:

@@ -114,18 +114,11 @@ class Classifier:
 
     def _relation(self, premise: str, hypothesis: str) -> Relation | None:
         """Return the relation with probability over 0.5, else neutral; None for too long a pair."""
-        import torch
-
-        with self._running, torch.inference_mode():
-            tokens = self._tokenizer(
-                premise, hypothesis, return_tensors="pt", split_special_tokens=True, verbose=False
-            )
-            if tokens["input_ids"].shape[1] > min(_MAX_TOKENS, self._tokenizer.model_max_length):
-                return None
-            chance, label = (
-                self._model(**tokens.to(self._device)).logits[0].float().softmax(-1).max(-1)
-            )
-        return self._relations[int(label)] if chance > 0.5 else "neutral"
+        if (found := self.probabilities([(premise, hypothesis)])[0]) is None:
+            return None
+        if found.entailment > 0.5:
+            return "entailment"
+        return "contradiction" if found.contradiction > 0.5 else "neutral"
 
     def probabilities(self, pairs: Sequence[tuple[str, str]]) -> list[Probabilities | None]:
         """Score (premise, hypothesis) pairs in batches. A pair that is too long gives None."""

@@ -154,7 +154,7 @@ def _render(
         "return_tensors": "pt",
     }
     processor = checkpoint.processor
-    control = [*_special_tokens(checkpoint), str(getattr(processor, "image_token", None) or "")]
+    control = [*checkpoint.special_tokens.values(), _image_token(processor)]
     chat = _turns(messages, control)
     if tools:
         options["tools"] = _escaped(tools, control)
@@ -226,24 +226,18 @@ def _as_transcript(checkpoint: Checkpoint, messages: Sequence[Message], opening:
     else:
         lines = [f"{message.role.capitalize()}: {message.content}" for message in messages]
         text = "\n".join([*lines, f"Assistant: {opening}".rstrip()])
-    text = _escape_tokens(text, _special_tokens(checkpoint))
+    text = _escape_tokens(text, checkpoint.special_tokens.values())
     if images := [to_pil(image) for message in messages for image in message.images]:
-        placeholder = str(getattr(checkpoint.processor, "image_token", None) or "")
-        return dict(
-            checkpoint.processor(
-                text=placeholder * len(images) + text,
-                images=images,
-                return_tensors="pt",
-                **checkpoint.settings.processor_kwargs,
-            )
-        )
+        text = _image_token(checkpoint.processor) * len(images) + text
+        options = {"return_tensors": "pt", **checkpoint.settings.processor_kwargs}
+        return dict(checkpoint.processor(text=text, images=images, **options))
     return dict(
         checkpoint.tokenizer(text, return_tensors="pt", return_token_type_ids=False, verbose=False)
     )
 
 
-def _special_tokens(checkpoint: Checkpoint) -> list[str]:
-    return list(checkpoint.special_tokens.values())
+def _image_token(processor: Any) -> str:
+    return str(getattr(processor, "image_token", None) or "")
 
 
 def _escape_tokens(text: str, tokens: Iterable[str]) -> str:

@@ -23,10 +23,8 @@ def speed_up(model: Any) -> bool:
     modules = [module for module in model.modules() if hasattr(module, "query_proj")]
     probe = torch.arange(100, 124, device=model.device).view(2, 12)
     inputs = {"input_ids": probe, "attention_mask": (probe < 120).long()}
-    with (
-        torch.inference_mode(),
-        suppress(Exception),
-    ):  # other versions and variants stay as they are
+    # Other versions and variants stay as they are.
+    with torch.inference_mode(), suppress(Exception):
         expected = model(**inputs).logits
         for module in modules:
             module.forward = _Attention(module)
