@@ -8,7 +8,7 @@ import pytest
 
 import votive
 from votive import AnswerType, Choice, Custom, Math, Number, Semantic, Structured, Text
-from votive.answers.built_in import built_in_type
+from votive.answers.base import built_in_type
 from votive.storage.descriptions import answer_code, describe_answer, recorded_answer
 
 

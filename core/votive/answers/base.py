@@ -7,16 +7,18 @@ for the engine.
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
-from types import EllipsisType
+from collections import Counter
+from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Sequence
+from functools import partial
+from types import EllipsisType, MappingProxyType
 from typing import TYPE_CHECKING, Any, Generic, Literal
 
 from pydantic import BaseModel
 
-from votive.answers.built_in import is_built_in
 from votive.errors import ConfigError
 from votive.judging import Compute, Consult
 from votive.parsing.final_answer import final_answer
@@ -31,29 +33,83 @@ if TYPE_CHECKING:
 
 NOT_IN_CONTEXT = "NOT_IN_CONTEXT"
 _DECLINE = r"(?i:not\\?[_ -]in\\?[_ -]context)"
-Steps = Generator[Consult | Compute, Any, Sequence[int | None]]
+Steps = Generator[Consult | Compute, Any, T]
 GroupKind = Literal["answer", "conversation", "open", "declined", "not_in_context"]
+
+# A file names a type by its class. Each may move, and loads only when a file uses it.
+_PUBLIC = "Boolean Choice Custom Date Items Math MultiChoice Number Semantic Structured Text"
+_EXPORTED_BY = dict.fromkeys(_PUBLIC.split(), "votive") | {
+    "Prose": "votive.answers.prose",
+    "WholeReply": "votive.answers.semantic",
+}
 
 
 class Grouping(Generic[T]):
-    """Sorts one question's answers into classes by key. Subclass it where equality needs more."""
+    """Sorts one question's answers into classes. Answers with equal keys share one.
 
-    def __init__(self, key: Callable[[T], Hashable]) -> None:
-        self._key = key
+    With `agree`, an answer with a new key joins the first class in which it agrees with every
+    member, so a chain of near answers cannot join two distant ones.
+    """
+
+    def __init__(
+        self, key: Callable[[T], Hashable], agree: Callable[[T, T], bool] | None = None
+    ) -> None:
+        self._key, self._agree = key, agree
         self._classes: dict[Hashable, int] = {}
+        self._members: list[list[T]] = []
+        self._votes: Counter[Hashable] = Counter()
+        self._caveats: dict[str, Caveat] = {}
         self.kinds: dict[int, GroupKind] = {}
         """What the replies of each class do, where that is known."""
         self.unjudged: set[int] = set()
         """The classes that stand apart only because a judge gave no verdict on them."""
 
-    def add(self, answers: Sequence[T]) -> Steps:
-        """Return the class number of each answer in a round. Numbers are stable across rounds."""
-        yield from ()
-        return [self._classes.setdefault(self._key(a), len(self._classes)) for a in answers]
+    def add(self, answers: Sequence[T]) -> Steps[list[int | None]]:
+        """Return each answer's class number, or None if it has no key. Numbers never change."""
+        keys: dict[int, Hashable] = {}
+        fresh: dict[Hashable, T] = {}
+        for at, answer in enumerate(answers):
+            try:
+                if (key := self._key(answer)) not in self._classes:
+                    fresh.setdefault(key, answer)
+                keys[at] = key
+            except Exception as error:
+                self.warn_of(error)
+        self._votes.update(keys.values())
+        if fresh:
+            yield from self._classify(fresh)
+        return [self._classes[keys[at]] if at in keys else None for at in range(len(answers))]
 
     def warnings(self) -> Sequence[Caveat]:
         """Return warnings about the grouping's accuracy. It is called once, after the vote."""
-        return ()
+        return tuple(self._caveats.values())
+
+    def warn_of(self, error: Exception) -> None:
+        """Report an error in a user's code, which must not lose the samples that were paid for."""
+        message = f"Reading or comparing raised {error!r:.300}; such replies are unreadable."
+        self._warn("reader_failed", message)
+
+    def _warn(self, code: str, message: str) -> None:
+        self._caveats.setdefault(code, Caveat(code=code, message=message))
+
+    def _classify(self, fresh: Mapping[Hashable, T]) -> Steps[None]:
+        """Call `_join` for each answer whose key is new. Override it where that takes steps."""
+        yield from ()
+        for key, answer in fresh.items():
+            agreeing = self._agreeing(partial(self._agree, answer)) if self._agree else ()
+            self._join(key, answer, agreeing)
+
+    def _agreeing(self, agrees: Callable[[T], bool]) -> Iterable[int]:
+        """Find the classes of which every member `agrees`."""
+        return (n for n, members in enumerate(self._members) if all(map(agrees, members)))
+
+    def _join(self, key: Hashable, answer: T, classes: Iterable[int] = ()) -> int:
+        """Put `answer` in the first of `classes`, or else in a new one, and return the number."""
+        number = self._classes[key] = next(iter(classes), len(self._members))
+        if number == len(self._members):
+            self._members.append([])
+        self._members[number].append(answer)
+        return number
 
 
 class AnswerType(AnswerForm, ABC, Generic[T]):
@@ -68,6 +124,17 @@ class AnswerType(AnswerForm, ABC, Generic[T]):
 
     wanted = "the answer in a few words"
     """The default instruction asks the model to give this after `Answer:`."""
+    option_count: int | None = None
+    """The number of possible answers; None if answers are open-ended."""
+    labels: Mapping[str, T] = MappingProxyType({})
+    """The option for each label in the instruction, if a model can score the labels."""
+    schema: Mapping[str, Any] | None = None
+    """A JSON Schema of the reply, for providers that can enforce one."""
+
+    _setting_names: tuple[str, ...] = ()
+    """The arguments that a repr and a recording show if they are set, apart from `instruction`."""
+    _needs_whole_reply = False
+    """Makes any reply that was cut off unreadable."""
 
     def __init__(self, *, instruction: str | EllipsisType | None = ...) -> None:
         if not isinstance(instruction, str | EllipsisType | None):
@@ -84,7 +151,10 @@ class AnswerType(AnswerForm, ABC, Generic[T]):
 
     def _arguments(self) -> list[str]:
         """Return the arguments that the repr shows before `instruction`."""
-        return []
+        return [f"{name}={value!r}" for name, value in self._settings().items()]
+
+    def _settings(self) -> dict[str, Any]:
+        return {name: value for name in self._setting_names if (value := getattr(self, name))}
 
     def instruct(self, *, reasoning: bool, grounded: bool) -> str:
         """Return the text to add to the prompt. `grounded` is True if the prompt has passages."""
@@ -111,7 +181,13 @@ class AnswerType(AnswerForm, ABC, Generic[T]):
         A refusal is unreadable. So is a reply that was cut off, unless it had marked an answer,
         visibly finished it, and not begun to think again.
         """
-        return self.read(sample.text) if is_readable(sample) else None
+        if (sample.cut_off and self._needs_whole_reply) or not is_readable(sample):
+            return None
+        answer = self.read(sample.text)
+        # An answer of several lines that runs to where the reply was cut off may have had more.
+        if sample.cut_off and isinstance(answer, str) and "\n" in answer:
+            return None if sample.text.rstrip().endswith(answer) else answer
+        return answer
 
     def declines(self, sample: Sample[Any]) -> bool:
         """Check if the reply's final answer is the marker for "the context does not say"."""
@@ -151,38 +227,15 @@ class AnswerType(AnswerForm, ABC, Generic[T]):
         """Create the Grouping that sorts one question's answers into classes."""
         return Grouping(self.key)
 
-    @property
-    def option_count(self) -> int | None:
-        """Return the number of possible answers, or None if answers are open-ended."""
-        return None
-
-    @property
-    def labels(self) -> Mapping[str, T]:
-        """Map each label in the instruction to its option, if a model can score the labels."""
-        return {}
-
-    @property
-    def schema(self) -> Mapping[str, Any] | None:
-        """Return a JSON Schema of the reply, for providers that can enforce one."""
-        return None
-
-    def schema_for(self, *, grounded: bool) -> Mapping[str, Any] | None:
+    def reply_schema(self, *, reasoning: bool, grounded: bool) -> Mapping[str, Any] | None:
         """Return the schema to enforce. If `grounded`, it must allow a "not in context" reply."""
         return self.schema
 
-    def reply_schema(self, *, reasoning: bool, grounded: bool) -> Mapping[str, Any] | None:
-        """Return the schema to send. Override this if it depends on whether reasoning is wanted."""
-        return self.schema_for(grounded=grounded)
-
     def allowed_replies(self, *, grounded: bool) -> tuple[str | Mapping[str, Any], ...]:
         """Return the texts and JSON Schemas that a reply without reasoning may be limited to."""
-        if (schema := self.schema_for(grounded=grounded)) is None:
+        if (schema := self.reply_schema(reasoning=False, grounded=grounded)) is None:
             return ()
         return (schema, NOT_IN_CONTEXT) if grounded else (schema,)
-
-    def field_agreement(self, winner: T, answers: Sequence[T | None]) -> dict[str, float]:
-        """Score how far the samples agree with each field of the winner, if it has fields."""
-        return {}
 
     def gold_texts(self, golds: Sequence[str]) -> Sequence[str]:
         """Rewrite a question's gold answers, if data files spell them unlike replies."""
@@ -207,12 +260,13 @@ class AnswerType(AnswerForm, ABC, Generic[T]):
 
         Resuming compares descriptions, so leave a new setting out while it has its default value.
         """
-        return {}
+        return self._settings()
 
     @classmethod
     def from_recording(cls, spec: Mapping[str, Any]) -> AnswerType[Any] | None:
         """Rebuild the type that `for_recording` described. Return None if it needs user code."""
-        return cls(instruction=spec.get("instruction", ...))
+        names = (*cls._setting_names, "instruction")
+        return cls(**{name: spec[name] for name in names if name in spec})
 
     def as_code(self, *, judge: str | None = None) -> str:
         """Return a Python expression that creates this type, with `...` for what only the user has.
@@ -229,6 +283,9 @@ class AnswerType(AnswerForm, ABC, Generic[T]):
 class SetAnswerType(AnswerType[list[T]]):
     """Each member has a vote of its own, so the answer need not be any one sample's."""
 
+    # A list that was cut off would vote against the members that it never reached.
+    _needs_whole_reply = True
+
     @abstractmethod
     def member_key(self, member: T) -> Hashable:
         """Return a key that is equal for members that mean the same."""
@@ -236,10 +293,6 @@ class SetAnswerType(AnswerType[list[T]]):
     def combine(self, members: Sequence[T]) -> list[T]:
         """Build the answer from the members that won, which come in the order first named."""
         return list(members)
-
-    def read_sample(self, sample: Sample[Any]) -> list[T] | None:
-        # A list that was cut off would vote against the members that it never reached.
-        return None if sample.cut_off else super().read_sample(sample)
 
     def gold_texts(self, golds: Sequence[str]) -> Sequence[str]:
         """Take several plain gold answers as the members of one set, and not as alternatives."""
@@ -249,6 +302,17 @@ class SetAnswerType(AnswerType[list[T]]):
 
     def key(self, answer: list[T]) -> Hashable:
         return frozenset(map(self.member_key, answer))
+
+
+def built_in_type(name: str) -> Any:
+    """Return the answer type called `name`, or None if votive has no such type."""
+    module = _EXPORTED_BY.get(name)
+    return None if module is None else getattr(importlib.import_module(module), name)
+
+
+def is_built_in(kind: type) -> bool:
+    """Return True for votive's own answer types, and False for a user's subclass of any of them."""
+    return built_in_type(kind.__name__) is kind
 
 
 def is_readable(sample: Sample[Any]) -> bool:

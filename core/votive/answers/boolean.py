@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from types import MappingProxyType
 
 from votive.answers.base import AnswerType
 from votive.parsing.final_answer import is_refusal, marked_answers, unmarked_reply
@@ -30,14 +31,8 @@ class Boolean(AnswerType[bool]):
     """
 
     wanted = "Yes or No"
-
-    @property
-    def option_count(self) -> int:
-        return 2
-
-    @property
-    def labels(self) -> Mapping[str, bool]:
-        return {"Yes": True, "No": False}
+    option_count = 2
+    labels = MappingProxyType({"Yes": True, "No": False})
 
     def gold_texts(self, golds: Sequence[str]) -> Sequence[str]:
         return [{"1": "Yes", "0": "No"}.get(gold, gold) for gold in golds]

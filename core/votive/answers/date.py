@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from datetime import date
 from types import EllipsisType
-from typing import Any
 
 from votive.answers.base import AnswerType
 from votive.parsing.dates import find_dates, weekday_pattern
@@ -31,6 +29,7 @@ class Date(AnswerType[date]):
     """
 
     wanted = "the date as YYYY-MM-DD"
+    _setting_names = ("locale",)
 
     def __init__(
         self, *, locale: str | None = None, instruction: str | EllipsisType | None = ...
@@ -98,13 +97,3 @@ class Date(AnswerType[date]):
         link = f"(?:{pattern('on')}|{pattern('is')})"
         introduced = re.search(rf"(?:\A|{link}|\bbe|:)\W*+\Z", before[-40:])
         return dates[0] if introduced or re.match(rf"[ ']*+{link}", after) else None
-
-    def _arguments(self) -> list[str]:
-        return [f"locale={self.locale!r}"] if self.locale else []
-
-    def _recorded_settings(self) -> dict[str, Any]:
-        return {"locale": self.locale} if self.locale else {}
-
-    @classmethod
-    def from_recording(cls, spec: Mapping[str, Any]) -> Date:
-        return cls(locale=spec.get("locale"), instruction=spec.get("instruction", ...))

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
 from fractions import Fraction
 from types import EllipsisType
 from typing import Any
 
-from votive.answers.base import AnswerType, Grouping, Steps, is_readable
+from votive.answers.base import AnswerType, Grouping, is_readable
 from votive.parsing.final_answer import Marked, is_refusal, marked_answers, unmarked_reply
 from votive.parsing.languages import (
     LETTER,
@@ -54,6 +53,7 @@ class Number(AnswerType[int | float]):
     """
 
     wanted = "the number alone"
+    _setting_names = ("locale", "tolerance")
     _sources: tuple[str, ...] = ()
 
     def __init__(
@@ -66,18 +66,6 @@ class Number(AnswerType[int | float]):
         super().__init__(instruction=instruction)
         self.locale = check_locale(locale)
         self.tolerance = check_number("tolerance", tolerance)
-
-    def _arguments(self) -> list[str]:
-        return [f"{name}={value!r}" for name, value in self._recorded_settings().items()]
-
-    def _recorded_settings(self) -> dict[str, Any]:
-        settings = {"locale": self.locale, "tolerance": self.tolerance}
-        return {name: value for name, value in settings.items() if value}
-
-    @classmethod
-    def from_recording(cls, spec: Mapping[str, Any]) -> Number:
-        names = ("locale", "tolerance", "instruction")
-        return cls(**{name: spec[name] for name in names if name in spec})
 
     def for_question(self, question: Question) -> Number:
         reading = copy.copy(self)
@@ -120,7 +108,18 @@ class Number(AnswerType[int | float]):
         return [re.sub(r"\A-?\d++\.\d{3}\Z", r"\g<0>0", g) if self.locale else g for g in golds]
 
     def grouping(self, question: str) -> Grouping[int | float]:
-        return _QuantityGrouping(self.key, self.tolerance)
+        return Grouping(self.key, self._agree)
+
+    def _agree(self, first: int | float, second: int | float) -> bool:
+        """Check for equal or near values. A number without a unit agrees with any unit."""
+        one, other = without_unit(first), without_unit(second)
+        if self.key(one) != self.key(other) and not (
+            self.tolerance and abs(_exact(one) - _exact(other)) <= _exact(self.tolerance)
+        ):
+            return False
+        return (
+            getattr(first, "unit", Unit()).shared_with(getattr(second, "unit", Unit())) is not None
+        )
 
     def _read_marked(self, answer: Marked, reply: str) -> int | float | None:
         if re.match(r"\d[.)] .*\n\d[.)] ", answer.whole[:1000]):
@@ -208,44 +207,6 @@ def _has_number(text: str) -> bool:
     return bool(numerals(first))
 
 
-@dataclass
-class _Class:
-    key: Hashable
-    least: Fraction
-    most: Fraction
-    unit: Unit
-
-
-class _QuantityGrouping(Grouping[int | float]):
-    """Puts a number in the first class in which it agrees with every member.
-
-    A number without a unit agrees with any unit. A class spans at most `tolerance`, so a chain of
-    near numbers cannot join two distant ones.
-    """
-
-    def __init__(self, key: Callable[[int | float], Hashable], tolerance: float) -> None:
-        super().__init__(key)
-        self._tolerance = Fraction(str(tolerance))
-        self._found: list[_Class] = []
-
-    def add(self, answers: Sequence[int | float]) -> Steps:
-        yield from ()
-        numbers = []
-        for answer in answers:
-            if (key := self._key(answer)) not in self._classes:
-                self._classes[key] = self._place(answer)
-            numbers.append(self._classes[key])
-        return numbers
-
-    def _place(self, answer: int | float) -> int:
-        plain, unit = without_unit(answer), getattr(answer, "unit", Unit())
-        key = self._key(plain)
-        value = Fraction(str(plain)) if self._tolerance else Fraction(0)
-        for number, found in enumerate(self._found):
-            least, most = min(found.least, value), max(found.most, value)
-            near = self._tolerance and most - least <= self._tolerance
-            if (near or key == found.key) and (shared := found.unit.shared_with(unit)) is not None:
-                self._found[number] = _Class(found.key, least, most, shared)
-                return number
-        self._found.append(_Class(key, value, value, unit))
-        return len(self._found) - 1
+def _exact(number: float) -> Fraction:
+    """Take a float as it is written, so that 1.1 is within 0.1 of 1."""
+    return Fraction(str(number))

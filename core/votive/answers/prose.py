@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import Any
 
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType
 from votive.parsing.thinking import visible
-from votive.sample import Sample
 
 
 class Prose(AnswerType[str]):
@@ -17,6 +15,7 @@ class Prose(AnswerType[str]):
     judge of the `ClaimCheck` says whether a reply holds, and whether it declines.
     """
 
+    _needs_whole_reply = True
     as_in_0_2 = False
     """Asks for a marker as 0.2.0 did, since a recording finds its samples by their prompt."""
 
@@ -27,9 +26,6 @@ class Prose(AnswerType[str]):
 
     def read(self, text: str) -> str | None:
         return visible(text) or None
-
-    def read_sample(self, sample: Sample[Any]) -> str | None:
-        return None if sample.refused or sample.cut_off else self.read(sample.text)
 
     def key(self, answer: str) -> Hashable:
         return "prose"

@@ -8,15 +8,14 @@ class so that they cannot split their votes and lose to an invented answer.
 
 from __future__ import annotations
 
-from collections.abc import Generator, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, Literal, NamedTuple
 
-from votive.answers.base import AnswerType, GroupKind, SetAnswerType
+from votive.answers.base import AnswerType, GroupKind, SetAnswerType, Steps
 from votive.answers.fields.calls import Tools
 from votive.answers.fields.comparison import Compared
 from votive.answers.fields.grouping import FieldGrouping
 from votive.answers.semantic.grouping import JudgeRecord, ModelGrouping
-from votive.judging import Compute, Consult
 from votive.parsing.final_answer import is_declining
 from votive.parsing.thinking import visible
 from votive.parsing.units import without_unit
@@ -84,13 +83,10 @@ class Reader:
             self._grouping.needs_kind = question.context == () and not question.images
         self._classes: dict[Hashable, int] = {}
         self._judged_to_decline: dict[str, Parsed] = {}
-        self._error: Exception | None = None
         self.firsts: list[Parsed] = []
         """The first reply of each class, by class number."""
 
-    def read(
-        self, samples: Sequence[Sample[Any]]
-    ) -> Generator[Consult | Compute, Any, list[Reading]]:
+    def read(self, samples: Sequence[Sample[Any]]) -> Steps[list[Reading]]:
         """Parse and classify a round of samples."""
         parsed = [self.parse(sample) for sample in samples]
         options = self._type.labels if any(s.probabilities for s in samples) else {}
@@ -135,16 +131,14 @@ class Reader:
             return Parsed(
                 "declined" if not sample.cut_off and is_declining(sample.text) else "unreadable"
             )
-        except Exception as error:  # a user's reader must not lose the samples that were paid for
-            self._error = error
+        except Exception as error:
+            self._grouping.warn_of(error)
             return Parsed("unreadable")
 
-    def classify(
-        self, replies: Sequence[Parsed]
-    ) -> Generator[Consult | Compute, Any, list[int | None]]:
+    def classify(self, replies: Sequence[Parsed]) -> Steps[list[int | None]]:
         """Give each reply its class number, or None if it is unreadable."""
         answers, calls = ([r.value for r in replies if r.kind == kind] for kind in _GROUPED)
-        groups = iter((yield from self._group(answers)))
+        groups = iter((yield from self._grouping.add(answers)) if answers else ())
         call_groups = iter((yield from self._tools.grouping.add(calls)) if calls else ())
         choices: list[int | None] = []
         for reply in replies:
@@ -177,7 +171,7 @@ class Reader:
         )
         return "declined" if key == _NO_ANSWER or kind == "not_in_context" else kind
 
-    def judged_kind(self, reply: str) -> Generator[Consult, str | None, GroupKind | None]:
+    def judged_kind(self, reply: str) -> Steps[GroupKind | None]:
         """Ask what kind of turn a reply is, if a model judges and has not been asked yet."""
         if not isinstance(self._grouping, ModelGrouping):
             return None
@@ -193,9 +187,8 @@ class Reader:
     def field_agreement(self, winner: Reading, readings: Sequence[Reading]) -> dict[str, float]:
         """Measure how far all the samples agree with each field of the winner."""
         answers = [each.answer if each.kind == winner.kind else None for each in readings]
-        if (fields := self._fields(winner)) is not None:
-            return fields.field_agreement(winner.answer, answers)
-        return self._type.field_agreement(winner.answer, answers) if winner.kind == "answer" else {}
+        fields = self._fields(winner)
+        return {} if fields is None else fields.field_agreement(winner.answer, answers)
 
     def not_compared(self, winner: Reading) -> tuple[str, ...]:
         """Name the winner's fields or arguments that played no part in the vote."""
@@ -211,11 +204,7 @@ class Reader:
         return "\n".join(filter(None, (beside_calls, *compared.texts)))
 
     def warnings(self) -> list[Caveat]:
-        found = [*self._grouping.warnings(), *self._tools.grouping.warnings()]
-        if self._error is not None:
-            message = f"The answer type raised {self._error!r}; such replies are unreadable."
-            found.append(Caveat(code="reader_failed", message=message))
-        return found
+        return [*self._grouping.warnings(), *self._tools.grouping.warnings()]
 
     def _fields(self, reading: Reading) -> FieldGrouping | None:
         if reading.kind == "answer" and isinstance(self._grouping, FieldGrouping):
@@ -247,19 +236,6 @@ class Reader:
             return "reply" if replied and visible(sample.text) else None
         declines_a_set = reply.kind in _NO_ANSWER and isinstance(self._type, SetAnswerType)
         return "no answer" if declines_a_set else "reply"
-
-    def _group(self, answers: list[Any]) -> Generator[Consult | Compute, Any, Sequence[int | None]]:
-        """Give each answer its group, or None if a user's `key` raises on it."""
-        try:
-            return (yield from self._grouping.add(answers)) if answers else ()
-        except Exception as error:
-            self._error = error
-        if len(answers) == 1:
-            return [None]
-        groups: list[int | None] = []
-        for answer in answers:
-            groups += yield from self._group([answer])
-        return groups
 
 
 def _calls_a_tool(sample: Sample[Any]) -> bool:

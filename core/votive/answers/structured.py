@@ -5,11 +5,12 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Hashable, Iterable, Mapping
-from functools import cached_property
+from itertools import chain
 from types import EllipsisType
-from typing import Any, TypeVar, cast, overload
+from typing import Any, cast
 
 from pydantic import BaseModel, PydanticUserError, RootModel, ValidationError
+from typing_extensions import TypeVar
 
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType, Grouping
 from votive.answers.fields.comparison import OTHERS, Comparison
@@ -25,9 +26,7 @@ from votive.question import Mode, checked_compare
 from votive.sample import Sample
 from votive.support.json_schema import SchemaValidator
 
-M = TypeVar("M")
-P = TypeVar("P", bound=BaseModel)
-Model = type[BaseModel] | dict[str, Any]
+M = TypeVar("M", bound=BaseModel, default=Any)
 
 _SHAPES = ("type", "properties", "$ref", "anyOf", "oneOf", "allOf", "enum")
 
@@ -41,65 +40,66 @@ class Structured(AnswerType[M]):
     The winner is always an object that some sample gave.
     """
 
-    @overload
-    def __init__(
-        self: Structured[P],
-        model: type[P],
-        *,
-        fields: Iterable[str] | None = None,
-        compare: Mapping[str, Mode] | None = None,
-        instruction: str | EllipsisType | None = ...,
-    ) -> None: ...
-
-    @overload
-    def __init__(
-        self: Structured[Any],
-        model: Mapping[str, Any],
-        *,
-        fields: Iterable[str] | None = None,
-        compare: Mapping[str, Mode] | None = None,
-        instruction: str | EllipsisType | None = ...,
-    ) -> None: ...
+    schema: dict[str, Any]
 
     def __init__(
         self,
-        model: type[BaseModel] | Mapping[str, Any],
+        model: type[M] | Mapping[str, Any],
         *,
         fields: Iterable[str] | None = None,
         compare: Mapping[str, Mode] | None = None,
         instruction: str | EllipsisType | None = ...,
     ) -> None:
         super().__init__(instruction=instruction)
-        self._schema = _checked_schema(model)
-        self.model: Any = model if isinstance(model, type) else self._schema
-        self._keys: set[str | None] = set(Schema.of(self._schema).names)
-        if isinstance(model, type):
-            self._keys |= {*model.model_fields, *(f.alias for f in model.model_fields.values())}
-        self.fields = None if fields is None else _checked_fields(self.model, fields)
-        self.compare = checked_compare(compare) or None
-        _check_names(self.model, self.compare or ())
+        self._is_plain = isinstance(model, Mapping)
+        self.model: Any = model
+        if isinstance(model, Mapping):
+            self._validator = _checked_validator(model)
+            self.model = self.schema = by_name = self._validator.schema
+        else:
+            self.schema = _checked_schema(model)
+            by_name = model.model_json_schema(by_alias=False)
+        # A reply is written with a field's alias, and compared under its name.
+        self._written, self._named = Schema.of(self.schema), Schema.of(by_name)
+        self._keys = {*self._written.names, *self._named.names}
+        self.fields = None if fields is None else self._checked_fields(fields)
+        self.compare = checked_compare(compare) or {}
+        for name in self.compare:
+            self._check_path(name)
+        chosen = {**dict.fromkeys(self.fields), OTHERS: "ignore"} if self.fields else {}
+        self._comparison = Comparison(self._named, {**chosen, **self.compare})
 
-    @property
-    def _is_plain(self) -> bool:
-        return isinstance(self.model, dict)
+    def _checked_fields(self, fields: Iterable[str]) -> tuple[str, ...]:
+        """Return the top-level fields that `fields` names, in the model's order."""
+        is_list = isinstance(fields, Iterable) and not isinstance(fields, str)
+        names, known = tuple(fields) if is_list else (fields,), self._named.names
+        if not names:
+            raise ConfigError(
+                f"fields is empty. Name some of {', '.join(known)}, or leave it out to use all."
+            )
+        for name in names:
+            if name not in known:
+                raise self._no_such_field(name, known)
+        return tuple(name for name in known if name in names)
 
-    @cached_property
-    def _comparison(self) -> Comparison:
-        schema = self.model if self._is_plain else self.model.model_json_schema(by_alias=False)
-        chosen: dict[str, Mode | None] = dict.fromkeys(self.fields or ())
-        if chosen:
-            chosen[OTHERS] = "ignore"
-        return Comparison(schema, {**chosen, **(self.compare or {})})
+    def _check_path(self, name: str) -> None:
+        """Raise ConfigError for a dotted name that leads to no field."""
+        schema = self._named
+        for step in () if name == OTHERS or name in schema.names else name.split("."):
+            schema = schema if schema.names or not schema.has("items") else schema.items
+            if "object" in schema.types and not schema.names:
+                break  # it takes any key
+            if step not in schema.names:
+                raise self._no_such_field(name, schema.names)
+            schema = schema.field(step)
 
-    @cached_property
-    def _validator(self) -> SchemaValidator:
-        return SchemaValidator(self._schema)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_validator"}
+    def _no_such_field(self, name: object, known: Iterable[str]) -> ConfigError:
+        owner = "The schema" if self._is_plain else self.model.__name__
+        choices = f" Choose from {listed}." if (listed := ", ".join(known)) else ""
+        return ConfigError(f"{owner} has no field {name!r:.80}.{choices}")
 
     def _arguments(self) -> list[str]:
-        given = (self.compare or {}).items()
+        given = self.compare.items()
         modes = [f"{name!r}: {'...' if callable(mode) else repr(mode)}" for name, mode in given]
         return [
             repr(self.model) if self._is_plain else self.model.__name__,
@@ -107,22 +107,18 @@ class Structured(AnswerType[M]):
             *([f"compare={{{', '.join(modes)}}}"] if modes else []),
         ]
 
-    @property
-    def schema(self) -> Mapping[str, Any]:
-        return self._schema
-
-    def schema_for(self, *, grounded: bool) -> Mapping[str, Any]:
+    def reply_schema(self, *, reasoning: bool, grounded: bool) -> Mapping[str, Any]:
         # Without a "not in context" flag, an enforced schema makes the model invent an answer.
-        if not grounded or "properties" not in self._schema:
-            return self._schema
+        if not grounded or "properties" not in self.schema:
+            return self.schema
         flag = {"type": "boolean", "description": "True only if the context does not say."}
-        return self._schema | {"properties": {NOT_IN_CONTEXT: flag} | self._schema["properties"]}
+        return self.schema | {"properties": {NOT_IN_CONTEXT: flag} | self.schema["properties"]}
 
     def instruct(self, *, reasoning: bool, grounded: bool) -> str:
         if self.instruction is not ...:
             return self.instruction or ""
         lead = "Reason first if that helps, then end with" if reasoning else "Reply with only"
-        schema = json.dumps(self._schema, ensure_ascii=False)
+        schema = json.dumps(self.schema, ensure_ascii=False)
         text = f"{lead} one JSON value that holds the answer and fits this JSON Schema:\n{schema}"
         if grounded:
             text += (
@@ -136,7 +132,7 @@ class Structured(AnswerType[M]):
         if text.lstrip().startswith("{") and (value := parse(text)) is not None:
             return self._validated(value)
         reply = visible(text)
-        if self._schema.get("type", "object") != "object":
+        if self.schema.get("type", "object") != "object":
             return self._validated(parse(_bare_value(reply)))
         if retracts(reply.rpartition("}")[2]):
             return None
@@ -169,13 +165,9 @@ class Structured(AnswerType[M]):
         if isinstance(value, dict) and isinstance(value.get(NOT_IN_CONTEXT), bool):
             return bool(value[NOT_IN_CONTEXT])
         if (answer := self.read_sample(sample)) is not None:
-            if self._is_plain:
-                values = answer if isinstance(answer, dict) else {}
-                required = self._schema.get("required", ())
-            else:
-                values = dict(cast(BaseModel, answer))
-                required = [n for n, f in self.model.model_fields.items() if f.is_required()]
-            return any(values.get(name) == NOT_IN_CONTEXT for name in self.fields or required)
+            values = dict(answer) if isinstance(answer, dict | BaseModel) else {}
+            names = self.fields or chain.from_iterable(self._named.get("required"))
+            return any(values.get(name) == NOT_IN_CONTEXT for name in names)
         return f'"{NOT_IN_CONTEXT}":' not in sample.text and super().declines(sample)
 
     def key(self, answer: M) -> Hashable:
@@ -184,12 +176,12 @@ class Structured(AnswerType[M]):
     def grouping(self, question: str) -> Grouping[M]:
         if type(self).key is not Structured.key:  # a subclass says for itself what is equal
             return super().grouping(question)
-        about = [f"Schema: {quoted(self._schema)}"]
+        about = [f"Schema: {quoted(self.schema)}"]
         what = "an object that an assistant might give as its answer"
         return FieldGrouping(self._comparison.reduce, question, what, lambda shown: about)
 
     def _recorded_settings(self) -> dict[str, Any]:
-        if any(map(callable, (self.compare or {}).values())):
+        if any(map(callable, self.compare.values())):
             return {"own": True}
         model = {"schema": self.model} if self._is_plain else {"model": self.model.__name__}
         compare = {"compare": dict(self.compare)} if self.compare else {}
@@ -198,14 +190,8 @@ class Structured(AnswerType[M]):
     @classmethod
     def from_recording(cls, spec: Mapping[str, Any]) -> Structured[Any] | None:
         """Rebuild the type from its JSON Schema. Of a pydantic model, only the name is stored."""
-        if "schema" not in spec:
-            return None
-        return Structured(
-            dict(spec["schema"]),
-            fields=spec.get("fields"),
-            compare=spec.get("compare"),
-            instruction=spec.get("instruction", ...),
-        )
+        settings = {key: spec[key] for key in ("fields", "compare", "instruction") if key in spec}
+        return Structured(dict(spec["schema"]), **settings) if "schema" in spec else None
 
     def code_imports(self) -> str:
         if self._is_plain:
@@ -224,7 +210,7 @@ class Structured(AnswerType[M]):
 
     def _with_schema_keys(self, value: dict[str, Any]) -> dict[str, Any]:
         """Rename keys like "Due Date" to `due_date`, or the field would keep its default."""
-        wanted = {_normalised_key(key): key for key in self._schema.get("properties", ())}
+        wanted = {_normalised_key(key): key for key in self.schema.get("properties", ())}
         unknown = {
             key: wanted.get(_normalised_key(key), key) for key in value if key not in self._keys
         }
@@ -276,9 +262,7 @@ def _bare_value(reply: str) -> str:
 
 
 def _checked_schema(model: object) -> dict[str, Any]:
-    """Return the JSON Schema of a pydantic model, or a checked copy of a plain one."""
-    if isinstance(model, Mapping):
-        return _checked_plain(model)
+    """Return the JSON Schema of a pydantic model."""
     if not (isinstance(model, type) and issubclass(model, BaseModel)) or model is BaseModel:
         raise ConfigError(
             "Structured takes a subclass of pydantic.BaseModel or a JSON Schema as a dict, "
@@ -293,44 +277,7 @@ def _checked_schema(model: object) -> dict[str, Any]:
         ) from error
 
 
-def _checked_fields(model: Model, fields: Iterable[str]) -> tuple[str, ...]:
-    """Return the top-level fields that `fields` names, in the model's order."""
-    names = (
-        tuple(fields) if isinstance(fields, Iterable) and not isinstance(fields, str) else (fields,)
-    )
-    known = Schema.of(model).names if isinstance(model, dict) else tuple(model.model_fields)
-    if not names:
-        raise ConfigError(
-            f"fields is empty. Name some of {', '.join(known)}, or leave it out to use all."
-        )
-    for name in names:
-        if name not in known:
-            raise _no_such_field(model, name, known)
-    return tuple(name for name in known if name in names)
-
-
-def _check_names(model: Model, names: Iterable[str]) -> None:
-    """Raise ConfigError for a dotted name that leads to no field."""
-    for name in names:
-        root = model if isinstance(model, dict) else model.model_json_schema(by_alias=False)
-        schema = Schema.of(root)
-        for step in () if name == OTHERS or name in schema.names else name.split("."):
-            schema = schema if schema.names or not schema.has("items") else schema.items
-            is_open = "object" in schema.types and not schema.names
-            if step not in schema.names and not is_open:
-                raise _no_such_field(model, name, schema.names)
-            if is_open:
-                break
-            schema = schema.field(step)
-
-
-def _no_such_field(model: Model, name: object, known: Iterable[str]) -> ConfigError:
-    owner = "The schema" if isinstance(model, dict) else model.__name__
-    choices = f" Choose from {listed}." if (listed := ", ".join(known)) else ""
-    return ConfigError(f"{owner} has no field {name!r:.80}.{choices}")
-
-
-def _checked_plain(given: Mapping[str, Any]) -> dict[str, Any]:
+def _checked_validator(given: Mapping[str, Any]) -> SchemaValidator:
     validator = SchemaValidator(given)
     validator.check_schema()
     schema = validator.schema
@@ -339,4 +286,4 @@ def _checked_plain(given: Mapping[str, Any]) -> dict[str, Any]:
             f"The JSON Schema {schema!r:.80} accepts anything. Give one such as "
             "{'type': 'object', 'properties': {...}}."
         )
-    return schema
+    return validator

@@ -263,9 +263,8 @@ class Config:
     ) -> Mapping[str, Any] | None:
         # An optional schema would crowd out tool calls, and JSON needs more room than a label.
         tight = question.stop or (self.max_tokens or _ROOM_FOR_JSON) < _ROOM_FOR_JSON
-        if scored or tight or question.tools:
-            return answer.schema_for(grounded=question.has_context)
-        return answer.reply_schema(reasoning=self.reasoning, grounded=question.has_context)
+        free = bool(self.reasoning or scored or tight or question.tools)
+        return answer.reply_schema(reasoning=free, grounded=question.has_context)
 
     def _check_reachable(self, min_confidence: float) -> None:
         check_number("min_confidence", min_confidence, most=1)

@@ -62,6 +62,15 @@ class Judgement(Generic[T, Whole]):
     reason: str = ""
     """The same in words, which follow "The judge"."""
 
+    @property
+    def is_useless(self) -> bool:
+        """Check if the judge replied, but uselessly. A retry would fail in the same way."""
+        return self.failure in ("control", "unreadable")
+
+    @property
+    def warning_code(self) -> str:
+        return "judge_unreliable" if self.failure == "control" else "judge_failed"
+
 
 def judge_each(
     prompt: str,

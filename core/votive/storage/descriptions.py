@@ -14,8 +14,7 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any, Literal
 
-from votive.answers.base import AnswerType
-from votive.answers.built_in import built_in_type
+from votive.answers.base import AnswerType, built_in_type
 from votive.backends.base import Backend
 from votive.backends.spec import as_backend
 from votive.engine.claim_check import ClaimCheck

@@ -15,8 +15,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from votive.answers.base import AnswerType
-from votive.answers.built_in import is_built_in
+from votive.answers.base import AnswerType, is_built_in
 from votive.answers.custom import Custom
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.backends.openai.batches import BatchedDraw

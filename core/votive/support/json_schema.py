@@ -57,6 +57,9 @@ class SchemaValidator:
         self._validator = self._kind(schema, registry=Registry())
         self._seconds = _SECONDS
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SchemaValidator, (self.schema,)  # jsonschema's classes cannot be pickled
+
     def check_schema(self) -> None:
         """Raise ConfigError if the schema is malformed, or if a `$ref` leads out of it."""
         from jsonschema import FormatChecker

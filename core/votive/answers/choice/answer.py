@@ -12,8 +12,7 @@ from functools import cached_property
 from types import EllipsisType
 from typing import Any, Generic, TypeVar
 
-from votive.answers.base import NOT_IN_CONTEXT, AnswerType
-from votive.answers.built_in import is_built_in
+from votive.answers.base import NOT_IN_CONTEXT, AnswerType, is_built_in
 from votive.answers.choice.mentions import Index, Option
 from votive.answers.choice.reader import read_choice
 from votive.errors import ConfigError
@@ -67,7 +66,8 @@ class ListedOptions(AnswerType[A], Generic[A, T]):
         return next((o.label for o in self._options if o.value == value), ("other", str(value)))
 
     def _arguments(self) -> list[str]:
-        return [self._options_argument(), *([] if self.letters else ["letters=False"])]
+        letters = [] if self.letters else ["letters=False"]
+        return [self._options_argument(), *letters, *super()._arguments()]
 
     def _options_argument(self) -> str:
         first = self._options[0].value
@@ -84,7 +84,7 @@ class ListedOptions(AnswerType[A], Generic[A, T]):
             settings["descriptions"] = descriptions
         if not self.letters:
             settings["letters"] = False
-        return settings
+        return settings | self._settings()
 
     @classmethod
     def from_recording(cls, spec: Mapping[str, Any]) -> AnswerType[Any]:
@@ -107,6 +107,8 @@ class Choice(ListedOptions[T, T]):
     one position splits its vote. Each sample then needs a request of its own.
     """
 
+    _setting_names = ("rotate",)
+
     def __init__(
         self,
         options: Iterable[T],
@@ -122,17 +124,11 @@ class Choice(ListedOptions[T, T]):
                 "leaves them out of the prompt. Drop one of the two."
             )
         self.rotate = rotate
+        self.option_count = len(self._options)
+        self.labels = {option.label: option.value for option in self._options}
         self.wanted = (
             "the letter of the right option" if self._lettered else "one option, as it is listed"
         )
-
-    @property
-    def option_count(self) -> int:
-        return len(self._options)
-
-    @property
-    def labels(self) -> Mapping[str, T]:
-        return {option.label: option.value for option in self._options}
 
     def variants(self) -> Sequence[Choice[T]]:
         return self._rotated if self.rotate else (self,)
@@ -145,24 +141,24 @@ class Choice(ListedOptions[T, T]):
         form = copy.copy(self)
         vars(form).pop("_index", None)
         form._options, form.rotate = options, False
+        form.labels = {option.label: option.value for option in options}
         return form
 
     def reply_schema(self, *, reasoning: bool, grounded: bool) -> Mapping[str, Any] | None:
-        # A user's own instruction or reader may expect more than the option.
-        own = self.instruction is not ... or not is_built_in(type(self))
-        if reasoning or own or self.option_count > _MOST_IN_SCHEMA:
-            return super().reply_schema(reasoning=reasoning, grounded=grounded)
-        allowed = [*self.labels, *([NOT_IN_CONTEXT] if grounded else [])]
+        allowed = () if reasoning else self.allowed_replies(grounded=grounded)
+        if not allowed or len(self._options) > _MOST_IN_SCHEMA:
+            return None
         return {
             "type": "object",
-            "properties": {"answer": {"type": "string", "enum": allowed}},
+            "properties": {"answer": {"type": "string", "enum": list(allowed)}},
             "required": ["answer"],
             "additionalProperties": False,
         }
 
-    def allowed_replies(self, *, grounded: bool) -> tuple[str | Mapping[str, Any], ...]:
+    def allowed_replies(self, *, grounded: bool) -> tuple[str, ...]:
+        # A user's own instruction or reader may expect more than the option.
         if self.instruction is not ... or not is_built_in(type(self)):
-            return super().allowed_replies(grounded=grounded)
+            return ()
         return (*self.labels, *([NOT_IN_CONTEXT] if grounded else []))
 
     def key(self, answer: T) -> Hashable:
@@ -174,16 +170,8 @@ class Choice(ListedOptions[T, T]):
         number = read_choice(text, self._index)
         return None if number is None else self._options[number].value
 
-    def _arguments(self) -> list[str]:
-        return [*super()._arguments(), *(["rotate=True"] if self.rotate else [])]
 
-    def _recorded_settings(self) -> dict[str, Any]:
-        return super()._recorded_settings() | ({"rotate": True} if self.rotate else {})
-
-
-def _checked_options(
-    given: object, *, lettered: bool = True, owner: str = "Choice"
-) -> tuple[Option, ...]:
+def _checked_options(given: object, *, lettered: bool, owner: str) -> tuple[Option, ...]:
     """Name and label the options that were given to the answer type called `owner`."""
     if isinstance(given, str | bytes) or not isinstance(given, Iterable):
         raise ConfigError(

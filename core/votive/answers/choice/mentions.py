@@ -55,6 +55,10 @@ _LEVEL = r"(?<=[^\W\d_]{2})(?: ?(?:[-=>]?>|[→»›/|]|::?) ?| [-–—] )(?=[^
 # These are ordinary words too, so they name an option only when they stand alone.
 _COMMON = frozenset({"no", "none", "all", "both", "neither", "other", "one", "a", "i"})
 _STEM = 5
+_PREFIX = r"(?:non[- ]?|un|in|i[lmr]|dis|не|nie|on)(?=\w{4})"
+# "Incorrect" may be the yes of "Is there a mistake?", so these stand for no other word.
+_JUDGEMENTS = ("correct", "incorrect", "negative")
+_MAX_LENGTH = 60
 
 
 def strip_formatting(text: str) -> str:
@@ -94,7 +98,7 @@ class Index:
                 if words and not (len(words) == 1 and re.fullmatch(r"[a-z]|\W", words[0])):
                     self._phrases.setdefault(words, set()).add(number)
         self._below = self._lower_levels(options)
-        self._opposites = _Opposites([option.name for option in options])
+        self._names = [option.name.casefold().replace("_", " ") for option in options]
         self._lengths: dict[str, list[int]] = {}
         for first, length in sorted({(p[0], len(p)) for p in self._phrases}, reverse=True):
             self._lengths.setdefault(first, []).append(length)
@@ -131,7 +135,33 @@ class Index:
             return min(numbers) if len(numbers) == 1 else None
         if len(own := bare.strip("()[].: ")) == 1 and not own.isascii() and latin_letter(own):
             return self.letters.get(latin_letter(own))
-        return self._opposites.named_by(plain(bare))
+        return self._in_other_words(plain(bare))
+
+    def _in_other_words(self, text: str) -> int | None:
+        """Read another name for one of two opposite options: "No" or "not true" for false."""
+        text = text.casefold().rstrip("!")
+        if len(text) > _MAX_LENGTH:
+            return None
+        if (value := yes_or_no(text)) is not None and len(self._by_value) == 2:
+            listed = [self._names[at] for at in self._by_value.values()]
+            if not {text, *listed}.intersection(_JUDGEMENTS):
+                return self._by_value[value]
+        denied = _denied(text)
+        if denied is None or denied not in self._names:
+            return None
+        opposite = [at for at, name in enumerate(self._names) if _denied(name) == denied]
+        if len(self._names) == 2 and len(self._by_value) == 2:
+            return 1 - self._names.index(denied)
+        # With a third option, "not correct" may be "incorrect" or "partly correct".
+        same_form = len(opposite) == 1 and (len(self._names) == 2 or not text.startswith("not "))
+        return opposite[0] if same_form else None
+
+    @cached_property
+    def _by_value(self) -> dict[bool, int]:
+        """Map True and False to the options that mean them, if just two options mean either."""
+        values = [(yes_or_no(name), at) for at, name in enumerate(self._names) if len(name) > 1]
+        found = [(value, at) for value, at in values if value is not None]
+        return dict(found) if len(found) == 2 else {}
 
     def mentions(self, text: str) -> list[Mention]:
         """Find the options that `text` mentions, in order.
@@ -215,45 +245,6 @@ def _word(token: re.Match[str]) -> str:
         word = re.sub(r",(?=\d{3})", "", word)
         return word.rstrip("0").rstrip(".") if "." in word else word
     return word
-
-
-_PREFIX = r"(?:non[- ]?|un|in|i[lmr]|dis|не|nie|on)(?=\w{4})"
-# "Incorrect" may be the yes of "Is there a mistake?", so these stand for no other word.
-_JUDGEMENTS = ("correct", "incorrect", "negative")
-_MAX_LENGTH = 60
-
-
-class _Opposites:
-    """Reads the other names of two opposite options: "No" or "not true" for false."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        self._names = [name.casefold().replace("_", " ") for name in names]
-
-    def named_by(self, text: str) -> int | None:
-        """Return the index of the option that `text` names in other words, or None."""
-        text = text.casefold().rstrip("!")
-        if len(text) > _MAX_LENGTH:
-            return None
-        if (value := yes_or_no(text)) is not None and len(self._by_value) == 2:
-            listed = [self._names[at] for at in self._by_value.values()]
-            if not {text, *listed}.intersection(_JUDGEMENTS):
-                return self._by_value[value]
-        denied = _denied(text)
-        if denied is None or denied not in self._names:
-            return None
-        opposite = [at for at, name in enumerate(self._names) if _denied(name) == denied]
-        if len(self._names) == 2 and len(self._by_value) == 2:
-            return 1 - self._names.index(denied)
-        # With a third option, "not correct" may be "incorrect" or "partly correct".
-        same_form = len(opposite) == 1 and (len(self._names) == 2 or not text.startswith("not "))
-        return opposite[0] if same_form else None
-
-    @cached_property
-    def _by_value(self) -> dict[bool, int]:
-        """Map True and False to the options that mean them, if just two options mean either."""
-        values = [(yes_or_no(name), at) for at, name in enumerate(self._names) if len(name) > 1]
-        found = [(value, at) for value, at in values if value is not None]
-        return dict(found) if len(found) == 2 else {}
 
 
 def _denied(text: str) -> str | None:

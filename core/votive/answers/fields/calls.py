@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from votive.answers.fields.comparison import Compared, Comparison, Part, multiset
 from votive.answers.fields.grouping import FieldGrouping
+from votive.answers.fields.schema import Schema
 from votive.judging import quoted
 from votive.question import Question
 from votive.support.json_schema import SchemaValidator
@@ -32,7 +33,7 @@ class Tools:
             self._specs = {question.tool_choice: self._specs[question.tool_choice]}
         self._compare = question.compare or {}
         self._validators = question.validators or {}
-        self._schema_validators: dict[str, Any] = {}
+        self._schema_validators: dict[str, SchemaValidator] = {}
         self._comparisons: dict[str, Comparison] = {}
         what = "the tool calls that an assistant might make next"
         self.grouping = FieldGrouping(self._reduce, question.text, what, self._described)
@@ -90,7 +91,8 @@ class Tools:
                 for key, mode in self._compare.items()
                 if key.startswith(prefix)
             }
-            self._comparisons[name] = Comparison(self._schema(name), {**self._compare, **own})
+            schema = Schema.of(self._schema(name))
+            self._comparisons[name] = Comparison(schema, {**self._compare, **own})
         return self._comparisons[name]
 
     def _fits(self, name: str, arguments: dict[str, Any]) -> bool:

@@ -59,8 +59,8 @@ class _Place(NamedTuple):
 class Comparison:
     """Compares values of one schema. `modes` are the user's overrides, by dotted name."""
 
-    def __init__(self, schema: Mapping[str, Any], modes: Mapping[str, Mode | None]) -> None:
-        self._schema = Schema.of(schema)
+    def __init__(self, schema: Schema, modes: Mapping[str, Mode | None]) -> None:
+        self._schema = schema
         self._modes = modes
 
     def reduce(self, value: object) -> Compared:

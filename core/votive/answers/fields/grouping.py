@@ -7,13 +7,12 @@ as different, since a needless split lowers the confidence, while a false merge 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from votive.answers.base import Grouping, Steps, hashable
 from votive.answers.fields.comparison import Compared, Part
-from votive.judging import Consult, Items, judge_groups, quoted
-from votive.sample import Caveat
+from votive.judging import Items, judge_groups, quoted
 
 _PROMPT = """\
 Each item below is {what}. Sort the items into groups, so that it would make no difference to the \
@@ -51,8 +50,6 @@ class FieldGrouping(Grouping[Any]):
         super().__init__(lambda value: self.compared(value).whole.key)
         self._reduce, self._question, self._what, self._about = reduce, question, what, about
         self._reduced: dict[Hashable, Compared] = {}
-        self._firsts: list[Part] = []
-        self._caveats: dict[str, str] = {}
         self._tries_left = _TRIES
 
     def compared(self, value: object) -> Compared:
@@ -61,24 +58,22 @@ class FieldGrouping(Grouping[Any]):
             self._reduced[key] = self._reduce(value)
         return self._reduced[key]
 
-    def add(self, answers: Sequence[Any]) -> Steps:
-        parts = list(map(self._part, answers))
-        fresh = list({p.key: p for p in parts if p and p.key not in self._classes}.values())
-        alike = Counter(part.typed for part in (*self._firsts, *fresh))
-        open_ = {part.typed for part in fresh if alike[part.typed] > 1}
-        groups = yield from self._judged([p for p in (*self._firsts, *fresh) if p.typed in open_])
-        for part in fresh:
-            same = (
-                number
-                for number, first in enumerate(self._firsts)
-                if part.key in groups and groups.get(first.key) == groups[part.key]
-            )
-            number = self._classes[part.key] = next(same, len(self._firsts))
-            if number == len(self._firsts):
-                self._firsts.append(part)
-                if part.typed in open_ and part.key not in groups:
+    def _classify(self, fresh: Mapping[Hashable, Any]) -> Steps[None]:
+        firsts = [members[0] for members in self._members]
+        parts = [self.compared(answer).whole for answer in fresh.values()]
+        alike = Counter(part.typed for part in (*firsts, *parts))
+        open_ = {part.typed for part in parts if alike[part.typed] > 1}
+        groups = yield from self._judged([p for p in (*firsts, *parts) if p.typed in open_])
+        for part in parts:
+            if group := groups.get(part.key):
+                same = (
+                    n for n, each in enumerate(self._members) if groups.get(each[0].key) == group
+                )
+                self._join(part.key, part, same)
+            else:
+                number = self._join(part.key, part)
+                if part.typed in open_:
                     self.unjudged.add(number)
-        return [None if part is None else self._classes[part.key] for part in parts]
 
     def field_agreement(self, winner: object, answers: Sequence[Any]) -> dict[str, float]:
         """Score each field as (samples that agree with the winner + 1) / (samples + 2).
@@ -95,18 +90,7 @@ class FieldGrouping(Grouping[Any]):
                 votes[name] += equal or (merged and name not in won.not_compared)
         return {name: count / (len(answers) + 2) for name, count in votes.items()}
 
-    def warnings(self) -> Sequence[Caveat]:
-        return [Caveat(code=code, message=message) for code, message in self._caveats.items()]
-
-    def _part(self, answer: object) -> Part | None:
-        try:
-            return self.compared(answer).whole
-        except Exception as error:  # a user's function must not lose the samples that were paid for
-            message = f"Comparing raised {error!r:.300}; such replies are unreadable."
-            self._caveats["reader_failed"] = message
-            return None
-
-    def _judged(self, parts: Sequence[Part]) -> Generator[Consult, Any, dict[Hashable, Hashable]]:
+    def _judged(self, parts: Sequence[Part]) -> Steps[dict[Hashable, Hashable]]:
         """Return the group of each key. One with no verdict is left out."""
         if not parts or not self._tries_left:
             return {}
@@ -121,10 +105,7 @@ class FieldGrouping(Grouping[Any]):
                 f"The judge {judged.reason}. Strings that differ were counted apart, so the "
                 "confidence may be too low. Use a stronger model, or set compare= for those fields."
             )
-            code = "judge_unreliable" if judged.failure == "control" else "judge_failed"
-            self._caveats[code] = message
-            # A judge that replied, but uselessly, would fail in the same way again.
-            useless = judged.failure in ("control", "unreadable")
-            self._tries_left = 0 if useless else self._tries_left - 1
+            self._warn(judged.warning_code, message)
+            self._tries_left = 0 if judged.is_useless else self._tries_left - 1
         pairs = zip(parts, judged.verdicts, strict=True)
         return {part.key: (part.typed, group) for part, group in pairs if group is not None}

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Generator, Hashable, Sequence
+from collections.abc import Hashable, Mapping
 from functools import partial
+from itertools import chain
 from types import EllipsisType
 from typing import Any
 
@@ -19,7 +20,6 @@ from votive.parsing.refusals import hedges
 from votive.parsing.sentences import closing_sentences, sentences
 from votive.parsing.stated_numbers import states_two
 from votive.parsing.units import unit_at
-from votive.sample import Caveat
 from votive.support.checks import check_number, require_extra
 
 _MAX_CHARACTERS = 1000
@@ -92,12 +92,8 @@ def _parts(answer: Marked) -> list[str]:
     is_block = answer.marker == "tag" and not re.search(r"\\begin|\\\\", answer.text)
     if not (answer.more or is_list or is_block) or answer.text.rstrip("*_").endswith(":"):
         return []
-    lines = (
-        _strip_delimiters(" ".join(line.split())).rstrip(",;")
-        for line in _DELIMITED.sub(lambda found: " ".join(found[0].split()), answer.whole).split(
-            "\n"
-        )
-    )
+    text = _DELIMITED.sub(lambda found: " ".join(found[0].split()), answer.whole)
+    lines = (_strip_delimiters(" ".join(line.split())).rstrip(",;") for line in text.split("\n"))
     parts = [line for line in lines if re.search(r"[\d=\\]", line)]
     return parts if len(parts) > 1 else []
 
@@ -173,10 +169,9 @@ def _if_definite(expression: str) -> str | None:
 
 # Comparisons faster than this do not count towards the timeout, however many there are.
 _FREE_SECONDS = 0.5
-_EFFECT = "so equal answers may have been counted apart."
 
 
-class _ValueGrouping(Grouping[str]):
+class _ValueGrouping(Grouping[Any]):
     """Puts an answer in the first class in which it equals every member.
 
     One member is not enough, as equality here is not transitive: 3 equals both x = 3 and y = 3.
@@ -185,41 +180,23 @@ class _ValueGrouping(Grouping[str]):
     def __init__(self, timeout: float) -> None:
         super().__init__(spelling)
         self._timeout = self._seconds_left = timeout
-        self._members: list[list[Formula]] = []
         self._worker_usable = True
-        self._caveats: dict[str, Caveat] = {}
 
-    def add(self, answers: Sequence[str]) -> Steps:
-        keys = [self._key(answer) for answer in answers]
-        for key, answer in zip(keys, answers, strict=True):
-            if key not in self._classes:
-                new = formula(answer)
-                equal = yield from self._equal_to(new)
-                matches = (
-                    n for n, members in enumerate(self._members) if equal.issuperset(members)
-                )
-                number = self._classes[key] = next(matches, len(self._members))
-                if number == len(self._members):
-                    self._members.append([])
-                self._members[number].append(new)
-        return [self._classes[key] for key in keys]
+    def _classify(self, fresh: Mapping[Hashable, str]) -> Steps[None]:
+        for key, answer in fresh.items():
+            new = formula(answer)
+            equal = yield from self._equal_to(new)
+            self._join(key, new, self._agreeing(equal.__contains__))
 
-    def warnings(self) -> Sequence[Caveat]:
-        return tuple(self._caveats.values())
-
-    def _equal_to(self, new: Formula) -> Generator[Compute, Any, set[Formula]]:
-        others = [
-            member
-            for members in self._members
-            for member in members
-            if new.latex and member.latex and len({new.unit, member.unit} - {None}) < 2
-        ]
+    def _equal_to(self, new: Formula) -> Steps[set[Formula]]:
         equal, undecided = set(), []
-        for other in others:
-            if other.latex == new.latex or None not in (new.decimal, other.decimal):
-                equal |= {other} if other.decimal == new.decimal else set()
-            else:
+        for other in chain.from_iterable(self._members):
+            if not (new.latex and other.latex) or len({new.unit, other.unit} - {None}) > 1:
+                continue
+            if other.latex != new.latex and None in (new.decimal, other.decimal):
                 undecided.append(other)
+            elif other.decimal == new.decimal:
+                equal.add(other)
         if self._seconds_left > 0:
             equal |= yield from self._compare_in_worker(new, undecided, self._seconds_left)
         # Once the time is spent, nothing that could hang is tried again.
@@ -230,7 +207,7 @@ class _ValueGrouping(Grouping[str]):
 
     def _compare_in_worker(
         self, new: Formula, others: list[Formula], seconds: float
-    ) -> Generator[Compute, Any, set[Formula]]:
+    ) -> Steps[set[Formula]]:
         if not others or not self._worker_usable:
             return set()
         latexes = [other.latex or "" for other in others]
@@ -251,4 +228,4 @@ class _ValueGrouping(Grouping[str]):
         return {others[at] for at in report.equal or ()}
 
     def _warn(self, code: str, what: str) -> None:
-        self._caveats.setdefault(code, Caveat(code=code, message=f"{what}, {_EFFECT}"))
+        super()._warn(code, f"{what}, so equal answers may have been counted apart.")

@@ -11,6 +11,7 @@ import contextlib
 import faulthandler
 import json
 import os
+import queue
 import subprocess
 import sys
 import threading
@@ -36,10 +37,30 @@ class Report(NamedTuple):
 
 
 class _Worker:
-    def __init__(self) -> None:
+    """One process, which starts when it is first needed, and again after it has been stopped."""
+
+    _process: subprocess.Popen[bytes] | None = None
+
+    def compare(self, latex: str, others: Sequence[str], seconds: float) -> Report | str:
+        reply = None
+        try:
+            if self._process is None or self._process.poll() is not None:
+                self._start()
+            start = time.monotonic()
+            reply = self._exchange({"latex": latex, "others": others, "seconds": seconds}, seconds)
+        except OSError as error:
+            return f"The process that compares expressions could not start ({error})"
+        finally:
+            if reply is None:
+                self.stop()
+        spent = time.monotonic() - start
+        return Report(**(reply or {"equal": None, "too_large": False}), seconds=spent)
+
+    def _start(self) -> None:
+        self.stop()
         path = json.dumps([entry for entry in sys.path if isinstance(entry, str)])
         # Unbuffered pipes have no locks, so that a forked child can always close them.
-        self.process = subprocess.Popen(
+        self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", _BOOT, path],
             bufsize=0,
             stdin=subprocess.PIPE,
@@ -47,19 +68,23 @@ class _Worker:
             stderr=subprocess.DEVNULL,
             start_new_session=True,  # Ctrl-C in a notebook or a shell is not meant for it
         )
+        ready = self._exchange(None, _START_SECONDS)
+        if ready is None or ready["error"]:
+            raise OSError(ready["error"] if ready else "it did not respond")
 
-    def exchange(self, request: object, seconds: float) -> dict[str, Any] | None:
+    def _exchange(self, request: object, seconds: float) -> dict[str, Any] | None:
         """Send `request`, if any, and return the worker's next message, or None on a timeout."""
-        assert self.process.stdin is not None and self.process.stdout is not None
-        timer = threading.Timer(seconds, self.process.kill)
+        process = self._process
+        assert process and process.stdin and process.stdout
+        timer = threading.Timer(seconds, process.kill)
         timer.daemon = True
         timer.start()
         try:
             unsent = b"" if request is None else json.dumps(request).encode() + b"\n"
             while unsent:
-                unsent = unsent[self.process.stdin.write(unsent) :]
+                unsent = unsent[process.stdin.write(unsent) :]
             # A sitecustomize module may print before the worker has taken over the stream.
-            for line in self.process.stdout:
+            for line in process.stdout:
                 if line.startswith(b'{"votive"'):
                     return dict(json.loads(line)["votive"])
         except (OSError, ValueError):
@@ -68,85 +93,44 @@ class _Worker:
             timer.cancel()
         return None
 
-    def stop(self) -> None:
-        self.process.kill()
-        self.process.wait()
-        self.close_pipes()
-
-    def close_pipes(self) -> None:
-        for pipe in (self.process.stdin, self.process.stdout):
-            if pipe is not None:
-                pipe.close()
+    def stop(self, *, inherited: bool = False) -> None:
+        """End the process. One that a forked child `inherited` is only let go of."""
+        process, self._process = self._process, None
+        if process is not None:
+            with process:  # which closes the pipes, and waits unless there is a return code
+                if inherited:
+                    process.returncode = 0
+                else:
+                    process.kill()
 
 
 class _Pool:
     def __init__(self) -> None:
-        self._reset()
-
-    def _reset(self) -> None:
-        self._all: set[_Worker] = set()
-        self._idle: list[_Worker] = []
-        self._lock = threading.Lock()
-        self._slots = threading.Semaphore(_MAX_WORKERS)
+        self._workers = [_Worker() for _ in range(_MAX_WORKERS)]
+        self.reset()
 
     def compare(self, latex: str, others: Sequence[str], seconds: float) -> Report | str:
         """Report which of `others` equal `latex`, or return a message if no worker could start."""
-        with self._slots:
-            try:
-                worker = self._take()
-            except OSError as error:
-                return f"The process that compares expressions could not start ({error})"
-            reply, start = None, time.monotonic()
-            try:
-                request = {"latex": latex, "others": others, "seconds": seconds}
-                reply = worker.exchange(request, seconds)
-            finally:
-                if reply is None:
-                    self._discard(worker)
-                else:
-                    self._idle.append(worker)
-            spent = time.monotonic() - start
-            return Report(**(reply or {"equal": None, "too_large": False}), seconds=spent)
-
-    def _take(self) -> _Worker:
-        with self._lock:
-            while self._idle:
-                worker = self._idle.pop()
-                if worker.process.poll() is None:
-                    return worker
-                self._discard(worker)
-            worker = _Worker()
-            self._all.add(worker)
+        worker = self._idle.get()
         try:
-            ready = worker.exchange(None, _START_SECONDS)
-            if ready is None or ready["error"]:
-                raise OSError(ready["error"] if ready else "it did not respond")
-        except BaseException:
-            self._discard(worker)
-            raise
-        return worker
+            return worker.compare(latex, others, seconds)
+        finally:
+            self._idle.put(worker)
 
-    def _discard(self, worker: _Worker) -> None:
-        self._all.discard(worker)
-        worker.stop()
-
-    def stop(self) -> None:
-        for worker in list(self._all):
-            self._discard(worker)
-
-    def reset_after_fork(self) -> None:
-        """Release the parent's workers in a forked child, so that they exit with the parent."""
-        for worker in self._all:
-            worker.close_pipes()
-            worker.process.returncode = 0
-        self._reset()
+    def reset(self, *, inherited: bool = False) -> None:
+        """Stop every worker. In a forked child, release them, so that they exit with the parent."""
+        # The last one used is taken first, so a second process starts only if that one is busy.
+        self._idle: queue.LifoQueue[_Worker] = queue.LifoQueue()
+        for worker in self._workers:
+            worker.stop(inherited=inherited)
+            self._idle.put(worker)
 
 
 _pool = _Pool()
 compare = _pool.compare
-atexit.register(_pool.stop)
+atexit.register(_pool.reset)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.reset_after_fork)
+    os.register_at_fork(after_in_child=lambda: _pool.reset(inherited=True))
 
 
 def serve() -> None:

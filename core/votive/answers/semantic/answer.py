@@ -9,8 +9,7 @@ from functools import partial
 from types import EllipsisType
 from typing import Any
 
-from votive.answers.base import AnswerType, Grouping
-from votive.answers.built_in import is_built_in
+from votive.answers.base import AnswerType, Grouping, is_built_in
 from votive.answers.semantic import entailment, prompts
 from votive.answers.semantic.entailment import EntailmentJudge
 from votive.answers.semantic.grouping import ModelGrouping, PairwiseGrouping
