@@ -149,7 +149,10 @@ def test_with_passages_the_enforced_schema_has_a_way_out():
         n: int
 
     structured = Structured(Count)
-    assert list(structured.reply_schema(reasoning=True, grounded=True)["properties"]) == ["NOT_IN_CONTEXT", "n"]
+    assert list(structured.reply_schema(reasoning=True, grounded=True)["properties"]) == [
+        "NOT_IN_CONTEXT",
+        "n",
+    ]
     assert list(structured.reply_schema(reasoning=True, grounded=False)["properties"]) == ["n"]
     declined, answered = (
         vote([f'{{"NOT_IN_CONTEXT": {flag}, "n": 0}}'] * 2, structured, context="A lake.")

@@ -6,6 +6,7 @@ for the engine.
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import importlib
 import json
@@ -135,6 +136,8 @@ class AnswerType(AnswerForm, ABC, Generic[T]):
     """The arguments that a repr and a recording show if they are set, apart from `instruction`."""
     _needs_whole_reply = False
     """Makes any reply that was cut off unreadable."""
+    _sources: tuple[str, ...] | None = None
+    """The texts whose language settles a number such as 12.500. None if no number is read."""
 
     def __init__(self, *, instruction: str | EllipsisType | None = ...) -> None:
         if not isinstance(instruction, str | EllipsisType | None):
@@ -206,7 +209,11 @@ class AnswerType(AnswerForm, ABC, Generic[T]):
 
     def for_question(self, question: Question) -> AnswerType[T]:
         """Return the type that reads the replies to `question`, if that changes what they mean."""
-        return self
+        if self._sources is None:
+            return self
+        reading = copy.copy(self)
+        reading._sources = (question.text, *question.sources, question.system)
+        return reading
 
     def variants(self) -> Sequence[AnswerType[T]]:
         """Return the forms of this type that samples take in turn, such as orders of options.

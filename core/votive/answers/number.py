@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import re
 from collections.abc import Hashable, Sequence
 from fractions import Fraction
@@ -33,7 +32,6 @@ from votive.parsing.stated_numbers import (
 )
 from votive.parsing.thinking import visible
 from votive.parsing.units import Unit, unit_around, with_unit, without_unit
-from votive.question import Question
 from votive.sample import Sample
 from votive.support.checks import check_number
 
@@ -66,13 +64,6 @@ class Number(AnswerType[int | float]):
         super().__init__(instruction=instruction)
         self.locale = check_locale(locale)
         self.tolerance = check_number("tolerance", tolerance)
-
-    def for_question(self, question: Question) -> Number:
-        reading = copy.copy(self)
-        reading._sources = (
-            () if self.locale else (question.text, *question.sources, question.system)
-        )
-        return reading
 
     def read(self, text: str) -> int | float | None:
         number: int | float | None = without_unit(self._read_with_unit(text))
@@ -112,14 +103,12 @@ class Number(AnswerType[int | float]):
 
     def _agree(self, first: int | float, second: int | float) -> bool:
         """Check for equal or near values. A number without a unit agrees with any unit."""
-        one, other = without_unit(first), without_unit(second)
-        if self.key(one) != self.key(other) and not (
-            self.tolerance and abs(_exact(one) - _exact(other)) <= _exact(self.tolerance)
-        ):
+        one, other = (getattr(each, "unit", Unit()) for each in (first, second))
+        if one.shared_with(other) is None:
             return False
-        return (
-            getattr(first, "unit", Unit()).shared_with(getattr(second, "unit", Unit())) is not None
-        )
+        if self.tolerance and abs(_exact(first) - _exact(second)) <= _exact(self.tolerance):
+            return True
+        return self.key(without_unit(first)) == self.key(without_unit(second))
 
     def _read_marked(self, answer: Marked, reply: str) -> int | float | None:
         if re.match(r"\d[.)] .*\n\d[.)] ", answer.whole[:1000]):
@@ -171,8 +160,8 @@ class Number(AnswerType[int | float]):
         return found
 
     def _in_english(self, words: str, languages: tuple[str, ...]) -> str:
-        words = in_plain_digits(as_in_sources(words, self._sources), self.locale, languages)
-        return translated(words, languages).strip()
+        words = words if self.locale else as_in_sources(words, self._sources)
+        return translated(in_plain_digits(words, self.locale, languages), languages).strip()
 
 
 def _value(stated: Stated | None, languages: tuple[str, ...], reply: str) -> int | float | None:

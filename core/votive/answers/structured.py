@@ -9,7 +9,7 @@ from itertools import chain
 from types import EllipsisType
 from typing import Any, cast
 
-from pydantic import BaseModel, PydanticUserError, RootModel, ValidationError
+from pydantic import BaseModel, PydanticUserError, RootModel
 from typing_extensions import TypeVar
 
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType, Grouping
@@ -20,6 +20,7 @@ from votive.errors import ConfigError
 from votive.judging import quoted
 from votive.parsing.final_answer import final_answer
 from votive.parsing.json_objects import last_objects, parse
+from votive.parsing.local_numbers import as_in_sources
 from votive.parsing.refusals import retracts
 from votive.parsing.thinking import visible
 from votive.question import Mode, checked_compare
@@ -41,6 +42,7 @@ class Structured(AnswerType[M]):
     """
 
     schema: dict[str, Any]
+    _sources: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -129,15 +131,15 @@ class Structured(AnswerType[M]):
 
     def read(self, text: str) -> M | None:
         # A reply that is all JSON may well mention a reasoning tag inside a string.
-        if text.lstrip().startswith("{") and (value := parse(text)) is not None:
+        if text.lstrip().startswith("{") and (value := parse(text, self._number)) is not None:
             return self._validated(value)
         reply = visible(text)
         if self.schema.get("type", "object") != "object":
-            return self._validated(parse(_bare_value(reply)))
+            return self._validated(parse(_bare_value(reply), self._number))
         if retracts(reply.rpartition("}")[2]):
             return None
         for candidate in last_objects(reply):
-            value = None if candidate is None else parse(candidate)
+            value = None if candidate is None else parse(candidate, self._number)
             if value == {} and not reply.rstrip("`. \n").endswith("}"):
                 continue  # braces in the closing remarks
             # If the last object is invalid, an earlier draft must not be used in its place.
@@ -217,6 +219,20 @@ class Structured(AnswerType[M]):
         renamed = {old: new for old, new in unknown.items() if new not in value}
         return {renamed.get(key, key): item for key, item in value.items()}
 
+    def _number(self, written: str) -> Any:
+        """Read a JSON number as the question's language has it. Raise ValueError if in doubt."""
+        return json.loads(as_in_sources(written, self._sources))
+
+    def _unquoted(self, value: object, schema: Schema) -> object:
+        """Settle a "12.500" where a number belongs, which pydantic would take for 12.5."""
+        if isinstance(value, dict):
+            return {key: self._unquoted(item, schema.field(key)) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self._unquoted(item, schema.items) for item in value]
+        if isinstance(value, str) and schema.types & {"number", "integer"}:
+            return value if as_in_sources(value, self._sources) == value else self._number(value)
+        return value
+
     def _validated(self, value: object) -> M | None:
         if value is None:
             return None
@@ -230,10 +246,11 @@ class Structured(AnswerType[M]):
             try:
                 if not self._is_plain:
                     # Validate as JSON, so that strict models accept dates and enums in JSON form.
-                    return cast(M, self.model.model_validate_json(json.dumps(candidate)))
+                    written = json.dumps(self._unquoted(candidate, self._written))
+                    return cast(M, self.model.model_validate_json(written))
                 if self._validator.is_valid(candidate):
                     return cast(M, candidate)
-            except (ValidationError, RecursionError):
+            except (ValueError, RecursionError):
                 continue
         return None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 from votive.support.surrogates import encodable
@@ -40,14 +41,14 @@ def last_objects(reply: str) -> list[str | None]:
     return list(reversed(found))
 
 
-def parse(text: str) -> Any:
+def parse(text: str, parse_float: Callable[[str], object] = float) -> Any:
     """Parse JSON `text`, or return None if it is invalid.
 
     Unambiguous syntax errors are repaired: trailing commas, comments, single quotes, bare keys, and
     Python's True, False and None.
     """
     try:
-        return _loaded(text)
+        return _loaded(text, parse_float)
     except RecursionError:
         return None
     except ValueError:
@@ -56,13 +57,13 @@ def parse(text: str) -> Any:
             r"|\b[A-Za-z_]\w*+(?P<key>(?=\s*+:))?"
         )
     try:
-        return _loaded(re.sub(repairable, _repair_token, text))
+        return _loaded(re.sub(repairable, _repair_token, text), parse_float)
     except (ValueError, RecursionError):
         return None
 
 
-def _loaded(text: str) -> Any:
-    value = json.loads(text, strict=False)
+def _loaded(text: str, parse_float: Callable[[str], object]) -> Any:
+    value = json.loads(text, strict=False, parse_float=parse_float)
     # An escape can write a lone surrogate, which would keep the Result from being saved.
     return encodable(value) if "\\u" in text else value
 

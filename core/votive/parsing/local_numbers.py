@@ -27,7 +27,7 @@ from votive.parsing.markup import ascii_digits
 from votive.parsing.numerals import SCALES, parse_decimal
 from votive.parsing.units import unit_at
 
-_NO_VALUE = "0/0"
+NO_VALUE = "0/0"
 _DIGITS = r"(?<![\d.,^])(?:\d{1,3}(?:[ ']\d{3}(?!\d))++(?:[.,]\d++)?|\d++(?:[.,]\d++)*+)"
 _DOUBTFUL = r"([1-9]\d{0,2})([.,])(\d{3})"
 _NOT_ENGLISH = r"[¿à-öø-ɏ\u0400-\u04ff]|[α-ω]{3}"
@@ -49,7 +49,7 @@ def in_plain_digits(text: str, locale: str | None, languages: tuple[str, ...]) -
         text = re.sub(r"百分之 ?(-?[\d.]++)", r"\1%", text)
         text = re.sub(r"(?<!\d)(\d++) ?(?:分之|分の|분의) ?(\d++)", r"\2/\1", text)
         # "3成" is three tenths, "8折" a discount, and "30多" more than thirty.
-        text = re.sub(r"(?<!\d)\d++(?=[万萬亿億千百]?[多几]|[成折打]|여)", _NO_VALUE, text)
+        text = re.sub(r"(?<!\d)\d++(?=[万萬亿億千百]?[多几]|[成折打]|여)", NO_VALUE, text)
     text = _word_in_digits(text, languages)
     text = re.sub(_DIGITS, lambda found: _without_separators(found, locale, languages), text)
     own = (locale, *languages) if locale else languages
@@ -73,17 +73,20 @@ def as_in_sources(text: str, sources: Sequence[str]) -> str:
     """
 
     def settled(found: re.Match[str]) -> str:
-        if (doubtful := re.fullmatch(_DOUBTFUL, found[0])) is None:
+        doubtful = re.fullmatch(_DOUBTFUL, found[0])
+        if doubtful is None or re.match(r"[eE][-+]?\d", text[found.end() : found.end() + 3]):
             return found[0]
+        whole, mark, rest = doubtful.groups()
         # A source that shows no language, such as a table, is taken to be in that of the others.
         main = next(filter(_shows_language, sources), "")
         holders = [each if _shows_language(each) else main for each in sources if found[0] in each]
         commas = set(map(_has_decimal_comma, holders or [main]))
         if commas == {False}:
             return found[0]
+        if commas == {True} and not holders and any(f"{whole},{rest}" in each for each in sources):
+            return f"{whole}.{rest}0"  # a source's decimal comma, written as a point
         if commas != {True} or not holders:
-            return _NO_VALUE
-        whole, mark, rest = doubtful.groups()
+            return NO_VALUE
         return whole + rest if mark == "." else f"{whole}.{rest}0"
 
     return re.sub(_DIGITS, settled, text) if sources else text
@@ -123,11 +126,11 @@ def _without_separators(
     whole, mark, rest = doubtful.groups()
     if locale:
         group, point = cldr.separators(locale)
-        return {group: whole + rest, point: f"{whole}.{rest}"}.get(mark, _NO_VALUE)
+        return {group: whole + rest, point: f"{whole}.{rest}"}.get(mark, NO_VALUE)
     around = found.string[max(0, found.start() - 2) : found.end() + 2]
     in_euros = mark == "." and "€" in around
     if in_euros or any(cldr.separators(code)[1] == "," for code in languages):
-        return _NO_VALUE
+        return NO_VALUE
     return found[0]
 
 
@@ -149,7 +152,7 @@ def _without_scales(text: str, own: tuple[str, ...], *, given: str | None) -> st
             digits = following and re.compile(_DIGITS).search(text, stop, following.end())
         if terms:
             is_part = text[: start.start()].endswith("/")
-            pieces += [text[position : start.start()], _NO_VALUE if is_part else _sum(terms, given)]
+            pieces += [text[position : start.start()], NO_VALUE if is_part else _sum(terms, given)]
             pieces.append(" " if re.match(r"\w", text[end : end + 1]) else "")
             position = end
     return "".join(pieces) + text[position:]
@@ -234,19 +237,19 @@ def _sum(terms: list[tuple[str, list[int | None]]], given: str | None) -> str:
         doubtful = doubtful and powers[0] not in (4, 8)
         shortened = added and not powers and len(digits) == 1 and added[-1][1] > 1
         if doubtful or shortened or len(digits) > _MAX_DIGITS:
-            return _NO_VALUE
+            return NO_VALUE
         try:
             value, size = parse_decimal(digits), 0
         except ValueError:
-            return _NO_VALUE
+            return NO_VALUE
         for power in powers:
             if power is None or power < size // 2:
-                return _NO_VALUE
+                return NO_VALUE
             while added and added[-1][1] < power:
                 value += added.pop()[0]
             value, size = value * 10**power, size + power
         if added and value >= 10 ** added[-1][1]:
-            return _NO_VALUE
+            return NO_VALUE
         added.append((value, size))
     total = sum((value for value, _ in added), Fraction(0))
     if total.denominator == 1:
@@ -267,7 +270,7 @@ def _han_in_digits(text: str) -> str:
     digits = "".join(_HAN_DIGITS.get(sign, sign) for sign in number).replace("点", ".")
     # "三四" is "three or four".
     is_range = re.search(r"(?<![\d.])[1-9]{2}(?!\d)", digits) or digits.endswith(".")
-    return found[1] + (_NO_VALUE if is_range else digits) + found[3]
+    return found[1] + (NO_VALUE if is_range else digits) + found[3]
 
 
 def _word_in_digits(text: str, languages: tuple[str, ...]) -> str:

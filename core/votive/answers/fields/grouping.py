@@ -65,15 +65,12 @@ class FieldGrouping(Grouping[Any]):
         open_ = {part.typed for part in parts if alike[part.typed] > 1}
         groups = yield from self._judged([p for p in (*firsts, *parts) if p.typed in open_])
         for part in parts:
-            if group := groups.get(part.key):
-                same = (
-                    n for n, each in enumerate(self._members) if groups.get(each[0].key) == group
-                )
-                self._join(part.key, part, same)
-            else:
-                number = self._join(part.key, part)
-                if part.typed in open_:
-                    self.unjudged.add(number)
+            group = groups.get(part.key)
+            known = (groups.get(members[0].key) for members in self._members)
+            same = (number for number, other in enumerate(known) if group and other == group)
+            number = self._join(part.key, part, same)
+            if part.typed in open_ and not group:
+                self.unjudged.add(number)
 
     def field_agreement(self, winner: object, answers: Sequence[Any]) -> dict[str, float]:
         """Score each field as (samples that agree with the winner + 1) / (samples + 2).

@@ -15,6 +15,7 @@ from votive.answers.math.notation import Formula, formula, is_formula, spelling
 from votive.answers.number import Number
 from votive.judging import Compute
 from votive.parsing.final_answer import Marked, is_refusal, marked_answers, unmarked_reply
+from votive.parsing.local_numbers import NO_VALUE, as_in_sources
 from votive.parsing.markup import without_wrappers
 from votive.parsing.refusals import hedges
 from votive.parsing.sentences import closing_sentences, sentences
@@ -42,6 +43,7 @@ class Math(AnswerType[str]):
     """
 
     wanted = r"the result alone, in \boxed{}"
+    _sources: tuple[str, ...] = ()
 
     def __init__(self, *, timeout: float = 5, instruction: str | EllipsisType | None = ...) -> None:
         super().__init__(instruction=instruction)
@@ -52,22 +54,34 @@ class Math(AnswerType[str]):
         return [] if self.timeout == 5 else [f"timeout={self.timeout:g}"]
 
     def read(self, text: str) -> str | None:
-        marked = marked_answers(text)
-        for answer in marked:
-            if not answer.firm or len(answer.whole) > _MAX_CHARACTERS:
-                return None
-            found = _read_marked(answer)
-            # "The answer is in lowest terms" remarks on an earlier answer and does not replace it.
-            remark = found and answer.marker == "phrase" and not is_formula(found)
-            if not remark or answer is marked[-1]:
-                return found
-        return _read_unmarked(unmarked_reply(text))
+        expression = _read(text)
+        if expression is None:
+            return None
+        written = re.sub(r"(?<=\d)\{([.,])\}(?=\d)", r"\1", expression)
+        if (settled := as_in_sources(written, self._sources)) == written:
+            return expression
+        # In brackets, the comma of [1,100] may part two numbers.
+        is_pair = re.search(r"(?:[(\[\]]|\\\{).*\d,\d{3}", written)
+        return None if is_pair or NO_VALUE in settled else settled
 
     def key(self, answer: str) -> Hashable:
         return spelling(answer)
 
     def grouping(self, question: str) -> Grouping[str]:
         return _ValueGrouping(self.timeout)
+
+
+def _read(text: str) -> str | None:
+    marked = marked_answers(text)
+    for answer in marked:
+        if not answer.firm or len(answer.whole) > _MAX_CHARACTERS:
+            return None
+        found = _read_marked(answer)
+        # "The answer is in lowest terms" remarks on an earlier answer and does not replace it.
+        remark = found and answer.marker == "phrase" and not is_formula(found)
+        if not remark or answer is marked[-1]:
+            return found
+    return _read_unmarked(unmarked_reply(text))
 
 
 def _read_marked(answer: Marked) -> str | None:
