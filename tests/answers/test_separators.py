@@ -1,4 +1,4 @@
-"""Whether the point of 12.500 parts thousands is settled alike for every type that reads numbers."""
+"""Every type that reads numbers settles alike whether the point of 12.500 parts thousands."""
 
 from decimal import Decimal
 from fractions import Fraction

@@ -66,7 +66,7 @@ class Grouping(Generic[T]):
         """The classes that stand apart only because a judge gave no verdict on them."""
 
     def add(self, answers: Sequence[T]) -> Steps[list[int | None]]:
-        """Return each answer's class number, or None if it has no key. Numbers never change."""
+        """Give each answer a class number, stable across rounds, or None if comparing raised."""
         keys: dict[int, Hashable] = {}
         fresh: dict[Hashable, T] = {}
         for at, answer in enumerate(answers):
@@ -77,16 +77,18 @@ class Grouping(Generic[T]):
             except Exception as error:
                 self.warn_of(error)
         self._votes.update(keys.values())
-        if fresh:
-            yield from self._classify(fresh)
-        return [self._classes[keys[at]] if at in keys else None for at in range(len(answers))]
+        try:
+            yield from self._classify(fresh) if fresh else ()
+        except Exception as error:
+            self.warn_of(error)
+        return [self._classes.get(keys[at]) if at in keys else None for at in range(len(answers))]
 
     def warnings(self) -> Sequence[Caveat]:
         """Return warnings about the grouping's accuracy. It is called once, after the vote."""
         return tuple(self._caveats.values())
 
     def warn_of(self, error: Exception) -> None:
-        """Report an error in a user's code, which must not lose the samples that were paid for."""
+        """Report an error, as of a user's function, that must not lose the samples that were paid for."""
         message = f"Reading or comparing raised {error!r:.300}; such replies are unreadable."
         self._warn("reader_failed", message)
 

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
-from votive.answers.base import AnswerType, Grouping, Steps
+from votive.answers.base import AnswerType, Grouping
 from votive.parsing.final_answer import final_answer, is_refusal, unmarked_reply
 from votive.parsing.markup import plain
 from votive.parsing.refusals import hedges, retracts
 from votive.parsing.sentences import is_pleasantry, sentences
 from votive.parsing.text_keys import answer_key
-from votive.sample import Caveat, Sample
+from votive.sample import Caveat
 
 _DETAIL = r"\d|\b(?:not|never|only|unless|except)\b|n['’]t\b"
 _COMMENT = r"(?:It|This|That|These|They|He|She|I|We|Because|See|According|As|The \w+ \w+)\b"
@@ -30,9 +29,6 @@ class Text(AnswerType[str]):
 
     def read(self, text: str) -> str | None:
         return read_words(text)
-
-    def read_sample(self, sample: Sample[Any]) -> str | None:
-        return if_finished(super().read_sample(sample), sample)
 
     def key(self, answer: str) -> Hashable:
         return answer_key(answer)
@@ -69,13 +65,6 @@ def read_words(text: str, *, details: bool = False, judged: bool = False) -> str
     return answer
 
 
-def if_finished(answer: str | None, sample: Sample[Any]) -> str | None:
-    """Return `answer`, or None if it has several lines and runs to where the reply was cut off."""
-    if answer and sample.cut_off and "\n" in answer and sample.text.rstrip().endswith(answer):
-        return None
-    return answer
-
-
 def _without_comment(words: str, *, in_sentence: bool) -> str:
     """Remove the explanatory sentences from a marked answer."""
     if bold := re.fullmatch(r"(\*\*[^*]++\*\*)(?:, (?![A-Z\d])| \(| [-–—] )([^*]*+)", words):
@@ -97,32 +86,22 @@ def _without_comment(words: str, *, in_sentence: bool) -> str:
 class _TextGrouping(Grouping[str]):
     """Groups by text, and warns when long answers split the vote by their wording."""
 
-    def __init__(self, key: Callable[[str], Hashable]) -> None:
-        super().__init__(key)
-        self._long: list[int | None] = []
-        self._count = 0
-
-    def add(self, answers: Sequence[str]) -> Steps:
-        classes = yield from super().add(answers)
-        self._count += len(answers)
-        self._long += [n for n, answer in zip(classes, answers, strict=True) if _is_long(answer)]
-        return classes
-
     def warnings(self) -> Sequence[Caveat]:
-        long, distinct = len(self._long), len(set(self._long))
-        if distinct < 3 or 2 * long < self._count or 3 * distinct < 2 * long:
-            return ()
-        message = (
-            f"{long} long answers were worded in {distinct} ways, and Text() counts each wording "
-            "apart, so the confidence may be too low. Use answer=Semantic() to vote on meaning."
-        )
-        return [Caveat(code="long_answers", message=message)]
+        classes = zip(self._members, self._votes.values(), strict=True)
+        counts = [votes for members, votes in classes if _is_long(members[0])]
+        long, distinct = sum(counts), len(counts)
+        if distinct >= 3 and 2 * long >= self._votes.total() and 3 * distinct >= 2 * long:
+            self._warn(
+                "long_answers",
+                f"{long} long answers were worded in {distinct} ways, and Text() counts each "
+                "wording apart, so the confidence may be too low. Use answer=Semantic() to vote on "
+                "meaning.",
+            )
+        return super().warnings()
 
 
 def _is_long(answer: str) -> bool:
     # Chinese, Japanese and Thai put no spaces between words.
     unspaced = len(re.findall(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]", answer[:100]))
-    return (
-        len(answer.split(maxsplit=_LONG_ANSWER_WORDS)) > _LONG_ANSWER_WORDS
-        or unspaced > 2 * _LONG_ANSWER_WORDS
-    )
+    words = answer.split(maxsplit=_LONG_ANSWER_WORDS)
+    return len(words) > _LONG_ANSWER_WORDS or unspaced > 2 * _LONG_ANSWER_WORDS

@@ -13,14 +13,13 @@ from votive.answers.base import AnswerType, Grouping, is_built_in
 from votive.answers.semantic import entailment, prompts
 from votive.answers.semantic.entailment import EntailmentJudge
 from votive.answers.semantic.grouping import ModelGrouping, PairwiseGrouping
-from votive.answers.text import if_finished, read_words
+from votive.answers.text import read_words
 from votive.backends.base import Backend
 from votive.backends.huggingface.classifier import checker_family
 from votive.errors import ConfigError
 from votive.parsing.final_answer import is_declining
 from votive.parsing.text_keys import answer_key
 from votive.parsing.thinking import visible
-from votive.sample import Sample
 
 PairJudge = Callable[[str, str, str], bool]
 
@@ -79,9 +78,6 @@ class Semantic(AnswerType[str]):
     def read(self, text: str) -> str | None:
         return read_words(text, details=True, judged=self._has_model_judge)
 
-    def read_sample(self, sample: Sample[Any]) -> str | None:
-        return if_finished(super().read_sample(sample), sample)
-
     def key(self, answer: str) -> Hashable:
         return answer_key(answer)
 
@@ -105,11 +101,9 @@ class Semantic(AnswerType[str]):
         return {"own": True} if callable(self.judge) else {}
 
     @classmethod
-    def from_recording(cls, spec: Mapping[str, Any]) -> Semantic | None:
-        if spec.get("own"):
-            return None
+    def from_recording(cls, spec: Mapping[str, Any]) -> Semantic:
         judge = EntailmentJudge(spec["entailment"]) if spec.get("entailment") else None
-        return cls(judge, instruction=spec["instruction"]) if "instruction" in spec else cls(judge)
+        return cls(judge, instruction=spec.get("instruction", ...))
 
     def as_code(self, *, judge: str | None = None) -> str:
         default_judge = self.judge is None and judge is None
@@ -127,20 +121,13 @@ class WholeReply(Semantic):
     """
 
     _prompt = prompts.REPLIES
-
-    def __init__(
-        self, judge: Backend[Any] | str | EntailmentJudge | PairJudge | None = None
-    ) -> None:
-        super().__init__(judge)
+    _needs_whole_reply = True
 
     def instruct(self, *, reasoning: bool, grounded: bool) -> str:
         return ""
 
     def read(self, text: str) -> str | None:
         return text if visible(text) else None
-
-    def read_sample(self, sample: Sample[Any]) -> str | None:
-        return None if sample.refused or sample.cut_off else self.read(sample.text)
 
     def key(self, answer: str) -> Hashable:
         reply = visible(answer)

@@ -8,19 +8,15 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Generator, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
 
 from votive.answers.base import Grouping, GroupKind, Steps
 from votive.answers.semantic.prompts import Prompt, Verdicts
 from votive.answers.semantic.wording import Facts
-from votive.judging import Compute, Consult, shortened
-from votive.sample import Caveat
+from votive.judging import Compute, shortened
 
-_Classifying = Generator[Consult | Compute, Any, None]
 ClassMatcher = Callable[[str, Sequence[str], str], bool]
 
 # Two keys of one of these forms differ in value, which needs no judge.
@@ -42,24 +38,15 @@ class MeaningGrouping(Grouping[str], ABC):
         super().__init__(key)
         self._question = question
         self._refuses = refuses
-        self._members: list[list[str]] = []
-        self._votes: Counter[Hashable] = Counter()
-        self._caveats: dict[str, Caveat] = {}
 
-    def add(self, answers: Sequence[str]) -> Steps:
-        keys = [self._key(answer) for answer in answers]
-        self._votes.update(keys)
-        fresh: dict[Hashable, str] = {}
-        for key, answer in zip(keys, answers, strict=True):
-            if key not in self._classes:
-                fresh.setdefault(key, answer)
-        if unclear := bool(fresh) and self._is_unclear():
+    def _classify(self, fresh: Mapping[Hashable, str]) -> Steps[None]:
+        if unclear := self._is_unclear():
             # Short answers go first, since longer ones resemble them more than each other.
             judged = sorted((a for a in fresh.values() if len(a) <= self.longest), key=len)
-            yield from self._classify(judged)
+            yield from self._judge(judged)
         for key, answer in fresh.items():
             if key not in self._classes:
-                number = self._join(answer, None)
+                number = self._place(answer)
                 if unclear and _exact_form(key) is None:
                     self.unjudged.add(number)
                 if unclear and len(answer) > self.longest:
@@ -68,28 +55,22 @@ class MeaningGrouping(Grouping[str], ABC):
                         f"Answers of over {self.longest:,} characters were compared by their text "
                         "alone, so the confidence may be too low.",
                     )
-        return [self._classes[key] for key in keys]
-
-    def warnings(self) -> Sequence[Caveat]:
-        return tuple(self._caveats.values())
 
     def _is_unclear(self) -> bool:
         """Tell if a judge could find that some of the wordings so far mean the same."""
         return len(self._votes) > 1
 
     @abstractmethod
-    def _classify(self, answers: Sequence[str]) -> _Classifying:
-        """Call `_join` for each of these distinct answers that the judge gives a verdict on."""
+    def _judge(self, answers: Sequence[str]) -> Steps[None]:
+        """Call `_place` for each of these distinct answers that the judge gives a verdict on."""
 
-    def _join(self, answer: str, number: int | None, kind: GroupKind | None = None) -> int:
-        """Put `answer` in a class. Without a `number` it starts one. `kind` is a judge's."""
-        if number is None:
-            number = len(self._members)
-            self._members.append([])
-            self.kinds[number] = "declined" if self._refuses(answer) else "answer"
-        self.kinds[number] = kind or self.kinds[number]
-        self._members[number].append(answer)
-        self._classes[self._key(answer)] = number
+    def _place(
+        self, answer: str, classes: Iterable[int] = (), kind: GroupKind | None = None
+    ) -> int:
+        """Put `answer` in the first of `classes`, or else in a new one. `kind` is a judge's."""
+        number = self._join(self._key(answer), answer, classes)
+        if kind or number not in self.kinds:
+            self.kinds[number] = kind or ("declined" if self._refuses(answer) else "answer")
         return number
 
     def _open_classes(self) -> list[int]:
@@ -108,9 +89,6 @@ class MeaningGrouping(Grouping[str], ABC):
         """
         members = self._members[number]
         return list(dict.fromkeys((min(members, key=len), max(members, key=len))))
-
-    def _warn(self, code: str, message: str) -> None:
-        self._caveats.setdefault(code, Caveat(code=code, message=message))
 
     def _judge_failed(self, how: str, advice: str = "", *, code: str = "judge_failed") -> None:
         effect = "Answers in different words were counted apart, so the confidence may be too low."
@@ -144,22 +122,21 @@ class PairwiseGrouping(MeaningGrouping):
         self._matches = matches
         self._facts = cache(Facts)
 
-    def _classify(self, answers: Sequence[str]) -> _Classifying:
+    def _judge(self, answers: Sequence[str]) -> Steps[None]:
         for answer in answers:
             if "judge_failed" in self._caveats:
                 return
-            matched = None
             for number in self._compatible_classes(answer):
-                verdict = yield Compute(
-                    partial(self._call_judge, self._representatives(number), answer)
-                )
+                members = self._representatives(number)
+                verdict = yield Compute(partial(self._call_judge, members, answer))
                 if not isinstance(verdict, bool):
                     self._judge_failed(verdict or "did not finish in time")
                     return
                 if verdict:
-                    matched = number
+                    self._place(answer, [number])
                     break
-            self._join(answer, matched)
+            else:
+                self._place(answer)
 
     def _compatible_classes(self, answer: str) -> list[int]:
         """Return the classes in which `answer` contradicts no member."""
@@ -226,7 +203,7 @@ class ModelGrouping(MeaningGrouping):
         # Where nine samples in ten share a wording, a verdict could change little.
         return self.record is None or 10 * max(self._votes.values()) < 9 * self._votes.total()
 
-    def _classify(self, answers: Sequence[str]) -> _Classifying:
+    def _judge(self, answers: Sequence[str]) -> Steps[None]:
         known = [text for number in self._open_classes() for text in self._representatives(number)]
         if not (answers and self._tries_left):
             return
@@ -240,9 +217,9 @@ class ModelGrouping(MeaningGrouping):
                 and not any(self._differ_exactly(answer, other) for other in self._members[number])
                 and all(verdicts.get(t, (None,))[0] == group for t in self._representatives(number))
             )
-            self._join(answer, next(matches, None), kind)
+            self._place(answer, matches, kind)
 
-    def judged_kind(self, answer: str) -> Generator[Consult, str | None, GroupKind | None]:
+    def judged_kind(self, answer: str) -> Steps[GroupKind | None]:
         """Ask what kind of reply `answer` is, if the vote never needed the judge."""
         if self._asked or len(answer) > self.longest:
             return None
@@ -253,7 +230,7 @@ class ModelGrouping(MeaningGrouping):
         form = _exact_form(self._key(first))
         return form is not None and form == _exact_form(self._key(second))
 
-    def _consult(self, texts: list[str]) -> Generator[Consult, str | None, Verdicts]:
+    def _consult(self, texts: list[str]) -> Steps[Verdicts]:
         """Ask the judge for each text's group and kind. One with no verdict is left out."""
         self._asked = True
         record, advice = self.record or JudgeRecord(), self._prompt.advice
@@ -266,11 +243,10 @@ class ModelGrouping(MeaningGrouping):
         if judged.failure == "no_reply":
             self._tries_left -= 1
             self._judge_failed(judged.reason)
-        elif judged.failure in ("control", "unreadable"):
-            self._tries_left = 0  # a retry would cost as much and fail in the same way
+        elif judged.is_useless:
+            self._tries_left = 0
             record.misses += 1
-            code = "judge_unreliable" if judged.failure == "control" else "judge_failed"
-            self._judge_failed(judged.reason, advice, code=code)
+            self._judge_failed(judged.reason, advice, code=judged.warning_code)
         else:
             record.misses = 0
             if len(verdicts) < len(texts):
