@@ -88,7 +88,7 @@ class Grouping(Generic[T]):
         return tuple(self._caveats.values())
 
     def warn_of(self, error: Exception) -> None:
-        """Report an error, as of a user's function, that must not lose the samples that were paid for."""
+        """Report an error in place of raising it, which would lose samples that were paid for."""
         message = f"Reading or comparing raised {error!r:.300}; such replies are unreadable."
         self._warn("reader_failed", message)
 
