@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from votive import analysis as analysis
     from votive.answers.boolean import Boolean
     from votive.answers.choice import Choice
-    from votive.answers.choice.multiple import MultiChoice
+    from votive.answers.choice.answer import MultiChoice
     from votive.answers.custom import Custom
     from votive.answers.date import Date
     from votive.answers.items import Items
@@ -62,7 +62,7 @@ _LAZY = {
     "Text": "answers.text",
     "Boolean": "answers.boolean",
     "Choice": "answers.choice",
-    "MultiChoice": "answers.choice.multiple",
+    "MultiChoice": "answers.choice.answer",
     "Custom": "answers.custom",
     "Date": "answers.date",
     "Items": "answers.items",

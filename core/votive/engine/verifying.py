@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
+from votive.answers.verifier import asking, verification_in
 from votive.backends.base import Request
 from votive.engine.config import Config
 from votive.engine.dispatch import Dispatch
 from votive.engine.judge import Judging
 from votive.errors import BackendError
 from votive.judging import Consult
-from votive.judging.verifier import asking, verification_in
 from votive.result import Result, Verification
 from votive.sample import Caveat, Sample
 

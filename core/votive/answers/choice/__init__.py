@@ -1,4 +1,4 @@
-"""Vote on one of a fixed set of options."""
+"""Vote on a fixed set of options."""
 
 from votive.answers.choice.answer import Choice
 

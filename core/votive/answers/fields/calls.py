@@ -8,9 +8,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from votive.answers.fields.comparison import Compared, Comparison, Part, multiset
+from votive.answers.fields.comparison import Compared, Comparison, Part, Schema, multiset
 from votive.answers.fields.grouping import FieldGrouping
-from votive.answers.fields.schema import Schema
 from votive.judging import quoted
 from votive.question import Question
 from votive.support.json_schema import SchemaValidator

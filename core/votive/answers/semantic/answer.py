@@ -10,9 +10,9 @@ from types import EllipsisType
 from typing import Any
 
 from votive.answers.base import AnswerType, Grouping, is_built_in
-from votive.answers.semantic import entailment, prompts
+from votive.answers.semantic import entailment
 from votive.answers.semantic.entailment import EntailmentJudge
-from votive.answers.semantic.grouping import ModelGrouping, PairwiseGrouping
+from votive.answers.semantic.grouping import ANSWERS, REPLIES, ModelGrouping, PairwiseGrouping
 from votive.answers.text import read_words
 from votive.backends.base import Backend
 from votive.backends.huggingface.classifier import checker_family
@@ -43,7 +43,7 @@ class Semantic(AnswerType[str]):
     answers decline. If the judge fails, a majority by wording wins, or else the first sample.
     """
 
-    _prompt = prompts.ANSWERS
+    _prompt = ANSWERS
 
     def __init__(
         self,
@@ -120,7 +120,7 @@ class WholeReply(Semantic):
     what they tell the user, and names the kind of turn.
     """
 
-    _prompt = prompts.REPLIES
+    _prompt = REPLIES
     _needs_whole_reply = True
 
     def instruct(self, *, reasoning: bool, grounded: bool) -> str:

@@ -17,10 +17,7 @@ from typing import Any
 
 from pydantic import Field
 
-from votive.judging.items import quoted
-from votive.judging.reading import json_values
-from votive.judging.steps import Consult
-from votive.judging.verdicts import Verdict, validated
+from votive.judging import Consult, Verdict, json_values, quoted, validated
 from votive.message import Message
 from votive.parsing.thinking import visible
 from votive.result import Verification, as_text
