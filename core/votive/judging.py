@@ -21,7 +21,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Annotated, Any, Generic, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
@@ -81,13 +81,12 @@ class Items:
         texts: Sequence[str],
         *,
         seed: object,
-        controls: Sequence[str] = (),
+        controls: Sequence[str],
         control_at: int = 1,
         prefix: str = "",
     ) -> None:
         draw, listed = random.Random(json.dumps(seed)), list(texts)
-        if controls:
-            listed.insert(control_at, draw.choice(controls))
+        listed.insert(control_at, draw.choice(controls))
         count = len(listed)
         if prefix or count > len(_PLAIN_LABELS):
             labels = [f"{prefix or 'B'}{n}" for n in draw.sample(range(100, 1000 + count), count)]
@@ -95,7 +94,7 @@ class Items:
             labels = draw.sample(_PLAIN_LABELS, count)
         self.listed = dict(zip(labels, listed, strict=True))
         """Every text by its label, with the control item."""
-        self.control = labels.pop(min(control_at, count - 1)) if controls else None
+        self.control = labels.pop(min(control_at, count - 1))
         self.labels = labels
         """The label of each of `texts`, in their order."""
 
@@ -286,8 +285,8 @@ def judge_each(
         last = {label: validated(verdict, entry) for label, entry in dict(said).items()}
         return {label: found for label, found in last.items() if found is not None}
 
-    def trusted(found: Mapping[str, V], control: str) -> bool:
-        return right_on_control(found[control])
+    def trusted(found: Mapping[str, V]) -> bool:
+        return right_on_control(found[items.control])
 
     entry = _object({"label": {"type": "string"}, **_fields(verdict)})
     if rows:
@@ -306,12 +305,10 @@ def judge_groups(
     fields of `overall` beside "groups".
     """
 
-    def trusted(found: Mapping[str, int], control: str) -> bool:
-        return list(found.values()).count(found[control]) == 1
+    def trusted(found: Mapping[str, int]) -> bool:
+        return list(found.values()).count(found[items.control]) == 1
 
-    def read(values: list[Any]) -> dict[str, int]:
-        return _group_numbers(values, items.listed)
-
+    read = partial(_group_numbers, labels=items.listed)
     form = {"groups": {"type": "array", "items": {"type": "array", "items": {"type": "string"}}}}
     return _judge(prompt, items, form, _TOKENS_PER_LABEL, overall, read, trusted, formerly)
 
@@ -323,7 +320,7 @@ def _judge(
     tokens_per_item: int,
     overall: type[Whole] | None,
     read: Callable[[list[Any]], Mapping[str, T]],
-    trusted: Callable[[Mapping[str, T], str], bool],
+    trusted: Callable[[Mapping[str, T]], bool],
     formerly: str | None = None,
 ) -> Generator[Consult, str | None, Judgement[T, Whole]]:
     def failed(failure: Failure, reason: str) -> Judgement[T, Whole]:
@@ -343,10 +340,10 @@ def _judge(
         if isinstance(value, dict):
             whole |= {key: value.pop(key) for key in list(value) if key.lower() in extra}
     found = read(values)
-    if not found or (items.control and items.control not in found):
+    if items.control not in found:
         # The reply is not quoted: it may repeat what a minority said, and agents read warnings.
         return failed("unreadable", "gave no usable verdicts")
-    if items.control and not trusted(found, items.control):
+    if not trusted(found):
         return failed("control", "got a control item wrong, so its verdicts were discarded")
     verdicts = [found.get(label) for label in items.labels]
     fields = validated(overall, whole) if overall and whole else None
