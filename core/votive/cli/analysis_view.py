@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
+from rich import box
+from rich.table import Table as Grid
 from typer import Option
 
-from votive.cli.flags import MaxError
-from votive.cli.strategy_flags import Threshold, ThresholdN
+from votive.cli.flags import MaxError, Threshold, flag
 from votive.cli.terminal import console, escape_controls, line, say
 from votive.errors import ConfigError, FileError
 from votive.support.files import as_private_as
 
 if TYPE_CHECKING:
-    from rich.console import Console
-
     from votive.analysis import Comparison, Diagnosis, Table
 
 RecordedModels = Annotated[
@@ -36,27 +35,17 @@ class AnalysisFlags:
 
     PANEL = "The analysis"
 
-    without: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Leave this model out. Repeatable.")
-    ] = None
-    by: Annotated[
-        list[str] | None,
-        Option(metavar="COLUMN", help="Group the figures by this column. Repeatable."),
-    ] = None
+    without: list[str] | None = flag("Leave this model out. Repeatable.", "NAME")
+    by: list[str] | None = flag("Group the figures by this column. Repeatable.", "COLUMN")
     max_error: MaxError = None
     threshold_n: Threshold = None
-    report: Annotated[Path | None, Option(metavar="FILE.html", help="Write a page with plots.")] = (
-        None
-    )
-    csv: Annotated[Path | None, Option(metavar="FOLDER", help="Save each table as CSV.")] = None
-    export: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Save each question's answer, confidence and gold as a table."),
-    ] = None
+    report: Path | None = flag("Write a page with plots.", "FILE.html")
+    csv: Path | None = flag("Save each table as CSV.", "FOLDER")
+    export: Path | None = flag("Save each question's answer, confidence and gold as a table.", "FILE")
 
     def settings(self) -> dict[str, Any]:
         """Return the arguments that `evaluate` and `diagnose` share."""
-        threshold_n = (self.threshold_n or ThresholdN.drawn).value
+        threshold_n = self.threshold_n or "drawn"
         return {"by": self.by or (), "max_error": self.max_error, "threshold_n": threshold_n}
 
     def kept(self, models: Sequence[str]) -> list[str]:
@@ -80,50 +69,55 @@ class AnalysisFlags:
             check_format(self.export)
         taken = [as_path(path).resolve() for path in inputs if path]
         outputs = {"save": save, "report": self.report, "export": self.export, "csv": self.csv}
-        for flag, given in outputs.items():
+        for name, given in outputs.items():
             if given is not None:
-                _check_output(f"--{flag}", path := as_path(given).resolve(), taken)
+                _check_output(f"--{name}", path := as_path(given).resolve(), taken)
                 taken.append(path)
-            if flag == "save":
+            if name == "save":
                 taken += [as_path(path).resolve() for path in voters]
 
     def write(self, source: Comparison | Diagnosis, like: Path) -> None:
         """Write the files. They quote the questions, so they are no more readable than `like`."""
-        from votive.analysis import Diagnosis, write_csv, write_report
+        from votive.analysis import Diagnosis, write_report
         from votive.analysis.diagnosis import split_questions
         from votive.analysis.graded import GradedRecording
 
         comparison = source.comparison if isinstance(source, Diagnosis) else source
-        written = [path for path in (self.export, self.report) if path]
         if self.export is not None:
             comparison.answers.save(self.export)
+            as_private_as(self.export, like)
             say(f"Wrote {len(comparison.answers.rows):,} answers to {self.export}")
+        tables = source.tables
+        if self.csv is not None and source is comparison:
+            tables.append(split_questions(GradedRecording(comparison.recording)))
+        self.write_tables(tables, lambda path: write_report(source, path), like)
+
+    def write_tables(self, tables: list[Table], page: Callable[[Path], object], like: Path) -> None:
+        """Write `--csv`, and have `page` write `--report`."""
+        from votive.analysis import write_csv
+
         if self.csv is not None:
-            tables = source.tables
-            if source is comparison:
-                tables.append(split_questions(GradedRecording(comparison.recording)))
-            written += (paths := write_csv(tables, self.csv))
+            for path in (paths := write_csv(tables, self.csv)):
+                as_private_as(path, like)
             say(f"Wrote {len(paths)} tables to {self.csv}")
         if self.report is not None:
-            write_report(source, self.report)
+            page(self.report)
+            as_private_as(self.report, like)
             say(f"Wrote {self.report}")
-        for path in written:
-            as_private_as(path, like)
 
 
-def _check_output(flag: str, path: Path, taken: Sequence[Path]) -> None:
-    if flag == "--csv" and path in taken:
+def _check_output(name: str, path: Path, taken: Sequence[Path]) -> None:
+    if name != "--csv":
+        if path.is_dir() or path in taken:
+            raise ConfigError(f"{name} {path} is a folder, an input or another output. Name a new file.")
+    elif path in taken:
         raise ConfigError(f"--csv cannot write into {path}, which is a file. Name a folder.")
-    if flag == "--csv" and (lost := [p for p in taken if p.parent == path and _is_table(p)]):
+    elif lost := [other for other in taken if other.parent == path and _is_table(other)]:
         raise ConfigError(f"--csv would overwrite {lost[0]}. Name another folder.")
-    if flag != "--csv" and (path.is_dir() or path in taken):
-        raise ConfigError(
-            f"{flag} {path} is a folder, an input or another output. Name a new file."
-        )
-    folder = path if flag == "--csv" else path.parent
+    folder = path if name == "--csv" else path.parent
     nearest = next(p for p in (folder, *folder.parents) if os.path.exists(p))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise FileError(f"{flag} cannot write into {nearest}. Name another place.")
+        raise FileError(f"{name} cannot write into {nearest}. Name another place.")
 
 
 def _is_table(path: Path) -> bool:
@@ -144,25 +138,20 @@ def recorded_names(specs: Iterable[str], models: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def show_tables(tables: Iterable[Table]) -> None:
-    for table in tables:
-        if table.rows:
-            _show_table(console(), table)
-
-
 def show(tables: Iterable[Table], comparison: Comparison) -> None:
     out = console()
-    show_tables((*tables, *comparison.summary_tables))
+    for table in (*tables, *comparison.summary_tables):
+        show_table(table)
     for note in comparison.notes:
         out.print(line(f"Note: {note}", style="yellow"), end="\n\n", soft_wrap=not out.is_terminal)
     out.print(line(comparison.recommendation.text, style="bold"), soft_wrap=not out.is_terminal)
     out.print(f"\n{escape_controls(comparison.recommendation.code)}", soft_wrap=True)
 
 
-def _show_table(out: Console, table: Table) -> None:
-    from rich import box
-    from rich.table import Table as Grid
-
+def show_table(table: Table) -> None:
+    if not table.rows:
+        return
+    out = console()
     grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     columns = table.shown
     for column in columns:
@@ -179,9 +168,8 @@ def _show_table(out: Console, table: Table) -> None:
             cells.append(cell)
         grid.add_row(*cells)
     out.print(table.title, style="bold")
-    wide = console()
-    if not wide.is_terminal:
-        wide.width = _PIPE_WIDTH
-    wide.print(grid)
+    if not out.is_terminal:
+        out.width = _PIPE_WIDTH
+    out.print(grid)
     out.print(line(table.note, style="dim"), soft_wrap=not out.is_terminal)
     out.print()

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
-from typer import Argument, Option
+from typer import Argument
 
-from votive.cli.flags import Json
+from votive.cli.flags import Json, flag
 from votive.cli.terminal import console, escape_controls, line
 from votive.cli.voter_flags import VoterFlags
 from votive.errors import FileError
@@ -40,12 +40,8 @@ _ABSTENTIONS = {
 def command(
     question: Annotated[str, Argument(help="The question.", show_default=False)],
     flags: VoterFlags,
-    context: Annotated[
-        list[Path] | None, Option(metavar="FILE", help="A text file to answer from. Repeatable.")
-    ] = None,
-    image: Annotated[
-        list[str] | None, Option(metavar="FILE_OR_URL", help="An image to ask about. Repeatable.")
-    ] = None,
+    context: list[Path] | None = flag("A text file to answer from. Repeatable.", "FILE"),
+    image: list[str] | None = flag("An image to ask about. Repeatable.", "FILE_OR_URL"),
     as_json: Json = False,
 ) -> None:
     """Ask a question, and get one answer with a confidence.
@@ -58,8 +54,7 @@ def command(
     """
     passages = [_passage(path) for path in context] if context else None
     asked = Question(question, context=passages, images=image or ())
-    voter = flags.build()
-    result = _vote(voter, asked)
+    result = _vote(flags.build(), asked)
     if as_json:
         print(result.model_dump_json(indent=2, ensure_ascii=True))
     else:
@@ -91,9 +86,8 @@ def _show_result(result: Result[Any], sources: Sequence[str] = ()) -> None:
     out = console()
     summary = _grid()
     if result.abstain_reason:
-        summary.add_row(
-            "Answer", line(f"none: {_ABSTENTIONS[result.abstain_reason]}", style="bold")
-        )
+        why = _ABSTENTIONS[result.abstain_reason]
+        summary.add_row("Answer", line(f"none: {why}", style="bold"))
     elif not result.claims:
         summary.add_row("Answer", Text(escape_controls(result), style="bold"))
     if result.claims:
@@ -132,10 +126,7 @@ def _show_result(result: Result[Any], sources: Sequence[str] = ()) -> None:
 
 
 def _grid() -> Table:
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(overflow="fold")
-    grid.add_column(overflow="fold")
-    return grid
+    return Table.grid(Column(overflow="fold"), Column(overflow="fold"), padding=(0, 2))
 
 
 def _marked(result: Result[Any]) -> Text:
@@ -153,14 +144,12 @@ def _marked(result: Result[Any]) -> Text:
 def _claims(claims: Sequence[Claim], sources: Sequence[str]) -> Table:
     table = _grid()
     for claim in claims:
-        passed = claim.passed
         text = line(claim.text, width=70)
         named = ", ".join(sources[index] for index in claim.sources if index < len(sources))
         if detail := " ".join(filter(None, (claim.note, named and f"({named})"))):
             text.append("\n").append_text(line(detail, style="dim"))
-        table.add_row(
-            Text(claim.verdict, "green" if passed else "red"), f"{claim.confidence:.2f}", text
-        )
+        verdict = Text(claim.verdict, "green" if claim.passed else "red")
+        table.add_row(verdict, f"{claim.confidence:.2f}", text)
     return table
 
 

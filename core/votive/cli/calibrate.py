@@ -1,37 +1,29 @@
-"""`votive calibrate`: a calibration, or the weights of a vote, from a recording."""
+"""`votive calibrate`: a calibration, or the weights of a vote, from a recording or a log."""
 
 from __future__ import annotations
 
-import json
 import os
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
-from votive.answers.base import AnswerType
+import votive
 from votive.cli.analysis_view import RecordedModels, recorded_names
-from votive.cli.answer_flags import AnswerFlags, Schema
-from votive.cli.flags import BlankIsRight, Json, MaxError, flag_words
-from votive.cli.strategy_flags import (
-    StrategyFlags,
-    StrategyName,
-    StrategySettings,
-    with_threshold_n,
-)
-from votive.cli.terminal import escape_controls
+from votive.cli.flags import BlankIsRight, Json, MaxError, flag, flag_words, switch
+from votive.cli.terminal import print_report
+from votive.cli.voter_flags import (AnswerFlags, Schema, StrategyFlags, StrategyName, StrategySettings, with_threshold_n)
 from votive.errors import ConfigError, InputError
+from votive.storage.descriptions import build_strategy
 from votive.support.files import as_private_as, is_saved_json, same_file
+from votive.voter import Voter
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
-    from votive.labelling.job_file import JobFile
     from votive.storage.recording import Recording
-    from votive.strategies.base import Strategy
-    from votive.voter import Voter
-
 
 _GUARANTEES = {
     True: "Each row holds with 90% probability, if new questions resemble these.",
@@ -40,79 +32,75 @@ _GUARANTEES = {
 _ERROR_RATES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
 
 
-class _Loaded(NamedTuple):
-    recording: Recording
-    paths: tuple[Path, ...]
-    drawn: dict[str, int]
-    """How many rows of a review sheet's random sample each question stands for."""
-    job: JobFile | None
-
-
 @dataclass(frozen=True)
-class _Reviewed:
-    PANEL = "Gold answers from a review sheet"
+class _Flags:
+    PANEL = "The calibration"
 
-    review: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Take the gold answers from this sheet of `votive label`."),
-    ] = None
+    output: Path | None = flag("Where to save it; by default the --voter file, or beside the recording.", "FILE", "-o")
+    max_error: MaxError = None
+    aim: bool = switch("Treat the rates as aims, not promises, and answer more.")
+    voter: Path | None = flag("Calibrate this saved Voter, and add the result to its file.", "FILE")
+    review: Path | None = flag("Take the gold answers from this sheet of `votive label`.", "FILE")
     blank_is_right: BlankIsRight = False
+    model: RecordedModels = None
+    schema: Schema = None
+    fit_weights: Path | None = flag("Fit and save weights for --strategy weighted or routed instead.", "FILE")
 
-    def load(self, file: Path, answer: AnswerType[Any] | None) -> _Loaded:
-        """Load a recording. `file` may also be a labelling job's review sheet, or its output."""
-        from votive.analysis.datasets.review_sheet import reviewed_recording
-        from votive.labelling.job_file import JobFile
-        from votive.storage.recording import Recording
+    def target(self, file: Path, *inputs: Path | None) -> Path:
+        """Return where to save. Only an earlier calibration, weights or Voter may be there."""
+        path = self.fit_weights or self.output or self.voter or file.with_suffix(".calibration.json")
+        if any(other and same_file(path, other) for other in (file, *inputs)):
+            raise ConfigError(f"Saving to {path} would overwrite an input. Name another file.")
+        if os.path.isfile(path) and os.path.getsize(path) and not is_saved_json(path):
+            raise ConfigError(f"{path} exists, and holds no calibration, weights or Voter. Name another file.")
+        return path
 
-        job, sheet, record = JobFile.beside(file), self.review, file
-        saved, kind = job.saved, Path(file.stem).suffix
-        known = bool(saved.record) and (
-            kind in (".review", ".recording") or file.name in saved.labels
-        )
-        if sheet is None and file.suffix != ".jsonl" and kind == ".review":
-            sheet, record = file, file.with_name(f"{Path(file.stem).stem}.recording.jsonl")
-        if known:
-            sheet = sheet or file.parent / saved.review
-            record = file if kind == ".recording" else file.parent / saved.record
-        if sheet is not None:
-            recording, drawn = reviewed_recording(record, sheet, answer, self.blank_is_right)
-            return _Loaded(recording, (record, sheet), drawn, job if known else None)
-        if self.blank_is_right:
-            raise ConfigError("--blank-is-right goes with --review FILE.")
-        return _Loaded(Recording.load(file, answer=answer), (), {}, None)
+    def saved_voter(self, answer: object = None) -> Voter | None:
+        if self.voter is None:
+            return None
+        if self.model:
+            raise ConfigError("A saved Voter names its models, so --voter does not go with --model.")
+        given = {} if answer is None else {"answer": answer}
+        return Voter.load(self.voter, calibration=None, min_confidence=None, **given)
+
+    def check_rate(self, calibration: Calibration) -> None:
+        """Raise the error that says why `--max-error` has no threshold, if it has none."""
+        if self.max_error is not None:
+            calibration.threshold_for(self.max_error, guarantee=not self.aim)
+
+    def save(self, calibration: Calibration, target: Path, voter: Voter | None) -> dict[str, Any]:
+        """Save the calibration, alone or in `voter`. Report on it, with each rate's threshold."""
+        if _has_threshold(self.voter):
+            self.check_rate(calibration)  # without a new threshold, the one in use must stay
+        rows = {}
+        rates = {*_ERROR_RATES, *([] if self.max_error is None else [self.max_error])}
+        for rate in sorted(rates) if calibration.random_sample else ():
+            promise = calibration.promise(rate, guarantee=not self.aim)
+            none = {"max_error": rate, "min_confidence": None, "answered": 0.0, "error": None}
+            rows[rate] = promise._asdict() if promise else none
+        threshold = None if self.max_error is None else rows[self.max_error]["min_confidence"]
+        if voter is None:
+            calibration.save(target)
+        else:
+            voter.replace(calibration=calibration, min_confidence=threshold).save(target)
+        return {
+            "file": os.fspath(target),
+            "models": calibration.models,
+            "questions": calibration.questions,
+            "left_out": 0,
+            "strategy": calibration.strategy,
+            "guarantee": not self.aim,
+            "min_confidence": threshold,
+            "thresholds": list(rows.values()),
+        }
 
 
 def command(
     file: Annotated[
         Path, Argument(help="A recording of `votive eval`, a filled-in review sheet, or a log.")
     ],
+    flags: _Flags,
     vote: StrategyFlags,
-    reviewed: _Reviewed,
-    output: Annotated[
-        Path | None,
-        Option(
-            "--output",
-            "-o",
-            metavar="FILE",
-            help="Where to save it; by default the --voter file, or beside the recording.",
-        ),
-    ] = None,
-    max_error: MaxError = None,
-    aim: Annotated[
-        bool, Option("--aim", help="Treat the rates as aims, not promises, and answer more.")
-    ] = False,
-    voter: Annotated[
-        Path | None,
-        Option(metavar="FILE", help="Calibrate this saved Voter, and add the result to its file."),
-    ] = None,
-    model: RecordedModels = None,
-    schema: Schema = None,
-    fit_weights: Annotated[
-        Path | None,
-        Option(
-            metavar="FILE", help="Fit and save weights for --strategy weighted or routed instead."
-        ),
-    ] = None,
     as_json: Json = False,
 ) -> None:
     """Calibrate the confidence, and find a threshold for it.
@@ -125,55 +113,59 @@ def command(
       votive calibrate run.jsonl --voter best.json --max-error 0.05
       votive calibrate labelled.review.xlsx --max-error 0.05
     """
-    # Importing these at the top would slow the start of every other command.
-    from votive.analysis import replaying
-    from votive.confidence.calibration import Calibration
-    from votive.storage.descriptions import build_strategy
     from votive.storage.log import is_log
 
-    others = (output, aim, voter, vote.weights, vote.probabilities, vote.threshold_n)
-    unfit = vote.strategy not in (None, "weighted", "routed") or max_error is not None
-    if fit_weights and (any(others) or unfit):
+    others = (flags.output, flags.aim, flags.voter, vote.weights, vote.probabilities, vote.threshold_n)
+    unfit = vote.strategy not in (None, "weighted", "routed") or flags.max_error is not None
+    if flags.fit_weights and (any(others) or unfit):
         raise ConfigError(
             "--fit-weights makes no calibration. It takes only --strategy weighted or routed, "
             "--model, --samples, --temperature, --stop, --schema and --json."
         )
-    if is_log(file):
-        if any((fit_weights, model, schema, vote.changes_strategy)):
-            raise ConfigError("A log is calibrated for the setup that it was written with.")
-        _calibrate_log(file, reviewed, output, voter, max_error, not aim, as_json)
-        return
-    answer = AnswerFlags(schema=schema).answer_type()
-    whole, inputs, drawn, job = reviewed.load(file, answer)
-    target = fit_weights or output or voter or file.with_suffix(".calibration.json")
-    _refuse_to_overwrite(target, file, vote.weights, *inputs)
-    names = recorded_names(model or (job.saved.models if job else whole.models), whole.models)
-    labelled_with = build_strategy(job.saved.strategy) if job and job.saved.strategy else None
-    saved = None if voter is None else _saved_voter(voter, answer, bool(model))
-    if saved is not None:
-        whole = replaying.part_for(saved, whole, file)
-        names = whole.models
+    if not is_log(file):
+        _from_recording(file, flags, vote, as_json)
+    elif any((flags.fit_weights, flags.model, flags.schema, vote.changes_strategy)):
+        raise ConfigError("A log is calibrated for the setup that it was written with.")
+    else:
+        _from_log(file, flags, as_json)
+
+
+def _from_recording(file: Path, flags: _Flags, vote: StrategyFlags, as_json: bool) -> None:
+    """Fit on a recording. `file` may also be a labelling job's review sheet, or its output."""
+    # Importing these at the top would slow the start of every other command.
+    from votive.analysis import Recording, replaying
+    from votive.analysis.datasets.review_sheet import reviewed_recording
+    from votive.labelling.job_file import files_of
+
+    answer = AnswerFlags(schema=flags.schema).answer_type()
+    job, record, sheet = files_of(file, flags.review)
+    if sheet is not None:
+        whole, drawn = reviewed_recording(record, sheet, answer, flags.blank_is_right)
+    elif flags.blank_is_right:
+        raise ConfigError("--blank-is-right goes with --review FILE.")
+    else:
+        whole, drawn = Recording.load(file, answer=answer), {}
+    target = flags.target(file, vote.weights, record, sheet)
+    names = recorded_names(flags.model or (job.saved.models if job else whole.models), whole.models)
+    in_use = None
+    if voter := flags.saved_voter(answer):
+        whole = replaying.part_for(voter, whole, file)
+        names, in_use = whole.models, voter.strategy
+    elif job and job.saved.strategy and names == job.saved.models:
+        in_use = build_strategy(job.saved.strategy)
     recording = replaying.labelled_part(whole)
-    report: dict[str, Any] = {
-        "file": os.fspath(target),
-        "models": names,
-        "questions": len(recording),
-        "left_out": len(whole) - len(recording),
-    }
-    if fit_weights:
-        routed = vote.strategy == "routed"
-        fitted = replaying.weights_for(recording, names, routed, vote.samples, vote.temperature)
-        StrategySettings(stop=vote.stop).applied_to(fitted).save(target)
-        report |= {"strategy": fitted.kind, "weights": fitted.weights}
-        print(json.dumps(report, indent=2) if as_json else escape_controls(_weights_text(report)))
+    facts = {"models": names, "questions": len(recording), "left_out": len(whole) - len(recording)}
+    if flags.fit_weights:
+        _fit_weights(recording, vote, target, facts, as_json)
         return
-    verify = bool(saved.settings["verify"] if saved else job and whole.settings.get("verifier"))
-    if saved is not None and not vote.names_strategy:
-        chosen = vote.applied_to(saved.strategy)
-        if not verify:
-            _check_votes(chosen, len(names))
-    elif labelled_with and job and names == job.saved.models and not vote.names_strategy:
-        chosen = vote.applied_to(labelled_with)
+    verify = bool(voter.settings["verify"] if voter else job and whole.settings.get("verifier"))
+    if in_use and not vote.names_strategy:
+        chosen = vote.applied_to(in_use)
+        if voter and not verify and chosen.budget(len(names)) == 1:
+            raise ConfigError(
+                "This Voter draws one sample, so all its answers have the same confidence. Save "
+                "one with `votive eval --max-error RATE --save FILE`, or add --samples 8."
+            )
     else:
         chosen = vote.make(vote.strategy, len(names))
         if not vote.changes_strategy and not replaying.can_replay(recording, chosen, names):
@@ -181,88 +173,70 @@ def command(
             vote = replace(vote, strategy=name, **replaying.fullest_run(recording, names))
             chosen = vote.make(name, len(names))
     chosen = with_threshold_n(chosen, vote.threshold_n)
+    results, correct = replaying.replay_all(recording, chosen, names, verify)
     # The promise is about a table's rows, so a text counts once for each row that was drawn.
     graded = [
         (result.model_copy(update={"id": f"{id} {n}"}) if n else result, right)
-        for id, result, right in zip(
-            recording.examples, *replaying.replay_all(recording, chosen, names, verify), strict=True
-        )
+        for id, result, right in zip(recording.examples, results, correct, strict=True)
         for n in range(drawn.get(id, 1))
     ]
-    calibration = Calibration.fit(*zip(*graded, strict=True))
-    in_use = _has_threshold(voter or (job.voter if job else None))
-    in_use |= bool(job and job.saved.min_confidence)
-    report |= _figures(calibration, max_error, not aim, in_use)
-    threshold = report["min_confidence"]
-    if saved is None:
-        calibration.save(target)
-        for path in inputs:
-            as_private_as(target, path)
-        own = {"no-reasoning": not recording.reasoning, "calibration": target}
-        flags = [*vote.strategy_words(), *flag_words(own)]
-    else:
-        changes = {"calibration": calibration, "min_confidence": threshold}
-        saved.replace(strategy=chosen, **changes).save(target)
-        flags = ["--voter", os.fspath(target)]
-    if job and saved is None and (names, chosen) == (job.saved.models, labelled_with):
-        job.saved.calibration, job.saved.min_confidence = calibration, threshold
-        job.save(job.path)
+    calibration = votive.Calibration.fit(*zip(*graded, strict=True))
+    if job and (job.saved.min_confidence or (not voter and _has_threshold(job.voter))):
+        flags.check_rate(calibration)  # the job's threshold stays, unless there is a new one
+    report = flags.save(calibration, target, voter and voter.replace(strategy=chosen))
+    own = {"no-reasoning": not recording.reasoning, "calibration": target}
+    words = ["--voter", os.fspath(target)] if voter else vote.strategy_words() + flag_words(own)
+    report |= facts | {"questions": len(graded), "ask_flags": words}
+    if sheet and not voter:
+        as_private_as(target, record)
+        as_private_as(target, sheet)
+    if job and not voter and chosen == in_use:
+        job.saved.calibration, job.saved.min_confidence = calibration, report["min_confidence"]
+        job.save()
         report["job"] = os.fspath(job.path.parent / job.saved.output)
-    report |= {"questions": len(graded), "ask_flags": flags}
-    print(json.dumps(report, indent=2) if as_json else escape_controls(_text(report)))
-    if max_error is not None:
-        calibration.threshold_for(max_error, guarantee=not aim)
+    lines = [*_heading(report), f"Strategy: {report['strategy']}", "", *_rate_lines(report)]
+    print_report(report, as_json, *lines, *_conditions(report), *_next_step(report))
+    flags.check_rate(calibration)
 
 
-def _calibrate_log(
-    log: Path,
-    reviewed: _Reviewed,
-    output: Path | None,
-    voter: Path | None,
-    max_error: float | None,
-    guarantee: bool,
-    as_json: bool,
+def _fit_weights(
+    recording: Recording, vote: StrategyFlags, target: Path, facts: dict[str, Any], as_json: bool
 ) -> None:
+    from votive.analysis.replaying import weights_for
+
+    routed = vote.strategy == "routed"
+    fitted = weights_for(recording, facts["models"], routed, vote.samples, vote.temperature)
+    StrategySettings(stop=vote.stop).applied_to(fitted).save(target)
+    report = {"file": os.fspath(target), **facts, "strategy": fitted.kind, "weights": fitted.weights}
+    rows = [f"{weight:>10.4g}   {name}" for name, weight in fitted.weights.items()]
+    words = shlex.join(flag_words({"strategy": fitted.kind, "weights": target}))
+    saved = f"Saved {target}. Give `votive ask`:"
+    print_report(report, as_json, *_heading(report), "", *rows, "", saved, f"  {words}")
+
+
+def _from_log(log: Path, flags: _Flags, as_json: bool) -> None:
     """Fit on a log's feedback or, for an error rate, on a review of its answers."""
     from votive.analysis.logs import LoggedTraffic
 
-    traffic, sheet = LoggedTraffic(log), reviewed.review or log.with_suffix(".review.csv")
-    target = output or voter or log.with_suffix(".calibration.json")
-    _refuse_to_overwrite(target, log, sheet)
-    if max_error is None and reviewed.review is None:
+    traffic, sheet = LoggedTraffic(log), flags.review or log.with_suffix(".review.csv")
+    target = flags.target(log, sheet)
+    if flags.max_error is None and flags.review is None:
         calibration = traffic.fitted_on_feedback()
-        if output is None and target.exists():
-            _refuse_to_weaken(target, is_voter=voter is not None)
+        if flags.output is None and target.exists():
+            _refuse_to_weaken(target, is_voter=flags.voter is not None)
     elif sheet.exists():
-        calibration = traffic.fitted_on_review(sheet, reviewed.blank_is_right)
+        calibration = traffic.fitted_on_review(sheet, flags.blank_is_right)
     else:
         raise InputError(
             f"Feedback is no random sample, so it cannot promise a rate. {sheet} now holds "
             f"{traffic.write_review(sheet)} answers picked at random. From the top down, type "
             "ok or wrong under correct_label. Then run this command again."
         )
-    report: dict[str, Any] = {
-        "file": os.fspath(target),
-        "models": calibration.models,
-        "questions": calibration.questions,
-        "left_out": 0,
-        **_figures(calibration, max_error, guarantee, _has_threshold(voter)),
-    }
+    report = flags.save(calibration, target, flags.saved_voter())
     threshold = report["min_confidence"]
-    if voter is None:
-        calibration.save(target)
-    else:
-        saved = _saved_voter(voter, None, other_models=False)
-        saved.replace(calibration=calibration, min_confidence=threshold).save(target)
-    if report["thresholds"]:
-        ending = [*_rate_lines(report), "", _GUARANTEES[guarantee]]
-    else:
-        ending = ["Feedback gives a curve and no promise. For a promise, add --max-error RATE."]
-    ending.append(f"Saved {target}" + f", for min_confidence={threshold}" * bool(threshold))
-    text = escape_controls("\n".join([*_heading(report), "", *ending]))
-    print(json.dumps(report, indent=2) if as_json else text)
-    if max_error is not None:
-        calibration.threshold_for(max_error, guarantee)
+    saved = f"Saved {target}" + f", for min_confidence={threshold}" * bool(threshold)
+    print_report(report, as_json, *_heading(report), "", *_rate_lines(report), saved)
+    flags.check_rate(calibration)
 
 
 def _has_threshold(voter: Path | None) -> bool:
@@ -273,63 +247,14 @@ def _has_threshold(voter: Path | None) -> bool:
 
 def _refuse_to_weaken(path: Path, is_voter: bool) -> None:
     """A threshold keeps its promise only on the curve that it was chosen for."""
-    from votive.confidence.calibration import Calibration
     from votive.storage.voter_file import read_voter
 
-    old = read_voter(path).calibration if is_voter else Calibration.load(path)
+    old = read_voter(path).calibration if is_voter else votive.Calibration.load(path)
     if old is not None and old.random_sample and not old.is_default:
         raise ConfigError(
             f"{path} holds a calibration that can promise an error rate, and one from feedback "
             "cannot. Give -o FILE to save the new one elsewhere."
         )
-
-
-def _saved_voter(path: Path, answer: object, other_models: bool) -> Voter:
-    from votive.voter import Voter
-
-    if other_models:
-        raise ConfigError("A saved Voter names its models, so --voter does not go with --model.")
-    given = {} if answer is None else {"answer": answer}
-    return Voter.load(path, calibration=None, min_confidence=None, **given)
-
-
-def _check_votes(strategy: Strategy, models: int) -> None:
-    if strategy.budget(models) == 1:
-        raise ConfigError(
-            "This Voter draws one sample, so all its answers have the same confidence. Save one "
-            "with `votive eval --max-error RATE --save FILE`, or add --samples 8."
-        )
-
-
-def _refuse_to_overwrite(target: Path, *inputs: Path | None) -> None:
-    if any(path and same_file(target, path) for path in inputs):
-        raise ConfigError(f"Saving to {target} would overwrite an input. Name another file.")
-    if os.path.isfile(target) and os.path.getsize(target) and not is_saved_json(target):
-        raise ConfigError(
-            f"{target} exists, and holds no calibration, weights or Voter. Name another file."
-        )
-
-
-def _figures(
-    calibration: Calibration, max_error: float | None, guarantee: bool, is_in_use: bool
-) -> dict[str, Any]:
-    """Find each rate's threshold. Without one for `max_error`, a threshold in use must stay."""
-    if max_error is not None and is_in_use:
-        calibration.threshold_for(max_error, guarantee)
-    rates = {*_ERROR_RATES, *([] if max_error is None else [max_error])}
-    rows = {r: _row(calibration, r, guarantee) for r in sorted(rates) if calibration.random_sample}
-    return {
-        "strategy": calibration.strategy,
-        "guarantee": guarantee,
-        "min_confidence": None if max_error is None else rows[max_error]["min_confidence"],
-        "thresholds": list(rows.values()),
-    }
-
-
-def _row(calibration: Calibration, rate: float, guarantee: bool) -> dict[str, Any]:
-    if promise := calibration.promise(rate, guarantee):
-        return promise._asdict()
-    return {"max_error": rate, "min_confidence": None, "answered": 0.0, "error": None}
 
 
 def _heading(report: dict[str, Any]) -> list[str]:
@@ -339,54 +264,40 @@ def _heading(report: dict[str, Any]) -> list[str]:
     return lines
 
 
-def _text(report: dict[str, Any]) -> str:
-    """Format the report as plain lines, so a narrow terminal cannot cut a number or a flag."""
-    lines = [*_heading(report), f"Strategy: {report['strategy']}", ""]
-    lines += [*_rate_lines(report), "", *_conditions(report)]
-    flags, threshold = report["ask_flags"], report["min_confidence"]
+def _rate_lines(report: dict[str, Any]) -> list[str]:
+    if not report["thresholds"]:
+        return ["Feedback gives a curve and no promise. For a promise, add --max-error RATE."]
+    lines = ["max error   answered   error seen   min confidence"]
+    for row in report["thresholds"]:
+        rate, least = f"{row['max_error'] * 100:g}%", row["min_confidence"]
+        if least is None:
+            lines.append(f"{rate:>9}   {'none':>8}")
+        else:
+            lines.append(f"{rate:>9}   {row['answered']:>8.0%}   {row['error']:>10.1%}   {least}")
+    return [*lines, "", _GUARANTEES[report["guarantee"]]]
+
+
+def _conditions(report: dict[str, Any]) -> Iterator[str]:
+    if report["guarantee"] and "weights=" in report["strategy"]:
+        yield "That needs the weights to have been fitted on other questions than these."
+    if report["guarantee"] and "--voter" in report["ask_flags"]:
+        yield (
+            "If these questions also chose the setup, the rows are a little optimistic. For a "
+            "strict promise, record new ones with `votive eval --voter`, and calibrate on those."
+        )
+
+
+def _next_step(report: dict[str, Any]) -> list[str]:
+    words, threshold = report["ask_flags"], report["min_confidence"]
     saved = f"Saved {report['file']}"
     if "job" in report:
         least = f"min_confidence {threshold}" if threshold else "no threshold"
         again = f"  votive label TABLE -o {shlex.quote(report['job'])}"
-        return "\n".join([*lines, f"{saved}. The job's next run applies it, with {least}:", again])
-    if "--voter" not in flags:
-        flags = [*flags, "--min-confidence", str(threshold or "THRESHOLD")]
+        return [f"{saved}. The job's next run applies it, with {least}:", again]
+    if "--voter" not in words:
+        words = [*words, "--min-confidence", str(threshold or "THRESHOLD")]
     elif threshold is None:
         saved += ", which answers every question until --max-error gives it a threshold"
     else:
         saved += f", with min_confidence {threshold}"
-    return "\n".join([*lines, f"{saved}. Give `votive ask`:", f"  {shlex.join(flags)}"])
-
-
-def _rate_lines(report: dict[str, Any]) -> list[str]:
-    lines = ["max error   answered   error seen   min confidence"]
-    for row in report["thresholds"]:
-        rate = f"{row['max_error'] * 100:g}%"
-        if row["min_confidence"] is None:
-            lines.append(f"{rate:>9}   {'none':>8}")
-            continue
-        lines.append(
-            f"{rate:>9}   {row['answered']:>8.0%}   {row['error']:>10.1%}   {row['min_confidence']}"
-        )
-    return lines
-
-
-def _conditions(report: dict[str, Any]) -> list[str]:
-    lines = [_GUARANTEES[report["guarantee"]]]
-    if not report["guarantee"]:
-        return lines
-    if "weights=" in report["strategy"]:
-        lines.append("That needs the weights to have been fitted on other questions than these.")
-    if "--voter" in report["ask_flags"]:
-        lines.append(
-            "If these questions also chose the setup, the rows are a little optimistic. For a "
-            "strict promise, record new ones with `votive eval --voter`, and calibrate on those."
-        )
-    return lines
-
-
-def _weights_text(report: dict[str, Any]) -> str:
-    rows = [f"{weight:>10.4g}   {name}" for name, weight in report["weights"].items()]
-    flags = shlex.join(["--strategy", report["strategy"], "--weights", report["file"]])
-    saved = f"Saved {report['file']}. Give `votive ask`:"
-    return "\n".join([*_heading(report), "", *rows, "", saved, f"  {flags}"])
+    return [f"{saved}. Give `votive ask`:", f"  {shlex.join(words)}"]

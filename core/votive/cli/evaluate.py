@@ -3,56 +3,101 @@
 from __future__ import annotations
 
 import dataclasses
-import json
+import re
 import shlex
-import sys
+import statistics
 from collections.abc import Iterator
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit
 
-from votive.cli.analysis_view import (
-    AnalysisFlags,
-    RecordedModels,
-    recorded_names,
-    show,
-    show_tables,
-)
-from votive.cli.answer_flags import AnswerFlags, AnswerName, Schema
-from votive.cli.dataset_flags import DatasetFlags
-from votive.cli.flags import JobFlags, Json
-from votive.cli.strategy_flags import StrategyName, StrategySettings, with_threshold_n
-from votive.cli.terminal import ProgressLog, say
-from votive.cli.voter_flags import Prices, SamplingFlags, prices_for
+from votive.answers.base import AnswerType
+from votive.cli.analysis_view import AnalysisFlags, RecordedModels, recorded_names, show, show_table
+from votive.cli.flags import BlankIsRight, Encoding, JobFlags, Json, Sheet, flag, switch
+from votive.cli.terminal import ProgressLog, print_report, say
+from votive.cli.voter_flags import (AnswerFlags, Prices, SamplingFlags, Schema, StrategyName, StrategySettings, prices_for, with_threshold_n)
+from votive.storage.descriptions import SimpleType
 from votive.engine.bulk import dollars_text
 from votive.errors import ConfigError, InputError
 from votive.strategies.base import Strategy
 from votive.support.checks import require_extra
 from votive.support.files import as_private_as
-from votive.voter import adjusted, config_of
+from votive.voter import Voter, adjusted, config_of
 
 if TYPE_CHECKING:
-    from votive.analysis import Comparison, Diagnosis, Table
-    from votive.voter import Voter
+    from votive.analysis import Comparison, Diagnosis, Example
 
-
-class Experiment(StrEnum):
-    temperature = "temperature"
-    diversity = "diversity"
-
-
-_TABLES: dict[Experiment | None, tuple[str, ...]] = {
-    Experiment.temperature: ("adaptive", "by_difficulty", "moves", "by_temperature", "certainty"),
-    Experiment.diversity: (
-        "by_dataset",
-        "dependency",
-        "dependency_by_samples",
-        "model_pairs",
-        "by_entropy",
-    ),
+# No reply repeats a gold answer of more words than this.
+_MOST_GOLD_WORDS = 20
+_TABLES = {
+    "temperature": ("adaptive", "by_difficulty", "moves", "by_temperature", "certainty"),
+    "diversity": ("by_dataset", "dependency", "dependency_by_samples", "model_pairs", "by_entropy"),
 }
+
+
+@dataclasses.dataclass(frozen=True)
+class _DatasetFlags:
+    PANEL = "Reading the questions"
+
+    question_column: list[str] | None = flag("The question's column, by name or number. Several are joined as by `label`.", "COLUMN", "--text")
+    gold_column: str | None = flag("The column of right answers.", "COLUMN")
+    options_column: list[str] | None = flag("The column that lists the options, or each option's own.", "COLUMN")
+    context_column: list[str] | None = flag("A column of passages. Repeatable.", "COLUMN")
+    image_column: list[str] | None = flag("A column of images. Repeatable.", "COLUMN")
+    id_column: str | None = flag("The column of question ids.", "COLUMN")
+    gold_is: Literal["text", "letter", "from-0", "from-1"] | None = flag("How a gold answer names its option, if the file does not show.")
+    sheet: Sheet = None
+    encoding: Encoding = None
+    blank_is_right: BlankIsRight = False
+
+    def read(
+        self, path: Path, answer: AnswerType[Any] | None, record: Path | None
+    ) -> list[Example]:
+        """Read the questions, and stop if their gold answers would match no reply."""
+        from votive.analysis.datasets.questions import read_examples, was_asked_as_text
+
+        columns = {
+            "question": self.question_column,
+            "gold": self.gold_column,
+            "options": self.options_column,
+            "context": self.context_column,
+            "images": self.image_column,
+            "id": self.id_column,
+        }
+        examples = read_examples(
+            path,
+            answer,
+            None,
+            record=record,
+            columns={field: names for field, names in columns.items() if names},
+            gold_is=self.gold_is,
+            sheet=self.sheet,
+            encoding=self.encoding,
+            blank_is_right=self.blank_is_right,
+        )
+        if not any(example.gold for example in examples):
+            say("No question has a gold answer. If a column holds them, give --gold-column.")
+        try:
+            _check_text_golds([e.gold[0] for e in examples if e.gold and e.question.answer is None])
+        except ConfigError:
+            if not was_asked_as_text(record):
+                raise
+        return examples
+
+
+def _check_text_golds(golds: list[str]) -> None:
+    """Check the gold answers that would be compared as `Text` only because no type was given."""
+    if not golds:
+        return
+    if (words := statistics.median(len(gold.split()) for gold in golds)) > _MOST_GOLD_WORDS:
+        raise ConfigError(
+            f"The gold answers have about {words:.0f} words, such as {golds[0]!r:.60}, and no "
+            "reply would match one word for word. Give --answer number, math or semantic, or a "
+            "--gold-column of short answers. To go on as it is, give --answer text."
+        )
+    if all(re.fullmatch(r"[-+(]?[$€£]?\d[\d.,/]*[-)%]?", gold) for gold in golds):
+        say("The gold answers are numbers. Without --answer number, '18 apples' is not 18.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,23 +111,10 @@ class _Flags(SamplingFlags):
 class _Compared(StrategySettings):
     """The flags that say which strategies, temperatures and prompts to compare."""
 
-    strategy: Annotated[
-        list[StrategyName] | None,
-        Option(
-            metavar="NAME",
-            help=f"Compare this in place of the usual ones: {', '.join(StrategyName)}. Repeatable.",
-        ),
-    ] = None
-    temperatures: Annotated[
-        str | None, Option(metavar="T,T,...", help="Also vote at each of these temperatures.")
-    ] = None
-    compare_prompts: Annotated[
-        bool, Option("--compare-prompts", help="Ask both with reasoning and for the answer alone.")
-    ] = False
-    experiment: Annotated[
-        Experiment | None,
-        Option(help="Run a paper's experiment: adaptive temperature, or diversity of models."),
-    ] = None
+    strategy: list[StrategyName] | None = flag(f"Compare this in place of the usual ones: {', '.join(StrategyName)}. Repeatable.", "NAME")
+    temperatures: str | None = flag("Also vote at each of these temperatures.", "T,T,...")
+    compare_prompts: bool = switch("Ask both with reasoning and for the answer alone.")
+    experiment: Literal["temperature", "diversity"] | None = flag("Run a paper's experiment: adaptive temperature, or diversity of models.")
 
     def settings(self, models: int, labelled: bool, shown: AnalysisFlags) -> dict[str, Any]:
         """Return the arguments that tell `plan` and `evaluate` what to draw."""
@@ -91,9 +123,9 @@ class _Compared(StrategySettings):
         temperatures, prompts, usual = _temperatures(self.temperatures), self.compare_prompts, None
         if self.experiment is not None:
             require_extra("eval", "--experiment", "numpy")
-        if self.experiment == Experiment.diversity:
+        if self.experiment == "diversity":
             prompts, usual = True, 16
-        elif self.experiment == Experiment.temperature:
+        elif self.experiment == "temperature":
             if not labelled:
                 raise ConfigError(
                     "--experiment temperature compares accuracies, so it needs gold answers."
@@ -102,10 +134,8 @@ class _Compared(StrategySettings):
         samples = usual if self.samples is None else self.samples
         settings = {"temperatures": temperatures, "compare_prompts": prompts}
         if self.strategy or self.stop or self.weights or self.probabilities:
-            chosen = dataclasses.replace(self, samples=samples)._strategies(models)
-            return settings | {
-                "strategies": [with_threshold_n(s, shown.threshold_n) for s in chosen]
-            }
+            made = dataclasses.replace(self, samples=samples)._strategies(models)
+            return settings | {"strategies": [with_threshold_n(s, shown.threshold_n) for s in made]}
         return settings | {"samples": samples, "temperature": self.temperature}
 
     def _strategies(self, models: int) -> Iterator[Strategy]:
@@ -115,25 +145,21 @@ class _Compared(StrategySettings):
             names.append(None)  # the file says which strategy it is for
         for name in names or [None]:
             weights = self.weights if name in takers else None
-            yield StrategySettings(self.samples, self.temperature, self.stop, weights).make(
-                name, models
-            )
+            yield dataclasses.replace(self, weights=weights, probabilities=False).make(name, models)
         if self.probabilities:
             yield dataclasses.replace(self, stop=None, weights=None).make(None, models)
 
 
 def eval_command(
     questions: Annotated[
-        Path, Argument(help="Questions as JSON, CSV, Excel or Parquet.", show_default=False)
+        Path, Argument(help="Questions as JSON, CSV, Excel or Parquet.")
     ],
     flags: _Flags,
-    dataset: DatasetFlags,
+    dataset: _DatasetFlags,
     compared: _Compared,
     job: JobFlags,
     shown: AnalysisFlags,
-    save: Annotated[
-        Path | None, Option(metavar="FILE", help="Save the recommended Voter, for --voter.")
-    ] = None,
+    save: Path | None = flag("Save the recommended Voter, for --voter.", "FILE"),
     as_json: Json = False,
 ) -> None:
     """Measure whether voting helps, and which setup is best.
@@ -153,15 +179,17 @@ def eval_command(
         raise ConfigError("Add --record FILE, which keeps the samples that you pay for.")
     inputs = (questions, record, compared.weights, flags.examples, flags.choices)
     shown.check(*inputs, save=save, voters=flags.voter or ())
-    voter = _without(flags.build_for_table(dataset.question_column, dataset.gold_column), shown)
-    named = flags.answer or flags.choice or flags.choices or flags.schema or flags.voter
+    voter = flags.build(dataset.question_column, dataset.gold_column)
+    if shown.without:
+        backends = dict(zip(config_of(voter).names, voter.models, strict=True))
+        voter = adjusted(voter, models=[backends[name] for name in shown.kept(list(backends))])
+    named = flags.names_answer or flags.voter
     examples = dataset.read(questions, voter.answer if named else None, record)[: job.limit]
     labelled, experiment = any(example.gold for example in examples), compared.experiment
-    settings = compared.settings(len(voter.models), labelled, shown)
-    settings["record"] = record
+    settings = compared.settings(len(voter.models), labelled, shown) | {"record": record}
     if job.dry_run:
         plan = analysis.plan(voter, examples, **settings, by=shown.by or ())
-        print(json.dumps(dataclasses.asdict(plan), indent=2) if as_json else plan)
+        print_report(dataclasses.asdict(plan), as_json, plan)
         return
     log = ProgressLog("questions")
 
@@ -176,23 +204,19 @@ def eval_command(
         **settings,
         **shown.settings(),
         concurrency=job.concurrency,
-        progress=sys.stderr.isatty() or log.advance,
+        progress=log.progress,
         on_plan=begin,
         on_cost=log.note_cost,
     )
     if log.spent:
         say(f"This run spent {dollars_text(log.spent)}.")
     found: Comparison | Diagnosis = comparison
-    tables: list[Table] = []
     if experiment is not None or shown.report is not None:
-        found = diagnosis = analysis.diagnose(
-            comparison, threshold_n=shown.settings()["threshold_n"]
-        )
-        tables = [getattr(diagnosis, name) for name in _TABLES.get(experiment, ())]
+        found = analysis.diagnose(comparison, threshold_n=shown.threshold_n or "drawn")
     if as_json:
-        print(json.dumps((found if experiment else comparison).to_dict(), indent=2))
+        print_report((found if experiment else comparison).to_dict(), as_json)
     else:
-        show(tables, comparison)
+        show([getattr(found, name) for name in _TABLES.get(experiment or "", ())], comparison)
     if save is not None:
         _save(comparison, voter, save, record, shown.max_error)
     shown.write(found, questions)
@@ -203,14 +227,12 @@ def eval_command(
 
 def diagnose_command(
     file: Annotated[
-        Path, Argument(help="A recording from `votive eval`, or a Voter's log.", show_default=False)
+        Path, Argument(help="A recording from `votive eval`, or a Voter's log.")
     ],
     shown: AnalysisFlags,
     model: RecordedModels = None,
     price: Prices = None,
-    answer: Annotated[
-        AnswerName | None, Option(help="Read the replies as this type, not as recorded.")
-    ] = None,
+    answer: SimpleType | None = flag("Read the replies as this type, not as recorded."),
     schema: Schema = None,
     as_json: Json = False,
 ) -> None:
@@ -235,14 +257,13 @@ def diagnose_command(
     prices = dict(zip(models, prices_for(price, len(models)), strict=False))
     found = diagnose(recording, models=models, prices=prices, **shown.settings())
     if as_json:
-        print(json.dumps(found.to_dict(), indent=2))
+        print_report(found.to_dict(), as_json)
     else:
         show(found.summary_tables, found.comparison)
     shown.write(found, file)
 
 
 def _diagnose_log(log: Path, shown: AnalysisFlags, as_json: bool) -> None:
-    from votive.analysis import write_csv
     from votive.analysis.logs import LoggedTraffic
     from votive.analysis.report.page import write_log_report
 
@@ -250,26 +271,10 @@ def _diagnose_log(log: Path, shown: AnalysisFlags, as_json: bool) -> None:
         raise ConfigError("With a log, diagnose takes only --report, --csv and --json.")
     traffic = LoggedTraffic(log)
     tables, drift = [traffic.over_time(), traffic.least_sure()], traffic.drift()
-    if as_json:
-        print(json.dumps({"drift": drift} | {each.name: each.rows for each in tables}, indent=2))
-    else:
-        show_tables(tables)
-        print(drift)
-    # They quote what users asked, so they are as private as the log.
-    if shown.csv is not None:
-        for path in write_csv(tables, shown.csv):
-            as_private_as(path, log)
-    if shown.report is not None:
-        write_log_report(traffic, shown.report)
-        as_private_as(shown.report, log)
-        say(f"Wrote {shown.report}")
-
-
-def _without(voter: Voter, shown: AnalysisFlags) -> Voter:
-    if not shown.without:
-        return voter
-    backends = dict(zip(config_of(voter).names, voter.models, strict=True))
-    return adjusted(voter, models=[backends[name] for name in shown.kept(list(backends))])
+    for table in () if as_json else tables:
+        show_table(table)
+    print_report({"drift": drift} | {each.name: each.rows for each in tables}, as_json, drift)
+    shown.write_tables(tables, lambda path: write_log_report(traffic, path), like=log)
 
 
 def _save(

@@ -11,6 +11,7 @@ from typing import Annotated
 from typer import Option
 
 import votive
+from votive.cli.flags import flag, switch
 from votive.cli.voter_flags import VoterFlags
 from votive.errors import ConfigError
 from votive.support.checks import require_extra
@@ -19,9 +20,7 @@ from votive.voter import Voter
 
 def serve_command(
     flags: VoterFlags,
-    host: Annotated[
-        str, Option(metavar="ADDRESS", help="Where to listen. Any but loopback needs a key.")
-    ] = "127.0.0.1",
+    host: str = flag("Where to listen. Any but loopback needs a key.", "ADDRESS", default="127.0.0.1"),
     port: Annotated[
         int, Option(min=0, max=65535, metavar="N", help="The port; 0 takes a free one.")
     ] = 8000,
@@ -29,27 +28,13 @@ def serve_command(
         str | None,
         Option(envvar="VOTIVE_API_KEY", metavar="KEY", help="The key that clients send."),
     ] = None,
-    passages_from: Annotated[
-        list[str] | None,
-        Option(metavar="WHERE", help="A chat's passages: system, tools or a <tag>. Repeatable."),
-    ] = None,
-    abstain_message: Annotated[
-        str | None, Option(metavar="TEXT", help="The reply when a vote abstains.")
-    ] = None,
-    allow_image_urls: Annotated[
-        bool, Option("--allow-image-urls", help="Pass http(s) image URLs on to the models.")
-    ] = False,
-    max_body_mb: Annotated[float, Option(metavar="MB", help="Refuse a larger request.")] = 20,
-    max_queue: Annotated[
-        int, Option(metavar="N", help="Refuse a request past this many votes at once.")
-    ] = 256,
-    shadow: Annotated[
-        float | None,
-        Option(metavar="SHARE", help="Give plain replies, and vote on this share of them later."),
-    ] = None,
-    log_file: Annotated[
-        Path | None, Option("--log", metavar="FILE", help="Add each question and Result to this.")
-    ] = None,
+    passages_from: list[str] | None = flag("A chat's passages: system, tools or a <tag>. Repeatable.", "WHERE"),
+    abstain_message: str | None = flag("The reply when a vote abstains.", "TEXT"),
+    allow_image_urls: bool = switch("Pass http(s) image URLs on to the models."),
+    max_body_mb: float = flag("Refuse a larger request.", "MB", default=20),
+    max_queue: int = flag("Refuse a request past this many votes at once.", "N", default=256),
+    shadow: float | None = flag("Give plain replies, and vote on this share of them later.", "SHARE"),
+    log: Path | None = flag("Add each question and Result to this.", "FILE"),
 ) -> None:
     """Serve Voters as an OpenAI-compatible API.
 
@@ -76,16 +61,16 @@ def serve_command(
         passages_from=passages_from or None,
         policy=ReplyPolicy(abstain_message) if abstain_message else ReplyPolicy(),
     )
-    voters = {name: each.replace(log=log_file) for name, each in _named_voters(flags).items()}
+    voters = {name: each.replace(log=log) for name, each in _named_voters(flags).items()}
     for voter in voters.values():
         checked_share(shadow, voter)
     server = create_server(voters, settings)
     with listen(host, port) as listener:
-        log = logging.getLogger("votive.server")
-        log.addHandler(logging.StreamHandler())
-        log.setLevel(logging.INFO)
+        logger = logging.getLogger("votive.server")
+        logger.addHandler(logging.StreamHandler())
+        logger.setLevel(logging.INFO)
         address = f"{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        log.info("Serving %s at http://%s/v1", ", ".join(voters), address)
+        logger.info("Serving %s at http://%s/v1", ", ".join(voters), address)
         gc.freeze()  # or each full collection would pause every client to walk the libraries
         server.run([listener])
 
@@ -113,7 +98,7 @@ def mcp_command(flags: VoterFlags) -> None:
 def _named_voters(flags: VoterFlags) -> dict[str, Voter]:
     if not flags.voter:
         return {"votive": _chat_voter(flags)}
-    built = flags.build_each()
+    built = {path: dataclasses.replace(flags, voter=[path]).build() for path in flags.voter}
     voters = {path.stem.removesuffix(".voter"): voter for path, voter in built.items()}
     if len(voters) < len(built):
         raise ConfigError("A Voter is served under its file's name, so the names must differ.")
@@ -130,5 +115,4 @@ def _chat_voter(flags: VoterFlags) -> Voter:
 
 
 def _chooses_answer(flags: VoterFlags) -> bool:
-    named = (flags.answer, flags.choice, flags.choices, flags.schema)
-    return any((*named, flags.voter, flags.claims, flags.unsupported))
+    return flags.names_answer or flags.checks_claims or bool(flags.voter)

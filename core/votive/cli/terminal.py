@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import json
 import re
+import sys
 import time
 
 from rich.console import Console
 from rich.text import Text
 
-from votive.engine.bulk import dollars_text
+from votive.engine.bulk import Progress, dollars_text
 
 _SECONDS_BETWEEN_LINES = 60
 # Control characters but the newline and the tab, and the marks that reorder a line.
@@ -38,17 +40,23 @@ def say(message: object) -> None:
     console(stderr=True).print(line(message), soft_wrap=True)
 
 
+def print_report(report: object, as_json: bool, *lines: object) -> None:
+    """Print `report` as JSON, or else the lines. They are not wrapped, so no flag is cut."""
+    print(json.dumps(report, indent=2) if as_json else "\n".join(map(escape_controls, lines)))
+
+
 class ProgressLog:
     """Prints a line after each tenth of a job and each minute, where no bar can be shown."""
 
     def __init__(self, unit: str) -> None:
         self.spent = 0.0
         self._unit, self._shown_at = unit, time.monotonic()
+        self.progress: Progress = sys.stderr.isatty() or self._advance
 
     def note_cost(self, spent: float) -> None:
         self.spent = spent
 
-    def advance(self, done: int, total: int | None) -> None:
+    def _advance(self, done: int, total: int | None) -> None:
         late = time.monotonic() - self._shown_at > _SECONDS_BETWEEN_LINES
         if total and (late or done * 10 // total > (done - 1) * 10 // total):
             self._shown_at = time.monotonic()

@@ -5,28 +5,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+import importlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 from typer import Option
 
 import votive
 from votive.answers.base import AnswerType, SetAnswerType
-from votive.answers.text import Text
 from votive.backends.base import Backend
 from votive.backends.prices import Price
 from votive.backends.spec import as_backend
-from votive.cli.answer_flags import AnswerFlags
-from votive.cli.strategy_flags import StrategyFlags, with_threshold_n
+from votive.claims.rules import Unsupported
+from votive.cli.flags import Threshold, flag, flag_words, spelt, switch
 from votive.errors import ConfigError, FileError
+from votive.storage.descriptions import SimpleType, named_answer
+from votive.strategies.base import Strategy
+from votive.strategies.defaults import DEFAULT_FOR_SEVERAL
+from votive.strategies.stopping import StopRule
+from votive.support.files import read_text
 from votive.voter import Voter
+
+S = TypeVar("S", bound=Strategy)
 
 _HOSTED = ("api", "reasoning_effort", "requests_per_minute", "tokens_per_minute")
 _SAMPLING = ("top_k", "top_p")
-
+_MAX_SCHEMA_BYTES = 1_000_000
 
 Prices = Annotated[
     list[str] | None,
@@ -36,61 +46,39 @@ Prices = Annotated[
         help="Dollars per million tokens. Give it once, or once for each --model.",
     ),
 ]
-
-
-class ApiName(StrEnum):
-    auto = "auto"
-    chat = "chat"
-    responses = "responses"
+Schema = Annotated[
+    str | None,
+    Option(
+        metavar="MODULE:CLASS",
+        help="Vote on objects of this pydantic model, or of a JSON Schema in a .json file.",
+    ),
+]
 
 
 @dataclass(frozen=True)
 class ModelFlags:
     PANEL = "Models"
 
-    model: Annotated[
-        list[str] | None,
-        Option(
-            "--model",
-            "-m",
-            metavar="SPEC",
-            help="openai:NAME, hf:NAME_OR_FOLDER, or a name after anthropic:, gemini:, groq:, "
-            "openrouter: or ollama:. Repeatable.",
-        ),
-    ] = None
-    voter: Annotated[
-        list[Path] | None,
-        Option(metavar="FILE", help="A saved Voter. Other flags replace parts of it."),
-    ] = None
-    base_url: Annotated[
-        list[str] | None,
-        Option(metavar="URL", help="The server of openai: models. Give it once, or once for each."),
-    ] = None
-    api: Annotated[
-        ApiName | None, Option(help="The API of hosted models; by default the one that works.")
-    ] = None
-    reasoning_effort: Annotated[
-        str | None, Option(metavar="LEVEL", help="For hosted models, such as none, low or high.")
-    ] = None
-    requests_per_minute: Annotated[
-        float | None, Option(metavar="N", help="The provider's rate limit, for each model.")
-    ] = None
-    tokens_per_minute: Annotated[
-        float | None, Option(metavar="N", help="The provider's token limit, for each model.")
-    ] = None
+    model: list[str] | None = flag(
+        "openai:NAME, hf:NAME_OR_FOLDER, or a name after anthropic:, gemini:, groq:, "
+        "openrouter: or ollama:. Repeatable.",
+        "SPEC",
+        "-m",
+    )
+    voter: list[Path] | None = flag("A saved Voter. Other flags replace parts of it.", "FILE")
+    base_url: list[str] | None = flag("The server of openai: models. Give it once, or once for each.", "URL")
+    api: Literal["auto", "chat", "responses"] | None = flag("The API of hosted models; by default the one that works.")
+    reasoning_effort: str | None = flag("For hosted models, such as none, low or high.", "LEVEL")
+    requests_per_minute: float | None = flag("The provider's rate limit, for each model.", "N")
+    tokens_per_minute: float | None = flag("The provider's token limit, for each model.", "N")
     price: Prices = None
-    top_k: Annotated[
-        int | None, Option(metavar="K", help="Sample from the K likeliest tokens.")
-    ] = None
-    top_p: Annotated[float | None, Option(metavar="P", help="Nucleus sampling's share.")] = None
+    top_k: int | None = flag("Sample from the K likeliest tokens.", "K")
+    top_p: float | None = flag("Nucleus sampling's share.", "P")
 
     def models(self) -> list[Backend[Any]]:
         """Build the backends that `--model` names. The list is empty without that flag."""
         specs = self.model or []
-        if not specs and (unused := self._given(*_SAMPLING, "price")):
-            raise ConfigError(f"--{next(iter(unused)).replace('_', '-')} goes with --model.")
-        prices = prices_for(self.price, len(specs))
-        sampling = self._given(*_SAMPLING)
+        prices, sampling = prices_for(self.price, len(specs)), _given(self, *_SAMPLING)
         urls, takers = list(self.base_url or ()), sum(map(_takes_url, specs))
         if len(urls) not in (0, 1, takers):
             raise ConfigError(
@@ -111,7 +99,7 @@ class ModelFlags:
     ) -> Backend[Any]:
         """Build one backend, such as a judge's, with the flags that apply to its provider."""
         priced = {} if price is None else {"price": price}
-        hosted = self.hosted_settings() | ({"extra_body": sampling} if sampling else {})
+        hosted = _given(self, *_HOSTED) | ({"extra_body": sampling} if sampling else {})
         if self.base_url and _takes_url(spec):
             hosted["base_url"] = url or self._url_of(spec)
         return as_backend(spec, openai=hosted | priced, hf=(sampling or {}) | priced)
@@ -129,12 +117,9 @@ class ModelFlags:
             )
         return urls[0]
 
-    def hosted_settings(self) -> dict[str, Any]:
-        given = self._given(*_HOSTED)
-        return {name: str(v) if isinstance(v, StrEnum) else v for name, v in given.items()}
 
-    def _given(self, *names: str) -> dict[str, Any]:
-        return {name: value for name in names if (value := getattr(self, name)) not in (None, [])}
+def _given(flags: object, *names: str) -> dict[str, Any]:
+    return {name: value for name in names if (value := getattr(flags, name)) not in (None, [])}
 
 
 def _takes_url(spec: str | None) -> bool:
@@ -157,11 +142,89 @@ def _price(text: str) -> Price:
         raise ConfigError(f"--price takes IN,OUT such as 0.75,4.5, not {text!r:.60}.") from None
 
 
-class OnUnsupported(StrEnum):
-    retry = "retry"
-    flag = "flag"
-    drop = "drop"
-    abstain = "abstain"
+@dataclass(frozen=True)
+class AnswerFlags:
+    PANEL = "The answer"
+
+    answer: SimpleType | None = flag("The answer type; semantic by default.")
+    choice: list[str] | None = flag("An answer to choose from. Give two or more.", "TEXT")
+    choices: Path | None = flag("The choices, with descriptions.", "FILE", "--options")
+    multiple: bool = switch("Allow several of the choices at once.")
+    rotate: bool = switch("Show the choices in another order to each sample.")
+    schema: Schema = None
+    judge: str | None = flag("For --answer semantic or --claims: a model, or 'entailment'.", "SPEC")
+    locale: str | None = flag("How numbers and dates are written, such as de.", "CODE")
+    tolerance: float | None = flag("For --answer number: how close two equal numbers must be.")
+
+    @property
+    def names_answer(self) -> bool:
+        return any((self.answer, self.choice, self.choices, self.schema))
+
+    def answer_type(
+        self, backend: Callable[[str], Backend[Any]] = as_backend
+    ) -> AnswerType[Any] | None:
+        """Build the answer type, or return None if no flag names one."""
+        self._check()
+        if listed := self._options():
+            described = list(listed.values()) if isinstance(listed, Mapping) else None
+            return named_answer(
+                "multi_choice" if self.multiple else "choice",
+                options=list(listed),
+                descriptions=described,
+                rotate=self.rotate or None,
+            )
+        # A description holds neither the user's own class nor a backend that is already built.
+        if self.schema:
+            return votive.Structured(_schema(self.schema))
+        if self.answer == "semantic":
+            return votive.Semantic(self.judge_of(backend))
+        if self.answer is None:
+            return None
+        return named_answer(self.answer, locale=self.locale or None, tolerance=self.tolerance)
+
+    def judge_of(self, backend: Callable[[str], Backend[Any]]) -> Any:
+        if self.judge == "entailment":
+            return votive.EntailmentJudge()
+        return backend(self.judge) if self.judge else None
+
+    def _options(self) -> Iterable[str] | None:
+        if self.choices is None:
+            return self.choice
+        from votive.tables.option_lists import read_options
+
+        return read_options(self.choices)
+
+    def _check(self) -> None:
+        if self.choice and self.choices:
+            raise ConfigError("Give the options with --choice, or in --choices FILE, not both.")
+        listed = self.choice or self.choices
+        if sum(map(bool, (self.answer, listed, self.schema))) > 1:
+            raise ConfigError("Give only one of --answer, --choice and --schema.")
+        for name, given, fits, partner in (
+            ("multiple", self.multiple, listed, "--choice"),
+            ("rotate", self.rotate, listed and not self.multiple, "a single --choice"),
+            ("locale", self.locale, self.answer in ("number", "date"), "--answer number or date"),
+            ("tolerance", self.tolerance, self.answer == "number", "--answer number"),
+        ):
+            if given and not fits:
+                raise ConfigError(f"--{name} goes with {partner}.")
+
+
+def _schema(spec: str) -> Any:
+    if spec.lower().endswith(".json"):
+        from votive.tables.json_records import without_fences
+
+        text = read_text(spec, "schema file", limit=_MAX_SCHEMA_BYTES)
+        try:
+            return json.loads(without_fences(text))
+        except json.JSONDecodeError as error:
+            raise FileError(f"The schema file {spec!r} is not JSON: {error}.") from None
+    module, _, name = spec.partition(":")
+    sys.path.append(os.getcwd())
+    try:
+        return getattr(importlib.import_module(module.removesuffix(".py")), name)
+    except Exception as error:
+        raise ConfigError(f"Cannot import --schema {spec!r} as MODULE:CLASS: {error}.") from None
 
 
 @dataclass(frozen=True)
@@ -170,166 +233,63 @@ class SamplingFlags(AnswerFlags, ModelFlags):
 
     PANEL = "The prompt and the reply"
 
-    system: Annotated[str | None, Option(metavar="TEXT", help="A system prompt.")] = None
-    instruction: Annotated[
-        str | None, Option(metavar="TEXT", help="What to do with each question or row.")
-    ] = None
-    examples: Annotated[
-        Path | None, Option(metavar="FILE", help="Worked examples, as questions with gold answers.")
-    ] = None
-    reader: Annotated[
-        str | None, Option(metavar="SPEC", help="A model that restates unreadable replies.")
-    ] = None
-    verify: Annotated[
-        bool | None, Option("--verify/--no-verify", help="Check the leading answer in one request.")
-    ] = None
-    verifier: Annotated[
-        str | None, Option(metavar="SPEC", help="The model that verifies; implies --verify.")
-    ] = None
-    reasoning: Annotated[
-        bool | None,
-        Option("--reasoning/--no-reasoning", help="Ask for reasoning before the answer (default)."),
-    ] = None
-    max_tokens: Annotated[int | None, Option(metavar="N", help="Most tokens per reply.")] = None
-    seed: Annotated[int | None, Option(metavar="N", help="Makes a run repeatable.")] = None
+    system: str | None = flag("A system prompt.", "TEXT")
+    instruction: str | None = flag("What to do with each question or row.", "TEXT")
+    examples: Path | None = flag("Worked examples, as questions with gold answers.", "FILE")
+    reader: str | None = flag("A model that restates unreadable replies.", "SPEC")
+    verify: bool | None = flag("Check the leading answer in one request.")
+    verifier: str | None = flag("The model that verifies; implies --verify.", "SPEC")
+    reasoning: bool | None = flag("Ask for reasoning before the answer (default).")
+    max_tokens: int | None = flag("Most tokens per reply.", "N")
+    seed: int | None = flag("Makes a run repeatable.", "N")
 
-    def build(self) -> Voter:
-        """Build the one Voter that a command uses."""
-        return self._completed(self._build(self._only_file()), self._only_file())
-
-    def build_for_table(self, text: Sequence[str] | None, gold: str | None = None) -> Voter:
-        """Build the Voter for a table with these columns, which the examples may have too."""
+    def build(self, text: Sequence[str] | None = None, gold: str | None = None) -> Voter:
+        """Build the Voter. For a table, name its columns, which the examples may have too."""
+        self._check_partners()
+        given = self._arguments()
+        voter = Voter.load(self.voter[0], **given) if self.voter else Voter(**given)
         if self.examples is None:
-            return self.build()
-        voter = replace(self, examples=None)._build(self._only_file())
-        examples = _worked_examples(self.examples, voter.answer, text, gold)
-        return self._completed(voter.replace(examples=examples), self._only_file())
+            return voter
+        return voter.replace(examples=_worked_examples(self.examples, voter.answer, text, gold))
 
-    def build_each(self) -> dict[Path, Voter]:
-        """Build a Voter from each `--voter` file."""
-        return {path: self._completed(self._build(path), path) for path in self.voter or ()}
-
-    def _only_file(self) -> Path | None:
+    def _check_partners(self) -> None:
         if len(self.voter or ()) > 1:
             raise ConfigError("Give --voter only once.")
-        return self.voter[0] if self.voter else None
-
-    def _completed(self, voter: Voter, path: Path | None) -> Voter:
-        """Add what is checked against the rest of the Voter, such as a calibration."""
-        return voter
-
-    def _build(self, path: Path | None) -> Voter:
-        given = self._arguments()
-        if path is None and "models" not in given:
+        if not self.voter and not self.model:
             raise ConfigError(
                 "No model was given. Add --model openai:NAME, --model hf:NAME or --voter FILE."
             )
-        used = "models" in given or self.reader or self.verifier
-        if not used and (unused := self.hosted_settings()):
-            raise ConfigError(f"--{next(iter(unused)).replace('_', '-')} goes with --model.")
+        hosted = () if self.reader or self.verifier else _HOSTED
+        if not self.model and (unused := _given(self, *_SAMPLING, "price", *hosted)):
+            raise ConfigError(f"{spelt(next(iter(unused)))} goes with --model.")
         specs = (*(self.model or ()), self.reader, self.judge, self.verifier)
         if self.base_url and not any(map(_takes_url, specs)):
             raise ConfigError(
                 "--base-url goes with --model openai:NAME. For another provider, set a variable "
                 "such as OLLAMA_BASE_URL."
             )
-        return Voter(**given) if path is None else Voter.load(path, **given)
-
-    def _arguments(self) -> dict[str, Any]:
         if self.judge and not self._takes_judge():
             raise ConfigError("--judge goes with --answer semantic or --claims.")
         if self.verifier and self.verify is False:
             raise ConfigError("Give --verifier or --no-verify, not both.")
-        answer = self.answer_type(self.backend)
+
+    def _arguments(self) -> dict[str, Any]:
         arguments = {
+            "answer": self.answer_type(self.backend),
             "models": self.models() or None,
-            "answer": answer,
-            "system": self.system,
             "task": self.instruction,
-            "examples": self.examples and _worked_examples(self.examples, answer),
             "reader": self.reader and self.backend(self.reader),
             "verify": self.backend(self.verifier) if self.verifier else self.verify,
-            "reasoning": self.reasoning,
-            "max_tokens": self.max_tokens,
-            "seed": self.seed,
         }
-        return {name: value for name, value in arguments.items() if value is not None}
+        given = _given(self, "system", "reasoning", "max_tokens", "seed")
+        return given | {name: value for name, value in arguments.items() if value is not None}
 
     def _takes_judge(self) -> bool:
         return self.answer == "semantic"
 
 
-@dataclass(frozen=True)
-class _LimitFlags:
-    PANEL = "Limits on each vote"
-
-    timeout: Annotated[
-        float | None,
-        Option(metavar="SECONDS", help="End a vote after this long, and use the votes so far."),
-    ] = None
-    token_budget: Annotated[
-        int | None, Option(metavar="TOKENS", help="End a vote after this many tokens.")
-    ] = None
-    max_cost: Annotated[
-        float | None, Option(metavar="DOLLARS", help="End a vote before it costs more than this.")
-    ] = None
-
-
-@dataclass(frozen=True)
-class VoterFlags(_LimitFlags, StrategyFlags, SamplingFlags):
-    """All the flags of a Voter."""
-
-    PANEL = "Checking and confidence"
-
-    claims: Annotated[bool, Option("--claims", help="Check each claim of the reply.")] = False
-    unsupported: Annotated[
-        OnUnsupported | None, Option(help="What becomes of a claim that fails; implies --claims.")
-    ] = None
-    calibration: Annotated[
-        str | None, Option(metavar="FILE", help="A file from `votive calibrate`, or 'default'.")
-    ] = None
-    min_confidence: Annotated[
-        float | None, Option(metavar="P", help="Abstain if the confidence is below this.")
-    ] = None
-
-    def _completed(self, voter: Voter, path: Path | None) -> Voter:
-        if self.probabilities and not voter.answer.labels:
-            raise ConfigError("--probabilities scores options, so give them with --choice.")
-        names = ("timeout", "token_budget", "max_cost", "calibration", "min_confidence")
-        changes = {name: value for name in names if (value := getattr(self, name)) is not None}
-        if self.calibration == "default":
-            changes["calibration"] = votive.Calibration.default()
-        if self.claims or self.unsupported:
-            judge = self.judge_of(self.backend)
-            changes["claims"] = votive.ClaimCheck(
-                judge, unsupported=(self.unsupported or OnUnsupported.retry).value
-            )
-        if (strategy := self._strategy(voter, path is not None, "claims" in changes)) is not None:
-            changes["strategy"] = strategy
-        if self.threshold_n is not None:
-            if not isinstance(strategy := strategy or voter.strategy, votive.AdaptiveTemperature):
-                raise ConfigError("--threshold-n goes with --strategy adaptive.")
-            changes["strategy"] = with_threshold_n(strategy, self.threshold_n)
-        return voter.replace(**changes) if changes else voter
-
-    def _strategy(self, voter: Voter, saved: bool, claims: bool) -> votive.Strategy | None:
-        if not self.changes_strategy:
-            return None
-        if self.names_strategy:
-            return self.make(self.strategy, len(voter.models))
-        if saved:
-            return self.applied_to(voter.strategy)
-        return self.make("majority" if claims else None, len(voter.models))
-
-    def _takes_judge(self) -> bool:
-        return super()._takes_judge() or self.claims or self.unsupported is not None
-
-
 def _worked_examples(
-    path: Path,
-    answer: AnswerType[Any] | None,
-    text: Sequence[str] | None = None,
-    gold: str | None = None,
+    path: Path,    answer: AnswerType[Any], text: Sequence[str] | None, gold: str | None
 ) -> list[tuple[str, str]]:
     """Return `(input, answer)` pairs. The columns `text` and `gold` count if the file has them."""
     from votive.analysis.datasets.question_rows import NoQuestionColumnError, read_question_table
@@ -346,7 +306,7 @@ def _worked_examples(
         if names and all(matching_columns(name, table.columns) for name in names)
     }
     try:
-        rows = read_questions(path, answer=answer or Text(), columns=columns)
+        rows = read_questions(path, answer=answer, columns=columns)
     except FileError as error:
         if not isinstance(error.__context__, NoQuestionColumnError):
             raise
@@ -362,3 +322,159 @@ def _worked_examples(
         )
     several = isinstance(answer, SetAnswerType)
     return [(row.question.text, "; ".join(row.gold) if several else row.gold[0]) for row in rows]
+
+
+class StrategyName(StrEnum):
+    adaptive = "adaptive"
+    majority = "majority"
+    entropy = "entropy"
+    cascade = "cascade"
+    weighted = "weighted"
+    routed = "routed"
+
+
+@dataclass(frozen=True)
+class StrategySettings:
+    """The flags that tune a strategy, whichever it is."""
+
+    PANEL = "The vote"
+
+    samples: int | None = flag("Most samples per model; for routed, in all.", "N", "-n")
+    temperature: float | None = flag("Sampling temperature; for adaptive, the initial one.", "T")
+    stop: str | None = flag("Stop early: lead:K, beta:LEVEL or none.", "RULE")
+    weights: Path | None = flag("Weights for --strategy weighted or routed.", "FILE")
+    probabilities: bool = switch("Score the options in one request per model.")
+
+    def make(self, name: str | None, models: int) -> Strategy:
+        """Build the named strategy, or else the Voter's default, with these settings."""
+        if name is None and self.weights:
+            from votive.strategies.weighted import saved_kind
+
+            name = saved_kind(self.weights)
+        elif name is None and self.probabilities:
+            name = "entropy"
+        elif name is None and models > 1:
+            return self.applied_to(DEFAULT_FOR_SEVERAL)
+        if bool(self.weights) != (name in ("weighted", "routed")):
+            wanting = "weighted or routed" if self.weights else name
+            raise ConfigError(f"--strategy {wanting} and --weights FILE go together.")
+        if self.probabilities and name != "entropy":
+            raise ConfigError("--probabilities goes with --strategy entropy.")
+        if self.weights:
+            kind = votive.WeightedVote if name == "weighted" else votive.RoutedVote
+            return self.applied_to(kind.load(self.weights))
+        if name is None or name == "adaptive":
+            stop: dict[str, Any] = {} if name else {"stop": votive.Lead(4)}
+            return votive.AdaptiveTemperature(**stop | self._settings("start"))
+        if name == "entropy":
+            return votive.EntropySelection(**self._settings(), probabilities=self.probabilities)
+        return (votive.Cascade if name == "cascade" else votive.MajorityVote)(**self._settings())
+
+    def applied_to(self, strategy: S) -> S:
+        """Return a saved strategy with the settings that flags give."""
+        heat = "start" if isinstance(strategy, votive.AdaptiveTemperature) else "temperature"
+        return cast(S, replace(cast(Any, strategy), **self._settings(heat)))
+
+    def _settings(self, heat: str = "temperature") -> dict[str, Any]:
+        given = {"samples": self.samples, heat: self.temperature}
+        settings = {name: value for name, value in given.items() if value is not None}
+        return settings if self.stop is None else {**settings, "stop": _stop_rule(self.stop)}
+
+
+@dataclass(frozen=True)
+class StrategyFlags(StrategySettings):
+    """The flags of a command that uses one strategy."""
+
+    strategy: StrategyName | None = flag("By default adaptive; for several models, entropy that yields to a majority.")
+    threshold_n: Threshold = None
+
+    @property
+    def names_strategy(self) -> bool:
+        return bool(self.strategy or self.weights or self.probabilities)
+
+    @property
+    def changes_strategy(self) -> bool:
+        return self.names_strategy or bool(self._settings())
+
+    def strategy_words(self) -> list[str]:
+        """Write these flags again, for another command that must use the same strategy."""
+        names = ("strategy", *(field.name for field in fields(StrategyFlags)))
+        return flag_words({name: getattr(self, name) for name in names})
+
+
+def with_threshold_n(strategy: Strategy, threshold_n: Threshold) -> Strategy:
+    """Apply `--threshold-n` to an adaptive strategy, and leave any other as it is."""
+    if threshold_n is None or not isinstance(strategy, votive.AdaptiveTemperature):
+        return strategy
+    return replace(strategy, threshold_n=threshold_n)
+
+
+def _stop_rule(rule: str) -> StopRule | None:
+    try:
+        match rule.lower().split(":"):
+            case ["none"]:
+                return None
+            case ["lead", k]:
+                return votive.Lead(int(k))
+            case ["beta"]:
+                return votive.BetaPosterior()
+            case ["beta", level]:
+                return votive.BetaPosterior(float(level))
+    except ValueError:
+        pass
+    raise ConfigError(f"Unknown stop rule {rule!r}. Write lead:4, beta:0.95 or none.")
+
+
+@dataclass(frozen=True)
+class _LimitFlags:
+    PANEL = "Limits on each vote"
+
+    timeout: float | None = flag("End a vote after this long, and use the votes so far.", "SECONDS")
+    token_budget: int | None = flag("End a vote after this many tokens.", "TOKENS")
+    max_cost: float | None = flag("End a vote before it costs more than this.", "DOLLARS")
+
+
+@dataclass(frozen=True)
+class VoterFlags(_LimitFlags, StrategyFlags, SamplingFlags):
+    """All the flags of a Voter."""
+
+    PANEL = "Checking and confidence"
+
+    claims: bool = switch("Check each claim of the reply.")
+    unsupported: Unsupported | None = flag("What becomes of a claim that fails; implies --claims.")
+    calibration: str | None = flag("A file from `votive calibrate`, or 'default'.", "FILE")
+    min_confidence: float | None = flag("Abstain if the confidence is below this.", "P")
+
+    @property
+    def checks_claims(self) -> bool:
+        return self.claims or self.unsupported is not None
+
+    def build(self, text: Sequence[str] | None = None, gold: str | None = None) -> Voter:
+        # These flags come second, as each is checked against the rest of the Voter.
+        voter = super().build(text, gold)
+        if self.probabilities and not voter.answer.labels:
+            raise ConfigError("--probabilities scores options, so give them with --choice.")
+        changes = _given(self, "timeout", "token_budget", "max_cost", "calibration", "min_confidence")
+        if self.calibration == "default":
+            changes["calibration"] = votive.Calibration.default()
+        if self.checks_claims:
+            judge = self.judge_of(self.backend)
+            changes["claims"] = votive.ClaimCheck(judge, **_given(self, "unsupported"))
+        if self.changes_strategy:
+            changes["strategy"] = self._strategy(voter)
+        if self.threshold_n is not None:
+            strategy = changes.get("strategy", voter.strategy)
+            if not isinstance(strategy, votive.AdaptiveTemperature):
+                raise ConfigError("--threshold-n goes with --strategy adaptive.")
+            changes["strategy"] = replace(strategy, threshold_n=self.threshold_n)
+        return voter.replace(**changes) if changes else voter
+
+    def _strategy(self, voter: Voter) -> Strategy:
+        if self.names_strategy:
+            return self.make(self.strategy, len(voter.models))
+        if self.voter:
+            return self.applied_to(voter.strategy)
+        return self.make("majority" if self.checks_claims else None, len(voter.models))
+
+    def _takes_judge(self) -> bool:
+        return super()._takes_judge() or self.checks_claims
