@@ -161,6 +161,36 @@ def test_the_budget_binds_when_the_server_reports_no_usage(server):
     assert (done.code, len(server.requests), "Spent about $" in done.out) == (1, 1, True)
 
 
+@pytest.mark.parametrize("part", [["--limit", "1"], ["--sample-only"], ["--budget", "0"]])
+def test_a_run_on_some_rows_keeps_the_labels_that_were_paid_for(server, part):
+    flags = ("--price", "1,1", "--review-sample", "1")
+    label(*flags)
+    review(lambda row: "Password" in row["text"] and "Other")
+    label(*flags)
+    before, sent = {path: path.read_bytes() for path in Path().glob("*.csv")}, len(server.requests)
+    label(*flags, *part)
+    assert {path: path.read_bytes() for path in Path().glob("*.csv")} == before
+    assert (column("label"), len(server.requests)) == (["Billing", "", "Other", "Billing"], sent)
+
+
+def test_a_job_that_stops_at_a_new_row_keeps_the_labels_below_it(server):
+    label()
+    write([["011", "Refund", "Please"], *ROWS])
+    server.api_key = "another"
+    assert label("--concurrency", "1").code == 1
+    assert column("label") == ["", "Billing", "", "Login", "Billing"]
+    assert not Path("out.old1.csv").exists()
+
+
+@pytest.mark.parametrize("other", [["--record", "new.jsonl"], ["-n", "6"]])
+def test_a_trial_of_other_settings_keeps_a_copy_of_the_whole_output(server, other):
+    label()
+    whole, sent = Path("out.csv").read_bytes(), len(server.requests)
+    assert "kept as out.old1.csv" in label("--limit", "1", *other).out
+    assert (column("abstain_reason")[2], len(server.requests)) == ("not_sent", sent + 1)
+    assert Path("out.old1.csv").read_bytes() == whole
+
+
 def test_a_run_that_labels_no_row_fails(server):
     server.reply = "Hmm."
     done = label()

@@ -41,7 +41,9 @@ class AnalysisFlags:
     threshold_n: Threshold = None
     report: Path | None = flag("Write a page with plots.", "FILE.html")
     csv: Path | None = flag("Save each table as CSV.", "FOLDER")
-    export: Path | None = flag("Save each question's answer, confidence and gold as a table.", "FILE")
+    export: Path | None = flag(
+        "Save each question's answer, confidence and gold as a table.", "FILE"
+    )
 
     def settings(self) -> dict[str, Any]:
         """Return the arguments that `evaluate` and `diagnose` share."""
@@ -109,7 +111,9 @@ class AnalysisFlags:
 def _check_output(name: str, path: Path, taken: Sequence[Path]) -> None:
     if name != "--csv":
         if path.is_dir() or path in taken:
-            raise ConfigError(f"{name} {path} is a folder, an input or another output. Name a new file.")
+            raise ConfigError(
+                f"{name} {path} is a folder, an input or another output. Name a new file."
+            )
     elif path in taken:
         raise ConfigError(f"--csv cannot write into {path}, which is a file. Name a folder.")
     elif lost := [other for other in taken if other.parent == path and _is_table(other)]:

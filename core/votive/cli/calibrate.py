@@ -15,7 +15,14 @@ import votive
 from votive.cli.analysis_view import RecordedModels, recorded_names
 from votive.cli.flags import BlankIsRight, Json, MaxError, flag, flag_words, switch
 from votive.cli.terminal import print_report
-from votive.cli.voter_flags import (AnswerFlags, Schema, StrategyFlags, StrategyName, StrategySettings, with_threshold_n)
+from votive.cli.voter_flags import (
+    AnswerFlags,
+    Schema,
+    StrategyFlags,
+    StrategyName,
+    StrategySettings,
+    with_threshold_n,
+)
 from votive.errors import ConfigError, InputError
 from votive.storage.descriptions import build_strategy
 from votive.support.files import as_private_as, is_saved_json, same_file
@@ -36,7 +43,9 @@ _ERROR_RATES = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3)
 class _Flags:
     PANEL = "The calibration"
 
-    output: Path | None = flag("Where to save it; by default the --voter file, or beside the recording.", "FILE", "-o")
+    output: Path | None = flag(
+        "Where to save it; by default the --voter file, or beside the recording.", "FILE", "-o"
+    )
     max_error: MaxError = None
     aim: bool = switch("Treat the rates as aims, not promises, and answer more.")
     voter: Path | None = flag("Calibrate this saved Voter, and add the result to its file.", "FILE")
@@ -44,22 +53,30 @@ class _Flags:
     blank_is_right: BlankIsRight = False
     model: RecordedModels = None
     schema: Schema = None
-    fit_weights: Path | None = flag("Fit and save weights for --strategy weighted or routed instead.", "FILE")
+    fit_weights: Path | None = flag(
+        "Fit and save weights for --strategy weighted or routed instead.", "FILE"
+    )
 
     def target(self, file: Path, *inputs: Path | None) -> Path:
         """Return where to save. Only an earlier calibration, weights or Voter may be there."""
-        path = self.fit_weights or self.output or self.voter or file.with_suffix(".calibration.json")
+        path = (
+            self.fit_weights or self.output or self.voter or file.with_suffix(".calibration.json")
+        )
         if any(other and same_file(path, other) for other in (file, *inputs)):
             raise ConfigError(f"Saving to {path} would overwrite an input. Name another file.")
         if os.path.isfile(path) and os.path.getsize(path) and not is_saved_json(path):
-            raise ConfigError(f"{path} exists, and holds no calibration, weights or Voter. Name another file.")
+            raise ConfigError(
+                f"{path} exists, and holds no calibration, weights or Voter. Name another file."
+            )
         return path
 
     def saved_voter(self, answer: object = None) -> Voter | None:
         if self.voter is None:
             return None
         if self.model:
-            raise ConfigError("A saved Voter names its models, so --voter does not go with --model.")
+            raise ConfigError(
+                "A saved Voter names its models, so --voter does not go with --model."
+            )
         given = {} if answer is None else {"answer": answer}
         return Voter.load(self.voter, calibration=None, min_confidence=None, **given)
 
@@ -115,7 +132,14 @@ def command(
     """
     from votive.storage.log import is_log
 
-    others = (flags.output, flags.aim, flags.voter, vote.weights, vote.probabilities, vote.threshold_n)
+    others = (
+        flags.output,
+        flags.aim,
+        flags.voter,
+        vote.weights,
+        vote.probabilities,
+        vote.threshold_n,
+    )
     unfit = vote.strategy not in (None, "weighted", "routed") or flags.max_error is not None
     if flags.fit_weights and (any(others) or unfit):
         raise ConfigError(
@@ -207,7 +231,12 @@ def _fit_weights(
     routed = vote.strategy == "routed"
     fitted = weights_for(recording, facts["models"], routed, vote.samples, vote.temperature)
     StrategySettings(stop=vote.stop).applied_to(fitted).save(target)
-    report = {"file": os.fspath(target), **facts, "strategy": fitted.kind, "weights": fitted.weights}
+    report = {
+        "file": os.fspath(target),
+        **facts,
+        "strategy": fitted.kind,
+        "weights": fitted.weights,
+    }
     rows = [f"{weight:>10.4g}   {name}" for name, weight in fitted.weights.items()]
     words = shlex.join(flag_words({"strategy": fitted.kind, "weights": target}))
     saved = f"Saved {target}. Give `votive ask`:"

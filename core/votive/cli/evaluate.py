@@ -15,11 +15,20 @@ from typer import Argument, Exit
 from votive.answers.base import AnswerType
 from votive.cli.analysis_view import AnalysisFlags, RecordedModels, recorded_names, show, show_table
 from votive.cli.flags import BlankIsRight, Encoding, JobFlags, Json, Sheet, flag, switch
-from votive.cli.terminal import ProgressLog, print_report, say
-from votive.cli.voter_flags import (AnswerFlags, Prices, SamplingFlags, Schema, StrategyName, StrategySettings, prices_for, with_threshold_n)
-from votive.storage.descriptions import SimpleType
+from votive.cli.terminal import print_report, progress, say
+from votive.cli.voter_flags import (
+    AnswerFlags,
+    Prices,
+    SamplingFlags,
+    Schema,
+    StrategyName,
+    StrategySettings,
+    prices_for,
+    with_threshold_n,
+)
 from votive.engine.bulk import dollars_text
 from votive.errors import ConfigError, InputError
+from votive.storage.descriptions import SimpleType
 from votive.strategies.base import Strategy
 from votive.support.checks import require_extra
 from votive.support.files import as_private_as
@@ -40,13 +49,21 @@ _TABLES = {
 class _DatasetFlags:
     PANEL = "Reading the questions"
 
-    question_column: list[str] | None = flag("The question's column, by name or number. Several are joined as by `label`.", "COLUMN", "--text")
+    question_column: list[str] | None = flag(
+        "The question's column, by name or number. Several are joined as by `label`.",
+        "COLUMN",
+        "--text",
+    )
     gold_column: str | None = flag("The column of right answers.", "COLUMN")
-    options_column: list[str] | None = flag("The column that lists the options, or each option's own.", "COLUMN")
+    options_column: list[str] | None = flag(
+        "The column that lists the options, or each option's own.", "COLUMN"
+    )
     context_column: list[str] | None = flag("A column of passages. Repeatable.", "COLUMN")
     image_column: list[str] | None = flag("A column of images. Repeatable.", "COLUMN")
     id_column: str | None = flag("The column of question ids.", "COLUMN")
-    gold_is: Literal["text", "letter", "from-0", "from-1"] | None = flag("How a gold answer names its option, if the file does not show.")
+    gold_is: Literal["text", "letter", "from-0", "from-1"] | None = flag(
+        "How a gold answer names its option, if the file does not show."
+    )
     sheet: Sheet = None
     encoding: Encoding = None
     blank_is_right: BlankIsRight = False
@@ -111,10 +128,14 @@ class _Flags(SamplingFlags):
 class _Compared(StrategySettings):
     """The flags that say which strategies, temperatures and prompts to compare."""
 
-    strategy: list[StrategyName] | None = flag(f"Compare this in place of the usual ones: {', '.join(StrategyName)}. Repeatable.", "NAME")
+    strategy: list[StrategyName] | None = flag(
+        f"Compare this in place of the usual ones: {', '.join(StrategyName)}. Repeatable.", "NAME"
+    )
     temperatures: str | None = flag("Also vote at each of these temperatures.", "T,T,...")
     compare_prompts: bool = switch("Ask both with reasoning and for the answer alone.")
-    experiment: Literal["temperature", "diversity"] | None = flag("Run a paper's experiment: adaptive temperature, or diversity of models.")
+    experiment: Literal["temperature", "diversity"] | None = flag(
+        "Run a paper's experiment: adaptive temperature, or diversity of models."
+    )
 
     def settings(self, models: int, labelled: bool, shown: AnalysisFlags) -> dict[str, Any]:
         """Return the arguments that tell `plan` and `evaluate` what to draw."""
@@ -151,9 +172,7 @@ class _Compared(StrategySettings):
 
 
 def eval_command(
-    questions: Annotated[
-        Path, Argument(help="Questions as JSON, CSV, Excel or Parquet.")
-    ],
+    questions: Annotated[Path, Argument(help="Questions as JSON, CSV, Excel or Parquet.")],
     flags: _Flags,
     dataset: _DatasetFlags,
     compared: _Compared,
@@ -191,7 +210,7 @@ def eval_command(
         plan = analysis.plan(voter, examples, **settings, by=shown.by or ())
         print_report(dataclasses.asdict(plan), as_json, plan)
         return
-    log = ProgressLog("questions")
+    totals = [0.0]  # the dollars spent so far, each time that they are reported
 
     def begin(plan: object) -> None:
         assert record is not None
@@ -204,12 +223,12 @@ def eval_command(
         **settings,
         **shown.settings(),
         concurrency=job.concurrency,
-        progress=log.progress,
+        progress=progress("questions", lambda: totals[-1]),
         on_plan=begin,
-        on_cost=log.note_cost,
+        on_cost=totals.append,
     )
-    if log.spent:
-        say(f"This run spent {dollars_text(log.spent)}.")
+    if totals[-1]:
+        say(f"This run spent {dollars_text(totals[-1])}.")
     found: Comparison | Diagnosis = comparison
     if experiment is not None or shown.report is not None:
         found = analysis.diagnose(comparison, threshold_n=shown.threshold_n or "drawn")
@@ -226,9 +245,7 @@ def eval_command(
 
 
 def diagnose_command(
-    file: Annotated[
-        Path, Argument(help="A recording from `votive eval`, or a Voter's log.")
-    ],
+    file: Annotated[Path, Argument(help="A recording from `votive eval`, or a Voter's log.")],
     shown: AnalysisFlags,
     model: RecordedModels = None,
     price: Prices = None,

@@ -20,7 +20,9 @@ from votive.voter import Voter
 
 def serve_command(
     flags: VoterFlags,
-    host: str = flag("Where to listen. Any but loopback needs a key.", "ADDRESS", default="127.0.0.1"),
+    host: str = flag(
+        "Where to listen. Any but loopback needs a key.", "ADDRESS", default="127.0.0.1"
+    ),
     port: Annotated[
         int, Option(min=0, max=65535, metavar="N", help="The port; 0 takes a free one.")
     ] = 8000,
@@ -28,12 +30,16 @@ def serve_command(
         str | None,
         Option(envvar="VOTIVE_API_KEY", metavar="KEY", help="The key that clients send."),
     ] = None,
-    passages_from: list[str] | None = flag("A chat's passages: system, tools or a <tag>. Repeatable.", "WHERE"),
+    passages_from: list[str] | None = flag(
+        "A chat's passages: system, tools or a <tag>. Repeatable.", "WHERE"
+    ),
     abstain_message: str | None = flag("The reply when a vote abstains.", "TEXT"),
     allow_image_urls: bool = switch("Pass http(s) image URLs on to the models."),
     max_body_mb: float = flag("Refuse a larger request.", "MB", default=20),
     max_queue: int = flag("Refuse a request past this many votes at once.", "N", default=256),
-    shadow: float | None = flag("Give plain replies, and vote on this share of them later.", "SHARE"),
+    shadow: float | None = flag(
+        "Give plain replies, and vote on this share of them later.", "SHARE"
+    ),
     log: Path | None = flag("Add each question and Result to this.", "FILE"),
 ) -> None:
     """Serve Voters as an OpenAI-compatible API.

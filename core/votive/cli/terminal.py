@@ -6,6 +6,7 @@ import json
 import re
 import sys
 import time
+from collections.abc import Callable
 
 from rich.console import Console
 from rich.text import Text
@@ -45,20 +46,16 @@ def print_report(report: object, as_json: bool, *lines: object) -> None:
     print(json.dumps(report, indent=2) if as_json else "\n".join(map(escape_controls, lines)))
 
 
-class ProgressLog:
-    """Prints a line after each tenth of a job and each minute, where no bar can be shown."""
+def progress(unit: str, spent: Callable[[], float]) -> Progress:
+    """Show a bar on a terminal. Elsewhere, print a line after each tenth of a job and each minute."""
+    shown_at = time.monotonic()
 
-    def __init__(self, unit: str) -> None:
-        self.spent = 0.0
-        self._unit, self._shown_at = unit, time.monotonic()
-        self.progress: Progress = sys.stderr.isatty() or self._advance
-
-    def note_cost(self, spent: float) -> None:
-        self.spent = spent
-
-    def _advance(self, done: int, total: int | None) -> None:
-        late = time.monotonic() - self._shown_at > _SECONDS_BETWEEN_LINES
+    def advance(done: int, total: int | None) -> None:
+        nonlocal shown_at
+        late = time.monotonic() - shown_at > _SECONDS_BETWEEN_LINES
         if total and (late or done * 10 // total > (done - 1) * 10 // total):
-            self._shown_at = time.monotonic()
-            cost = f", {dollars_text(self.spent)}" if self.spent else ""
-            say(f"{done:,} of {total:,} {self._unit}{cost}")
+            shown_at = time.monotonic()
+            cost = f", {dollars_text(spent())}" if spent() else ""
+            say(f"{done:,} of {total:,} {unit}{cost}")
+
+    return sys.stderr.isatty() or advance

@@ -66,8 +66,12 @@ class ModelFlags:
         "-m",
     )
     voter: list[Path] | None = flag("A saved Voter. Other flags replace parts of it.", "FILE")
-    base_url: list[str] | None = flag("The server of openai: models. Give it once, or once for each.", "URL")
-    api: Literal["auto", "chat", "responses"] | None = flag("The API of hosted models; by default the one that works.")
+    base_url: list[str] | None = flag(
+        "The server of openai: models. Give it once, or once for each.", "URL"
+    )
+    api: Literal["auto", "chat", "responses"] | None = flag(
+        "The API of hosted models; by default the one that works."
+    )
     reasoning_effort: str | None = flag("For hosted models, such as none, low or high.", "LEVEL")
     requests_per_minute: float | None = flag("The provider's rate limit, for each model.", "N")
     tokens_per_minute: float | None = flag("The provider's token limit, for each model.", "N")
@@ -289,7 +293,7 @@ class SamplingFlags(AnswerFlags, ModelFlags):
 
 
 def _worked_examples(
-    path: Path,    answer: AnswerType[Any], text: Sequence[str] | None, gold: str | None
+    path: Path, answer: AnswerType[Any], text: Sequence[str] | None, gold: str | None
 ) -> list[tuple[str, str]]:
     """Return `(input, answer)` pairs. The columns `text` and `gold` count if the file has them."""
     from votive.analysis.datasets.question_rows import NoQuestionColumnError, read_question_table
@@ -385,7 +389,9 @@ class StrategySettings:
 class StrategyFlags(StrategySettings):
     """The flags of a command that uses one strategy."""
 
-    strategy: StrategyName | None = flag("By default adaptive; for several models, entropy that yields to a majority.")
+    strategy: StrategyName | None = flag(
+        "By default adaptive; for several models, entropy that yields to a majority."
+    )
     threshold_n: Threshold = None
 
     @property
@@ -454,7 +460,9 @@ class VoterFlags(_LimitFlags, StrategyFlags, SamplingFlags):
         voter = super().build(text, gold)
         if self.probabilities and not voter.answer.labels:
             raise ConfigError("--probabilities scores options, so give them with --choice.")
-        changes = _given(self, "timeout", "token_budget", "max_cost", "calibration", "min_confidence")
+        changes = _given(
+            self, "timeout", "token_budget", "max_cost", "calibration", "min_confidence"
+        )
         if self.calibration == "default":
             changes["calibration"] = votive.Calibration.default()
         if self.checks_claims:

@@ -1,23 +1,25 @@
-"""Vote on each distinct text of a table, resuming from a recording, or estimate the cost first."""
+"""Run a labelling job: vote on each distinct text, take in corrections, and write the outputs."""
 
 from __future__ import annotations
 
 import math
+import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import takewhile
 from typing import Any
 
 from votive.analysis.planning import SampleNeeds, assumed_reply_tokens
 from votive.analysis.runs import Contender
 from votive.engine import bulk
-from votive.engine.batching import BatchRun
+from votive.engine.batching import BatchRun, for_batches
 from votive.engine.config import Config
 from votive.engine.model_state import rough_tokens
 from votive.errors import BackendError, ConfigError
-from votive.labelling.table import Source
+from votive.labelling.job_file import JobFile
+from votive.labelling.review import Review
+from votive.labelling.table import Source, final_rows, new_columns
 from votive.parsing.final_answer import without_answer_line
 from votive.question import Question
 from votive.result import Result
@@ -25,39 +27,207 @@ from votive.rows import Labelled
 from votive.sample import Usage
 from votive.storage.journal import Index, RecordingWriteError
 from votive.storage.recorder import RecordedJob, recorded
-from votive.storage.settings import OtherSettingsError, as_recorded, check_same, settings_of
+from votive.storage.settings import as_recorded, check_same, settings_of
+from votive.support.files import as_private_as
+from votive.tables.files import check_format, naming_rows, write_table
 
 _LONGEST_REASON = 600
+# An uncalibrated vote of four or more samples reaches this if they all agree.
+_SURE = 0.8
 
 
-@dataclass
-class JobResults:
-    """What a job has found so far. A question that is not in `labels` was never sent."""
+class Job:
+    """One run of a job. It starts no new text once it has spent `budget` dollars."""
 
-    labels: dict[str, Labelled] = field(default_factory=dict)
-    spent: float = 0.0
-    """The dollars that this run's new samples have cost."""
-    cost: float | None = 0.0
-    """The dollars of every answer, with those recorded earlier; None without a price."""
-    warnings: dict[str, str] = field(default_factory=dict)
-    """The first message of each warning code."""
-    warned: Counter[str] = field(default_factory=Counter)
-    stopped: str | None = None
-    """Why the job ended early, as a sentence."""
+    def __init__(
+        self, files: JobFile, source: Source, config: Config, batch: bool, budget: float | None
+    ) -> None:
+        self._files, self._source, self._batch = files, source, batch
+        self._config = for_batches(config) if batch else config
+        self._budget = math.inf if budget is None else budget
+        self._labels: dict[str, Labelled] = {}
+        """The outcome for each text, by id. One that is missing was never sent."""
+        self.spent = 0.0
+        """The dollars that this run's new samples have cost."""
+        self._cost: float | None = 0.0
+        """The dollars of every answer, with those recorded earlier; None without a price."""
+        self._warnings: dict[str, str] = {}
+        """The first message of each warning code."""
+        self._warned: Counter[str] = Counter()
+        self.problem: str | None = None
+        """Why some rows are left for another run, as a sentence."""
+        with naming_rows(files.input):
+            check_format(files.output, source.table)
+        self._corrections()  # a mistyped one stops the job before it spends
 
-    def add(self, id: str, outcome: bulk.Outcome) -> None:
+    def estimate(self, ids: Sequence[str]) -> dict[str, Any]:
+        """Count what voting on these texts would take. Nothing is sent or written."""
+        config, source, index = self._config, self._source, Index(self._files.record)
+        if index.has_samples:
+            config = as_recorded(config, index.settings)
+            check_same(index.settings, settings_of(config), index.path)
+        left = [source.texts[id] for id in ids if not index.has_begun(id)]
+        first = next(iter(source.texts.values()))
+        messages = config.checked_request(Question(first)).messages
+        shared = sum(rough_tokens(message.content) for message in messages) - rough_tokens(first)
+        prompt = shared + sum(map(rough_tokens, left)) // max(len(left), 1)
+        reply = assumed_reply_tokens(config, config.reasoning)
+        named = zip(config.names, config.models, strict=True)
+        scorers = [name for name, model in named if "options" in model.supports]
+        contender = Contender(config.strategy, config.names, config.reasoning)
+        sure, more, _ = SampleNeeds([contender], scorers if config.answer.labels else ()).beyond({})
+        least, most = sure.total(), sure.total() + more
+
+        def prices(samples: int) -> list[float]:
+            tokens = {"input_tokens": prompt, "output_tokens": samples * reply}
+            usage = Usage(requests=1, batch_requests=int(self._batch), **tokens)
+            return [p for model in config.models if (p := config.price(model, usage)) is not None]
+
+        # From the fewest samples in one request each, to the most in a request per sample.
+        dollars = None
+        if len(prices(1)) == len(config.models):
+            dollars = len(left) * min(prices(least)), len(left) * most * max(prices(1))
+        blank = source.ids.count(None)
+        return {
+            "rows": len(source.ids),
+            "blank": blank,
+            "repeated": len(source.ids) - blank - len(source.texts),
+            "recorded": len(ids) - len(left),
+            "to_ask": len(left),
+            "samples": (least * len(left), most * len(left)),
+            "prompt_tokens": prompt,
+            "reply_tokens": reply,
+            "dollars": dollars,
+            "first_prompt": [{"role": each.role, "content": each.content} for each in messages],
+        }
+
+    def vote(
+        self,
+        ids: Sequence[str],
+        concurrency: int | None,
+        on_start: Callable[[], None],
+        progress: bulk.Progress,
+        say: Callable[[str], None],
+    ) -> None:
+        """Vote on these texts. `on_start` is called once the settings are known to be allowed."""
+        for model in self._config.models if self._budget < math.inf else ():
+            if model.cost_of(Usage(requests=1, input_tokens=1000, output_tokens=1000)) is None:
+                raise ConfigError(f"--budget needs the price of {model.name}. Give --price IN,OUT.")
+        as_private_as(self._files.record, self._files.input)
+        with recorded(self._config, self._files.record, self._batch) as job:
+            on_start()
+            width = bulk.checked_concurrency(job.config, concurrency)
+            if self._batch:
+                self._vote_in_batches(job, ids, width, say)
+            else:
+                self._vote_live(job, ids, width, progress)
+            if self.problem is None and len(self._labels) < len(ids):
+                self.problem = f"The budget of ${self._budget:g} covers no more."
+            unasked = (id for id in self._source.texts if id not in self._labels)
+            paid_for = list(filter(job.journal.has_begun, unasked))
+        if paid_for:
+            self._recall(paid_for)
+
+    def _vote_live(
+        self, job: RecordedJob, ids: Sequence[str], width: int, progress: bulk.Progress
+    ) -> None:
+        started = takewhile(lambda _: self.problem is None and job.spent < self._budget, ids)
+        with (
+            bulk.progress_meter(progress, len(ids)) as advance,
+            closing(job.run(self._questions(started), width, False)) as outcomes,
+        ):
+            for outcome, id in zip(outcomes, ids, strict=False):
+                self._add(id, outcome)
+                before, self.spent = self.spent, job.spent
+                advance(self.spent - before)
+
+    def _vote_in_batches(
+        self, job: RecordedJob, ids: Sequence[str], width: int, say: Callable[[str], None]
+    ) -> None:
+        """Only the requests that the budget is likely to cover are submitted."""
+
+        def keep(index: int, outcome: bulk.Outcome) -> None:
+            self._add(ids[index], outcome)
+
+        run = BatchRun(job, job.journal, keep, say, width, lambda: self._budget - job.spent)
+        run.run(self._questions(ids))
+        self.spent = job.spent
+
+    def _recall(self, ids: Sequence[str]) -> None:
+        """Add the votes that earlier runs finished, so that a run on some rows loses no label."""
+        with recorded(self._config, self._files.record, self._batch) as job, job.recorder.frozen():
+            for id, outcome in zip(ids, job.run(self._questions(ids), 1, False), strict=True):
+                if isinstance(outcome, Result) and not any(each.lost for each in outcome.models):
+                    self._add(id, outcome)
+
+    def _questions(self, ids: Iterable[str]) -> Iterator[Question]:
+        return (Question(self._source.texts[id], id=id) for id in ids)
+
+    def _add(self, id: str, outcome: bulk.Outcome) -> None:
+        if isinstance(outcome, RecordingWriteError):
+            raise outcome
         if isinstance(outcome, BackendError) and bulk.stops_job(outcome):
-            if self.stopped is not None:
+            if self.problem is not None:
                 return
-            self.stopped = str(outcome)
-        self.labels[id] = Labelled.of(outcome)
+            self.problem = str(outcome)
+        self._labels[id] = Labelled.of(outcome)
         if isinstance(outcome, Result):
-            self.labels[id] = self.labels[id]._replace(reason=_reason(outcome))
-            known = self.cost is not None and outcome.cost is not None
-            self.cost = (self.cost or 0) + (outcome.cost or 0) if known else None
+            self._labels[id] = self._labels[id]._replace(reason=_reason(outcome))
+            known = self._cost is not None and outcome.cost is not None
+            self._cost = (self._cost or 0) + (outcome.cost or 0) if known else None
             for code, message in {w.code: w.message for w in outcome.warnings}.items():
-                self.warnings.setdefault(code, message)
-                self.warned[code] += 1
+                self._warnings.setdefault(code, message)
+                self._warned[code] += 1
+
+    def write(self, prefix: str, below: float | None, sample: int) -> dict[str, Any]:
+        """Write the review sheet and the output, and return the report."""
+        files, source, config = self._files, self._source, self._config
+        if all(row.confidence is None for row in self._labels.values()):
+            reason = next((row.note for row in self._labels.values()), self.problem)
+            raise BackendError(f"No row was labelled, so nothing was written. {reason}")
+        review = self._corrections()  # again, as someone may have typed while the job ran
+        if below is None:
+            below = _SURE if config.min_confidence is None else 0
+        listed = review.rows(source, self._labels, below, sample)
+        # The sheet goes first, since it is what keeps the corrections that were made in the output.
+        if review.already_shows(listed):
+            as_private_as(files.review, files.input)
+        else:
+            with files.writing(files.review):
+                review.write(listed, files.input)
+        rows = final_rows(source, self._labels, review.corrections)
+        columns = new_columns(files.output, source, rows, config.answer, prefix)
+        with files.writing_labels(column := next(iter(columns)), source.ids, rows):
+            write_table(files.output, source.table, columns, files.input)
+        if failure := next((row.note for row in rows if row.abstain_reason == "failed"), None):
+            self.problem = self.problem or f"Some rows failed. The first: {failure}"
+        reasons = Counter(row.abstain_reason for row in rows)
+        return {
+            "output": os.fspath(files.output),
+            "recording": os.fspath(files.record),
+            "review": os.fspath(files.review),
+            "copies": files.copies,
+            "label_column": column,
+            "rows": len(rows),
+            "labelled": reasons.pop("", 0),
+            "unlabelled": dict(reasons.most_common()),
+            "reviewed": sum(id in review.corrections for id in source.ids),
+            "unsure": sum(row.is_unsure and not row.correct_label for row in listed),
+            "sample": sum(row.sample is not None for row in listed),
+            "calibrated": config.calibration is not None,
+            "spent": None if self._cost is None and not self.spent else self.spent,
+            "cost": self._cost,
+            "warnings": [
+                {"code": code, "rows": n, "message": self._warnings[code]}
+                for code, n in self._warned.most_common()
+            ],
+        }
+
+    def _corrections(self) -> Review:
+        """Return the review sheet, with the labels that were edited in the output among its own."""
+        review = Review(self._files.review, answer := self._config.answer)
+        review.add_edits(self._files.edits(self._source, answer, review.corrections))
+        return review
 
 
 def _reason(result: Result[Any]) -> str:
@@ -66,154 +236,3 @@ def _reason(result: Result[Any]) -> str:
     text = sample and (without_answer_line(sample.text).strip() or sample.reasoning)
     words = " ".join((text or "").split())
     return words if len(words) <= _LONGEST_REASON else f"…{words[-_LONGEST_REASON:]}"
-
-
-@contextmanager
-def opened_job(
-    config: Config, record: Path, budget: float | None, batch: bool
-) -> Iterator[RecordedJob]:
-    """Open the recording, and refuse settings that it or the budget does not allow."""
-    if budget is not None:
-        _check_priced(config)
-    with _naming_new_recording(), recorded(config, record, batch) as job:
-        yield job
-
-
-def run_job(
-    job: RecordedJob,
-    texts: Mapping[str, str],
-    *,
-    concurrency: int,
-    budget: float | None,
-    advance: Callable[[float | None], None],
-) -> JobResults:
-    """Vote on `texts`. No new one starts once `budget` dollars are spent.
-
-    `advance` is called after each, with the dollars spent since its last call.
-    """
-    votes = JobResults()
-
-    def questions() -> Iterator[Question]:
-        for id, text in texts.items():
-            if votes.stopped is None and budget is not None and job.spent >= budget:
-                votes.stopped = f"The budget of ${budget:g} is spent."
-            if votes.stopped is not None:
-                return
-            yield Question(text, id=id)
-
-    with closing(job.run(questions(), concurrency, False)) as outcomes:
-        for outcome, id in zip(outcomes, texts, strict=False):
-            if isinstance(outcome, RecordingWriteError):
-                raise outcome
-            votes.add(id, outcome)
-            before, votes.spent = votes.spent, job.spent
-            advance(votes.spent - before)
-    return votes
-
-
-def run_batches(
-    job: RecordedJob,
-    texts: Mapping[str, str],
-    *,
-    concurrency: int,
-    budget: float | None,
-    say: Callable[[str], None],
-) -> JobResults:
-    """Do the same in batches. Only requests that the budget is likely to cover are submitted."""
-    votes, ids = JobResults(), list(texts)
-
-    def keep(index: int, outcome: bulk.Outcome) -> None:
-        if isinstance(outcome, RecordingWriteError):
-            raise outcome
-        votes.add(ids[index], outcome)
-
-    def dollars_left() -> float:
-        return math.inf if budget is None else budget - job.spent
-
-    run = BatchRun(job, job.journal, keep, say, concurrency, dollars_left)
-    run.run(Question(text, id=id) for id, text in texts.items())
-    # Rows that are equally unsure are listed in the table's order, not in that of the replies.
-    votes.labels = {id: votes.labels[id] for id in ids if id in votes.labels}
-    votes.spent = job.spent
-    if votes.stopped is None and len(votes.labels) < len(ids):
-        votes.stopped = f"The budget of ${budget:g} covers no more."
-    return votes
-
-
-def _check_priced(config: Config) -> None:
-    for model in config.models:
-        if model.cost_of(Usage(requests=1, input_tokens=1000, output_tokens=1000)) is None:
-            raise ConfigError(f"--budget needs the price of {model.name}. Give --price IN,OUT.")
-
-
-@dataclass(frozen=True)
-class JobEstimate:
-    rows: int
-    blank: int
-    repeated: int
-    recorded: int
-    """The number of distinct texts that have samples in the recording."""
-    to_ask: int
-    samples: tuple[int, int]
-    """The fewest and the most samples that those will draw."""
-    prompt_tokens: int
-    reply_tokens: int
-    dollars: tuple[float, float] | None
-    """From the fewest samples in one request each, to the most in a request per sample."""
-    first_prompt: list[dict[str, str]]
-
-
-def estimate(
-    config: Config, source: Source, asked: Mapping[str, str], record: Path, batch: bool
-) -> JobEstimate:
-    index = Index(record)
-    if index.has_samples:
-        config = as_recorded(config, index.settings)
-        with _naming_new_recording():
-            check_same(index.settings, settings_of(config), record)
-    left = [text for id, text in asked.items() if not index.has_begun(id)]
-    first = next(iter(source.texts.values()))
-    messages = config.checked_request(Question(first)).messages
-    shared = sum(rough_tokens(message.content) for message in messages) - rough_tokens(first)
-    prompt = shared + sum(map(rough_tokens, left)) // max(len(left), 1)
-    reply = assumed_reply_tokens(config, config.reasoning)
-    named = zip(config.names, config.models, strict=True)
-    scorers = [name for name, model in named if "options" in model.supports]
-    contender = Contender(config.strategy, config.names, config.reasoning)
-    sure, more, _ = SampleNeeds([contender], scorers if config.answer.labels else ()).beyond({})
-    least, most = sure.total(), sure.total() + more
-
-    def prices(samples: int) -> list[float]:
-        usage = Usage(
-            requests=1,
-            batch_requests=int(batch),
-            input_tokens=prompt,
-            output_tokens=samples * reply,
-        )
-        return [p for model in config.models if (p := config.price(model, usage)) is not None]
-
-    dollars = None
-    if len(prices(1)) == len(config.models):
-        dollars = len(left) * min(prices(least)), len(left) * most * max(prices(1))
-    blank = source.ids.count(None)
-    return JobEstimate(
-        rows=len(source.ids),
-        blank=blank,
-        repeated=len(source.ids) - blank - len(source.texts),
-        recorded=len(asked) - len(left),
-        to_ask=len(left),
-        samples=(least * len(left), most * len(left)),
-        prompt_tokens=prompt,
-        reply_tokens=reply,
-        dollars=dollars,
-        first_prompt=[{"role": message.role, "content": message.content} for message in messages],
-    )
-
-
-@contextmanager
-def _naming_new_recording() -> Iterator[None]:
-    """Add the flags that would help to the error about a recording with other settings."""
-    try:
-        yield
-    except OtherSettingsError as error:
-        raise ConfigError(f"{error} For a new one, give --record FILE or another -o.") from None

@@ -1,4 +1,4 @@
-"""Remember a labelling job between runs: its settings, and what it wrote.
+"""Name a labelling job's files, and remember its settings and what it wrote between runs.
 
 A file whose hash is the remembered one holds nothing of a person's, and may be replaced. In any
 other, a label that the job did not write is a correction, and a copy is kept of the whole file.
@@ -7,8 +7,9 @@ other, a label that the job did not write is a correction, and a copy is kept of
 from __future__ import annotations
 
 import hashlib
+import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -18,14 +19,15 @@ from pydantic import BaseModel, ConfigDict, Field
 from votive.analysis.datasets.review_sheet import read_correction
 from votive.answers.base import AnswerType
 from votive.confidence.calibration import Calibration
-from votive.errors import VotiveError
+from votive.errors import ConfigError, FileError, VotiveError
 from votive.labelling.table import MAX_BYTES, Source, id_of
-from votive.rows import answer_text, plain_answer
-from votive.storage.descriptions import Spec
-from votive.support.files import keep_copy, load_json, save_json
+from votive.rows import Labelled, answer_text, plain_answer
+from votive.storage.descriptions import Spec, describe_strategy
+from votive.support.files import as_path, as_private_as, keep_copy, load_json, same_file, save_json
 from votive.tables.delimited import Dialect
-from votive.tables.files import naming_rows, read_table
+from votive.tables.files import WORKBOOKS, WRITTEN, check_format, naming_rows, read_table
 from votive.tables.table import BadRowError, header_with, without_guard
+from votive.voter import Voter, config_of
 
 FORMAT_VERSION = 1
 
@@ -56,56 +58,106 @@ class Saved(BaseModel):
 
 
 class JobFile:
-    """The job whose output is OUT.EXT. `saved` is empty if it has not run before."""
+    """The job that labels `input` as OUT.EXT. `saved` is empty if it has not run before."""
 
-    def __init__(self, output: Path) -> None:
-        self.path, self.voter = (output.with_suffix(f".{kind}.json") for kind in ("job", "voter"))
+    def __init__(self, input: Path, output: Path) -> None:
+        self.input, self.output = as_path(input), as_path(output)
+        sheet = "xlsx" if output.suffix.lower() in (*WORKBOOKS, ".parquet") else "csv"
+        kinds = "job.json", "voter.json", "recording.jsonl", f"review.{sheet}"
+        self.path, self.voter, self.record, self.review = (
+            self.output.with_suffix(f".{kind}") for kind in kinds
+        )
         self.saved = Saved()
         if self.path.exists():
             self.saved = load_json(self.path, "job", FORMAT_VERSION, Saved, MAX_BYTES)
-        self.copies: dict[Path, Path] = {}
+        self.copies: dict[str, str] = {}
         """The copy that was kept of each file that this run replaced."""
+
+    @classmethod
+    def for_table(cls, input: Path, output: Path | None) -> JobFile:
+        if output is None:
+            suffix = input.suffix.lower()
+            other = ".xlsx" if suffix in (".xlsb", ".xls", ".ods") else ".csv"
+            output = input.parent / f"{input.stem}.labelled{suffix if suffix in WRITTEN else other}"
+        check_format(output)
+        return cls(input, output)
 
     @classmethod
     def beside(cls, file: Path) -> JobFile:
         """Find a job by its output, its recording or its review sheet."""
-        return cls(file.with_stem(re.sub(r"(?<=.)\.(recording|review)$", "", file.stem)))
+        return cls(file, file.with_stem(re.sub(r"(?<=.)\.(recording|review)$", "", file.stem)))
 
-    def save(self, like: Path) -> None:
-        save_json(self.path, "job", FORMAT_VERSION, self.saved, like)
+    def place(
+        self, record: Path | None, review: Path | None, inputs: Iterable[str | Path | None]
+    ) -> None:
+        """Take the user's own names, and check that each file can be written, and is no input."""
+        self.record, self.review = as_path(record or self.record), as_path(review or self.review)
+        if self.review.suffix.lower() not in (".xlsx", ".csv", ".tsv"):
+            raise ConfigError("--review names a file that ends in .xlsx, .csv or .tsv.")
+        check_format(self.review)
+        taken = [self.input, *filter(None, inputs)]
+        written = self.output, self.record, self.review, self.path
+        for flag, path in zip(("-o", "--record", "--review", "-o"), written, strict=True):
+            if clash := next((other for other in taken if same_file(path, other)), None):
+                raise ConfigError(f"{flag} {path} would overwrite {clash}. Name another file.")
+            if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+                raise FileError(f"{flag} cannot write {path}. Name a file in a folder that exists.")
+            taken.append(path)
+
+    def remember(self, voter: Voter, flags: dict[str, Any], schema: str | None) -> None:
+        """Save the settings before anything is spent, so that a job that is killed has them too."""
+        saved, own = self.saved, (self.output, self.record, self.review)
+        saved.flags, saved.calibration, saved.min_confidence = flags, None, None
+        saved.output, saved.record, saved.review = (
+            os.path.relpath(p, self.path.parent) for p in own
+        )
+        saved.models, saved.strategy = (
+            list(config_of(voter).names),
+            describe_strategy(voter.strategy),
+        )
+        saved.schema_class = None if not schema or schema.lower().endswith(".json") else schema
+        with self.writing(self.voter):
+            as_private_as(self.voter, self.input)
+            voter.save(self.voter)
+
+    def save(self) -> None:
+        save_json(self.path, "job", FORMAT_VERSION, self.saved, self.input)
 
     @contextmanager
-    def writing(self, path: Path, like: Path) -> Iterator[None]:
+    def writing(self, path: Path, keep: bool = False) -> Iterator[None]:
         """Let the block replace `path`, after copying it if it is not as this job left it."""
-        if self._was_changed(path):
-            self.copies[path] = keep_copy(path, like)
+        if self._was_changed(path) or (keep and path.is_file()):
+            self.copies[os.fspath(path)] = os.fspath(keep_copy(path, self.input))
         yield
         self.saved.hashes[path.name] = _hash(path)
-        self.save(like)
+        self.save()
 
     @contextmanager
     def writing_labels(
-        self, path: Path, like: Path, column: str, labels: Iterable[tuple[str | None, Any]]
+        self, column: str, ids: Sequence[str | None], rows: Sequence[Labelled]
     ) -> Iterator[None]:
-        """Do the same for the output, which gets these ids and labels under `column`."""
-        marks = "".join({_mark(id, label): None for id, label in labels if id})
+        """Do the same for the output, which gets the labels of these rows under `column`."""
+        pairs = zip(ids, rows, strict=True)
+        new = {_mark(id, row.answer) for id, row in pairs if id and row.answer is not None}
+        name, old = self.output.name, self._marks()
         # After a kill, the file may hold the old labels or the new, and neither is a correction.
-        _, old = self.saved.labels.get(path.name, ("", ""))
         if old:
-            self.saved.labels[path.name] = column, old + marks
-            self.save(like)
-        with self.writing(path, like):
+            self.saved.labels[name] = column, "".join(sorted(old | new))
+            self.save()
+        # With other settings, a run on some of the rows cannot give the rest their labels again.
+        unfinished = any(row.abstain_reason in ("not_sent", "failed") for row in rows)
+        with self.writing(self.output, keep=unfinished and not old <= new):
             yield
-            self.saved.labels[path.name] = column, marks
+            self.saved.labels[name] = column, "".join(sorted(new))
 
     def edits(
-        self, path: Path, source: Source, answer: AnswerType[Any], reviewed: Mapping[str, Any]
+        self, source: Source, answer: AnswerType[Any], reviewed: Mapping[str, Any]
     ) -> dict[str, Any]:
         """Return the labels that a person changed in the output, by id."""
+        path = self.output
         if path.name not in self.saved.labels or not self._was_changed(path):
             return {}
-        column, marks = self.saved.labels[path.name]
-        written = {marks[at : at + _MARK_LENGTH] for at in range(0, len(marks), _MARK_LENGTH)}
+        column, written = self.saved.labels[path.name][0], self._marks()
         edits = {id: label for id, label in reviewed.items() if _mark(id, label) not in written}
         with naming_rows(path):
             for line, id, typed in _labels_in(path, source, column):
@@ -124,8 +176,22 @@ class JobFile:
                     )
         return edits
 
+    def _marks(self) -> set[str]:
+        _, marks = self.saved.labels.get(self.output.name, ("", ""))
+        return {marks[at : at + _MARK_LENGTH] for at in range(0, len(marks), _MARK_LENGTH)}
+
     def _was_changed(self, path: Path) -> bool:
         return path.is_file() and _hash(path) != self.saved.hashes.get(path.name)
+
+
+def files_of(file: Path, sheet: Path | None) -> tuple[JobFile | None, Path, Path | None]:
+    """Return the job, the recording and the review sheet that go with one of a job's files."""
+    job, kind = JobFile.beside(file), Path(file.stem).suffix
+    saved, is_sheet = job.saved, sheet is None and kind == ".review" and file.suffix != ".jsonl"
+    if saved.record and (kind in (".review", ".recording") or file.name in saved.labels):
+        record = file if kind == ".recording" else file.parent / saved.record
+        return job, record, file if is_sheet else sheet or file.parent / saved.review
+    return (None, job.record, file) if is_sheet else (None, file, sheet)
 
 
 def _labels_in(path: Path, source: Source, column: str) -> Iterator[tuple[int, str, str]]:

@@ -60,7 +60,9 @@ class Review:
         self, source: Source, labels: Mapping[str, Labelled], below: float, sample: int
     ) -> list[ReviewRow]:
         """List the unsure rows, least sure first, then the random sample, then its repeats."""
-        voted = {id: row for id, row in labels.items() if row.confidence is not None}
+        # Rows that are equally unsure are listed in the table's order, not in that of the replies.
+        sent = filter(labels.__contains__, source.texts)
+        voted = {id: labels[id] for id in sent if labels[id].confidence is not None}
         # The rows that an unfinished job happened to reach are no random sample of the table.
         drawn = itertools.takewhile(lambda row: row[0] in labels, source.shuffled_rows())
         picked = list(itertools.islice((row for row in drawn if row[0] in voted), sample))
