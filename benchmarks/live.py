@@ -13,7 +13,7 @@ from benchmarks.live_images import drawn_questions
 from benchmarks.pools import data_parser, rows
 from votive import Choice, HuggingFaceBackend, Lead, MajorityVote, Question, Text, Voter
 from votive.analysis import Example, diagnose, evaluate
-from votive.cli.analysis_view import show
+from votive.cli.terminal import show
 
 # So small a model replies in sentences whatever it is told, unless it is shown otherwise.
 SHORT_ANSWERS = [

@@ -25,9 +25,7 @@ add_command(app, "serve", serve.serve_command)
 add_command(app, "mcp", serve.mcp_command)
 
 # The base class of usage errors is click's in older versions of typer, and its own in newer ones.
-_UsageError: Any = [kind for kind in typer.BadParameter.__mro__ if hasattr(kind, "format_message")][
-    -1
-]
+_UsageError: Any = next(k for k in typer.BadParameter.__mro__[::-1] if hasattr(k, "format_message"))
 
 
 @app.callback(invoke_without_command=True)

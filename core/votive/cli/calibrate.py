@@ -12,15 +12,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument
 
 import votive
-from votive.cli.analysis_view import RecordedModels, recorded_names
-from votive.cli.flags import BlankIsRight, Json, MaxError, flag, flag_words, switch
+from votive.cli import flags as shared
+from votive.cli.flags import (
+    Json,
+    flag,
+    flag_words,
+    recorded_names,
+    switch,
+)
 from votive.cli.terminal import print_report
 from votive.cli.voter_flags import (
     AnswerFlags,
-    Schema,
     StrategyFlags,
     StrategyName,
-    StrategySettings,
     with_threshold_n,
 )
 from votive.errors import ConfigError, InputError
@@ -46,13 +50,13 @@ class _Flags:
     output: Path | None = flag(
         "Where to save it; by default the --voter file, or beside the recording.", "FILE", "-o"
     )
-    max_error: MaxError = None
+    max_error: float | None = shared.MAX_ERROR
     aim: bool = switch("Treat the rates as aims, not promises, and answer more.")
     voter: Path | None = flag("Calibrate this saved Voter, and add the result to its file.", "FILE")
     review: Path | None = flag("Take the gold answers from this sheet of `votive label`.", "FILE")
-    blank_is_right: BlankIsRight = False
-    model: RecordedModels = None
-    schema: Schema = None
+    blank_is_right: bool = shared.BLANK_IS_RIGHT
+    model: list[str] | None = shared.RECORDED_MODEL
+    schema: str | None = shared.SCHEMA
     fit_weights: Path | None = flag(
         "Fit and save weights for --strategy weighted or routed instead.", "FILE"
     )
@@ -230,7 +234,7 @@ def _fit_weights(
 
     routed = vote.strategy == "routed"
     fitted = weights_for(recording, facts["models"], routed, vote.samples, vote.temperature)
-    StrategySettings(stop=vote.stop).applied_to(fitted).save(target)
+    StrategyFlags(stop=vote.stop).applied_to(fitted).save(target)
     report = {
         "file": os.fspath(target),
         **facts,
@@ -246,13 +250,20 @@ def _fit_weights(
 def _from_log(log: Path, flags: _Flags, as_json: bool) -> None:
     """Fit on a log's feedback or, for an error rate, on a review of its answers."""
     from votive.analysis.logs import LoggedTraffic
+    from votive.storage.voter_file import read_voter
 
     traffic, sheet = LoggedTraffic(log), flags.review or log.with_suffix(".review.csv")
     target = flags.target(log, sheet)
     if flags.max_error is None and flags.review is None:
         calibration = traffic.fitted_on_feedback()
         if flags.output is None and target.exists():
-            _refuse_to_weaken(target, is_voter=flags.voter is not None)
+            # A threshold keeps its promise only on the curve that it was chosen for.
+            old = read_voter(target).calibration if flags.voter else votive.Calibration.load(target)
+            if old is not None and old.random_sample and not old.is_default:
+                raise ConfigError(
+                    f"{target} holds a calibration that can promise an error rate, and one from "
+                    "feedback cannot. Give -o FILE to save the new one elsewhere."
+                )
     elif sheet.exists():
         calibration = traffic.fitted_on_review(sheet, flags.blank_is_right)
     else:
@@ -272,18 +283,6 @@ def _has_threshold(voter: Path | None) -> bool:
     from votive.storage.voter_file import read_voter
 
     return bool(voter and voter.exists() and read_voter(voter).min_confidence)
-
-
-def _refuse_to_weaken(path: Path, is_voter: bool) -> None:
-    """A threshold keeps its promise only on the curve that it was chosen for."""
-    from votive.storage.voter_file import read_voter
-
-    old = read_voter(path).calibration if is_voter else votive.Calibration.load(path)
-    if old is not None and old.random_sample and not old.is_default:
-        raise ConfigError(
-            f"{path} holds a calibration that can promise an error rate, and one from feedback "
-            "cannot. Give -o FILE to save the new one elsewhere."
-        )
 
 
 def _heading(report: dict[str, Any]) -> list[str]:

@@ -2,40 +2,46 @@
 
 from __future__ import annotations
 
-import dataclasses
+import os
 import re
 import shlex
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Exit
 
 from votive.answers.base import AnswerType
-from votive.cli.analysis_view import AnalysisFlags, RecordedModels, recorded_names, show, show_table
-from votive.cli.flags import BlankIsRight, Encoding, JobFlags, Json, Sheet, flag, switch
-from votive.cli.terminal import print_report, progress, say
+from votive.cli import flags as shared
+from votive.cli.flags import (
+    JobFlags,
+    Json,
+    ThresholdN,
+    flag,
+    recorded_names,
+    switch,
+)
+from votive.cli.terminal import print_report, progress, say, show, show_table
 from votive.cli.voter_flags import (
     AnswerFlags,
-    Prices,
     SamplingFlags,
-    Schema,
     StrategyName,
     StrategySettings,
     prices_for,
     with_threshold_n,
 )
 from votive.engine.bulk import dollars_text
-from votive.errors import ConfigError, InputError
+from votive.errors import ConfigError, FileError, InputError
 from votive.storage.descriptions import SimpleType
 from votive.strategies.base import Strategy
 from votive.support.checks import require_extra
-from votive.support.files import as_private_as
+from votive.support.files import as_path, as_private_as
 from votive.voter import Voter, adjusted, config_of
 
 if TYPE_CHECKING:
-    from votive.analysis import Comparison, Diagnosis, Example
+    from votive.analysis import Comparison, Diagnosis, Example, Table
 
 # No reply repeats a gold answer of more words than this.
 _MOST_GOLD_WORDS = 20
@@ -45,7 +51,7 @@ _TABLES = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class _DatasetFlags:
     PANEL = "Reading the questions"
 
@@ -64,9 +70,9 @@ class _DatasetFlags:
     gold_is: Literal["text", "letter", "from-0", "from-1"] | None = flag(
         "How a gold answer names its option, if the file does not show."
     )
-    sheet: Sheet = None
-    encoding: Encoding = None
-    blank_is_right: BlankIsRight = False
+    sheet: str | None = shared.SHEET
+    encoding: str | None = shared.ENCODING
+    blank_is_right: bool = shared.BLANK_IS_RIGHT
 
     def read(
         self, path: Path, answer: AnswerType[Any] | None, record: Path | None
@@ -117,14 +123,14 @@ def _check_text_golds(golds: list[str]) -> None:
         say("The gold answers are numbers. Without --answer number, '18 apples' is not 18.")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class _Flags(SamplingFlags):
     def _arguments(self) -> dict[str, Any]:
         # A saved Voter's strategy plays no part, and may not suit the models that flags give.
         return super()._arguments() | dict.fromkeys(("strategy", "calibration", "min_confidence"))
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclass(frozen=True)
 class _Compared(StrategySettings):
     """The flags that say which strategies, temperatures and prompts to compare."""
 
@@ -137,7 +143,7 @@ class _Compared(StrategySettings):
         "Run a paper's experiment: adaptive temperature, or diversity of models."
     )
 
-    def settings(self, models: int, labelled: bool, shown: AnalysisFlags) -> dict[str, Any]:
+    def settings(self, models: int, labelled: bool, shown: _AnalysisFlags) -> dict[str, Any]:
         """Return the arguments that tell `plan` and `evaluate` what to draw."""
         from votive.analysis.papers.temperatures import BUDGETS, STARTS
 
@@ -155,7 +161,7 @@ class _Compared(StrategySettings):
         samples = usual if self.samples is None else self.samples
         settings = {"temperatures": temperatures, "compare_prompts": prompts}
         if self.strategy or self.stop or self.weights or self.probabilities:
-            made = dataclasses.replace(self, samples=samples)._strategies(models)
+            made = replace(self, samples=samples)._strategies(models)
             return settings | {"strategies": [with_threshold_n(s, shown.threshold_n) for s in made]}
         return settings | {"samples": samples, "temperature": self.temperature}
 
@@ -166,9 +172,111 @@ class _Compared(StrategySettings):
             names.append(None)  # the file says which strategy it is for
         for name in names or [None]:
             weights = self.weights if name in takers else None
-            yield dataclasses.replace(self, weights=weights, probabilities=False).make(name, models)
+            yield replace(self, weights=weights, probabilities=False).make(name, models)
         if self.probabilities:
-            yield dataclasses.replace(self, stop=None, weights=None).make(None, models)
+            yield replace(self, stop=None, weights=None).make(None, models)
+
+
+@dataclass(frozen=True)
+class _AnalysisFlags:
+    """The flags that say what to analyse, and which files to write."""
+
+    PANEL = "The analysis"
+
+    without: list[str] | None = flag("Leave this model out. Repeatable.", "NAME")
+    by: list[str] | None = flag("Group the figures by this column. Repeatable.", "COLUMN")
+    max_error: float | None = shared.MAX_ERROR
+    threshold_n: ThresholdN | None = shared.THRESHOLD_N
+    report: Path | None = flag("Write a page with plots.", "FILE.html")
+    csv: Path | None = flag("Save each table as CSV.", "FOLDER")
+    export: Path | None = flag(
+        "Save each question's answer, confidence and gold as a table.", "FILE"
+    )
+
+    def settings(self) -> dict[str, Any]:
+        """Return the arguments that `evaluate` and `diagnose` share."""
+        threshold_n = self.threshold_n or "drawn"
+        return {"by": self.by or (), "max_error": self.max_error, "threshold_n": threshold_n}
+
+    def kept(self, models: Sequence[str]) -> list[str]:
+        """Return the models that `--without` leaves."""
+        dropped = recorded_names(self.without or (), models)
+        if not (kept := [name for name in models if name not in dropped]):
+            raise ConfigError("--without leaves no model.")
+        return kept
+
+    def check(
+        self, *inputs: Path | None, save: Path | None = None, voters: Sequence[Path] = ()
+    ) -> None:
+        """Check the outputs before any work is done. Only `save` may replace one of `voters`."""
+        from votive.analysis.report.page import check_can_report
+        from votive.tables.files import check_format
+
+        if self.report is not None:
+            check_can_report()
+        if self.export is not None:
+            check_format(self.export)
+        taken = [as_path(path).resolve() for path in inputs if path]
+        outputs = {"save": save, "report": self.report, "export": self.export, "csv": self.csv}
+        for name, given in outputs.items():
+            if given is not None:
+                _check_output(f"--{name}", path := as_path(given).resolve(), taken)
+                taken.append(path)
+            if name == "save":
+                taken += [as_path(path).resolve() for path in voters]
+
+    def write(self, source: Comparison | Diagnosis, like: Path) -> None:
+        """Write the files. They quote the questions, so they are no more readable than `like`."""
+        from votive.analysis import Diagnosis, write_report
+        from votive.analysis.diagnosis import split_questions
+        from votive.analysis.graded import GradedRecording
+
+        comparison = source.comparison if isinstance(source, Diagnosis) else source
+        if self.export is not None:
+            comparison.answers.save(self.export)
+            as_private_as(self.export, like)
+            say(f"Wrote {len(comparison.answers.rows):,} answers to {self.export}")
+        tables = source.tables
+        if self.csv is not None and source is comparison:
+            tables.append(split_questions(GradedRecording(comparison.recording)))
+        self.write_tables(tables, lambda path: write_report(source, path), like)
+
+    def write_tables(self, tables: list[Table], page: Callable[[Path], object], like: Path) -> None:
+        """Write `--csv`, and have `page` write `--report`."""
+        from votive.analysis import write_csv
+
+        if self.csv is not None:
+            for path in (paths := write_csv(tables, self.csv)):
+                as_private_as(path, like)
+            say(f"Wrote {len(paths)} tables to {self.csv}")
+        if self.report is not None:
+            page(self.report)
+            as_private_as(self.report, like)
+            say(f"Wrote {self.report}")
+
+
+def _check_output(name: str, path: Path, taken: Sequence[Path]) -> None:
+    if name != "--csv":
+        if path.is_dir() or path in taken:
+            raise ConfigError(
+                f"{name} {path} is a folder, an input or another output. Name a new file."
+            )
+    elif path in taken:
+        raise ConfigError(f"--csv cannot write into {path}, which is a file. Name a folder.")
+    elif lost := [other for other in taken if other.parent == path and _is_table(other)]:
+        raise ConfigError(f"--csv would overwrite {lost[0]}. Name another folder.")
+    folder = path if name == "--csv" else path.parent
+    nearest = next(p for p in (folder, *folder.parents) if os.path.exists(p))
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise FileError(f"{name} cannot write into {nearest}. Name another place.")
+
+
+def _is_table(path: Path) -> bool:
+    """Tell if `--csv` writes a file of this name."""
+    from votive.analysis import Comparison, Diagnosis
+
+    every = (field for kind in (Comparison, Diagnosis) for field in fields(kind))
+    return path.name.lower() in {f"{field.name}.csv" for field in every if field.type == "Table"}
 
 
 def eval_command(
@@ -177,7 +285,7 @@ def eval_command(
     dataset: _DatasetFlags,
     compared: _Compared,
     job: JobFlags,
-    shown: AnalysisFlags,
+    shown: _AnalysisFlags,
     save: Path | None = flag("Save the recommended Voter, for --voter.", "FILE"),
     as_json: Json = False,
 ) -> None:
@@ -208,7 +316,7 @@ def eval_command(
     settings = compared.settings(len(voter.models), labelled, shown) | {"record": record}
     if job.dry_run:
         plan = analysis.plan(voter, examples, **settings, by=shown.by or ())
-        print_report(dataclasses.asdict(plan), as_json, plan)
+        print_report(asdict(plan), as_json, plan)
         return
     totals = [0.0]  # the dollars spent so far, each time that they are reported
 
@@ -246,11 +354,11 @@ def eval_command(
 
 def diagnose_command(
     file: Annotated[Path, Argument(help="A recording from `votive eval`, or a Voter's log.")],
-    shown: AnalysisFlags,
-    model: RecordedModels = None,
-    price: Prices = None,
+    shown: _AnalysisFlags,
+    model: list[str] | None = shared.RECORDED_MODEL,
+    price: list[str] | None = shared.PRICE,
     answer: SimpleType | None = flag("Read the replies as this type, not as recorded."),
-    schema: Schema = None,
+    schema: str | None = shared.SCHEMA,
     as_json: Json = False,
 ) -> None:
     """Explain from a recording why voting helps, or why not.
@@ -280,11 +388,11 @@ def diagnose_command(
     shown.write(found, file)
 
 
-def _diagnose_log(log: Path, shown: AnalysisFlags, as_json: bool) -> None:
+def _diagnose_log(log: Path, shown: _AnalysisFlags, as_json: bool) -> None:
     from votive.analysis.logs import LoggedTraffic
     from votive.analysis.report.page import write_log_report
 
-    if dataclasses.replace(shown, report=None, csv=None) != AnalysisFlags():
+    if replace(shown, report=None, csv=None) != _AnalysisFlags():
         raise ConfigError("With a log, diagnose takes only --report, --csv and --json.")
     traffic = LoggedTraffic(log)
     tables, drift = [traffic.over_time(), traffic.least_sure()], traffic.drift()

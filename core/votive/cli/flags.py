@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import Field, dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_type_hints
@@ -16,12 +16,16 @@ from typing import Annotated, Any, Literal, get_type_hints
 from typer import Option, Typer
 from typer.core import TyperCommand
 
+from votive.errors import ConfigError
 from votive.support.checks import check_count, check_number
 
 
-def flag(help: str, metavar: str | None = None, *aliases: str, default: object = None) -> Any:
-    """Declare the flag that is named like this field or parameter. `metavar` names its value."""
-    return field(default=default, metadata={"help": help, "metavar": metavar, "aliases": aliases})
+def flag(
+    help: str, metavar: str | None = None, *aliases: str, default: Any = None, **more: Any
+) -> Any:
+    """Declare a flag, named like its field or parameter. `more` goes to typer's Option."""
+    option = functools.partial(Option, metavar=metavar, help=help, **more)
+    return field(default=default, metadata={"option": option, "aliases": aliases})
 
 
 switch = functools.partial(flag, default=False)
@@ -34,29 +38,23 @@ def _share(value: float | None) -> float | None:
 
 
 Json = Annotated[bool, Option("--json", help="Print JSON, and nothing else, on standard output.")]
-MaxError = Annotated[
-    float | None,
-    Option(metavar="RATE", callback=_share, help="The error rate to stay within, such as 0.05."),
-]
-Sheet = Annotated[
-    str | None,
-    Option(metavar="NAME", help="The workbook's sheet; by default the first with the columns."),
-]
-Encoding = Annotated[
-    str | None,
-    Option(metavar="NAME", help="The text file's encoding, such as cp1251; by default detected."),
-]
-BlankIsRight = Annotated[
-    bool,
-    Option(
-        "--blank-is-right",
-        help="In a review sheet, every sample row was checked, and only errors were marked.",
-    ),
-]
-Threshold = Annotated[
-    Literal["drawn", "budget"] | None,
-    Option(help="For adaptive: the n of its threshold; drawn by default."),
-]
+ThresholdN = Literal["drawn", "budget"]
+
+# Several dataclasses hold each of these fields, so all of them must give it the same name.
+MAX_ERROR = flag("The error rate to stay within, such as 0.05.", "RATE", callback=_share)
+SHEET = flag("The workbook's sheet; by default the first with the columns.", "NAME")
+ENCODING = flag("The text file's encoding, such as cp1251; by default detected.", "NAME")
+BLANK_IS_RIGHT = switch(
+    "In a review sheet, every sample row was checked, and only errors were marked."
+)
+THRESHOLD_N = flag("For adaptive: the n of its threshold; drawn by default.")
+RECORDED_MODEL = flag("Use only these recorded models, in this order.", "NAME", "-m")
+PRICE = flag(
+    "Dollars per million tokens. Give it once, or once for each --model.", "IN,OUT[,CACHED]"
+)
+SCHEMA = flag(
+    "Vote on objects of this pydantic model, or of a JSON Schema in a .json file.", "MODULE:CLASS"
+)
 
 
 @dataclass(frozen=True)
@@ -73,6 +71,16 @@ class JobFlags:
     def __post_init__(self) -> None:
         if self.limit is not None:
             check_count("--limit", self.limit)
+
+
+def recorded_names(specs: Iterable[str], models: Sequence[str]) -> list[str]:
+    """Find each model's name among `models`, from that name or from its `--model` spec."""
+    names = []
+    for spec in specs:
+        if not (found := [name for name in (spec, spec.partition(":")[2]) if name in models]):
+            raise ConfigError(f"There is no model {spec!r}. The models are {list(models)}.")
+        names.append(found[0])
+    return list(dict.fromkeys(names))
 
 
 def spelt(name: str) -> str:
@@ -117,9 +125,9 @@ def add_command(app: Typer, name: str, command: Callable[..., None]) -> None:
 def _parameter(name: str, kind: Any, default: Any) -> inspect.Parameter:
     if isinstance(default, Field):
         if told := default.metadata:
-            # Given no name, typer makes the pair --x and --no-x, which suits a bool that may be unset.
+            # Given no name, typer makes the pair --x and --no-x, which suits an optional bool.
             names = () if kind == bool | None else (spelt(name), *told["aliases"])
-            kind = Annotated[kind, Option(*names, metavar=told["metavar"], help=told["help"])]
+            kind = Annotated[kind, told["option"](*names)]
         default = default.default
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
 

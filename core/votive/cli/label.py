@@ -12,7 +12,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit
 
-from votive.cli.flags import Encoding, JobFlags, Json, Sheet, flag, flag_words, switch
+from votive.cli.flags import (
+    ENCODING,
+    SHEET,
+    JobFlags,
+    Json,
+    flag,
+    flag_words,
+    switch,
+)
 from votive.cli.terminal import print_report, progress, say
 from votive.cli.voter_flags import VoterFlags
 from votive.engine.bulk import dollars_text
@@ -37,9 +45,9 @@ class _TableFlags:
         "COLUMN",
     )
     output: Path | None = flag("The copy with labels; by default NAME.labelled.EXT.", "FILE", "-o")
-    sheet: Sheet = None
+    sheet: str | None = SHEET
     header: bool | None = flag("For numbered columns: is the first row their names?")
-    encoding: Encoding = None
+    encoding: str | None = ENCODING
     prefix: str | None = flag("A prefix for the new columns.", "TEXT")
 
 

@@ -6,9 +6,6 @@ import dataclasses
 import gc
 import logging
 from pathlib import Path
-from typing import Annotated
-
-from typer import Option
 
 import votive
 from votive.cli.flags import flag, switch
@@ -23,13 +20,8 @@ def serve_command(
     host: str = flag(
         "Where to listen. Any but loopback needs a key.", "ADDRESS", default="127.0.0.1"
     ),
-    port: Annotated[
-        int, Option(min=0, max=65535, metavar="N", help="The port; 0 takes a free one.")
-    ] = 8000,
-    api_key: Annotated[
-        str | None,
-        Option(envvar="VOTIVE_API_KEY", metavar="KEY", help="The key that clients send."),
-    ] = None,
+    port: int = flag("The port; 0 takes a free one.", "N", default=8000, min=0, max=65535),
+    api_key: str | None = flag("The key that clients send.", "KEY", envvar="VOTIVE_API_KEY"),
     passages_from: list[str] | None = flag(
         "A chat's passages: system, tools or a <tag>. Repeatable.", "WHERE"
     ),

@@ -1,4 +1,4 @@
-"""Write to a terminal, so that text from users and models stays text."""
+"""Write reports, tables and progress to a terminal, so that users' and models' text stays text."""
 
 from __future__ import annotations
 
@@ -6,13 +6,21 @@ import json
 import re
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
+from rich import box
 from rich.console import Console
+from rich.table import Table as Grid
 from rich.text import Text
 
 from votive.engine.bulk import Progress, dollars_text
 
+if TYPE_CHECKING:
+    from votive.analysis import Comparison, Table
+
+# Off a terminal nothing wraps, so that a row stays one line for grep and diff.
+_PIPE_WIDTH = 400
 _SECONDS_BETWEEN_LINES = 60
 # Control characters but the newline and the tab, and the marks that reorder a line.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -47,7 +55,7 @@ def print_report(report: object, as_json: bool, *lines: object) -> None:
 
 
 def progress(unit: str, spent: Callable[[], float]) -> Progress:
-    """Show a bar on a terminal. Elsewhere, print a line after each tenth of a job and each minute."""
+    """Show a bar on a terminal. Elsewhere, print a line each tenth of the job and each minute."""
     shown_at = time.monotonic()
 
     def advance(done: int, total: int | None) -> None:
@@ -59,3 +67,40 @@ def progress(unit: str, spent: Callable[[], float]) -> Progress:
             say(f"{done:,} of {total:,} {unit}{cost}")
 
     return sys.stderr.isatty() or advance
+
+
+def show(tables: Iterable[Table], comparison: Comparison) -> None:
+    out = console()
+    for table in (*tables, *comparison.summary_tables):
+        show_table(table)
+    for note in comparison.notes:
+        out.print(line(f"Note: {note}", style="yellow"), end="\n\n", soft_wrap=not out.is_terminal)
+    out.print(line(comparison.recommendation.text, style="bold"), soft_wrap=not out.is_terminal)
+    out.print(f"\n{escape_controls(comparison.recommendation.code)}", soft_wrap=True)
+
+
+def show_table(table: Table) -> None:
+    if not table.rows:
+        return
+    out = console()
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    columns = table.shown
+    for column in columns:
+        text = column.kind == "text"
+        grid.add_column(column.label, justify="left" if text else "right", overflow="fold")
+    for row in table.rows:
+        cells = []
+        for column in columns:
+            value, interval = column.show(row)
+            cell = line(value)
+            if interval:
+                cell.append("\n" if out.is_terminal and out.width < 130 else " ")
+                cell.append(interval, style="dim")
+            cells.append(cell)
+        grid.add_row(*cells)
+    out.print(table.title, style="bold")
+    if not out.is_terminal:
+        out.width = _PIPE_WIDTH
+    out.print(grid)
+    out.print(line(table.note, style="dim"), soft_wrap=not out.is_terminal)
+    out.print()

@@ -13,9 +13,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, cast
-
-from typer import Option
+from typing import Any, Literal, TypeVar, cast
 
 import votive
 from votive.answers.base import AnswerType, SetAnswerType
@@ -23,7 +21,8 @@ from votive.backends.base import Backend
 from votive.backends.prices import Price
 from votive.backends.spec import as_backend
 from votive.claims.rules import Unsupported
-from votive.cli.flags import Threshold, flag, flag_words, spelt, switch
+from votive.cli import flags as shared
+from votive.cli.flags import ThresholdN, flag, flag_words, spelt, switch
 from votive.errors import ConfigError, FileError
 from votive.storage.descriptions import SimpleType, named_answer
 from votive.strategies.base import Strategy
@@ -37,22 +36,6 @@ S = TypeVar("S", bound=Strategy)
 _HOSTED = ("api", "reasoning_effort", "requests_per_minute", "tokens_per_minute")
 _SAMPLING = ("top_k", "top_p")
 _MAX_SCHEMA_BYTES = 1_000_000
-
-Prices = Annotated[
-    list[str] | None,
-    Option(
-        "--price",
-        metavar="IN,OUT[,CACHED]",
-        help="Dollars per million tokens. Give it once, or once for each --model.",
-    ),
-]
-Schema = Annotated[
-    str | None,
-    Option(
-        metavar="MODULE:CLASS",
-        help="Vote on objects of this pydantic model, or of a JSON Schema in a .json file.",
-    ),
-]
 
 
 @dataclass(frozen=True)
@@ -75,7 +58,7 @@ class ModelFlags:
     reasoning_effort: str | None = flag("For hosted models, such as none, low or high.", "LEVEL")
     requests_per_minute: float | None = flag("The provider's rate limit, for each model.", "N")
     tokens_per_minute: float | None = flag("The provider's token limit, for each model.", "N")
-    price: Prices = None
+    price: list[str] | None = shared.PRICE
     top_k: int | None = flag("Sample from the K likeliest tokens.", "K")
     top_p: float | None = flag("Nucleus sampling's share.", "P")
 
@@ -110,16 +93,14 @@ class ModelFlags:
 
     def _url_of(self, spec: str) -> str:
         """Find the one server that `spec` can mean: the only one, or that of the same --model."""
-        urls = self.base_url or []
-        if len(set(urls)) > 1:
-            pairs = zip(filter(_takes_url, self.model or ()), urls, strict=False)
-            urls = [url for model, url in pairs if model == spec]
-        if len(set(urls)) != 1:
+        pairs = zip(filter(_takes_url, self.model or ()), self.base_url or (), strict=False)
+        urls = {url for model, url in pairs if model == spec} or set(self.base_url or ())
+        if len(urls) > 1:
             raise ConfigError(
                 f"With several --base-url, the server of {spec} is not known. Name one of the "
                 "--model, or set up the Voter in Python and give it with --voter."
             )
-        return urls[0]
+        return urls.pop()
 
 
 def _given(flags: object, *names: str) -> dict[str, Any]:
@@ -155,7 +136,7 @@ class AnswerFlags:
     choices: Path | None = flag("The choices, with descriptions.", "FILE", "--options")
     multiple: bool = switch("Allow several of the choices at once.")
     rotate: bool = switch("Show the choices in another order to each sample.")
-    schema: Schema = None
+    schema: str | None = shared.SCHEMA
     judge: str | None = flag("For --answer semantic or --claims: a model, or 'entailment'.", "SPEC")
     locale: str | None = flag("How numbers and dates are written, such as de.", "CODE")
     tolerance: float | None = flag("For --answer number: how close two equal numbers must be.")
@@ -169,7 +150,12 @@ class AnswerFlags:
     ) -> AnswerType[Any] | None:
         """Build the answer type, or return None if no flag names one."""
         self._check()
-        if listed := self._options():
+        listed: Iterable[str] | None = self.choice
+        if self.choices:
+            from votive.tables.option_lists import read_options
+
+            listed = read_options(self.choices)
+        if listed:
             described = list(listed.values()) if isinstance(listed, Mapping) else None
             return named_answer(
                 "multi_choice" if self.multiple else "choice",
@@ -182,21 +168,13 @@ class AnswerFlags:
             return votive.Structured(_schema(self.schema))
         if self.answer == "semantic":
             return votive.Semantic(self.judge_of(backend))
-        if self.answer is None:
-            return None
-        return named_answer(self.answer, locale=self.locale or None, tolerance=self.tolerance)
+        settings = {"locale": self.locale or None, "tolerance": self.tolerance}
+        return named_answer(self.answer, **settings) if self.answer else None
 
     def judge_of(self, backend: Callable[[str], Backend[Any]]) -> Any:
         if self.judge == "entailment":
             return votive.EntailmentJudge()
         return backend(self.judge) if self.judge else None
-
-    def _options(self) -> Iterable[str] | None:
-        if self.choices is None:
-            return self.choice
-        from votive.tables.option_lists import read_options
-
-        return read_options(self.choices)
 
     def _check(self) -> None:
         if self.choice and self.choices:
@@ -272,7 +250,7 @@ class SamplingFlags(AnswerFlags, ModelFlags):
                 "--base-url goes with --model openai:NAME. For another provider, set a variable "
                 "such as OLLAMA_BASE_URL."
             )
-        if self.judge and not self._takes_judge():
+        if self.judge and self.answer != "semantic" and not self.checks_claims:
             raise ConfigError("--judge goes with --answer semantic or --claims.")
         if self.verifier and self.verify is False:
             raise ConfigError("Give --verifier or --no-verify, not both.")
@@ -288,8 +266,9 @@ class SamplingFlags(AnswerFlags, ModelFlags):
         given = _given(self, "system", "reasoning", "max_tokens", "seed")
         return given | {name: value for name, value in arguments.items() if value is not None}
 
-    def _takes_judge(self) -> bool:
-        return self.answer == "semantic"
+    @property
+    def checks_claims(self) -> bool:
+        return False
 
 
 def _worked_examples(
@@ -392,7 +371,7 @@ class StrategyFlags(StrategySettings):
     strategy: StrategyName | None = flag(
         "By default adaptive; for several models, entropy that yields to a majority."
     )
-    threshold_n: Threshold = None
+    threshold_n: ThresholdN | None = shared.THRESHOLD_N
 
     @property
     def names_strategy(self) -> bool:
@@ -408,7 +387,7 @@ class StrategyFlags(StrategySettings):
         return flag_words({name: getattr(self, name) for name in names})
 
 
-def with_threshold_n(strategy: Strategy, threshold_n: Threshold) -> Strategy:
+def with_threshold_n(strategy: Strategy, threshold_n: ThresholdN | None) -> Strategy:
     """Apply `--threshold-n` to an adaptive strategy, and leave any other as it is."""
     if threshold_n is None or not isinstance(strategy, votive.AdaptiveTemperature):
         return strategy
@@ -432,24 +411,18 @@ def _stop_rule(rule: str) -> StopRule | None:
 
 
 @dataclass(frozen=True)
-class _LimitFlags:
-    PANEL = "Limits on each vote"
-
-    timeout: float | None = flag("End a vote after this long, and use the votes so far.", "SECONDS")
-    token_budget: int | None = flag("End a vote after this many tokens.", "TOKENS")
-    max_cost: float | None = flag("End a vote before it costs more than this.", "DOLLARS")
-
-
-@dataclass(frozen=True)
-class VoterFlags(_LimitFlags, StrategyFlags, SamplingFlags):
+class VoterFlags(StrategyFlags, SamplingFlags):
     """All the flags of a Voter."""
 
-    PANEL = "Checking and confidence"
+    PANEL = "Checks and limits on each vote"
 
     claims: bool = switch("Check each claim of the reply.")
     unsupported: Unsupported | None = flag("What becomes of a claim that fails; implies --claims.")
     calibration: str | None = flag("A file from `votive calibrate`, or 'default'.", "FILE")
     min_confidence: float | None = flag("Abstain if the confidence is below this.", "P")
+    timeout: float | None = flag("End a vote after this long, and use the votes so far.", "SECONDS")
+    token_budget: int | None = flag("End a vote after this many tokens.", "TOKENS")
+    max_cost: float | None = flag("End a vote before it costs more than this.", "DOLLARS")
 
     @property
     def checks_claims(self) -> bool:
@@ -483,6 +456,3 @@ class VoterFlags(_LimitFlags, StrategyFlags, SamplingFlags):
         if self.voter:
             return self.applied_to(voter.strategy)
         return self.make("majority" if self.checks_claims else None, len(voter.models))
-
-    def _takes_judge(self) -> bool:
-        return super()._takes_judge() or self.checks_claims

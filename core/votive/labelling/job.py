@@ -121,12 +121,12 @@ class Job:
                 self._vote_in_batches(job, ids, width, say)
             else:
                 self._vote_live(job, ids, width, progress)
-            if self.problem is None and len(self._labels) < len(ids):
-                self.problem = f"The budget of ${self._budget:g} covers no more."
             unasked = (id for id in self._source.texts if id not in self._labels)
             paid_for = list(filter(job.journal.has_begun, unasked))
         if paid_for:
             self._recall(paid_for)
+        if self.problem is None and not self._labels.keys() >= set(ids):
+            self.problem = f"The budget of ${self._budget:g} covers no more."
 
     def _vote_live(
         self, job: RecordedJob, ids: Sequence[str], width: int, progress: bulk.Progress

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import gzip
 import os
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,14 +53,19 @@ def read_table(
     if size > (most := MAX_PARQUET_BYTES if is_parquet else limit):
         raise FileError(f"Cannot read {name}: it is over the limit of {most / 1e6:g} MB.")
     if magic in (_ZIP, _OLE):
-        return _read_spreadsheet(path, name, rank, sheet, magic)
+        require_extra("tables", "Reading a workbook", "openpyxl", "python_calamine")
+        from votive.tables.workbooks import read_spreadsheet, read_workbook
+
+        other = magic == _OLE or path.suffix.lower() in (".ods", ".xlsb")
+        with _unless_damaged(name, "plain text, nor a workbook that opens without a password"):
+            return (read_spreadsheet if other else read_workbook)(path, rank, sheet)
     if sheet is not None:
         raise ConfigError(f"--sheet goes with a workbook, and {name} is not one.")
     if is_parquet:
         require_extra("tables", "Parquet", "pyarrow")
         from votive.tables.parquet import read_parquet
 
-        with _unless_damaged(name, "it is not a whole Parquet file"):
+        with _unless_damaged(name, "a whole Parquet file"):
             return read_parquet(path)
     zipped = magic.startswith(_GZIP)
     data = _unzipped(path, name, limit) if zipped else read_bytes(file, name, limit)
@@ -130,35 +134,22 @@ def write_sheet(path: Path, columns: NewColumns, like: Path) -> None:
     write_table(path, DataTable([], [[] for _ in lines], lines, source=dialect), columns, like)
 
 
-def _read_spreadsheet(
-    path: Path, name: str, rank: HeaderRank, sheet: str | None, magic: bytes
-) -> DataTable:
-    require_extra("tables", "Reading a workbook", "openpyxl", "python_calamine")
-    from votive.tables.workbooks import read_spreadsheet, read_workbook
-
-    other = magic == _OLE or path.suffix.lower() in (".ods", ".xlsb")
-    problem = "it is not plain text, nor a workbook that opens without a password"
-    with _unless_damaged(name, problem):
-        return (read_spreadsheet if other else read_workbook)(path, rank, sheet)
-
-
 @contextmanager
-def _unless_damaged(name: str, problem: str) -> Iterator[None]:
+def _unless_damaged(name: str, kind: str) -> Iterator[None]:
     try:
         yield
     except (VotiveError, MemoryError):
         raise
     except Exception as error:  # each library has errors of its own, and lets others through
-        raise FileError(f"Cannot read {name}: {problem} ({error!s:.120}). Save it again.") from None
+        problem = f"it is not {kind} ({error!s:.120})"
+        raise FileError(f"Cannot read {name}: {problem}. Save it again.") from None
 
 
 def _unzipped(path: Path, name: str, limit: int) -> bytes:
-    try:
-        with gzip.open(path) as file:
-            data = file.read(limit + 1)
-        if len(data) > limit:
-            raise ValueError(f"unpacked, it is over the limit of {limit / 1e6:g} MB")
-    except (OSError, ValueError, EOFError, zlib.error) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise FileError(f"Cannot read {name}: {reason}.") from None
+    with _unless_damaged(name, "a whole gzip file"), gzip.open(path) as file:
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        raise FileError(
+            f"Cannot read {name}: unpacked, it is over the limit of {limit / 1e6:g} MB."
+        )
     return data

@@ -21,7 +21,7 @@ from votive.tables.table import (
 
 # Between JSON values: spaces, commas, and the comments and fences of a pasted file.
 _BETWEEN = re.compile(r"(?:[\s,\ufeff\x1e]++|(?:#|//|```).*+|/\*(?s:.*?)\*/)*+")
-_COLON = re.compile(r"\s*:\s*")
+_IN_OBJECT = re.compile(r"[\s,:]*+")
 _WRAPPERS = ("questions", "data", "examples", "items", "rows", "records")
 _DECODER = json.JSONDecoder(parse_constant=lambda name: None, strict=False)
 
@@ -98,45 +98,38 @@ def _values(text: str, rank: HeaderRank) -> _Found:
 def _unwrapped(text: str, start: int, value: dict[str, Any], rank: HeaderRank) -> _Found:
     lists = [key for key, item in value.items() if isinstance(item, list)]
     named = [key for key in lists if key.casefold() in _WRAPPERS]
-    fitting = [key for key in lists if any(_is_row(item, rank) for item in value[key][:1])]
-    others = [key for key in value if key not in (*named, *fitting)]
-    is_row = rank(others) is not None
-    if not is_row and (wrappers := fitting or named):
-        yield from _items(text, dict(_members(text, start))[wrappers[0]])
-    elif not is_row and value and all(isinstance(item, dict) for item in value.values()):
-        for key, at in _members(text, start):
-            yield at, {"id": key} | value[key]
-    else:
+    firsts = ((key, item) for key in lists for item in value[key][:1] if isinstance(item, dict))
+    fitting = [key for key, item in firsts if rank(list(item)) is not None]
+    wrappers = fitting or named
+    is_keyed = value and all(isinstance(item, dict) for item in value.values())
+    is_row = rank([key for key in value if key not in (*named, *fitting)]) is not None
+    if is_row or not (wrappers or is_keyed):
         yield start, value
-
-
-def _is_row(value: object, rank: HeaderRank) -> bool:
-    return isinstance(value, dict) and rank(list(value)) is not None
+        return
+    parts = list(_items(text, start))
+    members = [(key, at) for (_, key), (at, _) in zip(parts[::2], parts[1::2], strict=True)]
+    if wrappers:
+        yield from _items(text, dict(members)[wrappers[0]])
+    else:
+        yield from ((at, {"id": key} | value[key]) for key, at in members)
 
 
 def _items(text: str, opening: int) -> Generator[tuple[int, Any], None, int]:
-    """Yield the start and the value of each item of a list, and return where the list ends."""
-    at = _skip(text, opening + 1)
-    while text[at : at + 1] != "]":
+    """Yield the start and the value of each item of a list, and return where the list ends.
+
+    The items of an object, which must be known to be valid, are its keys and values in turn.
+    """
+    closing, gap = ("]", _BETWEEN) if text[opening] == "[" else ("}", _IN_OBJECT)
+    at = _skip(text, opening + 1, gap)
+    while text[at : at + 1] != closing:
         value, end = _decode(text, at)
         yield at, value
-        at = _skip(text, end)
+        at = _skip(text, end, gap)
     return at + 1
 
 
-def _members(text: str, opening: int) -> Iterator[tuple[str, int]]:
-    """Yield each key of an object that is known to be valid, and where its value starts."""
-    at = _skip(text, opening + 1)
-    while text[at] != "}":
-        key, end = _decode(text, at)
-        colon = _COLON.match(text, end)
-        at = colon.end() if colon else end
-        yield key, at
-        at = _skip(text, _decode(text, at)[1])
-
-
-def _skip(text: str, at: int) -> int:
-    match = _BETWEEN.match(text, at)
+def _skip(text: str, at: int, gap: re.Pattern[str] = _BETWEEN) -> int:
+    match = gap.match(text, at)
     return match.end() if match else at
 
 

@@ -8,7 +8,7 @@ import json
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -145,13 +145,9 @@ def are_names(cells: Iterable[str]) -> bool:
 
 def best_header(rows: Iterable[Sequence[Any]], rank: HeaderRank) -> tuple[Rank, int] | None:
     """Return the best rank among `rows`, and the position of the first row that has it."""
-
-    def ranked() -> Iterator[tuple[Rank, int]]:
-        for at, row in enumerate(rows):
-            if (score := rank([cell_text(cell) for cell in row])) is not None:
-                yield score, at
-
-    return max(ranked(), key=lambda found: found[0], default=None)
+    scores = (rank([cell_text(cell) for cell in row]) for row in rows)
+    ranked = ((score, at) for at, score in enumerate(scores) if score is not None)
+    return max(ranked, key=lambda found: found[0], default=None)
 
 
 def distinct_names(columns: Sequence[str]) -> list[str]:
