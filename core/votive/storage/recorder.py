@@ -132,11 +132,6 @@ class Recorder:
         """Return the id that the caller gave to a registered question."""
         return self._given.get(id or "")
 
-    def release(self, id: str | None) -> None:
-        """Free a finished question and its images."""
-        if not self._retain:
-            self.recording.forget(id or "")
-
     def check(self) -> None:
         """Raise if a new sample must not be drawn, or could not be written."""
         if self._frozen:
@@ -159,8 +154,8 @@ class Recorder:
             self.recording.put(id, key, position, batch)
             self.recording.max_n[key.model] = max_n
 
-    def keep_judge_reply(self, digest: str, batch: Batch) -> None:
-        self._write(line := {"type": "judge", "digest": digest, **batch_fields(batch)})
+    def keep_line(self, line: Line) -> None:
+        self._write(line)
         if self._retain:
             self.recording.read_line(line)
 
@@ -187,8 +182,7 @@ class Recorder:
             if sample.restated is not None and sample.text not in known
         }
         if new:
-            self._write(line := {"type": "restated", "id": id, "replies": new})
-            self.recording.read_line(line)
+            self.keep_line({"type": "restated", "id": id, "replies": new})
 
     def _identify(self, example: Example) -> tuple[str, str, Example]:
         question, recording = example.question, self.recording
@@ -265,7 +259,7 @@ class RecordedJob(bulk.BulkJob):
     def finish(self, question: Question, outcome: bulk.Outcome) -> bulk.Outcome:
         if not isinstance(outcome, Exception):
             self.recorder.keep_restated(question.id or "", outcome)
-        self.recorder.release(question.id)
+        self.recorder.recording.forget(question.id or "")
         # Feedback needs the id under which a Result was logged.
         if isinstance(outcome, Exception) or self.config.log is not None:
             return outcome
@@ -410,13 +404,13 @@ class RecordingBackend(WrapperBackend[_Opened]):
         whole = [s for s in batch.samples if not (s.cut_off and draw.cancelled())]
         if request.variant is not None:
             whole = [sample.model_copy(update={"variant": request.variant}) for sample in whole]
-        if whole:
-            kept = replace(batch, samples=whole)
-            if request.purpose == "judge":
-                self._recorder.keep_judge_reply(judge_digests(request)[0], kept)
-            else:
-                id, key = request.question_id or "", self._key(request, draw)
-                self._recorder.keep(id, key, draw.position, kept, self.inner.max_n)
+        kept = replace(batch, samples=whole)
+        if whole and request.purpose == "judge":
+            digest = judge_digests(request)[0]
+            self._recorder.keep_line({"type": "judge", "digest": digest, **batch_fields(kept)})
+        elif whole:
+            id, key = request.question_id or "", self._key(request, draw)
+            self._recorder.keep(id, key, draw.position, kept, self.inner.max_n)
         return batch
 
 
