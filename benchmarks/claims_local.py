@@ -73,7 +73,7 @@ def fit(model, data):
         if name == "qa" and is_clean:
             # With so high a bias the scorer passes everything, and only the exact checks fail.
             with patch("votive.claims.local_judge.BIAS", 99):
-                passes = all(found.verdict in (None, "supported") for found in checker.findings())
+                passes = all(claim.passed for claim in checker.claims())
             clean += [own] * passes
             failed += not passes
     weights = LogisticRegression().fit(values, labels, counts).coef_[0].round(2)

@@ -15,11 +15,11 @@ from votive.parsing.languages import (
     check_locale,
     foreign,
     is_english,
+    language_of,
     languages_of,
     translated,
 )
-from votive.parsing.languages.cldr import language_of, of_script
-from votive.parsing.local_numbers import as_in_sources, in_plain_digits, may_be_scaled
+from votive.parsing.local_numbers import as_in_sources, in_plain_digits, may_be_scaled, of_script
 from votive.parsing.numerals import numerals, without_latex
 from votive.parsing.refusals import hedges, is_open_ended, refuses, retracts
 from votive.parsing.sentences import closing_sentences, sentences

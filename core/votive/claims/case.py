@@ -2,20 +2,30 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 from votive.claims.parts import Part
-from votive.claims.passages import Passage
-from votive.message import Message
-from votive.parsing.citations import numbered
-from votive.result import ClaimVerdict, TurnKind
+from votive.claims.passages import Passage, terms
+from votive.parsing.markup import LABEL
+from votive.result import Claim, ClaimVerdict, TurnKind
 
 PASS_MARK = 0.5
 """A claim passes with a score of at least this."""
+
+_NOTES = {
+    "unsupported": "The evidence does not say this",
+    "contradicted": "The evidence says otherwise",
+    "miscited": "A passage supports it, but not the one that it cites",
+    "unchecked": "The judge gave no verdict",
+}
+_SAMPLE_NOTES = {
+    "unsupported": "Neither the prompt nor the other samples bear this out",
+    "contradicted": "The prompt or the other samples say otherwise",
+}
 
 
 class Turn(NamedTuple):
@@ -45,42 +55,56 @@ class Case:
 
     @cached_property
     def numbers(self) -> dict[int, int]:
-        """Map each number that the reply may cite to the index of its passage."""
-        return numbered(self.context)
+        """Map each number that the reply may cite to the index of its passage.
+
+        Passages that open with labels, such as "Source 3:", go by those. Others count from 1.
+        """
+        labels = {
+            int(label[1] or label[2]): index
+            for index, passage in enumerate(self.context)
+            if (label := re.match(LABEL, passage))
+        }
+        if len(labels) == sum(bool(passage.strip()) for passage in self.context):
+            return labels
+        return {index + 1: index for index in range(len(self.context))}
+
+    def claim(
+        self,
+        part: Part,
+        verdict: ClaimVerdict,
+        confidence: float = 0.0,
+        support: float | None = None,
+        agreement: float | None = None,
+        sources: tuple[int, ...] = (),
+        fault: str = "",
+    ) -> Claim:
+        """Give a part its verdict. `fault` is the words that are at fault, if any are known."""
+        note = (_NOTES if self.closed else _NOTES | _SAMPLE_NOTES).get(verdict)
+        named = f': "{fault:.200}"' if fault else ""
+        return Claim(
+            text=part.text,
+            start=part.start,
+            end=part.end,
+            support=support,
+            agreement=agreement,
+            sources=sources,
+            quotes=tuple(self.passages[at].quote(terms(part.text)) for at in sources),
+            confidence=round(confidence, 6),
+            verdict=verdict,
+            note=f"{note}{named}." if note else "",
+        )
+
+    def unchecked(self, failure: str) -> Findings:
+        return Findings([self.claim(part, "unchecked") for part in self.parts], failure)
 
 
-@dataclass(frozen=True)
-class Finding:
-    """A judge's view of one part. A `verdict` of None says that the part states nothing."""
-
-    verdict: ClaimVerdict | None
-    confidence: float = 0.0
-    support: float | None = None
-    agreement: float | None = None
-    sources: tuple[int, ...] = ()
-    fault: str = ""
-    """The words that are at fault, if the judge named any."""
-
-
-@dataclass(frozen=True)
-class Findings:
-    by_part: Sequence[Finding]
+class Findings(NamedTuple):
+    claims: list[Claim]
+    """One for each part that states something."""
     failure: str = ""
-    """Why some parts are unchecked, as a sentence."""
+    """Why claims are unchecked, if any are, as a sentence."""
     kind: TurnKind | None = None
     """The `Result.kind` of the reply, if the judge told it."""
-
-    @classmethod
-    def unchecked(cls, case: Case, failure: str) -> Findings:
-        return cls([Finding("unchecked")] * len(case.parts), failure)
-
-
-def turns_of(messages: Sequence[Message], *, is_evidence: bool) -> Iterator[Turn]:
-    """List a prompt for a judge. What the model itself said earlier is never evidence."""
-    for message in messages:
-        calls = [f"{call.name}({json.dumps(call.arguments)})" for call in message.tool_calls]
-        if text := "\n".join([message.content, *calls]).strip():
-            yield Turn(message.role, text, is_evidence and message.role != "assistant")
 
 
 def by_samples(agreement: float, count: int) -> float:

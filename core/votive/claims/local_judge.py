@@ -13,16 +13,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
 
 from votive.backends.huggingface import classifier as nli
 from votive.claims import statements as english
-from votive.claims.case import PASS_MARK, Case, Finding, Findings, by_samples
+from votive.claims.case import PASS_MARK, Case, Findings, by_samples
 from votive.claims.parts import Part
 from votive.claims.passages import Excerpt, Passage, excerpt, terms, word_pairs
 from votive.parsing.details import details, mentioned
-from votive.result import BEST_CLAIM
+from votive.result import BEST_CLAIM, Claim
 
 # For `Features.values`, from `python -m benchmarks.claims_local --fit`. The bias puts the pass mark
 # where a fifth of clean replies fail, by the scorer or by an exact check.
@@ -63,16 +64,12 @@ class Features:
 def judge(model: str, case: Case) -> Findings:
     """Score every part. If the model cannot be loaded or run, they are all left unchecked."""
     try:
-        found = Checker(nli.classifier(model), case).findings()
+        claims = list(Checker(nli.classifier(model), case).claims())
     except Exception as error:  # the samples were paid for, and must not be lost
-        return Findings.unchecked(case, f"The judge raised {error!r:.200}.")
+        return case.unchecked(f"The judge raised {error!r:.200}.")
     failure = "They are too long for the judge, or not in its language."
-    declines = not any(f.verdict for f in found) and any(
-        english.declines(p.text) for p in case.parts
-    )
-    return Findings(
-        found, failure * (Finding("unchecked") in found), "declined" if declines else None
-    )
+    declines = not claims and any(english.declines(part.text) for part in case.parts)
+    return Findings(claims, failure, "declined" if declines else None)
 
 
 class Checker:
@@ -83,22 +80,18 @@ class Checker:
         self._reply = terms(" ".join(part.text for part in case.parts))
         self.statements = list(english.statements(case.parts, case.question))
 
-    def findings(self) -> list[Finding]:
+    def claims(self) -> Iterator[Claim]:
         parts, model = self._case.parts, self._classifier
         foreign = (
             [False] * len(parts) if model.is_multilingual else english.foreign(parts, model.reads)
         )
         wanted = [s for s, skip in zip(self.statements, foreign, strict=True) if s and not skip]
         known = dict(zip(wanted, self.features(wanted), strict=True))
-        found = []
         for part, statement, skip in zip(parts, self.statements, foreign, strict=True):
-            if not (statement or skip):
-                found.append(Finding(None))
-            elif (features := known.get(statement)) is None:
-                found.append(Finding("unchecked"))
-            else:
-                found.append(self._finding(part, statement, features, len(wanted) <= _FEW_CLAIMS))
-        return found
+            if features := known.get(statement):
+                yield self._claim(part, statement, features, len(wanted) <= _FEW_CLAIMS)
+            elif statement or skip:
+                yield self._case.claim(part, "unchecked")
 
     def features(self, statements: Sequence[str]) -> list[Features | None]:
         """Run the classifier on each statement. One that is too long for it gives None."""
@@ -139,7 +132,7 @@ class Checker:
         known = dict(zip(filled, self._classifier.probabilities(filled), strict=True))
         return [known.get(pair, _SILENT) for pair in pairs]
 
-    def _finding(self, part: Part, statement: str, features: Features, is_short: bool) -> Finding:
+    def _claim(self, part: Part, statement: str, features: Features, is_short: bool) -> Claim:
         support, fault = features.entailment, ""
         # The classifier often finds a contradiction in a text on another subject.
         denied = features.contradiction > _SURE and features.new_words <= 1
@@ -156,20 +149,16 @@ class Checker:
             fault, denied = stance, True
         support = min(support, _FAILED if fault else BEST_CLAIM)
         agreement = self._agreement(statement)
-        found = Finding("unsupported", support, support, agreement, fault=fault)
+        claim = partial(self._case.claim, part, agreement=agreement)
         if support >= PASS_MARK:
             sources = tuple(at for at in features.excerpt.sources if at < len(self._case.context))
-            found = replace(found, verdict="supported", sources=sources)
             if wrong := next(self._wrong_citations(part), ""):
-                return replace(found, verdict="miscited", confidence=_FAILED, fault=wrong)
-        elif denied:
-            return replace(found, verdict="contradicted")
-        elif agreement is not None and not self._case.closed:
-            score = by_samples(agreement, len(self._samples))
-            return Finding(
-                "consistent" if score >= PASS_MARK else "unsupported", score, None, agreement
-            )
-        return found
+                return claim("miscited", _FAILED, support, sources=sources, fault=wrong)
+            return claim("supported", support, support, sources=sources)
+        if denied or agreement is None or self._case.closed:
+            return claim("contradicted" if denied else "unsupported", support, support, fault=fault)
+        score = by_samples(agreement, len(self._samples))
+        return claim("consistent" if score >= PASS_MARK else "unsupported", score)
 
     def _agreement(self, statement: str) -> float | None:
         wanted = english.content(statement)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import replace
@@ -12,10 +13,8 @@ from votive.answers.prose import Prose
 from votive.answers.semantic.entailment import EntailmentJudge
 from votive.answers.typical import most_typical
 from votive.claims import local_judge, model_judge
-from votive.claims.case import Case, Finding, Findings, Turn, turns_of
-from votive.claims.editing import without_failed
-from votive.claims.parts import Part, cut
-from votive.claims.passages import terms
+from votive.claims.case import Case, Findings, Turn
+from votive.claims.parts import cut, without_failed
 from votive.claims.rules import ClaimRules
 from votive.judging import Compute, Consult
 from votive.message import ATTACHMENTS, Message
@@ -29,51 +28,17 @@ Step = Consult | Compute
 
 # Laplace's rule gives this for no evidence either way.
 _NOTHING_CHECKED = 0.5
-_NOTES = {
-    "unsupported": "The evidence does not say this",
-    "contradicted": "The evidence says otherwise",
-    "miscited": "A passage supports it, but not the one that it cites",
-    "unchecked": "The judge gave no verdict",
-}
-_SAMPLE_NOTES = {
-    "unsupported": "Neither the prompt nor the other samples bear this out",
-    "contradicted": "The prompt or the other samples say otherwise",
-}
 
 
 def findings(case: Case, judge: object) -> Generator[Step, Any, Findings]:
     if not case.parts:
         return Findings([])
     if not (case.turns or case.samples or any(text.strip() for text in case.context)):
-        return Findings.unchecked(case, "There is no evidence to check them against.")
+        return case.unchecked("There is no evidence to check them against.")
     if not isinstance(judge, EntailmentJudge):
         return (yield from model_judge.judge(case))
     found: Findings | None = yield Compute(partial(local_judge.judge, judge.model, case))
-    return found or Findings.unchecked(case, "The deadline passed before the judge had finished.")
-
-
-def claims_of(case: Case, found: Findings) -> list[Claim]:
-    """Return a Claim for each part that states something."""
-    pairs = zip(case.parts, found.by_part, strict=True)
-    return [_claim(case, part, finding) for part, finding in pairs if finding.verdict]
-
-
-def _claim(case: Case, part: Part, finding: Finding) -> Claim:
-    assert finding.verdict is not None
-    note = (_NOTES if case.closed else _NOTES | _SAMPLE_NOTES).get(finding.verdict)
-    fault = f': "{finding.fault:.200}"' if finding.fault else ""
-    return Claim(
-        text=part.text,
-        start=part.start,
-        end=part.end,
-        support=finding.support,
-        agreement=finding.agreement,
-        sources=finding.sources,
-        quotes=tuple(case.passages[at].quote(terms(part.text)) for at in finding.sources),
-        confidence=round(finding.confidence, 6),
-        verdict=finding.verdict,
-        note=f"{note}{fault}." if note else "",
-    )
+    return found or case.unchecked("The deadline passed before the judge had finished.")
 
 
 class Review:
@@ -88,8 +53,7 @@ class Review:
         self._is_given = prior.reply is not None
         self.retries = rules.unsupported == "retry" and not self._is_given
         self.withholds = self.retries or rules.unsupported in ("drop", "abstain")
-        roles = [message.role for message in prompt]
-        just_looked_up = roles[-1] == "tool" and not prior.narrowed
+        just_looked_up = prompt[-1].role == "tool" and not prior.narrowed
         # The judge sees no images or files, so the passages would be only a part of the evidence.
         sees_all = not any(m.images or m.extra.get(ATTACHMENTS) for m in prompt)
         self.closed = bool(question.sources or just_looked_up) and sees_all
@@ -97,15 +61,17 @@ class Review:
         needs_vote = question.tools or not self._is_prose
         self.draws = rules.attempts if self.retries and self.closed and not needs_vote else 0
         """The most samples to draw and check one by one, if that can take the place of a vote."""
-        turns = turns_of(prompt, is_evidence=not prior.narrowed)
-        self._case = Case(
-            parts=(),
-            context=question.sources,
-            turns=[Turn(role, self._without_passages(text), use) for role, text, use in turns],
-            question=self._without_passages(question.text),
-            closed=self.closed,
-        )
-        self._found: dict[str, tuple[list[Claim], Findings]] = {}
+        turns = list(self._turns(prompt, is_evidence=not prior.narrowed))
+        asked = self._without_passages(question.text)
+        self._case = Case((), question.sources, turns, question=asked, closed=self.closed)
+        self._found: dict[str, Findings] = {}
+
+    def _turns(self, prompt: Sequence[Message], *, is_evidence: bool) -> Iterator[Turn]:
+        """List a prompt for a judge. What the model itself said earlier is never evidence."""
+        for message in prompt:
+            calls = [f"{call.name}({json.dumps(call.arguments)})" for call in message.tool_calls]
+            if text := self._without_passages("\n".join([message.content, *calls]).strip()):
+                yield Turn(message.role, text, is_evidence and message.role != "assistant")
 
     def _without_passages(self, text: str) -> str:
         """Spare the judge a second copy of the passages that the prompt holds."""
@@ -154,28 +120,27 @@ class Review:
         """Check the words that come with tool calls. The calls can run without those that fail."""
         if not visible(draft.text):
             return draft
-        claims, found = yield from self._claims(draft.prose, draft)
+        claims, failure, _ = yield from self._findings(draft.prose, draft)
         changes: dict[str, Any] = {}
         if self.withholds and not all(claim.passed for claim in claims):
             claims = [claim.model_copy(update={"start": 0, "end": 0}) for claim in claims]
             changes["edited_text"] = ""
-        warnings = (*draft.warnings, *(self._warnings(claims, found.failure) if claims else ()))
+        warnings = (*draft.warnings, *(self._warnings(claims, failure) if claims else ()))
         return draft.model_copy(update=changes | {"claims": tuple(claims), "warnings": warnings})
 
-    def _claims(
-        self, prose: str, draft: Result[Any]
-    ) -> Generator[Step, Any, tuple[list[Claim], Findings]]:
+    def _findings(self, prose: str, draft: Result[Any]) -> Generator[Step, Any, Findings]:
         if prose not in self._found:
-            others = () if self.closed else _other_samples(draft, self._is_given)
-            case = replace(self._case, parts=cut(prose), samples=others)
-            found = yield from findings(case, self._rules.judge)
-            self._found[prose] = claims_of(case, found), found
+            shown = None if self._is_given else draft.winner
+            others = (s for s in draft.samples if s is not shown and s.candidate is not None)
+            samples = [] if self.closed else [visible(sample.text) for sample in others]
+            case = replace(self._case, parts=cut(prose), samples=samples)
+            self._found[prose] = yield from findings(case, self._rules.judge)
         return self._found[prose]
 
     def _checked(self, draft: Result[Any]) -> Generator[Step, Any, Result[Any]]:
         prose = draft.prose if draft.answer is not None else declining_prose(draft.text)
-        claims, found = yield from self._claims(prose, draft)
-        changes = self._of_kind(draft, found.kind)
+        claims, failure, kind = yield from self._findings(prose, draft)
+        changes = self._of_kind(draft, kind)
         if self._rules.unsupported == "drop" and changes.get("answer", draft.answer) is not None:
             shorter, moved = without_failed(prose, claims)
             # If too little would be left, the failed claims stay, and the Result abstains for them.
@@ -185,7 +150,7 @@ class Review:
         # A vote on a short answer stands by itself; a vote on prose says nothing of its content.
         no_claims = _NOTHING_CHECKED if self._is_prose or self._is_given else None
         score = min((c.confidence for c in claims if c.start < c.end), default=no_claims)
-        warnings = self._warnings(claims, found.failure) if claims or draft.answer else ()
+        warnings = self._warnings(claims, failure) if claims or draft.answer else ()
         return draft.model_copy(
             update=changes
             | {
@@ -252,16 +217,6 @@ def _showing(draft: Result[Any], sample: Sample[Any]) -> Result[Any]:
             "candidates": (leader, *draft.candidates[1:]),
         }
     )
-
-
-def _other_samples(draft: Result[Any], is_given: bool) -> list[str]:
-    """Return the texts of the samples that are not shown."""
-    winner = None if is_given else draft.winner
-    return [
-        visible(sample.text)
-        for sample in draft.samples
-        if sample is not winner and sample.candidate is not None
-    ]
 
 
 def _is_whole(draft: Result[Any]) -> bool:

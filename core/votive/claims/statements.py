@@ -12,8 +12,8 @@ from collections.abc import Callable, Iterator, Sequence
 from votive.answers.semantic.wording import NEGATION
 from votive.claims.parts import Part
 from votive.claims.passages import table_row, terms
-from votive.parsing.citations import CITATION, cited_numbers, split_citations, without_citations
 from votive.parsing.languages import languages_of
+from votive.parsing.markup import CITATION, split_citations, without_citations
 from votive.parsing.refusals import refuses
 
 # Words about the conversation itself, which no passage could bear out.
@@ -155,4 +155,4 @@ def cited_clauses(text: str) -> Iterator[tuple[str, tuple[int, ...]]]:
     pieces = re.split(rf"((?:[ ,]*(?:{CITATION}))+)", re.sub(r"`[^`]*`", "", text))
     for at in range(1, len(pieces), 2):
         clause = pieces[at - 1] if len(content(pieces[at - 1])) > 1 else pieces[at + 1]
-        yield plain(clause).strip(" ,"), cited_numbers(pieces[at])
+        yield plain(clause).strip(" ,"), split_citations(pieces[at])[1]

@@ -12,7 +12,7 @@ from votive.backends.base import Backend
 from votive.backends.spec import as_backend
 from votive.claims.case import Case
 from votive.claims.parts import as_parts, cut
-from votive.claims.review import claims_of, findings
+from votive.claims.review import findings
 from votive.claims.rules import ClaimRules
 from votive.engine import run
 from votive.errors import InputError
@@ -54,9 +54,9 @@ class ClaimCheck(ClaimRules):
         judge = self._own_judge
         steps = findings(case, judge)
         found = run.run_steps(steps, lambda step: run.consult_judge(as_backend(judge), step))
-        if found.failure:
+        if any(claim.verdict == "unchecked" for claim in found.claims):
             warnings.warn(f"Claims were not checked. {found.failure}", RuntimeWarning, 2)
-        return claims_of(case, found)
+        return found.claims
 
     @cached_property
     def _own_judge(self) -> Backend[Any] | EntailmentJudge:

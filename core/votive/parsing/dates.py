@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Mapping
 from datetime import date
 from functools import cache
-from typing import Any, NamedTuple
+from itertools import product
+from typing import NamedTuple
 
 from votive.parsing.languages import LETTER, pattern, tables
 from votive.parsing.markup import normal_forms
@@ -15,6 +16,7 @@ _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|er|°|-?(?:го|е)|\.)?"
 _YEAR = r"(?P<year>\d{4}|\d{3}(?![.,]?\d))"
 _MONTH = rf"(?P<name>tháng \d\d?|(?:{LETTER}|[^\W\d_]){{2,24}}+)\.?"
 _TIME = r"(?:(?:T|,? (?:at )?)\d\d?:\d\d(?::[\d.]++)? ?(?:[ap]\.?m\b|Z|UTC|[+-]\d\d:?\d\d)?)?"
+_WIDTHS = ("wide", "abbreviated")
 
 
 class FoundDate(NamedTuple):
@@ -42,7 +44,7 @@ def find_dates(text: str, locale: str | None = None) -> list[FoundDate]:
 @cache
 def weekday_pattern(locale: str | None) -> str:
     """Return a regular expression for the name of any weekday."""
-    names = {name for code in _codes(locale) for name, _ in _names(code, "days") if len(name) > 2}
+    names = (name for name in _names("days", (*tables(), locale or "en")) if len(name) > 2)
     listed = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
     return rf"(?<!{LETTER})(?i:{listed})(?!{LETTER})"
 
@@ -67,7 +69,10 @@ def _month_and_day(match: re.Match[str], locale: str | None) -> tuple[int, int] 
     if "month" in parts:
         return int(parts["month"]), int(parts["day"])
     if "name" in parts:
-        months = _months(parts["name"].casefold(), locale)
+        # The locale's meaning of a name, then English, comes first.
+        tiers = ((locale or "en",), ("en", "en_GB"), tuple(tables()))
+        meanings = (_names("months", codes).get(parts["name"].casefold()) for codes in tiers)
+        months = next(filter(None, meanings), None)
         return (min(months) if len(months) == 1 else 0, int(parts["day"])) if months else None
     first, second = int(parts["first"]), int(parts["second"])
     if first == second or max(first, second) > 12:
@@ -82,35 +87,16 @@ def _valid(year: str, month: int, day: int) -> date | None:
         return None
 
 
-def _months(name: str, locale: str | None) -> set[int]:
-    """Return the months that a name may mean. The locale's meaning, then English, comes first."""
-    for codes in ((locale or "en",), ("en", "en_GB"), _codes(locale)):
-        if months := _month_table(codes).get(name):
-            return months
-    return set()
-
-
 @cache
-def _month_table(codes: tuple[str, ...]) -> dict[str, set[int]]:
-    table: dict[str, set[int]] = {}
-    for code in codes:
-        for name, month in _names(code, "months"):
-            table.setdefault(name, set()).add(month)
-    return table
-
-
-def _codes(locale: str | None) -> tuple[str, ...]:
-    return (*tables(), *([locale] if locale else []))
-
-
-def _names(code: str, kind: str) -> Iterator[tuple[str, int]]:
+def _names(kind: str, locales: tuple[str, ...]) -> Mapping[str, set[int]]:
+    """Map each name of the "months" or the "days" to the numbers that it may mean."""
     from babel import Locale
 
-    contexts: Any = getattr(Locale.parse(code), kind)
-    for context in ("format", "stand-alone"):
-        for width in ("wide", "abbreviated"):
-            for number, name in contexts[context][width].items():
-                yield normal_forms(name).casefold().rstrip("."), number
+    table: dict[str, set[int]] = {}
+    for locale, context, width in product(locales, ("format", "stand-alone"), _WIDTHS):
+        for number, name in getattr(Locale.parse(locale), kind)[context][width].items():
+            table.setdefault(normal_forms(name).casefold().rstrip("."), set()).add(number)
+    return table
 
 
 @cache

@@ -8,15 +8,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from votive.parsing.citations import split_citations
 from votive.parsing.languages import UNSPACED
-from votive.parsing.markup import normal_forms
+from votive.parsing.markup import normal_forms, split_citations
 from votive.parsing.numerals import RANKS, numerals
 from votive.parsing.text_keys import WORD, number_key, tokens
 
@@ -71,6 +69,8 @@ _SIZES = {
 }
 _UNIT = r"[ -]?(?:degrees? )?(%|° ?[CF]\b|[$€£]|per cent|[a-z]{0,4}watt[ -]hour|[^\W\d_]+)"
 _OTHER_UNIT = r" (?:pound|business day)s?|个?(?:工作日|小时|月)|[天日年周元円岁]"
+# "Twenty people" needs no unit, since nobody counts so far as a way of writing.
+_LARGE = frozenset(range(13, 100))
 _BEFORE_A_YEAR = r"(?i)(?:\b(?:in|since|from|by|until|year|of|during)|,) \Z"
 
 _ADDRESS = r"(?:https?://|www\.)[^\s<>()\[\]]++|(?<![\w.+-])[\w.+-]++@[\w-]++(?:\.[\w-]++)++"
@@ -107,15 +107,14 @@ class Figure(NamedTuple):
         return frozenset({_key(self.value)})
 
 
-@dataclass(frozen=True)
-class Quantity:
+class Quantity(NamedTuple):
     """Holds `value` as it was written, and the `size` of its unit within `dimension`."""
 
     value: Fraction | str
     dimension: str | None = None
     size: Fraction = Fraction(1)
 
-    @cached_property
+    @property
     def amount(self) -> Fraction | str:
         return self.value if isinstance(self.value, str) else self.value * self.size
 
@@ -203,28 +202,25 @@ def _key(value: Fraction) -> str:
     return str(value.numerator) if value.denominator == 1 else f"{float(value):.15g}"
 
 
-def as_fact(text: str, figure: Figure) -> str:
-    """Quote a number, or return "" if it is only a way of writing, as "first" is.
-
-    A number in words needs a unit, and is quoted with it: "two weeks", but not "two things".
-    """
+def _is_fact(text: str, figure: Figure) -> bool:
+    """Check that a number is more than a way of writing, as "first" and "two things" are."""
     if figure.kind != "words":
-        return "" if figure.kind == "rank" else figure.text
+        return figure.kind != "rank"
     after = text[figure.start + len(figure.text) :][:30]
-    unit = re.match(_OTHER_UNIT if measure(text, figure).dimension is None else _UNIT, after)
-    return figure.text + unit[0] if unit and figure.text != "一" else ""  # 一 is also "a"
+    has_unit = _measure(text, figure).dimension or re.match(_OTHER_UNIT, after)
+    return bool(has_unit) and figure.text != "一"  # 一 is also "a"
 
 
 def quantities(text: str) -> list[Quantity]:
     """Return the numbers of a plain sentence with their units, in order."""
     return [
-        measure(text, figure)
+        _measure(text, figure)
         for figure in figures(text)
-        if figure.kind != "words" or figure.text.isascii() or as_fact(text, figure)
+        if figure.kind != "words" or figure.text.isascii() or _is_fact(text, figure)
     ]
 
 
-def measure(text: str, figure: Figure) -> Quantity:
+def _measure(text: str, figure: Figure) -> Quantity:
     """Add the unit that `text` gives to one of its figures."""
     kind, written, start, value = figure
     if kind not in ("digits", "words") or isinstance(value, str):
@@ -245,8 +241,15 @@ def measure(text: str, figure: Figure) -> Quantity:
 def details(text: str) -> list[Detail]:
     """List a text's distinct details. The numbering of a list or of steps is not one."""
     rest, references = _split_references(text)
-    found = [*_numbers(rest), *references, *_names(rest)]
-    return list({detail.keys: detail for detail in reversed(found)}.values())[::-1]
+    numbers = (
+        Detail("number", each.text, each.keys)
+        for each in figures(rest)
+        if _is_fact(rest, each) or (each.kind == "words" and each.value in _LARGE)
+    )
+    distinct: dict[frozenset[str], Detail] = {}
+    for detail in (*numbers, *references, *_names(rest)):
+        distinct.setdefault(detail.keys, detail)
+    return list(distinct.values())
 
 
 def mentioned(text: str) -> set[str]:
@@ -265,32 +268,15 @@ def mentioned(text: str) -> set[str]:
 def _split_references(text: str) -> tuple[str, tuple[Detail, ...]]:
     """Return a text without its numbering, citations and addresses, and then those last two."""
     text = re.sub(_NUMBERING, "", normal_forms(text))
-    addresses: list[Detail] = []
+    addresses = []
     if "@" in text or "://" in text or "www." in text:
-        addresses, text = list(_addresses(text)), re.sub(_ADDRESS, "link", text)
+        for address in (each.rstrip(".,;:!?*_\"'/") for each in re.findall(_ADDRESS, text)):
+            key = re.sub(r"\A(?:https?://)?(?:www\.)?", "", address.lower())
+            addresses.append(Detail("citation", address, frozenset({key})))
+        text = re.sub(_ADDRESS, "link", text)
     rest, cited = split_citations(text)
     citations = [Detail("citation", f"[{n}]", frozenset({f"[{n}]"})) for n in cited]
     return rest, (*citations, *addresses)
-
-
-def _numbers(text: str) -> Iterator[Detail]:
-    seen = set()
-    for figure in figures(text):
-        kind, written, _, value = figure
-        if written in seen:
-            continue
-        # "Twenty people" needs no unit, since nobody counts so far as a way of writing.
-        is_large = kind == "words" and not isinstance(value, str) and 12 < value < 100
-        if kind == "digits" or is_large or as_fact(text, figure):
-            seen.add(written)
-            yield Detail("number", written, figure.keys)
-
-
-def _addresses(text: str) -> Iterator[Detail]:
-    for match in re.finditer(_ADDRESS, text):
-        address = match[0].rstrip(".,;:!?*_\"'/")
-        key = re.sub(r"\A(?:https?://)?(?:www\.)?", "", address.lower())
-        yield Detail("citation", address, frozenset({key}))
 
 
 def _names(text: str) -> Iterator[Detail]:

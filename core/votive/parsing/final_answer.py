@@ -2,18 +2,22 @@
 
 Reasoning blocks are left out, and the last explicit marker wins. An answer type turns the marked
 words into its value, and looks at the rest of the reply only when there is no marker.
+
+An answer may reach across boxes and lines, but not into a new question. A box or a line is kept
+unless it is clearly a step, a mistake or a comment: keeping too much splits a vote, which lowers
+the confidence, while keeping too little merges different answers, which raises it.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from votive.parsing.answer_extent import continuation, joined_boxes, own_turn
+from votive.parsing.languages import languages_of, pattern, possible_languages
 from votive.parsing.markers import ENCLOSING, Span, around_answer_line, line_before, spans, verdicts
 from votive.parsing.refusals import declines, hedges, refuses, retracts
-from votive.parsing.sentences import closing_sentences, sentences
+from votive.parsing.sentences import closing_sentences, is_pleasantry, sentences
 from votive.parsing.thinking import visible
 
 _DOUBTED = r"""(?ix) (?:\b(?:maybe|perhaps|possibly|doubt|thought|at\ first(?:\ glance|\ sight)?)
@@ -72,7 +76,7 @@ def marked_answers(
     """
     reply = visible(text, boxes=True)
     found = spans(reply)
-    end, doubtful = own_turn(reply, found)
+    end, doubtful = _own_turn(reply, found)
     if end < len(reply):
         reply = reply[:end]
         found = spans(reply)
@@ -88,7 +92,7 @@ def marked_answers(
 def unmarked_reply(text: str) -> str:
     """Return the text to read when a reply has no marker, up to any question that it invents."""
     reply = visible(text)
-    return reply[: own_turn(reply, spans(reply))[0]].rstrip()
+    return reply[: _own_turn(reply, spans(reply))[0]].rstrip()
 
 
 def is_refusal(text: str) -> bool:
@@ -114,7 +118,7 @@ def without_answer_line(text: str) -> str:
     reply = visible(text)
     if (around := around_answer_line(reply)) is None:
         return reply
-    before, _, label = around
+    before, label = around
     after = reply[label.end :]
     if not before and (after.strip() or len(label.text.split()) > 12):
         # The label opens the reply, so what it marks is the prose itself.
@@ -133,7 +137,7 @@ def _merge_spans(reply: str, found: list[Span]) -> list[Span]:
         last = joined[-1] if joined else None
         if last and span.marker == "phrase" and _is_aside(reply, last, span):
             continue
-        if box and span.marker == "boxed" and (both := joined_boxes(reply, box, span)):
+        if box and span.marker == "boxed" and (both := _joined_boxes(reply, box, span)):
             joined[joined.index(box) :] = [both]
             box = both
             continue
@@ -172,6 +176,174 @@ def _assess_span(reply: str, span: Span) -> Marked:
     unsure = given and (denied or refuses(opening) or hedges(opening))
     more = ""
     if text and span.marker not in ENCLOSING:
-        more = continuation(text, reply[span.end - (reply[span.end - 1] == "\n") :])
+        more = _continuation(text, reply[span.end - (reply[span.end - 1] == "\n") :])
     firm = given and not unsure
     return Marked(text, span.marker, firm, withdrawn, span.complete, span.end, more, unsure)
+
+
+_DELIMITERS = r"\\[()\[\]]|\\q?quad|\\text\w*|\\[,; \\]|[${}*&]"
+_VARIABLE = r"(?:[a-z](?:_\d)? ?= ?)?"
+_CONCLUSION = r"""(?ix) \b(?:so|thus|hence|therefore|final(?:ly)?|answer|total|altogether|then|now
+    |result|conclusion
+    |next|wait|wrong|actually|mistake|instead|simplif\w+|approximately|rounded|gives|get|i\.e)\b
+    | \\approx | ≈ | 所以|因此|最终|综上|したがって|よって|따라서"""
+_NEXT_PART = r"(?im)^[\s#*]{0,6}(?:\(?[b-f]\)|\(?(?:ii|iii|iv)\)|part \(?(?:[b-f2-6]|ii)\b)"
+_MAX_GAP = 300
+
+
+def _joined_boxes(reply: str, first: Span, second: Span) -> Span | None:
+    r"""Return one span for two boxes of one answer, as in `\boxed{2} and \boxed{5}`, or None."""
+    between = reply[first.end : second.start]
+    if not second.text or not first.text or retracts(between):
+        return None
+    joint = "; "
+    if not re.search(_NEXT_PART, between):
+        if len(between) > _MAX_GAP or first.text == second.text:
+            return None
+        gap = " ".join(re.sub(_DELIMITERS, " ", between).split())
+        languages = ("en", *languages_of(gap, reply))
+        if re.fullmatch(rf",? ?{pattern('or', languages)} ?{_VARIABLE}", gap):
+            joint = " or "
+        elif re.fullmatch(rf"[,，、]? ?{pattern('and', languages)}? ?{_VARIABLE}", gap):
+            joint = ", "
+        elif gap == "=" or (re.search(_CONCLUSION, gap) and not _name_two(reply, first, gap)):
+            return None
+    return second._replace(text=first.text + joint + second.text, start=first.start)
+
+
+def _name_two(reply: str, first: Span, gap: str) -> bool:
+    r"""Check for the values of two variables, as in `x = \boxed{2}. Then y = \boxed{5}`."""
+    lead = re.sub(_DELIMITERS, " ", reply[max(0, first.start - 12) : first.start])
+    one, other = (re.search(r"(?<![\w+-])([a-z]) *= *\Z", text) for text in (lead, gap))
+    return bool(one and other and one[1] != other[1] and len(gap) < 30)
+
+
+_ITEM = r"\s*+(?:(?:[-*•]|\d\d?[.)]) |\|)"
+_BREAK = r"\s*+(?:(?:[-*_] ?){3,}+\Z|#{2,6} |</\w+>\Z|\[\^?\d\d?\]|\([^()]*+\)\.?\Z|[✅✔✓])"
+_REFERS_BACK = r"\W*+(?:It|This|That|These|They|I|We|Because|Since|See|According|Here)\b"
+_FIELD = r"[\s*-]*+[^\W\d][\w ]{0,24}\**+: \S"
+_MAX_LENGTH = 20_000
+
+
+def _continuation(first: str, rest: str) -> str:
+    """Return the start of `rest` that continues the answer `first`, which it follows directly."""
+    if len(rest) > _MAX_LENGTH:
+        taken = _continuation(first, rest[:_MAX_LENGTH])
+        return rest if len(taken) > _MAX_LENGTH - 1000 else taken
+    if first.rstrip("*_").endswith((":", "：")):
+        return rest.rstrip()
+    depth, fenced = _depth(first), first.count("```") % 2 == 1
+    previous, end, after_blank = first.rpartition("\n")[2], 0, False
+    for found in re.finditer(r"(?m)^.*+", rest):
+        line = found[0].rstrip()
+        if not line:
+            after_blank = found.start() > 0 or first.endswith("\n")
+            continue
+        following = rest[found.end() + 1 : found.end() + 400].partition("\n")[0]
+        if not (fenced or depth > 0 or _continues(previous, line, after_blank, following)):
+            break
+        depth += _depth(line)
+        fenced ^= line.count("```") % 2 == 1
+        previous, end, after_blank = line, found.end(), False
+    return rest[:end].rstrip()
+
+
+def _continues(previous: str, line: str, after_blank: bool, following: str) -> bool:
+    if re.match(_BREAK, line) or is_pleasantry(line):
+        return False
+    if _is_note(line):
+        # Among other fields, "reason: late" is one more.
+        return not after_blank and re.match(_FIELD, previous) is not None
+    if re.match(_ITEM, line):
+        # Bullets of whole sentences below a short answer give its reasons.
+        return bool(re.match(_ITEM, previous)) or not (after_blank or _is_sentence(line))
+    if previous.endswith((",", ":")):
+        return True
+    if line.rstrip("*_").endswith((":", "：")) and re.fullmatch(r"[^\W\d][\w ,'’]*+:", line):
+        return not re.match(_REFERS_BACK, line) and not after_blank
+    if _is_sentence(line):
+        if after_blank or _is_sentence(previous):
+            return not after_blank
+        # "12 Main St." is part of the answer if a line that is no comment follows it.
+        is_comment = _is_sentence(following) or _is_note(following) or re.match(_BREAK, following)
+        return bool(following.strip()) and not is_comment and not re.match(_REFERS_BACK, line)
+    return not (after_blank and previous.endswith("```"))
+
+
+def _is_note(line: str) -> bool:
+    return re.match(rf"[\W_]*+{pattern('note')}[*_ ]*+(?:[:：]|\Z)", line) is not None
+
+
+def _is_sentence(line: str) -> bool:
+    line = re.sub(_ITEM, "", line[:300], count=1).strip("*_ ") + line[300:][-3:]
+    if line.endswith(("。", "！", "।", "۔")):
+        return True
+    words = len(re.findall(r"(?<!\S)[^\s\d=+*/<>(){}_.-]{2,}+", line))
+    if re.match(_REFERS_BACK, line) and words > 1:
+        return True
+    ended = re.search(r"[.!?][\"”)*]{0,2}\Z", line) is not None
+    return not line[:1].islower() and words >= 2 and ended
+
+
+def _depth(text: str) -> int:
+    """Count the brackets that `text` opens at the end of a line, less those that it closes."""
+    opened = len(re.findall(r"(?m)[{\[(] *+$|\\begin\{|^\{(?!.*\})", text))
+    return opened - len(re.findall(r"(?m)^\s*+\\?[}\])]|\\end\{|^[^{\n]++\}$", text))
+
+
+_INTRODUCTION = r"""(?isx) .*[:：]\W*+
+    | \W*+(?:\w++[,!]\ )?(?:let|sure|ok|okay|here|first|we|I|to|the\ (?:user|question))\b.*"""
+_RECONSIDERS = r"""(?ix) \b(?: wait|hmm+|actually|mistake|misread|oops|re-?check|double-check|verify
+    | (?:is|was)\ (?:that|this|it)\ (?:really\ )?(?:right|correct) | but\ (?:what|is|does)
+    | (?:am|did)\ I )\b"""
+
+
+def _own_turn(reply: str, found: Sequence[Span]) -> tuple[int, bool]:
+    """Return where the reply to the user's question ends, and whether that is in doubt.
+
+    `found` are the reply's answer markers. A question that comes before all of them may repeat the
+    user's, or be a step of the reasoning.
+    """
+    if (start := _between_answers(reply, found)) is not None:
+        return start, False
+    if "\n" not in reply:
+        return len(reply), False
+    label = pattern("question", ("en", *possible_languages(reply)))
+    asks = re.compile(rf"(?m)^[#*> \[]{{0,6}}+{label}(?: ?\d{{1,3}})?[*\]]{{0,2}} ?[:：]")
+    first = asks.search(reply)
+    if first is None or (found and _is_final(reply, found[-1]) and not _is_final(reply, found[0])):
+        return len(reply), False
+    if found and found[0].start < first.start():
+        return first.start(), bool(re.search(_RECONSIDERS, reply[first.end() : found[-1].start]))
+    before = reply[: first.start()].strip()
+    if not before or before.startswith("#") or re.fullmatch(_INTRODUCTION, before[-300:]):
+        following = asks.search(reply, found[0].end) if found else None
+        return len(reply), following is not None and following.start() < found[-1].start
+    is_bare = re.fullmatch(r"\W*+(?:\d[\d.,/]*+|[A-Z])\W*+", before)
+    if is_bare or re.search(r"(?m)^(?:A|Assistant|AI):", reply[first.end() :]):
+        return first.start(), False
+    asked = re.search(r"[?？]", reply[first.end() :].partition("\n\n")[0])
+    return len(reply), asked is not None and reply[: first.start()].endswith("\n\n")
+
+
+def _between_answers(reply: str, found: Sequence[Span]) -> int | None:
+    """Find a question with a vague label or none, between the first answer and a second like it."""
+    if len(found) < 2 or _is_final(reply, found[-1]) or found[0].marker == "phrase":
+        return None
+    first = found[0]
+    second = next((span for span in found[1:] if span.marker == first.marker), None)
+    # A reply that asks and answers from its start may be working through steps.
+    if second is None or re.search(r"[?？]", reply[: first.start]):
+        return None
+    label = f"(?:{pattern('question', ('en',))}|{pattern('exercise')})"
+    asks = re.compile(
+        rf"(?m)^[#*> ]{{0,6}}+(?:{label}(?: ?\d{{1,3}}[.):]|\**:)|.{{10,400}}[?？]\**+$)"
+        r"|(?<=\S )Q(?:uestion)?:"
+    ).search(reply, first.start, second.start)
+    if asks is None or asks.start() <= first.start:
+        return None
+    return None if re.search(_RECONSIDERS, reply[first.start : second.start]) else asks.start()
+
+
+def _is_final(reply: str, span: Span) -> bool:
+    return re.search(r"(?i)\bfinal[ _]\Z", line_before(reply, span.start)) is not None

@@ -6,13 +6,19 @@ import json
 import re
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from votive.support.surrogates import encodable
 
 _STRING = r""""(?:[^"\\]|\\.)*+"?|(?<=[\s{\[,:])'(?:[^'\\\n]|\\.)*+'"""
+_REPAIRABLE = (
+    rf"(?s){_STRING}|//[^\n]*+|/\*[^*]{{0,200}}+\*/|,(?=\s*+[}}\]])"
+    r"|\b[A-Za-z_]\w*+(?P<key>(?=\s*+:))?"
+)
 _PYTHON = {"True": "true", "False": "false", "None": "null"}
 _SEPARATOR = r"[\s`]*+(?:,|,? ?or(?: maybe| perhaps| possibly)?:?)[\s`]*+(?:json\s*+)?"
+_OPENING = re.compile(r"""\{\s*+(?:["'}]|//|\w++\s*+:)""")
 _MAX_OBJECTS = 8
 
 
@@ -22,23 +28,27 @@ def last_objects(reply: str) -> list[str | None]:
     None stands for one that never closes, or that is one of several offered side by side.
     """
     found: deque[str | None] = deque(maxlen=_MAX_OBJECTS)
-    opening = re.compile(r"""\{\s*+(?:["'}]|//|\w++\s*+:)""")
-    tokens = re.compile(rf"(?s){_STRING}|//[^\n]*+|[{{}}]")
     position = 0
-    while start := opening.search(reply, position):
-        depth, previous = 0, position
-        for token in tokens.finditer(reply, start.start()):
-            depth += (token[0] == "{") - (token[0] == "}")
-            if not depth:
-                position = token.end()
-                doubled = found and re.fullmatch(_SEPARATOR, reply[previous : start.start()][:40])
-                text = reply[start.start() : position]
-                found.append(None if doubled and text != found[-1] else text)
-                break
-        else:
+    while start := _OPENING.search(reply, position):
+        end = closing_brace(reply, rf"(?s){_STRING}|//[^\n]*+", start.start() + 1, len(reply))
+        if end is None:
             found.append(None)
             break
+        text = reply[start.start() : end]
+        doubled = found and re.fullmatch(_SEPARATOR, reply[position : start.start()][:40])
+        found.append(None if doubled and text != found[-1] else text)
+        position = end
     return list(reversed(found))
+
+
+def closing_brace(text: str, skipped: str, start: int, limit: int) -> int | None:
+    """Return the index past the brace that closes the one open at `start`, outside `skipped`."""
+    depth = 1
+    for token in re.compile(skipped + "|[{}]").finditer(text, start, limit):
+        depth += (token[0] == "{") - (token[0] == "}")
+        if not depth:
+            return token.end()
+    return None
 
 
 def parse(text: str, parse_float: Callable[[str], object] = float) -> Any:
@@ -47,25 +57,16 @@ def parse(text: str, parse_float: Callable[[str], object] = float) -> Any:
     Unambiguous syntax errors are repaired: trailing commas, comments, single quotes, bare keys, and
     Python's True, False and None.
     """
+    load = partial(json.loads, strict=False, parse_float=parse_float)
     try:
-        return _loaded(text, parse_float)
-    except RecursionError:
-        return None
-    except ValueError:
-        repairable = (
-            rf"(?s){_STRING}|//[^\n]*+|/\*[^*]{{0,200}}+\*/|,(?=\s*+[}}\]])"
-            r"|\b[A-Za-z_]\w*+(?P<key>(?=\s*+:))?"
-        )
-    try:
-        return _loaded(re.sub(repairable, _repair_token, text), parse_float)
+        try:
+            value = load(text)
+        except ValueError:
+            value = load(re.sub(_REPAIRABLE, _repair_token, text))
+        # An escape can write a lone surrogate, which would keep the Result from being saved.
+        return encodable(value) if "\\u" in text else value
     except (ValueError, RecursionError):
         return None
-
-
-def _loaded(text: str, parse_float: Callable[[str], object]) -> Any:
-    value = json.loads(text, strict=False, parse_float=parse_float)
-    # An escape can write a lone surrogate, which would keep the Result from being saved.
-    return encodable(value) if "\\u" in text else value
 
 
 def _repair_token(match: re.Match[str]) -> str:

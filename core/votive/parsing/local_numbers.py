@@ -1,7 +1,8 @@
 """Rewrite the numbers of any language in the plain digits that `numerals` reads.
 
 It covers digits, separators, scale words, signs, halves and number words. A number that can be read
-in two ways is replaced by one that has no value.
+in two ways is replaced by one that has no value. Separators and scale words come from Unicode's
+CLDR, through Babel, which loads a locale only when a reply needs it.
 """
 
 from __future__ import annotations
@@ -15,15 +16,15 @@ from functools import cache
 from votive.parsing.languages import (
     LETTER,
     UNSPACED,
-    cldr,
     is_english,
+    language_of,
     languages_of,
     pattern,
     phrases,
     tables,
     words,
 )
-from votive.parsing.markup import ascii_digits
+from votive.parsing.markup import ascii_digits, normal_forms
 from votive.parsing.numerals import SCALES, parse_decimal
 from votive.parsing.units import unit_at
 
@@ -40,6 +41,9 @@ _LIKE_A_SCALE = r"""(?ix) (?:mi|bi|tri|quadri)l++[ijyh]?(?:[oóõ][neo]|ão|a++r
     | тыс|тис|м[иі]л+ь?[иій]|трил|млн|млрд|ملي|ملاي|ألف|آلاف|लाख|करोड़|हज़ार|হাজার|কোটি"""
 _ABOUT_UNITS = r"(?i)kelvin|temperature|\bmol|concentration|solution|byte|tesla|magnetic"
 _ENGLISH_FORM = r"(?i)(?![mb]il|tril)(?:[a-z]{4,}+(?<=s)|[a-z]{2,}(?:ed|ing)|people)\Z"
+# Without a locale, scale words are looked for in these languages. Loading all would take seconds.
+_LATIN = "de es fr id it nl pl pt pt_PT tr vi sv da nb fi cs sk hu ro ms fil hr sl lt lv et ca az"
+_OTHER_SCRIPTS = "zh zh_Hant ja ko ru uk bg sr kk el ar fa ur he hi mr ne bn gu pa ta te kn ml th"
 
 
 def in_plain_digits(text: str, locale: str | None, languages: tuple[str, ...]) -> str:
@@ -54,7 +58,7 @@ def in_plain_digits(text: str, locale: str | None, languages: tuple[str, ...]) -
     text = re.sub(_DIGITS, lambda found: _without_separators(found, locale, languages), text)
     own = (locale, *languages) if locale else languages
     if own:
-        codes = tuple(map(cldr.language_of, own))
+        codes = tuple(map(language_of, own))
         noun = rf" ?(?:(?:{LETTER}{{2,12}}+ )|[{UNSPACED}]{{1,3}}? ?)??"
         half = rf"(?<![\d./])(\d++)({noun}){pattern('half', codes)}(?![径徑分])"
         text = re.sub(half, r"\1.5\2", text)
@@ -100,7 +104,7 @@ def _has_decimal_comma(text: str) -> bool | None:
     """Tell by a text's language. None means that it is not English, and could be either kind."""
     if is_english(text) or not _shows_language(text):
         return False
-    commas = {cldr.separators(code)[1] == "," for code in languages_of(text)}
+    commas = {_separators(code)[1] == "," for code in languages_of(text)}
     return commas.pop() if len(commas) == 1 else None
 
 
@@ -113,7 +117,7 @@ def may_be_scaled(written: str, after: str, reply: str) -> bool:
         return False
     # CLDR joins a scale's abbreviation to its number by a no-break space.
     is_joined = f"\u00a0{found[1]}" in reply
-    return is_joined and found[1].lower() in _scale_words(("en", *cldr.of_script(found[1][0])))
+    return is_joined and _listed_scale(found[1], ("en", *of_script(found[1][0])))[1] > 0
 
 
 def _without_separators(
@@ -125,11 +129,11 @@ def _without_separators(
         return found[0]
     whole, mark, rest = doubtful.groups()
     if locale:
-        group, point = cldr.separators(locale)
+        group, point = _separators(locale)
         return {group: whole + rest, point: f"{whole}.{rest}"}.get(mark, NO_VALUE)
     around = found.string[max(0, found.start() - 2) : found.end() + 2]
     in_euros = mark == "." and "€" in around
-    if in_euros or any(cldr.separators(code)[1] == "," for code in languages):
+    if in_euros or any(_separators(code)[1] == "," for code in languages):
         return NO_VALUE
     return found[0]
 
@@ -197,7 +201,7 @@ def _scale(text: str, own: tuple[str, ...], given: str | None) -> tuple[int | No
             return None, 0
         if word in words("homographs") or (word != "mil" and unit_at(text)[1] >= len(word)):
             return (None, len(word)) if word in ("bin", "bill") else (None, 0)
-        power, length = _listed_scale(text, ("en", *cldr.of_script(word[0])))
+        power, length = _listed_scale(text, ("en", *of_script(word[0])))
         if length == 1 and not re.match(f"[{UNSPACED}]", word):
             return None, 0
         if not length and re.match(_LIKE_A_SCALE, word):
@@ -211,21 +215,13 @@ def _scale(text: str, own: tuple[str, ...], given: str | None) -> tuple[int | No
 
 
 def _listed_scale(text: str, locales: tuple[str, ...]) -> tuple[int | None, int]:
-    known, lowered = _scale_words(locales), text.lower()
-    for end in range(len(lowered) if known else 0, 0, -1):
-        powers = known.get(lowered[:end])
-        if powers and (re.match(f"[{UNSPACED}]", text) or re.match(_WORD_END, lowered[end:])):
-            return (min(powers) if len(powers) == 1 else None), end
+    lowered, touches = text.lower(), re.match(f"[{UNSPACED}]", text)
+    for end in range(len(lowered) if locales else 0, 0, -1):
+        if touches or re.match(_WORD_END, lowered[end:]):
+            powers = {p for locale in locales for p in _scale_words(locale).get(lowered[:end], ())}
+            if powers:
+                return (min(powers) if len(powers) == 1 else None), end
     return None, 0
-
-
-@cache
-def _scale_words(locales: tuple[str, ...]) -> Mapping[str, set[int]]:
-    known: dict[str, set[int]] = {}
-    for locale in locales:
-        for word, powers in cldr.scale_words(locale).items():
-            known.setdefault(word, set()).update(powers)
-    return known
 
 
 def _sum(terms: list[tuple[str, list[int | None]]], given: str | None) -> str:
@@ -282,3 +278,33 @@ def _word_in_digits(text: str, languages: tuple[str, ...]) -> str:
         if word in (listed := phrases(tables()[code].get("numbers", "")))
     }
     return str(values.pop()) if len(values) == 1 else text
+
+
+def of_script(letter: str) -> tuple[str, ...]:
+    """Return the locales in which to look up a word that starts with `letter`."""
+    return tuple((_LATIN if ord(letter) < 0x370 else _OTHER_SCRIPTS).split())
+
+
+@cache
+def _separators(locale: str) -> tuple[str, str]:
+    """Return a locale's thousands separator and decimal point."""
+    from babel.numbers import get_decimal_symbol, get_group_symbol
+
+    return normal_forms(get_group_symbol(locale)), normal_forms(get_decimal_symbol(locale))
+
+
+@cache
+def _scale_words(locale: str) -> Mapping[str, set[int]]:
+    """Map a locale's words and abbreviations for large numbers, in lower case, to powers of ten."""
+    from babel import Locale
+
+    found: dict[str, set[int]] = {}
+    for by_plural in Locale.parse(locale).compact_decimal_formats.values():
+        for by_size in by_plural.values():
+            for size, written in by_size.items():
+                form = written.pattern.partition(";")[0]
+                word = " ".join(normal_forms(re.sub(r"[0']", "", form)).lower().split())
+                if "0" in form and word.strip("."):
+                    found.setdefault(word.rstrip("."), set()).add(len(size) - form.count("0"))
+    listed = tables().get(language_of(locale), {}).get("scales", {})
+    return found | {word: {power} for word, power in listed.items()}

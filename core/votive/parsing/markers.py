@@ -11,9 +11,10 @@ import json
 import re
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
+from votive.parsing.json_objects import closing_brace
 from votive.parsing.languages import pattern, possible_languages
 
 
@@ -98,8 +99,8 @@ def line_before(reply: str, position: int) -> str:
     return reply[max(0, position - 80) : position].rpartition("\n")[2]
 
 
-def around_answer_line(reply: str) -> tuple[str, str, Span] | None:
-    """Return the prose before a reply's closing `Answer:` line, the line's lead, and its span."""
+def around_answer_line(reply: str) -> tuple[str, Span] | None:
+    """Return the prose before a reply's closing `Answer:` line, and that line's span."""
     label = next((span for span in reversed(spans(reply)) if span.marker == "label"), None)
     if label is None:
         return None
@@ -111,7 +112,7 @@ def around_answer_line(reply: str) -> tuple[str, str, Span] | None:
     if lead is None or in_code or in_prose:
         return None
     before = before[: len(before) - len(lead[0])].rstrip()
-    return before[:-8] + re.sub(r"\n(?:-{3,5}|\*{3}|_{3})\Z", "", before[-8:]), lead[0], label
+    return before[:-8] + re.sub(r"\n(?:-{3,5}|\*{3}|_{3})\Z", "", before[-8:]), label
 
 
 def _label(reply: str, match: re.Match[str]) -> Span | None:
@@ -156,10 +157,6 @@ def _foreign_label(reply: str, match: re.Match[str]) -> Span | None:
     return _rest_of_line("label", reply, match)
 
 
-def _foreign_phrase(reply: str, match: re.Match[str]) -> Span | None:
-    return _rest_of_line("phrase", reply, match)
-
-
 def _rest_of_line(marker: str, reply: str, match: re.Match[str]) -> Span:
     """Read the rest of the marker's line or, if that is empty, the block or list below it."""
     position, before = match.end(), line_before(reply, match.start())
@@ -202,23 +199,13 @@ def _boxed(reply: str, match: re.Match[str]) -> Span | None:
         bare = re.split(r"[\s$]", reply[start : start + _MAX_SPAN_LENGTH], maxsplit=1)[0]
         stop = start + len(bare)
         return Span("boxed", bare.rstrip(".,"), match.start(), stop, stop < len(reply))
-    end = _closing_brace(reply, start, r"\\.|[{}]")
+    end = closing_brace(reply, r"\\.", start, start + _MAX_SPAN_LENGTH)
     if end is None:
         return Span("boxed", "", match.start(), start, False)
     text = reply[start : end - 1].strip()
     if alternative := re.match(_OR_ANOTHER, reply[end : end + 40]):
         text = f"{text} or {alternative[1]}"
     return Span("boxed", text, match.start(), end, True) if text else None
-
-
-def _closing_brace(reply: str, start: int, tokens: str) -> int | None:
-    """Return the index just past the brace that closes the one open at `start`."""
-    depth = 1
-    for token in re.compile(tokens).finditer(reply, start, start + _MAX_SPAN_LENGTH):
-        depth += (token[0] == "{") - (token[0] == "}")
-        if not depth:
-            return token.end()
-    return None
 
 
 def _hashes(reply: str, match: re.Match[str]) -> Span | None:
@@ -254,11 +241,10 @@ def _json_value(reply: str, match: re.Match[str]) -> Span:
     if value is None:
         return Span("json", "", match.start(), match.end(), False)
     text = _unescaped(value["string"]) if value[1] else value["bare"].strip()
-    end = _closing_brace(reply, value.end(), r'(?s)"(?:[^"\\]|\\.)*+"?|[{}]') or value.end()
-    complete = bool(value[1]) or value.end() < len(reply)
-    return Span(
-        "json", "" if value["bare"] == "null" else text.strip(), match.start(), end, complete
-    )
+    stop = value.end()
+    end = closing_brace(reply, r'(?s)"(?:[^"\\]|\\.)*+"?', stop, stop + _MAX_SPAN_LENGTH) or stop
+    text = "" if value["bare"] == "null" else text.strip()
+    return Span("json", text, match.start(), end, bool(value[1]) or stop < len(reply))
 
 
 def _unescaped(string: str) -> str:
@@ -272,7 +258,7 @@ _READERS: dict[str, Callable[[str, re.Match[str]], Span | None]] = {
     "label": _label,
     "phrase": _phrase,
     "foreign_label": _foreign_label,
-    "foreign_phrase": _foreign_phrase,
+    "foreign_phrase": partial(_rest_of_line, "phrase"),
     "boxed": _boxed,
     "hashes": _hashes,
     "tag": _tag,

@@ -1,4 +1,4 @@
-"""Strip markdown, LaTeX and Unicode formatting from an answer."""
+"""Strip markdown, LaTeX, citations and Unicode formatting from a text."""
 
 from __future__ import annotations
 
@@ -98,3 +98,45 @@ def _inside_pair(text: str) -> str | None:
             if inner.strip() and (right not in inner or right in "'’_"):
                 return inner
     return None
+
+
+_SOURCES = (
+    "source document doc passage context reference ref cite citation quelle fuente 来源 文档 出典"
+)
+_WORD = rf"(?i:{'|'.join(_SOURCES.split())})s?"
+_SIGNS = ("[", "【", *_SOURCES.split())
+_NUMBER = rf"(?:{_WORD}[ :#_]{{0,2}})?\d{{1,3}}"
+_NUMBERS = rf"{_NUMBER}(?: ?(?:[,;，、&–-]|and) ?{_NUMBER}){{0,20}}"
+CITATION = (
+    rf"\[\^?{_NUMBERS}\](?:\([^()\s]{{1,300}}\))?|【{_NUMBERS}(?:†[^【】]{{0,80}})?】"
+    rf"|\((?:see )?(?={_WORD}){_NUMBERS}\)"
+)
+"""Matches `[1]`, `[1, 3]`, `[^2]`, `[Source 2]`, `(Document 2)` and `【2】`."""
+
+_IN_WORDS = (
+    rf"(?i:according to|as (?:stated|noted|mentioned) in|per) (?={_WORD}|\[)\[?{_NUMBERS}\]?,? ?"
+    rf"|\A(?={_WORD}){_NUMBERS} (?:says|states|notes|mentions)(?: that)? "
+)
+_MENTION = rf"{CITATION}|\b(?={_WORD}){_NUMBERS}\b(?![.,]\d)"
+# Brackets in code are an index.
+_CODE_OR_CITATION = rf"(?P<code>`[^`\n]*+`)|{_IN_WORDS}|[ \t]?(?:{CITATION})"
+LABEL = rf"\s*(?:\[(?:{_WORD} ?)?(\d{{1,3}})\]|{_WORD} ?#?(\d{{1,3}})[ \t]*[:\n])"
+
+
+def split_citations(text: str) -> tuple[str, tuple[int, ...]]:
+    """Return `text` without its citations, a bare "passage 2" included, and their numbers."""
+    # A substring search rules out most texts, and is far quicker than the pattern.
+    folded = text.casefold()
+    if not any(map(folded.__contains__, _SIGNS)):
+        return text, ()
+    parts = re.split(f"({_MENTION})", text)
+    numbers: list[int] = []
+    for citation in dict.fromkeys(parts[1::2]):
+        listed = re.split(r"†|\]\(", citation)[0]
+        for first, last in re.findall(r"(\d+)(?: ?[–-] ?(\d+))?", listed):
+            numbers += range(int(first), max(int(first), int(last or 0)) + 1)
+    return " ".join(parts[::2]), tuple(dict.fromkeys(numbers))
+
+
+def without_citations(text: str) -> str:
+    return re.sub(_CODE_OR_CITATION, lambda match: match["code"] or "", text)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from votive.parsing.citations import CITATION
+from votive.parsing.markup import CITATION
 
 Span = tuple[int, int]
 
@@ -62,13 +62,13 @@ def sentence_spans(text: str, start: int, end: int, *, initials: bool = True) ->
             after = text[match.end() : min(end, match.end() + 20)].lstrip()
             if _goes_on(before, match[0][0] + match["spaced"], after, initials):
                 continue
-        yield from trimmed(text, start, match.end())
+        yield from _trimmed(text, start, match.end())
         start = match.end()
     if start < end:
-        yield from trimmed(text, start, end)
+        yield from _trimmed(text, start, end)
 
 
-def trimmed(text: str, start: int, end: int) -> Iterator[Span]:
+def _trimmed(text: str, start: int, end: int) -> Iterator[Span]:
     """Yield the span without the space around it, unless it holds no letter or digit."""
     part = text[start:end]
     if re.search(r"[^\W_]", part):

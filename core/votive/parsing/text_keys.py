@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 from functools import lru_cache
 
 from votive.parsing.dates import find_dates
 from votive.parsing.languages import UNSPACED
-from votive.parsing.languages.cldr import unit_names
 from votive.parsing.markup import ascii_digits, normal_forms, plain
 from votive.parsing.numerals import RANKS, numerals
-from votive.parsing.units import unit_at
+from votive.parsing.units import unit_at, unit_names
 
 # Before these, "A" is a name and not an article.
 _ARTICLE = r"\A(?:the|an|a(?! (?:major|minor|flat|sharp|positive|negative|plus|minus|and|or)\b)) "
+_THOUSANDS = r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})++(?!,?\d)"
 # These are Spanish opening marks, and the vowel signs that Arabic and Hebrew mostly leave out.
 _OPTIONAL_MARKS = r"[¡¿\u0640\u064b-\u0652\u0670\u05b0-\u05bc]"
 # Case-sensitive units (mW and MW) are respelled so that case folding keeps them distinct.
@@ -42,13 +41,9 @@ def text_key(text: str) -> str:
         return text
     text = re.sub(r"(?<=[^\W\d]{2})(?:[!.;,]\Z|, |-(?=[^\W\d]{2}))", " ", text).strip()
     text = re.sub(_ARTICLE + r"(?=\w\w)", "", text)
-    text = re.sub(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})++(?!,?\d)", _without_commas, text)
+    text = re.sub(_THOUSANDS, lambda number: number[0].replace(",", ""), text)
     # A space matters only between two words or two numbers.
     return re.sub(r"(?<=[^\w.]) | (?=[^\w.])|(?<=\d) (?=[^\W\d])|(?<=[^\W\d]) (?=\d)", "", text)
-
-
-def _without_commas(number: re.Match[str]) -> str:
-    return number[0].replace(",", "")
 
 
 _ECHO = r"(?:it|they|he|she|there|that|this|you|we|I) (?:is|are|was|were|do|does|did|has|have|can)"
@@ -70,7 +65,9 @@ def answer_key(answer: str) -> str:
         return _lines_key(plain(answer))
     if len(answer) <= _MAX_LENGTH:
         bare = re.sub(r"(?i)\Athe ", "", plain(ascii_digits(normal_forms(answer))))
-        if respelled := _yes_or_no(bare) or _time(bare) or _date(bare) or _quantity(bare):
+        if short := re.fullmatch(_SHORT_REPLY, bare):
+            return (short[1] or short[2]).lower()
+        if respelled := _time(bare) or _date(bare) or _quantity(bare):
             return text_key(respelled)
     answer = re.sub(r"(?<=.)(?:です|입니다)[。.]?\Z", "", answer.replace(" & ", " and "))
     return text_key(re.sub(r"(?<=[^\W\d]{2}); ", ", ", answer))
@@ -87,11 +84,6 @@ def _lines_key(answer: str) -> str:
         entry = line if is_code else text_key(re.sub(rf"\A *+(?:[-*•]|{number}[.)]) ", "", line))
         keys.append(f"{levels[indent]} {' '.join(entry.split())}")
     return "\n".join(keys)
-
-
-def _yes_or_no(text: str) -> str | None:
-    found = re.fullmatch(_SHORT_REPLY, text)
-    return found and (found[1] or found[2])
 
 
 def _time(text: str) -> str | None:
@@ -163,10 +155,7 @@ def tokens(text: str) -> tuple[str, ...]:
 @lru_cache(maxsize=1024)
 def number_key(number: str) -> str:
     """Spell a number so that `1,200.50`, `1.200,5` and `١٢٠٠.٥` are equal."""
-    if number.isascii() and number.isdecimal():
-        return number.lstrip("0") or "0"
-    if not number.isascii():
-        number = "".join(str(unicodedata.decimal(sign, sign)) for sign in number)
+    number = ascii_digits(number)
     if not number.lstrip("-").startswith("0"):
         number = re.sub(r"[ ',.](?=\d{3}(?!\d))", "", number)
     whole, point, fraction = number.replace(",", ".").partition(".")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
-from votive.parsing.languages import LETTER, UNSPACED
-from votive.parsing.languages.cldr import unit_names
+from votive.parsing.languages import LETTER, UNSPACED, language_of, phrases, tables
+from votive.parsing.markup import normal_forms
 
 _MAX_LENGTH = 32
 _INSIDE_A_WORD = re.compile(rf"(?<![{UNSPACED}])(?:{LETTER}|[\d^])")
@@ -80,6 +80,26 @@ def _spellings(locales: tuple[str, ...]) -> Mapping[str, frozenset[str]]:
         if len(spelling) > 2:
             folded.setdefault(spelling.lower(), set()).update(names)
     return {spelling: frozenset(names) for spelling, names in (folded | exact).items()}
+
+
+@cache
+def unit_names(locale: str) -> Mapping[str, set[str]]:
+    """Map each spelling of a unit in a locale's CLDR data to what it can mean, as "meter"."""
+    from babel import Locale
+
+    found: dict[str, set[str]] = {}
+    # Babel has no public way to list the units.
+    for unit, by_length in Locale.parse(locale)._data["unit_patterns"].items():
+        name = unit.partition("-")[2].removesuffix("-person")
+        for length in ("long", "short"):
+            for count, form in by_length.get(length, {}).items():
+                if count != "per" and isinstance(form, str) and form.startswith("{0}"):
+                    found.setdefault(normal_forms(form[3:]).strip(" ."), set()).add(name)
+    for unit, listed in tables().get(language_of(locale), {}).get("units", {}).items():
+        for spelling in phrases(listed):
+            found.setdefault(spelling, set()).add(unit.partition("-")[2] or unit)
+    found.pop("", None)
+    return found
 
 
 class _Int(int):

@@ -97,6 +97,10 @@ def latin_letter(letter: str) -> str:
     return next((chr(ord("A") + each.index(letter)) for each in listed if letter in each), "")
 
 
+def language_of(locale: str) -> str:
+    return locale.partition("_")[0]
+
+
 def check_locale(locale: object) -> str | None:
     """Return a locale's name as Babel spells it ("pt-br" is "pt_BR"), or raise ConfigError."""
     if locale is None:

@@ -1,8 +1,7 @@
 import pytest
 
 from votive import Claim
-from votive.claims.editing import without_failed
-from votive.claims.parts import cut
+from votive.claims.parts import cut, without_failed
 
 
 @pytest.mark.parametrize(
