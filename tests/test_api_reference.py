@@ -17,7 +17,7 @@ import votive
 from tests.support import pages, source_codes
 from votive import events
 from votive.cli.app import app
-from votive.engine.warnings import _LIMITS
+from votive.engine.result_builder import _LIMITS
 from votive.result import AbstainReason, Evidence, ModelReport, ReplyStats, Round
 
 REFERENCE = "\n".join(pages.prose(page) for page in pages.PAGES if page.startswith("docs/api/"))

@@ -27,6 +27,7 @@ FORMERLY = "formerly"
 """The key in `Message.extra` of what an earlier release wrote in place of a judge's prompt."""
 
 _ROLE_ALIASES = {"developer": "system", "human": "user", "ai": "assistant"}
+_MARKERS = ("cache_control", "prompt_cache_breakpoint")
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class Message:
                 "A message must be a Message, a (role, content) pair or a dict with 'role' and "
                 f"'content', not {source!r:.80}."
             )
-        text, images = _split_content(source.get("content"))
+        text, images, extra = _split_content(source)
         return cls(
             role=_ROLE_ALIASES.get(source["role"], source["role"]),  # type: ignore[arg-type]
             content=text,
@@ -73,7 +74,7 @@ class Message:
             tool_calls=tuple(map(_parse_tool_call, source.get("tool_calls") or ())),
             tool_call_id=source.get("tool_call_id"),
             name=source.get("name"),
-            extra=_cache_markers(source),
+            extra=extra,
         )
 
     def to_dict(self) -> dict[str, Any]:
@@ -100,13 +101,16 @@ class Message:
         return message
 
 
-def _split_content(content: object) -> tuple[str, tuple[Image, ...]]:
-    if content is None or isinstance(content, str):
-        return content or "", ()
+def _split_content(source: Mapping[str, Any]) -> tuple[str, tuple[Image, ...], dict[str, Any]]:
+    """Return a message's text, its images, and any prompt-cache markers on it or on its parts."""
+    content = source.get("content")
+    parts = content if isinstance(content, Sequence) and not isinstance(content, str) else [content]
     texts: list[str] = []
-    images: list[Image] = []
-    for part in content if isinstance(content, Sequence) else [content]:
+    images, markers = [], []
+    for part in (*(() if content is None else parts), source):
         match part:
+            case _ if part is source:
+                pass
             case str(text) | {"type": "text", "text": str(text)}:
                 texts.append(text)
             case {"type": "image_url", "image_url": {"url": str(url)} | str(url)}:
@@ -119,22 +123,9 @@ def _split_content(content: object) -> tuple[str, tuple[Image, ...]]:
                 images.append(Image.load(url))
             case _:
                 raise InputError(f"A message can hold text and images, not {part!r:.80}.")
-    return "\n".join(texts), tuple(images)
-
-
-def _cache_markers(source: Mapping[str, Any]) -> dict[str, Any]:
-    """Find the prompt-cache markers on a message and on its parts."""
-    content = source.get("content")
-    texts: list[str] = []
-    found = []
-    for part in (*(content if isinstance(content, list | tuple) else [content]), source):
-        match part:
-            case str(text) | {"type": "text", "text": str(text)}:
-                texts.append(text)
-        names = ("cache_control", "prompt_cache_breakpoint")
-        if isinstance(part, Mapping) and (marker := {n: part[n] for n in names if part.get(n)}):
-            found.append(("\n".join(texts), marker))
-    return {CACHE_MARKERS: found} if found else {}
+        if isinstance(part, Mapping) and (marker := {n: part[n] for n in _MARKERS if part.get(n)}):
+            markers.append(("\n".join(texts), marker))
+    return "\n".join(texts), tuple(images), {CACHE_MARKERS: markers} if markers else {}
 
 
 def _parse_tool_call(call: Any) -> ToolCall:

@@ -22,6 +22,8 @@ Mode = NamedMode | Callable[[Any], object]
 """How a field is compared. A function gives a key, and values with equal keys are the same."""
 
 _HISTORY_TURNS, _TURN_LENGTH = 4, 300
+_TEXTS = "a string or a list of strings"
+_STOP_SEQUENCES = "strings that end a reply (a stop rule goes to the strategy)"
 
 
 class AnswerForm:
@@ -96,15 +98,15 @@ class Question:
         for name, value in {
             "prompt": _checked_prompt(self.prompt),
             "images": _listed(self.images),
-            "context": _passages("context", self.context),
-            "passages": _passages("passages", self.passages) or (),
+            "context": None if self.context is None else _passages("context", self.context),
+            "passages": _passages("passages", self.passages),
             "compare": checked_compare(self.compare) or None,
             "validators": _checked_validators(self.validators),
             "provider_settings": _checked_settings(self.provider_settings),
             "id": None if self.id is None else encodable(str(self.id)),
-            "tools": _checked_tools(self.tools),
-            "stop": _checked_stop(self.stop),
-            "samples": _checked_samples(self.samples),
+            "tools": list_of("tools", self.tools, Mapping, "dicts in chat-completions form"),
+            "stop": list_of("stop", self.stop, str, _STOP_SEQUENCES),
+            "samples": list_of("samples", self.samples, Sample, "a list of Sample(text=...)"),
         }.items():
             object.__setattr__(self, name, value)
 
@@ -216,6 +218,16 @@ def checked_compare(compare: object) -> dict[str, Mode]:
     return dict(compare)
 
 
+def list_of(name: str, given: object, kind: type, wanted: str = _TEXTS) -> tuple[Any, ...]:
+    """Return the items of an argument, or raise InputError if one is not of this `kind`."""
+    for item in (items := _listed(given)):
+        if not isinstance(item, kind):
+            raise InputError(
+                f"{name} must be {wanted}, but holds {type(item).__name__} {item!r:.60}."
+            )
+    return items
+
+
 def _shortened(text: str) -> str:
     """Put a turn on one line, and keep its start and its end."""
     text, half = " ".join(text.split()), _TURN_LENGTH // 2 - 4
@@ -228,7 +240,7 @@ def _listed(value: Any) -> tuple[Any, ...]:
     """Make a tuple of the items, where a lone item stands for a list of one."""
     if value is None:
         return ()
-    lone = isinstance(value, str | bytes | bytearray | os.PathLike | Mapping)
+    lone = isinstance(value, str | bytes | bytearray | os.PathLike | Mapping | Sample)
     return (value,) if lone or not isinstance(value, Iterable) else tuple(value)
 
 
@@ -248,42 +260,9 @@ def _checked_prompt(prompt: object) -> str | tuple[Message, ...]:
     raise InputError("The prompt is empty. Give the question to ask.")
 
 
-def _passages(name: str, context: object) -> tuple[str, ...] | None:
-    if context is None:
-        return None
-    passages = _listed(context)
-    for passage in passages:
-        if not isinstance(passage, str):
-            raise InputError(
-                f"{name} must be a string or a list of strings, but holds a "
-                f"{type(passage).__name__}. Pass each document's text."
-            )
+def _passages(name: str, given: object) -> tuple[str, ...]:
+    passages = list_of(name, given, str, f"{_TEXTS} (each document's text)")
     return tuple(passage.strip() for passage in passages if passage.strip())
-
-
-def _checked_stop(stop: object) -> tuple[str, ...]:
-    listed = _listed(stop)
-    if not all(isinstance(sequence, str) for sequence in listed):
-        raise InputError(
-            f"stop must be strings that end a reply, not {stop!r:.80}. A stop rule goes to the "
-            "strategy."
-        )
-    return listed
-
-
-def _checked_samples(samples: object) -> tuple[Sample[Any], ...]:
-    listed = (samples,) if isinstance(samples, Sample) else _listed(samples)
-    if not all(isinstance(sample, Sample) for sample in listed):
-        raise InputError(f"samples must be a list of Sample(text=...), not {samples!r:.80}.")
-    return listed
-
-
-def _checked_tools(tools: object) -> tuple[Mapping[str, Any], ...]:
-    listed = _listed(tools)
-    for tool in listed:
-        if not isinstance(tool, Mapping):
-            raise InputError(f"A tool must be a dict in chat-completions form, not {tool!r:.80}.")
-    return listed
 
 
 def _checked_validators(validators: object) -> dict[str, Any] | None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from enum import Enum
+from itertools import chain, repeat
 from typing import Any, Generic, Literal
 
 from pydantic import BaseModel, Field, field_validator, model_validator
@@ -280,7 +281,9 @@ def _html(result: Result[Any]) -> str:
     Styles are inline and colours translucent, so that the view suits a light or a dark theme and
     changes nothing else on the page.
     """
-    parts = [_heading(result), _reply(result), _claims(result), _votes(result), _warnings(result)]
+    parts = [_heading(result), _reply(result), _claims(result), _votes(result)]
+    for warning in result.warnings:
+        parts.append(f"<p><code>{_escaped(warning.code)}</code> {_escaped(warning.message)}</p>")
     return f'<div style="line-height:1.5;max-width:60em">{"".join(parts)}</div>'
 
 
@@ -313,25 +316,15 @@ def _reply(result: Result[Any]) -> str:
 
 
 def _claims(result: Result[Any]) -> str:
-    rows = (
-        (
-            str(number),
-            _escaped(claim.text),
-            _tinted(claim, claim.verdict) + ", dropped" * (claim.start == claim.end),
-            *("–" if x is None else f"{x:.2f}" for x in (claim.support, claim.agreement)),
-            "<br>".join(_evidence(claim)),
-        )
-        for number, claim in enumerate(result.claims, 1)
-    )
+    rows = []
+    for number, claim in enumerate(result.claims, 1):
+        verdict = _tinted(claim, claim.verdict) + ", dropped" * (claim.start == claim.end)
+        scores = ("–" if x is None else f"{x:.2f}" for x in (claim.support, claim.agreement))
+        evidence = [f"<i>{_escaped(claim.note)}</i>"] if claim.note else []
+        for source, quote in zip(claim.sources, chain(claim.quotes, repeat("")), strict=False):
+            evidence.append(f"<code>context[{source}]</code> {_escaped(quote)}")
+        rows.append((str(number), _escaped(claim.text), verdict, *scores, "<br>".join(evidence)))
     return _table(("", "Claim", "Verdict", "Support", "Agreement", "Sources"), rows)
-
-
-def _evidence(claim: Claim) -> Iterator[str]:
-    if claim.note:
-        yield f"<i>{_escaped(claim.note)}</i>"
-    quotes = dict(zip(claim.sources, claim.quotes, strict=False))
-    for source in claim.sources:
-        yield f"<code>context[{source}]</code> {_escaped(quotes.get(source, ''))}"
 
 
 def _votes(result: Result[Any]) -> str:
@@ -349,13 +342,6 @@ def _votes(result: Result[Any]) -> str:
     if rest := result.candidates[_MOST_CANDIDATES:]:
         rows.append((f"({len(rest)} more)", str(sum(each.votes for each in rest)), ""))
     return _table(("Answer", "Votes", ""), rows)
-
-
-def _warnings(result: Result[Any]) -> str:
-    return "".join(
-        f"<p><code>{_escaped(warning.code)}</code> {_escaped(warning.message)}</p>"
-        for warning in result.warnings
-    )
 
 
 def _tinted(claim: Claim, text: str) -> str:

@@ -71,17 +71,8 @@ class Usage(Frozen):
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Usage) -> Usage:
-        return Usage(
-            requests=self.requests + other.requests,
-            input_tokens=self.input_tokens + other.input_tokens,
-            output_tokens=self.output_tokens + other.output_tokens,
-            failed_requests=self.failed_requests + other.failed_requests,
-            cached_tokens=self.cached_tokens + other.cached_tokens,
-            cache_write_tokens=self.cache_write_tokens + other.cache_write_tokens,
-            cache_write_1h_tokens=self.cache_write_1h_tokens + other.cache_write_1h_tokens,
-            reasoning_tokens=self.reasoning_tokens + other.reasoning_tokens,
-            batch_requests=self.batch_requests + other.batch_requests,
-        )
+        theirs = vars(other)
+        return Usage(**{name: count + theirs[name] for name, count in vars(self).items()})
 
 
 class Caveat(Frozen):

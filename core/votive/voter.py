@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mappi
 from contextlib import AbstractContextManager, aclosing, closing, nullcontext
 from functools import cache, partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import votive.engine as engine
 from votive.answers.base import AnswerType
@@ -21,17 +21,13 @@ from votive.events import Event
 from votive.question import Chat, Question, as_question, with_prior
 from votive.result import Result, Tally
 from votive.sample import T
-from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Strategy
 from votive.strategies.defaults import DEFAULT_FOR_SEVERAL, first_default
-from votive.strategies.majority import MajorityVote
-from votive.strategies.stopping import Lead
 from votive.support.surrogates import encodable
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
     from votive.engine.claim_check import ClaimCheck
-    from votive.storage.log import Log
 
 Model = Backend[Any] | str
 Prompt = str | Chat | Question
@@ -41,7 +37,6 @@ Context = str | Sequence[str] | None
 Outcome: TypeAlias = "Result[Any] | Any"
 FilePath = str | os.PathLike[str]
 
-_SAMPLES_FOR_CLAIMS = 5
 # Under this many tokens, reasoning would be cut off before its answer.
 _ROOM_TO_REASON = 64
 
@@ -103,40 +98,32 @@ class Voter:
             raise ConfigError("No model was given. Pass one such as 'openai:NAME' or 'hf:NAME'.")
         defaults = {"answer"} if answer is None else set()
         if claims is not None:
-            _check_claims(claims)
+            from votive.engine.claim_check import ClaimCheck
+
+            if not isinstance(claims, ClaimCheck):
+                raise ConfigError(f"claims must be ClaimCheck() or None, not {claims!r:.80}.")
             answer = claims.default_answer() if answer is None else answer
-        fitted = None if calibration is None else _as_calibration(calibration)
+        calibration = None if calibration is None else _as_calibration(calibration)
         if strategy is None:
             defaults.add("strategy")
-            strategy = _default_strategy(len(listed), checks_claims=claims is not None)
-            earlier = first_default(len(listed), claims is not None)
-            if fitted is not None and fitted.strategy == earlier.describe():
-                strategy = earlier
+            strategy = first_default(len(listed), claims is not None)
+            # Only the default for several models has changed, and a calibration keeps its own.
+            is_kept = calibration is not None and calibration.strategy == strategy.describe()
+            if len(listed) > 1 and claims is None and not is_kept:
+                strategy = DEFAULT_FOR_SEVERAL
         if reasoning is True and isinstance(max_tokens, Integral) and max_tokens < _ROOM_TO_REASON:
             defaults.add("reasoning")
             reasoning = False
-        self._config = Config(
-            models=tuple(map(as_backend, listed)),
-            answer=_default_answer() if answer is None else answer,
-            strategy=strategy,
-            reasoning=reasoning,
-            max_tokens=max_tokens,
-            seed=seed,
-            timeout=timeout,
-            token_budget=token_budget,
-            calibration=fitted,
-            min_confidence=min_confidence,
-            on_event=on_event,
-            max_cost=max_cost,
-            reader=None if reader is None else as_backend(reader),
-            claims=claims,
-            verify=bool(verify) if isinstance(verify, bool | None) else as_backend(verify),
-            system=system,
-            task=task,
-            examples=checked_examples(examples),
-            log=None if log is None else _as_log(log),
-            defaults=frozenset(defaults),
-        )
+        models, examples = tuple(map(as_backend, listed)), checked_examples(examples)
+        answer = _default_answer() if answer is None else answer
+        reader = None if reader is None else as_backend(reader)
+        verify = bool(verify) if isinstance(verify, bool | None) else as_backend(verify)
+        if log is not None:
+            from votive.storage.log import Log
+
+            log = log if isinstance(log, Log) else Log(log)
+        arguments = {name: value for name, value in locals().items() if name in ARGUMENTS}
+        self._config = Config(**arguments, defaults=frozenset(defaults))
         check_calibration(self._config)
 
     @property
@@ -197,48 +184,32 @@ class Voter:
         """Return what the models would be sent for `prompt`. Nothing is spent."""
         return self._config.request(as_question(prompt))
 
-    @overload
-    def ask(
-        self, prompt: Prompt, *, answer: AnswerType[T], images: Images = (), context: Context = None
-    ) -> Result[T]: ...
-    @overload
-    def ask(
-        self, prompt: Prompt, *, answer: None = None, images: Images = (), context: Context = None
-    ) -> Result[Any]: ...
     def ask(
         self,
         prompt: Prompt,
         *,
-        answer: AnswerType[Any] | None = None,
+        answer: AnswerType[T] | None = None,
         images: Images = (),
         context: Context = None,
-    ) -> Result[Any]:
+    ) -> Result[T]:
         """Vote on a string, a list of chat messages or a Question.
 
         `images` are paths, bytes, PIL images or URLs. `context` is the passages to answer from.
         """
-        return engine.run.run_question(self._config, as_question(prompt, answer, images, context))
+        question = as_question(prompt, answer, images, context)
+        return engine.blocking.run_question(self._config, question)
 
-    @overload
-    async def aask(
-        self, prompt: Prompt, *, answer: AnswerType[T], images: Images = (), context: Context = None
-    ) -> Result[T]: ...
-    @overload
-    async def aask(
-        self, prompt: Prompt, *, answer: None = None, images: Images = (), context: Context = None
-    ) -> Result[Any]: ...
     async def aask(
         self,
         prompt: Prompt,
         *,
-        answer: AnswerType[Any] | None = None,
+        answer: AnswerType[T] | None = None,
         images: Images = (),
         context: Context = None,
-    ) -> Result[Any]:
+    ) -> Result[T]:
         """Do the same as `ask`, asynchronously. Cancelling it cancels the requests in flight."""
-        return await engine.run.arun_question(
-            self._config, as_question(prompt, answer, images, context)
-        )
+        question = as_question(prompt, answer, images, context)
+        return await engine.asynchronous.run_question(self._config, question)
 
     def check(self, prompt: Prompt, reply: str, context: Context = None) -> Result[str]:
         """Check the claims of a `reply` that you already have.
@@ -247,12 +218,11 @@ class Voter:
         it, they are checked against the prompt and new samples. `ClaimCheck()` is used if the
         Voter has none. The reply is never replaced: under "retry", its claims are flagged.
         """
-        return engine.run.run_question(self._checking_config(), _to_check(prompt, reply, context))
+        return engine.blocking.run_question(*self._to_check(prompt, reply, context))
 
     async def acheck(self, prompt: Prompt, reply: str, context: Context = None) -> Result[str]:
         """Do the same as `check`, asynchronously."""
-        question = _to_check(prompt, reply, context)
-        return await engine.run.arun_question(self._checking_config(), question)
+        return await engine.asynchronous.run_question(*self._to_check(prompt, reply, context))
 
     def stream(
         self,
@@ -263,9 +233,8 @@ class Voter:
         context: Context = None,
     ) -> Generator[Tally[Any] | Result[Any], None, None]:
         """Vote like `ask`, yielding a Tally after each round and then the Result."""
-        return engine.run.stream_question(
-            self._config, as_question(prompt, answer, images, context)
-        )
+        question = as_question(prompt, answer, images, context)
+        return engine.blocking.stream_question(self._config, question)
 
     def astream(
         self,
@@ -276,9 +245,8 @@ class Voter:
         context: Context = None,
     ) -> AsyncGenerator[Tally[Any] | Result[Any], None]:
         """Do the same as `stream`, asynchronously."""
-        return engine.run.astream_question(
-            self._config, as_question(prompt, answer, images, context)
-        )
+        question = as_question(prompt, answer, images, context)
+        return engine.asynchronous.stream_question(self._config, question)
 
     def ask_many(
         self,
@@ -305,14 +273,17 @@ class Voter:
         """
         # Read first, so that a source that fails halfway does so before anything is spent.
         items = list(engine.bulk.checked_items(items))
-        with engine.bulk.kept_if_interrupted(len(items)) as keep:
+        with engine.bulk.collected(len(items), return_exceptions) as outcomes:
+            keep = outcomes.__setitem__
             if batch:
                 from votive.storage.recorder import ask_in_batches
 
-                outcomes = ask_in_batches(self._config, items, concurrency, progress, record, keep)
+                ask_in_batches(self._config, items, concurrency, progress, record, keep)
             else:
-                outcomes = list(self._each(items, concurrency, progress, record, keep))
-        return engine.bulk.all_or_raise(outcomes, return_exceptions)
+                width = engine.bulk.checked_concurrency(self._config, concurrency)
+                with self._job(record) as job:
+                    outcomes[:] = job.run(items, width, progress, keep)
+        return outcomes
 
     async def aask_many(
         self,
@@ -326,9 +297,11 @@ class Voter:
         """Do the same as `ask_many`, asynchronously. A CancelledError has `results` too."""
         items = list(engine.bulk.checked_items(items))
         width = await engine.bulk.achecked_concurrency(self._config, concurrency)
-        with engine.bulk.kept_if_interrupted(len(items)) as keep, self._job(record) as job:
-            outcomes = [outcome async for outcome in job.arun(items, width, progress, keep)]
-        return engine.bulk.all_or_raise(outcomes, return_exceptions)
+        collected = engine.bulk.collected(len(items), return_exceptions)
+        with collected as outcomes, self._job(record) as job:
+            each = job.arun(items, width, progress, outcomes.__setitem__)
+            outcomes[:] = [outcome async for outcome in each]
+        return outcomes
 
     def ask_each(
         self,
@@ -343,8 +316,10 @@ class Voter:
 
         Without `return_exceptions`, a question's error is raised when its turn comes.
         """
-        with closing(self._each(items, concurrency, progress, record)) as each:
-            for outcome in each:
+        width = engine.bulk.checked_concurrency(self._config, concurrency)
+        items = engine.bulk.checked_items(items)
+        with self._job(record) as job, closing(job.run(items, width, progress)) as outcomes:
+            for outcome in outcomes:
                 yield engine.bulk.one_or_raise(outcome, return_exceptions)
 
     async def aask_each(
@@ -364,19 +339,6 @@ class Voter:
                 async for outcome in outcomes:
                     yield engine.bulk.one_or_raise(outcome, return_exceptions)
 
-    def _each(
-        self,
-        items: Iterable[Prompt],
-        concurrency: int | None,
-        progress: engine.bulk.Progress,
-        record: FilePath | None,
-        keep: engine.bulk.Keep | None = None,
-    ) -> Generator[engine.bulk.Outcome, None, None]:
-        width = engine.bulk.checked_concurrency(self._config, concurrency)
-        items = engine.bulk.checked_items(items)
-        with self._job(record) as job:
-            yield from job.run(items, width, progress, keep)
-
     def _job(self, record: FilePath | None) -> AbstractContextManager[engine.bulk.BulkJob]:
         if record is None:
             return nullcontext(engine.bulk.BulkJob(self._config))
@@ -384,19 +346,21 @@ class Voter:
 
         return recorded(self._config, record)
 
-    def _checking_config(self) -> Config:
+    def _to_check(self, prompt: Prompt, reply: object, context: Context) -> tuple[Config, Question]:
+        if not isinstance(reply, str):
+            raise InputError(f"reply must be a string, not {type(reply).__name__}. Pass its text.")
+        question = with_prior(as_question(prompt, context=context), reply=encodable(reply))
         if self._config.claims is not None:
-            return self._config
+            return self._config, question
         from votive.engine.claim_check import ClaimCheck
 
         # A calibration that was fitted on votes says nothing about claims, nor does its threshold.
         dropped = ("calibration", "min_confidence") if self._config.calibration else ()
-        return self.replace(claims=ClaimCheck(), **dict.fromkeys(dropped))._config
+        return self.replace(claims=ClaimCheck(), **dict.fromkeys(dropped))._config, question
 
     def _arguments(self) -> dict[str, Any]:
         """Return `settings`, but leave what was not given to the default again."""
-        unset = {name: _UNSET[name] for name in self._config.defaults}
-        return self.settings | unset
+        return self.settings | {name: _UNSET[name] for name in self._config.defaults}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return partial(Voter, **self._arguments()), ()
@@ -432,31 +396,6 @@ def _default_answer() -> AnswerType[Any]:
     from votive.answers.semantic import Semantic
 
     return Semantic()
-
-
-def _default_strategy(models: int, *, checks_claims: bool) -> Strategy:
-    if checks_claims:
-        return MajorityVote(-(-_SAMPLES_FOR_CLAIMS // models))
-    return AdaptiveTemperature(20, stop=Lead(4)) if models == 1 else DEFAULT_FOR_SEVERAL
-
-
-def _to_check(prompt: Prompt, reply: object, context: Context) -> Question:
-    if not isinstance(reply, str):
-        raise InputError(f"reply must be a string, not {type(reply).__name__}. Pass its text.")
-    return with_prior(as_question(prompt, context=context), reply=encodable(reply))
-
-
-def _check_claims(claims: object) -> None:
-    from votive.engine.claim_check import ClaimCheck
-
-    if not isinstance(claims, ClaimCheck):
-        raise ConfigError(f"claims must be ClaimCheck() or None, not {claims!r:.80}.")
-
-
-def _as_log(log: object) -> Log:
-    from votive.storage.log import Log
-
-    return log if isinstance(log, Log) else Log(log)
 
 
 def _as_calibration(calibration: object) -> Calibration:

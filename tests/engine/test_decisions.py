@@ -1,7 +1,17 @@
 import pytest
 
 from tests.support.scripted import Scripted
-from votive import Cascade, EntropySelection, Lead, MajorityVote, Question, Sample, ToolCall, Voter
+from votive import (
+    Cascade,
+    EntropySelection,
+    Lead,
+    MajorityVote,
+    Question,
+    Sample,
+    Text,
+    ToolCall,
+    Voter,
+)
 
 TOOLS = [{"type": "function", "function": {"name": name}} for name in ("refund", "escalate")]
 
@@ -30,7 +40,8 @@ def test_plain_replies_that_differ_still_outvote_a_tool_call():
 
 
 def test_a_rare_call_does_not_win_over_replies_that_cannot_be_read():
-    result = vote(["Maybe Paris, or maybe Rome."] * 3 + [call("refund", order=7)], tools=TOOLS)
+    replies = ["Maybe Paris, or maybe Rome."] * 3 + [call("refund", order=7)]
+    result = vote(replies, tools=TOOLS, answer=Text())
     assert (result.abstain_reason, result.winner, result.confidence) == ("unreadable", None, 0)
 
 

@@ -8,7 +8,7 @@ import threading
 import pytest
 
 from votive import FunctionBackend, MajorityVote, Voter
-from votive.engine import semaphore
+from votive.engine import traffic
 
 
 def voter_of(fn, concurrency):
@@ -17,7 +17,7 @@ def voter_of(fn, concurrency):
 
 
 async def test_a_blocking_ask_gets_past_the_questions_of_the_loop_that_it_blocks(monkeypatch):
-    monkeypatch.setattr(semaphore, "_STALLED_AFTER", 0.05)
+    monkeypatch.setattr(traffic, "_STALLED_AFTER", 0.05)
     started, release, inside, most = asyncio.Event(), asyncio.Event(), [], []
 
     async def reply(messages, temperature):
@@ -42,8 +42,8 @@ async def test_a_blocking_ask_gets_past_the_questions_of_the_loop_that_it_blocks
 
 
 async def test_nobody_gets_past_the_slow_requests_of_a_loop_that_runs(monkeypatch):
-    monkeypatch.setattr(semaphore, "_STALLED_AFTER", 0.05)
-    slots = semaphore.Semaphore(1)
+    monkeypatch.setattr(traffic, "_STALLED_AFTER", 0.05)
+    slots = traffic.Semaphore(1)
     held, waiting = slots.enter(asyncio.get_running_loop()), slots.enter()
     for _ in range(3):
         slots.overtake_if_stuck(waiting)

@@ -94,3 +94,19 @@ def test_the_progress_bar_shows_dollars(capsys):
     voter = Voter(voting("a", price=PRICE), strategy=MajorityVote(2))
     voter.ask_many(["One?", "Two?", "Three?"], progress=True)
     assert "$0.2100" in capsys.readouterr().err
+
+
+def test_a_model_that_is_listed_twice_is_billed_once_for_judging():
+    model = Scripted(["Answer: Canberra", "Answer: the capital city"], price=PRICE)
+    result = Voter([model, model], strategy=MajorityVote(2)).ask("Which?")
+    assert len(model.draws) > 2
+    assert sum(report.cost for report in result.models) == pytest.approx(bill(model))
+
+
+@pytest.mark.parametrize("part", ["reader", "judge"])
+def test_max_cost_refuses_an_unpriced_reader_or_judge_before_anything_is_spent(part):
+    model, free = Scripted(["Answer: a", "Answer: b", ""], price=PRICE), Scripted(["?"], "free")
+    voter = Voter(model, max_cost=5, reader=free if part == "reader" else None)
+    with pytest.raises(ConfigError, match="max_cost needs the price of free"):
+        voter.ask("Which?", answer=Semantic(judge=free if part == "judge" else None))
+    assert not model.draws

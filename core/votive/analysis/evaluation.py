@@ -33,9 +33,9 @@ from votive.answers.semantic import Semantic
 from votive.answers.structured import Structured
 from votive.backends.replies import estimated_tokens
 from votive.engine import bulk
+from votive.engine.blocking import consult_judge, run_question
 from votive.engine.bulk import in_order, progress_meter
 from votive.engine.config import Config
-from votive.engine.run import consult_judge, run_question
 from votive.errors import BackendError, ConfigError, InputError, VotiveError
 from votive.judging import Consult
 from votive.question import Question, as_question

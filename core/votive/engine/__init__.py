@@ -1,8 +1,8 @@
 """Run one question or many. This is the only package that calls a backend.
 
-`run` has the entry points. `rounds` steps through a strategy, `loop` adds the reading and the
-Result, and `dispatch` turns a round into requests; none of them does I/O. `blocking`,
-`asynchronous` and `batching` are the drivers that make the requests.
+`loop` holds the path of one question. `rounds` steps through its strategy, and `dispatch` turns a
+round into requests; none of them does I/O. The drivers `blocking`, `asynchronous` and `batching`
+make the requests. They and `bulk` have the entry points.
 """
 
 from __future__ import annotations
@@ -11,12 +11,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from votive.engine import asynchronous as asynchronous
+    from votive.engine import blocking as blocking
     from votive.engine import bulk as bulk
-    from votive.engine import run as run
 else:
 
     def __getattr__(name: str) -> Any:
         """Load the entry points at the first question, so that importing Voter stays quick."""
-        if name not in ("bulk", "run"):
+        if name not in ("asynchronous", "blocking", "bulk"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return importlib.import_module(f"{__name__}.{name}")

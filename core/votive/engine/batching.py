@@ -15,9 +15,10 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import chain
 from typing import IO, Any, Protocol
 
 from votive.backends.base import Batch
@@ -34,15 +35,13 @@ from votive.backends.openai.batches import (
 from votive.engine import blocking
 from votive.engine.bulk import BulkJob, Keep, Outcome, in_order, stops_job
 from votive.engine.config import Config
-from votive.engine.dispatch import Dispatch
-from votive.engine.flight import Flight
-from votive.engine.limits import Limits
+from votive.engine.dispatch import Computation, Dispatch
+from votive.engine.flight import Call, Flight
+from votive.engine.flight import Outcome as Reply
 from votive.engine.loop import VoteLoop
-from votive.engine.model_state import Call, rough_tokens
-from votive.engine.model_state import Outcome as Reply
-from votive.engine.traffic import WrapperBackend, unwrapped
+from votive.engine.state import rough_tokens
+from votive.engine.traffic import unwrapped
 from votive.errors import BackendError, ConfigError, VotiveError
-from votive.judging import Compute
 from votive.question import Question
 from votive.result import Result
 from votive.sample import Usage
@@ -75,10 +74,12 @@ def for_batches(config: Config) -> Config:
 class _Vote:
     index: int
     question: Question
-    limits: Limits
-    steps: Generator[Any, Any, None]
-    dispatch: Dispatch | None = None
-    """The round that it waits for."""
+    steps: Generator[Any, None, None]
+    waits_for: Dispatch | None = None
+
+    def rest(self) -> Generator[Any, None, None]:
+        """Yield the steps that are left. Closing this does not close the vote."""
+        yield from chain(filter(None, [self.waits_for]), self.steps)
 
 
 @dataclass(eq=False)
@@ -163,47 +164,40 @@ class BatchRun:
         """Ask a question without a batch, to learn in seconds what the server refuses."""
         for vote in list(self._open.values())[:_FIRST_QUESTIONS]:
             (outcome,) = self._finish_directly([vote])
-            if isinstance(outcome, Result) and outcome.samples:
-                written = sum(rough_tokens(sample.text) for sample in outcome.samples)
-                self._reply_tokens = (outcome.usage.output_tokens or written) // len(
-                    outcome.samples
-                )
+            if isinstance(outcome, Result) and (samples := outcome.samples):
+                written = sum(rough_tokens(sample.text) for sample in samples)
+                self._reply_tokens = (outcome.usage.output_tokens or written) // len(samples)
                 break
 
     def _begin(self, index: int, item: Any) -> bool:
-        config = self._job.config
         try:
             question = self._job.prepare(item)
-            loop = VoteLoop(config, question, limits := config.limits(self._ended))
+            steps = VoteLoop(self._job.config, question, self._ended).run()
         except Exception as error:
             self._keep(index, error)
             return False
-        self._open[index] = vote = _Vote(index, question, limits, loop.run(tallies=False))
+        self._open[index] = vote = _Vote(index, question, steps)
         self._advance(vote)
         return True
 
     def _advance(self, vote: _Vote) -> list[tuple[str, Call, Unsent]]:
         """Run a vote as far as the results at hand allow, and return the requests that it needs."""
         try:
-            while True:
-                if vote.dispatch is not None and (unsent := self._settle(vote, vote.dispatch)):
+            for step in vote.rest():
+                if isinstance(step, Computation):
+                    step.value = blocking.compute(step.work, None)
+                elif isinstance(step, Dispatch) and (unsent := self._settle(step)):
+                    vote.waits_for = step
                     return unsent
-                step = next(vote.steps)
-                while isinstance(step, Compute):
-                    step = vote.steps.send(blocking.compute(step, vote.limits))
-                if isinstance(step, Result):
-                    break
-                vote.dispatch = step
         except Exception as error:
             step = error
         self._end(vote, step)
         return []
 
-    def _settle(self, vote: _Vote, dispatch: Dispatch) -> list[tuple[str, Call, Unsent]]:
-        while flights := dispatch.take(all_at_once=True):
-            replies = [self._reply(vote, flight) for flight in flights]
+    def _settle(self, dispatch: Dispatch) -> list[tuple[str, Call, Unsent]]:
+        while flights := dispatch.take(at_once=True):
             unsent = []
-            for flight, (key, reply) in zip(flights, replies, strict=True):
+            for flight, (key, reply) in zip(flights, [*map(self._reply, flights)], strict=True):
                 if isinstance(reply, Unsent):
                     unsent.append((key, flight.call, reply))
                 dispatch.settle(flight, None if isinstance(reply, Unsent) else reply)
@@ -211,25 +205,20 @@ class BatchRun:
                 return unsent
         return []
 
-    def _reply(self, vote: _Vote, flight: Flight) -> tuple[str, Reply]:
-        call, state = flight.call, flight.call.state
-        backend, inner, request = state.backend, unwrapped(state.backend), state.request
-        asked = [message.content for message in request.messages], request.options
-        place = vote.question.id, state.name, call.position, call.temperature
+    def _reply(self, flight: Flight) -> tuple[str, Reply]:
+        call, state, inner = flight.call, flight.state, unwrapped(flight.state.backend)
+        asked = [message.content for message in state.request.messages], state.request.options
+        place = state.request.question_id, state.name, call.position, call.temperature
         key = hashlib.sha256(json.dumps([place, asked]).encode()).hexdigest()[:32]
-        reply: Reply
-        if not isinstance(inner, OpenAIBackend) or (
-            isinstance(backend, WrapperBackend)
-            and backend.is_stored(call.opened, call.temperature, call.position)
-        ):
-            reply = blocking.request(flight, vote.limits)
+        if not isinstance(inner, OpenAIBackend) or flight.is_stored():
+            reply = blocking.request(flight)
         else:
             if state.name not in self._clients:
                 self._clients[state.name] = BatchClient(inner)
             seed, result = state.seed_at(call.position), self._results.pop(key, None)
             draw = BatchedDraw(call.n, call.temperature, seed, call.position, result=result)
             try:
-                reply = backend.draw(call.opened, draw)
+                reply = state.backend.draw(flight.opened, draw)
             except Unsent as unsent:
                 return key, unsent.with_traceback(None)
             except Exception as error:
@@ -248,16 +237,10 @@ class BatchRun:
     def _finish_directly(self, votes: list[_Vote]) -> list[Outcome]:
         """Hand votes to the blocking driver."""
 
-        def rest(vote: _Vote) -> Generator[Any, Any, None]:
-            step = vote.dispatch
-            while True:
-                step = vote.steps.send((yield step))
-
         def finish(vote: _Vote) -> Outcome:
             try:
-                with closing(blocking.drive(rest(vote), vote.limits)) as updates:
-                    result: Result[Any] = next(updates)
-                    return result
+                result: Outcome = next(blocking.drive(vote.rest()))
+                return result
             except Exception as error:
                 return error
 

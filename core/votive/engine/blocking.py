@@ -3,52 +3,90 @@
 from __future__ import annotations
 
 import queue
-from collections.abc import Generator
+import threading
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
 from contextlib import closing, suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from votive.engine.dispatch import Dispatch
-from votive.engine.flight import Flight
-from votive.engine.limits import Limits
-from votive.engine.model_state import Outcome
-from votive.judging import Compute
+from votive.answers.prose import Prose
+from votive.backends.base import Backend
+from votive.engine.config import Config
+from votive.engine.dispatch import Computation, Dispatch, Work
+from votive.engine.flight import Flight, Outcome
+from votive.engine.judge import Steps, consult
+from votive.engine.loop import Update, VoteLoop
+from votive.engine.state import VoteState
+from votive.judging import Consult
+from votive.question import Question
+from votive.result import Result
+from votive.strategies.majority import MajorityVote
 from votive.support.threads import spawn
 
-U = TypeVar("U")
+R = TypeVar("R")
 
 
-def drive(
-    steps: Generator[Dispatch | Compute | U, Any, None], limits: Limits
-) -> Generator[U, None, None]:
+def run_question(
+    config: Config, question: Question, job_ended: threading.Event | None = None
+) -> Result[Any]:
+    """Vote on a question. Setting `job_ended` cuts the vote short."""
+    updates = drive(VoteLoop(config, question, job_ended).run())
+    (result,) = [update for update in updates if isinstance(update, Result)]
+    return result
+
+
+def stream_question(config: Config, question: Question) -> Generator[Update, None, None]:
+    """Check the question at once; then yield a Tally after each round, and last the Result."""
+    return drive(VoteLoop(config, question).run(tallies=True))
+
+
+def consult_judge(
+    judge: Backend[Any], step: Consult, job_ended: threading.Event | None = None
+) -> str | None:
+    """Put one step to `judge` outside a vote, with no limits. The reply is None if that fails."""
+    vote = VoteState(Config((judge,), Prose(), MajorityVote(1)), None, job_ended)
+
+    def steps() -> Generator[Work | str | None, None, None]:
+        with closing(vote):
+            yield (yield from consult(judge, step, vote))
+
+    (reply,) = drive(steps())
+    return reply
+
+
+def run_steps(steps: Steps[R], judge: Callable[[Consult], str | None]) -> R:
+    """Run a Reader's or a Grouping's steps outside a vote, with `judge` answering each Consult."""
+    outcome = None
+    while True:
+        try:
+            step = steps.send(outcome)
+        except StopIteration as end:
+            value: R = end.value
+            return value
+        outcome = judge(step) if isinstance(step, Consult) else compute(step.work, None)
+
+
+def drive(steps: Generator[Work | R, None, None]) -> Generator[R, None, None]:
     """Do the work that `steps` yields, and pass on everything else."""
     with closing(steps):
-        try:
-            outcome = None
-            while True:
-                try:
-                    step = steps.send(outcome)
-                except StopIteration:
-                    return
-                outcome = None
-                if isinstance(step, Dispatch):
-                    _dispatch(step)
-                elif isinstance(step, Compute):
-                    outcome = compute(step, limits)
-                else:
-                    yield step
-        finally:
-            limits.abandon()
+        for step in steps:
+            if isinstance(step, Dispatch):
+                _make_requests(step)
+            elif isinstance(step, Computation):
+                step.value = compute(step.work, step.vote.seconds_left())
+            else:
+                yield step
 
 
-def _dispatch(dispatch: Dispatch) -> None:
-    limits = dispatch.limits
+def _make_requests(dispatch: Dispatch) -> None:
+    vote = dispatch.vote
     done: queue.SimpleQueue[Flight] = queue.SimpleQueue()
     threads: dict[Flight, Future[Outcome]] = {}
 
-    def report(flight: Flight, _: object) -> None:
-        done.put(flight)
+    def start(flight: Flight) -> None:
+        threads[flight] = spawn(partial(request, flight), daemon=flight.state.backend.remote)
+        threads[flight].add_done_callback(lambda _: done.put(flight))
 
     def settle_next(seconds: float | None) -> None:
         with suppress(queue.Empty):
@@ -57,14 +95,12 @@ def _dispatch(dispatch: Dispatch) -> None:
 
     try:
         while (flights := dispatch.take()) or threads:
-            if len(flights) == 1 and not threads and not _may_be_left_behind(flights[0], limits):
-                dispatch.settle(flights[0], request(flights[0], limits))
+            if len(flights) == 1 and not threads and not _may_be_left_behind(flights[0]):
+                dispatch.settle(flights[0], request(flights[0]))
                 continue
             for flight in flights:
-                remote = flight.call.state.backend.remote
-                threads[flight] = spawn(partial(request, flight, limits), daemon=remote)
-                threads[flight].add_done_callback(partial(report, flight))
-            if limits.cancelled():
+                start(flight)
+            if vote.cancelled():
                 waiting = len(threads)
                 settle_next(dispatch.grace())
                 if len(threads) == waiting:
@@ -77,7 +113,7 @@ def _dispatch(dispatch: Dispatch) -> None:
                     flight.end(error := flight.timed_out(), threads.pop(flight))
                     dispatch.settle(flight, error)
     except BaseException:
-        limits.abandon()
+        vote.abandoned.set()
         raise
     finally:
         for flight, thread in threads.items():
@@ -85,14 +121,12 @@ def _dispatch(dispatch: Dispatch) -> None:
                 flight.end(None, thread)
 
 
-def _may_be_left_behind(flight: Flight, limits: Limits) -> bool:
-    remote = flight.call.state.backend.remote
-    return remote and (flight.timeout is not None or limits.seconds_left() is not None)
+def _may_be_left_behind(flight: Flight) -> bool:
+    return flight.state.backend.remote and bool(flight.timeout or flight.vote.config.timeout)
 
 
-def request(flight: Flight, limits: Limits) -> Outcome:
+def request(flight: Flight) -> Outcome:
     """Make one request in this thread, after its waits."""
-    call = flight.call
     outcome: Outcome = None
     try:
         with closing(flight.waits()) as waits:
@@ -100,10 +134,10 @@ def request(flight: Flight, limits: Limits) -> Outcome:
                 if isinstance(each, Future):
                     wait([each], flight.poll_interval)
                 else:
-                    limits.sleep(each)
+                    flight.vote.abandoned.wait(each)
         if (draw := flight.start()) is not None:
             with flight.span.current():
-                outcome = call.checked(call.state.backend.draw(call.opened, draw))
+                outcome = flight.checked(flight.state.backend.draw(flight.opened, draw))
     except Exception as error:
         outcome = error
     finally:
@@ -111,10 +145,11 @@ def request(flight: Flight, limits: Limits) -> Outcome:
     return outcome
 
 
-def compute(step: Compute, limits: Limits) -> Any:
+def compute(work: Callable[[], Any], seconds: float | None) -> Any:
+    """Return what `work` gives, or None if it fails or takes longer than `seconds`."""
     try:
-        if (seconds := limits.seconds_left()) is None:
-            return step.work()
-        return spawn(step.work, daemon=False).result(seconds) if seconds else None
+        if seconds is None:
+            return work()
+        return spawn(work, daemon=False).result(seconds) if seconds else None
     except Exception:
         return None

@@ -4,25 +4,16 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import (
-    AsyncGenerator,
-    Awaitable,
-    Callable,
-    Generator,
-    Iterable,
-    Iterator,
-    Mapping,
-    Sized,
-)
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import aclosing, contextmanager
+from contextlib import contextmanager
 from functools import partial
-from itertools import islice
+from itertools import count, islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from votive.engine.blocking import run_question
 from votive.engine.config import Config
 from votive.engine.emitter import logger
-from votive.engine.run import arun_question, run_question
 from votive.engine.traffic import unwrapped
 from votive.errors import BackendError, BatchError, InputError
 from votive.question import Question, as_question
@@ -34,13 +25,13 @@ from votive.support.threads import in_thread, spawn
 if TYPE_CHECKING:
     import asyncio
 
-
 Item = TypeVar("Item")
 Task = TypeVar("Task", bound="Future[Outcome] | asyncio.Future[Outcome]")
 Outcome = Result[Any] | Exception
 Keep = Callable[[int, Outcome], None]
 Progress = bool | Callable[[int, int | None], None]
 Advance = Callable[[float | None], None]
+_Numbered = tuple[int, Question | Exception]
 
 # How far work may run ahead of one slow question, where the source's length is not known.
 _LOOKAHEAD = 4096
@@ -67,68 +58,62 @@ class BulkJob:
         self, items: Iterable[Any], concurrency: int, progress: Progress, keep: Keep | None = None
     ) -> Generator[Outcome, None, None]:
         """Yield the outcomes in order. `keep` is given each one as soon as it is there."""
-        ended = threading.Event()
+        ended, total = threading.Event(), len(items) if isinstance(items, Sized) else None
 
-        def ask(numbered: tuple[int, Question | Exception]) -> Outcome:
-            index, question = numbered
-            outcome: Outcome
-            if isinstance(question, Exception):
-                outcome = question
-            else:
-                try:
-                    self._check_not_stopped()
-                    outcome = run_question(self.config, question, ended)
-                except Exception as error:
-                    outcome = error
-                outcome = self._finish(question, outcome)
-            if keep is not None and not ended.is_set():  # else the vote was cut short
-                keep(index, outcome)
-            return outcome
+        def ask(numbered: _Numbered) -> Outcome:
+            try:
+                outcome: Outcome = run_question(self.config, self._checked(numbered[1]), ended)
+            except Exception as error:
+                outcome = error
+            # After the end, the vote was cut short.
+            return self._finish(*numbered, outcome, None if ended.is_set() else keep)
 
-        total, numbered = _length(items), enumerate(self._prepared(items))
         with progress_meter(progress, total) as advance:
             try:
-                yield from in_order(ask, numbered, concurrency, lambda o: advance(_cost(o)), total)
+                prepared = self._prepared(items)
+                yield from in_order(ask, prepared, concurrency, lambda o: advance(_cost(o)), total)
             finally:
                 ended.set()
 
     async def arun(
         self, items: Iterable[Any], concurrency: int, progress: Progress, keep: Keep | None = None
     ) -> AsyncGenerator[Outcome, None]:
-        never_set = threading.Event()  # these questions end by being cancelled
+        import asyncio  # it is a third of the import time
 
-        async def ask(numbered: tuple[int, Question | Exception]) -> Outcome:
-            index, question = numbered
-            outcome: Outcome
-            if isinstance(question, Exception):
-                outcome = question
-            else:
-                try:
-                    self._check_not_stopped()
-                    outcome = await arun_question(self.config, question, never_set)
-                except Exception as error:
-                    outcome = error
-                outcome = self._finish(question, outcome)
-            if keep is not None:
-                keep(index, outcome)
-            return outcome
+        from votive.engine.asynchronous import cancel, run_question
 
-        total, numbered = _length(items), enumerate(self._prepared(items))
+        # These questions end by being cancelled.
+        never, total = threading.Event(), len(items) if isinstance(items, Sized) else None
+
+        async def ask(index: int, question: Question | Exception) -> Outcome:
+            try:
+                outcome: Outcome = await run_question(self.config, self._checked(question), never)
+            except Exception as error:
+                outcome = error
+            return self._finish(index, question, outcome, keep)
+
         with progress_meter(progress, total) as advance:
-            outcomes = in_order_async(
-                ask, numbered, concurrency, lambda o: advance(_cost(o)), total
-            )
-            async with aclosing(outcomes):
-                async for outcome in outcomes:
-                    yield outcome
+            jobs = (asyncio.create_task(ask(*numbered)) for numbered in self._prepared(items))
+            window = _Window(jobs, concurrency, total)
+            try:
+                while running := window.fill():
+                    done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
+                    for outcome in window.settle(done, lambda o: advance(_cost(o))):
+                        yield outcome
+            finally:
+                await cancel(window.running)
 
-    def _finish(self, question: Question, outcome: Outcome) -> Outcome:
-        if self._stopped_by is None and isinstance(outcome, BackendError) and stops_job(outcome):
-            self._stopped_by = outcome
-            logger.warning("The job has stopped (%s). No more questions are sent.", outcome.cause)
-        return self.finish(question, outcome)
+    def _prepared(self, items: Iterable[Any]) -> Iterator[_Numbered]:
+        """An item that cannot be prepared fails alone, and in its turn."""
+        for index, item in enumerate(items):
+            try:
+                yield index, self.prepare(item)
+            except Exception as error:
+                yield index, error
 
-    def _check_not_stopped(self) -> None:
+    def _checked(self, question: Question | Exception) -> Question:
+        if isinstance(question, Exception):
+            raise question
         if (error := self._stopped_by) is not None:
             raise BackendError(
                 f"Not sent, as the job stopped at an earlier question. {error}",
@@ -139,14 +124,19 @@ class BulkJob:
                 status=error.status,
                 cause=error.cause,
             )
+        return question
 
-    def _prepared(self, items: Iterable[Any]) -> Iterator[Question | Exception]:
-        """An item that cannot be prepared fails alone, and in its turn."""
-        for item in items:
-            try:
-                yield self.prepare(item)
-            except Exception as error:
-                yield error
+    def _finish(
+        self, index: int, question: Question | Exception, outcome: Outcome, keep: Keep | None
+    ) -> Outcome:
+        if self._stopped_by is None and isinstance(outcome, BackendError) and stops_job(outcome):
+            self._stopped_by = outcome
+            logger.warning("The job has stopped (%s). No more questions are sent.", outcome.cause)
+        if isinstance(question, Question):
+            outcome = self.finish(question, outcome)
+        if keep is not None:
+            keep(index, outcome)
+        return outcome
 
 
 def stops_job(error: BackendError) -> bool:
@@ -185,10 +175,6 @@ def _cost(outcome: Outcome) -> float | None:
     return outcome.cost if isinstance(outcome, Result) else 0.0
 
 
-def _length(items: Iterable[Any]) -> int | None:
-    return len(items) if isinstance(items, Sized) else None
-
-
 def checked_items(items: Iterable[Item]) -> Iterable[Item]:
     # A table would give its column names, and each would be paid for as a question.
     if hasattr(type(items), "columns"):
@@ -204,25 +190,12 @@ def one_or_raise(outcome: Outcome, return_exceptions: bool) -> Outcome:
     return outcome
 
 
-def all_or_raise(outcomes: list[Outcome], return_exceptions: bool) -> list[Outcome]:
-    failed = {i: outcome for i, outcome in enumerate(outcomes) if isinstance(outcome, Exception)}
-    if failed and not return_exceptions:
-        index, first = next(iter(failed.items()))
-        raise BatchError(
-            f"{len(failed)} of {len(outcomes)} questions failed, first the one at index {index}: "
-            f"{first} The other results are in this error's `results`; pass "
-            "return_exceptions=True to get that list instead.",
-            outcomes,
-        ) from first
-    return outcomes
-
-
 @contextmanager
-def kept_if_interrupted(total: int) -> Iterator[Keep]:
-    """Yield a function that keeps an outcome, so that Ctrl-C or cancelling loses none."""
-    outcomes: list[Outcome | None] = [None] * total
+def collected(total: int, return_exceptions: bool) -> Iterator[list[Any]]:
+    """Yield the list in which to put each outcome, so that no failure or Ctrl-C loses one."""
+    outcomes: list[Any] = [None] * total
     try:
-        yield outcomes.__setitem__
+        yield outcomes
     except (Exception, GeneratorExit):
         raise
     except BaseException as interrupt:  # KeyboardInterrupt, or asyncio's CancelledError
@@ -233,6 +206,14 @@ def kept_if_interrupted(total: int) -> Iterator[Keep]:
                 "`results`, which is sys.last_value.results in a notebook."
             )
         raise
+    failed = [index for index, outcome in enumerate(outcomes) if isinstance(outcome, Exception)]
+    if failed and not return_exceptions:
+        raise BatchError(
+            f"{len(failed)} of {total} questions failed, first the one at index {failed[0]}: "
+            f"{outcomes[failed[0]]} The other results are in this error's `results`; pass "
+            "return_exceptions=True to get that list instead.",
+            outcomes,
+        ) from outcomes[failed[0]]
 
 
 def in_order(
@@ -243,55 +224,22 @@ def in_order(
     total: int | None,
 ) -> Generator[Outcome, None, None]:
     if concurrency == 1:
-        for item in items:
-            outcome = ask(item)
+        for outcome in map(ask, items):
             advance(outcome)
             yield outcome
         return
-    jobs = (spawn(partial(ask, item)) for item in items)
-    window = _Window(jobs, concurrency, advance, total)
+    window = _Window((spawn(partial(ask, item)) for item in items), concurrency, total)
     while running := window.fill():
-        yield from window.settle(wait(running, return_when=FIRST_COMPLETED).done)
-
-
-async def in_order_async(
-    ask: Callable[[Item], Awaitable[Outcome]],
-    items: Iterable[Item],
-    concurrency: int,
-    advance: Callable[[Outcome], None],
-    total: int | None,
-) -> AsyncGenerator[Outcome, None]:
-    import asyncio
-
-    jobs = (asyncio.ensure_future(ask(item)) for item in items)
-    window = _Window(jobs, concurrency, advance, total)
-    try:
-        while running := window.fill():
-            done, _ = await asyncio.wait(running, return_when=asyncio.FIRST_COMPLETED)
-            for outcome in window.settle(done):
-                yield outcome
-    finally:
-        for task in window.running:
-            task.cancel()
-        if window.running:
-            await asyncio.wait(window.running)
+        yield from window.settle(wait(running, return_when=FIRST_COMPLETED).done, advance)
 
 
 class _Window(Generic[Task]):
     """Tracks the questions started but not yet yielded. Taking from `jobs` starts one."""
 
-    def __init__(
-        self,
-        jobs: Iterator[Task],
-        concurrency: int,
-        advance: Callable[[Outcome], None],
-        total: int | None,
-    ) -> None:
+    def __init__(self, jobs: Iterator[Task], concurrency: int, total: int | None) -> None:
         self.running: set[Task] = set()
         self._queue: deque[Task] = deque()
-        self._jobs = jobs
-        self._concurrency = concurrency
-        self._advance = advance
+        self._jobs, self._concurrency = jobs, concurrency
         self._most_ahead = max(total or 0, _LOOKAHEAD, 2 * concurrency)
         self._error: Exception | None = None
 
@@ -311,11 +259,11 @@ class _Window(Generic[Task]):
             raise self._error
         return self.running
 
-    def settle(self, done: Iterable[Task]) -> Iterator[Outcome]:
+    def settle(self, done: Iterable[Task], advance: Callable[[Outcome], None]) -> Iterator[Outcome]:
         """Mark these jobs as done, and yield the outcomes that are next in order."""
         for job in done:
             self.running.remove(job)
-            self._advance(job.result())
+            advance(job.result())
         while self._queue and self._queue[0] not in self.running:
             yield self._queue.popleft().result()
 
@@ -323,27 +271,10 @@ class _Window(Generic[Task]):
 @contextmanager
 def progress_meter(progress: Progress, total: int | None) -> Iterator[Advance]:
     """Yield the function to call when a question has ended, with its dollars if they are known."""
-    if progress is True:
-        with _bar(total) as advance:
-            yield advance
+    if progress is not True:
+        done = count(1)
+        yield lambda _: progress(next(done), total) if callable(progress) else None
         return
-    done = 0
-
-    def count(dollars: float | None) -> None:
-        nonlocal done
-        done += 1
-        if callable(progress):
-            progress(done, total)
-
-    yield count
-
-
-def dollars_text(dollars: float) -> str:
-    return f"${dollars:,.2f}" if dollars >= 1 else f"${dollars:.4f}"
-
-
-@contextmanager
-def _bar(total: int | None) -> Iterator[Advance]:
     from rich import progress as bars
     from rich.console import Console
 
@@ -361,3 +292,7 @@ def _bar(total: int | None) -> Iterator[Advance]:
             bar.update(task, advance=1, cost=shown)
 
         yield advance
+
+
+def dollars_text(dollars: float) -> str:
+    return f"${dollars:,.2f}" if dollars >= 1 else f"${dollars:.4f}"

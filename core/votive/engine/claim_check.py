@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -14,9 +14,9 @@ from votive.claims.case import Case
 from votive.claims.parts import as_parts, cut
 from votive.claims.review import findings
 from votive.claims.rules import ClaimRules
-from votive.engine import run
-from votive.errors import InputError
+from votive.engine.blocking import consult_judge, run_steps
 from votive.parsing.thinking import visible
+from votive.question import list_of
 from votive.result import Claim
 
 
@@ -47,13 +47,13 @@ class ClaimCheck(ClaimRules):
         no model to ask, so `judge=None` means `EntailmentJudge()` here. If the judge fails, the
         claims are "unchecked" and a RuntimeWarning says why.
         """
-        parts = cut(reply) if isinstance(reply, str) else as_parts(_strings("reply", reply))
-        samples = [visible(text) for text in _strings("others", others) if text.strip()]
-        passages = _strings("context", context)
+        parts = cut(reply) if isinstance(reply, str) else as_parts(list_of("reply", reply, str))
+        samples = [visible(text) for text in list_of("others", others, str) if text.strip()]
+        passages = list_of("context", context, str)
         case = Case(parts, passages, samples=samples, closed=any(map(str.strip, passages)))
         judge = self._own_judge
         steps = findings(case, judge)
-        found = run.run_steps(steps, lambda step: run.consult_judge(as_backend(judge), step))
+        found = run_steps(steps, lambda step: consult_judge(as_backend(judge), step))
         if any(claim.verdict == "unchecked" for claim in found.claims):
             warnings.warn(f"Claims were not checked. {found.failure}", RuntimeWarning, 2)
         return found.claims
@@ -63,12 +63,3 @@ class ClaimCheck(ClaimRules):
         if isinstance(self.judge, EntailmentJudge):
             return self.judge
         return EntailmentJudge() if self.judge is None else as_backend(self.judge)
-
-
-def _strings(name: str, given: object) -> list[str]:
-    listed = [given] if isinstance(given, str) else [] if given is None else given
-    if isinstance(listed, Iterable) and not isinstance(listed, Mapping):
-        texts = list(listed)
-        if all(isinstance(text, str) for text in texts):
-            return texts
-    raise InputError(f"{name} must be a string or a list of strings, not {given!r:.80}.")

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import inspect
-import threading
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
@@ -15,7 +13,6 @@ from votive.answers.prose import Prose
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
 from votive.confidence.settle import Policy
-from votive.engine.limits import TYPICAL_REQUEST, Limits, check_priced
 from votive.errors import ConfigError, InputError
 from votive.events import Event
 from votive.message import ATTACHMENTS, Message
@@ -32,8 +29,11 @@ if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration
 
 Asker: TypeAlias = "AnswerType[Any] | ClaimRules"
+Examples = tuple[tuple[str, str], ...]
 
-_NOTHING = Usage.model_construct()
+# Validating these would build pydantic's schema, which slows the import of Voter.
+NO_USAGE = Usage.model_construct()
+TYPICAL_REQUEST = Usage.model_construct(requests=1, input_tokens=1000, output_tokens=300)
 
 _ROOM_FOR_JSON = 64
 
@@ -47,23 +47,24 @@ class Config:
     models: tuple[Backend[Any], ...]
     answer: AnswerType[Any]
     strategy: Strategy
-    reasoning: bool
-    max_tokens: int | None
-    seed: int | None
-    timeout: float | None
-    token_budget: int | None
-    calibration: Calibration | None
-    min_confidence: float | None
-    on_event: Callable[[Event], object] | None
-    max_cost: float | None
-    reader: Backend[Any] | None
-    claims: ClaimRules | None
-    verify: Backend[Any] | bool
-    system: str | None
-    task: str | None
-    examples: Examples
-    log: VoteLog | None
-    defaults: frozenset[str]
+    _: KW_ONLY
+    reasoning: bool = True
+    max_tokens: int | None = None
+    seed: int | None = None
+    timeout: float | None = None
+    token_budget: int | None = None
+    calibration: Calibration | None = None
+    min_confidence: float | None = None
+    on_event: Callable[[Event], object] | None = None
+    max_cost: float | None = None
+    reader: Backend[Any] | None = None
+    claims: ClaimRules | None = None
+    verify: Backend[Any] | bool = False
+    system: str | None = None
+    task: str | None = None
+    examples: Examples = ()
+    log: VoteLog | None = None
+    defaults: frozenset[str] = frozenset()
     """The settings whose value the Voter chose, and not its user."""
     judges: dict[str, Backend[Any]] = field(default_factory=dict, init=False)
     """The backend of each judge that was named by a string."""
@@ -71,52 +72,40 @@ class Config:
     def __post_init__(self) -> None:
         make_plain(self)
         check_answer_type(self.answer)
-        if not isinstance(self.strategy, Strategy):
-            raise ConfigError(
-                f"strategy must be a strategy such as MajorityVote(8), not {self.strategy!r:.80}."
-            )
-        name = type(self.strategy).__name__
-        check_count(f"{name}.samples", getattr(self.strategy, "samples", None))
+        is_sync = callable(self.on_event) and not inspect.iscoroutinefunction(self.on_event)
+        for name, is_valid, wanted in (
+            ("strategy", isinstance(self.strategy, Strategy), "a strategy such as MajorityVote(8)"),
+            ("reasoning", self.reasoning in (True, False), "True or False"),
+            ("seed", isinstance(self.seed, int | None), "a whole number or None"),
+            ("on_event", is_sync or self.on_event is None, "a plain function that takes an event"),
+            ("system", isinstance(self.system, str | None), "a string or None"),
+            ("task", isinstance(self.task, str | None), "a string or None"),
+        ):
+            if not is_valid:
+                raise ConfigError(f"{name} must be {wanted}, not {getattr(self, name)!r:.80}.")
+        samples = getattr(self.strategy, "samples", None)
+        check_count(f"{type(self.strategy).__name__}.samples", samples)
         self.strategy.check(self.names)
-        if self.reasoning not in (True, False):
-            raise ConfigError(f"reasoning must be True or False, not {self.reasoning!r:.80}.")
         for name in ("max_tokens", "token_budget"):
             if getattr(self, name) is not None:
                 check_count(name, getattr(self, name))
-        if self.seed is not None and not isinstance(self.seed, int):
-            raise ConfigError(f"seed must be a whole number or None, not {self.seed!r}.")
         if self.timeout is not None:
             check_number("timeout, in seconds,", self.timeout, least=0.001)
         if self.max_cost is not None:
             check_number("max_cost, in dollars,", self.max_cost)
         if self.min_confidence is not None:
             self._check_reachable(self.min_confidence)
-        if self.on_event is not None and (
-            not callable(self.on_event) or inspect.iscoroutinefunction(self.on_event)
-        ):
-            raise ConfigError(
-                f"on_event must be a plain function that takes an event, not {self.on_event!r:.80}."
-            )
-        for name in ("system", "task"):
-            if not isinstance(text := getattr(self, name), str | None):
-                raise ConfigError(f"{name} must be a string or None, not {text!r:.80}.")
         check_readable(self.examples, self.answer, self.reasoning)
-        judge = self.judge(self.answer)
         if self.claims is not None:
             self.judge(self.claims)
-        if self.max_cost is not None:
-            for backend in filter(None, (*self.models, judge, self.verifier)):
-                check_priced(backend, self.price)
+        self.check_priced(*self.models, self.judge(self.answer), self.verifier)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The models' names, made distinct with "#2", "#3" and so on."""
-        seen: Counter[str] = Counter()
-        names = []
-        for model in self.models:
-            seen[model.name] += 1
-            names.append(model.name + (f"#{seen[model.name]}" if seen[model.name] > 1 else ""))
-        return tuple(names)
+        names = [model.name for model in self.models]
+        numbered = ((name, names[: at + 1].count(name)) for at, name in enumerate(names))
+        return tuple(f"{name}#{number}" if number > 1 else name for name, number in numbered)
 
     @property
     def verifier(self) -> Backend[Any] | None:
@@ -170,20 +159,23 @@ class Config:
             for n in sizes
         )
 
-    def limits(self, job_ended: threading.Event | None = None) -> Limits:
-        """Start a question's deadline and budgets."""
-        return Limits(
-            self.timeout, self.token_budget, job_ended, self.max_cost, self.models, self.price
-        )
-
     def price(self, backend: Backend[Any], usage: Usage) -> float | None:
         """Return the dollars of one request. The strategy's prices come before the backend's."""
         if backend in self.models:
-            spent = [_NOTHING] * len(self.models)
+            spent = [NO_USAGE] * len(self.models)
             spent[self.models.index(backend)] = usage
             if (stated := self.strategy.cost(self.names, spent)) is not None:
                 return stated
         return backend.cost_of(usage)
+
+    def check_priced(self, *backends: Backend[Any] | None) -> None:
+        for model in filter(None, backends if self.max_cost is not None else ()):
+            if self.price(model, TYPICAL_REQUEST) is None:
+                raise ConfigError(
+                    f"max_cost needs the price of {model.name}, which is not known. Give its "
+                    "backend price=Price(input, output), in dollars per million tokens, or use "
+                    "token_budget."
+                )
 
     def judge(self, asker: Asker) -> Backend[Any]:
         """Find the model that answers the Consult steps of `asker`."""
@@ -200,22 +192,21 @@ class Config:
             return None
         from votive.claims.review import Review
 
-        bare = replace(question, context=None)
         examples = example_turns(self.examples, self.answer, reasoning=False)
-        prompt = task_messages(bare, "", self.system, self.task, examples)
+        prompt = self._messages(replace(question, context=None), "", examples)
         return Review(self.claims, question, prompt, question.answer or self.answer)
 
     def request(self, question: Question, *, scored: bool = False) -> Request:
         """Build what the models are sent. A `scored` request asks for an option's label alone."""
-        answer = question.answer or self.answer
+        answer, grounded = question.answer or self.answer, question.has_context
         reasoning = self.reasoning and not scored
-        instruction = answer.instruct(
-            reasoning=reasoning, grounded=question.has_context and not scored
-        )
+        instruction = answer.instruct(reasoning=reasoning, grounded=grounded and not scored)
         examples = example_turns(self.examples, answer, reasoning)
-        free = reasoning or scored or question.tools
-        messages = task_messages(question, instruction, self.system, self.task, examples)
+        messages = self._messages(question, instruction, examples)
         opens = (self.system or self.task or examples) and messages[0].role == "system"
+        # An optional schema would crowd out tool calls, and JSON needs more room than a label.
+        tight = question.stop or (self.max_tokens or _ROOM_FOR_JSON) < _ROOM_FOR_JSON
+        free = bool(reasoning or scored or question.tools)
         return Request(
             messages,
             shared_turns=bool(opens) + len(examples),
@@ -223,12 +214,12 @@ class Config:
             stop=tuple(question.stop),
             tools=tuple(question.tools),
             tool_choice=question.tool_choice,
-            schema=self._schema(answer, question, scored=scored),
+            schema=answer.reply_schema(reasoning=free or bool(tight), grounded=grounded),
             options=tuple(answer.labels) if scored else (),
             question_id=question.id,
             purpose="plain" if prior_of(question).is_plain else "vote",
             provider_settings=question.provider_settings or {},
-            allowed_replies=() if free else answer.allowed_replies(grounded=question.has_context),
+            allowed_replies=() if free else answer.allowed_replies(grounded=grounded),
         )
 
     def variant_requests(self, question: Question) -> list[Request]:
@@ -258,30 +249,35 @@ class Config:
                 )
         return request
 
-    def _schema(
-        self, answer: AnswerType[Any], question: Question, *, scored: bool
-    ) -> Mapping[str, Any] | None:
-        # An optional schema would crowd out tool calls, and JSON needs more room than a label.
-        tight = question.stop or (self.max_tokens or _ROOM_FOR_JSON) < _ROOM_FOR_JSON
-        free = bool(self.reasoning or scored or tight or question.tools)
-        return answer.reply_schema(reasoning=free, grounded=question.has_context)
+    def _messages(
+        self, question: Question, instruction: str, examples: Sequence[Message]
+    ) -> tuple[Message, ...]:
+        """Build the chat for one question.
 
-    def _check_reachable(self, min_confidence: float) -> None:
-        check_number("min_confidence", min_confidence, most=1)
+        With a task or examples, the instruction moves to the system message. All questions then
+        start with the same text, which a provider's cache or the local backend computes once.
+        """
+        leads = self.task or examples or (instruction and prior_of(question).instructs_in_system)
+        turns = question.messages("" if leads else instruction)
+        if not (leads or self.system):
+            return turns
+        own = turns[0] if turns[0].role == "system" else Message("system")
+        parts = (self.system, own.content, self.task, instruction if leads else None)
+        opening = replace(own, content="\n\n".join(filter(None, parts)))
+        rest = turns[1:] if own is turns[0] else turns
+        return (*([opening] if opening.content else []), *examples, *rest)
+
+    def _check_reachable(self, least: float) -> None:
+        check_number("min_confidence", least, most=1)
+        if (best := self.highest_confidence(verified=1.0 if self.verify else None)) >= least:
+            return
+        if self.checks_prose:
+            raise ConfigError(f"min_confidence={least} is over the {best:.3f} of a claim at best.")
         budget = self.strategy.budget(len(self.models))
-        best = self.highest_confidence(verified=1.0 if self.verify else None)
-        if best < min_confidence and self.checks_prose:
-            raise ConfigError(
-                f"min_confidence={min_confidence} is over the {best:.3f} of a claim at best."
-            )
-        if best < min_confidence:
-            raise ConfigError(
-                f"min_confidence={min_confidence} can never be reached: even a unanimous vote of "
-                f"{budget} samples gives {best:.3f}. Lower it, or allow more samples."
-            )
-
-
-Examples = tuple[tuple[str, str], ...]
+        raise ConfigError(
+            f"min_confidence={least} can never be reached: even a unanimous vote of "
+            f"{budget} samples gives {best:.3f}. Lower it, or allow more samples."
+        )
 
 
 def checked_examples(examples: object) -> Examples:
@@ -318,26 +314,3 @@ def check_readable(examples: Examples, answer: AnswerType[Any], reasoning: bool)
                 f"The answer of example {number}, {examples[number - 1][1]!r:.80}, cannot be read "
                 f"as {answer!r:.120}."
             )
-
-
-def task_messages(
-    question: Question,
-    instruction: str,
-    system: str | None,
-    task: str | None,
-    examples: Sequence[Message],
-) -> tuple[Message, ...]:
-    """Build the chat for one question.
-
-    With a task or examples, the instruction moves to the system message. All questions then start
-    with the same text, which a provider's cache or the local backend computes once.
-    """
-    leads = bool(task or examples or (instruction and prior_of(question).instructs_in_system))
-    turns = question.messages("" if leads else instruction)
-    if not (leads or system):
-        return turns
-    own = turns[0] if turns[0].role == "system" else Message("system")
-    parts = (system, own.content, task, instruction if leads else None)
-    opening = replace(own, content="\n\n".join(filter(None, parts)))
-    rest = turns[1:] if own is turns[0] else turns
-    return (*([opening] if opening.content else []), *examples, *rest)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
-from votive.sample import Sample
+from votive.sample import Caveat, Sample
 
 Samples = Sequence[Sample[Any]]
 
@@ -28,24 +28,37 @@ def weights_of(
     for sample, content in zip(samples, contents, strict=True):
         draws[sample.temperature, sample.variant].append(content)
     varies = any(len(set(drawn)) > 1 for drawn in draws.values())
-    repeats, totals = _repeats(responses), Counter(contents)
+    # Some servers reuse ids, so the words of a response must match too.
+    distinct = {(id, *map(_content, replies)) for id, replies in responses}
+    repeats = Counter(_content(reply) for _, replies in responses for reply in replies)
+    repeats.subtract(content for _, *replies in distinct for content in replies)
+    totals = Counter(contents)
 
     def weight(sample: Sample[Any], content: Hashable) -> float:
         if sample.temperature == 0 or (not varies and _free_length(sample, json) >= _LONG_REPLY):
             return 1 / len(draws[sample.temperature, sample.variant])
-        return 1 - repeats.get(content, 0) / totals[content]
+        return 1 - repeats[content] / totals[content]
 
     return list(map(weight, samples, contents))
 
 
-def _repeats(responses: Sequence[tuple[str, Samples]]) -> dict[Hashable, int]:
-    """Count the replies that came again. Some servers reuse ids, so the words must match too."""
-    repeats: dict[Hashable, int] = defaultdict(int)
-    seen = Counter((id, *map(_content, samples)) for id, samples in responses)
-    for (_, *contents), times in seen.items():
-        for content in contents:
-            repeats[content] += times - 1
-    return repeats
+def sampling_warnings(
+    name: str, samples: Samples, weights: Sequence[float], given: Sequence[Caveat] = ()
+) -> Iterator[Caveat]:
+    """Warn if one model's samples were not drawn as meant. `given` are its backend's warnings."""
+    explained = any(warning.code == "temperature_ignored" for warning in given)
+    if not explained and any(sample.temperature is None for sample in samples):
+        yield Caveat(
+            code="temperature_ignored",
+            message=f"{name} did not take the temperature, so it sampled at its own and "
+            "temperature adaptation was off.",
+        )
+    if (distinct := round(sum(weights))) < len(samples):
+        yield Caveat(
+            code="identical_samples",
+            message=f"The {len(samples)} samples of {name} count as {distinct}, since the "
+            "rest are copies. Temperature 0, a cache or a fixed seed makes copies.",
+        )
 
 
 def _content(sample: Sample[Any]) -> Hashable:

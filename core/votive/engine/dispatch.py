@@ -1,7 +1,7 @@
 """Turn one round's orders into requests, without doing I/O.
 
 A driver calls `take` for the requests that may start, makes them, and reports each to `settle`,
-until nothing is `in_flight`. Here a round is split by what a backend can give at once, missing
+until none is in flight. Here a round is split by what a backend can give at once, missing
 samples are asked for again, failures are retried, and the limits are kept. Every sample has a fixed
 position, so the order of arrival changes nothing.
 """
@@ -10,16 +10,13 @@ from __future__ import annotations
 
 import random
 from collections import Counter, deque
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 from votive.backends.base import Batch
-from votive.engine import retries, spending
-from votive.engine.emitter import Emitter
-from votive.engine.flight import POLL_INTERVAL, Flight
-from votive.engine.limits import Limits
-from votive.engine.model_state import Call, ModelState, Outcome
+from votive.engine.flight import POLL_INTERVAL, Call, Flight, Outcome
+from votive.engine.state import ModelState, Reserve, VoteState
 from votive.errors import BackendError, VotiveError, wrap_exception
 from votive.events import RequestFailed, RetryScheduled
 from votive.sample import TIMED_OUT, Sample, Usage
@@ -34,12 +31,9 @@ _jitter = random.Random()
 
 
 class Dispatch:
-    def __init__(
-        self, orders: Iterable[tuple[ModelState, int, float]], limits: Limits, emitter: Emitter
-    ) -> None:
-        self.limits = limits
-        self._emitter = emitter
-        self.in_flight: dict[Flight, spending.Reserve] = {}
+    def __init__(self, vote: VoteState, orders: Iterable[tuple[ModelState, int, float]]) -> None:
+        self.vote = vote
+        self._in_flight: dict[Flight, Reserve] = {}
         self._budget_reached = "token_budget"
         self._busy: Counter[ModelState | None] = Counter()
         self._pending: dict[ModelState, deque[Call]] = {}
@@ -57,53 +51,50 @@ class Dispatch:
         self._pending |= other._pending
         self._arrived |= other._arrived
 
-    def take(self, *, all_at_once: bool = False) -> list[Flight]:
+    def take(self, *, at_once: bool = False) -> list[Flight]:
         """Return the requests that may start now. A batch takes them all, however many."""
-        if self.limits.cancelled():
+        if self.vote.cancelled():
             return []
         flights = []
         for state, pending in self._pending.items():
-            # Local models share one lane, as they would only fight for the same processor.
-            lane = state if state.backend.remote else None
-            while pending and not state.down and (all_at_once or self._busy[lane] < state.width):
-                call, held = pending[0], list(self.in_flight.values())
+            while pending and not state.down and (at_once or self._busy[state.lane] < state.width):
+                call = pending[0]
                 most = min(call.n, state.max_n or call.n)
-                reserve = spending.affordable(state, self.limits, most, held)
+                reserve = self.vote.affordable(state, most, self._in_flight.values())
                 self._budget_reached = reserve.limit or self._budget_reached
                 if (n := reserve.n) == 0:
                     break
                 pending.popleft()
                 if n < call.n:
-                    pending.appendleft(replace(call, position=call.position + n, n=call.n - n))
-                    call = replace(call, n=n)
-                self._busy[lane] += 1
-                flights.append(Flight(call, self.limits, self._emitter))
-                self.in_flight[flights[-1]] = reserve
+                    pending.appendleft(call._replace(position=call.position + n, n=call.n - n))
+                    call = call._replace(n=n)
+                self._busy[state.lane] += 1
+                flights.append(Flight(call, self.vote))
+                self._in_flight[flights[-1]] = reserve
         return flights
 
     def seconds_to_wait(self) -> float | None:
-        """Return how long a driver may wait before it checks `limits.cancelled` again."""
-        left = self.limits.seconds_left()
+        """Return how long a driver may wait before it checks `vote.cancelled` again."""
+        left = self.vote.seconds_left()
         # The clock may be stopped with next to no time left.
         wait = max(left, POLL_INTERVAL / 10) if left else left
-        return min(wait or 1.0, 1.0) if self.limits.in_job and wait != 0 else wait
+        return min(wait or 1.0, 1.0) if self.vote.in_job and wait != 0 else wait
 
     def settle(self, flight: Flight, outcome: Outcome) -> None:
-        reserve = self.in_flight.pop(flight)
-        call = flight.call
-        self._busy[call.state if call.state.backend.remote else None] -= 1
+        reserve = self._in_flight.pop(flight)
+        self._busy[flight.state.lane] -= 1
         if isinstance(outcome, Batch):
-            self._receive(call, outcome)
+            self._receive(flight, outcome)
         elif isinstance(outcome, BackendError):
             if outcome.cause == "timeout":
-                spending.forfeit(self.limits, reserve)
-            self._fail(call, outcome)
+                self.vote.forfeit(reserve)
+            self._fail(flight, outcome)
         elif isinstance(outcome, VotiveError):
             raise outcome
         elif outcome is None:
-            self._pending[call.state].append(call)
+            self._pending[flight.state].append(flight.call)
         else:
-            self._fail(call, wrap_exception(outcome))
+            self._fail(flight, wrap_exception(outcome))
 
     def grace(self) -> float:
         """Return the extra seconds that a local model gets to hand in its unfinished replies."""
@@ -111,10 +102,9 @@ class Dispatch:
 
     def finish(self) -> dict[ModelState, list[Sample[Any]]]:
         """End the round, and return each model's samples in the order of request."""
-        if self.in_flight or any(
-            calls and not state.down for state, calls in self._pending.items()
-        ):
-            self.limits.reached = "deadline" if self.limits.cancelled() else self._budget_reached
+        unsent = any(calls and not state.down for state, calls in self._pending.items())
+        if self._in_flight or unsent:
+            self.vote.reached = "deadline" if self.vote.cancelled() else self._budget_reached
         for state, arrived in self._arrived.items():
             most = 1 if state.traffic.health.dropouts else _FAILURES_TO_DROP_OUT
             if not arrived and state.failures_in_a_row >= most:
@@ -129,7 +119,7 @@ class Dispatch:
         short ones. That cannot happen if no reply came at all, or none of this round by the
         deadline.
         """
-        running = [flight.call for flight in self.in_flight if flight.started is not None]
+        running = [flight.call for flight in self._in_flight if flight.started is not None]
         late = [call for call in (*running, *self._interrupted) if self._arrived[call.state]]
         for call in (*late, *(call for call in self._timed_out if call.state.usage.requests)):
             lost: Sample[Any] = Sample(
@@ -138,15 +128,13 @@ class Dispatch:
             positions = range(call.position, call.position + call.n)
             self._arrived[call.state].update(dict.fromkeys(positions, lost))
 
-    def _receive(self, call: Call, batch: Batch) -> None:
-        state, samples = call.state, batch.samples[: call.n]
-        if (variant := state.variant_at(call.position)) is not None:
+    def _receive(self, flight: Flight, batch: Batch) -> None:
+        call, state, samples = flight.call, flight.state, batch.samples[: flight.call.n]
+        if state.variants:
             # A replayed sample keeps the variant that it was drawn with.
-            samples = [
-                s.model_copy(update={"variant": variant}) if s.variant is None else s
-                for s in samples
-            ]
-        spending.spend(state, self.limits, batch.usage, samples)
+            own = {"variant": flight.variant}
+            samples = [s.model_copy(update=own) if s.variant is None else s for s in samples]
+        self.vote.spend(state, batch.usage, samples)
         state.warnings.extend(batch.warnings)
         self._arrived[state].update(enumerate(samples, call.position))
         if batch.response_id:
@@ -154,7 +142,7 @@ class Dispatch:
         if samples:
             state.failures_in_a_row = 0
         elif call.corrections >= _MOST_CORRECTIONS:
-            self._fail(call, BackendError("Its replies held no samples.", fatal=True))
+            self._fail(flight, BackendError("Its replies held no samples.", fatal=True))
             return
         if missing := call.n - len(samples):
             position = call.position + len(samples)
@@ -162,19 +150,13 @@ class Dispatch:
             rest = Call(state, position, missing, call.temperature, 0.0, call.attempt, corrections)
             self._pending[state].appendleft(rest)
 
-    def _fail(self, call: Call, error: BackendError) -> None:
-        state, usage = call.state, error.usage or Usage(failed_requests=1)
-        spending.spend(state, self.limits, usage, ())
+    def _fail(self, flight: Flight, error: BackendError) -> None:
+        call, state, emit = flight.call, flight.state, self.vote.emitter.emit
+        self.vote.spend(state, usage := error.usage or Usage(failed_requests=1))
         if usage != Usage():  # else it was held back, and never sent
-            self._emitter.emit(
-                RequestFailed,
-                model=state.name,
-                attempt=call.attempt,
-                status=error.status,
-                retryable=error.retryable,
-                fatal=error.fatal,
-            )
-        if self.limits.cancelled():
+            facts = error.status, error.retryable, error.fatal
+            emit(RequestFailed, state.name, call.attempt, *facts)
+        if self.vote.cancelled():
             self._pending[state].append(call)
             self._interrupted.append(call)
             return
@@ -187,13 +169,24 @@ class Dispatch:
         if not state.down:
             state.error, state.down = error, error.fatal
             if error.retryable:
-                again = retries.retry(call, error, self.limits, _backoff(call.attempt, error))
+                again = flight.retry(error, _backoff(call.attempt, error))
         if again is not None:
-            delay = again.delay or error.retry_after or 0.0
-            self._emitter.emit(RetryScheduled, model=state.name, attempt=again.attempt, delay=delay)
+            emit(RetryScheduled, state.name, again.attempt, again.delay or error.retry_after or 0.0)
             self._pending[state].appendleft(again)
         elif error.cause == "timeout":
             self._timed_out.append(call)
+
+
+@dataclass
+class Computation:
+    """Slow work on this machine. A driver sets `value`, unless it fails or the deadline passes."""
+
+    work: Callable[[], Any]
+    vote: VoteState
+    value: Any = None
+
+
+Work = Dispatch | Computation
 
 
 def _backoff(attempt: int, error: BackendError) -> float:

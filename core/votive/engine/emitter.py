@@ -13,19 +13,16 @@ import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from votive.backends.base import Backend, Batch, Draw
-from votive.engine.model_state import ModelState
+from votive.backends.base import Backend, Batch, Draw, Request
 from votive.errors import BackendError
 from votive.events import BackendPaused, Event, RequestSent, RoundCounted, VoteEnded
 from votive.sample import Sample, Usage
 from votive.support.version import VERSION
 
 if TYPE_CHECKING:
-    from opentelemetry.trace import Span, Tracer
-
+    from opentelemetry.trace import Span
 
 logger = logging.getLogger("votive")
 
@@ -36,25 +33,28 @@ _PAUSES = {
     "retry_after": "%s failed, and asks for a pause. Waiting %.0f s.",
     "outage": "%s has been failing for %.0f s. The job is paused, and goes on when it answers.",
 }
+_USAGE_NAMES = {
+    "input_tokens": "gen_ai.usage.input_tokens",
+    "output_tokens": "gen_ai.usage.output_tokens",
+    "cached_tokens": "gen_ai.usage.cache_read.input_tokens",
+    "cache_write_tokens": "gen_ai.usage.cache_write.input_tokens",
+    "reasoning_tokens": "gen_ai.usage.reasoning.output_tokens",
+}
 
 
 class Emitter:
+    """There are no spans until `begin` is called."""
+
     def __init__(self, on_event: Callable[[Event], object] | None, question_id: str | None) -> None:
         self._on_event = on_event
-        self._ids = (next(_vote_ids), question_id)
-        self.trace = VoteTrace()
+        self.vote_id, self.question_id = next(_vote_ids), question_id
+        self._span: Span | None = None
 
-    def paused(self, model: str, reason: str, seconds: float) -> None:
-        logger.warning(_PAUSES[reason], model, seconds)
-        self.emit(BackendPaused, model=model, reason=reason, seconds=seconds)
-
-    def emit(self, kind: type[Event], /, **fields: Any) -> None:
-        if kind is VoteEnded:
-            self.trace.end(fields)
+    def emit(self, kind: type[Event], /, *values: Any, **fields: Any) -> None:
         level = logging.DEBUG if kind in (RequestSent, RoundCounted) else logging.INFO
         if self._on_event is None and not logger.isEnabledFor(level):
             return
-        event = kind(*self._ids, **fields)
+        event = kind(self.vote_id, self.question_id, *values, **fields)
         logger.log(level, "%r", event, extra={"event": event})
         if self._on_event is not None:
             try:
@@ -62,86 +62,29 @@ class Emitter:
             except Exception:  # a faulty callback must not lose the samples that were paid for
                 logger.exception("on_event raised an exception; the vote goes on.")
 
+    def paused(self, model: str, reason: str, seconds: float) -> None:
+        logger.warning(_PAUSES[reason], model, seconds)
+        self.emit(BackendPaused, model, reason, seconds)
 
-_SWITCH = "VOTIVE_TRACING"
-_USAGE_NAMES = {
-    "input_tokens": "input_tokens",
-    "output_tokens": "output_tokens",
-    "cached_tokens": "cache_read.input_tokens",
-    "cache_write_tokens": "cache_write.input_tokens",
-    "reasoning_tokens": "reasoning.output_tokens",
-}
-
-
-class RequestSpan:
-    def __init__(
-        self, span: Span | None = None, price: Callable[[Usage], float | None] = lambda _: None
-    ) -> None:
-        self._span, self._price = span, price
-
-    def current(self) -> AbstractContextManager[object]:
-        """Make this the parent of any span that the provider's client starts."""
-        if self._span is None:
-            return nullcontext()
-        from opentelemetry.trace import use_span
-
-        # An error's message may quote the prompt.
-        return use_span(self._span, record_exception=False, set_status_on_exception=False)
-
-    def end(self, outcome: Batch | Exception | None) -> None:
-        if self._span is None:
+    def begin(self, strategy: str) -> None:
+        trace = sys.modules.get("opentelemetry.trace")
+        if trace is None or os.environ.get("VOTIVE_TRACING") in ("0", "false"):
             return
-        if isinstance(outcome, Batch):
-            _end(self._span, self._of_batch(outcome), None if outcome.samples else "corrected")
-        elif isinstance(outcome, BackendError):
-            kind = str(outcome.status or outcome.cause or type(outcome).__name__)
-            _end(self._span, self._of_usage(outcome.usage or Usage()), kind)
-        else:
-            _end(self._span, {}, "cancelled" if outcome is None else type(outcome).__name__)
+        from opentelemetry.trace import get_tracer  # waits if another thread is still importing it
 
-    def _of_batch(self, batch: Batch) -> dict[str, Any]:
-        return self._of_usage(batch.usage) | {
-            "gen_ai.response.model": batch.response_model,
-            "gen_ai.response.id": batch.response_id,
-            "gen_ai.response.finish_reasons": list(map(_finish_reason, batch.samples)),
-        }
-
-    def _of_usage(self, usage: Usage) -> dict[str, Any]:
-        counts = {
-            f"gen_ai.usage.{_USAGE_NAMES[n]}": getattr(usage, n) or None for n in _USAGE_NAMES
-        }
-        return counts | {"votive.cost": self._price(usage) if usage.total_tokens else None}
-
-
-class VoteTrace:
-    """The spans of one vote. There are none until `begin` is called."""
-
-    def __init__(self) -> None:
-        self._open: tuple[Tracer, Span] | None = None
-
-    def begin(self, fields: Mapping[str, Any]) -> None:
-        if "opentelemetry.trace" not in sys.modules or os.environ.get(_SWITCH) in ("0", "false"):
-            return
-        from opentelemetry.trace import get_tracer
-
-        tracer = get_tracer("votive", VERSION)
+        self._tracer = get_tracer("votive", VERSION)
         operation = {"gen_ai.operation.name": "invoke_workflow", "gen_ai.workflow.name": "vote"}
-        span = tracer.start_span("invoke_workflow vote", attributes=operation | _own(fields))
-        if span.is_recording():
-            self._open = tracer, span
+        own = _own(strategy=strategy, question_id=self.question_id)
+        span = self._tracer.start_span("invoke_workflow vote", attributes=operation | own)
+        self._span = span if span.is_recording() else None
 
     def request(
-        self,
-        state: ModelState,
-        draw: Draw,
-        attempt: int,
-        price: Callable[[Backend[Any], Usage], float | None],
+        self, backend: Backend[Any], request: Request, draw: Draw, attempt: int
     ) -> RequestSpan:
-        if self._open is None:
+        if self._span is None:
             return RequestSpan()
         from opentelemetry.trace import SpanKind, set_span_in_context
 
-        (tracer, vote), backend, request = self._open, state.backend, state.request
         attributes = {
             "gen_ai.operation.name": "chat",
             "gen_ai.provider.name": backend.provider or "unknown",
@@ -150,20 +93,17 @@ class VoteTrace:
             "gen_ai.request.seed": draw.seed,
             "gen_ai.request.max_tokens": request.max_tokens,
             "gen_ai.request.choice.count": draw.n,
-            **_own({"purpose": request.purpose, "attempt": attempt}),
+            **_own(purpose=request.purpose, attempt=attempt),
         }
         kind = SpanKind.CLIENT if backend.remote else SpanKind.INTERNAL
-        parent = set_span_in_context(vote)
-        span = tracer.start_span(f"chat {backend.name}", parent, kind, _known(attributes))
-        return RequestSpan(span, partial(price, backend))
+        name, parent = f"chat {backend.name}", set_span_in_context(self._span)
+        return RequestSpan(self._tracer.start_span(name, parent, kind, _known(attributes)))
 
-    def end(self, fields: Mapping[str, Any]) -> None:
-        """End the vote's span with the fields of its VoteEnded event."""
-        if self._open is not None:
-            own = {k: v for k, v in fields.items() if k not in ("seconds", "usage", "error")}
+    def end(self, seconds: float, usage: Usage, error: str | None = None, **fields: Any) -> None:
+        """End the vote's span, and send the VoteEnded event that has these fields."""
+        if self._span is not None:
             # Not as gen_ai.usage, which a dashboard would add to that of the requests.
-            totals = fields["usage"].model_dump()
-            own |= {f"usage.{name}": count for name, count in totals.items()}
+            own = fields | {f"usage.{name}": count for name, count in usage.model_dump().items()}
             if (confidence := fields.get("confidence")) is not None:
                 # A unanimous refusal has a high confidence, which is no credit to the answers.
                 own["confidence"] = score = 0.0 if fields["abstain_reason"] else confidence
@@ -171,10 +111,42 @@ class VoteTrace:
                     "gen_ai.evaluation.name": "confidence",
                     "gen_ai.evaluation.score.value": score,
                     "gen_ai.evaluation.score.label": fields["abstain_reason"] or "answered",
-                    **_own({name: fields[name] for name in ("kind", "calibrated")}),
+                    **_own(kind=fields["kind"], calibrated=fields["calibrated"]),
                 }
-                self._open[1].add_event("gen_ai.evaluation.result", evaluation)
-            _end(self._open[1], _own(own), fields.get("error"))
+                self._span.add_event("gen_ai.evaluation.result", evaluation)
+            _end(self._span, _own(**own), error)
+        self.emit(VoteEnded, seconds, usage, error, **fields)
+
+
+class RequestSpan(NamedTuple):
+    span: Span | None = None
+
+    def current(self) -> AbstractContextManager[object]:
+        """Make this the parent of any span that the provider's client starts."""
+        if self.span is None:
+            return nullcontext()
+        from opentelemetry.trace import use_span
+
+        # An error's message may quote the prompt.
+        return use_span(self.span, record_exception=False, set_status_on_exception=False)
+
+    def end(self, outcome: object, price: Callable[[Usage], float | None]) -> None:
+        if self.span is None:
+            return
+        attributes: dict[str, Any] = {}
+        usage = Usage()
+        error: str | None = "cancelled" if outcome is None else type(outcome).__name__
+        if isinstance(outcome, BackendError):
+            usage, error = outcome.usage or usage, str(outcome.status or outcome.cause or error)
+        elif isinstance(outcome, Batch):
+            usage, error = outcome.usage, None if outcome.samples else "corrected"
+            attributes = {
+                "gen_ai.response.model": outcome.response_model,
+                "gen_ai.response.id": outcome.response_id,
+                "gen_ai.response.finish_reasons": list(map(_finish_reason, outcome.samples)),
+            }
+        attributes |= {name: getattr(usage, own) or None for own, name in _USAGE_NAMES.items()}
+        _end(self.span, attributes | _own(cost=price(usage) if usage.total_tokens else None), error)
 
 
 def _end(span: Span, attributes: Mapping[str, Any], error: str | None) -> None:
@@ -186,7 +158,7 @@ def _end(span: Span, attributes: Mapping[str, Any], error: str | None) -> None:
     span.end()
 
 
-def _own(fields: Mapping[str, Any]) -> dict[str, Any]:
+def _own(**fields: Any) -> dict[str, Any]:
     return {f"votive.{name}": value for name, value in _known(fields).items()}
 
 

@@ -18,6 +18,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from votive.errors.rate_limits import Quota, RateLimits
 
@@ -30,10 +31,11 @@ _DOUBLING_INTERVAL = 0.08
 _WINDOW_POLL = 0.01
 # Allowance builds up while nothing is sent, which would pass for a lower rate.
 _IDLE_TO_FORGET = 2.0
+# Requests reach the server a little unevenly, so a given limit is not used to the last.
+_SHARE_USED = 0.97
 
 
-@dataclass(frozen=True)
-class Permit:
+class Permit(NamedTuple):
     """One request that was sent: its estimated `tokens`, and the totals sent up to it."""
 
     period: Period
@@ -53,27 +55,30 @@ class Pacer:
         self.waits_in_a_row = 0
         self._learned = LearnedRate()
         self._given_limits: tuple[float | None, float | None] = (None, None)
-        self._buckets: dict[tuple[str, str], Bucket] = {}
+        self._buckets: dict[tuple[str, str], Bucket | None] = {}
         self._requests_sent = self._tokens_sent = self._newest_answered = self._in_flight = 0
         self._window = _FIRST_WINDOW if slow_start else math.inf
         self._last_sent = self._last_ended = 0.0
 
     def limit(self, requests: float | None, tokens: float | None, now: float) -> None:
         """Set the limits per minute that the user gave."""
-        if (requests, tokens) != self._given_limits:
-            self._given_limits = requests, tokens
-            self._keep("given", "requests", Bucket.of_requests(requests, now) if requests else None)
-            self._keep("given", "tokens", Bucket.of_tokens(tokens, now) if tokens else None)
+        if (requests, tokens) == self._given_limits:
+            return
+        self._given_limits = requests, tokens
+        # Requests are spaced evenly, as some providers enforce a minute's limit second by second.
+        rate = (requests or 0) / 60 * _SHARE_USED
+        self._buckets["given", "requests"] = Bucket(rate, 1 + rate / 50, 1, now) if rate else None
+        rate, burst = (tokens or 0) / 60 * _SHARE_USED, (tokens or 0) * (1 - _SHARE_USED)
+        self._buckets["given", "tokens"] = Bucket(rate, burst, burst, now) if rate else None
 
     def wait(self, tokens: int, now: float) -> float:
         """Return the seconds after which to ask again, or 0 if the request may go."""
         waits = [self.paused_until - now, self._learned.next_send() - now]
-        for (_, unit), bucket in self._buckets.items():
-            waits.append(bucket.wait(tokens if unit == "tokens" else 1, now))
+        waits += [bucket.wait(amount, now) for bucket, amount in self._needs(tokens)]
         if (wait := max(waits)) > 1e-6:
             return wait
         if self._in_flight >= self._window:
-            trusted = self._learned.known and self.waits_in_a_row < 2
+            trusted = self._learned.rate is not None and self.waits_in_a_row < 2
             if now - self._last_sent < _DOUBLING_INTERVAL and not trusted:
                 return _WINDOW_POLL
             self._window *= 2
@@ -83,8 +88,8 @@ class Pacer:
         ready = max(self._last_ended, self.paused_until, self._learned.next_send())
         if not self._in_flight and now - ready > _IDLE_TO_FORGET:
             self._learned.forget()
-        for (_, unit), bucket in self._buckets.items():
-            bucket.take(tokens if unit == "tokens" else 1, now)
+        for bucket, amount in self._needs(tokens):
+            bucket.take(amount, now)
         self._requests_sent += 1
         self._tokens_sent += tokens
         self._in_flight += 1
@@ -130,18 +135,12 @@ class Pacer:
             ("requests", limits.requests, self._requests_sent - permit.requests_sent),
             ("tokens", limits.tokens, self._tokens_sent - permit.tokens_sent),
         ):
-            bucket = Bucket.of_quota(quota, since, permit.time) if quota else None
-            self._keep("stated", unit, bucket)
+            self._buckets["stated", unit] = Bucket.of_quota(quota, since, permit.time)
 
-    def _keep(self, source: str, unit: str, bucket: Bucket | None) -> None:
-        if bucket is None:
-            self._buckets.pop((source, unit), None)
-        else:
-            self._buckets[source, unit] = bucket
-
-
-# Requests reach the server a little unevenly, so a given limit is not used to the last.
-_SHARE_USED = 0.97
+    def _needs(self, tokens: int) -> list[tuple[Bucket, int]]:
+        """List each bucket with what a request takes from it."""
+        buckets = self._buckets.items()
+        return [(each, tokens if unit == "tokens" else 1) for (_, unit), each in buckets if each]
 
 
 @dataclass
@@ -154,20 +153,9 @@ class Bucket:
     at: float
 
     @classmethod
-    def of_requests(cls, per_minute: float, now: float) -> Bucket:
-        """Space requests evenly, as some providers enforce a minute's limit second by second."""
-        rate = per_minute / 60 * _SHARE_USED
-        return cls(rate, 1 + rate / 50, 1, now)
-
-    @classmethod
-    def of_tokens(cls, per_minute: float, now: float) -> Bucket:
-        burst = per_minute * (1 - _SHARE_USED)
-        return cls(per_minute / 60 * _SHARE_USED, burst, burst, now)
-
-    @classmethod
-    def of_quota(cls, quota: Quota, used_since: float, at: float) -> Bucket | None:
+    def of_quota(cls, quota: Quota | None, used_since: float, at: float) -> Bucket | None:
         """Mirror the server's bucket as a request found it `at` a time, less what came since."""
-        if quota.limit is None or quota.remaining is None:
+        if quota is None or quota.limit is None or quota.remaining is None:
             return None
         used = quota.limit - quota.remaining
         rate = used / quota.reset if used > 0 and quota.reset else quota.limit / 60
@@ -211,18 +199,16 @@ class Period:
 
 class LearnedRate:
     def __init__(self) -> None:
+        self._refused_share = self._last_sent = 0.0
+        self.forget()
+
+    def forget(self) -> None:
         self.period = Period(0.0)
         self._past: deque[Period] = deque(maxlen=_PERIODS_KEPT)
-        self._rate: float | None = None
+        self.rate: float | None = None
         self._proven = 0.0
         self.by_chance = False
         """True if going slower has not prevented refusals, as on an overloaded server."""
-        self._refused_share = 0.0
-        self._last_sent = 0.0
-
-    @property
-    def known(self) -> bool:
-        return self._rate is not None
 
     @property
     def many_refused(self) -> bool:
@@ -230,9 +216,9 @@ class LearnedRate:
 
     def next_send(self) -> float:
         """Return the time from which the next request may go."""
-        if self._rate is None or self.period.refused:
+        if self.rate is None or self.period.refused:
             return 0.0
-        return self._last_sent + 1 / (self._rate * self._speed())
+        return self._last_sent + 1 / (self.rate * self._speed())
 
     def sent(self, now: float, resumed: float) -> Period:
         """Count a request. `resumed` is the time at which the latest wait ended."""
@@ -241,7 +227,7 @@ class LearnedRate:
             self._estimate(resumed)
             self.period = Period(resumed)
             self._past.append(self.period)
-        elif self._rate is not None and self._speed() > _OUTGROWN:
+        elif self.rate is not None and self._speed() > _OUTGROWN:
             self.forget()
         # A timer fires late. Counting from when it was due keeps that from lowering the rate.
         self._last_sent = max(due, now - 0.02) if due else now
@@ -252,10 +238,6 @@ class LearnedRate:
     def refused(self, period: Period) -> None:
         period.accepted -= 1
         self._refused_share += 1 / _RECENT_REQUESTS
-
-    def forget(self) -> None:
-        self.period, self._rate, self._proven, self.by_chance = Period(0.0), None, 0.0, False
-        self._past.clear()
 
     def _speed(self) -> float:
         """Return the share of the rate to use. It grows sooner if few requests have shown it."""
@@ -280,7 +262,7 @@ class LearnedRate:
         # The highest, as a span in which some allowance went unused gives too little.
         rate = max(rates)
         self.by_chance = rate < self._proven / 2
-        self._rate = max(rate, self._burst_rate()) if rate and not self.by_chance else None
+        self.rate = max(rate, self._burst_rate()) if rate and not self.by_chance else None
 
     def _burst_rate(self) -> float:
         """Return a share of the rate at which the last period's requests went, before its wait."""

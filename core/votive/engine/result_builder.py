@@ -6,296 +6,278 @@ A draft holds what was found. Its confidence, and whether it abstains, are left 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
-from votive.answers.base import AnswerType, SetAnswerType
+from votive.answers.base import SetAnswerType
 from votive.answers.prose import Prose
 from votive.answers.reader import Kind, Parsed, Reader, Reading
 from votive.answers.semantic import WholeReply
-from votive.answers.typical import most_typical
+from votive.answers.typical import most_typical, unshared_details
+from votive.backends.replies import is_token_limit
 from votive.confidence import fallback
 from votive.confidence.evidence import reply_stats
 from votive.confidence.settle import Policy, agreement
-from votive.engine import warnings
-from votive.engine.config import Config
-from votive.engine.copies import weights_of
-from votive.engine.judge import judge_reports
-from votive.engine.model_state import ModelState
+from votive.engine.copies import sampling_warnings, weights_of
 from votive.engine.rounds import Decision, Decisions
 from votive.engine.setup import policy_for, setup_of
-from votive.engine.spending import cost_of, usage_of
+from votive.engine.state import ModelState, VoteState, cost_of, usage_of
+from votive.engine.traffic import traffic_of
 from votive.parsing.final_answer import without_answer_line
 from votive.parsing.thinking import as_written, visible
 from votive.question import Question, prior_of
-from votive.result import (
-    Candidate,
-    Evidence,
-    ModelReport,
-    ReplyStats,
-    Result,
-    Round,
-    Tally,
-    as_text,
-)
-from votive.sample import Caveat, Sample, Usage
+from votive.result import Candidate, Evidence, ModelReport, Result, Round, Tally, as_text
+from votive.sample import TIMED_OUT, Caveat, Sample
 from votive.strategies.base import Verdict, Votes, evidence_for
 from votive.strategies.entropy import entropy
 
-
-@dataclass(frozen=True)
-class _Outcome:
-    """The state of the vote."""
-
-    decision: Decision
-    candidates: dict[int | None, Candidate[Any]]
-    """By class, the winner first. A winning set that no sample gave has the class None."""
-    weights: list[float]
-    """Each sample's weight in the confidence, which is under 1 for a copy."""
-    winner: int | None = None
-    """The index of the sample that is returned for the winning class."""
+_DETAILS_NAMED = 5
+_LIMITS = {
+    "deadline": "The deadline passed; this is the vote so far.",
+    "token_budget": "The token budget ran out; this is the vote so far.",
+    "max_cost": "The next samples would pass max_cost; this is the vote so far.",
+}
 
 
-@dataclass
 class ResultBuilder:
-    config: Config
-    question: Question
-    reader: Reader
-    other_states: list[ModelState]
-    """What was spent besides the samples: on judges, and before the vote."""
-    states: dict[tuple[int, bool], ModelState] = field(default_factory=dict)
-    """By the model's index, and whether the request is for option probabilities."""
-    samples: list[Sample[Any]] = field(default_factory=list)
-    readings: list[Reading] = field(default_factory=list)
-    """Like `samples`, one entry for each ballot of the vote."""
-    rounds: list[Round] = field(default_factory=list)
-    notes: list[Caveat] = field(default_factory=list)
-    lacks_models: bool = False
-    """Whether a model that the vote relies on has been down, as of the latest outcome."""
-    _drafted: Votes | None = None
+    """The loop adds what each round gave. `samples` and `readings` go with the ballots."""
 
-    @property
-    def answer(self) -> AnswerType[Any]:
-        return self.question.answer or self.config.answer
-
-    @cached_property
-    def setup(self) -> dict[str, str]:
-        return setup_of(self.config, self.question)
+    def __init__(self, vote: VoteState, question: Question) -> None:
+        self._vote, self._question = vote, question
+        self._config = config = vote.config
+        self._answer = answer = question.answer or config.answer
+        self._setup = setup_of(config, question)
+        self.reader = Reader(question, answer, traffic_of(config.judge(answer)).as_judge)
+        self.states: dict[tuple[int, bool], ModelState] = {}
+        """By the model's index, and whether the request is for option probabilities."""
+        self.votes = Votes(config.names)
+        self.samples: list[Sample[Any]] = []
+        self.readings: list[Reading] = []
+        self.rounds: list[Round] = []
+        self.notes: list[Caveat] = []
+        self.decisions = Decisions(config.strategy, answer, self.readings)
 
     def policy(self) -> tuple[Policy, tuple[Caveat, ...]]:
         """Return how to settle this vote, and a warning if the calibration does not hold for it."""
-        return policy_for(self.config, self.question, self.setup, lacks_models=self.lacks_models)
+        return policy_for(self._config, self._question, self._setup, self._missing() > 0)
 
-    @cached_property
-    def decisions(self) -> Decisions:
-        return Decisions(self.config.strategy, self.answer, self.readings)
-
-    def cost(self) -> float | None:
-        """Add up the dollars spent. A strategy's prices give a figure even for unpriced judges."""
-        if (total := cost_of([*self.states.values(), *self.other_states])) is not None:
-            return total
-        names = self.config.names
-        spent = [usage_of(self._states_of(model)) for model in range(len(names))]
-        return self.config.strategy.cost(names, spent)
-
-    def usage(self) -> Usage:
-        return usage_of([*self.states.values(), *self.other_states])
-
-    def tally(self, votes: Votes) -> Tally[Any]:
-        outcome = self._outcome(votes)
+    def tally(self) -> Tally[Any]:
+        decision, _, candidates = self._count(self._weights())
         return Tally(
-            candidates=tuple(outcome.candidates.values()),
+            candidates=tuple(candidates.values()),
             rounds=tuple(self.rounds),
-            confidence=self.policy()[0].confidence(outcome.decision.evidence),
-            usage=self.usage(),
-            cost=self.cost(),
+            confidence=self.policy()[0].confidence(decision.evidence),
+            usage=usage_of(self._vote.states),
+            cost=self._cost(),
         )
 
     def without_vote(self, stop_reason: str) -> Result[Any]:
         return Result(
-            id=self.question.id,
+            id=self._question.id,
             answer=None,
+            text=prior_of(self._question).reply or "",
             confidence=0,
-            strategy=self.config.description if stop_reason == "no_sources" else "",
+            strategy=self._config.description if stop_reason == "no_sources" else "",
             stop_reason=stop_reason,
-            warnings=prior_of(self.question).warnings,
+            warnings=prior_of(self._question).warnings,
         )
 
-    def billed(self, draft: Result[Any], limit: str | None) -> Result[Any]:
-        """Add all that was spent, once the last request has ended, and any `limit` it met."""
-        reports = draft.models or [ModelReport(name=name, samples=0) for name in self.config.names]
-        spent = map(self._states_of, range(len(reports)))
-        models = tuple(
-            report.model_copy(update={"usage": usage_of(states), "cost": cost_of(states)})
-            for report, states in zip(reports, spent, strict=True)
-        )
-        judges = judge_reports(self.other_states, self.config.models)
-        bill = {"models": models, "judges": judges, "usage": self.usage(), "cost": self.cost()}
-        notes = (*warnings.of_limit(limit), *draft.warnings, *self.policy()[1])
-        return draft.model_copy(update=bill | {"warnings": notes, "setup": self.setup})
-
-    def runner_up(self, draft: Result[Any]) -> Result[Any] | None:
-        """Draft the same vote with its second answer as the winner, if that is a close second."""
-        second = next((at for at, s in enumerate(draft.samples) if s.candidate == 1), None)
-        if self._drafted is None or second is None or isinstance(self.answer, SetAnswerType):
-            return None
-        if draft.candidates[0].votes - draft.candidates[1].votes > 1:
-            return None
-        return self.draft(self._drafted, draft.stop_reason, self.readings[second].choice)
-
-    def draft(self, votes: Votes, stop_reason: str, choice: int | None = None) -> Result[Any]:
+    def draft(self, stop_reason: str = "", choice: int | None = None) -> Result[Any]:
         """Describe the vote. `choice` is a class that wins in place of the strategy's."""
-        config, self._drafted = self.config, votes
-        outcome = self._outcome(votes, choice)
-        places = {choice: place for place, choice in enumerate(outcome.candidates)}
-        samples = tuple(
-            sample.model_copy(
-                update={
-                    "answer": reading.answer,
-                    "model": votes.models[ballot.model],
-                    "round": ballot.round,
-                    "candidate": None if ballot.choice is None else places[ballot.choice],
-                }
-            )
-            for sample, reading, ballot in zip(
-                self.samples, self.readings, votes.ballots, strict=True
-            )
-        )
-        winner = None if outcome.winner is None else samples[outcome.winner]
-        leader = next(iter(outcome.candidates.values()), None)
-        reports = tuple(self._report(votes, model) for model in range(len(votes.models)))
-        evidence, fields = outcome.decision.evidence, outcome.decision.member_agreement
-        reading = None if outcome.winner is None else self.readings[outcome.winner]
-        if reading is not None and not fields:
-            fields = self.reader.field_agreement(reading, self.readings)
+        votes, weights = self.votes, self._weights()
+        decision, shown, candidates = self._count(weights, choice)
+        places = {choice: place for place, choice in enumerate(candidates)}
+        samples = []
+        for sample, reading, ballot in zip(self.samples, self.readings, votes.ballots, strict=True):
+            place = None if ballot.choice is None else places[ballot.choice]
+            origin = {"model": votes.models[ballot.model], "round": ballot.round}
+            read = {"answer": reading.answer, "candidate": place}
+            samples.append(sample.model_copy(update=origin | read))
+        winner = None if shown is None else samples[shown]
+        evidence, fields = decision.evidence, decision.member_agreement
+        if shown is not None and not fields:
+            fields = self.reader.field_agreement(self.readings[shown], self.readings)
         # Copies and missing models weaken the agreement on a part as they do that on the whole.
-        most = agreement(Evidence(votes=sum(outcome.weights), samples=evidence.samples))
+        most = agreement(Evidence(votes=sum(weights), samples=evidence.samples)) if fields else 1
+        warnings = [*prior_of(self._question).warnings, *self._sampling_warnings(weights)]
+        warnings += [*self.notes, *self._reading_warnings(), *self.reader.warnings()]
+        kind = self.reader.kind(decision.choice)
+        if shown is not None and self._config.claims is None and kind != "open":
+            warnings += self._detail_warnings(shown)
+        if evidence.votes == evidence.runner_up > 0:
+            message = "Another answer has as many votes as the winner."
+            warnings.append(Caveat(code="tie", message=message))
         return Result(
-            id=self.question.id,
-            answer=leader and leader.answer,
+            id=self._question.id,
+            answer=next((leader.answer for leader in candidates.values()), None),
             text=winner.text if winner else "",
             confidence=0,
-            kind=self.reader.kind(outcome.decision.choice),
+            kind=kind,
             model=winner.model if winner else None,
-            strategy=config.description,
+            strategy=self._config.description,
             stop_reason=stop_reason,
-            candidates=tuple(outcome.candidates.values()),
+            candidates=tuple(candidates.values()),
             evidence=evidence,
             field_agreement={name: min(share, most) for name, share in fields.items()},
-            not_compared=() if reading is None else tuple(self.reader.not_compared(reading)),
-            edited_text=self._whole_reply(winner),
+            not_compared=() if shown is None else self.reader.not_compared(self.readings[shown]),
+            edited_text=self._whole_reply(winner.text) if winner else None,
             rounds=tuple(self.rounds),
-            models=reports,
-            warnings=tuple(dict.fromkeys(self._warnings(votes, outcome))),
-            samples=samples,
+            warnings=tuple(dict.fromkeys(warnings)),
+            samples=tuple(samples),
         )
 
-    def _outcome(self, votes: Votes, chosen: int | None = None) -> _Outcome:
-        weights = self._weights(votes)
-        weighted = replace(votes, weights=weights) if min(weights, default=1) < 1 else votes
-        decision = self._fallen_back(weighted, self.decisions.decide(weighted))
-        if chosen is not None:
-            decision = Decision(evidence_for(Verdict(chosen), weighted), chosen)
-        missing = self._missing(votes)
-        self.lacks_models = missing > 0
-        more = {
-            "samples": decision.evidence.samples * (1 + missing),
-            "options": votes.options,
-            "replies": self._reply_stats(votes, decision.choice),
+    def second(self, draft: Result[Any]) -> Result[Any] | None:
+        """If the verifier rejects the leader of a close vote, draft it with the second as winner.
+
+        Always taking the higher score mends a few more, but lets a weak verifier's noise decide.
+        """
+        score = draft.verification.score if draft.verification else None
+        second = next((at for at, s in enumerate(draft.samples) if s.candidate == 1), None)
+        if score is None or score >= 0.5 or second is None:
+            return None
+        lead = draft.candidates[0].votes - draft.candidates[1].votes
+        if lead > 1 or isinstance(self._answer, SetAnswerType):
+            return None
+        return self.draft(draft.stop_reason, self.readings[second].choice)
+
+    def billed(self, draft: Result[Any]) -> Result[Any]:
+        """Add all that was spent, once the last request has ended, and any limit that it met."""
+        votes = self.votes if draft.rounds else Votes(self._config.names)
+        models, judges = [], defaultdict(list)
+        for model, name in enumerate(votes.models):
+            ballots, ordered = votes.of(model), votes.ordered(model)
+            report = ModelReport(
+                name=name,
+                samples=len(ballots),
+                lost=ordered - sum(not ballot.probabilities for ballot in ballots),
+                entropy=entropy(votes, model) if ballots or ordered else None,
+                usage=usage_of(spent := self._spent_on(model)),
+                cost=cost_of(spent),
+            )
+            models.append(report)
+        for state in self._spent_on(None):
+            judges[id(state.backend)].append(state)
+        limit = self._vote.reached
+        limited = () if limit is None else (Caveat(code=limit, message=_LIMITS[limit]),)
+        changes = {
+            "models": tuple(models),
+            "judges": tuple(
+                ModelReport(name=own[0].name, samples=0, usage=usage_of(own), cost=cost_of(own))
+                for own in judges.values()
+            ),
+            "usage": usage_of(self._vote.states),
+            "cost": self._cost(),
+            "warnings": (*limited, *draft.warnings, *self.policy()[1]),
+            "setup": self._setup,
         }
-        decision = replace(decision, evidence=decision.evidence.model_copy(update=more))
-        winner = self._winning_sample(votes, decision)
+        return draft.model_copy(update=changes)
+
+    def _spent_on(self, model: int | None) -> list[ModelState]:
+        return [state for state in self._vote.states if state.model == model]
+
+    def _cost(self) -> float | None:
+        """Add up the dollars spent. A strategy's prices give a figure even for unpriced judges."""
+        if (total := cost_of(self._vote.states)) is not None:
+            return total
+        spent = [usage_of(self._spent_on(model)) for model in range(len(self._config.names))]
+        return self._config.strategy.cost(self._config.names, spent)
+
+    def _count(
+        self, weights: list[float], chosen: int | None = None
+    ) -> tuple[Decision, int | None, dict[int | None, Candidate[Any]]]:
+        """Return the decision, the index of the sample that is shown, and the candidates.
+
+        Those are by class, the winner first. A winning set that no sample gave has the class None.
+        """
+        votes, counts = self.votes, self.votes.counts
+        weighted = replace(votes, weights=weights) if min(weights, default=1) < 1 else votes
+        decision = self.decisions.decide(weighted)
+        if verdict := self._fallback(decision.choice) if chosen is None else Verdict(chosen):
+            decision = Decision(evidence_for(verdict, weighted), verdict.choice, verdict.model)
+        choice, replies = decision.choice, []
+        for model in dict.fromkeys(ballot.model for ballot in votes.ballots):
+            own = [
+                (self.samples[at], choice is not None and votes.ballots[at].choice == choice)
+                for at in self._drawn(model)  # the usage leaves out a Question's own samples
+            ]
+            if own:
+                usage = self.states[model, False].usage
+                replies.append(reply_stats(votes.models[model], own, usage))
+        samples = decision.evidence.samples * (1 + self._missing())
+        more = {"samples": samples, "options": votes.options, "replies": tuple(replies)}
+        decision = decision._replace(evidence=decision.evidence.model_copy(update=more))
+        shown = None if choice is None else self._winning_sample(choice, decision.model)
         candidates: dict[int | None, Candidate[Any]] = {}
         if decision.members is not None:
-            count = 0 if decision.choice is None else votes.counts[decision.choice]
-            candidates[decision.choice] = Candidate(answer=decision.members, votes=count)
-        elif winner is not None and decision.choice is not None:
+            count = 0 if choice is None else counts[choice]
+            candidates[choice] = Candidate(answer=decision.members, votes=count)
+        elif shown is not None and choice is not None:
             # Equal answers may be worded differently, and the Result's text must match its answer.
-            answer = self.readings[winner].answer
-            candidates[decision.choice] = self._candidate(votes, decision.choice, answer)
-        for choice, _ in votes.counts.most_common():
-            if choice not in candidates:
-                candidates[choice] = self._candidate(
-                    votes, choice, self.reader.firsts[choice].value
-                )
-        return _Outcome(decision, candidates, weights, winner)
+            reading = self.readings[shown]
+            candidates[choice] = Parsed(reading.kind, reading.answer).candidate(counts[choice])
+        for other, count in counts.most_common():
+            if other not in candidates:
+                first = self.reader.firsts[other].value
+                candidates[other] = Parsed(self._kind(other), first).candidate(count)
+        return decision, shown, candidates
 
-    def _missing(self, votes: Votes) -> float:
+    def _missing(self) -> float:
         """Return what the models that are down would have added, as a share of the samples."""
-        if not votes.ballots:
+        if not ((votes := self.votes).ballots and votes.silent):
             return 0.0
         sizes = [len(votes.of(model)) for model in range(len(votes.models))]
-        lacks = (max(sizes) * self.config.strategy.stake(votes, m) - sizes[m] for m in votes.silent)
+        stake = self._config.strategy.stake
+        lacks = (max(sizes) * stake(votes, model) - sizes[model] for model in votes.silent)
         return sum(max(lack, 0) for lack in lacks) / len(votes.ballots)
 
-    def _drawn(self, votes: Votes, model: int) -> list[int]:
+    def _drawn(self, model: int) -> list[int]:
         """Index the samples that the vote drew from a model. The caller's own are left out."""
-        own = [i for i, b in enumerate(votes.ballots) if b.model == model and not b.probabilities]
-        return own[len(self.question.samples) :] if model == 0 else own
+        ballots = enumerate(self.votes.ballots)
+        own = [at for at, ballot in ballots if ballot.model == model and not ballot.probabilities]
+        return own[len(self._question.samples) :] if model == 0 else own
 
-    def _weights(self, votes: Votes) -> list[float]:
+    def _weights(self) -> list[float]:
+        """Return each sample's weight in the confidence, which is under 1 for a copy."""
         weights: dict[int, float] = {}
-        for model in {ballot.model for ballot in votes.ballots}:
-            drawn, state = self._drawn(votes, model), self.states[model, False]
+        for model in range(len(self.votes.models)):
+            drawn, state = self._drawn(model), self.states[model, False]
             samples = [self.samples[index] for index in drawn]
             found = weights_of(samples, state.responses, json=bool(state.request.schema))
             weights.update(zip(drawn, found, strict=True))
-        return [weights.get(index, 1.0) for index in range(len(votes.ballots))]
+        return [weights.get(index, 1.0) for index in range(len(self.samples))]
 
-    def _fallen_back(self, votes: Votes, decision: Decision) -> Decision:
+    def _fallback(self, leader: int | None) -> Verdict | None:
         """Take the first sample of the leading action, if the vote hangs on a missing verdict."""
-        if decision.choice is None or not (unjudged := self.reader.unjudged):
-            return decision
-        action = next(each.action for each in self.readings if each.choice == decision.choice)
+        if leader is None or not (unjudged := self.reader.unjudged):
+            return None
+        action = next(each.action for each in self.readings if each.choice == leader)
         choices = [each.choice if each.action == action else None for each in self.readings]
-        if fallback.stands(decision.choice, choices, unjudged):
-            return decision
+        if fallback.stands(leader, choices, unjudged):
+            return None
         texts = [as_text(reading.answer) for reading in self.readings]
-        first = votes.ballots[fallback.first_sample(choices, texts)]
+        first = self.votes.ballots[fallback.first_sample(choices, texts)]
         assert first.choice is not None
-        return Decision(evidence_for(Verdict(first.choice), votes), first.choice, first.model)
-
-    def _reply_stats(self, votes: Votes, winner: int | None) -> tuple[ReplyStats, ...]:
-        drawn = defaultdict(list)
-        for model in dict.fromkeys(ballot.model for ballot in votes.ballots):
-            for at in self._drawn(votes, model):  # the usage leaves out a Question's own samples
-                sample, ballot = self.samples[at], votes.ballots[at]
-                drawn[ballot.model].append((sample, winner is not None and ballot.choice == winner))
-        return tuple(
-            reply_stats(votes.models[model], own, usage_of([self.states[model, False]]))
-            for model, own in drawn.items()
-        )
-
-    def _candidate(self, votes: Votes, choice: int, answer: Any) -> Candidate[Any]:
-        return Parsed(self._kind(choice), answer).candidate(votes.counts[choice])
+        return Verdict(first.choice, first.model)
 
     def _kind(self, choice: int) -> Kind:
         """Find the commonest kind of reply in a class. Only the ways of declining share one."""
         kinds = Counter(reading.kind for reading in self.readings if reading.choice == choice)
         return max(kinds, key=lambda kind: (kinds[kind], kind == "not_in_context"))
 
-    def _winning_sample(self, votes: Votes, decision: Decision) -> int | None:
+    def _winning_sample(self, choice: int, model: int | None) -> int:
         """Choose the credited model's winning sample that the other winners bear out best."""
-        if decision.choice is None:
-            return None
-        kind = self._kind(decision.choice)
-        winners = [
-            index
-            for index, reading in enumerate(self.readings)
-            if (reading.choice, reading.kind) == (decision.choice, kind)
-        ]
-        is_streamed = prior_of(self.question).reply is not None
-        if (self.config.verify or is_streamed) and self.question.samples and winners[0] == 0:
+        kind, claims, question = self._kind(choice), self._config.claims, self._question
+        winners = [at for at, r in enumerate(self.readings) if (r.choice, r.kind) == (choice, kind)]
+        is_streamed = prior_of(question).reply is not None
+        if (self._config.verify or is_streamed) and question.samples and winners[0] == 0:
             return 0  # it may have been verified or shown already
-        credited = [i for i, at in enumerate(winners) if votes.ballots[at].model == decision.model]
-        texts = list(map(self._free_text, winners))
-        if kind == "answer" and self.config.claims is None and self._lack_prose(winners):
-            texts = [""] * len(texts)
+        credited = [i for i, at in enumerate(winners) if self.votes.ballots[at].model == model]
+        is_any = kind == "answer" and claims is None and self._lack_prose(winners)
+        texts = ["" if is_any else self._free_text(at) for at in winners]
         # Only a claim check notices a number of the passages that is put in the wrong place.
-        passages = self.question.sources if self.config.claims else ()
-        agreeing = not isinstance(self.answer, Prose)
+        passages = question.sources if claims else ()
+        agreeing = not isinstance(self._answer, Prose)
         return winners[most_typical(texts, credited or None, passages, agreeing=agreeing)]
 
     def _lack_prose(self, indexes: list[int]) -> bool:
@@ -309,59 +291,81 @@ class ResultBuilder:
 
     def _answer_has_prose(self, reading: Reading) -> bool:
         """Check if the answer itself holds details that the vote did not compare."""
-        is_reply = reading.kind == "answer" and isinstance(self.answer, WholeReply)
+        is_reply = reading.kind == "answer" and isinstance(self._answer, WholeReply)
         return is_reply or bool(self.reader.not_compared(reading))
 
     def _free_text(self, index: int) -> str:
         return self.reader.free_text(self.samples[index], self.readings[index])
 
-    def _whole_reply(self, winner: Sample[Any] | None) -> str | None:
+    def _whole_reply(self, text: str) -> str | None:
         """An `Answer:` line that votive did not ask for is the model's own, and must stay."""
-        if winner is None or self.answer.instruct(reasoning=True, grounded=False):
+        if self._answer.instruct(reasoning=True, grounded=False):
             return None
-        if isinstance(self.answer, WholeReply) and self.config.claims is None:
-            return winner.text
-        prose = as_written(winner.text) if self.config.claims else visible(winner.text)
+        if isinstance(self._answer, WholeReply) and self._config.claims is None:
+            return text
+        prose = as_written(text) if self._config.claims else visible(text)
         return prose if prose.strip() else None
 
-    def _states_of(self, model: int) -> list[ModelState]:
-        states = [state for (index, _), state in self.states.items() if index == model]
-        backend = self.config.models[model]
-        return states + [state for state in self.other_states if state.backend is backend]
-
-    def _report(self, votes: Votes, model: int) -> ModelReport:
-        ballots = votes.of(model)
-        return ModelReport(
-            name=votes.models[model],
-            samples=len(ballots),
-            lost=votes.ordered(model) - sum(not ballot.probabilities for ballot in ballots),
-            entropy=entropy(votes, model) if ballots or votes.ordered(model) else None,
-        )
-
-    def _warnings(self, votes: Votes, outcome: _Outcome) -> Iterator[Caveat]:
-        config = self.config
-        yield from prior_of(self.question).warnings
+    def _sampling_warnings(self, weights: list[float]) -> Iterator[Caveat]:
         for (model, scored), state in self.states.items():
+            yield from state.warnings
             if scored:
-                yield from state.warnings
                 continue
-            sampled = sum(not ballot.probabilities for ballot in votes.of(model))
-            yield from warnings.of_model(state, state.position - sampled)
-            drawn = self._drawn(votes, model)
-            samples, weights = [self.samples[i] for i in drawn], [outcome.weights[i] for i in drawn]
-            yield from warnings.of_sampling(state.name, samples, weights, state.warnings)
-        yield from self.notes
-        yield from warnings.of_reading(self.samples, votes.ballots)
-        yield from self.reader.warnings()
-        is_open = self.reader.kind(outcome.decision.choice) == "open"
-        if (shown := outcome.winner) is not None and config.claims is None and not is_open:
-            others = [self._free_text(at) for at in range(len(self.samples)) if at != shown]
-            # The vote itself says how far the answer is shared.
-            reading = self.readings[shown]
-            answer = "" if self._answer_has_prose(reading) else as_text(reading.answer)
-            known = f"{self.question.text}\n{answer}"
-            yield from warnings.of_details(self._free_text(shown), others, known)
-        yield from warnings.of_tie(outcome.decision.evidence)
+            lost = state.position - sum(not ballot.probabilities for ballot in self.votes.of(model))
+            if state.down:
+                yield Caveat(code="model_down", message=f"{state.name} dropped out. {state.error}")
+            elif lost and state.error is not None:
+                message = f"{state.name} lost {lost} of {state.position} samples. {state.error}"
+                yield Caveat(code="samples_lost", message=message)
+            drawn = self._drawn(model)
+            samples, own = [self.samples[at] for at in drawn], [weights[at] for at in drawn]
+            yield from sampling_warnings(state.name, samples, own, state.warnings)
+
+    def _reading_warnings(self) -> Iterator[Caveat]:
+        of_all, reasons = f"of {len(self.samples)} replies", (s.finish_reason for s in self.samples)
+        stopped = Counter(reason for reason in reasons if reason and not is_token_limit(reason))
+        for reason, count in stopped.items():
+            if reason == TIMED_OUT:
+                message = f"{count} {of_all} did not come in time, and count as unreadable."
+                yield Caveat(code="samples_lost", message=message)
+            else:
+                cause = f"were stopped by the provider, for the reason {reason!r:.60}"
+                yield Caveat(code="stopped_by_provider", message=f"{count} {of_all} {cause}.")
+        pairs = zip(self.samples, self.readings, strict=True)
+        unread = [s for s, read in pairs if read.choice is None and s.finish_reason not in stopped]
+        if cut := sum(sample.cut_off for sample in unread):
+            message = f"{cut} {of_all} were cut off before their answer. Raise max_tokens."
+            yield Caveat(code="cut_off", message=message)
+        if finished := [sample for sample in unread if not sample.cut_off]:
+            message = f"{len(finished)} {of_all} gave no readable answer.{_why_unread(finished)}"
+            yield Caveat(code="unreadable_samples", message=message)
+
+    def _detail_warnings(self, shown: int) -> Iterator[Caveat]:
+        """Warn of numbers, names and citations in the reply shown that no other sample has."""
+        others = list(map(self._free_text, range(len(self.samples))))
+        text, reading = others.pop(shown), self.readings[shown]
+        # The vote itself says how far the answer is shared.
+        answer = "" if self._answer_has_prose(reading) else as_text(reading.answer)
+        known = f"{self._question.text}\n{answer}"
+        if others and text not in others and (lone := unshared_details(text, [*others, known])):
+            listed = ", ".join(f"{detail!r:.60}" for detail in lone[:_DETAILS_NAMED])
+            more = f" and {len(lone) - _DETAILS_NAMED} more" if len(lone) > _DETAILS_NAMED else ""
+            message = f"No other sample says {listed}{more}, so the confidence does not cover that."
+            yield Caveat(code="unshared_details", message=message)
+
+
+def _why_unread(samples: Sequence[Sample[Any]]) -> str:
+    """Name the cause, where all the unread replies share one that the user can fix."""
+    if all(sample.tool_calls or "unreadable_tool_calls" in sample.extra for sample in samples):
+        return " Their tool calls were malformed, or did not fit the tools' schemas."
+    if any(visible(sample.text) for sample in samples):
+        return ""
+    if all(sample.reasoning or sample.text.strip() for sample in samples):
+        return (
+            " They came only as thinking (reasoning_content), which is never read for an answer."
+            " Check the server's reasoning parser, or turn thinking off."
+        )
+    return " They were empty."
 
 
 def about_first_sample(draft: Result[Any], shown: str) -> Result[Any]:
@@ -384,10 +388,5 @@ def about_reply(draft: Result[Any], reply: str) -> Result[Any]:
     """Make a draft describe a reply that no vote chose. Its samples are there to compare with."""
     prose = as_written(reply)
     given = {"answer": prose, "text": reply, "edited_text": prose, "stop_reason": "checked"}
-    unvoted: dict[str, Any] = {
-        "model": None,
-        "evidence": Evidence(),
-        "field_agreement": {},
-        "not_compared": (),
-    }
-    return draft.model_copy(update=given | unvoted)
+    unvoted = {"model": None, "evidence": Evidence(), "not_compared": ()}
+    return draft.model_copy(update={**given, **unvoted, "field_agreement": {}})

@@ -8,9 +8,9 @@ yes-or-no vote. Every decision is put to the same strategy, as Votes of its own.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from votive.answers.base import AnswerType, SetAnswerType
 from votive.answers.reader import Reading
@@ -18,6 +18,8 @@ from votive.confidence.settle import agreement
 from votive.errors import ConfigError
 from votive.result import Evidence, as_text
 from votive.strategies.base import Ballot, Order, Strategy, Verdict, Votes, evidence_for
+
+Split = Callable[[Votes], Sequence[Votes]]
 
 # A model is asked no more once it has given this many samples, and none was readable.
 _UNREAD_TO_GIVE_UP = 5
@@ -30,12 +32,7 @@ class Rounds:
     the decisions of a vote that has several; the vote goes on while any of them is open.
     """
 
-    def __init__(
-        self,
-        strategy: Strategy,
-        votes: Votes,
-        split: Callable[[Votes], Sequence[Votes]] | None = None,
-    ) -> None:
+    def __init__(self, strategy: Strategy, votes: Votes, split: Split | None = None) -> None:
         self._split = split
         self._strategy = strategy
         self.votes = votes
@@ -43,37 +40,29 @@ class Rounds:
 
     def __iter__(self) -> Iterator[tuple[Order, ...]]:
         while self.stop_reason is None:
-            if isinstance(plan := self._plan(), str):
+            plan = self._plan(votes := self.votes)
+            if not isinstance(plan, str) and (unread := _unread_models(votes) - votes.down):
+                plan = self._plan(replace(votes, down=votes.down | unread))
+                if plan == "models_down":
+                    self.stop_reason = "unreadable_round"
+                    return
+            if isinstance(plan, str):
                 self.stop_reason = plan
             else:
                 yield plan
 
     def count(
-        self,
-        orders: tuple[Order, ...],
-        ballots: Iterable[Ballot],
-        down: frozenset[int] = frozenset(),
-    ) -> None:
+        self, orders: tuple[Order, ...], new: Iterable[Ballot], down: frozenset[int] = frozenset()
+    ) -> Votes:
         """Add a finished round. `down` holds all the models that have dropped out so far."""
-        votes = self.votes
-        self.votes = replace(
-            votes, ballots=(*votes.ballots, *ballots), rounds=(*votes.rounds, orders), down=down
-        )
+        ballots, rounds = (*self.votes.ballots, *new), (*self.votes.rounds, orders)
+        self.votes = replace(self.votes, ballots=ballots, rounds=rounds, down=down)
+        return self.votes
 
-    def _plan(self) -> tuple[Order, ...] | str:
-        votes = self.votes
-        plan = self._plan_for(votes)
-        if isinstance(plan, str) or not (unread := _unread_models(votes) - votes.down):
-            return plan
-        plan = self._plan_for(replace(votes, down=votes.down | unread))
-        return "unreadable_round" if plan == "models_down" else plan
-
-    def _plan_for(self, votes: Votes) -> tuple[Order, ...] | str:
+    def _plan(self, votes: Votes) -> tuple[Order, ...] | str:
         if not votes.live:
             return "models_down"
-        if self._split is None:
-            return self._checked(votes)
-        plans = [self._checked(decision) for decision in self._split(votes)]
+        plans = list(map(self._checked, self._split(votes) if self._split else [votes]))
         if "unreachable" in plans:
             return "unreachable"
         if rounds := [plan for plan in plans if not isinstance(plan, str)]:
@@ -111,7 +100,7 @@ def run_on_classes(
     strategy: Strategy,
     votes: Votes,
     draw: Callable[[Order, int], Sequence[int]],
-    split: Callable[[Votes], Sequence[Votes]] | None = None,
+    split: Split | None = None,
 ) -> Votes:
     """Run `strategy` from the empty `votes` on samples that are already read; return its end.
 
@@ -134,8 +123,7 @@ def run_on_classes(
     return rounds.votes
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(NamedTuple):
     evidence: Evidence
     choice: int | None = None
     """The winning class; None if nothing won, or if no sample gave exactly the winning set."""
@@ -143,7 +131,7 @@ class Decision:
     """The model that the strategy credits, if it names one."""
     members: list[Any] | None = None
     """The winning set, for an answer type that votes on each member."""
-    member_agreement: dict[str, float] = field(default_factory=dict)
+    member_agreement: Mapping[str, float] = {}
 
 
 class Decisions:
@@ -159,7 +147,7 @@ class Decisions:
     def split(self, votes: Votes) -> list[Votes]:
         """Return the Votes of each decision. The vote may end only when all of them may."""
         by_action, within = self._by_action(votes)
-        if not (by_member := self._by_member(within)) or not self._members(by_member):
+        if not self._members(by_member := self._by_member(within)):
             return [*by_action, within]
         return [*by_action, *{each.ballots: each for _, each in by_member}.values()]
 
@@ -171,11 +159,19 @@ class Decisions:
         shares = {
             as_text(member): agreement(evidence_for(Verdict(1), each)) for member, each in by_member
         }
-        if self._set_type is not None and self._members(by_member):
-            decision = self._decide_set(self._set_type, within, by_member)
-            return replace(decision, member_agreement=shares)
-        verdict = self._strategy.verdict(within)
-        return Decision(evidence_for(verdict, votes), verdict.choice, verdict.model, None, shares)
+        if (kind := self._set_type) is None or not (winning := self._members(by_member)):
+            verdict = self._strategy.verdict(within)
+            evidence = evidence_for(verdict, votes)
+            return Decision(evidence, verdict.choice, verdict.model, member_agreement=shares)
+        members = kind.combine(winning)
+        # The set is right only if each decision is, so its evidence is that of the closest.
+        found = (evidence_for(self._strategy.verdict(each), each) for _, each in by_member)
+        same = (
+            ballot.choice
+            for ballot, reading in zip(within.ballots, self._readings, strict=True)
+            if ballot.choice is not None and kind.key(reading.answer) == kind.key(members)
+        )
+        return Decision(min(found, key=lambda e: e.votes), next(same, None), None, members, shares)
 
     def _members(self, by_member: Sequence[tuple[Any, Votes]]) -> list[Any]:
         """Return the members that win their own vote.
@@ -218,22 +214,6 @@ class Decisions:
             (member, _recounted(votes, (None if n is None else int(key in n) for n in named), 2))
             for key, member in members.items()
         ]
-
-    def _decide_set(
-        self, kind: SetAnswerType[Any], votes: Votes, by_member: Sequence[tuple[Any, Votes]]
-    ) -> Decision:
-        """The set is right only if each decision is, so its evidence is that of the closest."""
-        verdicts = [(member, each, self._strategy.verdict(each)) for member, each in by_member]
-        members = kind.combine([member for member, _, verdict in verdicts if verdict.choice])
-        evidence = min(
-            (evidence_for(verdict, each) for _, each, verdict in verdicts), key=lambda e: e.votes
-        )
-        same = (
-            ballot.choice
-            for ballot, reading in zip(votes.ballots, self._readings, strict=True)
-            if ballot.choice is not None and kind.key(reading.answer) == kind.key(members)
-        )
-        return Decision(evidence, next(same, None), members=members)
 
 
 def _recounted(votes: Votes, choices: Iterable[int | None], options: int | None = None) -> Votes:

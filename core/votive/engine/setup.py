@@ -40,6 +40,7 @@ def setup_of(config: Config, question: Question) -> dict[str, str]:
     described = _answer_setup(config, answer)
     brought = answer is not config.answer and described != _answer_setup(config, config.answer)
     tools = sorted(str(tool.get("function", tool).get("name")) for tool in question.tools)
+    is_checked = config.claims and prior_of(question).reply is not None and question.sources
     return {
         **_voter_setup(config),
         **described,
@@ -47,7 +48,7 @@ def setup_of(config: Config, question: Question) -> dict[str, str]:
         "tools": hashed(tools),
         "system message": hashed(question.system),
         "passages": "given" if question.has_context else _NONE,
-        "reply to check": "given" if _checks_passages_only(config, question) else _NONE,
+        "reply to check": "given" if is_checked else _NONE,
     }
 
 
@@ -78,10 +79,6 @@ def _answer_setup(config: Config, answer: AnswerType[Any]) -> dict[str, str]:
         "answer type's settings": hashed(spec),
         "judge": _NONE if answer.judge_model is None else config.judge(answer).name,
     }
-
-
-def _checks_passages_only(config: Config, question: Question) -> bool:
-    return bool(config.claims and prior_of(question).reply is not None and question.sources)
 
 
 def sampling_of(model: Backend[Any]) -> dict[str, Any]:
@@ -137,14 +134,14 @@ def check_calibration(config: Config) -> None:
 
 
 def policy_for(
-    config: Config, question: Question, setup: dict[str, str], *, lacks_models: bool
+    config: Config, question: Question, setup: dict[str, str], lacks_models: bool
 ) -> tuple[Policy, tuple[Caveat, ...]]:
     """Return the policy of one vote, without a calibration that does not hold for it, and why."""
     if (calibration := config.calibration) is None:
         return config.policy, ()
     applied = calibration.on_mismatch == "apply"
     if calibration.is_default:
-        found = _unmeasured(config) + _unmeasured_question(config, question)
+        found = _unmeasured(config, question)
         cause = f"The default calibration was not measured on {' or '.join(found)}."
     else:
         found = _differences(config, setup)
@@ -204,8 +201,8 @@ _HOSTED = re.compile(
 )
 
 
-def _unmeasured(config: Config) -> list[str]:
-    """List what puts a Voter outside the scope of the default calibration."""
+def _unmeasured(config: Config, question: Question | None = None) -> list[str]:
+    """List what puts a Voter, or its question, outside the scope of the default calibration."""
     temperature = getattr(config.strategy, "temperature", None)
     is_cold = isinstance(temperature, int | float) and temperature < _LOWEST_TEMPERATURE
     name = config.names[0]
@@ -219,16 +216,13 @@ def _unmeasured(config: Config) -> list[str]:
         "several models": len(config.models) > 1,
         f"{name}, whose name does not show it to be a large model": not is_capable,
     }
-    return [words for words, differs in differences.items() if differs]
-
-
-def _unmeasured_question(config: Config, question: Question) -> list[str]:
-    answer = question.answer or config.answer
-    kind = type(answer).__name__
-    differences = {
-        "tool calls": question.tools,
-        f"{kind} answers": not (question.tools or answer.option_count or kind in _OPEN_ANSWERS),
-        "answers from passages": question.has_context,
-        "images": question.images,
-    }
+    if question is not None:
+        answer = question.answer or config.answer
+        kind = type(answer).__name__
+        differences |= {
+            "tool calls": question.tools,
+            f"{kind} answers": not (question.tools or answer.option_count or kind in _OPEN_ANSWERS),
+            "answers from passages": question.has_context,
+            "images": question.images,
+        }
     return [words for words, differs in differences.items() if differs]

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
-import os
 import threading
+import time
 from abc import abstractmethod
-from typing import Any, TypeVar
-from weakref import WeakSet
+from collections import OrderedDict
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakKeyDictionary
 
 from votive.answers.semantic.grouping import JudgeRecord
 from votive.backends.base import Backend
 from votive.backends.provider import ProviderBackend
 from votive.engine.pacer import Pacer
-from votive.engine.semaphore import Semaphore
 from votive.errors import BackendError
 from votive.sample import Usage
+from votive.support.threads import after_fork
+
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
 
 Opened = TypeVar("Opened")
-
-_ALL: WeakSet[Traffic] = WeakSet()
 
 
 class Traffic:
@@ -33,13 +37,15 @@ class Traffic:
         self.as_judge = JudgeRecord()
         self._too_large: tuple[int, int] | None = None
         self.reset()
-        _ALL.add(self)
+        after_fork(self, Traffic.reset)
 
     def reset(self) -> None:
-        # Re-entrant, as the garbage collector may end a dead loop's task at any moment.
+        # Locks are re-entrant, as the garbage collector may end a dead loop's task at any moment.
         self.lock = threading.RLock()
         self.pacer = Pacer(slow_start=self.networked)
         self.health = Health()
+        self.slots = Semaphore(None)
+        """Keeps to the backend's `concurrency`."""
         self.queue = Semaphore(1)
         """Requests wait here in turn for the pacer, so that only the first one polls it."""
 
@@ -89,14 +95,79 @@ def traffic_of(backend: Backend[Any]) -> Traffic:
     return traffic
 
 
-def _reset_all() -> None:
-    """A forked process has none of the requests that were in flight."""
-    for traffic in _ALL:
-        traffic.reset()
+# An event loop that has run no callback for so many seconds counts as blocked.
+_STALLED_AFTER = 2.0
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_all)
+class Semaphore:
+    """A first-come semaphore. Its tickets are futures, which a thread or a task can wait for."""
+
+    def __init__(self, limit: int | None) -> None:
+        self.limit = limit
+        self.moved = 0.0
+        """The time at which a slot was last released."""
+        self._lock = threading.RLock()
+        self._holders: dict[Future[None], AbstractEventLoop | None] = {}
+        self._waiting: OrderedDict[Future[None], AbstractEventLoop | None] = OrderedDict()
+        self._unanswered: WeakKeyDictionary[AbstractEventLoop, float] = WeakKeyDictionary()
+
+    def enter(self, loop: AbstractEventLoop | None = None) -> Future[None]:
+        """Return a future that is done once a slot is free. `leave` must follow."""
+        ticket: Future[None] = Future()
+        with self._lock:
+            self._waiting[ticket] = loop
+            self._admit()
+        return ticket
+
+    def leave(self, ticket: Future[None]) -> None:
+        """Release a slot, or leave the queue."""
+        with self._lock:
+            if ticket in self._holders:
+                del self._holders[ticket]
+                self.moved = time.monotonic()
+            self._waiting.pop(ticket, None)
+            self._admit()
+
+    def is_idle(self) -> bool:
+        return not self._holders
+
+    def leave_after(self, ticket: Future[None], thread: Future[Any]) -> None:
+        """Leave once `thread` has ended, which for a cancelled task may be later."""
+        with self._lock:
+            if ticket in self._holders:
+                self._holders[ticket] = None
+        thread.add_done_callback(lambda _: self.leave(ticket))
+
+    def overtake_if_stuck(self, ticket: Future[None]) -> None:
+        """Let one thread in past the limit, if only tasks that cannot run hold the slots.
+
+        A blocking `ask` inside a loop stops that loop's own questions, and would wait for ever.
+        """
+        with self._lock:
+            is_thread = ticket in self._waiting and self._waiting[ticket] is None
+            if is_thread and all(map(self._is_stalled, set(self._holders.values()))):
+                self._let_in(ticket)
+
+    def _admit(self) -> None:
+        while self._waiting and (self.limit is None or len(self._holders) < self.limit):
+            self._let_in(next(iter(self._waiting)))
+
+    def _let_in(self, ticket: Future[None]) -> None:
+        loop = self._waiting.pop(ticket)
+        if ticket.set_running_or_notify_cancel():
+            self._holders[ticket] = loop
+            ticket.set_result(None)
+
+    def _is_stalled(self, loop: AbstractEventLoop | None) -> bool:
+        if loop is None:
+            return False
+        now = time.monotonic()
+        if (called := self._unanswered.get(loop)) is not None:
+            return now - called > _STALLED_AFTER
+        self._unanswered[loop] = now
+        with suppress(RuntimeError):  # a closed loop
+            loop.call_soon_threadsafe(self._unanswered.pop, loop, None)
+        return False
 
 
 _FAILURES_IN_AN_OUTAGE = 5
@@ -111,7 +182,7 @@ _QUESTIONS_TO_GIVE_UP = 10
 _FAILURES_TO_REST = 3
 _FIRST_REST = 5.0
 _LONGEST_REST = 60.0
-LASTING_CAUSES = ("bad_key", "no_credit", "unknown_model", "not_found", "denied")
+_LASTING_CAUSES = ("bad_key", "no_credit", "unknown_model", "not_found", "denied")
 
 
 class Health:
@@ -134,6 +205,8 @@ class Health:
         self._rest: tuple[float, float, BackendError] | None = None
 
     def dropped_out(self, error: BackendError, now: float) -> None:
+        if error.fatal and error.cause not in _LASTING_CAUSES:  # it concerned only that question
+            return
         self.dropouts += 1
         if self.dropouts >= _FAILURES_TO_REST and self._rest is None:
             self._rest = now + _FIRST_REST, _FIRST_REST, error
@@ -165,15 +238,18 @@ class Health:
         if self._failures:
             self._clear()
 
-    def failed(self, question: int, now: float, *, reached: bool, wait: float | None) -> None:
-        """Note a failure. `reached` says that the server responded, perhaps asking for a `wait`."""
+    def failed(self, error: BackendError, question: int, now: float, wait: float | None) -> None:
+        """Note a failure, with the `wait` that the server asked for."""
+        self.rejected |= error.cause in _LASTING_CAUSES
+        if not error.retryable:
+            return
         if now - self._next_probe > _STALE_AFTER and now - self._last_failure > _STALE_AFTER:
             self._clear()
         if not self._failures:
             self.since = now
         self._failures += 1
         self._last_failure = now
-        self._reached |= reached
+        self._reached |= error.status is not None
         if len(self._questions) < _QUESTIONS_TO_GIVE_UP:
             self._questions.add(question)
         if self.failing:

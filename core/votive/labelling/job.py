@@ -15,7 +15,7 @@ from votive.analysis.runs import Contender
 from votive.engine import bulk
 from votive.engine.batching import BatchRun, for_batches
 from votive.engine.config import Config
-from votive.engine.model_state import rough_tokens
+from votive.engine.state import rough_tokens
 from votive.errors import BackendError, ConfigError
 from votive.labelling.job_file import JobFile
 from votive.labelling.review import Review

@@ -23,7 +23,7 @@ from votive.engine import bulk
 from votive.engine.batching import BatchRun, for_batches
 from votive.engine.config import Asker, Config
 from votive.engine.emitter import logger
-from votive.engine.model_state import rough_tokens
+from votive.engine.state import rough_tokens
 from votive.engine.traffic import WrapperBackend
 from votive.errors import ConfigError, InputError
 from votive.question import Question, as_question

@@ -8,8 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from votive.analysis.graded import GradedRecording
 from votive.analysis.runs import prompt_name
 from votive.answers.choice import Choice
-from votive.engine import warnings
-from votive.engine.copies import weights_of
+from votive.engine.copies import sampling_warnings, weights_of
 from votive.sample import Caveat
 from votive.storage.grading import UNREADABLE, answer_type
 from votive.storage.recording import Example, SampleKey
@@ -78,7 +77,7 @@ def _of_sampling(graded: GradedRecording, id: str, key: SampleKey) -> Iterator[C
     json = answer_type(graded.recording.examples[id]).schema is not None
     yield from records[0].request.warnings
     samples = [record.sample for record in records]
-    yield from warnings.of_sampling(key.model, samples, weights_of(samples, json=json))
+    yield from sampling_warnings(key.model, samples, weights_of(samples, json=json))
 
 
 def _of_reading(graded: GradedRecording, key: SampleKey) -> Iterator[str]:
