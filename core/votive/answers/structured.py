@@ -67,8 +67,10 @@ class Structured(AnswerType[M]):
         self.compare = checked_compare(compare) or {}
         for name in self.compare:
             self._check_path(name)
-        chosen = {**dict.fromkeys(self.fields), OTHERS: "ignore"} if self.fields else {}
-        self._comparison = Comparison(self._named, {**chosen, **self.compare})
+        modes: dict[str, Mode | None] = dict.fromkeys(self.fields or ())
+        if modes:
+            modes[OTHERS] = "ignore"
+        self._comparison = Comparison(self._named, {**modes, **self.compare})
 
     def _checked_fields(self, fields: Iterable[str]) -> tuple[str, ...]:
         """Return the top-level fields that `fields` names, in the model's order."""
