@@ -1,14 +1,22 @@
-"""Apply a component's arguments: build its Voter, and find the passages of `passages_from`."""
+"""Apply a component's arguments: build its Voter, a drop-in's call, and find its passages."""
 
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from pydantic import BaseModel, ConfigDict, Field
+
 from votive.answers.semantic import Semantic, WholeReply
+from votive.backends.base import Backend
+from votive.chat.call import ChatCall
+from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy
+from votive.chat.shadow import checked_share, shadowed
+from votive.chat.streaming import check_stream_first
 from votive.errors import ConfigError
-from votive.question import Question
+from votive.question import Question, checked_compare
 from votive.voter import ARGUMENTS, Voter, config_of
 
 _VOTER_ARGUMENTS = tuple(name for name in ARGUMENTS if name != "models")
@@ -63,6 +71,63 @@ def for_chat(voter: Voter, judge: Any = None) -> Voter:
     if not fitted or fitted.is_default or "WholeReply" in fitted.setup.get("answer type", ()):
         return voter.replace(answer=WholeReply(judge))
     return voter if judge is None else voter.replace(answer=Semantic(judge))
+
+
+class DropIn(BaseModel):
+    """The fields of a framework's chat model that answers by vote."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    voter: Voter = Field(exclude=True)
+    abstain_message: str = ABSTAIN_MESSAGE
+    own_words: bool | None = None
+    compare: Mapping[str, Any] | None = Field(default=None, exclude=True)
+    grounded: bool = False
+    passages_from: Any = None
+    stream_first: bool = False
+    shadow: float | None = None
+
+
+def checked_fields(**fields: Any) -> dict[str, Any]:
+    """Raise ConfigError for a bad value among a DropIn's fields, which pydantic would rename."""
+    ReplyPolicy(fields.get("abstain_message", ""), fields.get("own_words"))
+    checked_compare(fields.get("compare"))
+    checked_share(fields.get("shadow"), fields["voter"])
+    if fields.get("stream_first"):
+        check_stream_first(fields["voter"])
+    return fields
+
+
+def plain_backend(model: DropIn) -> Backend[Any] | None:
+    """In shadow mode, return the first model, unless the Voter has settings for a plain call."""
+    config = config_of(model.voter)
+    adds = config.system or config.task or config.examples or config.max_tokens
+    return None if model.shadow is None or adds else model.voter.models[0]
+
+
+def voting_call(model: DropIn, question: Question, settings: Mapping[str, Any]) -> ChatCall:
+    """Build the vote on one call. Its `compare` overrides single entries of the model's."""
+    compare = {**(model.compare or {}), **checked_compare(settings.get("compare"))}
+    policy = ReplyPolicy(model.abstain_message, model.own_words, model.stream_first)
+    return ChatCall.build(model.voter, question, {**settings, "compare": compare}, policy)
+
+
+def served_call(
+    model: DropIn, call: ChatCall, vote: ChatCall, settings: Mapping[str, Any]
+) -> ChatCall:
+    """Return the call whose reply the user gets, and warn of the settings that it ignores."""
+    served = shadowed(call, model.shadow, vote, settings)
+    warn_ignored(type(model), (call if served is vote else served).ignored)
+    return served
+
+
+def warn_ignored(component: type, names: Sequence[str]) -> None:
+    if names:
+        warnings.warn(
+            f"{component.__name__} ignores {', '.join(names)}. The strategy decides how to sample; "
+            "give anything else to the models that vote.",
+            stacklevel=3,
+        )
 
 
 _TAG = r"<([A-Za-z_][\w.:-]*)>"

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -16,7 +15,7 @@ from votive.answers.semantic import EntailmentJudge, WholeReply
 from votive.answers.structured import Structured
 from votive.backends.base import Batch, Request
 from votive.chat.replies import ReplyPolicy, ShownReply, adds_nothing
-from votive.chat.streaming import FirstSample
+from votive.chat.streaming import FirstSample, PlainSample, StreamingBackend
 from votive.engine.config import check_readable
 from votive.errors import ConfigError, InputError
 from votive.parsing.json_objects import last_objects
@@ -67,15 +66,13 @@ class ChatCall:
         fields = {name: given for name in _QUESTION_FIELDS if (given := rest.pop(name, None))}
         tools, tool_choice = rest.pop("tools", None), rest.pop("tool_choice", None)
         one_call = rest.pop("parallel_tool_calls", None) is False
-        answer = _json_answer(
-            rest.pop("response_format", None), fields.get("compare") or question.compare
-        )
-        if answer is not None:
+        compare = fields.get("compare") or question.compare
+        if (answer := _json_answer(rest.pop("response_format", None), compare)) is not None:
             fields["answer"] = answer
         if passed_on := {name: value for name, value in rest.items() if value is not None}:
             fields["provider_settings"] = {**(question.provider_settings or {}), **passed_on}
         asked = question.answer
-        question = with_tools(dataclasses.replace(question, **fields), tools, tool_choice)
+        question = with_tools(replace(question, **fields), tools, tool_choice)
         if question.answer is not asked:  # it was made here, and its strings need the same judge
             question.answer.judge_model = voter.answer.judge_model
         if question.tools or any(turn.role == "assistant" for turn in question.messages()):
@@ -93,78 +90,62 @@ class ChatCall:
 
     def show(self, result: Result[Any]) -> ShownReply:
         """Build the reply from this call's Result. With a `response_format`, it is JSON alone."""
-        shown = self.policy.show(result, self._answer, one_call=self.one_call)
-        if self.as_json and not shown.result.abstained and not shown.tool_calls:
-            shown = dataclasses.replace(shown, text=_as_json(result))
-        question = self.question
-        unchanged = adds_nothing(self._answer) and not (question.context or question.images)
-        if (
-            shown.sample is None
-            or shown.tool_calls
-            or (unchanged and shown.text == shown.sample.text)
-        ):
+        shown = self.policy.show(result, self.answer, one_call=self.one_call)
+        if self.as_json and not result.abstained and not shown.tool_calls:
+            shown = replace(shown, text=_as_json(result))
+        sample, question = shown.sample, self.question
+        unchanged = adds_nothing(self.answer) and not (question.context or question.images)
+        if sample is None or shown.tool_calls or (unchanged and shown.text == sample.text):
             return shown
         # A provider's blocks belong to the prompt that was sent and to the reply as it was written.
-        return dataclasses.replace(shown, sample=shown.sample.model_copy(update={"extra": {}}))
+        return replace(shown, sample=sample.model_copy(update={"extra": {}}))
 
     def as_sample(self, reply: Sample[Any]) -> Sample[Any]:
         """Give a reply that the model wrote outside this call the form that its samples have."""
         return reply
 
-    def propose(self, result: Result[Any]) -> ShownReply:
-        """Show the leading sample of a vote that abstained, for a person to review."""
-        return self.policy.show_leader(result, self._answer, one_call=self.one_call)
-
-    def stream_first(
-        self, source: Callable[[Request], Iterator[str | Batch]] | None = None
-    ) -> Iterator[str | ShownReply]:
-        """Yield one sample's text as it comes, and last a ShownReply with the verdict on that text.
-
-        `source` streams a Request from the first model: pieces of text, and last a Batch with the
-        sample and its usage. Without it, the sample is yielded whole. The pieces add up to the
-        ShownReply's `text`. Tool calls and objects are not shown before they have won a vote.
-        """
-        if self._must_win_first:
-            shown = self.ask()
-            yield from filter(None, (shown.text, shown))
+    def stream(self) -> Iterator[str | ShownReply]:
+        """Yield the text of a sample that can be shown before it has won, and last the reply."""
+        if (sample := self._first_sample()) is None:
+            yield self.ask()
             return
-        first = FirstSample(self.voter, self.question, self.policy)
-        for piece in source(first.request) if source else ():
-            if text := first.add(piece):
+        if isinstance(model := self.voter.models[0], StreamingBackend):
+            pieces = model.stream(self.voter.request(sample.question))
+            yield from filter(None, map(sample.add, pieces))
+        while sample.reply is None:
+            if text := sample.take(sample.voter.ask(sample.question)):
                 yield text
-        if text := first.finish(first.alone.ask(first.question)):
-            yield text
-        yield first.verdict()
+        yield sample.reply
 
-    async def astream_first(
+    async def astream(
         self, source: Callable[[Request], AsyncIterator[str | Batch]] | None = None
     ) -> AsyncIterator[str | ShownReply]:
-        if self._must_win_first:
-            shown = await self.aask()
-            if shown.text:
-                yield shown.text
-            yield shown
+        """`source` streams the sample, for a first model that is no StreamingBackend."""
+        if (sample := self._first_sample()) is None:
+            yield await self.aask()
             return
-        first = FirstSample(self.voter, self.question, self.policy)
-        if source is not None:
-            async for piece in source(first.request):
-                if text := first.add(piece):
+        model = self.voter.models[0]
+        if source := model.astream if isinstance(model, StreamingBackend) else source:
+            async for piece in source(self.voter.request(sample.question)):
+                if text := sample.add(piece):
                     yield text
-        if text := first.finish(await first.alone.aask(first.question)):
-            yield text
-        yield await first.averdict()
+        while sample.reply is None:
+            if text := sample.take(await sample.voter.aask(sample.question)):
+                yield text
+        yield sample.reply
 
     @property
-    def _answer(self) -> AnswerType[Any]:
+    def answer(self) -> AnswerType[Any]:
         return self.question.answer or self.voter.answer
 
-    @property
-    def _must_win_first(self) -> bool:
-        """Tell if a lone sample cannot be shown, or if there is nothing to sample from."""
-        question, answer = self.question, self._answer
+    def _first_sample(self) -> PlainSample | None:
+        """Tool calls and objects must win first, and with no passages there is nothing to draw."""
+        question, answer = self.question, self.answer
+        if not self.policy.stream_first or question.tools or question.context == ():
+            return None
         schema = answer.reply_schema(reasoning=config_of(self.voter).reasoning, grounded=False)
-        is_prose = not question.tools and schema is None and len(answer.variants()) == 1
-        return not is_prose or question.context == ()
+        is_prose = schema is None and len(answer.variants()) == 1
+        return FirstSample(self.voter, question, self.policy) if is_prose else None
 
 
 def _json_answer(response_format: object, compare: Any) -> AnswerType[Any] | None:
@@ -233,7 +214,7 @@ def with_tools(question: Question, tools: Tools | None, tool_choice: object = No
         return question
     choice = read_tool_choice(tool_choice, tools)
     answer = question.answer if choice in (None, "auto", "none") else _ToolCallsOnly()
-    return dataclasses.replace(question, tools=tools, tool_choice=choice, answer=answer)
+    return replace(question, tools=tools, tool_choice=choice, answer=answer)
 
 
 def is_server_tool(tool: object) -> bool:

@@ -55,6 +55,13 @@ class ShownReply:
     result: Result[Any]
     sample: Sample[Any] | None = None
     """The sample that is shown; None for the `abstain_message`."""
+    streamed: bool = False
+    """Its text has come before it in a stream."""
+
+
+def new_text(piece: str | ShownReply) -> str:
+    """Return the text that a piece of a stream adds."""
+    return piece if isinstance(piece, str) else "" if piece.streamed else piece.text
 
 
 @dataclass(frozen=True)
@@ -64,10 +71,12 @@ class ReplyPolicy:
     - `abstain_message`: the reply in place of an answer that is withheld.
     - `own_words`: True shows the model's own words when it declines or says that the context does
       not tell, and False never does. None shows them, unless they are votive's own marker.
+    - `stream_first`: a stream shows one sample at once, and ends with the verdict on it.
     """
 
     abstain_message: str = ABSTAIN_MESSAGE
     own_words: bool | None = None
+    stream_first: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.abstain_message, str):
@@ -122,15 +131,7 @@ def _own_words(result: Result[Any], *, as_written: bool) -> str:
     return result.text if as_written else declining_prose(result.text)
 
 
-_TOP_LEVEL_KEYS = (
-    "answer",
-    "confidence",
-    "kind",
-    "calibrated",
-    "abstained",
-    "abstain_reason",
-    "cost",
-)
+_ALWAYS = ("answer", "confidence", "kind", "calibrated", "abstained", "abstain_reason", "cost")
 _WHERE_PRESENT = ("claims", "field_agreement", "not_compared", "verification")
 
 
@@ -157,7 +158,7 @@ def vote_metadata(result: Result[Any], answer: AnswerType[Any] | None = None) ->
         kept = set(map(as_text, result.candidates[0].answer or ()))
         vote["field_agreement"] = {k: v for k, v in vote["field_agreement"].items() if k in kept}
     return {
-        **{name: vote[name] for name in _TOP_LEVEL_KEYS},
+        **{name: vote[name] for name in _ALWAYS},
         "warnings": [warning.code for warning in result.warnings],
         **{name: vote[name] for name in _WHERE_PRESENT if vote[name]},
         "vote": vote,

@@ -13,15 +13,15 @@ import queue
 import random
 import threading
 import warnings
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from votive.answers.semantic import WholeReply
-from votive.backends.base import Batch, Request
+from votive.backends.base import Batch
 from votive.chat.call import ChatCall
 from votive.chat.replies import ShownReply, with_ids
-from votive.chat.streaming import plain_voter
+from votive.chat.streaming import PlainSample, plain_voter
 from votive.question import with_prior
 from votive.result import Result
 from votive.support.checks import check_number
@@ -53,12 +53,6 @@ def checked_share(shadow: object, voter: Voter) -> float | None:
 def picked(share: float) -> str | None:
     """Return the id under which this call is to be scored, or None for a call that is not."""
     return os.urandom(16).hex() if _chance.random() < share else None
-
-
-def adds_to_a_call(voter: Voter) -> bool:
-    """Tell if the Voter has settings that a plain call must apply too."""
-    config = config_of(voter)
-    return bool(config.system or config.task or config.examples or config.max_tokens)
 
 
 class _Background:
@@ -113,16 +107,20 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=background.reset)
 
 
+def queue_vote(id: str | None, vote: Vote) -> dict[str, Any]:
+    """Queue the vote on a call that was `picked`, and return the metadata for its reply."""
+    return {"vote": {"id": id}} if id and background.add(id, vote) else {}
+
+
 def _score(id: str, vote: Vote) -> None:
     if (prepared := vote()) is None:
         return
     call, plain = prepared
     question = with_prior(replace(call.question, id=id), plain=plain.samples[0])
-    config = config_of(call.voter)
-    answer = question.answer or config.answer
+    reasoning = config_of(call.voter).reasoning
     # The plain reply is a sample of the vote only if it came from the same model and prompt.
     # One from another model comes without usage.
-    adds = answer.instruct(reasoning=config.reasoning, grounded=question.has_context)
+    adds = call.answer.instruct(reasoning=reasoning, grounded=question.has_context)
     if not adds and plain.usage.requests:
         first = call.as_sample(plain.samples[0])
         question = with_prior(replace(question, samples=[first]), usage=(plain.usage,))
@@ -168,47 +166,17 @@ class ShadowCall(ChatCall):
     share: float = field(kw_only=True)
 
     def show(self, result: Result[Any]) -> ShownReply:
-        sample, metadata = result.samples[0], {}
-        plain = Batch([sample], result.usage)
-        if (id := picked(self.share)) and background.add(id, lambda: (self.vote, plain)):
-            metadata["vote"] = {"id": id}
+        sample = result.samples[0]
+        metadata = queue_vote(
+            picked(self.share), lambda: (self.vote, Batch([sample], result.usage))
+        )
         text = super().show(result).text if self.as_json and result.answer else sample.text
         calls = with_ids(sample.tool_calls[: 1 if self.one_call else None])
         return ShownReply(text, calls, metadata, result, sample)
-
-    def stream_first(
-        self, source: Callable[[Request], Iterator[str | Batch]] | None = None
-    ) -> Iterator[str | ShownReply]:
-        call = self
-        for piece in source(self.voter.request(self.question)) if source and self.is_text else ():
-            if isinstance(piece, Batch):
-                call = self._given(piece)
-            elif piece:
-                yield piece
-        shown = call.ask()
-        if call is self and shown.text:
-            yield shown.text
-        yield shown
-
-    async def astream_first(
-        self, source: Callable[[Request], AsyncIterator[str | Batch]] | None = None
-    ) -> AsyncIterator[str | ShownReply]:
-        call = self
-        if source and self.is_text:
-            async for piece in source(self.voter.request(self.question)):
-                if isinstance(piece, Batch):
-                    call = self._given(piece)
-                elif piece:
-                    yield piece
-        shown = await call.aask()
-        if call is self and shown.text:
-            yield shown.text
-        yield shown
 
     @property
     def is_text(self) -> bool:
         return not (self.as_json or self.question.tools)
 
-    def _given(self, streamed: Batch) -> ShadowCall:
-        question = replace(self.question, samples=streamed.samples[:1])
-        return replace(self, question=with_prior(question, usage=(streamed.usage,)))
+    def _first_sample(self) -> PlainSample | None:
+        return PlainSample(self.voter, self.question, self.show) if self.is_text else None

@@ -1,13 +1,17 @@
-"""Show one sample while it is generated, and give the verdict on that sample afterwards."""
+"""Show one sample while it is generated, and give the verdict on that sample afterwards.
+
+These classes do no I/O. `ChatCall.stream` gives one each piece from the model, and then asks its
+`voter` its `question` until it has a `reply`.
+"""
 
 from __future__ import annotations
 
-import dataclasses
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Protocol, runtime_checkable
 
-from votive.backends.base import Batch
+from votive.backends.base import Batch, Request
 from votive.chat.replies import ReplyPolicy, ShownReply, adds_nothing, vote_metadata
 from votive.errors import ConfigError
 from votive.parsing.thinking import visible
@@ -26,6 +30,19 @@ _UNFINISHED = r"""(?x) (?i: (?:\b(?:the|my)\ )? (?:\b(?:final|short)\ )? ) (?:NO
 _LEAD_IN = " \t\n>#*_`-"
 
 
+@runtime_checkable
+class StreamingBackend(Protocol):
+    """Yields a sample's text as it comes, and last a Batch with that sample and its usage.
+
+    If the stream fails to open, nothing is yielded. The engine then draws the sample, with its
+    retries and its handling of refused parameters, and reports any error that remains.
+    """
+
+    def stream(self, request: Request) -> Iterator[str | Batch]: ...
+
+    def astream(self, request: Request) -> AsyncIterator[str | Batch]: ...
+
+
 def check_stream_first(voter: Voter) -> None:
     """Raise ConfigError if the Voter would edit a reply, which a streamed reply does not allow."""
     if (claims := config_of(voter).claims) and claims.unsupported == "drop":
@@ -41,29 +58,48 @@ def plain_voter(voter: Voter, **changes: Any) -> Voter:
     return voter.replace(models=voter.models[0], strategy=MajorityVote(1), **unused | changes)
 
 
-class FirstSample:
-    """Tracks one streamed sample. Call `add` for each piece, then `finish`, then `verdict`."""
+class PlainSample:
+    """One sample, streamed as it is written. `voter` reads it, or draws one if none came."""
 
-    def __init__(self, voter: Voter, question: Question, policy: ReplyPolicy) -> None:
-        check_stream_first(voter)
-        self._voter, self._policy = voter, policy
-        self._answer = question.answer or voter.answer
-        self.question = with_prior(question, is_plain=True)
-        self.request = voter.request(question)
-        self.alone = plain_voter(voter, answer=voter.answer)
-        """A Voter that reads the streamed sample, or draws one if none was streamed."""
-        self._pending = self._shown = ""
-        self._held = False
-        self._as_written = adds_nothing(self._answer)
+    def __init__(
+        self, voter: Voter, question: Question, show: Callable[[Result[Any]], ShownReply]
+    ) -> None:
+        self.voter, self.question, self._show = voter, question, show
+        self.reply: ShownReply | None = None
+        self._shown = ""
 
     def add(self, piece: str | Batch) -> str:
         """Take the next piece from the model, and return the text that can be shown now."""
         if isinstance(piece, Batch):
             self._keep(piece.samples, piece.usage)
             return ""
-        if self._as_written:
-            self._shown += piece
-            return piece
+        self._shown += piece
+        return piece
+
+    def take(self, result: Result[Any]) -> str:
+        """Take the Result of `question`, and return the rest of the text to show."""
+        self.reply = replace(self._show(result), streamed=True)
+        return "" if self._shown else self.reply.text
+
+    def _keep(self, samples: Sequence[Sample[Any]], usage: Usage) -> None:
+        self.question = with_prior(replace(self.question, samples=samples[:1]), usage=(usage,))
+
+
+class FirstSample(PlainSample):
+    """A sample that is shown as a reply would be, and then put to the vote."""
+
+    def __init__(self, voter: Voter, question: Question, policy: ReplyPolicy) -> None:
+        check_stream_first(voter)
+        alone = plain_voter(voter, answer=voter.answer)
+        super().__init__(alone, with_prior(question, is_plain=True), self._verdict)
+        self._judging, self._policy = voter, policy
+        self._answer = question.answer or voter.answer
+        self._as_written = adds_nothing(self._answer)
+        self._pending, self._held = "", False
+
+    def add(self, piece: str | Batch) -> str:
+        if isinstance(piece, Batch) or self._as_written:
+            return super().add(piece)
         if self._held:
             return ""
         self._pending += piece
@@ -78,50 +114,35 @@ class FirstSample:
         end = held or re.compile(_UNFINISHED).search(text, max(0, len(text) - 80))
         ready = text[: end.start() if end else None].rstrip(_LEAD_IN)
         self._pending = text[len(ready) :]
-        self._shown += ready
-        return ready
+        return super().add(ready)
 
-    def finish(self, alone: Result[Any]) -> str:
-        """Take the Result of the sample alone, and return the rest of the text to show."""
-        self._alone = alone
-        self._keep(alone.samples, alone.usage)
-        policy = dataclasses.replace(self._policy, own_words=True) if self._shown else self._policy
-        whole = policy.show(alone, self._answer).text
-        if self._as_written and not whole.startswith(self._shown):
-            return ""
-        if self._shown and alone.abstained and not whole.startswith(self._shown):
-            # An unreadable reply that has begun is finished, as a plain call would finish it.
-            whole = re.split(_HELD_TO_THE_END, visible(alone.samples[0].text))[0].rstrip(_LEAD_IN)
-        start = whole.find(self._shown[-40:]) if not whole.startswith(self._shown) else None
-        if start is None:
-            rest = whole[len(self._shown) :]
-        else:
-            rest = whole[start + len(self._shown[-40:]) :] if start >= 0 else f"\n\n{whole}"
-        self._shown += rest
+    def take(self, result: Result[Any]) -> str:
+        rest = ""
+        if self.voter is not self._judging:
+            self._keep(result.samples, result.usage)
+            self._alone, rest = result, super().add(self._rest(result))
+            if not result.abstained:
+                question = with_prior(self.question, reply=self._shown, is_plain=False)
+                # A reply whose claims are checked must not bear itself out.
+                samples = () if config_of(self._judging).claims else question.samples
+                self.voter, self.question = self._judging, replace(question, samples=samples)
+                return rest
+        super().take(result)
         return rest
 
-    def verdict(self) -> ShownReply:
-        if self._alone.abstained:
-            return self._reply(self._alone)
-        return self._reply(self._voter.ask(self._to_judge))
+    def _rest(self, alone: Result[Any]) -> str:
+        """Return what is left to show of the sample, now that it is whole."""
+        shown = self._shown
+        policy = replace(self._policy, own_words=True) if shown else self._policy
+        whole = policy.show(alone, self._answer).text
+        if alone.abstained and not self._as_written and not whole.startswith(shown):
+            # An unreadable reply that has begun is finished, as a plain call would finish it.
+            whole = re.split(_HELD_TO_THE_END, visible(alone.samples[0].text))[0].rstrip(_LEAD_IN)
+        if whole.startswith(shown):
+            return whole[len(shown) :]
+        _, found, rest = whole.partition(shown[-40:])
+        return "" if self._as_written else rest if found else f"\n\n{whole}"
 
-    async def averdict(self) -> ShownReply:
-        if self._alone.abstained:
-            return self._reply(self._alone)
-        return self._reply(await self._voter.aask(self._to_judge))
-
-    @property
-    def _to_judge(self) -> Question:
-        question = with_prior(self.question, reply=self._shown, is_plain=False)
-        # A reply whose claims are checked must not bear itself out.
-        return (
-            dataclasses.replace(question, samples=()) if config_of(self._voter).claims else question
-        )
-
-    def _keep(self, samples: Sequence[Sample[Any]], usage: Usage) -> None:
-        question = dataclasses.replace(self.question, samples=samples[:1])
-        self.question = with_prior(question, usage=(usage,))
-
-    def _reply(self, result: Result[Any]) -> ShownReply:
+    def _verdict(self, result: Result[Any]) -> ShownReply:
         sample = None if result.abstained else self._alone.samples[0]
         return ShownReply(self._shown, (), vote_metadata(result, self._answer), result, sample)

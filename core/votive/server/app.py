@@ -61,7 +61,7 @@ def create_app(voters: Mapping[str, Voter], settings: ServerSettings) -> FastAPI
         async def vote() -> Voted:
             call = await compute(lambda: chat_call(voters[name], body, settings))
             if body.stream and isinstance(call, ShadowCall) and call.is_text:
-                async for piece in call.astream_first(stream_source(call.voter.models[0])):
+                async for piece in call.astream(stream_source(call.voter.models[0])):
                     if isinstance(piece, str):
                         await sending.send_early(chunks.text(piece))
                     else:

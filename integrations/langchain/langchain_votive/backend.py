@@ -3,99 +3,76 @@
 from __future__ import annotations
 
 import asyncio
-import threading
 import weakref
-from collections.abc import AsyncIterator, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
+from langchain_core.callbacks import AsyncCallbackManager, CallbackManager
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
-from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, UsageMetadata
 from langchain_core.messages.ai import add_ai_message_chunks
 from langchain_core.outputs import ChatGeneration, LLMResult
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, ensure_config
 
-from langchain_votive.bound_model import BoundModel, portable, retries_by_itself, turn_off_retries
-from langchain_votive.callbacks import count_unnamed
+from langchain_votive.bound_model import BoundModel, portable, turn_off_retries
+from langchain_votive.callbacks import add_to_counters, usage_event
 from langchain_votive.messages import as_sample, keep_reasoning, logprobs_of, to_langchain
-from votive import Batch, Draw, Request, Usage
-from votive.adapters import (
-    Failure,
-    Feature,
-    ParameterSupport,
-    ProviderBackend,
-    QuestionState,
-    Reply,
-    read_usage,
-)
-from votive.backends.parameters import TOKEN_LIMITS
+from langchain_votive.usage import by_name
+from votive import Backend, Batch, Draw, Price, Question, Request, Result, Usage, Voter
+from votive.adapters import Failure, Feature, ParameterSupport, ProviderBackend, QuestionState
 from votive.backends.prompt_cache import is_worth_caching
 from votive.backends.provider import adapted, is_server_client
+from votive.backends.replies import Reply, nested, read_usage
 from votive.backends.server_errors import Route
+from votive.chat.arguments import build_voter
+from votive.chat.replies import usage_by_model
 from votive.support.checks import check_count
 
-if TYPE_CHECKING:
-    from votive import Price
-
-
 ChatModel = Runnable[LanguageModelInput, BaseMessage]
+Model = ChatModel | Backend[Any] | str
+Voters = Voter | Model | Sequence[Model]
+_Arguments = dict[str, Any]
 
-# Unlike 0 and 1, which some clients let through for models that take no other value.
-_TRIAL_TEMPERATURE = 0.55
-_TRIAL_COUNT = 4321
 _SHAPES_THE_REPLY = ("tools", "tool_choice", "parallel_tool_calls", "response_format", "format")
-
-
-@dataclass(frozen=True)
-class _ClientSupport:
-    """What the client would put in a request. What the server takes is learned from replies."""
-
-    ignored: frozenset[str]
-    token_limits: tuple[str, ...]
-    """The names that the token limit can be sent under, the client's own first."""
-
-    @classmethod
-    def of(cls, bound: BoundModel) -> _ClientSupport:
-        limit = bound.sent_as("max_tokens", _TRIAL_COUNT)
-        ignored = set() if limit else set(TOKEN_LIMITS)
-        for name, value in (("temperature", _TRIAL_TEMPERATURE), ("seed", _TRIAL_COUNT)):
-            if not bound.sent_as(name, value):
-                ignored.add(name)
-        names: tuple[str, ...] = TOKEN_LIMITS if limit != TOKEN_LIMITS[1] else TOKEN_LIMITS[::-1]
-        return cls(frozenset(ignored), names if bound.uses_chat_completions else names[:1])
 
 
 class _Question(QuestionState):
     """One question, with the model and the messages that its requests use."""
 
-    def __init__(self, request: Request, bound: BoundModel, client: _ClientSupport) -> None:
+    def __init__(self, request: Request, bound: BoundModel) -> None:
         super().__init__(request)
-        self.bound, self.client = bound, client
-        self.provider = bound.model._get_ls_params().get("ls_provider", "")
+        self.bound, self.provider = bound, bound.provider
         self.messages = [to_langchain(turn, self.provider) for turn in request.messages]
         if bound.uses_responses_api:
             self.route = Route.of("responses")
-        self.own_temperature = bound.temperature
+        self.own_temperature = next(iter(bound.given("temperature")), None)
         # Some clients raise when they are given a temperature that they will not send.
-        self.left_out |= client.ignored & {"temperature"}
+        self.left_out |= bound.ignored & {"temperature"}
         if not _takes_n(bound):
             self.left_out.add("n")
         if not (bound.uses_chat_completions or bound.has_logprobs_field):
             self.left_out.add("logprobs")
 
     @cached_property
-    def marked_messages(self) -> list[BaseMessage]:
-        return [to_langchain(turn, self.provider, marked=True) for turn in self.request.messages]
+    def _on_responses_api(self) -> BoundModel:
+        return self.bound.on_responses_api()
 
-    @cached_property
-    def on_responses(self) -> tuple[BoundModel, _ClientSupport]:
-        """The model on the Responses API, where the client sends other parameters."""
-        bound = self.bound.on_responses_api()
-        return bound, _ClientSupport.of(bound)
-
-    def route_for(self, parameters: Mapping[str, Any]) -> tuple[BoundModel, _ClientSupport]:
-        return self.on_responses if "api" in parameters else (self.bound, self.client)
+    def call(self, parameters: Mapping[str, Any]) -> tuple[BoundModel, dict[str, Any]]:
+        """Return the model for one request, and the arguments of its `generate`."""
+        bound = self._on_responses_api if "api" in parameters else self.bound
+        bound, config, messages = bound.with_parameters(parameters), bound.config, self.messages
+        if "cache_markers" in parameters:
+            messages = [to_langchain(t, self.provider, marked=True) for t in self.request.messages]
+        return bound, {
+            **bound.arguments,
+            **{name: config.get(name) for name in ("callbacks", "metadata", "run_name")},
+            "messages": [messages],
+            "stop": parameters.get("stop"),
+            # LangGraph keeps runs with this tag out of its message stream.
+            "tags": [*config.get("tags", ()), "nostream"],
+        }
 
 
 class LangChainBackend(ProviderBackend[_Question]):
@@ -121,16 +98,16 @@ class LangChainBackend(ProviderBackend[_Question]):
         if concurrency is not None:
             concurrency = check_count("concurrency", concurrency)
         self._source = model
-        self._bound = bound = _private(model)
+        self._bound = bound = self._private()
         chat = bound.model
-        self.name = name or _name(bound)
+        self.name = name or bound.name
         self.supports = _features(bound)
         # Weights in this process are not safe to run from several threads.
         in_process = bound.is_pipeline or hasattr(chat, "model_path")
         self.concurrency = concurrency or (1 if in_process else None)
         self.expects_usage = is_server_client(type(chat).model_fields)
         self.configure(
-            _name(bound),
+            bound.name,
             chat,
             price=price,
             requests_per_minute=requests_per_minute,
@@ -138,19 +115,18 @@ class LangChainBackend(ProviderBackend[_Question]):
             warm_cache=warm_cache,
             logprobs=logprobs,
         )
-        self._client_support = _ClientSupport.of(bound)
+        has_both_apis = getattr(chat, "use_responses_api", False) is None  # and none was chosen
         self.parameter_support = ParameterSupport(
-            token_limits=self._client_support.token_limits,
+            token_limits=bound.token_limits,
             max_n=None if _takes_n(bound) else 1,
-            route=Route.of("auto" if bound.may_change_api else "chat"),
+            route=Route.of("auto" if has_both_apis else "chat"),
             cache_parameters=frozenset({"cache_markers", "prompt_cache_key"}),
         )
-        self.reasoning_effort = bound.reasoning_effort
-        self.needs_native_schema = bound.needs_native_schema
-        if retries_by_itself(chat):
-            self.retries = 1  # the client's own retries multiply ours
-        self._loop: weakref.ref[asyncio.AbstractEventLoop] | None = None
-        self._lock = threading.Lock()
+        efforts = [nested(given, "effort") for given in bound.given("reasoning")]
+        self.reasoning_effort = next(filter(None, bound.given("reasoning_effort") + efforts), None)
+        # An agent's `response_format` should then not be a tool, since Claude may not be forced.
+        takes_schema = (chat.profile or {}).get("structured_output")
+        self.needs_native_schema = bool(takes_schema) and "output_config" in type(chat).model_fields
 
     @property
     def context_window(self) -> int | None:
@@ -160,30 +136,26 @@ class LangChainBackend(ProviderBackend[_Question]):
 
     @property
     def sampling(self) -> Mapping[str, object]:
-        bound = _private(self._source) if self._bound.configurable else self._bound
-        return {**bound.sampling, "model": None if _name(bound) == self.name else _name(bound)}
+        bound = self._current
+        return {**bound.sampling, "model": None if bound.name == self.name else bound.name}
 
     def open(self, request: Request) -> _Question:
-        bound, client = self._bound, self._client_support
-        if bound.configurable:
-            bound = _private(self._source)
-            client = _ClientSupport.of(bound)
-        if request.provider_settings:
-            bound = bound.with_arguments(request.provider_settings)
+        bound = self._current.with_arguments(request.provider_settings)
         if request.purpose == "judge":
             plain = {k: v for k, v in bound.arguments.items() if k not in _SHAPES_THE_REPLY}
             bound = replace(bound, arguments=plain)
         if request.tools and request.tool_choice != "none":
-            bound = _with_tools(bound, request)
+            bound = bound.with_tools(request.tools, request.tool_choice)
         arguments = dict(bound.arguments)
         given = (arguments.pop("stop", None), request.stop, getattr(bound.model, "stop", None))
         stop = [s for part in given for s in ([part] if isinstance(part, str) else part or ())]
         bound = replace(bound, arguments=arguments)
         if given[-1]:
             bound = bound.copy(stop=None)  # ChatOllama refuses to have both
-        to_claude = _provider(bound.model) == "anthropic" and not bound.has_cache_control
+        own = (arguments, nested(bound.model, "model_kwargs"))
+        to_claude = bound.provider == "anthropic" and "cache_control" not in str(own)
         sent = adapted(self, replace(request, stop=tuple(stop)), to_claude=to_claude)
-        state = _Question(sent, bound, client)
+        state = _Question(sent, bound)
         if self.parameter_support.uses_responses(state):
             state.left_out.add("logprobs")  # the client drops them from this API's replies
         if bound.uses_responses_api is None and not (to_claude and is_worth_caching(self, request)):
@@ -191,51 +163,114 @@ class LangChainBackend(ProviderBackend[_Question]):
         return state
 
     def send(self, state: _Question, parameters: Mapping[str, Any], draw: Draw) -> Reply | Failure:
-        model, arguments = _call(state, parameters)
+        bound, arguments = state.call(parameters)
         try:
-            result = model.generate(**arguments)
+            result = bound.model.generate(**arguments)
         except Exception as error:
-            return Failure.from_exception(error, {**vars(model), **arguments})
-        count_unnamed(result, self.name, arguments["callbacks"], model.callbacks)
-        return _read(result, state, parameters)
+            return Failure.from_exception(error, {**vars(bound.model), **arguments})
+        return self._read(result, state, bound)
 
     async def asend(
         self, state: _Question, parameters: Mapping[str, Any], draw: Draw
     ) -> Reply | Failure:
-        if not self._owns_loop():
-            return await super().asend(state, parameters, draw)
-        model, arguments = _call(state, parameters)
+        if self._owns_loop():
+            bound, arguments = state.call(parameters)
+            try:
+                result = await bound.model.agenerate(**arguments)
+            except Exception as error:
+                if not _is_from_another_loop(error):
+                    return Failure.from_exception(error, {**vars(bound.model), **arguments})
+            else:
+                return self._read(result, state, bound)
+        return await super().asend(state, parameters, draw)
+
+    def stream(self, request: Request) -> Iterator[str | Batch]:
+        bound, arguments = self._stream_call(request)
+        chunks = []
         try:
-            result = await model.agenerate(**arguments)
-        except Exception as error:
-            if _is_from_another_loop(error):
-                return await super().asend(state, parameters, draw)
-            return Failure.from_exception(error, {**vars(model), **arguments})
-        count_unnamed(result, self.name, arguments["callbacks"], model.callbacks)
-        return _read(result, state, parameters)
+            for chunk in bound.model.stream(**arguments):
+                chunks.append(chunk)
+                yield str(chunk.text)
+        except Exception:
+            if chunks:
+                raise
+        else:
+            yield as_batch(chunks, bound.model)
+
+    async def astream(self, request: Request) -> AsyncIterator[str | Batch]:
+        bound, arguments = self._stream_call(request)
+        chunks = []
+        try:
+            async for chunk in bound.model.astream(**arguments):
+                chunks.append(chunk)
+                yield str(chunk.text)
+        except Exception:
+            if chunks:
+                raise
+        else:
+            yield as_batch(chunks, bound.model)
+
+    @property
+    def _current(self) -> BoundModel:
+        return self._private() if self._bound.configurable else self._bound
+
+    def _private(self) -> BoundModel:
+        """Copy the model with its cache and retries off, and streaming too unless asked for."""
+        bound = BoundModel.of(self._source)
+        bound = bound.copy(cache=False, disable_streaming=not bound.streams)
+        if not turn_off_retries(bound.model) and getattr(bound.model, "max_retries", 0) != 0:
+            self.retries = 1  # the client's own retries multiply ours
+        if bound.uses_responses_api is not None and not bound.streams:
+            bound = bound.copy(include_response_headers=True)
+            keep_reasoning(bound.model)
+        return bound.probed()
+
+    def _stream_call(self, request: Request) -> tuple[BoundModel, dict[str, Any]]:
+        """Return the model as the user set it up, and the arguments of its `stream`."""
+        bound = BoundModel.of(self._source).copy(cache=False)
+        if "stream_usage" in type(bound.model).model_fields:
+            bound = bound.copy(stream_usage=True)
+        if request.max_tokens is not None:
+            bound = bound.tuned(max_tokens=request.max_tokens)
+        return bound, {
+            **bound.with_arguments(request.provider_settings).arguments,
+            **({"stop": list(request.stop)} if request.stop else {}),
+            "input": [to_langchain(turn, bound.provider) for turn in request.messages],
+            "config": bound.config,
+        }
+
+    def _read(self, result: LLMResult, state: _Question, bound: BoundModel) -> Reply:
+        generations = cast("list[ChatGeneration]", result.generations[0])
+        replies = [_as_ai_message(generation.message) for generation in generations]
+        # Every choice carries the usage of the whole request.
+        first = replies[0] if replies else AIMessage("")
+        output, metadata = result.llm_output or {}, first.response_metadata
+        # LangChain's counters skip a reply that names no model, as do those with several choices.
+        if first.usage_metadata and not metadata.get("model_name"):
+            counts = [(output.get("model_name") or self.name, first.usage_metadata)]
+            add_to_counters(counts, bound.config.get("callbacks"), bound.model.callbacks)
+        return Reply(
+            [as_sample(reply, state.provider, state.request.stop) for reply in replies],
+            read_usage(first.usage_metadata) or read_usage(metadata.get("token_usage")),
+            logprobs_of(first),
+            bound.ignored,
+            metadata.get("headers"),
+        ).described_by({**output, **metadata})
 
     def _owns_loop(self) -> bool:
         """An async client works on one event loop; the others use the sync one, in threads."""
         running = asyncio.get_running_loop()
-        with self._lock:
-            self._loop = self._loop or weakref.ref(running)
-        return self._loop() is running
+        return vars(self).setdefault("_loop", weakref.ref(running))() is running
 
     def __reduce__(self) -> tuple[Any, ...]:
-        model = portable(BoundModel.of(self._source))
-        return _rebuilt, (*model, self.name, self.concurrency, self.options.arguments())
+        options = {"name": self.name, "concurrency": self.concurrency, **self.options.arguments()}
+        return _rebuilt, (*portable(BoundModel.of(self._source)), options)
 
 
 def _rebuilt(
-    kind: type[BaseChatModel],
-    settings: dict[str, Any],
-    arguments: dict[str, Any],
-    name: str,
-    concurrency: int | None,
-    options: Mapping[str, Any],
+    kind: type[BaseChatModel], settings: _Arguments, bound: _Arguments, options: _Arguments
 ) -> LangChainBackend:
-    model = kind(**settings).bind(**arguments)
-    return LangChainBackend(model, name, concurrency=concurrency, **options)
+    return LangChainBackend(kind(**settings).bind(**bound), **options)
 
 
 def _is_from_another_loop(error: BaseException) -> bool:
@@ -244,58 +279,6 @@ def _is_from_another_loop(error: BaseException) -> bool:
         return True
     cause = error.__cause__ or error.__context__
     return cause is not None and _is_from_another_loop(cause)
-
-
-def _call(state: _Question, parameters: Mapping[str, Any]) -> tuple[BaseChatModel, dict[str, Any]]:
-    """Return the model for one request, and the arguments of its `generate`."""
-    bound, client = state.route_for(parameters)
-    bound = bound.with_parameters(parameters, client.token_limits[0])
-    config = bound.config
-    return bound.model, {
-        # Every client leaves the choice to the model unless it is given one.
-        **{
-            k: v for k, v in bound.arguments.items() if k not in parameters.keys() & {"tool_choice"}
-        },
-        "messages": [state.marked_messages if "cache_markers" in parameters else state.messages],
-        "stop": parameters.get("stop"),
-        "callbacks": config.get("callbacks"),
-        # LangGraph keeps runs with this tag out of its message stream.
-        "tags": [*config.get("tags", ()), "nostream"],
-        "metadata": config.get("metadata"),
-        "run_name": config.get("run_name"),
-    }
-
-
-def _read(result: LLMResult, state: _Question, parameters: Mapping[str, Any]) -> Reply:
-    generations = cast("list[ChatGeneration]", result.generations[0])
-    replies = [_as_ai_message(generation.message) for generation in generations]
-    # Every choice carries the usage of the whole request.
-    first = replies[0] if replies else AIMessage("")
-    return Reply(
-        [as_sample(reply, state.provider, state.request.stop) for reply in replies],
-        read_usage(first.usage_metadata) or read_usage(first.response_metadata.get("token_usage")),
-        logprobs_of(first),
-        state.route_for(parameters)[1].ignored,
-        first.response_metadata.get("headers"),
-    ).described_by({**(result.llm_output or {}), **first.response_metadata})
-
-
-def _private(model: object) -> BoundModel:
-    """Copy the model with its cache and retries off, and streaming too unless it was asked for."""
-    bound = BoundModel.of(model)
-    bound = bound.copy(cache=False, disable_streaming=not bound.streams)
-    turn_off_retries(bound.model)
-    if bound.uses_responses_api is None or bound.streams:
-        return bound
-    bound = bound.copy(include_response_headers=True)
-    keep_reasoning(bound.model)
-    return bound
-
-
-def _name(bound: BoundModel) -> str:
-    fields = ("model_name", "model", "model_id", "deployment_name")
-    names = (bound.arguments.get("model"), *(getattr(bound.model, f, None) for f in fields))
-    return next((n for n in names if n and isinstance(n, str)), type(bound.model).__name__)
 
 
 def _features(bound: BoundModel) -> frozenset[Feature]:
@@ -315,85 +298,61 @@ def _takes_n(bound: BoundModel) -> bool:
     return bound.uses_chat_completions and not bound.streams
 
 
-def _with_tools(bound: BoundModel, request: Request) -> BoundModel:
-    """Bind through the model's own `bind_tools`, as every provider has its own format."""
-    choice = {"auto": None, "required": "any"}.get(request.tool_choice or "", request.tool_choice)
-    options: dict[str, Any] = {"tool_choice": choice} if choice else {}
-    tooled = BoundModel.of(
-        bound.model.bind_tools([dict(tool) for tool in request.tools], **options)
-    )
-    earlier = {name: value for name, value in bound.arguments.items() if name != "tool_choice"}
-    return replace(bound, model=tooled.model, arguments={**earlier, **tooled.arguments})
-
-
 def _as_ai_message(message: BaseMessage) -> AIMessage:
     if isinstance(message, AIMessage):
         return message
     return AIMessage(message.content, response_metadata=message.response_metadata)
 
 
-def stream_sample(backend: LangChainBackend, request: Request) -> Iterator[str | Batch]:
-    """Yield the text as it comes, and last the whole sample with its usage.
-
-    If the stream fails to open, nothing is yielded. The engine then draws the sample, with its
-    retries and its handling of refused parameters, and reports any error that remains.
-    """
-    model, arguments = _stream_call(backend, request)
-    chunks = []
-    try:
-        for chunk in model.stream(**arguments):
-            chunks.append(chunk)
-            yield str(chunk.text)
-    except Exception:
-        if chunks:
-            raise
-    else:
-        yield as_batch(joined(chunks), model)
-
-
-async def astream_sample(backend: LangChainBackend, request: Request) -> AsyncIterator[str | Batch]:
-    model, arguments = _stream_call(backend, request)
-    chunks = []
-    try:
-        async for chunk in model.astream(**arguments):
-            chunks.append(chunk)
-            yield str(chunk.text)
-    except Exception:
-        if chunks:
-            raise
-    else:
-        yield as_batch(joined(chunks), model)
-
-
-def as_batch(reply: AIMessage, model: BaseChatModel) -> Batch:
-    """Convert a reply that `model` gave outside a vote."""
+def as_batch(parts: Sequence[Any], model: object) -> Batch:
+    """Convert a reply that `model` gave outside a vote: its chunks, or one whole message."""
+    reply = parts[0] if len(parts) == 1 else add_ai_message_chunks(*parts)
     usage = read_usage(reply.usage_metadata) or Usage(requests=1)
-    return Batch([as_sample(reply, _provider(model), ())], usage)
+    return Batch([as_sample(reply, BoundModel.of(model).provider, ())], usage)
 
 
-def _stream_call(
-    backend: LangChainBackend, request: Request
-) -> tuple[BaseChatModel, dict[str, Any]]:
-    """Return the model as the user set it up, and the arguments of its `stream`."""
-    bound = BoundModel.of(backend._source).copy(cache=False)
-    if "stream_usage" in type(bound.model).model_fields:
-        bound = bound.copy(stream_usage=True)
-    if request.max_tokens is not None:
-        bound = bound.tuned(max_tokens=request.max_tokens)
-    if request.provider_settings:
-        bound = bound.with_arguments(request.provider_settings)
-    return bound.model, {
-        **bound.arguments,
-        **({"stop": list(request.stop)} if request.stop else {}),
-        "input": [to_langchain(turn, _provider(bound.model)) for turn in request.messages],
-        "config": bound.config,
+def component_fields(
+    voters: Voters | None, options: _Arguments, fields: Collection[str], *, drop_in: bool = False
+) -> _Arguments:
+    """Return the `options` that are a component's own `fields`, and a `voter` made of the rest.
+
+    An unknown option raises ConfigError. LangChain would ignore it, even a misspelt min_confidence.
+    """
+    own = set(fields) - {"voter"}
+    voter = build_voter(voters, options, wrap=_wrap, drop_in=drop_in, own_arguments=own)
+    return {name: value for name, value in options.items() if name in own} | {"voter": voter}
+
+
+def _wrap(model: Any) -> Any:
+    return LangChainBackend(model) if isinstance(model, Runnable) else model
+
+
+def report_other_backends(voter: Voter, question: Question, result: Result[Any]) -> None:
+    """Add a child run with the usage of each backend that is not a LangChain model."""
+    for name, counts in _unreported(voter, question, result).items():
+        manager = CallbackManager.configure(**_child_run(name))
+        (run,) = manager.on_chat_model_start({"name": name}, [[]], name=name)
+        run.on_llm_end(usage_event(name, counts))
+
+
+async def areport_other_backends(voter: Voter, question: Question, result: Result[Any]) -> None:
+    for name, counts in _unreported(voter, question, result).items():
+        manager = AsyncCallbackManager.configure(**_child_run(name))
+        (run,) = await manager.on_chat_model_start({"name": name}, [[]], name=name)
+        await run.on_llm_end(usage_event(name, counts))
+
+
+def _unreported(voter: Voter, question: Question, result: Result[Any]) -> dict[str, UsageMetadata]:
+    spent = usage_by_model(voter, result, question.answer)
+    return by_name(pair for pair in spent if not isinstance(pair[0], LangChainBackend))
+
+
+def _child_run(name: str) -> dict[str, Any]:
+    config = ensure_config()
+    return {
+        "inheritable_callbacks": config.get("callbacks"),
+        "inheritable_tags": config.get("tags"),
+        "local_tags": ["nostream"],
+        "inheritable_metadata": config.get("metadata"),
+        "local_metadata": {"ls_model_name": name, "ls_model_type": "chat"},
     }
-
-
-def _provider(model: BaseChatModel) -> str:
-    return model._get_ls_params().get("ls_provider", "")
-
-
-def joined(chunks: list[AIMessageChunk]) -> AIMessage:
-    # A model that cannot stream yields one whole message.
-    return chunks[0] if len(chunks) == 1 else add_ai_message_chunks(*chunks)

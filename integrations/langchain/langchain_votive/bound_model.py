@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -44,6 +44,8 @@ _OVERLAYS = ("model_kwargs", "extra_body", "options", "generation_config", "pipe
 _REQUEST_BUILDERS = ("_get_request_payload", "_chat_params", "_prepare_request")
 _FORMAT_NAMES = ("response_format", "format", "response_mime_type")
 _MOST_COPIES = 32
+# Unlike 0 and 1, which some clients let through for models that take no other value.
+_TRIALS = {"temperature": 0.55, "seed": 4321, "max_tokens": 4321}
 # Listed, so that a field which a later client adds does not make a recording look changed.
 _SHAPES_A_SAMPLE = re.compile(
     r"(top|min)_[kp]|\w+_penalty|logit_bias|stop(_sequences)?|format|verbosity"
@@ -60,6 +62,10 @@ class BoundModel:
     configs: tuple[RunnableConfig, ...] = ()
     configurable: bool = False
     """The model depends on the config of the current run."""
+    ignored: frozenset[str] = frozenset()
+    """The parameters that the client would not send. This and the next are set by `probed`."""
+    token_limits: tuple[str, ...] = ()
+    """The names that the token limit can be sent under, the client's own first."""
     copies: dict[tuple[int, str], tuple[BaseChatModel, BaseChatModel]] = field(
         default_factory=dict, compare=False, repr=False
     )
@@ -119,8 +125,14 @@ class BoundModel:
         return given | {k: v for k, v in self.arguments.items() if k not in replaced}
 
     @property
-    def temperature(self) -> float | None:
-        return next(iter(self._given("temperature")), None)
+    def name(self) -> str:
+        fields = ("model_name", "model", "model_id", "deployment_name")
+        names = (self.arguments.get("model"), *(getattr(self.model, f, None) for f in fields))
+        return next((n for n in names if n and isinstance(n, str)), type(self.model).__name__)
+
+    @property
+    def provider(self) -> str:
+        return self.model._get_ls_params().get("ls_provider", "")
 
     def copy(self, **fields: Any) -> BoundModel:
         model = self.model.model_copy(update=fields)
@@ -148,51 +160,46 @@ class BoundModel:
     def uses_responses_api(self) -> bool | None:
         """Which of OpenAI's two APIs the model calls; None for a client of another kind."""
         check = getattr(self.model, "_use_responses_api", None)
-        given = {**getattr(self.model, "model_kwargs", {}), **self.arguments} if check else {}
-        return bool(check(given)) if check else None
+        return check and bool(check({**getattr(self.model, "model_kwargs", {}), **self.arguments}))
 
     @property
     def uses_chat_completions(self) -> bool:
         return self.uses_responses_api is False
 
     @property
-    def may_change_api(self) -> bool:
-        """Whether this is a client for both of OpenAI's APIs, and the user has not chosen one."""
-        return getattr(self.model, "use_responses_api", False) is None
-
-    @property
     def has_logprobs_field(self) -> bool:
         """Whether this is ChatOllama, which is asked for logprobs through its fields."""
         return {"logprobs", "num_predict"} <= type(self.model).model_fields.keys()
 
-    @property
-    def needs_native_schema(self) -> bool:
-        """Whether an agent's `response_format` should not be a tool: Claude may not be forced."""
-        takes_schema = (self.model.profile or {}).get("structured_output")
-        return bool(takes_schema) and "output_config" in type(self.model).model_fields
-
-    @property
-    def has_cache_control(self) -> bool:
-        return "cache_control" in f"{self.arguments}{getattr(self.model, 'model_kwargs', '')}"
-
-    @property
-    def reasoning_effort(self) -> str | None:
-        efforts = [nested(given, "effort") for given in self._given("reasoning")]
-        return next(filter(None, [*self._given("reasoning_effort"), *efforts]), None)
-
     def on_responses_api(self) -> BoundModel:
         """Return a copy that calls the Responses API, and has no sample stored unless asked to."""
-        stored = self._given("store") or getattr(self.model, "use_previous_response_id", False)
-        return self.copy(use_responses_api=True, **({} if stored else {"store": False}))
+        stored = self.given("store") or getattr(self.model, "use_previous_response_id", False)
+        return self.copy(use_responses_api=True, **({} if stored else {"store": False})).probed()
 
     def with_arguments(self, given: Mapping[str, Any]) -> BoundModel:
         """Add one question's arguments. Its extra headers and fields join the model's own."""
         arguments = {**self.arguments, **given}
         for name in given.keys() & {"extra_body", "extra_headers", "extra_query"}:
-            arguments[name] = {**next(iter(self._given(name)), {}), **(given[name] or {})}
+            arguments[name] = {**next(iter(self.given(name)), {}), **(given[name] or {})}
         return replace(self, arguments=arguments)
 
-    def sent_as(self, setting: str, value: float) -> str | None:
+    def with_tools(self, tools: Sequence[Mapping[str, Any]], choice: str | None) -> BoundModel:
+        """Bind through the model's own `bind_tools`, as every provider has its own format."""
+        choice = {"auto": None, "required": "any"}.get(choice or "", choice)
+        options: dict[str, Any] = {"tool_choice": choice} if choice else {}
+        tooled = BoundModel.of(self.model.bind_tools([dict(tool) for tool in tools], **options))
+        earlier = {name: value for name, value in self.arguments.items() if name != "tool_choice"}
+        return replace(self, model=tooled.model, arguments={**earlier, **tooled.arguments})
+
+    def probed(self) -> BoundModel:
+        """Find what the client would put in a request. What the server takes is learned later."""
+        sent = {name: self._sent_as(name, value) for name, value in _TRIALS.items()}
+        sent["max_completion_tokens"] = limit = sent["max_tokens"]
+        names = TOKEN_LIMITS[::-1] if limit == TOKEN_LIMITS[1] else TOKEN_LIMITS
+        limits = names if self.uses_chat_completions else names[:1]
+        return replace(self, ignored=frozenset(n for n in sent if not sent[n]), token_limits=limits)
+
+    def _sent_as(self, setting: str, value: float) -> str | None:
         """Return the name under which a request would carry `value`, if any. Nothing is sent."""
         tuned = self.tuned(**{setting: value})
         declared = type(self.model).model_fields.keys() & _SPELLINGS[setting]
@@ -204,16 +211,16 @@ class BoundModel:
             except Exception as error:
                 if setting in str(error):
                     return None
-        found = (n for n in _SPELLINGS[setting] for place in places if _holds(place, n, value))
+        found = (n for n in _SPELLINGS[setting] for place in places if value in _find(place, n))
         return next(found, None)
 
-    def with_parameters(self, parameters: Mapping[str, Any], limit_name: str) -> BoundModel:
-        """Apply a request's parameters. `limit_name` is the client's name for the token limit."""
+    def with_parameters(self, parameters: Mapping[str, Any]) -> BoundModel:
+        """Apply a request's parameters, which go by their chat-completions names."""
         settings = {name: parameters.get(name) for name in ("temperature", "seed", "n")}
         body = {k: parameters[k] for k in ("logprobs", "top_logprobs") if k in parameters}
         for name in parameters.keys() & TOKEN_LIMITS:
             settings["max_tokens"] = parameters[name]
-            if name != limit_name and self.uses_chat_completions:
+            if name != self.token_limits[0] and self.uses_chat_completions:
                 settings["max_tokens"] = None
                 body[name] = parameters[name]
         tuned = self.tuned(**settings)
@@ -223,9 +230,12 @@ class BoundModel:
         arguments = dict(tuned.arguments)
         if "prompt_cache_key" in parameters and self.uses_responses_api is None:
             arguments["cache_control"] = {"type": "ephemeral"}
-        elif "prompt_cache_key" in parameters and not self._given("prompt_cache_key"):
+        elif "prompt_cache_key" in parameters and not self.given("prompt_cache_key"):
             body["prompt_cache_key"] = parameters["prompt_cache_key"]
-        if (wanted := parameters.get("response_format")) and not self._has_own_format():
+        if "tool_choice" in parameters:  # "auto", which every client sends unless given another
+            arguments.pop("tool_choice", None)
+        wanted = parameters.get("response_format")
+        if wanted and not any(any(self.given(name)) for name in _FORMAT_NAMES):
             if self.uses_chat_completions:
                 # As an argument it would make the client raise on a cut-off or filtered reply.
                 body["response_format"] = wanted
@@ -236,10 +246,7 @@ class BoundModel:
             arguments["extra_body"] = {**own, **body}
         return replace(tuned, arguments=arguments)
 
-    def _has_own_format(self) -> bool:
-        return any(any(self._given(name)) for name in _FORMAT_NAMES)
-
-    def _given(self, name: str) -> list[Any]:
+    def given(self, name: str) -> list[Any]:
         """List the values that the user has set for a parameter, the bound ones first."""
         return [*_find(self.arguments, name), *_find(vars(self.model), name)]
 
@@ -307,10 +314,6 @@ def _overwritten(parameters: Mapping[str, Any], values: Mapping[str, Any]) -> di
     return result
 
 
-def _holds(request: Mapping[str, Any], name: str, value: float) -> bool:
-    return value in _find(request, name)
-
-
 def _find(request: Mapping[str, Any], name: str) -> list[Any]:
     """List the values of a parameter in a request and in its dicts of raw parameters."""
     places = [request, *(request.get(key) for key in (*_OVERLAYS, "config"))]
@@ -327,27 +330,16 @@ _CLIENTS = {
 }
 
 
-def turn_off_retries(model: Any) -> None:
-    """Give a private copy of a chat model its own copies of the SDK's clients, without retries."""
-    for name, client in _sdk_clients(model).items():
-        vars(model)[name] = once = client.with_options(max_retries=0)
-        part = vars(model).get(_CLIENTS[name])
-        if part is not None and part is nested(client, "chat", "completions"):
-            vars(model)[_CLIENTS[name]] = once.chat.completions
-
-
-def retries_by_itself(model: Any) -> bool:
-    """Tell if the model may retry in a way that `turn_off_retries` does not reach."""
-    return getattr(model, "max_retries", 0) != 0 and not _sdk_clients(model)
-
-
-def _sdk_clients(model: Any) -> dict[str, Any]:
-    clients = {name: getattr(model, name, None) for name in _CLIENTS}
-    return {
-        name: client
-        for name, client in clients.items()
-        if hasattr(client, "with_options") and isinstance(nested(client, "max_retries"), int)
-    }
+def turn_off_retries(model: Any) -> bool:
+    """Give a private copy of a chat model its own SDK clients, without retries. False if none."""
+    found = False
+    for name, part in _CLIENTS.items():
+        client: Any = getattr(model, name, None)
+        if hasattr(client, "with_options") and isinstance(nested(client, "max_retries"), int):
+            found, vars(model)[name] = True, client.with_options(max_retries=0)
+            if part and vars(model).get(part, False) is nested(client, "chat", "completions"):
+                vars(model)[part] = vars(model)[name].chat.completions
+    return found
 
 
 def portable(bound: BoundModel) -> tuple[type[BaseChatModel], dict[str, Any], dict[str, Any]]:

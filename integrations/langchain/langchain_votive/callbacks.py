@@ -66,16 +66,6 @@ def add_to_counters(
                 handler.on_llm_end(usage_event(name, usage), run_id=uuid.uuid4())
 
 
-def count_unnamed(result: LLMResult, name: str, inherited: Callbacks, local: Callbacks) -> None:
-    """Count a request that the counters skipped, as they do any that gave several choices."""
-    first = getattr(next(iter(result.generations[0]), None), "message", None)
-    if not isinstance(first, AIMessage) or first.response_metadata.get("model_name"):
-        return
-    if first.usage_metadata:
-        name = (result.llm_output or {}).get("model_name") or name
-        add_to_counters([(name, first.usage_metadata)], inherited, local)
-
-
 def usage_event(name: str, counts: UsageMetadata) -> LLMResult:
     message = AIMessage("", usage_metadata=counts, response_metadata={"model_name": name})
     return LLMResult(generations=[[ChatGeneration(message=message)]])

@@ -2,50 +2,50 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from langchain_core.caches import BaseCache
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.language_models import LangSmithParams, LanguageModelInput
 from langchain_core.language_models.model_profile import ModelProfile
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.runnables import Runnable
 from pydantic import Field
 
-from langchain_votive.backend import LangChainBackend, astream_sample, stream_sample
+from langchain_votive import replies
+from langchain_votive.backend import LangChainBackend, Voters, as_batch, component_fields
+from langchain_votive.bound_model import BoundModel
 from langchain_votive.callbacks import aeach_untraced, each_untraced, untraced
 from langchain_votive.messages import OPTIONS, as_question
-from langchain_votive.replies import (
-    CALL_REQUIRED,
-    Passages,
-    PassagesFrom,
-    as_documents,
-    as_message,
-    last_chunk,
-    passages_in,
-    piece_chunk,
-)
 from langchain_votive.schemas import Schema, Tool, structured_output, tool_settings
-from langchain_votive.shadow import PlainCall, plain_model
 from langchain_votive.usage import CountedByModel
-from langchain_votive.voters import Voters, component_fields
-from votive import Voter, VotiveError
-from votive.chat.arguments import check_passages_from
+from votive import VotiveError
+from votive.chat import arguments
 from votive.chat.call import ChatCall, read_tool_choice
-from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy, abstain_sentence
-from votive.chat.shadow import checked_share, picked, shadowed
-from votive.chat.streaming import check_stream_first
+from votive.chat.replies import abstain_sentence
+from votive.chat.shadow import picked, queue_vote
 from votive.question import with_prior
+from votive.voter import ARGUMENTS
 
 # Code written for a provider's chat model passes these, so they warn instead of raising.
 _PROVIDER_ARGUMENTS = ("temperature", "max_retries", "api_key")
+_SHAPES_THE_REPLY = (
+    "abstain_message",
+    "own_words",
+    "compare",
+    "stream_first",
+    "shadow",
+    "grounded",
+)
+# With any of these options, a call cannot be handed to the model as it is.
+_NEED_VOTIVE = {*OPTIONS, *ARGUMENTS, "response_format"} - {"max_tokens", "seed", "timeout"}
 
 
-class ChatVotive(CountedByModel):
+class ChatVotive(CountedByModel, arguments.DropIn):
     """A chat model whose reply is the winner of a vote.
 
     `voter` is a Voter, or one or more models; any of the Voter's arguments may follow. With no
@@ -64,28 +64,18 @@ class ChatVotive(CountedByModel):
     - `shadow`: give a plain call's reply, and vote on this share of the calls in the background.
     """
 
-    voter: Voter
-    abstain_message: str = ABSTAIN_MESSAGE
-    own_words: bool | None = None
-    compare: Mapping[str, str] | None = None
-    grounded: bool = False
-    passages_from: PassagesFrom | None = None
-    stream_first: bool = False
-    shadow: float | None = None
     stop: list[str] | None = None
     streaming: bool | None = None
     cache: BaseCache | bool | None = Field(default=False, exclude=True)
 
     def __init__(self, voter: Voters | None = None, **options: Any) -> None:
-        _warn_ignored([name for name in _PROVIDER_ARGUMENTS if options.pop(name, None) is not None])
+        arguments.warn_ignored(
+            type(self), [n for n in _PROVIDER_ARGUMENTS if options.pop(n, None) is not None]
+        )
         if (where := options.get("passages_from")) is not None and not callable(where):
-            check_passages_from(where)
-        as_question("-", {"compare": options.get("compare")})
+            arguments.check_passages_from(where)
         fields = component_fields(voter, options, type(self).model_fields, drop_in=True)
-        checked_share(fields.get("shadow"), fields["voter"])
-        super().__init__(**fields)
-        if self.stream_first:
-            check_stream_first(self.voter)
+        super().__init__(**arguments.checked_fields(**fields))
 
     def bind_tools(
         self,
@@ -133,11 +123,7 @@ class ChatVotive(CountedByModel):
         **kwargs: Any,
     ) -> ChatResult:
         with untraced():
-            if (plain := self._plain_call(messages, stop, kwargs)) is not None:
-                message = plain.invoke()
-            else:
-                call, documents = self._prepare(messages, stop, kwargs, self.shadow)
-                message = as_message(call, call.ask(), documents)
+            message = self._call(messages, stop, kwargs).invoke()
         return ChatResult(generations=[ChatGeneration(message=message)])
 
     async def _agenerate(
@@ -148,11 +134,7 @@ class ChatVotive(CountedByModel):
         **kwargs: Any,
     ) -> ChatResult:
         with untraced():
-            if (plain := self._plain_call(messages, stop, kwargs)) is not None:
-                message = await plain.ainvoke()
-            else:
-                call, documents = self._prepare(messages, stop, kwargs, self.shadow)
-                message = as_message(call, await call.aask(), documents)
+            message = await self._call(messages, stop, kwargs).ainvoke()
         return ChatResult(generations=[ChatGeneration(message=message)])
 
     def _stream(
@@ -162,19 +144,8 @@ class ChatVotive(CountedByModel):
         run_manager: CallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> Iterator[ChatGenerationChunk]:
-        if (plain := self._plain_call(messages, stop, kwargs)) is not None:
-            yield from each_untraced(plain.stream())
-            return
-        call, documents = self._prepare(messages, stop, kwargs, self.shadow)
-        if not self.stream_first and self.shadow is None:
-            with untraced():
-                shown = call.ask()
-            yield last_chunk(as_message(call, shown, documents))
-            return
-        first = call.voter.models[0]
-        source = partial(stream_sample, first) if isinstance(first, LangChainBackend) else None
-        for piece in each_untraced(call.stream_first(source)):
-            yield piece_chunk(call, piece, documents)
+        for chunk in each_untraced(self._call(messages, stop, kwargs).stream()):
+            yield ChatGenerationChunk(message=chunk)
 
     async def _astream(
         self,
@@ -183,58 +154,39 @@ class ChatVotive(CountedByModel):
         run_manager: AsyncCallbackManagerForLLMRun | None = None,
         **kwargs: Any,
     ) -> AsyncIterator[ChatGenerationChunk]:
-        if (plain := self._plain_call(messages, stop, kwargs)) is not None:
-            async for chunk in aeach_untraced(plain.astream()):
-                yield chunk
-            return
-        call, documents = self._prepare(messages, stop, kwargs, self.shadow)
-        if not self.stream_first and self.shadow is None:
-            with untraced():
-                shown = await call.aask()
-            yield last_chunk(as_message(call, shown, documents))
-            return
-        first = call.voter.models[0]
-        source = partial(astream_sample, first) if isinstance(first, LangChainBackend) else None
-        async for piece in aeach_untraced(call.astream_first(source)):
-            yield piece_chunk(call, piece, documents)
+        async for chunk in aeach_untraced(self._call(messages, stop, kwargs).astream()):
+            yield ChatGenerationChunk(message=chunk)
 
-    def _plain_call(
+    def _call(
         self, messages: list[BaseMessage], stop: list[str] | None, options: Mapping[str, Any]
-    ) -> PlainCall | None:
-        if self.shadow is None or (model := plain_model(self.voter, options)) is None:
-            return None
-        vote = partial(self._prepare, list(messages), stop, options)
+    ) -> _Vote | _PlainCall:
         stop = self.stop if stop is None else stop
-        return PlainCall(model, messages, stop, picked(self.shadow), lambda: vote()[0])
-
-    def _prepare(
-        self,
-        messages: list[BaseMessage],
-        stop: list[str] | None,
-        options: Mapping[str, Any],
-        shadow: float | None = None,
-    ) -> tuple[ChatCall, Passages]:
-        """Build the call, and list its passages in the order in which claims count them."""
         settings = {name: value for name, value in options.items() if name != "stream"}
-        settings["compare"] = {**(self.compare or {}), **(settings.get("compare") or {})}
-        given: dict[str, Any] = {"stop": self.stop if stop is None else stop}
-        given["grounded"] = self.grounded
-        given |= {name: settings.pop(name) for name in OPTIONS if name in settings}
+        vote = partial(self._vote, list(messages), stop, settings)
+        if (model := _plain_model(arguments.plain_backend(self), settings)) is not None:
+            return _PlainCall(model, messages, stop, picked(self.shadow or 0), vote)
+        call, documents = vote()
+        return _Vote(arguments.served_call(self, call, call, settings), documents)
+
+    def _vote(
+        self, messages: list[BaseMessage], stop: list[str] | None, options: Mapping[str, Any]
+    ) -> _Vote:
+        settings = dict(options)
+        given: dict[str, Any] = {"stop": stop, "grounded": self.grounded}
+        given |= {
+            name: settings.pop(name) for name in options.keys() & OPTIONS if name != "compare"
+        }
         if self.passages_from is not None and given.get("passages") is None:
-            given["passages"] = passages_in(messages, self.passages_from)
-        policy = ReplyPolicy(self.abstain_message, self.own_words)
+            given["passages"] = replies.passages_in(messages, self.passages_from)
         question = with_prior(as_question(messages, given), narrowed=self.passages_from is not None)
-        call = shadowed(
-            ChatCall.build(self.voter, question, settings, policy), shadow, settings=settings
-        )
-        if shadow is not None or self.shadow is None:  # or else the plain call has applied them
-            _warn_ignored(call.ignored)
+        call = arguments.voting_call(self, question, settings)
         if call.question.tool_choice == "required":
             _refuse_a_second_vote(messages[-1])
-        return call, [
-            *as_documents(given.get("context")),
-            *as_documents(given.get("passages")),
-        ]
+        return _Vote(
+            call,
+            replies.as_documents(given.get("context"))
+            + replies.as_documents(given.get("passages")),
+        )
 
     def _all_support(self, feature: str) -> bool:
         return all(feature in model.supports for model in self.voter.models)
@@ -256,13 +208,8 @@ class ChatVotive(CountedByModel):
             **{name: repr(value) for name, value in settings.items() if value is not None},
             "models": self._label,
             "instruction": answer.instruct(reasoning=True, grounded=False),
-            "abstain_message": self.abstain_message,
-            "own_words": self.own_words,
-            "compare": self.compare,
+            **{name: getattr(self, name) for name in _SHAPES_THE_REPLY},
             "passages_from": self.passages_from and repr(self.passages_from),
-            "stream_first": self.stream_first,
-            "shadow": self.shadow,
-            "grounded": self.grounded,
             "stop_sequences": self.stop,
         }
 
@@ -287,17 +234,89 @@ class ChatVotive(CountedByModel):
 def _refuse_a_second_vote(last: BaseMessage) -> None:
     """Stop an agent without tools, which calls its model until it gets its `response_format`."""
     metadata = last.response_metadata
-    if metadata.get(CALL_REQUIRED) and (reason := metadata["abstain_reason"]):
+    if metadata.get(replies.CALL_REQUIRED) and (reason := metadata["abstain_reason"]):
         raise VotiveError(
             f"The vote on the agent's response_format abstained. {abstain_sentence(reason)} Use "
             "with_structured_output, which returns None in this case."
         )
 
 
-def _warn_ignored(names: Sequence[str]) -> None:
-    if names:
-        warnings.warn(
-            f"ChatVotive ignores {', '.join(names)}. The strategy sets the temperature; give "
-            "anything else to the models that vote.",
-            stacklevel=3,
+class _Vote(NamedTuple):
+    call: ChatCall
+    documents: replies.Passages
+    """The passages, in the order in which claims count them."""
+
+    def invoke(self) -> AIMessage:
+        return replies.as_message(self.call, self.call.ask(), self.documents)
+
+    async def ainvoke(self) -> AIMessage:
+        return replies.as_message(self.call, await self.call.aask(), self.documents)
+
+    def stream(self) -> Iterator[AIMessageChunk]:
+        return (replies.as_chunk(self.call, piece, self.documents) for piece in self.call.stream())
+
+    def astream(self) -> AsyncIterator[AIMessageChunk]:
+        return (
+            replies.as_chunk(self.call, piece, self.documents)
+            async for piece in self.call.astream()
         )
+
+
+def _plain_model(first: object, options: Mapping[str, Any]) -> Any:
+    """Return the model of `first` with `options` bound, or None if votive has to ask it."""
+    rest = {name: value for name, value in options.items() if name not in ("compare", "validators")}
+    choice = rest.pop("tool_choice", None)
+    if not isinstance(first, LangChainBackend) or rest.keys() & _NEED_VOTIVE or choice == "none":
+        return None
+    if choice not in (None, "auto"):
+        rest["tool_choice"] = "any" if choice == "required" else choice
+    if tools := rest.pop("tools", None):
+        bound = BoundModel.of(first._source)
+        return bound.model.bind_tools(tools, **{**bound.arguments, **rest}).with_config(
+            bound.config
+        )
+    return first._source.bind(**rest) if rest else first._source
+
+
+@dataclass
+class _PlainCall:
+    """In shadow mode, hands a call straight to the model, and queues the vote on its reply."""
+
+    model: Any
+    messages: list[BaseMessage]
+    stop: list[str] | None
+    id: str | None
+    """The id under which it is voted on, if it was picked for that."""
+    vote: Callable[[], _Vote]
+    parts: list[AIMessage] = field(default_factory=list)
+
+    def invoke(self) -> AIMessage:
+        return self._whole(self.model.invoke(self.messages, stop=self.stop))
+
+    async def ainvoke(self) -> AIMessage:
+        return self._whole(await self.model.ainvoke(self.messages, stop=self.stop))
+
+    def stream(self) -> Iterator[AIMessageChunk]:
+        yield from map(self._chunk, self.model.stream(self.messages, stop=self.stop))
+        self._queue()
+
+    async def astream(self) -> AsyncIterator[AIMessageChunk]:
+        async for chunk in self.model.astream(self.messages, stop=self.stop):
+            yield self._chunk(chunk)
+        self._queue()
+
+    def _whole(self, reply: AIMessage) -> AIMessage:
+        self.parts.append(reply.model_copy())
+        reply.response_metadata = reply.response_metadata | self._queue()
+        return reply
+
+    def _chunk(self, chunk: AIMessage) -> AIMessageChunk:
+        if self.id is not None:
+            self.parts.append(chunk.model_copy())
+            if len(self.parts) == 1:
+                chunk.response_metadata = {**chunk.response_metadata, "vote": {"id": self.id}}
+        # A model that cannot stream yields one whole message.
+        return chunk if isinstance(chunk, AIMessageChunk) else replies.last_chunk(chunk)
+
+    def _queue(self) -> dict[str, Any]:
+        return queue_vote(self.id, lambda: (self.vote().call, as_batch(self.parts, self.model)))

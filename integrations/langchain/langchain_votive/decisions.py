@@ -12,12 +12,12 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from langchain_core.runnables import ensure_config
 from pydantic import ConfigDict
 
+from langchain_votive.backend import Voters, component_fields
 from langchain_votive.callbacks import add_to_counters, untraced
 from langchain_votive.messages import from_langchain
 from langchain_votive.usage import by_name, usage_metadata
-from langchain_votive.voters import Voters, component_fields
 from votive import Choice, InputError, Question, Result, Usage, Voter, VotiveError
-from votive.chat.replies import ReplyPolicy, abstain_sentence, usage_by_model
+from votive.chat.replies import abstain_sentence, usage_by_model
 
 _MEDIA = ("image", "image_url", "audio", "video", "file")
 _MEDIA_DATA = frozenset({"base64", "url", "file_id", "image_url"})
@@ -145,8 +145,7 @@ def _answer(name: str, question: decisions.Question, result: Result[Any] | None)
     if result is None:
         choice, confidence, shares = labels[0], 1.0, {labels[0]: 1.0}
     else:
-        reason = ReplyPolicy().show(result).result.abstain_reason
-        if reason not in (None, "low_confidence", "uncalibrated"):
+        if (reason := result.abstain_reason) not in (None, "low_confidence", "uncalibrated"):
             raise VotiveError(f"Question {name!r} was not answered. {abstain_sentence(reason)}")
         choice, confidence = str(result.candidates[0].answer), result.confidence
         shares = _probabilities(result, labels)

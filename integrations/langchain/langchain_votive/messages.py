@@ -36,6 +36,7 @@ PROVIDER_DATA = "provider_data"
 
 _OURS = "langchain"
 _REASONING = "reasoning_content"
+_ORIGIN = ("model_provider", "output_version")
 _Blocks = list[Mapping[str, Any]]
 
 
@@ -59,14 +60,8 @@ def from_langchain(message: BaseMessage) -> Message:
             },
         )
     parts, attachments = _parts(message)
-    turn = Message.parse(
-        {
-            "role": _role(message),
-            "content": parts,
-            "name": message.name,
-            "tool_call_id": getattr(message, "tool_call_id", None),
-        }
-    )
+    ids = {"name": message.name, "tool_call_id": getattr(message, "tool_call_id", None)}
+    turn = Message.parse({"role": _role(message), "content": parts, **ids})
     kept: dict[str, Any] = {}
     if isinstance(message.content, list):
         kept = {"blocks": message.content, "text": turn.content, "images": len(turn.images)}
@@ -104,11 +99,11 @@ def to_langchain(turn: Message, provider: str, *, marked: bool = False) -> BaseM
     return (SystemMessage if turn.role == "system" else HumanMessage)(content, name=turn.name)
 
 
-def written_fields(sample: Sample[Any] | None) -> dict[str, Any]:
+def written_fields(sample: Sample[Any]) -> dict[str, Any]:
     """Return the fields of the AIMessage that a LangChain model gave, if it was more than text."""
-    kept = sample.extra.get(_OURS) if sample else None
+    kept = sample.extra.get(_OURS)
     # A stop sequence that the server ignored has cut the text, but not the blocks.
-    return deepcopy(kept["fields"]) if sample and kept and kept["text"] == sample.text else {}
+    return deepcopy(kept["fields"]) if kept and kept["text"] == sample.text else {}
 
 
 def as_sample(reply: AIMessage, provider: str, stop: Sequence[str]) -> Sample[Any]:
@@ -194,16 +189,8 @@ def _native(message: AIMessage, provider: str | None) -> dict[str, Any]:
     }
     if not (details or isinstance(message.content, list)):
         return {}
-    metadata = message.response_metadata
-    fields = {
-        "content": message.content,
-        "additional_kwargs": details,
-        "response_metadata": {
-            name: metadata[name]
-            for name in ("model_provider", "output_version")
-            if name in metadata
-        },
-    }
+    origin = {k: v for k, v in message.response_metadata.items() if k in _ORIGIN}
+    fields = {"content": message.content, "additional_kwargs": details, "response_metadata": origin}
     return {
         _OURS: {
             "provider": provider,
@@ -246,28 +233,14 @@ def _content(
         added = turn.content[len(kept["text"]) :]
         return [*kept["blocks"], *([{"type": "text", "text": added}] if added else [])]
     content: str | list[str | dict[str, Any]] = chat_turn(turn, marked=marked)["content"]
-    if "attachments" not in kept:
-        return content
-    return [
-        *kept["attachments"],
-        *([{"type": "text", "text": content}] if isinstance(content, str) else content),
-    ]
+    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
+    return [*kept["attachments"], *blocks] if "attachments" in kept else content
 
 
 _QUESTION_KEYS = ("question", "input", "query")
-# A chain's dict may use these names for data of its own.
-_CALL_ONLY = ("passages", "compare")
-OPTIONS = (
-    "answer",
-    "choices",
-    "context",
-    "passages",
-    "compare",
-    "images",
-    "grounded",
-    "stop",
-    "id",
-)
+_IN_A_DICT = ("answer", "choices", "context", "images", "grounded", "stop", "id")
+# A chain's dict may use the last two names for data of its own.
+OPTIONS = (*_IN_A_DICT, "passages", "compare")
 
 
 def as_question(given: object, options: Mapping[str, Any]) -> Question:
@@ -284,7 +257,7 @@ def as_question(given: object, options: Mapping[str, Any]) -> Question:
     if isinstance(given, Question):
         return dataclasses.replace(given, **found)
     question = Question(_prompt(given), **found)
-    if _prompt_holds_context(question):
+    if question.context and _holds_all(question.prompt, question.context):  # so none is sent twice
         return dataclasses.replace(question, context=None, passages=question.sources)
     return question
 
@@ -294,14 +267,16 @@ def _question_fields(options: Mapping[str, Any]) -> dict[str, Any]:
     if "choices" in found:
         found["answer"] = Choice(found.pop("choices"))
     for name in found.keys() & {"context", "passages"}:
-        found[name] = _passages(found[name])
+        found[name] = [
+            p.page_content if isinstance(p, Document) else p for p in listed(found[name])
+        ]
     if "passages" in found:
         found["grounded"] = True
     return found
 
 
 def _options_in(given: Mapping[str, Any]) -> dict[str, Any]:
-    found = {name: given[name] for name in OPTIONS if name in given and name not in _CALL_ONLY}
+    found = {name: given[name] for name in _IN_A_DICT if name in given}
     # A chain's dict often holds a reference answer, or an earlier step's, under this name.
     if not isinstance(found.get("answer"), AnswerType | type):
         found.pop("answer", None)
@@ -344,14 +319,10 @@ def _message(item: Any) -> Message:
     return from_langchain(message)
 
 
-def _passages(context: Any) -> Any:
-    listed = context if isinstance(context, list | tuple) else [context]
-    return [item.page_content if isinstance(item, Document) else item for item in listed]
+def listed(given: object) -> Sequence[Any]:
+    return given if isinstance(given, list | tuple) else [given]
 
 
-def _prompt_holds_context(question: Question) -> bool:
-    """Return True if the prompt already holds every passage, so that none is sent twice."""
-    if not question.context:
-        return False
-    text = "\n".join(turn.content for turn in Question(question.prompt).messages())
-    return all(passage in text for passage in question.context)
+def _holds_all(prompt: Any, passages: Sequence[str]) -> bool:
+    text = "\n".join(turn.content for turn in Question(prompt).messages())
+    return all(passage in text for passage in passages)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
-import threading
 import warnings
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal, cast
 
 from langchain.agents.middleware import (
@@ -26,31 +25,28 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool
 
-from langchain_votive.backend import LangChainBackend, as_batch
+from langchain_votive.backend import (
+    LangChainBackend,
+    Model,
+    Voters,
+    areport_other_backends,
+    as_batch,
+    component_fields,
+    report_other_backends,
+)
 from langchain_votive.messages import as_question, from_langchain, to_langchain
 from langchain_votive.replies import as_message
 from langchain_votive.schemas import tool_settings
-from langchain_votive.usage import areport_other_backends, report_other_backends
-from langchain_votive.voters import Model, Voters, component_fields
-from votive import (
-    BackendError,
-    Batch,
-    ConfigError,
-    FunctionBackend,
-    Lead,
-    MajorityVote,
-    Result,
-    Structured,
-    Usage,
-    Voter,
-)
+from votive import BackendError, Batch, ConfigError, FunctionBackend, Lead, MajorityVote, Result
 from votive.answers.semantic import WholeReply
+from votive.answers.structured import Structured
 from votive.chat.call import ChatCall
 from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy
-from votive.chat.shadow import background, checked_share, picked
+from votive.chat.shadow import checked_share, picked, queue_vote
 from votive.judging import shortened
 from votive.question import Mode, checked_compare
-from votive.voter import config_of, lenient
+from votive.sample import Usage
+from votive.voter import Voter, config_of, lenient
 
 # A call passes with 7 votes of 7, 11 of 12 or 16 of 18. One that the model makes half of the time
 # does so in about 2% of votes, and one that it makes 95% of the time in 96%.
@@ -109,8 +105,7 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
             options["calibration"] = lenient(options["calibration"])
         self._voter = _for_guarding(models, options)
         self._shadow = checked_share(shadow, self._voter)
-        self._backends: dict[int, tuple[BaseChatModel, LangChainBackend]] = {}
-        self._lock = threading.Lock()
+        self._backends: dict[int, LangChainBackend] = {}
         review = InterruptOnConfig(
             allowed_decisions=["approve", "edit", "reject"],
             when=lambda request: _needs_person(
@@ -126,10 +121,8 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        if self._shadow is not None:
-            return self._shadowed(request, handler(request), self._shadow)
-        response = self._with_overruled(request, handler(request))
-        if (call := self._vote_on(request, response)) is None:
+        response, call = self._prepare(request, handler(request))
+        if call is None:
             return response
         try:
             result = call.voter.ask(call.question)
@@ -143,10 +136,8 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
-        if self._shadow is not None:
-            return self._shadowed(request, await handler(request), self._shadow)
-        response = self._with_overruled(request, await handler(request))
-        if (call := self._vote_on(request, response)) is None:
+        response, call = self._prepare(request, await handler(request))
+        if call is None:
             return response
         try:
             result = await call.voter.aask(call.question)
@@ -155,35 +146,34 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         await areport_other_backends(call.voter, call.question, result)
         return self._outcome(request, response, call, result)
 
-    def _shadowed(
-        self, request: ModelRequest[Any], response: ModelResponse[Any], share: float
-    ) -> ModelResponse[Any]:
-        """Let the plain call run. Of those that call a guarded tool, queue a share for a vote."""
-        first = _reply_in(response.result)
-        if first is None or not any(call["name"] in self._guarded for call in first.tool_calls):
-            return response
+    def _prepare(
+        self, request: ModelRequest[Any], response: ModelResponse[Any]
+    ) -> tuple[ModelResponse[Any], ChatCall | None]:
+        """Return the plain call's response with its notes, and the vote to hold now, if any."""
+        self._warn_of_unknown_tools(request)
+        if (first := _reply_in(response.result)) is None:
+            return response, None
+        if overruled := self._overruled(request.state["messages"]):
+            response = _noted(response, {_OVERRULED: sorted(overruled)})
+        if not any(call["name"] in self._guarded - overruled for call in first.tool_calls):
+            return response, None
+        if self._shadow is None:
+            return response, self._vote_on(request, first)
         asked = request.override(messages=list(request.messages))
 
-        def prepared() -> tuple[ChatCall, Batch] | None:
-            if (call := self._vote_on(asked, response)) is None:
-                return None
-            plain = as_batch(first, asked.model)
+        def later() -> tuple[ChatCall, Batch]:
+            call, plain = self._vote_on(asked, first), as_batch([first], asked.model)
             return call, plain if call.question.samples else Batch(plain.samples, Usage())
 
-        if (id := picked(share)) and background.add(id, prepared):
-            first.response_metadata = {**first.response_metadata, "vote": {"id": id}}
-        return response
+        return _noted(response, queue_vote(picked(self._shadow), later)), None
 
-    def _with_overruled(
-        self, request: ModelRequest[Any], response: ModelResponse[Any]
-    ) -> ModelResponse[Any]:
-        """Note on the reply the tools whose calls a person has edited or rejected in this turn.
+    def _overruled(self, messages: Sequence[BaseMessage]) -> frozenset[str]:
+        """Find the guarded tools whose calls a person has edited or rejected in this turn.
 
         Each reply hands the list on to the next, so it outlasts the summarising of older messages.
         """
-        messages = request.state["messages"]
         users = (at for at, each in enumerate(messages) if isinstance(each, HumanMessage))
-        turn = messages[max(users, default=-1) + 1 :]
+        turn = messages[max(users, default=-1) + 1 :] if self._shadow is None else ()
         # A rejection has the status of an error. Asking again after a real error does no harm.
         refused = {
             each.tool_call_id
@@ -195,22 +185,14 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         for reply in (each for each in turn if isinstance(each, AIMessage)):
             asked = (c for c in reply.tool_calls if c["id"] in refused and _needs_person(reply, c))
             tools.update(reply.response_metadata.get(_OVERRULED, ()), (c["name"] for c in asked))
-        overruled = sorted(tools & self._guarded)
-        return _noted(response, {_OVERRULED: overruled}) if overruled else response
+        return self._guarded & tools
 
     def _without_vote(self, response: ModelResponse[Any], error: Exception) -> ModelResponse[Any]:
         if self._on_unsure == "decline":
             response = ModelResponse([AIMessage(self._policy.abstain_message)])
         return _noted(response, {"abstained": True, _VOTE_ERROR: str(error)})
 
-    def _vote_on(self, request: ModelRequest[Any], response: ModelResponse[Any]) -> ChatCall | None:
-        """Prepare the vote, or return None if the plain call runs no tool that a vote may pass."""
-        self._warn_of_unknown_tools(request)
-        if (first := _reply_in(response.result)) is None:
-            return None
-        to_vote_on = self._guarded.difference(first.response_metadata.get(_OVERRULED, ()))
-        if not any(call["name"] in to_vote_on for call in first.tool_calls):
-            return None
+    def _vote_on(self, request: ModelRequest[Any], first: AIMessage) -> ChatCall:
         backend = self._backend(request.model)
         voter = self._voter.replace(models=backend) if self._uses_agents_model else self._voter
         is_sample = voter.models[0].name == backend.name
@@ -220,9 +202,9 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         answer: Any = WholeReply()
         if isinstance(form, ProviderStrategy):
             answer = Structured(form.schema_spec.json_schema, instruction=None)
-        question = dataclasses.replace(
+        question = replace(
             as_question([*system, *request.messages], {"answer": answer}),
-            samples=as_batch(first, request.model).samples if is_sample else (),
+            samples=as_batch([first], request.model).samples if is_sample else (),
         )
         outputs = [output.tool for output in _output_tools(form).values()]
         settings = {
@@ -245,12 +227,16 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         first = cast(AIMessage, _reply_in(response.result))
         shown = call.show(result)
         message = as_message(call, shown)
-        unsure = shown.result.abstained and not (
-            shown.result.abstain_reason == "declined"
+        unsure = result.abstained and not (
+            result.abstain_reason == "declined"
             and result.confidence >= (config_of(call.voter).min_confidence or 0)
         )
         if unsure and self._on_unsure == "interrupt":
-            message = self._proposal(call, shown.result) or first
+            # A person reviews the leading sample, if that calls a guarded tool.
+            leader = call.policy.show_leader(result, call.answer, one_call=call.one_call)
+            is_close = result.abstain_reason in ("low_confidence", "uncalibrated")
+            proposes = is_close and any(each.name in self._guarded for each in leader.tool_calls)
+            message = as_message(call, leader) if proposes else first
         if message.tool_calls and _actions(message) == _actions(first):
             message = first  # it has been streamed, and holds all that its provider needs back
         elif message.tool_calls and result.winner is not None:
@@ -266,27 +252,19 @@ class VotiveMiddleware(HumanInTheLoopMiddleware[Any, Any, Any]):
         )
         if message.id == first.id and first.id is not None:
             others = [m for m in response.result if m is not first]
-            return dataclasses.replace(response, result=[message, *others])
+            return replace(response, result=[message, *others])
         if result.abstained and not message.tool_calls:
             return ModelResponse([message])
         return _with_output(_response_format(request), message)
 
-    def _proposal(self, call: ChatCall, result: Result[Any]) -> AIMessage | None:
-        """Return the leading sample of an unsure vote, if it calls a guarded tool."""
-        is_unsure = result.abstain_reason in ("low_confidence", "uncalibrated")
-        leader = result.winner if is_unsure else None
-        if leader is None or not any(each.name in self._guarded for each in leader.tool_calls):
-            return None
-        return as_message(call, call.propose(result))
-
     def _backend(self, model: BaseChatModel) -> LangChainBackend:
         """Reuse each model's backend, which has learned its server's limits."""
-        with self._lock:
-            if id(model) not in self._backends:
-                if len(self._backends) == _MOST_MODELS:
-                    del self._backends[next(iter(self._backends))]
-                self._backends[id(model)] = (model, LangChainBackend(model))
-            return self._backends[id(model)][1]
+        if (known := self._backends.get(id(model))) is None:
+            if len(self._backends) >= _MOST_MODELS:
+                self._backends.clear()
+            # The backend holds the model, so no other can take its id.
+            known = self._backends.setdefault(id(model), LangChainBackend(model))
+        return known
 
     def _warn_of_unknown_tools(self, request: ModelRequest[Any]) -> None:
         offered = {
@@ -328,17 +306,14 @@ def _reply_in(messages: Sequence[BaseMessage]) -> AIMessage | None:
 
 
 def _noted(response: ModelResponse[Any], metadata: dict[str, Any]) -> ModelResponse[Any]:
-    if (reply := _reply_in(response.result)) is None:
-        return response
+    reply = cast(AIMessage, _reply_in(response.result))
     noted = reply.model_copy(update={"response_metadata": reply.response_metadata | metadata})
-    return dataclasses.replace(
-        response, result=[noted if m is reply else m for m in response.result]
-    )
+    return replace(response, result=[noted if m is reply else m for m in response.result])
 
 
 def _with_reasoning(message: AIMessage, extra: Mapping[str, Any], first: AIMessage) -> AIMessage:
     """Give the winning call its own reasoning blocks, if the agent's provider wrote them."""
-    turn = dataclasses.replace(from_langchain(message), extra=extra)
+    turn = replace(from_langchain(message), extra=extra)
     native = to_langchain(turn, first.response_metadata.get("model_provider", ""))
     metadata = {"response_metadata": message.response_metadata | native.response_metadata}
     return cast(AIMessage, native.model_copy(update=metadata))

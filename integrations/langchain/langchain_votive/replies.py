@@ -9,9 +9,8 @@ from typing import Any
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, Citation, ToolMessage
 from langchain_core.messages.tool import tool_call, tool_call_chunk
-from langchain_core.outputs import ChatGenerationChunk
 
-from langchain_votive.messages import PROVIDER_DATA, as_question, written_fields
+from langchain_votive.messages import PROVIDER_DATA, as_question, listed, written_fields
 from langchain_votive.usage import BY_MODEL, by_name, usage_metadata
 from votive import Claim
 from votive.chat.arguments import check_passages_from, find_passages
@@ -28,13 +27,12 @@ def as_message(call: ChatCall, shown: ShownReply, documents: Passages = ()) -> A
     spent = by_name(usage_by_model(voter, result, call.question.answer))
     pairs = zip(voter.models, result.models, strict=False)
     credited = next((model for model, r in pairs if r.name == result.model), voter.models[0])
-    sample, written = shown.sample, {}
-    if sample is not None and (shown.text, len(shown.tool_calls)) == (
-        sample.text,
-        len(sample.tool_calls),
-    ):
-        written = written_fields(sample)
-    cut_off = sample is not None and sample.cut_off and shown.text == sample.text
+    sample = shown.sample
+    whole = sample if sample and sample.text == shown.text else None
+    cut_off = whole is not None and whole.cut_off
+    written = (
+        written_fields(whole) if whole and len(whole.tool_calls) == len(shown.tool_calls) else {}
+    )
     metadata = {
         **written.get("response_metadata", {}),
         **shown.metadata,
@@ -59,19 +57,16 @@ def as_message(call: ChatCall, shown: ShownReply, documents: Passages = ()) -> A
     )
 
 
-def piece_chunk(
-    call: ChatCall, piece: str | ShownReply, documents: Passages
-) -> ChatGenerationChunk:
-    """Convert a piece of an early stream: some text, or the verdict that ends it."""
+def as_chunk(call: ChatCall, piece: str | ShownReply, documents: Passages) -> AIMessageChunk:
+    """Convert a piece of a stream: some text, or the reply that ends it."""
     if not isinstance(piece, str):
-        return last_chunk(as_message(call, piece, documents), text_was_sent=True)
+        return last_chunk(as_message(call, piece, documents), text_was_sent=piece.streamed)
     # Only text in a block can be given citations by a later chunk.
     citable = documents and config_of(call.voter).claims is not None
-    content: Any = [{"type": "text", "text": piece, "index": 0}] if citable else piece
-    return ChatGenerationChunk(message=AIMessageChunk(content=content))
+    return AIMessageChunk([{"type": "text", "text": piece, "index": 0}] if citable else piece)
 
 
-def last_chunk(message: AIMessage, *, text_was_sent: bool = False) -> ChatGenerationChunk:
+def last_chunk(message: AIMessage, *, text_was_sent: bool = False) -> AIMessageChunk:
     """Convert a whole message to the chunk that ends a stream."""
     calls = [
         tool_call_chunk(name=call["name"], args=json.dumps(call["args"]), id=call["id"], index=i)
@@ -82,15 +77,13 @@ def last_chunk(message: AIMessage, *, text_was_sent: bool = False) -> ChatGenera
         blocks = [block for block in content if isinstance(block, dict)]
         cited = [block for block in blocks if block.get("annotations")]
         content = [{**block, "text": "", "index": 0} for block in cited[:1]] or ""
-    return ChatGenerationChunk(
-        message=AIMessageChunk(
-            content=content,
-            additional_kwargs=message.additional_kwargs,
-            tool_call_chunks=calls,
-            response_metadata=message.response_metadata,
-            usage_metadata=message.usage_metadata,
-            chunk_position="last",
-        )
+    return AIMessageChunk(
+        content=content,
+        additional_kwargs=message.additional_kwargs,
+        tool_call_chunks=calls,
+        response_metadata=message.response_metadata,
+        usage_metadata=message.usage_metadata,
+        chunk_position="last",
     )
 
 
@@ -106,8 +99,7 @@ def cited_documents(claim: Claim, documents: Passages) -> list[Document]:
 
 
 def as_documents(passages: object) -> list[Document]:
-    listed = passages if isinstance(passages, list | tuple) else [passages]
-    documents = (Document(item) if isinstance(item, str) else item for item in listed)
+    documents = (Document(item) if isinstance(item, str) else item for item in listed(passages))
     return [document for document in documents if isinstance(document, Document)]
 
 
@@ -115,16 +107,14 @@ def passages_in(messages: list[BaseMessage], where: PassagesFrom) -> Passages:
     """Find the passages in a prompt. A tool's Documents, in its artifact, stand for its text."""
     if callable(where):
         return where(messages)
-    if not isinstance(where, str):
-        return [
-            found for place in check_passages_from(where) for found in passages_in(messages, place)
-        ]
-    if where != "tools":
-        return find_passages(as_question(messages, {}), where)
     found: list[str | Document] = []
-    for message in messages:
-        if isinstance(message, ToolMessage) and message.status != "error":
-            found += _artifact_documents(message.artifact) or [str(message.text)]
+    for place in check_passages_from(where):
+        if place != "tools":
+            found += find_passages(as_question(messages, {}), place)
+            continue
+        for message in messages:
+            if isinstance(message, ToolMessage) and message.status != "error":
+                found += _artifact_documents(message.artifact) or [str(message.text)]
     return found
 
 
@@ -155,9 +145,8 @@ def citations(claims: Iterable[Claim], documents: Passages) -> list[Citation]:
 
 def _artifact_documents(artifact: object) -> list[Document]:
     """A checkpointer may have turned the Documents into dicts."""
-    listed = artifact if isinstance(artifact, list | tuple) else [artifact]
     return [
         item if isinstance(item, Document) else Document(**item)
-        for item in listed
+        for item in listed(artifact)
         if isinstance(item, Document) or (isinstance(item, dict) and "page_content" in item)
     ]

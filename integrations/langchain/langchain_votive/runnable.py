@@ -13,9 +13,13 @@ from langchain_core.prompt_values import ChatPromptValueConcrete, StringPromptVa
 from langchain_core.runnables import RunnableConfig, RunnableSerializable
 from pydantic import ConfigDict
 
+from langchain_votive.backend import (
+    Voters,
+    areport_other_backends,
+    component_fields,
+    report_other_backends,
+)
 from langchain_votive.messages import as_question
-from langchain_votive.usage import areport_other_backends, report_other_backends
-from langchain_votive.voters import Voters, component_fields
 from votive import Question, Result, Voter
 
 Input = LanguageModelInput | Question | Mapping[str, Any]

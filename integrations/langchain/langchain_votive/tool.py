@@ -9,10 +9,14 @@ from langchain_core.documents import Document
 from langchain_core.runnables import Runnable
 from langchain_core.tools import ArgsSchema, BaseTool, ToolException
 
+from langchain_votive.backend import (
+    Voters,
+    areport_other_backends,
+    component_fields,
+    report_other_backends,
+)
 from langchain_votive.messages import as_question
 from langchain_votive.replies import cited_documents
-from langchain_votive.usage import areport_other_backends, report_other_backends
-from langchain_votive.voters import Voters, component_fields
 from votive import ConfigError, Question, Result, Voter, VotiveError
 from votive.chat.call import ChatCall
 from votive.chat.tools import ToolArguments, tool_report

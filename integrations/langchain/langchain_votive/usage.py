@@ -5,22 +5,14 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from typing import Any, cast
 
-from langchain_core.callbacks import (
-    AsyncCallbackManager,
-    CallbackManager,
-    Callbacks,
-)
+from langchain_core.callbacks import Callbacks
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessageChunk, BaseMessage, UsageMetadata
 from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import RunnableConfig, ensure_config
 
-from langchain_votive.backend import LangChainBackend
-from langchain_votive.callbacks import add_to_counters, usage_event
-from votive import Backend, Question, Result, Usage, Voter
-from votive.chat.replies import usage_by_model
-
-Spent = Iterable[tuple[Backend[Any], Usage]]
+from langchain_votive.callbacks import add_to_counters
+from votive import Backend, Usage
 
 BY_MODEL = "usage_by_model"
 
@@ -41,26 +33,11 @@ def usage_metadata(usage: Usage) -> UsageMetadata:
     return counts
 
 
-def by_name(spent: Spent) -> dict[str, UsageMetadata]:
+def by_name(spent: Iterable[tuple[Backend[Any], Usage]]) -> dict[str, UsageMetadata]:
     totals: dict[str, Usage] = {}
     for model, usage in spent:
         totals[model.name] = totals.get(model.name, Usage()) + usage
     return {name: usage_metadata(usage) for name, usage in totals.items()}
-
-
-def report_other_backends(voter: Voter, question: Question, result: Result[Any]) -> None:
-    """Add a child run with the usage of each backend that is not a LangChain model."""
-    for name, counts in _unreported(voter, question, result).items():
-        manager = CallbackManager.configure(**_child_run(name))
-        (run,) = manager.on_chat_model_start({"name": name}, [[]], name=name)
-        run.on_llm_end(usage_event(name, counts))
-
-
-async def areport_other_backends(voter: Voter, question: Question, result: Result[Any]) -> None:
-    for name, counts in _unreported(voter, question, result).items():
-        manager = AsyncCallbackManager.configure(**_child_run(name))
-        (run,) = await manager.on_chat_model_start({"name": name}, [[]], name=name)
-        await run.on_llm_end(usage_event(name, counts))
 
 
 class CountedByModel(BaseChatModel):
@@ -122,19 +99,3 @@ class CountedByModel(BaseChatModel):
 
 def _negated(counts: Mapping[str, Any]) -> Any:
     return {k: _negated(n) if isinstance(n, Mapping) else -n for k, n in counts.items()}
-
-
-def _unreported(voter: Voter, question: Question, result: Result[Any]) -> dict[str, UsageMetadata]:
-    spent = usage_by_model(voter, result, question.answer)
-    return by_name(pair for pair in spent if not isinstance(pair[0], LangChainBackend))
-
-
-def _child_run(name: str) -> dict[str, Any]:
-    config = ensure_config()
-    return {
-        "inheritable_callbacks": config.get("callbacks"),
-        "inheritable_tags": config.get("tags"),
-        "local_tags": ["nostream"],
-        "inheritable_metadata": config.get("metadata"),
-        "local_metadata": {"ls_model_name": name, "ls_model_type": "chat"},
-    }

@@ -8,6 +8,7 @@ from tests.support.verifiers import verdict
 from votive import MajorityVote, Question, Result, Sample, Voter
 from votive.answers.semantic import WholeReply
 from votive.chat.call import ChatCall
+from votive.chat.replies import ReplyPolicy
 
 WINDOWS = [f"Yes, you have {days} days to send it back." for days in (14, 30, 45, 60, 90)]
 THIRTY = [
@@ -53,7 +54,8 @@ def test_a_first_reply_with_a_detail_of_its_own_is_passed_over():
 def test_the_answer_of_a_streamed_turn_is_the_reply_that_was_shown():
     model = Scripted([THIRTY[2], THIRTY[0], *THIRTY[3:], THIRTY[0]])
     voter = Voter(model, answer=WholeReply(by_meaning(meaning)))
-    *_, shown = ChatCall.build(voter, Question("Can I return it?")).stream_first()
+    policy = ReplyPolicy(stream_first=True)
+    *_, shown = ChatCall.build(voter, Question("Can I return it?"), policy=policy).stream()
     assert shown.text == shown.metadata["answer"] == THIRTY[2]
 
 

@@ -6,10 +6,10 @@ import asyncio
 import math
 import re
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from llama_index.core import Settings
 from llama_index.core.constants import DEFAULT_CONTEXT_WINDOW
@@ -19,17 +19,8 @@ from llama_index.votive import clients, messages, sampling
 from llama_index.votive.sampling import Tuned
 from pydantic import BaseModel
 
-from votive import Backend, Batch, ConfigError, Draw, Message, Request, Usage
-from votive.adapters import (
-    Failure,
-    ParameterSupport,
-    ProviderBackend,
-    QuestionState,
-    Reply,
-    make_sample,
-    read_finish_reason,
-    read_usage,
-)
+from votive import Backend, Batch, ConfigError, Draw, Message, Price, Request, Usage, Voter
+from votive.adapters import Failure, ParameterSupport, ProviderBackend, QuestionState
 from votive.backends.openai_formats import (
     chat_turn,
     read_chat_completion,
@@ -39,14 +30,14 @@ from votive.backends.openai_formats import (
 from votive.backends.parameters import claude_format
 from votive.backends.prompt_cache import CLAUDE_BREAKPOINT, is_worth_caching
 from votive.backends.provider import adapted, is_server_client
-from votive.backends.replies import nested
+from votive.backends.replies import Reply, make_sample, nested, read_finish_reason, read_usage
 from votive.backends.server_errors import Route
+from votive.chat.arguments import build_voter
 from votive.message import CACHE_MARKERS
 from votive.support.checks import check_count
 
-if TYPE_CHECKING:
-    from votive import Price
-
+Model = LLM | Backend[Any] | str
+Models = Voter | Model | Sequence[Model]
 
 # Settings.tokenizer is seldom the model's own, and others split text a little finer.
 _TOKENIZER_MARGIN = 1.15
@@ -115,19 +106,20 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         on_openai = self._reads_choices or responses
         cache = {
             "prompt_cache_key": on_openai or sampling.is_a(llm, "Anthropic"),
-            "cache_markers": on_openai or sampling.takes_cache_points(llm),
+            # Most other classes raise on a CachePoint block.
+            "cache_markers": on_openai or sampling.is_a(llm, "Anthropic", "BedrockConverse"),
         }
         self.parameter_support = ParameterSupport(
+            refused=set() if on_openai else {"logprobs"},
             token_limits=sampling.token_limits(llm),
+            max_n=None if self._reads_choices else 1,
             route=Route.of("responses" if responses else "auto" if on_openai else "chat"),
             cache_parameters=frozenset(name for name, taken in cache.items() if taken),
         )
         self.reasoning_effort = next(filter(None, (nested(llm, *at) for at in _EFFORT_PATHS)), None)
-        if not self._reads_choices:
-            self.max_n = 1
-        if not on_openai:
-            self.parameter_support.refused.add("logprobs")
-        if metadata.is_chat_model and not _flattens_chat(llm):
+        # An LLM that makes one string of the messages would silently drop their images.
+        flattens = sampling.chats_by_completion(llm) or "generate_kwargs" in type(llm).model_fields
+        if metadata.is_chat_model and not flattens:
             self.supports |= {"images"}
         if isinstance(llm, FunctionCallingLLM) and metadata.is_function_calling_model:
             self.supports |= {"tools"}
@@ -179,18 +171,16 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         clients.latest.set(None)
         try:
             tuned, chat = self._prepare(request, parameters)
-            response = self._chat(tuned, chat, request, may_force="tool_choice" not in parameters)
+            response = _chat(tuned, chat, request, may_force="tool_choice" not in parameters)
         except Exception as error:
             # OpenAIResponses trips over a response that has failed or is queued.
             raw = nested(clients.latest.get(), "body")
             if nested(raw, "status") not in ("failed", "queued", "in_progress"):
-                return messages.read_unfinished(error, request) or _failure(
-                    error, self.llm, request
-                )
+                return self._outcome_of(error, request)
         else:
             raw = response.raw
         if responses and (failed := nested(raw, "error")):
-            return _failure(ValueError(failed), self.llm, request)
+            return self._outcome_of(ValueError(failed), request)
         if on_openai and isinstance(raw, BaseModel):
             # LlamaIndex reads only the first choice, and no refusal, so the raw response is read.
             read = read_response if responses else read_chat_completion
@@ -201,13 +191,41 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             reply, ignored=tuned.ignored, headers=nested(clients.latest.get(), "headers")
         )
 
-    def stream_chat(self, request: Request, draw: Draw) -> Iterator[ChatResponse]:
-        """Stream one reply of text, with the parameters that the server is believed to take."""
-        parameters = self.parameter_support.parameters(self.open(request), draw)
-        on_chat = self._reads_choices and "api" not in parameters
-        usage = {"stream_options": {"include_usage": True}} if on_chat else {}
-        tuned, chat = self._prepare(request, parameters, **usage)
-        return tuned.llm.stream_chat(chat, **tuned.arguments)
+    def stream(self, request: Request) -> Iterator[str | Batch]:
+        text, refusal, finish_reason, usage = "", "", None, None
+        try:
+            # The request is a plain call, so the LLM's own temperature replaces this one.
+            parameters = self.parameter_support.parameters(self.open(request), Draw(1, 0))
+            on_chat = self._reads_choices and "api" not in parameters
+            counted = {"stream_options": {"include_usage": True}} if on_chat else {}
+            tuned, chat = self._prepare(request, parameters, **counted)
+            for chunk in tuned.llm.stream_chat(chat, **tuned.arguments):
+                raw = nested(chunk.raw, "response") or chunk.raw  # the Responses API wraps it
+                finish_reason = read_finish_reason(raw) or finish_reason
+                refusal += nested(raw, "choices", 0, "delta", "refusal") or ""
+                usage = (
+                    read_usage(nested(raw, "usage")) or read_usage(chunk.additional_kwargs) or usage
+                )
+                if chunk.delta:
+                    text += chunk.delta
+                    yield chunk.delta
+        except Exception as error:
+            if not text:
+                return  # an LLM that cannot stream ends here too
+            if isinstance(ending := self._outcome_of(error, request), Failure):
+                raise ending.error from None
+            finish_reason, usage = ending.samples[0].finish_reason, ending.usage or usage
+        sample = make_sample(text, finish_reason, stop=request.stop, refusal=refusal or None)
+        yield Batch([sample], usage or Usage(requests=1))
+
+    async def astream(self, request: Request) -> AsyncIterator[str | Batch]:
+        pieces = self.stream(request)
+        while (piece := await asyncio.to_thread(next, pieces, None)) is not None:
+            yield piece
+
+    def _outcome_of(self, error: Exception, request: Request) -> Reply | Failure:
+        secrets = {**clients.settings_of(self.llm), "question": request.provider_settings}
+        return messages.read_unfinished(error, request) or Failure.from_exception(error, secrets)
 
     def _prepare(
         self, request: Request, parameters: Mapping[str, Any], **added: Any
@@ -243,21 +261,6 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             llm.callback_manager = self.llm.callback_manager
             return llm
 
-    def _chat(
-        self, tuned: Tuned, chat: list[ChatMessage], request: Request, *, may_force: bool
-    ) -> ChatResponse:
-        llm = tuned.llm
-        tools = messages.to_tools(request)
-        if not (tools and isinstance(llm, FunctionCallingLLM)):
-            return llm.chat(chat, **tuned.arguments)
-        return llm.chat_with_tools(
-            tools,
-            chat_history=chat,
-            allow_parallel_tool_calls=True,
-            tool_required=may_force and request.tool_choice not in (None, "auto"),
-            **tuned.arguments,
-        )
-
     def __reduce__(self) -> tuple[Any, ...]:
         options = self.options.arguments()
         rebuild = partial(type(self), name=self.name, concurrency=self.concurrency, **options)
@@ -268,6 +271,17 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         return self
 
 
+def _chat(
+    tuned: Tuned, chat: list[ChatMessage], request: Request, *, may_force: bool
+) -> ChatResponse:
+    llm, tools = tuned.llm, messages.to_tools(request)
+    if not (tools and isinstance(llm, FunctionCallingLLM)):
+        return llm.chat(chat, **tuned.arguments)
+    forced = may_force and request.tool_choice not in (None, "auto")
+    options = {"allow_parallel_tool_calls": True, "tool_required": forced, **tuned.arguments}
+    return llm.chat_with_tools(tools, chat_history=chat, **options)
+
+
 def _claude_body(llm: LLM, request: Request, parameters: Mapping[str, Any]) -> dict[str, Any]:
     """Write what the class has no place for: a schema, and the system prompt's cache markers."""
     body: dict[str, Any] = dict(CLAUDE_BREAKPOINT) if "prompt_cache_key" in parameters else {}
@@ -276,18 +290,11 @@ def _claude_body(llm: LLM, request: Request, parameters: Mapping[str, Any]) -> d
         body["output_config"] = {"format": schema, **own}
     system = [turn for turn in request.messages if turn.role == "system" and turn.content]
     if "cache_markers" in parameters and any(CACHE_MARKERS in turn.extra for turn in system):
-        texts: list[Any] = [
-            llm.system_prompt or [],
-            *(chat_turn(t, marked=True)["content"] for t in system),
-        ]
+        marked = (chat_turn(turn, marked=True)["content"] for turn in system)
+        texts: list[Any] = [llm.system_prompt or [], *marked]
         parts = ([{"type": "text", "text": t}] if isinstance(t, str) else t for t in texts)
         body["system"] = [part for each in parts for part in each]
     return body
-
-
-def _failure(error: Exception, llm: LLM, request: Request) -> Failure:
-    secrets = {**clients.settings_of(llm), "question": request.provider_settings}
-    return Failure.from_exception(error, secrets)
 
 
 def _offline_metadata(llm: LLM) -> LLMMetadata:
@@ -307,50 +314,10 @@ def _name(llm: LLM, metadata: LLMMetadata) -> str:
     return type(llm).__name__ if metadata.model_name in ("", "unknown") else metadata.model_name
 
 
-def _flattens_chat(llm: LLM) -> bool:
-    """Return whether the messages become one string, which would silently drop their images."""
-    return sampling.chats_by_completion(llm) or "generate_kwargs" in type(llm).model_fields
+def as_voter(models: Models, options: Mapping[str, Any], *, drop_in: bool = False) -> Voter:
+    """Build a component's Voter with the keywords `options`."""
+    return build_voter(models, options, wrap=_wrap, drop_in=drop_in)
 
 
-# A streamed sample is a plain call, which keeps the LLM's own temperature.
-_DRAW = Draw(n=1, temperature=0.7)
-
-
-def source(model: Backend[Any]) -> Callable[[Request], Iterator[str | Batch]] | None:
-    """Return a function that streams a sample from `model`, or None if it cannot stream."""
-    return partial(_stream, model) if isinstance(model, LlamaIndexBackend) else None
-
-
-def asource(model: Backend[Any]) -> Callable[[Request], AsyncIterator[str | Batch]] | None:
-    return partial(_astream, model) if isinstance(model, LlamaIndexBackend) else None
-
-
-def _stream(model: LlamaIndexBackend, request: Request) -> Iterator[str | Batch]:
-    text, refusal, finish_reason, usage = "", "", None, None
-    try:
-        for chunk in model.stream_chat(request, _DRAW):
-            raw = nested(chunk.raw, "response") or chunk.raw  # the Responses API wraps it
-            finish_reason = read_finish_reason(raw) or finish_reason
-            refusal += nested(raw, "choices", 0, "delta", "refusal") or ""
-            counts = (nested(raw, "usage"), chunk.additional_kwargs)
-            usage = next(filter(None, map(read_usage, counts)), usage)
-            if chunk.delta:
-                text += chunk.delta
-                yield chunk.delta
-    except Exception as error:
-        if not text:
-            # Nothing was shown, so the sample is drawn whole: the backend then retries, drops a
-            # refused parameter or raises. An LLM that cannot stream ends here too.
-            return
-        if (ending := messages.read_unfinished(error, request)) is None:
-            raise _failure(error, model.llm, request).error from None
-        finish_reason, usage = ending.samples[0].finish_reason, ending.usage or usage
-    sample = make_sample(text, finish_reason, stop=request.stop, refusal=refusal or None)
-    yield Batch([sample], usage or Usage(requests=1))
-
-
-async def _astream(model: LlamaIndexBackend, request: Request) -> AsyncIterator[str | Batch]:
-    # As in LlamaIndexBackend, the blocking client is used: an async one is bound to one event loop.
-    pieces = _stream(model, request)
-    while (piece := await asyncio.to_thread(next, pieces, None)) is not None:
-        yield piece
+def _wrap(model: object) -> object:
+    return LlamaIndexBackend(model) if isinstance(model, LLM) else model

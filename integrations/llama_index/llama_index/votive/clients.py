@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from llama_index.core.llms import LLM
 from llama_index.core.prompts import BasePromptTemplate
@@ -20,22 +20,18 @@ latest: ContextVar[Mapping[str, Any] | None] = ContextVar("latest", default=None
 
 def connect(llm: LLM) -> LLM:
     """Return `llm`, or a copy of it that has its client made and the SDK's retries off."""
+    twin: Any = llm
     if has_sdk_client(llm):
-        twin: Any = llm.model_copy(update={"max_retries": 0})
+        twin = llm.model_copy(update={"max_retries": 0})
         client = twin._get_client() if hasattr(twin, "_get_client") else twin._client
         twin._client = client = client.with_options(max_retries=0)
-        if is_a(llm, "OpenAI"):
-            _note_responses(client.chat.completions)
-        elif is_a(llm, "OpenAIResponses"):
-            _note_responses(client.responses)
+        if is_a(llm, "OpenAI", "OpenAIResponses"):
+            _note_responses(client.chat.completions if is_a(llm, "OpenAI") else client.responses)
     elif is_a(llm, "Ollama"):
         twin = llm.model_copy()
         twin._client = twin.client
         twin.get_context_window()
-    else:
-        return llm
-    connected: LLM = twin
-    return connected
+    return cast(LLM, twin)
 
 
 def on_responses_api(llm: Any) -> LLM:

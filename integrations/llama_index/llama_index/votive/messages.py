@@ -27,6 +27,9 @@ from votive.message import ATTACHMENTS, CACHE_MARKERS
 _ROLES = {"model": "assistant", "chatbot": "assistant", "function": "tool"}
 _GIVEN = "llama_index_given"
 
+PROVIDER_DATA = "votive_provider_data"
+"""The key in a message's `additional_kwargs` of what its backend needs back in a later turn."""
+
 
 class _Given(NamedTuple):
     """A message's own blocks. A Message has no place for their order, or for audio and files."""
@@ -57,18 +60,20 @@ def to_chat(
             blocks.append(TextBlock(text=message.content))
         if given := message.extra.get(_GIVEN):
             blocks = given.blocks_of(message, blocks)
-        blocks += [
-            ToolCallBlock(
-                tool_call_id=call.id or f"call_{index}",
-                tool_name=call.name,
-                tool_kwargs=call.arguments,
-            )
-            for index, call in enumerate(message.tool_calls)
-        ]
+        blocks += call_blocks(message.tool_calls)
         extra = {"tool_call_id": message.tool_call_id} if message.tool_call_id else {}
         turn = ChatMessage(role=message.role, blocks=blocks, additional_kwargs=extra)
         chat.append(thinking.for_llm(turn, message.extra, llm))
     return chat
+
+
+def call_blocks(calls: Sequence[ToolCall]) -> list[ToolCallBlock]:
+    return [
+        ToolCallBlock(
+            tool_call_id=c.id or f"call_{index}", tool_name=c.name, tool_kwargs=c.arguments
+        )
+        for index, c in enumerate(calls)
+    ]
 
 
 def need_writing(messages: Sequence[Message]) -> bool:
@@ -78,10 +83,11 @@ def need_writing(messages: Sequence[Message]) -> bool:
 
 
 def from_chat(message: ChatMessage) -> Message:
-    """Convert a message. A CachePoint becomes a prompt-cache marker."""
+    """Convert a message. A CachePoint becomes a cache marker, and thinking goes in `extra`."""
     texts: list[dict[str, Any]] = []
     images, attachments = [], []
-    for block in message.blocks:
+    said = [b for b in message.blocks if not isinstance(b, ToolCallBlock | ThinkingBlock)]
+    for block in said:
         if isinstance(block, TextBlock):
             texts.append({"type": "text", "text": block.text})
         elif isinstance(block, ImageBlock):
@@ -94,11 +100,14 @@ def from_chat(message: ChatMessage) -> Message:
         else:
             attachments.append(block)
     role = _ROLES.get(message.role.value, message.role.value)
-    turn = Message.parse((role, texts))
+    turn = Message.parse({"role": role, "content": texts, "tool_calls": _calls(message)})
+    given = message.additional_kwargs
     extra = {**turn.extra, **({ATTACHMENTS: "llama_index_blocks"} if attachments else {})}
     if attachments or images or len(texts) > 1:
-        extra[_GIVEN] = _Given(message.blocks, attachments, turn.content, len(images))
-    return Message(turn.role, turn.content, tuple(images), extra=extra)
+        extra[_GIVEN] = _Given(said, attachments, turn.content, len(images))
+    extra |= thinking.kept_thinking(message) | (given.get(PROVIDER_DATA) or {})
+    call_id = given.get("tool_call_id") if turn.role == "tool" else None
+    return replace(turn, images=tuple(images), tool_call_id=call_id, extra=extra)
 
 
 def load_image(data: bytes | None, path: str | Path | None, url: object) -> Image:
@@ -125,16 +134,15 @@ def to_tools(request: Request) -> list[FunctionTool]:
 def read_reply(llm: LLM, response: ChatResponse, request: Request) -> Reply:
     """Read the one reply that LlamaIndex gives, with what its raw response adds."""
     blocks, raw = response.message.blocks, response.raw
-    text = "".join(block.text for block in blocks if isinstance(block, TextBlock))
+    text = thinking.text_of(blocks)
     extra = thinking.kept_thinking(response.message)
     try:
         calls = _tool_calls(llm, response) if request.tools else ()
     except ValueError:
         # A call with broken arguments must not vote, and neither must the words around it.
         text, calls, extra = "", (), {"unreadable_tool_calls": []}
-    refusal = nested(raw, "choices", 0, "message", "refusal") or response.additional_kwargs.get(
-        "refusal"
-    )
+    added = response.additional_kwargs
+    refusal = nested(raw, "choices", 0, "message", "refusal") or added.get("refusal")
     sample = make_sample(
         text,
         _finish_reason(llm, raw),
@@ -144,7 +152,7 @@ def read_reply(llm: LLM, response: ChatResponse, request: Request) -> Reply:
         tool_calls=calls,
         extra=extra,
     )
-    counts = (nested(raw, "usage"), nested(raw, "usage_metadata"), response.additional_kwargs)
+    counts = (nested(raw, "usage"), nested(raw, "usage_metadata"), added)
     return Reply([sample], next(filter(None, map(read_usage, counts)), None)).described_by(raw)
 
 
@@ -217,32 +225,6 @@ def _finish_reason(llm: Any, raw: object) -> str | None:
         ends = {*llm.stopping_ids, *(eos if isinstance(eos, list) else [eos])}
         return "stop" if int(tokens[0][-1]) in ends else "length"
     return read_finish_reason(raw)
-
-
-PROVIDER_DATA = "votive_provider_data"
-"""The key in a message's `additional_kwargs` of what its backend needs back in a later turn."""
-
-
-def checked_chat(messages: object) -> list[ChatMessage]:
-    if not (
-        isinstance(messages, list | tuple) and all(isinstance(m, ChatMessage) for m in messages)
-    ):
-        raise InputError(
-            f"chat takes a list of ChatMessage, not {messages!r:.80}. Give a string to complete."
-        )
-    return list(messages)
-
-
-def to_turn(message: ChatMessage) -> Message:
-    """Convert one message. Its thinking goes in `extra`, for the LLM that can read it."""
-    said = [b for b in message.blocks if not isinstance(b, ToolCallBlock | ThinkingBlock)]
-    turn, given = from_chat(message.model_copy(update={"blocks": said})), message.additional_kwargs
-    return replace(
-        turn,
-        tool_calls=Message.parse({"role": "assistant", "tool_calls": _calls(message)}).tool_calls,
-        tool_call_id=given.get("tool_call_id") if turn.role == "tool" else None,
-        extra={**turn.extra, **thinking.kept_thinking(message), **(given.get(PROVIDER_DATA) or {})},
-    )
 
 
 def _calls(message: ChatMessage) -> list[Any]:

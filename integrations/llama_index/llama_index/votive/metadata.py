@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from llama_index.core.schema import MetadataMode, NodeWithScore
+from llama_index.votive.sub_answers import one_line
 
 from votive import Claim, Result
 from votive.chat.replies import ShownReply
@@ -33,7 +34,7 @@ class VoteMetadata(dict[str, Any]):
 
     def claims_in(self, nodes: Sequence[NodeWithScore]) -> list[dict[str, Any]]:
         """Return "claims", with the `node_ids` of those `nodes` that hold each claim's quotes."""
-        texts = [_one_line(source.node.get_content(MetadataMode.LLM)) for source in nodes]
+        texts = [one_line(source.node.get_content(MetadataMode.LLM)) for source in nodes]
         described = []
         for claim in self["result"].claims:
             places = {place for quote in claim.quotes for place in _holding(quote, texts)}
@@ -80,13 +81,9 @@ def _holding(quote: str, texts: Sequence[str]) -> list[int]:
     for parts in ([quote], quote.splitlines()):
         holders = [
             [place for place, text in enumerate(texts) if part in text]
-            for part in filter(None, map(_one_line, parts))
+            for part in filter(None, map(one_line, parts))
         ]
         # A line that many nodes share, such as a file's name, does not tell which one is meant.
         if fewest := min(filter(None, map(len, holders)), default=0):
             return [place for places in holders if len(places) == fewest for place in places]
     return []
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())

@@ -16,37 +16,21 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
+from llama_index.core import schema
 from llama_index.core.prompts import BasePromptTemplate, PromptTemplate, SelectorPromptTemplate
 from llama_index.core.prompts.chat_prompts import CHAT_TEXT_QA_PROMPT
 from llama_index.core.prompts.default_prompts import DEFAULT_TEXT_QA_PROMPT
 from llama_index.core.prompts.prompt_type import PromptType
 from llama_index.core.query_engine.citation_query_engine import CITATION_QA_TEMPLATE
-from llama_index.core.schema import (
-    BaseNode,
-    ImageNode,
-    MetadataMode,
-    Node,
-    NodeWithScore,
-    QueryBundle,
-    TextNode,
-)
+from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle, TextNode
 from llama_index.votive.backend import LlamaIndexBackend
 from llama_index.votive.messages import from_chat, load_image
 
-from votive import (
-    AnswerType,
-    Backend,
-    Caveat,
-    ConfigError,
-    Image,
-    InputError,
-    Question,
-    Voter,
-    VotiveError,
-)
+from votive import AnswerType, Backend, Caveat, Image, Question, Voter
 from votive.chat.call import for_question
+from votive.errors import ConfigError, InputError, VotiveError
 from votive.question import prior_of, with_prior
 from votive.voter import config_of
 
@@ -77,24 +61,20 @@ def read_nodes(
     nodes: Sequence[NodeWithScore], no_images_because: str | None
 ) -> tuple[list[Passage], list[Caveat]]:
     """Return a Passage for each node with content, and a warning if images were left out."""
-    passages = []
-    reasons = []
+    passages, reasons = [], []
     for source in nodes:
         if not isinstance(source, NodeWithScore):
             raise InputError(f"nodes must be NodeWithScore objects, not {type(source).__name__}.")
-        passage = Passage(source)
-        if _has_image(source.node):
+        passage, (data, path, url) = Passage(source), _image_places(source.node)
+        if (has_image := data or path or url) and no_images_because:
+            reasons.append(no_images_because)
+        elif has_image:
             try:
-                if no_images_because:
-                    reasons.append(no_images_because)
-                else:
-                    passage = Passage(source, _image(source.node))
+                passage = Passage(source, load_image(base64.b64decode(data or ""), path, url))
             except (VotiveError, ValueError) as error:
                 reasons.append(str(error))
-            # An image's metadata alone, such as its file name, is nothing to answer from.
-            if passage.image or passage.body.strip():
-                passages.append(passage)
-        elif passage.text:
+        # An image's metadata alone, such as its file name, is nothing to answer from.
+        if passage.image or (passage.body.strip() if has_image else passage.text):
             passages.append(passage)
     if not reasons:
         return passages, []
@@ -102,19 +82,12 @@ def read_nodes(
     return passages, [Caveat(code="images_dropped", message=message)]
 
 
-def _has_image(node: BaseNode) -> bool:
-    if isinstance(node, ImageNode):
-        return bool(node.image or node.image_path or node.image_url)
-    resource = node.image_resource if isinstance(node, Node) else None
-    return resource is not None and bool(resource.data or resource.path or resource.url)
-
-
-def _image(node: BaseNode) -> Image:
-    if isinstance(node, ImageNode):
-        return load_image(base64.b64decode(node.image or ""), node.image_path, node.image_url)
-    assert isinstance(node, Node) and node.image_resource is not None
-    resource = node.image_resource
-    return load_image(base64.b64decode(resource.data or b""), resource.path, resource.url)
+def _image_places(node: schema.BaseNode) -> tuple[Any, Any, Any]:
+    """Return the base64 data, the path and the URL of a node's image. Each may be None."""
+    if isinstance(node, schema.ImageNode):
+        return node.image, node.image_path, node.image_url
+    image = node.image_resource if isinstance(node, schema.Node) else None
+    return (image.data, image.path, image.url) if image else (None, None, None)
 
 
 # The wording of `Voter.ask(context=...)`, so that a calibration fitted there holds here.
@@ -227,7 +200,7 @@ def last_question(
     If the passages do not fit every model's window, which `context_window` caps, all their parts
     but the last are voted on now. The Question bears their cost, and is no surer than any of them.
     """
-    split = partial(_split, question_for, voter, _prompt_limits(voter, context_window))
+    split = partial(_split, question_for, voter, list(windows(voter, context_window)))
     part, rest = split([], passages)
     left, parts = rest, 1
     while left:
@@ -257,7 +230,7 @@ def last_question(
 def _split(
     question_for: Callable[[Sequence[Passage]], Question],
     voter: Voter,
-    limits: Sequence[tuple[Backend[Any], int]],
+    limits: Sequence[Window],
     draft: Sequence[Passage],
     passages: Sequence[Passage],
 ) -> tuple[list[Passage], list[Passage]]:
@@ -275,7 +248,7 @@ def _split(
         return any(
             len(text) > tokens * _MAX_CHARACTERS_PER_TOKEN
             or fixed + model.count_tokens(text) > tokens
-            for model, tokens in limits
+            for tokens, _, model in limits
         )
 
     if not (passages and limits and overflows(passages)):
@@ -285,7 +258,7 @@ def _split(
     long, *rest = passages
     length = bisect_left(range(1, len(long.body)), True, key=lambda n: overflows([long.cut(0, n)]))
     if (length := _at_word_end(long.body, length)) < _MIN_CUT_LENGTH:
-        model, tokens = min(limits, key=lambda entry: entry[1])
+        tokens, _, model = min(limits, key=lambda window: window.prompt)
         raise InputError(
             f"The question and the template leave no room for a node in the {tokens} tokens that "
             f"{model.name} has for a prompt. Shorten them, lower max_tokens, or use a model with "
@@ -295,23 +268,20 @@ def _split(
     return [*draft, long.cut(0, length)], [long.cut(again), *rest]
 
 
-def shared_window(voter: Voter, context_window: int | None) -> tuple[int, int] | None:
-    """Return the smallest room for a prompt among the models, and the reply's room beside it."""
-    limits = [(window - reply, reply) for _, window, reply in _windows(voter, context_window)]
-    return min(limits, default=None)
+class Window(NamedTuple):
+    """The tokens that a model has for a prompt, and for the reply beside it."""
+
+    prompt: int
+    reply: int
+    model: Backend[Any]
 
 
-def _prompt_limits(voter: Voter, context_window: int | None) -> list[tuple[Backend[Any], int]]:
-    """Return the tokens left for the prompt, for each model whose window is known."""
-    windows = _windows(voter, context_window)
-    return [(model, max(window - reply, 0)) for model, window, reply in windows]
-
-
-def _windows(voter: Voter, context_window: int | None) -> Iterator[tuple[Backend[Any], int, int]]:
+def windows(voter: Voter, context_window: int | None) -> Iterator[Window]:
+    """Yield the window of each model for which one is known. `context_window` caps them."""
     for model in voter.models:
-        if window := min(filter(None, (model.context_window, context_window)), default=None):
-            reply = config_of(voter).max_tokens or _default_reply_tokens(model, window)
-            yield model, window, reply
+        if size := min(filter(None, (model.context_window, context_window)), default=None):
+            reply = config_of(voter).max_tokens or _default_reply_tokens(model, size)
+            yield Window(max(size - reply, 0), reply, model)
 
 
 def _default_reply_tokens(model: Backend[Any], window: int) -> int:

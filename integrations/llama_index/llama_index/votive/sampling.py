@@ -14,8 +14,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from llama_index.core.llms import LLM, CustomLLM
 
@@ -30,8 +29,7 @@ _MOST_COPIES = 32
 _NEUTRAL_TEMPERATURE = 1.0
 
 
-@dataclass(frozen=True)
-class Tuned:
+class Tuned(NamedTuple):
     """An LLM and the arguments for its `chat`, and the parameters that will not reach the model."""
 
     llm: LLM
@@ -52,11 +50,6 @@ def uses_chat_completions(llm: LLM) -> bool:
 def uses_responses_api(llm: LLM) -> bool:
     """Return whether the raw response is one of the Responses API, and unchanged."""
     return is_a(llm, "OpenAIResponses") and _has_stock_chat(llm)
-
-
-def takes_cache_points(llm: LLM) -> bool:
-    """Return whether it reads CachePoint blocks. Most other classes raise on one."""
-    return is_a(llm, "Anthropic", "BedrockConverse")
 
 
 def token_limits(llm: LLM) -> tuple[str, ...]:
@@ -86,26 +79,19 @@ def tune(
     temperature = parameters.get("temperature", _NEUTRAL_TEMPERATURE)
     seed = parameters.get("seed")
     limit = next((parameters[name] for name in TOKEN_LIMITS if name in parameters), None)
-    arguments = _overridden(settings or {}, dict.fromkeys(_LIMITS if limit else (), limit))
+    limits = dict.fromkeys(_LIMITS if limit else (), limit)
+    arguments = _overridden(settings or {}, limits)
     arguments.pop("temperature", None)
     if is_a(llm, "GoogleGenAI"):
-        if wanted := parameters.get("response_format"):
-            arguments["generation_config"] = gemini_format(wanted) | arguments.get(
-                "generation_config", {}
-            )
-        return _tune_google(llm, parameters.get("temperature"), seed, limit, arguments)
+        return _tune_google(llm, parameters, limit, arguments)
     fields = type(llm).model_fields
-    changes: dict[str, Any] = {name: seed for name in _SEEDS if name in fields}
-    if "temperature" in fields:
-        changes["temperature"] = temperature
-    if limit is not None:
-        changes |= {name: limit for name in _LIMITS if name in fields}
+    overrides = {"temperature": temperature, **limits}
+    wanted = dict.fromkeys(_SEEDS, seed) | overrides
+    changes: dict[str, Any] = {name: value for name, value in wanted.items() if name in fields}
     has_limit = any(name in changes for name in _LIMITS)
     has_seed = any(name in changes for name in _SEEDS) or is_a(llm, "OpenAI", "Ollama")
     if _takes_temperature_argument(llm):
         arguments["temperature"] = temperature
-
-    overrides = {"temperature": temperature} | dict.fromkeys(_LIMITS if limit else (), limit)
     for name in ("additional_kwargs", "generate_kwargs"):
         if name in fields:
             changes[name] = _overridden(getattr(llm, name) or {}, overrides)
@@ -122,12 +108,9 @@ def tune(
 
     if len(copies) > _MOST_COPIES:
         copies.clear()
-    tuned = (
-        copies.setdefault((id(llm), repr(changes)), llm.model_copy(update=changes))
-        if changes
-        else llm
-    )
-    if tuned is not llm:
+    tuned = llm
+    if changes:
+        tuned = copies.setdefault((id(llm), repr(changes)), llm.model_copy(update=changes))
         tuned.callback_manager = llm.callback_manager
     reaches = {
         "temperature": "temperature" in arguments or _will_send(tuned, temperature),
@@ -179,20 +162,15 @@ def _for_openai(
 
 
 def _tune_google(
-    llm: LLM,
-    temperature: float | None,
-    seed: int | None,
-    limit: int | None,
-    arguments: Mapping[str, Any],
+    llm: LLM, parameters: Mapping[str, Any], limit: int | None, arguments: Mapping[str, Any]
 ) -> Tuned:
+    config = gemini_format(wanted) if (wanted := parameters.get("response_format")) else {}
+    config |= {**arguments.get("generation_config", {}), "seed": parameters.get("seed")}
+    config |= _given(max_output_tokens=limit)
     # The class leaves its temperature unset for the models that refuse or ignore one.
-    adjustable = getattr(llm, "temperature", None) is not None
-    config = {**arguments.get("generation_config", {}), "seed": seed} | _given(
-        max_output_tokens=limit
-    )
-    if adjustable:
-        config["temperature"] = temperature
-    ignored = frozenset() if adjustable else frozenset({"temperature"})
+    if adjustable := getattr(llm, "temperature", None) is not None:
+        config["temperature"] = parameters.get("temperature")
+    ignored = frozenset(() if adjustable else ["temperature"])
     return Tuned(llm, {**arguments, "generation_config": config}, ignored)
 
 

@@ -48,7 +48,7 @@ def remember(query: str | None, reply: ShownReply) -> None:
         return
     result = reply.result
     supported = tuple(claim.text for claim in result.claims if claim.verdict == "supported")
-    answer = SubAnswer(_one_line(reply.text), result.confidence, result.abstained, supported)
+    answer = SubAnswer(one_line(reply.text), result.confidence, result.abstained, supported)
     with _lock:
         answers = _answers.setdefault(query, [])
         answers.append(answer)
@@ -60,7 +60,7 @@ def remember(query: str | None, reply: ShownReply) -> None:
 
 def find(text: str) -> SubAnswer | None:
     """Return the least sure of this query's votes that gave `text`."""
-    wanted = _one_line(text)
+    wanted = one_line(text)
     with _lock:
         answers = _answers.get(current_query() or "", ())
         found = [answer for answer in answers if answer.text == wanted]
@@ -79,6 +79,8 @@ def quoted_in(passages: Sequence[str]) -> list[SubAnswer | None]:
 
 def building_on(question: Question, answers: Sequence[SubAnswer | None]) -> Question:
     """Keep the confidence of `question` at or under that of the least sure of `answers`."""
+    if not answers:
+        return question
     warnings = prior_of(question).warnings
     if missing := sum(answer is None or answer.abstained for answer in answers):
         message = (
@@ -91,5 +93,5 @@ def building_on(question: Question, answers: Sequence[SubAnswer | None]) -> Ques
     return with_prior(question, warnings=warnings, ceiling=lowest)
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return " ".join(text.split())

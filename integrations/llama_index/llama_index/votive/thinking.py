@@ -39,7 +39,7 @@ def with_thinking(message: ChatMessage, extra: Mapping[str, Any]) -> ChatMessage
     """Put the kept thinking and signatures back among a reply's blocks."""
     if not (kept := extra.get(_KEPT)):
         return message
-    unedited = _text(message.blocks) == "".join(block.get("text") or "" for block in kept)
+    unedited = text_of(message.blocks) == "".join(block.get("text") or "" for block in kept)
     blocks: list[tuple[Any, str | None]] = []
     rest = [b for b in message.blocks if not (unedited and isinstance(b, TextBlock))]
     for block in kept:
@@ -80,5 +80,5 @@ def for_llm(message: ChatMessage, extra: Mapping[str, Any], llm: LLM | None) -> 
     return message
 
 
-def _text(blocks: list[Any]) -> str:
+def text_of(blocks: list[Any]) -> str:
     return "".join(block.text for block in blocks if isinstance(block, TextBlock))

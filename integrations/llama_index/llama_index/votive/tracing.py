@@ -11,11 +11,7 @@ from typing import Any
 from llama_index.core.base.response.schema import RESPONSE_TYPE
 from llama_index.core.callbacks import CallbackManager, CBEventType, EventPayload
 from llama_index.core.instrumentation import get_dispatcher  # type: ignore[attr-defined]
-from llama_index.core.instrumentation.events.llm import LLMChatEndEvent, LLMChatStartEvent
-from llama_index.core.instrumentation.events.synthesis import (
-    SynthesizeEndEvent,
-    SynthesizeStartEvent,
-)
+from llama_index.core.instrumentation.events import llm, synthesis
 from llama_index.core.llms import ChatMessage, ChatResponse
 from llama_index.core.schema import QueryType
 from llama_index.votive.backend import LlamaIndexBackend
@@ -31,14 +27,15 @@ dispatcher = get_dispatcher(__name__)
 @contextmanager
 def synthesis_events(
     manager: CallbackManager, query: QueryType
-) -> Iterator[Callable[[RESPONSE_TYPE], None]]:
+) -> Iterator[Callable[[RESPONSE_TYPE], RESPONSE_TYPE]]:
     """Emit a synthesizer's start events, and yield a function that ends them with the response."""
 
-    def end(response: RESPONSE_TYPE) -> None:
+    def end(response: RESPONSE_TYPE) -> RESPONSE_TYPE:
         event.on_end({EventPayload.RESPONSE: response})
-        dispatcher.event(SynthesizeEndEvent(query=query, response=response))
+        dispatcher.event(synthesis.SynthesizeEndEvent(query=query, response=response))
+        return response
 
-    dispatcher.event(SynthesizeStartEvent(query=query))
+    dispatcher.event(synthesis.SynthesizeStartEvent(query=query))
     with manager.event(CBEventType.SYNTHESIZE, {EventPayload.QUERY_STR: str(query)}) as event:
         yield end
 
@@ -96,12 +93,12 @@ def _llm_event(
         payload = {EventPayload.MESSAGES: messages(), EventPayload.RESPONSE: response}
         event.on_end({} if response is None else payload)  # type: ignore[arg-type]
         if own is None:
-            dispatcher.event(LLMChatEndEvent(messages=messages(), response=response))
+            dispatcher.event(llm.LLMChatEndEvent(messages=messages(), response=response))
 
     named = {"model_name": model.name, "model": model.name}
     if own is None:
         dispatcher.event(
-            LLMChatStartEvent(messages=messages(), additional_kwargs={}, model_dict=named)
+            llm.LLMChatStartEvent(messages=messages(), additional_kwargs={}, model_dict=named)
         )
     start = {EventPayload.MESSAGES: messages(), EventPayload.SERIALIZED: named}
     with others.event(CBEventType.LLM, start) as event:  # type: ignore[arg-type]

@@ -11,7 +11,7 @@ from llama_index.core.base.response.schema import RESPONSE_TYPE, AsyncStreamingR
 from llama_index.core.evaluation import BaseEvaluator, EvaluationResult
 from llama_index.core.prompts.mixin import PromptDictType
 from llama_index.core.schema import MetadataMode
-from llama_index.votive.arguments import Models, as_voter
+from llama_index.votive.backend import Models, as_voter
 from llama_index.votive.tracing import llm_events
 
 from votive import Claim, ClaimCheck, ConfigError, InputError, Question, Result, Voter

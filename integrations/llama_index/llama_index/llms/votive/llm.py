@@ -3,59 +3,41 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from llama_index.core import Settings
-from llama_index.core.base.llms.types import (
-    ChatResponseAsyncGen,
-    ChatResponseGen,
-    CompletionResponseAsyncGen,
-    CompletionResponseGen,
-)
+from llama_index.core.base.llms import generic_utils, types
 from llama_index.core.llms import LLM, ChatMessage, ChatResponse, CompletionResponse, LLMMetadata
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import ToolSelection
 from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.tools import BaseTool
-from llama_index.llms.votive import replies
 from llama_index.llms.votive.prompts import Prompt
-from llama_index.llms.votive.react import ReActCall, react_call, react_tools
-from llama_index.votive.arguments import Models, as_voter, checked_policy
-from llama_index.votive.backend import LlamaIndexBackend
-from llama_index.votive.messages import checked_chat, read_reply, to_turn
+from llama_index.llms.votive.react import react_call, react_tools
+from llama_index.votive.backend import LlamaIndexBackend, Models, as_voter
+from llama_index.votive.messages import PROVIDER_DATA, call_blocks, from_chat, read_reply
 from llama_index.votive.metadata import VoteMetadata, collectors
-from llama_index.votive.passages import shared_window
+from llama_index.votive.passages import windows
+from llama_index.votive.sub_answers import building_on
+from llama_index.votive.thinking import with_thinking
+from llama_index.votive.tracing import token_counts
 from llama_index.votive.vote import Vote
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
-from votive import (
-    Batch,
-    Question,
-    Request,
-    Structured,
-    Usage,
-    Voter,
-)
+from votive import Batch, ConfigError, Question, Request, Structured, Usage
 from votive.answers.semantic import WholeReply
-from votive.chat.arguments import check_passages_from, find_passages
+from votive.chat import arguments
 from votive.chat.call import ChatCall, is_server_tool
-from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy
-from votive.chat.shadow import (
-    ShadowCall,
-    adds_to_a_call,
-    background,
-    checked_share,
-    picked,
-    shadowed,
-)
-from votive.chat.streaming import check_stream_first, plain_voter
+from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy, ShownReply, abstain_sentence, new_text
+from votive.chat.shadow import picked, queue_vote
+from votive.chat.streaming import plain_voter
 from votive.question import with_prior
 from votive.support.checks import check_count
 from votive.voter import config_of
 
+_LLM_ARGUMENTS = ("callback_manager", "system_prompt", "output_parser")
 _QUESTION_ARGUMENTS = ("answer", "context", "passages", "grounded", "stop", "id")
 # LlamaIndex's own default, 3,900, would split ordinary prompts into several votes.
 _ASSUMED_WINDOW = 128_000
@@ -64,13 +46,12 @@ _ASSUMED_REPLY_TOKENS = 512
 _USABLE_SHARE = 0.85
 _INSTRUCTION_TOKENS = 100
 
+_completion = generic_utils.chat_response_to_completion_response
 
 M = TypeVar("M", bound=BaseModel)
 
-_LLM_ARGUMENTS = ("callback_manager", "system_prompt", "output_parser")
 
-
-class VotiveLLM(FunctionCallingLLM):
+class VotiveLLM(FunctionCallingLLM, arguments.DropIn):
     """An LLM whose reply, tool call or object is the winner of a vote.
 
     - `voter`: a Voter, or one or more LLMs, backends or model strings. Further keywords, such as
@@ -86,15 +67,7 @@ class VotiveLLM(FunctionCallingLLM):
     as a chat engine does, use `collect_votes()`.
     """
 
-    voter: Voter = Field(exclude=True)
-    abstain_message: str = ABSTAIN_MESSAGE
-    own_words: bool | None = None
-    grounded: bool = False
-    passages_from: str | Sequence[str] | None = None
-    compare: Mapping[str, Any] | None = Field(default=None, exclude=True)
     context_window: int | None = None
-    stream_first: bool = False
-    shadow: float | None = None
 
     def __init__(
         self,
@@ -110,30 +83,24 @@ class VotiveLLM(FunctionCallingLLM):
         shadow: float | None = None,
         **options: Any,
     ) -> None:
-        inherited = {name: options.pop(name) for name in _LLM_ARGUMENTS if name in options}
-        inherited["callback_manager"] = (
-            inherited.get("callback_manager") or Settings.callback_manager
-        )
-        voter = as_voter(voter, options, drop_in=True)
-        checked_policy(abstain_message, own_words)
+        fields = {name: options.pop(name) for name in _LLM_ARGUMENTS if name in options}
+        fields["callback_manager"] = fields.get("callback_manager") or Settings.callback_manager
+        # LlamaIndex prints an empty response as "None", and an agent takes it for a fault.
+        if abstain_message == "":
+            raise ConfigError("abstain_message must be a sentence, not ''.")
         if passages_from is not None:
-            check_passages_from(passages_from)
+            arguments.check_passages_from(passages_from)
         if context_window is not None:
-            context_window = check_count("context_window", context_window)
-        if stream_first:
-            check_stream_first(voter)
-        super().__init__(
-            voter=voter,
+            fields["context_window"] = check_count("context_window", context_window)
+        fields |= arguments.checked_fields(
+            voter=as_voter(voter, options, drop_in=True),
             abstain_message=abstain_message,
             own_words=own_words,
-            grounded=bool(grounded),
-            passages_from=passages_from,
-            compare=Question("?", compare=compare).compare,
-            context_window=context_window,
+            compare=compare,
             stream_first=bool(stream_first),
-            shadow=checked_share(shadow, voter),
-            **inherited,
+            shadow=shadow,
         )
+        super().__init__(grounded=bool(grounded), passages_from=passages_from, **fields)
 
     @classmethod
     def class_name(cls) -> str:
@@ -141,8 +108,8 @@ class VotiveLLM(FunctionCallingLLM):
 
     @property
     def metadata(self) -> LLMMetadata:
-        known = shared_window(self.voter, self.context_window)
-        prompt, reply = known or (_ASSUMED_WINDOW, _ASSUMED_REPLY_TOKENS)
+        known = (window[:2] for window in windows(self.voter, self.context_window))
+        prompt, reply = min(known, default=(_ASSUMED_WINDOW, _ASSUMED_REPLY_TOKENS))
         return LLMMetadata(
             context_window=max(int(prompt * _USABLE_SHARE) - _INSTRUCTION_TOKENS, 0) + reply,
             num_output=reply,
@@ -155,41 +122,43 @@ class VotiveLLM(FunctionCallingLLM):
         if (llm := self._plain_llm(kwargs)) is not None:
             return self._shadowed(llm, messages, llm.chat(messages))
         vote = self._vote(messages, kwargs)
-        return replies.chat_response(vote.ask(), vote.metadata)
+        return _response(vote.ask(), vote)
 
     async def achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
         if (llm := self._plain_llm(kwargs)) is not None:
             return self._shadowed(llm, messages, await llm.achat(messages))
         vote = self._vote(messages, kwargs)
-        return replies.chat_response(await vote.aask(), vote.metadata)
+        return _response(await vote.aask(), vote)
 
-    def stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseGen:
-        return self._stream(self._vote(messages, kwargs))
+    def stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> types.ChatResponseGen:
+        vote, texts = self._vote(messages, kwargs), list[str]()
+        return (_chunk(piece, vote, texts) for piece in vote.stream())
 
     async def astream_chat(
         self, messages: Sequence[ChatMessage], **kwargs: Any
-    ) -> ChatResponseAsyncGen:
-        return self._astream(self._vote(messages, kwargs))
+    ) -> types.ChatResponseAsyncGen:
+        vote, texts = self._vote(messages, kwargs), list[str]()
+        return (_chunk(piece, vote, texts) async for piece in vote.astream())
 
     def complete(self, prompt: str, formatted: bool = False, **kwargs: Any) -> CompletionResponse:
-        return replies.completion(self.chat(Prompt.from_text(prompt), **kwargs))
+        return _completion(self.chat(Prompt.from_text(prompt), **kwargs))
 
     async def acomplete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
     ) -> CompletionResponse:
-        return replies.completion(await self.achat(Prompt.from_text(prompt), **kwargs))
+        return _completion(await self.achat(Prompt.from_text(prompt), **kwargs))
 
     def stream_complete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
-    ) -> CompletionResponseGen:
+    ) -> types.CompletionResponseGen:
         chunks = self.stream_chat(Prompt.from_text(prompt), **kwargs)
-        return (replies.completion(chunk) for chunk in chunks)
+        return generic_utils.stream_chat_response_to_completion_response(chunks)
 
     async def astream_complete(
         self, prompt: str, formatted: bool = False, **kwargs: Any
-    ) -> CompletionResponseAsyncGen:
+    ) -> types.CompletionResponseAsyncGen:
         chunks = await self.astream_chat(Prompt.from_text(prompt), **kwargs)
-        return (replies.completion(chunk) async for chunk in chunks)
+        return generic_utils.astream_chat_response_to_completion_response(chunks)
 
     def structured_predict(
         self,
@@ -200,7 +169,7 @@ class VotiveLLM(FunctionCallingLLM):
     ) -> M:
         """Return the winning object. If the vote abstains, raise ValueError with the reason."""
         vote = self._object_vote(output_cls, prompt, llm_kwargs, prompt_args)
-        return replies.structured(vote.ask(), output_cls)
+        return _object(vote.ask(), output_cls)
 
     async def astructured_predict(
         self,
@@ -210,7 +179,7 @@ class VotiveLLM(FunctionCallingLLM):
         **prompt_args: Any,
     ) -> M:
         vote = self._object_vote(output_cls, prompt, llm_kwargs, prompt_args)
-        return replies.structured(await vote.aask(), output_cls)
+        return _object(await vote.aask(), output_cls)
 
     def stream_structured_predict(
         self,
@@ -239,7 +208,7 @@ class VotiveLLM(FunctionCallingLLM):
     ) -> list[ToolSelection]:
         calls = [
             ToolSelection(tool_id=call.id or "", tool_name=call.name, tool_kwargs=call.arguments)
-            for call in to_turn(response.message).tool_calls
+            for call in from_chat(response.message).tool_calls
         ]
         if error_on_no_tool_call and not calls:
             reason = response.additional_kwargs.get("abstain_reason")
@@ -275,9 +244,7 @@ class VotiveLLM(FunctionCallingLLM):
 
     def _plain_llm(self, options: Mapping[str, Any]) -> LLM | None:
         """In shadow mode, return the LLM if it can be handed this call as it is."""
-        first = self.voter.models[0]
-        if self.shadow is None or options or adds_to_a_call(self.voter):
-            return None
+        first = None if options else arguments.plain_backend(self)
         return first.llm if isinstance(first, LlamaIndexBackend) else None
 
     def _shadowed(
@@ -288,15 +255,11 @@ class VotiveLLM(FunctionCallingLLM):
             return response
         # An agent goes on to change both its list of messages and the reply.
         asked, reply = copy.copy(messages), read_reply(llm, response, Request(()))
-
-        def prepared() -> tuple[ChatCall, Batch]:
-            call = cast(ShadowCall, self._vote(asked, {}).call)
-            return call.vote, Batch(reply.samples, reply.usage or Usage(requests=1))
-
-        if background.add(id, prepared):
-            response.additional_kwargs["vote"] = {"id": id}
+        batch = Batch(reply.samples, reply.usage or Usage(requests=1))
+        if noted := queue_vote(id, lambda: (self._calls(Prompt.of(asked), {})[-1], batch)):
+            response.additional_kwargs.update(noted)
             for votes in collectors.get():
-                votes.append(VoteMetadata(vote={"id": id}))
+                votes.append(VoteMetadata(noted))
         return response
 
     def _object_vote(
@@ -310,77 +273,73 @@ class VotiveLLM(FunctionCallingLLM):
         answer = (options or {}).get("answer", self.voter.answer)
         if not (isinstance(answer, Structured) and answer.model is output_cls):
             settings["response_format"] = output_cls
-        return self._vote(
-            self._get_messages(template, **variables), {**settings, **(options or {})}
-        )
+        return self._vote(self._get_messages(template, **variables), settings | dict(options or {}))
 
     def _vote(self, messages: Sequence[ChatMessage], options: Mapping[str, Any]) -> Vote:
-        prompt = messages if isinstance(messages, Prompt) else Prompt(checked_chat(messages))
-        turns = [to_turn(message) for message in prompt]
-        settings = {"compare": self.compare, **options} if self.compare else dict(options)
+        prompt = Prompt.of(messages)
+        if prompt.is_internal:
+            # One sample, as it is. A vote would cost more, and could only make it abstain.
+            question = with_prior(Question(list(map(from_chat, prompt))), is_plain=True)
+            call = ChatCall(plain_voter(self.voter, answer=WholeReply()), question, ReplyPolicy())
+        else:
+            call = arguments.served_call(self, *self._calls(prompt, options), options)
+        return Vote(call, self.callback_manager)
+
+    def _calls(self, prompt: Prompt, options: Mapping[str, Any]) -> tuple[ChatCall, ChatCall]:
+        """Return the call as it was made, and the one to vote on. These differ for a ReAct step."""
+        turns, settings = list(map(from_chat, prompt)), dict(options)
         fields = {name: settings.pop(name) for name in _QUESTION_ARGUMENTS if name in settings}
         if settings.get("tools") and all(map(is_server_tool, settings["tools"])):
             # LlamaIndex has no type for these, and takes them only as a setting of the call.
             fields["provider_settings"] = {"tools": settings.pop("tools")}
         question = Question(turns, asked=prompt.query, **{"grounded": self.grounded, **fields})
-        policy = ReplyPolicy(self.abstain_message, self.own_words)
-        if prompt.is_internal:
-            return Vote(self._plain_call(Question(turns)), self.callback_manager)
-
         tools = None if settings.get("tools") else react_tools(turns)
         if not question.sources and question.context is None:
-            checks = settings.get("claims", config_of(self.voter).claims) is not None
-            passages = self._passages(prompt, question, checks, is_react=tools is not None)
-            grounded = question.grounded or self.passages_from is not None
-            question = replace(question, passages=passages, grounded=grounded)
+            if self.passages_from is not None:
+                found = arguments.find_passages(question, self.passages_from)
+                question = replace(question, passages=found, grounded=True)
+            elif settings.get("claims", config_of(self.voter).claims) is not None:
+                question = replace(question, passages=_evidence(prompt, question, tools))
         question = with_prior(question, narrowed=self.passages_from is not None or prompt.refines)
-        call = ChatCall.build(self.voter, question, settings, policy)
-        step = None if tools is None else react_call(call, tools)
-        made = shadowed(call, self.shadow, step, settings)
-        if ignored := (call if made is step else made).ignored:
-            warnings.warn(
-                f"VotiveLLM ignores {', '.join(ignored)}. The strategy decides how to sample.",
-                stacklevel=3,
-            )
-        if step is not None:
-            return Vote(made, self.callback_manager)
-        return Vote(made, self.callback_manager, builds_on=prompt.builds_on)
+        if tools is None:
+            question = building_on(question, prompt.builds_on)
+        call = arguments.voting_call(self, question, settings)
+        return call, call if tools is None else react_call(call, tools)
 
-    def _passages(
-        self, prompt: Prompt, question: Question, checks_claims: bool, *, is_react: bool
-    ) -> Sequence[str]:
-        if self.passages_from is not None:
-            return find_passages(question, self.passages_from)
-        if not checks_claims:
-            return ()
-        if is_react:
-            replies = (turn.content or "" for turn in prompt if turn.role != "assistant")
-            return [text for text in replies if text.startswith("Observation:")]
-        return prompt.passages or find_passages(question, "tools")
 
-    def _plain_call(self, question: Question) -> ChatCall:
-        """Take one sample as it is. A vote would cost more, and could only make it abstain."""
-        voter = plain_voter(self.voter, answer=WholeReply())
-        return ChatCall(voter, with_prior(question, is_plain=True), ReplyPolicy())
+def _evidence(prompt: Prompt, question: Question, react_tools: object) -> Sequence[str]:
+    """Find the passages for a claim check: those of the template, or else the tools' results."""
+    if react_tools is None:
+        return prompt.passages or arguments.find_passages(question, "tools")
+    texts = (turn.content or "" for turn in prompt if turn.role != "assistant")
+    return [text for text in texts if text.startswith("Observation:")]
 
-    def _stream(self, vote: Vote) -> ChatResponseGen:
-        if not self._streams_first(vote):
-            reply = vote.ask()
-            yield replies.chat_response(reply, vote.metadata, reply.text)
-            return
-        chunks = replies.Chunks(vote.metadata)
-        yield from map(chunks.add, vote.stream_first())
 
-    async def _astream(self, vote: Vote) -> ChatResponseAsyncGen:
-        if not self._streams_first(vote):
-            reply = await vote.aask()
-            yield replies.chat_response(reply, vote.metadata, reply.text)
-            return
-        chunks = replies.Chunks(vote.metadata)
-        async for piece in vote.astream_first():
-            yield chunks.add(piece)
+def _response(reply: ShownReply, vote: Vote, delta: str | None = None) -> ChatResponse:
+    """Build the response. The vote stays out of the message, which providers are sent again."""
+    text = [types.TextBlock(text=reply.text)] if reply.text else []
+    blocks = [*text, *call_blocks(reply.tool_calls)]
+    extra = reply.sample.extra if reply.sample else {}
+    kept = {PROVIDER_DATA: extra} if extra else {}
+    message = ChatMessage(role="assistant", blocks=blocks, additional_kwargs=kept)
+    return ChatResponse(
+        message=with_thinking(message, extra),
+        delta=delta,
+        raw=vote.metadata,
+        additional_kwargs={**vote.metadata, **token_counts(reply.result.usage)},
+    )
 
-    def _streams_first(self, vote: Vote) -> bool:
-        # A ReAct step may be an action, which must win a vote before it runs.
-        streams = self.stream_first or self.shadow is not None
-        return streams and not isinstance(vote.call, ReActCall)
+
+def _chunk(piece: str | ShownReply, vote: Vote, texts: list[str]) -> ChatResponse:
+    """Each response of a stream holds all the `texts` so far, and the last holds the vote."""
+    if not isinstance(piece, str):
+        return _response(piece, vote, new_text(piece))
+    texts.append(piece)
+    return ChatResponse(message=ChatMessage(role="assistant", content="".join(texts)), delta=piece)
+
+
+def _object(reply: ShownReply, output_cls: type[M]) -> M:
+    """Return the winning object. Like any LlamaIndex LLM that has none, raise ValueError."""
+    if (reason := reply.result.abstain_reason) is not None:
+        raise ValueError(f"No {output_cls.__name__} was returned. {abstain_sentence(reason)}")
+    return cast(M, reply.result.answer)

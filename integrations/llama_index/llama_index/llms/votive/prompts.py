@@ -13,6 +13,8 @@ from llama_index.core.prompts.prompt_type import PromptType
 from llama_index.votive import sub_answers
 from llama_index.votive.sub_answers import SubAnswer
 
+from votive import InputError
+
 _CONDENSE_START = DEFAULT_CONDENSE_PROMPT_TEMPLATE.partition("{")[0]
 _CONDENSE_END = DEFAULT_CONDENSE_PROMPT_TEMPLATE.rpartition("}")[2]
 # These replies only steer LlamaIndex, which parses them in formats of its own.
@@ -45,6 +47,16 @@ class Prompt(list[ChatMessage]):
     """True if the reply only steers indexing or retrieval, and the user never sees it."""
 
     @classmethod
+    def of(cls, messages: object) -> Prompt:
+        if isinstance(messages, Prompt):
+            return messages
+        if isinstance(messages, list | tuple) and all(isinstance(m, ChatMessage) for m in messages):
+            return cls(messages)
+        raise InputError(
+            f"chat takes a list of ChatMessage, not {messages!r:.80}. Give a string to complete."
+        )
+
+    @classmethod
     def from_template(
         cls,
         messages: Sequence[ChatMessage],
@@ -52,9 +64,10 @@ class Prompt(list[ChatMessage]):
         arguments: Mapping[str, Any],
     ) -> Prompt:
         prompt, variables = cls(messages), {**template.kwargs, **arguments}
-        prompt.is_internal = (
-            variables.keys() == {"chat_history", "question"} and _asks_standalone(messages)
-        ) or template.metadata.get("prompt_type") in _INTERNAL
+        prompt.is_internal = template.metadata.get("prompt_type") in _INTERNAL or (
+            variables.keys() == {"chat_history", "question"}
+            and "standalone question" in (messages[-1].content or "").lower()
+        )
         query = variables.get("query_str")
         # In a chat, a judge needs the earlier turns too, and the last message is the bare query.
         if isinstance(query, str) and all(turn.role != "assistant" for turn in messages):
@@ -75,10 +88,6 @@ class Prompt(list[ChatMessage]):
         prompt = cls([ChatMessage(role="user", content=text)])
         prompt.is_internal = text.startswith(_CONDENSE_START) and text.endswith(_CONDENSE_END)
         return prompt
-
-
-def _asks_standalone(messages: Sequence[ChatMessage]) -> bool:
-    return "standalone question" in (messages[-1].content or "").lower()
 
 
 def _split(context: str) -> list[str]:

@@ -55,7 +55,9 @@ def react_call(call: ChatCall, tools: list[dict[str, Any]]) -> ChatCall:
     )
     models = [_ReActBackend(model, "" if is_prose else "Answer: ") for model in call.voter.models]
     question = replace(call.question, answer=answer, tools=tools)
-    return ReActCall(adjusted(call.voter, models=models), question, call.policy)
+    # A step may be an action, which must win a vote before it runs.
+    policy = replace(call.policy, stream_first=False)
+    return ReActCall(adjusted(call.voter, models=models), question, policy)
 
 
 class ReActCall(ChatCall):

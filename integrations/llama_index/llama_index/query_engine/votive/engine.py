@@ -10,10 +10,10 @@ from llama_index.core.postprocessor.types import BaseNodePostprocessor
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.response_synthesizers.votive import VotiveSynthesizer
-from llama_index.votive.arguments import Models
+from llama_index.votive.backend import Models
 from llama_index.votive.passages import checked_query
 
-from votive import ConfigError, Voter
+from votive import ConfigError
 
 
 class VotiveQueryEngine(RetrieverQueryEngine):
@@ -38,12 +38,8 @@ class VotiveQueryEngine(RetrieverQueryEngine):
                 "Pass index.as_retriever()."
             )
         synthesizer = VotiveSynthesizer(voter, **options)
-        self._voter = synthesizer.voter
+        self.voter = synthesizer.voter
         super().__init__(retriever, synthesizer, list(node_postprocessors or ()))
-
-    @property
-    def voter(self) -> Voter:
-        return self._voter
 
     @classmethod
     def from_args(  # type: ignore[override]

@@ -8,17 +8,13 @@ from typing import Any
 
 from llama_index.core import Settings
 from llama_index.core.base.base_query_engine import BaseQueryEngine
-from llama_index.core.base.response.schema import (
-    RESPONSE_TYPE,
-    AsyncStreamingResponse,
-    StreamingResponse,
-)
+from llama_index.core.base.response.schema import AsyncStreamingResponse, StreamingResponse
 from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.schema import MetadataMode, NodeWithScore
 from llama_index.core.tools import ToolMetadata
 from llama_index.core.tools.tool_spec.base import SPEC_FUNCTION_TYPE, BaseToolSpec
 from llama_index.response_synthesizers.votive import VotiveSynthesizer
-from llama_index.votive.arguments import Models, as_voter
+from llama_index.votive.backend import Models, as_voter
 from llama_index.votive.passages import answering
 from llama_index.votive.vote import Vote
 from pydantic import BaseModel, Field
@@ -122,7 +118,7 @@ class VotiveToolSpec(BaseToolSpec):
             response = self._source.query(question)
         if isinstance(response, StreamingResponse):
             response = response.get_response()  # the verdict may come only with the stream's end
-        return self._checked(_result_of(response), response.source_nodes, answer)
+        return self._checked((response.metadata or {}).get("result"), response.source_nodes, answer)
 
     async def aask(self, question: str, choices: list[str] | None = None) -> CheckedAnswer:
         answer = Choice(choices) if choices else None
@@ -133,7 +129,7 @@ class VotiveToolSpec(BaseToolSpec):
             response = await self._source.aquery(question)
         if isinstance(response, AsyncStreamingResponse):
             response = await response.get_response()
-        return self._checked(_result_of(response), response.source_nodes, answer)
+        return self._checked((response.metadata or {}).get("result"), response.source_nodes, answer)
 
     def get_metadata_from_fn_name(
         self, fn_name: str, spec_functions: list[SPEC_FUNCTION_TYPE] | None = None
@@ -141,8 +137,10 @@ class VotiveToolSpec(BaseToolSpec):
         return ToolMetadata(self._description, self._name, ToolArguments)
 
     def _checked(
-        self, result: Result[Any], nodes: list[NodeWithScore], answer: AnswerType[Any] | None
+        self, result: object, nodes: list[NodeWithScore], answer: AnswerType[Any] | None
     ) -> CheckedAnswer:
+        if not isinstance(result, Result):
+            raise ConfigError(_NO_VOTE)
         voter = getattr(self._source, "voter", self._source)
         return CheckedAnswer(
             result=result,
@@ -165,10 +163,3 @@ def _check_engine(engine: BaseQueryEngine, options: dict[str, Any]) -> None:
         engine._response_synthesizer, VotiveSynthesizer
     ):
         raise ConfigError(_NO_VOTE)
-
-
-def _result_of(response: RESPONSE_TYPE) -> Result[Any]:
-    result = (response.metadata or {}).get("result")
-    if not isinstance(result, Result):
-        raise ConfigError(_NO_VOTE)
-    return result
