@@ -17,9 +17,8 @@ from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import Runnable, ensure_config
 
 from langchain_votive.bound_model import BoundModel, portable, turn_off_retries
-from langchain_votive.callbacks import add_to_counters, usage_event
+from langchain_votive.callbacks import add_to_counters, by_name, usage_event
 from langchain_votive.messages import as_sample, keep_reasoning, logprobs_of, to_langchain
-from langchain_votive.usage import by_name
 from votive import Backend, Batch, Draw, Price, Question, Request, Result, Usage, Voter
 from votive.adapters import Failure, Feature, ParameterSupport, ProviderBackend, QuestionState
 from votive.backends.prompt_cache import is_worth_caching

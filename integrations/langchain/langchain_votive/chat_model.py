@@ -19,10 +19,9 @@ from pydantic import Field
 from langchain_votive import replies
 from langchain_votive.backend import LangChainBackend, Voters, as_batch, component_fields
 from langchain_votive.bound_model import BoundModel
-from langchain_votive.callbacks import aeach_untraced, each_untraced, untraced
+from langchain_votive.callbacks import CountedByModel, aeach_untraced, each_untraced, untraced
 from langchain_votive.messages import OPTIONS, as_question
 from langchain_votive.schemas import Schema, Tool, structured_output, tool_settings
-from langchain_votive.usage import CountedByModel
 from votive import VotiveError
 from votive.chat import arguments
 from votive.chat.call import ChatCall, read_tool_choice

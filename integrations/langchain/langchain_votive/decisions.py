@@ -13,9 +13,8 @@ from langchain_core.runnables import ensure_config
 from pydantic import ConfigDict
 
 from langchain_votive.backend import Voters, component_fields
-from langchain_votive.callbacks import add_to_counters, untraced
+from langchain_votive.callbacks import add_to_counters, by_name, untraced, usage_metadata
 from langchain_votive.messages import from_langchain
-from langchain_votive.usage import by_name, usage_metadata
 from votive import Choice, InputError, Question, Result, Usage, Voter, VotiveError
 from votive.chat.replies import abstain_sentence, usage_by_model
 

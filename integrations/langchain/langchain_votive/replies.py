@@ -10,8 +10,8 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, Citation, ToolMessage
 from langchain_core.messages.tool import tool_call, tool_call_chunk
 
+from langchain_votive.callbacks import BY_MODEL, by_name, usage_metadata
 from langchain_votive.messages import PROVIDER_DATA, as_question, listed, written_fields
-from langchain_votive.usage import BY_MODEL, by_name, usage_metadata
 from votive import Claim
 from votive.chat.arguments import check_passages_from, find_passages
 from votive.chat.call import ChatCall

@@ -15,7 +15,7 @@ from llama_index.core import Settings
 from llama_index.core.constants import DEFAULT_CONTEXT_WINDOW
 from llama_index.core.llms import LLM, ChatMessage, ChatResponse, LLMMetadata
 from llama_index.core.llms.function_calling import FunctionCallingLLM
-from llama_index.votive import clients, messages, sampling
+from llama_index.votive import messages, sampling
 from llama_index.votive.sampling import Tuned
 from pydantic import BaseModel
 
@@ -168,13 +168,13 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
     ) -> Reply | Failure:
         request, responses = state.request, "api" in parameters
         on_openai = self._reads_choices or responses
-        clients.latest.set(None)
+        sampling.latest.set(None)
         try:
             tuned, chat = self._prepare(request, parameters)
             response = _chat(tuned, chat, request, may_force="tool_choice" not in parameters)
         except Exception as error:
             # OpenAIResponses trips over a response that has failed or is queued.
-            raw = nested(clients.latest.get(), "body")
+            raw = nested(sampling.latest.get(), "body")
             if nested(raw, "status") not in ("failed", "queued", "in_progress"):
                 return self._outcome_of(error, request)
         else:
@@ -188,7 +188,7 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         else:
             reply = messages.read_reply(tuned.llm, response, request)
         return replace(
-            reply, ignored=tuned.ignored, headers=nested(clients.latest.get(), "headers")
+            reply, ignored=tuned.ignored, headers=nested(sampling.latest.get(), "headers")
         )
 
     def stream(self, request: Request) -> Iterator[str | Batch]:
@@ -224,7 +224,7 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             yield piece
 
     def _outcome_of(self, error: Exception, request: Request) -> Reply | Failure:
-        secrets = {**clients.settings_of(self.llm), "question": request.provider_settings}
+        secrets = {**sampling.settings_of(self.llm), "question": request.provider_settings}
         return messages.read_unfinished(error, request) or Failure.from_exception(error, secrets)
 
     def _prepare(
@@ -254,17 +254,17 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
     def _connection(self, *, responses: bool = False) -> LLM:
         with self._lock:
             if self._connected is None:
-                self._connected = clients.connect(self.llm)
+                self._connected = sampling.connect(self.llm)
             llm = self._connected
             if responses:
-                llm = self._on_responses = self._on_responses or clients.on_responses_api(llm)
+                llm = self._on_responses = self._on_responses or sampling.on_responses_api(llm)
             llm.callback_manager = self.llm.callback_manager
             return llm
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = self.options.arguments()
         rebuild = partial(type(self), name=self.name, concurrency=self.concurrency, **options)
-        return rebuild, (clients.Keyless(self.llm),)
+        return rebuild, (sampling.Keyless(self.llm),)
 
     def __deepcopy__(self, memo: object) -> LlamaIndexBackend:
         # The default would go through __reduce__, and lose the key.

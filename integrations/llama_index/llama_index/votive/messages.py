@@ -1,4 +1,8 @@
-"""Translating messages, tools and replies between votive and LlamaIndex."""
+"""Translate messages, tools and replies between votive and LlamaIndex.
+
+A reply's thinking and its signatures travel as JSON in `extra`, and go back to the LLM that signed
+them. Claude and Gemini refuse the step after a tool call without them.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +11,7 @@ import copy
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from pathlib import Path
 from traceback import walk_tb
 from typing import Any, NamedTuple
@@ -15,12 +20,13 @@ from llama_index.core.base.llms.types import CacheControl, CachePoint, ThinkingB
 from llama_index.core.llms import LLM, ChatMessage, ChatResponse, ImageBlock, TextBlock
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.tools import FunctionTool, ToolMetadata
-from llama_index.votive import thinking
+from llama_index.votive.sampling import is_a
 from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
 
 from votive import Image, InputError, Message, Request, ToolCall
 from votive.adapters import Reply, make_sample, read_finish_reason, read_usage
-from votive.backends.openai_formats import chat_turn
+from votive.backends.openai_formats import UNSIGNED_CALL, chat_turn
 from votive.backends.replies import nested
 from votive.message import ATTACHMENTS, CACHE_MARKERS
 
@@ -63,7 +69,7 @@ def to_chat(
         blocks += call_blocks(message.tool_calls)
         extra = {"tool_call_id": message.tool_call_id} if message.tool_call_id else {}
         turn = ChatMessage(role=message.role, blocks=blocks, additional_kwargs=extra)
-        chat.append(thinking.for_llm(turn, message.extra, llm))
+        chat.append(_for_llm(turn, message.extra, llm))
     return chat
 
 
@@ -105,7 +111,7 @@ def from_chat(message: ChatMessage) -> Message:
     extra = {**turn.extra, **({ATTACHMENTS: "llama_index_blocks"} if attachments else {})}
     if attachments or images or len(texts) > 1:
         extra[_GIVEN] = _Given(said, attachments, turn.content, len(images))
-    extra |= thinking.kept_thinking(message) | (given.get(PROVIDER_DATA) or {})
+    extra |= _kept_thinking(message) | (given.get(PROVIDER_DATA) or {})
     call_id = given.get("tool_call_id") if turn.role == "tool" else None
     return replace(turn, images=tuple(images), tool_call_id=call_id, extra=extra)
 
@@ -134,8 +140,8 @@ def to_tools(request: Request) -> list[FunctionTool]:
 def read_reply(llm: LLM, response: ChatResponse, request: Request) -> Reply:
     """Read the one reply that LlamaIndex gives, with what its raw response adds."""
     blocks, raw = response.message.blocks, response.raw
-    text = thinking.text_of(blocks)
-    extra = thinking.kept_thinking(response.message)
+    text = _text(blocks)
+    extra = _kept_thinking(response.message)
     try:
         calls = _tool_calls(llm, response) if request.tools else ()
     except ValueError:
@@ -237,3 +243,70 @@ def _calls(message: ChatMessage) -> list[Any]:
         call.model_dump() if isinstance(call, BaseModel) else call
         for call in message.additional_kwargs.get("tool_calls") or ()
     ]
+
+
+_KEPT = "llama_index_thinking"
+# GoogleGenAI's list of signatures, one for each block.
+_SIGNATURES = "thought_signatures"
+
+
+def _kept_thinking(message: ChatMessage) -> dict[str, Any]:
+    """Return the `extra` that holds a reply's blocks in their order, if it has thinking to keep."""
+    signatures = message.additional_kwargs.get(_SIGNATURES) or ()
+    if not (any(signatures) or any(isinstance(b, ThinkingBlock) for b in message.blocks)):
+        return {}
+    blocks = [
+        {**block.model_dump(), "signed": signature}
+        for block, signature in zip_longest(message.blocks, signatures)
+        if isinstance(block, ThinkingBlock | TextBlock | ToolCallBlock)
+    ]
+    return {_KEPT: to_jsonable_python(blocks, bytes_mode="base64", fallback=str)}
+
+
+def with_thinking(message: ChatMessage, extra: Mapping[str, Any]) -> ChatMessage:
+    """Put the kept thinking and signatures back among a reply's blocks."""
+    if not (kept := extra.get(_KEPT)):
+        return message
+    unedited = _text(message.blocks) == "".join(block.get("text") or "" for block in kept)
+    blocks: list[tuple[Any, str | None]] = []
+    rest = [b for b in message.blocks if not (unedited and isinstance(b, TextBlock))]
+    for block in kept:
+        if block["block_type"] == "thinking":
+            # Gemini's is bytes, and the list of signatures has it too.
+            details = {**block["additional_information"]}
+            details.pop("thought_signature", None)
+            thought = ThinkingBlock(**{**block, "additional_information": details})
+            blocks.append((thought, block["signed"]))
+        elif block["block_type"] == "text" and unedited:
+            blocks.append((TextBlock(text=block["text"]), block["signed"]))
+        elif block["block_type"] == "tool_call":
+            ids = [getattr(other, "tool_call_id", "") for other in rest]
+            if block["tool_call_id"] in ids:
+                blocks.append((rest.pop(ids.index(block["tool_call_id"])), block["signed"]))
+    blocks += [(block, None) for block in rest]
+    signatures = [text and base64.urlsafe_b64decode(text) for _, text in blocks]
+    return ChatMessage(
+        role=message.role,
+        blocks=[block for block, _ in blocks],
+        additional_kwargs=message.additional_kwargs
+        | ({_SIGNATURES: signatures} if any(signatures) else {}),
+    )
+
+
+def _for_llm(message: ChatMessage, extra: Mapping[str, Any], llm: LLM | None) -> ChatMessage:
+    """Add the thinking that `llm` can check to an earlier turn. Another LLM's is left out."""
+    kept = extra.get(_KEPT) or ()
+    if is_a(llm, "GoogleGenAI"):
+        if any(block["signed"] for block in kept):
+            return with_thinking(message, extra)
+        if any(calls := [isinstance(block, ToolCallBlock) for block in message.blocks]):
+            unsigned = base64.urlsafe_b64decode(UNSIGNED_CALL)
+            message.additional_kwargs[_SIGNATURES] = [unsigned if c else None for c in calls]
+    by_claude = any(block.get("additional_information", {}).get("signature") for block in kept)
+    if by_claude and is_a(llm, "Anthropic", "BedrockConverse"):
+        return with_thinking(message, extra)
+    return message
+
+
+def _text(blocks: list[Any]) -> str:
+    return "".join(block.text for block in blocks if isinstance(block, TextBlock))

@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
+from typing import Any
 
-from llama_index.core.callbacks import CallbackManager
-from llama_index.core.schema import NodeWithScore
-from llama_index.votive import sub_answers, tracing
-from llama_index.votive.metadata import VoteMetadata, collectors
+from llama_index.core.base.response.schema import RESPONSE_TYPE
+from llama_index.core.callbacks import CallbackManager, CBEventType, EventPayload
+from llama_index.core.instrumentation import get_dispatcher  # type: ignore[attr-defined]
+from llama_index.core.instrumentation.events import llm, synthesis
+from llama_index.core.llms import ChatMessage, ChatResponse
+from llama_index.core.schema import MetadataMode, NodeWithScore, QueryType
+from llama_index.votive.backend import LlamaIndexBackend
+from llama_index.votive.messages import to_chat
+from llama_index.votive.sub_answers import current_query, one_line, remember
 
+from votive import Backend, Claim, Question, Result, Usage, Voter
 from votive.chat.call import ChatCall
-from votive.chat.replies import ShownReply
+from votive.chat.replies import ShownReply, usage_by_model
+from votive.engine.traffic import unwrapped
 from votive.question import prior_of
 
 
@@ -28,7 +39,7 @@ class Vote:
         self.call, self._manager, self._sources = call, manager, sources
         self.metadata = VoteMetadata()
         self.on_end: Callable[[], object] = lambda: None
-        self._query, self._collectors = sub_answers.current_query(), collectors.get()
+        self._query, self._collectors = current_query(), collectors.get()
 
     def ask(self) -> ShownReply:
         with self._running() as end:
@@ -54,11 +65,180 @@ class Vote:
             end_events(reply.result)
             self.metadata.fill(reply, self._sources)
             if not prior_of(self.call.question).is_plain:
-                sub_answers.remember(self._query, reply)
+                remember(self._query, reply)
             for votes in self._collectors:
                 votes.append(self.metadata)
             self.on_end()
             return reply
 
-        with tracing.llm_events(self._manager, self.call.voter, self.call.question) as end_events:
+        with llm_events(self._manager, self.call.voter, self.call.question) as end_events:
             yield end
+
+
+class VoteMetadata(dict[str, Any]):
+    """A dict whose items are plain JSON, as servers and tracers expect of metadata.
+
+    The Result itself can be looked up as "result", but is not among the items.
+    """
+
+    _result: Result[Any] | None = None
+
+    def fill(self, reply: ShownReply, sources: Sequence[NodeWithScore]) -> None:
+        """Add the vote. `sources` has the node of each passage, if those are known."""
+        self._result = reply.result
+        self.update(reply.metadata)
+        if claims := reply.result.claims:
+            self["claims"] = [
+                _described(claim, [sources[index] for index in claim.sources] if sources else [])
+                for claim in claims
+            ]
+
+    def claims_in(self, nodes: Sequence[NodeWithScore]) -> list[dict[str, Any]]:
+        """Return "claims", with the `node_ids` of those `nodes` that hold each claim's quotes."""
+        texts = [one_line(source.node.get_content(MetadataMode.LLM)) for source in nodes]
+        described = []
+        for claim in self["result"].claims:
+            places = {place for quote in claim.quotes for place in _holding(quote, texts)}
+            described.append(_described(claim, [nodes[place] for place in sorted(places)]))
+        return described
+
+    def __missing__(self, key: str) -> Result[Any]:
+        if key != "result" or self._result is None:
+            raise KeyError(key)
+        return self._result
+
+    def get(self, key: str, default: Any = None, /) -> Any:
+        try:
+            return self[key]
+        except KeyError:
+            return default
+
+
+collectors: ContextVar[tuple[list[VoteMetadata], ...]] = ContextVar("collectors", default=())
+
+
+@contextmanager
+def collect_votes() -> Iterator[list[VoteMetadata]]:
+    """Collect the metadata of each vote that a LlamaIndex component starts in this block.
+
+    Use it around a chat engine or any other caller that keeps only the text. Votes are listed in
+    the order in which they end, so the reply's is last. Read a stream inside the block. Other
+    threads and tasks have their own lists.
+    """
+    votes: list[VoteMetadata] = []
+    token = collectors.set((*collectors.get(), votes))
+    try:
+        yield votes
+    finally:
+        collectors.reset(token)
+
+
+def _described(claim: Claim, nodes: Sequence[NodeWithScore]) -> dict[str, Any]:
+    return {**claim.model_dump(mode="json"), "node_ids": [source.node_id for source in nodes]}
+
+
+def _holding(quote: str, texts: Sequence[str]) -> list[int]:
+    """Find the texts that hold a quote. One that spans nodes is looked up line by line."""
+    for parts in ([quote], quote.splitlines()):
+        holders = [
+            [place for place, text in enumerate(texts) if part in text]
+            for part in filter(None, map(one_line, parts))
+        ]
+        # A line that many nodes share, such as a file's name, does not tell which one is meant.
+        if fewest := min(filter(None, map(len, holders)), default=0):
+            return [place for places in holders if len(places) == fewest for place in places]
+    return []
+
+
+dispatcher = get_dispatcher(__name__)
+
+
+@contextmanager
+def synthesis_events(
+    manager: CallbackManager, query: QueryType
+) -> Iterator[Callable[[RESPONSE_TYPE], RESPONSE_TYPE]]:
+    """Emit a synthesizer's start events, and yield a function that ends them with the response."""
+
+    def end(response: RESPONSE_TYPE) -> RESPONSE_TYPE:
+        event.on_end({EventPayload.RESPONSE: response})
+        dispatcher.event(synthesis.SynthesizeEndEvent(query=query, response=response))
+        return response
+
+    dispatcher.event(synthesis.SynthesizeStartEvent(query=query))
+    with manager.event(CBEventType.SYNTHESIZE, {EventPayload.QUERY_STR: str(query)}) as event:
+        yield end
+
+
+@contextmanager
+def llm_events(
+    manager: CallbackManager, voter: Voter, question: Question
+) -> Iterator[Callable[[Result[Any]], None]]:
+    """Emit an LLM event for each model of a vote, to the handlers that it does not report to.
+
+    A LlamaIndex LLM reports each request to its own handlers, so every handler sees every token
+    once. The first model's event spans the vote. The yielded function ends it, and adds the others.
+    """
+    if question.context == ():
+        yield lambda result: None
+        return
+    messages = cache(lambda: to_chat(voter.request(question).messages))
+
+    def end(result: Result[Any]) -> None:
+        spent = usage_by_model(voter, result, question.answer)
+        responses = [(model, _response(model, usage, result)) for model, usage in spent]
+        end_first(responses.pop(0)[1] if spent and spent[0][0] is voter.models[0] else None)
+        for model, response in responses:
+            with _llm_event(manager, model, messages) as end_other:
+                end_other(response)
+
+    with _llm_event(manager, voter.models[0], messages) as end_first:
+        yield end
+
+
+def token_counts(usage: Usage) -> dict[str, int]:
+    """Give a Usage the names under which LlamaIndex looks for it."""
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+    }
+
+
+@contextmanager
+def _llm_event(
+    manager: CallbackManager, model: Backend[Any], messages: Callable[[], list[ChatMessage]]
+) -> Iterator[Callable[[ChatResponse | None], None]]:
+    model = unwrapped(model)
+    own = model.llm.callback_manager.handlers if isinstance(model, LlamaIndexBackend) else None
+    # A new CallbackManager would add the global handler again, and would start its own trace.
+    others = copy.copy(manager)
+    others.handlers = [handler for handler in manager.handlers if handler not in (own or ())]
+    if own is not None and not others.handlers:
+        yield lambda response: None
+        return
+
+    def end(response: ChatResponse | None) -> None:
+        # Given a response without tokens, a TokenCountingHandler would estimate some.
+        payload = {EventPayload.MESSAGES: messages(), EventPayload.RESPONSE: response}
+        event.on_end({} if response is None else payload)  # type: ignore[arg-type]
+        if own is None:
+            dispatcher.event(llm.LLMChatEndEvent(messages=messages(), response=response))
+
+    named = {"model_name": model.name, "model": model.name}
+    if own is None:
+        dispatcher.event(
+            llm.LLMChatStartEvent(messages=messages(), additional_kwargs={}, model_dict=named)
+        )
+    start = {EventPayload.MESSAGES: messages(), EventPayload.SERIALIZED: named}
+    with others.event(CBEventType.LLM, start) as event:  # type: ignore[arg-type]
+        yield end
+
+
+def _response(model: Backend[Any], usage: Usage, result: Result[Any]) -> ChatResponse:
+    text = result.text if model.name == result.model else ""
+    counts = token_counts(usage)
+    return ChatResponse(
+        message=ChatMessage(role="assistant", content=text),
+        raw={"model": model.name, "usage": counts},
+        additional_kwargs=counts,
+    )

@@ -12,7 +12,7 @@ from llama_index.core.evaluation import BaseEvaluator, EvaluationResult
 from llama_index.core.prompts.mixin import PromptDictType
 from llama_index.core.schema import MetadataMode
 from llama_index.votive.backend import Models, as_voter
-from llama_index.votive.tracing import llm_events
+from llama_index.votive.vote import llm_events
 
 from votive import Claim, ClaimCheck, ConfigError, InputError, Question, Result, Voter
 from votive.voter import config_of
@@ -131,7 +131,7 @@ def _judged(
         claim.model_copy(update={"sources": tuple(places[index] for index in claim.sources)})
         for claim in result.claims
     )
-    outcome = outcome.model_copy(update={"claims": claims, "cost": result.cost})
+    outcome.claims, outcome.cost = claims, result.cost
     failed = [claim for claim in claims if not claim.passed]
     if not claims:
         return _invalid(outcome, "The response makes no claim to check.")
@@ -140,15 +140,12 @@ def _judged(
         return _invalid(outcome, f"{len(failed)} of {len(claims)} claims are unchecked. {causes}")
     lines = [f"{len(claims) - len(failed)} of {len(claims)} claims are supported."]
     lines += [" ".join(f"{c.verdict}: {c.text} {c.note}".split()) for c in failed]
-    return outcome.model_copy(
-        update={
-            "passing": not (failed or result.abstained) and result.confidence >= min_confidence,
-            "score": result.confidence,
-            "feedback": "\n".join(lines),
-        }
-    )
+    outcome.passing = not (failed or result.abstained) and result.confidence >= min_confidence
+    outcome.score, outcome.feedback = result.confidence, "\n".join(lines)
+    return outcome
 
 
 def _invalid(outcome: CheckedEvaluation, reason: str) -> CheckedEvaluation:
-    changes = {"invalid_result": True, "invalid_reason": reason.strip(), "passing": False}
-    return outcome.model_copy(update={**changes, "feedback": reason.strip()})
+    outcome.invalid_reason = outcome.feedback = reason.strip()
+    outcome.invalid_result, outcome.passing = True, False
+    return outcome

@@ -5,6 +5,6 @@ from llama_index.votive.backend import LlamaIndexBackend
 
 # isort: split
 from llama_index.llms.votive.llm import VotiveLLM
-from llama_index.votive.metadata import collect_votes
+from llama_index.votive.vote import collect_votes
 
 __all__ = ["LlamaIndexBackend", "VotiveLLM", "collect_votes"]

@@ -17,13 +17,16 @@ from llama_index.core.tools import BaseTool
 from llama_index.llms.votive.prompts import Prompt
 from llama_index.llms.votive.react import react_call, react_tools
 from llama_index.votive.backend import LlamaIndexBackend, Models, as_voter
-from llama_index.votive.messages import PROVIDER_DATA, call_blocks, from_chat, read_reply
-from llama_index.votive.metadata import VoteMetadata, collectors
+from llama_index.votive.messages import (
+    PROVIDER_DATA,
+    call_blocks,
+    from_chat,
+    read_reply,
+    with_thinking,
+)
 from llama_index.votive.passages import windows
 from llama_index.votive.sub_answers import building_on
-from llama_index.votive.thinking import with_thinking
-from llama_index.votive.tracing import token_counts
-from llama_index.votive.vote import Vote
+from llama_index.votive.vote import Vote, VoteMetadata, collectors, token_counts
 from pydantic import BaseModel
 
 from votive import Batch, ConfigError, Question, Request, Structured, Usage
@@ -229,9 +232,11 @@ class VotiveLLM(FunctionCallingLLM, arguments.DropIn):
         asked = (
             ChatMessage(role="user", content=user_msg) if isinstance(user_msg, str) else user_msg
         )
+        schemas = {tool.metadata.get_name(): tool.metadata.fn_schema for tool in tools}
         return {
             "messages": [*(chat_history or ()), *filter(None, [asked])],
             "tools": [tool.metadata.to_openai_tool(skip_length_check=True) for tool in tools],
+            "validators": {name: model.model_validate for name, model in schemas.items() if model},
             "tool_choice": "required" if tool_required else None,
             "parallel_tool_calls": allow_parallel_tool_calls,
             **kwargs,

@@ -26,9 +26,9 @@ from llama_index.core.prompts.mixin import PromptDictType
 from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore, QueryType, TextNode
 from llama_index.llms.votive import VotiveLLM
-from llama_index.votive import passages, sub_answers, tracing
+from llama_index.votive import passages, sub_answers
 from llama_index.votive.backend import Models, as_voter
-from llama_index.votive.vote import Vote
+from llama_index.votive.vote import Vote, dispatcher, synthesis_events
 
 from votive.chat.arguments import voting_call
 from votive.chat.replies import ABSTAIN_MESSAGE, ShownReply, new_text
@@ -108,7 +108,7 @@ class VotiveSynthesizer(BaseSynthesizer):
     ) -> schema.RESPONSE_TYPE:
         """Answer `query` from `nodes` by vote. Keywords fill further variables of the template."""
         asked = passages.checked_query(query)
-        with tracing.synthesis_events(self._callback_manager, query) as end:
+        with synthesis_events(self._callback_manager, query) as end:
             vote, read = self._vote(asked, nodes, response_kwargs)
             sources = [*read, *(additional_source_nodes or ())]
             if not self._streaming:
@@ -125,7 +125,7 @@ class VotiveSynthesizer(BaseSynthesizer):
         **response_kwargs: Any,
     ) -> schema.RESPONSE_TYPE:
         asked = passages.checked_query(query)
-        with tracing.synthesis_events(self._callback_manager, query) as end:
+        with synthesis_events(self._callback_manager, query) as end:
             # Packing reads image files, and may load a tokenizer or vote on the earlier parts.
             vote, read = await asyncio.to_thread(self._vote, asked, nodes, response_kwargs)
             sources = [*read, *(additional_source_nodes or ())]
@@ -164,9 +164,7 @@ class VotiveSynthesizer(BaseSynthesizer):
         template, asked = passages.template_for(self._template, read), passages.checked_query(query)
         question_with = partial(passages.question_for, template, asked, variables)
         texts, sources = [each.text for each in read], [each.source for each in read]
-        tracing.dispatcher.event(
-            synthesis.GetResponseStartEvent(query_str=query, text_chunks=texts)
-        )
+        dispatcher.event(synthesis.GetResponseStartEvent(query_str=query, text_chunks=texts))
         llm, voter = self.llm, self.voter
         reader = voter if llm.shadow is None else plain_voter(voter, answer=voter.answer)
         question, shown = passages.last_question(read, question_with, reader, llm.context_window)
@@ -175,7 +173,7 @@ class VotiveSynthesizer(BaseSynthesizer):
         call = shadowed(voting_call(llm, question, {}), llm.shadow)
         vote = Vote(call, self._callback_manager, [each.source for each in shown])
         vote.metadata.update((source.node_id, source.metadata) for source in sources)
-        vote.on_end = lambda: tracing.dispatcher.event(synthesis.GetResponseEndEvent())
+        vote.on_end = lambda: dispatcher.event(synthesis.GetResponseEndEvent())
         return vote, sources
 
     def _reason_for_no_images(self) -> str | None:
