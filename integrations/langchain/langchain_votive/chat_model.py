@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 from langchain_core.caches import BaseCache
 from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
@@ -16,15 +16,16 @@ from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResu
 from langchain_core.runnables import Runnable
 from pydantic import Field
 
-from langchain_votive import replies
 from langchain_votive.backend import LangChainBackend, Voters, as_batch, component_fields
 from langchain_votive.bound_model import BoundModel
 from langchain_votive.callbacks import CountedByModel, aeach_untraced, each_untraced, untraced
 from langchain_votive.messages import OPTIONS, as_question
+from langchain_votive.replies import CALL_REQUIRED, Vote, as_documents, last_chunk, passages_in
 from langchain_votive.schemas import Schema, Tool, structured_output, tool_settings
 from votive import VotiveError
 from votive.chat import arguments
-from votive.chat.call import ChatCall, read_tool_choice
+from votive.chat.arguments import DropIn, warn_ignored
+from votive.chat.call import read_tool_choice
 from votive.chat.replies import abstain_sentence
 from votive.chat.shadow import picked, queue_vote
 from votive.question import with_prior
@@ -32,19 +33,12 @@ from votive.voter import ARGUMENTS
 
 # Code written for a provider's chat model passes these, so they warn instead of raising.
 _PROVIDER_ARGUMENTS = ("temperature", "max_retries", "api_key")
-_SHAPES_THE_REPLY = (
-    "abstain_message",
-    "own_words",
-    "compare",
-    "stream_first",
-    "shadow",
-    "grounded",
-)
+_OF_THE_QUESTION = set(OPTIONS) - {"compare"}
 # With any of these options, a call cannot be handed to the model as it is.
 _NEED_VOTIVE = {*OPTIONS, *ARGUMENTS, "response_format"} - {"max_tokens", "seed", "timeout"}
 
 
-class ChatVotive(CountedByModel, arguments.DropIn):
+class ChatVotive(CountedByModel, DropIn):
     """A chat model whose reply is the winner of a vote.
 
     `voter` is a Voter, or one or more models; any of the Voter's arguments may follow. With no
@@ -68,9 +62,8 @@ class ChatVotive(CountedByModel, arguments.DropIn):
     cache: BaseCache | bool | None = Field(default=False, exclude=True)
 
     def __init__(self, voter: Voters | None = None, **options: Any) -> None:
-        arguments.warn_ignored(
-            type(self), [n for n in _PROVIDER_ARGUMENTS if options.pop(n, None) is not None]
-        )
+        ignored = [name for name in _PROVIDER_ARGUMENTS if options.pop(name, None) is not None]
+        warn_ignored(type(self), ignored)
         if (where := options.get("passages_from")) is not None and not callable(where):
             arguments.check_passages_from(where)
         fields = component_fields(voter, options, type(self).model_fields, drop_in=True)
@@ -158,34 +151,27 @@ class ChatVotive(CountedByModel, arguments.DropIn):
 
     def _call(
         self, messages: list[BaseMessage], stop: list[str] | None, options: Mapping[str, Any]
-    ) -> _Vote | _PlainCall:
+    ) -> Vote | _PlainCall:
         stop = self.stop if stop is None else stop
         settings = {name: value for name, value in options.items() if name != "stream"}
         vote = partial(self._vote, list(messages), stop, settings)
         if (model := _plain_model(arguments.plain_backend(self), settings)) is not None:
             return _PlainCall(model, messages, stop, picked(self.shadow or 0), vote)
         call, documents = vote()
-        return _Vote(arguments.served_call(self, call, call, settings), documents)
+        return Vote(arguments.served_call(self, call, call, settings), documents)
 
     def _vote(
         self, messages: list[BaseMessage], stop: list[str] | None, options: Mapping[str, Any]
-    ) -> _Vote:
-        settings = dict(options)
-        given: dict[str, Any] = {"stop": stop, "grounded": self.grounded}
-        given |= {
-            name: settings.pop(name) for name in options.keys() & OPTIONS if name != "compare"
-        }
+    ) -> Vote:
+        given: dict[str, Any] = {"stop": stop, "grounded": self.grounded, **options}
+        settings = {name: given.pop(name) for name in options if name not in _OF_THE_QUESTION}
         if self.passages_from is not None and given.get("passages") is None:
-            given["passages"] = replies.passages_in(messages, self.passages_from)
+            given["passages"] = passages_in(messages, self.passages_from)
         question = with_prior(as_question(messages, given), narrowed=self.passages_from is not None)
         call = arguments.voting_call(self, question, settings)
         if call.question.tool_choice == "required":
             _refuse_a_second_vote(messages[-1])
-        return _Vote(
-            call,
-            replies.as_documents(given.get("context"))
-            + replies.as_documents(given.get("passages")),
-        )
+        return Vote(call, as_documents(given.get("context")) + as_documents(given.get("passages")))
 
     def _all_support(self, feature: str) -> bool:
         return all(feature in model.supports for model in self.voter.models)
@@ -207,7 +193,7 @@ class ChatVotive(CountedByModel, arguments.DropIn):
             **{name: repr(value) for name, value in settings.items() if value is not None},
             "models": self._label,
             "instruction": answer.instruct(reasoning=True, grounded=False),
-            **{name: getattr(self, name) for name in _SHAPES_THE_REPLY},
+            **{name: getattr(self, name) for name in DropIn.model_fields if name != "voter"},
             "passages_from": self.passages_from and repr(self.passages_from),
             "stop_sequences": self.stop,
         }
@@ -233,31 +219,10 @@ class ChatVotive(CountedByModel, arguments.DropIn):
 def _refuse_a_second_vote(last: BaseMessage) -> None:
     """Stop an agent without tools, which calls its model until it gets its `response_format`."""
     metadata = last.response_metadata
-    if metadata.get(replies.CALL_REQUIRED) and (reason := metadata["abstain_reason"]):
+    if metadata.get(CALL_REQUIRED) and (reason := metadata["abstain_reason"]):
         raise VotiveError(
             f"The vote on the agent's response_format abstained. {abstain_sentence(reason)} Use "
             "with_structured_output, which returns None in this case."
-        )
-
-
-class _Vote(NamedTuple):
-    call: ChatCall
-    documents: replies.Passages
-    """The passages, in the order in which claims count them."""
-
-    def invoke(self) -> AIMessage:
-        return replies.as_message(self.call, self.call.ask(), self.documents)
-
-    async def ainvoke(self) -> AIMessage:
-        return replies.as_message(self.call, await self.call.aask(), self.documents)
-
-    def stream(self) -> Iterator[AIMessageChunk]:
-        return (replies.as_chunk(self.call, piece, self.documents) for piece in self.call.stream())
-
-    def astream(self) -> AsyncIterator[AIMessageChunk]:
-        return (
-            replies.as_chunk(self.call, piece, self.documents)
-            async for piece in self.call.astream()
         )
 
 
@@ -271,9 +236,8 @@ def _plain_model(first: object, options: Mapping[str, Any]) -> Any:
         rest["tool_choice"] = "any" if choice == "required" else choice
     if tools := rest.pop("tools", None):
         bound = BoundModel.of(first._source)
-        return bound.model.bind_tools(tools, **{**bound.arguments, **rest}).with_config(
-            bound.config
-        )
+        tooled = bound.model.bind_tools(tools, **{**bound.arguments, **rest})
+        return tooled.with_config(bound.config)
     return first._source.bind(**rest) if rest else first._source
 
 
@@ -286,7 +250,7 @@ class _PlainCall:
     stop: list[str] | None
     id: str | None
     """The id under which it is voted on, if it was picked for that."""
-    vote: Callable[[], _Vote]
+    vote: Callable[[], Vote]
     parts: list[AIMessage] = field(default_factory=list)
 
     def invoke(self) -> AIMessage:
@@ -315,7 +279,7 @@ class _PlainCall:
             if len(self.parts) == 1:
                 chunk.response_metadata = {**chunk.response_metadata, "vote": {"id": self.id}}
         # A model that cannot stream yields one whole message.
-        return chunk if isinstance(chunk, AIMessageChunk) else replies.last_chunk(chunk)
+        return chunk if isinstance(chunk, AIMessageChunk) else last_chunk(chunk)
 
     def _queue(self) -> dict[str, Any]:
         return queue_vote(self.id, lambda: (self.vote().call, as_batch(self.parts, self.model)))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, Citation, ToolMessage
@@ -18,7 +18,37 @@ from votive.chat.call import ChatCall
 from votive.chat.replies import ShownReply, usage_by_model
 from votive.voter import config_of
 
+Passages = Sequence[str | Document]
+
 CALL_REQUIRED = "call_required"
+
+
+class Vote(NamedTuple):
+    """Runs a call, and gives its reply as a message or as chunks."""
+
+    call: ChatCall
+    documents: Passages
+    """The passages, in the order in which claims count them."""
+
+    def invoke(self) -> AIMessage:
+        return as_message(self.call, self.call.ask(), self.documents)
+
+    async def ainvoke(self) -> AIMessage:
+        return as_message(self.call, await self.call.aask(), self.documents)
+
+    def stream(self) -> Iterator[AIMessageChunk]:
+        return map(self._chunk, self.call.stream())
+
+    def astream(self) -> AsyncIterator[AIMessageChunk]:
+        return (self._chunk(piece) async for piece in self.call.astream())
+
+    def _chunk(self, piece: str | ShownReply) -> AIMessageChunk:
+        if not isinstance(piece, str):
+            message = as_message(self.call, piece, self.documents)
+            return last_chunk(message, text_was_sent=piece.streamed)
+        # Only text in a block can be given citations by a later chunk.
+        citable = self.documents and config_of(self.call.voter).claims is not None
+        return AIMessageChunk([{"type": "text", "text": piece, "index": 0}] if citable else piece)
 
 
 def as_message(call: ChatCall, shown: ShownReply, documents: Passages = ()) -> AIMessage:
@@ -57,15 +87,6 @@ def as_message(call: ChatCall, shown: ShownReply, documents: Passages = ()) -> A
     )
 
 
-def as_chunk(call: ChatCall, piece: str | ShownReply, documents: Passages) -> AIMessageChunk:
-    """Convert a piece of a stream: some text, or the reply that ends it."""
-    if not isinstance(piece, str):
-        return last_chunk(as_message(call, piece, documents), text_was_sent=piece.streamed)
-    # Only text in a block can be given citations by a later chunk.
-    citable = documents and config_of(call.voter).claims is not None
-    return AIMessageChunk([{"type": "text", "text": piece, "index": 0}] if citable else piece)
-
-
 def last_chunk(message: AIMessage, *, text_was_sent: bool = False) -> AIMessageChunk:
     """Convert a whole message to the chunk that ends a stream."""
     calls = [
@@ -87,10 +108,6 @@ def last_chunk(message: AIMessage, *, text_was_sent: bool = False) -> AIMessageC
     )
 
 
-Passages = Sequence[str | Document]
-PassagesFrom = str | Sequence[str] | Callable[[list[BaseMessage]], Passages]
-
-
 def cited_documents(claim: Claim, documents: Passages) -> list[Document]:
     """Return the documents that support `claim`, out of those that were given as the context."""
     # A Question leaves out blank passages, so `Claim.sources` does not count them.
@@ -103,7 +120,10 @@ def as_documents(passages: object) -> list[Document]:
     return [document for document in documents if isinstance(document, Document)]
 
 
-def passages_in(messages: list[BaseMessage], where: PassagesFrom) -> Passages:
+def passages_in(
+    messages: list[BaseMessage],
+    where: str | Sequence[str] | Callable[[list[BaseMessage]], Passages],
+) -> Passages:
     """Find the passages in a prompt. A tool's Documents, in its artifact, stand for its text."""
     if callable(where):
         return where(messages)

@@ -8,9 +8,10 @@ its outermost callback event, and are found again by their text.
 from __future__ import annotations
 
 import threading
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from llama_index.core.callbacks.base import global_stack_trace
 
@@ -34,7 +35,11 @@ class SubAnswer:
 
 
 _lock = threading.Lock()
-_answers: OrderedDict[str, list[SubAnswer]] = OrderedDict()
+
+
+@lru_cache(_MAX_QUERIES)
+def _answers_of(query: str | None) -> deque[SubAnswer]:
+    return deque(maxlen=_MAX_ANSWERS_PER_QUERY)
 
 
 def current_query() -> str | None:
@@ -50,20 +55,14 @@ def remember(query: str | None, reply: ShownReply) -> None:
     supported = tuple(claim.text for claim in result.claims if claim.verdict == "supported")
     answer = SubAnswer(one_line(reply.text), result.confidence, result.abstained, supported)
     with _lock:
-        answers = _answers.setdefault(query, [])
-        answers.append(answer)
-        del answers[:-_MAX_ANSWERS_PER_QUERY]
-        _answers.move_to_end(query)
-        if len(_answers) > _MAX_QUERIES:
-            _answers.popitem(last=False)
+        _answers_of(query).append(answer)
 
 
 def find(text: str) -> SubAnswer | None:
     """Return the least sure of this query's votes that gave `text`."""
     wanted = one_line(text)
     with _lock:
-        answers = _answers.get(current_query() or "", ())
-        found = [answer for answer in answers if answer.text == wanted]
+        found = [answer for answer in _answers_of(current_query()) if answer.text == wanted]
     return min(found, key=lambda answer: answer.confidence, default=None)
 
 
