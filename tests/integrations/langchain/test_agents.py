@@ -7,8 +7,9 @@ from pydantic import BaseModel
 
 from langchain_votive import ChatVotive, VotiveRunnable, VotiveTool
 from tests.integrations.langchain.providers import AnthropicServer, anthropic, openai
+from tests.support.mixes import call
 from tests.support.openai_server import tool_call
-from tests.support.scripted import voting
+from tests.support.scripted import Scripted, voting
 from votive import MajorityVote, Text
 
 ASK = {"messages": [("user", "Refund order 7.")]}
@@ -139,3 +140,9 @@ def test_an_agent_calls_the_votive_tool_and_reads_the_confidence(serve):
     assert final.text.startswith("I was told: Answer: y\nConfidence: 0.60")
     assert observation.artifact.answer == "y"
     assert agent.get_state(THREAD).values["messages"][-2].artifact["confidence"] == 0.6
+
+
+def test_a_function_in_compare_decides_which_arguments_are_the_same(refund):
+    model = Scripted([call("refund", order=order) for order in (7, -7, 7)])
+    reply = chat(model, compare={"order": abs}).bind_tools([refund]).invoke("Refund order 7.")
+    assert reply.response_metadata["confidence"] == pytest.approx(4 / 5)

@@ -129,6 +129,12 @@ def test_a_split_on_the_order_runs_no_tool():
         llm.get_tool_calls_from_response(response)
 
 
+def test_an_argument_that_the_tools_schema_converts_is_the_same_call():
+    replies = [mixes.call("refund", order=order, reason="Broken") for order in ("7", 7)]
+    response = VotiveLLM(Scripted(replies)).chat_with_tools([REFUND], mixes.PROMPT)
+    assert response.raw["confidence"] == pytest.approx(6 / 7)
+
+
 def test_compare_makes_free_text_count():
     llm = VotiveLLM(Scripted(mixes.KINDS["refund"]), compare={"reason": "exact"})
     assert llm.chat_with_tools([REFUND], mixes.PROMPT).raw["confidence"] < 0.2

@@ -53,6 +53,11 @@ def test_a_streamed_reply_that_loses_is_not_given_the_winners_confidence(server,
     assert "streamed_reply_lost" in last.raw["warnings"]
 
 
+def test_the_streamed_sample_has_the_llms_own_temperature(server, openai_like):
+    list(VotiveLLM(openai_like(temperature=0.2), stream_first=True).stream_chat(CHAT))
+    assert (server.requests[0]["stream"], server.requests[0]["temperature"]) == (True, 0.2)
+
+
 def test_a_stream_that_fails_before_any_text_is_drawn_whole(server, openai_like):
     server.reply = BUILT
     server.fault = lambda body, number: error(400, "No streaming.") if body.get("stream") else None
