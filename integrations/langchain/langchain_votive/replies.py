@@ -48,7 +48,8 @@ class Vote(NamedTuple):
             return last_chunk(message, text_was_sent=piece.streamed)
         # Only text in a block can be given citations by a later chunk.
         citable = self.documents and config_of(self.call.voter).claims is not None
-        return AIMessageChunk([{"type": "text", "text": piece, "index": 0}] if citable else piece)
+        content: Any = [{"type": "text", "text": piece, "index": 0}] if citable else piece
+        return AIMessageChunk(content=content)
 
 
 def as_message(call: ChatCall, shown: ShownReply, documents: Passages = ()) -> AIMessage:
