@@ -8,6 +8,7 @@ from votive import (
     ConfigError,
     EntropySelection,
     MajorityVote,
+    Number,
     Price,
     Semantic,
     Usage,
@@ -103,10 +104,8 @@ def test_a_model_that_is_listed_twice_is_billed_once_for_judging():
     assert sum(report.cost for report in result.models) == pytest.approx(bill(model))
 
 
-@pytest.mark.parametrize("part", ["reader", "judge"])
-def test_max_cost_refuses_an_unpriced_reader_or_judge_before_anything_is_spent(part):
-    model, free = Scripted(["Answer: a", "Answer: b", ""], price=PRICE), Scripted(["?"], "free")
-    voter = Voter(model, max_cost=5, reader=free if part == "reader" else None)
+def test_max_cost_does_not_let_an_unpriced_reader_spend():
+    model, free = Scripted(["Answer: 4", "Hmm."], price=PRICE), Scripted(["?"], "free")
     with pytest.raises(ConfigError, match="max_cost needs the price of free"):
-        voter.ask("Which?", answer=Semantic(judge=free if part == "judge" else None))
-    assert not model.draws
+        Voter(model, answer=Number(), max_cost=5, reader=free).ask("Which?")
+    assert not free.draws

@@ -98,7 +98,8 @@ class Config:
         check_readable(self.examples, self.answer, self.reasoning)
         if self.claims is not None:
             self.judge(self.claims)
-        self.check_priced(*self.models, self.judge(self.answer), self.verifier)
+        for backend in filter(None, (*self.models, self.judge(self.answer), self.verifier)):
+            self.check_priced(backend)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
@@ -168,14 +169,12 @@ class Config:
                 return stated
         return backend.cost_of(usage)
 
-    def check_priced(self, *backends: Backend[Any] | None) -> None:
-        for model in filter(None, backends if self.max_cost is not None else ()):
-            if self.price(model, TYPICAL_REQUEST) is None:
-                raise ConfigError(
-                    f"max_cost needs the price of {model.name}, which is not known. Give its "
-                    "backend price=Price(input, output), in dollars per million tokens, or use "
-                    "token_budget."
-                )
+    def check_priced(self, backend: Backend[Any]) -> None:
+        if self.max_cost is not None and self.price(backend, TYPICAL_REQUEST) is None:
+            raise ConfigError(
+                f"max_cost needs the price of {backend.name}, which is not known. Give its backend "
+                "price=Price(input, output), in dollars per million tokens, or use token_budget."
+            )
 
     def judge(self, asker: Asker) -> Backend[Any]:
         """Find the model that answers the Consult steps of `asker`."""

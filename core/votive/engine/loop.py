@@ -57,8 +57,8 @@ class VoteLoop:
         self._lacks_sources = question.context == () and not question.images and self._needs_samples
         build = config.checked_request if self._needs_samples else config.request
         self._request = build(question)
-        checker = config.judge(config.claims) if config.claims else None
-        config.check_priced(config.judge(self._answer), checker, config.reader)
+        if config.claims is not None:
+            config.check_priced(config.judge(config.claims))
         self._verifier = config.verifier and Verifier(config.verifier, self._request, self._vote)
         self._builder = ResultBuilder(self._vote, question)
         self._reader = self._builder.reader

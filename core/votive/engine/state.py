@@ -144,6 +144,7 @@ class VoteState:
         return min(rooms, key=lambda room: room[0])
 
     def _rates(self, backend: Backend[Any], prompt: int, reply: int) -> list[_Rate]:
+        self.config.check_priced(backend)  # a reader's price matters only once it is needed
         rates = []
         for budget in self._left:
             base, whole = (self._amount(budget, backend, _request(prompt, n)) for n in (0, reply))
