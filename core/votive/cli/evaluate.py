@@ -313,9 +313,9 @@ def eval_command(
     named = flags.names_answer or flags.voter
     examples = dataset.read(questions, voter.answer if named else None, record)[: job.limit]
     labelled, experiment = any(example.gold for example in examples), compared.experiment
-    settings = compared.settings(len(voter.models), labelled, shown) | {"record": record}
+    settings = compared.settings(len(voter.models), labelled, shown)
     if job.dry_run:
-        plan = analysis.plan(voter, examples, **settings, by=shown.by or ())
+        plan = analysis.plan(voter, examples, record=record, **settings, by=shown.by or ())
         print_report(asdict(plan), as_json, plan)
         return
     totals = [0.0]  # the dollars spent so far, each time that they are reported
@@ -328,6 +328,7 @@ def eval_command(
     comparison = analysis.evaluate(
         voter,
         examples,
+        record=record,
         **settings,
         **shown.settings(),
         concurrency=job.concurrency,

@@ -139,7 +139,8 @@ def command(
     ids = list(islice(dict(drawn) or source.texts, flags.limit))
     try:
         if flags.dry_run:
-            print_report(plan := job.estimate(ids), as_json, *_plan_lines(plan))
+            plan = job.estimate(ids)
+            print_report(plan, as_json, *_plan_lines(plan))
             return
         remember = partial(files.remember, voter, flags.to_remember(), setup.schema)
         job.vote(ids, flags.concurrency, remember, progress("texts", lambda: job.spent), say)
