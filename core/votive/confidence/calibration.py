@@ -368,9 +368,7 @@ def has_waited(results: Sequence[Result[Any]]) -> bool:
     """Return whether `min_confidence` delayed a strategy that can stop early."""
     return any(result.stop_reason in _EARLY_ENDS for result in results) and any(
         result.abstain_reason == "low_confidence"
-        and (
-            not result.calibrated or any(w.code == _MISMATCH for w in result.warnings)
-        )
+        and (not result.calibrated or any(w.code == _MISMATCH for w in result.warnings))
         for result in results
     )
 
