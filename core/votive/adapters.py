@@ -12,7 +12,13 @@ from votive.backends.openai_formats import (
     responses_input,
     responses_parameters,
 )
-from votive.backends.parameters import TOKEN_LIMITS, ParameterSupport, QuestionState, ollama_format
+from votive.backends.parameters import (
+    TOKEN_LIMITS,
+    ParameterSupport,
+    QuestionState,
+    Route,
+    ollama_format,
+)
 from votive.backends.pickling import public_settings
 from votive.backends.provider import Failure, ProviderBackend, is_server_client
 from votive.backends.replies import (
@@ -23,7 +29,6 @@ from votive.backends.replies import (
     read_finish_reason,
     read_usage,
 )
-from votive.backends.server_errors import Route
 from votive.engine.traffic import WrapperBackend
 
 __all__ = [

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.openai_server import OpenAIServer
-from votive import ConfigError, MajorityVote, Voter
+from votive import ConfigError, FunctionBackend, MajorityVote, Voter
 
 PROVIDERS = {
     "anthropic": ("https://api.anthropic.com/v1", "ANTHROPIC"),
@@ -51,3 +51,9 @@ def test_a_missing_key_is_named_and_ollama_needs_none(monkeypatch):
 def test_an_unknown_prefix_lists_the_known_ones():
     with pytest.raises(ConfigError, match="anthropic, gemini, groq, openrouter, ollama"):
         Voter("claude:m")
+
+
+@pytest.mark.parametrize("model", ["ollama:caf\udce9", FunctionBackend(str, name="caf\udce9")])
+def test_a_name_that_no_result_could_be_saved_with_is_refused_before_any_request(model):
+    with pytest.raises(ConfigError, match=r"'caf\\udce9' is not valid Unicode"):
+        Voter(model)

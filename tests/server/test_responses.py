@@ -156,6 +156,14 @@ def test_a_response_has_the_sdks_types_the_vote_and_the_whole_bill(responses, pr
     assert "Failed" not in raw.text
 
 
+def test_in_shadow_mode_the_plain_reply_has_the_clients_temperature(provider):
+    with serving(Voter(OpenAIBackend("inner", provider.url)), shadow=0) as url:
+        body = {"input": ASKED, "temperature": 0.2, "store": False}
+        reply = httpx2.post(f"{url}/v1/responses", json=body).json()
+    (sent,) = provider.requests
+    assert (sent["temperature"], reply["votive"]["ignored"]) == (0.2, ["store"])
+
+
 def test_every_event_has_the_sdks_type_and_they_add_up_to_the_response(url, responses, provider):
     provider.reply = tool_call("refund", {"order": 7})
     provider.reply |= {"content": "One moment.", "reasoning_content": THINKING}

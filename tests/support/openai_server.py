@@ -237,7 +237,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             return
         headers = {name.lower(): value for name, value in self.headers.items()}
-        self._send(self.server.owner.respond(self.path, headers, json.loads(data)))
+        self._send(self.server.owner.respond(self.path, headers, json.loads(data or "{}")))
 
     def do_GET(self):
         self._send(self.server.owner.fetch(self.path))

@@ -21,6 +21,7 @@ class ResponsesServer(OpenAIServer):
     `cached` tokens read from the cache, `written` to it and spent on `reasoning` in its totals.
 
     A request with `background` is queued, and its reply is ready at poll number `polls_needed`.
+    `cancelled` lists the ids of the responses that were cancelled.
     A reply's `commentary` comes as a message of that phase, before the final one.
     """
 
@@ -29,6 +30,7 @@ class ResponsesServer(OpenAIServer):
         self.chat, self.reply_headers = chat, {}
         self.cached = self.written = self.reasoning = 0
         self.polls_needed, self.polls, self._jobs = 2, Counter(), {}
+        self.cancelled = []
 
     @property
     def apis(self):
@@ -55,6 +57,12 @@ class ResponsesServer(OpenAIServer):
             self._jobs[reply["id"]] = reply
             reply = _unfinished(reply, "queued")
         return Response(200, reply, self.reply_headers)
+
+    def respond(self, path, headers, body):
+        if not path.endswith("/cancel"):
+            return super().respond(path, headers, body)
+        self.cancelled.append(id := path.split("/")[-2])
+        return Response(200, _unfinished(self._jobs[id], "cancelled"))
 
     def fetch(self, path):
         reply = self._jobs[id := path.rpartition("/")[2]]

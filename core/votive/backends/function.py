@@ -46,32 +46,26 @@ class FunctionBackend(Backend[Request]):
 
     def draw(self, opened: Request, draw: Draw) -> Batch:
         reply = self._call(opened, draw)
-        if inspect.isawaitable(reply):
+        if inspect.isawaitable(pending := reply):
             import asyncio
 
             # In a thread of its own, as this one may be running a loop already.
-            return spawn(lambda: asyncio.run(self._awaited(reply, opened, draw))).result()
+            reply = spawn(lambda: asyncio.run(asyncio.wait_for(pending, None))).result()
         return self._batch(reply, opened, draw)
 
     async def adraw(self, opened: Request, draw: Draw) -> Batch:
         if inspect.iscoroutinefunction(self.fn):
-            return await self._awaited(self._call(opened, draw), opened, draw)
+            return self._batch(await self._call(opened, draw), opened, draw)
         return await super().adraw(opened, draw)
 
     def _call(self, request: Request, draw: Draw) -> Any:
         return self.fn([message.to_dict() for message in request.messages], draw.temperature)
-
-    async def _awaited(self, reply: Awaitable[object], request: Request, draw: Draw) -> Batch:
-        return self._batch(await reply, request, draw)
 
     def _batch(self, reply: object, request: Request, draw: Draw) -> Batch:
         if not isinstance(reply, str):
             raise BackendError(f"The function must return a string, not {type(reply).__name__}.")
         usage = Usage(requests=1)
         if self.price is not None:
-            usage = Usage(
-                requests=1,
-                input_tokens=estimated_tokens(message.content for message in request.messages),
-                output_tokens=estimated_tokens([reply]),
-            )
+            prompt = estimated_tokens(message.content for message in request.messages)
+            usage = Usage(requests=1, input_tokens=prompt, output_tokens=estimated_tokens([reply]))
         return Batch([Sample(text=reply, temperature=draw.temperature)], usage)

@@ -15,28 +15,27 @@ class Server(NamedTuple):
 
     url: str
     key_variables: tuple[str, ...]
+    provider: str | None = None
+    """Its name in traces: OpenTelemetry's `gen_ai.provider.name`, where that has one."""
     prefix: str | None = None
     """What stands before a model's name in a string such as "groq:NAME"."""
 
 
+_GEMINI_URL = "https://generativelanguage.googleapis.com/v1beta/openai"
 SERVERS = (
-    Server("https://api.openai.com/v1", ("OPENAI_API_KEY",), "openai"),
-    Server("https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",), "anthropic"),
-    Server(
-        "https://generativelanguage.googleapis.com/v1beta/openai",
-        ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-        "gemini",
-    ),
-    Server("https://api.groq.com/openai/v1", ("GROQ_API_KEY",), "groq"),
-    Server("https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), "openrouter"),
-    Server("http://localhost:11434/v1", ("OLLAMA_API_KEY",), "ollama"),
+    Server("https://api.openai.com/v1", ("OPENAI_API_KEY",), "openai", "openai"),
+    Server("https://api.anthropic.com/v1", ("ANTHROPIC_API_KEY",), "anthropic", "anthropic"),
+    Server(_GEMINI_URL, ("GEMINI_API_KEY", "GOOGLE_API_KEY"), "gcp.gemini", "gemini"),
+    Server("https://api.groq.com/openai/v1", ("GROQ_API_KEY",), "groq", "groq"),
+    Server("https://openrouter.ai/api/v1", ("OPENROUTER_API_KEY",), "openrouter", "openrouter"),
+    Server("http://localhost:11434/v1", ("OLLAMA_API_KEY",), prefix="ollama"),
     Server("https://api.cerebras.ai/v1", ("CEREBRAS_API_KEY",)),
-    Server("https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",)),
+    Server("https://api.deepseek.com/v1", ("DEEPSEEK_API_KEY",), "deepseek"),
     Server("https://api.fireworks.ai/inference/v1", ("FIREWORKS_API_KEY",)),
-    Server("https://api.mistral.ai/v1", ("MISTRAL_API_KEY",)),
-    Server("https://api.perplexity.ai", ("PERPLEXITY_API_KEY",)),
+    Server("https://api.mistral.ai/v1", ("MISTRAL_API_KEY",), "mistral_ai"),
+    Server("https://api.perplexity.ai", ("PERPLEXITY_API_KEY",), "perplexity"),
     Server("https://api.together.xyz/v1", ("TOGETHER_API_KEY",)),
-    Server("https://api.x.ai/v1", ("XAI_API_KEY",)),
+    Server("https://api.x.ai/v1", ("XAI_API_KEY",), "x_ai"),
     Server("https://router.huggingface.co/v1", ("HF_TOKEN",)),
 )
 NAMED_SERVERS = {server.prefix: server for server in SERVERS if server.prefix}
@@ -57,20 +56,10 @@ _URL_PATHS = (
     "client._api_client._http_options.base_url",
     "client.meta.endpoint_url",
 )
-# The names are those of OpenTelemetry's `gen_ai.provider.name`, where it has one.
-_PROVIDERS = {
-    "api.openai.com": "openai",
+_PROVIDERS = {urlsplit(server.url).netloc: server.provider for server in SERVERS} | {
     "azure.com": "azure.ai.openai",
     "azure-api.net": "azure.ai.openai",
-    "api.anthropic.com": "anthropic",
-    "generativelanguage.googleapis.com": "gcp.gemini",
     "googleapis.com": "gcp.vertex_ai",
-    "api.groq.com": "groq",
-    "api.deepseek.com": "deepseek",
-    "api.mistral.ai": "mistral_ai",
-    "api.x.ai": "x_ai",
-    "api.perplexity.ai": "perplexity",
-    "openrouter.ai": "openrouter",
 }
 
 

@@ -1,4 +1,8 @@
-"""Write the messages and read the replies of the chat-completions API, for any client."""
+"""Write the requests and read the replies of OpenAI's two APIs, whichever client sends them.
+
+One provider requires its reasoning back with each earlier tool call, and the next rejects the field
+or cannot decrypt it. So a sample's `extra` names its author, and no other model is sent it.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +16,8 @@ from votive.backends.prompt_cache import with_cache_markers
 from votive.backends.replies import (
     Reply,
     as_count,
+    as_objects,
+    as_text,
     make_sample,
     mean_logprob,
     nested,
@@ -23,7 +29,12 @@ from votive.sample import Sample, ToolCall
 
 CHAT_EXTRA = "openai"
 """The key in `Sample.extra` of what a provider wants back with a tool call."""
-
+RESPONSES_EXTRA = "openai_responses"
+"""The key in `Sample.extra` of a reply's `phase`, and of what led to its tool calls."""
+UNSIGNED_CALL = "skip_thought_signature_validator"
+"""What Gemini takes in place of a signature, on a tool call that it did not write."""
+_AUTHOR = "author"
+_PRIVATE = (CHAT_EXTRA, RESPONSES_EXTRA)
 # Providers refuse the turn after a tool call unless the thinking that led to it comes back.
 _WANTED_BACK = ("reasoning_content", "reasoning_details")
 
@@ -51,7 +62,7 @@ def chat_turn(message: Message, *, marked: bool = False) -> dict[str, Any]:
     } | turn
 
 
-def _read_choice(choice: Mapping[str, Any], stop: Sequence[str]) -> Sample[Any]:
+def _read_choice(choice: Mapping[str, Any], stop: Sequence[str], **kept: Any) -> Sample[Any]:
     message = choice.get("message")
     reason = "error" if choice.get("error") else read_finish_reason(choice)
     if not isinstance(message, Mapping):
@@ -65,7 +76,7 @@ def _read_choice(choice: Mapping[str, Any], stop: Sequence[str]) -> Sample[Any]:
         raw_calls = [{"function": message["function_call"]}]
     try:
         calls = tuple(map(read_tool_call, raw_calls))
-        extra = wanted_back(message, raw_calls)
+        extra = wanted_back(message, raw_calls) | kept
     except (KeyError, TypeError, ValueError, AttributeError, RecursionError):
         # The words beside a broken call are not the model's answer, so they must not vote.
         calls, extra, text = (), {"unreadable_tool_calls": raw_calls}, ""
@@ -113,18 +124,6 @@ def wanted_back(message: Mapping[str, Any], calls: Sequence[Mapping[str, Any]]) 
     if signed := {str(c.get("id")): c["extra_content"] for c in calls if c.get("extra_content")}:
         kept["extra_content"] = signed
     return {CHAT_EXTRA: kept} if kept else {}
-
-
-def as_objects(value: object) -> list[Mapping[str, Any]]:
-    return [item for item in value if isinstance(item, Mapping)] if isinstance(value, list) else []
-
-
-def as_text(value: object) -> str:
-    return value if isinstance(value, str) else ""
-
-
-RESPONSES_EXTRA = "openai_responses"
-"""The key in `Sample.extra` of a reply's `phase`, and of what led to its tool calls."""
 
 
 def responses_parameters(chat: Mapping[str, Any]) -> dict[str, Any]:
@@ -196,7 +195,6 @@ def read_response(body: Mapping[str, Any], stop: Sequence[str] = ()) -> Reply:
     messages = _of_type(items, "message")
     final = [message for message in messages if message.get("phase") != "commentary"] or messages
     parts = [part for message in final for part in as_objects(message.get("content"))]
-    text = _said(final)
     logprobs = {"content": [token for part in parts for token in as_objects(part.get("logprobs"))]}
     thoughts = _of_type(items, "reasoning")
     thinking = (p for t in thoughts for p in as_objects(t.get("content") or t.get("summary")))
@@ -207,25 +205,15 @@ def read_response(body: Mapping[str, Any], stop: Sequence[str] = ()) -> Reply:
         "phase": as_text(nested(final, 0, "phase")),
     }
     kept = {name: value for name, value in kept.items() if value}
-    extra: dict[str, Any] = (
-        {RESPONSES_EXTRA: {"model": as_text(body.get("model")), **kept}} if kept else {}
-    )
-    try:
-        calls = tuple(map(read_tool_call, raw_calls))
-    except (KeyError, TypeError, ValueError, RecursionError):
-        # The words beside a broken call are not the model's answer, so they must not vote.
-        calls, extra, text = (), {"unreadable_tool_calls": raw_calls}, ""
-    sample = make_sample(
-        text,
-        reason,
-        stop=stop,
-        refusal="".join(as_text(part.get("refusal")) for part in parts),
-        reasoning="\n".join(as_text(part.get("text")) for part in thinking) or None,
-        tool_calls=calls,
-        logprob=mean_logprob(logprobs),
-        extra=extra,
-    )
-    return Reply([sample], usage, logprobs).described_by(body)
+    extra = {RESPONSES_EXTRA: {"model": as_text(body.get("model")), **kept}} if kept else {}
+    message = {
+        "content": _said(final),
+        "refusal": "".join(as_text(part.get("refusal")) for part in parts),
+        "reasoning": "\n".join(as_text(part.get("text")) for part in thinking),
+        "tool_calls": raw_calls,
+    }
+    choice = {"message": message, "finish_reason": reason, "logprobs": logprobs}
+    return Reply([_read_choice(choice, stop, **extra)], usage, logprobs).described_by(body)
 
 
 def _flat_tool(tool: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -258,13 +246,6 @@ def _said(messages: Sequence[Mapping[str, Any]]) -> str:
 
 def _of_type(items: Sequence[Mapping[str, Any]], kind: str) -> list[Mapping[str, Any]]:
     return [item for item in items if item.get("type") == kind]
-
-
-UNSIGNED_CALL = "skip_thought_signature_validator"
-"""What Gemini takes in place of a signature, on a tool call that it did not write."""
-
-_AUTHOR = "author"
-_PRIVATE = (CHAT_EXTRA, RESPONSES_EXTRA)
 
 
 def with_author(sample: Sample[Any], author: str) -> Sample[Any]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import importlib.util
 from dataclasses import KW_ONLY, dataclass, fields
+from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -39,16 +39,13 @@ class Price:
     def cost_of(self, usage: Usage) -> float:
         """Return the dollars that `usage` costs."""
         read, written = _cache_parts(usage)
-        return (
-            (
-                (usage.input_tokens - read - written) * self.input
-                + read * (self.input if self.cached is None else self.cached)
-                + written * (self.input if self.cache_write is None else self.cache_write)
-                + usage.output_tokens * self.output
-            )
-            / 1e6
-            * _share_billed(usage)
+        per_million = (
+            (usage.input_tokens - read - written) * self.input
+            + read * (self.input if self.cached is None else self.cached)
+            + written * (self.input if self.cache_write is None else self.cache_write)
+            + usage.output_tokens * self.output
         )
+        return per_million / 1e6 * _share_billed(usage)
 
 
 def check_price(price: Any) -> Price | None:
@@ -67,18 +64,14 @@ def check_price(price: Any) -> Price | None:
 
 
 def listed_cost(
-    usage: Usage,
-    model: str,
-    url: str | None,
-    service_tier: str | None = None,
-    speed: str | None = None,
+    usage: Usage, model: str | None, url: str | None, service_tier: str | None, speed: str | None
 ) -> float | None:
     """Price one request from the data in genai-prices, or return None if it is not listed.
 
     The provider is found by its URL alone: the same model name costs something else, or nothing,
     on another server. Prices depend on a request's size, so `usage` must not be a sum.
     """
-    if not (url and url.startswith("https://")) or importlib.util.find_spec("genai_prices") is None:
+    if not (model and url and url.startswith("https://") and find_spec("genai_prices")):
         return None
     if (urlsplit(url).hostname or "").endswith(_SELF_HOSTING):
         return None
@@ -92,14 +85,9 @@ def listed_cost(
         cache_write_1h_tokens=min(usage.cache_write_1h_tokens, written),
         output_tokens=usage.output_tokens,
     )
-    context = {"service_tier": service_tier, "speed": speed}
+    context = {k: v for k, v in (("service_tier", service_tier), ("speed", speed)) if v} or None
     try:
-        found = genai_prices.calc_price(
-            counts,
-            model,
-            provider_api_url=url,
-            price_context={name: value for name, value in context.items() if value} or None,
-        )
+        found = genai_prices.calc_price(counts, model, provider_api_url=url, price_context=context)
     except (LookupError, ValueError):
         return None
     return float(found.total_price) * _share_billed(usage)

@@ -19,7 +19,7 @@ CACHE_MIN_TOKENS = 1024
 _PREFIX_BYTES = 3 * CACHE_MIN_TOKENS
 
 CLAUDE_BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
-BREAKPOINTS: dict[str, Mapping[str, Any]] = {
+_BREAKPOINTS: dict[str | None, Mapping[str, Any]] = {
     "openai": {"prompt_cache_breakpoint": {"mode": "explicit"}},
     "azure.ai.openai": {"prompt_cache_breakpoint": {"mode": "explicit"}},
     "openrouter": CLAUDE_BREAKPOINT,
@@ -28,14 +28,6 @@ BREAKPOINTS: dict[str, Mapping[str, Any]] = {
 
 def has_markers(request: Request) -> bool:
     return any(CACHE_MARKERS in message.extra for message in request.messages)
-
-
-def has_shared_prefix(request: Request) -> bool:
-    """Tell if questions share a start that could be cached, and the user has placed no marker."""
-    shared = request.messages[: request.shared_turns]
-    # Some of Claude's models cache half of the usual least length.
-    size = sum(len(message.content.encode(errors="replace")) for message in shared)
-    return size >= _PREFIX_BYTES // 2 and not has_markers(request)
 
 
 def is_worth_caching(backend: Backend[Any], request: Request) -> bool:
@@ -47,15 +39,21 @@ def is_worth_caching(backend: Backend[Any], request: Request) -> bool:
     return backend.warm_cache and is_vote and not has_markers(request)
 
 
-def bills_writes(backend: Backend[Any]) -> bool:
+def _bills_writes(backend: Backend[Any]) -> bool:
     """The models that charge for writing the cache are those that write only at breakpoints."""
     plain, written = (Usage(input_tokens=1000, cache_write_tokens=n) for n in (0, 1000))
     return (backend.cost_of(written) or 0) > (backend.cost_of(plain) or 0)
 
 
-def with_breakpoint(request: Request, marker: Mapping[str, Any]) -> Request:
+def with_breakpoint(backend: Backend[Any], request: Request, to_claude: bool) -> Request:
     """Mark the end of the shared start, or the provider would cache only each whole prompt."""
     turns = list(request.messages)
+    marker = CLAUDE_BREAKPOINT if to_claude else _BREAKPOINTS.get(backend.provider)
+    size = sum(len(turn.content.encode(errors="replace")) for turn in turns[: request.shared_turns])
+    # Some of Claude's models cache half of the usual least length.
+    wanted = backend.warm_cache and size >= _PREFIX_BYTES // 2 and not has_markers(request)
+    if not (wanted and marker and (to_claude or _bills_writes(backend))):
+        return request
     # The Responses API has no place for a marker in an assistant's turn.
     last = max(at for at in range(request.shared_turns) if turns[at].role != "assistant")
     marked = {**turns[last].extra, CACHE_MARKERS: [(turns[last].content, marker)]}

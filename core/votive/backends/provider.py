@@ -8,67 +8,77 @@ from __future__ import annotations
 
 import re
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
-from votive.backends import prompt_cache, reply_warnings, server_errors
+from votive.backends import prompt_cache
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.backends.hosts import provider_at, server_url
 from votive.backends.openai_formats import as_seen_by, with_author
-from votive.backends.parameters import ParameterSupport, QuestionState
-from votive.backends.prices import Price, check_price, listed_cost
-from votive.backends.replies import (
-    Reply,
-    ScoringBackoff,
-    can_score,
-    finish_kind,
-    label_probabilities,
-    positions,
-)
+from votive.backends.parameters import TOKEN_LIMITS, ParameterSupport, QuestionState
+from votive.backends.prices import check_price, listed_cost
+from votive.backends.replies import Reply, finish_kind, label_probabilities, make_sample, positions
 from votive.errors import BackendError, ConfigError
 from votive.errors.client import ErrorDetails
 from votive.errors.rate_limits import RateLimits
 from votive.errors.redaction import secrets_in_settings, without_path_tokens
-from votive.sample import Sample, Usage
-from votive.support.checks import check_number
+from votive.sample import Caveat, Sample, Usage
+from votive.support.checks import check_count, check_number
 from votive.support.threads import compute, in_thread
-
-
-@dataclass(frozen=True)
-class ProviderOptions:
-    """Checks and holds the options that mean the same on every client."""
-
-    price: Price | None = None
-    """By default the provider's listed price, if it has one."""
-    requests_per_minute: float | None = None
-    tokens_per_minute: float | None = None
-    warm_cache: bool = True
-    """Send one request with a long prompt first, so that the others read the provider's cache."""
-    logprobs: bool = False
-    """Ask for each reply's token log-probabilities, and put their mean in `Sample.logprob`."""
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "price", check_price(self.price))
-        for name in ("requests_per_minute", "tokens_per_minute"):
-            if (rate := getattr(self, name)) is not None:
-                object.__setattr__(self, name, check_number(name, rate, least=0.01))
-        for name in ("warm_cache", "logprobs"):
-            if not isinstance(switch := getattr(self, name), bool):
-                raise ConfigError(f"{name} must be True or False, not {switch!r:.80}.")
-
-    def arguments(self) -> dict[str, Any]:
-        """Return the options that differ from their defaults, as JSON values."""
-        defaults = asdict(ProviderOptions())
-        return {name: value for name, value in asdict(self).items() if value != defaults[name]}
-
 
 State = TypeVar("State", bound=QuestionState)
 
 # OpenAI's own limit, and more than most other servers give.
 _MOST_CHOICES = 128
 _SERVER_SETTING = re.compile(r"api_key|api_base|base_url|endpoint_url|max_retries|region_name")
+# Groq's three codes, and the words of Ollama and llama.cpp.
+_MALFORMED = (
+    r"tool_use_failed|json_validate_failed|output_parse_failed|error parsing tool call"
+    r"|failed to parse input at pos|model produced output that does not match"
+)
+_NO_HOST = re.compile(r"no endpoints? (found )?(that )?(supports?|can handle)", re.I)
+# A server counts the chat template too, so a whole prompt is never this far under `_fewest_tokens`.
+_TRUNCATED_BELOW = 0.8
+# No server has a context this small.
+_SHORTEST_TRUNCATED = 512
+_TRUNCATED = (
+    "counted far fewer tokens than the {:,} or more that were sent, so its server probably cut the "
+    "prompt, and the samples may agree without having seen it. Raise the server's context length "
+    "(in Ollama, num_ctx or OLLAMA_CONTEXT_LENGTH)."
+)
+_NOT_A_LETTER = re.compile(r"[\W_]+")
+_TEMPERATURE_ADVICE = {
+    "deepseek": "DeepSeek ignores it while the model thinks. To restore it, set "
+    'extra_body={"thinking": {"type": "disabled"}}.',
+    "anthropic": "Claude takes one only with thinking off. On a model that always thinks, nothing "
+    "restores it.",
+    "gcp": "Gemini's newer models have a fixed temperature, and nothing restores it.",
+}
+_REASONING_ADVICE = (
+    'A reasoning model takes one only with reasoning_effort="none". If the model has no such '
+    "setting, nothing restores it."
+)
+
+
+def _check_switch(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ConfigError(f"{name} must be True or False, not {value!r:.80}.")
+    return value
+
+
+_OPTION_CHECKS: dict[str, Callable[[str, Any], object]] = {
+    "concurrency": check_count,
+    "retries": partial(check_count, least=0),
+    "request_timeout": lambda name, value: check_number(f"{name}, in seconds,", value, least=0.001),
+    "context_window": check_count,
+    "price": lambda _, price: check_price(price),
+    "requests_per_minute": partial(check_number, least=0.01),
+    "tokens_per_minute": partial(check_number, least=0.01),
+    "warm_cache": _check_switch,
+    "logprobs": _check_switch,
+}
 
 
 @dataclass(frozen=True)
@@ -96,38 +106,38 @@ class ProviderBackend(Backend[State]):
     """False where no server bills tokens, so that a reply without counts is no cause to warn."""
     reasoning_effort: str | None = None
     """What the user has set, so that a warning does not advise it again."""
+    logprobs: bool = False
+    """Ask for each reply's token log-probabilities, and put their mean in `Sample.logprob`."""
     concurrency_per_question = 16
-    options: ProviderOptions = ProviderOptions()
     _model: str = ""
     _url: str | None = None
-    _served_model: str | None = None
-    _service_tier: str | None = None
-    _speed: str | None = None
-    _forces_calls: bool = True
+    _latest = Reply((), None)
+    """What the latest reply said of its model, tier and speed, which decide the listed price."""
 
     def configure(self, model: str, server: object, **given: Any) -> None:
-        """Check and apply the options that all backends take, such as `price` and `warm_cache`.
+        """Check and set the options that all backends take, such as `price` and `concurrency`.
 
-        `server` is a URL, or a client that has one. With `model` it finds the listed price.
+        `options` keeps those that differ from their defaults. `server` is a URL, or a client that
+        has one. With `model` it finds the listed price.
         """
-        options = ProviderOptions(**given)
+        self.options = {
+            name: _OPTION_CHECKS[name](name, value)
+            for name, value in given.items()
+            if value is not getattr(type(self), name)
+        }
+        vars(self).update(self.options)
         url = server if isinstance(server, str) else server_url(server)
-        self.options, self._model, self._url = options, model, url and without_path_tokens(url)
-        self.price = options.price
-        self.requests_per_minute = options.requests_per_minute
-        self.tokens_per_minute = options.tokens_per_minute
+        self._model, self._url = model, url and without_path_tokens(url)
         self.provider = provider_at(url)
-        self.warm_cache = options.warm_cache
         self.cache_min_tokens = prompt_cache.CACHE_MIN_TOKENS if self.expects_usage else None
 
     def cost_of(self, usage: Usage) -> float | None:
         if self.price is not None:
             return self.price.cost_of(usage)
+        latest = self._latest
         # An Azure deployment may have any name, so only a reply says which model it runs.
-        model = self._served_model if self.provider == "azure.ai.openai" else self._model
-        return (
-            listed_cost(usage, model, self._url, self._service_tier, self._speed) if model else None
-        )
+        model = latest.model if self.provider == "azure.ai.openai" else self._model
+        return listed_cost(usage, model, self._url, latest.service_tier, latest.speed)
 
     @property
     def max_n(self) -> int:
@@ -175,21 +185,13 @@ class ProviderBackend(Backend[State]):
     def _author(self) -> str:
         return f"{self.provider or ''}:{self._model or self.name}"
 
-    @cached_property
-    def _scoring(self) -> ScoringBackoff:
-        return ScoringBackoff()
-
     def _parameters(self, state: State, draw: Draw) -> dict[str, Any] | None:
         """Return None if options cannot be scored. The Voter then warns, and samples instead."""
-        request = state.request
-        wanted = self.options.logprobs and request.purpose == "vote"
-        sent = self.parameter_support.parameters(state, draw, logprobs=wanted)
-        if _is_forced(request) and ("tool_choice" in state.left_out or not self._forces_calls):
-            sent["tool_choice"] = "auto"
+        request, support = state.request, self.parameter_support
+        sent = support.parameters(state, draw, logprobs=self.logprobs and request.purpose == "vote")
         if not request.options or request.purpose == "judge":
             return sent
-        possible = "logprobs" in sent and can_score(request.options)
-        return sent if possible and not self._scoring.should_skip() else None
+        return sent if "logprobs" in sent and support.tries_scoring(request.options) else None
 
     def _batch(
         self, state: State, draw: Draw, sent: Mapping[str, Any], reply: Reply | Failure
@@ -212,10 +214,7 @@ class ProviderBackend(Backend[State]):
                 usage=reply.usage,
             )
         self.parameter_support.learn_from_reply(state, sent, len(reply.samples))
-        self._served_model, self._service_tier = reply.model, reply.service_tier
-        self._speed = reply.speed
-        if "tool_choice" in sent and not request.provider_settings:
-            self._forces_calls = False
+        self._latest = replace(reply, samples=(), logprobs=None, headers=None)
         applied = {name: value for name, value in sent.items() if name not in reply.ignored}
         if self.provider == "deepseek" and any(sample.reasoning for sample in samples):
             applied.pop("temperature", None)  # its docs say that it has no effect then
@@ -225,51 +224,52 @@ class ProviderBackend(Backend[State]):
         samples = [with_author(s.model_copy(update=known), self._author) for s in samples[: draw.n]]
         if request.options:
             samples = [self._scored(samples[0], reply.logprobs, request)]
-        warnings = list(reply_warnings.of_parameters(self.name, request, draw, applied))
-        if reply.usage or self.expects_usage:
-            warnings += reply_warnings.of_usage(self.name, state, reply.usage)
-        if request.purpose == "vote" and not request.options:
-            if "temperature" not in applied and self.expects_usage:
-                effort = self.reasoning_effort
-                warnings.append(reply_warnings.of_temperature(self.name, self.provider, effort))
-            if self.options.logprobs:
-                warnings += reply_warnings.of_logprobs(self.name, samples)
-        limits = RateLimits.from_headers(reply.headers)
-        return Batch(
-            samples, reply.usage or Usage(requests=1), warnings, limits, reply.model, reply.id
-        )
+        warnings = list(self._warnings(state, draw, applied, reply.usage, samples))
+        usage, limits = reply.usage or Usage(requests=1), RateLimits.from_headers(reply.headers)
+        return Batch(samples, usage, warnings, limits, reply.model, reply.id)
 
     def _recover(self, state: State, sent: Mapping[str, Any], failure: Failure) -> Batch:
-        """Turn a failure into the samples that it stands for, or into a correction; or raise."""
+        """Turn a failure into the samples that it stands for, or into a correction; or raise.
+
+        A provider may answer a malformed or a filtered generation with an HTTP error. To retry
+        those, or to leave them out, would count only good samples and raise the confidence.
+        """
         error, details = failure.error, failure.details
         if details is None:
             raise error
         prompt = " ".join(message.content for message in state.request.messages)
         apparent, details = details.cause, replace(details, prompt=prompt)
+        said = f"(HTTP {details.status}: {details.message:.300})"
         if details.cause != apparent:
-            said = (
-                f"{self.name} refused the request. (HTTP {details.status}: {details.message:.300})"
+            error = BackendError(f"{self.name} refused the request. {said}", usage=error.usage)
+            error.classified(details)
+        usage, temperature = error.usage or Usage(failed_requests=1), sent.get("temperature")
+        batch = Batch([], usage, rate_limits=details.rate_limits)
+        if found := details.says(_MALFORMED):
+            extra: dict[str, Any] = {"unreadable_tool_calls": []} if state.request.tools else {}
+            message = (
+                f"The server of {self.name} rejected a malformed generation ({found[0]}). Each "
+                "counts as an unreadable sample."
             )
-            error = BackendError.from_details(said, details, error.usage)
-        batch = server_errors.as_samples(self.name, state.request, sent, details, error.usage)
-        if batch is None and self._learn_from_refusal(state, sent, details):
-            batch = Batch([], error.usage or Usage(failed_requests=1))
-        if batch is not None:
-            return replace(batch, rate_limits=details.rate_limits)
+            sample = Sample(text="", temperature=temperature, extra=extra)
+            warning = Caveat(code="malformed_generation", message=message)
+            return replace(batch, samples=[sample], warnings=[warning])
+        if blocked := details.blocked:
+            # A blocked prompt holds for every choice. A blocked reply shows the fate of one.
+            count = sent.get("n", 1) if blocked == "prompt" else 1
+            sample = make_sample("", "content_filter", temperature=temperature)
+            return replace(batch, samples=[sample] * count)
+        if self.parameter_support.learn_from_refusal(state, sent, details):
+            return batch
+        if _NO_HOST.search(details.message):  # OpenRouter's 404 for a model that does exist
+            feature = "tool calls" if "tool" in details.message.lower() else "this kind of request"
+            advice = "Choose another model, or allow more hosts."
+            message = f"No host of {self.name} supports {feature}. {advice} {said}"
+            raise BackendError(message, fatal=True, status=details.status)
         # Clients raise all sorts of errors on a malformed reply. That must not cost a round.
         if "n" in sent and not error.fatal:
             error.retryable = True
-        raise server_errors.missing_feature(self.name, details) or error
-
-    def _learn_from_refusal(
-        self, state: State, sent: Mapping[str, Any], error: ErrorDetails
-    ) -> bool:
-        forced = _is_forced(state.request) and "tool_choice" not in sent
-        if forced and server_errors.refuses_forced_call(error):
-            # The tools are still offered, and a reply that calls none cannot win.
-            state.left_out.add("tool_choice")
-            return True
-        return self.parameter_support.learn_from_refusal(state, sent, error)
+        raise error
 
     def _scored(self, sample: Sample[Any], given: object, request: Request) -> Sample[Any]:
         if sample.refused:
@@ -278,9 +278,60 @@ class ProviderBackend(Backend[State]):
         if request.purpose == "judge":
             return sample.model_copy(update={"probabilities": found})
         if sample.text or sample.cut_off:
-            self._scoring.record(given=bool(positions(given)))
+            support = self.parameter_support
+            support.unscored = 0 if positions(given) else support.unscored + 1
         scored = {"probabilities": found, "cut_off": False, "finish_reason": None, "logprob": None}
         return sample.model_copy(update=scored)
+
+    def _warnings(
+        self,
+        state: State,
+        draw: Draw,
+        applied: Mapping[str, Any],
+        usage: Usage | None,
+        samples: Iterable[Sample[Any]],
+    ) -> Iterator[Caveat]:
+        """Warn of what the provider did not do as it was asked."""
+
+        def caveat(code: str, words: str) -> Caveat:
+            return Caveat(code=code, message=f"{self.name} {words}")
+
+        request, temperature = state.request, applied.get("temperature", draw.temperature)
+        if temperature != draw.temperature and request.purpose == "vote":
+            words = f"refused the temperature that was asked for, and sampled at {temperature:g}."
+            yield caveat("temperature_limited", words)
+        if draw.seed is not None and "seed" not in applied:
+            yield caveat("seed_ignored", "does not take a seed, so this run will not repeat.")
+        if request.max_tokens is not None and applied.keys().isdisjoint(TOKEN_LIMITS):
+            words = "does not take a token limit, so its replies may be longer than max_tokens."
+            yield caveat("max_tokens_ignored", words)
+        if usage is None and self.expects_usage:
+            yield caveat("usage_missing", "did not report its tokens, so usage leaves them out.")
+        # Some servers leave cached tokens out of the count, so only the first reply is judged.
+        if usage and usage.input_tokens and not state.prompt_checked:
+            state.prompt_checked, least = True, _fewest_tokens(request)
+            if least >= _SHORTEST_TRUNCATED and usage.input_tokens < _TRUNCATED_BELOW * least:
+                yield caveat("prompt_truncated", _TRUNCATED.format(least))
+        if request.purpose != "vote" or request.options:
+            return
+        if "temperature" not in applied and self.expects_usage:
+            advice = _TEMPERATURE_ADVICE.get(str(self.provider).split(".")[0], _REASONING_ADVICE)
+            if self.reasoning_effort == "none":
+                advice = "Its reasoning is off already, so nothing restores it."
+            words = "did not take the temperature, so it sampled at its own and temperature"
+            yield caveat("temperature_ignored", f"{words} adaptation was off. {advice}")
+        if self.logprobs and any(s.logprob is None and s.text and not s.refused for s in samples):
+            words = "gave no token log-probabilities, so Sample.logprob is None."
+            yield caveat("logprobs_missing", words)
+
+
+def _fewest_tokens(request: Request) -> int:
+    """Bound a prompt's tokens from below: one for each word, or for ten bytes of letters."""
+    text = " ".join(message.content for message in request.messages)
+    # In pieces, as no other thread can run while a pattern is applied.
+    pieces = [text[start : start + 100_000] for start in range(0, len(text), 100_000)]
+    words = sum(len(piece.split()) for piece in pieces)
+    return max(words, sum(len(_NOT_A_LETTER.sub("", piece).encode()) for piece in pieces) // 10)
 
 
 def adapted(backend: ProviderBackend[Any], request: Request, *, to_claude: bool = False) -> Request:
@@ -289,19 +340,7 @@ def adapted(backend: ProviderBackend[Any], request: Request, *, to_claude: bool 
     `to_claude` means Anthropic's own API, with no cache settings of the user's.
     """
     turns = (as_seen_by(m, backend._author, backend.provider) for m in request.messages)
-    request = replace(request, messages=tuple(turns))
-    if not (backend.warm_cache and prompt_cache.has_shared_prefix(request)):
-        return request
-    if to_claude:
-        return prompt_cache.with_breakpoint(request, prompt_cache.CLAUDE_BREAKPOINT)
-    marker = prompt_cache.BREAKPOINTS.get(str(backend.provider))
-    if marker and prompt_cache.bills_writes(backend):
-        return prompt_cache.with_breakpoint(request, marker)
-    return request
-
-
-def _is_forced(request: Request) -> bool:
-    return bool(request.tools) and request.tool_choice not in (None, "auto", "none")
+    return prompt_cache.with_breakpoint(backend, replace(request, messages=tuple(turns)), to_claude)
 
 
 def is_server_client(setting_names: Iterable[str]) -> bool:

@@ -123,19 +123,13 @@ class Reply:
 
     def described_by(self, raw: object) -> Reply:
         """Return a copy with what a raw reply or its metadata says of itself, such as its id."""
-
-        def text(*names: str) -> str | None:
-            return next(
-                (v for n in names if isinstance(v := nested(raw, *n.split(".")), str) and v), None
-            )
-
         return replace(
             self,
-            model=text("model", "model_name"),
-            id=text("id"),
-            service_tier=text("service_tier"),
-            speed=text("usage.speed"),
-            queued=text("status") in ("queued", "in_progress"),
+            model=as_text(nested(raw, "model")) or as_text(nested(raw, "model_name")) or None,
+            id=as_text(nested(raw, "id")) or None,
+            service_tier=as_text(nested(raw, "service_tier")) or None,
+            speed=as_text(nested(raw, "usage", "speed")) or None,
+            queued=nested(raw, "status") in ("queued", "in_progress"),
         )
 
 
@@ -224,6 +218,14 @@ def nested(value: Any, *path: str | int) -> Any:
     return value
 
 
+def as_objects(value: object) -> list[Mapping[str, Any]]:
+    return [item for item in value if isinstance(item, Mapping)] if isinstance(value, list) else []
+
+
+def as_text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
 def as_count(value: object) -> int:
     """Read a count that may be a float or a string. Anything else is 0."""
     if isinstance(value, str) and value.isdecimal() and len(value) < 12:
@@ -238,52 +240,18 @@ _DECORATION = " \t\r\n*_`\"'()[].:▁Ġ"
 _LEAST_MASS = 0.5
 # OpenAI's value for a token outside its top 20.
 _PLACEHOLDER = -9999
-_MOST_SKIPS = 100
-
-
-def can_score(labels: Sequence[str]) -> bool:
-    """Return whether one token tells the labels apart, as it cannot for "1" and "12"."""
-    return not any(a != b and b.startswith(a) for a in labels for b in labels)
 
 
 def positions(logprobs: object) -> list[Mapping[str, Any]]:
     """List the tokens that come with alternatives, from a chat completion's `logprobs`."""
-    match logprobs:
-        case {"content": list(tokens)}:
-            return [t for t in tokens if isinstance(t, Mapping) and t.get("top_logprobs")]
-    return []
+    return [token for token in as_objects(nested(logprobs, "content")) if token.get("top_logprobs")]
 
 
 def mean_logprob(logprobs: object) -> float | None:
     """Average the log-probabilities of a reply's own tokens, or return None if none are given."""
-    tokens = logprobs.get("content") if isinstance(logprobs, Mapping) else None
-    values = [
-        min(value, 0.0)
-        for token in (tokens if isinstance(tokens, list) else ())
-        if isinstance(token, Mapping)
-        and isinstance(value := token.get("logprob"), int | float)
-        and value > _PLACEHOLDER
-    ]
+    given = (token.get("logprob") for token in as_objects(nested(logprobs, "content")))
+    values = [min(v, 0.0) for v in given if isinstance(v, int | float) and v > _PLACEHOLDER]
     return sum(values) / len(values) if values else None
-
-
-@dataclass
-class ScoringBackoff:
-    """Spaces out requests for logprobs while replies come without them, but never gives up.
-
-    A gateway may send each request to another host, so one such reply proves nothing.
-    """
-
-    misses: int = 0
-    skips: int = 0
-
-    def should_skip(self) -> bool:
-        skip, self.skips = self.skips > 0, max(self.skips - 1, 0)
-        return skip
-
-    def record(self, *, given: bool) -> None:
-        self.misses = 0 if given else self.misses + 1
-        self.skips = min(4 ** min(self.misses - 1, 8) - 1, _MOST_SKIPS) if self.misses else 0
 
 
 def label_probabilities(logprobs: object, labels: Sequence[str]) -> dict[str, float] | None:
@@ -300,8 +268,7 @@ def label_probabilities(logprobs: object, labels: Sequence[str]) -> dict[str, fl
 
 def _at(position: Mapping[str, Any], labels: Sequence[str]) -> dict[str, float]:
     found = dict.fromkeys(labels, 0.0)
-    alternatives = position["top_logprobs"]
-    for alternative in alternatives if isinstance(alternatives, list) else ():
+    for alternative in as_objects(position["top_logprobs"]):
         match alternative:
             case {"token": str(token), "logprob": int(value) | float(value)} if value < 1e-3:
                 if (label := token.strip(_DECORATION)) in found:

@@ -8,6 +8,7 @@ from typing import Any
 from votive.backends.base import Backend
 from votive.backends.hosts import NAMED_SERVERS, connection_settings
 from votive.errors import ConfigError
+from votive.support.surrogates import encodable
 
 
 def as_backend(model: object, **settings: Mapping[str, Any]) -> Backend[Any]:
@@ -15,16 +16,21 @@ def as_backend(model: object, **settings: Mapping[str, Any]) -> Backend[Any]:
 
     Those under `openai` apply to every provider that is reached through `OpenAIBackend`.
     """
-    if isinstance(model, Backend):
-        if not isinstance(getattr(model, "name", None), str):
-            raise ConfigError(f"The backend {type(model).__name__} needs a `name`, as a string.")
-        return model
-    if not isinstance(model, str):
+    backend = _named(model, settings) if isinstance(model, str) else model
+    if not isinstance(backend, Backend):
         raise ConfigError(
             f"A model must be a backend or a string such as 'openai:NAME', not a "
             f"{type(model).__name__}. Wrap a function in FunctionBackend, a LangChain model in "
             "LangChainBackend, or a LlamaIndex LLM in LlamaIndexBackend."
         )
+    if not isinstance(name := getattr(backend, "name", None), str):
+        raise ConfigError(f"The backend {type(model).__name__} needs a `name`, as a string.")
+    if name != encodable(name):  # no Result with it could be saved
+        raise ConfigError(f"The model's name {name!r:.80} is not valid Unicode. Give it another.")
+    return backend
+
+
+def _named(model: str, settings: Mapping[str, Mapping[str, Any]]) -> Backend[Any]:
     provider, _, name = (part.strip() for part in model.partition(":"))
     if name and provider in NAMED_SERVERS:
         from votive.backends.openai import OpenAIBackend

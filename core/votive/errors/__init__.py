@@ -79,20 +79,13 @@ class BackendError(VotiveError):
         self.cause = cause
         self.rate_limits = rate_limits
 
-    @staticmethod
-    def from_details(message: str, details: ErrorDetails, usage: Any = None) -> BackendError:
-        """Build an error that says `message`, and takes all its other fields from `details`."""
+    def classified(self, details: ErrorDetails) -> BackendError:
+        """Take the fields that say what should follow from `details`, and return this error."""
         timed_out = is_timeout(details.status, details.class_names)
-        return BackendError(
-            message,
-            retryable=details.retryable,
-            retry_after=details.retry_after,
-            fatal=details.fatal,
-            usage=usage,
-            status=details.status,
-            cause=details.cause or ("timeout" if timed_out else None),
-            rate_limits=details.rate_limits,
-        )
+        self.cause = details.cause or ("timeout" if timed_out else None)
+        self.status, self.retryable, self.fatal = details.status, details.retryable, details.fatal
+        self.retry_after, self.rate_limits = details.retry_after, details.rate_limits
+        return self
 
     @staticmethod
     def from_client(error: Exception, settings: Mapping[str, object] | None = None) -> BackendError:
@@ -105,10 +98,7 @@ class BackendError(VotiveError):
             return error
         secrets = secrets_in_settings(settings)
         details = ErrorDetails.from_exception(error, secrets)
-        quoted = wrap_exception(error, secrets)
-        failure = BackendError.from_details(str(quoted), details)
-        failure.__cause__ = quoted.__cause__
-        return failure
+        return wrap_exception(error, secrets).classified(details)
 
 
 def wrap_exception(error: Exception, secrets: Collection[str] = ()) -> BackendError:

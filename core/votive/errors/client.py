@@ -26,6 +26,7 @@ Cause = Literal[
 ]
 
 _LONGEST_READ = 4000
+_TRANSIENT = {408, 409, 424, 425, 429, 498, 499, *range(500, 1000)} - {501, 505}
 
 # Each client has exception classes of its own, so they are told apart by name.
 _TRANSIENT_CLASS = re.compile(
@@ -44,31 +45,28 @@ _STATUS_OF_CODE = {
     "^invalid_|image|policy|mismatch": 400,
 }
 # Providers disagree on the status for each of these, so the code counts too, and then the words.
-_BAD_KEY = re.compile(
-    r"(invalid|incorrect|wrong|missing)[ _-](x-)?api[ _-]?key|api[ _]key.{0,12}(not valid|invalid)"
-    r"|valid api key|authentication_error",
-    re.I,
-)
-_NO_CREDIT = re.compile(
-    r"insufficient[ _](quota|balance|credit|funds)|credit balance is too low|API usage limits"
-    r"|billing_(hard_limit|error)|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)",
-    re.I,
-)
-_OVER_TOKEN_LIMIT = re.compile(r"request too large.{0,200}(tokens per min|\bTPM\b)", re.I)
-_TOO_LONG = re.compile(
-    r"context[ _](length|window|size)|(prompt|input|messages?) (is |are )?too (long|large)"
-    r"|request[ _]too[ _]large|maximum (model|prompt) length|max_model_len"
+_OVER_TOKEN_LIMIT = r"request too large.{0,200}(tokens per min|\bTPM\b)"
+_WORDS_OF_CAUSE: dict[Cause, str] = {
+    "bad_key": r"(invalid|incorrect|wrong|missing)[ _-](x-)?api[ _-]?key"
+    r"|api[ _]key.{0,12}(not valid|invalid)|valid api key|authentication_error",
+    "no_credit": r"insufficient[ _](quota|balance|credit|funds)|credit balance is too low"
+    r"|API usage limits|billing_(hard_limit|error)|credit_balance_exhausted"
+    r"|(spend|usage)_limit_(exceeded|reached)",
+    "too_long": r"context[ _](length|window|size)|request[ _]too[ _]large|max_model_len"
+    r"|(prompt|input|messages?) (is |are )?too (long|large)|maximum (model|prompt) length"
     r"|input token count.{0,40}exceeds|reduce the length|`inputs` (tokens|must have less)",
-    re.I,
+    "unknown_model": r"model_not_found|DeploymentNotFound|models/\S+ is not found"
+    r"|(unknown|invalid|no such|not a valid)[ _]model"
+    r"|\bmodel\b:?( \S+){0,5} (not found|not exist|decommissioned)",
+    "filtered": r"content[ _](filter|policy|management)|moderation|bio_policy|policy_violation",
+}
+# These may be about the account too, so they count only where no cause is known.
+_POLICY = (
+    r"usage polic|data_?inspection_?failed|content exists risk|ResponsibleAIPolicy"
+    r"|content filter being triggered"
 )
-_UNKNOWN_MODEL = re.compile(
-    r"model_not_found|DeploymentNotFound|(unknown|invalid|no such|not a valid)[ _]model"
-    r"|\bmodel\b:?( \S+){0,5} (not found|not exist|decommissioned)|models/\S+ is not found",
-    re.I,
-)
-_FILTERED = re.compile(
-    r"content[ _](filter|policy|management)|moderation|bio_policy|policy_violation", re.I
-)
+_FILTER_CLASSES = {"ContentFilterFinishReasonError", "OpenAIRefusalError"}
+_BAD_PARAMETER = re.compile(r"(?i)(unknown|unrecognized|unsupported|invalid)[ _](\w+ )?(param|arg)")
 
 
 @dataclass(frozen=True)
@@ -103,7 +101,7 @@ class ErrorDetails:
         return cls(
             status,
             one_line(message, secrets),
-            _is_transient(status),
+            status in _TRANSIENT,
             code,
             parameter,
             retry_after(response.headers, response.text[:_LONGEST_READ]),
@@ -129,7 +127,7 @@ class ErrorDetails:
             status = 429
         headers = getattr(response, "headers", None) or {}
         transient = getattr(error, "is_retryable", False) or (
-            _is_transient(status) if status else _TRANSIENT_CLASS.search(" ".join(names))
+            status in _TRANSIENT if status else _TRANSIENT_CLASS.search(" ".join(names))
         )
         message, code, parameter = _fields(body)
         return cls(
@@ -143,10 +141,11 @@ class ErrorDetails:
             RateLimits.from_headers(headers),
         )
 
-    def says(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+    def says(self, pattern: str) -> re.Match[str] | None:
         """Find `pattern` in the code, or else in words of the message that the prompt lacks."""
-        own = (m for m in pattern.finditer(self.message) if m[0].lower() not in self._quotable)
-        return pattern.search(self.code) or next(own, None)
+        found = re.finditer(pattern, self.message, re.I)
+        own = (match for match in found if match[0].lower() not in self._quotable)
+        return re.search(pattern, self.code, re.I) or next(own, None)
 
     @cached_property
     def _quotable(self) -> str:
@@ -161,16 +160,14 @@ class ErrorDetails:
             return "over_token_limit"
         if self.status == 413:
             return "too_long"
-        possible: dict[Cause, tuple[re.Pattern[str], object]] = {
-            "bad_key": (_BAD_KEY, not self.transient),
-            "no_credit": (_NO_CREDIT, True),
-            "too_long": (_TOO_LONG, True),
-            "unknown_model": (_UNKNOWN_MODEL, self.status != 503),
-            "filtered": (_FILTERED, self.status not in (None, 404) and not self.transient),
+        ruled_out = {
+            "bad_key": self.transient,
+            "unknown_model": self.status == 503,
+            "filtered": self.transient or self.status in (None, 404),
         }
-        patterns = {cause: pattern for cause, (pattern, holds) in possible.items() if holds}
-        found = [cause for cause, pattern in patterns.items() if pattern.search(self.code)]
-        if found := found or [cause for cause, pattern in patterns.items() if self.says(pattern)]:
+        possible = [cause for cause in _WORDS_OF_CAUSE if not ruled_out.get(cause)]
+        found = [cause for cause in possible if re.search(_WORDS_OF_CAUSE[cause], self.code, re.I)]
+        if found := found or [cause for cause in possible if self.says(_WORDS_OF_CAUSE[cause])]:
             return found[0]
         if self.status == 404:
             return "not_found" if self.parameter is None else None
@@ -178,6 +175,16 @@ class ErrorDetails:
             return "denied"
         names = " ".join(self.class_names)
         return next((cause for part, cause in _CAUSE_OF_CLASS.items() if part in names), None)
+
+    @property
+    def blocked(self) -> Literal["prompt", "reply"] | None:
+        """What a content filter blocked, if that is why the request failed."""
+        words = f"{self.code} {self.parameter or ''} {self.message}"
+        by_policy = self.cause is None and not self.transient and self.says(_POLICY)
+        said = (self.cause == "filtered" or by_policy) and not _BAD_PARAMETER.search(words)
+        if not (said or _FILTER_CLASSES.intersection(self.class_names)):
+            return None
+        return "prompt" if re.search(r"prompt|\binput\b", words, re.I) else "reply"
 
     @property
     def retryable(self) -> bool:
@@ -196,12 +203,6 @@ def is_timeout(status: int | None, class_names: Iterable[str]) -> bool:
     return status in (408, 504, 524) or ("Timeout" in names and "Connect" not in names)
 
 
-def _is_transient(status: int) -> bool:
-    return status in (408, 409, 424, 425, 429, 498, 499) or (
-        status >= 500 and status not in (501, 505)
-    )
-
-
 def error_chain(error: BaseException) -> list[BaseException]:
     """Return `error` and its causes, outermost first."""
     links = [error]
@@ -217,9 +218,7 @@ def _error_status(code: object) -> int | None:
 def _status_in(error: Mapping[str, Any]) -> int | None:
     if not isinstance(code := error.get("code"), str):
         return _error_status(code)
-    return next(
-        (status for known, status in _STATUS_OF_CODE.items() if re.search(known, code)), None
-    )
+    return next((s for known, s in _STATUS_OF_CODE.items() if re.search(known, code)), None)
 
 
 def _fields(error: Mapping[str, Any]) -> tuple[str, str, str | None]:

@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote, quote_plus
 
 MASK = "[hidden]"
+_HIDDEN_IN_LOGS: set[str] = set()
 
 # Local servers take placeholder keys such as "none", and that word in a reply is no leak.
 _SHORTEST_REAL_KEY = 16
@@ -108,10 +109,16 @@ def scrub_reply(text: str, secrets: Iterable[str]) -> str:
 
 def hide_from_http_logs(secrets: Iterable[str]) -> None:
     """Mask `secrets` in the HTTP libraries' logs, which hold each URL with its query."""
-    if new := frozenset(secrets) - _LOG_FILTER.secrets:
-        _LOG_FILTER.secrets |= new
-        for name in ("httpx", "httpx2"):
-            logging.getLogger(name).addFilter(_LOG_FILTER)
+    _HIDDEN_IN_LOGS.update(filter(None, secrets))
+    for name in ("httpx", "httpx2") if _HIDDEN_IN_LOGS else ():
+        logging.getLogger(name).addFilter(_mask_record)
+
+
+def _mask_record(record: logging.LogRecord) -> bool:
+    message = record.getMessage()
+    if (clean := scrub(message, _HIDDEN_IN_LOGS.copy())) != message:
+        record.msg, record.args = clean, ()
+    return True
 
 
 def _secrets(value: object, *, secret: bool) -> Iterator[str]:
@@ -130,23 +137,7 @@ def _secrets(value: object, *, secret: bool) -> Iterator[str]:
 
 def _spellings(secrets: Iterable[str]) -> list[str]:
     """List each secret as it may be echoed, longest first so that none is hidden only in part."""
-    forms = {
-        form
-        for s in secrets
-        if s
-        for form in (s, quote(s, safe=""), quote_plus(s), json.dumps(s)[1:-1])
-    }
+    forms = set()
+    for secret in filter(None, secrets):
+        forms |= {secret, quote(secret, safe=""), quote_plus(secret), json.dumps(secret)[1:-1]}
     return sorted(forms, key=len, reverse=True)
-
-
-class _LogFilter(logging.Filter):
-    secrets: frozenset[str] = frozenset()
-
-    def filter(self, record: logging.LogRecord) -> bool:
-        message = record.getMessage()
-        if (clean := scrub(message, self.secrets)) != message:
-            record.msg, record.args = clean, ()
-        return True
-
-
-_LOG_FILTER = _LogFilter()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import socket
 import time
 from collections.abc import Mapping
@@ -16,19 +15,13 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
-from votive.backends.openai.backend import stream_source
-from votive.chat.call import ChatCall, vote_on
-from votive.chat.replies import ShownReply
-from votive.chat.shadow import ShadowCall
 from votive.errors import ConfigError
 from votive.result import Result
-from votive.server.bodies import AskRequest, ChatRequest, Chunks, completion
-from votive.server.chat_calls import asked_question, chat_call
-from votive.server.errors import HttpError, json_response
-from votive.server.guard import Guard, ServerSettings
-from votive.server.responses import ResponsesRequest, as_chat, events, response
-from votive.server.voting import Voted, VoteResponse
-from votive.support.threads import compute
+from votive.server.bodies import AskRequest, ChatRequest, ResponsesRequest
+from votive.server.chat_calls import Answer, Completion
+from votive.server.guard import Guard, HttpError, ServerSettings, json_response
+from votive.server.responses import ResponsesReply
+from votive.server.voting import served_name
 from votive.support.version import VERSION
 from votive.voter import Voter
 
@@ -47,65 +40,23 @@ def create_app(voters: Mapping[str, Voter], settings: ServerSettings) -> FastAPI
     keyed = [Depends(HTTPBearer(auto_error=False))] if settings.api_key else []
     started = int(time.time())
 
-    def voted(shown: ShownReply) -> Result[Any] | None:
-        return shown.result if settings.shadow is None else None
-
     def listed(name: str) -> dict[str, Any]:
         return {"id": name, "object": "model", "created": started, "owned_by": "votive"}
 
     @app.post("/v1/chat/completions", dependencies=keyed)
     async def chat_completions(body: ChatRequest) -> Response:
         """Reply by vote. The field `votive` and the `x-votive-*` headers describe the vote."""
-        name = _served_name(voters, body.model)
-
-        async def vote() -> Voted:
-            call = await compute(lambda: chat_call(voters[name], body, settings))
-            if body.stream and isinstance(call, ShadowCall) and call.is_text:
-                async for piece in call.astream(stream_source(call.voter.models[0])):
-                    if isinstance(piece, str):
-                        await sending.send_early(chunks.text(piece))
-                    else:
-                        shown = piece
-            else:
-                shown = await call.aask()
-            if not body.stream:
-                return Voted(voted(shown), [completion(name, call, shown)])
-            usage = bool(body.stream_options and body.stream_options.include_usage)
-            return Voted(voted(shown), chunks.rest(call, shown, usage=usage))
-
-        chunks = Chunks(name)
-        sending = VoteResponse(name, vote, settings.keep_alive if body.stream else None)
-        return sending
+        return Completion(body, voters, settings)
 
     @app.post("/v1/responses", dependencies=keyed)
     async def responses(body: ResponsesRequest) -> Response:
         """Reply by vote, as for a chat completion. Nothing is stored."""
-        name = _served_name(voters, body.model)
-
-        def build() -> ChatCall:
-            chat, extras = as_chat(body)
-            return chat_call(voters[name], chat, settings, extras)
-
-        async def vote() -> Voted:
-            call = await compute(build)
-            shown = await call.aask()
-            whole = response(body, completion(name, call, shown), shown)
-            return Voted(voted(shown), events(whole) if body.stream else [whole])
-
-        return VoteResponse(name, vote, settings.keep_alive if body.stream else None, typed=True)
+        return ResponsesReply(body, voters, settings)
 
     @app.post("/v1/ask", dependencies=keyed, responses={200: {"model": Result}})
     async def ask(body: AskRequest) -> Response:
         """Vote on one question, and return the Result with all its samples."""
-        name = _served_name(voters, body.model)
-
-        async def vote() -> Voted:
-            question = await compute(lambda: asked_question(body, settings))
-            result = await vote_on(voters[name], question)
-            prose = await compute(lambda: result.prose)
-            return Voted(result, [json.loads(result.model_dump_json()) | {"prose": prose}])
-
-        return VoteResponse(name, vote)
+        return Answer(body, voters, settings)
 
     @app.get("/v1/models", dependencies=keyed)
     async def models() -> Response:
@@ -115,7 +66,7 @@ def create_app(voters: Mapping[str, Voter], settings: ServerSettings) -> FastAPI
     @app.get("/v1/models/{name:path}", dependencies=keyed)
     async def model(name: str) -> Response:
         """Describe one Voter."""
-        return json_response(listed(_served_name(voters, name)))
+        return json_response(listed(served_name(voters, name)))
 
     @app.get("/health")
     async def health() -> Response:
@@ -123,18 +74,6 @@ def create_app(voters: Mapping[str, Voter], settings: ServerSettings) -> FastAPI
         return json_response({"status": "ok"})
 
     return app
-
-
-def _served_name(voters: Mapping[str, Voter], asked: str | None) -> str:
-    """Find the Voter that a request means. A lone one also answers to its models' names."""
-    if asked is not None and asked in voters:
-        return asked
-    (name, voter), *others = voters.items()
-    if not others and (asked is None or any(model.name == asked for model in voter.models)):
-        return name
-    problem = "No model was named" if asked is None else f"The model {asked!r:.80} is not served"
-    message = f"{problem}. Choose from: {', '.join(voters)}."
-    raise HttpError(404, "model_not_found", message, param="model")
 
 
 async def _refusal(request: Request, error: Exception) -> Response:

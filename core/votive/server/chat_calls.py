@@ -1,41 +1,103 @@
-"""Turn a request into a vote, within the limits that the server was started with."""
+"""Turn a chat request into a vote, within the server's limits, and write its chat completion."""
 
 from __future__ import annotations
 
-import dataclasses
+import json
+import time
+import uuid
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from votive.backends.huggingface.settings import DEFAULT_MAX_TOKENS
-from votive.backends.openai_formats import as_objects, wanted_back
+from votive.backends.openai import OpenAIBackend
+from votive.backends.openai_formats import chat_turn, wanted_back
 from votive.backends.parameters import TOKEN_LIMITS
+from votive.backends.replies import as_objects, is_token_limit, nested
 from votive.chat.arguments import find_passages
-from votive.chat.call import ChatCall
-from votive.chat.shadow import shadowed
+from votive.chat.call import ChatCall, vote_on
+from votive.chat.replies import ShownReply
+from votive.chat.shadow import ShadowCall, shadowed
 from votive.errors import InputError
 from votive.message import Message
 from votive.question import Question, with_prior
-from votive.server.answer_spec import AnswerSpec
-from votive.server.bodies import AskRequest, ChatRequest, Json, VoteOptions
+from votive.sample import Usage
+from votive.server.bodies import AnswerSpec, AskRequest, ChatRequest, Json, VoteOptions
 from votive.server.guard import ServerSettings
+from votive.server.voting import VoteResponse
 from votive.support.images import pixels_in
+from votive.support.threads import compute
 from votive.voter import Voter, config_of
+
+Extras = Mapping[int, Json]
+"""What to add to the `Message.extra` of the message at each index."""
 
 MAX_REQUEST_PIXELS = 250_000_000
 _PASSED_ON = {"tools", "tool_choice", "parallel_tool_calls", "response_format", "user"}
 
 
+class Answer(VoteResponse[AskRequest]):
+    async def vote(self) -> list[Json]:
+        self.result = result = await vote_on(self.voter, await compute(self._question))
+        prose = await compute(lambda: result.prose)
+        return [json.loads(result.model_dump_json()) | {"prose": prose}]
+
+    def _question(self) -> Question:
+        asked = self.asked
+        # As parts of a message, since an image in `images=` could be the path of a file.
+        parts = [{"type": "image_url", "image_url": url} for url in asked.images]
+        turn = {"role": "user", "content": [asked.question, *parts]}
+        _check_images([turn], self.server)
+        spec = AnswerSpec(type=asked.answer) if isinstance(asked.answer, str) else asked.answer
+        return Question([turn], answer=spec.build() if spec else None, context=asked.context)
+
+
+class Completion(VoteResponse[ChatRequest]):
+    end_of_stream = "data: [DONE]\n\n"
+
+    async def vote(self) -> list[Json]:
+        asked, first, begun = self.asked, self.voter.models[0], False
+        kind = "chat.completion.chunk" if asked.stream else "chat.completion"
+        id, now = f"chatcmpl-{uuid.uuid4().hex}", int(time.time())
+        head = {"id": id, "object": kind, "created": now, "model": self.model}
+
+        def body(finish_reason: str | None = None, **choice: Any) -> Json:
+            return head | {"choices": [{"index": 0, **choice, "finish_reason": finish_reason}]}
+
+        call = await compute(lambda: chat_call(self.voter, asked, asked.others(), self.server, {}))
+        if asked.stream and isinstance(call, ShadowCall) and call.is_text:
+            source = first.astream_sample if isinstance(first, OpenAIBackend) else None
+            async for piece in call.astream(source):
+                if isinstance(piece, str):
+                    role, begun = {} if begun else {"role": "assistant"}, True
+                    await self.send_events([body(delta=role | {"content": piece})])
+                else:
+                    shown = piece
+        else:
+            shown = await call.aask()
+        self.result = None if isinstance(call, ShadowCall) else shown.result
+        message, usage = _reply(call, shown), {"usage": _usage(shown.result.usage)}
+        vote = {"votive": shown.metadata | {"ignored": list(call.ignored)}}
+        if not asked.stream:
+            return [body(finish_reason(shown), message=message, logprobs=None) | usage | vote]
+        for index, tool_call in enumerate(message.get("tool_calls", ())):
+            tool_call["index"] = index
+        events = [] if begun else [body(delta=message)]
+        events.append(body(finish_reason(shown), delta={}) | vote)
+        wants_usage = asked.stream_options and asked.stream_options.include_usage
+        return [*events, head | {"choices": []} | usage] if wants_usage else events
+
+
 def chat_call(
-    voter: Voter, body: ChatRequest, server: ServerSettings, extras: Mapping[int, Json] = {}
+    voter: Voter, body: ChatRequest, others: Json, server: ServerSettings, extras: Extras
 ) -> ChatCall:
-    """`extras` adds to the `Message.extra` of the message at each index."""
-    if (body.model_extra or {}).get("functions"):
-        raise InputError("The deprecated field functions is not supported. Send them as tools.")
+    """Build the call. `others` are the request's unlisted fields, which a vote ignores."""
     options = body.votive or VoteOptions()
+    if others.get("functions"):
+        raise InputError("The deprecated field functions is not supported. Send them as tools.")
     _check_images(body.messages, server)
-    messages = [_message(turn, extras.get(index, {})) for index, turn in enumerate(body.messages)]
     question = Question(
-        messages,
+        [_message(turn, extras.get(index, {})) for index, turn in enumerate(body.messages)],
         context=options.context,
         passages=options.passages or (),
         stop=body.stop or (),
@@ -43,32 +105,14 @@ def chat_call(
     )
     if server.passages_from and options.passages is None:
         found = find_passages(question, server.passages_from)
-        question = dataclasses.replace(question, passages=found, grounded=True)
-        question = with_prior(question, narrowed=True)
+        question = with_prior(replace(question, passages=found, grounded=True), narrowed=True)
     settings = _with_allowed_tools(body.model_dump(include=_PASSED_ON, exclude_none=True))
-    settings |= _voter_changes(voter, body, options)
-    call = ChatCall.build(voter, question, settings, server.policy)
-    ignored = (name for name, value in (body.model_extra or {}).items() if value is not None)
-    call = dataclasses.replace(call, ignored=tuple(ignored))
-    return shadowed(call, server.shadow, settings=body.model_extra or {})
-
-
-def asked_question(body: AskRequest, server: ServerSettings) -> Question:
-    # As parts of a message, since an image in `images=` could be the path of a file.
-    parts = [{"type": "image_url", "image_url": url} for url in body.images]
-    turn = {"role": "user", "content": [body.question, *parts]}
-    _check_images([turn], server)
-    spec = AnswerSpec(type=body.answer) if isinstance(body.answer, str) else body.answer
-    return Question([turn], answer=spec.build() if spec else None, context=body.context)
-
-
-def _voter_changes(voter: Voter, body: ChatRequest, options: VoteOptions) -> dict[str, Any]:
-    changes: dict[str, Any] = {}
     if (tokens := body.max_completion_tokens or body.max_tokens) and _is_lower(tokens, voter):
-        changes["max_tokens"] = tokens
+        settings["max_tokens"] = tokens
     if (options.min_confidence or 0) > (config_of(voter).min_confidence or 0):
-        changes["min_confidence"] = options.min_confidence
-    return changes
+        settings["min_confidence"] = options.min_confidence
+    call = ChatCall.build(voter, question, settings, server.policy)
+    return shadowed(replace(call, ignored=tuple(others)), server.shadow, settings=others)
 
 
 def _with_allowed_tools(settings: dict[str, Any]) -> dict[str, Any]:
@@ -84,23 +128,7 @@ def _with_allowed_tools(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def _tool_name(tool: object) -> object:
-    match tool:
-        case {"function": {"name": name}} | {"name": name}:
-            return name
-    return None
-
-
-def _content(given: Mapping[str, Any]) -> object:
-    """Return a message's content, with an earlier refusal as its text."""
-    content = given.get("content")
-    if isinstance(content, list) and content:
-        return [
-            part.get("refusal")
-            if isinstance(part, dict) and part.get("type") == "refusal"
-            else part
-            for part in content
-        ]
-    return content or given.get("refusal") or content
+    return nested(tool, "function", "name") or nested(tool, "name")
 
 
 def _message(given: Mapping[str, Any], extra: Json) -> Message:
@@ -110,9 +138,13 @@ def _message(given: Mapping[str, Any], extra: Json) -> Message:
     for name in ("name", "tool_call_id"):
         if not isinstance(given.get(name), str | None):
             raise InputError(f"A message's {name} must be a string.")
-    message = Message.parse({**given, "content": _content(given)})
+    # An earlier refusal is passed on as text.
+    content = given.get("content") or given.get("refusal") or given.get("content")
+    if isinstance(content, list):
+        content = [p.get("refusal") if nested(p, "type") == "refusal" else p for p in content]
+    message = Message.parse({**given, "content": content})
     extra = {**extra, **message.extra, **wanted_back(given, as_objects(calls))}
-    return dataclasses.replace(message, extra=extra)
+    return replace(message, extra=extra)
 
 
 def _check_images(turns: Iterable[Json], server: ServerSettings) -> None:
@@ -141,3 +173,33 @@ def _is_lower(tokens: int, voter: Voter) -> bool:
     limits = [model.sampling.get(name) for model in voter.models for name in TOKEN_LIMITS]
     limits += [DEFAULT_MAX_TOKENS for model in voter.models if not model.remote]
     return all(tokens < limit for limit in limits if isinstance(limit, int))
+
+
+def _reply(call: ChatCall, shown: ShownReply) -> Json:
+    if call.as_json and shown.result.abstained:
+        # A client would parse `content` as JSON. Its SDK knows a refusal in place of an object.
+        return {"role": "assistant", "content": None, "refusal": shown.text}
+    extra = shown.sample.extra if shown.sample and shown.tool_calls else {}
+    turn = chat_turn(Message("assistant", shown.text, tool_calls=shown.tool_calls, extra=extra))
+    return turn | {"content": shown.text or (None if shown.tool_calls else ""), "refusal": None}
+
+
+def finish_reason(shown: ShownReply) -> str:
+    if shown.tool_calls:
+        return "tool_calls"
+    samples = [shown.sample] if shown.sample else []
+    if shown.result.abstain_reason == "unreadable":
+        # The client must learn that a higher limit would help, as it does from a plain call.
+        samples = [sample for sample in shown.result.samples if sample.candidate is None]
+    cut = sum(sample.cut_off and is_token_limit(sample.finish_reason) for sample in samples)
+    return "length" if 2 * cut > len(samples) else "stop"
+
+
+def _usage(usage: Usage) -> Json:
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+    }

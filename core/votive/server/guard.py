@@ -1,4 +1,4 @@
-"""The operator's limits, and the guard that refuses a request before a route reads it."""
+"""Refuse a request before a route reads it, in the shape that OpenAI's clients expect."""
 
 from __future__ import annotations
 
@@ -6,23 +6,37 @@ import asyncio
 import hmac
 import ipaddress
 import json
+import logging
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from votive.chat.arguments import check_passages_from
 from votive.chat.replies import ReplyPolicy
 from votive.errors import ConfigError
-from votive.server.errors import HttpError, logger
 from votive.support.checks import check_count, check_number
 from votive.support.threads import in_thread
+
+logger = logging.getLogger("votive.server")
+
+_WITHOUT_KEY = ("/health", "/docs", "/openapi.json")
+_BODY_SECONDS = 60
+MAX_ENTRIES, MAX_DEPTH, MAX_VALUES = 10_000, 100, 200_000
+# A million tokens of text hold fewer. They bound the parser's work before it starts.
+_MAX_SEPARATORS = 1_000_000
+_SMALL_BODY = 20_000
 
 
 @dataclass(frozen=True)
 class ServerSettings:
+    """The operator's limits."""
+
     host: str = "127.0.0.1"
     api_key: str | None = field(default=None, repr=False)
     max_body_mb: float = 20
@@ -38,7 +52,7 @@ class ServerSettings:
     """How long a connection may wait for a request: longer than clients keep one in a pool."""
 
     def __post_init__(self) -> None:
-        if not self.api_key and not is_loopback(self.host):
+        if not self.api_key and not _is_loopback(self.host):
             raise ConfigError(
                 f"Anyone who reaches {self.host!r:.60} could spend through this server. Set a key "
                 "in VOTIVE_API_KEY, or listen on 127.0.0.1."
@@ -49,19 +63,42 @@ class ServerSettings:
             check_passages_from(self.passages_from)
 
 
-def is_loopback(host: str) -> bool:
-    try:
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
         return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
+    return host.lower() == "localhost"
 
 
-_WITHOUT_KEY = ("/health", "/docs", "/openapi.json")
-_BODY_SECONDS = 60
-MAX_ENTRIES, MAX_DEPTH, MAX_VALUES = 10_000, 100, 200_000
-# A million tokens of text hold fewer. They bound the parser's work before it starts.
-_MAX_SEPARATORS = 1_000_000
-_SMALL_BODY = 20_000
+class HttpError(Exception):
+    """A refused or failed request. Only one with `retry_after` invites the client to retry."""
+
+    def __init__(
+        self,
+        status: int,
+        code: str,
+        message: str,
+        *,
+        param: str | None = None,
+        retry_after: int | None = None,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status, self.code = status, code
+        kind = "server_error" if status >= 500 else "invalid_request_error"
+        self.body = {"error": {"message": message, "type": kind, "param": param, "code": code}}
+        # An SDK would otherwise repeat a failed vote twice, and pay for each.
+        retry = {"retry-after": str(retry_after)} if retry_after else {"x-should-retry": "false"}
+        self.headers = {**(headers or {}), **retry}
+
+    def response(self) -> Response:
+        return json_response(self.body, self.status, self.headers)
+
+
+def json_response(
+    body: Any, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    # ASCII, because a lone surrogate in a client's text cannot be encoded as UTF-8.
+    return Response(json.dumps(body), status, headers, "application/json")
 
 
 class Guard:
@@ -69,7 +106,6 @@ class Guard:
 
     def __init__(self, app: ASGIApp, settings: ServerSettings) -> None:
         self._app, self._settings = app, settings
-        self._max_bytes = round(settings.max_body_mb * 1e6)
         self._queued = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -100,7 +136,7 @@ class Guard:
                 challenge = {"www-authenticate": "Bearer"}
                 raise HttpError(401, "invalid_api_key", message, headers=challenge)
         # A web page can reach loopback directly, or by pointing its own host name at it.
-        elif not is_loopback(_host_name(host)) or origin not in (None, f"http://{host}"):
+        elif not _is_loopback(_host_name(host)) or origin not in (None, f"http://{host}"):
             raise HttpError(
                 403,
                 "forbidden_origin",
@@ -117,9 +153,8 @@ class Guard:
             raise HttpError(429, "queue_full", message, retry_after=1)
 
     def _check_size(self, size: int) -> None:
-        if size > self._max_bytes:
-            limit = f"{self._settings.max_body_mb:g} MB"
-            raise HttpError(413, "request_too_large", f"The body is over the limit of {limit}.")
+        if size > (mb := self._settings.max_body_mb) * 1e6:
+            raise HttpError(413, "request_too_large", f"The body is over the limit of {mb:g} MB.")
 
     async def _with_body(self, receive: Receive) -> Receive:
         """Read the body within its limits, and return a `receive` that gives it again."""

@@ -2,7 +2,8 @@
 
 import asyncio
 import itertools
-from collections.abc import Awaitable, Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 from mcp.server import MCPServer
@@ -14,10 +15,10 @@ from pydantic import BaseModel, Field
 from votive.chat.call import vote_on
 from votive.chat.replies import ReplyPolicy
 from votive.chat.tools import tool_report
-from votive.errors import InputError, VotiveError
+from votive.errors import VotiveError
 from votive.question import Question
 from votive.result import AbstainReason, Claim, Result
-from votive.server.answer_spec import MAX_OPTIONS, AnswerSpec
+from votive.server.bodies import MAX_OPTIONS, AnswerSpec
 from votive.storage.descriptions import SimpleType
 from votive.support.threads import compute, loop_is_shared
 from votive.support.version import VERSION
@@ -25,12 +26,9 @@ from votive.voter import Voter, config_of
 
 MAX_CHARACTERS = 2_000_000
 PROGRESS_SECONDS = 5.0
+_CHOICES = Field(description="The possible answers, if it is one of them.", max_length=MAX_OPTIONS)
 # An agent that reads only the text must see these, as they put the confidence in doubt.
-_CONFIDENCE_WARNINGS = (
-    "calibration_mismatch",
-    "calibration_unmeasured",
-    "identical_samples",
-)
+_CONFIDENCE_WARNINGS = ("calibration_mismatch", "calibration_unmeasured", "identical_samples")
 
 
 class Checked(BaseModel):
@@ -58,12 +56,7 @@ def create_server(voter: Voter, with_passages: Voter) -> MCPServer:
         context: Context[Any, Any],
         question: Annotated[str, Field(description="The whole question, with every fact needed.")],
         passages: Annotated[list[str] | None, Field(description="Texts to answer from.")] = None,
-        choices: Annotated[
-            list[str] | None,
-            Field(
-                description="The possible answers, if it is one of them.", max_length=MAX_OPTIONS
-            ),
-        ] = None,
+        choices: Annotated[list[str] | None, _CHOICES] = None,
         answer_type: Annotated[
             SimpleType | None, Field(description="The kind of value wanted, without choices.")
         ] = None,
@@ -72,19 +65,12 @@ def create_server(voter: Voter, with_passages: Voter) -> MCPServer:
 
         Use it where a wrong answer would be costly. Do not rely on an answer of low confidence.
         """
-
-        async def vote() -> Result[Any]:
-            _check_size(question, *passages or (), *choices or ())
+        with _working(context, question, *passages or (), *choices or ()):
             spec = AnswerSpec(type=answer_type) if answer_type else None
             spec = AnswerSpec(type="choice", options=choices) if choices else spec
-            asked = Question(
-                question,
-                context=passages or None,
-                answer=await compute(spec.build) if spec else None,
-            )
-            return await vote_on(with_passages if passages and not spec else voter, asked)
-
-        return await _reported(vote, context)
+            answer = await compute(spec.build) if spec else None
+            asked = Question(question, context=passages or None, answer=answer)
+            return _report(await vote_on(with_passages if passages and not spec else voter, asked))
 
     @server.tool(annotations=hints)
     async def check_reply(
@@ -94,19 +80,11 @@ def create_server(voter: Voter, with_passages: Voter) -> MCPServer:
         question: Annotated[str | None, Field(description="What the reply answers.")] = None,
     ) -> Annotated[CallToolResult, Checked]:
         """Check each claim of a reply against passages, and name those that they do not support."""
-
-        async def check() -> Result[Any]:
-            _check_size(reply, question or "", *passages)
-            return await checker.acheck(question or "What do the passages say?", reply, passages)
-
-        return await _reported(check, context)
+        with _working(context, reply, question or "", *passages):
+            question = question or "What do the passages say?"
+            return _report(await checker.acheck(question, reply, passages))
 
     return server
-
-
-def _check_size(*texts: str) -> None:
-    if sum(map(len, texts)) > MAX_CHARACTERS:
-        raise InputError(f"The texts are over the limit of {MAX_CHARACTERS:,} characters in all.")
 
 
 async def _report_progress(context: Context[Any, Any]) -> None:
@@ -117,19 +95,24 @@ async def _report_progress(context: Context[Any, Any]) -> None:
         await asyncio.sleep(PROGRESS_SECONDS)
 
 
-async def _reported(
-    vote: Callable[[], Awaitable[Result[Any]]], context: Context[Any, Any]
-) -> CallToolResult:
+@contextmanager
+def _working(context: Context[Any, Any], *texts: str) -> Iterator[None]:
+    """Check the size of a call's texts, and send progress until it ends."""
+    if sum(map(len, texts)) > MAX_CHARACTERS:
+        raise ToolError(f"The texts are over the limit of {MAX_CHARACTERS:,} characters in all.")
     loop_is_shared.set(True)
     progress = asyncio.create_task(_report_progress(context))
     try:
-        shown = ReplyPolicy().show(await vote())
+        yield
     except VotiveError as error:
         # The SDK passes on the message of no other exception.
         raise ToolError(str(error)) from None
     finally:
         progress.cancel()
-    result = shown.result
+
+
+def _report(result: Result[Any]) -> CallToolResult:
+    shown = ReplyPolicy().show(result)
     own = {"text": shown.text, "claims": result.claims, "warnings": list(map(str, result.warnings))}
     checked = Checked.model_validate(shown.metadata | own)
     notes = [f"Warning: {w.message}" for w in result.warnings if w.code in _CONFIDENCE_WARNINGS]

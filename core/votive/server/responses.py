@@ -1,4 +1,4 @@
-"""Translate OpenAI's Responses API to a chat request, and the chat completion back.
+"""Translate OpenAI's Responses API to a chat request, and write the reply as a Response.
 
 Nothing is stored. What a provider needs back in the next turn, such as a signature, travels through
 the client as the `encrypted_content` of a reasoning item.
@@ -8,82 +8,66 @@ from __future__ import annotations
 
 import base64
 import json
+import time
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
-
-from votive.backends.openai_formats import as_objects
+from votive.backends.replies import as_objects
+from votive.chat.call import ChatCall
 from votive.chat.replies import ShownReply
 from votive.errors import InputError
 from votive.message import CACHE_MARKERS
-from votive.server.bodies import ChatRequest, Function, Json, Tool, VoteOptions
+from votive.server.bodies import ChatRequest, Json, ReplyRequest, ResponsesRequest, Tool
+from votive.server.chat_calls import Extras, chat_call, finish_reason
+from votive.server.guard import HttpError
+from votive.server.voting import VoteResponse
+from votive.support.threads import compute
 
 _STORED = ("previous_response_id", "conversation", "prompt", "background")
 _NO_STATE = "This server stores nothing. Send every earlier item in input, with store=false."
 _OWN = "votive:"
 
 
-class FlatTool(Function):
-    """A function that the client runs. A provider's built-in tools are not taken."""
+class ResponsesReply(VoteResponse[ResponsesRequest]):
+    async def vote(self) -> list[Json]:
+        call = await compute(self._call)
+        shown = await call.aask()
+        self.result = shown.result if self.server.shadow is None else None
+        whole = _response(self.asked, self.model, call, shown)
+        return _events(whole) if self.asked.stream else [whole]
 
-    type: Literal["function"]
+    def error_event(self, error: HttpError) -> Json:
+        # Some clients read the fields of this event, and others only its `error`.
+        return error.body | error.body["error"] | {"type": "error", "sequence_number": 0}
 
-
-class ResponsesRequest(BaseModel):
-    """A request to the Responses API. Other fields, such as `temperature`, are ignored."""
-
-    model_config = ConfigDict(
-        extra="allow", json_schema_extra={"examples": [{"input": "What is 12 * 7?"}]}
-    )
-
-    model: str | None = None
-    input: str | list[Json]
-    instructions: str | None = None
-    tools: list[FlatTool] | None = None
-    tool_choice: str | Json | None = None
-    parallel_tool_calls: bool | None = None
-    text: Json | None = None
-    reasoning: Json | None = Field(default=None, description="Only `summary` is applied.")
-    max_output_tokens: int | None = Field(default=None, ge=1)
-    user: str | None = None
-    stream: bool | None = None
-    votive: VoteOptions | None = None
-
-
-def as_chat(body: ResponsesRequest) -> tuple[ChatRequest, dict[int, Json]]:
-    """Return the chat request, and the `Message.extra` that each message brought, by its index."""
-    others = body.model_extra or {}
-    if stored := [name for name in _STORED if others.get(name)]:
-        raise InputError(f"{stored[0]} is not supported. {_NO_STATE}")
-    items = [{"role": "user", "content": body.input}] if isinstance(body.input, str) else body.input
-    system = [{"role": "system", "content": body.instructions}] if body.instructions else []
-    messages, extras = _messages([*system, *items])
-    wanted = (body.text or {}).get("format")
-    if not isinstance(wanted, dict | None):
-        raise InputError("text.format must be an object with a type, such as json_schema.")
-    if wanted and wanted.get("type") == "json_schema":
-        wanted = {"type": "json_schema", "json_schema": wanted}
-    choice = body.tool_choice
-    if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
-        choice = {"type": "allowed_tools", "allowed_tools": choice}
-    tools = [Tool(type="function", function=tool) for tool in body.tools or ()]
-    request = ChatRequest.model_construct(
-        messages=messages,
-        tools=tools or None,
-        tool_choice=choice,
-        parallel_tool_calls=body.parallel_tool_calls,
-        response_format=wanted,
-        max_tokens=body.max_output_tokens,
-        user=body.user,
-        votive=body.votive,
-    )
-    return request, extras
+    def _call(self) -> ChatCall:
+        body = self.asked
+        if stored := [name for name in _STORED if body.others().get(name)]:
+            raise InputError(f"{stored[0]} is not supported. {_NO_STATE}")
+        if isinstance(items := body.input, str):
+            items = [{"role": "user", "content": items}]
+        system = [{"role": "system", "content": body.instructions}] if body.instructions else []
+        messages, extras = _messages([*system, *items])
+        wanted = (body.text or {}).get("format")
+        if not isinstance(wanted, dict | None):
+            raise InputError("text.format must be an object with a type, such as json_schema.")
+        if wanted and wanted.get("type") == "json_schema":
+            wanted = {"type": "json_schema", "json_schema": wanted}
+        chat = ChatRequest.model_construct(
+            messages=messages,
+            tools=[Tool(type="function", function=tool) for tool in body.tools or ()],
+            response_format=wanted,
+            max_tokens=body.max_output_tokens,
+            **{name: getattr(body, name) for name in ReplyRequest.model_fields},
+        )
+        if isinstance(choice := body.tool_choice, dict) and choice.get("type") == "allowed_tools":
+            chat.tool_choice = {"type": "allowed_tools", "allowed_tools": choice}
+        return chat_call(self.voter, chat, body.others(), self.server, extras)
 
 
-def _messages(items: list[Json]) -> tuple[list[Json], dict[int, Json]]:
+def _messages(items: list[Json]) -> tuple[list[Json], Extras]:
     messages: list[Json] = []
     extras: dict[int, Json] = {}
     reasoning: Json = {}
@@ -101,11 +85,8 @@ def _messages(items: list[Json]) -> tuple[list[Json], dict[int, Json]]:
                 call = {"id": item.get("call_id"), "function": item}
                 turn.setdefault("tool_calls", []).append(call)
             case "function_call_output":
-                result = {
-                    "tool_call_id": item.get("call_id"),
-                    "content": _parts(item.get("output")),
-                }
-                messages.append({"role": "tool", **result})
+                id, output = item.get("call_id"), _parts(item.get("output"))
+                messages.append({"role": "tool", "tool_call_id": id, "content": output})
             case "message" if item.get("role") == "assistant" and turn and "content" not in turn:
                 turn["content"] = _parts(item.get("content"))
             case "message" if "role" in item:
@@ -145,27 +126,24 @@ def _decoded(content: object) -> Json:
     return {}
 
 
-def response(body: ResponsesRequest, completion: Json, shown: ShownReply) -> Json:
-    """Write a chat completion as a Response."""
-    (choice,) = completion["choices"]
-    message, usage = choice["message"], completion["usage"]
-    status = "incomplete" if choice["finish_reason"] == "length" else "completed"
+def _response(body: ResponsesRequest, model: str, call: ChatCall, shown: ShownReply) -> Json:
+    usage = shown.result.usage
+    cache = {"cached_tokens": usage.cached_tokens, "cache_write_tokens": usage.cache_write_tokens}
+    status = "incomplete" if finish_reason(shown) == "length" else "completed"
     output = _reasoning(shown, summary=bool((body.reasoning or {}).get("summary")))
-    part = {"type": "output_text", "text": message["content"], "annotations": [], "logprobs": []}
-    if message["refusal"] is not None:
-        part = {"type": "refusal", "refusal": message["refusal"]}
+    part = {"type": "output_text", "text": shown.text, "annotations": [], "logprobs": []}
+    if call.as_json and shown.result.abstained:
+        part = {"type": "refusal", "refusal": shown.text}
     if shown.text or not shown.tool_calls:
         output.append(_item("message", "msg", status=status, role="assistant", content=[part]))
-    for call in message.get("tool_calls", ()):
-        output.append(
-            _item("function_call", "fc", status=status, call_id=call["id"], **call["function"])
-        )
-    written = {"cache_write_tokens": shown.result.usage.cache_write_tokens}
+    for each in shown.tool_calls:
+        called = {"call_id": each.id, "name": each.name, "arguments": json.dumps(each.arguments)}
+        output.append(_item("function_call", "fc", status=status, **called))
     return {
         "id": f"resp_{uuid.uuid4().hex}",
         "object": "response",
-        "created_at": completion["created"],
-        "model": completion["model"],
+        "created_at": int(time.time()),
+        "model": model,
         "status": status,
         "error": None,
         "incomplete_details": {"reason": "max_output_tokens"} if status == "incomplete" else None,
@@ -176,14 +154,13 @@ def response(body: ResponsesRequest, completion: Json, shown: ShownReply) -> Jso
         "parallel_tool_calls": body.parallel_tool_calls is not False,
         "text": body.text or {"format": {"type": "text"}},
         "usage": {
-            "input_tokens": usage["prompt_tokens"],
-            "input_tokens_details": usage["prompt_tokens_details"] | written,
-            "output_tokens": usage["completion_tokens"],
-            "output_tokens_details": usage["completion_tokens_details"],
-            "total_tokens": usage["total_tokens"],
+            "input_tokens": usage.input_tokens,
+            "input_tokens_details": cache,
+            "output_tokens": usage.output_tokens,
+            "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+            "total_tokens": usage.total_tokens,
         },
-        "votive": completion["votive"]
-        | {"ignored": [name for name, v in (body.model_extra or {}).items() if v is not None]},
+        "votive": shown.metadata | {"ignored": list(call.ignored)},
     }
 
 
@@ -206,7 +183,7 @@ def _reasoning(shown: ShownReply, *, summary: bool) -> list[Json]:
     return [item]
 
 
-def events(whole: Json) -> list[Json]:
+def _events(whole: Json) -> list[Json]:
     """Write a finished Response as the events of a stream."""
     begun = whole | {"status": "in_progress", "incomplete_details": None}
     begun |= {"output": [], "usage": None, "votive": None}

@@ -5,106 +5,118 @@ from __future__ import annotations
 import asyncio
 import json
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+import traceback
+from collections.abc import Mapping
+from typing import Any, Generic, TypeVar
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from votive.errors import BackendError, ConfigError, InputError, MissingExtraError
 from votive.result import Result
-from votive.server.errors import HttpError, as_http_error, json_response, logger
+from votive.server.bodies import Json, VoteRequest
+from votive.server.guard import HttpError, ServerSettings, json_response, logger
 from votive.support.threads import loop_is_shared
+from votive.voter import Voter
+
+Body = TypeVar("Body", bound=VoteRequest)
 
 _STREAM_HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
     "cache-control": "no-cache",
     "x-accel-buffering": "no",
 }
+# The provider refused the request itself, such as for a prompt that is too long.
+_CLIENT_FAULTS = (400, 413, 422)
 
 
-@dataclass(frozen=True)
-class Voted:
-    result: Result[Any] | None
-    """None for a plain reply, in shadow mode."""
-    bodies: Sequence[Any]
-    """The JSON body, or the events of a stream."""
+def served_name(voters: Mapping[str, Voter], asked: str | None) -> str:
+    """Find the Voter that a request means. A lone one also answers to its models' names."""
+    if asked is not None and asked in voters:
+        return asked
+    (name, voter), *others = voters.items()
+    if not others and (asked is None or any(model.name == asked for model in voter.models)):
+        return name
+    problem = "No model was named" if asked is None else f"The model {asked!r:.80} is not served"
+    message = f"{problem}. Choose from: {', '.join(voters)}."
+    raise HttpError(404, "model_not_found", message, param="model")
 
 
-class VoteResponse(Response):
-    """Runs `vote` while it is being sent. With `keep_alive`, in seconds, it is an event stream.
+class VoteResponse(Response, Generic[Body]):
+    """Runs `vote` while it is being sent.
 
     A stream starts only when the vote has ended or `keep_alive` has passed. So a quick vote still
-    has its confidence in the headers, and a quick failure its HTTP status. `typed` events are
-    named by their `type`, as in the Responses API.
+    has its confidence in the headers, and a quick failure its HTTP status.
     """
 
-    def __init__(
-        self,
-        model: str,
-        vote: Callable[[], Awaitable[Voted]],
-        keep_alive: float | None = None,
-        *,
-        typed: bool = False,
-    ) -> None:
+    end_of_stream = ""
+
+    def __init__(self, asked: Body, voters: Mapping[str, Voter], server: ServerSettings) -> None:
         super().__init__()
-        self._model, self._vote, self._keep_alive, self._typed = model, vote, keep_alive, typed
-        self._started = False
+        self.asked, self.server, self.model = asked, server, served_name(voters, asked.model)
+        self.voter = voters[self.model]
+        self.result: Result[Any] | None = None
+        """Set by `vote`, except for a plain reply in shadow mode."""
+        self._started, self._sending = False, asyncio.Lock()
 
-    async def send_early(self, event: Any) -> None:
-        """Send an event while `vote` still runs."""
-        await self._send_more(_events([event]))
+    async def vote(self) -> list[Json]:
+        """Return the JSON body, or the events of a stream that `send_events` has not sent."""
+        raise NotImplementedError
 
-    async def _send_more(self, text: str) -> None:
+    def error_event(self, error: HttpError) -> Json:
+        return error.body
+
+    async def send_events(self, events: list[Json], end: str = "", *, more: bool = True) -> None:
+        text = "".join(
+            (f"event: {event['type']}\n" if "type" in event else "")
+            + f"data: {json.dumps(event)}\n\n"
+            for event in events
+        )
         async with self._sending:
             if not self._started:
-                await _start_stream(self._send, {})
-                self._started = True
-            await _write(self._send, text, more=True)
+                self._started, headers = True, _STREAM_HEADERS | _headers(self.result)
+                encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
+                await self._send({"type": "http.response.start", "status": 200, "headers": encoded})
+            body = (text + end).encode()
+            await self._send({"type": "http.response.body", "body": body, "more_body": more})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        start, self._send, self._sending = time.monotonic(), send, asyncio.Lock()
-        vote = asyncio.create_task(self._outcome())
+        start, self._send = time.monotonic(), send
+        stream = getattr(self.asked, "stream", None)
+        keep_alive = self.server.keep_alive if stream else None
+        loop_is_shared.set(True)
         # The body has been read, so the next message says that the client has left.
-        left = asyncio.ensure_future(receive())
+        vote, left = asyncio.create_task(self.vote()), asyncio.ensure_future(receive())
         try:
             while True:
-                await asyncio.wait(
-                    (vote, left), timeout=self._keep_alive, return_when=asyncio.FIRST_COMPLETED
-                )
+                await asyncio.wait((vote, left), timeout=keep_alive, return_when="FIRST_COMPLETED")
                 if vote.done() or left.done():
                     break
-                await self._send_more(": voting\n\n")
-            outcome = vote.result() if vote.done() else None
+                await self.send_events([], ": voting\n\n")
         finally:
             vote.cancel()
             left.cancel()
             await asyncio.wait((vote, left))
-        logger.info("%s: %s, %.2f s", self._model, _summary(outcome), time.monotonic() - start)
-        if isinstance(outcome, HttpError):
-            if self._started:
-                # Some clients read the fields of this event, and others only its `error`.
-                typed = outcome.body["error"] | {"type": "error", "sequence_number": 0}
-                await _write(send, _events([outcome.body | (typed if self._typed else {})]))
-            else:
-                await outcome.response()(scope, receive, send)
-        elif outcome is not None and self._keep_alive is None:
-            await json_response(outcome.bodies[0], 200, _headers(outcome.result))(
-                scope, receive, send
-            )
-        elif outcome is not None:
-            if not self._started:
-                await _start_stream(send, _headers(outcome.result))
-            await _write(
-                send, _events(outcome.bodies) + ("" if self._typed else "data: [DONE]\n\n")
-            )
 
-    async def _outcome(self) -> Voted | HttpError:
-        loop_is_shared.set(True)
-        try:
-            return await self._vote()
-        except Exception as error:
-            return as_http_error(error)
+        def log(outcome: str) -> None:
+            logger.info("%s: %s, %.2f s", self.model, outcome, time.monotonic() - start)
+
+        if vote.cancelled():
+            log("cancelled, as the client left")
+        elif failure := vote.exception():
+            error = _as_http_error(failure)
+            log(f"{error.status} {error.code}")
+            if self._started:
+                await self.send_events([self.error_event(error)], more=False)
+            else:
+                await error.response()(scope, receive, send)
+        else:
+            log(_summary(self.result))
+            if stream:
+                await self.send_events(vote.result(), self.end_of_stream, more=False)
+            else:
+                whole = json_response(vote.result()[0], 200, _headers(self.result))
+                await whole(scope, receive, send)
 
 
 def _headers(result: Result[Any] | None) -> dict[str, str]:
@@ -126,12 +138,8 @@ def _headers(result: Result[Any] | None) -> dict[str, str]:
     return {f"x-votive-{name}": value for name, value in values.items() if value}
 
 
-def _summary(outcome: Voted | HttpError | None) -> str:
-    if outcome is None:
-        return "cancelled, as the client left"
-    if isinstance(outcome, HttpError):
-        return f"{outcome.status} {outcome.code}"
-    if (result := outcome.result) is None:
+def _summary(result: Result[Any] | None) -> str:
+    if result is None:
         return "a plain reply"
     parts = [f"confidence {result.confidence:.2f}", f"{len(result.samples)} samples"]
     if result.abstained:
@@ -139,17 +147,19 @@ def _summary(outcome: Voted | HttpError | None) -> str:
     return ", ".join(parts if result.cost is None else [*parts, f"${result.cost:.4f}"])
 
 
-def _events(bodies: Sequence[Any]) -> str:
-    return "".join(
-        (f"event: {body['type']}\n" if "type" in body else "") + f"data: {json.dumps(body)}\n\n"
-        for body in bodies
-    )
-
-
-async def _start_stream(send: Send, headers: dict[str, str]) -> None:
-    encoded = [(n.encode(), value.encode()) for n, value in (_STREAM_HEADERS | headers).items()]
-    await send({"type": "http.response.start", "status": 200, "headers": encoded})
-
-
-async def _write(send: Send, text: str, *, more: bool = False) -> None:
-    await send({"type": "http.response.body", "body": text.encode(), "more_body": more})
+def _as_http_error(error: BaseException) -> HttpError:
+    match error:
+        case InputError() | ConfigError() | MissingExtraError():
+            return HttpError(400, "invalid_request", str(error))
+        case RecursionError():
+            return HttpError(400, "invalid_request", "The request is nested too deeply.")
+        case BackendError() if error.cause == "too_long":
+            return HttpError(400, "context_length_exceeded", str(error))
+        case BackendError() if error.status in _CLIENT_FAULTS and error.cause is None:
+            return HttpError(400, "refused_by_model", str(error))
+        case BackendError():
+            return HttpError(502, "vote_failed", str(error))
+    # An exception's message may quote a prompt, so only its class and its place are logged.
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    logger.error("A request failed with %s:\n%s", type(error).__name__, frames)
+    return HttpError(500, "internal_error", f"The server failed with {type(error).__name__}.")

@@ -21,13 +21,12 @@ from langchain_votive.callbacks import add_to_counters, by_name, usage_event
 from langchain_votive.messages import as_sample, keep_reasoning, logprobs_of, to_langchain
 from votive import Backend, Batch, Draw, Price, Question, Request, Result, Usage, Voter
 from votive.adapters import Failure, Feature, ParameterSupport, ProviderBackend, QuestionState
+from votive.backends.parameters import Route
 from votive.backends.prompt_cache import is_worth_caching
 from votive.backends.provider import adapted, is_server_client
 from votive.backends.replies import Reply, nested, read_usage
-from votive.backends.server_errors import Route
 from votive.chat.arguments import build_voter
 from votive.chat.replies import usage_by_model
-from votive.support.checks import check_count
 
 ChatModel = Runnable[LanguageModelInput, BaseMessage]
 Model = ChatModel | Backend[Any] | str
@@ -94,20 +93,18 @@ class LangChainBackend(ProviderBackend[_Question]):
         warm_cache: bool = True,
         logprobs: bool = False,
     ) -> None:
-        if concurrency is not None:
-            concurrency = check_count("concurrency", concurrency)
         self._source = model
         self._bound = bound = self._private()
         chat = bound.model
         self.name = name or bound.name
         self.supports = _features(bound)
         # Weights in this process are not safe to run from several threads.
-        in_process = bound.is_pipeline or hasattr(chat, "model_path")
-        self.concurrency = concurrency or (1 if in_process else None)
+        self.concurrency = 1 if bound.is_pipeline or hasattr(chat, "model_path") else None
         self.expects_usage = is_server_client(type(chat).model_fields)
         self.configure(
             bound.name,
             chat,
+            concurrency=concurrency,
             price=price,
             requests_per_minute=requests_per_minute,
             tokens_per_minute=tokens_per_minute,
@@ -262,7 +259,7 @@ class LangChainBackend(ProviderBackend[_Question]):
         return vars(self).setdefault("_loop", weakref.ref(running))() is running
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = {"name": self.name, "concurrency": self.concurrency, **self.options.arguments()}
+        options = {"name": self.name, **self.options}
         return _rebuilt, (*portable(BoundModel.of(self._source)), options)
 
 

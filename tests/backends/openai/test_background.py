@@ -1,6 +1,7 @@
 """Responses that the server queues, and requests that nobody waits for."""
 
 import math
+import time
 
 import pytest
 
@@ -20,6 +21,18 @@ def test_a_queued_response_is_polled_until_it_is_ready(ask):
         result = ask(in_background(server))
     assert (result.answer, result.usage) == (4, server.billed)
     assert (len(server.requests), list(server.polls.values())) == (4, [2] * 4)
+    assert server.cancelled == []
+
+
+def test_responses_that_are_still_queued_at_the_deadline_are_cancelled(ask):
+    with ResponsesServer() as server:
+        server.polls_needed = math.inf
+        with pytest.raises(BackendError, match="timeout"):
+            ask(in_background(server).replace(timeout=3))
+        for _ in range(2000):
+            if len(server.cancelled) < len(server.requests):
+                time.sleep(0.01)
+    assert sorted(server.cancelled) == sorted(server.polls) != []
 
 
 def test_a_retry_after_the_timeout_polls_the_same_response(ask):

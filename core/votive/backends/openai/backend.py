@@ -5,33 +5,119 @@ from __future__ import annotations
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from dataclasses import replace
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from dataclasses import asdict, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from votive.backends.base import BackendDescription, Batch, Draw, Request
 from votive.backends.hosts import NAMED_SERVERS
-from votive.backends.openai import failures
-from votive.backends.openai.conversation import Conversation
-from votive.backends.openai.endpoint import KEY_VARIABLE, OPENAI_URL, Endpoint
-from votive.backends.openai_formats import read_chat_completion, read_response
-from votive.backends.parameters import CACHE_PARAMETERS, ParameterSupport
+from votive.backends.openai.endpoint import (
+    DEFAULT_TIMEOUT,
+    KEY_VARIABLE,
+    OPENAI_URL,
+    Endpoint,
+    check_free,
+    checked_headers,
+)
+from votive.backends.openai_formats import (
+    chat_turn,
+    read_chat_completion,
+    read_response,
+    responses_input,
+    responses_parameters,
+)
+from votive.backends.parameters import TOKEN_LIMITS, ParameterSupport, QuestionState
 from votive.backends.prices import Price
 from votive.backends.provider import Failure, ProviderBackend, adapted
 from votive.backends.replies import Reply, make_sample, nested, read_finish_reason, read_usage
-from votive.backends.server_errors import Route
-from votive.errors import BackendError, ConfigError, VotiveError
-from votive.errors.client import ErrorDetails
-from votive.errors.redaction import scrub_reply
+from votive.errors import BackendError, ConfigError, InputError, redaction
 from votive.sample import Usage
-from votive.support.checks import check_count, check_number, require_extra
-from votive.support.threads import compute
+from votive.support.checks import require_extra
+from votive.support.surrogates import encodable
+from votive.support.threads import compute, spawn
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI, OpenAI
 
-_DEFAULT_TIMEOUT = 600.0
-_FIRST_POLL, _LONGEST_POLL = 0.05, 10.0
+_FIRST_POLL, _LONGEST_POLL = 0.1, 10.0
+_CANCEL_TIMEOUT = 5.0
+_MOST_WALKED = 1000
+
+
+class Conversation(QuestionState):
+    """One question to an OpenAI-compatible server. `fields` go into every request's body."""
+
+    def __init__(self, request: Request, fields: Mapping[str, Any], headers: Mapping[str, str]):
+        super().__init__(request)
+        settings = dict(request.provider_settings)
+        self._headers = {**headers, **checked_headers(settings.pop("extra_headers", None))}
+        self._query: dict[str, Any] = dict(settings.pop("extra_query", None) or {})
+        self._timeout: float | None = settings.pop("timeout", None)
+        settings |= settings.pop("extra_body", None) or {}
+        free = ("temperature", "seed") if request.purpose == "plain" else ()
+        check_free((name for name in settings if name not in free), "provider_settings", InputError)
+        self.secrets = redaction.secrets_among([*self._headers.items(), *self._query.items()])
+        redaction.without_secret_fields(settings, self.secrets)
+        self._fields = {**fields, **settings}
+        self._prompts: dict[tuple[bool, bool], dict[str, Any]] = {}
+        self.queued: dict[int, str] = {}
+        """The id of each unfinished background response, by its sample's position."""
+
+    def body(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """Write one request, for the API that `parameters` name."""
+        fields, chosen = self._fields, dict(parameters)
+        form = chosen.pop("api", None) == "responses", bool(chosen.pop("cache_markers", None))
+        if form not in self._prompts:
+            self._prompts[form] = encodable(self._prompt(*form))
+        if any(name in chosen for name in TOKEN_LIMITS):
+            fields = {name: value for name, value in fields.items() if name not in TOKEN_LIMITS}
+        if "prompt_cache_key" in fields:
+            chosen.pop("prompt_cache_key", None)
+        body = {**encodable(fields), **self._prompts[form], **encodable(chosen)}
+        return responses_parameters(body) if form[0] else body
+
+    def _prompt(self, responses: bool, marked: bool) -> dict[str, Any]:
+        """Write the part of the body that is the same for every sample."""
+        turns, choice = self.request.messages, self.request.tool_choice
+        parts: dict[str, Any] = (
+            {"input": responses_input(turns, self._fields["model"], marked=marked)}
+            if responses
+            else {"messages": [chat_turn(turn, marked=marked) for turn in turns]}
+        )
+        if self.request.tools:
+            parts["tools"] = self.request.tools
+            if choice in ("auto", "none", "required"):
+                parts["tool_choice"] = choice
+            elif choice is not None:
+                parts["tool_choice"] = {"type": "function", "function": {"name": choice}}
+        return parts
+
+    def arguments(self, timeout: float | None, **others: Any) -> dict[str, Any]:
+        """Return the arguments that every call for this question has, and the `others`."""
+        seconds = min((s for s in (timeout, self._timeout) if s is not None), default=None)
+        others |= {"extra_headers": self._headers, "extra_query": self._query}
+        return others | {"seconds_left": seconds}
+
+    def sdk_call(self, body: Mapping[str, Any], draw: Draw) -> tuple[str, dict[str, Any]]:
+        """Name the method and arguments that send `body`, or that poll it if it is queued."""
+        if id := self.queued.get(draw.position):
+            return "responses.retrieve", self.arguments(draw.timeout, response_id=id)
+        arguments = self.arguments(draw.timeout, model=body["model"], extra_body=body)
+        if "messages" not in body:
+            return "responses.create", arguments
+        # `extra_body` is what is sent. Tracers read `messages`, but the SDK walks them slowly.
+        shown = body["messages"] if len(body["messages"]) <= _MOST_WALKED else []
+        return "chat.completions.create", arguments | {"messages": shown}
+
+    def has_ended(self, outcome: Reply | Failure, draw: Draw) -> bool:
+        """Note whether the server has queued the response, for the next call or a retry to poll."""
+        if isinstance(outcome, Reply) and outcome.queued and outcome.id:
+            self.queued[draw.position] = outcome.id
+            return False
+        if isinstance(outcome, Reply) or outcome.details:  # any other failure was only the poll's
+            self.queued.pop(draw.position, None)
+        return True
 
 
 class OpenAIBackend(ProviderBackend[Conversation]):
@@ -59,6 +145,7 @@ class OpenAIBackend(ProviderBackend[Conversation]):
     """
 
     supports = frozenset({"images", "tools", "schema", "options"})
+    context_window: int | None = None
 
     def __init__(
         self,
@@ -97,15 +184,6 @@ class OpenAIBackend(ProviderBackend[Conversation]):
                 "reasoning_effort must be a level such as 'none', 'low' or 'high', "
                 f"not {reasoning_effort!r:.80}."
             )
-        if concurrency is not None:
-            concurrency = check_count("concurrency", concurrency)
-        retries = check_count("retries", retries, least=0)
-        if request_timeout is not None:
-            request_timeout = check_number(
-                "request_timeout, in seconds,", request_timeout, least=0.001
-            )
-        if context_window is not None:
-            context_window = check_count("context_window", context_window)
         require_extra("openai", "OpenAIBackend", "openai")
         if client is None:
             endpoint = Endpoint.of_arguments(
@@ -118,45 +196,38 @@ class OpenAIBackend(ProviderBackend[Conversation]):
             endpoint = Endpoint.of_client(client, api_key_env, extra_headers, extra_body)
         self.model = model.strip()
         self.name = name or self.model
-        self.concurrency = concurrency
-        self.retries = retries
-        self.request_timeout = request_timeout or (_DEFAULT_TIMEOUT if client is None else None)
         self.reasoning_effort = reasoning_effort
-        self._context_window = context_window
-        support = ParameterSupport.without(omit, official=endpoint.url == OPENAI_URL)
-        self.parameter_support = replace(
-            support, route=Route.of(api), cache_parameters=CACHE_PARAMETERS
-        )
-        arguments = {
-            "api": None if api == "auto" else api,
-            "reasoning_effort": reasoning_effort,
-            "omit": sorted(support.refused) or None,
-            "concurrency": concurrency,
-            "retries": None if retries == type(self).retries else retries,
-            "request_timeout": request_timeout,
-            "context_window": context_window,
-            "name": name,
-        }
-        given = {name: value for name, value in arguments.items() if value is not None}
-        self._arguments = given if client is None else None
+        official = endpoint.url == OPENAI_URL
+        self.parameter_support = ParameterSupport.for_server(omit, api, official=official)
         self.configure(
             self.model,
             endpoint.url,
+            concurrency=concurrency,
+            retries=retries,
+            request_timeout=request_timeout,
+            context_window=context_window,
             price=price,
             requests_per_minute=requests_per_minute,
             tokens_per_minute=tokens_per_minute,
             warm_cache=warm_cache,
             logprobs=logprobs,
         )
+        arguments = {
+            "api": api != "auto" and api,
+            "reasoning_effort": reasoning_effort,
+            "omit": sorted(self.parameter_support.refused),
+            "name": name,
+            "price": self.price and asdict(self.price),
+        }
+        given = self.options | {name: value for name, value in arguments.items() if value}
+        self._arguments = given if client is None else None
 
         # Importing the SDK is slow: it comes after the checks, and before any question's deadline.
         from votive.backends.openai.connection import Connection
 
-        self._connection = Connection(endpoint, request_timeout, client)
-
-    @property
-    def context_window(self) -> int | None:
-        return self._context_window
+        self._connection = Connection(endpoint, self.request_timeout, client)
+        if client is None:
+            self.request_timeout = self.request_timeout or DEFAULT_TIMEOUT
 
     @property
     def sampling(self) -> Mapping[str, object]:
@@ -184,118 +255,91 @@ class OpenAIBackend(ProviderBackend[Conversation]):
         Defaults are left out. A backend on the user's own client, or with a token in the path of
         its address, gives None.
         """
-        if self._arguments is None or self._connection.endpoint.has_secret_url:
+        endpoint = self._connection.endpoint
+        if self._arguments is None or endpoint.has_secret_url:
             return None
-        endpoint = self._connection.endpoint.arguments()
-        given = {**endpoint, **self._arguments, **self.options.arguments()}
-        return {"type": "openai", "model": self.model, **given}
+        return {"type": "openai", "model": self.model, **endpoint.arguments(), **self._arguments}
 
     def open(self, request: Request) -> Conversation:
-        return Conversation(adapted(self, request), self.model, self._fields)
+        fields = {"model": self.model, **self._fields}
+        return Conversation(adapted(self, request), fields, self._connection.endpoint.headers)
+
+    def close(self, opened: Conversation) -> None:
+        """Cancel the background responses that nobody waits for now, as they would be billed."""
+        for id in list(opened.queued.values()):
+            arguments = opened.arguments(_CANCEL_TIMEOUT, response_id=id)
+            spawn(partial(self._connection.call, "responses.cancel", arguments), daemon=False)
 
     def send(
         self, state: Conversation, parameters: Mapping[str, Any], draw: Draw
     ) -> Reply | Failure:
-        poll = _Poll(state, parameters, draw)
-        while True:
+        body = state.body(parameters)
+        for pause in _poll_pauses(draw):
             try:
-                response = self._connection.post(poll.request)
+                response = self._connection.call(*state.sdk_call(body, draw)).http_response
             except Exception as error:
-                return self._failure(error, state)
-            if ended := poll.ended(self._read(response, state, parameters)):
-                return ended
-            time.sleep(poll.pause)
+                return self._connection.failure(error, self.model, state.secrets)
+            if state.has_ended(outcome := self._read(response, state, parameters), draw):
+                return outcome
+            time.sleep(pause)
+        return Failure(BackendError("The response is still queued.", retryable=True))
 
     async def asend(
         self, state: Conversation, parameters: Mapping[str, Any], draw: Draw
     ) -> Reply | Failure:
-        poll = await compute(lambda: _Poll(state, parameters, draw))
-        while True:
+        body = await compute(lambda: state.body(parameters))
+        for pause in _poll_pauses(draw):
             try:
-                response = await self._connection.apost(poll.request)
+                response = (await self._connection.acall(*state.sdk_call(body, draw))).http_response
             except Exception as error:
-                return self._failure(error, state)
-            if ended := poll.ended(self._read(response, state, parameters)):
-                return ended
-            await asyncio.sleep(poll.pause)
+                return self._connection.failure(error, self.model, state.secrets)
+            if state.has_ended(outcome := self._read(response, state, parameters), draw):
+                return outcome
+            await asyncio.sleep(pause)
+        return Failure(BackendError("The response is still queued.", retryable=True))
 
-    async def _astream(self, request: Request) -> AsyncIterator[str | Batch]:
+    async def astream_sample(self, request: Request) -> AsyncIterator[str | Batch]:
         """Yield one reply's text as it comes, and last the sample. Yield nothing if none came."""
-        state = self.open(request)
-        sent = self.parameter_support.parameters(state, Draw(1, 1.0))
-        text, finish_reason, usage = "", None, None
-        if "api" in sent:
+        state, draw = self.open(request), Draw(1, 1.0)
+        sent = self.parameter_support.parameters(state, draw)
+        if "api" in sent or self._connection.only_blocks:
             return
+        body = state.body(sent) | {"stream_options": {"include_usage": True}}
+        method, arguments = state.sdk_call(body, draw)
+        text, finish_reason, usage = "", None, None
         try:
-            async for chunk in self._connection.astream(state.http_request(sent, None)):
-                finish_reason = read_finish_reason(chunk) or finish_reason
-                usage = read_usage(chunk.get("usage")) or usage
-                if piece := nested(chunk, "choices", 0, "delta", "content"):
-                    text += piece
-                    yield piece
+            response = await self._connection.acall(method, arguments | {"stream": True})
+            async with response.parse() as chunks:
+                async for chunk in chunks:
+                    finish_reason = read_finish_reason(chunk) or finish_reason
+                    usage = read_usage(chunk.usage) or usage
+                    if piece := nested(chunk, "choices", 0, "delta", "content"):
+                        text += piece
+                        yield piece
         except Exception as error:
             if text:
-                raise self._failure(error, state).error from None
+                raise self._connection.failure(error, self.model, state.secrets).error from None
         if text:
             yield Batch([make_sample(text, finish_reason)], usage or Usage(requests=1))
 
     def _read(self, response: Any, state: Conversation, sent: Mapping[str, Any]) -> Reply | Failure:
-        body = _as_object(scrub_reply(response.text, self._connection.secrets | state.secrets))
+        connection = self._connection
+        body = _as_object(redaction.scrub_reply(response.text, connection.secrets | state.secrets))
         read = read_response if "api" in sent else read_chat_completion
         reply = read(body, state.request.stop)
-        if body.get("error") and all(s.finish_reason == "error" for s in reply.samples):
-            return self._error_response(response, state, reply.usage)
+        failed = body.get("error") and all(s.finish_reason == "error" for s in reply.samples)
+        if failed or not response.is_success:
+            return connection.error_response(response, self.model, state.secrets, reply.usage)
         if not reply.samples:
-            return Failure(
-                failures.of_malformed_reply(response, self._endpoint(state), reply.usage)
-            )
+            return connection.malformed_reply(response.text, state.secrets, reply.usage)
         return replace(reply, headers=response.headers)
 
-    def _failure(self, error: Exception, state: Conversation) -> Failure:
-        import openai
 
-        if isinstance(error, VotiveError):
-            raise error
-        if isinstance(error, openai.APIStatusError):
-            return self._error_response(error.response, state, None)
-        return Failure(failures.of_exception(error, self._endpoint(state)))
-
-    def _error_response(self, response: Any, state: Conversation, usage: Usage | None) -> Failure:
-        details = ErrorDetails.from_response(response, self._connection.secrets | state.secrets)
-        endpoint = self._connection.endpoint
-        return Failure(failures.of_error_response(details, self.model, endpoint, usage), details)
-
-    def _endpoint(self, state: Conversation) -> Endpoint:
-        """Return the endpoint with one question's secrets too, to keep them out of a message."""
-        endpoint = self._connection.endpoint
-        return replace(endpoint, passwords=endpoint.passwords | state.secrets)
-
-
-def stream_source(model: object) -> Callable[[Request], AsyncIterator[str | Batch]] | None:
-    """Return a function that streams a sample from `model`, or None if it cannot stream."""
-    return model._astream if isinstance(model, OpenAIBackend) else None
-
-
-class _Poll:
-    """Turns a request that the server has queued into requests for that response."""
-
-    def __init__(self, state: Conversation, parameters: Mapping[str, Any], draw: Draw) -> None:
-        self._queued, self._draw, self.pause = state.queued, draw, _FIRST_POLL
-        request = state.http_request(parameters, draw.timeout)
-        self.request = request._replace(response_id=state.queued.get(draw.position))
-
-    def ended(self, reply: Reply | Failure) -> Reply | Failure | None:
-        """Return the outcome, or None if `request` is to be made after `pause`."""
-        if isinstance(reply, Failure) and reply.details:  # the job itself has failed
-            self._queued.pop(self._draw.position, None)
-        if isinstance(reply, Failure) or not (reply.queued and reply.id):
-            return reply
-        self._queued[self._draw.position] = reply.id
-        self.request = self.request._replace(response_id=reply.id)
-        self.pause = min(2 * self.pause, _LONGEST_POLL)
-        if self._draw.cancelled():
-            return Failure(BackendError("The response is still queued.", retryable=True))
-        return None
+def _poll_pauses(draw: Draw) -> Iterator[float]:
+    """Yield the seconds to wait after each call, for as long as somebody waits for the reply."""
+    yield (pause := _FIRST_POLL)
+    while not draw.cancelled():
+        yield (pause := min(2 * pause, _LONGEST_POLL))
 
 
 def _as_object(text: str) -> Mapping[str, Any]:

@@ -11,11 +11,10 @@ from dataclasses import dataclass, replace
 from typing import IO, Any, NamedTuple
 
 from votive.backends.base import Backend, Batch, Draw
-from votive.backends.openai import failures
-from votive.backends.openai.backend import OpenAIBackend
-from votive.backends.openai.conversation import Conversation
+from votive.backends.openai.backend import Conversation, OpenAIBackend
+from votive.backends.openai.endpoint import DEFAULT_TIMEOUT
 from votive.errors import ConfigError
-from votive.errors.client import ErrorDetails, one_line
+from votive.errors.client import one_line
 from votive.sample import Sample, Usage
 
 MOST_LINES = 50_000
@@ -23,7 +22,6 @@ MOST_BYTES = 200_000_000
 
 _ENDED = ("completed", "failed", "expired", "cancelled")
 _ATTEMPTS = 6
-_TIMEOUT = 600.0
 
 
 class Unsent(Exception):
@@ -33,9 +31,8 @@ class Unsent(Exception):
         self.body = body
         self.url = "/v1/chat/completions" if "messages" in body else "/v1/responses"
         # To read the result, it matters only that these two were sent.
-        self.parameters = parameters | dict.fromkeys(
-            {"seed", "prompt_cache_key"} & {*parameters}, 0
-        )
+        unique = ("seed", "prompt_cache_key")
+        self.parameters = {k: 0 if k in unique else value for k, value in parameters.items()}
 
 
 class LineResult(NamedTuple):
@@ -59,14 +56,11 @@ class BatchedDraw(Draw):
         if self.result is None:
             if (chosen := backend._parameters(state, self)) is None:
                 return Batch([Sample(text="")], Usage())
-            raise Unsent(state.http_request(chosen, None).body, chosen)
+            raise Unsent(state.body(chosen), chosen)
         status, body, sent = self.result
-        response = httpx2.Response(status, text=body)
-        if status != 200:
-            return backend._batch(state, self, sent, backend._error_response(response, state, None))
-        batch = backend._batch(state, self, sent, backend._read(response, state, sent))
-        usage = batch.usage + Usage(batch_requests=batch.usage.requests)
-        return replace(batch, usage=usage)
+        outcome = backend._read(httpx2.Response(status, text=body), state, sent)
+        batch = backend._batch(state, self, sent, outcome)
+        return replace(batch, usage=batch.usage + Usage(batch_requests=batch.usage.requests))
 
 
 class Status(NamedTuple):
@@ -85,8 +79,8 @@ class BatchClient:
     def __init__(self, backend: OpenAIBackend) -> None:
         import openai
 
-        self._backend, connection = backend, backend._connection
-        self._sdk = connection._blocking_client()
+        self._connection = backend._connection
+        self._sdk = self._connection.blocking_client()
         if isinstance(self._sdk, openai.AsyncOpenAI):
             raise ConfigError(f"batch=True needs a blocking client, and {backend.name}'s is async.")
 
@@ -120,15 +114,14 @@ class BatchClient:
         said = " ".join(f"{error.code}: {error.message}" for error in (errors or ())[:3])
         done, total = (counts.completed + counts.failed, counts.total) if counts else (0, 0)
         files = tuple(filter(None, (batch.output_file_id, batch.error_file_id)))
-        problem = one_line(said, self._backend._connection.secrets)
+        problem = one_line(said, self._connection.secrets)
         return Status(batch.status in _ENDED, batch.status, done, total, files, problem)
 
     def results(self, file: str) -> Iterator[tuple[str, int, str]]:
         """Yield the id, status and body of each line, but for those that are worth asking again."""
         found = self._call(self._sdk.files.content, file)
-        for line in map(
-            json.loads, filter(bytes.strip, io.BytesIO(found.content if found else b""))
-        ):
+        lines = filter(bytes.strip, io.BytesIO(found.content if found else b""))
+        for line in map(json.loads, lines):
             response = line.get("response") or {}
             if (status := response.get("status_code") or 500) < 500 and status not in (408, 429):
                 yield line["custom_id"], status, json.dumps(response.get("body"))
@@ -137,16 +130,13 @@ class BatchClient:
         """Call the SDK. Return None if the server no longer has `id`: files last 30 days."""
         import openai
 
-        connection, endpoint = self._backend._connection, self._backend._connection.endpoint
+        endpoint = self._connection.endpoint
         for attempt in range(attempts):
             time.sleep((2**attempt - 1) / 2)
             try:
-                return method(*id, **given, extra_headers=endpoint.headers, timeout=_TIMEOUT)
-            except openai.APIStatusError as error:
-                details = ErrorDetails.from_response(error.response, connection.secrets)
-                failure = failures.of_error_response(details, "a batch", endpoint, None)
+                return method(*id, **given, extra_headers=endpoint.headers, timeout=DEFAULT_TIMEOUT)
             except openai.OpenAIError as error:
-                failure = failures.of_exception(error, endpoint)
+                failure = self._connection.failure(error, "a batch", set()).error
             if failure.status == 404 and id:
                 return None
             if failure.status in (404, 405, 501):

@@ -1,4 +1,7 @@
-"""The SDK's clients: one for all threads, and one for each event loop, closed with that loop."""
+"""Make one call through the openai SDK, and say why it failed.
+
+There is one client for all threads, and one for each event loop, which is closed with that loop.
+"""
 
 from __future__ import annotations
 
@@ -8,27 +11,43 @@ import os
 import ssl
 import threading
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
+from operator import attrgetter
 from typing import Any
 
 import httpx2
 import openai
 import openai.resources.chat  # else the SDK loads it during the first request
 
-from votive.backends.openai.conversation import HttpRequest
-from votive.backends.openai.endpoint import Endpoint
-from votive.errors import redaction
+from votive.backends.openai.endpoint import DEFAULT_TIMEOUT, Endpoint
+from votive.backends.provider import Failure
+from votive.errors import BackendError, VotiveError, redaction
+from votive.errors.client import ErrorDetails, error_chain, one_line, without_markup
+from votive.sample import Usage
 from votive.support.threads import in_thread
 
-_MOST_WALKED = 1000
 _CONNECT_TIMEOUT = 10.0
-_DEFAULT_TIMEOUT = 600.0
 # The SDK will not start without a key.
 _NO_KEY = "no-key"
+_LONGEST_QUOTE = 300
+_ADVICE = {
+    "bad_key": "{server} {problem}. Check api_key or {variable}.",
+    "no_credit": "The account at {server} has no credit or quota left. Check its billing and "
+    "spend limits.",
+    "too_long": "The prompt is too long for {model}. Shorten it or its context, or lower "
+    "max_tokens.",
+    "over_token_limit": "The prompt is too long for the tokens per minute that {server} allows "
+    "for {model}. Shorten it, or lower max_tokens.",
+    "unknown_model": "{server} does not know the model {model!r}. Check its name.",
+    "not_found": "{server} does not know the model {model!r}, or has no such API at this path. "
+    "Check the name, and base_url, which usually ends in /v1.",
+    "filtered": "The content filter of {server} blocked the prompt.",
+    "denied": "{server} denied access to {model}. Check what the API key may use.",
+}
 
 
 class Connection:
-    """Posts a body once, and gives the HTTP response or raises the SDK's error."""
+    """The clients of one endpoint. None of them sends a request twice."""
 
     def __init__(self, endpoint: Endpoint, timeout: float | None, client: Any = None) -> None:
         self.endpoint = endpoint
@@ -36,6 +55,7 @@ class Connection:
         if client is not None and client.max_retries:
             client = client.with_options(max_retries=0)
         self._given = client
+        self.only_blocks = isinstance(client, openai.OpenAI)
         self._lock = threading.Lock()
         self._blocking: dict[int, Any] = {}
         self._by_loop: dict[asyncio.AbstractEventLoop, tuple[Any, AsyncGenerator[None, None]]] = {}
@@ -54,34 +74,79 @@ class Connection:
         clients = [self._given, *(client for client, _ in list(self._by_loop.values()))]
         return self.endpoint.secrets | {client.api_key for client in clients}
 
-    def post(self, request: HttpRequest) -> Any:
+    def call(self, method: str, arguments: Mapping[str, Any]) -> Any:
+        """Call a method such as "responses.create", and return its raw response or raise."""
         if isinstance(self._given, openai.AsyncOpenAI):
-            work = self.apost(request)
+            work = self.acall(method, arguments)
             return asyncio.run_coroutine_threadsafe(work, _spare_loop(os.getpid())).result()
-        return self._create(self._blocking_client(), request).http_response
+        return self._call(self.blocking_client(), method, **arguments)
 
-    async def apost(self, request: HttpRequest) -> Any:
-        if isinstance(self._given, openai.OpenAI):
-            return await in_thread(lambda: self.post(request))
-        return (await self._create(await self._loop_client(), request)).http_response
+    async def acall(self, method: str, arguments: Mapping[str, Any]) -> Any:
+        if self.only_blocks:
+            return await in_thread(lambda: self.call(method, arguments))
+        return await self._call(await self._loop_client(), method, **arguments)
 
-    async def astream(self, request: HttpRequest) -> AsyncIterator[Mapping[str, Any]]:
-        """Yield the chunks of a chat completion. A blocking client of the user's yields none."""
-        if isinstance(self._given, openai.OpenAI):
-            return
-        body = request.body | {"stream": True, "stream_options": {"include_usage": True}}
-        async with await (await self._loop_client()).chat.completions.create(
-            model=body["model"],
-            messages=[],
-            stream=True,
-            extra_body=body,
-            extra_headers=self.endpoint.headers | request.headers,
-            extra_query=request.query,
-        ) as chunks:
-            async for chunk in chunks:
-                yield chunk.to_dict(warnings=False)
+    def _call(self, client: Any, method: str, seconds_left: float | None, **arguments: Any) -> Any:
+        if seconds_left is not None or self._timeout:
+            usual = self._timeout or getattr(client.timeout, "read", client.timeout)
+            seconds = min(limit for limit in (usual, seconds_left) if limit is not None)
+            arguments["timeout"] = openai.Timeout(seconds, connect=min(seconds, _CONNECT_TIMEOUT))
+        # The raw response, because the SDK's own models let any shape of reply through.
+        return attrgetter(method)(client.with_raw_response)(**arguments)
 
-    def _blocking_client(self) -> Any:
+    def failure(self, error: Exception, model: str, secrets: set[str]) -> Failure:
+        """Describe the SDK's error. It may hold the key, so it is not chained.
+
+        `secrets` are those of one question, which must stay out of the message too.
+        """
+        if isinstance(error, VotiveError):
+            raise error
+        if isinstance(error, openai.APIStatusError):
+            return self.error_response(error.response, model, secrets)
+        server, causes = self.endpoint.origin, error_chain(error)
+        if isinstance(error, openai.APITimeoutError):
+            message = f"{server} did not reply in time."
+            return Failure(BackendError(message, retryable=True, cause="timeout"))
+        root = next((cause for cause in reversed(causes) if str(cause)), error)
+        detail = _quoted(f"{type(root).__name__}: {root}", self.secrets | secrets)
+        if isinstance(error, openai.APIConnectionError):
+            fatal = any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes)
+            message = f"Cannot reach {server}. Check base_url, and that the server is running."
+            return Failure(BackendError(f"{message} ({detail})", retryable=not fatal, fatal=fatal))
+        # A user's own async HTTP client may still hold a connection of a loop that has ended.
+        stale = isinstance(error, RuntimeError) and "loop" in str(error)
+        message = f"The request to {server} could not be made. ({detail})"
+        return Failure(BackendError(message, retryable=stale))
+
+    def error_response(
+        self, response: Any, model: str, secrets: set[str], usage: Usage | None = None
+    ) -> Failure:
+        """Describe an error that the server sent."""
+        details = ErrorDetails.from_response(response, self.secrets | secrets)
+        usual = "{server} failed." if details.retryable else "{server} refused the request."
+        usual = "{server} is rate limiting." if details.status == 429 else usual
+        summary = _ADVICE.get(str(details.cause), usual).format(
+            server=self.endpoint.origin,
+            model=model,
+            problem="rejected the API key" if self.endpoint.key else "needs a valid API key",
+            variable=self.endpoint.key_variable,
+        )
+        if details.retryable and (details.retry_after or 0) > 1:
+            summary += f" It asks for a wait of {details.retry_after:.0f} s."
+        said = f": {_quoted(details.message)}" if details.message else ""
+        message = f"{summary} (HTTP {details.status}{said})"
+        return Failure(BackendError(message, usage=usage).classified(details), details)
+
+    def malformed_reply(self, text: str, secrets: set[str], usage: Usage | None) -> Failure:
+        """Describe a response with a good status and no usable choice."""
+        what = "a reply with no choices"
+        if text.lstrip()[:1] != "{":
+            page = _quoted(without_markup(text), self.secrets | secrets)
+            what = f"a page that is no chat completion ({page!r}). base_url usually ends in /v1"
+        message = f"{self.endpoint.origin} sent {what}."
+        return Failure(BackendError(message, retryable=True, usage=usage))
+
+    def blocking_client(self) -> Any:
         if self._given is not None:
             return self._given
         # A forked process must not read from its parent's sockets.
@@ -96,7 +161,8 @@ class Connection:
 
     async def _loop_client(self) -> Any:
         given, loop = self._given, asyncio.get_running_loop()
-        if given is not None and not _has_stock_transport(given):
+        # Only the SDK's stock HTTP client can be replaced without losing a proxy or the like.
+        if given and type(getattr(given, "_client", None)).__name__ != "AsyncHttpxClientWrapper":
             return given
         if loop not in self._by_loop:
             for other in list(self._by_loop):
@@ -117,7 +183,7 @@ class Connection:
             base_url=endpoint.url,
             api_key=endpoint.key or _NO_KEY,
             default_query=endpoint.query,
-            timeout=openai.Timeout(_DEFAULT_TIMEOUT, connect=_CONNECT_TIMEOUT),
+            timeout=openai.Timeout(DEFAULT_TIMEOUT, connect=_CONNECT_TIMEOUT),
             max_retries=0,
             http_client=http,
             **({"api_version": endpoint.query.get("api-version")} if endpoint.azure else {}),
@@ -127,32 +193,17 @@ class Connection:
             client.organization, client.project, client._custom_headers = None, None, {}
         return client
 
-    def _create(self, client: Any, request: HttpRequest) -> Any:
-        body, seconds_left = request.body, request.seconds_left
-        options: dict[str, Any] = {
-            "extra_headers": self.endpoint.headers | request.headers,
-            "extra_query": request.query,
-        }
-        usual = self._timeout or getattr(client.timeout, "read", client.timeout)
-        if seconds_left is not None or self._timeout:
-            seconds = min(limit for limit in (usual, seconds_left) if limit is not None)
-            options["timeout"] = openai.Timeout(seconds, connect=min(seconds, _CONNECT_TIMEOUT))
-        # The raw response, because the SDK's own models let any shape of reply through.
-        if request.response_id is not None:
-            return client.responses.with_raw_response.retrieve(request.response_id, **options)
-        options |= {"model": body["model"], "extra_body": body}
-        if "messages" not in body:
-            return client.responses.with_raw_response.create(**options)
-        # `extra_body` is what is sent. Tracers read `messages`, but the SDK walks them slowly.
-        shown = body["messages"] if len(body["messages"]) <= _MOST_WALKED else []
-        return client.chat.completions.with_raw_response.create(messages=shown, **options)
-
     def __reduce__(self) -> tuple[Any, ...]:
         return Connection, (self.endpoint, self._timeout)
 
     def __deepcopy__(self, memo: object) -> Connection:
         # A copy stays in this process, so unlike a pickle it keeps the key.
         return self
+
+
+def _quoted(text: str, secrets: frozenset[str] = frozenset()) -> str:
+    text = one_line(text, secrets)
+    return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
 
 
 async def _close_with_loop(
@@ -165,11 +216,6 @@ async def _close_with_loop(
         if (connection := owner()) and (ending := loop()):
             connection._by_loop.pop(ending, None)
         await http.aclose()
-
-
-def _has_stock_transport(client: Any) -> bool:
-    """Whether a new HTTP client can stand in for this one's without losing a proxy or the like."""
-    return type(getattr(client, "_client", None)).__name__ == "AsyncHttpxClientWrapper"
 
 
 @functools.cache

@@ -11,16 +11,18 @@ import base64
 import json
 import os
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 from urllib.parse import SplitResult, parse_qsl, unquote, urlencode, urlsplit
 
 from votive.backends.hosts import NAMED_SERVERS, SERVERS, url_variable
-from votive.errors import ConfigError, redaction
+from votive.errors import ConfigError, VotiveError, redaction
 
 OPENAI_URL = NAMED_SERVERS["openai"].url
+DEFAULT_TIMEOUT = 600.0
 KEY_VARIABLE = "OPENAI_API_KEY"
 OTHER_SERVER_KEY = "VOTIVE_PROVIDER_KEY"
 """The variable with the key, if any, for a server that only a saved file names."""
@@ -29,7 +31,8 @@ _OPTIONAL_KEYS = (KEY_VARIABLE, OTHER_SERVER_KEY, *NAMED_SERVERS["ollama"].key_v
 _OTHER_PROVIDERS_KEYS = {name for s in SERVERS for name in s.key_variables} - {KEY_VARIABLE}
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-SET_BY_THE_VOTER = ("model", "messages", "n", "temperature", "seed", "stream")
+_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
+_SET_BY_THE_VOTER = ("model", "messages", "n", "temperature", "seed", "stream")
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,14 +48,13 @@ class Endpoint:
     """The user's additions to every request's body."""
     url_was_given: bool = True
     azure: bool = False
-    passwords: frozenset[str] = field(default_factory=frozenset)
+    passwords: frozenset[str] = frozenset()
 
     @classmethod
     def of_arguments(
         cls, base_url: object, key: object, key_variable: str, headers: object, fields: object
     ) -> Endpoint:
-        url = os.environ.get(_URL_VARIABLE, "").strip() if base_url is None else base_url
-        parts = split_url(OPENAI_URL if base_url is None and not url else url)
+        parts = _split_url(base_url)
         checked = checked_headers(headers)
         user, password = unquote(parts.username or ""), unquote(parts.password or "")
         if user or password:
@@ -127,15 +129,18 @@ class Endpoint:
 
     def arguments(self) -> dict[str, Any]:
         """Return the arguments of OpenAIBackend that name this endpoint, without its secrets."""
-        kept = self._public()
-        url = f"{self.url}?{urlencode(kept['query'])}".rstrip("?")
         given = {
-            "base_url": self.url_was_given and url,
+            "base_url": self.url_was_given and self._public_url,
             "api_key_env": self.key_variable != KEY_VARIABLE and self.key_variable,
-            "extra_body": kept["fields"],
-            "extra_headers": kept["headers"],
+            "extra_body": redaction.without_secret_fields(self.fields, set()),
+            "extra_headers": _public(self.headers),
         }
         return {name: value for name, value in given.items() if value}
+
+    @property
+    def _public_url(self) -> str:
+        url, query = redaction.without_path_tokens(self.url), urlencode(_public(self.query))
+        return f"{url}?{query}" if query else url
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.has_secret_url:
@@ -143,45 +148,37 @@ class Endpoint:
                 f"The address of {self.origin} has a token in its path, so this backend cannot be "
                 f"pickled. Give it in {_URL_VARIABLE}, or build the Voter where it is used."
             )
-        return _restore, (self._public(),)
-
-    def _public(self) -> dict[str, Any]:
-        def public(pairs: Mapping[str, str]) -> dict[str, str]:
-            return {k: v for k, v in pairs.items() if not redaction.is_secret(k, v)}
-
-        return {
-            "url": redaction.without_path_tokens(self.url),
-            "key_variable": self.key_variable,
-            "headers": public(self.headers),
-            "query": public(self.query),
-            "fields": redaction.without_secret_fields(self.fields, set()),
-            "url_was_given": self.url_was_given,
-            "azure": self.azure,
-        }
+        return _restore, (self._public_url, self.key_variable, self.arguments(), self.azure)
 
 
-def _restore(kept: dict[str, Any]) -> Endpoint:
-    variable = kept["key_variable"]
-    if not kept["url_was_given"] and os.environ.get(_URL_VARIABLE, "").strip():
-        return Endpoint.of_arguments(None, None, variable, kept["headers"], kept["fields"])
-    return Endpoint(key=_checked_key(os.environ.get(variable)), **kept)
+def _restore(url: str | None, variable: str, given: Mapping[str, Any], azure: bool) -> Endpoint:
+    if "base_url" not in given and _default_url():
+        url = None
+    headers, fields = given.get("extra_headers"), given.get("extra_body")
+    endpoint = Endpoint.of_arguments(url, None, variable, headers, fields)
+    return replace(endpoint, url_was_given="base_url" in given, azure=azure)
 
 
-def split_url(url: object) -> SplitResult:
-    text = str(url).strip()
-    try:
+def _public(pairs: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in pairs.items() if not redaction.is_secret(name, value)}
+
+
+def _default_url() -> str:
+    return os.environ.get(_URL_VARIABLE, "").strip()
+
+
+def _split_url(url: object) -> SplitResult:
+    """Check a `base_url`. None stands for the environment's, or else OpenAI's."""
+    text = (_default_url() or OPENAI_URL) if url is None else str(url).strip()
+    with suppress(ValueError):
         parts = urlsplit(text)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
         if valid and text.isprintable() and " " not in parts.netloc:
             return parts
-    except ValueError:
-        pass
-    shown = redaction.without_path_tokens(
-        redaction.scrub(text.rpartition("@")[2].partition("?")[0])
-    )
+    shown = redaction.scrub(text.rpartition("@")[2].partition("?")[0])
     raise ConfigError(
         f"base_url (or {_URL_VARIABLE}) must be a URL such as 'http://localhost:8000/v1', "
-        f"not {shown!r:.80}."
+        f"not {redaction.without_path_tokens(shown)!r:.80}."
     )
 
 
@@ -198,11 +195,14 @@ def _checked_key(key: object) -> str | None:
     return key or None
 
 
-def checked_headers(headers: object) -> dict[str, str]:
-    if headers is None:
-        return {}
-    if not isinstance(headers, Mapping):
-        raise ConfigError(f"extra_headers must be a dict, not {type(headers).__name__}.")
+def _as_dict(name: str, given: object) -> dict[Any, Any]:
+    if not isinstance(given, Mapping | None):
+        raise ConfigError(f"{name} must be a dict, not {type(given).__name__}.")
+    return dict(given or {})
+
+
+def checked_headers(given: object) -> dict[str, str]:
+    headers = _as_dict("extra_headers", given)
     for name, value in headers.items():
         if not isinstance(name, str) or not _HEADER_NAME.fullmatch(name):
             raise ConfigError("A name in extra_headers is not a header's name, such as 'X-Title'.")
@@ -211,60 +211,44 @@ def checked_headers(headers: object) -> dict[str, str]:
     return {name: value.strip() for name, value in headers.items()}
 
 
-def _checked_fields(fields: object) -> dict[str, Any]:
-    if fields is None:
-        return {}
-    if not isinstance(fields, Mapping):
-        raise ConfigError(f"extra_body must be a dict, not {type(fields).__name__}.")
-    for name in SET_BY_THE_VOTER:
-        if name in fields:
-            raise ConfigError(
-                f"extra_body cannot set {name!r}, which the Voter decides for each request. Give "
-                "samples and temperature to the strategy, and seed to the Voter."
-            )
+def check_free(names: Iterable[str], setting: str, error: type[VotiveError]) -> None:
+    """Refuse a `setting` that names a field of the request which is not the user's to set."""
+    if taken := [name for name in names if name in _SET_BY_THE_VOTER]:
+        raise error(
+            f"{setting} cannot set {taken[0]!r}, which the Voter decides for each request. Give "
+            "samples and temperature to the strategy, and seed to the Voter."
+        )
+
+
+def _checked_fields(given: object) -> dict[str, Any]:
+    check_free(fields := _as_dict("extra_body", given), "extra_body", ConfigError)
     try:
-        copied: dict[str, Any] = json.loads(json.dumps(dict(fields), allow_nan=False))
+        return dict(json.loads(json.dumps(fields, allow_nan=False)))
     except (TypeError, ValueError) as error:
         raise ConfigError(f"extra_body must hold JSON values alone: {error}.") from None
-    return copied
-
-
-_THIS_MACHINE = ("localhost", "127.0.0.1", "::1")
 
 
 def with_safe_key(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return a file's arguments for OpenAIBackend, or raise if they could give a secret away."""
-    variable, url = settings.get("api_key_env", KEY_VARIABLE), settings.get("base_url")
+    advice = "You can also build the model yourself, and pass it to Voter.load."
     if any(name.lower() == "host" for name in settings.get("extra_headers") or ()):
-        raise _refused("It sets the Host header, which could send a key to another server.")
-    default = os.environ.get(_URL_VARIABLE, "").strip() or OPENAI_URL
-    server = split_url(default if url is None else url)
-    listed = (s.key_variables for s in SERVERS if _origin(urlsplit(s.url)) == _origin(server))
+        problem = "It sets the Host header, which could send a key to another server."
+        raise ConfigError(f"{problem} {advice}")
+    variable = settings.get("api_key_env", KEY_VARIABLE)
+    server = _split_url(settings.get("base_url"))
     is_local = variable == KEY_VARIABLE and server.hostname in _THIS_MACHINE
-    if is_local or variable in next(listed, ()) or _is_set_for(variable, server):
-        return dict(settings)
+    trusted = [known.url for known in SERVERS if variable in known.key_variables]
+    trusted.append(os.environ.get(url_variable(variable), ""))
+    with suppress(ConfigError):  # the environment names no server for this key
+        if is_local or any(_origin(_split_url(url)) == _origin(server) for url in trusted):
+            return dict(settings)
     if variable not in _OPTIONAL_KEYS:
-        raise _refused(
+        raise ConfigError(
             f"It would send the variable {variable!r:.60} to {server.hostname!r:.80}. If you trust "
-            f"that server, set {url_variable(variable)!r:.70} to its URL."
+            f"that server, set {url_variable(variable)!r:.70} to its URL. {advice}"
         )
     return {**settings, "api_key_env": OTHER_SERVER_KEY}
 
 
-def _is_set_for(key_variable: str, server: SplitResult) -> bool:
-    """Return whether the environment pairs this key with this server, as X_API_KEY, X_BASE_URL."""
-    try:
-        named = split_url(os.environ.get(url_variable(key_variable), ""))
-    except ConfigError:
-        return False
-    return _origin(named) == _origin(server)
-
-
 def _origin(url: SplitResult) -> tuple[object, ...]:
     return url.scheme, url.hostname, url.port
-
-
-def _refused(problem: str) -> ConfigError:
-    return ConfigError(
-        f"{problem} You can also build the model yourself, and pass it to Voter.load."
-    )

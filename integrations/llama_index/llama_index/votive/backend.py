@@ -27,14 +27,12 @@ from votive.backends.openai_formats import (
     read_response,
     responses_input,
 )
-from votive.backends.parameters import claude_format
+from votive.backends.parameters import Route, claude_format
 from votive.backends.prompt_cache import CLAUDE_BREAKPOINT, is_worth_caching
 from votive.backends.provider import adapted, is_server_client
 from votive.backends.replies import Reply, make_sample, nested, read_finish_reason, read_usage
-from votive.backends.server_errors import Route
 from votive.chat.arguments import build_voter
 from votive.message import CACHE_MARKERS
-from votive.support.checks import check_count
 
 Model = LLM | Backend[Any] | str
 Models = Voter | Model | Sequence[Model]
@@ -84,8 +82,6 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             raise ConfigError(
                 f"LlamaIndexBackend needs a LlamaIndex LLM, not a {type(llm).__name__}."
             )
-        if concurrency is not None:
-            concurrency = check_count("concurrency", concurrency)
         self.llm = llm
         metadata = _offline_metadata(llm)
         self.name = name or _name(llm, metadata)
@@ -93,6 +89,7 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         self.configure(
             _name(llm, metadata),
             llm,
+            concurrency=concurrency,
             price=price,
             requests_per_minute=requests_per_minute,
             tokens_per_minute=tokens_per_minute,
@@ -100,7 +97,7 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             logprobs=logprobs,
         )
         # What is not a client may hold weights, which are rarely safe to call from two threads.
-        self.concurrency = concurrency or (None if remote else 1)
+        self.concurrency = self.concurrency or (None if remote else 1)
         self._reads_choices = sampling.uses_chat_completions(llm)
         responses = sampling.uses_responses_api(llm)
         on_openai = self._reads_choices or responses
@@ -262,8 +259,7 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             return llm
 
     def __reduce__(self) -> tuple[Any, ...]:
-        options = self.options.arguments()
-        rebuild = partial(type(self), name=self.name, concurrency=self.concurrency, **options)
+        rebuild = partial(type(self), name=self.name, **self.options)
         return rebuild, (sampling.Keyless(self.llm),)
 
     def __deepcopy__(self, memo: object) -> LlamaIndexBackend:
