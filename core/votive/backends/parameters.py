@@ -144,6 +144,9 @@ class Route:
         return replace(self, for_all=True)
 
 
+_CHAT_ONLY = Route()
+
+
 def _refuses_forced_call(error: ErrorDetails) -> bool:
     """Tell if the model takes no `tool_choice` that forces a call, as when it always thinks."""
     named = error.parameter == "tool_choice" or error.says("tool_?choice")
@@ -203,7 +206,7 @@ class ParameterSupport:
     top_logprobs: int = 20
     formats: dict[str, int] = field(default_factory=dict)
     """For each schema, how many of its response formats were refused."""
-    route: Route = field(default_factory=Route)
+    route: Route = _CHAT_ONLY
     """If it names the Responses API for a request, the parameters hold `api="responses"`."""
     cache_parameters: frozenset[str] = frozenset()
     """Those of `_CACHE_PARAMETERS` that the backend can send."""
