@@ -6,13 +6,13 @@ import math
 import random
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import TypeVar
 
 from votive.errors import InputError
 from votive.result import as_text
-from votive.storage.grading import GradedQuestion, answer_type, grade
+from votive.storage.grading import answer_type, grade
 from votive.storage.recording import Example, Recording, SampleKey, is_missing
 from votive.strategies.base import DEFAULT_TEMPERATURE
 
@@ -21,8 +21,9 @@ _FOLDS = 5
 _BLANK = "(blank)"
 _MOST_NUMBERS = 12
 
+Value = TypeVar("Value")
 Places = Sequence[int]
-"""Indexes into `GradedRecording.labelled`, and so into a run's scores."""
+"""Places among the labelled questions, and so in a run's scores."""
 
 
 class GradedRecording:
@@ -31,11 +32,16 @@ class GradedRecording:
     def __init__(self, recording: Recording, notes: Sequence[str] = ()) -> None:
         self.recording = recording
         self.ids = list(recording.examples)
-        self.questions: list[GradedQuestion] = [grade(recording, id) for id in self.ids]
-        self.answers = [answer_type(example) for example in recording.examples.values()]
-        self.labelled = [
-            i for i, question in enumerate(self.questions) if question.correct is not None
-        ]
+        self.examples = list(recording.examples.values())
+        self.questions = [grade(recording, id) for id in self.ids]
+        self.answers = list(map(answer_type, self.examples))
+        self.labelled = {
+            index: question.correct
+            for index, question in enumerate(self.questions)
+            if question.correct is not None
+        }
+        """The right classes of each question that has a gold answer, by its index."""
+        self.every: Places = range(len(self.labelled))
         self.notes = [*notes]
 
     @classmethod
@@ -88,9 +94,33 @@ class GradedRecording:
     @cached_property
     def options(self) -> list[int | None]:
         """Count the possible classes of each question, or give None if answers are open-ended."""
-        examples = self.recording.examples.values()
-        counts = ((answer_type(e).option_count, e.question) for e in examples)
+        counts = ((answer_type(e).option_count, e.question) for e in self.examples)
         return [None if q.tools else count and count + q.has_context for count, q in counts]
+
+    @cached_property
+    def folds(self) -> list[tuple[Places, Places]]:
+        """List places to train on and to test on, so that nothing is scored where it was fitted.
+
+        The questions are dealt out in a fixed random order. A repeated one stays in one fold.
+        """
+        ids = (self.ids[index] for index in self.labelled)
+        digests = [self.recording.digests.get(id, id) for id in ids]
+        distinct = list(dict.fromkeys(digests))
+        if len(distinct) < 2 * _FOLDS:
+            return []
+        random.Random(0).shuffle(distinct)
+        numbers = {digest: place % _FOLDS for place, digest in enumerate(distinct)}
+        return [
+            (
+                [place for place, digest in enumerate(digests) if numbers[digest] != fold],
+                [place for place, digest in enumerate(digests) if numbers[digest] == fold],
+            )
+            for fold in range(_FOLDS)
+        ]
+
+    def marks(self, classes: Sequence[int]) -> list[float]:
+        """Given a class for every question, mark each labelled one with 1 if that is right."""
+        return [float(classes[index] in correct) for index, correct in self.labelled.items()]
 
 
 def _depths(recording: Recording, share: float) -> dict[SampleKey, int]:
@@ -114,32 +144,7 @@ def _main_keys(depths: dict[SampleKey, int]) -> list[SampleKey]:
     return list({(key.model, key.reasoning): key for key in ranked}.values())
 
 
-class Fold(NamedTuple):
-    """Splits the labelled questions, so that nothing is scored on what it was fitted to."""
-
-    train: Places
-    test: Places
-
-
-def folds_of(graded: GradedRecording) -> list[Fold]:
-    """Deal the questions out in a fixed random order. A repeated question stays in one fold."""
-    ids = (graded.ids[index] for index in graded.labelled)
-    digests = [graded.recording.digests.get(id, id) for id in ids]
-    distinct = list(dict.fromkeys(digests))
-    if len(distinct) < 2 * _FOLDS:
-        return []
-    random.Random(0).shuffle(distinct)
-    numbers = {digest: place % _FOLDS for place, digest in enumerate(distinct)}
-    return [
-        Fold(
-            [place for place, digest in enumerate(digests) if numbers[digest] != fold],
-            [place for place, digest in enumerate(digests) if numbers[digest] == fold],
-        )
-        for fold in range(_FOLDS)
-    ]
-
-
-def at(values: Sequence[float], places: Places) -> list[float]:
+def at(values: Sequence[Value], places: Iterable[int]) -> list[Value]:
     return [values[place] for place in places]
 
 
@@ -161,8 +166,8 @@ def checked_columns(by: str | Sequence[str], examples: Sequence[Example]) -> lis
 
 def groups_of(graded: GradedRecording, column: str) -> dict[str, list[int]]:
     """Sort the labelled questions by a column's value. Many numbers are put in quartiles."""
-    examples = (graded.recording.examples[graded.ids[index]] for index in graded.labelled)
-    texts = [as_text(plain_cell(example.columns.get(column))).strip() for example in examples]
+    cells = (graded.examples[index].columns.get(column) for index in graded.labelled)
+    texts = [as_text(plain_cell(cell)).strip() for cell in cells]
     numbers = {text: _number(text) for text in texts if text}
     known = {text: number for text, number in numbers.items() if number is not None}
     order = sorted(known, key=known.__getitem__) if known == numbers else sorted(numbers)

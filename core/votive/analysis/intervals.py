@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
@@ -61,19 +61,10 @@ def reliability(
     ]
 
 
-def coverage(
-    confidences: Sequence[float], correct: Sequence[float]
-) -> list[tuple[float, int, float]]:
-    """Return (threshold, questions answered, errors) at each confidence, from the highest."""
-    levels: dict[float, list[float]] = defaultdict(list)
-    for confidence, right in zip(confidences, correct, strict=True):
-        levels[confidence].append(right)
-    steps, answered, wrong = [], 0, 0.0
-    for level in sorted(levels, reverse=True):
-        answered += len(levels[level])
-        wrong += len(levels[level]) - sum(levels[level])
-        steps.append((level, answered, wrong))
-    return steps
+def tally(scores: Sequence[float], correct: Sequence[float]) -> list[tuple[float, int, int]]:
+    """Return (score, right answers, wrong answers) for each score, from the highest."""
+    counts = Counter(zip(scores, map(bool, correct), strict=True))
+    return [(s, counts[s, True], counts[s, False]) for s in sorted(set(scores), reverse=True)]
 
 
 def calibration_error(confidences: Sequence[float], correct: Sequence[float]) -> float:
@@ -83,12 +74,9 @@ def calibration_error(confidences: Sequence[float], correct: Sequence[float]) ->
 
 def auroc(scores: Sequence[float], correct: Sequence[float]) -> float | None:
     """Return how often a right answer outscores a wrong one, or None without both kinds."""
-    counts: dict[float, list[int]] = defaultdict(lambda: [0, 0])
-    for score, right in zip(scores, correct, strict=True):
-        counts[score][bool(right)] += 1
-    wins, wrong_below = 0.0, 0
-    for _, (wrong, right) in sorted(counts.items()):
-        wins += right * (wrong_below + wrong / 2)
-        wrong_below += wrong
-    pairs = wrong_below * (len(correct) - wrong_below)
+    wins, right_above = 0.0, 0
+    for _, right, wrong in tally(scores, correct):
+        wins += wrong * (right_above + right / 2)
+        right_above += right
+    pairs = right_above * (len(correct) - right_above)
     return wins / pairs if pairs else None

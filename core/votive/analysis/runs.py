@@ -9,14 +9,16 @@ from __future__ import annotations
 
 import dataclasses
 import random
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections import Counter, defaultdict
+from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
 from statistics import fmean
 from typing import Any, Literal
 
-from votive.analysis.graded import GradedRecording
+from votive.analysis.graded import GradedRecording, at
+from votive.analysis.intervals import auroc
 from votive.analysis.replaying import offline, replaying_voter
 from votive.answers.reader import Reading
 from votive.confidence.settle import Policy, settle
@@ -26,7 +28,7 @@ from votive.result import Evidence, Result
 from votive.sample import Sample, Usage
 from votive.storage.descriptions import describe_strategy
 from votive.storage.grading import UNREADABLE, GradedQuestion
-from votive.storage.recording import RecordedSample, Recording, SampleKey, sample_key
+from votive.storage.recording import PromptTokens, RecordedSample, SampleKey, sample_key
 from votive.storage.replay_backend import NotRecordedError, SamplePicker
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import DEFAULT_TEMPERATURE, Ballot, Order, Strategy, Votes
@@ -50,6 +52,16 @@ class Contender:
     models: tuple[str, ...]
     reasoning: bool
     verify: bool = False
+
+    @property
+    def samples(self) -> int:
+        """Return the most samples that it draws of one question, from all its models."""
+        return self.strategy.budget(len(self.models))
+
+    @property
+    def votes(self) -> bool:
+        """Tell if it does more than draw one sample."""
+        return self.samples > 1 or self.verify
 
 
 def given_contenders(
@@ -104,16 +116,6 @@ def with_verifier(contenders: Sequence[Contender], *, every: bool) -> list[Conte
     return [*contenders, *(dataclasses.replace(each, verify=True) for each in verified)]
 
 
-def with_other_prompt(contenders: Sequence[Contender], *, every: bool) -> list[Contender]:
-    """Add copies with the other prompt style. Adaptive strategies are copied only if `every`."""
-    others = (
-        dataclasses.replace(contender, reasoning=not contender.reasoning)
-        for contender in contenders
-        if every or not isinstance(contender.strategy, AdaptiveTemperature)
-    )
-    return [*contenders, *others]
-
-
 def distinct(contenders: Iterable[Contender]) -> list[Contender]:
     found: list[Contender] = []
     for contender in contenders:
@@ -126,114 +128,140 @@ def prompt_name(reasoning: bool) -> str:
     return "reasoning" if reasoning else "direct"
 
 
-@dataclass(eq=False)
 class StrategyRun:
-    name: str
-    models: tuple[str, ...]
-    reasoning: bool
-    strategy: Strategy | None
-    """The strategy to give a Voter, or None for a baseline that votive does not offer."""
-    picks: list[Sequence[int]] = field(default_factory=list)
-    """Each question's chosen class. Several classes mean that each is equally likely."""
-    confidences: list[float] = field(default_factory=list)
-    spent: Counter[str] = field(default_factory=Counter)
-    """Totals of samples, requests, input_tokens, output_tokens and cost."""
-    priced: bool = True
-    """False if the cost of any request is unknown."""
-    leaders: list[Sequence[int]] = field(default_factory=list)
-    """Like `picks`, but with the leading class of a vote that a Voter withholds."""
+    """Holds what a contender answered and spent. Its figures are read once every vote is added."""
 
-    verify: bool = False
-
-    @classmethod
-    def of(cls, contender: Contender) -> StrategyRun:
-        """Start an empty run."""
-        strategy, verify = contender.strategy, contender.verify
-        name = strategy.describe()
-        if verify:
-            name = (
-                f"{name if strategy.budget(len(contender.models)) > 1 else 'one sample'}, verified"
-            )
-        return cls(name, contender.models, contender.reasoning, strategy, verify=verify)
-
-    @property
-    def contender(self) -> Contender:
-        assert self.strategy is not None
-        return Contender(self.strategy, self.models, self.reasoning, self.verify)
-
-    @property
-    def votes(self) -> bool:
-        """Tell if it does more than draw one sample."""
-        several = self.strategy is not None and self.strategy.budget(len(self.models)) > 1
-        return several or self.verify
-
-    def scores(self, wanted: Sequence[Collection[int] | None]) -> list[float]:
-        """Return the share of picks in `wanted` for each question, skipping those with None."""
-        return [
-            sum(map(classes.__contains__, picks)) / len(picks)
-            for picks, classes in zip(self.picks, wanted, strict=True)
-            if classes is not None
-        ]
+    def __init__(self, graded: GradedRecording, setup: Contender, name: str = "") -> None:
+        self.graded, self.setup = graded, setup
+        self.name = name or setup.strategy.describe()
+        if setup.verify:
+            self.name = f"{self.name if setup.samples > 1 else 'one sample'}, verified"
+        self.picks: list[Sequence[int]] = []
+        """Each question's chosen class. Several classes mean that each is equally likely."""
+        self.leaders: list[int] = []
+        """Each vote's leading class, even if a Voter withholds it. Both papers score this one."""
+        self.confidences: list[float] = []
+        self.spent: Counter[str] = Counter()
+        """Totals of samples, requests, input_tokens, output_tokens and cost."""
+        self.priced = True
+        """False if the cost of any request is unknown."""
 
     def add(self, leader: int, confidence: float, withheld: bool) -> None:
         """Add the next question's vote."""
-        self.leaders.append((leader,))
+        self.leaders.append(leader)
         self.picks.append((UNREADABLE if withheld else leader,))
         self.confidences.append(confidence)
-
-    @cached_property
-    def as_in_papers(self) -> StrategyRun:
-        """Return the finished run as both papers score it, in which a vote always answers."""
-        return dataclasses.replace(self, picks=self.leaders)
-
-    def plus(self, spent: Counter[str]) -> StrategyRun:
-        """Return a copy that has spent this much more."""
-        return dataclasses.replace(self, spent=self.spent + spent)
 
     def add_cost(self, cost: float | None) -> None:
         self.spent.update({"cost": cost or 0})
         self.priced &= cost is not None
 
+    def decide(self, strategy: Strategy, votes: Votes, readings: Sequence[Reading]) -> None:
+        """Add the next question's finished vote, as a Voter would settle it."""
+        index = len(self.picks)
+        question = self.graded.questions[index]
+        decision = Decisions(strategy, self.graded.answers[index], readings).decide(votes)
+        if (choice := decision.choice) is None:
+            choice = question.class_of_set(decision.members)
+        # A draft takes longer than the vote, so it is skipped if the leader cannot be outnumbered.
+        classes = ((question.candidates[each], count) for each, count in votes.counts.items())
+        answers = sum(n for each, n in classes if not (each.declined or each.not_in_context))
+        if choice == UNREADABLE or len(votes.ballots) - answers <= votes.counts[choice]:
+            self.add(choice, _POLICY.confidence(decision.evidence), withheld=False)
+        else:
+            result = settle(_draft(question, votes, choice, decision.evidence), _POLICY)
+            self.add(choice, result.confidence, result.abstain_reason == "unreadable")
+
+    @cached_property
+    def scores(self) -> list[float]:
+        """Return the share of the picks that are right, for each labelled question."""
+        return [_share(self.picks[i], correct) for i, correct in self.graded.labelled.items()]
+
+    @cached_property
+    def stated(self) -> list[float]:
+        """Return the confidence on each labelled question. A baseline states none."""
+        return at(self.confidences, self.graded.labelled) if self.confidences else []
+
+    @property
+    def accuracy(self) -> float:
+        return fmean(self.scores)
+
+    @property
+    def auroc(self) -> float | None:
+        return auroc(self.stated, self.scores) if self.stated else None
+
+    def agreement(self, other: StrategyRun) -> float:
+        """Return the share of the questions on which the two runs give the same answer."""
+        return fmean(map(_share, self.picks, other.picks))
+
+    def mean(self, *spent: str) -> float:
+        return sum(self.spent[key] for key in spent) / len(self.picks)
+
+    @property
+    def tokens(self) -> float:
+        return self.mean("input_tokens", "output_tokens")
+
+    @property
+    def cost(self) -> float | None:
+        """Return the dollars per question, or None if a price is unknown."""
+        return self.mean("cost") if self.priced else None
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """Return the fields that name it in a table."""
+        models = self.setup.models
+        together = len(models) > 1 and list(models) == self.graded.recording.models
+        return {
+            "strategy": self.name,
+            "models": "all" if together else ", ".join(models),
+            "prompt": prompt_name(self.setup.reasoning),
+        }
+
+    def __str__(self) -> str:
+        """Name it in a sentence, with the models and the prompt where those tell it apart."""
+        name = self.name
+        if list(self.setup.models) != self.graded.recording.models:
+            name += f" of {', '.join(self.setup.models)}"
+        if len({key.reasoning for key in self.graded.main_keys}) > 1:
+            name += f" with the {prompt_name(self.setup.reasoning)} prompt"
+        return name
+
+
+def _share(picks: Sequence[int], wanted: Container[int]) -> float:
+    return sum(map(wanted.__contains__, picks)) / len(picks)
+
 
 class Bill:
     """Adds up the requests that a replay would make, by model."""
 
-    def __init__(self, recording: Recording) -> None:
-        self._recording = recording
-        self._totals: dict[str, list[int]] = {}
+    def __init__(self, graded: GradedRecording) -> None:
+        self._recording = graded.recording
+        self._requests: dict[str, list[tuple[float, ...]]] = defaultdict(list)
 
     def add(
-        self, id: str, key: SampleKey, records: Sequence[RecordedSample], position: int = 0
+        self,
+        id: str,
+        key: SampleKey,
+        records: Sequence[RecordedSample],
+        position: int = 0,
+        output: float = 0,
     ) -> None:
-        """Add a round that follows `position` earlier samples of the same model."""
-        recording, totals = self._recording, self._totals.setdefault(key.model, [0] * 6)
-        size = recording.max_n.get(key.model) or len(records)
-        totals[0] += len(records)
+        """Add a round after `position` samples of its model. `output` replaces its own tokens."""
+        size = self._recording.max_n.get(key.model) or len(records)
         for start in range(0, len(records), size):
-            sent, cached, written = recording.prompt_tokens(
-                id, key, position + start, records[start]
-            )
-            totals[1] += 1
-            totals[2] += sent
-            totals[3] += cached
-            totals[4] += written
-            totals[5] += round(sum([each.output_tokens for each in records[start : start + size]]))
-
-    def set_output_tokens(self, model: str, tokens: int) -> None:
-        self._totals[model][5] = tokens
+            part = records[start : start + size]
+            prompt = self._recording.prompt_tokens(id, key, position + start, part[0])
+            written = output or round(sum([record.output_tokens for record in part]))
+            self._requests[key.model].append((len(part), written, *prompt))
 
     def charge(self, run: StrategyRun) -> StrategyRun:
         """Add the totals to `run`, and return it."""
-        for model, (samples, requests, sent, cached, written, output) in self._totals.items():
-            run.spent.update(
-                samples=samples, requests=requests, input_tokens=sent, output_tokens=output
-            )
+        for model, requests in self._requests.items():
+            samples, output, *prompt = (round(sum(each)) for each in zip(*requests, strict=True))
             usage = Usage(
-                input_tokens=sent,
-                cached_tokens=cached,
-                cache_write_tokens=written,
-                output_tokens=output,
+                requests=len(requests), output_tokens=output, **PromptTokens(*prompt)._asdict()
             )
+            run.spent.update(usage.model_dump(), samples=samples)
             price = self._recording.price(model)
             # A model that reports no tokens is free only if its price is zero.
             known = price is not None and (usage.total_tokens or not (price.input or price.output))
@@ -248,114 +276,83 @@ def records_in(graded: GradedRecording, id: str, key: SampleKey) -> list[Recorde
 
 def one_sample(graded: GradedRecording, key: SampleKey) -> StrategyRun:
     """Score a single sample as the mean over all samples, which has less variance."""
-    strategy = MajorityVote(1, key.temperature)
+    setup = Contender(MajorityVote(1, key.temperature), (key.model,), key.reasoning)
     name = "one sample" + f" at temperature {key.temperature:g}" * (key not in graded.main_keys)
-    run = StrategyRun(name, (key.model,), key.reasoning, strategy, list(graded.rows(key)))
-    bill, output = Bill(graded.recording), 0.0
+    run, bill = StrategyRun(graded, setup, name), Bill(graded)
+    run.picks += graded.rows(key)
     for id in graded.ids:
         records = records_in(graded, id, key)
-        bill.add(id, key, records[:1])
-        output += fmean([record.output_tokens for record in records])
-    bill.set_output_tokens(key.model, round(output))
+        bill.add(id, key, records[:1], output=fmean([each.output_tokens for each in records]))
     return bill.charge(run)
 
 
-def replayed(
-    graded: GradedRecording, contender: Contender, seed: int | None = None, replace: bool = False
+def run_contender(
+    graded: GradedRecording, setup: Contender, seed: int | None = None, replace: bool = False
 ) -> StrategyRun:
-    """Run a contender through a Voter with replay backends."""
-    recording, run = graded.recording, StrategyRun.of(contender)
-    voter = replaying_voter(
-        recording,
-        contender.strategy,
-        contender.models,
-        seed=seed,
-        replace=replace,
-        reasoning=contender.reasoning,
-        verify=contender.verify,
+    """Simulate a contender, or replay it through a Voter where it needs more than the classes."""
+    strategy, recording = setup.strategy, graded.recording
+    needs_voter = (
+        describe_strategy(strategy).get("own")
+        or getattr(strategy, "probabilities", False)
+        or getattr(strategy, "prices", None)
+        or recording.judge_replies
     )
+    if not needs_voter and seed is None and not replace:
+        with suppress(NotRecordedError):  # the replay raises too, and says what is missing
+            return simulated(graded, setup)
+    run = StrategyRun(graded, setup)
+    voter = replaying_voter(recording, **vars(setup), seed=seed, replace=replace)
     for asked, question in zip(offline(recording), graded.questions, strict=True):
         result = voter.ask(asked)
-        withheld = result.abstain_reason == "unreadable"
-        run.add(question.class_of(result), result.confidence, withheld)
+        run.add(question.class_of(result), result.confidence, result.abstain_reason == "unreadable")
         run.spent.update(result.usage.model_dump(), samples=len(result.samples))
         run.add_cost(result.cost)
     return run
 
 
-def run_contender(
-    graded: GradedRecording, contender: Contender, seed: int | None = None, replace: bool = False
-) -> StrategyRun:
-    """Simulate a contender, or replay it through a Voter where it needs more than the classes."""
-    strategy = contender.strategy
-    needs_voter = (
-        describe_strategy(strategy).get("own")
-        or getattr(strategy, "probabilities", False)
-        or getattr(strategy, "prices", None)
-        or graded.recording.judge_replies
-    )
-    if needs_voter or seed is not None or replace:
-        return replayed(graded, contender, seed, replace)
-    try:
-        return simulated(graded, contender)
-    except NotRecordedError:
-        return replayed(graded, contender)  # which raises, and says what is missing
-
-
 def simulated(
     graded: GradedRecording,
-    contender: Contender,
+    setup: Contender,
     *,
     replace: bool = False,
     keep: list[Votes] | None = None,
-    strategies: Sequence[Strategy] | None = None,
+    strategies: Mapping[int, Strategy] | None = None,
 ) -> StrategyRun:
     """Run a contender on every question. `keep` collects the votes.
 
-    `strategies` has one for each question, in place of the contender's, for cross-validation.
+    `strategies` replace the contender's own, by the question's index, for cross-validation.
     """
-    run, bill = StrategyRun.of(contender), Bill(graded.recording)
+    run, bill = StrategyRun(graded, setup), Bill(graded)
     rng = random.Random(0) if replace else None
-    voter = replaying_voter(graded.recording, contender.strategy, contender.models)
-    config = config_of(voter)
-    for index in range(len(graded.ids)):
-        strategy = contender.strategy if strategies is None else strategies[index]
-        readings: list[Reading] = []
+    config = config_of(replaying_voter(graded.recording, setup.strategy, setup.models))
+    readings: list[Reading] = []
+    pickers: dict[SampleKey, SamplePicker] = {}
+
+    def draw(index: int, order: Order, position: int) -> list[int]:
+        id, question = graded.ids[index], graded.questions[index]
+        key = sample_key(setup.models[order.model], order.temperature, setup.reasoning)
+        held = graded.recording.runs[id].get(key, {})
+        if key not in pickers:
+            pickers[key] = SamplePicker(held, rng, replace)
+        if (picked := pickers[key].pick(position, order.n)) is None:
+            raise NotRecordedError(f"The recording lacks samples of the question {id!r}.")
+        bill.add(id, key, [held[p] for p in picked], position)
+        if question.readings is not None:
+            readings.extend(question.readings[key][p] for p in picked)
+        return list(map(question.classes[key].__getitem__, picked))
+
+    for index, options in enumerate(graded.options):
+        readings.clear()
+        pickers.clear()
+        strategy = (strategies or {}).get(index, setup.strategy)
         decisions = Decisions(strategy, graded.answers[index], readings)
-        votes = run_on_classes(
-            strategy,
-            Votes(
-                contender.models,
-                options=graded.options[index],
-                prices=lambda: config.typical_prices,
-            ),
-            _drawing(graded, index, contender, bill, rng, readings),
-            None if graded.questions[index].readings is None else decisions.split,
-        )
-        run.add(*outcome(graded, index, strategy, votes, readings))
+        split = None if graded.questions[index].readings is None else decisions.split
+        empty = Votes(setup.models, options=options, prices=lambda: config.typical_prices)
+        votes = run_on_classes(strategy, empty, partial(draw, index), split)
+        run.decide(strategy, votes, readings)
         if keep is not None:
             keep.append(votes)
     return bill.charge(run)
-
-
-def outcome(
-    graded: GradedRecording,
-    index: int,
-    strategy: Strategy,
-    votes: Votes,
-    readings: Sequence[Reading],
-) -> tuple[int, float, bool]:
-    """Return a finished vote's leading class and confidence, and whether a Voter withholds it."""
-    question = graded.questions[index]
-    decision = Decisions(strategy, graded.answers[index], readings).decide(votes)
-    choice = question.class_of_set(decision.members) if decision.choice is None else decision.choice
-    # A draft takes longer than the vote, so none is written where the leader cannot be outnumbered.
-    classes = ((question.candidates[each], count) for each, count in votes.counts.items())
-    answers = sum(count for each, count in classes if not (each.declined or each.not_in_context))
-    if choice == UNREADABLE or len(votes.ballots) - answers <= votes.counts[choice]:
-        return choice, _POLICY.confidence(decision.evidence), False
-    result = settle(_draft(question, votes, choice, decision.evidence), _POLICY)
-    return choice, result.confidence, result.abstain_reason == "unreadable"
 
 
 def _draft(question: GradedQuestion, votes: Votes, choice: int, evidence: Evidence) -> Result[Any]:
@@ -393,31 +390,3 @@ def leader(votes: Votes) -> int:
     It leads however many samples were unreadable, where a Voter may abstain.
     """
     return _MAJORITY.verdict(votes).choice if votes.counts else UNREADABLE
-
-
-def _drawing(
-    graded: GradedRecording,
-    index: int,
-    contender: Contender,
-    bill: Bill,
-    rng: random.Random | None,
-    readings: list[Reading],
-) -> Callable[[Order, int], list[int]]:
-    """Return the function that serves one question's orders. It extends `bill` and `readings`."""
-    id, question = graded.ids[index], graded.questions[index]
-    recorded = graded.recording.runs[id]
-    pickers: dict[SampleKey, SamplePicker] = {}
-
-    def draw(order: Order, position: int) -> list[int]:
-        key = sample_key(contender.models[order.model], order.temperature, contender.reasoning)
-        if key not in pickers:
-            pickers[key] = SamplePicker(recorded.get(key, {}), rng, rng is not None)
-        if (picked := pickers[key].pick(position, order.n)) is None:
-            raise NotRecordedError(f"The recording lacks samples of the question {id!r}.")
-        held, classes = recorded[key], question.classes[key]
-        bill.add(id, key, [held[p] for p in picked], position)
-        if question.readings is not None:
-            readings.extend(question.readings[key][p] for p in picked)
-        return [classes[p] for p in picked]
-
-    return draw

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import csv
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from votive.errors import FileError
 from votive.support.files import FilePath, as_path
 from votive.tables.files import check_format, write_table
 from votive.tables.table import DataTable, inert
+
+Row = dict[str, Any]
 
 
 class Column(NamedTuple):
@@ -20,7 +22,8 @@ class Column(NamedTuple):
 
     key: str
     label: str
-    kind: Literal["text", "count", "number", "percent", "points", "dollars"] = "number"
+    kind: str = "number"
+    """Or text, count, percent, points or dollars."""
     missing: str = "–"
 
     def show(self, row: Mapping[str, Any]) -> tuple[str, str]:
@@ -47,6 +50,33 @@ class Column(NamedTuple):
         return str(value)
 
 
+# How a field is shown, in whichever table it appears. These are headed by their own names.
+_FIELDS_BY_KIND = {
+    "text": "id question reply gold answer category column value dataset "
+    "strategy model models prompt temperature start",
+    "count": "questions samples tokens votes given rated converges_at",
+    "percent": "accuracy one_sample vote precision recall answered error abstained unreadable "
+    "fixed adaptive warmed held cooled same_answer both_wrong same_error "
+    "average_model best_model cascade",
+    "points": "gain",
+    "number": "confidence min_confidence",
+}
+_USUAL_COLUMNS = [
+    *(
+        Column(key, key.replace("_", " "), kind)
+        for kind, keys in _FIELDS_BY_KIND.items()
+        for key in keys.split()
+    ),
+    Column("cost", "per 1,000 questions", "dollars"),
+    Column("one_vote_each", "one vote per model", "percent"),
+    Column("pooled", "all samples pooled", "percent"),
+    Column("entropy", "entropy selection", "percent"),
+    Column("margin", "mean margin"),
+    Column("nmi", "NMI", missing="undefined"),
+    Column("rho", "rho", missing="undefined"),
+]
+
+
 @dataclass(frozen=True)
 class Table:
     """Holds `rows` as dicts, so `pandas.DataFrame(table.rows)` works. Shares run from 0 to 1."""
@@ -54,7 +84,7 @@ class Table:
     name: str
     title: str
     columns: Sequence[Column]
-    rows: list[dict[str, Any]]
+    rows: list[Row]
     note: str = ""
 
     @property
@@ -72,6 +102,10 @@ class Table:
             return self
         note = f"{self.note} The CSV export has {rest:,} more row{'s' * (rest > 1)}.".strip()
         return replace(self, rows=self.rows[:count], note=note)
+
+    def hiding(self, keys: Collection[str]) -> Table:
+        """Return the table without these columns. Its rows keep their fields."""
+        return replace(self, columns=[column for column in self.columns if column.key not in keys])
 
     def __str__(self) -> str:
         columns = self.shown
@@ -93,15 +127,12 @@ class Table:
         table = DataTable([], [[] for _ in self.rows], lines)
         check_format(file, table)
         _make_folder(file.parent)
-        write_table(file, table, {key: [row.get(key) for row in self.rows] for key in self._fields})
-
-    @property
-    def _fields(self) -> list[str]:
-        return list(dict.fromkeys(key for row in self.rows for key in row))
+        columns = {key: [row.get(key) for row in self.rows] for key in _fields(self.rows)}
+        write_table(file, table, columns)
 
     def to_csv(self, path: FilePath) -> None:
         """Save all fields. Text that a spreadsheet would run as a formula gets a leading `'`."""
-        fields = self._fields
+        fields = _fields(self.rows)
         try:
             with open(path, "w", encoding="utf-8", errors="replace", newline="") as file:
                 writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
@@ -109,6 +140,16 @@ class Table:
                 writer.writerows([inert(row.get(key)) for key in fields] for row in self.rows)
         except OSError as error:
             raise FileError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def table_of(name: str, title: str, rows: Iterable[Row], *own: Column, note: str = "") -> Table:
+    """Show each field that has one of the table's `own` columns, or else a usual one."""
+    known, listed = {column.key: column for column in (*_USUAL_COLUMNS, *own)}, list(rows)
+    return Table(name, title, [known[key] for key in _fields(listed) if key in known], listed, note)
+
+
+def _fields(rows: Iterable[Row]) -> list[str]:
+    return list(dict.fromkeys(key for row in rows for key in row))
 
 
 def dollars(amount: float) -> str:

@@ -6,20 +6,14 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
-from functools import cache
 from typing import Any
 
-from votive.analysis.comparing import categories, tabulation
-from votive.analysis.comparing.choosing import Contest, Metrics, measurer
+from votive.analysis.comparing import tabulation
+from votive.analysis.comparing.choosing import Contest
 from votive.analysis.comparing.notes import notes_on
-from votive.analysis.comparing.recommendation import (
-    Recommendation,
-    name_of,
-    recommend,
-    recommended_voter,
-)
-from votive.analysis.comparing.search import LEAST_LABELS, searches_of
-from votive.analysis.graded import GradedRecording, Places, checked_columns, folds_of
+from votive.analysis.comparing.recommendation import Recommendation, recommend, recommended_voter
+from votive.analysis.comparing.search import LEAST_LABELS, best_of_each_kind, searches_of
+from votive.analysis.graded import GradedRecording, checked_columns
 from votive.analysis.papers.diversity import best_of_n
 from votive.analysis.runs import (
     Contender,
@@ -27,7 +21,6 @@ from votive.analysis.runs import (
     ThresholdN,
     distinct,
     given_contenders,
-    one_sample,
     run_contender,
     simulated,
     usual_contenders,
@@ -121,7 +114,6 @@ def compare(
     - `max_error`: recommend the setup that answers the most under a promise of this error rate.
     """
     graded = graded_part(recording, answer, models, prices)
-    recording = graded.recording
     if replace:
         graded.notes.append(
             "Samples were drawn with replacement, which understates the gain of a large vote."
@@ -129,7 +121,9 @@ def compare(
     if strategies is None:
         runs = usual_runs(graded, seed, replace)
     else:
-        contenders = given_contenders(strategies, recording.models, recording.reasoning)
+        contenders = given_contenders(
+            strategies, graded.recording.models, graded.recording.reasoning
+        )
         runs = [run_contender(graded, contender, seed, replace) for contender in contenders]
     search = strategies is None and seed is None and not replace
     return summarise(graded, runs, search=search, by=by, max_error=max_error)
@@ -190,105 +184,57 @@ def summarise(
 ) -> Comparison:
     """Add the baselines to `runs`, and with `search` more ensembles, and recommend one setup."""
     check_max_error(max_error)
-    columns = checked_columns(by, list(graded.recording.examples.values()))
-    ones, singles, single, extras = _baselines(graded, with_best_of_n)
-    runs = [run for run in runs if run.verify or run.strategy != MajorityVote(1, 0)]
-    folds, every = folds_of(graded), range(len(graded.labelled))
-    searches = searches_of(graded, folds) if search else []
-    measure, judging = measurer(graded, [*singles, *runs], single), _judging(graded, runs, search)
-
-    @cache
-    def measure_found(run: StrategyRun) -> Metrics:
-        return measure(run.plus(judging))
-
-    def screened(train: Places) -> list[Metrics]:
-        return [measure_found(run) for each in searches for run in each.screened(train)]
-
-    given = [run.contender for run in runs]
-    found = [run for each in searches for run in each.listed() if run.contender not in given]
-    measured = {run: measure(run) for run in ones}
-    listed = [*(measured[run] for run in singles), *map(measure, runs), *map(measure_found, found)]
-    baseline = measured[single]
-    votes = [metrics for metrics in listed if metrics.run.votes]
-    contest = Contest(votes, screened, baseline, list(measured.values()), folds)
-    advice, chosen = recommend(graded, contest, max_error)
-    best = [r for each in searches for r in each.best_of_each_kind(each.screened(every), every)]
-    shown = list(dict.fromkeys([*listed, *map(measure_found, best), chosen]))
+    columns = checked_columns(by, graded.examples)
+    runs = [run for run in runs if run.setup.verify or run.setup.strategy != MajorityVote(1, 0)]
+    judging = _judging(graded, runs) if search else None
+    searches = list(searches_of(graded, judging)) if search else []
+    contest = Contest(graded, runs, searches)
+    advice, chosen = recommend(contest, max_error)
+    screened = (each.screened(graded.every) for each in searches)
+    best = [run for found in screened for run in best_of_each_kind(found, graded.every)]
+    shown = list(dict.fromkeys([*contest.listed, *best, chosen]))
     if searches:
-        shown.sort(key=lambda metrics: _place(graded, metrics.run))
-    shown += map(measure, extras)
+        shown.sort(key=_place)
+    key = max(graded.main_keys, key=lambda key: sum(contest.singles[key].scores))
+    if with_best_of_n and graded.depths[key] > 1:
+        shown += best_of_n(graded, key)
     notes = [*graded.notes, *notes_on(graded)]
-    if searches and 0 < len(every) < LEAST_LABELS:
+    if searches and 0 < len(graded.labelled) < LEAST_LABELS:
         notes.append(f"Subsets, cascades and fitted weights need {LEAST_LABELS} gold answers.")
     if searches and judging:
         notes.append(
             "For the setups that were not run live, the judge's cost is the mean of the others'."
         )
     return Comparison(
-        strategies=tabulation.strategies_table(graded, shown, bool(best), max_error, advice),
-        reliability=tabulation.reliability_table(graded, shown),
+        strategies=tabulation.strategies_table(contest, shown, bool(best), max_error, advice),
+        reliability=tabulation.reliability_table(shown),
         recommendation=advice,
         questions=len(graded.ids),
         labelled=len(graded.labelled),
         notes=notes,
         recording=graded.recording,
-        coverage=tabulation.coverage_table(graded, shown),
+        coverage=tabulation.coverage_table(shown),
         subsets=tabulation.subsets_table([row for each in searches for row in each.rows()]),
-        groups=tabulation.groups_table(graded, columns, chosen, baseline, name_of(graded, chosen)),
-        **_by_question(graded, chosen, listed),
+        groups=tabulation.groups_table(contest, chosen, columns),
+        **tabulation.tables_by_question(contest, chosen),
     )
 
 
-def _baselines(
-    graded: GradedRecording, with_best_of_n: bool
-) -> tuple[list[StrategyRun], list[StrategyRun], StrategyRun, list[StrategyRun]]:
-    """Return all the single samples, those to show, the best one, and the best-of-N runs."""
-    gold = [question.correct for question in graded.questions]
-    # The strongest single sample is the one to beat, at any temperature: else a vote would get
-    # the credit for a better temperature. Without labels, that is simply the first.
-    sampled = dict.fromkeys([*graded.main_keys, *graded.depths])
-    ones = {key: one_sample(graded, key) for key in sampled}
-    right = {key: sum(run.scores(gold)) for key, run in ones.items()}
-    key, best = (max(keys, key=right.__getitem__) for keys in (graded.main_keys, ones))
-    singles = [t for c, t in ones.items() if c in (*graded.main_keys, best) or not c.temperature]
-    extras = best_of_n(graded, key) if with_best_of_n and graded.depths[key] > 1 else []
-    return list(ones.values()), singles, ones[best], extras
-
-
-def _judging(graded: GradedRecording, runs: Sequence[StrategyRun], search: bool) -> Counter[str]:
+def _judging(graded: GradedRecording, runs: Sequence[StrategyRun]) -> Counter[str]:
     """Return what a judge adds to a vote, on average. A simulation does not count it."""
-    judged = search and graded.recording.judge_replies and len(graded.recording.models) > 1
-    votes = [run for run in runs if judged and run.votes and not run.verify]
+    judged = graded.recording.judge_replies and len(graded.recording.models) > 1
+    votes = [run for run in runs if judged and run.setup.votes and not run.setup.verify]
     total: Counter[str] = Counter()
     for run in votes:
         with suppress(NotRecordedError):
-            extra = run.spent - simulated(graded, run.contender).spent
+            extra = run.spent - simulated(graded, run.setup).spent
             if extra["requests"]:
                 total.update({key: extra[key] / len(votes) for key in extra if key != "samples"})
     return total
 
 
-def _place(graded: GradedRecording, run: StrategyRun) -> tuple[bool, int, float]:
+def _place(run: StrategyRun) -> tuple[bool, int, float]:
     """Sort each model's own setups together, before the ensembles, and by their samples."""
-    models = graded.recording.models
-    group = len(models) if len(run.models) > 1 else models.index(run.models[0])
-    return run.reasoning != graded.recording.reasoning, group, run.spent["samples"]
-
-
-def _by_question(
-    graded: GradedRecording, chosen: Metrics, listed: Sequence[Metrics]
-) -> dict[str, Table]:
-    """Build the tables that need one answer to each question."""
-    run, setup, vote = chosen.run, name_of(graded, chosen), None
-    if not run.confidences:
-        # Its row is the mean over all the samples, and its confidence would tell nothing.
-        run, setup = simulated(graded, run.contender), f"{setup} (the first)"
-        own = (m.run for m in listed if m.run.votes and m.run.models == run.models)
-        alike = (each for each in own if each.reasoning == run.reasoning)
-        vote = max(alike, key=lambda each: each.spent["samples"], default=None)
-    labels = categories.labels_of(graded, [picks[0] for picks in run.picks])
-    return {
-        "categories": categories.categories_table(labels, setup),
-        "confusion": categories.confusion_table(labels),
-        "answers": tabulation.answers_table(graded, run, setup, vote),
-    }
+    recording, models = run.graded.recording, run.setup.models
+    group = len(recording.models) if len(models) > 1 else recording.models.index(models[0])
+    return run.setup.reasoning != recording.reasoning, group, run.spent["samples"]

@@ -20,13 +20,10 @@ def notes_on(graded: GradedRecording) -> Iterator[str]:
     yield from _counted([question.warnings for question in graded.questions])
     if 0 < len(graded.labelled) < len(graded.ids):
         yield f"Accuracy is over the {len(graded.labelled):,} questions that have a gold answer."
-    yield from of_golds(list(graded.recording.examples.values()))
+    yield from of_golds(graded.examples)
     yield from _of_prices(graded)
-    labelled = [graded.questions[i] for i in graded.labelled]
-    read = [set(g.replies.values()) - {UNREADABLE} for g in labelled]
-    if any(read) and all(
-        own.isdisjoint(g.correct or ()) for own, g in zip(read, labelled, strict=True)
-    ):
+    read = [set(graded.questions[i].replies.values()) - {UNREADABLE} for i in graded.labelled]
+    if any(read) and all(map(set.isdisjoint, read, graded.labelled.values())):
         yield "Not one reply equals its gold answer. Check the gold answers and the answer type."
     compared = {key.model for key in graded.main_keys}
     for model in graded.recording.models:

@@ -4,28 +4,18 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from heapq import nlargest
 from itertools import chain, islice
-from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
 import votive
-from votive.analysis.comparing import choosing
-from votive.analysis.comparing.choosing import (
-    LARGE_GAIN,
-    NO_GAIN,
-    Contest,
-    Metrics,
-    Selection,
-    cheapest,
-)
-from votive.analysis.graded import GradedRecording
+from votive.analysis.comparing.choosing import LARGE_GAIN, NO_GAIN, Contest, Selection, cheapest
 from votive.analysis.intervals import Estimate, share
 from votive.analysis.replaying import calibration_of
-from votive.analysis.runs import Contender, StrategyRun, prompt_name
+from votive.analysis.runs import Contender, StrategyRun
 from votive.analysis.tables import dollars
 from votive.errors import ConfigError, InputError
 from votive.storage.descriptions import answer_code, describe_answer
@@ -76,79 +66,74 @@ class Recommendation:
 
 class _Advice(NamedTuple):
     verdict: Verdict
-    chosen: Metrics
+    chosen: StrategyRun
     text: str
     expected: Estimate | None = None
     answered: float | None = None
     outcome: str = ""
 
 
-def recommend(
-    graded: GradedRecording, contest: Contest, max_error: float | None = None
-) -> tuple[Recommendation, Metrics]:
+def recommend(contest: Contest, max_error: float | None) -> tuple[Recommendation, StrategyRun]:
     """Recommend a vote only if it beats the best single sample, or answers more in `max_error`."""
-    single, votes = contest.single, contest.votes
-    runs = (metrics.run for metrics in (*contest.singles, *votes))
-    picks = (pick for run in runs for picks in run.picks for pick in picks)
-    if not votes:
+    graded, single = contest.graded, contest.single
+    runs = *contest.singles.values(), *contest.votes
+    if not contest.votes:
         text = "No vote could be tried. Record at least 5 samples of each question."
         advice = _Advice("unclear", single, text)
-    elif all(pick == UNREADABLE for pick in picks):
+    elif all(pick == UNREADABLE for run in runs for picks in run.picks for pick in picks):
         text = "No reply gave a readable answer. Check the answer type, and raise max_tokens."
         advice = _Advice("unclear", single, text)
     elif not graded.labelled:
-        advice = _without_labels(graded, votes, single)
-    elif max_error is None:
-        advice = _with_labels(graded, contest)
+        advice = _without_labels(contest)
     else:
-        advice = _within_error(graded, contest, max_error)
-    verdict, chosen, text, expected, answered, _ = advice
+        advice = _with_labels(contest) if max_error is None else _within_error(contest, max_error)
+    verdict, chosen, text, expected, answered, outcome = advice
+    if not graded.labelled:
+        outcome = "There are no gold answers, so its accuracy is not known."
+    elif not outcome:
+        against = f", against {single.accuracy:.1%} for the best single sample"
+        outcome = (
+            f"It is right {chosen.accuracy:.1%} of the time{against * (chosen is not single)}."
+        )
+    price = _times(chosen, single) if chosen.cost or chosen is not single else "one sample"
+    summary = f"{text.partition('. ')[0]}: use {chosen}.", outcome, f"That takes {price}."
     if (count := len(graded.labelled) or len(graded.ids)) < _FEW_QUESTIONS:
         text += (
             f" This rests on only {count} question{'s' * (count > 1)}; use {_ENOUGH_QUESTIONS} "
             "or more."
         )
-    figures: dict[str, Any] = expected.fields("accuracy") if expected else {}
+    code = voter_code(graded.recording, chosen.setup)
+    fields = chosen.identity | (expected.fields("accuracy") if expected else {})
     found = Recommendation(
-        verdict,
-        text,
-        voter_code(graded.recording, chosen.run),
-        **chosen.identity(graded),
-        **figures,
-        answered=answered,
-        setup=chosen.run.contender,
-        summary=_summary(graded, advice, single),
+        verdict, text, code, **fields, answered=answered, setup=chosen.setup, summary=summary
     )
     return found, chosen
 
 
-def _with_labels(graded: GradedRecording, contest: Contest) -> _Advice:
-    single, selection = contest.single, choosing.most_accurate(contest, range(len(graded.labelled)))
+def _with_labels(contest: Contest) -> _Advice:
+    single, selection = contest.single, contest.most_accurate(contest.graded.every)
     chosen, best, hint = selection.chosen, selection.best, ""
-    verdict: Verdict = "vote" if chosen.run.votes else "dont_vote"
+    verdict: Verdict = "vote" if chosen.setup.votes else "dont_vote"
     if chosen is single:
-        verdict, text = _without_gain(graded, selection, single)
-        hint = _for_confidence(graded, contest.votes, single)
+        verdict, text = _without_gain(contest, selection)
+        hint = _for_confidence(contest)
     else:
-        assert chosen.gain is not None
-        cheaper = "Vote, to save money" if chosen.run.votes else "Use a cheaper model"
+        cheaper = "Vote, to save money" if chosen.setup.votes else "Use a cheaper model"
         text = (
-            f"{'Vote' if selection.gained else cheaper}. {name_of(graded, chosen)} is right "
-            f"{fmean(chosen.scores):.1%} of the time, against {fmean(single.scores):.1%} for "
-            f"{name_of(graded, single)}: {_points(chosen.gain)}, for {_times(chosen, single)}."
+            f"{'Vote' if selection.gained else cheaper}. {chosen} is right {chosen.accuracy:.1%} "
+            f"of the time, against {single.accuracy:.1%} for {single}: "
+            f"{_points(contest.gain(chosen))}, for {_times(chosen, single)}."
         )
         if not selection.gained:
             text += " No vote is shown to be more accurate."
         elif chosen is not best:
             text += (
-                f" {name_of(graded, best)} reached {fmean(best.scores):.1%}, which is within the "
-                "noise and costs more."
+                f" {best} reached {best.accuracy:.1%}, which is within the noise and costs more."
             )
-    if not (held_out := choosing.held_out_accuracy(contest)):
-        return _Advice(verdict, chosen, text + hint)
     # The folds may choose a better setup than all the questions did, which is no credit to this.
-    expected = min(share(held_out), share(chosen.scores))
-    if chosen is not single or len(contest.singles) > 1:
+    held_out = contest.held_out_accuracy()
+    expected = min(share(held_out), share(chosen.scores)) if held_out else None
+    if expected and (chosen is not single or len(contest.singles) > 1):
         text += (
             f" On new questions expect {expected.value:.1%} (95% interval {expected.low:.1%} to "
             f"{expected.high:.1%}), which allows for having chosen among "
@@ -157,146 +142,104 @@ def _with_labels(graded: GradedRecording, contest: Contest) -> _Advice:
     return _Advice(verdict, chosen, text + hint, expected)
 
 
-def _without_gain(
-    graded: GradedRecording, selection: Selection, single: Metrics
-) -> tuple[Verdict, str]:
+def _without_gain(contest: Contest, selection: Selection) -> tuple[Verdict, str]:
     """Say whether a gain is ruled out, or only unproven."""
-    best, gain = selection.best, selection.best.gain
-    assert gain is not None
-    found = (
-        f"The best vote, {name_of(graded, best)}, gave {_points(gain)} for {_times(best, single)}."
-    )
-    use = f"Use {name_of(graded, single)}, which is right {fmean(single.scores):.1%} of the time"
-    verdict: Verdict = "unclear"
+    single, best, gain = contest.single, selection.best, contest.gain(selection.best)
+    found = f"The best vote, {best}, gave {_points(gain)} for {_times(best, single)}."
+    use = f"Use {single}, which is right {single.accuracy:.1%} of the time"
     # Too few questions show no gain whatever the truth, unless the vote hardly changes an answer.
-    if gain.value <= NO_GAIN and gain.high >= LARGE_GAIN and single.agreement < _SAME_ANSWER:
-        text = (
+    changes_answers = single.agreement(contest.largest) < _SAME_ANSWER
+    if gain.value <= NO_GAIN and gain.high >= LARGE_GAIN and changes_answers:
+        return "unclear", (
             f"Voting is not shown to pay. {found} These questions are too few to rule out a gain. "
             f"{use}, or label more of them."
         )
-    elif gain.value <= NO_GAIN or gain.high < _SMALL_GAIN:
-        verdict, text = "dont_vote", f"Don't vote. {found} {use}."
-    else:
-        needed = len(graded.labelled) * max(
-            1.5, ((selection.bar + 1) * gain.error / gain.value) ** 2
-        )
-        needed = max(needed, _ENOUGH_QUESTIONS)
-        rounded = int(round(needed, 1 - int(math.log10(needed))))
-        text = (
-            f"Voting is not shown to pay. {found} As the best of {selection.votes} tried, that "
-            f"could be chance. {use}, or settle it with about {rounded:,} labelled questions."
-        )
-    return verdict, text
+    if gain.value <= NO_GAIN or gain.high < _SMALL_GAIN:
+        return "dont_vote", f"Don't vote. {found} {use}."
+    factor = max(1.5, ((selection.bar + 1) * gain.error / gain.value) ** 2)
+    needed = max(len(best.scores) * factor, _ENOUGH_QUESTIONS)
+    rounded = int(round(needed, 1 - int(math.log10(needed))))
+    return "unclear", (
+        f"Voting is not shown to pay. {found} As the best of {selection.votes} tried, that "
+        f"could be chance. {use}, or settle it with about {rounded:,} labelled questions."
+    )
 
 
-def _within_error(graded: GradedRecording, contest: Contest, max_error: float) -> _Advice:
-    every, rate = range(len(graded.labelled)), f"{max_error * 100:g}%"
-    tried = contest.candidates(every)
+def _within_error(contest: Contest, max_error: float) -> _Advice:
+    graded, rate = contest.graded, f"{max_error * 100:g}%"
     # A calibration orders the votes a little differently, so the choice is put to the real one.
-    likely = islice(choosing.by_share_answered(tried, max_error, every), _CALIBRATED)
-    surest = nlargest(_CALIBRATED, contest.votes, key=lambda m: (fmean(m.scores), m.auroc or 0))
+    likely = islice(contest.most_answered(max_error, graded.every), _CALIBRATED)
+    surest = nlargest(_CALIBRATED, contest.votes, key=lambda run: (run.accuracy, run.auroc or 0))
     for chosen in dict.fromkeys(chain(likely, surest)):
         with suppress(InputError):
-            calibration = calibration_of(graded.recording, **vars(chosen.run.contender))
-            if promise := calibration.promise(max_error):
+            if promise := calibration_of(graded.recording, **vars(chosen.setup)).promise(max_error):
                 break
     else:
-        advice = _with_labels(graded, contest)
+        advice = _with_labels(contest)
         return advice._replace(
             text=f"{advice.text} No setup is shown to keep its errors within {rate}, so this "
             "choice is by accuracy alone. More labels or a stronger model would help.",
             outcome=f"No setup can promise at most {rate} errors on these questions.",
         )
-    outcome = f"It can promise at most {rate} errors while answering {promise.answered:.0%}."
-    action = "Verify" if chosen.run.verify else "Vote"
+    can = f"can promise at most {rate} errors while answering {promise.answered:.0%}"
     text = (
-        f"{action}. {name_of(graded, chosen)} can promise at most {rate} errors while answering "
-        f"{promise.answered:.0%} of these questions, for {_times(chosen, contest.single)}."
+        f"{'Verify' if chosen.setup.verify else 'Vote'}. {chosen} {can} of these questions, for "
+        f"{_times(chosen, contest.single)}."
     )
-    expected = share(held) if (held := choosing.held_out_answers(contest, max_error)) else None
+    expected = share(held) if (held := contest.held_out_answers(max_error)) else None
     if expected:
         text += (
             f" On new questions expect {1 - expected.value:.1%} errors (95% interval "
             f"{1 - expected.high:.1%} to {1 - expected.low:.1%}), which allows for having chosen "
-            f"among {len(tried)} setups."
+            f"among {len(contest.candidates(graded.every))} setups."
         )
-    return _Advice("vote", chosen, text, expected, promise.answered, outcome)
+    return _Advice("vote", chosen, text, expected, promise.answered, f"It {can}.")
 
 
-def _summary(graded: GradedRecording, advice: _Advice, single: Metrics) -> tuple[str, str, str]:
-    """Say what to do, what it gives, and what it costs."""
-    chosen = advice.chosen
-    if not graded.labelled:
-        outcome = "There are no gold answers, so its accuracy is not known."
-    else:
-        against = f", against {fmean(single.scores):.1%} for the best single sample"
-        outcome = f"It is right {fmean(chosen.scores):.1%} of the time"
-        outcome += f"{against * (chosen is not single)}."
-    headline = advice.text.partition(". ")[0]
-    price = _times(chosen, single) if chosen.cost or chosen is not single else "one sample"
-    return (
-        f"{headline}: use {name_of(graded, chosen)}.",
-        advice.outcome or outcome,
-        f"That takes {price}.",
-    )
-
-
-def _without_labels(graded: GradedRecording, votes: Sequence[Metrics], single: Metrics) -> _Advice:
-    changed = 1 - single.agreement
+def _without_labels(contest: Contest) -> _Advice:
+    single, votes, largest = contest.single, contest.votes, contest.largest
+    changed = 1 - single.agreement(largest)
     found = (
-        f"The largest vote changes the answer of {name_of(graded, single)} {changed:.1%} of the "
-        f"time, so it can gain at most {changed * 100:.1f} points"
+        f"The largest vote changes the answer of {single} {changed:.1%} of the time, so it can "
+        f"gain at most {changed * 100:.1f} points"
     )
     if changed < _SMALL_GAIN:
         return _Advice("dont_vote", single, f"Don't vote. {found}. Use one sample.")
-    chosen = cheapest([s for s in votes if s.agreement >= _SAME_ANSWER] or votes[:1])
+    chosen = cheapest([run for run in votes if run.agreement(largest) >= _SAME_ANSWER] or votes[:1])
     text = (
         f"Voting may pay. {found}; only gold answers can show whether the changes are for the "
-        f"better, so label 100 questions or more. If you vote, {name_of(graded, chosen)} gives "
-        f"the same answer on {chosen.agreement:.0%} of the questions, for "
-        f"{_times(chosen, single)}."
+        f"better, so label 100 questions or more. If you vote, {chosen} gives the same answer on "
+        f"{chosen.agreement(largest):.0%} of the questions, for {_times(chosen, single)}."
     )
     return _Advice("unclear", chosen, text)
 
 
-def _for_confidence(graded: GradedRecording, votes: Sequence[Metrics], single: Metrics) -> str:
+def _for_confidence(contest: Contest) -> str:
     """Name a vote whose confidence finds wrong answers, even though it adds no accuracy."""
     # Another model's confidence says nothing of the answers of the one that is recommended.
-    own = [s for s in votes if s.run.models == single.run.models]
-    enough = [s for s in own if min(s.scores.count(0), s.scores.count(1)) >= _FEW_QUESTIONS / 2]
-    informative = [metrics for metrics in enough if (metrics.auroc or 0) >= _USEFUL_AUROC]
-    if not informative:
+    own = [run for run in contest.votes if run.setup.models == contest.single.setup.models]
+    enough = [r for r in own if min(r.scores.count(0), r.scores.count(1)) >= _FEW_QUESTIONS / 2]
+    if not (informative := [run for run in enough if (run.auroc or 0) >= _USEFUL_AUROC]):
         return ""
     found = cheapest(informative)
     return (
-        f" A vote can still tell you which answers to distrust: the confidence of "
-        f"{name_of(graded, found)} has an AUROC of {found.auroc:.2f}. To choose for that, give "
-        "--max-error."
+        f" A vote can still tell you which answers to distrust: the confidence of {found} has an "
+        f"AUROC of {found.auroc:.2f}. To choose for that, give --max-error."
     )
 
 
-def _times(metrics: Metrics, single: Metrics) -> str:
-    if metrics.cost and single.cost is not None:
-        own, base = dollars(metrics.cost * 1000), dollars(single.cost * 1000)
-        return f"{own} per 1,000 questions" + f" against {base}" * (metrics is not single)
-    if metrics.tokens and single.tokens:
-        return f"{metrics.tokens / single.tokens:.1f} times the tokens"
-    return f"{metrics.mean('samples'):.1f} samples a question"
+def _times(run: StrategyRun, single: StrategyRun) -> str:
+    if run.cost and single.cost is not None:
+        own, base = dollars(run.cost * 1000), dollars(single.cost * 1000)
+        return f"{own} per 1,000 questions" + f" against {base}" * (run is not single)
+    if run.tokens and single.tokens:
+        return f"{run.tokens / single.tokens:.1f} times the tokens"
+    return f"{run.mean('samples'):.1f} samples a question"
 
 
 def _points(gain: Estimate) -> str:
     value, low, high = (f"{number * 100:+z.1f}" for number in gain)
     return f"{value} points (95% interval {low} to {high})"
-
-
-def name_of(graded: GradedRecording, metrics: Metrics) -> str:
-    run = metrics.run
-    name = run.name
-    if list(run.models) != graded.recording.models:
-        name += f" of {', '.join(run.models)}"
-    if len({key.reasoning for key in graded.main_keys}) > 1:
-        name += f" with the {prompt_name(run.reasoning)} prompt"
-    return name
 
 
 def recommended_voter(evaluated: Voter, recording: Recording, setup: Contender) -> Voter:
@@ -324,12 +267,11 @@ def recommended_voter(evaluated: Voter, recording: Recording, setup: Contender) 
     )
 
 
-def voter_code(recording: Recording, run: StrategyRun) -> str:
-    assert run.strategy is not None
+def voter_code(recording: Recording, setup: Contender) -> str:
     settings, built = recording.settings, recording.code
     specs = dict(zip(recording.models, settings.get("specs", ()), strict=False))
     models, remarks = [], ""
-    for name in run.models:
+    for name in setup.models:
         if name in built or specs.get(name):
             models.append(built.get(name) or ascii(specs[name]))
         else:
@@ -351,11 +293,11 @@ def voter_code(recording: Recording, run: StrategyRun) -> str:
         imports = answer.code_imports()
     else:
         remarks += "# Give each question its own answer type: voter.ask(prompt, answer=...)\n"
-    arguments += [f"strategy={run.strategy.describe()}"]
-    arguments += ["reasoning=False"] * (not run.reasoning)
-    if run.verify and settings["verifier"] == run.models[0]:
+    arguments += [f"strategy={setup.strategy.describe()}"]
+    arguments += ["reasoning=False"] * (not setup.reasoning)
+    if setup.verify and settings["verifier"] == setup.models[0]:
         arguments += ["verify=True"]
-    elif run.verify:
+    elif setup.verify:
         named = ascii(spec) if (spec := settings["verifier_spec"]) else "..."
         arguments += [f"verify={built.get(VERIFIER, named)}"]
     if READER in built:

@@ -17,11 +17,12 @@ from statistics import fmean
 from typing import Any
 
 from votive.analysis.graded import GradedRecording
-from votive.analysis.runs import Bill, StrategyRun, records_in
+from votive.analysis.runs import Bill, Contender, StrategyRun, records_in
 from votive.errors import InputError
 from votive.sample import Sample
 from votive.storage.grading import UNREADABLE
 from votive.storage.recording import SampleKey
+from votive.strategies.majority import MajorityVote
 from votive.support.checks import require_extra
 
 _FEATURES = ("pivot words", "length", "lexical diversity", "all three")
@@ -132,11 +133,9 @@ def _hashable(answer: object) -> Hashable:
 
 def best_of_n(graded: GradedRecording, key: SampleKey) -> list[StrategyRun]:
     """For each feature, pick the readable reply that scores highest. The first wins a tie."""
-    runs = [
-        StrategyRun(f"best of {graded.depths[key]} by {name}", (key.model,), key.reasoning, None)
-        for name in _FEATURES
-    ]
-    bill = Bill(graded.recording)
+    depth, bill = graded.depths[key], Bill(graded)
+    as_costly = Contender(MajorityVote(depth, key.temperature), (key.model,), key.reasoning)
+    runs = [StrategyRun(graded, as_costly, f"best of {depth} by {name}") for name in _FEATURES]
     for id, classes in zip(graded.ids, graded.rows(key), strict=True):
         records = records_in(graded, id, key)
         bill.add(id, key, records)

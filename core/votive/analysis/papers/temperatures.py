@@ -1,207 +1,175 @@
-"""Compare fixed with adaptive temperature from every start, as Li et al. do."""
+"""Follow the adaptive temperature, and compare it with a fixed one, as Li et al. do."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from statistics import fmean
-from typing import Any, NamedTuple
 
 from votive.analysis import intervals
-from votive.analysis.graded import GradedRecording, groups_of
-from votive.analysis.runs import Contender, ThresholdN, one_sample, prompt_name, simulated
-from votive.analysis.tables import Column, Table
+from votive.analysis.graded import GradedRecording, Places, at, groups_of
+from votive.analysis.runs import Contender, ThresholdN, one_sample, prompt_name, simulated, votes_of
+from votive.analysis.tables import Column, Row, Table, table_of
 from votive.storage.recording import SampleKey
+from votive.storage.replay_backend import NotRecordedError
 from votive.strategies.adaptive import AdaptiveTemperature
-from votive.strategies.base import Strategy, Votes
+from votive.strategies.base import Votes
 from votive.strategies.majority import MajorityVote
 
 STARTS = tuple(tenths / 10 for tenths in range(1, 11))
 BUDGETS = (10, 20, 40)
 
+_FIRST_PHASE = 5
 _DIFFICULTY = {"under 25%": 0.25, "25 to 50%": 0.5, "50 to 75%": 0.75, "75% or more": 1.01}
 _MOVES = {"warmed": 1, "held": 0, "cooled": -1}
-_SAMPLES = Column("samples", "N", "count")
-_GAIN = Column("gain", "gain", "points")
-_MEANS = [
-    Column("mean_fixed", "Mean, fixed", "percent"),
-    Column("mean_adaptive", "Mean, adaptive", "percent"),
+_KINDS = ("fixed", "adaptive")
+_COLUMNS = [
+    Column("samples", "N", "count"),
+    Column("sampling", "temperature", "text"),
+    Column("dead_zone", "ends in the dead zone", "percent"),
+    *(Column(f"dead_zone_{kind}", f"dead zone, {kind}", "percent") for kind in _KINDS),
+    *(Column(f"mean_{kind}", f"Mean, {kind}", "percent") for kind in _KINDS),
+    *(Column(f"max_{kind}", f"Max, {kind}", "percent") for kind in _KINDS),
+    *(Column(f"{name}_difficulty", f"difficulty if {name}") for name in _MOVES),
 ]
 
 
-class _Sweep(NamedTuple):
-    """Holds one model's scores at one budget, by start and then by labelled question."""
+def temperature_tables(
+    graded: GradedRecording, by: Sequence[str], threshold_n: ThresholdN
+) -> Iterator[Table]:
+    """Build the tables. All but the first need a model with samples at all ten starts."""
+    rows = [row for key in graded.main_keys for row in _directions(graded, key, threshold_n)]
+    note = (
+        "Shares of the questions. For a fixed temperature, the move that the first five samples "
+        "call for; for an adaptive one, where it ended against where it began."
+    )
+    yield table_of("directions", "Directions of temperature change", rows, *_COLUMNS, note=note)
 
-    key: SampleKey
-    samples: int
-    fixed: list[list[float]]
-    adaptive: list[list[float]]
-    moves: list[list[int]]
-    """Whether the adaptive temperature ended above its start (1), at it (0) or below it (-1)."""
-    dead_zone: list[dict[str, float]]
-    """By start, the shares of the fixed and the adaptive votes that ended in the dead zone."""
+    summary, by_start, by_difficulty, moves = (list[Row]() for _ in range(4))
+    for key in graded.main_keys:
+        depth = min(graded.depths.get(key._replace(temperature=start), 0) for start in STARTS)
+        if not graded.labelled or depth < 2:
+            continue
+        levels, groups = _difficulty(graded, key, by)
+        for n in [budget for budget in BUDGETS if budget <= depth] or [depth]:
+            sweep = _Sweep(graded, key, n, levels, threshold_n)
+            best = {f"max_{kind}": max(row[kind] for row in sweep.by_start) for kind in _KINDS}
+            summary.append(sweep.name | sweep.means(graded.every) | best)
+            by_start += sweep.by_start
+            moves += sweep.moves
+        for column, value, places in groups:
+            group = {"column": column, "value": value, "questions": len(places)}
+            by_difficulty.append(sweep.name | group | sweep.means(places))
+    note = (
+        "Mean and Max are over the starting temperatures 0.1 to 1.0. Max is the best of ten noisy "
+        f"figures, so it is too high in both columns. threshold_n is {threshold_n!r}."
+    )
+    yield table_of("adaptive", "Fixed against adaptive temperature", summary, *_COLUMNS, note=note)
+    yield table_of("by_start", "By starting temperature", by_start, *_COLUMNS)
+    note = "At the largest N. Name your own column of difficulty levels with --by."
+    yield table_of("by_difficulty", "By difficulty", by_difficulty, *_COLUMNS, note=note)
+    note = (
+        "Shares of the questions, and their mean difficulty: that of the first --by column of "
+        "numbers, or else how often one sample is wrong."
+    )
+    yield table_of("moves", "Where the temperature goes, by start", moves, *_COLUMNS, note=note)
 
-    @property
-    def name(self) -> dict[str, Any]:
-        key = self.key
-        return {"model": key.model, "prompt": prompt_name(key.reasoning), "samples": self.samples}
 
-    def means(self, places: Sequence[int]) -> dict[str, float]:
+class _Sweep:
+    """Runs one model's fixed and adaptive votes of `n` samples, from every start."""
+
+    def __init__(
+        self,
+        graded: GradedRecording,
+        key: SampleKey,
+        n: int,
+        levels: Sequence[float],
+        threshold_n: ThresholdN,
+    ) -> None:
+        self.name: Row = {"model": key.model, "prompt": prompt_name(key.reasoning), "samples": n}
+        self.by_start, self.moves = list[Row](), list[Row]()
+        self._marks: dict[str, list[list[float]]] = {kind: [] for kind in _KINDS}
+        for start in STARTS:
+            adaptive = AdaptiveTemperature(n, start, threshold_n=threshold_n)
+            row, accuracy, dead_zone = self.name | {"start": start}, {}, {}
+            for kind, strategy in zip(_KINDS, (MajorityVote(n, start), adaptive), strict=True):
+                ends: list[Votes] = []
+                run = simulated(graded, Contender(strategy, (key.model,), key.reasoning), keep=ends)
+                self._marks[kind].append(marks := graded.marks(run.leaders))
+                accuracy[kind], dead_zone[f"dead_zone_{kind}"] = (
+                    fmean(marks),
+                    _dead_zone(adaptive, ends),
+                )
+            self.by_start.append(row | accuracy)
+            moves = _moves(adaptive, at(ends, graded.labelled))
+            row |= _shares(moves) | dead_zone
+            for name, move in _MOVES.items():
+                own = [level for level, each in zip(levels, moves, strict=True) if each == move]
+                row[f"{name}_difficulty"] = fmean(own) if own else None
+            self.moves.append(row)
+
+    def means(self, places: Places) -> dict[str, float]:
         fixed, adaptive = (
-            [fmean(scores[place] for scores in kind) for place in places]
-            for kind in (self.fixed, self.adaptive)
+            [fmean(marks[place] for marks in self._marks[kind]) for place in places]
+            for kind in _KINDS
         )
         gain = intervals.difference(adaptive, fixed).fields("gain")
         return {"mean_fixed": fmean(fixed), "mean_adaptive": fmean(adaptive), **gain}
 
 
-def temperature_tables(
-    graded: GradedRecording, names: list[Column], by: Sequence[str], threshold_n: ThresholdN
-) -> dict[str, Table]:
-    """Build the tables. They have rows only for models with samples at all ten starts."""
-    sweeps = [sweep for key in graded.main_keys for sweep in _sweeps(graded, key, threshold_n)]
-    every = range(len(graded.labelled))
-    summary = Table(
-        "adaptive",
-        "Fixed against adaptive temperature",
-        [
-            *names,
-            _SAMPLES,
-            *_MEANS,
-            _GAIN,
-            Column("max_fixed", "Max, fixed", "percent"),
-            Column("max_adaptive", "Max, adaptive", "percent"),
-        ],
-        [
-            sweep.name
-            | sweep.means(every)
-            | {"max_fixed": max(map(fmean, sweep.fixed))}
-            | {"max_adaptive": max(map(fmean, sweep.adaptive))}
-            for sweep in sweeps
-        ],
-        "Mean and Max are over the starting temperatures 0.1 to 1.0. Max is the best of ten noisy "
-        f"figures, so it is too high in both columns. threshold_n is {threshold_n!r}.",
-    )
-    by_start = Table(
-        "by_start",
-        "By starting temperature",
-        [
-            *names,
-            _SAMPLES,
-            Column("start", "start", "text"),
-            *(Column(key, key, "percent") for key in ("fixed", "adaptive")),
-        ],
-        [
-            sweep.name | {"start": start, "fixed": fmean(fixed), "adaptive": fmean(adaptive)}
-            for sweep in sweeps
-            for start, fixed, adaptive in zip(STARTS, sweep.fixed, sweep.adaptive, strict=True)
-        ],
-    )
-    by_difficulty = Table(
-        "by_difficulty",
-        "By difficulty",
-        [
-            *names,
-            _SAMPLES,
-            *(Column(key, key, "text") for key in ("column", "value")),
-            Column("questions", "questions", "count"),
-            *_MEANS,
-            _GAIN,
-        ],
-        [
-            sweep.name
-            | {"column": column, "value": value, "questions": len(places)}
-            | sweep.means(places)
-            for sweep in {sweep.key: sweep for sweep in sweeps}.values()
-            for column, value, places in _difficulties(graded, sweep.key, by)
-        ],
-        "At the largest N. Name your own column of difficulty levels with --by.",
-    )
-    levels = {key: _levels(graded, key, by) for key in {sweep.key for sweep in sweeps}}
-    moves = Table(
-        "moves",
-        "Where the temperature goes, by start",
-        [
-            *names,
-            _SAMPLES,
-            Column("start", "start", "text"),
-            *(Column(name, name, "percent") for name in _MOVES),
-            *(
-                Column(f"dead_zone_{k}", f"dead zone, {k}", "percent")
-                for k in ("fixed", "adaptive")
-            ),
-            *(Column(f"{name}_difficulty", f"difficulty if {name}") for name in _MOVES),
-        ],
-        [row for sweep in sweeps for row in _moves(sweep, levels[sweep.key])],
-        "Shares of the questions, and their mean difficulty: that of the first --by column of "
-        "numbers, or else how often one sample is wrong.",
-    )
-    return {table.name: table for table in (summary, by_start, by_difficulty, moves)}
-
-
-def _sweeps(graded: GradedRecording, key: SampleKey, threshold_n: ThresholdN) -> Iterator[_Sweep]:
-    depth = min(graded.depths.get(key._replace(temperature=start), 0) for start in STARTS)
-    if not graded.labelled or depth < 2:
+def _directions(graded: GradedRecording, key: SampleKey, threshold_n: ThresholdN) -> Iterator[Row]:
+    """Yield how adaptive temperature would move after its first phase, and by the end."""
+    (lowest, highest), depth = AdaptiveTemperature.clamp, graded.depths[key]
+    if depth < _FIRST_PHASE or not lowest <= key.temperature <= highest:
         return
-    gold = [question.correct for question in graded.questions]
+    strategy = AdaptiveTemperature(depth, key.temperature, threshold_n=threshold_n)
 
-    def run(strategy: Strategy, kept: list[Votes]) -> list[float]:
-        contender = Contender(strategy, (key.model,), key.reasoning)
-        return simulated(graded, contender, keep=kept).as_in_papers.scores(gold)
+    def row(sampling: str, moves: list[int], ends: Sequence[Votes]) -> Row:
+        name = {"model": key.model, "prompt": prompt_name(key.reasoning), "sampling": sampling}
+        return {**name, **_shares(moves), "dead_zone": _dead_zone(strategy, ends)}
 
-    for n in [budget for budget in BUDGETS if budget <= depth] or [depth]:
-        sweep = _Sweep(key, n, [], [], [], [])
-        for start in STARTS:
-            strategy = AdaptiveTemperature(n, start, threshold_n=threshold_n)
-            kept: dict[str, list[Votes]] = {"fixed": [], "adaptive": []}
-            sweep.fixed.append(run(MajorityVote(n, start), kept["fixed"]))
-            sweep.adaptive.append(run(strategy, kept["adaptive"]))
-            ends = (kept["adaptive"][i].rounds[-1][0].temperature for i in graded.labelled)
-            sweep.moves.append([(end > start) - (end < start) for end in ends])
-            sweep.dead_zone.append(
-                {
-                    f"dead_zone_{kind}": fmean(strategy.direction(v.margin, n) == 0 for v in votes)
-                    for kind, votes in kept.items()
-                }
-            )
-        yield sweep
+    rows, n = graded.rows(key), _FIRST_PHASE if threshold_n == "drawn" else depth
+    moves = [strategy.direction(votes_of(classes[:_FIRST_PHASE]).margin, n) for classes in rows]
+    yield row("fixed", moves, list(map(votes_of, rows)))
+    setup = Contender(strategy, (key.model,), key.reasoning)
+    for sampling, replace in (("adaptive", False), ("adaptive, with replacement", True)):
+        ends: list[Votes] = []
+        with suppress(NotRecordedError):
+            simulated(graded, setup, replace=replace, keep=ends)
+            yield row(sampling, _moves(strategy, ends), ends)
+            return
 
 
-def _moves(sweep: _Sweep, levels: Sequence[float]) -> Iterator[dict[str, Any]]:
-    for start, moves, dead_zone in zip(STARTS, sweep.moves, sweep.dead_zone, strict=True):
-        row = sweep.name | {"start": start} | dead_zone
-        for name, move in _MOVES.items():
-            own = [level for level, each in zip(levels, moves, strict=True) if each == move]
-            row |= {name: len(own) / len(moves), f"{name}_difficulty": fmean(own) if own else None}
-        yield row
+def _moves(strategy: AdaptiveTemperature, ends: Sequence[Votes]) -> list[int]:
+    """Tell if each vote's temperature ended above its start (1), at it (0) or below it (-1)."""
+    last = (votes.rounds[-1][0].temperature for votes in ends)
+    return [(each > strategy.start) - (each < strategy.start) for each in last]
 
 
-def _right_rates(graded: GradedRecording, key: SampleKey) -> list[float]:
-    """Return how often one sample is right on each labelled question, over all temperatures."""
-    gold = [question.correct for question in graded.questions]
-    singles = [one_sample(graded, key._replace(temperature=t)).scores(gold) for t in STARTS]
-    return [fmean(scores) for scores in zip(*singles, strict=True)]
+def _shares(moves: list[int]) -> dict[str, float]:
+    return {name: moves.count(move) / len(moves) for name, move in _MOVES.items()}
 
 
-def _levels(graded: GradedRecording, key: SampleKey, by: Sequence[str]) -> list[float]:
-    """Take difficulty from the first column of numbers, or else from how often a sample errs."""
-    examples = [graded.recording.examples[graded.ids[index]] for index in graded.labelled]
+def _dead_zone(strategy: AdaptiveTemperature, ends: Sequence[Votes]) -> float:
+    """Return the share of the votes that ended in the dead zone."""
+    return fmean(strategy.direction(votes.margin, strategy.samples) == 0 for votes in ends)
+
+
+def _difficulty(
+    graded: GradedRecording, key: SampleKey, by: Sequence[str]
+) -> tuple[list[float], list[tuple[str, str, list[int]]]]:
+    """Return each labelled question's difficulty, and groups as (column, value, places).
+
+    Both come from the user's columns, or else from how often one sample is right, over all starts.
+    """
+    singles = [one_sample(graded, key._replace(temperature=start)).scores for start in STARTS]
+    rates = [fmean(scores) for scores in zip(*singles, strict=True)]
+    groups = [(column, *group) for column in by for group in groups_of(graded, column).items()]
+    bands = [next(band for band, end in _DIFFICULTY.items() if rate < end) for rate in rates]
+    for band in () if by else _DIFFICULTY:
+        if places := [place for place, own in enumerate(bands) if own == band]:
+            groups.append(("one sample is right", band, places))
     for column in by:
         with suppress(KeyError, TypeError, ValueError):
-            return [float(example.columns[column]) for example in examples]
-    return [1 - rate for rate in _right_rates(graded, key)]
-
-
-def _difficulties(
-    graded: GradedRecording, key: SampleKey, by: Sequence[str]
-) -> Iterator[tuple[str, str, list[int]]]:
-    """Group the questions by the user's columns, or else by how often one sample is right."""
-    for column in by:
-        yield from ((column, *group) for group in groups_of(graded, column).items())
-    if by:
-        return
-    rates = _right_rates(graded, key)
-    bands = [next(band for band, end in _DIFFICULTY.items() if rate < end) for rate in rates]
-    for band in _DIFFICULTY:
-        if places := [place for place, own in enumerate(bands) if own == band]:
-            yield "one sample is right", band, places
+            return [float(graded.examples[i].columns[column]) for i in graded.labelled], groups
+    return [1 - rate for rate in rates], groups

@@ -26,26 +26,30 @@ def write_report(source: Diagnosis | Comparison | Recording | FilePath, path: Fi
     The page has no script and loads nothing, so it can be mailed or opened offline.
     """
     check_can_report()
-    from votive.analysis.report.plots import plots
+    from votive.analysis.report import plots
 
     diagnosis = source if isinstance(source, Diagnosis) else diagnose(source)
     splits = [list(rows) for _, rows in itertools.groupby(diagnosis.splits.rows, lambda r: r["id"])]
-    _write(
-        path,
-        diagnosis=diagnosis,
-        comparison=diagnosis.comparison,
-        advice=diagnosis.recommendation,
-        plots=plots(diagnosis),
-        splits=splits[:_MOST_SPLITS],
-        split_count=len(splits),
-    )
+    with plots.styled():
+        _write(
+            path,
+            diagnosis=diagnosis,
+            comparison=diagnosis.comparison,
+            advice=diagnosis.recommendation,
+            cost_plot=plots.cost(diagnosis.comparison),
+            choice_plots=plots.of_choice(diagnosis),
+            papers_plots=plots.of_papers(diagnosis),
+            splits=splits[:_MOST_SPLITS],
+            split_count=len(splits),
+        )
 
 
 def write_log_report(traffic: LoggedTraffic, path: FilePath) -> None:
-    from votive.analysis.report.plots import over_time_plot
+    from votive.analysis.report import plots
 
     tables = traffic.over_time(), traffic.least_sure()
-    _write(path, traffic=traffic, tables=tables, plot=over_time_plot(tables[0]))
+    with plots.styled():
+        _write(path, traffic=traffic, tables=tables, plot=plots.over_time(tables[0]))
 
 
 def _write(path: FilePath, **values: object) -> None:
