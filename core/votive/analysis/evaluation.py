@@ -6,19 +6,17 @@ they can, and one that reacts to its votes pays only for the path that it takes.
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
-from functools import cache, partial
 from typing import Any
 
 from votive.analysis.comparing.comparison import Comparison, check_max_error, summarise
-from votive.analysis.comparing.notes import of_golds
 from votive.analysis.datasets.questions import read_examples
 from votive.analysis.graded import GradedRecording, checked_columns, plain_cell
-from votive.analysis.planning import Estimator, Plan, SampleNeeds
+from votive.analysis.planning import Plan, has_paid_judge, plan_of
 from votive.analysis.runs import (
     Contender,
     ThresholdN,
@@ -26,24 +24,19 @@ from votive.analysis.runs import (
     given_contenders,
     run_contender,
     usual_contenders,
-    with_other_prompt,
     with_verifier,
 )
-from votive.answers.semantic import Semantic
-from votive.answers.structured import Structured
-from votive.backends.replies import estimated_tokens
 from votive.engine import bulk
 from votive.engine.blocking import consult_judge, run_question
-from votive.engine.bulk import in_order, progress_meter
 from votive.engine.config import Config
 from votive.errors import BackendError, ConfigError, InputError, VotiveError
-from votive.judging import Consult
 from votive.question import Question, as_question
 from votive.storage.grading import answer_type, gold_answers, grade, groups_by_key
 from votive.storage.journal import Index, Journal
 from votive.storage.recorder import Recorder
 from votive.storage.recording import Example, sample_key
 from votive.storage.settings import as_recorded, model_code
+from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Strategy
 from votive.strategies.entropy import EntropySelection
 from votive.strategies.majority import MajorityVote
@@ -53,6 +46,7 @@ from votive.voter import Prompt, Voter, config_of
 Questions = FilePath | Iterable[Example | Prompt]
 
 _FAILURES_TO_GIVE_UP = 10
+_SAFE = "What was recorded is safe, and the same command resumes."
 
 
 def plan(
@@ -66,11 +60,12 @@ def plan(
     temperatures: Sequence[float] = (),
     compare_prompts: bool = False,
     by: str | Sequence[str] = (),
+    threshold_n: ThresholdN = "drawn",
 ) -> Plan:
     """Return what `evaluate` would draw with the same arguments. Nothing is spent or written."""
     config = _config_of(voter, record)
     contenders = _contenders(
-        config, strategies, samples, temperature, temperatures, compare_prompts
+        config, strategies, samples, temperature, temperatures, compare_prompts, threshold_n
     )
     examples = _examples(config, questions, record)
     checked_columns(by, examples)
@@ -160,112 +155,55 @@ class _Job:
         recorder: Recorder,
     ) -> None:
         self._config, self._recorder = config, recorder
-        self._contenders = sorted(contenders, key=_drawing_order)
-        self._scorers = [
-            name
-            for name, model in zip(config.names, config.models, strict=True)
-            if "options" in model.supports
-        ]
-        unset = dict.fromkeys(
-            ("timeout", "token_budget", "max_cost", "calibration", "min_confidence")
-        )
+        limits = ("timeout", "token_budget", "max_cost", "calibration", "min_confidence")
         self._configs = [
-            recorder.config(
-                c.models, strategy=c.strategy, reasoning=c.reasoning, verify=c.verify, **unset
-            )
-            for c in self._contenders
+            (each, recorder.config(**vars(each), **dict.fromkeys(limits)))
+            for each in sorted(contenders, key=_drawing_order)
         ]
         self._judge = recorder.config().judge
         self._ended = threading.Event()
         self._stopped_by: BackendError | None = None
-        self._dollars_shown = 0.0
         self.questions = recorder.register_all(examples)
 
     def plan(self) -> Plan:
-        recording = self._recorder.recording
-        needs = {
-            False: SampleNeeds(self._contenders),
-            True: SampleNeeds(self._contenders, self._scorers),
-        }
-        fresh = {scorable: need.beyond({}) for scorable, need in needs.items()}
-        sure: Counter[float] = Counter()
-        more, others = 0, set[float]()
-        estimator, least, most = Estimator(recording, self._config), 0.0, 0.0
-        for id, question in self.questions.items():
-            runs, scorable = recording.runs[id], bool(question.answer and question.answer.labels)
-            surely, perhaps, at = needs[scorable].beyond(runs) if runs else fresh[scorable]
-            if runs and not surely.total() and (not perhaps or self._is_recorded(question)):
-                continue
-            prompt = cache(partial(self._prompt_tokens, question))
-            for key, count in surely.items():
-                sure[key.temperature] += count
-                least += estimator.cost(key, count, prompt)
-            more += perhaps
-            others |= {key.temperature for key in at}
-            most += max((estimator.cost(key, perhaps, prompt, rounds=2) for key in at), default=0)
-        examples = [recording.examples[id] for id in self.questions]
-        return Plan(
-            questions=len(examples),
-            labelled=sum(bool(example.gold) for example in examples),
-            recorded=sum(len(run) for id in self.questions for run in recording.runs[id].values()),
-            least=sure.total(),
-            most=sure.total() + more,
-            by_temperature=dict(sorted(sure.items())),
-            other_temperatures=sorted(others),
-            judged=bool(self._config.verify) or any(map(_has_paid_judge, examples)),
-            least_cost=least if estimator.priced else None,
-            most_cost=least + most if estimator.priced else None,
-            notes=(*estimator.notes(), *of_golds(examples)),
-        )
+        recording, contenders = self._recorder.recording, [each for each, _ in self._configs]
+        return plan_of(self._config, recording, contenders, self.questions, self._is_recorded)
 
     def run(
         self, width: int, progress: bulk.Progress, on_cost: Callable[[float], object] | None
     ) -> dict[str, BackendError]:
         """Draw the missing samples, and return the error of each question that stays incomplete."""
         failures: dict[str, BackendError] = {}
-        in_a_row = 0
-        try:
-            with progress_meter(progress, total := len(self.questions)) as advance:
-                outcomes = in_order(
-                    self._complete,
-                    self.questions,
-                    width,
-                    lambda _: advance(self._dollars(on_cost)),
-                    total,
-                )
-                for done, (id, outcome) in enumerate(zip(self.questions, outcomes, strict=True), 1):
-                    if not isinstance(outcome, BackendError):
-                        in_a_row = 0
-                        continue
-                    failures[id] = outcome
-                    if bulk.stops_job(outcome):
-                        raise BackendError(
-                            f"{outcome} Stopped, as every question would fail. What was recorded "
-                            "is safe, and the same command resumes.",
-                            status=outcome.status,
-                            cause=outcome.cause,
-                        ) from outcome
-                    # After any success, a fatal error is specific to its question, so go on.
-                    in_a_row += not outcome.fatal or len(failures) == done
-                    if in_a_row >= _FAILURES_TO_GIVE_UP or len(failures) == len(self.questions):
-                        raise BackendError(
-                            f"{outcome} Stopped, as {in_a_row} questions in a row failed. What was "
-                            "recorded is safe, and the same command resumes."
-                        ) from outcome
-        finally:
-            self._ended.set()
+        in_a_row, total, shown = 0, len(self.questions), 0.0
+
+        def finished(_: object) -> None:
+            # Strategies share their samples, so only the recorder knows what has been spent.
+            nonlocal shown
+            before, shown = shown, self._recorder.spent
+            if on_cost is not None:
+                on_cost(shown)
+            advance(shown - before)
+
+        with bulk.progress_meter(progress, total) as advance, ExitStack() as stack:
+            stack.callback(self._ended.set)
+            outcomes = bulk.in_order(self._complete, self.questions, width, finished, total)
+            for done, (id, outcome) in enumerate(zip(self.questions, outcomes, strict=True), 1):
+                if not isinstance(outcome, BackendError):
+                    in_a_row = 0
+                    continue
+                failures[id] = outcome
+                if bulk.stops_job(outcome):
+                    message = f"{outcome} Stopped, as every question would fail. {_SAFE}"
+                    raise BackendError(
+                        message, status=outcome.status, cause=outcome.cause
+                    ) from outcome
+                # After any success, a fatal error is specific to its question, so go on.
+                in_a_row += not outcome.fatal or len(failures) == done
+                if in_a_row >= _FAILURES_TO_GIVE_UP or len(failures) == total:
+                    raise BackendError(
+                        f"{outcome} Stopped, as {in_a_row} questions in a row failed. {_SAFE}"
+                    ) from outcome
         return failures
-
-    def _prompt_tokens(self, question: Question) -> int:
-        return estimated_tokens(turn.content for turn in self._config.request(question).messages)
-
-    def _dollars(self, on_cost: Callable[[float], object] | None) -> float:
-        """Return what new samples have cost since the last call. Strategies share their samples."""
-        if on_cost is not None:
-            on_cost(self._recorder.spent)
-        spent = self._recorder.spent
-        new, self._dollars_shown = spent - self._dollars_shown, spent
-        return new
 
     def _complete(self, id: str) -> Any:
         """Draw a question's missing samples. Return the BackendError if that fails."""
@@ -273,34 +211,35 @@ class _Job:
         if self._stopped_by is not None:
             return self._stopped_by
         try:
-            for contender, config in zip(self._contenders, self._configs, strict=True):
+            for contender, config in self._configs:
                 if not self._needs_nothing(contender, id):
                     self._vote(config, question)
         except BackendError as error:
             if bulk.stops_job(error):
                 self._stopped_by = error
             return error
-        example = self._recorder.recording.examples[id]
+        answer = answer_type(self._recorder.recording.examples[id])
         # Grading may put new questions to the judge, whose replies must be recorded too.
-        if question.tools or not groups_by_key(answer_type(example)):
-            grade(self._recorder.recording, id, partial(self._consult, example))
+        if question.tools or not groups_by_key(answer):
+            grade(
+                self._recorder.recording,
+                id,
+                lambda step: consult_judge(self._judge(answer), step, self._ended),
+            )
         return None
 
     def _needs_nothing(self, contender: Contender, id: str) -> bool:
         """Tell if a vote is sure to find all its samples recorded, and has no judge to ask."""
         strategy, recording = contender.strategy, self._recorder.recording
-        answer = answer_type(recording.examples[id])
-        if type(strategy) not in (MajorityVote, EntropySelection) or self._config.reader:
-            return False
-        if contender.verify:
-            return False
-        if getattr(strategy, "probabilities", False) or _has_paid_judge(recording.examples[id]):
+        example = recording.examples[id]
+        judged = contender.verify or self._config.reader or has_paid_judge(example)
+        scores = getattr(strategy, "probabilities", False)
+        if judged or scores or type(strategy) not in (MajorityVote, EntropySelection):
             return False
         temperature, wanted = vars(strategy)["temperature"], set(range(strategy.samples))
         keys = (sample_key(model, temperature, contender.reasoning) for model in contender.models)
-        return groups_by_key(answer) and all(
-            wanted.issubset(recording.runs[id].get(key, ())) for key in keys
-        )
+        held = all(wanted.issubset(recording.runs[id].get(key, ())) for key in keys)
+        return held and groups_by_key(answer_type(example))
 
     def _vote(self, config: Config, question: Question) -> None:
         try:
@@ -321,33 +260,22 @@ class _Job:
 
     def _is_recorded(self, question: Question) -> bool:
         with suppress(VotiveError), self._recorder.frozen():
-            for config in self._configs:
+            for _, config in self._configs:
                 self._vote(config, question)
             return True
         return False
-
-    def _consult(self, example: Example, step: Consult) -> str | None:
-        judge = self._judge(answer_type(example))
-        return consult_judge(judge, step, self._ended)
 
 
 def _drawing_order(contender: Contender) -> tuple[bool, bool, int]:
     """Sort the largest majority vote first, so that the others can reuse its samples."""
     strategy = contender.strategy
     stops = getattr(strategy, "stop", None) is not None
-    return stops, not isinstance(strategy, MajorityVote), -strategy.budget(len(contender.models))
+    return stops, not isinstance(strategy, MajorityVote), -contender.samples
 
 
 def _draws_copies(strategy: Strategy) -> bool:
     scores = getattr(strategy, "probabilities", False)
     return getattr(strategy, "temperature", None) == 0 and strategy.samples > 1 and not scores
-
-
-def _has_paid_judge(example: Example) -> bool:
-    answer = answer_type(example)
-    if example.question.tools or answer.judge_model is not None or isinstance(answer, Structured):
-        return True
-    return isinstance(answer, Semantic) and not answer.judge
 
 
 def _config_of(voter: Voter, record: FilePath | None) -> Config:
@@ -365,7 +293,7 @@ def _contenders(
     temperature: float | None,
     temperatures: Sequence[float],
     compare_prompts: bool,
-    threshold_n: ThresholdN = "drawn",
+    threshold_n: ThresholdN,
 ) -> list[Contender]:
     models, reasoning = config.names, config.reasoning
     if strategies is None:
@@ -383,7 +311,11 @@ def _contenders(
     if config.verify:
         contenders = with_verifier(contenders, every=strategies is not None)
     if compare_prompts:
-        contenders = with_other_prompt(contenders, every=strategies is not None)
+        contenders += [
+            dataclasses.replace(each, reasoning=not reasoning)
+            for each in contenders
+            if strategies is not None or not isinstance(each.strategy, AdaptiveTemperature)
+        ]
     # At temperature 0 every sample is the same reply.
     votes = [MajorityVote(most if t else 1, t) for t in temperatures]
     if all(getattr(contender.strategy, "probabilities", False) for contender in contenders):

@@ -13,7 +13,7 @@ from statistics import fmean
 from typing import Any
 
 from votive.analysis.datasets.review_sheet import checked_sample, meaning, read_review
-from votive.analysis.tables import Column, Table
+from votive.analysis.tables import Column, Row, Table, table_of
 from votive.confidence.calibration import Calibration, has_waited, values_seen
 from votive.errors import InputError
 from votive.result import Result, as_text
@@ -32,9 +32,9 @@ _CRITICAL, _LEAST_SHIFT = 1.63, 0.1
 
 @dataclass
 class LoggedVote:
+    key: str
     time: str
     question: str
-    conversation: str
     result: Result[Any]
     """Without its samples, which would fill the memory."""
     in_shadow: bool
@@ -44,21 +44,10 @@ class LoggedVote:
     """The feedback, which is on what the user got."""
 
     @classmethod
-    def of(cls, entry: dict[str, Any]) -> LoggedVote:
+    def of(cls, entry: Row) -> LoggedVote:
         result = Result.model_validate(entry["result"] | {"samples": ()})
-        said = "\n\n".join(
-            f"{turn['role']}: {turn['content']}{as_text(turn.get('tool_calls'))}"
-            for turn in entry["messages"]
-        )
-        if len(said) > _LONGEST_CELL:
-            said = f"…{said[-_LONGEST_CELL:]}"
         shadow = "plain" in entry, entry.get("plain", {}).get("agrees")
-        return cls(entry["time"], entry["question"], said, result, *shadow)
-
-    @property
-    def key(self) -> str:
-        """Name it in a review sheet. A user's ids may repeat, or look like numbers."""
-        return f"{self.result.id} at {self.time}"
+        return cls(_key(entry), entry["time"], entry["question"][:200], result, *shadow)
 
     @property
     def reply(self) -> str:
@@ -126,12 +115,17 @@ class LoggedTraffic:
             raise InputError(f"The log {self.path} holds no answer to review yet.")
         picked = random.sample([*answers.values()], min(len(answers), _REVIEWED))
         replies = [vote.reply[-_LONGEST_CELL:] for vote in picked]
+        # The conversations would fill the memory too, so those that were picked are read again.
+        said = dict.fromkeys((vote.key for vote in picked), "")
+        for entry in entries(self.path):
+            if entry["type"] == "vote" and _key(entry) in said:
+                said[_key(entry)] = _conversation(entry["messages"])
         columns: dict[str, list[Any]] = {
             "sample": list(range(1, len(picked) + 1)),
-            "text": [vote.conversation for vote in picked],
+            "text": list(said.values()),
             "label": replies,
             "correct_label": [None] * len(picked),
-            "id": [vote.key for vote in picked],
+            "id": list(said),
             "model_label": replies,
         }
         write_sheet(sheet, columns, like=self.path)
@@ -157,33 +151,27 @@ class LoggedTraffic:
             periods[day if by_day else f"{day} {hour}:00"].append(vote)
         columns = [
             Column("period", "from (UTC)", "text"),
-            Column("votes", "votes", "count"),
             Column("confidence", "mean confidence"),
-            Column("abstained", "abstained", "percent"),
             Column("changed", "votive would differ", "percent"),
-            Column("rated", "rated", "count"),
             Column("right", "rated right", "percent"),
             Column("cost", "per 1,000 votes", "dollars"),
         ]
         note = "The mean confidence leaves out small talk, and counts an abstention as 0."
         rows = [{"period": period} | _figures(own) for period, own in sorted(periods.items())]
-        return Table("over_time", "Over time", columns, rows, note)
+        return table_of("over_time", "Over time", rows, *columns, note=note)
 
     def least_sure(self) -> Table:
         answers = (vote for vote in self.votes if vote.is_answer)
         rows = [
             {
                 "id": vote.result.id,
-                "question": vote.question[:200],
+                "question": vote.question,
                 "reply": (vote.reply or vote.result.text)[:300],
                 "confidence": vote.result.confidence,
             }
             for vote in sorted(answers, key=lambda vote: vote.result.confidence)[:_LEAST_SURE]
         ]
-        columns = [Column(key, key, "text") for key in ("id", "question", "reply")]
-        return Table(
-            "least_sure", "Least sure", [*columns, Column("confidence", "confidence")], rows
-        )
+        return table_of("least_sure", "Least sure", rows)
 
     def drift(self) -> str:
         """Compare the latest confidences with those of the calibration's labelled questions."""
@@ -211,6 +199,16 @@ class LoggedTraffic:
         return f"The confidences show no drift from the calibration: {means}."
 
 
+def _key(entry: Row) -> str:
+    """Name a vote in a review sheet. A user's ids may repeat, or look like numbers."""
+    return f"{entry['id']} at {entry['time']}"
+
+
+def _conversation(turns: Iterable[Row]) -> str:
+    said = "\n\n".join(f"{t['role']}: {t['content']}{as_text(t.get('tool_calls'))}" for t in turns)
+    return f"…{said[-_LONGEST_CELL:]}" if len(said) > _LONGEST_CELL else said
+
+
 def _setup(result: Result[Any], names: Iterable[str]) -> tuple[str | None, ...]:
     models = (model.name for model in result.models)
     return *models, result.strategy, *map(result.setup.get, names)
@@ -220,7 +218,7 @@ def _votes(result: Result[Any]) -> object:
     return result.text, result.candidates, result.usage, result.confidence, result.abstain_reason
 
 
-def _figures(votes: Sequence[LoggedVote]) -> dict[str, Any]:
+def _figures(votes: Sequence[LoggedVote]) -> Row:
     def mean(values: Sequence[float | None]) -> float | None:
         return fmean(known) if (known := [v for v in values if v is not None]) else None
 

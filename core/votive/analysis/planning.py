@@ -11,15 +11,21 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from statistics import fmean
 
+from votive.analysis.comparing.notes import of_golds
 from votive.analysis.runs import Contender
 from votive.analysis.tables import dollars
+from votive.answers.semantic import Semantic
+from votive.answers.structured import Structured
+from votive.backends.replies import estimated_tokens
 from votive.engine.config import Config
 from votive.engine.rounds import run_on_classes
+from votive.question import Question
 from votive.sample import Usage
-from votive.storage.grading import UNREADABLE
-from votive.storage.recording import RecordedSample, Recording, Run, SampleKey, sample_key
+from votive.storage.grading import UNREADABLE, answer_type
+from votive.storage.recording import Example, Recording, Run, SampleKey, sample_key
 from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Order, Votes
 
@@ -135,9 +141,7 @@ def _adaptive_paths(contender: Contender, strategy: AdaptiveTemperature) -> Iter
         temperature, drawn = strategy.start, set[tuple[SampleKey, int]]()
         for move, begin, end in zip((0, *moves), (0, *ends), ends, strict=False):
             temperature = min(max(temperature + move * strategy.step, lowest), highest)
-            keys = [
-                sample_key(model, temperature, contender.reasoning) for model in contender.models
-            ]
+            keys = (sample_key(m, temperature, contender.reasoning) for m in contender.models)
             drawn.update(itertools.product(keys, range(begin, end)))
             if strategy.stop is not None and drawn:
                 yield frozenset(drawn)
@@ -150,59 +154,89 @@ def assumed_reply_tokens(config: Config, reasoning: bool) -> int:
     return min(tokens, config.max_tokens or tokens)
 
 
-class Estimator:
-    """Prices samples by the lengths of those that are recorded, or else by assumed lengths."""
+def plan_of(
+    config: Config,
+    recording: Recording,
+    contenders: Sequence[Contender],
+    questions: Mapping[str, Question],
+    is_recorded: Callable[[Question], bool],
+) -> Plan:
+    """Count and price what is left. `is_recorded` tells if a question's votes need nothing more."""
+    models = dict(zip(config.names, config.models, strict=True))
+    scorers = [name for name, model in models.items() if "options" in model.supports]
+    needs = {False: SampleNeeds(contenders), True: SampleNeeds(contenders, scorers)}
+    fresh = {scorable: need.beyond({}) for scorable, need in needs.items()}
+    prices = {name: recording.price(name) for name in models}
+    lengths, assumed = cache(partial(_mean_tokens, recording)), set[int]()
 
-    def __init__(self, recording: Recording, config: Config) -> None:
-        self._config = config
-        self._models = models = dict(zip(config.names, config.models, strict=True))
-        self._prices = {name: recording.price(name) for name in models}
-        self._once = recording.settings.get("prompt_once", ())
-        records: dict[tuple[str, bool], list[RecordedSample]] = defaultdict(list)
-        for runs in recording.runs.values():
-            for key, run in runs.items():
-                if not key.scored:
-                    records[key.model, key.reasoning] += run.values()
-        self._lengths = {
-            pair: (
-                fmean(record.prompt.input_tokens for record in own),
-                fmean(record.output_tokens for record in own),
-            )
-            for pair, own in records.items()
-            if own
-        }
-        self._assumed: set[int] = set()
+    @cache
+    def prompt_tokens(id: str) -> int:
+        return estimated_tokens(turn.content for turn in config.request(questions[id]).messages)
 
-    @property
-    def priced(self) -> bool:
-        return None not in self._prices.values()
-
-    def notes(self) -> list[str]:
-        """Say what the estimates so far have assumed."""
-        if not (self._assumed and self.priced):
-            return []
-        lengths = " or ".join(map(str, sorted(self._assumed)))
-        return [
-            f"The cost assumes replies of {lengths} tokens, and no images. A model that thinks "
-            "may write far more: record a few questions first, and their lengths are used."
-        ]
-
-    def cost(
-        self, key: SampleKey, samples: int, prompt_tokens: Callable[[], int], rounds: int = 1
-    ) -> float:
-        """Return the dollars of `samples` of one question, without any discount for caching."""
-        price = self._prices[key.model]
+    def cost(id: str, key: SampleKey, samples: int, rounds: int = 1) -> float:
+        """Price samples by the recorded lengths or else by assumed ones, without any caching."""
+        price = prices[key.model]
         if price is None or not samples or not (price.input or price.output):
             return 0.0
-        prompt, reply = self._lengths.get((key.model, key.reasoning), (0, 0))
+        prompt, reply = lengths(key.model, key.reasoning)
         if key.scored:
             reply = 1
         elif not reply:
-            self._assumed.add(reply := assumed_reply_tokens(self._config, key.reasoning))
-        requests = max(-(-samples // (self._models[key.model].max_n or samples)), rounds)
-        prompts = 1 if key.model in self._once else min(requests, samples)
-        usage = Usage(
-            input_tokens=round((prompt or prompt_tokens()) * prompts),
-            output_tokens=round(reply * samples),
-        )
-        return price.cost_of(usage)
+            assumed.add(reply := assumed_reply_tokens(config, key.reasoning))
+        requests = max(-(-samples // (models[key.model].max_n or samples)), rounds)
+        once = key.model in recording.settings.get("prompt_once", ())
+        sent = round((prompt or prompt_tokens(id)) * (1 if once else min(requests, samples)))
+        return price.cost_of(Usage(input_tokens=sent, output_tokens=round(reply * samples)))
+
+    sure, more, others, least, most = Counter[float](), 0, set[float](), 0.0, 0.0
+    for id, question in questions.items():
+        runs, scorable = recording.runs[id], bool(question.answer and question.answer.labels)
+        surely, perhaps, keys = needs[scorable].beyond(runs) if runs else fresh[scorable]
+        if runs and not surely.total() and (not perhaps or is_recorded(question)):
+            continue
+        for key, count in surely.items():
+            sure[key.temperature] += count
+            least += cost(id, key, count)
+        more += perhaps
+        others |= {key.temperature for key in keys}
+        most += max((cost(id, key, perhaps, rounds=2) for key in keys), default=0)
+    examples, priced = [recording.examples[id] for id in questions], None not in prices.values()
+    guess = (
+        f"The cost assumes replies of {' or '.join(map(str, sorted(assumed)))} tokens, and no "
+        "images. A model that thinks may write far more: record a few questions first, and their "
+        "lengths are used."
+    )
+    return Plan(
+        questions=len(examples),
+        labelled=sum(bool(example.gold) for example in examples),
+        recorded=sum(len(run) for id in questions for run in recording.runs[id].values()),
+        least=sure.total(),
+        most=sure.total() + more,
+        by_temperature=dict(sorted(sure.items())),
+        other_temperatures=sorted(others),
+        judged=bool(config.verify) or any(map(has_paid_judge, examples)),
+        least_cost=least if priced else None,
+        most_cost=least + most if priced else None,
+        notes=(*([guess] if assumed and priced else []), *of_golds(examples)),
+    )
+
+
+def _mean_tokens(recording: Recording, model: str, reasoning: bool) -> tuple[float, float]:
+    """Return the mean length of the recorded prompts and replies, or zeros if there are none."""
+    records = [
+        record
+        for runs in recording.runs.values()
+        for key, run in runs.items()
+        if key == SampleKey(model, key.temperature, reasoning)
+        for record in run.values()
+    ]
+    if not records:
+        return 0, 0
+    return fmean(r.prompt.input_tokens for r in records), fmean(r.output_tokens for r in records)
+
+
+def has_paid_judge(example: Example) -> bool:
+    answer = answer_type(example)
+    if example.question.tools or answer.judge_model is not None or isinstance(answer, Structured):
+        return True
+    return isinstance(answer, Semantic) and not answer.judge

@@ -8,20 +8,28 @@ import io
 import json
 import re
 import tokenize
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from votive.errors import InputError
+from votive.errors import InputError, VotiveError
 from votive.support.images import Image
-from votive.tables.table import cell_text
+from votive.tables.table import BadRowError, cell_text
 
 _LIST = re.compile(r"\[\s*((['\"\d{-]|np\.|array\(|True|False).*)?\]", re.DOTALL)
 _OBJECT = re.compile(r"\{\s*['\"].*\}", re.DOTALL)
 _ATOMS = (tokenize.STRING, tokenize.NUMBER, tokenize.NAME)
 # How a PNG, a JPEG, a GIF and a WebP file begin in base64.
 _BASE64 = re.compile(r"\s*(?:iVBORw0KGg|/9j/|R0lGOD|UklGR)[A-Za-z0-9+/\s]{12,}+[=\s]*+")
+
+
+@contextmanager
+def naming_line(line: int) -> Iterator[None]:
+    try:
+        yield
+    except VotiveError as error:
+        raise BadRowError(line, str(error)) from None
 
 
 def text_of(value: object) -> str:

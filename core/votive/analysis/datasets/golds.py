@@ -11,14 +11,19 @@ import logging
 import re
 import string
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 import votive
-from votive.analysis.datasets.cells import items_of, text_of, unpacked
-from votive.answers.base import AnswerType
+from votive.analysis.datasets.cells import items_of, naming_line, text_of, unpacked
+from votive.analysis.datasets.question_rows import Row
+from votive.answers.base import NOT_IN_CONTEXT, AnswerType
 from votive.errors import ConfigError, InputError
 from votive.parsing.markers import spans
+from votive.question import Question
+from votive.result import as_text
+from votive.storage.grading import gold_answers
+from votive.storage.recording import Example
 
 GoldIs = Literal["text", "letter", "from-0", "from-1"]
 
@@ -71,18 +76,41 @@ def options_of(fields: Mapping[str, Any], typed: bool) -> Options | None:
 
 def _shuffled(fields: Mapping[str, Any]) -> Options | None:
     """Mix the right answer with the wrong ones, in an order that the question alone decides."""
-    wrong = [text for cell in fields.get("wrong", ()) for text in _wrong_answers(cell)]
-    if not wrong or not (right := text_of(fields.get("gold"))):
+    cells = (cell if isinstance(cell, list) else [cell] for cell in fields["wrong"])
+    wrong = [text_of(item) for cell in cells for item in cell]
+    if not wrong or not (right := text_of(fields["gold"])):
         return None
-    question = text_of(fields.get("question"))
+    question = text_of(fields["question"])
     texts = {" ".join(text.split()): text for text in (*wrong, right)}.values()
     order = sorted(texts, key=lambda t: hashlib.sha256(ascii((question, t)).encode()).digest())
     return Options(order, [right if text == right else "" for text in order])
 
 
-def _wrong_answers(cell: object) -> list[str]:
-    listed = cell if isinstance(cell, list) else [cell]
-    return [text_of(item) for item in listed]
+def with_golds(
+    rows: Sequence[Row],
+    questions: Sequence[Question],
+    listed: Sequence[Options | None],
+    stated: GoldIs | None,
+) -> Iterator[Example]:
+    """Give each row's question its gold answers. `listed` has the rows' own options."""
+    read = []
+    for row, question, options in zip(rows, questions, listed, strict=True):
+        if not options and isinstance(question.answer, votive.Choice):
+            texts = list(map(as_text, question.answer.options))
+            counts = row.typed and type(row.fields["gold"]) is int and not texts[0].isdecimal()
+            options = Options(texts, prefer="from-0" if counts else None)
+        read.append((options, _split(_raw_gold(row.fields), question.answer, options)))
+    reader = _GoldReader(((gold, each) for each, golds in read if each for gold in golds), stated)
+    as_typed = (row.fields["gold"] for row in rows if not row.typed)
+    commas = any(isinstance(g, str) and _DECIMAL_COMMA.fullmatch(g.strip()) for g in as_typed)
+    for row, question, (options, golds) in zip(rows, questions, read, strict=True):
+        comma = row.decimal_comma or (commas and isinstance(row.fields["gold"], str))
+        with naming_line(row.line):
+            golds = [reader.read(gold, question.answer, options, comma) for gold in golds]
+            example = Example(question, golds, row.columns)
+            if question.answer is not None:
+                gold_answers(example)
+        yield example
 
 
 def meanings(gold: str, options: Options) -> dict[str, str]:
@@ -107,7 +135,7 @@ def meanings(gold: str, options: Options) -> dict[str, str]:
     return {way: option for way, option in found.items() if option}
 
 
-class GoldReader:
+class _GoldReader:
     """Reads gold answers in the way that fits all of a file's `(gold, options)` pairs."""
 
     def __init__(self, pairs: Iterable[tuple[str, Options]], stated: GoldIs | None) -> None:
@@ -130,7 +158,18 @@ class GoldReader:
         if numbers and self._numbers == "text":
             self._styles.add("text")
 
-    def option(self, gold: str, options: Options) -> str:
+    def read(
+        self, gold: str, answer: AnswerType[Any] | None, options: Options | None, comma: bool
+    ) -> str:
+        if gold == NOT_IN_CONTEXT:
+            return gold
+        if options:
+            return self._option(gold, options)
+        if isinstance(answer, votive.Number):
+            return number_gold(result_of(gold), comma)
+        return gold if isinstance(answer, votive.Structured) else result_of(gold)
+
+    def _option(self, gold: str, options: Options) -> str:
         found = meanings(gold, options)
         if "label" in found and not self._stated:
             return found["label"]
@@ -194,7 +233,7 @@ def _as_number(text: str) -> object:
         return text
 
 
-def raw_gold(fields: Mapping[str, Any]) -> Any:
+def _raw_gold(fields: Mapping[str, Any]) -> Any:
     """Return the gold cell, or else the worked solution if it marks its result."""
     gold, solution = fields.get("gold"), text_of(fields.get("solution"))
     if text_of(gold):
@@ -202,7 +241,7 @@ def raw_gold(fields: Mapping[str, Any]) -> Any:
     return solution if _boxed(solution) or _AFTER_HASHES.search(solution) else None
 
 
-def golds_of(value: object, answer: AnswerType[Any] | None, options: Options | None) -> list[str]:
+def _split(value: object, answer: AnswerType[Any] | None, options: Options | None) -> list[str]:
     """Split a gold cell into its answers."""
     if isinstance(answer, votive.Structured):
         return [text_of(unpacked(value))] if text_of(value) else []
@@ -228,7 +267,7 @@ def result_of(gold: str) -> str:
 
 def implied_kind(rows: Sequence[Mapping[str, Any]]) -> tuple[str, str] | None:
     """Name the answer type that the golds of these rows call for, and say what shows it."""
-    golds = [(gold, row) for row in rows if (gold := text_of(raw_gold(row)))]
+    golds = [(gold, row) for row in rows if (gold := text_of(_raw_gold(row)))]
     if not golds:
         return None
     if all(_AFTER_HASHES.search(gold) for gold, _ in golds):
@@ -240,10 +279,6 @@ def implied_kind(rows: Sequence[Mapping[str, Any]]) -> tuple[str, str] | None:
     if all(gold in ("True", "False", "TRUE", "FALSE") for gold, _ in golds):
         return "boolean", "are true or false"
     return None
-
-
-def has_decimal_comma(gold: object) -> bool:
-    return isinstance(gold, str) and _DECIMAL_COMMA.fullmatch(gold.strip()) is not None
 
 
 def number_gold(gold: str, decimal_comma: bool) -> str:

@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from votive.analysis.datasets.cells import holds_bytes, text_of, unpacked
-from votive.errors import ConfigError
 from votive.support.files import FilePath
 from votive.tables.delimited import Dialect
 from votive.tables.files import read_table
@@ -60,15 +59,6 @@ class Row(NamedTuple):
 
 class NoQuestionColumnError(BadRowError):
     """No column of a table is known to hold the questions."""
-
-
-def checked_columns(columns: Columns | None) -> dict[str, list[str]]:
-    checked = {}
-    for field, names in (columns or {}).items():
-        if field not in FLAGS:
-            raise ConfigError(f"columns has the key {field!r:.40}. Use {', '.join(FLAGS)}.")
-        checked[field] = list(map(str, names if isinstance(names, list | tuple) else [names]))
-    return checked
 
 
 def read_question_table(

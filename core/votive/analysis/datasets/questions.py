@@ -5,8 +5,7 @@ from __future__ import annotations
 import logging
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -14,32 +13,13 @@ from typing import Any, get_args
 
 import votive
 from votive.analysis.datasets import review_sheet
-from votive.analysis.datasets.cells import images_in, is_base64, text_of, unpacked
-from votive.analysis.datasets.golds import (
-    GoldIs,
-    GoldReader,
-    Options,
-    golds_of,
-    has_decimal_comma,
-    implied_kind,
-    number_gold,
-    options_of,
-    raw_gold,
-    result_of,
-)
-from votive.analysis.datasets.question_rows import (
-    Columns,
-    Row,
-    checked_columns,
-    read_question_table,
-    rows_of,
-)
-from votive.answers.base import NOT_IN_CONTEXT, AnswerType
-from votive.errors import FileError, InputError, VotiveError
+from votive.analysis.datasets.cells import images_in, is_base64, naming_line, text_of, unpacked
+from votive.analysis.datasets.golds import GoldIs, Options, implied_kind, options_of, with_golds
+from votive.analysis.datasets.question_rows import FLAGS, Columns, Row, read_question_table, rows_of
+from votive.answers.base import AnswerType
+from votive.errors import ConfigError, FileError, InputError
 from votive.question import Question
-from votive.result import as_text
 from votive.storage.descriptions import SimpleType, named_answer
-from votive.storage.grading import gold_answers
 from votive.storage.journal import Index
 from votive.storage.recording import Example, Recording
 from votive.support.files import FilePath, as_path
@@ -74,23 +54,13 @@ def read_questions(
     names or the file's gold answers call for, or else the Voter's. `columns` maps fields to your
     own columns, as in `{"question": "Body"}`. docs/datasets.md describes the rest.
     """
-    return read_examples(
-        path,
-        answer,
-        None,
-        columns=columns,
-        gold_is=gold_is,
-        sheet=sheet,
-        encoding=encoding,
-        blank_is_right=blank_is_right,
-    )
+    return read_examples(path, answer, None, columns, gold_is, sheet, encoding, blank_is_right)
 
 
 def read_examples(
     path: FilePath,
     answer: AnswerType[Any] | None,
     default: AnswerType[Any] | None,
-    *,
     columns: Columns | None = None,
     gold_is: GoldIs | None = None,
     sheet: str | None = None,
@@ -103,7 +73,11 @@ def read_examples(
     If the recording at `record` holds replies to `Text` questions, the gold answers do not choose
     another type, since that recording could not then resume.
     """
-    named = checked_columns(columns)
+    named = {}
+    for field, names in (columns or {}).items():
+        if field not in FLAGS:
+            raise ConfigError(f"columns has the key {field!r:.40}. Use {', '.join(FLAGS)}.")
+        named[field] = list(map(str, names if isinstance(names, list | tuple) else [names]))
     with naming_rows(path):
         table = read_question_table(path, named, sheet, encoding)
         if review_sheet.is_review_sheet(table) and not named:
@@ -116,7 +90,10 @@ def read_examples(
             logger.warning("Leaving out row %d, which holds the table's total.", rows.pop().line)
         if not rows:
             raise FileError(f"{path} holds no questions.")
-        examples = _Builder(rows, as_path(path).parent, answer, default).examples(gold_is, record)
+        listed = [options_of(row.fields, row.typed) for row in rows]
+        answers = _answer_types(rows, listed, answer, default, record)
+        questions = list(_questions(rows, answers, as_path(path).parent))
+        examples = list(with_golds(rows, questions, listed, gold_is))
     if "images" not in named and not any(example.question.images for example in examples):
         _warn_of_unused_images(rows[0])
     return examples
@@ -131,146 +108,85 @@ def was_asked_as_text(record: FilePath | None) -> bool:
     )
 
 
-class _Builder:
-    def __init__(
-        self,
-        rows: Sequence[Row],
-        folder: Path,
-        answer: AnswerType[Any] | None,
-        default: AnswerType[Any] | None,
-    ) -> None:
-        self._rows, self._folder, self._answer, self._default = rows, folder, answer, default
-        self._of_kind = cache(named_answer)
-        self._typed = any(_kind(row.fields) in _KINDS[:4] for row in rows)
-        """True if `kind` names answer types in this file, and not the user's own categories."""
-        self._encoded = {
-            text_of(row.fields["index"]): row.fields["images"]
-            for row in rows
-            if any(map(is_base64, row.fields["images"]))
-        }
-        """Base64 images by their row's index, which other rows give in place of a copy."""
-
-    def examples(self, gold_is: GoldIs | None, record: FilePath | None) -> list[Example]:
-        rows = self._rows
-        listed = [options_of(row.fields, row.typed) for row in rows]
-        self._choose_default(
-            [r.fields for r, own in zip(rows, listed, strict=True) if not own], record
-        )
-        read, lines = [], dict[str, int]()
-        for row, options in zip(rows, listed, strict=True):
-            with _at(row):
-                question = self._question(row.fields, options)
-                if question.id is not None and lines.setdefault(question.id, row.line) != row.line:
-                    raise InputError(
-                        f"The id {question.id!r:.60} is on line {lines[question.id]} too. Give "
-                        "each question its own, or name another column with --id-column."
-                    )
-                options = options or _given_options(question.answer, row)
-                golds = golds_of(raw_gold(row.fields), question.answer, options)
-                read.append((row, question, options, golds))
-        pairs = ((gold, options) for *_, options, golds in read if options for gold in golds)
-        reader, examples = GoldReader(pairs, gold_is), []
-        commas = any(has_decimal_comma(row.fields["gold"]) for row in rows if not row.typed)
-        for row, question, options, golds in read:
-            with _at(row):
-                comma = row.decimal_comma or (commas and isinstance(row.fields["gold"], str))
-                golds = [_gold(gold, question, options, reader, comma) for gold in golds]
-                examples.append(Example(question, golds, row.columns))
-                if question.answer is not None:
-                    gold_answers(examples[-1])
-        return examples
-
-    def _choose_default(self, open_rows: list[dict[str, Any]], record: FilePath | None) -> None:
-        """Replace the type that nobody chose, if it would grade nearly every reply as wrong."""
-        unchosen = self._default is None or repr(self._default) in _FREE_TEXT
-        if self._answer or self._typed or not unchosen:
-            return
-        if not (implied := implied_kind(open_rows)):
-            return
+def _answer_types(
+    rows: Sequence[Row],
+    listed: Sequence[Options | None],
+    answer: AnswerType[Any] | None,
+    default: AnswerType[Any] | None,
+    record: FilePath | None,
+) -> Iterator[AnswerType[Any] | None]:
+    """Yield each row's answer type, given its options."""
+    # Unless some row names an answer type, `kind` holds the user's own categories.
+    typed, of_kind = any(_kind(row) in _KINDS[:4] for row in rows), cache(named_answer)
+    open_rows = [row.fields for row, options in zip(rows, listed, strict=True) if not options]
+    unchosen = not (answer or typed) and (default is None or repr(default) in _FREE_TEXT)
+    # A type that nobody chose is replaced, if it would grade nearly every reply as wrong.
+    if unchosen and (implied := implied_kind(open_rows)):
         if was_asked_as_text(record):
             logger.warning("Resuming as text. A new recording would use --answer %s.", implied[0])
         else:
             logger.warning("Using --answer %s, since the gold answers %s.", *implied)
-            self._default = self._of_kind(implied[0])
-
-    def _question(self, fields: Mapping[str, Any], options: Options | None) -> Question:
-        prompt = fields["question"]
-        prompt = prompt if isinstance(prompt, list) else text_of(prompt)
-        if not prompt:
-            raise InputError("The row has no question. Fill in its `question`, or delete the row.")
-        cells = fields["images"]
-        if self._encoded and cells and text_of(cells[0]):
-            cells = self._encoded.get(text_of(cells[0]), cells)
-        images = images_in(cells, self._folder)
-        if isinstance(prompt, str):
-            if not images and re.search(r"<image ?\d>", prompt):
-                raise InputError("The question refers to an image. Give its --image-column.")
-            # In MMBench and ScienceQA, the hint is a part of the question.
-            embedded = any(isinstance(image, votive.Image) for image in images)
-            if (embedded or self._encoded) and (hint := text_of(fields["hint"])):
-                prompt = f"{hint}\n{prompt}"
-        context = fields["context"]
-        if isinstance(context, str) and re.match(r"\s*\[\s*['\"]", context):
-            context = unpacked(context)
-        passages = context if isinstance(context, list) else [context]
-        return Question(
-            prompt,
-            answer=self._answer_type(fields, options),
-            context=[text_of(p) for p in passages if text_of(p)] or None,
-            images=images,
-            id=text_of(fields["id"]) or None,
-        )
-
-    def _answer_type(
-        self, fields: Mapping[str, Any], options: Options | None
-    ) -> AnswerType[Any] | None:
-        if options:
-            if len(listed := options.distinct) < 2:
+            default = of_kind(implied[0])
+    for row, options in zip(rows, listed, strict=True):
+        kind = _kind(row) if typed and not (options or answer) else ""
+        with naming_line(row.line):
+            if options and len(options.distinct) < 2:
                 raise InputError(
-                    f"There is only one option, {listed[0]!r:.60}. Separate the options with |, "
-                    "or give --options-column for each column that holds one."
+                    f"There is only one option, {options.distinct[0]!r:.60}. Separate the options "
+                    "with |, or give --options-column for each column that holds one."
                 )
-            return votive.Choice(listed)
-        kind = _kind(fields) if self._typed else ""
-        if self._answer is None and kind not in ("", *_KINDS):
-            raise InputError(
-                f"The kind {fields['kind']!r:.40} is none of {', '.join(_KINDS)}, and the row has "
-                "no options. Correct it, or leave it empty."
-            )
-        return self._answer or (self._of_kind(kind) if kind else self._default)
+            if kind not in ("", *_KINDS):
+                raise InputError(
+                    f"The kind {row.fields['kind']!r:.40} is none of {', '.join(_KINDS)}, and the "
+                    "row has no options. Correct it, or leave it empty."
+                )
+            own = votive.Choice(options.distinct) if options else answer
+        yield own or (of_kind(kind) if kind else default)
 
 
-@contextmanager
-def _at(row: Row) -> Iterator[None]:
-    try:
-        yield
-    except VotiveError as error:
-        raise BadRowError(row.line, str(error)) from None
+def _questions(
+    rows: Sequence[Row], answers: Iterable[AnswerType[Any] | None], folder: Path
+) -> Iterator[Question]:
+    # A row may give the index of another's base64 images, in place of a copy.
+    encoded = {
+        text_of(row.fields["index"]): row.fields["images"]
+        for row in rows
+        if any(map(is_base64, row.fields["images"]))
+    }
+    lines: dict[str, int] = {}
+    for row, answer in zip(rows, answers, strict=True):
+        with naming_line(row.line):
+            prompt, cells, context = (row.fields[key] for key in ("question", "images", "context"))
+            prompt = prompt if isinstance(prompt, list) else text_of(prompt)
+            if not prompt:
+                raise InputError(
+                    "The row has no question. Fill in its `question`, or delete the row."
+                )
+            if encoded and cells and text_of(cells[0]):
+                cells = encoded.get(text_of(cells[0]), cells)
+            images = images_in(cells, folder)
+            if isinstance(prompt, str):
+                if not images and re.search(r"<image ?\d>", prompt):
+                    raise InputError("The question refers to an image. Give its --image-column.")
+                # In MMBench and ScienceQA, the hint is a part of the question.
+                embedded = any(isinstance(image, votive.Image) for image in images)
+                if (embedded or encoded) and (hint := text_of(row.fields["hint"])):
+                    prompt = f"{hint}\n{prompt}"
+            if isinstance(context, str) and re.match(r"\s*\[\s*['\"]", context):
+                context = unpacked(context)
+            passages = map(text_of, context if isinstance(context, list) else [context])
+            context, id = list(filter(None, passages)) or None, text_of(row.fields["id"]) or None
+            question = Question(prompt, answer=answer, context=context, images=images, id=id)
+            if id is not None and lines.setdefault(id, row.line) != row.line:
+                raise InputError(
+                    f"The id {id!r:.60} is on line {lines[id]} too. Give each question its own, "
+                    "or name another column with --id-column."
+                )
+        yield question
 
 
-def _given_options(answer: AnswerType[Any] | None, row: Row) -> Options | None:
-    """Return the options of the user's own Choice, for a row that has none."""
-    if not isinstance(answer, votive.Choice):
-        return None
-    counts = row.typed and type(row.fields["gold"]) is int
-    texts = list(map(as_text, answer.options))
-    return Options(texts, prefer="from-0" if counts and not texts[0].isdecimal() else None)
-
-
-def _gold(
-    gold: str, question: Question, options: Options | None, reader: GoldReader, decimal_comma: bool
-) -> str:
-    if gold == NOT_IN_CONTEXT:
-        return gold
-    if options:
-        return reader.option(gold, options)
-    if isinstance(question.answer, votive.Number):
-        return number_gold(result_of(gold), decimal_comma)
-    return gold if isinstance(question.answer, votive.Structured) else result_of(gold)
-
-
-def _kind(fields: Mapping[str, Any]) -> str:
-    return unicodedata.normalize("NFKC", text_of(fields["kind"])).casefold().strip(". ")
+def _kind(row: Row) -> str:
+    return unicodedata.normalize("NFKC", text_of(row.fields["kind"])).casefold().strip(". ")
 
 
 def _warn_of_unused_images(row: Row) -> None:

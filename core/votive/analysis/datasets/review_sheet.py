@@ -18,10 +18,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import votive
-from votive.analysis.datasets.cells import text_of
+from votive.analysis.datasets.cells import naming_line, text_of
 from votive.analysis.datasets.golds import number_gold, spelling
 from votive.answers.base import AnswerType, SetAnswerType
-from votive.errors import FileError, InputError, VotiveError
+from votive.errors import FileError, InputError
 from votive.question import Question
 from votive.result import as_text
 from votive.rows import NO_LABELS
@@ -54,10 +54,8 @@ class ReviewedRow(NamedTuple):
 
     def corrected(self, answer: AnswerType[Any]) -> Any:
         """Return the answer that the reviewer gave or agreed with."""
-        try:
+        with naming_line(self.line):
             return read_correction(self.typed, self.label, answer)
-        except VotiveError as error:
-            raise BadRowError(self.line, str(error)) from None
 
 
 def is_review_sheet(table: DataTable) -> bool:
