@@ -66,6 +66,13 @@ def test_what_is_drawn_lies_within_the_plan_and_is_never_drawn_twice(tmp_path, m
     assert again.to_dict() == first.to_dict()
 
 
+def test_the_plan_follows_the_adaptive_votes_of_its_threshold_n(tmp_path):
+    voter, settings = adding(Adder()), {"record": tmp_path / "run"}
+    evaluate(voter, sums(10), **settings, threshold_n="budget")
+    assert plan(voter, sums(10), **settings, threshold_n="budget").most == 0
+    assert plan(voter, sums(10), **settings).most > 0
+
+
 def test_fixed_votes_share_one_request():
     model = Adder()
     evaluate(adding(model), sums(3), strategies=[MajorityVote(9, stop=Lead(2)), MajorityVote(9)])

@@ -27,9 +27,9 @@ from votive import (
     WeightedVote,
 )
 from votive.analysis import Example, Recording, compare, diagnose, evaluate, replay
-from votive.analysis.comparing.search import Subsets
 from votive.analysis.graded import GradedRecording
 from votive.analysis.runs import Contender, simulated
+from votive.analysis.search import Search
 from votive.sample import ToolCall
 from votive.storage.grading import UNREADABLE
 
@@ -120,8 +120,8 @@ def test_a_simulation_has_the_answers_confidence_and_cost_of_a_live_vote(recorde
 def test_a_subset_votes_as_a_voter_of_those_models(recorded, subset):
     voter, questions, graded = recorded
     models = [model for model in voter.models if model.name in subset]
-    for run in Subsets(graded, graded.main_keys, 6).runs(subset):
-        smaller = voter.replace(models=models, strategy=run.strategy)
+    for run in Search(graded, graded.main_keys).full_votes(subset):
+        smaller = voter.replace(models=models, strategy=run.setup.strategy)
         assert_as_live(run, graded, list(map(smaller.ask, questions)))
 
 

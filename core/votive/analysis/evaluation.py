@@ -6,7 +6,6 @@ they can, and one that reacts to its votes pays only for the path that it takes.
 
 from __future__ import annotations
 
-import dataclasses
 import os
 import threading
 from collections.abc import Callable, Iterable, Sequence
@@ -17,15 +16,7 @@ from votive.analysis.comparing.comparison import Comparison, check_max_error, su
 from votive.analysis.datasets.questions import read_examples
 from votive.analysis.graded import GradedRecording, checked_columns, plain_cell
 from votive.analysis.planning import Plan, has_paid_judge, plan_of
-from votive.analysis.runs import (
-    Contender,
-    ThresholdN,
-    distinct,
-    given_contenders,
-    run_contender,
-    usual_contenders,
-    with_verifier,
-)
+from votive.analysis.runs import Contender, ThresholdN, contenders_to_draw, run_contender
 from votive.engine import bulk
 from votive.engine.blocking import consult_judge, run_question
 from votive.engine.config import Config
@@ -36,7 +27,6 @@ from votive.storage.journal import Index, Journal
 from votive.storage.recorder import Recorder
 from votive.storage.recording import Example, sample_key
 from votive.storage.settings import as_recorded, model_code
-from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Strategy
 from votive.strategies.entropy import EntropySelection
 from votive.strategies.majority import MajorityVote
@@ -64,7 +54,7 @@ def plan(
 ) -> Plan:
     """Return what `evaluate` would draw with the same arguments. Nothing is spent or written."""
     config = _config_of(voter, record)
-    contenders = _contenders(
+    contenders = contenders_to_draw(
         config, strategies, samples, temperature, temperatures, compare_prompts, threshold_n
     )
     examples = _examples(config, questions, record)
@@ -109,7 +99,7 @@ def evaluate(
     whose requests fail is left out, with a note.
     """
     config = _config_of(voter, record)
-    contenders = _contenders(
+    contenders = contenders_to_draw(
         config, strategies, samples, temperature, temperatures, compare_prompts, threshold_n
     )
     examples = _examples(config, questions, record)
@@ -218,14 +208,11 @@ class _Job:
             if bulk.stops_job(error):
                 self._stopped_by = error
             return error
-        answer = answer_type(self._recorder.recording.examples[id])
+        recording = self._recorder.recording
+        answer = answer_type(recording.examples[id])
         # Grading may put new questions to the judge, whose replies must be recorded too.
         if question.tools or not groups_by_key(answer):
-            grade(
-                self._recorder.recording,
-                id,
-                lambda step: consult_judge(self._judge(answer), step, self._ended),
-            )
+            grade(recording, id, lambda step: consult_judge(self._judge(answer), step, self._ended))
         return None
 
     def _needs_nothing(self, contender: Contender, id: str) -> bool:
@@ -252,11 +239,9 @@ class _Job:
         if found and found.score is None and result.usage.failed_requests:
             raise BackendError(found.problem)
         if any(report.lost for report in result.models):
-            causes = (
-                w.message for w in result.warnings if w.code in ("model_down", "samples_lost")
-            )
-            down = any(warning.code == "model_down" for warning in result.warnings)
-            raise BackendError(" ".join(causes), fatal=down and len(result.models) == 1)
+            causes = [w for w in result.warnings if w.code in ("model_down", "samples_lost")]
+            down = any(cause.code == "model_down" for cause in causes) and len(result.models) == 1
+            raise BackendError(" ".join(cause.message for cause in causes), fatal=down)
 
     def _is_recorded(self, question: Question) -> bool:
         with suppress(VotiveError), self._recorder.frozen():
@@ -273,56 +258,12 @@ def _drawing_order(contender: Contender) -> tuple[bool, bool, int]:
     return stops, not isinstance(strategy, MajorityVote), -contender.samples
 
 
-def _draws_copies(strategy: Strategy) -> bool:
-    scores = getattr(strategy, "probabilities", False)
-    return getattr(strategy, "temperature", None) == 0 and strategy.samples > 1 and not scores
-
-
 def _config_of(voter: Voter, record: FilePath | None) -> Config:
     if not isinstance(voter, Voter):
         raise ConfigError(f"Give a Voter, such as Voter('openai:NAME'), not {voter!r:.80}.")
     config = config_of(voter)
     index = Index(record if config.defaults else None)
     return as_recorded(config, index.settings) if index.has_samples else config
-
-
-def _contenders(
-    config: Config,
-    strategies: Sequence[Strategy] | None,
-    samples: int | None,
-    temperature: float | None,
-    temperatures: Sequence[float],
-    compare_prompts: bool,
-    threshold_n: ThresholdN,
-) -> list[Contender]:
-    models, reasoning = config.names, config.reasoning
-    if strategies is None:
-        contenders = usual_contenders(models, reasoning, samples, temperature, threshold_n)
-    elif samples is None and temperature is None:
-        contenders = given_contenders(strategies, models, reasoning)
-    else:
-        raise ConfigError("With `strategies`, set the samples and the temperature in each of them.")
-    if any(_draws_copies(contender.strategy) for contender in contenders):
-        raise ConfigError(
-            "At temperature 0 every sample is the same reply, so a vote would pay for copies. To "
-            "compare with the greedy reply, add 0 to `temperatures` instead."
-        )
-    most = max(contender.strategy.samples for contender in contenders)
-    if config.verify:
-        contenders = with_verifier(contenders, every=strategies is not None)
-    if compare_prompts:
-        contenders += [
-            dataclasses.replace(each, reasoning=not reasoning)
-            for each in contenders
-            if strategies is not None or not isinstance(each.strategy, AdaptiveTemperature)
-        ]
-    # At temperature 0 every sample is the same reply.
-    votes = [MajorityVote(most if t else 1, t) for t in temperatures]
-    if all(getattr(contender.strategy, "probabilities", False) for contender in contenders):
-        votes.append(MajorityVote(1))  # else there would be no sample to compare with
-    return distinct(
-        contenders + [Contender(vote, (m,), reasoning) for m in models for vote in votes]
-    )
 
 
 def _with_only(example: Example, columns: Sequence[str]) -> Example:
@@ -338,14 +279,10 @@ def _examples(config: Config, questions: Questions, record: FilePath | None) -> 
     for index, item in enumerate(questions):
         try:
             given = item if isinstance(item, Example) else Example(as_question(item))
-            example = Example(
-                as_question(given.question, given.question.answer or config.answer),
-                given.gold,
-                given.columns,
-            )
-            gold_answers(example)
-            config.checked_request(example.question)
-            if example.question.context == () and not example.question.images:
+            question = as_question(given.question, given.question.answer or config.answer)
+            gold_answers(example := Example(question, given.gold, given.columns))
+            config.checked_request(question)
+            if question.context == () and not question.images:
                 raise InputError("Its context is empty, so no model would be asked.")
         except VotiveError as error:
             raise InputError(f"Question number {index + 1}: {error}") from None

@@ -129,17 +129,12 @@ def can_replay(recording: Recording, strategy: Strategy, models: Sequence[str]) 
 def fullest_run(recording: Recording, models: Sequence[str]) -> dict[str, Any]:
     """Find the `temperature` with the most `samples` from every model on every question."""
     temperatures = {key.temperature for runs in recording.runs.values() for key in runs}
-    samples, temperature = max(
-        (
-            min(
-                len(runs.get(sample_key(model, temperature, recording.reasoning), ()))
-                for runs in recording.runs.values()
-                for model in models
-            ),
-            temperature,
-        )
-        for temperature in temperatures
-    )
+    depths = []
+    for temperature in temperatures:
+        keys = [sample_key(model, temperature, recording.reasoning) for model in models]
+        sizes = (len(runs.get(key, ())) for runs in recording.runs.values() for key in keys)
+        depths.append((min(sizes), temperature))
+    samples, temperature = max(depths)
     return {"samples": samples, "temperature": temperature} if samples > 1 else {}
 
 

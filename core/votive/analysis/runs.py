@@ -22,6 +22,7 @@ from votive.analysis.intervals import auroc
 from votive.analysis.replaying import offline, replaying_voter
 from votive.answers.reader import Reading
 from votive.confidence.settle import Policy, settle
+from votive.engine.config import Config
 from votive.engine.rounds import Decisions, run_on_classes
 from votive.errors import ConfigError
 from votive.result import Evidence, Result
@@ -64,6 +65,47 @@ class Contender:
         return self.samples > 1 or self.verify
 
 
+def contenders_to_draw(
+    config: Config,
+    strategies: Sequence[Strategy] | None,
+    samples: int | None,
+    temperature: float | None,
+    temperatures: Sequence[float],
+    compare_prompts: bool,
+    threshold_n: ThresholdN,
+) -> list[Contender]:
+    """List what an evaluation with these arguments runs live."""
+    models, reasoning = config.names, config.reasoning
+    if strategies is None:
+        contenders = _usual_contenders(models, reasoning, samples, temperature, threshold_n)
+    elif samples is None and temperature is None:
+        contenders = given_contenders(strategies, models, reasoning)
+    else:
+        raise ConfigError("With `strategies`, set the samples and the temperature in each of them.")
+    sampling = [c.strategy for c in contenders if not getattr(c.strategy, "probabilities", False)]
+    if any(getattr(each, "temperature", None) == 0 and each.samples > 1 for each in sampling):
+        raise ConfigError(
+            "At temperature 0 every sample is the same reply, so a vote would pay for copies. To "
+            "compare with the greedy reply, add 0 to `temperatures` instead."
+        )
+    most = max(contender.strategy.samples for contender in contenders)
+    if config.verify:
+        contenders = _with_verifier(contenders, every=strategies is not None)
+    if compare_prompts:
+        contenders += [
+            dataclasses.replace(each, reasoning=not reasoning)
+            for each in contenders
+            if strategies is not None or not isinstance(each.strategy, AdaptiveTemperature)
+        ]
+    # At temperature 0 every sample is the same reply.
+    votes = [MajorityVote(most if t else 1, t) for t in temperatures]
+    if not sampling:
+        votes.append(MajorityVote(1))  # else there would be no sample to compare with
+    return _distinct(
+        contenders + [Contender(vote, (m,), reasoning) for m in models for vote in votes]
+    )
+
+
 def given_contenders(
     strategies: Strategy | Iterable[Strategy], models: Sequence[str], reasoning: bool
 ) -> list[Contender]:
@@ -72,10 +114,10 @@ def given_contenders(
         raise ConfigError(
             f"strategies must be a list such as [MajorityVote(8)], not {strategies!r:.80}."
         )
-    return distinct(Contender(strategy, tuple(models), reasoning) for strategy in listed)
+    return _distinct(Contender(strategy, tuple(models), reasoning) for strategy in listed)
 
 
-def usual_contenders(
+def _usual_contenders(
     models: Sequence[str],
     reasoning: bool,
     samples: int | None = None,
@@ -107,7 +149,7 @@ def usual_contenders(
     return alone + given_contenders(strategies, models, reasoning)
 
 
-def with_verifier(contenders: Sequence[Contender], *, every: bool) -> list[Contender]:
+def _with_verifier(contenders: Sequence[Contender], *, every: bool) -> list[Contender]:
     """Add verified setups: one sample of each model, and `every` contender or else the last."""
     last = contenders[-1]
     temperature = getattr(contenders[0].strategy, "temperature", DEFAULT_TEMPERATURE)
@@ -116,7 +158,7 @@ def with_verifier(contenders: Sequence[Contender], *, every: bool) -> list[Conte
     return [*contenders, *(dataclasses.replace(each, verify=True) for each in verified)]
 
 
-def distinct(contenders: Iterable[Contender]) -> list[Contender]:
+def _distinct(contenders: Iterable[Contender]) -> list[Contender]:
     found: list[Contender] = []
     for contender in contenders:
         if contender not in found:
@@ -308,6 +350,33 @@ def run_contender(
         run.spent.update(result.usage.model_dump(), samples=len(result.samples))
         run.add_cost(result.cost)
     return run
+
+
+def usual_runs(
+    graded: GradedRecording,
+    seed: int | None = None,
+    replace: bool = False,
+    threshold_n: ThresholdN = "drawn",
+) -> list[StrategyRun]:
+    """Run each default strategy for which every question has enough samples."""
+    contenders = []
+    for reasoning in dict.fromkeys(key.reasoning for key in graded.main_keys):
+        keys = [key for key in graded.main_keys if key.reasoning == reasoning]
+        depth = min(graded.depths[key] for key in keys)
+        models = [key.model for key in keys]
+        usual = _usual_contenders(models, reasoning, depth, keys[0].temperature, threshold_n)
+        verified = graded.recording.settings.get("verifier")
+        contenders += _with_verifier(usual, every=False) if verified else usual
+    contenders += [
+        Contender(MajorityVote(depth, key.temperature), (key.model,), key.reasoning)
+        for key, depth in graded.depths.items()
+        if depth > 1 and key.temperature
+    ]
+    runs = []
+    for contender in _distinct(contenders):
+        with suppress(NotRecordedError):
+            runs.append(run_contender(graded, contender, seed, replace))
+    return runs
 
 
 def simulated(

@@ -11,10 +11,10 @@ from itertools import compress
 from statistics import NormalDist, fmean
 from typing import NamedTuple
 
-from votive.analysis.comparing.search import Search
 from votive.analysis.graded import GradedRecording, Places, at
 from votive.analysis.intervals import Estimate, difference, tally
 from votive.analysis.runs import StrategyRun, one_sample
+from votive.analysis.search import Search
 from votive.confidence.curve import Level
 from votive.confidence.promise import safe_levels
 

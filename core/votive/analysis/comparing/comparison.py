@@ -12,20 +12,10 @@ from votive.analysis.comparing import tabulation
 from votive.analysis.comparing.choosing import Contest
 from votive.analysis.comparing.notes import notes_on
 from votive.analysis.comparing.recommendation import Recommendation, recommend, recommended_voter
-from votive.analysis.comparing.search import LEAST_LABELS, best_of_each_kind, searches_of
 from votive.analysis.graded import GradedRecording, checked_columns
 from votive.analysis.papers.diversity import best_of_n
-from votive.analysis.runs import (
-    Contender,
-    StrategyRun,
-    ThresholdN,
-    distinct,
-    given_contenders,
-    run_contender,
-    simulated,
-    usual_contenders,
-    with_verifier,
-)
+from votive.analysis.runs import StrategyRun, given_contenders, run_contender, simulated, usual_runs
+from votive.analysis.search import LEAST_LABELS, best_of_each_kind, searches_of
 from votive.analysis.tables import Table
 from votive.answers.base import AnswerType
 from votive.backends.prices import Price
@@ -139,33 +129,6 @@ def graded_part(
     return GradedRecording.of_complete(
         recording if models is None else recording.only_models(models)
     )
-
-
-def usual_runs(
-    graded: GradedRecording,
-    seed: int | None = None,
-    replace: bool = False,
-    threshold_n: ThresholdN = "drawn",
-) -> list[StrategyRun]:
-    """Run each default strategy for which every question has enough samples."""
-    contenders = []
-    for reasoning in dict.fromkeys(key.reasoning for key in graded.main_keys):
-        keys = [key for key in graded.main_keys if key.reasoning == reasoning]
-        depth = min(graded.depths[key] for key in keys)
-        models = [key.model for key in keys]
-        usual = usual_contenders(models, reasoning, depth, keys[0].temperature, threshold_n)
-        verified = graded.recording.settings.get("verifier")
-        contenders += with_verifier(usual, every=False) if verified else usual
-    contenders += [
-        Contender(MajorityVote(depth, key.temperature), (key.model,), key.reasoning)
-        for key, depth in graded.depths.items()
-        if depth > 1 and key.temperature
-    ]
-    runs = []
-    for contender in distinct(contenders):
-        with suppress(NotRecordedError):
-            runs.append(run_contender(graded, contender, seed, replace))
-    return runs
 
 
 def check_max_error(max_error: float | None) -> None:

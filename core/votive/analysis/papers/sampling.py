@@ -10,10 +10,10 @@ from functools import cache, cached_property
 from statistics import StatisticsError, correlation, fmean, pstdev
 
 from votive.analysis import intervals
-from votive.analysis.comparing.search import Search
 from votive.analysis.graded import GradedRecording, at, groups_of
 from votive.analysis.papers import diversity
 from votive.analysis.runs import leader, prompt_name, votes_of
+from votive.analysis.search import Search
 from votive.analysis.tables import Column, Row, Table, table_of
 from votive.result import as_text
 from votive.storage.grading import UNREADABLE

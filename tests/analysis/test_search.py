@@ -18,8 +18,8 @@ from votive import (
     VotiveError,
 )
 from votive.analysis import Example, compare, diagnose, evaluate, replay
-from votive.analysis.comparing.search import searches_of
-from votive.analysis.graded import GradedRecording, folds_of
+from votive.analysis.graded import GradedRecording
+from votive.analysis.search import searches_of
 
 SURE, LOST, WRONG = "AAAAAA", "BCDBCD", "BBBBBB"
 
@@ -102,8 +102,8 @@ def test_a_routed_row_has_the_weights_that_fit_gives():
     results, _ = replay(found.recording, MajorityVote(4))
     fitted = RoutedVote.fit(results, range(1, 31), samples=4, stop=Lead(2))
     graded = GradedRecording(found.recording)
-    (search,) = searches_of(graded, folds_of(graded))
-    assert fitted in [run.strategy for run in search.listed()]
+    (search,) = searches_of(graded)
+    assert fitted in [run.setup.strategy for run in search.listed()]
 
 
 def test_prices_can_be_given_later_and_a_missing_one_is_named():
