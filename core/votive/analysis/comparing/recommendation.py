@@ -103,7 +103,7 @@ def recommend(contest: Contest, max_error: float | None) -> tuple[Recommendation
             "or more."
         )
     code = voter_code(graded.recording, chosen.setup)
-    fields = chosen.identity | (expected.fields("accuracy") if expected else {})
+    fields: dict[str, Any] = chosen.identity | (expected.fields("accuracy") if expected else {})
     found = Recommendation(
         verdict, text, code, **fields, answered=answered, setup=chosen.setup, summary=summary
     )
