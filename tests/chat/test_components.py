@@ -5,8 +5,7 @@ import pytest
 from tests.support.scripted import voting
 from votive import ConfigError, MajorityVote, Number, Result, Text, Voter
 from votive.chat.arguments import build_voter
-from votive.chat.replies import vote_metadata
-from votive.chat.tools import tool_report
+from votive.chat.replies import tool_report, vote_metadata
 
 
 def build(models, own=(), **options):

@@ -13,8 +13,7 @@ from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import BaseModel, Field
 
 from votive.chat.call import vote_on
-from votive.chat.replies import ReplyPolicy
-from votive.chat.tools import tool_report
+from votive.chat.replies import ReplyPolicy, tool_report
 from votive.errors import VotiveError
 from votive.question import Question
 from votive.result import AbstainReason, Claim, Result

@@ -19,7 +19,7 @@ from langchain_votive.messages import as_question
 from langchain_votive.replies import cited_documents
 from votive import ConfigError, Question, Result, Voter, VotiveError
 from votive.chat.call import ChatCall
-from votive.chat.tools import ToolArguments, tool_report
+from votive.chat.replies import ToolArguments, tool_report
 
 _DESCRIPTION = (
     "Get a checked answer to one question{source}. The question is answered several times and the "

@@ -21,8 +21,7 @@ from pydantic import BaseModel, Field
 
 from votive import AnswerType, Choice, ConfigError, Question, Result, Voter
 from votive.chat.call import ChatCall
-from votive.chat.replies import ReplyPolicy, vote_metadata
-from votive.chat.tools import ToolArguments, tool_report
+from votive.chat.replies import ReplyPolicy, ToolArguments, tool_report, vote_metadata
 
 _MAX_RUNNERS_UP = 3
 _MAX_QUOTE_LENGTH = 160
