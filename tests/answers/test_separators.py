@@ -76,4 +76,9 @@ def test_an_expression_votes_with_its_value():
 
 def test_a_pair_is_not_turned_into_a_decimal():
     asked = "Wie groß ist das Intervall [1,100] und ist es offen?"
-    assert ask(Math(), asked, "Es ist nicht offen.", r"\boxed{[1,100]}").answer != "[1.1000]"
+    assert ask(Math(), asked, "Es ist nicht offen.", r"\boxed{[1,100]}").answer == "[1,100]"
+
+
+def test_a_decimal_comma_becomes_a_point():
+    asked = "Wie hoch ist der Preis?", "Der Preis ist 1,125 Euro."
+    assert ask(Math(), *asked, r"\boxed{1{,}125}").answer == "1.125"

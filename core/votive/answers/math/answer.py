@@ -58,11 +58,13 @@ class Math(AnswerType[str]):
         if expression is None:
             return None
         written = re.sub(r"(?<=\d)\{([.,])\}(?=\d)", r"\1", expression)
-        if (settled := as_in_sources(written, self._sources)) == written:
-            return expression
+        settled = as_in_sources(written, self._sources)
         # In brackets, the comma of [1,100] may part two numbers.
         is_pair = re.search(r"(?:[(\[\]]|\\\{).*\d,\d{3}", written)
-        return None if is_pair or NO_VALUE in settled else settled
+        if settled == written or (is_pair and "." not in written):
+            return expression
+        # A fourth decimal of 0 is only how `as_in_sources` marks a decimal point.
+        return None if is_pair or NO_VALUE in settled else re.sub(r"(\.\d{3})0\b", r"\1", settled)
 
     def key(self, answer: str) -> Hashable:
         return spelling(answer)
