@@ -23,7 +23,7 @@ from votive import (
     Usage,
     Voter,
 )
-from votive.answers.prose import Prose
+from votive.answers.text import Prose
 
 
 class Recorded(Backend):

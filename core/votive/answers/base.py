@@ -40,7 +40,7 @@ GroupKind = Literal["answer", "conversation", "open", "declined", "not_in_contex
 # A file names a type by its class. Each may move, and loads only when a file uses it.
 _PUBLIC = "Boolean Choice Custom Date Items Math MultiChoice Number Semantic Structured Text"
 _EXPORTED_BY = dict.fromkeys(_PUBLIC.split(), "votive") | {
-    "Prose": "votive.answers.prose",
+    "Prose": "votive.answers.text",
     "WholeReply": "votive.answers.semantic",
 }
 

@@ -1,16 +1,17 @@
-"""Read short free-text answers, and treat differences in formatting as equal."""
+"""Read free text with no judge: a short answer by its wording, or a whole reply to be checked."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Sequence
 
-from votive.answers.base import AnswerType, Grouping
+from votive.answers.base import NOT_IN_CONTEXT, AnswerType, Grouping
 from votive.parsing.final_answer import final_answer, is_refusal, unmarked_reply
 from votive.parsing.markup import plain
 from votive.parsing.refusals import hedges, retracts
 from votive.parsing.sentences import is_pleasantry, sentences
 from votive.parsing.text_keys import answer_key
+from votive.parsing.thinking import visible
 from votive.sample import Caveat
 
 _DETAIL = r"\d|\b(?:not|never|only|unless|except)\b|n['’]t\b"
@@ -105,3 +106,26 @@ def _is_long(answer: str) -> bool:
     unspaced = len(re.findall(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]", answer[:100]))
     words = answer.split(maxsplit=_LONG_ANSWER_WORDS)
     return len(words) > _LONG_ANSWER_WORDS or unspaced > 2 * _LONG_ANSWER_WORDS
+
+
+class Prose(AnswerType[str]):
+    """The type of a Voter that checks claims: the whole reply, with nothing added to the prompt.
+
+    All replies are one candidate, so the vote settles only whether to reply or to call a tool. The
+    judge of the `ClaimCheck` says whether a reply holds, and whether it declines.
+    """
+
+    _needs_whole_reply = True
+    as_in_0_2 = False
+    """Asks for a marker as 0.2.0 did, since a recording finds its samples by their prompt."""
+
+    def instruct(self, *, reasoning: bool, grounded: bool) -> str:
+        if self.as_in_0_2 and grounded:
+            return f"If the context does not answer the question, reply with only {NOT_IN_CONTEXT}."
+        return "" if self.instruction is ... else self.instruction or ""
+
+    def read(self, text: str) -> str | None:
+        return visible(text) or None
+
+    def key(self, answer: str) -> Hashable:
+        return "prose"

@@ -9,8 +9,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from votive.answers.prose import Prose
 from votive.answers.semantic.entailment import EntailmentJudge
+from votive.answers.text import Prose
 from votive.answers.typical import most_typical
 from votive.claims import local_judge, model_judge
 from votive.claims.case import Case, Findings, Turn

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, Literal, Self, get_args
 
 from votive.answers.base import AnswerType
-from votive.answers.prose import Prose
 from votive.answers.semantic.entailment import EntailmentJudge
+from votive.answers.text import Prose
 from votive.backends.base import Backend
 from votive.errors import ConfigError
 from votive.question import Question

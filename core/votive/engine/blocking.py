@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from votive.answers.prose import Prose
+from votive.answers.text import Prose
 from votive.backends.base import Backend
 from votive.engine.config import Config
 from votive.engine.dispatch import Computation, Dispatch, Work

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from votive.answers.base import AnswerType
-from votive.answers.prose import Prose
+from votive.answers.text import Prose
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
 from votive.confidence.settle import Policy

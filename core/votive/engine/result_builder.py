@@ -11,9 +11,9 @@ from dataclasses import replace
 from typing import Any
 
 from votive.answers.base import SetAnswerType
-from votive.answers.prose import Prose
 from votive.answers.reader import Kind, Parsed, Reader, Reading
 from votive.answers.semantic import WholeReply
+from votive.answers.text import Prose
 from votive.answers.typical import most_typical, unshared_details
 from votive.backends.replies import is_token_limit
 from votive.confidence import fallback
