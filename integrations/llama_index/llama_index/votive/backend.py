@@ -259,8 +259,8 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             return llm
 
     def __reduce__(self) -> tuple[Any, ...]:
-        rebuild = partial(type(self), name=self.name, **self.options)
-        return rebuild, (sampling.Keyless(self.llm),)
+        options: dict[str, Any] = {"name": self.name, **self.options}
+        return partial(type(self), **options), (sampling.Keyless(self.llm),)
 
     def __deepcopy__(self, memo: object) -> LlamaIndexBackend:
         # The default would go through __reduce__, and lose the key.
