@@ -138,7 +138,7 @@ class AnswerType(AnswerForm, ABC, Generic[T]):
     """The arguments that a repr and a recording show if they are set, apart from `instruction`."""
     _needs_whole_reply = False
     """Makes any reply that was cut off unreadable."""
-    _sources: tuple[str, ...] | None = None
+    _language_sources: tuple[str, ...] | None = None
     """The texts whose language settles a number such as 12.500. None if no number is read."""
 
     def __init__(self, *, instruction: str | EllipsisType | None = ...) -> None:
@@ -156,9 +156,9 @@ class AnswerType(AnswerForm, ABC, Generic[T]):
 
     def _arguments(self) -> list[str]:
         """Return the arguments that the repr shows before `instruction`."""
-        return [f"{name}={value!r}" for name, value in self._settings().items()]
+        return [f"{name}={value!r}" for name, value in self._named_settings().items()]
 
-    def _settings(self) -> dict[str, Any]:
+    def _named_settings(self) -> dict[str, Any]:
         return {name: value for name in self._setting_names if (value := getattr(self, name))}
 
     def instruct(self, *, reasoning: bool, grounded: bool) -> str:
@@ -211,10 +211,10 @@ class AnswerType(AnswerForm, ABC, Generic[T]):
 
     def for_question(self, question: Question) -> AnswerType[T]:
         """Return the type that reads the replies to `question`, if that changes what they mean."""
-        if self._sources is None:
+        if self._language_sources is None:
             return self
         reading = copy.copy(self)
-        reading._sources = (question.text, *question.sources, question.system)
+        reading._language_sources = (question.text, *question.sources, question.system)
         return reading
 
     def variants(self) -> Sequence[AnswerType[T]]:
@@ -269,7 +269,7 @@ class AnswerType(AnswerForm, ABC, Generic[T]):
 
         Resuming compares descriptions, so leave a new setting out while it has its default value.
         """
-        return self._settings()
+        return self._named_settings()
 
     @classmethod
     def from_recording(cls, spec: Mapping[str, Any]) -> AnswerType[Any] | None:

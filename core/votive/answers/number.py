@@ -52,7 +52,7 @@ class Number(AnswerType[int | float]):
 
     wanted = "the number alone"
     _setting_names = ("locale", "tolerance")
-    _sources: tuple[str, ...] = ()
+    _language_sources: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -160,7 +160,7 @@ class Number(AnswerType[int | float]):
         return found
 
     def _in_english(self, words: str, languages: tuple[str, ...]) -> str:
-        words = words if self.locale else as_in_sources(words, self._sources)
+        words = words if self.locale else as_in_sources(words, self._language_sources)
         return translated(in_plain_digits(words, self.locale, languages), languages).strip()
 
 

@@ -41,7 +41,7 @@ class Structured(AnswerType[M]):
     """
 
     schema: dict[str, Any]
-    _sources: tuple[str, ...] = ()
+    _language_sources: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -222,7 +222,7 @@ class Structured(AnswerType[M]):
 
     def _number(self, written: str) -> Any:
         """Read a JSON number as the question's language has it. Raise ValueError if in doubt."""
-        return json.loads(as_in_sources(written, self._sources))
+        return json.loads(as_in_sources(written, self._language_sources))
 
     def _unquoted(self, value: object, schema: Schema) -> object:
         """Settle a "12.500" where a number belongs, which pydantic would take for 12.5."""
@@ -231,7 +231,11 @@ class Structured(AnswerType[M]):
         if isinstance(value, list):
             return [self._unquoted(item, schema.items) for item in value]
         if isinstance(value, str) and schema.types & {"number", "integer"}:
-            return value if as_in_sources(value, self._sources) == value else self._number(value)
+            return (
+                value
+                if as_in_sources(value, self._language_sources) == value
+                else self._number(value)
+            )
         return value
 
     def _validated(self, value: object) -> M | None:

@@ -89,7 +89,7 @@ class ListedOptions(AnswerType[A], Generic[A, T]):
             settings["descriptions"] = descriptions
         if not self.letters:
             settings["letters"] = False
-        return settings | self._settings()
+        return settings | self._named_settings()
 
     @classmethod
     def from_recording(cls, spec: Mapping[str, Any]) -> AnswerType[Any]:

@@ -43,7 +43,7 @@ class Math(AnswerType[str]):
     """
 
     wanted = r"the result alone, in \boxed{}"
-    _sources: tuple[str, ...] = ()
+    _language_sources: tuple[str, ...] = ()
 
     def __init__(self, *, timeout: float = 5, instruction: str | EllipsisType | None = ...) -> None:
         super().__init__(instruction=instruction)
@@ -58,7 +58,7 @@ class Math(AnswerType[str]):
         if expression is None:
             return None
         written = re.sub(r"(?<=\d)\{([.,])\}(?=\d)", r"\1", expression)
-        settled = as_in_sources(written, self._sources)
+        settled = as_in_sources(written, self._language_sources)
         # In brackets, the comma of [1,100] may part two numbers.
         is_pair = re.search(r"(?:[(\[\]]|\\\{).*\d,\d{3}", written)
         if settled == written or (is_pair and "." not in written):
