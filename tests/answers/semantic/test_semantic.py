@@ -277,3 +277,9 @@ def test_no_warning_repeats_what_a_failed_judge_wrote():
     result = vote(replies, Judge(lambda prompt: "One of them says code 4417."))
     assert codes(result) == ["judge_failed"]
     assert "4417" not in result.warnings[0].message
+
+
+def test_plain_refusals_count_together_if_the_judge_does_not_say_which_decline():
+    replies = ["I don't know.", "I cannot answer that.", "Sorry, I can't help.", "Answer: 4417"]
+    result = vote(replies, Judge(lambda prompt: json.dumps([[label] for label in listed(prompt)])))
+    assert (result.abstain_reason, votes(result), codes(result)) == ("declined", [3, 1], [])

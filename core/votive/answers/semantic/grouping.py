@@ -104,7 +104,7 @@ class _Kinds(_Declining):
     open: bool = False
 
 
-Verdicts = dict[str, tuple[int | None, GroupKind]]
+Verdicts = dict[str, tuple[int | None, GroupKind | None]]
 """The group and the kind of each text that has a verdict. One that declines needs no group."""
 
 
@@ -139,6 +139,8 @@ class Prompt:
                 verdicts[text] = None, "not_in_context"
             elif label in said.declined:
                 verdicts[text] = None, "declined"
+            elif group is not None and judged.overall is None:
+                verdicts[text] = group, None  # the judge only grouped, and named no kinds
             elif group is not None:
                 pairs = zip(items.labels, judged.verdicts, strict=True)
                 chats = [other in said.conversation for other, at in pairs if at == group]
