@@ -123,7 +123,7 @@ def cost(comparison: Comparison) -> Plot:
     figure = _figure(4.6 if crowded else _HEIGHT, wide=crowded)
     axes, labels, legend = figure.subplots(), {}, {}
     points = list(zip(_cost_axis(axes, rows), (row[score] for row in rows), strict=True))
-    frontier = [(x, y) for x, y in points if not any(a <= x and b > y for a, b in points)]
+    frontier = [p for p in points if not any(a <= p[0] and b >= p[1] for a, b in {*points} - {p})]
     for number, (row, point) in enumerate(zip(rows, points, strict=True), 1):
         style = _style_of(comparison, models := row["models"])
         legend[_short(models) if models in comparison.recording.models else _ENSEMBLE] = style
