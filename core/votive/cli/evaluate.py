@@ -315,7 +315,8 @@ def eval_command(
     labelled, experiment = any(example.gold for example in examples), compared.experiment
     settings = compared.settings(len(voter.models), labelled, shown)
     if job.dry_run:
-        plan = analysis.plan(voter, examples, record=record, **settings, by=shown.by or ())
+        settings |= {key: shown.settings()[key] for key in ("by", "threshold_n")}
+        plan = analysis.plan(voter, examples, record=record, **settings)
         print_report(asdict(plan), as_json, plan)
         return
     totals = [0.0]  # the dollars spent so far, each time that they are reported
