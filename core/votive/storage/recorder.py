@@ -421,9 +421,9 @@ def ask_in_batches(
     progress: bulk.Progress,
     record: FilePath | None,
     keep: bulk.Keep,
-) -> list[bulk.Outcome]:
-    """Return each item's outcome. Without `record`, the recording lasts only for this call."""
-    config, outcomes = for_batches(config), dict[int, bulk.Outcome]()
+) -> None:
+    """Give `keep` each outcome. Without `record`, the recording lasts only for this call."""
+    config = for_batches(config)
     width = bulk.checked_concurrency(config, concurrency)
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -432,10 +432,8 @@ def ask_in_batches(
     ):
 
         def finished(index: int, outcome: bulk.Outcome) -> None:
-            outcomes[index] = outcome
             keep(index, outcome)
             advance(outcome.cost if isinstance(outcome, Result) else 0.0)
 
         say = partial(print, file=sys.stderr) if progress is True else partial(logger.info, "%s")
         BatchRun(job, job.journal, finished, say, width).run(items)
-    return [outcomes[index] for index in range(len(items))]
