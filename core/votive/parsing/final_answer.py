@@ -259,8 +259,6 @@ def _continues(previous: str, line: str, after_blank: bool, following: str) -> b
         return bool(re.match(_ITEM, previous)) or not (after_blank or _is_sentence(line))
     if previous.endswith((",", ":")):
         return True
-    if line.rstrip("*_").endswith((":", "：")) and re.fullmatch(r"[^\W\d][\w ,'’]*+:", line):
-        return not re.match(_REFERS_BACK, line) and not after_blank
     if _is_sentence(line):
         if after_blank or _is_sentence(previous):
             return not after_blank

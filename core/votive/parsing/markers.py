@@ -272,6 +272,7 @@ _IN_A_SENTENCE = r"""(?ix: \b(?:I|we)(?:'d|\ would|\ will)?\ (?:rate|score|grade
     (?=\W{0,2}\d) | \[RESULT\]:? | \A(?:The|My)\ (?:score|rating)\ is\ )"""
 # After these labels, 3/4 is a fraction and not a score out of four.
 _A_VALUE = r"(?i)\A(?!points|mark|qual|relev|correct|faith|help|coher|fluen|ground)"
+_CONCLUDES = r"(?i)(?:\A|\. |\b(?:so|thus|hence|therefore),? )the (?:final )?\Z"
 _MAX_LABELS = 16
 
 
@@ -309,17 +310,10 @@ def _is_a_step(reply: str, span: Span, phrases: Sequence[Span]) -> bool:
 
 def _is_worked_on(reply: str, span: Span, phrases: Sequence[Span]) -> bool:
     """Check if a `Score:` line is a figure in a problem about scores, and no judge's verdict."""
-    if not re.search(r"\d", span.text):
-        return False
-    later = [line_before(reply, phrase.start) for phrase in phrases if phrase.start > span.start]
-    if any(
-        re.search(r"(?i)(?:\A|\. |\b(?:so|thus|hence|therefore),? )the (?:final )?\Z", x)
-        for x in later
-    ):
-        return True
-    return (
-        span.start > 0 and re.search(r"\d ?= ?\W?\d", reply[span.end : span.end + 2000]) is not None
-    )
+    later = (line_before(reply, phrase.start) for phrase in phrases if phrase.start > span.start)
+    concludes = any(re.search(_CONCLUDES, lead) for lead in later)
+    adds_up = span.start > 0 and re.search(r"\d ?= ?\W?\d", reply[span.end : span.end + 2000])
+    return bool(re.search(r"\d", span.text) and (concludes or adds_up))
 
 
 @lru_cache(maxsize=64)
