@@ -109,6 +109,23 @@ def test_words_spliced_from_two_sentences_earn_less_than_a_copy(monkeypatch):
     assert first.confidence == second.confidence > spliced.confidence
 
 
+def test_a_passages_own_words_joined_wrongly_fail_in_a_longer_reply():
+    source = [
+        "The northern ferry company bought the old harbour warehouse from the town council.",
+        "The museum stays open in winter.",
+        "The bakery sells rye bread.",
+    ]
+    swapped = "The town council bought the old harbour warehouse from the northern ferry company."
+    claims = score([swapped, *source[1:]], " ".join(source))
+    assert [claim.verdict for claim in claims] == ["contradicted", "supported", "supported"]
+
+
+def test_the_first_premise_leaves_out_a_similar_sentence_that_adds_nothing():
+    passage = Passage("Turn the red dial left. Turn the blue dial left. Press start.")
+    wanted = terms("Turn the red dial left and press start.")
+    assert excerpt([passage], wanted, 3, 500, False).text == "Turn the red dial left. Press start."
+
+
 def test_a_premise_keeps_what_its_pronoun_refers_to():
     passage = Passage("Basic is cheap. Call us. Pro is for teams. It costs $20.")
     premise = excerpt([passage], terms("Basic costs $20."), 2, 500).text

@@ -73,6 +73,7 @@ def test_three_refusals_outvote_two_answers(language, answer):
     "reply",
     [
         "I don't know for sure, but I think it is Paris.",
+        "I don't have real-time data. However, as of my last update, Ana Ruiz owns the club.",
         "The fee is $5. I have no information about other plans.",
         'The song is called "I Don\'t Know".',
         "Ich bin nicht sicher, aber die Hauptstadt ist Paris.",

@@ -1,12 +1,14 @@
 """Use a local classifier as the judge.
 
-The model is slower and less accurate on a long premise. So each statement is paired with the few
-sentences, from anywhere in the evidence, that cover most of its words, and only one that is left in
-doubt is tried on a wider premise. The number of pairs does not grow with the evidence.
+The model is slow on a long premise, and takes a similar sentence in it for a contradiction. So each
+statement is paired with the fewest sentences, from anywhere in the evidence, that cover its words,
+and only one that is left in doubt is tried on a wider premise. The number of pairs does not grow
+with the evidence.
 
 An NLI model rejects many a faithful sentence that rewords or sums up, so a logistic scorer weighs
 its output against the words that the evidence lacks or, if it lacks none, against how much was
-spliced from several sentences. A checker that was trained for this job needs no scorer.
+spliced from several sentences. Shared words never outweigh a contradiction in both premises.
+A checker that was trained for this job needs no scorer.
 """
 
 from __future__ import annotations
@@ -27,8 +29,9 @@ from votive.result import BEST_CLAIM, Claim
 
 # For `Features.values`, from `python -m benchmarks.claims_local --fit`. The bias puts the pass mark
 # where a fifth of clean replies fail, by the scorer or by an exact check.
-WEIGHTS, BIAS = (0.29, -1.54, 1.39, -1.39), 2.13
-_NARROW, _WIDE = (3, 500), (12, 1100)  # sentences, and characters
+WEIGHTS, BIAS = (0.31, -1.43, 1.47, -1.34), 2.03
+# The most sentences and characters of a premise, and whether its sentences may repeat each other.
+_LEAST, _NARROW, _WIDE = (3, 500, False), (3, 500, True), (12, 1100, True)
 _SURE = 0.9
 _SUREST = 0.998  # keeps the log-odds finite
 _FAILED = 0.25
@@ -98,7 +101,7 @@ class Checker:
         texts = [*(passage.text for passage in self._evidence), self._case.question]
         keys, copied = mentioned("\n".join(texts)), word_pairs("\n".join(texts))
         words = terms(self._case.question).union(*(passage.terms for passage in self._evidence))
-        sizes = (_WIDE,) if self._classifier.family else (_NARROW, _WIDE)
+        sizes = (_WIDE,) if self._classifier.family else (_LEAST, _WIDE)
         tried: dict[str, list[tuple[nli.Probabilities, Excerpt]]] = {s: [] for s in statements}
         for size in sizes:
             doubtful = [s for s, own in tried.items() if all(x.entailment < _SURE for x, _ in own)]
@@ -139,7 +142,7 @@ class Checker:
         if not self._classifier.family:
             logit = BIAS + sum(w * x for w, x in zip(WEIGHTS, features.values, strict=True))
             support = 1 / (1 + math.exp(-logit))
-            if is_short or not self._case.closed or (denied and english.is_exact(statement)):
+            if is_short or not self._case.closed or denied:
                 support = min(support, features.entailment)
             fault = features.new_detail * (
                 features.entailment < _SURE or not features.new_detail.isalpha()

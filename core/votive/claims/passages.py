@@ -115,8 +115,13 @@ class Excerpt(NamedTuple):
     closest: str
 
 
-def excerpt(passages: Sequence[Passage], wanted: frozenset[str], most: int, size: int) -> Excerpt:
-    """Join up to `most` sentences that together cover most of `wanted`, in `size` characters."""
+def excerpt(
+    passages: Sequence[Passage], wanted: frozenset[str], most: int, size: int, repeats: bool = True
+) -> Excerpt:
+    """Join up to `most` sentences that together cover most of `wanted`, in `size` characters.
+
+    Without `repeats`, each of them must add a word that the others lack.
+    """
     waiting = {
         (at, place): sentence
         for at, passage in enumerate(passages)
@@ -131,7 +136,7 @@ def excerpt(passages: Sequence[Passage], wanted: frozenset[str], most: int, size
         )
         sentence = waiting.pop(best)
         size -= len(sentence.premise)
-        if chosen and size < 0:
+        if chosen and (size < 0 or not (repeats or left & sentence.terms)):
             break
         if not chosen or len(left & sentence.terms) > 1:
             sources.add(best[0])

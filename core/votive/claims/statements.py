@@ -123,15 +123,6 @@ def is_on_sources(statement: str) -> bool:
     )
 
 
-def is_exact(statement: str) -> bool:
-    """Tell if a statement turns on a number or a negation, or is too short to be summing up."""
-    text = split_citations(statement)[0]
-    return (
-        bool(re.search(r"\d", text) or NEGATION.search(text))
-        or len(content(text)) <= _FRAGMENT_TERMS
-    )
-
-
 def stance(text: str, question: str) -> tuple[str, str]:
     """Return the "Yes" or "No" that opens `text`, and the question as a statement, or neither."""
     word, asked = _STANCE.match(plain(text)), _YES_OR_NO.search(question[-300:])
