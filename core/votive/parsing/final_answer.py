@@ -32,7 +32,7 @@ _ANOTHER_CASE = r"""(?ix) (?:\A|[.!?\n]) [^\w\n]{0,6} (?:note\b\W{0,4}(?:that\ )
     (?: (?:if|had|unless|otherwise|in\ case)\b [^.!?\n]*+
       | (?:for|with|without)\b (?=[^.!?\n]*\bwould\ be) [^.!?\n]*+ ) \Z"""
 # Most replies end with a number and an optional unit, which need no check for hedging.
-FIGURE = r"""(?x) \*{0,2} ( -?[$€£]? [0-9][0-9,.]{0,30}? (?:/[0-9]{1,15})?
+_FIGURE = r"""(?x) \*{0,2} ( -?[$€£]? [0-9][0-9,.]{0,30}? (?:/[0-9]{1,15})?
     (?:%|\ ?[A-Za-z]{1,20}(?:/[a-z]{1,9})?)? ) \.?\*{0,2}\.?"""
 
 
@@ -160,7 +160,7 @@ def _is_aside(reply: str, last: Span, phrase: Span) -> bool:
 
 def _assess_span(reply: str, span: Span) -> Marked:
     text = span.text
-    if span.marker == "label" and span.end == len(reply) and re.fullmatch(FIGURE, text):
+    if span.marker == "label" and span.end == len(reply) and re.fullmatch(_FIGURE, text):
         return Marked(text, span.marker, True, False, span.complete, span.end)
     for _ in range(2):
         inner = spans(text) if span.marker in ENCLOSING else []

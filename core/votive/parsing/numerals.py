@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
 from fractions import Fraction
 from functools import lru_cache
 from typing import NamedTuple
@@ -65,15 +64,10 @@ _MAX_DIGITS = 300
 _MAX_BITS = (10**_MAX_DIGITS).bit_length()
 
 
-def _frac_to_slash(match: re.Match[str]) -> str:
-    space = " " if match[1] or match[0].startswith(" ") else ""
-    return f"{match[1]}{space}{match[2] or match[3]}/{match[4] or match[5]}"
-
-
-_LATEX: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
+_LATEX = (
     (r"<<[^<>=]{0,80}=[^<>]{0,40}>>", ""),  # a calculator's working
     (r"(?<!\w)_++|_++(?!\w)|<<|>>", ""),
-    (r"\A([-+]) ?(?=\$?\d)", lambda sign: sign[1].strip("+")),
+    (r"\A(?:\+|(-)) ?(?=\$?\d)", r"\1"),
     (r"(?<=[\[(])(-?\d++),(?=-?\d\d?[\])])", r"\1, "),  # a pair, not a decimal comma
     (r"\\mu\b ?", "µ"),
     (r"\{([,.])\}", r"\1"),
@@ -84,10 +78,8 @@ _LATEX: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (r"\\([$%])", r"\1"),
     (r"\\times|\\cdot", "×"),
     (r"\\approx", "≈"),
-    (
-        r"(\d?) ?\\[dtc]?frac ?(?:\{ ?(-?[\d.,]+) ?\}|(\d)) ?(?:\{ ?(-?[\d.,]+) ?\}|(\d))",
-        _frac_to_slash,
-    ),
+    (r"(?<=\d)(?=\\[dtc]?frac)", " "),  # a mixed number
+    (r"\\[dtc]?frac ?(?:\{ ?(-?[\d.,]+) ?\}|(\d)) ?(?:\{ ?(-?[\d.,]+) ?\}|(\d))", r"\1\2/\3\4"),
     (r"\^\{ ?([-+]?\d+) ?\}", r"^\1"),
     (r"\$(?! ?-?\.?\d)|(?<=[\d=])\$", ""),
     (r"[ \t]+", " "),

@@ -81,12 +81,12 @@ def refuses(text: str) -> bool:
     """Check if a sentence or an answer says that no answer can be given."""
     text = text[:_MAX_LENGTH]
     languages = ("en", *possible_languages(text))
-    return says_no_answer(text, languages) or any(
+    return _says_no_answer(text, languages) or any(
         re.search(pattern("caveat", (code,)), text) for code in languages[1:]
     )
 
 
-def says_no_answer(text: str, languages: tuple[str, ...]) -> bool:
+def _says_no_answer(text: str, languages: tuple[str, ...]) -> bool:
     """Check for a refusal, or for a whole answer such as "unknown", in some languages."""
     text = re.sub(_IDIOM, "", text)
     if re.fullmatch(_NO_ANSWER, text) or re.search(_REFUSAL, text):
@@ -188,7 +188,7 @@ def _kind(text: str, possible: tuple[str, ...], likely: tuple[str, ...]) -> _Kin
     rest = text
     for caveat in (_CAVEAT, *(pattern("caveat", (code,)) for code in possible)):
         rest = re.sub(caveat, " ", rest)
-    if not re.match(_CONDITION, text) and says_no_answer(rest, possible):
+    if not re.match(_CONDITION, text) and _says_no_answer(rest, possible):
         return "refusal"
     if rest != text:
         return "content" if re.search(_GUESS, rest) else "caveat"

@@ -81,7 +81,7 @@ def stated_number(sentence: str, *, marked: bool) -> Stated | None:
             before, after = side[: chosen.start][-30:], side[chosen.end :]
             if after.startswith(" out of ") and is_a_share(sentence):
                 return None
-            if not is_altered(before, after):
+            if not _is_altered(before, after):
                 if chosen.value is None or _has_alternative(side, chosen):
                     return None
                 written = side[chosen.start : chosen.end]
@@ -100,7 +100,7 @@ def states_two(text: str, *, marked: bool) -> bool:
     return found is not None and not re.search(_FOLLOWS_FROM, text[: found.end() + 30])
 
 
-def is_altered(before: str, after: str) -> bool:
+def _is_altered(before: str, after: str) -> bool:
     """Check if the words around a number negate it, bound it or make it part of an expression."""
     bound = pattern("bound", ("en",))
     return bool(
@@ -118,7 +118,7 @@ def is_a_share(text: str) -> bool:
     return re.search(_SHARE, text) is not None
 
 
-def follows_verb(before: str) -> bool:
+def _follows_verb(before: str) -> bool:
     """Check if the text before a number ends with an English verb that states a quantity."""
     return re.search(_VERB, before[-40:]) is not None
 
@@ -127,7 +127,7 @@ def _is_a_topic(before: str, written: str, after: str) -> bool:
     """Check if a year is what a sentence is about, as in "2031 has not happened yet"."""
     if not re.fullmatch(r"(?:19|20)\d\d", written):
         return False
-    if follows_verb(before):
+    if _follows_verb(before):
         return re.search(r"(?i)\bmy (?:training|knowledge)", before) is not None
     if re.search(_NOT_KNOWN, before + after):
         return True
@@ -140,7 +140,7 @@ def _is_quantity(sentence: str, numeral: Numeral) -> bool:
     if word != "one" and not re.fullmatch(r"a (?:third|fourth|fifth|\w+th)", word):
         return True
     before, after = sentence[: numeral.start], sentence[numeral.end :]
-    stated = not re.search(r"\w", before) or follows_verb(before)
+    stated = not re.search(r"\w", before) or _follows_verb(before)
     return bool(stated) and not re.match(r" (?:of|way|can|could|must|should|might|thing)\b", after)
 
 
@@ -153,7 +153,7 @@ def _main_numeral(sentence: str, found: list[Numeral], leading: bool) -> Numeral
         return bold[0]
     main = [n for n in found if not re.search(_PREPOSITION, before[n])]
     main = [n for n in main if not _is_rate(sentence, n)] or main
-    stated = [n for n in found if follows_verb(before[n])]
+    stated = [n for n in found if _follows_verb(before[n])]
     if leading and not re.search(r"\w", before[found[0]]):
         if main == found[:1]:
             return found[0]
@@ -204,7 +204,7 @@ def _has_lead(stated: Stated) -> bool:
     """Check for a word right before the number, such as the Swedish "minst" (at least)."""
     before, is_a_year = stated.before, re.fullmatch(r"(?:1[5-9]|20)\d\d", stated.written)
     word = re.search(rf"{LETTER}+\Z", before.rstrip(" *")[-40:])
-    if word is None or follows_verb(before):
+    if word is None or _follows_verb(before):
         return False
     # A capital shows a name, a month or a currency, unless it only opens the sentence.
     opens = word[0].istitle() and len(word[0]) > 2 and len(before.split()) == 1 and not is_a_year
