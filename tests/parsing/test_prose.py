@@ -74,6 +74,7 @@ def test_a_label_that_belongs_to_the_prose_stays(reply):
         ("It is about billing.\nAnswer: B", "billing", "It is about billing."),
         ("Old.\n**Answer: 1823**", "1823", "Old.\n**Answer: 1823**"),
         ("In 1823.\nAnswer: 1823\n\nSource: [1]", "1823", "In 1823.\n\nSource: [1]"),
+        ("Answer:\n- Rocky\n  - Mars", "", "- Rocky\n  - Mars"),
         ("", "billing", "billing"),
     ],
 )

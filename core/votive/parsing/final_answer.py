@@ -118,7 +118,7 @@ def without_answer_line(text: str) -> str:
     reply = visible(text)
     if (around := around_answer_line(reply)) is None:
         return reply
-    before, label = around
+    before, _, label = around
     after = reply[label.end :]
     if not before and (after.strip() or len(label.text.split()) > 12):
         # The label opens the reply, so what it marks is the prose itself.

@@ -99,8 +99,8 @@ def line_before(reply: str, position: int) -> str:
     return reply[max(0, position - 80) : position].rpartition("\n")[2]
 
 
-def around_answer_line(reply: str) -> tuple[str, Span] | None:
-    """Return the prose before a reply's closing `Answer:` line, and that line's span."""
+def around_answer_line(reply: str) -> tuple[str, str, Span] | None:
+    """Return the prose before a reply's closing `Answer:` line, the line's lead, and its span."""
     label = next((span for span in reversed(spans(reply)) if span.marker == "label"), None)
     if label is None:
         return None
@@ -112,7 +112,7 @@ def around_answer_line(reply: str) -> tuple[str, Span] | None:
     if lead is None or in_code or in_prose:
         return None
     before = before[: len(before) - len(lead[0])].rstrip()
-    return before[:-8] + re.sub(r"\n(?:-{3,5}|\*{3}|_{3})\Z", "", before[-8:]), label
+    return before[:-8] + re.sub(r"\n(?:-{3,5}|\*{3}|_{3})\Z", "", before[-8:]), lead[0], label
 
 
 def _label(reply: str, match: re.Match[str]) -> Span | None:

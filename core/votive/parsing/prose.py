@@ -16,6 +16,7 @@ from votive.parsing.sentences import sentences
 from votive.parsing.text_keys import tokens
 from votive.parsing.thinking import visible
 
+_LABEL = r"[^\n:：]{1,24}[:：](?:[*_]{1,3}(?=\s))?|[^\n:：]{1,24}(?=\n)"
 _OPTION_LETTER = r"\(?[A-Z](?:[.):](?: .*)?)?|[A-Z](?:(?:, | and |, and )[A-Z])+"
 # Letters, or the JSON object that a Choice's schema makes the model write.
 _ONLY_A_LABEL = r"""(?x) (?: \(?[A-Z][.)]? | [A-Z](?:,\ ?[A-Z])++
@@ -37,10 +38,11 @@ def prose_of(text: str, answer: str = "") -> str:
     reply = visible(text)
     if (around := around_answer_line(reply)) is None:
         return answer if answer and re.fullmatch(_ONLY_A_LABEL, reply) else reply
-    before, label = around
-    if (name := re.match(r"[^\n:：]{1,24}(?=[\n:：])", reply[label.start : label.end])) is None:
+    before, lead, label = around
+    if (name := re.compile(_LABEL).match(reply, label.start, label.end)) is None:
         return reply
-    words, after = label.text, reply[label.end :]
+    after = reply[label.end :]
+    words = _without_open_emphasis(reply[name.end() : label.end].strip(), lead + name[0])
     if reply[: label.end].endswith("\n"):
         after = f"\n{after}"
     written = plain(words)
@@ -54,7 +56,7 @@ def prose_of(text: str, answer: str = "") -> str:
     elif not before.strip():
         kept = words + after
     elif words == answer and re.fullmatch(_OPTION_LETTER, written):
-        kept = f"{name[0].rstrip('*_ ')}: {words}{after}"
+        kept = f"{plain(name[0]).rstrip(':：')}: {words}{after}"
     else:
         return reply
     return f"{before.rstrip()}\n\n{kept.strip()}".strip() or answer
@@ -79,6 +81,14 @@ def declining_prose(text: str) -> str:
         and refuses(last.partition(":")[2].strip())
     )
     return rest if rest and repeats else words
+
+
+def _without_open_emphasis(words: str, label: str) -> str:
+    """Remove the end of emphasis that began in the label, as in `**Answer: 5**`."""
+    for mark in ("**", "__", "*"):
+        if label.count(mark) % 2 and words.count(mark) % 2:
+            return "".join(words.rsplit(mark, 1))
+    return words
 
 
 def _says(prose: str, answer: str) -> bool:

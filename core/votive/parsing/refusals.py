@@ -125,6 +125,7 @@ def retracts(text: str) -> bool:
 _CAVEAT = r"(?i)\bAs an AI\b|\bmy knowledge cut|please (?:clarify|rephrase)"
 _QUOTED = r'"[^"\n]{1,200}"|“[^”\n]{1,200}”|「[^」\n]{1,200}」|`[^`\n]{1,200}`'
 _CONDITION = r"(?i)\W*+(?:if|when|whenever|unless)\b"
+_REFERRAL = r"(?i)\A ?(?!it |I )\w++(?: \w++){0,2} (?:does|do|might|may|would|will)(?: know)?\W*+\Z"
 _ANOTHER_TOPIC = r"""(?ix) \b(?:other|further|else|beyond|exact\w*|specific\w*|whether|why)\b
     | \b(?:about|on|regarding|mention|specify)\ (?!(?:that|this|it)\b)"""
 _CONCLUDES = r"(?i)\b(?:so|therefore|thus|hence|without|sorry|unfortunately|question)\b"
@@ -195,4 +196,4 @@ def _kind(text: str, possible: tuple[str, ...], likely: tuple[str, ...]) -> _Kin
     if re.search(_GUESS, text) and not text.endswith("?"):
         return "content"
     polite = re.search(pattern("courtesy", likely), text) or text.endswith(("?", "？", "؟"))
-    return "courtesy" if polite else "content"
+    return "courtesy" if polite or re.search(_REFERRAL, text) else "content"
