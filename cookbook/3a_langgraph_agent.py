@@ -48,18 +48,15 @@ def replace(order: int) -> str:
 
 
 tools = [refund, replace]
-# 7 of 8 samples give a confidence of 0.8. They must agree on the tool and on `order`; `reason` is
-# ignored, which saves asking a judge about its wording. Recipe 9 votes on the risky steps only.
+# 7 of 8 samples give a confidence of 0.8. They must agree on the tool and on `order`, and a judge
+# says whether their reasons mean the same. Recipe 9 votes on the risky steps only.
 chat = ChatVotive(args.model, strategy=MajorityVote(8), min_confidence=0.8)
-model = chat.bind_tools(tools, compare={"reason": "ignore"})
+model = chat.bind_tools(tools)
 
 
 def decide(state: MessagesState) -> dict:
     message = model.invoke([SystemMessage(POLICY), *state["messages"]])
-    vote = message.response_metadata
-    print(f"  Voted, with confidence {vote['confidence']:.2f}")
-    for name in vote.get("not_compared", []):
-        print(f"  Not compared: {name}")
+    print(f"  Voted, with confidence {message.response_metadata['confidence']:.2f}")
     return {"messages": [message]}
 
 

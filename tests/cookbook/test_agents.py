@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.mixes import REASONS
 from tests.support.openai_server import tool_call
+from tests.support.verifiers import judging
 
 GRAPH, AGENT = "3a_langgraph_agent.py", "3b_llamaindex_agent.py"
 
@@ -23,12 +24,12 @@ def shop(body, index):
 
 
 def test_a_clear_call_runs_once_and_an_unclear_one_waits_for_a_person(run, server):
-    server.reply = shop
+    server.reply = judging(shop)
     kettle, teapot, _ = run(GRAPH, typed="Replace the white one.\n").split("\n\n")
     assert kettle.count("Ran ") == 1
     assert "Ran refund(101)" in kettle
     assert "Agent: Order 101 is refunded." in kettle
-    assert "Not compared: refund.reason" in kettle
+    assert "Voted, with confidence 0.90" in kettle
     assert "person" not in kettle
     before, after = teapot.split("What should it do?")
     assert "Ran " not in before
@@ -38,7 +39,7 @@ def test_a_clear_call_runs_once_and_an_unclear_one_waits_for_a_person(run, serve
 
 
 def test_nothing_is_done_if_the_person_gives_no_order(run, server):
-    server.reply = shop
+    server.reply = judging(shop)
     printed = run(GRAPH, "Something is wrong with a teapot.", "--model", "openai:m")
     assert "Left open." in printed
     assert "Ran " not in printed
