@@ -67,7 +67,7 @@ def promises(pool, strategy, max_error, splits, waiting):
         if (promise := calibration.promise(max_error)) is None:
             continue
         if waiting:  # as a stop rule does under a calibration of another strategy
-            calibration = calibration.model_copy(update={"strategy": "another"})
+            calibration = calibration.model_copy(update={"strategy": "another"}).for_any_setup()
         settings = {"calibration": calibration, "min_confidence": promise.min_confidence}
         results, correct = deployed(pool, strategy, number, held_out, **settings)
         given = [right for r, right in zip(results, correct, strict=True) if not r.abstained]
