@@ -13,7 +13,7 @@ from benchmarks.pool_tables import mean_with_interval, print_table
 from benchmarks.pools import ENSEMBLE_POOLS, data_parser, rows
 from votive import AdaptiveTemperature, EntropySelection, Lead, MajorityVote, Votes
 from votive.engine.rounds import run_on_classes
-from votive.strategies.defaults import DEFAULT_FOR_SEVERAL
+from votive.strategies.standard import DEFAULT_FOR_SEVERAL
 from votive.strategies.stopping import noise_over
 
 SHUFFLES = {"gpqa_diamond": 2, "aime2024": 8, "aime2025": 8, "exams_nine_models": 3}

@@ -106,9 +106,7 @@ def main():
     turns = [[seconds(method) / STEPS for method in methods] for _ in range(args.repeats)]
     ours, theirs, floor = map(statistics.median, zip(*turns, strict=True))
     for method, taken in zip(methods, (ours, theirs, floor), strict=True):
-        print(
-            f"{method.__name__:10}{1000 * taken:6.2f} ms a step, speed {ours / taken:.2f}"
-        )
+        print(f"{method.__name__:10}{1000 * taken:6.2f} ms a step, speed {ours / taken:.2f}")
     repaid = f"after {start_up / (ours - theirs):,.0f} steps" if theirs < ours else "never"
     print(f"compiling this one shape took {start_up:.0f} s, which is repaid {repaid}")
 

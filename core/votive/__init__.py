@@ -18,14 +18,11 @@ from votive.errors import (
     MissingExtraError,
     VotiveError,
 )
-from votive.message import Message
 from votive.question import Question
 from votive.result import Candidate, Claim, Result, Tally
-from votive.sample import Caveat, Sample, ToolCall, Usage
-from votive.strategies.adaptive import AdaptiveTemperature
+from votive.sample import Caveat, Message, Sample, ToolCall, Usage
 from votive.strategies.base import Ballot, Order, Strategy, Verdict, Votes
-from votive.strategies.entropy import EntropySelection
-from votive.strategies.majority import MajorityVote
+from votive.strategies.standard import AdaptiveTemperature, EntropySelection, MajorityVote
 from votive.strategies.stopping import BetaPosterior, Lead, StopRule
 from votive.support.images import Image
 from votive.support.version import VERSION as _VERSION

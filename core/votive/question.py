@@ -10,8 +10,7 @@ from functools import cached_property
 from typing import Any, Literal, get_args
 
 from votive.errors import ConfigError, InputError
-from votive.message import ATTACHMENTS, Message
-from votive.sample import Caveat, Sample, Usage
+from votive.sample import ATTACHMENTS, Caveat, Message, Sample, Usage
 from votive.support.images import Image
 from votive.support.surrogates import encodable
 

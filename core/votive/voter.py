@@ -22,7 +22,7 @@ from votive.question import Chat, Question, as_question, with_prior
 from votive.result import Result, Tally
 from votive.sample import T
 from votive.strategies.base import Strategy
-from votive.strategies.defaults import DEFAULT_FOR_SEVERAL, first_default
+from votive.strategies.standard import DEFAULT_FOR_SEVERAL, first_default
 from votive.support.surrogates import encodable
 
 if TYPE_CHECKING:

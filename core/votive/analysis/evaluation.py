@@ -28,8 +28,7 @@ from votive.storage.recorder import Recorder
 from votive.storage.recording import Example, sample_key
 from votive.storage.settings import as_recorded, model_code
 from votive.strategies.base import Strategy
-from votive.strategies.entropy import EntropySelection
-from votive.strategies.majority import MajorityVote
+from votive.strategies.standard import EntropySelection, MajorityVote
 from votive.support.files import FilePath
 from votive.voter import Prompt, Voter, config_of
 

@@ -26,8 +26,8 @@ from votive.question import Question
 from votive.sample import Usage
 from votive.storage.grading import UNREADABLE, answer_type
 from votive.storage.recording import Example, Recording, Run, SampleKey, sample_key
-from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Order, Votes
+from votive.strategies.standard import AdaptiveTemperature
 
 Path = frozenset[tuple[SampleKey, int]]
 

@@ -31,11 +31,13 @@ from votive.storage.descriptions import describe_strategy
 from votive.storage.grading import UNREADABLE, GradedQuestion
 from votive.storage.recording import PromptTokens, RecordedSample, SampleKey, sample_key
 from votive.storage.replay_backend import NotRecordedError, SamplePicker
-from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import DEFAULT_TEMPERATURE, Ballot, Order, Strategy, Votes
-from votive.strategies.defaults import DEFAULT_FOR_SEVERAL
-from votive.strategies.entropy import EntropySelection
-from votive.strategies.majority import MajorityVote
+from votive.strategies.standard import (
+    DEFAULT_FOR_SEVERAL,
+    AdaptiveTemperature,
+    EntropySelection,
+    MajorityVote,
+)
 from votive.strategies.stopping import Lead
 from votive.voter import config_of
 

@@ -22,8 +22,7 @@ from votive.storage.recording import SampleKey
 from votive.storage.replay_backend import NotRecordedError
 from votive.strategies.base import Order, Strategy, Votes
 from votive.strategies.cascade import Cascade
-from votive.strategies.entropy import EntropySelection
-from votive.strategies.majority import MajorityVote
+from votive.strategies.standard import EntropySelection, MajorityVote
 from votive.strategies.stopping import Lead
 from votive.strategies.weighted import RoutedVote, WeightedVote
 

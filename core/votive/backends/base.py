@@ -16,8 +16,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, cast
 from typing_extensions import TypeVar
 
 from votive.errors.rate_limits import RateLimits
-from votive.message import Message
-from votive.sample import Caveat, Sample, Usage
+from votive.sample import Caveat, Message, Sample, Usage
 from votive.support.threads import in_thread
 
 if TYPE_CHECKING:

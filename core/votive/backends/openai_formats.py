@@ -24,8 +24,7 @@ from votive.backends.replies import (
     read_finish_reason,
     read_usage,
 )
-from votive.message import Message
-from votive.sample import Sample, ToolCall
+from votive.sample import Message, Sample, ToolCall
 
 CHAT_EXTRA = "openai"
 """The key in `Sample.extra` of what a provider wants back with a tool call."""

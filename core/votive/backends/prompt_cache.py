@@ -9,8 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from votive.backends.base import Backend, Request
-from votive.message import CACHE_MARKERS, Message
-from votive.sample import Usage
+from votive.sample import CACHE_MARKERS, Message, Usage
 
 CACHE_MIN_TOKENS = 1024
 """The shortest prefix that OpenAI and Azure cache, and most of Anthropic's models."""

@@ -18,7 +18,7 @@ from votive.parsing.thinking import visible
 from votive.question import Question, with_prior
 from votive.result import Result
 from votive.sample import Sample, Usage
-from votive.strategies.majority import MajorityVote
+from votive.strategies.standard import MajorityVote
 from votive.voter import Voter, config_of
 
 # Text from here on may be left out of the reply, so it waits for the end of the sample.

@@ -17,12 +17,11 @@ from votive.claims.case import Case, Findings, Turn
 from votive.claims.parts import cut, without_failed
 from votive.claims.rules import ClaimRules
 from votive.judging import Compute, Consult
-from votive.message import ATTACHMENTS, Message
 from votive.parsing.prose import declining_prose
 from votive.parsing.thinking import as_written, visible
 from votive.question import Question, prior_of
 from votive.result import Claim, Evidence, Result
-from votive.sample import Caveat, Sample
+from votive.sample import ATTACHMENTS, Caveat, Message, Sample
 
 Step = Consult | Compute
 

@@ -26,7 +26,7 @@ from votive.cli.flags import ThresholdN, flag, flag_words, spelt, switch
 from votive.errors import ConfigError, FileError
 from votive.storage.descriptions import SimpleType, named_answer
 from votive.strategies.base import Strategy
-from votive.strategies.defaults import DEFAULT_FOR_SEVERAL
+from votive.strategies.standard import DEFAULT_FOR_SEVERAL
 from votive.strategies.stopping import StopRule
 from votive.support.files import read_text
 from votive.voter import Voter

@@ -13,15 +13,14 @@ from typing import Any, TypeVar
 from votive.answers.text import Prose
 from votive.backends.base import Backend
 from votive.engine.config import Config
-from votive.engine.dispatch import Computation, Dispatch, Work
+from votive.engine.dispatch import Computation, Dispatch, Steps, Work, consult
 from votive.engine.flight import Flight, Outcome
-from votive.engine.judge import Steps, consult
 from votive.engine.loop import Update, VoteLoop
 from votive.engine.state import VoteState
 from votive.judging import Consult
 from votive.question import Question
 from votive.result import Result
-from votive.strategies.majority import MajorityVote
+from votive.strategies.standard import MajorityVote
 from votive.support.threads import spawn
 
 R = TypeVar("R")

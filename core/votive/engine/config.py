@@ -15,11 +15,10 @@ from votive.backends.spec import as_backend
 from votive.confidence.settle import Policy
 from votive.errors import ConfigError, InputError
 from votive.events import Event
-from votive.message import ATTACHMENTS, Message
 from votive.parsing.final_answer import final_answer
 from votive.question import Question, check_answer_type, prior_of
 from votive.result import BEST_CLAIM, Evidence, Result, as_text
-from votive.sample import Usage
+from votive.sample import ATTACHMENTS, Message, Usage
 from votive.strategies.base import Strategy
 from votive.support.checks import check_count, check_number, make_plain
 

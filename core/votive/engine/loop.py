@@ -18,8 +18,7 @@ from typing import Any, TypeVar
 from votive.answers.semantic import WholeReply
 from votive.confidence.settle import Policy, is_cut_short, may_answer, settle
 from votive.engine.config import Asker, Config
-from votive.engine.dispatch import Dispatch, Work
-from votive.engine.judge import Doing, Steps, Verifier, judged
+from votive.engine.dispatch import Dispatch, Doing, Steps, Verifier, Work, judged
 from votive.engine.result_builder import ResultBuilder, about_first_sample, about_reply
 from votive.engine.rounds import Rounds
 from votive.engine.state import ModelState, VoteState, usage_of
@@ -29,7 +28,7 @@ from votive.question import Question, prior_of
 from votive.result import Result, Round, Tally
 from votive.sample import Caveat, Sample
 from votive.strategies.base import Ballot, Order, Votes
-from votive.strategies.majority import OneByOne
+from votive.strategies.standard import OneByOne
 
 R = TypeVar("R")
 Update = Tally[Any] | Result[Any]

@@ -19,8 +19,7 @@ from votive.backends.replies import is_token_limit
 from votive.confidence import fallback
 from votive.confidence.evidence import reply_stats
 from votive.confidence.settle import Policy, agreement
-from votive.engine.copies import sampling_warnings, weights_of
-from votive.engine.rounds import Decision, Decisions
+from votive.engine.rounds import Decision, Decisions, sampling_warnings, weights_of
 from votive.engine.setup import policy_for, setup_of
 from votive.engine.state import ModelState, VoteState, cost_of, usage_of
 from votive.engine.traffic import traffic_of
@@ -30,7 +29,7 @@ from votive.question import Question, prior_of
 from votive.result import Candidate, Evidence, ModelReport, Result, Round, Tally, as_text
 from votive.sample import TIMED_OUT, Caveat, Sample
 from votive.strategies.base import Verdict, Votes, evidence_for
-from votive.strategies.entropy import entropy
+from votive.strategies.standard import entropy
 
 _DETAILS_NAMED = 5
 _LIMITS = {

@@ -19,9 +19,8 @@ from votive.chat.call import ChatCall, vote_on
 from votive.chat.replies import ShownReply
 from votive.chat.shadow import ShadowCall, shadowed
 from votive.errors import InputError
-from votive.message import Message
 from votive.question import Question, with_prior
-from votive.sample import Usage
+from votive.sample import Message, Usage
 from votive.server.bodies import AnswerSpec, AskRequest, ChatRequest, Json, VoteOptions
 from votive.server.guard import ServerSettings
 from votive.server.voting import VoteResponse

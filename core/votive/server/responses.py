@@ -18,7 +18,7 @@ from votive.backends.replies import as_objects
 from votive.chat.call import ChatCall
 from votive.chat.replies import ShownReply
 from votive.errors import InputError
-from votive.message import CACHE_MARKERS
+from votive.sample import CACHE_MARKERS
 from votive.server.bodies import ChatRequest, Json, ReplyRequest, ResponsesRequest, Tool
 from votive.server.chat_calls import Extras, chat_call, finish_reason
 from votive.server.guard import HttpError

@@ -20,10 +20,9 @@ from votive.answers.base import AnswerType
 from votive.answers.semantic import Semantic
 from votive.engine.config import Config
 from votive.errors import ConfigError, FileError, InputError
-from votive.message import Message
 from votive.question import Question, prior_of
 from votive.result import Result
-from votive.sample import Sample
+from votive.sample import Message, Sample
 from votive.support.files import FilePath
 
 FORMAT_VERSION = 1

@@ -19,10 +19,9 @@ from votive.backends.base import Batch, Request
 from votive.backends.prices import Price, check_price
 from votive.engine.setup import hashed
 from votive.errors import ConfigError, FileError, InputError
-from votive.message import FORMERLY, PROPOSAL, Message
 from votive.question import Question, as_question
 from votive.result import as_text
-from votive.sample import Caveat, Sample, Usage
+from votive.sample import FORMERLY, PROPOSAL, Caveat, Message, Sample, Usage
 from votive.storage.descriptions import describe_answer, recorded_answer
 from votive.storage.journal import Line, Span, read_lines
 from votive.support.files import FilePath

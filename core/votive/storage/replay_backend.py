@@ -8,7 +8,7 @@ from functools import cached_property
 
 from votive.backends.base import Backend, Batch, Draw, Feature, Request
 from votive.errors import BackendError, ConfigError, InputError
-from votive.message import PROPOSAL
+from votive.sample import PROPOSAL
 from votive.storage.recording import (
     RecordedSample,
     Recording,

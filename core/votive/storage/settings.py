@@ -14,7 +14,7 @@ from votive.engine.setup import sampling_of
 from votive.errors import ConfigError
 from votive.sample import Usage
 from votive.storage.descriptions import build_answer, describe_answer, describe_model
-from votive.strategies.defaults import first_default
+from votive.strategies.standard import first_default
 from votive.support.files import FilePath
 
 Settings = dict[str, Any]

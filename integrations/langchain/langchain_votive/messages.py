@@ -29,7 +29,7 @@ from votive import AnswerType, Choice, ConfigError, InputError, Message, Questio
 from votive.adapters import make_sample, read_finish_reason
 from votive.backends.openai_formats import chat_turn
 from votive.backends.replies import mean_logprob, nested
-from votive.message import ATTACHMENTS, CACHE_MARKERS
+from votive.sample import ATTACHMENTS, CACHE_MARKERS
 
 PROVIDER_DATA = "provider_data"
 """The key of `response_metadata` under which ChatVotive keeps the winner's `Sample.extra`."""

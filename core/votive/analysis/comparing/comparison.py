@@ -22,7 +22,7 @@ from votive.backends.prices import Price
 from votive.storage.recording import Recording, as_recording
 from votive.storage.replay_backend import NotRecordedError
 from votive.strategies.base import Strategy
-from votive.strategies.majority import MajorityVote
+from votive.strategies.standard import MajorityVote
 from votive.support.checks import check_number
 from votive.support.files import FilePath
 from votive.voter import Voter

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from votive.analysis.graded import GradedRecording
 from votive.analysis.runs import prompt_name
 from votive.answers.choice import Choice
-from votive.engine.copies import sampling_warnings, weights_of
+from votive.engine.rounds import sampling_warnings, weights_of
 from votive.sample import Caveat
 from votive.storage.grading import UNREADABLE, answer_type
 from votive.storage.recording import Example, SampleKey

@@ -22,7 +22,7 @@ from votive.errors import InputError
 from votive.sample import Sample
 from votive.storage.grading import UNREADABLE
 from votive.storage.recording import SampleKey
-from votive.strategies.majority import MajorityVote
+from votive.strategies.standard import MajorityVote
 from votive.support.checks import require_extra
 
 _FEATURES = ("pivot words", "length", "lexical diversity", "all three")

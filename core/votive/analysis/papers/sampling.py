@@ -19,7 +19,7 @@ from votive.result import as_text
 from votive.storage.grading import UNREADABLE
 from votive.storage.recording import SampleKey
 from votive.strategies.base import Votes
-from votive.strategies.entropy import entropy
+from votive.strategies.standard import entropy
 
 _STEP = 5
 # The number of pairs grows quadratically, and NMI is stable well before this many samples.

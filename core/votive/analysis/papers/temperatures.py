@@ -12,9 +12,8 @@ from votive.analysis.runs import Contender, ThresholdN, one_sample, prompt_name,
 from votive.analysis.tables import Column, Row, Table, table_of
 from votive.storage.recording import SampleKey
 from votive.storage.replay_backend import NotRecordedError
-from votive.strategies.adaptive import AdaptiveTemperature
 from votive.strategies.base import Votes
-from votive.strategies.majority import MajorityVote
+from votive.strategies.standard import AdaptiveTemperature, MajorityVote
 
 STARTS = tuple(tenths / 10 for tenths in range(1, 11))
 BUDGETS = (10, 20, 40)

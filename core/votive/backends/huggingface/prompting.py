@@ -18,7 +18,7 @@ from votive.backends.base import Request
 from votive.backends.huggingface.checkpoint import Checkpoint, one_line
 from votive.backends.huggingface.parsing import Tool, described, offered
 from votive.errors import BackendError
-from votive.message import Message
+from votive.sample import Message
 from votive.support.checks import require_extra
 from votive.support.images import Image
 from votive.support.surrogates import encodable

@@ -32,7 +32,7 @@ from votive.backends.prompt_cache import CLAUDE_BREAKPOINT, is_worth_caching
 from votive.backends.provider import adapted, is_server_client
 from votive.backends.replies import Reply, make_sample, nested, read_finish_reason, read_usage
 from votive.chat.arguments import build_voter
-from votive.message import CACHE_MARKERS
+from votive.sample import CACHE_MARKERS
 
 Model = LLM | Backend[Any] | str
 Models = Voter | Model | Sequence[Model]

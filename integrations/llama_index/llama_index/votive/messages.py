@@ -28,7 +28,7 @@ from votive import Image, InputError, Message, Request, ToolCall
 from votive.adapters import Reply, make_sample, read_finish_reason, read_usage
 from votive.backends.openai_formats import UNSIGNED_CALL, chat_turn
 from votive.backends.replies import nested
-from votive.message import ATTACHMENTS, CACHE_MARKERS
+from votive.sample import ATTACHMENTS, CACHE_MARKERS
 
 _ROLES = {"model": "assistant", "chatbot": "assistant", "function": "tool"}
 _GIVEN = "llama_index_given"
