@@ -16,9 +16,8 @@ from benchmarks.pools import data_parser, rows
 from votive import ClaimCheck, EntailmentJudge, FunctionBackend, Voter
 from votive.analysis.intervals import auroc
 from votive.backends.huggingface import classifier as nli
-from votive.claims.case import Case, Turn
+from votive.claims.case import Case, Turn, as_parts, cut
 from votive.claims.local_judge import Checker
-from votive.claims.parts import as_parts, cut
 
 SETS = ("qa", "qags_xsum", "qags_cnndm", "wikibio")
 SAMPLES = 4

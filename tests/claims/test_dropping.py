@@ -1,7 +1,8 @@
 import pytest
 
 from votive import Claim
-from votive.claims.parts import cut, without_failed
+from votive.claims.case import cut
+from votive.claims.review import without_failed
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from tests.claims.judging import FEE, POLICY, TRUE
 from tests.support.scripted import Scripted
 from votive import ClaimCheck, EntailmentJudge, Voter
 from votive.backends.huggingface import classifier as nli
-from votive.claims.passages import Passage, excerpt, terms
+from votive.claims.case import Passage, excerpt, terms
 
 pytestmark = pytest.mark.model
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from votive.claims.parts import as_parts, cut
+from votive.claims.case import as_parts, cut
 
 REPLY = """Sure! Here's a summary:
 

@@ -8,9 +8,15 @@ from functools import cache
 
 from votive.answers.base import SetAnswerType
 from votive.answers.text import Text, read_words
-from votive.parsing.final_answer import final_answer
+from votive.parsing.final_answer import (
+    final_answer,
+    is_empty_list,
+    json_entries,
+    line_entries,
+    list_text,
+    split_at,
+)
 from votive.parsing.languages import UNSPACED, pattern, words
-from votive.parsing.lists import is_empty_list, json_entries, line_entries, list_text, split_at
 from votive.parsing.markup import plain
 from votive.parsing.sentences import sentences
 

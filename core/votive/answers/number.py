@@ -20,16 +20,17 @@ from votive.parsing.languages import (
     translated,
 )
 from votive.parsing.local_numbers import as_in_sources, in_plain_digits, may_be_scaled, of_script
-from votive.parsing.numerals import numerals, without_latex
-from votive.parsing.refusals import hedges, is_open_ended, refuses, retracts
-from votive.parsing.sentences import closing_sentences, sentences
-from votive.parsing.stated_numbers import (
+from votive.parsing.numerals import (
     Stated,
     has_unknown_words,
     is_a_share,
+    numerals,
     stated_number,
     states_two,
+    without_latex,
 )
+from votive.parsing.refusals import hedges, is_open_ended, refuses, retracts
+from votive.parsing.sentences import closing_sentences, sentences
 from votive.parsing.thinking import visible
 from votive.parsing.units import Unit, unit_around, with_unit, without_unit
 from votive.sample import Sample

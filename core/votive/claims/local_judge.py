@@ -9,22 +9,39 @@ An NLI model rejects many a faithful sentence that rewords or sums up, so a logi
 its output against the words that the evidence lacks or, if it lacks none, against how much was
 spliced from several sentences. Shared words never outweigh a contradiction in both premises.
 A checker that was trained for this job needs no scorer.
+
+A classifier takes one English sentence with no markup, and cannot tell that a greeting needs no
+support. The rules at the end of this file do for it what a language model does unaided.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
+from votive.answers.semantic.wording import NEGATION
 from votive.backends.huggingface import classifier as nli
-from votive.claims import statements as english
-from votive.claims.case import PASS_MARK, Case, Findings, by_samples
-from votive.claims.parts import Part
-from votive.claims.passages import Excerpt, Passage, excerpt, terms, word_pairs
+from votive.claims.case import (
+    PASS_MARK,
+    Case,
+    Excerpt,
+    Findings,
+    Part,
+    Passage,
+    by_samples,
+    excerpt,
+    table_row,
+    terms,
+    word_pairs,
+)
 from votive.parsing.details import details, mentioned
+from votive.parsing.languages import languages_of
+from votive.parsing.markup import CITATION, split_citations, without_citations
+from votive.parsing.refusals import refuses
 from votive.result import BEST_CLAIM, Claim
 
 # For `Features.values`, from `python -m benchmarks.claims_local --fit`. The bias puts the pass mark
@@ -71,8 +88,8 @@ def judge(model: str, case: Case) -> Findings:
     except Exception as error:  # the samples were paid for, and must not be lost
         return case.unchecked(f"The judge raised {error!r:.200}.")
     failure = "They are too long for the judge, or not in its language."
-    declines = not claims and any(english.declines(part.text) for part in case.parts)
-    return Findings(claims, failure, "declined" if declines else None)
+    declined = not claims and any(_declines(part.text) for part in case.parts)
+    return Findings(claims, failure, "declined" if declined else None)
 
 
 class Checker:
@@ -81,13 +98,11 @@ class Checker:
         self._evidence = [*case.passages, *(Passage(t.text) for t in case.turns if t.is_evidence)]
         self._samples = list(map(Passage, case.samples))
         self._reply = terms(" ".join(part.text for part in case.parts))
-        self.statements = list(english.statements(case.parts, case.question))
+        self.statements = list(_statements(case.parts, case.question))
 
     def claims(self) -> Iterator[Claim]:
         parts, model = self._case.parts, self._classifier
-        foreign = (
-            [False] * len(parts) if model.is_multilingual else english.foreign(parts, model.reads)
-        )
+        foreign = [False] * len(parts) if model.is_multilingual else _foreign(parts, model.reads)
         wanted = [s for s, skip in zip(self.statements, foreign, strict=True) if s and not skip]
         known = dict(zip(wanted, self.features(wanted), strict=True))
         for part, statement, skip in zip(parts, self.statements, foreign, strict=True):
@@ -105,7 +120,7 @@ class Checker:
         tried: dict[str, list[tuple[nli.Probabilities, Excerpt]]] = {s: [] for s in statements}
         for size in sizes:
             doubtful = [s for s, own in tried.items() if all(x.entailment < _SURE for x, _ in own)]
-            premises = [excerpt(self._evidence, english.content(s), *size) for s in doubtful]
+            premises = [excerpt(self._evidence, _content(s), *size) for s in doubtful]
             scores = self._scores([(p.text, s) for p, s in zip(premises, doubtful, strict=True)])
             for statement, premise, scored in zip(doubtful, premises, scores, strict=True):
                 tried[statement] += [(scored, premise)] if scored else []
@@ -122,8 +137,8 @@ class Checker:
                 narrow,
                 max(scored.entailment for scored in scores),
                 min(scored.contradiction for scored in scores),
-                english.new_words(statement, words),
-                english.is_on_sources(statement),
+                _new_words(statement, words),
+                _is_on_sources(statement),
                 len((pairs & copied) - word_pairs(narrow.closest)) / max(1, len(pairs)),
                 next(new, ""),
             )
@@ -147,7 +162,7 @@ class Checker:
             fault = features.new_detail * (
                 features.entailment < _SURE or not features.new_detail.isalpha()
             )
-        fault = fault or english.dropped_condition(statement, features.excerpt.closest, self._reply)
+        fault = fault or _dropped_condition(statement, features.excerpt.closest, self._reply)
         if not fault and part is self._case.parts[0] and (stance := self._wrong_stance(part)):
             fault, denied = stance, True
         support = min(support, _FAILED if fault else BEST_CLAIM)
@@ -164,7 +179,7 @@ class Checker:
         return claim("consistent" if score >= PASS_MARK else "unsupported", score)
 
     def _agreement(self, statement: str) -> float | None:
-        wanted = english.content(statement)
+        wanted = _content(statement)
         pairs = [(excerpt([other], wanted, *_NARROW).text, statement) for other in self._samples]
         shares = [len(wanted & other.terms) / max(1, len(wanted)) for other in self._samples]
         scores = [scored or _SILENT for scored in self._scores(pairs)]
@@ -176,10 +191,10 @@ class Checker:
 
     def _wrong_stance(self, part: Part) -> str:
         """Return the "Yes" or "No" that opens a reply, if the evidence says the opposite."""
-        word, asked = english.stance(part.text, self._case.question)
+        word, asked = _stance(part.text, self._case.question)
         if not word:
             return ""
-        premise = excerpt(self._evidence, english.content(asked), *_NARROW).text
+        premise = excerpt(self._evidence, _content(asked), *_NARROW).text
         (scored,) = self._scores([(premise, asked)])
         opposite = scored and (scored.contradiction if word.lower() == "yes" else scored.entailment)
         return word if opposite and opposite > PASS_MARK else ""
@@ -187,8 +202,8 @@ class Checker:
     def _wrong_citations(self, part: Part) -> Iterator[str]:
         """Check each citation against the words that it follows."""
         passages = self._case.passages
-        for clause, numbers in english.cited_clauses(part.text) if passages else ():
-            wanted = english.content(clause)
+        for clause, numbers in _cited_clauses(part.text) if passages else ():
+            wanted = _content(clause)
             best = max(len(wanted & passage.terms) for passage in passages)
             for number in numbers:
                 # A mark that stands in a passage is that passage's own footnote or label.
@@ -200,3 +215,136 @@ class Checker:
                     (scored,) = self._scores([(excerpt([cited], wanted, *_NARROW).text, clause)])
                     if not scored or scored.entailment < PASS_MARK:
                         yield f"[{number}]"
+
+
+# Words about the conversation itself, which no passage could bear out.
+_FRAME = terms(
+    "according based provided given context passage text document excerpt source reference "
+    "information state say mention describe suggest explain answer question summary overview "
+    "here here's there's that's i'm i'd you're below following follow step note however "
+    "additionally therefore overall finally unfortunately sure certainly course okay great good "
+    "hello hi thanks thank welcome sorry hope help happy glad let me us know if need like anything "
+    "else other further more feel ask please about"
+)
+# Words that any rewording brings in.
+_COMMON = terms(
+    "while whereas although though because since until before after during through throughout "
+    "among between within around over under up down out off across against both each either some "
+    "same such several various different certain specific particular generally typically usually "
+    "often rather than instead just only still again once another first second third next last "
+    "use used using make made take get keep set include involve require ensure consider depending "
+    "due important main worth process method way type well able unable detail related repeat "
+    "indicate additional one they're"
+)
+_ASIDE = re.compile(r"(?i)[();]|,? \b(?:but|however|although|though|so)\b,?")
+_OPENING = re.compile(
+    r"(?i)\A(?:(?:based on|according to) [^,]{1,50}, |however, |additionally, "
+    r"|(?:the )?(?:passages?|context|documents?)(?: \d)? (?:also )?\w+ that )+"
+)
+_MARKUP = re.compile(
+    r"```\w*|\*\*|`|(?<![\w*])[*_]+(?=\w)|(?<=[^\s*_])[*_]++(?!\w)|\A(?i:step) \d+[:.]"
+)
+_TICKS = str.maketrans({"✅": "Yes", "✔": "Yes", "✓": "Yes", "❌": "No", "✗": "No"})
+_CONDITION = re.compile(
+    r"(?i)\b(?:(?:if|unless|except|provided that|as long as|only (?:when|for|with)) [^,.;]+"
+    r"|(?:(?:more|less|fewer|longer) than|over|under|above|below) \W?\d[\d,.]*)"
+)
+_STANCE = re.compile(r"(?i)(yes|no)(?:[,.!:;]| [—–-]|\Z)")
+_YES_OR_NO = re.compile(
+    r"(?i)(?:\A|[.!?] )(can|could|may|will|should|is|are|do|does|did|has|have) "
+    r"((?:(?:the|an?|my|our|your|this|that) )?\S+) ([^.!?]+)\?\s*\Z"
+)
+_FRAGMENT_TERMS = 4
+
+
+def _content(text: str) -> frozenset[str]:
+    return terms(text) - _FRAME
+
+
+def _statements(parts: Sequence[Part], question: str) -> Iterator[str]:
+    """Yield each part as it would read alone, or an empty string if it states nothing."""
+    title = header = ""
+    for part in parts:
+        text, is_header = _plain(part.text), part.kind == "row" and not header
+        header = (header or text) if part.kind == "row" else ""
+        leads = part.kind == "heading" or is_header or text.endswith((":", "?"))
+        if _declines(text):
+            # "I am not sure, but the fee is 15%" still makes a claim.
+            text = " ".join(x.strip() for x in _ASIDE.split(text) if not _declines(x))
+        wanted, has_figure = _content(text), re.search(r"\d", text)
+        word, asked = _stance(text, question)
+        if word and len(wanted) == 1:
+            yield asked if word.lower() == "yes" else f"It is false that {asked}"
+        elif leads and not has_figure:
+            title = text.rstrip(":") if len(wanted) <= _FRAGMENT_TERMS else ""
+            yield "" if is_header or len(wanted - terms(question)) <= 2 else text
+        elif not wanted or (len(wanted) == 1 and len(terms(text)) > 2 and not has_figure):
+            yield ""
+        elif header:
+            yield table_row(header, text)
+        elif part.kind == "item" and title and len(wanted) <= _FRAGMENT_TERMS:
+            yield f"{title}: {text}"
+        else:
+            yield text
+
+
+def _declines(text: str) -> bool:
+    """Tell if `text` refuses, or remarks that the sources lack something."""
+    return refuses(text) or (_is_on_sources(text) and NEGATION.search(text) is not None)
+
+
+def _plain(text: str) -> str:
+    """Remove markup, citations and an opening such as "According to the context,"."""
+    words = _MARKUP.sub("", without_citations(text)).translate(_TICKS).split()
+    return _OPENING.sub("", " ".join(words))
+
+
+def _foreign(parts: Sequence[Part], reads: Callable[[Sequence[str]], bool]) -> list[bool]:
+    """Guess which parts are not English, by the tables of words and the classifier's vocabulary."""
+
+    def is_unknown(text: str) -> bool:
+        words = (word.strip(".,:;!?") for word in text.split() if not word[0].isupper())
+        return not reads([word for word in words if re.fullmatch(r"[^!-@\[-`{-~]{2,}", word)])
+
+    # A short part tells little, so one in plain ASCII goes by the whole reply.
+    reply = " ".join(part.text for part in parts if part.kind != "code")
+    whole = bool(languages_of(reply)) or is_unknown(reply)
+    return [whole or (not part.text.isascii() and is_unknown(part.text)) for part in parts]
+
+
+def _new_words(statement: str, known: frozenset[str]) -> int:
+    starts = {word[:5] for word in known}
+    wanted = _content(split_citations(statement)[0]) - _COMMON
+    return sum(word[:5] not in starts for word in wanted)
+
+
+def _is_on_sources(statement: str) -> bool:
+    return bool(
+        re.search(r"(?i)\b(?:passages?|context|documents?|excerpts?|information)\b", statement)
+    )
+
+
+def _stance(text: str, question: str) -> tuple[str, str]:
+    """Return the "Yes" or "No" that opens `text`, and the question as a statement, or neither."""
+    word, asked = _STANCE.match(_plain(text)), _YES_OR_NO.search(question[-300:])
+    if not (word and asked):
+        return "", ""
+    return word[1], f"{asked[2]} {asked[1].lower()} {asked[3]}."
+
+
+def _dropped_condition(statement: str, source: str, reply: frozenset[str]) -> str:
+    """Return the condition of a sentence that `statement` repeats, if the whole reply lacks it."""
+    for condition in _CONDITION.finditer(source):
+        rest = _content(source.replace(condition[0], " "))
+        repeats = 3 * len(rest & _content(statement)) >= 2 * len(rest) > 0
+        if repeats and reply.isdisjoint(_content(condition[0]) - rest):
+            return condition[0]
+    return ""
+
+
+def _cited_clauses(text: str) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """Yield the words before each run of citations, with the numbers that it cites."""
+    pieces = re.split(rf"((?:[ ,]*(?:{CITATION}))+)", re.sub(r"`[^`]*`", "", text))
+    for at in range(1, len(pieces), 2):
+        clause = pieces[at - 1] if len(_content(pieces[at - 1])) > 1 else pieces[at + 1]
+        yield _plain(clause).strip(" ,"), split_citations(pieces[at])[1]

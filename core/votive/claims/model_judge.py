@@ -14,9 +14,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from votive.claims.case import PASS_MARK, Case, Findings, by_samples
-from votive.claims.parts import Part
-from votive.claims.passages import Passage
+from votive.claims.case import PASS_MARK, Case, Findings, Part, Passage, by_samples
 from votive.judging import Consult, Items, Verdict, judge_each, quoted, shortened, synonyms
 from votive.result import BEST_CLAIM, Claim, ClaimVerdict, TurnKind
 

@@ -13,8 +13,7 @@ from votive.answers.semantic.entailment import EntailmentJudge
 from votive.answers.text import Prose
 from votive.answers.typical import most_typical
 from votive.claims import local_judge, model_judge
-from votive.claims.case import Case, Findings, Turn
-from votive.claims.parts import cut, without_failed
+from votive.claims.case import MARKER, REFERS_BACK, Case, Findings, Turn, cut
 from votive.claims.rules import ClaimRules
 from votive.judging import Compute, Consult
 from votive.parsing.prose import declining_prose
@@ -230,3 +229,66 @@ def _can_stand(draft: Result[Any], shorter: str, claims: Sequence[Claim]) -> boo
     answer = str(draft).casefold()
     is_lost = answer in draft.prose.casefold() and answer not in shorter.casefold()
     return any(c.start < c.end for c in claims) and (_is_whole(draft) or not is_lost)
+
+
+_ITEM_OR_ROW = re.compile(r"[-*+–] |[•・|]|\(?\d{1,2}[.)、．）]|[a-z]\) ")
+_TABLE_HEADER = re.compile(r"(?m)^.*\|.*\n[ \t|:]*-[-|: \t\r]*\n\Z")
+_LEAD = re.compile(r"(?m)^.*[:：][*_]*+\s*+\Z")
+_HEADING = re.compile(r"(?m)^#{1,6} .*\s*\Z")
+
+
+def without_failed(reply: str, claims: Sequence[Claim]) -> tuple[str, list[Claim]]:
+    """Return the shorter reply, and every claim. One that was dropped has `start == end`."""
+    if all(claim.passed for claim in claims):
+        return reply, list(claims)
+    text, position, kept_to = "", 0, 0
+    moved: list[Claim] = []
+    for claim in claims:
+        text += reply[position : claim.start]
+        start, position = len(text), claim.end
+        # Once its antecedent is gone, a pronoun would seem to refer to an earlier sentence.
+        is_orphan = kept_to and moved[-1].start == moved[-1].end and REFERS_BACK.match(claim.text)
+        if claim.passed and not is_orphan:
+            text += claim.text
+            kept_to = len(text)
+        else:
+            text, position = _closed_up(text, reply, position, kept_to)
+            moved = [_within(text, earlier) for earlier in moved]
+            note = "It refers to a claim that was dropped." if claim.passed else claim.note
+            claim = claim.model_copy(update={"note": note})
+        moved.append(_within(text, claim.model_copy(update={"start": start, "end": len(text)})))
+    text = (text + reply[position:]).rstrip()
+    return text, [_within(text, claim) for claim in moved]
+
+
+def _closed_up(text: str, reply: str, position: int, kept_to: int) -> tuple[str, int]:
+    """Drop the space that a removed claim leaves, and its bullet, line and heading if now empty.
+
+    `text` is the reply so far, and its last claim that stays ends at `kept_to`.
+    """
+    position = len(reply) - len(reply[position:].lstrip(" \t\r"))
+    if reply[position : position + 1] not in ("", "\n"):
+        return text, position
+    line_start = text.rfind("\n") + 1
+    if not MARKER.fullmatch(text, line_start):
+        return text.rstrip(" \t"), position
+    in_block = bool(text[line_start:].strip()) or reply[:position].rstrip().endswith("|")
+    text, position = text[:line_start], position + 1
+    following = reply[position:].lstrip()
+    if in_block and not _ITEM_OR_ROW.match(following):
+        text = _without_last(_LEAD, _without_last(_TABLE_HEADER, text, kept_to), kept_to)
+    if not following or following.startswith("#"):
+        text = _without_last(_HEADING, text, kept_to)
+    if not text or text.endswith("\n\n"):
+        position = len(reply) - len(reply[position:].lstrip("\n"))
+    return text, position
+
+
+def _without_last(lines: re.Pattern[str], text: str, kept_to: int) -> str:
+    found = lines.search(text, kept_to)
+    return text[: found.start()] if found else text
+
+
+def _within(text: str, claim: Claim) -> Claim:
+    start, end = min(claim.start, len(text)), min(claim.end, len(text))
+    return claim.model_copy(update={"start": start, "end": end})

@@ -10,8 +10,7 @@ from typing import Any
 from votive.answers.semantic.entailment import EntailmentJudge
 from votive.backends.base import Backend
 from votive.backends.spec import as_backend
-from votive.claims.case import Case
-from votive.claims.parts import as_parts, cut
+from votive.claims.case import Case, as_parts, cut
 from votive.claims.review import findings
 from votive.claims.rules import ClaimRules
 from votive.engine.blocking import consult_judge, run_steps

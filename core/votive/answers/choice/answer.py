@@ -16,9 +16,15 @@ from votive.answers.base import NOT_IN_CONTEXT, AnswerType, SetAnswerType, is_bu
 from votive.answers.choice.mentions import Index, Option, strip_formatting
 from votive.answers.choice.reader import read_choice
 from votive.errors import ConfigError
-from votive.parsing.final_answer import final_answer
+from votive.parsing.final_answer import (
+    final_answer,
+    is_empty_list,
+    json_entries,
+    line_entries,
+    list_text,
+    split_at,
+)
 from votive.parsing.languages import pattern
-from votive.parsing.lists import is_empty_list, json_entries, line_entries, list_text, split_at
 from votive.parsing.markup import plain
 from votive.parsing.sentences import sentences
 from votive.result import as_text

@@ -17,9 +17,9 @@ from votive.judging import Compute
 from votive.parsing.final_answer import Marked, is_refusal, marked_answers, unmarked_reply
 from votive.parsing.local_numbers import NO_VALUE, as_in_sources
 from votive.parsing.markup import without_wrappers
+from votive.parsing.numerals import states_two
 from votive.parsing.refusals import hedges
 from votive.parsing.sentences import closing_sentences, sentences
-from votive.parsing.stated_numbers import states_two
 from votive.parsing.units import unit_at
 from votive.support.checks import check_number, require_extra
 
