@@ -6,9 +6,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from votive.answers.base import AnswerType
-from votive.backends.base import Backend, Batch, Draw, Request
-from votive.backends.function import FunctionBackend
-from votive.backends.prices import Price
+from votive.backends.base import Backend, Batch, Draw, Price, Request
+from votive.backends.spec import FunctionBackend
 from votive.errors import (
     BackendError,
     BatchError,

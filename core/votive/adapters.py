@@ -19,8 +19,7 @@ from votive.backends.parameters import (
     Route,
     ollama_format,
 )
-from votive.backends.pickling import public_settings
-from votive.backends.provider import Failure, ProviderBackend, is_server_client
+from votive.backends.provider import Failure, ProviderBackend, is_server_client, public_settings
 from votive.backends.replies import (
     Reply,
     make_sample,

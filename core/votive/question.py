@@ -11,8 +11,8 @@ from typing import Any, Literal, get_args
 
 from votive.errors import ConfigError, InputError
 from votive.sample import ATTACHMENTS, Caveat, Message, Sample, Usage
+from votive.support.checks import encodable
 from votive.support.images import Image
-from votive.support.surrogates import encodable
 
 Chat = Sequence[Message | Mapping[str, Any] | tuple[str, str]]
 

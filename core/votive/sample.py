@@ -12,8 +12,8 @@ from pydantic_core import PydanticSerializationError, to_jsonable_python
 from typing_extensions import TypeVar
 
 from votive.errors import InputError
+from votive.support.checks import encodable
 from votive.support.images import Image
-from votive.support.surrogates import encodable
 
 T = TypeVar("T", default=Any)
 

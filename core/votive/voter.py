@@ -23,7 +23,7 @@ from votive.result import Result, Tally
 from votive.sample import T
 from votive.strategies.base import Strategy
 from votive.strategies.standard import DEFAULT_FOR_SEVERAL, first_default
-from votive.support.surrogates import encodable
+from votive.support.checks import encodable
 
 if TYPE_CHECKING:
     from votive.confidence.calibration import Calibration

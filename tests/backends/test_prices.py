@@ -3,7 +3,7 @@ import pickle
 import pytest
 
 from votive import ConfigError, FunctionBackend, MajorityVote, OpenAIBackend, Usage, Voter
-from votive.backends.prices import Price
+from votive.backends.base import Price
 
 USAGE = Usage(
     requests=1, input_tokens=10_000, cached_tokens=6000, cache_write_tokens=1000, output_tokens=500

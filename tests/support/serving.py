@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 from votive import Voter
 from votive.server.app import create_server, listen
-from votive.server.guard import ServerSettings
+from votive.server.transport import ServerSettings
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from votive.analysis.papers.temperatures import temperature_tables
 from votive.analysis.runs import ThresholdN, usual_runs, votes_of
 from votive.analysis.tables import Column, Row, Table
 from votive.answers.base import AnswerType
-from votive.backends.prices import Price
+from votive.backends.base import Price
 from votive.errors import ConfigError
 from votive.result import as_text
 from votive.storage.grading import answer_type

@@ -10,20 +10,26 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from enum import Enum
 from functools import partial
+from types import FunctionType
 from typing import Any, TypeVar
 
 from votive.backends import prompt_cache
-from votive.backends.base import Backend, Batch, Draw, Request
+from votive.backends.base import Backend, Batch, Draw, Request, check_price, listed_cost
 from votive.backends.hosts import provider_at, server_url
 from votive.backends.openai_formats import as_seen_by, with_author
 from votive.backends.parameters import TOKEN_LIMITS, ParameterSupport, QuestionState
-from votive.backends.prices import check_price, listed_cost
 from votive.backends.replies import Reply, finish_kind, label_probabilities, make_sample, positions
 from votive.errors import BackendError, ConfigError
-from votive.errors.client import ErrorDetails
-from votive.errors.rate_limits import RateLimits
-from votive.errors.redaction import secrets_in_settings, without_path_tokens
+from votive.errors.client import ErrorDetails, RateLimits
+from votive.errors.redaction import (
+    is_secret_name,
+    secrets_in_settings,
+    tokens_in_path,
+    without_path_tokens,
+    without_url_login,
+)
 from votive.sample import Caveat, Sample, Usage
 from votive.support.checks import check_count, check_number
 from votive.support.threads import compute, in_thread
@@ -346,3 +352,52 @@ def adapted(backend: ProviderBackend[Any], request: Request, *, to_claude: bool 
 def is_server_client(setting_names: Iterable[str]) -> bool:
     """Return whether a model with these settings calls a server, rather than running here."""
     return any(map(_SERVER_SETTING.search, setting_names))
+
+
+_HARMLESS = (int, float, Enum, type, FunctionType, type(None))
+
+
+def public_settings(
+    settings: Mapping[str, Any], owner: str, convert: Callable[[Any], Any] = lambda _: None
+) -> dict[str, Any]:
+    """Copy `settings` without secrets, however they are nested. `owner` names them in an error.
+
+    An object of an unknown class may hold weights or keys. It is refused, unless `convert` returns
+    something to pickle in its place.
+    """
+
+    def public(value: Any, where: str) -> Any:
+        if isinstance(value, _HARMLESS):
+            return value
+        if isinstance(value, str):
+            if where.endswith(("url", "api_base", "endpoint")) and tokens_in_path(value):
+                raise ConfigError(
+                    f"{where} has a token in its path, so this backend cannot be pickled. Build "
+                    "the Voter in the process that uses it."
+                )
+            return without_url_login(value)
+        if isinstance(value, Mapping):
+            # A schema may well have a property called "key", and a tool may be a client's object.
+            if where.endswith(".properties"):
+                return value
+            return {
+                name: public(item, f"{where}.{name}")
+                for name, item in value.items()
+                if not _is_secret(name, item)
+            }
+        if type(value) in (list, tuple):
+            return type(value)(public(item, where) for item in value)
+        if where.endswith((".tools", ".response_format")):
+            return value
+        if (converted := convert(value)) is not None:
+            return converted
+        raise ConfigError(
+            f"{where} is a {type(value).__name__}, which may hold weights or keys, so this "
+            "backend cannot be pickled. Build the Voter in the process that uses it."
+        )
+
+    return dict(public(settings, owner))
+
+
+def _is_secret(name: object, value: object) -> bool:
+    return hasattr(value, "get_secret_value") or (is_secret_name(name) and type(value) is not bool)

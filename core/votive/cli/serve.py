@@ -47,7 +47,7 @@ def serve_command(
     from votive.chat.replies import ReplyPolicy
     from votive.chat.shadow import checked_share
     from votive.server.app import create_server, listen
-    from votive.server.guard import ServerSettings
+    from votive.server.transport import ServerSettings
 
     settings = ServerSettings(
         host=host,

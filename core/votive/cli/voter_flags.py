@@ -17,8 +17,7 @@ from typing import Any, Literal, TypeVar, cast
 
 import votive
 from votive.answers.base import AnswerType, SetAnswerType
-from votive.backends.base import Backend
-from votive.backends.prices import Price
+from votive.backends.base import Backend, Price
 from votive.backends.spec import as_backend
 from votive.claims.rules import Unsupported
 from votive.cli import flags as shared

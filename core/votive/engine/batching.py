@@ -23,7 +23,7 @@ from typing import IO, Any, Protocol
 
 from votive.backends.base import Batch
 from votive.backends.openai import OpenAIBackend
-from votive.backends.openai.batches import (
+from votive.backends.openai.backend import (
     MOST_BYTES,
     MOST_LINES,
     BatchClient,

@@ -20,7 +20,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from votive.errors.rate_limits import Quota, RateLimits
+from votive.errors.client import Quota, RateLimits
 
 _FIRST_WAIT = 0.25
 _LONGEST_WAIT = 8.0

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from votive.errors.client import Cause, ErrorDetails, error_chain, is_timeout
-from votive.errors.rate_limits import RateLimits
+from votive.errors.client import Cause, ErrorDetails, RateLimits, error_chain, is_timeout
 from votive.errors.redaction import scrub, secrets_in_settings
 
 _LONGEST_MESSAGE = 500

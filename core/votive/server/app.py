@@ -18,10 +18,8 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 from votive.errors import ConfigError
 from votive.result import Result
 from votive.server.bodies import AskRequest, ChatRequest, ResponsesRequest
-from votive.server.chat_calls import Answer, Completion
-from votive.server.guard import Guard, HttpError, ServerSettings, json_response
-from votive.server.responses import ResponsesReply
-from votive.server.voting import served_name
+from votive.server.routes import Answer, Completion, ResponsesReply
+from votive.server.transport import Guard, HttpError, ServerSettings, json_response, served_name
 from votive.support.version import VERSION
 from votive.voter import Voter
 

@@ -18,7 +18,7 @@ from typing import Any
 from votive.answers.base import AnswerType, is_built_in
 from votive.answers.custom import Custom
 from votive.backends.base import Backend, Batch, Draw, Request
-from votive.backends.openai.batches import BatchedDraw
+from votive.backends.openai.backend import BatchedDraw
 from votive.engine import bulk
 from votive.engine.batching import BatchRun, for_batches
 from votive.engine.config import Asker, Config

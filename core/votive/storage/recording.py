@@ -15,8 +15,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, NamedTuple
 
 from votive.answers.base import AnswerType
-from votive.backends.base import Batch, Request
-from votive.backends.prices import Price, check_price
+from votive.backends.base import Batch, Price, Request, check_price
 from votive.engine.setup import hashed
 from votive.errors import ConfigError, FileError, InputError
 from votive.question import Question, as_question

@@ -7,8 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
-from votive.backends.base import Backend
-from votive.backends.prices import Price
+from votive.backends.base import Backend, Price
 from votive.engine.config import Config
 from votive.engine.setup import sampling_of
 from votive.errors import ConfigError

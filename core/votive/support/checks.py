@@ -1,10 +1,12 @@
-"""Checks of arguments and of optional dependencies."""
+"""Check arguments and optional dependencies, and make values plain enough to store as JSON."""
 
 from __future__ import annotations
 
 import dataclasses
 import importlib.util
+import json
 import math
+from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any, TypeVar, cast
 
@@ -63,3 +65,23 @@ def make_plain(settings: Any) -> None:
     """Apply `plain` to every field of a dataclass, even a frozen one."""
     for field in dataclasses.fields(settings):
         object.__setattr__(settings, field.name, plain(getattr(settings, field.name)))
+
+
+# pydantic reads JSON to a depth of 200, and a value lies a few levels down in its Result.
+_MAX_DEPTH = 150
+
+
+def encodable(value: Any, *, depth: int = 0) -> Any:
+    """Return a string or JSON value with each lone surrogate replaced by a question mark.
+
+    JSON and text from a PDF may hold those. A part that is nested too deeply becomes its JSON text.
+    """
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if not isinstance(value, Mapping | list | tuple):
+        return value
+    if depth >= _MAX_DEPTH:
+        return json.dumps(value, default=str)
+    if isinstance(value, Mapping):
+        return {encodable(key): encodable(item, depth=depth + 1) for key, item in value.items()}
+    return [encodable(item, depth=depth + 1) for item in value]

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from votive.support.surrogates import encodable
+from votive.support.checks import encodable
 from votive.tables.table import DataTable, NewColumns, cell_text, distinct_names
 
 

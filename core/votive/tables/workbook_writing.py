@@ -24,7 +24,7 @@ from openpyxl.styles import Alignment, Font, PatternFill
 from openpyxl.utils import column_index_from_string, get_column_letter
 
 from votive.errors import ConfigError, InputError
-from votive.support.surrogates import encodable
+from votive.support.checks import encodable
 from votive.tables.table import DataTable, NewColumns, cell_text
 from votive.tables.workbooks import Place
 

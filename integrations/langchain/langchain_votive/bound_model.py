@@ -23,7 +23,7 @@ from langchain_core.runnables.configurable import DynamicRunnable
 
 from votive import ConfigError
 from votive.backends.parameters import TOKEN_LIMITS, claude_format, gemini_format, ollama_format
-from votive.backends.pickling import public_settings
+from votive.backends.provider import public_settings
 from votive.backends.replies import nested
 
 _SPELLINGS = {

@@ -6,7 +6,7 @@ import math
 import random
 
 from votive.engine.pacer import Pacer
-from votive.errors.rate_limits import Quota, RateLimits
+from votive.errors.client import Quota, RateLimits
 
 WAITS = {"exact": lambda wait: wait, "rounded": math.ceil, "none": lambda wait: None}
 

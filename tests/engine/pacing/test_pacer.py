@@ -3,7 +3,7 @@ import pytest
 from tests.engine.pacing.simulation import simulate
 from tests.support.limiters import FixedWindow, SlidingWindow, TokenBucket
 from votive.engine.pacer import Pacer
-from votive.errors.rate_limits import Quota, RateLimits
+from votive.errors.client import Quota, RateLimits
 
 LIMITERS = [TokenBucket, FixedWindow, SlidingWindow]
 

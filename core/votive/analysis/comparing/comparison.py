@@ -18,7 +18,7 @@ from votive.analysis.runs import StrategyRun, given_contenders, run_contender, s
 from votive.analysis.search import LEAST_LABELS, best_of_each_kind, searches_of
 from votive.analysis.tables import Table
 from votive.answers.base import AnswerType
-from votive.backends.prices import Price
+from votive.backends.base import Price
 from votive.storage.recording import Recording, as_recording
 from votive.storage.replay_backend import NotRecordedError
 from votive.strategies.base import Strategy

@@ -9,19 +9,18 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from votive.backends.base import Backend, BackendDescription, Batch, Draw, Request
+from votive.backends.base import Backend, BackendDescription, Batch, Draw, Request, check_price
 from votive.backends.huggingface.settings import Settings, fast_paths_enabled, located
-from votive.backends.prices import check_price
 from votive.errors import ConfigError, VotiveError
 from votive.sample import Usage
 from votive.support.checks import require_extra
 from votive.support.threads import after_fork
 
 if TYPE_CHECKING:
+    from votive.backends.base import Price
     from votive.backends.huggingface.checkpoint import Checkpoint
     from votive.backends.huggingface.scheduler import Scheduler
     from votive.backends.huggingface.session import Session
-    from votive.backends.prices import Price
 
 # A draw that waits for the model to load checks this often for cancellation.
 _POLL_SECONDS = 0.05

@@ -16,7 +16,7 @@ import transformers
 
 from votive.backends.huggingface.settings import Settings
 from votive.errors import BackendError, VotiveError
-from votive.support.surrogates import encodable
+from votive.support.checks import encodable
 
 # Loading changes process-wide state in torch and transformers, such as the default dtype.
 _LOADING = threading.RLock()

@@ -19,9 +19,8 @@ from votive.backends.huggingface.checkpoint import Checkpoint, one_line
 from votive.backends.huggingface.parsing import Tool, described, offered
 from votive.errors import BackendError
 from votive.sample import Message
-from votive.support.checks import require_extra
+from votive.support.checks import encodable, require_extra
 from votive.support.images import Image
-from votive.support.surrogates import encodable
 
 Inputs = dict[str, Any]
 

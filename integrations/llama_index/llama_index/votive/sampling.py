@@ -23,7 +23,7 @@ from llama_index.core.prompts import BasePromptTemplate
 
 from votive.backends.openai_formats import responses_parameters
 from votive.backends.parameters import TOKEN_LIMITS, gemini_format, ollama_format
-from votive.backends.pickling import public_settings
+from votive.backends.provider import public_settings
 
 _LIMITS = ("max_tokens", "max_new_tokens", "max_output_tokens", "max_completion_tokens")
 _SEEDS = ("seed", "random_seed")
