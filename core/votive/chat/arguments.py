@@ -92,6 +92,8 @@ def checked_fields(**fields: Any) -> dict[str, Any]:
     """Raise ConfigError for a bad value among a DropIn's fields, which pydantic would rename."""
     ReplyPolicy(fields.get("abstain_message", ""), fields.get("own_words"))
     checked_compare(fields.get("compare"))
+    if (where := fields.get("passages_from")) is not None and not callable(where):
+        check_passages_from(where)
     checked_share(fields.get("shadow"), fields["voter"])
     if fields.get("stream_first"):
         check_stream_first(fields["voter"])

@@ -6,6 +6,7 @@ import json
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
@@ -23,7 +24,7 @@ from votive.parsing.thinking import visible
 from votive.question import Question, with_prior
 from votive.result import Result
 from votive.sample import Sample
-from votive.support.threads import compute
+from votive.support.threads import compute, in_thread
 from votive.voter import ARGUMENTS, Voter, adjusted, config_of
 
 _SET_BY_THE_VOTE = ("temperature", "n", "logprobs", "top_logprobs")
@@ -125,7 +126,7 @@ class ChatCall:
             yield await self.aask()
             return
         model = self.voter.models[0]
-        if source := model.astream if isinstance(model, StreamingBackend) else source:
+        if source := partial(_in_threads, model) if isinstance(model, StreamingBackend) else source:
             async for piece in source(self.voter.request(sample.question)):
                 if text := sample.add(piece):
                     yield text
@@ -146,6 +147,13 @@ class ChatCall:
         schema = answer.reply_schema(reasoning=config_of(self.voter).reasoning, grounded=False)
         is_prose = schema is None and len(answer.variants()) == 1
         return FirstSample(self.voter, question, self.policy) if is_prose else None
+
+
+async def _in_threads(model: StreamingBackend, request: Request) -> AsyncIterator[str | Batch]:
+    """Read the blocking stream, as a framework's async client works on only one event loop."""
+    pieces = model.stream(request)
+    while (piece := await in_thread(lambda: next(pieces, None))) is not None:
+        yield piece
 
 
 def _json_answer(response_format: object, compare: Any) -> AnswerType[Any] | None:

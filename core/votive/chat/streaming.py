@@ -7,7 +7,7 @@ These classes do no I/O. `ChatCall.stream` gives one each piece from the model, 
 from __future__ import annotations
 
 import re
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
@@ -39,8 +39,6 @@ class StreamingBackend(Protocol):
     """
 
     def stream(self, request: Request) -> Iterator[str | Batch]: ...
-
-    def astream(self, request: Request) -> AsyncIterator[str | Batch]: ...
 
 
 def check_stream_first(voter: Voter) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import weakref
-from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
@@ -181,23 +181,18 @@ class LangChainBackend(ProviderBackend[_Question]):
         return await super().asend(state, parameters, draw)
 
     def stream(self, request: Request) -> Iterator[str | Batch]:
-        bound, arguments = self._stream_call(request)
+        """Stream from the model as the user set it up, with its own temperature."""
+        bound = BoundModel.of(self._source).copy(cache=False)
+        if "stream_usage" in type(bound.model).model_fields:
+            bound = bound.copy(stream_usage=True)
+        if request.max_tokens is not None:
+            bound = bound.tuned(max_tokens=request.max_tokens)
+        stop = {"stop": list(request.stop)} if request.stop else {}
+        arguments = {**bound.with_arguments(request.provider_settings).arguments, **stop}
+        messages = [to_langchain(turn, bound.provider) for turn in request.messages]
         chunks = []
         try:
-            for chunk in bound.model.stream(**arguments):
-                chunks.append(chunk)
-                yield str(chunk.text)
-        except Exception:
-            if chunks:
-                raise
-        else:
-            yield as_batch(chunks, bound.model)
-
-    async def astream(self, request: Request) -> AsyncIterator[str | Batch]:
-        bound, arguments = self._stream_call(request)
-        chunks = []
-        try:
-            async for chunk in bound.model.astream(**arguments):
+            for chunk in bound.model.stream(messages, bound.config, **arguments):
                 chunks.append(chunk)
                 yield str(chunk.text)
         except Exception:
@@ -220,20 +215,6 @@ class LangChainBackend(ProviderBackend[_Question]):
             bound = bound.copy(include_response_headers=True)
             keep_reasoning(bound.model)
         return bound.probed()
-
-    def _stream_call(self, request: Request) -> tuple[BoundModel, dict[str, Any]]:
-        """Return the model as the user set it up, and the arguments of its `stream`."""
-        bound = BoundModel.of(self._source).copy(cache=False)
-        if "stream_usage" in type(bound.model).model_fields:
-            bound = bound.copy(stream_usage=True)
-        if request.max_tokens is not None:
-            bound = bound.tuned(max_tokens=request.max_tokens)
-        return bound, {
-            **bound.with_arguments(request.provider_settings).arguments,
-            **({"stop": list(request.stop)} if request.stop else {}),
-            "input": [to_langchain(turn, bound.provider) for turn in request.messages],
-            "config": bound.config,
-        }
 
     def _read(self, result: LLMResult, state: _Question, bound: BoundModel) -> Reply:
         generations = cast("list[ChatGeneration]", result.generations[0])

@@ -16,7 +16,7 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage
-from langchain_core.runnables import RunnableConfig, RunnableWithFallbacks
+from langchain_core.runnables import RunnableConfig
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.config import merge_configs
 from langchain_core.runnables.configurable import DynamicRunnable
@@ -72,7 +72,7 @@ class BoundModel:
     """The latest tuned copies, each beside its original, whose id is in the key."""
 
     @classmethod
-    def of(cls, runnable: object) -> BoundModel:
+    def of(cls, runnable: Any) -> BoundModel:
         """Look through `bind`, `with_config`, `with_retry` and `configurable_fields`."""
         if isinstance(runnable, BaseChatModel):
             return cls(runnable)
@@ -85,16 +85,11 @@ class BoundModel:
             return replace(inner, arguments=arguments, configs=(*inner.configs, runnable.config))
         if isinstance(runnable, DynamicRunnable):
             return replace(cls.of(runnable.prepare()[0]), configurable=True)
-        if type(runnable).__name__ == "_ConfigurableModel":
-            return replace(cls.of(_configured(runnable)), configurable=True)
-        if isinstance(runnable, RunnableWithFallbacks):
-            raise ConfigError(
-                "A model with fallbacks cannot vote under one name. Pass its models as a list, "
-                "or call with_fallbacks on the votive component."
-            )
+        if type(runnable).__name__ == "_ConfigurableModel":  # from init_chat_model
+            return replace(cls.of(runnable._model()), configurable=True)
         raise ConfigError(
             f"A LangChain chat model is needed here, not a {type(runnable).__name__}. Pass the "
-            "model itself, and keep prompts and parsers in the chain around the votive component."
+            "model itself, and keep prompts, parsers and fallbacks around the votive component."
         )
 
     @property
@@ -287,14 +282,6 @@ class BoundModel:
             return {"pipeline_kwargs": options, "skip_prompt": True}
         parameters = inspect.signature(self.model._generate).parameters
         return {name: value for name, value in given.items() if name in parameters}
-
-
-def _configured(deferred: Any) -> object:
-    """The model that `init_chat_model(..., configurable_fields=...)` stands for in this run."""
-    try:
-        return deferred._model()
-    except TypeError:
-        raise ConfigError("A configurable model needs a default: init_chat_model(NAME).") from None
 
 
 def _overwritten(parameters: Mapping[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:

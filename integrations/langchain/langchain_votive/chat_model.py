@@ -64,8 +64,6 @@ class ChatVotive(CountedByModel, DropIn):
     def __init__(self, voter: Voters | None = None, **options: Any) -> None:
         ignored = [name for name in _PROVIDER_ARGUMENTS if options.pop(name, None) is not None]
         warn_ignored(type(self), ignored)
-        if (where := options.get("passages_from")) is not None and not callable(where):
-            arguments.check_passages_from(where)
         fields = component_fields(voter, options, type(self).model_fields, drop_in=True)
         super().__init__(**arguments.checked_fields(**fields))
 

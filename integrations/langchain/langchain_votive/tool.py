@@ -17,7 +17,7 @@ from langchain_votive.backend import (
 )
 from langchain_votive.messages import as_question
 from langchain_votive.replies import cited_documents
-from votive import ConfigError, Question, Result, Voter, VotiveError
+from votive import Question, Result, Voter, VotiveError
 from votive.chat.call import ChatCall
 from votive.chat.replies import ToolArguments, tool_report
 
@@ -50,11 +50,6 @@ class VotiveTool(BaseTool):
         retriever: Runnable[str, Sequence[Document]] | None = None,
         **options: Any,
     ) -> None:
-        if retriever is not None and not isinstance(retriever, Runnable):
-            raise ConfigError(
-                f"retriever must be a LangChain retriever, not a {type(retriever).__name__}. "
-                "For a vector store, pass store.as_retriever()."
-            )
         source = "" if retriever is None else ", from the documents"
         defaults = {"description": _DESCRIPTION.format(source=source), "handle_tool_error": True}
         fields = component_fields(voter, defaults | options, type(self).model_fields)

@@ -4,7 +4,7 @@ from langchain_core.retrievers import BaseRetriever
 
 from langchain_votive import VotiveTool
 from tests.support.scripted import Scripted, voting
-from votive import ConfigError, MajorityVote
+from votive import MajorityVote
 
 
 class Shelf(BaseRetriever):
@@ -73,7 +73,7 @@ def test_the_agents_mistake_goes_back_to_the_agent(arguments):
 
 
 def test_what_is_not_a_retriever_is_refused():
-    with pytest.raises(ConfigError, match="as_retriever"):
+    with pytest.raises(ValueError, match=r"retriever\s+Input should be an instance of Runnable"):
         tool(voting("x"), ["a document"])
 
 

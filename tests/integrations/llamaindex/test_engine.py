@@ -156,7 +156,7 @@ def test_a_chat_engine_can_stream_from_it(mill):
         lambda index, s: index.as_query_engine(response_synthesizer=s, llm=s.llm),
         lambda index, s: RetrieverQueryEngine(index.as_retriever(), s),
         lambda index, s: VotiveQueryEngine(index.as_retriever(), s.voter),
-        lambda index, s: VotiveQueryEngine.from_args(index.as_retriever(), llm=s.voter),
+        lambda index, s: VotiveQueryEngine(index.as_retriever(), s.voter),
     ],
 )
 async def test_no_way_of_building_an_engine_resolves_the_default_llm(index, query, build):

@@ -47,7 +47,6 @@ async def test_the_agent_reads_the_answer_its_confidence_and_its_sources(engine,
         assert output.content.splitlines() == [
             "Answer: 1820",
             "Confidence: 0.67 (3 of 4 samples agree; a measure of agreement)",
-            "Votes: 1820 (3); 1901 (1)",
             "Explanation: It was built in 1820.",
             "Source: The mill was built in 1820.",
             "Source: The bridge fell in 1901.",

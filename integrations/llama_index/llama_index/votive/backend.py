@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 import re
 import threading
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from llama_index.core import Settings
 from llama_index.core.constants import DEFAULT_CONTEXT_WINDOW
@@ -33,12 +32,15 @@ from votive.backends.provider import adapted, is_server_client
 from votive.backends.replies import Reply, make_sample, nested, read_finish_reason, read_usage
 from votive.chat.arguments import build_voter
 from votive.sample import CACHE_MARKERS
+from votive.voter import config_of
 
 Model = LLM | Backend[Any] | str
 Models = Voter | Model | Sequence[Model]
 
 # Settings.tokenizer is seldom the model's own, and others split text a little finer.
 _TOKENIZER_MARGIN = 1.15
+_REPLY_TOKENS = 512
+_REPLY_WINDOW_DIVISOR = 4
 # Listed, so that a field which a later client adds does not make a recording look changed.
 _SHAPES_A_SAMPLE = re.compile(
     r"system_prompt|(additional|generate)_kwargs|max_(new_)?tokens|top_[kp]|json_mode"
@@ -215,11 +217,6 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         sample = make_sample(text, finish_reason, stop=request.stop, refusal=refusal or None)
         yield Batch([sample], usage or Usage(requests=1))
 
-    async def astream(self, request: Request) -> AsyncIterator[str | Batch]:
-        pieces = self.stream(request)
-        while (piece := await asyncio.to_thread(next, pieces, None)) is not None:
-            yield piece
-
     def _outcome_of(self, error: Exception, request: Request) -> Reply | Failure:
         secrets = {**sampling.settings_of(self.llm), "question": request.provider_settings}
         return messages.read_unfinished(error, request) or Failure.from_exception(error, secrets)
@@ -308,6 +305,31 @@ def _offline_metadata(llm: LLM) -> LLMMetadata:
 
 def _name(llm: LLM, metadata: LLMMetadata) -> str:
     return type(llm).__name__ if metadata.model_name in ("", "unknown") else metadata.model_name
+
+
+class Window(NamedTuple):
+    """The tokens that a model has for a prompt, and for the reply beside it."""
+
+    prompt: int
+    reply: int
+    model: Backend[Any]
+
+
+def windows(voter: Voter, context_window: int | None) -> Iterator[Window]:
+    """Yield the window of each model for which one is known. `context_window` caps them."""
+    for model in voter.models:
+        if size := min(filter(None, (model.context_window, context_window)), default=None):
+            reply = config_of(voter).max_tokens or _default_reply_tokens(model, size)
+            yield Window(max(size - reply, 0), reply, model)
+
+
+def _default_reply_tokens(model: Backend[Any], window: int) -> int:
+    # Servers refuse a request whose own limit does not fit beside the prompt.
+    if isinstance(model, LlamaIndexBackend):
+        for name in ("max_tokens", "max_new_tokens", "max_output_tokens"):
+            if isinstance(limit := getattr(model.llm, name, None), int) and 0 < limit < window:
+                return limit
+    return min(_REPLY_TOKENS, window // _REPLY_WINDOW_DIVISOR)
 
 
 def as_voter(models: Models, options: Mapping[str, Any], *, drop_in: bool = False) -> Voter:

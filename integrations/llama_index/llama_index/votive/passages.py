@@ -16,7 +16,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 from llama_index.core import schema
 from llama_index.core.prompts import BasePromptTemplate, PromptTemplate, SelectorPromptTemplate
@@ -25,10 +25,10 @@ from llama_index.core.prompts.default_prompts import DEFAULT_TEXT_QA_PROMPT
 from llama_index.core.prompts.prompt_type import PromptType
 from llama_index.core.query_engine.citation_query_engine import CITATION_QA_TEMPLATE
 from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle, TextNode
-from llama_index.votive.backend import LlamaIndexBackend
+from llama_index.votive.backend import LlamaIndexBackend, Window, windows
 from llama_index.votive.messages import from_chat, load_image
 
-from votive import AnswerType, Backend, Caveat, Image, Question, Voter
+from votive import AnswerType, Caveat, Image, Question, Voter
 from votive.chat.call import for_question
 from votive.errors import ConfigError, InputError, VotiveError
 from votive.question import prior_of, with_prior
@@ -174,8 +174,6 @@ def template_for(template: BasePromptTemplate, passages: Sequence[Passage]) -> B
     return CITATION_QA_TEMPLATE if is_default and numbered else template
 
 
-_REPLY_TOKENS = 512
-_REPLY_WINDOW_DIVISOR = 4
 # A chat template adds markers to each message, and often a system prompt of its own.
 _TEMPLATE_TOKENS = 40
 _MESSAGE_TOKENS = 6
@@ -266,31 +264,6 @@ def _split(
         )
     again = _at_word_end(long.body, length - length // _OVERLAP_DIVISOR)
     return [*draft, long.cut(0, length)], [long.cut(again), *rest]
-
-
-class Window(NamedTuple):
-    """The tokens that a model has for a prompt, and for the reply beside it."""
-
-    prompt: int
-    reply: int
-    model: Backend[Any]
-
-
-def windows(voter: Voter, context_window: int | None) -> Iterator[Window]:
-    """Yield the window of each model for which one is known. `context_window` caps them."""
-    for model in voter.models:
-        if size := min(filter(None, (model.context_window, context_window)), default=None):
-            reply = config_of(voter).max_tokens or _default_reply_tokens(model, size)
-            yield Window(max(size - reply, 0), reply, model)
-
-
-def _default_reply_tokens(model: Backend[Any], window: int) -> int:
-    # Servers refuse a request whose own limit does not fit beside the prompt.
-    if isinstance(model, LlamaIndexBackend):
-        for name in ("max_tokens", "max_new_tokens", "max_output_tokens"):
-            if isinstance(limit := getattr(model.llm, name, None), int) and 0 < limit < window:
-                return limit
-    return min(_REPLY_TOKENS, window // _REPLY_WINDOW_DIVISOR)
 
 
 def _at_word_end(text: str, length: int) -> int:

@@ -58,7 +58,7 @@ def remember(query: str | None, reply: ShownReply) -> None:
         _answers_of(query).append(answer)
 
 
-def find(text: str) -> SubAnswer | None:
+def find_answer(text: str) -> SubAnswer | None:
     """Return the least sure of this query's votes that gave `text`."""
     wanted = one_line(text)
     with _lock:
@@ -69,7 +69,7 @@ def find(text: str) -> SubAnswer | None:
 def quoted_in(passages: Sequence[str]) -> list[SubAnswer | None]:
     """Find the vote behind each sub-answer in `passages`, or None for one that had no vote."""
     return [
-        find(entry.partition("\nResponse:")[2])
+        find_answer(entry.partition("\nResponse:")[2])
         for passage in passages
         if passage.startswith("Sub question: ")
         for entry in passage.split("\n\nSub question: ")

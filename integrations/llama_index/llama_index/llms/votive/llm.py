@@ -16,7 +16,7 @@ from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.tools import BaseTool
 from llama_index.llms.votive.prompts import Prompt
 from llama_index.llms.votive.react import react_call, react_tools
-from llama_index.votive.backend import LlamaIndexBackend, Models, as_voter
+from llama_index.votive.backend import LlamaIndexBackend, Models, as_voter, windows
 from llama_index.votive.messages import (
     PROVIDER_DATA,
     call_blocks,
@@ -24,7 +24,6 @@ from llama_index.votive.messages import (
     read_reply,
     with_thinking,
 )
-from llama_index.votive.passages import windows
 from llama_index.votive.sub_answers import building_on
 from llama_index.votive.vote import Vote, VoteMetadata, collectors, token_counts
 from pydantic import BaseModel
@@ -91,8 +90,6 @@ class VotiveLLM(FunctionCallingLLM, arguments.DropIn):
         # LlamaIndex prints an empty response as "None", and an agent takes it for a fault.
         if abstain_message == "":
             raise ConfigError("abstain_message must be a sentence, not ''.")
-        if passages_from is not None:
-            arguments.check_passages_from(passages_from)
         if context_window is not None:
             fields["context_window"] = check_count("context_window", context_window)
         fields |= arguments.checked_fields(
@@ -100,10 +97,11 @@ class VotiveLLM(FunctionCallingLLM, arguments.DropIn):
             abstain_message=abstain_message,
             own_words=own_words,
             compare=compare,
+            passages_from=passages_from,
             stream_first=bool(stream_first),
             shadow=shadow,
         )
-        super().__init__(grounded=bool(grounded), passages_from=passages_from, **fields)
+        super().__init__(grounded=bool(grounded), **fields)
 
     @classmethod
     def class_name(cls) -> str:

@@ -10,8 +10,7 @@ from llama_index.core.chat_engine.condense_plus_context import DEFAULT_CONDENSE_
 from llama_index.core.llms import ChatMessage
 from llama_index.core.prompts import BasePromptTemplate
 from llama_index.core.prompts.prompt_type import PromptType
-from llama_index.votive import sub_answers
-from llama_index.votive.sub_answers import SubAnswer
+from llama_index.votive.sub_answers import SubAnswer, find_answer, quoted_in
 
 from votive import InputError
 
@@ -74,9 +73,9 @@ class Prompt(list[ChatMessage]):
             prompt.query = query
         context = variables.get("context_str", variables.get("context_msg"))
         prompt.passages = _split(context) if isinstance(context, str) else []
-        prompt.builds_on = sub_answers.quoted_in(prompt.passages)
+        prompt.builds_on = quoted_in(prompt.passages)
         if isinstance(existing := variables.get("existing_answer"), str):
-            prompt.refines, earlier = True, sub_answers.find(existing)
+            prompt.refines, earlier = True, find_answer(existing)
             if earlier is None or not earlier.abstained:
                 prompt.builds_on = [*prompt.builds_on, earlier]
             # The earlier passages are gone, but not the claims that they supported.

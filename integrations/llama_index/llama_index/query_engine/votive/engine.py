@@ -41,14 +41,6 @@ class VotiveQueryEngine(RetrieverQueryEngine):
         self.voter = synthesizer.voter
         super().__init__(retriever, synthesizer, list(node_postprocessors or ()))
 
-    @classmethod
-    def from_args(  # type: ignore[override]
-        cls, retriever: BaseRetriever, llm: Models = (), **options: Any
-    ) -> VotiveQueryEngine:
-        """Build an engine with RetrieverQueryEngine's argument names. `llm` has no default."""
-        voter = options.pop("voter", llm)
-        return cls(retriever, voter, **options)
-
     def retrieve(self, query_bundle: QueryBundle) -> list[NodeWithScore]:
         # Retrieval pays for an embedding, so an empty query is refused before it.
         checked_query(query_bundle)

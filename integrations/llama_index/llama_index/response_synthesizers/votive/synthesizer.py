@@ -5,11 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import warnings
-from collections.abc import (
-    AsyncIterator,
-    Mapping,
-    Sequence,
-)
+from collections.abc import AsyncIterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from traceback import walk_stack
@@ -26,8 +22,17 @@ from llama_index.core.prompts.mixin import PromptDictType
 from llama_index.core.response_synthesizers import BaseSynthesizer
 from llama_index.core.schema import NodeWithScore, QueryType, TextNode
 from llama_index.llms.votive import VotiveLLM
-from llama_index.votive import passages, sub_answers
 from llama_index.votive.backend import Models, as_voter
+from llama_index.votive.passages import (
+    checked_query,
+    checked_template,
+    default_template,
+    last_question,
+    question_for,
+    read_nodes,
+    template_for,
+)
+from llama_index.votive.sub_answers import building_on, quoted_in
 from llama_index.votive.vote import Vote, dispatcher, synthesis_events
 
 from votive.chat.arguments import voting_call
@@ -85,8 +90,8 @@ class VotiveSynthesizer(BaseSynthesizer):
             shadow=shadow,
         )
         """A VotiveLLM with the same settings, for the `llm=` of an engine or chat engine."""
-        self._template = passages.checked_template(
-            passages.default_template(self.voter) if text_qa_template is None else text_qa_template
+        self._template = checked_template(
+            default_template(self.voter) if text_qa_template is None else text_qa_template
         )
         self._streams_early = stream_first or shadow is not None
         self._shows_images = multimodal
@@ -107,7 +112,7 @@ class VotiveSynthesizer(BaseSynthesizer):
         **response_kwargs: Any,
     ) -> schema.RESPONSE_TYPE:
         """Answer `query` from `nodes` by vote. Keywords fill further variables of the template."""
-        asked = passages.checked_query(query)
+        asked = checked_query(query)
         with synthesis_events(self._callback_manager, query) as end:
             vote, read = self._vote(asked, nodes, response_kwargs)
             sources = [*read, *(additional_source_nodes or ())]
@@ -124,7 +129,7 @@ class VotiveSynthesizer(BaseSynthesizer):
         additional_source_nodes: Sequence[NodeWithScore] | None = None,
         **response_kwargs: Any,
     ) -> schema.RESPONSE_TYPE:
-        asked = passages.checked_query(query)
+        asked = checked_query(query)
         with synthesis_events(self._callback_manager, query) as end:
             # Packing reads image files, and may load a tokenizer or vote on the earlier parts.
             vote, read = await asyncio.to_thread(self._vote, asked, nodes, response_kwargs)
@@ -154,22 +159,22 @@ class VotiveSynthesizer(BaseSynthesizer):
 
     def _update_prompts(self, prompts: PromptDictType) -> None:
         if "text_qa_template" in prompts:
-            self._template = passages.checked_template(prompts["text_qa_template"])
+            self._template = checked_template(prompts["text_qa_template"])
 
     def _vote(
         self, query: str, nodes: Sequence[NodeWithScore], variables: Mapping[str, Any]
     ) -> tuple[Vote, list[NodeWithScore]]:
         """Prepare the vote, and list the nodes read. Any earlier parts of them are voted on now."""
-        read, notes = passages.read_nodes(nodes, self._reason_for_no_images())
-        template, asked = passages.template_for(self._template, read), passages.checked_query(query)
-        question_with = partial(passages.question_for, template, asked, variables)
+        read, notes = read_nodes(nodes, self._reason_for_no_images())
+        template, asked = template_for(self._template, read), checked_query(query)
+        question_with = partial(question_for, template, asked, variables)
         texts, sources = [each.text for each in read], [each.source for each in read]
         dispatcher.event(synthesis.GetResponseStartEvent(query_str=query, text_chunks=texts))
         llm, voter = self.llm, self.voter
         reader = voter if llm.shadow is None else plain_voter(voter, answer=voter.answer)
-        question, shown = passages.last_question(read, question_with, reader, llm.context_window)
+        question, shown = last_question(read, question_with, reader, llm.context_window)
         question = with_prior(question, warnings=(*prior_of(question).warnings, *notes))
-        question = sub_answers.building_on(question, sub_answers.quoted_in(texts))
+        question = building_on(question, quoted_in(texts))
         call = shadowed(voting_call(llm, question, {}), llm.shadow)
         vote = Vote(call, self._callback_manager, [each.source for each in shown])
         vote.metadata.update((source.node_id, source.metadata) for source in sources)

@@ -16,14 +16,14 @@ from llama_index.core.tools.tool_spec.base import SPEC_FUNCTION_TYPE, BaseToolSp
 from llama_index.response_synthesizers.votive import VotiveSynthesizer
 from llama_index.votive.backend import Models, as_voter
 from llama_index.votive.passages import answering
+from llama_index.votive.sub_answers import one_line
 from llama_index.votive.vote import Vote
-from pydantic import BaseModel, Field
+from pydantic import BaseModel
 
-from votive import AnswerType, Choice, ConfigError, Question, Result, Voter
+from votive import Choice, ConfigError, Question, Result, Voter
 from votive.chat.call import ChatCall
-from votive.chat.replies import ReplyPolicy, ToolArguments, tool_report, vote_metadata
+from votive.chat.replies import ReplyPolicy, ToolArguments, tool_report
 
-_MAX_RUNNERS_UP = 3
 _MAX_QUOTE_LENGTH = 160
 
 
@@ -33,36 +33,20 @@ class CheckedAnswer(BaseModel):
     result: Result[Any]
     source_nodes: list[NodeWithScore] = []
     own_words: bool | None = None
-    answer_type: Any = Field(default=None, exclude=True)
 
     def __str__(self) -> str:
         return tool_report(self.result, self._details(), own_words=self.own_words)
 
     def _details(self) -> Iterator[str]:
         result = self.result
-        if len(result.candidates) > 1 and not (result.abstained or result.claims):
-            yield "Votes: " + "; ".join(self._votes())
         if result.prose != str(result) and not result.claims:
             yield f"Explanation: {result.prose}"
         for source in self.source_nodes:
-            text = source.node.get_content(MetadataMode.LLM)
-            yield f"Source: {_quote(text) or source.node_id}"
+            text = one_line(source.node.get_content(MetadataMode.LLM)) or source.node_id
+            more = "..." if len(text) > _MAX_QUOTE_LENGTH else ""
+            yield f"Source: {text[:_MAX_QUOTE_LENGTH]}{more}"
         if result.warnings:
             yield "Warnings: " + ", ".join(dict.fromkeys(entry.code for entry in result.warnings))
-
-    def _votes(self) -> Iterator[str]:
-        # The agent may repeat what it reads, so a losing answer is named only where that is safe.
-        listed = vote_metadata(self.result, self.answer_type)["vote"]["candidates"]
-        for entry, shown in zip(
-            self.result.candidates[: _MAX_RUNNERS_UP + 1], listed, strict=False
-        ):
-            hidden = shown["answer"] is None and entry.answer is not None
-            yield f"{'(another answer)' if hidden else _quote(entry)} ({entry.votes})"
-
-
-def _quote(value: object) -> str:
-    text = " ".join(str(value).split())
-    return text if len(text) <= _MAX_QUOTE_LENGTH else text[:_MAX_QUOTE_LENGTH] + "..."
 
 
 _FROM_MODELS = "Get a checked answer to one question that has a short answer."
@@ -112,41 +96,33 @@ class VotiveToolSpec(BaseToolSpec):
         answer = Choice(choices) if choices else None
         if isinstance(self._source, Voter):
             vote = _vote(self._source, Question(question, answer=answer))
-            return self._checked(vote.ask().result, [], answer)
+            return self._checked(vote.ask().result, [])
         with answering(answer):
             response = self._source.query(question)
         if isinstance(response, StreamingResponse):
             response = response.get_response()  # the verdict may come only with the stream's end
-        return self._checked((response.metadata or {}).get("result"), response.source_nodes, answer)
+        return self._checked((response.metadata or {}).get("result"), response.source_nodes)
 
     async def aask(self, question: str, choices: list[str] | None = None) -> CheckedAnswer:
         answer = Choice(choices) if choices else None
         if isinstance(self._source, Voter):
             vote = _vote(self._source, Question(question, answer=answer))
-            return self._checked((await vote.aask()).result, [], answer)
+            return self._checked((await vote.aask()).result, [])
         with answering(answer):
             response = await self._source.aquery(question)
         if isinstance(response, AsyncStreamingResponse):
             response = await response.get_response()
-        return self._checked((response.metadata or {}).get("result"), response.source_nodes, answer)
+        return self._checked((response.metadata or {}).get("result"), response.source_nodes)
 
     def get_metadata_from_fn_name(
         self, fn_name: str, spec_functions: list[SPEC_FUNCTION_TYPE] | None = None
     ) -> ToolMetadata:
         return ToolMetadata(self._description, self._name, ToolArguments)
 
-    def _checked(
-        self, result: object, nodes: list[NodeWithScore], answer: AnswerType[Any] | None
-    ) -> CheckedAnswer:
+    def _checked(self, result: object, nodes: list[NodeWithScore]) -> CheckedAnswer:
         if not isinstance(result, Result):
             raise ConfigError(_NO_VOTE)
-        voter = getattr(self._source, "voter", self._source)
-        return CheckedAnswer(
-            result=result,
-            source_nodes=nodes,
-            own_words=self._own_words,
-            answer_type=answer or getattr(voter, "answer", None),
-        )
+        return CheckedAnswer(result=result, source_nodes=nodes, own_words=self._own_words)
 
 
 def _vote(voter: Voter, question: Question) -> Vote:
