@@ -10,9 +10,7 @@ from __future__ import annotations
 
 import base64
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -24,11 +22,12 @@ from llama_index.core.prompts.chat_prompts import CHAT_TEXT_QA_PROMPT
 from llama_index.core.prompts.default_prompts import DEFAULT_TEXT_QA_PROMPT
 from llama_index.core.prompts.prompt_type import PromptType
 from llama_index.core.query_engine.citation_query_engine import CITATION_QA_TEMPLATE
-from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle, TextNode
+from llama_index.core.schema import MetadataMode, NodeWithScore, TextNode
 from llama_index.votive.backend import LlamaIndexBackend, Window, windows
 from llama_index.votive.messages import from_chat, load_image
+from llama_index.votive.vote import asked_for
 
-from votive import AnswerType, Caveat, Image, Question, Voter
+from votive import Caveat, Image, Question, Voter
 from votive.chat.call import for_question
 from votive.errors import ConfigError, InputError, VotiveError
 from votive.question import prior_of, with_prior
@@ -96,18 +95,6 @@ DEFAULT_TEMPLATE = PromptTemplate(
 )
 _DEFAULTS = (DEFAULT_TEMPLATE, CHAT_TEXT_QA_PROMPT, DEFAULT_TEXT_QA_PROMPT)
 
-_answer: ContextVar[AnswerType[Any] | None] = ContextVar("answer", default=None)
-
-
-@contextmanager
-def answering(answer: AnswerType[Any] | None) -> Iterator[None]:
-    """Set the answer type for the queries in this block, since a query has no field for it."""
-    token = _answer.set(answer)
-    try:
-        yield
-    finally:
-        _answer.reset(token)
-
 
 def default_template(voter: Voter) -> BasePromptTemplate:
     """Return LlamaIndex's own template for the first model, unless votive adds an instruction."""
@@ -137,15 +124,6 @@ def checked_template(template: object) -> BasePromptTemplate:
     return template
 
 
-def checked_query(query: object) -> str:
-    """Return the text of a string or a QueryBundle, and refuse an empty one."""
-    if isinstance(query, QueryBundle):
-        query = query.query_str
-    if not isinstance(query, str) or not query.strip():
-        raise InputError(f"The query must be a question in words, not {query!r:.80}.")
-    return query
-
-
 def question_for(
     template: BasePromptTemplate,
     query: str,
@@ -164,7 +142,7 @@ def question_for(
     )
     images = [passage.image for passage in passages if passage.image]
     turns = [from_chat(turn) for turn in chat]
-    return Question(turns, answer=_answer.get(), images=images, passages=texts, asked=query)
+    return Question(turns, answer=asked_for.get(), images=images, passages=texts, asked=query)
 
 
 def template_for(template: BasePromptTemplate, passages: Sequence[Passage]) -> BasePromptTemplate:

@@ -14,12 +14,12 @@ from llama_index.core.callbacks import CallbackManager, CBEventType, EventPayloa
 from llama_index.core.instrumentation import get_dispatcher  # type: ignore[attr-defined]
 from llama_index.core.instrumentation.events import llm, synthesis
 from llama_index.core.llms import ChatMessage, ChatResponse
-from llama_index.core.schema import MetadataMode, NodeWithScore, QueryType
+from llama_index.core.schema import MetadataMode, NodeWithScore, QueryBundle, QueryType
 from llama_index.votive.backend import LlamaIndexBackend
 from llama_index.votive.messages import to_chat
 from llama_index.votive.sub_answers import current_query, one_line, remember
 
-from votive import Backend, Claim, Question, Result, Usage, Voter
+from votive import AnswerType, Backend, Claim, InputError, Question, Result, Usage, Voter
 from votive.chat.call import ChatCall
 from votive.chat.replies import ShownReply, usage_by_model
 from votive.engine.traffic import unwrapped
@@ -131,6 +131,28 @@ def collect_votes() -> Iterator[list[VoteMetadata]]:
         yield votes
     finally:
         collectors.reset(token)
+
+
+asked_for: ContextVar[AnswerType[Any] | None] = ContextVar("answer", default=None)
+
+
+@contextmanager
+def answering(answer: AnswerType[Any] | None) -> Iterator[None]:
+    """Set the answer type for the queries in this block, since a query has no field for it."""
+    token = asked_for.set(answer)
+    try:
+        yield
+    finally:
+        asked_for.reset(token)
+
+
+def checked_query(query: object) -> str:
+    """Return the text of a string or a QueryBundle, and refuse an empty one."""
+    if isinstance(query, QueryBundle):
+        query = query.query_str
+    if not isinstance(query, str) or not query.strip():
+        raise InputError(f"The query must be a question in words, not {query!r:.80}.")
+    return query
 
 
 def _described(claim: Claim, nodes: Sequence[NodeWithScore]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from llama_index.core.query_engine import RetrieverQueryEngine
 from llama_index.core.schema import NodeWithScore, QueryBundle
 from llama_index.response_synthesizers.votive import VotiveSynthesizer
 from llama_index.votive.backend import Models
-from llama_index.votive.passages import checked_query
+from llama_index.votive.vote import checked_query
 
 from votive import ConfigError
 

@@ -24,7 +24,6 @@ from llama_index.core.schema import NodeWithScore, QueryType, TextNode
 from llama_index.llms.votive import VotiveLLM
 from llama_index.votive.backend import Models, as_voter
 from llama_index.votive.passages import (
-    checked_query,
     checked_template,
     default_template,
     last_question,
@@ -33,7 +32,7 @@ from llama_index.votive.passages import (
     template_for,
 )
 from llama_index.votive.sub_answers import building_on, quoted_in
-from llama_index.votive.vote import Vote, dispatcher, synthesis_events
+from llama_index.votive.vote import Vote, checked_query, dispatcher, synthesis_events
 
 from votive.chat.arguments import voting_call
 from votive.chat.replies import ABSTAIN_MESSAGE, ShownReply, new_text

@@ -15,9 +15,8 @@ from llama_index.core.tools import ToolMetadata
 from llama_index.core.tools.tool_spec.base import SPEC_FUNCTION_TYPE, BaseToolSpec
 from llama_index.response_synthesizers.votive import VotiveSynthesizer
 from llama_index.votive.backend import Models, as_voter
-from llama_index.votive.passages import answering
 from llama_index.votive.sub_answers import one_line
-from llama_index.votive.vote import Vote
+from llama_index.votive.vote import Vote, answering
 from pydantic import BaseModel
 
 from votive import Choice, ConfigError, Question, Result, Voter
