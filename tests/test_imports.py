@@ -60,4 +60,4 @@ def test_analysis_is_reached_from_a_plain_import():
 def test_a_llamaindex_component_imports_no_inner_module_of_another(component):
     found = imports(f"integrations/llama_index/llama_index/{component}")
     inner = (re.match(r"llama_index\.(\w+)\.votive\.", module) for module, _ in found)
-    assert {match[1] for match in inner if match} == {component}
+    assert {match[1] for match in inner if match} <= {component}

@@ -11,10 +11,9 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from votive.answers.semantic import Semantic, WholeReply
 from votive.backends.base import Backend
-from votive.chat.call import ChatCall
+from votive.chat.call import ChatCall, check_stream_first
 from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy
 from votive.chat.shadow import checked_share, shadowed
-from votive.chat.streaming import check_stream_first
 from votive.errors import ConfigError
 from votive.question import Question, checked_compare
 from votive.voter import ARGUMENTS, Voter, config_of

@@ -19,9 +19,8 @@ from typing import Any
 
 from votive.answers.semantic import WholeReply
 from votive.backends.base import Batch
-from votive.chat.call import ChatCall
+from votive.chat.call import ChatCall, PlainSample, plain_voter
 from votive.chat.replies import ShownReply, with_ids
-from votive.chat.streaming import PlainSample, plain_voter
 from votive.question import with_prior
 from votive.result import Result
 from votive.support.checks import check_number

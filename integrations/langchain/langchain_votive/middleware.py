@@ -34,9 +34,8 @@ from langchain_votive.backend import (
     component_fields,
     report_other_backends,
 )
-from langchain_votive.messages import as_question, from_langchain, to_langchain
-from langchain_votive.replies import as_message
-from langchain_votive.schemas import tool_settings
+from langchain_votive.chat_model import tool_settings
+from langchain_votive.messages import as_message, as_question, from_langchain, to_langchain
 from votive import BackendError, Batch, ConfigError, FunctionBackend, Lead, MajorityVote, Result
 from votive.answers.semantic import WholeReply
 from votive.answers.structured import Structured

@@ -1,20 +1,22 @@
-"""VotiveLLM, a function-calling LlamaIndex LLM that answers by vote."""
+"""VotiveLLM, a LlamaIndex LLM that answers by vote, and what it reads of a prompt."""
 
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
 from llama_index.core import Settings
 from llama_index.core.base.llms import generic_utils, types
+from llama_index.core.chat_engine.condense_plus_context import DEFAULT_CONDENSE_PROMPT_TEMPLATE
 from llama_index.core.llms import LLM, ChatMessage, ChatResponse, CompletionResponse, LLMMetadata
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import ToolSelection
 from llama_index.core.prompts import BasePromptTemplate
+from llama_index.core.prompts.prompt_type import PromptType
 from llama_index.core.tools import BaseTool
-from llama_index.llms.votive.prompts import Prompt
 from llama_index.llms.votive.react import react_call, react_tools
 from llama_index.votive.backend import LlamaIndexBackend, Models, as_voter, windows
 from llama_index.votive.messages import (
@@ -24,17 +26,24 @@ from llama_index.votive.messages import (
     read_reply,
     with_thinking,
 )
-from llama_index.votive.sub_answers import building_on
-from llama_index.votive.vote import Vote, VoteMetadata, collectors, token_counts
+from llama_index.votive.vote import (
+    SubAnswer,
+    Vote,
+    VoteMetadata,
+    building_on,
+    collectors,
+    find_answer,
+    quoted_in,
+    token_counts,
+)
 from pydantic import BaseModel
 
-from votive import Batch, ConfigError, Question, Request, Structured, Usage
+from votive import Batch, ConfigError, InputError, Question, Request, Structured, Usage
 from votive.answers.semantic import WholeReply
 from votive.chat import arguments
-from votive.chat.call import ChatCall, is_server_tool
+from votive.chat.call import ChatCall, is_server_tool, plain_voter
 from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy, ShownReply, abstain_sentence, new_text
 from votive.chat.shadow import picked, queue_vote
-from votive.chat.streaming import plain_voter
 from votive.question import with_prior
 from votive.support.checks import check_count
 from votive.voter import config_of
@@ -346,3 +355,88 @@ def _object(reply: ShownReply, output_cls: type[M]) -> M:
     if (reason := reply.result.abstain_reason) is not None:
         raise ValueError(f"No {output_cls.__name__} was returned. {abstain_sentence(reason)}")
     return cast(M, reply.result.answer)
+
+
+_CONDENSE_START = DEFAULT_CONDENSE_PROMPT_TEMPLATE.partition("{")[0]
+_CONDENSE_END = DEFAULT_CONDENSE_PROMPT_TEMPLATE.rpartition("}")[2]
+# These replies only steer LlamaIndex, which parses them in formats of its own.
+_INTERNAL = (
+    PromptType.CHOICE_SELECT,
+    PromptType.DECOMPOSE,
+    PromptType.KEYWORD_EXTRACT,
+    PromptType.KNOWLEDGE_TRIPLET_EXTRACT,
+    PromptType.MULTI_SELECT,
+    PromptType.QUERY_KEYWORD_EXTRACT,
+    PromptType.RANKGPT_RERANK,
+    PromptType.SINGLE_SELECT,
+    PromptType.SUB_QUESTION,
+    PromptType.TREE_INSERT,
+    PromptType.TREE_SELECT,
+    PromptType.TREE_SELECT_MULTIPLE,
+    PromptType.VECTOR_STORE_QUERY,
+)
+
+
+class Prompt(list[ChatMessage]):
+    """A call's messages, with what is known of the template that they were made from."""
+
+    passages: Sequence[str] = ()
+    query: str | None = None
+    builds_on: Sequence[SubAnswer | None] = ()
+    refines: bool = False
+    """It quotes the model's own earlier answer, which must not count as evidence."""
+    is_internal: bool = False
+    """True if the reply only steers indexing or retrieval, and the user never sees it."""
+
+    @classmethod
+    def of(cls, messages: object) -> Prompt:
+        if isinstance(messages, Prompt):
+            return messages
+        if isinstance(messages, list | tuple) and all(isinstance(m, ChatMessage) for m in messages):
+            return cls(messages)
+        raise InputError(
+            f"chat takes a list of ChatMessage, not {messages!r:.80}. Give a string to complete."
+        )
+
+    @classmethod
+    def from_template(
+        cls,
+        messages: Sequence[ChatMessage],
+        template: BasePromptTemplate,
+        arguments: Mapping[str, Any],
+    ) -> Prompt:
+        prompt, variables = cls(messages), {**template.kwargs, **arguments}
+        prompt.is_internal = template.metadata.get("prompt_type") in _INTERNAL or (
+            variables.keys() == {"chat_history", "question"}
+            and "standalone question" in (messages[-1].content or "").lower()
+        )
+        query = variables.get("query_str")
+        # In a chat, a judge needs the earlier turns too, and the last message is the bare query.
+        if isinstance(query, str) and all(turn.role != "assistant" for turn in messages):
+            prompt.query = query
+        context = variables.get("context_str", variables.get("context_msg"))
+        prompt.passages = _split(context) if isinstance(context, str) else []
+        prompt.builds_on = quoted_in(prompt.passages)
+        if isinstance(existing := variables.get("existing_answer"), str):
+            prompt.refines, earlier = True, find_answer(existing)
+            if earlier is None or not earlier.abstained:
+                prompt.builds_on = [*prompt.builds_on, earlier]
+            # The earlier passages are gone, but not the claims that they supported.
+            prompt.passages = [*prompt.passages, *(earlier.supported_claims if earlier else ())]
+        return prompt
+
+    @classmethod
+    def from_text(cls, text: str) -> Prompt:
+        prompt = cls([ChatMessage(role="user", content=text)])
+        prompt.is_internal = text.startswith(_CONDENSE_START) and text.endswith(_CONDENSE_END)
+        return prompt
+
+
+def _split(context: str) -> list[str]:
+    """Split CitationQueryEngine's numbered sources, so that a citation names its passage."""
+    starts = [0]
+    if re.search(r"(?m)^Source 1:$", context):
+        for heading in re.finditer(r"(?m)^Source (\d{1,4}):$", context):
+            if int(heading[1]) == len(starts) + 1:
+                starts.append(heading.start())
+    return [context[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True)]
