@@ -11,10 +11,7 @@ require_extra("langchain", "langchain_votive", "langchain_core")
 from langchain_votive.backend import LangChainBackend  # noqa: E402
 from langchain_votive.chat_model import ChatVotive  # noqa: E402
 from langchain_votive.messages import cited_documents  # noqa: E402
-from langchain_votive.runnable import (
-    VotiveRunnable,
-    VotiveTool,
-)
+from langchain_votive.runnable import VotiveRunnable, VotiveTool  # noqa: E402
 
 if TYPE_CHECKING:
     from langchain_votive.decisions import VotiveDecisionModel as VotiveDecisionModel

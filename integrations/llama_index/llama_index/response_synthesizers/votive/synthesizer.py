@@ -21,12 +21,7 @@ from traceback import walk_stack
 from typing import Any
 
 from llama_index.core import schema
-from llama_index.core.base.response.schema import (
-    RESPONSE_TYPE,
-    AsyncStreamingResponse,
-    Response,
-    StreamingResponse,
-)
+from llama_index.core.base.response import schema as responses
 from llama_index.core.callbacks import CallbackManager
 from llama_index.core.chat_engine.types import ChatMode
 from llama_index.core.indices.base import BaseIndex
@@ -131,17 +126,17 @@ class VotiveSynthesizer(BaseSynthesizer):
         nodes: list[NodeWithScore],
         additional_source_nodes: Sequence[NodeWithScore] | None = None,
         **response_kwargs: Any,
-    ) -> RESPONSE_TYPE:
+    ) -> responses.RESPONSE_TYPE:
         """Answer `query` from `nodes` by vote. Keywords fill further variables of the template."""
         asked = checked_query(query)
         with synthesis_events(self._callback_manager, query) as end:
             vote, read = self._vote(asked, nodes, response_kwargs)
             sources = [*read, *(additional_source_nodes or ())]
             if not self._streaming:
-                return end(Response(vote.ask().text, sources, vote.metadata))
+                return end(responses.Response(vote.ask().text, sources, vote.metadata))
             pieces = vote.stream() if self._streams_early else [vote.ask()]
             texts = (text for piece in pieces if (text := new_text(piece)))
-            return end(StreamingResponse(texts, sources, vote.metadata))
+            return end(responses.StreamingResponse(texts, sources, vote.metadata))
 
     async def asynthesize(
         self,
@@ -149,17 +144,17 @@ class VotiveSynthesizer(BaseSynthesizer):
         nodes: list[NodeWithScore],
         additional_source_nodes: Sequence[NodeWithScore] | None = None,
         **response_kwargs: Any,
-    ) -> RESPONSE_TYPE:
+    ) -> responses.RESPONSE_TYPE:
         asked = checked_query(query)
         with synthesis_events(self._callback_manager, query) as end:
             # Packing reads image files, and may load a tokenizer or vote on the earlier parts.
             vote, read = await asyncio.to_thread(self._vote, asked, nodes, response_kwargs)
             sources = [*read, *(additional_source_nodes or ())]
             if not self._streaming:
-                return end(Response((await vote.aask()).text, sources, vote.metadata))
+                return end(responses.Response((await vote.aask()).text, sources, vote.metadata))
             pieces = vote.astream() if self._streams_early else _alone(await vote.aask())
             texts = (text async for piece in pieces if (text := new_text(piece)))
-            return end(AsyncStreamingResponse(texts, sources, vote.metadata))
+            return end(responses.AsyncStreamingResponse(texts, sources, vote.metadata))
 
     def get_response(
         self, query_str: str, text_chunks: Sequence[str], **response_kwargs: Any

@@ -80,6 +80,10 @@ class VotiveToolSpec(BaseToolSpec):
         own_words: bool | None = None,
         **options: Any,
     ) -> None:
+        if not isinstance(name, str) or not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+            raise ConfigError(
+                f"A tool's name must be 1 to 64 letters, digits, '_' or '-', not {name!r:.80}."
+            )
         self._source: Voter | BaseQueryEngine
         if isinstance(voter, BaseQueryEngine):
             _check_engine(voter, options)
