@@ -17,6 +17,11 @@ def test_a_table_is_saved_in_the_format_of_its_name(tmp_path, suffix):
     assert [list(map(str, row)) for row in read.rows] == [["007", formula, "1"], ["b", "é", "hard"]]
 
 
+def test_a_column_name_is_no_formula_in_csv(tmp_path):
+    Table("t", "T", [], [{"=1+1": 2}]).to_csv(tmp_path / "t.csv")
+    assert (tmp_path / "t.csv").read_text().split() == ['"\'=1+1"', "2"]
+
+
 def test_small_amounts_keep_two_digits():
     amounts = [dollars(amount) for amount in (0, 0.00123, 0.5, 1234.5)]
     assert amounts == ["$0.00", "$0.0012", "$0.50", "$1,234.50"]

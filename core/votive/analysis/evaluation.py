@@ -15,7 +15,7 @@ from typing import Any
 from votive.analysis.comparing.comparison import Comparison, check_max_error, summarise
 from votive.analysis.datasets.questions import read_examples
 from votive.analysis.graded import GradedRecording, checked_columns, plain_cell
-from votive.analysis.planning import Plan, has_paid_judge, plan_of
+from votive.analysis.planning import Plan, plan_of
 from votive.analysis.runs import Contender, ThresholdN, contenders_to_draw, run_contender
 from votive.engine import bulk
 from votive.engine.blocking import consult_judge, run_question
@@ -25,10 +25,10 @@ from votive.question import Question, as_question
 from votive.storage.grading import answer_type, gold_answers, grade, groups_by_key
 from votive.storage.journal import Index, Journal
 from votive.storage.recorder import Recorder
-from votive.storage.recording import Example, sample_key
+from votive.storage.recording import Example
 from votive.storage.settings import as_recorded, model_code
 from votive.strategies.base import Strategy
-from votive.strategies.standard import EntropySelection, MajorityVote
+from votive.strategies.standard import MajorityVote
 from votive.support.files import FilePath
 from votive.voter import Prompt, Voter, config_of
 
@@ -145,17 +145,16 @@ class _Job:
     ) -> None:
         self._config, self._recorder = config, recorder
         limits = ("timeout", "token_budget", "max_cost", "calibration", "min_confidence")
-        self._configs = [
-            (each, recorder.config(**vars(each), **dict.fromkeys(limits)))
-            for each in sorted(contenders, key=_drawing_order)
-        ]
+        self._contenders = sorted(contenders, key=_drawing_order)
+        unlimited = dict.fromkeys(limits)
+        self._configs = [recorder.config(**vars(each), **unlimited) for each in self._contenders]
         self._judge = recorder.config().judge
         self._ended = threading.Event()
         self._stopped_by: BackendError | None = None
         self.questions = recorder.register_all(examples)
 
     def plan(self) -> Plan:
-        recording, contenders = self._recorder.recording, [each for each, _ in self._configs]
+        recording, contenders = self._recorder.recording, self._contenders
         return plan_of(self._config, recording, contenders, self.questions, self._is_recorded)
 
     def run(
@@ -200,9 +199,8 @@ class _Job:
         if self._stopped_by is not None:
             return self._stopped_by
         try:
-            for contender, config in self._configs:
-                if not self._needs_nothing(contender, id):
-                    self._vote(config, question)
+            for config in self._configs:
+                self._vote(config, question)
         except BackendError as error:
             if bulk.stops_job(error):
                 self._stopped_by = error
@@ -213,19 +211,6 @@ class _Job:
         if question.tools or not groups_by_key(answer):
             grade(recording, id, lambda step: consult_judge(self._judge(answer), step, self._ended))
         return None
-
-    def _needs_nothing(self, contender: Contender, id: str) -> bool:
-        """Tell if a vote is sure to find all its samples recorded, and has no judge to ask."""
-        strategy, recording = contender.strategy, self._recorder.recording
-        example = recording.examples[id]
-        judged = contender.verify or self._config.reader or has_paid_judge(example)
-        scores = getattr(strategy, "probabilities", False)
-        if judged or scores or type(strategy) not in (MajorityVote, EntropySelection):
-            return False
-        temperature, wanted = vars(strategy)["temperature"], set(range(strategy.samples))
-        keys = (sample_key(model, temperature, contender.reasoning) for model in contender.models)
-        held = all(wanted.issubset(recording.runs[id].get(key, ())) for key in keys)
-        return held and groups_by_key(answer_type(example))
 
     def _vote(self, config: Config, question: Question) -> None:
         try:
@@ -244,7 +229,7 @@ class _Job:
 
     def _is_recorded(self, question: Question) -> bool:
         with suppress(VotiveError), self._recorder.frozen():
-            for _, config in self._configs:
+            for config in self._configs:
                 self._vote(config, question)
             return True
         return False

@@ -8,7 +8,6 @@ what a Voter's replay gives, several times faster.
 from __future__ import annotations
 
 import dataclasses
-import random
 from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -385,7 +384,6 @@ def simulated(
     graded: GradedRecording,
     setup: Contender,
     *,
-    replace: bool = False,
     keep: list[Votes] | None = None,
     strategies: Mapping[int, Strategy] | None = None,
 ) -> StrategyRun:
@@ -394,7 +392,6 @@ def simulated(
     `strategies` replace the contender's own, by the question's index, for cross-validation.
     """
     run, bill = StrategyRun(graded, setup), Bill(graded)
-    rng = random.Random(0) if replace else None
     config = config_of(replaying_voter(graded.recording, setup.strategy, setup.models))
     readings: list[Reading] = []
     pickers: dict[SampleKey, SamplePicker] = {}
@@ -404,7 +401,7 @@ def simulated(
         key = sample_key(setup.models[order.model], order.temperature, setup.reasoning)
         held = graded.recording.runs[id].get(key, {})
         if key not in pickers:
-            pickers[key] = SamplePicker(held, rng, replace)
+            pickers[key] = SamplePicker(held, rng=None, replace=False)
         if (picked := pickers[key].pick(position, order.n)) is None:
             raise NotRecordedError(f"The recording lacks samples of the question {id!r}.")
         bill.add(id, key, [held[p] for p in picked], position)

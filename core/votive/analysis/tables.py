@@ -136,7 +136,7 @@ class Table:
         try:
             with open(path, "w", encoding="utf-8", errors="replace", newline="") as file:
                 writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-                writer.writerow(fields)
+                writer.writerow(map(inert, fields))
                 writer.writerows([inert(row.get(key)) for key in fields] for row in self.rows)
         except OSError as error:
             raise FileError(f"Cannot write {path}: {error.strerror}.") from None

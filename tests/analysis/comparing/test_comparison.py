@@ -161,10 +161,3 @@ def test_a_model_that_a_killed_run_left_behind_is_not_dropped_in_silence():
     assert found.notes == [
         "last has no samples of some questions, so it is not compared by itself."
     ]
-
-
-def test_only_the_recommended_models_confidence_is_offered():
-    telling = ["AAAA", "BBCD"] * 20
-    assert "AUROC of 1.00" in advice(telling).text
-    found = diagnose(recording_of(weak=telling, strong=["AAAA"] * 40)).recommendation
-    assert (found.models, "AUROC" in found.text) == ("strong", False)

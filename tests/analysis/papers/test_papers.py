@@ -1,5 +1,6 @@
 import base64
 import dataclasses
+import json
 import random
 import re
 from statistics import fmean
@@ -51,6 +52,15 @@ def test_the_moves_of_the_temperature_equal_the_voters(sweep):
     runs = [sweep.runs[id].values() for id, moved in zip(sweep.runs, cooled, strict=True) if moved]
     wrong = ["B" in held.sample.text for own in runs for run in own for held in run.values()]
     assert row["cooled_difficulty"] == pytest.approx(fmean(wrong))
+
+
+def test_a_missing_difficulty_gives_no_nan(sweep):
+    part = sweep.only(["0", "1"])
+    part.examples = {
+        id: dataclasses.replace(example, columns={"level": level})
+        for (id, example), level in zip(part.examples.items(), [1, float("nan")], strict=True)
+    }
+    assert json.dumps(diagnose(part, by="level").moves.rows, allow_nan=False)
 
 
 def test_each_temperature_has_its_convergence_and_margin():

@@ -52,8 +52,7 @@ class Comparison:
 
     @property
     def tables(self) -> list[Table]:
-        values = (getattr(self, each.name) for each in fields(self))
-        return [table for table in values if isinstance(table, Table)]
+        return [table for table in vars(self).values() if isinstance(table, Table)]
 
     @property
     def summary_tables(self) -> list[Table]:

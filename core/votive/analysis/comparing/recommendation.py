@@ -29,7 +29,6 @@ Verdict = Literal["vote", "dont_vote", "unclear"]
 _CALIBRATED = 3
 _SMALL_GAIN = 0.02
 _SAME_ANSWER = 0.98
-_USEFUL_AUROC = 0.7
 _FEW_QUESTIONS = 30
 _ENOUGH_QUESTIONS = 100
 _STRING = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -112,11 +111,10 @@ def recommend(contest: Contest, max_error: float | None) -> tuple[Recommendation
 
 def _with_labels(contest: Contest) -> _Advice:
     single, selection = contest.single, contest.most_accurate(contest.graded.every)
-    chosen, best, hint = selection.chosen, selection.best, ""
+    chosen, best = selection.chosen, selection.best
     verdict: Verdict = "vote" if chosen.setup.votes else "dont_vote"
     if chosen is single:
         verdict, text = _without_gain(contest, selection)
-        hint = _for_confidence(contest)
     else:
         cheaper = "Vote, to save money" if chosen.setup.votes else "Use a cheaper model"
         text = (
@@ -139,7 +137,7 @@ def _with_labels(contest: Contest) -> _Advice:
             f"{expected.high:.1%}), which allows for having chosen among "
             f"{selection.votes + len(contest.singles)} setups."
         )
-    return _Advice(verdict, chosen, text + hint, expected)
+    return _Advice(verdict, chosen, text, expected)
 
 
 def _without_gain(contest: Contest, selection: Selection) -> tuple[Verdict, str]:
@@ -212,20 +210,6 @@ def _without_labels(contest: Contest) -> _Advice:
         f"{chosen.agreement(largest):.0%} of the questions, for {_times(chosen, single)}."
     )
     return _Advice("unclear", chosen, text)
-
-
-def _for_confidence(contest: Contest) -> str:
-    """Name a vote whose confidence finds wrong answers, even though it adds no accuracy."""
-    # Another model's confidence says nothing of the answers of the one that is recommended.
-    own = [run for run in contest.votes if run.setup.models == contest.single.setup.models]
-    enough = [r for r in own if min(r.scores.count(0), r.scores.count(1)) >= _FEW_QUESTIONS / 2]
-    if not (informative := [run for run in enough if (run.auroc or 0) >= _USEFUL_AUROC]):
-        return ""
-    found = cheapest(informative)
-    return (
-        f" A vote can still tell you which answers to distrust: the confidence of {found} has an "
-        f"AUROC of {found.auroc:.2f}. To choose for that, give --max-error."
-    )
 
 
 def _times(run: StrategyRun, single: StrategyRun) -> str:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import product
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 from votive.analysis import intervals
 from votive.analysis.comparing.choosing import Contest, answered
@@ -25,6 +25,9 @@ NO_LABEL = "(none)"
 # Open answers are categories only if each gold answer comes up this often, on average.
 _LEAST_REPEATS = 3
 
+_Labels = tuple[list[str], list[str]]
+"""One question's gold categories, and those given. A single label is a list of one."""
+
 
 def strategies_table(
     contest: Contest,
@@ -34,14 +37,9 @@ def strategies_table(
     advice: Recommendation,
 ) -> Table:
     graded, rows = contest.graded, [_strategy_row(contest, run) for run in runs]
-    columns = [Column("strategy", "strategy", "text")]
-    columns += [Column("models", "model", "text")] * (len(graded.recording.models) > 1)
-    columns += [Column("prompt", "prompt", "text")] * (len({row["prompt"] for row in rows}) > 1)
+    columns = [Column("models", "model", "text"), Column("ece", "ECE"), Column("auroc", "AUROC")]
     if graded.labelled:
-        columns += [
-            Column("accuracy", "accuracy", "percent"),
-            Column("gain", "gain", "points", missing="baseline"),
-        ]
+        columns += [Column("gain", "gain", "points", missing="baseline")]
         several = sum(not run.setup.votes for run in runs) > 1
         note = (
             f"Gain is in points over {'the best single sample' if several else 'one sample'}"
@@ -65,14 +63,9 @@ def strategies_table(
         for row, run in zip(rows, runs, strict=True):
             marks = answered(run, max_error, graded.every, graded.every) if advice.answered else [0]
             row["answered"] = (advice.answered or 0.0) if advice.is_row(row) else fmean(marks)
-    columns += [
-        Column("samples", "samples", "count"),
-        Column("tokens", "tokens", "count"),
-        Column("cost", "per 1,000 questions", "dollars"),
-        Column("ece", "ECE"),
-        Column("auroc", "AUROC"),
-    ]
-    return Table("strategies", "Strategies", columns, rows, note)
+    idle = ["models"] * (len(graded.recording.models) == 1)
+    idle += ["prompt"] * (len({row["prompt"] for row in rows}) == 1)
+    return table_of("strategies", "Strategies", rows, *columns, note=note).hiding(idle)
 
 
 def _strategy_row(contest: Contest, run: StrategyRun) -> Row:
@@ -179,14 +172,7 @@ def _answers(run: StrategyRun, name: str, vote: StrategyRun | None) -> Table:
     return Table("answers", "Answers", [*columns, Column("confidence", "confidence")], rows, note)
 
 
-class _QuestionLabels(NamedTuple):
-    """Holds one question's gold categories and those given. A single label is a list of one."""
-
-    gold: list[str]
-    given: list[str]
-
-
-def _labels_of(run: StrategyRun) -> list[_QuestionLabels]:
+def _labels_of(run: StrategyRun) -> list[_Labels]:
     """Name the categories of each labelled question. Return none if this is no classifier."""
     graded = run.graded
     picks = [run.picks[index][0] for index in graded.labelled]
@@ -208,14 +194,14 @@ def _labels_of(run: StrategyRun) -> list[_QuestionLabels]:
         given = [] if pick == UNREADABLE else _labels(answer, question.candidates[pick], names)
         # Of several gold answers, the one that was given counts. A judge may accept other words.
         gold = given if given in own else own[0]
-        found.append(_QuestionLabels(gold, gold if pick in (question.correct or ()) else given))
+        found.append((gold, gold if pick in (question.correct or ()) else given))
     return found
 
 
-def _categories(labelled: Sequence[_QuestionLabels], setup: str) -> Table:
-    gold = Counter(label for each in labelled for label in each.gold)
-    given = Counter(label for each in labelled for label in each.given)
-    right = Counter(label for each in labelled for label in each.gold if label in each.given)
+def _categories(labelled: Sequence[_Labels], setup: str) -> Table:
+    gold = Counter(label for golds, _ in labelled for label in golds)
+    given = Counter(label for _, answers in labelled for label in answers)
+    right = Counter(label for golds, answers in labelled for label in golds if label in answers)
 
     def rate(key: str, hits: int, total: int) -> dict[str, Any]:
         marks = [1] * hits + [0] * (total - hits)
@@ -238,21 +224,21 @@ def _categories(labelled: Sequence[_QuestionLabels], setup: str) -> Table:
     return table_of("categories", "Precision and recall", rows, *columns, note=note)
 
 
-def _confusion(labelled: Sequence[_QuestionLabels]) -> Table:
+def _confusion(labelled: Sequence[_Labels]) -> Table:
     """Count each pair of a gold and a given category. The commonest errors come first."""
-    counts = Counter(pair for each in labelled for pair in _pairs(each))
+    counts = Counter(pair for each in labelled for pair in _pairs(*each))
     pairs = sorted(counts, key=lambda pair: (pair[0] == pair[1], -counts[pair], pair))
     rows = [{"gold": a, "answer": b, "questions": counts[a, b]} for a, b in pairs]
     note = f"{NO_LABEL} stands for no label: as the answer, it is a miss."
-    if any(len(each.gold) != 1 or len(each.given) > 1 for each in labelled):
+    if any(len(gold) != 1 or len(given) > 1 for gold, given in labelled):
         note += " In a set, each missing label is paired with each extra one."
     return table_of("confusion", "Confusion", rows, note=note)
 
 
-def _pairs(each: _QuestionLabels) -> Iterator[tuple[str, str]]:
-    yield from ((label, label) for label in each.gold if label in each.given)
-    missed = [label for label in each.gold if label not in each.given]
-    extra = [label for label in each.given if label not in each.gold]
+def _pairs(gold: list[str], given: list[str]) -> Iterator[tuple[str, str]]:
+    yield from ((label, label) for label in gold if label in given)
+    missed = [label for label in gold if label not in given]
+    extra = [label for label in given if label not in gold]
     if missed or extra:
         yield from product(missed or [NO_LABEL], extra or [NO_LABEL])
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 from statistics import fmean
 
 from votive.analysis import intervals
-from votive.analysis.graded import GradedRecording, Places, at, groups_of
+from votive.analysis.graded import GradedRecording, Places, at, groups_of, plain_cell
 from votive.analysis.runs import Contender, ThresholdN, one_sample, prompt_name, simulated, votes_of
 from votive.analysis.tables import Column, Row, Table, table_of
 from votive.storage.recording import SampleKey
@@ -95,10 +95,8 @@ class _Sweep:
                 ends: list[Votes] = []
                 run = simulated(graded, Contender(strategy, (key.model,), key.reasoning), keep=ends)
                 self._marks[kind].append(marks := graded.marks(run.leaders))
-                accuracy[kind], dead_zone[f"dead_zone_{kind}"] = (
-                    fmean(marks),
-                    _dead_zone(adaptive, ends),
-                )
+                accuracy[kind] = fmean(marks)
+                dead_zone[f"dead_zone_{kind}"] = _dead_zone(adaptive, ends)
             self.by_start.append(row | accuracy)
             moves = _moves(adaptive, at(ends, graded.labelled))
             row |= _shares(moves) | dead_zone
@@ -130,13 +128,10 @@ def _directions(graded: GradedRecording, key: SampleKey, threshold_n: ThresholdN
     rows, n = graded.rows(key), _FIRST_PHASE if threshold_n == "drawn" else depth
     moves = [strategy.direction(votes_of(classes[:_FIRST_PHASE]).margin, n) for classes in rows]
     yield row("fixed", moves, list(map(votes_of, rows)))
-    setup = Contender(strategy, (key.model,), key.reasoning)
-    for sampling, replace in (("adaptive", False), ("adaptive, with replacement", True)):
-        ends: list[Votes] = []
-        with suppress(NotRecordedError):
-            simulated(graded, setup, replace=replace, keep=ends)
-            yield row(sampling, _moves(strategy, ends), ends)
-            return
+    ends: list[Votes] = []
+    with suppress(NotRecordedError):
+        simulated(graded, Contender(strategy, (key.model,), key.reasoning), keep=ends)
+        yield row("adaptive", _moves(strategy, ends), ends)
 
 
 def _moves(strategy: AdaptiveTemperature, ends: Sequence[Votes]) -> list[int]:
@@ -169,6 +164,7 @@ def _difficulty(
         if places := [place for place, own in enumerate(bands) if own == band]:
             groups.append(("one sample is right", band, places))
     for column in by:
-        with suppress(KeyError, TypeError, ValueError):
-            return [float(graded.examples[i].columns[column]) for i in graded.labelled], groups
+        cells = (plain_cell(graded.examples[i].columns.get(column)) for i in graded.labelled)
+        with suppress(ValueError):
+            return [float(str(cell)) for cell in cells], groups
     return [1 - rate for rate in rates], groups

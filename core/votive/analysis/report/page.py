@@ -37,7 +37,7 @@ def write_report(source: Diagnosis | Comparison | Recording | FilePath, path: Fi
             comparison=diagnosis.comparison,
             advice=diagnosis.recommendation,
             cost_plot=plots.cost(diagnosis.comparison),
-            choice_plots=plots.of_choice(diagnosis),
+            choice_plots=plots.of_choice(diagnosis.comparison),
             papers_plots=plots.of_papers(diagnosis),
             splits=splits[:_MOST_SPLITS],
             split_count=len(splits),

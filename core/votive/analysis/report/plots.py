@@ -67,13 +67,10 @@ def styled() -> Iterator[None]:
         yield
 
 
-def of_choice(diagnosis: Diagnosis) -> Iterator[Plot]:
+def of_choice(comparison: Comparison) -> Iterator[Plot]:
     """Draw the plots that follow `cost` as the grounds of the recommendation."""
-    comparison = diagnosis.comparison
     if comparison.coverage.rows:
         yield _coverage(comparison)
-    if diagnosis.model_pairs.rows:
-        yield _shared_errors(comparison, diagnosis.model_pairs.rows)
     if comparison.confusion.rows:
         yield _confusion(comparison)
     if comparison.reliability.rows:
@@ -97,8 +94,12 @@ def of_papers(diagnosis: Diagnosis) -> Iterator[Plot]:
         yield _plot(figure, "Margin with and without reasoning", caption)
     if comparison.labelled:
         yield _dependency(diagnosis)
-    if _varies(diagnosis.dependency_by_samples.rows, "samples"):
-        yield _dependency_by_samples(comparison, diagnosis.dependency_by_samples.rows)
+    rows = diagnosis.dependency_by_samples.rows
+    for key, label in _MEASURES.items():
+        if _varies(rows, "samples") and any(row[key] is not None for row in rows):
+            figure = _lines(comparison, rows, "samples", key)
+            caption = "Each estimate uses the first so many samples of every question."
+            yield _plot(figure, f"{label} against the number of samples", caption)
     if diagnosis.by_start.rows:
         yield _by_start(comparison, diagnosis.by_start.rows)
 
@@ -156,41 +157,22 @@ def _cost_axis(axes: Axes, rows: Rows) -> list[float]:
     key = "cost" if priced else "tokens" if all(row["tokens"] for row in rows) else "samples"
     costs = [row[key] * (1000 if priced else 1) for row in rows]
     axes.set_xlabel("dollars per 1,000 questions" if priced else f"{key} per question")
-    text = ("$" * priced + "{x:,.10g}").format
-    least, most = min(filter(None, costs)), max(costs)
-    if most < 8 * least:
-        axes.xaxis.set_major_formatter(lambda x, _: text(x=x))
-        return costs
-    axes.set_xscale("log")
-    locator = ticker.LogLocator(subs=(1,) if most > 100 * least else (1, 2, 5))
-    ticks = locator.tick_values(least, most)
-    names = {x: text(x=x) for x in ticks if least / 1.3 <= x <= most * 1.3}
-    free = least / 4  # a log scale has no zero
-    if not all(costs):
-        names[free] = "free"
-    axes.set_xticks(list(names), list(names.values()))
-    axes.xaxis.set_minor_formatter(ticker.NullFormatter())
-    return [x or free for x in costs]
+    if max(costs) > 30 * (least := min(filter(None, costs))):
+        axes.set_xscale("symlog", linthresh=least)  # linear near zero, where a free setup lies
+    axes.xaxis.set_major_formatter("$" * priced + "{x:,.10g}")
+    return costs
 
 
 def _number(axes: Axes, points: Mapping[int, tuple[float, float]]) -> None:
     """Label the points with their numbers. Those that nearly coincide share a label."""
     axes.autoscale_view()
-    groups: list[tuple[Any, tuple[float, float], list[str]]] = []
-    for number, point in points.items():
-        spot = axes.transData.transform(point)
-        near = (g for g in groups if abs(g[0][0] - spot[0]) < 8 and abs(g[0][1] - spot[1]) < 11)
-        if group := next(near, None):
-            group[2].append(str(number))
-        else:
-            groups.append((spot, point, [str(number)]))
-    for spot, point, numbers in groups:
-        crowded = any(0 < g[0][0] - spot[0] < 45 and abs(g[0][1] - spot[1]) < 11 for g in groups)
-        offset, side = ((-8, 5), "right") if crowded else ((8, 5), "left")
-        label = ",".join(numbers)
-        axes.annotate(
-            label, point, offset, textcoords="offset points", size=8, ha=side, va="center"
-        )
+    spots = {number: axes.transData.transform(point) for number, point in points.items()}
+    while spots:
+        x, y = spots[first := min(spots)]
+        near = [n for n, spot in spots.items() if abs(spot[0] - x) < 16 and abs(spot[1] - y) < 11]
+        spots = {number: spot for number, spot in spots.items() if number not in near}
+        label = ",".join(map(str, near))
+        axes.annotate(label, points[first], (0, 9), textcoords="offset points", size=8, ha="center")
 
 
 def _reliability(comparison: Comparison) -> Plot:
@@ -220,18 +202,16 @@ def _coverage(comparison: Comparison) -> Plot:
 
 
 def _curves(comparison: Comparison, table: Table) -> Iterator[tuple[Rows, Style]]:
-    """Yield the rows of some votes: the recommended, the best, the largest, and a cheap one."""
+    """Yield the rows of some votes: the recommended, the best and the largest."""
     rows, advice = comparison.strategies.rows, comparison.recommendation
     votes = [number for number, row in enumerate(rows) if row["ece"] is not None]
-    alike = [number for number in votes if rows[number]["models"] == advice.models]
     wanted = [
         *(number for number in votes if advice.is_row(rows[number])),
         max(votes, key=lambda number: rows[number]["accuracy"]),
         max(votes, key=lambda number: rows[number]["samples"]),
-        min(alike or votes, key=lambda number: rows[number]["samples"]),
     ]
     differing = [key for key in ("models", "prompt") if _varies(rows, key)]
-    for number, line in zip(dict.fromkeys(wanted), ("-", "--", ":", "-."), strict=False):
+    for number, line in zip(dict.fromkeys(wanted), ("-", "--", ":"), strict=False):
         row = rows[number]
         own = [r for r in table.rows if all(r[key] == row[key] for key in ("strategy", *differing))]
         parts = (row["strategy"][:60], *(_short(row[key], 40) for key in differing))
@@ -265,29 +245,6 @@ def _confusion(comparison: Comparison) -> Plot:
     return _plot(figure, "Confusion", caption)
 
 
-def _shared_errors(comparison: Comparison, rows: Rows) -> Plot:
-    key = "same_error" if comparison.labelled else "same_answer"
-    models = dict.fromkeys(row[side] for row in rows for side in ("model", "other"))
-    cells = {
-        pair: (row[key], f"{row[key]:.0%}")
-        for row in rows
-        for pair in itertools.permutations((row["model"], row["other"]))
-        if row[key] is not None
-    }
-    numbers = {model: str(number) for number, model in enumerate(models, 1)}
-    labels = {model: f"{_short(model)}  {number}" for model, number in numbers.items()}
-    highest = max(0.5, *(row[key] or 0 for row in rows))
-    _grid(figure := _figure(), cells, labels, numbers, (0, highest))
-    if not comparison.labelled:
-        caption = "The share of the questions on which two models' own votes agree."
-        return _plot(figure, "Which models give the same answers", caption)
-    caption = (
-        "Of the questions that either model gets wrong, the share on which both give the same "
-        "wrong answer. Such a pair can outvote a model that is right."
-    )
-    return _plot(figure, "Which models make the same errors", caption)
-
-
 def _heat(comparison: Comparison, rows: Rows) -> Plot:
     score = "accuracy" if comparison.labelled else "same_winner"
     lines, sizes = _grouped(rows, "temperature"), sorted({row["samples"] for row in rows})
@@ -309,16 +266,20 @@ def _heat(comparison: Comparison, rows: Rows) -> Plot:
 
 
 def _lines(comparison: Comparison, rows: Rows, x: str, y: str) -> Figure:
-    """Draw a share for each model and prompt. Against the samples, each temperature has a line."""
-    axes, hottest = (figure := _figure()).subplots(), max(row["temperature"] for row in rows) or 1
+    """Draw a line for each model and prompt. Against the samples, each temperature has its own."""
+    axes = (figure := _figure()).subplots()
     for own, style in _by_model(figure, comparison, rows):
-        by_heat = itertools.groupby(own, lambda row: row["temperature"])
-        for heat, line in by_heat if x == "samples" else [(hottest, own)]:
-            alpha = 0.15 + 0.85 * heat / hottest
+        by_heat = x == "samples" and "temperature" in own[0]
+        lines = list(_grouped(own, "temperature").values()) if by_heat else [own]
+        for number, line in enumerate(lines, 1):
+            alpha = 0.15 + 0.85 * number / len(lines)
             axes.plot(*_points(line, x, y), **style, alpha=alpha, markersize=4, linewidth=1)
-    axes.set(xlabel=x, ylabel=y)
+    axes.set(xlabel=x, ylabel=_MEASURES.get(y, y))
     axes.locator_params("x", integer=x == "samples")
-    axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
+    if y in _MEASURES:
+        axes.set_ylim(min(0, axes.get_ylim()[0]), 1.03)
+    else:
+        axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
     return figure
 
 
@@ -341,20 +302,6 @@ def _dependency(diagnosis: Diagnosis) -> Plot:
         "each other leave a vote nothing to correct."
     )
     return _plot(figure, "Gain against dependency", caption)
-
-
-def _dependency_by_samples(comparison: Comparison, rows: Rows) -> Plot:
-    keys, figure = list(_MEASURES)[: 2 if comparison.labelled else 1], _figure()
-    (panels,) = figure.subplots(1, len(keys), sharey=True, squeeze=False)
-    series = _by_model(figure, comparison, rows)
-    for axes, key in zip(panels, keys, strict=True):
-        for own, style in series:
-            axes.plot(*_points(own, "samples", key), **style, markersize=4, linewidth=1)
-        axes.set(xlabel="samples", title=_MEASURES[key])
-        axes.locator_params("x", integer=True)
-    panels[0].set_ylim(min(0, *(row[key] or 0 for row in rows for key in keys)), 1.03)
-    caption = "Each estimate uses the first so many samples of every question."
-    return _plot(figure, "Dependency against the number of samples", caption)
 
 
 def _by_start(comparison: Comparison, rows: Rows) -> Plot:
