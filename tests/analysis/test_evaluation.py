@@ -251,3 +251,10 @@ def test_copies_are_named_as_the_reason_that_a_vote_gains_nothing():
     cached = FunctionBackend(lambda messages, temperature: "It is so. " * 20 + "\nAnswer: 1")
     (note,) = evaluate(adding(cached), sums(3), samples=3).notes
     assert "count as 1" in note
+
+
+def test_an_evaluation_and_its_plan_stay_out_of_the_log_of_real_traffic(tmp_path):
+    voter = Voter(Adder(), answer=Number(), log=(log := tmp_path / "votes.jsonl"))
+    evaluate(voter, sums(3), record=tmp_path / "run")
+    assert plan(voter, sums(3), record=tmp_path / "run").most == 0
+    assert not log.exists() or '"vote"' not in log.read_text()

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from votive.analysis.comparing.comparison import Comparison, graded_part, summarise
-from votive.analysis.comparing.recommendation import Recommendation
+from votive.analysis.comparison import Comparison, graded_part, summarise
 from votive.analysis.graded import GradedRecording
-from votive.analysis.papers.sampling import sampling_tables
-from votive.analysis.papers.temperatures import temperature_tables
+from votive.analysis.papers.experiments import sampling_tables, temperature_tables
+from votive.analysis.recommendation import Recommendation
 from votive.analysis.runs import ThresholdN, usual_runs, votes_of
 from votive.analysis.tables import Column, Row, Table
 from votive.answers.base import AnswerType

@@ -16,7 +16,7 @@ from functools import cached_property, partial
 from statistics import fmean
 from typing import Any, Literal
 
-from votive.analysis.graded import GradedRecording, at
+from votive.analysis.graded import GradedRecording, at, prompt_name
 from votive.analysis.intervals import auroc
 from votive.analysis.replaying import offline, replaying_voter
 from votive.answers.reader import Reading
@@ -165,10 +165,6 @@ def _distinct(contenders: Iterable[Contender]) -> list[Contender]:
         if contender not in found:
             found.append(contender)
     return found
-
-
-def prompt_name(reasoning: bool) -> str:
-    return "reasoning" if reasoning else "direct"
 
 
 class StrategyRun:

@@ -13,8 +13,8 @@ from functools import partial
 from itertools import chain, combinations, groupby
 from statistics import fmean
 
-from votive.analysis.graded import GradedRecording, Places, at
-from votive.analysis.runs import Contender, StrategyRun, prompt_name, simulated, votes_of
+from votive.analysis.graded import GradedRecording, Places, at, prompt_name
+from votive.analysis.runs import Contender, StrategyRun, simulated, votes_of
 from votive.analysis.tables import Row
 from votive.confidence.weights import routing_weights, vote_weights
 from votive.storage.grading import UNREADABLE

@@ -145,7 +145,7 @@ class _Compared(StrategySettings):
 
     def settings(self, models: int, labelled: bool, shown: _AnalysisFlags) -> dict[str, Any]:
         """Return the arguments that tell `plan` and `evaluate` what to draw."""
-        from votive.analysis.papers.temperatures import BUDGETS, STARTS
+        from votive.analysis.papers.experiments import BUDGETS, STARTS
 
         temperatures, prompts, usual = _temperatures(self.temperatures), self.compare_prompts, None
         if self.experiment is not None:

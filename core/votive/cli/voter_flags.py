@@ -274,8 +274,11 @@ def _worked_examples(
     path: Path, answer: AnswerType[Any], text: Sequence[str] | None, gold: str | None
 ) -> list[tuple[str, str]]:
     """Return `(input, answer)` pairs. The columns `text` and `gold` count if the file has them."""
-    from votive.analysis.datasets.question_rows import NoQuestionColumnError, read_question_table
-    from votive.analysis.datasets.questions import read_questions
+    from votive.analysis.datasets.questions import (
+        NoQuestionColumnError,
+        read_question_table,
+        read_questions,
+    )
     from votive.tables.files import naming_rows
     from votive.tables.table import matching_columns
 

@@ -10,7 +10,7 @@ from contextlib import closing
 from itertools import takewhile
 from typing import Any
 
-from votive.analysis.planning import SampleNeeds, assumed_reply_tokens
+from votive.analysis.evaluation import SampleNeeds, assumed_reply_tokens
 from votive.analysis.runs import Contender
 from votive.engine import bulk
 from votive.engine.batching import BatchRun, for_batches

@@ -5,7 +5,7 @@ import pytest
 
 from votive import Choice, Math, Number, VotiveError
 from votive.analysis import read_questions
-from votive.analysis.datasets import question_rows, questions
+from votive.analysis.datasets import questions
 
 PIXEL = b"GIF89a\x01\x00\x01\x00"
 ROWS = [{"question": "Café, or tea?", "gold": "tea"}, {"question": "Two\nlines?", "gold": 2}]
@@ -150,7 +150,7 @@ def test_the_limits_are_enforced(read, monkeypatch):
     monkeypatch.setattr(questions, "MAX_QUESTIONS", 1)
     with pytest.raises(VotiveError, match="limit is 1 questions"):
         read(CSV)
-    monkeypatch.setattr(question_rows, "MAX_BYTES", 20)
+    monkeypatch.setattr(questions, "MAX_BYTES", 20)
     for content, name in ((CSV, "q.csv"), (gzip.compress(CSV.encode()), "q.csv.gz")):
         with pytest.raises(VotiveError, match="over the limit"):
             read(content, name)

@@ -18,8 +18,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import votive
-from votive.analysis.datasets.cells import naming_line, text_of
-from votive.analysis.datasets.golds import number_gold, spelling
+from votive.analysis.datasets.cells import naming_line, number_gold, spelling, text_of
 from votive.answers.base import AnswerType, SetAnswerType
 from votive.errors import FileError, InputError
 from votive.question import Question

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from importlib import resources
 
-from votive.analysis.comparing.comparison import Comparison
+from votive.analysis.comparison import Comparison
 from votive.analysis.diagnosis import Diagnosis, diagnose
 from votive.analysis.logs import LoggedTraffic
 from votive.errors import FileError

@@ -17,8 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from votive.analysis.comparing.comparison import Comparison
-from votive.analysis.comparing.tabulation import NO_LABEL
+from votive.analysis.comparison import NO_LABEL, Comparison
 from votive.analysis.diagnosis import Diagnosis
 from votive.analysis.tables import Row, Table
 

@@ -1,1 +1,0 @@
-"""Compare strategies on a recording, and recommend one."""
