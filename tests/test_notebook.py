@@ -16,7 +16,7 @@ def rows(result):
 
 def test_the_votes_are_listed():
     result = Voter(voting("aab"), strategy=MajorityVote(3)).ask("Which?")
-    assert rows(result) == [["Answer", "Votes", ""], ["a", "2", ""], ["b", "1", ""]]
+    assert rows(result) == [["Answer", "Votes"], ["a", "2"], ["b", "1"]]
 
 
 def test_each_claim_is_listed_with_its_verdict_and_its_source():

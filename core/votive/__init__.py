@@ -5,50 +5,69 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from votive.answers.base import AnswerType
-from votive.backends.base import Backend, Batch, Draw, Price, Request
-from votive.backends.spec import FunctionBackend
-from votive.errors import (
-    BackendError,
-    BatchError,
-    ConfigError,
-    FileError,
-    InputError,
-    MissingExtraError,
-    VotiveError,
-)
-from votive.question import Question
-from votive.result import Candidate, Claim, Result, Tally
-from votive.sample import Caveat, Message, Sample, ToolCall, Usage
-from votive.strategies.base import Ballot, Order, Strategy, Verdict, Votes
-from votive.strategies.standard import AdaptiveTemperature, EntropySelection, MajorityVote
-from votive.strategies.stopping import BetaPosterior, Lead, StopRule
-from votive.support.images import Image
+from votive.answers.base import AnswerType as AnswerType
+from votive.backends.base import Backend as Backend
+from votive.backends.base import Batch as Batch
+from votive.backends.base import Draw as Draw
+from votive.backends.base import Price as Price
+from votive.backends.base import Request as Request
+from votive.backends.spec import FunctionBackend as FunctionBackend
+from votive.errors import BackendError as BackendError
+from votive.errors import BatchError as BatchError
+from votive.errors import ConfigError as ConfigError
+from votive.errors import FileError as FileError
+from votive.errors import InputError as InputError
+from votive.errors import MissingExtraError as MissingExtraError
+from votive.errors import VotiveError as VotiveError
+from votive.question import Question as Question
+from votive.result import Candidate as Candidate
+from votive.result import Claim as Claim
+from votive.result import Result as Result
+from votive.result import Tally as Tally
+from votive.result import to_rows as to_rows
+from votive.sample import Caveat as Caveat
+from votive.sample import Message as Message
+from votive.sample import Sample as Sample
+from votive.sample import ToolCall as ToolCall
+from votive.sample import Usage as Usage
+from votive.strategies.base import Ballot as Ballot
+from votive.strategies.base import Order as Order
+from votive.strategies.base import Strategy as Strategy
+from votive.strategies.base import Verdict as Verdict
+from votive.strategies.base import Votes as Votes
+from votive.strategies.standard import AdaptiveTemperature as AdaptiveTemperature
+from votive.strategies.standard import EntropySelection as EntropySelection
+from votive.strategies.standard import MajorityVote as MajorityVote
+from votive.strategies.stopping import BetaPosterior as BetaPosterior
+from votive.strategies.stopping import Lead as Lead
+from votive.strategies.stopping import StopRule as StopRule
+from votive.support.images import Image as Image
 from votive.support.version import VERSION as _VERSION
 
 if TYPE_CHECKING:
     from votive import analysis as analysis
-    from votive.answers.boolean import Boolean
-    from votive.answers.choice import Choice
-    from votive.answers.choice.answer import MultiChoice
-    from votive.answers.custom import Custom
-    from votive.answers.date import Date
-    from votive.answers.items import Items
-    from votive.answers.math import Math
-    from votive.answers.number import Number
-    from votive.answers.semantic import EntailmentJudge, Semantic
-    from votive.answers.structured import Structured
-    from votive.answers.text import Text
-    from votive.backends.huggingface import HuggingFaceBackend
-    from votive.backends.openai import OpenAIBackend
-    from votive.confidence.calibration import Calibration
-    from votive.engine.claim_check import ClaimCheck
-    from votive.rows import to_rows
-    from votive.storage.log import feedback
-    from votive.storage.replay_backend import ReplayBackend
-    from votive.strategies.cascade import Cascade
-    from votive.strategies.weighted import RoutedVote, WeightedVote
-    from votive.voter import Voter
+    from votive.answers.boolean import Boolean as Boolean
+    from votive.answers.choice import Choice as Choice
+    from votive.answers.choice.answer import MultiChoice as MultiChoice
+    from votive.answers.custom import Custom as Custom
+    from votive.answers.date import Date as Date
+    from votive.answers.items import Items as Items
+    from votive.answers.math import Math as Math
+    from votive.answers.number import Number as Number
+    from votive.answers.semantic import EntailmentJudge as EntailmentJudge
+    from votive.answers.semantic import Semantic as Semantic
+    from votive.answers.structured import Structured as Structured
+    from votive.answers.text import Text as Text
+    from votive.backends.huggingface import HuggingFaceBackend as HuggingFaceBackend
+    from votive.backends.openai import OpenAIBackend as OpenAIBackend
+    from votive.confidence.calibration import Calibration as Calibration
+    from votive.engine.claim_check import ClaimCheck as ClaimCheck
+    from votive.storage.log import feedback as feedback
+    from votive.storage.replay_backend import ReplayBackend as ReplayBackend
+    from votive.strategies.ensembles import Cascade as Cascade
+    from votive.strategies.ensembles import RoutedVote as RoutedVote
+    from votive.strategies.ensembles import WeightedVote as WeightedVote
+    from votive.voter import Voter as Voter
 
 __version__ = _VERSION
 
@@ -72,76 +91,15 @@ _LAZY = {
     "ReplayBackend": "storage.replay_backend",
     "ClaimCheck": "engine.claim_check",
     "Calibration": "confidence.calibration",
-    "to_rows": "rows",
     "feedback": "storage.log",
-    "Cascade": "strategies.cascade",
-    "RoutedVote": "strategies.weighted",
-    "WeightedVote": "strategies.weighted",
+    "Cascade": "strategies.ensembles",
+    "RoutedVote": "strategies.ensembles",
+    "WeightedVote": "strategies.ensembles",
 }
 
-__all__ = [
-    "AdaptiveTemperature",
-    "AnswerType",
-    "Backend",
-    "BackendError",
-    "Ballot",
-    "Batch",
-    "BatchError",
-    "BetaPosterior",
-    "Boolean",
-    "Calibration",
-    "Candidate",
-    "Cascade",
-    "Caveat",
-    "Choice",
-    "Claim",
-    "ClaimCheck",
-    "ConfigError",
-    "Custom",
-    "Date",
-    "Draw",
-    "EntailmentJudge",
-    "EntropySelection",
-    "FileError",
-    "FunctionBackend",
-    "HuggingFaceBackend",
-    "Image",
-    "InputError",
-    "Items",
-    "Lead",
-    "MajorityVote",
-    "Math",
-    "Message",
-    "MissingExtraError",
-    "MultiChoice",
-    "Number",
-    "OpenAIBackend",
-    "Order",
-    "Price",
-    "Question",
-    "ReplayBackend",
-    "Request",
-    "Result",
-    "RoutedVote",
-    "Sample",
-    "Semantic",
-    "StopRule",
-    "Strategy",
-    "Structured",
-    "Tally",
-    "Text",
-    "ToolCall",
-    "Usage",
-    "Verdict",
-    "Voter",
-    "Votes",
-    "VotiveError",
-    "WeightedVote",
-    "feedback",
-    "to_rows",
-]
-
 if not TYPE_CHECKING:
+    _OWN = [name for name, it in globals().items() if "votive." in getattr(it, "__module__", "")]
+    __all__ = sorted([*_OWN, *_LAZY])
 
     def __getattr__(name: str) -> Any:
         if name == "analysis":

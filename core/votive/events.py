@@ -11,16 +11,6 @@ from typing import Literal
 
 from votive.sample import Usage
 
-__all__ = [
-    "BackendPaused",
-    "Event",
-    "RequestFailed",
-    "RequestSent",
-    "RetryScheduled",
-    "RoundCounted",
-    "VoteEnded",
-]
-
 
 @dataclass(frozen=True)
 class Event:
@@ -94,3 +84,6 @@ class VoteEnded(Event):
     cost: float | None = None
     calibrated: bool | None = None
     kind: str | None = None
+
+
+__all__ = [kind.__name__ for kind in Event.__subclasses__()]

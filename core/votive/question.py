@@ -100,8 +100,8 @@ class Question:
             "context": None if self.context is None else _passages("context", self.context),
             "passages": _passages("passages", self.passages),
             "compare": checked_compare(self.compare) or None,
-            "validators": _checked_validators(self.validators),
-            "provider_settings": _checked_settings(self.provider_settings),
+            "validators": _by_name("validators", self.validators, "functions", callable) or None,
+            "provider_settings": _by_name("provider_settings", self.provider_settings) or None,
             "id": None if self.id is None else encodable(str(self.id)),
             "tools": list_of("tools", self.tools, Mapping, "dicts in chat-completions form"),
             "stop": list_of("stop", self.stop, str, _STOP_SEQUENCES),
@@ -202,19 +202,15 @@ def check_answer_type(answer: object) -> None:
 
 def checked_compare(compare: object) -> dict[str, Mode]:
     """Return `compare` as a dict, or raise ConfigError if it is not a map of names to modes."""
-    if compare is None:
-        return {}
-    if not isinstance(compare, Mapping):
+    if not isinstance(compare, Mapping | None) or not all(
+        isinstance(name, str) and (callable(mode) or mode in get_args(NamedMode))
+        for name, mode in (compare or {}).items()
+    ):
         raise ConfigError(
-            f"compare must be a dict such as {{'reason': 'ignore'}}, not {compare!r:.80}."
+            "compare must be a dict that maps a field's name to 'exact', 'ignore', 'meaning', "
+            f"'ordered', 'unordered' or a function, not {compare!r:.200}."
         )
-    for name, mode in compare.items():
-        if not isinstance(name, str) or not (callable(mode) or mode in get_args(NamedMode)):
-            raise ConfigError(
-                "compare maps a field's name to 'exact', 'ignore', 'meaning', 'ordered', "
-                f"'unordered' or a function, but has {name!r:.80}: {mode!r:.80}."
-            )
-    return dict(compare)
+    return dict(compare or {})
 
 
 def list_of(name: str, given: object, kind: type, wanted: str = _TEXTS) -> tuple[Any, ...]:
@@ -264,20 +260,12 @@ def _passages(name: str, given: object) -> tuple[str, ...]:
     return tuple(passage.strip() for passage in passages if passage.strip())
 
 
-def _checked_validators(validators: object) -> dict[str, Any] | None:
-    if validators is None:
-        return None
-    if not (isinstance(validators, Mapping) and all(map(callable, validators.values()))):
-        raise InputError(
-            f"validators must map a tool's name to a function, not {validators!r:.80}."
-        )
-    return dict(validators) or None
-
-
-def _checked_settings(settings: object) -> dict[str, Any] | None:
-    if settings is None:
-        return None
-    if not (isinstance(settings, Mapping) and all(isinstance(name, str) for name in settings)):
-        # The value is left out of the message, because it may hold a key.
-        raise InputError("provider_settings must be a dict with string keys, like {'user': 'u-1'}.")
-    return dict(settings) or None
+def _by_name(
+    name: str, given: object, wanted: str = "values", fits: Callable[[Any], bool] = lambda _: True
+) -> dict[str, Any]:
+    # The values are left out of the message, because one may be a key.
+    if not isinstance(given, Mapping | None) or not all(
+        isinstance(key, str) and fits(value) for key, value in (given or {}).items()
+    ):
+        raise InputError(f"{name} must be a dict of names to {wanted}.")
+    return dict(given or {})

@@ -1,15 +1,16 @@
-"""What a vote gives: a Tally after each round, and a Result at the end, as text or HTML."""
+"""What a vote gives: a Tally after each round, and a Result at the end, as text, HTML or rows."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from itertools import chain, repeat
-from typing import Any, Generic, Literal
+from typing import Any, Generic, Literal, NamedTuple
 
 from pydantic import BaseModel, Field, field_validator, model_validator
 
+from votive.errors import InputError
 from votive.parsing.prose import declining_prose, prose_of
 from votive.sample import Answer, Caveat, Frozen, Sample, T, Usage
 
@@ -270,8 +271,10 @@ _COLOURS = {
     "miscited": "219,154,4",
 }
 _FAILED = "229,72,77"
-_MOST_CANDIDATES = 10
-_LONGEST_CANDIDATE = 120
+# A notebook would read a bare $ or backslash as the start of a formula.
+_ESCAPES = str.maketrans(
+    {"&": "&amp;", "<": "&lt;", ">": "&gt;", "$": "<span>$</span>", "\\": "<span>\\</span>"}
+)
 _CELL = "text-align:start;vertical-align:top;padding:3px 10px"
 
 
@@ -328,29 +331,20 @@ def _claims(result: Result[Any]) -> str:
 
 
 def _votes(result: Result[Any]) -> str:
-    total = sum(candidate.votes for candidate in result.candidates) or 1
     rows = []
-    for candidate in result.candidates[:_MOST_CANDIDATES]:
-        text = str(candidate)
-        if result.claims and text == result.text.strip():
-            # The samples agreed to answer, which is not agreement with these words.
-            text = "(an answer in prose)"
-        elif len(text) > _LONGEST_CANDIDATE:
-            text = text[: _LONGEST_CANDIDATE - 1] + "…"
-        bar = f"width:{120 * candidate.votes // total}px;height:1em;background:rgba(56,132,255,0.6)"
-        rows.append((_escaped(text), str(candidate.votes), f'<div style="{bar}"></div>'))
-    if rest := result.candidates[_MOST_CANDIDATES:]:
-        rows.append((f"({len(rest)} more)", str(sum(each.votes for each in rest)), ""))
-    return _table(("Answer", "Votes", ""), rows)
+    for candidate in result.candidates:
+        # Where claims were checked, the samples agreed to answer, but not on these words.
+        is_prose = result.claims and str(candidate) == result.text.strip()
+        text = "(an answer in prose)" if is_prose else _escaped(str(candidate))
+        rows.append((text, str(candidate.votes)))
+    return _table(("Answer", "Votes"), rows)
 
 
 def _tinted(claim: Claim, text: str) -> str:
-    import html
-
     style = f"background-color:rgba({_COLOURS.get(claim.verdict, _FAILED)},0.25)"
     if not claim.passed:  # for readers who cannot tell red from green
         style += ";text-decoration:underline"
-    return f'<span style="{style}" title="{html.escape(claim.note)}">{_escaped(text)}</span>'
+    return f'<span style="{style}">{_escaped(text)}</span>'
 
 
 def _block(markup: str) -> str:
@@ -367,7 +361,139 @@ def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> str:
 
 
 def _escaped(text: str) -> str:
-    """Escape HTML, and isolate the signs that a notebook would read as the start of a formula."""
-    import html  # its table of entities would slow `import votive`
+    return text.translate(_ESCAPES)
 
-    return html.escape(text).replace("$", "<span>$</span>").replace("\\", "<span>\\</span>")
+
+NO_LABELS = "(none)"
+"""Stands in a cell for an empty set of labels, since an empty cell means no answer."""
+
+
+class Labelled(NamedTuple):
+    """Holds the little that a table keeps of one Result."""
+
+    answer: Any = None
+    confidence: float | None = None
+    runner_up: Any = None
+    abstain_reason: str = ""
+    note: str = ""
+    guess: Any = None
+    """The leading answer, even when abstaining."""
+    reason: str = ""
+    """What the model wrote to explain that answer. Only a labelling job fills it in."""
+
+    @classmethod
+    def of(cls, outcome: Result[Any] | BaseException | None) -> Labelled:
+        if outcome is None:
+            return cls(abstain_reason="not_sent")
+        if isinstance(outcome, BaseException):
+            return cls(abstain_reason="failed", note=str(outcome) or type(outcome).__name__)
+        if not isinstance(outcome, Result):
+            raise InputError(
+                f"Give a list of Results, as ask_many returns, not of {outcome!r:.60}."
+            )
+        first, second, *_ = (*outcome.candidates, None, None)
+        guess = plain_answer(first and first.answer if outcome.abstained else outcome.answer)
+        other = second and (str(second) if second.answer is None else plain_answer(second.answer))
+        return cls(
+            None if outcome.abstained else guess,
+            outcome.confidence,
+            other,
+            outcome.abstain_reason or "",
+            " ".join(_notes(outcome, guess)),
+            guess,
+        )
+
+
+def to_rows(results: Iterable[Result[Any] | BaseException | None]) -> list[dict[str, Any]]:
+    """Return one flat dict per Result, for `pandas.DataFrame` or `polars.DataFrame`.
+
+    Every row has the same keys: `id`, `label`, one for each field of an object, `confidence`,
+    `runner_up`, `abstain_reason`, `note`, `samples` and `cost`. An exception in a Result's place
+    gives a row whose `abstain_reason` is "failed".
+    """
+    outcomes = [results] if isinstance(results, Result) else list(results)
+    columns = label_columns([Labelled.of(each) for each in outcomes], ("id", "samples", "cost"))
+    rows = []
+    for at, outcome in enumerate(outcomes):
+        result = outcome if isinstance(outcome, Result) else None
+        row = {"id": result and result.id} | {name: cells[at] for name, cells in columns.items()}
+        rows.append(row | {"samples": len(result.samples) if result else 0})
+        rows[-1]["cost"] = result and result.cost
+    return rows
+
+
+def label_columns(
+    rows: Sequence[Labelled], reserved: Collection[str] = (), fields: Iterable[str] = ()
+) -> dict[str, list[Any]]:
+    """Arrange rows as columns. `fields` get a column even if no answer has them."""
+    last: dict[str, list[Any]] = {
+        "confidence": [row.confidence for row in rows],
+        # These hold "" and not None, as polars infers a column's type from its first rows.
+        "runner_up": [answer_text(row.runner_up) for row in rows],
+        "abstain_reason": [row.abstain_reason for row in rows],
+        "note": [row.note for row in rows],
+    }
+    flat = [dict(_flattened(row.answer)) if isinstance(row.answer, dict) else {} for row in rows]
+    names = dict.fromkeys([*fields, *(name for values in flat for name in values)])
+    labels = [as_text(row.answer) if _has_objects(row.answer) else row.answer for row in rows]
+    columns = {"label": _of_one_type(labels)}
+    for name in names:
+        values = [values.get(name) for values in flat]
+        is_parent = any(other.startswith(f"{name}.") for other in names)
+        if not is_parent or any(value is not None for value in values):
+            taken = name in ("label", *last, *reserved)
+            columns[f"label.{name}" if taken else name] = _of_one_type(values)
+    return columns | last
+
+
+def plain_answer(answer: Any) -> Any:
+    """Convert Enums to their text and pydantic objects to dicts, at any depth."""
+    match answer:
+        case Enum():
+            return as_text(answer)
+        case BaseModel():
+            return plain_answer(answer.model_dump(by_alias=True))
+        case Mapping():
+            return {str(name): plain_answer(value) for name, value in answer.items()}
+        case list() | tuple() | set() | frozenset():
+            return [plain_answer(item) for item in answer]
+    return answer
+
+
+def answer_text(answer: Any) -> str:
+    """Write a plain answer for one cell. Labels are separated by bars, and none is "(none)"."""
+    if isinstance(answer, list) and not _has_objects(answer):
+        return " | ".join(map(as_text, answer)) or NO_LABELS
+    return as_text(answer)
+
+
+def _notes(result: Result[Any], guess: Any) -> Iterator[str]:
+    if result.abstained and guess is not None:
+        yield f"Best guess: {answer_text(guess)}."
+    agreement = {k: v for k, v in result.field_agreement.items() if k not in result.not_compared}
+    if isinstance(guess, dict) and agreement and min(agreement.values()) < max(agreement.values()):
+        yield f"Least agreed on: {min(agreement, key=agreement.__getitem__)}."
+    if result.verification and result.verification.problem:
+        yield f"Verifier: {result.verification.problem}"
+    if result.not_compared:
+        yield f"Not voted on: {', '.join(result.not_compared)}."
+
+
+def _has_objects(answer: Any) -> bool:
+    items = answer if isinstance(answer, list) else [answer]
+    return any(isinstance(item, dict | list) for item in items)
+
+
+def _flattened(fields: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in fields.items():
+        if isinstance(value, dict) and value:
+            yield from _flattened(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, as_text(value) if _has_objects(value) else value
+
+
+def _of_one_type(values: list[Any]) -> list[Any]:
+    """Make whole numbers floats if the column has others, or polars would round those."""
+    if any(isinstance(value, float) for value in values):
+        return [float(v) if type(v) is int and abs(v) < 2**53 else v for v in values]
+    return values

@@ -14,8 +14,7 @@ import votive.engine as engine
 from votive.answers.base import AnswerType
 from votive.backends.base import Backend, Request
 from votive.backends.spec import as_backend
-from votive.engine.config import Config, checked_examples
-from votive.engine.setup import MismatchError, check_calibration
+from votive.engine.config import Config, MismatchError, check_calibration, checked_examples
 from votive.errors import ConfigError, InputError
 from votive.events import Event
 from votive.question import Chat, Question, as_question, with_prior
@@ -98,9 +97,7 @@ class Voter:
             raise ConfigError("No model was given. Pass one such as 'openai:NAME' or 'hf:NAME'.")
         defaults = {"answer"} if answer is None else set()
         if claims is not None:
-            from votive.engine.claim_check import ClaimCheck
-
-            if not isinstance(claims, ClaimCheck):
+            if not isinstance(claims, engine.claim_check.ClaimCheck):
                 raise ConfigError(f"claims must be ClaimCheck() or None, not {claims!r:.80}.")
             answer = claims.default_answer() if answer is None else answer
         calibration = None if calibration is None else _as_calibration(calibration)
@@ -197,7 +194,7 @@ class Voter:
         `images` are paths, bytes, PIL images or URLs. `context` is the passages to answer from.
         """
         question = as_question(prompt, answer, images, context)
-        return engine.blocking.run_question(self._config, question)
+        return engine.drivers.run_question(self._config, question)
 
     async def aask(
         self,
@@ -209,7 +206,7 @@ class Voter:
     ) -> Result[T]:
         """Do the same as `ask`, asynchronously. Cancelling it cancels the requests in flight."""
         question = as_question(prompt, answer, images, context)
-        return await engine.asynchronous.run_question(self._config, question)
+        return await engine.drivers.arun_question(self._config, question)
 
     def check(self, prompt: Prompt, reply: str, context: Context = None) -> Result[str]:
         """Check the claims of a `reply` that you already have.
@@ -218,11 +215,11 @@ class Voter:
         it, they are checked against the prompt and new samples. `ClaimCheck()` is used if the
         Voter has none. The reply is never replaced: under "retry", its claims are flagged.
         """
-        return engine.blocking.run_question(*self._to_check(prompt, reply, context))
+        return engine.drivers.run_question(*self._to_check(prompt, reply, context))
 
     async def acheck(self, prompt: Prompt, reply: str, context: Context = None) -> Result[str]:
         """Do the same as `check`, asynchronously."""
-        return await engine.asynchronous.run_question(*self._to_check(prompt, reply, context))
+        return await engine.drivers.arun_question(*self._to_check(prompt, reply, context))
 
     def stream(
         self,
@@ -234,7 +231,7 @@ class Voter:
     ) -> Generator[Tally[Any] | Result[Any], None, None]:
         """Vote like `ask`, yielding a Tally after each round and then the Result."""
         question = as_question(prompt, answer, images, context)
-        return engine.blocking.stream_question(self._config, question)
+        return engine.drivers.stream_question(self._config, question)
 
     def astream(
         self,
@@ -246,7 +243,7 @@ class Voter:
     ) -> AsyncGenerator[Tally[Any] | Result[Any], None]:
         """Do the same as `stream`, asynchronously."""
         question = as_question(prompt, answer, images, context)
-        return engine.asynchronous.stream_question(self._config, question)
+        return engine.drivers.astream_question(self._config, question)
 
     def ask_many(
         self,
@@ -352,11 +349,10 @@ class Voter:
         question = with_prior(as_question(prompt, context=context), reply=encodable(reply))
         if self._config.claims is not None:
             return self._config, question
-        from votive.engine.claim_check import ClaimCheck
-
         # A calibration that was fitted on votes says nothing about claims, nor does its threshold.
         dropped = ("calibration", "min_confidence") if self._config.calibration else ()
-        return self.replace(claims=ClaimCheck(), **dict.fromkeys(dropped))._config, question
+        checker = self.replace(claims=engine.claim_check.ClaimCheck(), **dict.fromkeys(dropped))
+        return checker._config, question
 
     def _arguments(self) -> dict[str, Any]:
         """Return `settings`, but leave what was not given to the default again."""

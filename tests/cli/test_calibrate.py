@@ -21,7 +21,7 @@ from votive import (
     WeightedVote,
 )
 from votive.cli import voter_flags
-from votive.engine.blocking import run_question
+from votive.engine.drivers import run_question
 from votive.storage.journal import Journal
 from votive.storage.recorder import Recorder
 from votive.storage.recording import Example

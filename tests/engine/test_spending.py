@@ -7,13 +7,16 @@ from votive import (
     Cascade,
     ConfigError,
     EntropySelection,
+    FunctionBackend,
     MajorityVote,
     Number,
     Price,
+    Question,
     Semantic,
     Usage,
     Voter,
 )
+from votive.question import with_prior
 
 # Scripted bills 10 input tokens for a request and 3 output tokens for a sample.
 PRICE = Price(1000, 10_000)
@@ -109,3 +112,19 @@ def test_max_cost_does_not_let_an_unpriced_reader_spend():
     with pytest.raises(ConfigError, match="max_cost needs the price of free"):
         Voter(model, answer=Number(), max_cost=5, reader=free).ask("Which?")
     assert not free.draws
+
+
+def test_what_was_spent_beforehand_is_billed_when_there_are_no_sources():
+    model = FunctionBackend(lambda messages, temperature: "Answer: 1", price=Price(1, 2))
+    spent = Usage(requests=1, input_tokens=1000, output_tokens=500)
+    result = Voter(model).ask(with_prior(Question("When?", context=[]), usage=(spent,)))
+    assert (result.abstain_reason, result.samples) == ("no_sources", ())
+    assert (result.usage, result.models[0].usage) == (spent, spent)
+    assert result.cost == pytest.approx(0.002)
+
+
+def test_the_prices_of_a_cascade_give_no_cost_that_leaves_out_an_unpriced_model():
+    models = [FunctionBackend(lambda *_: "Answer: 1", name=name) for name in "ab"]
+    voter = Voter(models, strategy=Cascade(2, prices=[(1, 2), (3, 4)]), verify=voting("a"))
+    result = voter.ask("Which?")
+    assert result.judges[0].usage.requests and result.cost is None

@@ -110,11 +110,11 @@ def test_prices_are_optional_and_not_part_of_the_description():
         ({"samples": 0}, "samples"),
         ({"min_share": 85}, "min_share"),
         ({"stop": 3}, "stop must be"),
-        ({"prices": 3}, "list or a dict"),
+        ({"prices": 3}, "must be a pair"),
         ({"prices": [1, 2]}, "must be a pair"),
         ({"prices": [(1, -2), (1, 2)]}, "A price"),
-        ({"prices": [(1, 2)]}, "2 models but 1 prices"),
-        ({"prices": {"m0": (1, 2)}}, r"not \['m1'\]"),
+        ({"prices": [(1, 2)]}, "one for each of"),
+        ({"prices": {"m0": (1, 2)}}, "one for each of"),
     ],
 )
 def test_bad_settings_are_refused(settings, words):

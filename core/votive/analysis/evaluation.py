@@ -27,8 +27,8 @@ from votive.answers.semantic import Semantic
 from votive.answers.structured import Structured
 from votive.backends.replies import estimated_tokens
 from votive.engine import bulk
-from votive.engine.blocking import consult_judge, run_question
 from votive.engine.config import Config
+from votive.engine.drivers import consult_judge, run_question
 from votive.engine.rounds import run_on_classes
 from votive.errors import BackendError, ConfigError, InputError, VotiveError
 from votive.question import Question, as_question

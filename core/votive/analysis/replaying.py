@@ -19,8 +19,8 @@ from votive.storage.recording import Recording, as_recording, sample_key
 from votive.storage.replay_backend import NotRecordedError, ReplayBackend
 from votive.storage.settings import as_recorded, check_same, settings_of
 from votive.strategies.base import Strategy
+from votive.strategies.ensembles import ModelWeights, RoutedVote, WeightedVote
 from votive.strategies.standard import MajorityVote
-from votive.strategies.weighted import ModelWeights, RoutedVote, WeightedVote
 from votive.support.files import FilePath
 from votive.voter import Voter, config_of
 

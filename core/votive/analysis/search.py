@@ -21,10 +21,9 @@ from votive.storage.grading import UNREADABLE
 from votive.storage.recording import SampleKey
 from votive.storage.replay_backend import NotRecordedError
 from votive.strategies.base import Order, Strategy, Votes
-from votive.strategies.cascade import Cascade
+from votive.strategies.ensembles import Cascade, RoutedVote, WeightedVote
 from votive.strategies.standard import EntropySelection, MajorityVote
 from votive.strategies.stopping import Lead
-from votive.strategies.weighted import RoutedVote, WeightedVote
 
 Subset = tuple[str, ...]
 

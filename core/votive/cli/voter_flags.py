@@ -333,7 +333,7 @@ class StrategySettings:
     def make(self, name: str | None, models: int) -> Strategy:
         """Build the named strategy, or else the Voter's default, with these settings."""
         if name is None and self.weights:
-            from votive.strategies.weighted import saved_kind
+            from votive.strategies.ensembles import saved_kind
 
             name = saved_kind(self.weights)
         elif name is None and self.probabilities:

@@ -1,8 +1,8 @@
 """Run one question or many. This is the only package that calls a backend.
 
 `loop` holds the path of one question. `rounds` steps through its strategy, and `dispatch` turns a
-round into requests; none of them does I/O. The drivers `blocking`, `asynchronous` and `batching`
-make the requests. They and `bulk` have the entry points.
+round into requests; none of them does I/O. `drivers` and `batching` make the requests.
+They and `bulk` have the entry points.
 """
 
 from __future__ import annotations
@@ -11,13 +11,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from votive.engine import asynchronous as asynchronous
-    from votive.engine import blocking as blocking
     from votive.engine import bulk as bulk
+    from votive.engine import claim_check as claim_check
+    from votive.engine import drivers as drivers
 else:
 
     def __getattr__(name: str) -> Any:
         """Load the entry points at the first question, so that importing Voter stays quick."""
-        if name not in ("asynchronous", "blocking", "bulk"):
+        if name not in ("bulk", "claim_check", "drivers"):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         return importlib.import_module(f"{__name__}.{name}")

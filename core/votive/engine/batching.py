@@ -32,7 +32,7 @@ from votive.backends.openai.backend import (
     Status,
     Unsent,
 )
-from votive.engine import blocking
+from votive.engine import drivers
 from votive.engine.bulk import BulkJob, Keep, Outcome, in_order, stops_job
 from votive.engine.config import Config
 from votive.engine.dispatch import Computation, Dispatch
@@ -185,7 +185,7 @@ class BatchRun:
         try:
             for step in vote.rest():
                 if isinstance(step, Computation):
-                    step.value = blocking.compute(step.work, None)
+                    step.value = drivers.computed(step.work, None)
                 elif isinstance(step, Dispatch) and (unsent := self._settle(step)):
                     vote.waits_for = step
                     return unsent
@@ -211,7 +211,7 @@ class BatchRun:
         place = state.request.question_id, state.name, call.position, call.temperature
         key = hashlib.sha256(json.dumps([place, asked]).encode()).hexdigest()[:32]
         if not isinstance(inner, OpenAIBackend) or flight.is_stored():
-            reply = blocking.request(flight)
+            reply = drivers.request(flight)
         else:
             if state.name not in self._clients:
                 self._clients[state.name] = BatchClient(inner)
@@ -239,7 +239,7 @@ class BatchRun:
 
         def finish(vote: _Vote) -> Outcome:
             try:
-                result: Outcome = next(blocking.drive(vote.rest()))
+                result: Outcome = next(drivers.drive(vote.rest()))
                 return result
             except Exception as error:
                 return error

@@ -11,8 +11,8 @@ from functools import partial
 from itertools import count, islice
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from votive.engine.blocking import run_question
 from votive.engine.config import Config
+from votive.engine.drivers import arun_question, cancel, run_question
 from votive.engine.emitter import logger
 from votive.engine.traffic import unwrapped
 from votive.errors import BackendError, BatchError, InputError
@@ -80,14 +80,12 @@ class BulkJob:
     ) -> AsyncGenerator[Outcome, None]:
         import asyncio  # it is a third of the import time
 
-        from votive.engine.asynchronous import cancel, run_question
-
         # These questions end by being cancelled.
         never, total = threading.Event(), len(items) if isinstance(items, Sized) else None
 
         async def ask(index: int, question: Question | Exception) -> Outcome:
             try:
-                outcome: Outcome = await run_question(self.config, self._checked(question), never)
+                outcome: Outcome = await arun_question(self.config, self._checked(question), never)
             except Exception as error:
                 outcome = error
             return self._finish(index, question, outcome, keep)
@@ -166,9 +164,7 @@ def checked_concurrency(config: Config, concurrency: int | None) -> int:
 
 async def achecked_concurrency(config: Config, concurrency: int | None) -> int:
     """Do the same without blocking the event loop, as a local model may have to read its files."""
-    if concurrency is not None or any(model.remote for model in config.models):
-        return checked_concurrency(config, concurrency)
-    return await in_thread(lambda: checked_concurrency(config, None), daemon=False)
+    return await in_thread(lambda: checked_concurrency(config, concurrency), daemon=False)
 
 
 def _cost(outcome: Outcome) -> float | None:
@@ -177,10 +173,9 @@ def _cost(outcome: Outcome) -> float | None:
 
 def checked_items(items: Iterable[Item]) -> Iterable[Item]:
     # A table would give its column names, and each would be paid for as a question.
-    if hasattr(type(items), "columns"):
-        raise InputError("Pass a list of prompts here, such as one column of this table.")
-    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
-        raise InputError("Pass a list of prompts here, or use ask() for a single one.")
+    is_table = hasattr(type(items), "columns")
+    if is_table or isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        raise InputError("Pass a list of prompts here, such as a table's column, or use ask().")
     return items
 
 

@@ -13,7 +13,7 @@ from votive.backends.spec import as_backend
 from votive.claims.case import Case, as_parts, cut
 from votive.claims.review import findings
 from votive.claims.rules import ClaimRules
-from votive.engine.blocking import consult_judge, run_steps
+from votive.engine.drivers import consult_judge, run_steps
 from votive.parsing.thinking import visible
 from votive.question import list_of
 from votive.result import Claim

@@ -92,9 +92,8 @@ class VoteLoop:
         for model, usage in enumerate(self._prior.usage):
             state = vote.add(config.models[model], self._request, model)
             vote.spend(state, usage, self._question.samples)
-        if self._lacks_sources and not (self._is_chat and reply is None):
-            return settle(builder.without_vote(stop_reason="no_sources"), self._policy())
-        if self._needs_samples:
+        # With no passages, a chat is still sampled, as a greeting needs none.
+        if self._needs_samples and (not self._lacks_sources or (self._is_chat and reply is None)):
             draft = yield from self._run_rounds(tallies)
         else:
             draft = builder.without_vote(stop_reason="checked")

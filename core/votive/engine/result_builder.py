@@ -19,8 +19,8 @@ from votive.backends.replies import is_token_limit
 from votive.confidence import fallback
 from votive.confidence.evidence import reply_stats
 from votive.confidence.settle import Policy, agreement
+from votive.engine.config import policy_for, setup_of
 from votive.engine.rounds import Decision, Decisions, sampling_warnings, weights_of
-from votive.engine.setup import policy_for, setup_of
 from votive.engine.state import ModelState, VoteState, cost_of, usage_of
 from votive.engine.traffic import traffic_of
 from votive.parsing.final_answer import without_answer_line
@@ -68,7 +68,7 @@ class ResultBuilder:
             rounds=tuple(self.rounds),
             confidence=self.policy()[0].confidence(decision.evidence),
             usage=usage_of(self._vote.states),
-            cost=self._cost(),
+            cost=cost_of(self._vote.states),
         )
 
     def without_vote(self, stop_reason: str) -> Result[Any]:
@@ -166,7 +166,7 @@ class ResultBuilder:
                 for own in judges.values()
             ),
             "usage": usage_of(self._vote.states),
-            "cost": self._cost(),
+            "cost": cost_of(self._vote.states),
             "warnings": (*limited, *draft.warnings, *self.policy()[1]),
             "setup": self._setup,
         }
@@ -174,13 +174,6 @@ class ResultBuilder:
 
     def _spent_on(self, model: int | None) -> list[ModelState]:
         return [state for state in self._vote.states if state.model == model]
-
-    def _cost(self) -> float | None:
-        """Add up the dollars spent. A strategy's prices give a figure even for unpriced judges."""
-        if (total := cost_of(self._vote.states)) is not None:
-            return total
-        spent = [usage_of(self._spent_on(model)) for model in range(len(self._config.names))]
-        return self._config.strategy.cost(self._config.names, spent)
 
     def _count(
         self, weights: list[float], chosen: int | None = None

@@ -22,8 +22,7 @@ from votive.labelling.review import Review
 from votive.labelling.table import Source, final_rows, new_columns
 from votive.parsing.final_answer import without_answer_line
 from votive.question import Question
-from votive.result import Result
-from votive.rows import Labelled
+from votive.result import Labelled, Result
 from votive.sample import Usage
 from votive.storage.journal import Index, RecordingWriteError
 from votive.storage.recorder import RecordedJob, recorded

@@ -21,7 +21,7 @@ from votive.answers.base import AnswerType
 from votive.confidence.calibration import Calibration
 from votive.errors import ConfigError, FileError, VotiveError
 from votive.labelling.table import MAX_BYTES, Source, id_of
-from votive.rows import Labelled, answer_text, plain_answer
+from votive.result import Labelled, answer_text, plain_answer
 from votive.storage.descriptions import Spec, describe_strategy
 from votive.support.files import as_path, as_private_as, keep_copy, load_json, same_file, save_json
 from votive.tables.delimited import Dialect

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from votive.analysis.datasets.review_sheet import ReviewedRow, read_review
 from votive.answers.base import AnswerType
 from votive.labelling.table import Source
-from votive.rows import Labelled, answer_text, plain_answer
+from votive.result import Labelled, answer_text, plain_answer
 from votive.tables.files import naming_rows, write_sheet
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from votive.answers.base import AnswerType
 from votive.errors import FileError
-from votive.rows import Labelled, answer_text, label_columns
+from votive.result import Labelled, answer_text, label_columns
 from votive.tables.delimited import Dialect
 from votive.tables.files import WORKBOOKS, naming_rows, read_table
 from votive.tables.table import DataTable, Rank, are_names, cell_text, header_with

@@ -18,8 +18,8 @@ from votive.answers.choice import Choice
 from votive.answers.reader import Parsed, Reader, Reading
 from votive.answers.semantic import Semantic, WholeReply
 from votive.answers.text import Text
-from votive.engine.blocking import run_steps
 from votive.engine.dispatch import judge_request
+from votive.engine.drivers import run_steps
 from votive.errors import ConfigError, InputError
 from votive.judging import Compute, Consult
 from votive.parsing.units import without_unit

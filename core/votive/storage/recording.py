@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from votive.answers.base import AnswerType
 from votive.backends.base import Batch, Price, Request, check_price
-from votive.engine.setup import hashed
+from votive.engine.config import hashed
 from votive.errors import ConfigError, FileError, InputError
 from votive.question import Question, as_question
 from votive.result import as_text

@@ -8,8 +8,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from votive.backends.base import Backend, Price
-from votive.engine.config import Config
-from votive.engine.setup import sampling_of
+from votive.engine.config import Config, sampling_of
 from votive.errors import ConfigError
 from votive.sample import Usage
 from votive.storage.descriptions import build_answer, describe_answer, describe_model

@@ -22,8 +22,7 @@ from votive.analysis.datasets.cells import naming_line, number_gold, spelling, t
 from votive.answers.base import AnswerType, SetAnswerType
 from votive.errors import FileError, InputError
 from votive.question import Question
-from votive.result import as_text
-from votive.rows import NO_LABELS
+from votive.result import NO_LABELS, as_text
 from votive.storage.grading import answer_type, gold_answers
 from votive.storage.recording import Example, Recording, as_recording, read_recording
 from votive.support.files import FilePath

@@ -1,14 +1,18 @@
-"""The blocking driver: requests run in threads, or in the caller's where that is as good."""
+"""The two drivers, which make a vote's requests.
+
+The blocking one uses threads, or the caller's own where that is as good. The async one uses tasks
+of the caller's event loop, and imports asyncio late, as that is a third of the import time.
+"""
 
 from __future__ import annotations
 
 import queue
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import AsyncGenerator, Callable, Collection, Generator
 from concurrent.futures import Future, wait
 from contextlib import closing, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from votive.answers.text import Prose
 from votive.backends.base import Backend
@@ -21,7 +25,10 @@ from votive.judging import Consult
 from votive.question import Question
 from votive.result import Result
 from votive.strategies.standard import MajorityVote
-from votive.support.threads import spawn
+from votive.support.threads import awaited, compute, in_thread, spawn
+
+if TYPE_CHECKING:
+    from asyncio import Task
 
 R = TypeVar("R")
 
@@ -63,7 +70,7 @@ def run_steps(steps: Steps[R], judge: Callable[[Consult], str | None]) -> R:
         except StopIteration as end:
             value: R = end.value
             return value
-        outcome = judge(step) if isinstance(step, Consult) else compute(step.work, None)
+        outcome = judge(step) if isinstance(step, Consult) else computed(step.work, None)
 
 
 def drive(steps: Generator[Work | R, None, None]) -> Generator[R, None, None]:
@@ -73,7 +80,7 @@ def drive(steps: Generator[Work | R, None, None]) -> Generator[R, None, None]:
             if isinstance(step, Dispatch):
                 _make_requests(step)
             elif isinstance(step, Computation):
-                step.value = compute(step.work, step.vote.seconds_left())
+                step.value = computed(step.work, step.vote.seconds_left())
             else:
                 yield step
 
@@ -144,7 +151,7 @@ def request(flight: Flight) -> Outcome:
     return outcome
 
 
-def compute(work: Callable[[], Any], seconds: float | None) -> Any:
+def computed(work: Callable[[], Any], seconds: float | None) -> Any:
     """Return what `work` gives, or None if it fails or takes longer than `seconds`."""
     try:
         if seconds is None:
@@ -152,3 +159,88 @@ def compute(work: Callable[[], Any], seconds: float | None) -> Any:
         return spawn(work, daemon=False).result(seconds) if seconds else None
     except Exception:
         return None
+
+
+async def arun_question(
+    config: Config, question: Question, job_ended: threading.Event | None = None
+) -> Result[Any]:
+    loop = await compute(lambda: VoteLoop(config, question, job_ended))
+    (result,) = [update async for update in adrive(loop.run()) if isinstance(update, Result)]
+    return result
+
+
+def astream_question(config: Config, question: Question) -> AsyncGenerator[Update, None]:
+    return adrive(VoteLoop(config, question).run(tallies=True))
+
+
+async def adrive(steps: Generator[Work | R, None, None]) -> AsyncGenerator[R, None]:
+    """Do the work that `steps` yields, and pass on everything else."""
+    import asyncio
+
+    with closing(steps):
+        while (step := await compute(lambda: next(steps, None))) is not None:
+            if isinstance(step, Dispatch):
+                await _amake_requests(step)
+            elif not isinstance(step, Computation):
+                yield step
+            elif not step.vote.cancelled():
+                with suppress(Exception):
+                    work = in_thread(step.work, daemon=False)
+                    step.value = await asyncio.wait_for(work, step.vote.seconds_left())
+
+
+async def _amake_requests(dispatch: Dispatch) -> None:
+    import asyncio
+
+    tasks: dict[asyncio.Task[Outcome], Flight] = {}
+    try:
+        while (flights := dispatch.take()) or tasks:
+            tasks |= {asyncio.create_task(_arequest(flight)): flight for flight in flights}
+            over = dispatch.vote.cancelled()
+            wait = dispatch.grace() if over else dispatch.seconds_to_wait()
+            done, _ = await asyncio.wait(tasks, timeout=wait, return_when=asyncio.FIRST_COMPLETED)
+            if over and not done:
+                return
+            for task in done:
+                dispatch.settle(tasks.pop(task), task.result())
+    except BaseException:
+        dispatch.vote.abandoned.set()
+        raise
+    finally:
+        await cancel(tasks)
+
+
+async def cancel(tasks: Collection[Task[R]]) -> None:
+    import asyncio
+
+    for task in tasks:
+        task.cancel()
+    if tasks:
+        await asyncio.wait(tasks)
+
+
+async def _arequest(flight: Flight) -> Outcome:
+    import asyncio
+
+    outcome: Outcome = None
+    timer: asyncio.Timeout | None = None
+    awaited.set(None)
+    tickets: dict[Future[None], asyncio.Future[None]] = {}
+    try:
+        with closing(flight.waits(asyncio.get_running_loop())) as waits:
+            for each in waits:
+                if not isinstance(each, Future):
+                    await asyncio.sleep(each)
+                    continue
+                if each not in tickets:
+                    tickets[each] = asyncio.wrap_future(each)
+                await asyncio.wait([tickets[each]], timeout=flight.poll_interval)
+        if (draw := flight.start()) is not None:
+            async with (timer := asyncio.timeout(flight.timeout)):
+                with flight.span.current():
+                    outcome = flight.checked(await flight.state.backend.adraw(flight.opened, draw))
+    except Exception as error:
+        outcome = flight.timed_out() if timer and timer.expired() else error
+    finally:
+        flight.end(outcome, awaited.get())
+    return outcome
