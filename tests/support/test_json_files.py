@@ -41,7 +41,7 @@ def test_a_newer_version_asks_for_an_upgrade(kind, fixture, tmp_path):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        (b"", "it is empty"),
+        (b"", "damaged or is not JSON"),
         (CALIBRATION.read_bytes()[:100], "damaged or is not JSON"),
         (CALIBRATION.read_bytes() * 2, "more text follows"),
         (b"[" * 100_000, "damaged or is not JSON"),

@@ -42,11 +42,11 @@ class Price:
     cache_write: float | None = None
 
     def __post_init__(self) -> None:
-        for field in fields(self):
-            value = getattr(self, field.name)
-            if value is not None or field.default is not None:
-                checked = check_number(f"Price's {field.name}, per million tokens,", value)
-                object.__setattr__(self, field.name, checked)
+        for rate in fields(self):
+            value = getattr(self, rate.name)
+            if value is not None or rate.default is not None:
+                checked = check_number(f"Price's {rate.name}, per million tokens,", value)
+                object.__setattr__(self, rate.name, checked)
 
     def cost_of(self, usage: Usage) -> float:
         """Return the dollars that `usage` costs."""
@@ -67,7 +67,7 @@ def check_price(price: Any) -> Price | None:
             return price
         case [_, _] | [_, _, _]:
             return Price(*price)
-        case {"input": _, "output": _} if price.keys() <= {field.name for field in fields(Price)}:
+        case {"input": _, "output": _} if price.keys() <= {rate.name for rate in fields(Price)}:
             return Price(**price)
     raise ConfigError(
         "price must be Price(input, output), in dollars per million tokens, such as "

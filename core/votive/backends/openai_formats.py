@@ -71,8 +71,6 @@ def _read_choice(choice: Mapping[str, Any], stop: Sequence[str], **kept: Any) ->
     text, thinking = _split_content(message.get("content"))
     reasoning = as_text(message.get("reasoning_content")) or as_text(message.get("reasoning"))
     raw_calls = as_objects(message.get("tool_calls"))
-    if not raw_calls and message.get("function_call"):
-        raw_calls = [{"function": message["function_call"]}]
     try:
         calls = tuple(map(read_tool_call, raw_calls))
         extra = wanted_back(message, raw_calls) | kept

@@ -144,9 +144,6 @@ class Route:
         return replace(self, for_all=True)
 
 
-_CHAT_ONLY = Route()
-
-
 def _refuses_forced_call(error: ErrorDetails) -> bool:
     """Tell if the model takes no `tool_choice` that forces a call, as when it always thinks."""
     named = error.parameter == "tool_choice" or error.says("tool_?choice")
@@ -206,7 +203,7 @@ class ParameterSupport:
     top_logprobs: int = 20
     formats: dict[str, int] = field(default_factory=dict)
     """For each schema, how many of its response formats were refused."""
-    route: Route = _CHAT_ONLY
+    route: Route = field(default_factory=Route)
     """If it names the Responses API for a request, the parameters hold `api="responses"`."""
     cache_parameters: frozenset[str] = frozenset()
     """Those of `_CACHE_PARAMETERS` that the backend can send."""
@@ -333,7 +330,7 @@ class ParameterSupport:
             else:
                 state.max_temperature = min(state.max_temperature, 2.0 if sent[name] > 2 else 1.0)
         elif name == "response_format":
-            self._weaken_format(state, sent[name], words)
+            self._weaken_format(state, sent[name])
         elif name == "top_logprobs" and (most := _stated_limit(words, sent[name])):
             self.top_logprobs = most
         elif name in ("logprobs", "top_logprobs") and state.request.options:
@@ -376,12 +373,8 @@ class ParameterSupport:
             most = max(lower if capped else 1, self.most_choices)
         state.max_n = min(most, state.max_n or most)
 
-    def _weaken_format(self, state: QuestionState, sent: Mapping[str, Any], words: str) -> None:
+    def _weaken_format(self, state: QuestionState, sent: Mapping[str, Any]) -> None:
         step = state.formats.index(sent) + 1
-        # Only an error about the schema itself gives hope for the same schema, less strictly.
-        about_schema = re.search("strict|invalid schema", words, re.I)
-        if sent.get("json_schema", {}).get("strict") and not about_schema:
-            step += 1
         if len(self.formats) >= _REMEMBERED_SCHEMAS and state.schema_key not in self.formats:
             self.formats.clear()
         self.formats[state.schema_key] = max(step, self.formats.get(state.schema_key, 0))

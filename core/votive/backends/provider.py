@@ -44,7 +44,6 @@ _MALFORMED = (
     r"tool_use_failed|json_validate_failed|output_parse_failed|error parsing tool call"
     r"|failed to parse input at pos|model produced output that does not match"
 )
-_NO_HOST = re.compile(r"no endpoints? (found )?(that )?(supports?|can handle)", re.I)
 # A server counts the chat template too, so a whole prompt is never this far under `_fewest_tokens`.
 _TRUNCATED_BELOW = 0.8
 # No server has a context this small.
@@ -55,16 +54,10 @@ _TRUNCATED = (
     "(in Ollama, num_ctx or OLLAMA_CONTEXT_LENGTH)."
 )
 _NOT_A_LETTER = re.compile(r"[\W_]+")
-_TEMPERATURE_ADVICE = {
-    "deepseek": "DeepSeek ignores it while the model thinks. To restore it, set "
-    'extra_body={"thinking": {"type": "disabled"}}.',
-    "anthropic": "Claude takes one only with thinking off. On a model that always thinks, nothing "
-    "restores it.",
-    "gcp": "Gemini's newer models have a fixed temperature, and nothing restores it.",
-}
-_REASONING_ADVICE = (
-    'A reasoning model takes one only with reasoning_effort="none". If the model has no such '
-    "setting, nothing restores it."
+_FIXED_TEMPERATURE = (
+    "did not take the temperature, so it sampled at its own and temperature adaptation was off. "
+    'Where a model can stop thinking, that restores it: reasoning_effort="none", or for Claude and '
+    'DeepSeek thinking={"type": "disabled"} in the body of the request.'
 )
 
 
@@ -110,8 +103,6 @@ class ProviderBackend(Backend[State]):
     parameter_support: ParameterSupport
     expects_usage: bool = True
     """False where no server bills tokens, so that a reply without counts is no cause to warn."""
-    reasoning_effort: str | None = None
-    """What the user has set, so that a warning does not advise it again."""
     logprobs: bool = False
     """Ask for each reply's token log-probabilities, and put their mean in `Sample.logprob`."""
     concurrency_per_question = 16
@@ -245,8 +236,8 @@ class ProviderBackend(Backend[State]):
             raise error
         prompt = " ".join(message.content for message in state.request.messages)
         apparent, details = details.cause, replace(details, prompt=prompt)
-        said = f"(HTTP {details.status}: {details.message:.300})"
         if details.cause != apparent:
+            said = f"(HTTP {details.status}: {details.message:.300})"
             error = BackendError(f"{self.name} refused the request. {said}", usage=error.usage)
             error.classified(details)
         usage, temperature = error.usage or Usage(failed_requests=1), sent.get("temperature")
@@ -267,11 +258,6 @@ class ProviderBackend(Backend[State]):
             return replace(batch, samples=[sample] * count)
         if self.parameter_support.learn_from_refusal(state, sent, details):
             return batch
-        if _NO_HOST.search(details.message):  # OpenRouter's 404 for a model that does exist
-            feature = "tool calls" if "tool" in details.message.lower() else "this kind of request"
-            advice = "Choose another model, or allow more hosts."
-            message = f"No host of {self.name} supports {feature}. {advice} {said}"
-            raise BackendError(message, fatal=True, status=details.status)
         # Clients raise all sorts of errors on a malformed reply. That must not cost a round.
         if "n" in sent and not error.fatal:
             error.retryable = True
@@ -321,11 +307,7 @@ class ProviderBackend(Backend[State]):
         if request.purpose != "vote" or request.options:
             return
         if "temperature" not in applied and self.expects_usage:
-            advice = _TEMPERATURE_ADVICE.get(str(self.provider).split(".")[0], _REASONING_ADVICE)
-            if self.reasoning_effort == "none":
-                advice = "Its reasoning is off already, so nothing restores it."
-            words = "did not take the temperature, so it sampled at its own and temperature"
-            yield caveat("temperature_ignored", f"{words} adaptation was off. {advice}")
+            yield caveat("temperature_ignored", _FIXED_TEMPERATURE)
         if self.logprobs and any(s.logprob is None and s.text and not s.refused for s in samples):
             words = "gave no token log-probabilities, so Sample.logprob is None."
             yield caveat("logprobs_missing", words)

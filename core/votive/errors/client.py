@@ -7,6 +7,7 @@ import math
 import re
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -67,11 +68,9 @@ def retry_after(headers: Mapping[str, str], body: str = "") -> float | None:
             return value * unit
     from email.utils import mktime_tz, parsedate_tz
 
-    try:
+    with suppress(ValueError, OverflowError):
         if date := parsedate_tz(headers.get("retry-after")):
             return max(0.0, mktime_tz(date) - time.time())
-    except (ValueError, OverflowError):
-        pass
     found = _WAIT.search(body)
     return _duration(found[1]) if found else None
 
@@ -314,13 +313,12 @@ def _status_in(error: Mapping[str, Any]) -> int | None:
 def _fields(error: Mapping[str, Any]) -> tuple[str, str, str | None]:
     """Return the message, the codes and the parameter of an error object."""
     message = next((error[k] for k in ("message", "msg", "detail") if error.get(k)), "")
+    parameter = None
     match error:
-        case {"param": str(parameter)} | {"loc": ["body", str(parameter), *_]}:
-            pass
+        case {"param": str(named)} | {"loc": ["body", str(named), *_]}:
+            parameter = named
         case {"metadata": {"raw": str(upstream)}}:
-            parameter, message = "", f"{message}: {upstream}"
-        case _:
-            parameter = ""
+            message = f"{message}: {upstream}"
     code = " ".join(str(error[k]) for k in ("code", "type", "status") if error.get(k))
     match error:
         case {"details": {"error_code": str(detail)} | [{"reason": str(detail)}, *_]}:

@@ -23,14 +23,10 @@ from votive.server.transport import Guard, HttpError, ServerSettings, json_respo
 from votive.support.version import VERSION
 from votive.voter import Voter
 
-_ERRORS: dict[int | str, dict[str, Any]] = {
-    status: {"description": "An error in OpenAI's shape."} for status in ("4XX", 502)
-}
-
 
 def create_app(voters: Mapping[str, Voter], settings: ServerSettings) -> FastAPI:
     """Serve each Voter as the model of its name."""
-    app = FastAPI(title="votive", version=VERSION, redoc_url=None, responses=_ERRORS)
+    app = FastAPI(title="votive", version=VERSION, redoc_url=None)
     app.add_middleware(Guard, settings=settings)
     for kind in (HttpError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refusal)

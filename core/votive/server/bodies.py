@@ -23,10 +23,6 @@ _SETTINGS = {
 MAX_OPTIONS = 1000
 
 
-def _example(**fields: Any) -> ConfigDict:
-    return ConfigDict(json_schema_extra={"examples": [fields]})
-
-
 class Function(BaseModel):
     name: str
     description: str | None = None
@@ -45,10 +41,6 @@ class FlatTool(Function):
     """The same, as the Responses API writes it."""
 
     type: Literal["function"]
-
-
-class StreamOptions(BaseModel):
-    include_usage: bool | None = None
 
 
 class VoteOptions(BaseModel):
@@ -93,8 +85,6 @@ class ReplyRequest(VoteRequest):
 class ChatRequest(ReplyRequest):
     """A chat completion request. Other fields, such as `temperature`, are ignored."""
 
-    model_config = _example(messages=[{"role": "user", "content": "What is 12 * 7?"}])
-
     messages: list[Json] = Field(min_length=1)
     tools: list[Tool] | None = None
     response_format: Json | None = None
@@ -102,13 +92,11 @@ class ChatRequest(ReplyRequest):
     max_tokens: int | None = Field(default=None, ge=1)
     max_completion_tokens: int | None = Field(default=None, ge=1)
     n: Literal[1] | None = Field(default=None, description="A vote gives one reply.")
-    stream_options: StreamOptions | None = None
+    stream_options: Json | None = None
 
 
 class ResponsesRequest(ReplyRequest):
     """A request to the Responses API. Other fields, such as `temperature`, are ignored."""
-
-    model_config = _example(input="What is 12 * 7?")
 
     input: str | list[Json]
     instructions: str | None = None
@@ -143,7 +131,7 @@ class AnswerSpec(BaseModel):
 class AskRequest(VoteRequest):
     """One question, which is answered with the whole Result."""
 
-    model_config = _example(question="What is 12 * 7?", answer="number") | {"extra": "forbid"}
+    model_config = ConfigDict(extra="forbid")
 
     question: str
     answer: SimpleType | AnswerSpec | None = Field(

@@ -98,7 +98,7 @@ class Completion(VoteResponse[ChatRequest]):
             tool_call["index"] = index
         events = [] if begun else [body(delta=message)]
         events.append(body(finish_reason(shown), delta={}) | vote)
-        wants_usage = asked.stream_options and asked.stream_options.include_usage
+        wants_usage = nested(asked.stream_options, "include_usage")
         return [*events, head | {"choices": []} | usage] if wants_usage else events
 
 

@@ -35,7 +35,6 @@ _BODY_SECONDS = 60
 MAX_ENTRIES, MAX_DEPTH, MAX_VALUES = 10_000, 100, 200_000
 # A million tokens of text hold fewer. They bound the parser's work before it starts.
 _MAX_SEPARATORS = 1_000_000
-_SMALL_BODY = 20_000
 
 
 @dataclass(frozen=True)
@@ -173,10 +172,7 @@ class Guard:
                     self._check_size(len(body))
         except TimeoutError:
             raise HttpError(408, "slow_body", f"The body took over {_BODY_SECONDS} s.") from None
-        if len(body) < _SMALL_BODY:
-            _check_shape(body)
-        else:
-            await in_thread(lambda: _check_shape(body))
+        await in_thread(lambda: _check_shape(body))
         unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
 
         async def again() -> Message:
@@ -307,7 +303,8 @@ class VoteResponse(Response, Generic[Body]):
             else:
                 await error.response()(scope, receive, send)
         else:
-            log(_summary(self.result))
+            said = (f"{name} {value}" for name, value in _headers(self.result, "").items())
+            log(", ".join(said) or "a plain reply")
             if stream:
                 await self.send_events(vote.result(), self.end_of_stream, more=False)
             else:
@@ -315,7 +312,7 @@ class VoteResponse(Response, Generic[Body]):
                 await whole(scope, receive, send)
 
 
-def _headers(result: Result[Any] | None) -> dict[str, str]:
+def _headers(result: Result[Any] | None, prefix: str = "x-votive-") -> dict[str, str]:
     """Describe the vote in numbers and codes. No text of a user or a model goes in a header."""
     if result is None:
         return {}
@@ -331,16 +328,7 @@ def _headers(result: Result[Any] | None) -> dict[str, str]:
         "claims-supported": str(passed) if result.claims else None,
         "warnings": ",".join(dict.fromkeys(warning.code for warning in result.warnings)),
     }
-    return {f"x-votive-{name}": value for name, value in values.items() if value}
-
-
-def _summary(result: Result[Any] | None) -> str:
-    if result is None:
-        return "a plain reply"
-    parts = [f"confidence {result.confidence:.2f}", f"{len(result.samples)} samples"]
-    if result.abstained:
-        parts.insert(0, f"abstained ({result.abstain_reason})")
-    return ", ".join(parts if result.cost is None else [*parts, f"${result.cost:.4f}"])
+    return {prefix + name: value for name, value in values.items() if value}
 
 
 def _as_http_error(error: BaseException) -> HttpError:

@@ -25,6 +25,8 @@ _NOT_TEXT = (b"%PDF-", b"PK\x03\x04", b"\x1f\x8b", b"\x89PNG", b"\xff\xd8\xff", 
 
 def as_path(path: FilePath) -> Path:
     """Expand `~`. Unlike `Path.expanduser`, this accepts a name such as `~old.csv`."""
+    if not isinstance(path, str | os.PathLike):
+        raise ConfigError(f"A file's name must be a path, not {path!r:.80}.")
     return Path(os.path.expanduser(path))
 
 
@@ -41,8 +43,8 @@ def read_bytes(path: FilePath, name: str, limit: int) -> bytes:
         with open(os.path.expanduser(path), "rb") as file:
             too_big = os.fstat(file.fileno()).st_size > limit
             data = b"" if too_big else file.read(limit + 1)
-    except OSError as error:
-        raise FileError(f"Cannot read {name}: {error.strerror}.") from None
+    except (OSError, ValueError) as error:  # the latter for a NUL in the path
+        raise FileError(f"Cannot read {name}: {getattr(error, 'strerror', error)}.") from None
     if too_big or len(data) > limit:
         raise FileError(f"Cannot read {name}: it is over the limit of {limit / 1e6:g} MB.")
     return data
@@ -94,7 +96,7 @@ def replacing(path: FilePath, what: str, like: Path | None = None) -> Iterator[P
 
     It keeps the permissions of the file that it replaces, but is no more readable than `like`.
     """
-    target = Path(os.path.realpath(os.path.expanduser(path)))
+    target = Path(os.path.realpath(as_path(path)))
     draft = target.parent / f".votive-{os.urandom(8).hex()}.tmp"
     try:
         if target.exists() and not target.is_file():
@@ -167,7 +169,6 @@ def save_json(
     path: FilePath, kind: str, version: int, content: BaseModel, like: Path | None = None
 ) -> None:
     """Write `content` under a header. If that fails, an earlier file stays as it was."""
-    _check_path(path, kind)
     fields = {"format": f"votive-{kind}", "format_version": version}
     text = json.dumps(fields | content.model_dump(mode="json"), indent=2, ensure_ascii=False) + "\n"
     with replacing(path, f"{kind} file", like) as draft:
@@ -185,16 +186,13 @@ def load_json(
     path: FilePath, kind: str, version: int, content: type[Content], limit: int = _LIMIT
 ) -> Content:
     """Read a file of this `kind` whose version is at most `version`."""
-    _check_path(path, kind)
-    name = f"The {kind} file {os.fspath(path)!r}"
+    name = f"The {kind} file {str(as_path(path))!r}"
     text = read_text(path, f"{kind} file", limit=limit).strip()
     try:
         # Only the first value, so that a JSON Lines file can be named by its header.
         fields, end = json.JSONDecoder().raw_decode(text)
     except (ValueError, RecursionError) as error:
-        raise FileError(
-            f"{name} is damaged or is not JSON ({error if text else 'it is empty'}). Save it again."
-        ) from None
+        raise FileError(f"{name} is damaged or is not JSON ({error}). Save it again.") from None
     found = fields.get("format") if isinstance(fields, dict) else None
     if found != f"votive-{kind}":
         holds = f"has the format {found!r:.60}" if found else "holds something else"
@@ -217,8 +215,3 @@ def load_json(
             place = ".".join(map(str, first["loc"]))
             fault = (place and f"{place!r:.80}: ") + first["msg"].removeprefix("Value error, ")
     raise FileError(f"{name} is damaged ({fault}). Save it again.")
-
-
-def _check_path(path: object, kind: str) -> None:
-    if not isinstance(path, str | os.PathLike):
-        raise ConfigError(f"The {kind} file must be a path, not {path!r:.80}.")

@@ -6,22 +6,21 @@ import base64
 import io
 import math
 import os
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
-from votive.errors import FileError, InputError
+from votive.errors import InputError
+from votive.support.files import read_bytes
 
 MAX_IMAGE_BYTES = 50_000_000
 MAX_IMAGE_PIXELS = 8192 * 8192
 
-_SIGNATURES = {
-    b"\x89PNG\r\n\x1a\n": "image/png",
-    b"\xff\xd8\xff": "image/jpeg",
-    b"GIF87a": "image/gif",
-    b"GIF89a": "image/gif",
-}
+_FORMAT = re.compile(
+    rb"(?s)(?P<png>\x89PNG\r\n\x1a\n)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8[79]a)"
+    rb"|(?P<webp>RIFF....WEBP)"
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,9 @@ class Image:
             if start.startswith("data:"):
                 return _from_bytes(_decode_data_url(source), "The image in the data URL")
         if isinstance(source, str | os.PathLike):
-            return _from_bytes(_read(Path(source)), f"The file {os.fspath(source)!r}")
+            name = repr(os.fspath(source)[:200])
+            data = read_bytes(source, f"the image {name}", MAX_IMAGE_BYTES)
+            return _from_bytes(data, f"The file {name}")
         if hasattr(source, "save") and hasattr(source, "mode"):
             return _from_bytes(_as_png(source), "The PIL image")
         raise InputError(
@@ -82,15 +83,6 @@ def pixels_in(data_url: str) -> int:
     return pixels
 
 
-def _read(path: Path) -> bytes:
-    try:
-        with open(os.path.expanduser(path), "rb") as file:
-            return file.read(MAX_IMAGE_BYTES + 1)
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise FileError(f"Cannot read the image {str(path)[:200]!r}: {reason}.") from None
-
-
 def _decode_data_url(url: str) -> bytes:
     try:
         return base64.b64decode(url.partition(";base64,")[2])
@@ -101,11 +93,8 @@ def _decode_data_url(url: str) -> bytes:
 def _from_bytes(data: bytes, origin: str) -> Image:
     if len(data) > MAX_IMAGE_BYTES:
         raise InputError(f"{origin} is over the limit of {MAX_IMAGE_BYTES // 10**6} MB.")
-    for signature, media_type in _SIGNATURES.items():
-        if data.startswith(signature):
-            return Image(data, media_type)
-    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
-        return Image(data, "image/webp")
+    if found := _FORMAT.match(data):
+        return Image(data, f"image/{found.lastgroup}")
     # Providers take only the four formats above, so convert a BMP or a TIFF where Pillow can.
     try:
         import PIL.Image

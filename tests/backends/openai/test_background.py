@@ -6,7 +6,17 @@ import time
 import pytest
 
 from tests.support.responses_server import ResponsesServer
-from votive import BackendError, MajorityVote, Number, OpenAIBackend, Price, Voter
+from votive import (
+    BackendError,
+    Draw,
+    MajorityVote,
+    Message,
+    Number,
+    OpenAIBackend,
+    Price,
+    Request,
+    Voter,
+)
 
 
 def in_background(server, **options):
@@ -33,6 +43,19 @@ def test_responses_that_are_still_queued_at_the_deadline_are_cancelled(ask):
             if len(server.cancelled) < len(server.requests):
                 time.sleep(0.01)
     assert sorted(server.cancelled) == sorted(server.polls) != []
+
+
+def test_a_response_that_is_queued_after_its_question_ended_is_cancelled():
+    with ResponsesServer() as server:
+        [backend] = in_background(server).models
+        opened = backend.open(Request((Message("user", "q"),)))
+        backend.close(opened)  # as while a blocking request is on its way
+        with pytest.raises(BackendError, match="still queued"):
+            backend.draw(opened, Draw(1, 1.0, cancelled=lambda: True))
+        for _ in range(2000):
+            if not server.cancelled:
+                time.sleep(0.01)
+    assert len(server.cancelled) == 1
 
 
 def test_a_retry_after_the_timeout_polls_the_same_response(ask):

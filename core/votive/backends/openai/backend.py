@@ -1,4 +1,4 @@
-"""Send requests to an OpenAI-compatible server through the openai SDK."""
+"""Send requests to an OpenAI-compatible server through the openai SDK, at once or in batches."""
 
 from __future__ import annotations
 
@@ -65,6 +65,7 @@ class Conversation(QuestionState):
         self._prompts: dict[tuple[bool, bool], dict[str, Any]] = {}
         self.queued: dict[int, str] = {}
         """The id of each unfinished background response, by its sample's position."""
+        self.closed = False
 
     def body(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """Write one request, for the API that `parameters` name."""
@@ -177,15 +178,9 @@ class OpenAIBackend(ProviderBackend[Conversation]):
             raise ConfigError(f"model must be a name such as 'gpt-5.4-mini', not {model!r:.80}.")
         if not isinstance(api_key_env, str) or not api_key_env.isidentifier():
             raise ConfigError("api_key_env must be a variable's name, such as 'GROQ_API_KEY'.")
-        if not isinstance(name, str | None):
-            raise ConfigError(f"name must be a string, not {name!r:.80}.")
-        if reasoning_effort is not None and not (
-            isinstance(reasoning_effort, str) and reasoning_effort.isalpha()
-        ):
-            raise ConfigError(
-                "reasoning_effort must be a level such as 'none', 'low' or 'high', "
-                f"not {reasoning_effort!r:.80}."
-            )
+        for setting, value in (("name", name), ("reasoning_effort", reasoning_effort)):
+            if not isinstance(value, str | None):
+                raise ConfigError(f"{setting} must be a string, not {value!r:.80}.")
         require_extra("openai", "OpenAIBackend", "openai")
         if client is None:
             endpoint = Endpoint.of_arguments(
@@ -268,6 +263,7 @@ class OpenAIBackend(ProviderBackend[Conversation]):
 
     def close(self, opened: Conversation) -> None:
         """Cancel the background responses that nobody waits for now, as they would be billed."""
+        opened.closed = True
         for id in list(opened.queued.values()):
             arguments = opened.arguments(_CANCEL_TIMEOUT, response_id=id)
             spawn(partial(self._connection.call, "responses.cancel", arguments), daemon=False)
@@ -283,6 +279,8 @@ class OpenAIBackend(ProviderBackend[Conversation]):
                 return self._connection.failure(error, self.model, state.secrets)
             if state.has_ended(outcome := self._read(response, state, parameters), draw):
                 return outcome
+            if state.closed:  # the question ended before this response's id was known
+                self.close(state)
             time.sleep(pause)
         return Failure(BackendError("The response is still queued.", retryable=True))
 

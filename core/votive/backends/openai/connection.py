@@ -31,7 +31,7 @@ _CONNECT_TIMEOUT = 10.0
 _NO_KEY = "no-key"
 _LONGEST_QUOTE = 300
 _ADVICE = {
-    "bad_key": "{server} {problem}. Check api_key or {variable}.",
+    "bad_key": "{server} needs a valid API key. Check api_key or {variable}.",
     "no_credit": "The account at {server} has no credit or quota left. Check its billing and "
     "spend limits.",
     "too_long": "The prompt is too long for {model}. Shorten it or its context, or lower "
@@ -39,8 +39,8 @@ _ADVICE = {
     "over_token_limit": "The prompt is too long for the tokens per minute that {server} allows "
     "for {model}. Shorten it, or lower max_tokens.",
     "unknown_model": "{server} does not know the model {model!r}. Check its name.",
-    "not_found": "{server} does not know the model {model!r}, or has no such API at this path. "
-    "Check the name, and base_url, which usually ends in /v1.",
+    "not_found": "{server} cannot serve this request for the model {model!r}, or has no such API. "
+    "Check the name, what the model supports, and base_url, which usually ends in /v1.",
     "filtered": "The content filter of {server} blocked the prompt.",
     "denied": "{server} denied access to {model}. Check what the API key may use.",
 }
@@ -126,10 +126,7 @@ class Connection:
         usual = "{server} failed." if details.retryable else "{server} refused the request."
         usual = "{server} is rate limiting." if details.status == 429 else usual
         summary = _ADVICE.get(str(details.cause), usual).format(
-            server=self.endpoint.origin,
-            model=model,
-            problem="rejected the API key" if self.endpoint.key else "needs a valid API key",
-            variable=self.endpoint.key_variable,
+            server=self.endpoint.origin, model=model, variable=self.endpoint.key_variable
         )
         if details.retryable and (details.retry_after or 0) > 1:
             summary += f" It asks for a wait of {details.retry_after:.0f} s."
@@ -139,11 +136,8 @@ class Connection:
 
     def malformed_reply(self, text: str, secrets: set[str], usage: Usage | None) -> Failure:
         """Describe a response with a good status and no usable choice."""
-        what = "a reply with no choices"
-        if text.lstrip()[:1] != "{":
-            page = _quoted(without_markup(text), self.secrets | secrets)
-            what = f"a page that is no chat completion ({page!r}). base_url usually ends in /v1"
-        message = f"{self.endpoint.origin} sent {what}."
+        page = _quoted(without_markup(text), self.secrets | secrets)
+        message = f"{self.endpoint.origin} sent no choices ({page}). base_url usually ends in /v1."
         return Failure(BackendError(message, retryable=True, usage=usage))
 
     def blocking_client(self) -> Any:
