@@ -51,8 +51,8 @@ def describe_model(model: Backend[Any] | str) -> Spec:
 
 
 def build_model(spec: Spec) -> Backend[Any]:
+    from votive.backends.hosts import with_safe_key
     from votive.backends.huggingface.settings import settings_that_run_code
-    from votive.backends.openai.endpoint import with_safe_key
 
     kind, settings = _split(spec, _BACKENDS)
     if kind == "hf" and (risky := settings_that_run_code(settings)):

@@ -13,10 +13,10 @@ from functools import partial
 from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple
 
 from votive.backends.base import Backend, BackendDescription, Batch, Draw, Price, Request
-from votive.backends.hosts import NAMED_SERVERS
-from votive.backends.openai.endpoint import (
+from votive.backends.hosts import (
     DEFAULT_TIMEOUT,
     KEY_VARIABLE,
+    NAMED_SERVERS,
     OPENAI_URL,
     Endpoint,
     check_free,

@@ -19,7 +19,7 @@ import httpx2
 import openai
 import openai.resources.chat  # else the SDK loads it during the first request
 
-from votive.backends.openai.endpoint import DEFAULT_TIMEOUT, Endpoint
+from votive.backends.hosts import DEFAULT_TIMEOUT, Endpoint
 from votive.backends.provider import Failure
 from votive.errors import BackendError, VotiveError, redaction
 from votive.errors.client import ErrorDetails, error_chain, one_line, without_markup
