@@ -330,7 +330,7 @@ class ParameterSupport:
             else:
                 state.max_temperature = min(state.max_temperature, 2.0 if sent[name] > 2 else 1.0)
         elif name == "response_format":
-            self._weaken_format(state, sent[name])
+            self._weaken_format(state, sent[name], words)
         elif name == "top_logprobs" and (most := _stated_limit(words, sent[name])):
             self.top_logprobs = most
         elif name in ("logprobs", "top_logprobs") and state.request.options:
@@ -373,8 +373,12 @@ class ParameterSupport:
             most = max(lower if capped else 1, self.most_choices)
         state.max_n = min(most, state.max_n or most)
 
-    def _weaken_format(self, state: QuestionState, sent: Mapping[str, Any]) -> None:
+    def _weaken_format(self, state: QuestionState, sent: Mapping[str, Any], words: str) -> None:
         step = state.formats.index(sent) + 1
+        # Only an error about the schema itself gives hope for the same schema, less strictly.
+        about_schema = re.search("strict|invalid schema", words, re.I)
+        if sent.get("json_schema", {}).get("strict") and not about_schema:
+            step += 1
         if len(self.formats) >= _REMEMBERED_SCHEMAS and state.schema_key not in self.formats:
             self.formats.clear()
         self.formats[state.schema_key] = max(step, self.formats.get(state.schema_key, 0))
