@@ -98,14 +98,16 @@ def test_a_models_text_cannot_drive_the_terminal():
 def test_abstaining_is_shown_and_is_no_error():
     with OpenAIServer("Quite a few.") as server:
         run = ask(server, "--answer", "number")
-    assert (run.code, "none: too few replies gave a readable answer" in run.out) == (0, True)
+    assert (run.code, "No reliable answer: too few replies gave a readable answer" in run.out) == (
+        0,
+        True,
+    )
 
 
 @pytest.mark.parametrize(
     ("args", "message"),
     [
         ("--samples 0", "samples must be"),
-        ("--samples many", "--samples"),
         ("--model gpt-4", "Unknown model 'gpt-4'"),
         ("--model hf:./no/such/folder", "no/such/folder"),
         ("--context missing.txt", "missing.txt"),
@@ -115,11 +117,9 @@ def test_abstaining_is_shown_and_is_no_error():
         ("--choice a --choice b --answer number", "only one of"),
         ("--schema nowhere:Nothing", "nowhere"),
         ("--stop soon", "Unknown stop rule"),
-        ("--strategy best", "--strategy"),
         ("--strategy weighted", "--weights"),
         ("--probabilities", "--choice"),
         ("--min-confidence 0.99", "never be reached"),
-        ("--colour", "--colour"),
     ],
 )
 def test_bad_input_is_one_line_before_anything_is_spent(args, message):
@@ -127,6 +127,14 @@ def test_bad_input_is_one_line_before_anything_is_spent(args, message):
         run = ask(server, *args.split())
     assert (run.code != 0, run.out, server.requests) == (True, "", [])
     assert (run.err.count("\n"), message in run.err) == (1, True), run.err
+
+
+@pytest.mark.parametrize("args", ["--samples many", "--strategy best", "--colour"])
+def test_a_wrong_flag_is_named_before_anything_is_spent(args):
+    with OpenAIServer() as server:
+        run = ask(server, *args.split())
+    assert (run.code, run.out, server.requests) == (2, "", [])
+    assert args.split()[0] in run.err.splitlines()[-1]
 
 
 @pytest.mark.parametrize(

@@ -597,13 +597,12 @@ def test_a_recording_with_other_settings_is_refused_with_the_flags_that_help(ser
     refused = label("--system", "Be brief.", *more)
     assert refused.code == 1
     assert "other settings" in refused.err
-    assert "--record FILE or another -o" in refused.err
+    assert "--record FILE" in refused.err
     assert len(server.requests) == sent
 
 
-def test_examples_without_a_known_column_get_advice_that_fits_them(server):
+def test_examples_without_a_known_column_are_refused(server):
     write([["Lost my key", "Login"]], "shots.csv", ("Ticket", "Desk"))
     refused = label("--examples", "shots.csv")
     assert refused.code == 1
-    assert "Name the columns of the examples text and label" in refused.err
-    assert "--question-column" not in refused.err
+    assert "shots.csv, line 1: No column is named 'question'" in refused.err

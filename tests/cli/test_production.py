@@ -78,7 +78,7 @@ def test_one_file_goes_from_evaluation_to_production(server, tmp_path):
 
 def test_no_step_is_named_that_would_fail(server):
     run = evaluate(*BOTH, "--save", "v.json")
-    assert "no confidence to calibrate. For a promised error rate, add --max-error" in run.err
+    assert ("add --max-error" in run.err, "votive calibrate" in run.err) == (True, False)
     run = evaluate(*BOTH, "--save", "v.json", "--max-error", 0.01)
     assert "No setup is shown to keep its errors within 1%" in run.out
     assert "--max-error" not in run.err

@@ -63,7 +63,7 @@ def test_claims_are_marked_and_name_their_source(tmp_path):
         run = ask(server, "--unsupported", "flag", "--context", tmp_path / "policy.txt")
     shown = " ".join(run.out.split())
     assert f"{TRUE} {FEE}" in shown
-    assert shown.count("[unsupported]") == 1
+    assert shown.count(" unsupported ") == 1
     assert shown.count("(policy.txt)") == 2
     assert "\x1b" not in run.out
 
@@ -71,7 +71,7 @@ def test_claims_are_marked_and_name_their_source(tmp_path):
 def test_a_refusal_is_shown_in_the_words_of_the_model():
     with OpenAIServer("I'm sorry, but I can't help with that.") as server:
         shown = " ".join(ask(server).out.split())
-    assert "none: the model declined It said I'm sorry, but I can't help with that." in shown
+    assert "the model declined to answer. It said I'm sorry, but I can't help with that." in shown
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import sys
 from collections.abc import Sequence
-from typing import Annotated, Any, NoReturn
+from typing import Annotated
 
 import typer
 
@@ -23,9 +23,6 @@ add_command(app, "diagnose", evaluate.diagnose_command)
 add_command(app, "calibrate", calibrate.command)
 add_command(app, "serve", serve.serve_command)
 add_command(app, "mcp", serve.mcp_command)
-
-# The base class of usage errors is click's in older versions of typer, and its own in newer ones.
-_UsageError: Any = next(k for k in typer.BadParameter.__mro__[::-1] if hasattr(k, "format_message"))
 
 
 @app.callback(invoke_without_command=True)
@@ -45,19 +42,13 @@ def _root(
         raise typer.Exit
 
 
-def main(args: Sequence[str] | None = None) -> NoReturn:
+def main(args: Sequence[str] | None = None) -> None:
     """Exit with 0 (abstaining too), 1 for an error, 2 for a wrong flag, or 130 after Ctrl-C."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         # An answer that was paid for must print, whatever the terminal's encoding.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        sys.exit(app(args, prog_name="votive", standalone_mode=False) or 0)
+        app(args, prog_name="votive")
     except VotiveError as error:
-        _fail(error, 1)
-    except _UsageError as error:
-        _fail(error.format_message(), 2)
-
-
-def _fail(message: object, code: int) -> NoReturn:
-    print(f"votive: {line(message).plain}", file=sys.stderr)
-    sys.exit(code)
+        print(f"votive: {line(error).plain}", file=sys.stderr)
+        sys.exit(1)

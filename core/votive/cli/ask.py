@@ -11,6 +11,7 @@ from rich.table import Column, Table
 from rich.text import Text
 from typer import Argument
 
+from votive.chat.replies import abstain_sentence
 from votive.cli.flags import Json, flag
 from votive.cli.terminal import console, escape_controls, line
 from votive.cli.voter_flags import VoterFlags
@@ -24,17 +25,6 @@ from votive.voter import Voter
 MAX_CONTEXT_BYTES = 10_000_000
 _BAR_WIDTH = 20
 _MAX_CANDIDATES = 8
-
-_ABSTENTIONS = {
-    "unreadable": "too few replies gave a readable answer",
-    "low_confidence": "the confidence is under --min-confidence",
-    "not_in_context": "the context does not say",
-    "no_sources": "there was no context",
-    "declined": "the model declined",
-    "unsupported": "a claim did not pass the check",
-    "prompt_truncated": "the server cut the prompt short",
-    "uncalibrated": "the calibration does not cover this question",
-}
 
 
 def command(
@@ -81,17 +71,13 @@ def _vote(voter: Voter, question: Question) -> Result[Any]:
     return event
 
 
-def _show_result(result: Result[Any], sources: Sequence[str] = ()) -> None:
+def _show_result(result: Result[Any], sources: Sequence[str]) -> None:
     """Print a Result. `sources` names its passages."""
     out = console()
     summary = _grid()
-    if result.abstain_reason:
-        why = _ABSTENTIONS[result.abstain_reason]
-        summary.add_row("Answer", line(f"none: {why}", style="bold"))
-    elif not result.claims:
-        summary.add_row("Answer", Text(escape_controls(result), style="bold"))
+    answer = abstain_sentence(result.abstain_reason) if result.abstain_reason else result
+    summary.add_row("Answer", Text(escape_controls(answer), style="bold"))
     if result.claims:
-        summary.add_row("Withheld" if result.abstained else "Answer", _marked(result))
         summary.add_row("Claims", _claims(result.claims, sources))
     elif result.abstain_reason == "declined" and (words := declining_prose(result.text)):
         summary.add_row("It said", Text(escape_controls(words)))
@@ -106,16 +92,15 @@ def _show_result(result: Result[Any], sources: Sequence[str] = ()) -> None:
         summary.add_row("Fields", line(", ".join(shares)))
     if result.not_compared:
         summary.add_row("Not compared", line(", ".join(result.not_compared)))
-    rounds = _grid()
+    summary.add_row("Rounds", rounds := _grid())
     for entry in result.rounds:
-        rounds.add_row(
-            _counted(entry.samples, "sample"),
-            f"temperature {entry.temperature:g}",
-            f"margin {entry.margin:.2f}",
-        )
-    summary.add_row("Rounds", rounds)
+        drawn = _counted(entry.samples, "sample")
+        rounds.add_row(drawn, f"temperature {entry.temperature:g}", f"margin {entry.margin:.2f}")
     if len(result.models) > 1:
-        summary.add_row("Models", _models(result))
+        summary.add_row("Models", models := _grid())
+        for model in result.models:
+            entropy = "not asked" if model.entropy is None else f"entropy {model.entropy:.2f}"
+            models.add_row(line(model.name), entropy, "chosen" * (model.name == result.model))
     usage = result.usage
     spent = _counted(usage.requests, "request")
     spent += f", {usage.input_tokens} tokens in, {usage.output_tokens} out"
@@ -129,22 +114,10 @@ def _grid() -> Table:
     return Table.grid(Column(overflow="fold"), Column(overflow="fold"), padding=(0, 2))
 
 
-def _marked(result: Result[Any]) -> Text:
-    """Show the prose with each claim that did not pass underlined, and marked for plain text."""
-    prose, marked, done = result.prose or result.edited_text or "", Text(), 0
-    for claim in result.claims:
-        if not claim.passed and claim.end > claim.start >= done:
-            marked.append(escape_controls(prose[done : claim.start]))
-            marked.append(escape_controls(prose[claim.start : claim.end]), "underline red")
-            marked.append(f" [{claim.verdict}]", "red")
-            done = claim.end
-    return marked.append(escape_controls(prose[done:]))
-
-
 def _claims(claims: Sequence[Claim], sources: Sequence[str]) -> Table:
     table = _grid()
     for claim in claims:
-        text = line(claim.text, width=70)
+        text = line(claim.text)
         named = ", ".join(sources[index] for index in claim.sources if index < len(sources))
         if detail := " ".join(filter(None, (claim.note, named and f"({named})"))):
             text.append("\n").append_text(line(detail, style="dim"))
@@ -166,17 +139,6 @@ def _bars(result: Result[Any], out: Console) -> Table:
             bar = Text(block * length, style="dim" if place else "green")
             bars.add_row(bar, str(votes), line(label, width=38))
     return bars
-
-
-def _models(result: Result[Any]) -> Table:
-    models = _grid()
-    for model in result.models:
-        models.add_row(
-            line(model.name),
-            "not asked" if model.entropy is None else f"entropy {model.entropy:.2f}",
-            "chosen" if model.name == result.model else "",
-        )
-    return models
 
 
 def _counted(count: int, noun: str) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shlex
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -13,22 +12,13 @@ from typer import Argument
 
 import votive
 from votive.cli import flags as shared
-from votive.cli.flags import (
-    Json,
-    flag,
-    flag_words,
-    recorded_names,
-    switch,
-)
+from votive.cli.flags import Json, flag, flag_words, recorded_names, switch
 from votive.cli.terminal import print_report
-from votive.cli.voter_flags import (
-    AnswerFlags,
-    StrategyFlags,
-    StrategyName,
-    with_threshold_n,
-)
+from votive.cli.voter_flags import AnswerFlags, StrategyFlags, StrategyName, with_threshold_n
 from votive.errors import ConfigError, InputError
 from votive.storage.descriptions import build_strategy
+from votive.storage.log import is_log
+from votive.storage.voter_file import read_voter
 from votive.support.files import as_private_as, is_saved_json, same_file
 from votive.voter import Voter
 
@@ -134,18 +124,9 @@ def command(
       votive calibrate run.jsonl --voter best.json --max-error 0.05
       votive calibrate labelled.review.xlsx --max-error 0.05
     """
-    from votive.storage.log import is_log
-
-    others = (
-        flags.output,
-        flags.aim,
-        flags.voter,
-        vote.weights,
-        vote.probabilities,
-        vote.threshold_n,
-    )
-    unfit = vote.strategy not in (None, "weighted", "routed") or flags.max_error is not None
-    if flags.fit_weights and (any(others) or unfit):
+    calibrates = flags.output or flags.aim or flags.voter or flags.max_error is not None
+    unweighted = vote.strategy not in (None, "weighted", "routed") or vote.probabilities
+    if flags.fit_weights and (calibrates or unweighted or vote.weights or vote.threshold_n):
         raise ConfigError(
             "--fit-weights makes no calibration. It takes only --strategy weighted or routed, "
             "--model, --samples, --temperature, --stop, --schema and --json."
@@ -223,7 +204,9 @@ def _from_recording(file: Path, flags: _Flags, vote: StrategyFlags, as_json: boo
         job.save()
         report["job"] = os.fspath(job.path.parent / job.saved.output)
     lines = [*_heading(report), f"Strategy: {report['strategy']}", "", *_rate_lines(report)]
-    print_report(report, as_json, *lines, *_conditions(report), *_next_step(report))
+    if (voter or "weights=" in report["strategy"]) and not flags.aim:
+        lines.append("That is strict only if these questions chose neither the setup nor weights.")
+    print_report(report, as_json, *lines, *_next_step(report))
     flags.check_rate(calibration)
 
 
@@ -235,12 +218,7 @@ def _fit_weights(
     routed = vote.strategy == "routed"
     fitted = weights_for(recording, facts["models"], routed, vote.samples, vote.temperature)
     StrategyFlags(stop=vote.stop).applied_to(fitted).save(target)
-    report = {
-        "file": os.fspath(target),
-        **facts,
-        "strategy": fitted.kind,
-        "weights": fitted.weights,
-    }
+    report = facts | {"file": str(target), "strategy": fitted.kind, "weights": fitted.weights}
     rows = [f"{weight:>10.4g}   {name}" for name, weight in fitted.weights.items()]
     words = shlex.join(flag_words({"strategy": fitted.kind, "weights": target}))
     saved = f"Saved {target}. Give `votive ask`:"
@@ -250,7 +228,6 @@ def _fit_weights(
 def _from_log(log: Path, flags: _Flags, as_json: bool) -> None:
     """Fit on a log's feedback or, for an error rate, on a review of its answers."""
     from votive.analysis.logs import LoggedTraffic
-    from votive.storage.voter_file import read_voter
 
     traffic, sheet = LoggedTraffic(log), flags.review or log.with_suffix(".review.csv")
     target = flags.target(log, sheet)
@@ -280,8 +257,6 @@ def _from_log(log: Path, flags: _Flags, as_json: bool) -> None:
 
 
 def _has_threshold(voter: Path | None) -> bool:
-    from votive.storage.voter_file import read_voter
-
     return bool(voter and voter.exists() and read_voter(voter).min_confidence)
 
 
@@ -305,27 +280,15 @@ def _rate_lines(report: dict[str, Any]) -> list[str]:
     return [*lines, "", _GUARANTEES[report["guarantee"]]]
 
 
-def _conditions(report: dict[str, Any]) -> Iterator[str]:
-    if report["guarantee"] and "weights=" in report["strategy"]:
-        yield "That needs the weights to have been fitted on other questions than these."
-    if report["guarantee"] and "--voter" in report["ask_flags"]:
-        yield (
-            "If these questions also chose the setup, the rows are a little optimistic. For a "
-            "strict promise, record new ones with `votive eval --voter`, and calibrate on those."
-        )
-
-
 def _next_step(report: dict[str, Any]) -> list[str]:
     words, threshold = report["ask_flags"], report["min_confidence"]
+    least = f"min_confidence {threshold}" if threshold else "no threshold, as --max-error gave none"
     saved = f"Saved {report['file']}"
     if "job" in report:
-        least = f"min_confidence {threshold}" if threshold else "no threshold"
         again = f"  votive label TABLE -o {shlex.quote(report['job'])}"
         return [f"{saved}. The job's next run applies it, with {least}:", again]
-    if "--voter" not in words:
-        words = [*words, "--min-confidence", str(threshold or "THRESHOLD")]
-    elif threshold is None:
-        saved += ", which answers every question until --max-error gives it a threshold"
+    if "--voter" in words:
+        saved += f", with {least}"
     else:
-        saved += f", with min_confidence {threshold}"
+        words = [*words, "--min-confidence", str(threshold or "THRESHOLD")]
     return [f"{saved}. Give `votive ask`:", f"  {shlex.join(words)}"]

@@ -15,14 +15,7 @@ from typer import Argument, Exit
 
 from votive.answers.base import AnswerType
 from votive.cli import flags as shared
-from votive.cli.flags import (
-    JobFlags,
-    Json,
-    ThresholdN,
-    flag,
-    recorded_names,
-    switch,
-)
+from votive.cli.flags import JobFlags, Json, ThresholdN, flag, recorded_names, switch
 from votive.cli.terminal import print_report, progress, say, show, show_table
 from votive.cli.voter_flags import (
     AnswerFlags,
@@ -33,8 +26,9 @@ from votive.cli.voter_flags import (
     with_threshold_n,
 )
 from votive.engine.bulk import dollars_text
-from votive.errors import ConfigError, FileError, InputError
+from votive.errors import ConfigError, FileError
 from votive.storage.descriptions import SimpleType
+from votive.storage.log import is_log
 from votive.strategies.base import Strategy
 from votive.support.checks import require_extra
 from votive.support.files import as_path, as_private_as
@@ -373,7 +367,6 @@ def diagnose_command(
       votive diagnose run.jsonl --by topic --report report.html
     """
     from votive.analysis import Recording, diagnose
-    from votive.storage.log import is_log
 
     shown.check(file)
     if is_log(file):
@@ -408,26 +401,16 @@ def _save(
     comparison: Comparison, voter: Voter, path: Path, record: Path | None, max_error: float | None
 ) -> None:
     """Save the recommended Voter, and name its next step only if that will work."""
-    from votive.analysis.replaying import calibration_of
-
     chosen, advice = comparison.voter(voter), comparison.recommendation
     chosen.save(path)
     say(f"Saved the recommended Voter to {path}. Use it with --voter, or Voter.load.")
     if len({repr(each.question.answer) for each in comparison.recording.examples.values()}) > 1:
         say("These questions bring their own answer types, so give each new one its own too.")
-    words = ["votive", "calibrate", str(record), "--voter", str(path)]
     if advice.answered:
+        words = ["votive", "calibrate", str(record), "--voter", str(path)]
         say(f"To set its threshold: {shlex.join([*words, '--max-error', f'{max_error:g}'])}")
-    elif chosen.strategy.budget(len(chosen.models)) == 1 and not advice.setup.verify:
-        instead = " For a promised error rate, add --max-error RATE." * (max_error is None)
-        say(f"It draws one sample, so it has no confidence to calibrate.{instead}")
-    elif comparison.labelled:
-        try:
-            calibration_of(comparison.recording, **vars(advice.setup))
-        except InputError as error:
-            say(f"It cannot be calibrated yet. {error}")
-        else:
-            say(f"To calibrate it, and see the rates that it can promise: {shlex.join(words)}")
+    elif max_error is None:
+        say("For a setup that can be calibrated to a promised error rate, add --max-error RATE.")
 
 
 def _temperatures(text: str | None) -> list[float]:

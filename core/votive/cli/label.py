@@ -12,15 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit
 
-from votive.cli.flags import (
-    ENCODING,
-    SHEET,
-    JobFlags,
-    Json,
-    flag,
-    flag_words,
-    switch,
-)
+from votive.cli.flags import ENCODING, SHEET, JobFlags, Json, flag, flag_words, switch
 from votive.cli.terminal import print_report, progress, say
 from votive.cli.voter_flags import VoterFlags
 from votive.engine.bulk import dollars_text
@@ -121,7 +113,6 @@ def command(
     from votive.labelling.job import Job
     from votive.labelling.job_file import JobFile
     from votive.labelling.table import read_source
-    from votive.storage.settings import OtherSettingsError
 
     files, resumes = JobFile.for_table(file, flags.output), not flags.text
     flags = flags.as_last_time(files) if resumes else flags
@@ -137,15 +128,13 @@ def command(
     job = Job(files, source, config, bool(flags.batch), flags.budget)
     drawn = source.shuffled_rows()[: flags.sample_size] if flags.sample_only else ()
     ids = list(islice(dict(drawn) or source.texts, flags.limit))
+    if flags.dry_run:
+        plan = job.estimate(ids)
+        print_report(plan, as_json, *_plan_lines(plan))
+        return
+    remember = partial(files.remember, voter, flags.to_remember(), setup.schema)
     try:
-        if flags.dry_run:
-            plan = job.estimate(ids)
-            print_report(plan, as_json, *_plan_lines(plan))
-            return
-        remember = partial(files.remember, voter, flags.to_remember(), setup.schema)
         job.vote(ids, flags.concurrency, remember, progress("texts", lambda: job.spent), say)
-    except OtherSettingsError as error:
-        raise ConfigError(f"{error} For a new one, give --record FILE or another -o.") from None
     except KeyboardInterrupt:
         say(f"Stopped. The samples are in {files.record}, and the same command resumes.")
         raise
@@ -204,10 +193,7 @@ def _summary_lines(report: Mapping[str, Any]) -> Iterator[str]:
     labelled += f", {report['reviewed']:,} of them in review." if report["reviewed"] else "."
     yield labelled + (f" Without a label: {', '.join(rest)}." if rest else "")
     if report["spent"] is not None:
-        spent, cost = dollars_text(report["spent"]), dollars_text(report["cost"] or 0)
-        spent = spent if report["cost"] is not None else f"about {spent}"
-        earlier = report["cost"] and report["cost"] > report["spent"] and cost != spent
-        yield f"Spent {spent}" + (f", and {cost} with earlier runs." if earlier else ".")
+        yield f"Spent {'about ' * (report['cost'] is None)}{dollars_text(report['spent'])}."
     for warning in report["warnings"]:
         where = "1 row" if warning["rows"] == 1 else f"{warning['rows']:,} rows, such as"
         yield f"Warning on {where}: {warning['message']}"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import re
 import sys
-import time
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -21,7 +20,6 @@ if TYPE_CHECKING:
 
 # Off a terminal nothing wraps, so that a row stays one line for grep and diff.
 _PIPE_WIDTH = 400
-_SECONDS_BETWEEN_LINES = 60
 # Control characters but the newline and the tab, and the marks that reorder a line.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -55,14 +53,10 @@ def print_report(report: object, as_json: bool, *lines: object) -> None:
 
 
 def progress(unit: str, spent: Callable[[], float]) -> Progress:
-    """Show a bar on a terminal. Elsewhere, print a line each tenth of the job and each minute."""
-    shown_at = time.monotonic()
+    """Show a bar on a terminal. Elsewhere, print a line each tenth of the job."""
 
     def advance(done: int, total: int | None) -> None:
-        nonlocal shown_at
-        late = time.monotonic() - shown_at > _SECONDS_BETWEEN_LINES
-        if total and (late or done * 10 // total > (done - 1) * 10 // total):
-            shown_at = time.monotonic()
+        if total and done * 10 // total > (done - 1) * 10 // total:
             cost = f", {dollars_text(spent())}" if spent() else ""
             say(f"{done:,} of {total:,} {unit}{cost}")
 

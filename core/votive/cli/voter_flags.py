@@ -176,11 +176,9 @@ class AnswerFlags:
         return backend(self.judge) if self.judge else None
 
     def _check(self) -> None:
-        if self.choice and self.choices:
-            raise ConfigError("Give the options with --choice, or in --choices FILE, not both.")
+        if sum(map(bool, (self.answer, self.choice, self.choices, self.schema))) > 1:
+            raise ConfigError("Give only one of --answer, --choice, --choices and --schema.")
         listed = self.choice or self.choices
-        if sum(map(bool, (self.answer, listed, self.schema))) > 1:
-            raise ConfigError("Give only one of --answer, --choice and --schema.")
         for name, given, fits, partner in (
             ("multiple", self.multiple, listed, "--choice"),
             ("rotate", self.rotate, listed and not self.multiple, "a single --choice"),
@@ -274,11 +272,7 @@ def _worked_examples(
     path: Path, answer: AnswerType[Any], text: Sequence[str] | None, gold: str | None
 ) -> list[tuple[str, str]]:
     """Return `(input, answer)` pairs. The columns `text` and `gold` count if the file has them."""
-    from votive.analysis.datasets.questions import (
-        NoQuestionColumnError,
-        read_question_table,
-        read_questions,
-    )
+    from votive.analysis.datasets.questions import read_question_table, read_questions
     from votive.tables.files import naming_rows
     from votive.tables.table import matching_columns
 
@@ -290,16 +284,7 @@ def _worked_examples(
         for field, names in wanted.items()
         if names and all(matching_columns(name, table.columns) for name in names)
     }
-    try:
-        rows = read_questions(path, answer=answer, columns=columns)
-    except FileError as error:
-        if not isinstance(error.__context__, NoQuestionColumnError):
-            raise
-        # That error names the column flags, which apply to the questions and are no help here.
-        raise FileError(
-            f"No column of {path} is named text. {table.describe()} Name the columns of the "
-            "examples text and label."
-        ) from None
+    rows = read_questions(path, answer=answer, columns=columns)
     if unlabelled := [row.question.text for row in rows if not row.gold]:
         raise FileError(
             f"The example {unlabelled[0]!r:.60} in {str(path)!r} has no answer. Put one in a "

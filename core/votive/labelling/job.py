@@ -130,14 +130,14 @@ class Job:
     def _vote_live(
         self, job: RecordedJob, ids: Sequence[str], width: int, progress: bulk.Progress
     ) -> None:
-        started = takewhile(lambda _: self.problem is None and job.spent < self._budget, ids)
+        started = takewhile(lambda _: not self.problem and job.recorder.spent < self._budget, ids)
         with (
             bulk.progress_meter(progress, len(ids)) as advance,
             closing(job.run(self._questions(started), width, False)) as outcomes,
         ):
             for outcome, id in zip(outcomes, ids, strict=False):
                 self._add(id, outcome)
-                before, self.spent = self.spent, job.spent
+                before, self.spent = self.spent, job.recorder.spent
                 advance(self.spent - before)
 
     def _vote_in_batches(
@@ -148,9 +148,10 @@ class Job:
         def keep(index: int, outcome: bulk.Outcome) -> None:
             self._add(ids[index], outcome)
 
-        run = BatchRun(job, job.journal, keep, say, width, lambda: self._budget - job.spent)
+        paid = job.recorder
+        run = BatchRun(job, job.journal, keep, say, width, lambda: self._budget - paid.spent)
         run.run(self._questions(ids))
-        self.spent = job.spent
+        self.spent = paid.spent
 
     def _recall(self, ids: Sequence[str]) -> None:
         """Add the votes that earlier runs finished, so that a run on some rows loses no label."""

@@ -11,6 +11,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -106,15 +107,12 @@ class JobFile:
 
     def remember(self, voter: Voter, flags: dict[str, Any], schema: str | None) -> None:
         """Save the settings before anything is spent, so that a job that is killed has them too."""
-        saved, own = self.saved, (self.output, self.record, self.review)
+        saved, relative = self.saved, partial(os.path.relpath, start=self.path.parent)
         saved.flags, saved.calibration, saved.min_confidence = flags, None, None
-        saved.output, saved.record, saved.review = (
-            os.path.relpath(p, self.path.parent) for p in own
-        )
-        saved.models, saved.strategy = (
-            list(config_of(voter).names),
-            describe_strategy(voter.strategy),
-        )
+        saved.output = self.output.name
+        saved.record, saved.review = relative(self.record), relative(self.review)
+        saved.models = list(config_of(voter).names)
+        saved.strategy = describe_strategy(voter.strategy)
         saved.schema_class = None if not schema or schema.lower().endswith(".json") else schema
         with self.writing(self.voter):
             as_private_as(self.voter, self.input)

@@ -106,9 +106,7 @@ class Review:
 
     def write(self, rows: list[ReviewRow], like: Path) -> None:
         if self.path.suffix.lower() == ".xlsx":
-            from votive.labelling.review_workbook import write_review_workbook
-
-            write_review_workbook(self.path, ReviewRow._fields, rows, self._answer, like)
+            _write_workbook(self.path, rows, self._answer, like)
         else:
             columns = {name: [row[at] for row in rows] for at, name in enumerate(ReviewRow._fields)}
             write_sheet(self.path, columns, like)

@@ -6,31 +6,26 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from openpyxl.styles import Alignment, Border, PatternFill, Side
-from openpyxl.utils import get_column_letter
-from openpyxl.worksheet.datavalidation import DataValidation
-
 from votive.answers.base import AnswerType, SetAnswerType
 from votive.answers.structured import Structured
 from votive.result import as_text
 from votive.support.files import replacing
-from votive.tables.workbook_writing import BOLD, new_sheet, put
 
 _WIDTHS = {"text": 60, "correct_label": 22, "reason": 60, "note": 22}
 _WIDEST_LABEL = 36
 _LINE_HEIGHT, _HIGHEST_ROW = 15, 409
 
 
-def write_review_workbook(
-    path: Path,
-    columns: Sequence[str],
-    rows: Sequence[Sequence[Any]],
-    answer: AnswerType[Any],
-    like: Path,
-) -> None:
-    sheet = new_sheet("Review", columns, rows)
+def _write_workbook(path: Path, rows: list[ReviewRow], answer: AnswerType[Any], like: Path) -> None:
+    """Lay out the sheet as a workbook, with a list to pick labels from and instructions."""
+    from openpyxl.styles import Alignment, PatternFill
+    from openpyxl.utils import get_column_letter
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    from votive.tables.workbook_writing import new_sheet
+
+    sheet = new_sheet("Review", columns := ReviewRow._fields, rows)
     wrapped = Alignment("left", "top", wrap_text=True)
-    border = Border(bottom=Side("thin", color="D9D9D9"))
     to_fill = PatternFill("solid", fgColor="FFF8DC")
     for number, name in enumerate(columns, 1):
         size = sheet.column_dimensions[get_column_letter(number)]
@@ -38,15 +33,13 @@ def write_review_workbook(
         size.hidden = name == "model_label"
         for line in range(2, len(rows) + 2):
             cell = sheet.cell(line, number)
-            cell.alignment, cell.border = wrapped, border
+            cell.alignment = wrapped
             if name == "correct_label":
                 cell.fill, cell.number_format = to_fill, "@"
     for line, row in enumerate(rows, 2):  # not every spreadsheet fits the rows to wrapped text
-        texts = (row[columns.index(name)].split("\n") for name in ("text", "reason"))
+        texts = row.text.split("\n"), row.reason.split("\n")
         lines = max(sum(len(part) // _WIDTHS["text"] + 1 for part in text) for text in texts)
         sheet.row_dimensions[line].height = min(lines * _LINE_HEIGHT, _HIGHEST_ROW)
-    sheet.page_setup.orientation, sheet.page_setup.fitToHeight = "landscape", 0
-    sheet.sheet_properties.pageSetUpPr.fitToPage = True
     listed = _write_help(sheet.parent.create_sheet("Help"), answer)
     if listed and rows:
         several = isinstance(answer, SetAnswerType)
@@ -60,6 +53,8 @@ def write_review_workbook(
 
 def _write_help(sheet: Any, answer: AnswerType[Any]) -> str | None:
     """Write the instructions and the options. Return the range that lists those, if any."""
+    from votive.tables.workbook_writing import BOLD, put
+
     options = [as_text(option) for option in getattr(answer, "options", ())]
     agree = "agree" if "ok" in map(str.casefold, options) else "ok"
     right = "the right label"

@@ -248,11 +248,6 @@ class RecordedJob(bulk.BulkJob):
         self.journal = journal
         self.recorder = recorder
 
-    @property
-    def spent(self) -> float:
-        """Return the dollars that its new samples have cost."""
-        return self.recorder.spent
-
     def prepare(self, item: Any) -> Question:
         return self.recorder.register(Example(as_question(item)))
 

@@ -115,7 +115,13 @@ class ReplayBackend(Backend[_Replay]):
             opened.pickers[key] = SamplePicker(run, self._rng(opened.id, key), self.replace)
         picked = opened.pickers[key].pick(draw.position, draw.n)
         if picked is None:
-            raise NotRecordedError(self._shortage(opened.id, key, len(run)))
+            held = (c.temperature for c in self.recording.runs[opened.id] if c[::2] == key[::2])
+            raise NotRecordedError(
+                f"The recording has {f'only {len(run)}' if run else 'no'} samples of {self.name} "
+                f"at temperature {key.temperature:g} for the question {opened.id!r}. Ask for "
+                f"those that it has, at the temperatures {sorted(held)}, record more, or draw "
+                "them with replacement (replace=True)."
+            )
         records = [run[position] for position in picked]
         batch = as_batch(records)
         prompt = self.recording.prompt_tokens(opened.id, key, draw.position, records[0])
@@ -165,16 +171,3 @@ class ReplayBackend(Backend[_Replay]):
             )
         # An answer type copes with a judge that fails, and warns of it.
         raise BackendError("The recording has no such reply of the judge.", fatal=True)
-
-    def _shortage(self, id: str, key: SampleKey, held: int) -> str:
-        if held:
-            return (
-                f"The recording has only {held} samples of {self.name} at temperature "
-                f"{key.temperature:g} for the question {id!r}. Ask for fewer, record more, or "
-                "draw with replacement (replace=True)."
-            )
-        others = sorted(c.temperature for c in self.recording.runs[id] if c[::2] == key[::2])
-        return (
-            f"The recording has no samples of {self.name} at temperature {key.temperature:g} for "
-            f"the question {id!r}. Record them, or use a temperature that it has: {others}."
-        )

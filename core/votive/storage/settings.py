@@ -86,15 +86,11 @@ def as_recorded(config: Config, found: Settings) -> Config:
     return replace(config, **changes) if changes else config
 
 
-class OtherSettingsError(ConfigError):
-    """A recording was made with settings that give other samples."""
-
-
 def check_same(
     found: Settings,
     wanted: Settings,
     path: FilePath,
-    advice: str = "Use the same settings, or record to a new file.",
+    advice: str = "Use the same settings, or record to a new file (--record FILE).",
 ) -> None:
     """Refuse settings that would give other samples. Models may be added or left out."""
     pairs = {
@@ -108,7 +104,7 @@ def check_same(
         pairs |= {name: (old.get(name), new.get(name)) for name in _of(shared, old | new)}
     for name, (was, now) in pairs.items():
         if was != now:
-            raise OtherSettingsError(
+            raise ConfigError(
                 f"The recording {path} was made with other settings: {name} was {was!r:.120}, "
                 f"and is now {now!r:.120}. {advice}"
             )
@@ -134,7 +130,7 @@ def updated(found: Settings, config: Config, path: FilePath) -> Settings:
     if now and not was:
         merged |= {"verifier": now, "verifier_spec": wanted["verifier_spec"]}
     elif now and now != was:  # it would be given the other's verdicts
-        raise OtherSettingsError(
+        raise ConfigError(
             f"The recording {path} holds the verdicts of {was}, and the verifier is now {now}. Use "
             "the same verifier, or record to a new file."
         )
