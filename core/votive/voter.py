@@ -148,7 +148,7 @@ class Voter:
 
     def save(self, path: FilePath) -> None:
         """Write the whole setup as JSON, without keys, `on_event` or `log`."""
-        from votive.storage.voter_file import save_voter
+        from votive.storage.descriptions import save_voter
 
         # With claims, the default answer type and way of drawing have no public names.
         resolved = {} if self._config.claims else {"strategy": self.strategy, "answer": self.answer}
@@ -161,7 +161,7 @@ class Voter:
 
         `changes` replace its arguments, and supply those parts that were your own code.
         """
-        from votive.storage.voter_file import load_arguments
+        from votive.storage.descriptions import load_arguments
 
         arguments = load_arguments(path, changes)
         # A component has its own defaults, so what the user never chose must stay open to it.

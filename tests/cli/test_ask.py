@@ -20,13 +20,9 @@ def result_of(replies, *args):
     return Result.model_validate_json(run.out)
 
 
-def test_it_shows_progress_then_the_answer_confidence_bars_and_temperatures():
+def test_it_shows_the_answer_confidence_bars_and_temperatures():
     with OpenAIServer(["Answer: 84"] * 4 + ["Answer: 48"]) as server:
         run = ask(server, "--answer", "number")
-    assert run.err.splitlines() == [
-        "round 1: 5 samples, votes 4-1",
-        "round 2: 10 samples, votes 8-2",
-    ]
     assert [line.split() for line in run.out.splitlines()[:6]] == [
         ["Answer", "84"],
         ["Confidence", "0.75", "(agreement,", "not", "a", "probability)"],

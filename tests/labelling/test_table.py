@@ -7,7 +7,7 @@ import openpyxl
 import pytest
 
 from votive import VotiveError
-from votive.labelling.table import read_source
+from votive.labelling.files import read_source
 from votive.tables.files import check_format, write_table
 from votive.tables.option_lists import read_options
 

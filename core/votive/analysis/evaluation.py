@@ -33,11 +33,11 @@ from votive.engine.rounds import run_on_classes
 from votive.errors import BackendError, ConfigError, InputError, VotiveError
 from votive.question import Question, as_question
 from votive.sample import Usage
+from votive.storage.descriptions import as_recorded, model_code
 from votive.storage.grading import UNREADABLE, answer_type, gold_answers, grade, groups_by_key
 from votive.storage.journal import Index, Journal
 from votive.storage.recorder import Recorder
 from votive.storage.recording import Example, Recording, Run, SampleKey, sample_key
-from votive.storage.settings import as_recorded, model_code
 from votive.strategies.base import Order, Strategy, Votes
 from votive.strategies.standard import AdaptiveTemperature, MajorityVote
 from votive.support.files import FilePath

@@ -26,10 +26,9 @@ from votive.analysis.tables import dollars
 from votive.confidence.curve import Level
 from votive.confidence.promise import safe_levels
 from votive.errors import ConfigError, InputError
-from votive.storage.descriptions import answer_code, describe_answer
+from votive.storage.descriptions import JUDGE, READER, VERIFIER, answer_code, describe_answer
 from votive.storage.grading import UNREADABLE, answer_type
 from votive.storage.recording import Recording
-from votive.storage.settings import JUDGE, READER, VERIFIER
 from votive.voter import Voter, config_of
 
 Verdict = Literal["vote", "dont_vote", "unclear"]

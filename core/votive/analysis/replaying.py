@@ -13,11 +13,10 @@ from votive.confidence.calibration import Calibration
 from votive.errors import ConfigError, InputError
 from votive.question import Question
 from votive.result import Result
-from votive.storage.descriptions import describe_answer
+from votive.storage.descriptions import as_recorded, check_same, describe_answer, settings_of
 from votive.storage.grading import GradedQuestion, answer_type, grade, is_correct
 from votive.storage.recording import Recording, as_recording, sample_key
 from votive.storage.replay_backend import NotRecordedError, ReplayBackend
-from votive.storage.settings import as_recorded, check_same, settings_of
 from votive.strategies.base import Strategy
 from votive.strategies.ensembles import ModelWeights, RoutedVote, WeightedVote
 from votive.strategies.standard import MajorityVote

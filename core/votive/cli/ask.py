@@ -20,7 +20,6 @@ from votive.parsing.prose import declining_prose
 from votive.question import Question
 from votive.result import Claim, Result
 from votive.support.files import read_text
-from votive.voter import Voter
 
 MAX_CONTEXT_BYTES = 10_000_000
 _BAR_WIDTH = 20
@@ -44,7 +43,9 @@ def command(
     """
     passages = [_passage(path) for path in context] if context else None
     asked = Question(question, context=passages, images=image or ())
-    result = _vote(flags.build(), asked)
+    voter = flags.build()
+    with console(stderr=True).status("Sampling"):
+        result = voter.ask(asked)
     if as_json:
         print(result.model_dump_json(indent=2, ensure_ascii=True))
     else:
@@ -56,19 +57,6 @@ def _passage(path: Path) -> str:
     if not text.strip():
         raise FileError(f"The context file {str(path)!r} is empty.")
     return text
-
-
-def _vote(voter: Voter, question: Question) -> Result[Any]:
-    """Ask, with a spinner on a terminal and a line for each round."""
-    events = voter.stream(question)
-    progress = console(stderr=True)
-    names = ", ".join(model.name for model in voter.models)
-    with progress.status(line(f"Sampling {names}")):
-        while not isinstance(event := next(events), Result):
-            counts = "-".join(str(candidate.votes) for candidate in event.candidates[:6])
-            message = f"round {len(event.rounds)}: {event.drawn} samples, votes {counts or 'none'}"
-            progress.print(line(message, style="dim"))
-    return event
 
 
 def _show_result(result: Result[Any], sources: Sequence[str]) -> None:

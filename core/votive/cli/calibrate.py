@@ -16,9 +16,8 @@ from votive.cli.flags import Json, flag, flag_words, recorded_names, switch
 from votive.cli.terminal import print_report
 from votive.cli.voter_flags import AnswerFlags, StrategyFlags, StrategyName, with_threshold_n
 from votive.errors import ConfigError, InputError
-from votive.storage.descriptions import build_strategy
+from votive.storage.descriptions import build_strategy, read_voter
 from votive.storage.log import is_log
-from votive.storage.voter_file import read_voter
 from votive.support.files import as_private_as, is_saved_json, same_file
 from votive.voter import Voter
 
@@ -144,7 +143,7 @@ def _from_recording(file: Path, flags: _Flags, vote: StrategyFlags, as_json: boo
     # Importing these at the top would slow the start of every other command.
     from votive.analysis import Recording, replaying
     from votive.analysis.datasets.review_sheet import reviewed_recording
-    from votive.labelling.job_file import files_of
+    from votive.labelling.files import files_of
 
     answer = AnswerFlags(schema=flags.schema).answer_type()
     job, record, sheet = files_of(file, flags.review)
@@ -160,8 +159,8 @@ def _from_recording(file: Path, flags: _Flags, vote: StrategyFlags, as_json: boo
     if voter := flags.saved_voter(answer):
         whole = replaying.part_for(voter, whole, file)
         names, in_use = whole.models, voter.strategy
-    elif job and job.saved.strategy and names == job.saved.models:
-        in_use = build_strategy(job.saved.strategy)
+    elif job and names == job.saved.models and (spec := read_voter(job.voter).strategy):
+        in_use = build_strategy(spec)
     recording = replaying.labelled_part(whole)
     facts = {"models": names, "questions": len(recording), "left_out": len(whole) - len(recording)}
     if flags.fit_weights:

@@ -21,7 +21,7 @@ from votive.support.checks import check_count, check_number
 from votive.voter import Voter, config_of
 
 if TYPE_CHECKING:
-    from votive.labelling.job_file import JobFile
+    from votive.labelling.files import JobFile
 
 _SAMPLE = 300
 _FOR_ONE_RUN = ("limit", "budget", "concurrency", "sample_only", "dry_run")
@@ -110,9 +110,8 @@ def command(
           --choice positive --choice negative -o labelled.csv
       votive label reviews.csv -o labelled.csv
     """
+    from votive.labelling.files import JobFile, read_source
     from votive.labelling.job import Job
-    from votive.labelling.job_file import JobFile
-    from votive.labelling.table import read_source
 
     files, resumes = JobFile.for_table(file, flags.output), not flags.text
     flags = flags.as_last_time(files) if resumes else flags

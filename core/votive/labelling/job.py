@@ -17,16 +17,15 @@ from votive.engine.batching import BatchRun, for_batches
 from votive.engine.config import Config
 from votive.engine.state import rough_tokens
 from votive.errors import BackendError, ConfigError
-from votive.labelling.job_file import JobFile
+from votive.labelling.files import JobFile, Source, final_rows, new_columns
 from votive.labelling.review import Review
-from votive.labelling.table import Source, final_rows, new_columns
 from votive.parsing.final_answer import without_answer_line
 from votive.question import Question
 from votive.result import Labelled, Result
 from votive.sample import Usage
+from votive.storage.descriptions import as_recorded, check_same, settings_of
 from votive.storage.journal import Index, RecordingWriteError
 from votive.storage.recorder import RecordedJob, recorded
-from votive.storage.settings import as_recorded, check_same, settings_of
 from votive.support.files import as_private_as
 from votive.tables.files import check_format, naming_rows, write_table
 

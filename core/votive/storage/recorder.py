@@ -29,6 +29,7 @@ from votive.errors import ConfigError, InputError
 from votive.question import Question, as_question
 from votive.result import Result
 from votive.sample import Usage
+from votive.storage.descriptions import as_recorded, check_same, hints_of, settings_of, updated
 from votive.storage.grading import answer_type, stored_reading
 from votive.storage.journal import FORMAT, FORMAT_VERSION, Index, Journal, Line
 from votive.storage.recording import (
@@ -46,7 +47,6 @@ from votive.storage.recording import (
     sample_key,
 )
 from votive.storage.replay_backend import NotRecordedError
-from votive.storage.settings import as_recorded, check_same, hints_of, settings_of, updated
 from votive.support.files import FilePath, same_file
 
 

@@ -98,7 +98,7 @@ def check_format(path: Path, table: DataTable | None = None) -> None:
     if suffix in WORKBOOKS:
         require_extra("tables", "Excel", "openpyxl")
     if table is not None and suffix in WORKBOOKS:
-        from votive.tables.workbook_writing import check_fits
+        from votive.tables.workbooks import check_fits
 
         check_fits(path, table)
     elif table is not None:
@@ -113,7 +113,7 @@ def write_table(path: Path, table: DataTable, new: NewColumns, like: Path | None
     suffix = path.suffix.lower()
     with replacing(path, "table", like) as draft:
         if suffix in WORKBOOKS:
-            from votive.tables.workbook_writing import write_workbook
+            from votive.tables.workbooks import write_workbook
 
             write_workbook(draft, table, new)
         elif suffix == ".parquet":

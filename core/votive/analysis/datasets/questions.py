@@ -80,10 +80,6 @@ _FREE_TEXT = ("Semantic()", "Text()")
 logger = logging.getLogger("votive")
 
 
-class NoQuestionColumnError(BadRowError):
-    """No column of a table is known to hold the questions."""
-
-
 def read_question_table(
     path: FilePath, columns: Mapping[str, list[str]], sheet: str | None, encoding: str | None = None
 ) -> DataTable:
@@ -121,7 +117,7 @@ def _rows_of(table: DataTable, columns: Mapping[str, list[str]]) -> Iterator[Row
         columns = _lettered_layout(table, [row for _, row in numbered])
     mapper = _Mapper(table, columns)
     if "question" not in columns and not mapper.by_field["question"]:
-        raise NoQuestionColumnError(
+        raise BadRowError(
             1,
             f"No column is named 'question'. {table.describe()} Give --question-column and "
             "--gold-column, each with a column's name or number.",
