@@ -128,6 +128,13 @@ def test_the_recording_is_never_overwritten(run):
     assert run.read_bytes() == before
 
 
+def test_another_file_is_not_overwritten_under_a_tilde(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "notes.txt").write_text("mine")
+    assert "holds no calibration" in run_votive("calibrate", run, "--output=~/notes.txt").err
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
 def test_a_recording_without_gold_says_what_to_do(tmp_path):
     path = record(tmp_path / "run.jsonl", Simulated(), MajorityVote(2), examples(3, None))
     assert "Add the gold answers" in run_votive("calibrate", path).err

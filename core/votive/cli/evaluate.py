@@ -31,7 +31,7 @@ from votive.storage.descriptions import SimpleType
 from votive.storage.log import is_log
 from votive.strategies.base import Strategy
 from votive.support.checks import require_extra
-from votive.support.files import as_path, as_private_as
+from votive.support.files import as_private_as
 from votive.voter import Voter, adjusted, config_of
 
 if TYPE_CHECKING:
@@ -210,14 +210,14 @@ class _AnalysisFlags:
             check_can_report()
         if self.export is not None:
             check_format(self.export)
-        taken = [as_path(path).resolve() for path in inputs if path]
+        taken = [path.resolve() for path in inputs if path]
         outputs = {"save": save, "report": self.report, "export": self.export, "csv": self.csv}
         for name, given in outputs.items():
             if given is not None:
-                _check_output(f"--{name}", path := as_path(given).resolve(), taken)
+                _check_output(f"--{name}", path := given.resolve(), taken)
                 taken.append(path)
             if name == "save":
-                taken += [as_path(path).resolve() for path in voters]
+                taken += [path.resolve() for path in voters]
 
     def write(self, source: Comparison | Diagnosis, like: Path) -> None:
         """Write the files. They quote the questions, so they are no more readable than `like`."""

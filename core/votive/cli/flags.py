@@ -18,6 +18,7 @@ from typer.core import TyperCommand
 
 from votive.errors import ConfigError
 from votive.support.checks import check_count, check_number
+from votive.support.files import as_path
 
 
 def flag(
@@ -113,6 +114,7 @@ def add_command(app: Typer, name: str, command: Callable[..., None]) -> None:
 
     @functools.wraps(command)
     def run(**given: Any) -> None:
+        given = {key: _expanded(value) for key, value in given.items()}
         for key, kind in groups.items():
             given[key] = kind(**{f.name: given.pop(f.name) for f in fields(kind)})
         command(**given)
@@ -120,6 +122,13 @@ def add_command(app: Typer, name: str, command: Callable[..., None]) -> None:
     vars(run)["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     app.command(name, cls=_with_panels(panels))(run)
+
+
+def _expanded(value: object) -> object:
+    """Expand the `~` that a shell leaves in --flag=~/FILE, so that every check sees that file."""
+    if isinstance(value, list):
+        return list(map(_expanded, value))
+    return as_path(value) if isinstance(value, Path) else value
 
 
 def _parameter(name: str, kind: Any, default: Any) -> inspect.Parameter:

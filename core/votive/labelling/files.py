@@ -26,7 +26,7 @@ from votive.answers.base import AnswerType
 from votive.confidence.calibration import Calibration
 from votive.errors import ConfigError, FileError, VotiveError
 from votive.result import Labelled, answer_text, label_columns, plain_answer
-from votive.support.files import as_path, as_private_as, keep_copy, load_json, same_file, save_json
+from votive.support.files import as_private_as, keep_copy, load_json, same_file, save_json
 from votive.tables.delimited import Dialect
 from votive.tables.files import WORKBOOKS, WRITTEN, check_format, naming_rows, read_table
 from votive.tables.table import (
@@ -200,7 +200,7 @@ class JobFile:
     """The job that labels `input` as OUT.EXT. `saved` is empty if it has not run before."""
 
     def __init__(self, input: Path, output: Path) -> None:
-        self.input, self.output = as_path(input), as_path(output)
+        self.input, self.output = input, output
         sheet = "xlsx" if output.suffix.lower() in (*WORKBOOKS, ".parquet") else "csv"
         kinds = "job.json", "voter.json", "recording.jsonl", f"review.{sheet}"
         self.path, self.voter, self.record, self.review = (
@@ -230,7 +230,7 @@ class JobFile:
         self, record: Path | None, review: Path | None, inputs: Iterable[str | Path | None]
     ) -> None:
         """Take the user's own names, and check that each file can be written, and is no input."""
-        self.record, self.review = as_path(record or self.record), as_path(review or self.review)
+        self.record, self.review = record or self.record, review or self.review
         if self.review.suffix.lower() not in (".xlsx", ".csv", ".tsv"):
             raise ConfigError("--review names a file that ends in .xlsx, .csv or .tsv.")
         check_format(self.review)
