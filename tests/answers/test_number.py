@@ -82,7 +82,6 @@ SPELLINGS = {
     "one half": 0.5,
     "three quarters": 0.75,
     "two and a half hours": 2.5,
-    "three point one four": 3.14,
     "twelve (12)": 12,
     "25%": 25,
     r"$25\%$": 25,

@@ -34,7 +34,6 @@ from votive.parsing.thinking import visible
         "The answer is therefore 42",
         r"\boxed{42}",
         r"$\fbox{ 42 }$",
-        r"$\boxed 42$",
         r"\text{Answer: } 42",
         r"\textbf{Answer:} 42",
         r"\boxed{\text{Answer: 42}}",
@@ -88,6 +87,7 @@ def test_the_last_real_marker_wins(reply):
     [
         "Answer: 41\nAnswer:",
         "Answer: 41\n\\boxed{4",
+        "Answer: 41\n$\\boxed 42$",
         '{"answer": null}',
         '{"answer": "4',
         "Answer: [your answer here]",

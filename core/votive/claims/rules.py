@@ -29,13 +29,10 @@ class ClaimRules:
 
     def __post_init__(self) -> None:
         if not isinstance(self.judge, Backend | str | EntailmentJudge | None):
-            hint = " Add the parentheses." if self.judge is EntailmentJudge else ""
             raise ConfigError(
                 "judge must be a backend, a string such as 'openai:NAME', or EntailmentJudge(), "
-                f"not {self.judge!r:.80}.{hint}"
+                f"not {self.judge!r:.80}."
             )
-        if self.judge in get_args(Unsupported):
-            raise ConfigError(f"Write ClaimCheck(unsupported={self.judge!r}).")
         if self.unsupported not in get_args(Unsupported):
             raise ConfigError(
                 "unsupported must be 'retry', 'flag', 'drop' or 'abstain', not "

@@ -195,10 +195,6 @@ def _has_ended(taken: str, following: str) -> bool:
 
 def _boxed(reply: str, match: re.Match[str]) -> Span | None:
     start = match.end()
-    if not match[0].endswith("{"):
-        bare = re.split(r"[\s$]", reply[start : start + _MAX_SPAN_LENGTH], maxsplit=1)[0]
-        stop = start + len(bare)
-        return Span("boxed", bare.rstrip(".,"), match.start(), stop, stop < len(reply))
     end = closing_brace(reply, r"\\.", start, start + _MAX_SPAN_LENGTH)
     if end is None:
         return Span("boxed", "", match.start(), start, False)

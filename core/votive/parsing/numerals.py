@@ -61,7 +61,8 @@ _NUMERAL = rf"""(?x) (?<![A-Za-z\d_^.]) (?=[-$€£¥₹.\d]|(?ai:{_STARTS}|an?\
             (?:[ -](?:{_WORD}|{_SCALE}|point(?=\ {_WORD}))\b
               | (?:(?<=hundred)|(?<=thousand)|(?<=illion)),?(?:\ and)?\ {_WORD}\b){{0,30}}+
             (?:[ -]{_PART}s?\b)? ) ) )
-    (?P<half> \ and\ a\ half\b )? (?P<scales> (?ai:[ -](?:a\ )?{_SCALE}s?\b){{0,3}} )"""
+    (?P<half> (?<!dozen)(?<!hundred)(?<!thousand)(?<!illion) \ and\ a\ half\b )?
+    (?P<scales> (?ai:[ -](?:a\ )?{_SCALE}s?\b){{0,3}} )"""
 _MAX_DIGITS = 300
 _MAX_BITS = (10**_MAX_DIGITS).bit_length()
 
@@ -91,8 +92,8 @@ _LATEX = (
 def without_latex(text: str) -> str:
     """Rewrite the LaTeX numbers in `text` in plain characters."""
     text = without_citation(without_html(without_wrappers(normal_forms(text))))
-    for pattern, replacement in _LATEX:
-        text = re.sub(pattern, replacement, text)
+    for latex, replacement in _LATEX:
+        text = re.sub(latex, replacement, text)
     return text
 
 
@@ -167,7 +168,6 @@ def parse_decimal(digits: str) -> Fraction:
 
 
 def _parse_words(words: str) -> Fraction:
-    words, _, decimals = words.partition(" point ")
     total, group = Fraction(0), Fraction(0)
     for word in re.findall(r"\w+", words):
         if word in _WORDS:
@@ -179,19 +179,13 @@ def _parse_words(words: str) -> Fraction:
             group = Fraction(1, 2 if word == "half" else 1)
         elif word in ("hundred", "dozen"):
             group *= SCALES[word]
-        elif word in SCALES:
+        elif word in SCALES and not 0 < total < SCALES[word]:
             total, group = total + group * SCALES[word], Fraction(0)
-        elif word != "and":
+        elif word.removesuffix("s") in _PARTS and 0 < group < 20:
             group /= _PARTS[word.removesuffix("s")]
-    total += group
-    for place, word in enumerate(re.findall(r"\w+", decimals), 1):
-        if word in SCALES:
-            total *= SCALES[word]
-        elif _WORDS.get(word, 10) < 10:
-            total += Fraction(_WORDS[word], 10**place)
-        else:
-            raise ValueError(decimals)
-    return total
+        elif word != "and":  # as in "twenty-fifth", "two thousand million" and "one point five"
+            raise ValueError(words)
+    return total + group
 
 
 _EXPLANATION = r"""(?ix) \b(?:because|since|given\ that)\b
@@ -212,6 +206,7 @@ _BEFORE = r"""(?ix) (?: [+×÷^√±<>≤≥≠/▲△≧≦⩾⩽] | [\w)]\ ?\*
 _AFTER = r"""(?x) \ ?(?: [+×÷^√π±] | \*\ ?[\d(] | -\ ?[\d(\\] | [:/]\ ?[\d(\\√π] | \\[a-z]
     | (?:pi|sqrt|squared|cubed)\b | or\ (?:more|less|fewer)\b | -\ [a-z]\b )
     | [a-fijnp-rw-z]\b | \( | !\S | \??\? | \)\^ | \.\\ | h\d | %\ of\ \W?\d | \ in\ \d{1,3}\W*+\Z
+    | -(?:first|second)\b | \ and\ (?:first|second|third|[a-z]++(?<=th))\W*+\Z
     | \ (?i:(?:degrees\ )?below\ zero|(?:ten|hundred|thousand)ths?\b
         |milli(?:on|ard)|millon|mio\b)
     | \ (?i:(?:(?:divided|multiplied)\ by|(?:raised\ )?to\ the\ power|mod(?:ulo)?|choose)\b
@@ -308,24 +303,21 @@ def _follows_verb(before: str) -> bool:
 
 
 def _is_a_topic(before: str, written: str, after: str) -> bool:
-    """Check if a year is what a sentence is about, as in "2031 has not happened yet"."""
+    """Check if a year may be what a sentence is about, as in "2031 has not happened yet"."""
     if not re.fullmatch(r"(?:19|20)\d\d", written):
         return False
-    if _follows_verb(before):
-        return re.search(r"(?i)\bmy (?:training|knowledge)", before) is not None
-    if re.search(_NOT_KNOWN, before + after):
-        return True
-    return len(after.split()) > 3 and not re.search(r"(?i)\b(?:in|on|by) \W{0,2}\Z|\d", before)
+    is_placed = _follows_verb(before) or re.search(r"(?i)\b(?:in|on|by) \W{0,2}\Z|\d", before)
+    return bool(re.search(_NOT_KNOWN, before + after)) or (len(after.split()) > 3 and not is_placed)
 
 
 def _is_quantity(sentence: str, numeral: Numeral) -> bool:
     """Check if a number word is a quantity, unlike the "one" of "no one" or "one of them"."""
     word = sentence[numeral.start : numeral.end].lower()
-    if word != "one" and not re.fullmatch(r"a (?:third|fourth|fifth|\w+th)", word):
+    if not re.fullmatch(r"one|a (?:third|\w+th)", word):
         return True
     before, after = sentence[: numeral.start], sentence[numeral.end :]
     stated = not re.search(r"\w", before) or _follows_verb(before)
-    return bool(stated) and not re.match(r" (?:of|way|can|could|must|should|might|thing)\b", after)
+    return stated and not re.match(r" (?:of|way|can|could|must|should|might|thing)\b", after)
 
 
 def _main_numeral(sentence: str, found: list[Numeral], leading: bool) -> Numeral | None:
@@ -378,24 +370,12 @@ def has_unknown_words(stated: Stated, languages: tuple[str, ...], reply: str) ->
     around = f"{stated.before[-200:]} {stated.after[:200]}"
     if re.search(_UNTABLED_SCRIPT, around):
         return True
-    if languages or not (_has_lead(stated) or _has_tail(stated.after)):
+    # A word before it may be the Swedish "minst" (at least), unless it is a code such as CHF.
+    lead = re.search(rf"{LETTER}\Z(?<![A-Z]{{2}})", stated.before.rstrip(" *")[-40:])
+    # More words after it than a noun may be "eller mer" (or more).
+    words = re.match(rf"(?: {LETTER}++){{2,}}", stated.after)
+    tail = words and len(words[0]) > 6 and words[0].islower() and unit_at(words[0][1:])[1] < 2
+    if languages or not (tail or (lead and not _follows_verb(stated.before))):
         return False
     known = "|".join(pattern(field, ("en",)) for field in ("about", "common", "is", "because"))
     return not (re.search(f"{known}|{_ENGLISH_ENDING}", around) or is_english(reply))
-
-
-def _has_lead(stated: Stated) -> bool:
-    """Check for a word right before the number, such as the Swedish "minst" (at least)."""
-    before, is_a_year = stated.before, re.fullmatch(r"(?:1[5-9]|20)\d\d", stated.written)
-    word = re.search(rf"{LETTER}+\Z", before.rstrip(" *")[-40:])
-    if word is None or _follows_verb(before):
-        return False
-    # A capital shows a name, a month or a currency, unless it only opens the sentence.
-    opens = word[0].istitle() and len(word[0]) > 2 and len(before.split()) == 1 and not is_a_year
-    return opens or word[0].islower() or not before.isascii()
-
-
-def _has_tail(after: str) -> bool:
-    """Check for more words after the number than a noun, such as "eller mer" (or more)."""
-    tail = re.match(rf"(?: {LETTER}++){{2,}}", after)
-    return bool(tail and len(tail[0]) > 6 and tail[0].islower() and unit_at(tail[0][1:])[1] < 2)

@@ -42,7 +42,9 @@ def prose_of(text: str, answer: str = "") -> str:
     if (name := re.compile(_LABEL).match(reply, label.start, label.end)) is None:
         return reply
     after = reply[label.end :]
-    words = _without_open_emphasis(reply[name.end() : label.end].strip(), lead + name[0])
+    words = reply[name.end() : label.end].strip()
+    if (lead + name[0]).count("**") % 2:  # the emphasis began in the label: `**Answer: 5**`
+        words = "".join(words.rsplit("**", 1))
     if reply[: label.end].endswith("\n"):
         after = f"\n{after}"
     written = plain(words)
@@ -65,30 +67,15 @@ def prose_of(text: str, answer: str = "") -> str:
 def declining_prose(text: str) -> str:
     """Return the words of a reply that declines, without its thinking or votive's marker."""
     words = prose_of(text)
-    if re.search(_NOT_IN_CONTEXT, words):
-        if words.startswith(("{", "```")):
-            return ""
-        words = re.sub(rf"\A[\W_]*{_NOT_IN_CONTEXT}[*_`\]]*(?:[ \t]*[\n.:,;–—-])+", "", words)
-        for sentence in sentences(words):
-            if re.search(_NOT_IN_CONTEXT, sentence):
-                words = re.sub(rf"{re.escape(sentence)}(?:[ \t]+|\n*)", "", words, count=1)
-        return words.strip()
-    # An `Answer:` line that only declines again adds nothing.
-    rest, _, last = words.rpartition("\n\n")
-    repeats = (
-        around_answer_line(last)
-        and len(last.split()) <= 6
-        and refuses(last.partition(":")[2].strip())
-    )
-    return rest if rest and repeats else words
-
-
-def _without_open_emphasis(words: str, label: str) -> str:
-    """Remove the end of emphasis that began in the label, as in `**Answer: 5**`."""
-    for mark in ("**", "__", "*"):
-        if label.count(mark) % 2 and words.count(mark) % 2:
-            return "".join(words.rsplit(mark, 1))
-    return words
+    if not re.search(_NOT_IN_CONTEXT, words):
+        return words
+    if words.startswith(("{", "```")):
+        return ""
+    words = re.sub(rf"\A[\W_]*{_NOT_IN_CONTEXT}[*_`\]]*(?:[ \t]*[\n.:,;–—-])+", "", words)
+    for sentence in sentences(words):
+        if re.search(_NOT_IN_CONTEXT, sentence):
+            words = re.sub(rf"{re.escape(sentence)}(?:[ \t]+|\n*)", "", words, count=1)
+    return words.strip()
 
 
 def _says(prose: str, answer: str) -> bool:
@@ -103,8 +90,7 @@ def _says(prose: str, answer: str) -> bool:
         return {yes_or_no(opening) for opening in openings} - {None} == {verdict}
     split = [tokens(sentence) for sentence in stated]
     for line in lines:
-        said = tokens(line)
-        wanted = [token for token in said if token not in _FILLERS]
+        wanted = [token for token in tokens(line) if token not in _FILLERS]
         if not 0 < len(wanted) <= _MOST_TOKENS or not any(_states(s, wanted) for s in split):
             return False
     return True
