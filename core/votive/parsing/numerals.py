@@ -370,8 +370,8 @@ def has_unknown_words(stated: Stated, languages: tuple[str, ...], reply: str) ->
     around = f"{stated.before[-200:]} {stated.after[:200]}"
     if re.search(_UNTABLED_SCRIPT, around):
         return True
-    # A word before it may be the Swedish "minst" (at least), unless it is a code such as CHF.
-    lead = re.search(rf"{LETTER}\Z(?<![A-Z]{{2}})", stated.before.rstrip(" *")[-40:])
+    # A word before it may be the Swedish "minst" (at least), unless it is like CHF or Rp.
+    lead = re.search(rf"{LETTER}\Z(?<![A-Z])(?<![A-Z][a-z])", stated.before.rstrip(" *")[-40:])
     # More words after it than a noun may be "eller mer" (or more).
     words = re.match(rf"(?: {LETTER}++){{2,}}", stated.after)
     tail = words and len(words[0]) > 6 and words[0].islower() and unit_at(words[0][1:])[1] < 2
