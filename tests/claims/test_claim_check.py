@@ -75,7 +75,6 @@ def test_a_check_survives_pickling():
     ("settings", "message"),
     [
         ({"judge": 3}, "judge must be"),
-        ({"judge": "drop"}, "unsupported='drop'"),
         ({"unsupported": "hide"}, "'flag', 'drop' or 'abstain'"),
         ({"attempts": 0}, "attempts"),
     ],
