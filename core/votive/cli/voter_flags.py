@@ -19,7 +19,7 @@ import votive
 from votive.answers.base import AnswerType, SetAnswerType
 from votive.backends.base import Backend, Price
 from votive.backends.spec import as_backend
-from votive.claims.rules import Unsupported
+from votive.claims.review import Unsupported
 from votive.cli import flags as shared
 from votive.cli.flags import ThresholdN, flag, flag_words, spelt, switch
 from votive.errors import ConfigError, FileError

@@ -11,8 +11,7 @@ from votive.answers.semantic.entailment import EntailmentJudge
 from votive.backends.base import Backend
 from votive.backends.spec import as_backend
 from votive.claims.case import Case, as_parts, cut
-from votive.claims.review import findings
-from votive.claims.rules import ClaimRules
+from votive.claims.review import ClaimRules, findings
 from votive.engine.drivers import consult_judge, run_steps
 from votive.parsing.thinking import visible
 from votive.question import list_of

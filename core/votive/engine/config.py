@@ -32,8 +32,7 @@ from votive.strategies.base import Strategy
 from votive.support.checks import check_count, check_number, make_plain
 
 if TYPE_CHECKING:
-    from votive.claims.review import Review
-    from votive.claims.rules import ClaimRules
+    from votive.claims.review import ClaimRules, Review
     from votive.confidence.calibration import Calibration
 
 
