@@ -135,7 +135,7 @@ class Page(HTMLParser):
         self.text += data
 
 
-@pytest.mark.parametrize(("gold", "plots"), [(MARKUP, 7), (None, 3)])
+@pytest.mark.parametrize(("gold", "plots"), [(MARKUP, 6), (None, 2)])
 def test_the_report_is_self_contained_and_text_stays_text(tmp_path, gold, plots):
     found = diagnose(odd_recording("one", "two", gold=gold))
     write_report(found, tmp_path / "report.html")
