@@ -86,4 +86,4 @@ class VoteEnded(Event):
     kind: str | None = None
 
 
-__all__ = [kind.__name__ for kind in (Event, *Event.__subclasses__())]
+__all__ = ["Event", *(kind.__name__ for kind in Event.__subclasses__())]

@@ -132,7 +132,7 @@ def test_llamaindex_passes_a_pdf_and_audio_through(server):
 
 
 def test_a_model_that_would_lose_an_attachment_is_refused():
-    with pytest.raises(InputError, match="only text and images"):
+    with pytest.raises(InputError, match="does not take audio, video or files"):
         ChatVotive(Scripted(["Hi."])).invoke([ATTACHED])
 
 

@@ -164,7 +164,9 @@ def checked_concurrency(config: Config, concurrency: int | None) -> int:
 
 async def achecked_concurrency(config: Config, concurrency: int | None) -> int:
     """Do the same without blocking the event loop, as a local model may have to read its files."""
-    return await in_thread(lambda: checked_concurrency(config, concurrency), daemon=False)
+    if concurrency is not None or any(model.remote for model in config.models):
+        return checked_concurrency(config, concurrency)
+    return await in_thread(lambda: checked_concurrency(config, None), daemon=False)
 
 
 def _cost(outcome: Outcome) -> float | None:
@@ -175,7 +177,9 @@ def checked_items(items: Iterable[Item]) -> Iterable[Item]:
     # A table would give its column names, and each would be paid for as a question.
     is_table = hasattr(type(items), "columns")
     if is_table or isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
-        raise InputError("Pass a list of prompts here, such as a table's column, or use ask().")
+        raise InputError(
+            "Pass a list of prompts here, such as one column of a table, or use ask()."
+        )
     return items
 
 
