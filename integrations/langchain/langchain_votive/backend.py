@@ -118,8 +118,6 @@ class LangChainBackend(ProviderBackend[_Question]):
             route=Route.of("auto" if has_both_apis else "chat"),
             cache_parameters=frozenset({"cache_markers", "prompt_cache_key"}),
         )
-        efforts = [nested(given, "effort") for given in bound.given("reasoning")]
-        self.reasoning_effort = next(filter(None, bound.given("reasoning_effort") + efforts), None)
         # An agent's `response_format` should then not be a tool, since Claude may not be forced.
         takes_schema = (chat.profile or {}).get("structured_output")
         self.needs_native_schema = bool(takes_schema) and "output_config" in type(chat).model_fields

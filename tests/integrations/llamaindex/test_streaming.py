@@ -1,5 +1,9 @@
 """`stream_first`, which shows one sample at once and gives the verdict at the end."""
 
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from llama_index.core.callbacks import CallbackManager, TokenCountingHandler
 from llama_index.core.llms import ChatMessage
@@ -85,3 +89,14 @@ async def test_the_tool_waits_for_the_verdict(mill):
     spec = VotiveToolSpec(VotiveQueryEngine(mill, Scripted([BUILT]), stream_first=True))
     assert "Confidence: 0.86" in str(spec.ask("When?"))
     assert "Confidence: 0.86" in str(await spec.aask("When?"))
+
+
+async def test_an_async_stream_does_not_wait_for_the_loops_own_threads(server, openai_like):
+    server.reply = BUILT
+    loop, release = asyncio.get_running_loop(), threading.Event()
+    loop.set_default_executor(ThreadPoolExecutor(1))
+    busy = loop.run_in_executor(None, release.wait, 20)
+    chunks = await VotiveLLM(openai_like(), stream_first=True).astream_chat(CHAT)
+    assert "".join([chunk.delta async for chunk in chunks]) == BUILT
+    assert not busy.done()
+    release.set()

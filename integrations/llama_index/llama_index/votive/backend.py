@@ -46,11 +46,6 @@ _SHAPES_A_SAMPLE = re.compile(
     r"system_prompt|(additional|generate)_kwargs|max_(new_)?tokens|top_[kp]|json_mode"
     r"|reasoning_effort|thinking(_dict)?"
 )
-_EFFORT_PATHS = (
-    ("additional_kwargs", "reasoning_effort"),
-    ("reasoning_effort",),
-    ("reasoning_options", "effort"),
-)
 
 
 class LlamaIndexBackend(ProviderBackend[QuestionState]):
@@ -115,7 +110,6 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             route=Route.of("responses" if responses else "auto" if on_openai else "chat"),
             cache_parameters=frozenset(name for name, taken in cache.items() if taken),
         )
-        self.reasoning_effort = next(filter(None, (nested(llm, *at) for at in _EFFORT_PATHS)), None)
         # An LLM that makes one string of the messages would silently drop their images.
         flattens = sampling.chats_by_completion(llm) or "generate_kwargs" in type(llm).model_fields
         if metadata.is_chat_model and not flattens:
