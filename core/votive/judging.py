@@ -209,6 +209,7 @@ def _label_in(value: object, labels: Collection[str]) -> str | None:
 _TOKENS_PER_REPLY = 64
 _TOKENS_PER_LABEL = 12
 _TOKENS_PER_FIELD = 32
+_STRINGS = {"type": "array", "items": {"type": "string"}}
 
 
 class Verdict(BaseModel):
@@ -288,9 +289,7 @@ def judge_each(
     def trusted(found: Mapping[str, V]) -> bool:
         return right_on_control(found[items.control])
 
-    entry = _object({"label": {"type": "string"}, **_fields(verdict)})
-    if rows:
-        entry = {"type": "array", "items": {"type": "string"}}
+    entry = _STRINGS if rows else _object({"label": {"type": "string"}, **_fields(verdict)})
     form = {"verdicts": {"type": "array", "items": entry}}
     tokens = _TOKENS_PER_LABEL + _TOKENS_PER_FIELD * len(verdict.model_fields)
     return _judge(prompt, items, form, tokens, overall, read, trusted)
@@ -309,7 +308,7 @@ def judge_groups(
         return list(found.values()).count(found[items.control]) == 1
 
     read = partial(_group_numbers, labels=items.listed)
-    form = {"groups": {"type": "array", "items": {"type": "array", "items": {"type": "string"}}}}
+    form = {"groups": {"type": "array", "items": _STRINGS}}
     return _judge(prompt, items, form, _TOKENS_PER_LABEL, overall, read, trusted, formerly)
 
 

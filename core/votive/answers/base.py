@@ -357,11 +357,9 @@ def hashable(value: object) -> Hashable:
         return (type(value).__qualname__, hashable(compared))
     if hasattr(value, "tolist"):  # arrays compare item by item
         return hashable(value.tolist())
-    if type(value).__eq__ is object.__eq__ and type(value).__hash__ is object.__hash__:
-        state = getattr(value, "__dict__", None)
-        return (
-            (type(value).__qualname__, hashable(state)) if state and not callable(value) else value
-        )
+    by_identity = type(value).__eq__ is object.__eq__ and type(value).__hash__ is object.__hash__
+    if by_identity and not callable(value) and getattr(value, "__dict__", None):
+        return (type(value).__qualname__, hashable(vars(value)))
     try:
         hash(value)
     except TypeError:

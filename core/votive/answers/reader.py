@@ -109,10 +109,8 @@ class Reader:
         """Read one sample. If the answer type raises, the sample is unreadable."""
         if sample.probabilities:
             scores, options = sample.probabilities, self._type.labels
-            scored = [label for label in options if scores.get(label, 0) > 0]
-            return Parsed.of_answer(
-                options[max(scored, key=scores.__getitem__)] if scored else None
-            )
+            best = max(options, key=lambda label: scores.get(label, 0), default="")
+            return Parsed.of_answer(options.get(best) if scores.get(best, 0) > 0 else None)
         if _calls_a_tool(sample):
             calls = [{"name": call.name, "arguments": call.arguments} for call in sample.tool_calls]
             whole = not sample.cut_off and _MALFORMED_CALLS not in sample.extra
@@ -128,9 +126,8 @@ class Reader:
                 return Parsed("declined")
             if (value := variant.read_sample(sample)) is not None:
                 return Parsed("answer", value)
-            return Parsed(
-                "declined" if not sample.cut_off and is_declining(sample.text) else "unreadable"
-            )
+            declines = not sample.cut_off and is_declining(sample.text)
+            return Parsed("declined" if declines else "unreadable")
         except Exception as error:
             self._grouping.warn_of(error)
             return Parsed("unreadable")
@@ -147,7 +144,9 @@ class Reader:
                 key = None if (group := next(call_groups)) is None else (reply.kind, group)
             elif reply.kind != "answer":
                 key = _NO_ANSWER if reply.kind in _NO_ANSWER else None
-            elif (key := next(groups)) is not None and (no_answer := self._no_answer(key)):
+            elif (key := next(groups)) is not None and self._grouping.kinds.get(key) in _NO_ANSWER:
+                absent = self._grounded and self._grouping.kinds[key] == "not_in_context"
+                no_answer = Parsed("not_in_context" if absent else "declined")
                 self._judged_to_decline[reply.value] = no_answer
                 key, reply = _NO_ANSWER, no_answer
             if key is not None and key not in self._classes:
@@ -166,9 +165,7 @@ class Reader:
     def kind(self, choice: int | None) -> TurnKind:
         """Return the kind of turn that the replies of a class are."""
         key = next((key for key, number in self._classes.items() if number == choice), None)
-        kind: GroupKind = (
-            self._grouping.kinds.get(key, "answer") if isinstance(key, int) else "answer"
-        )
+        kind = self._grouping.kinds.get(key, "answer") if isinstance(key, int) else "answer"
         return "declined" if key == _NO_ANSWER or kind == "not_in_context" else kind
 
     def judged_kind(self, reply: str) -> Steps[GroupKind | None]:
@@ -192,16 +189,14 @@ class Reader:
 
     def not_compared(self, winner: Reading) -> tuple[str, ...]:
         """Name the winner's fields or arguments that played no part in the vote."""
-        compared = self._compared(winner)
-        return () if compared is None else tuple(compared.not_compared)
+        return tuple(self._compared(winner).not_compared)
 
     def free_text(self, sample: Sample[Any], reading: Reading) -> str:
         """Return the text by which the most typical of the winning samples is chosen."""
-        compared = self._compared(reading)
-        if compared is None or not compared.texts:
+        if not (texts := self._compared(reading).texts):
             return visible(sample.text)
         beside_calls = visible(sample.text) if reading.kind == "tool_calls" else ""
-        return "\n".join(filter(None, (beside_calls, *compared.texts)))
+        return "\n".join(filter(None, (beside_calls, *texts)))
 
     def warnings(self) -> list[Caveat]:
         return [*self._grouping.warnings(), *self._tools.grouping.warnings()]
@@ -211,17 +206,9 @@ class Reader:
             return self._grouping
         return self._tools.grouping if reading.kind == "tool_calls" else None
 
-    def _compared(self, reading: Reading) -> Compared | None:
+    def _compared(self, reading: Reading) -> Compared:
         fields = self._fields(reading)
-        return None if fields is None else fields.compared(reading.answer)
-
-    def _no_answer(self, group: int) -> Parsed | None:
-        kind = self._grouping.kinds.get(group)
-        if kind not in _NO_ANSWER:
-            return None
-        return Parsed(
-            "not_in_context" if kind == "not_in_context" and self._grounded else "declined"
-        )
+        return Compared() if fields is None else fields.compared(reading.answer)
 
     def action(self, sample: Sample[Any], reply: Parsed) -> Hashable | None:
         """Return a sample's `Reading.action`."""

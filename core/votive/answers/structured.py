@@ -55,8 +55,14 @@ class Structured(AnswerType[M]):
         self._is_plain = isinstance(model, Mapping)
         self.model: Any = model
         if isinstance(model, Mapping):
-            self._validator = _checked_validator(model)
+            self._validator = SchemaValidator(model)
+            self._validator.check_schema()
             self.model = self.schema = by_name = self._validator.schema
+            if not any(keyword in by_name for keyword in _SHAPES):
+                raise ConfigError(
+                    f"The JSON Schema {by_name!r:.80} accepts anything. Give one such as "
+                    "{'type': 'object', 'properties': {...}}."
+                )
         else:
             self.schema = _checked_schema(model)
             by_name = model.model_json_schema(by_alias=False)
@@ -77,9 +83,7 @@ class Structured(AnswerType[M]):
         is_list = isinstance(fields, Iterable) and not isinstance(fields, str)
         names, known = tuple(fields) if is_list else (fields,), self._named.names
         if not names:
-            raise ConfigError(
-                f"fields is empty. Name some of {', '.join(known)}, or leave it out to use all."
-            )
+            raise ConfigError("fields is empty. Name some, or leave it out to use all.")
         for name in names:
             if name not in known:
                 raise self._no_such_field(name, known)
@@ -139,26 +143,16 @@ class Structured(AnswerType[M]):
             return self._validated(parse(_bare_value(reply), self._number))
         if retracts(reply.rpartition("}")[2]):
             return None
-        for candidate in last_objects(reply):
-            value = None if candidate is None else parse(candidate, self._number)
-            if value == {} and not reply.rstrip("`. \n").endswith("}"):
-                continue  # braces in the closing remarks
-            # If the last object is invalid, an earlier draft must not be used in its place.
-            if (
-                value is None
-                or self._has_model_keys(value)
-                or self._has_model_keys(_unwrapped(value))
-            ):
-                return self._validated(value)
-        return None
+        found = last_objects(reply)
+        if not reply.rstrip("`. \n").endswith("}"):
+            found = [each for each in found if each != "{}"]  # braces in the closing remarks
+        # If the last object is invalid, an earlier draft must not be used in its place.
+        return self._validated(parse(found[0], self._number)) if found and found[0] else None
 
     def read_sample(self, sample: Sample[Any]) -> M | None:
-        if sample.refused:
-            return None
         # Only a reply that ends with its object shows that the object was not a draft.
-        if sample.cut_off and not visible(sample.text).rstrip("`\n ").endswith(("}", "]")):
-            return None
-        return self.read(sample.text)
+        draft = sample.cut_off and not visible(sample.text).rstrip("`\n ").endswith(("}", "]"))
+        return None if draft or sample.refused else self.read(sample.text)
 
     def declines(self, sample: Sample[Any]) -> bool:
         if sample.refused or NOT_IN_CONTEXT not in sample.text:
@@ -203,21 +197,18 @@ class Structured(AnswerType[M]):
         importable = module != "__main__" and name.isidentifier()
         return f"from {module} import {name}\n" if importable else ""
 
-    def _has_model_keys(self, value: object) -> bool:
-        """Check if `value` has any of the model's keys. Without one, defaults could validate it."""
-        if not isinstance(value, dict) or ("properties" in value and value.get("type") == "object"):
-            return False
-        if not value or (not self._keys if self._is_plain else issubclass(self.model, RootModel)):
+    def _is_another_object(self, value: dict[str, Any]) -> bool:
+        """Check for an echoed schema, or none of the model's keys. Defaults could validate both."""
+        if "properties" in value and value.get("type") == "object":
             return True
-        return not self._keys.isdisjoint(self._with_schema_keys(value))
+        any_key = not self._keys if self._is_plain else issubclass(self.model, RootModel)
+        return bool(value) and not any_key and self._keys.isdisjoint(value)
 
     def _with_schema_keys(self, value: dict[str, Any]) -> dict[str, Any]:
         """Rename keys like "Due Date" to `due_date`, or the field would keep its default."""
         wanted = {_normalised_key(key): key for key in self.schema.get("properties", ())}
-        unknown = {
-            key: wanted.get(_normalised_key(key), key) for key in value if key not in self._keys
-        }
-        renamed = {old: new for old, new in unknown.items() if new not in value}
+        meant = {key: wanted.get(_normalised_key(key), key) for key in value.keys() - self._keys}
+        renamed = {old: new for old, new in meant.items() if new not in value}
         return {renamed.get(key, key): item for key, item in value.items()}
 
     def _number(self, written: str) -> Any:
@@ -230,47 +221,30 @@ class Structured(AnswerType[M]):
             return {key: self._unquoted(item, schema.field(key)) for key, item in value.items()}
         if isinstance(value, list):
             return [self._unquoted(item, schema.items) for item in value]
-        if isinstance(value, str) and schema.types & {"number", "integer"}:
-            return (
-                value
-                if as_in_sources(value, self._language_sources) == value
-                else self._number(value)
-            )
-        return value
+        if not (isinstance(value, str) and schema.types & {"number", "integer"}):
+            return value
+        settled = as_in_sources(value, self._language_sources)
+        return value if settled == value else json.loads(settled)
 
     def _validated(self, value: object) -> M | None:
         if value is None:
             return None
-        for candidate in (value, _unwrapped(value)):
-            if isinstance(candidate, dict):
-                if not self._has_model_keys(candidate):
-                    continue
-                candidate = self._with_schema_keys(candidate)
-                if candidate.pop(NOT_IN_CONTEXT, False):
-                    return None
-            try:
-                if not self._is_plain:
-                    # Validate as JSON, so that strict models accept dates and enums in JSON form.
-                    written = json.dumps(self._unquoted(candidate, self._written))
-                    return cast(M, self.model.model_validate_json(written))
-                if self._validator.is_valid(candidate):
-                    return cast(M, candidate)
-            except (ValueError, RecursionError):
-                continue
-        return None
+        if isinstance(value, dict):
+            value = self._with_schema_keys(value)
+            if self._is_another_object(value) or value.pop(NOT_IN_CONTEXT, False):
+                return None
+        try:
+            if self._is_plain:
+                return cast(M, value) if self._validator.is_valid(value) else None
+            # Validate as JSON, so that strict models accept dates and enums in JSON form.
+            written = json.dumps(self._unquoted(value, self._written))
+            return cast(M, self.model.model_validate_json(written))
+        except (ValueError, RecursionError):
+            return None
 
 
 def _normalised_key(key: str) -> str:
     return re.sub(r"[ _-]", "", key).casefold()
-
-
-def _unwrapped(value: object) -> object:
-    """Return the inner object of `{"answer": {...}}` or `{"Invoice": {...}}`."""
-    if isinstance(value, dict):
-        inner = next(iter(value.values())) if len(value) == 1 else value.get("answer")
-        if isinstance(inner, dict):
-            return inner
-    return value
 
 
 def _bare_value(reply: str) -> str:
@@ -297,15 +271,3 @@ def _checked_schema(model: object) -> dict[str, Any]:
             f"{model.__name__} has no JSON Schema to show a model: {error.message} "
             "Use field types that JSON can hold."
         ) from error
-
-
-def _checked_validator(given: Mapping[str, Any]) -> SchemaValidator:
-    validator = SchemaValidator(given)
-    validator.check_schema()
-    schema = validator.schema
-    if not any(keyword in schema for keyword in _SHAPES):
-        raise ConfigError(
-            f"The JSON Schema {schema!r:.80} accepts anything. Give one such as "
-            "{'type': 'object', 'properties': {...}}."
-        )
-    return validator

@@ -164,7 +164,8 @@ def test_the_free_text_of_an_object_leaves_out_its_keys_and_reasoning():
 def test_a_plain_schema_reads_lists_references_and_the_marker():
     assert Structured({"type": "array", "items": {"type": "integer"}}).read("Answer: [1]") == [1]
     tree = {"$ref": "#/$defs/T", "$defs": {"T": {"properties": {"kid": {"$ref": "#/$defs/T"}}}}}
-    assert Structured(tree).read('So: {"kid": {}} and {"other": 1}') == {"kid": {}}
+    assert Structured(tree).read('So: {"kid": {}}') == {"kid": {}}
+    assert Structured(tree).read('So: {"other": 1}') is None
     assert Structured({"type": "object"}).read('So: {"any": 1}') == {"any": 1}
     declined = {"category": "billing", "urgent": False, "summary": "NOT_IN_CONTEXT"}
     assert (

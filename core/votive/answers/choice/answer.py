@@ -26,7 +26,6 @@ from votive.parsing.final_answer import (
 )
 from votive.parsing.languages import pattern
 from votive.parsing.markup import plain
-from votive.parsing.sentences import sentences
 from votive.result import as_text
 from votive.sample import T
 
@@ -295,17 +294,7 @@ class MultiChoice(ListedOptions[list[T], T], SetAnswerType[T]):
             return set(range(len(self._options)))
         if (entries := json_entries(listed)) is not None:
             return _options_in(entries, index)
-        if (lines := line_entries(listed)) and (chosen := _options_in(lines, index)):
-            return chosen
-        # What follows the list may explain it, but not bring up another option.
-        first = next(iter(sentences(listed)), "")
-        chosen, rest = _options_in([first], index), listed.partition(first or "\n")[2]
-        if re.match(r"\W*+(?:Not|No|Or|Maybe|Perhaps)\b", rest):
-            return None
-        named = {mention.option for mention in index.mentions(strip_formatting(rest))}
-        return (
-            chosen if chosen and named <= chosen and not re.search(r"\b[A-Z][.)]", rest) else None
-        )
+        return _options_in(line_entries(listed) or (), index) or None
 
 
 def _options_in(entries: Sequence[str], index: Index) -> set[int] | None:

@@ -55,32 +55,21 @@ _MAX_LENGTH = 2000
 
 def read_choice(text: str, index: Index) -> int | None:
     """Return the index of the option that a reply gives as its answer, or None."""
-    marked = marked_answers(text, is_verdict=lambda words: _is_verdict(words, index))
-    if (
-        marked
-        and marked[0].marker == "phrase"
-        and (opening := _opening_verdict(text, index)) is not None
-    ):
+    marked = marked_answers(text, limit=1, is_verdict=lambda words: _is_verdict(words, index))
+    if not marked:
+        return _read_unmarked(unmarked_reply(text), index)
+    answer = marked[0]
+    if answer.marker == "phrase" and (opening := _opening_verdict(text, index)) is not None:
         # In "Incorrect. The correct answer is 5.", the phrase is about what is being judged.
-        named = index.mentions(strip_formatting(marked[0].text[:200]))
+        named = index.mentions(strip_formatting(answer.text[:200]))
         if not named:
             return opening
         if named[0].lettered and named[0].option != opening:
             return None
-    for answer in marked:
-        if answer.withdrawn or _goes_on(answer, index):
-            return None
-        if (whole := index.whole(answer.text[:_MAX_LENGTH])) is not None:
-            return whole
-        words = _in_english(answer.text[:_MAX_LENGTH], index, text)
-        first = next(iter(sentences(words)), "")
-        # "The answer is easy to check" remarks on an earlier answer and does not replace it.
-        remark = answer.marker == "phrase" and answer.firm and not index.mentions(first)
-        if (option := _read_marked(answer, words, first, index)) is not None or not remark:
-            return option
-        if not re.match(r"[a-z]", first):
-            return None
-    return None if marked else _read_unmarked(unmarked_reply(text), index)
+    if answer.withdrawn or _goes_on(answer, index):
+        return None
+    whole = index.whole(answer.text[:_MAX_LENGTH])
+    return _read_marked(answer.text[:_MAX_LENGTH], index, text) if whole is None else whole
 
 
 def _opening_verdict(text: str, index: Index) -> int | None:
@@ -114,20 +103,20 @@ def _goes_on(answer: Marked, index: Index) -> bool:
     return len(named - {None}) > 1
 
 
-def _read_marked(answer: Marked, words: str, first: str, index: Index) -> int | None:
-    found = index.mentions(words)
-    written = "".join(sentences(strip_formatting(answer.text[:_MAX_LENGTH]))[:1])
+def _read_marked(text: str, index: Index, reply: str) -> int | None:
+    words = _in_english(text, index, reply)
+    first, written = ("".join(sentences(each)[:1]) for each in (words, strip_formatting(text)))
     if any(_refuses_or_hedges(sentence, index) for sentence in {first, written}):
         return None
-    if re.match(_TWO_LISTED, answer.text[:_MAX_LENGTH]) or _is_unclear(words, index):
+    if re.match(_TWO_LISTED, text) or _is_unclear(words, index):
         return None
+    found = index.mentions(words)
     if _starts_with_option(words, found):
         return _leading_option(words, found)
     # In "Madrid, which is south of London", no option is given.
     head = re.split(r", (?:which|because|since|as)\b", first, maxsplit=1)[0]
-    return _single_option(
-        first, [m for m in index.mentions(first) if m.lettered or m.start < len(head)]
-    )
+    given = [m for m in index.mentions(first) if m.lettered or m.start < len(head)]
+    return _single_option(first, given)
 
 
 def _read_unmarked(reply: str, index: Index) -> int | None:
@@ -162,9 +151,8 @@ def _read_unmarked(reply: str, index: Index) -> int | None:
         if re.match(r"[)\]]|.(?:[.,:;!)]| -| (?:it|they|he|she|I|we|because|since)\b|\Z)", edge):
             return None if _has_rival(line, index) else _leading_option(line, found)
     line = strip_formatting(tail.rpartition("\n")[2])
-    if (not lists_options or len(line) == 1) and (
-        option := _option_on_own_line(line, index)
-    ) is not None:
+    option = _option_on_own_line(line, index)
+    if option is not None and (not lists_options or len(line) == 1):
         return option
     last = closing[-1]
     if is_open_ended(written[-1]) or re.search(_TWO_LISTED + r"\Z", tail):
@@ -191,16 +179,11 @@ def _is_unclear(words: str, index: Index) -> bool:
 def _option_on_own_line(line: str, index: Index) -> int | None:
     """Return the option of a line that holds only its letter, or its letter and text."""
     found = index.mentions(line)
-    if (
-        not _starts_with_option(line, found)
-        or len(found) > 2
-        or re.search(r"\w", line[found[-1].end :])
-    ):
+    if not (_starts_with_option(line, found) and found[0].lettered) or len(found) > 2:
         return None
-    gap = line[found[0].end : found[-1].start]
-    return (
-        _leading_option(line, found) if re.fullmatch(_FILLER, gap) and found[0].lettered else None
-    )
+    gap, rest = line[found[0].end : found[-1].start], line[found[-1].end :]
+    alone = re.fullmatch(_FILLER, gap) and not re.search(r"\w", rest)
+    return _leading_option(line, found) if alone else None
 
 
 def _refuses_or_hedges(sentence: str, index: Index) -> bool:

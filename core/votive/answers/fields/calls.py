@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from pydantic import BaseModel
@@ -32,8 +33,8 @@ class Tools:
             self._specs = {question.tool_choice: self._specs[question.tool_choice]}
         self._compare = question.compare or {}
         self._validators = question.validators or {}
-        self._schema_validators: dict[str, SchemaValidator] = {}
-        self._comparisons: dict[str, Comparison] = {}
+        self._schema_validator = cache(lambda name: SchemaValidator(self._schema(name)))
+        self._comparison = cache(self._new_comparison)
         what = "the tool calls that an assistant might make next"
         self.grouping = FieldGrouping(self._reduce, question.text, what, self._described)
 
@@ -82,35 +83,24 @@ class Tools:
         schema = spec.get("parameters", spec.get("input_schema"))
         return schema if isinstance(schema, Mapping) else {}
 
-    def _comparison(self, name: str) -> Comparison:
-        if name not in self._comparisons:
-            prefix = f"{name}."
-            own = {
-                key.removeprefix(prefix): mode
-                for key, mode in self._compare.items()
-                if key.startswith(prefix)
-            }
-            schema = Schema.of(self._schema(name))
-            self._comparisons[name] = Comparison(schema, {**self._compare, **own})
-        return self._comparisons[name]
+    def _new_comparison(self, name: str) -> Comparison:
+        """Apply `compare` to one tool. A key such as "tool.argument" goes before "argument"."""
+        prefix, modes = f"{name}.", self._compare
+        own = {key.removeprefix(prefix): modes[key] for key in modes if key.startswith(prefix)}
+        return Comparison(Schema.of(self._schema(name)), {**modes, **own})
 
     def _fits(self, name: str, arguments: dict[str, Any]) -> bool:
         if _too_deep(arguments):
             return False
-        if name in self._validators:
-            try:
-                self._validators[name](copy.deepcopy(arguments))
-            except Exception:
-                return False
-            return True
-        if not (schema := self._schema(name)):
-            return True
+        validate = self._validators.get(name)
         try:
-            if name not in self._schema_validators:
-                self._schema_validators[name] = SchemaValidator(schema)
-            return bool(self._schema_validators[name].is_valid(arguments))
-        except Exception:  # the schema is at fault, and one plain call would have gone through
-            return True
+            if validate is None:
+                return not self._schema(name) or self._schema_validator(name).is_valid(arguments)
+            validate(copy.deepcopy(arguments))
+        except Exception:
+            # Where a schema is at fault, one plain call would have gone through.
+            return validate is None
+        return True
 
 
 def _too_deep(value: object) -> bool:

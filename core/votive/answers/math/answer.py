@@ -137,13 +137,9 @@ def _read_unmarked(reply: str) -> str | None:
 
 def _stated_expression(sentence: str) -> str | None:
     """Return the expression at the end of a sentence of prose, or None."""
-    if not _UNSURE.search(_DELIMITED.sub(" ", sentence)):
-        candidates = [_COPULA.split(sentence)[-1]]
-        if not _COPULA.search(sentence) and (first := _DELIMITED.search(sentence)):
-            candidates.append(sentence[first.start() :])
-        for candidate in map(_strip_delimiters, candidates):
-            if is_formula(candidate):
-                return _if_definite(candidate)
+    stated = _strip_delimiters(_COPULA.split(sentence)[-1])
+    if not _UNSURE.search(_DELIMITED.sub(" ", sentence)) and is_formula(stated):
+        return _if_definite(stated)
     number = Number().read(sentence)
     if number is None:
         return None

@@ -44,7 +44,6 @@ _REWRITES: tuple[tuple[str, str | Callable[[re.Match[str]], str]], ...] = (
     (r"(?<![\w.])(\d++(?:\.\d++)?)[eE]([-+]?\d++)\Z", r"\1\\times 10^{\2}"),
     (r"(?<![\w.^])(\d++) (\d++)/(\d++)", r"(\1+\\frac{\2}{\3})"),
     (r"(?<![\w.^])(\d++) ?\\frac ?(\{\d++\}|\d) ?(\{\d++\}|\d)", r"(\1+\\frac\2\3)"),
-    (r"(?<![\d.])(\d*+)\.(\d*+)\\(?:overline|bar)\{(\d++)\}", lambda found: _repeating(found)),
     # Left side by side, the 2 and 3 of 2(3) would be added up as a mixed number.
     (r"((?<![\w.^])\d++|\(-?\d++\)) ?(?=\( ?[\d\\]|\\frac|\\binom|(?<=\))\d)", r"\1\\cdot "),
     # Drop a rounded value that follows an exact one. On its own, a rounded value is the answer.
@@ -71,6 +70,7 @@ _UNIT_NAMES = {
 _MISREAD = re.compile(
     r"\d\}?\)?_|['\"]|\\prime|\\[lc]?dots|\.\.|\d ?: ?\d\d\b|:.*:|\d \d|\.\d++\.|\\approx|\\p?mod"
     r"|\\(?:sin|cos|tan|cot|sec|csc).*\\circ|\([^()]*\d,\d{3}\b|!!|\^\{?(?:T\b|\\top)"
+    r"|\.\d*+ ?\\(?:overline|bar|dot)"
     # The parser takes a decimal comma, and the parts of an answer, for a set in any order.
     r"|\A-?\d++,(?!\d{3}\Z)\d++\Z|\A(?![(\[\]]|\\\{).*;"
 )
@@ -161,9 +161,3 @@ def _without_unit(text: str) -> tuple[str, str | None]:
     singular = [word.removesuffix("s") if len(word) > 2 else word for word in names]
     unit = " ".join(_UNIT_NAMES.get(word, word) for word in singular)
     return value, unit.replace("^", "") + power or None
-
-
-def _repeating(decimal: re.Match[str]) -> str:
-    whole, fixed, period = decimal.groups()
-    above = int(whole + fixed + period) - int(whole + fixed or 0)
-    return rf"\frac{{{above}}}{{{'9' * len(period)}{'0' * len(fixed)}}}"

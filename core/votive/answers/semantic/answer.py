@@ -55,9 +55,12 @@ class Semantic(AnswerType[str]):
         self.judge = judge
         if isinstance(judge, Backend | str):
             self.judge_model = judge
-        elif judge is not None and not isinstance(judge, EntailmentJudge):
-            _check_function(judge)
-        elif judge is not None and checker_family(judge.model):
+        elif not (judge is None or isinstance(judge, EntailmentJudge) or _takes_a_pair(judge)):
+            raise ConfigError(
+                "judge must be a backend, a string such as 'openai:NAME', EntailmentJudge(), or a "
+                f"plain function (question, first, second) -> bool, not {judge!r:.80}."
+            )
+        elif isinstance(judge, EntailmentJudge) and checker_family(judge.model):
             raise ConfigError(f"{judge.model!r} only checks claims. Semantic needs an NLI model.")
 
     def _arguments(self) -> list[str]:
@@ -87,10 +90,10 @@ class Semantic(AnswerType[str]):
         elif callable(self.judge) and not self._has_model_judge:
             matches = partial(_matches_class, self.judge)
         else:
-            return ModelGrouping(self.key, question, self._refuses, self._prompt)
-        return PairwiseGrouping(self.key, question, self._refuses, matches)
+            return ModelGrouping(self, question, self._prompt)
+        return PairwiseGrouping(self, question, matches)
 
-    def _refuses(self, answer: str) -> bool:
+    def plainly_refuses(self, answer: str) -> bool:
         """Tell a plain refusal, where no judge does. A long reply may hold an answer too."""
         return len(answer) <= _PLAIN_REFUSAL and is_declining(answer)
 
@@ -133,10 +136,10 @@ class WholeReply(Semantic):
         reply = visible(answer)
         return answer_key(reply) if len(reply) <= _PHRASE else reply
 
-    def _refuses(self, answer: str) -> bool:
+    def plainly_refuses(self, answer: str) -> bool:
         """A question back to the user is no refusal."""
         reply = visible(answer)
-        return not re.search("[?？؟]", reply) and super()._refuses(reply)
+        return not re.search("[?？؟]", reply) and super().plainly_refuses(reply)
 
 
 def _matches_class(
@@ -152,18 +155,9 @@ def _matches_class(
     return True
 
 
-def _check_function(judge: object) -> None:
-    if callable(judge) and not isinstance(judge, type) and not inspect.iscoroutinefunction(judge):
-        try:
-            inspect.signature(judge).bind("question", "first", "second")
-        except TypeError:
-            pass
-        except ValueError:  # a function written in C need not have a signature
-            return
-        else:
-            return
-    hint = " Add the parentheses." if judge is EntailmentJudge else ""
-    raise ConfigError(
-        "judge must be a backend, a string such as 'openai:NAME', EntailmentJudge(), or a plain "
-        f"function (question, first, second) -> bool, not {judge!r:.80}.{hint}"
-    )
+def _takes_a_pair(judge: PairJudge) -> bool:
+    try:
+        inspect.signature(judge).bind("question", "first", "second")
+    except (TypeError, ValueError):
+        return False
+    return not isinstance(judge, type) and not inspect.iscoroutinefunction(judge)

@@ -14,10 +14,10 @@ import os
 import re
 from collections.abc import Sequence
 
-from votive.answers.semantic.wording import NEGATION, sentences, split_stance, stems
+from votive.answers.semantic.wording import NEGATION, has_all, sentences, split_stance, stems
 from votive.backends.huggingface import classifier as nli
 from votive.errors import ConfigError
-from votive.parsing.details import QuantitySet, quantities
+from votive.parsing.details import quantities
 from votive.parsing.numerals import numerals
 from votive.support.checks import require_extra
 
@@ -162,8 +162,7 @@ class _Comparison:
 
 def _restated_numbers(claim: str, answer: str) -> set[str]:
     """Return the numerals of `claim` if `answer` states all its quantities, in any notation."""
-    stated = QuantitySet(quantities(answer))
-    if not all(quantity in stated for quantity in quantities(claim)):
+    if not has_all(quantities(answer), quantities(claim)):
         return set()
     return {stem for found in numerals(claim) for stem in stems(claim[found.start : found.end])}
 

@@ -8,15 +8,15 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from typing import TYPE_CHECKING, NamedTuple
 
 from votive.answers.base import Grouping, GroupKind, Steps
 from votive.answers.semantic.wording import Facts
 from votive.judging import (
     Compute,
-    Consult,
     Items,
     Judgement,
     Labels,
@@ -25,6 +25,9 @@ from votive.judging import (
     quoted,
     shortened,
 )
+
+if TYPE_CHECKING:
+    from votive.answers.semantic.answer import Semantic
 
 _ANSWERS = """\
 Sort the answers below into groups, so that the answers in a group give the same answer to the \
@@ -108,48 +111,12 @@ Verdicts = dict[str, tuple[int | None, GroupKind | None]]
 """The group and the kind of each text that has a verdict. One that declines needs no group."""
 
 
-@dataclass(frozen=True)
-class Prompt:
+class Prompt(NamedTuple):
     template: str
     fields: type[_Declining]
     advice: str
     """What to do about a model that cannot follow the prompt."""
     released: str | None = None
-
-    def ask(
-        self, question: str, texts: Sequence[str]
-    ) -> Generator[Consult, str | None, tuple[Judgement[int, _Declining], Verdicts]]:
-        # Layout matters in a whole reply, which may be code or a table.
-        shown = [" ".join(text.split()) for text in texts] if self.released else texts
-        items = Items(shown, seed=[question, texts], controls=_CONTROLS)
-        parts = {
-            "question": quoted(" ".join(question.split())),
-            "answers": "\n".join(items.lines()),
-        }
-        judged = yield from judge_groups(
-            self.template.format(**parts),
-            items,
-            overall=self.fields,
-            formerly=self.released and self.released.format(**parts),
-        )
-        said = _Kinds(**dict(judged.overall or ()))
-        verdicts: Verdicts = {}
-        for text, label, group in zip(texts, items.labels, judged.verdicts, strict=True):
-            if label in said.not_in_context:
-                verdicts[text] = None, "not_in_context"
-            elif label in said.declined:
-                verdicts[text] = None, "declined"
-            elif group is not None and judged.overall is None:
-                verdicts[text] = group, None  # the judge only grouped, and named no kinds
-            elif group is not None:
-                pairs = zip(items.labels, judged.verdicts, strict=True)
-                chats = [other in said.conversation for other, at in pairs if at == group]
-                converses = 2 * sum(chats) > len(chats)
-                verdicts[text] = (
-                    group,
-                    "conversation" if converses else "open" if said.open else "answer",
-                )
-        return judged, verdicts
 
 
 ANSWERS = Prompt(
@@ -168,20 +135,15 @@ _EXACT = r"(?P<number>-?\d+(?:\.\d+)?)|(?P<date>\d{4}-\d\d-\d\d)|(?P<letter>[a-z
 
 
 class MeaningGrouping(Grouping[str], ABC):
-    """Groups matching texts directly, and asks a judge about the others.
-
-    `refuses` tells a plain refusal, among the answers that no language model has judged.
-    """
+    """Groups matching texts directly, and asks a judge about the others."""
 
     longest: int
     """An answer of more characters is not judged: a cut could hide the part that differs."""
 
-    def __init__(
-        self, key: Callable[[str], Hashable], question: str, refuses: Callable[[str], bool]
-    ) -> None:
-        super().__init__(key)
+    def __init__(self, form: Semantic, question: str) -> None:
+        super().__init__(form.key)
         self._question = question
-        self._refuses = refuses
+        self._refuses = form.plainly_refuses
 
     def _classify(self, fresh: Mapping[Hashable, str]) -> Steps[None]:
         if unclear := self._is_unclear():
@@ -255,14 +217,8 @@ class PairwiseGrouping(MeaningGrouping):
 
     longest = 4000
 
-    def __init__(
-        self,
-        key: Callable[[str], Hashable],
-        question: str,
-        refuses: Callable[[str], bool],
-        matches: ClassMatcher,
-    ) -> None:
-        super().__init__(key, question, refuses)
+    def __init__(self, form: Semantic, question: str, matches: ClassMatcher) -> None:
+        super().__init__(form, question)
         self._matches = matches
         self._facts = cache(Facts)
 
@@ -322,14 +278,8 @@ class JudgeRecord:
 class ModelGrouping(MeaningGrouping):
     longest = 20_000
 
-    def __init__(
-        self,
-        key: Callable[[str], Hashable],
-        question: str,
-        refuses: Callable[[str], bool],
-        prompt: Prompt,
-    ) -> None:
-        super().__init__(key, shortened(question), refuses)
+    def __init__(self, form: Semantic, question: str, prompt: Prompt) -> None:
+        super().__init__(form, shortened(question))
         self._prompt = prompt
         self._tries_left = 2
         self._asked = False
@@ -377,22 +327,45 @@ class ModelGrouping(MeaningGrouping):
     def _consult(self, texts: list[str]) -> Steps[Verdicts]:
         """Ask the judge for each text's group and kind. One with no verdict is left out."""
         self._asked = True
-        record, advice = self.record or JudgeRecord(), self._prompt.advice
+        record, prompt = self.record or JudgeRecord(), self._prompt
         if not record.worth_asking():
             self._tries_left = 0
             how = "was not asked, as its verdicts on the last few questions could not be used"
-            self._judge_failed(how, advice, code="judge_unreliable")
+            self._judge_failed(how, prompt.advice, code="judge_unreliable")
             return {}
-        judged, verdicts = yield from self._prompt.ask(self._question, texts)
+        # Layout matters in a whole reply, which may be code or a table.
+        shown = [" ".join(text.split()) for text in texts] if prompt.released else texts
+        items = Items(shown, seed=[self._question, texts], controls=_CONTROLS)
+        question = quoted(" ".join(self._question.split()))
+        fill = partial(str.format, question=question, answers="\n".join(items.lines()))
+        formerly = prompt.released and fill(prompt.released)
+        judged = yield from judge_groups(
+            fill(prompt.template), items, overall=prompt.fields, formerly=formerly
+        )
+        verdicts = _verdicts(texts, items, judged)
         if judged.failure == "no_reply":
             self._tries_left -= 1
             self._judge_failed(judged.reason)
-        elif judged.is_useless:
+            return verdicts
+        record.misses = record.misses + 1 if judged.is_useless else 0
+        if judged.is_useless:
             self._tries_left = 0
-            record.misses += 1
-            self._judge_failed(judged.reason, advice, code=judged.warning_code)
-        else:
-            record.misses = 0
-            if len(verdicts) < len(texts):
-                self._judge_failed(judged.reason, advice)
+        if len(verdicts) < len(texts):
+            self._judge_failed(judged.reason, prompt.advice, code=judged.warning_code)
         return verdicts
+
+
+def _verdicts(texts: Sequence[str], items: Items, judged: Judgement[int, _Declining]) -> Verdicts:
+    said = _Kinds(**dict(judged.overall or ()))
+    groups = dict(zip(items.labels, judged.verdicts, strict=True))
+    verdicts: Verdicts = {}
+    for text, (label, group) in zip(texts, groups.items(), strict=True):
+        if label in (*said.not_in_context, *said.declined):
+            verdicts[text] = None, "not_in_context" if label in said.not_in_context else "declined"
+        elif group is not None:
+            chats = [other in said.conversation for other in groups if groups[other] == group]
+            tells: GroupKind = "open" if said.open else "answer"
+            kind: GroupKind = "conversation" if 2 * sum(chats) > len(chats) else tells
+            # A judge may only group, and name no kinds.
+            verdicts[text] = group, None if judged.overall is None else kind
+    return verdicts

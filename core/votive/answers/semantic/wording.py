@@ -9,8 +9,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass
-from itertools import product
+from collections.abc import Sequence
 
 from votive.parsing import sentences as splitter
 from votive.parsing.details import Quantity, QuantitySet, quantities
@@ -48,10 +47,6 @@ def split_stance(text: str) -> tuple[bool | None, str]:
     """Split off an opening yes (True) or no (False). Return it, or None, and the remaining text."""
     stance = _STANCE.match(text)
     return (bool(stance[1]), text[stance.end() :].strip()) if stance else (None, text)
-
-
-def clauses(sentence: str) -> list[str]:
-    return [clause for clause in _CLAUSE_END.split(sentence) if clause.strip()]
 
 
 def words(text: str) -> list[str]:
@@ -96,17 +91,6 @@ _OPPOSITE = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class _NumberRole:
-    """Describes the role of a number in an answer."""
-
-    year: bool
-    leading: bool
-    """True if the number is in the first sentence."""
-    topic: frozenset[str]
-    """The content words of its sentence."""
-
-
 class Facts:
     """Holds the numbers, dates, names and negations of one answer, for exact comparison."""
 
@@ -122,16 +106,13 @@ class Facts:
         self._stance, text = split_stance(text)
         self._words = re.findall(r"\w+", text)
         self._wording = [stem for stem in stems(text) if not stem[0].isdigit()]
-        self._quantities: list[Quantity] = []
-        self._roles: list[_NumberRole] = []
+        self._quantities = [each for part in sentences(text) for each in quantities(part)]
         self._asserted: set[str] = set()
         self._denied: set[str] = set()
         self._in_denials: set[str] = set()
-        for place, sentence in enumerate(sentences(text)):
-            self._read_numbers(sentence, leading=place == 0)
-            for clause in clauses(sentence):
+        for sentence in sentences(text):
+            for clause in filter(str.strip, _CLAUSE_END.split(sentence)):
                 self._read_polarity(clause)
-        self._stated = QuantitySet(self._quantities)
 
     def conflicts_with(self, other: Facts) -> bool:
         return (
@@ -143,12 +124,6 @@ class Facts:
             or other._denies(self)
             or self._numbers_differ(other)
         )
-
-    def _read_numbers(self, sentence: str, *, leading: bool) -> None:
-        topic = frozenset(stem for stem in stems(sentence) if not stem[0].isdigit())
-        for quantity in quantities(sentence):
-            self._quantities.append(quantity)
-            self._roles.append(_NumberRole(quantity.dimension == "year", leading, topic))
 
     def _read_polarity(self, clause: str) -> None:
         negations = list(NEGATION.finditer(clause))
@@ -180,26 +155,15 @@ class Facts:
         return bool((self._denied - self._asserted) & only_asserted)
 
     def _numbers_differ(self, other: Facts) -> bool:
+        """Check if each has a number that the other lacks, or one sentence has them swapped."""
         mine, theirs = self._quantities, other._quantities
         if len(self._wording) > 1 and self._wording == other._wording and len(mine) == len(theirs):
             return any(
                 a != b and a not in QuantitySet([b]) for a, b in zip(mine, theirs, strict=True)
             )
-        only_mine, only_theirs = self._unmatched(other), other._unmatched(self)
-        share_one = len(only_mine) < len(mine)
-        pairs = product(set(only_mine), set(only_theirs))
-        return any(_same_role(a, b, share_one) for a, b in pairs)
-
-    def _unmatched(self, other: Facts) -> list[_NumberRole]:
-        """Return the role of each number in this answer that `other` lacks."""
-        pairs = zip(self._quantities, self._roles, strict=True)
-        return [place for quantity, place in pairs if quantity not in other._stated]
+        return not (has_all(mine, theirs) or has_all(theirs, mine))
 
 
-def _same_role(a: _NumberRole, b: _NumberRole, share_one: bool) -> bool:
-    """Check if two different numbers have the same role, rather than being unrelated details."""
-    alike = a.year == b.year
-    leading = a.leading and b.leading
-    if share_one:
-        return alike and (leading or bool(a.topic & b.topic))
-    return alike or leading
+def has_all(stated: Sequence[Quantity], wanted: Sequence[Quantity]) -> bool:
+    """Check if every one of `wanted` is among `stated`, in any notation or unit."""
+    return all(map(QuantitySet(stated).__contains__, wanted))
