@@ -46,17 +46,17 @@ from votive.support.version import VERSION as _VERSION
 
 if TYPE_CHECKING:
     from votive import analysis as analysis
+    from votive.answers.base import Custom as Custom
     from votive.answers.boolean import Boolean as Boolean
     from votive.answers.choice import Choice as Choice
     from votive.answers.choice.answer import MultiChoice as MultiChoice
-    from votive.answers.custom import Custom as Custom
     from votive.answers.date import Date as Date
-    from votive.answers.items import Items as Items
     from votive.answers.math import Math as Math
     from votive.answers.number import Number as Number
     from votive.answers.semantic import EntailmentJudge as EntailmentJudge
     from votive.answers.semantic import Semantic as Semantic
     from votive.answers.structured import Structured as Structured
+    from votive.answers.text import Items as Items
     from votive.answers.text import Text as Text
     from votive.backends.huggingface import HuggingFaceBackend as HuggingFaceBackend
     from votive.backends.openai import OpenAIBackend as OpenAIBackend
@@ -78,9 +78,9 @@ _LAZY = {
     "Boolean": "answers.boolean",
     "Choice": "answers.choice",
     "MultiChoice": "answers.choice.answer",
-    "Custom": "answers.custom",
+    "Custom": "answers.base",
     "Date": "answers.date",
-    "Items": "answers.items",
+    "Items": "answers.text",
     "Math": "answers.math",
     "Number": "answers.number",
     "EntailmentJudge": "answers.semantic",

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from votive import Choice, Number, Sample
-from votive.answers.restating import restate
+from votive.answers.reader import restate
 
 SAMPLES = [Sample(text="A gross, all told."), Sample(text="Who knows"), Sample(text="")]
 

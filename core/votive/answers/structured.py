@@ -13,8 +13,7 @@ from pydantic import BaseModel, PydanticUserError, RootModel
 from typing_extensions import TypeVar
 
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType, Grouping
-from votive.answers.fields.comparison import OTHERS, Comparison, Schema
-from votive.answers.fields.grouping import FieldGrouping
+from votive.answers.fields import OTHERS, Comparison, FieldGrouping, Schema
 from votive.errors import ConfigError
 from votive.judging import quoted
 from votive.parsing.final_answer import final_answer

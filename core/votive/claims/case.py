@@ -13,7 +13,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from votive.answers.semantic.wording import stems
+from votive.answers.semantic.entailment import stems
 from votive.parsing.json_objects import parse
 from votive.parsing.languages import UNSPACED
 from votive.parsing.markup import LABEL

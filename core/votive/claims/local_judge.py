@@ -23,7 +23,7 @@ from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
 
-from votive.answers.semantic.wording import NEGATION
+from votive.answers.semantic.entailment import NEGATION
 from votive.backends.huggingface import classifier as nli
 from votive.claims.case import (
     PASS_MARK,

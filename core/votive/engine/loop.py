@@ -15,6 +15,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+from votive.answers.reader import restate
 from votive.answers.semantic import WholeReply
 from votive.confidence.settle import Policy, is_cut_short, may_answer, settle
 from votive.engine.config import Asker, Config
@@ -204,8 +205,6 @@ class VoteLoop:
         """Let the reader model, if there is one, restate the replies that cannot be read."""
         if (model := self._config.reader) is None:
             return samples
-        from votive.answers.restating import restate
-
         unread = {
             index: sample
             for index, sample in enumerate(samples)

@@ -15,8 +15,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from votive.answers.base import AnswerType, is_built_in
-from votive.answers.custom import Custom
+from votive.answers.base import AnswerType, Custom, is_built_in
 from votive.backends.base import Backend, Batch, Draw, Request
 from votive.backends.openai.backend import BatchedDraw
 from votive.engine import bulk

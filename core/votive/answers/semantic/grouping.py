@@ -14,7 +14,7 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from votive.answers.base import Grouping, GroupKind, Steps
-from votive.answers.semantic.wording import Facts
+from votive.answers.semantic.entailment import Facts
 from votive.judging import (
     Compute,
     Items,

@@ -1,1 +1,0 @@
-"""Compare objects and tool calls: typed values exactly, and strings by what they mean."""
