@@ -285,8 +285,7 @@ def verdicts(reply: str, phrases: Sequence[Span], fits: Callable[[str], bool]) -
         text = re.sub(r"</\w+>.*", "", read.text[:1000])
         is_value = match["result"] and re.search(_A_VALUE, match["result"])
         span = read._replace(text=text if is_value else re.sub(_SCALE, "", text, count=1))
-        is_a_step = _is_a_step if match["result"] else _is_worked_on
-        if fits(span.text) and not is_a_step(reply, span, phrases):
+        if fits(span.text) and not _is_a_step(reply, span, phrases, bool(match["result"])):
             found.append((match, span))
     overall = [pair for pair in found if re.search(r"(?i)final|overall|total", pair[0][0])]
     kept = [span for _, span in overall[-1:] or found]
@@ -295,20 +294,15 @@ def verdicts(reply: str, phrases: Sequence[Span], fits: Callable[[str], bool]) -
     return kept[-1:]
 
 
-def _is_a_step(reply: str, span: Span, phrases: Sequence[Span]) -> bool:
-    """Check if the working goes on after a `Result:` line."""
+def _is_a_step(reply: str, span: Span, phrases: Sequence[Span], is_result: bool) -> bool:
+    """Check if working goes on after a `Result:` line, or a `Score:` in a problem about scores."""
     rest = reply[span.end : span.end + 2000]
-    if phrases and phrases[-1].start > span.start:
-        return True
-    goes_on = r"(?i)=|\b(?:so|then|now|next|thus|therefore|gives|total|result)\b"
-    return bool(rest.strip()) and (span.start > 0 or re.search(goes_on, rest) is not None)
-
-
-def _is_worked_on(reply: str, span: Span, phrases: Sequence[Span]) -> bool:
-    """Check if a `Score:` line is a figure in a problem about scores, and no judge's verdict."""
-    later = (line_before(reply, phrase.start) for phrase in phrases if phrase.start > span.start)
+    later = [line_before(reply, phrase.start) for phrase in phrases if phrase.start > span.start]
+    if is_result:
+        goes_on = r"(?i)=|\b(?:so|then|now|next|thus|therefore|gives|total|result)\b"
+        return bool(later or re.search(goes_on, rest) or (span.start > 0 and rest.strip()))
     concludes = any(re.search(_CONCLUDES, lead) for lead in later)
-    adds_up = span.start > 0 and re.search(r"\d ?= ?\W?\d", reply[span.end : span.end + 2000])
+    adds_up = span.start > 0 and re.search(r"\d ?= ?\W?\d", rest)
     return bool(re.search(r"\d", span.text) and (concludes or adds_up))
 
 
