@@ -14,8 +14,7 @@ from functools import lru_cache
 from itertools import chain, pairwise
 from statistics import median
 
-from votive.parsing.details import details, mentioned
-from votive.parsing.text_keys import tokens
+from votive.parsing.text_keys import details, mentioned, tokens
 
 # Saying what the others do not say counts this much more than leaving out what they say.
 _PRECISION_WEIGHT = 4

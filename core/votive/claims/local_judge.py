@@ -38,10 +38,10 @@ from votive.claims.case import (
     terms,
     word_pairs,
 )
-from votive.parsing.details import details, mentioned
 from votive.parsing.languages import languages_of
 from votive.parsing.markup import CITATION, split_citations, without_citations
 from votive.parsing.refusals import refuses
+from votive.parsing.text_keys import details, mentioned
 from votive.result import BEST_CLAIM, Claim
 
 # For `Features.values`, from `python -m benchmarks.claims_local --fit`. The bias puts the pass mark

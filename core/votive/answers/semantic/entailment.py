@@ -18,8 +18,8 @@ from collections.abc import Sequence
 from votive.backends.huggingface import classifier as nli
 from votive.errors import ConfigError
 from votive.parsing import sentences as splitter
-from votive.parsing.details import Quantity, QuantitySet, quantities
 from votive.parsing.numerals import numerals, without_latex
+from votive.parsing.text_keys import Quantity, QuantitySet, quantities
 from votive.support.checks import require_extra
 
 _CLAUSE_END = re.compile(

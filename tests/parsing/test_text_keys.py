@@ -2,7 +2,7 @@ from fractions import Fraction
 
 import pytest
 
-from votive.parsing.details import details, figures, mentioned, quantities
+from votive.parsing.text_keys import details, figures, mentioned, quantities
 
 
 def test_figures_are_found_in_every_notation_and_in_order():
