@@ -445,5 +445,5 @@ def voter_code(recording: Recording, setup: Contender) -> str:
         arguments += [f"examples=[\n{pairs}    ]"]
     code = "voter = Voter(\n" + "".join(f"    {argument},\n" for argument in arguments) + ")"
     called = re.findall(r"(\w+)\(", re.sub(_STRING, "", code))
-    names = sorted(set(called).intersection(votive.__all__))
+    names = sorted(set(called).intersection(vars(votive)["__all__"]))
     return f"from votive import {', '.join(names)}\n{imports}\n{remarks}{code}"
