@@ -326,11 +326,9 @@ def _judge(
         return Judgement([None] * len(items.labels), None, failure, reason)
 
     extra = _fields(overall) if overall else {}
-    tokens = (
-        _TOKENS_PER_REPLY + tokens_per_item * len(items.listed) + _TOKENS_PER_FIELD * len(extra)
-    )
+    tokens = tokens_per_item * len(items.listed) + _TOKENS_PER_FIELD * len(extra)
     # The schema names no label: a provider compiles each new one, and refusals are cached by it.
-    reply = yield Consult(prompt, tokens, _object({**form, **extra}), formerly)
+    reply = yield Consult(prompt, _TOKENS_PER_REPLY + tokens, _object({**form, **extra}), formerly)
     if reply is None:
         return failed("no_reply", "gave no complete reply: its request failed or passed a limit")
     values = list(json_values(reply))

@@ -433,7 +433,6 @@ class Custom(AnswerType[T]):
     @classmethod
     def from_recording(cls, spec: Mapping[str, Any]) -> None:
         """Return None, because a recording does not store the user's function."""
-        return
 
 
 def _name(fn: object) -> str:

@@ -36,6 +36,7 @@ class Schema:
     def __init__(self, root: Mapping[str, Any], *nodes: object) -> None:
         self._root = root
         self._nodes = list(_expanded(root, list(nodes)))
+        self._properties = [each for each in self.get("properties") if isinstance(each, Mapping)]
         self._fields: dict[str | None, Schema] = {}
 
     @classmethod
@@ -77,10 +78,6 @@ class Schema:
     @cached_property
     def items(self) -> Schema:
         return Schema(self._root, *self.get("items"), *self.get("prefixItems"))
-
-    @property
-    def _properties(self) -> list[Mapping[str, Any]]:
-        return [each for each in self.get("properties") if isinstance(each, Mapping)]
 
 
 def _expanded(root: Mapping[str, Any], pending: list[object]) -> Iterator[Mapping[str, Any]]:

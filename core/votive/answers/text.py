@@ -112,11 +112,10 @@ class _TextGrouping(Grouping[str]):
         return super().warnings()
 
 
-def _is_long(answer: str) -> bool:
-    # Chinese, Japanese and Thai put no spaces between words.
-    unspaced = len(re.findall(r"[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]", answer[:100]))
-    words = answer.split(maxsplit=_LONG_ANSWER_WORDS)
-    return len(words) > _LONG_ANSWER_WORDS or unspaced > 2 * _LONG_ANSWER_WORDS
+def _is_long(text: str, most_words: int = _LONG_ANSWER_WORDS) -> bool:
+    # In a script without spaces, such as Chinese, a word is about two characters.
+    unspaced = len(re.findall(f"[{UNSPACED}]", text[:100]))
+    return len(text.split(maxsplit=most_words)) > most_words or unspaced > 2 * most_words
 
 
 class Prose(AnswerType[str]):
@@ -252,8 +251,7 @@ def _places() -> frozenset[str]:
 
 def _is_prose(item: str) -> bool:
     """Check if an entry of a reply without a marker is more likely a part of a sentence."""
-    unspaced = len(re.findall(f"[{UNSPACED}]", item))
-    if len(item.split()) > _MOST_UNMARKED_WORDS or unspaced > 2 * _MOST_UNMARKED_WORDS:
+    if _is_long(item, _MOST_UNMARKED_WORDS):
         return True
     verb = re.search(rf"{_VERB}|[:：]|(?<=.){pattern('is')}(?=.)", item)
     return verb is not None or re.fullmatch(r"(?i)(?:sure|okay|well|so|hmm+)\W*", item) is not None

@@ -112,9 +112,7 @@ class Formula(NamedTuple):
 def formula(answer: str) -> Formula:
     latex, unit = _normalised(answer)
     words = _has_words(latex) or re.fullmatch(r"[A-Za-z ]{3,}|[A-Z]{2}", latex)
-    if words or _MISREAD.search(latex):
-        return Formula(None, unit)
-    return Formula(latex, unit)
+    return Formula(None if words or _MISREAD.search(latex) else latex, unit)
 
 
 def spelling(answer: str) -> tuple[str, str | None]:

@@ -148,7 +148,11 @@ def serve() -> None:
     except Exception as error:
         reply(error=f"{type(error).__name__}: {error}")
         return
-    _limit_memory()
+    if sys.platform == "linux":
+        import resource
+
+        with contextlib.suppress(ValueError):  # a lower limit is in force already
+            resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
     reply(error=None)
     for line in sys.stdin:
         request = json.loads(line)
@@ -158,11 +162,3 @@ def serve() -> None:
         equal, too_large = equality.compare(request["latex"], request["others"])
         faulthandler.cancel_dump_traceback_later()
         reply(equal=equal, too_large=too_large)
-
-
-def _limit_memory() -> None:
-    if sys.platform == "linux":
-        import resource
-
-        with contextlib.suppress(ValueError):  # a lower limit is in force already
-            resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))

@@ -90,10 +90,10 @@ class Semantic(AnswerType[str]):
         elif callable(self.judge) and not self._has_model_judge:
             matches = partial(_matches_class, self.judge)
         else:
-            return ModelGrouping(self, question, self._prompt)
-        return PairwiseGrouping(self, question, matches)
+            return ModelGrouping(self.key, question, self._refuses, self._prompt)
+        return PairwiseGrouping(self.key, question, self._refuses, matches)
 
-    def plainly_refuses(self, answer: str) -> bool:
+    def _refuses(self, answer: str) -> bool:
         """Tell a plain refusal, where no judge does. A long reply may hold an answer too."""
         return len(answer) <= _PLAIN_REFUSAL and is_declining(answer)
 
@@ -136,10 +136,10 @@ class WholeReply(Semantic):
         reply = visible(answer)
         return answer_key(reply) if len(reply) <= _PHRASE else reply
 
-    def plainly_refuses(self, answer: str) -> bool:
+    def _refuses(self, answer: str) -> bool:
         """A question back to the user is no refusal."""
         reply = visible(answer)
-        return not re.search("[?？؟]", reply) and super().plainly_refuses(reply)
+        return not re.search("[?？؟]", reply) and super()._refuses(reply)
 
 
 def _matches_class(

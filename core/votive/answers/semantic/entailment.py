@@ -199,6 +199,7 @@ _WANTS_EXPLANATION = re.compile(
 _OPEN_QUESTION = re.compile(
     r"(?i)(?!.*\b(?:or|and|vs|versus)\b)(?:who|whose|what|when|where|why|how)\b[^.,:;?]*\??"
 )
+_LIST = r"\b(?:\w+(?: \w+)?, ){0,8}\w+(?: \w+)?,? (?:and|or|&) (?:the |an? )?\w+"
 
 
 class EntailmentJudge:
@@ -309,14 +310,8 @@ class _Comparison:
         missing = new_stems - set(stems(answer))
         if not new_stems or not missing <= _restated_numbers(claim, answer):
             return False
-        return not any(items & new_stems and items - new_stems for items in self._lists(answer))
-
-    def _lists(self, answer: str) -> list[set[str]]:
-        """Return the words of each list in `answer`, that is, items joined by "and" or "or"."""
-        runs = re.findall(
-            r"\b(?:\w+(?: \w+)?, ){0,8}\w+(?: \w+)?,? (?:and|or|&) (?:the |an? )?\w+", answer
-        )
-        return [self._new_stems(run) for run in runs]
+        lists = map(self._new_stems, re.findall(_LIST, answer))
+        return not any(items & new_stems and items - new_stems for items in lists)
 
 
 def _restated_numbers(claim: str, answer: str) -> set[str]:

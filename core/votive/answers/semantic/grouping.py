@@ -11,7 +11,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from votive.answers.base import Grouping, GroupKind, Steps
 from votive.answers.semantic.entailment import Facts
@@ -25,9 +25,6 @@ from votive.judging import (
     quoted,
     shortened,
 )
-
-if TYPE_CHECKING:
-    from votive.answers.semantic.answer import Semantic
 
 _ANSWERS = """\
 Sort the answers below into groups, so that the answers in a group give the same answer to the \
@@ -128,6 +125,9 @@ ANSWERS = Prompt(
 REPLIES = Prompt(_REPLIES, _Kinds, "Pass a stronger model, or EntailmentJudge(), as judge=.")
 
 
+Key = Callable[[str], Hashable]
+Refuses = Callable[[str], bool]
+"""Tells a plain refusal, among the answers that no language model has judged."""
 ClassMatcher = Callable[[str, Sequence[str], str], bool]
 
 # Two keys of one of these forms differ in value, which needs no judge.
@@ -140,10 +140,10 @@ class MeaningGrouping(Grouping[str], ABC):
     longest: int
     """An answer of more characters is not judged: a cut could hide the part that differs."""
 
-    def __init__(self, form: Semantic, question: str) -> None:
-        super().__init__(form.key)
+    def __init__(self, key: Key, question: str, refuses: Refuses) -> None:
+        super().__init__(key)
         self._question = question
-        self._refuses = form.plainly_refuses
+        self._refuses = refuses
 
     def _classify(self, fresh: Mapping[Hashable, str]) -> Steps[None]:
         if unclear := self._is_unclear():
@@ -217,8 +217,8 @@ class PairwiseGrouping(MeaningGrouping):
 
     longest = 4000
 
-    def __init__(self, form: Semantic, question: str, matches: ClassMatcher) -> None:
-        super().__init__(form, question)
+    def __init__(self, key: Key, question: str, refuses: Refuses, matches: ClassMatcher) -> None:
+        super().__init__(key, question, refuses)
         self._matches = matches
         self._facts = cache(Facts)
 
@@ -278,8 +278,8 @@ class JudgeRecord:
 class ModelGrouping(MeaningGrouping):
     longest = 20_000
 
-    def __init__(self, form: Semantic, question: str, prompt: Prompt) -> None:
-        super().__init__(form, shortened(question))
+    def __init__(self, key: Key, question: str, refuses: Refuses, prompt: Prompt) -> None:
+        super().__init__(key, shortened(question), refuses)
         self._prompt = prompt
         self._tries_left = 2
         self._asked = False
