@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
 from itertools import chain
 from types import EllipsisType
 from typing import Any, cast
@@ -142,11 +143,14 @@ class Structured(AnswerType[M]):
             return self._validated(parse(_bare_value(reply), self._number))
         if retracts(reply.rpartition("}")[2]):
             return None
-        found = last_objects(reply)
-        if not reply.rstrip("`. \n").endswith("}"):
-            found = [each for each in found if each != "{}"]  # braces in the closing remarks
-        # If the last object is invalid, an earlier draft must not be used in its place.
-        return self._validated(parse(found[0], self._number)) if found and found[0] else None
+        for found in last_objects(reply):
+            if found == "{}" and not reply.rstrip("`. \n").endswith("}"):
+                continue  # braces in the closing remarks
+            value = found and parse(found, self._number)
+            # If the last object is invalid, an earlier draft must not be used in its place.
+            if not value or not all(map(self._is_another_object, _unwrapped(value))):
+                return self._validated(value)
+        return None
 
     def read_sample(self, sample: Sample[Any]) -> M | None:
         # Only a reply that ends with its object shows that the object was not a draft.
@@ -196,12 +200,12 @@ class Structured(AnswerType[M]):
         importable = module != "__main__" and name.isidentifier()
         return f"from {module} import {name}\n" if importable else ""
 
-    def _is_another_object(self, value: dict[str, Any]) -> bool:
+    def _is_another_object(self, value: Any) -> bool:
         """Check for an echoed schema, or none of the model's keys. Defaults could validate both."""
         if "properties" in value and value.get("type") == "object":
             return True
         any_key = not self._keys if self._is_plain else issubclass(self.model, RootModel)
-        return bool(value) and not any_key and self._keys.isdisjoint(value)
+        return bool(value) and not any_key and self._keys.isdisjoint(self._with_schema_keys(value))
 
     def _with_schema_keys(self, value: dict[str, Any]) -> dict[str, Any]:
         """Rename keys like "Due Date" to `due_date`, or the field would keep its default."""
@@ -226,20 +230,29 @@ class Structured(AnswerType[M]):
         return value if settled == value else json.loads(settled)
 
     def _validated(self, value: object) -> M | None:
-        if value is None:
-            return None
-        if isinstance(value, dict):
-            value = self._with_schema_keys(value)
-            if self._is_another_object(value) or value.pop(NOT_IN_CONTEXT, False):
-                return None
-        try:
-            if self._is_plain:
-                return cast(M, value) if self._validator.is_valid(value) else None
-            # Validate as JSON, so that strict models accept dates and enums in JSON form.
-            written = json.dumps(self._unquoted(value, self._written))
-            return cast(M, self.model.model_validate_json(written))
-        except (ValueError, RecursionError):
-            return None
+        for found in () if value is None else _unwrapped(value):
+            if isinstance(found, dict):
+                if self._is_another_object(found):
+                    continue
+                found = self._with_schema_keys(found)
+                if found.pop(NOT_IN_CONTEXT, False):
+                    return None
+            with suppress(ValueError, RecursionError):
+                if not self._is_plain:
+                    # Validate as JSON, so that strict models accept dates and enums in JSON form.
+                    written = json.dumps(self._unquoted(found, self._written))
+                    return cast(M, self.model.model_validate_json(written))
+                if self._validator.is_valid(found):
+                    return cast(M, found)
+        return None
+
+
+def _unwrapped(value: Any) -> list[Any]:
+    """List `value`, and the inner object of `{"answer": {...}}` or `{"Invoice": {...}}`."""
+    inner = None
+    if isinstance(value, dict):
+        inner = next(iter(value.values())) if len(value) == 1 else value.get("answer")
+    return [value, inner] if isinstance(inner, dict) else [value]
 
 
 def _normalised_key(key: str) -> str:
