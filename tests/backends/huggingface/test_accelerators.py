@@ -10,7 +10,7 @@ from tests.support import tiny_models as tiny
 from tests.support.exactness import TOLERANCE, worst_error, worst_mixed_error
 from votive import HuggingFaceBackend
 from votive.backends.huggingface.fast import attention
-from votive.backends.huggingface.fast.model import optimise
+from votive.backends.huggingface.fast.batched import optimise
 from votive.backends.huggingface.runner import Runner
 from votive.backends.huggingface.sampling import Sampler, limited, penalised
 

@@ -9,7 +9,7 @@ import transformers
 from tests.support import tiny_models as tiny
 from tests.support.exactness import TOLERANCE, prefilled, worst_error, worst_mixed_error
 from votive.backends.huggingface.fast import attention, matmul
-from votive.backends.huggingface.fast.model import TEXT_MODELS, VISION_MODELS
+from votive.backends.huggingface.fast.batched import TEXT_MODELS, VISION_MODELS
 from votive.backends.huggingface.runner import Runner
 
 PROMPT = {"input_ids": torch.arange(10, 22)[None]}

@@ -18,9 +18,9 @@ from votive.support.threads import after_fork
 
 if TYPE_CHECKING:
     from votive.backends.base import Price
+    from votive.backends.huggingface.batch import Session
     from votive.backends.huggingface.checkpoint import Checkpoint
     from votive.backends.huggingface.scheduler import Scheduler
-    from votive.backends.huggingface.session import Session
 
 # A draw that waits for the model to load checks this often for cancellation.
 _POLL_SECONDS = 0.05
@@ -191,8 +191,8 @@ class HuggingFaceBackend(Backend[Opened]):
     def _session(self, opened: Opened) -> Session:
         if (session := opened.session) is None:
             checkpoint = self._read()
+            from votive.backends.huggingface.batch import Session
             from votive.backends.huggingface.prompting import encode
-            from votive.backends.huggingface.session import Session
 
             # The prompt comes first, so that a bad one is refused before any weights are fetched.
             inputs = encode(checkpoint, opened.request)

@@ -25,9 +25,8 @@ from votive.backends.huggingface.settings import fast_paths_enabled
 from votive.errors import BackendError
 
 if TYPE_CHECKING:
-    from votive.backends.huggingface.fast.batched import BatchedRows
+    from votive.backends.huggingface.fast.batched import BatchedRows, FastModel
     from votive.backends.huggingface.fast.kv_cache import CachedPrompt
-    from votive.backends.huggingface.fast.model import FastModel
 
 _log = logging.getLogger("votive")
 # Padding is tried on a short prompt, the same with its next token, and a long one.
@@ -244,7 +243,7 @@ def may_mix(config: Any) -> bool:
 def _optimised(model: Any, *, owned: bool, int8: bool) -> FastModel | None:
     if not fast_paths_enabled():
         return None
-    from votive.backends.huggingface.fast.model import optimise
+    from votive.backends.huggingface.fast.batched import optimise
 
     return optimise(model, owned=owned, int8=int8)
 

@@ -18,11 +18,10 @@ import torch
 
 from votive.backends.base import Batch, Draw
 from votive.backends.huggingface import devices
-from votive.backends.huggingface.batch import DecodingBatch, Generation
+from votive.backends.huggingface.batch import DecodingBatch, Generation, Job, Session
 from votive.backends.huggingface.checkpoint import Checkpoint
 from votive.backends.huggingface.rows import Prefill
 from votive.backends.huggingface.runner import Cancelled, Runner
-from votive.backends.huggingface.session import Job, Session
 from votive.errors import BackendError
 
 # The leader checks every draw for cancellation at each step. This is for when a step is slow.

@@ -1,12 +1,15 @@
-"""Runs the prompts, or the reply rows, of many questions in one forward pass."""
+"""Makes an optimised replica of a model, which runs many questions in one forward pass."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch import Tensor
-from transformers import AttentionInterface, DynamicCache
+from transformers import AttentionInterface, DynamicCache, PreTrainedConfig
 
 from votive.backends.huggingface.devices import upload
 from votive.backends.huggingface.fast.attention import (
@@ -18,6 +21,7 @@ from votive.backends.huggingface.fast.attention import (
     current_plan,
     working_kernel,
 )
+from votive.backends.huggingface.fast.decode_layer import join_projections, simplify_layers
 from votive.backends.huggingface.fast.kv_cache import (
     CachedPrompt,
     CachedPrompts,
@@ -25,7 +29,36 @@ from votive.backends.huggingface.fast.kv_cache import (
     Segment,
     Slabs,
 )
-from votive.backends.huggingface.fast.replica import replicate
+from votive.backends.huggingface.fast.matmul import Int8Linear, can_pack, pack, transpose_if_faster
+
+
+def can_replicate(model: torch.nn.Module) -> bool:
+    """Return False if offloading or compiling has bound a `forward` to the original module."""
+    return not any(
+        "forward" in vars(module) or vars(module).get("_compiled_call_impl") is not None
+        for module in model.modules()
+    )
+
+
+def replicate(model: torch.nn.Module) -> Any:
+    """Return a copy in evaluation mode, with its own modules, hooks and configuration."""
+    copies = {id(module): object.__new__(type(module)) for module in model.modules()}
+    configs: dict[int, Any] = {}
+    for module in model.modules():
+        state = vars(copies[id(module)])
+        for name, value in list(vars(module).items()):
+            if isinstance(value, PreTrainedConfig):
+                value = copy.deepcopy(value, configs)
+            elif isinstance(value, dict | set):
+                value = copy.copy(value)
+            state[name] = value
+        state["_modules"] = {name: copies.get(id(child)) for name, child in module._modules.items()}
+        state["training"] = False
+        if "rope_type" in state:
+            # Rotary embeddings that adapt to the length rewrite their frequencies in place.
+            state["_buffers"] = copy.deepcopy(state["_buffers"])
+    return copies[id(model)]
+
 
 _ATTENTION = "votive_batched"
 # A long prompt is computed in parts, which bounds its memory and lets replies go on in between.
@@ -170,3 +203,55 @@ def _layout(model: Any) -> Layout:
         windows=tuple(getattr(layer, "sliding_window", None) for layer in layers),
         kernel=working_kernel(embedding.new_zeros(1, 1, 1, width)),
     )
+
+
+# Each of these is tested against an uncached pass. Attention sinks, position biases, chunked masks
+# and compressed keys are not computed here, so untested architectures are left out.
+TEXT_MODELS = frozenset(
+    {
+        *("cohere", "gemma", "gemma2", "gemma3_text", "gpt2", "gpt_neox", "granite", "llama"),
+        *("mistral", "mixtral", "olmo2", "phi", "phi3", "qwen2", "qwen2_moe", "qwen3"),
+        *("qwen3_moe", "smollm3", "starcoder2"),
+    }
+)
+VISION_MODELS = frozenset({"gemma3", "idefics3", "llava", "qwen2_vl", "smolvlm"})
+
+
+@dataclass(frozen=True)
+class FastModel:
+    """Holds an optimised model, whose modules votive may change."""
+
+    model: Any
+    batched: BatchedModel | None
+    """Runs many questions at once. It is None for an untested architecture."""
+    is_int8: bool
+
+
+def is_known(config: Any) -> bool:
+    """Return whether this is a tested architecture, implemented by transformers itself."""
+    text = config.get_text_config().model_type
+    return (
+        config.model_type in TEXT_MODELS | VISION_MODELS
+        and (text in TEXT_MODELS or text == f"{config.model_type}_text")
+        and type(config).__module__.startswith("transformers.models.")
+    )
+
+
+def optimise(model: Any, *, owned: bool, int8: bool = False) -> FastModel | None:
+    """Optimise an `owned` model in place, or a replica of any other. Return None if unsupported."""
+    if not can_replicate(model):
+        return None
+    if not owned:
+        model = replicate(model)
+    known = is_known(model.config)
+    # A joined or packed copy of a user's weights would double their memory and miss any training.
+    if known and owned:
+        join_projections(model)
+    if known and owned and can_pack():
+        pack(model, int8=int8)
+    else:
+        transpose_if_faster(model)
+    batched = BatchedModel(model, owned=owned) if known else None
+    if batched is not None and owned:
+        simplify_layers(batched.decoder)
+    return FastModel(model, batched, any(type(m) is Int8Linear for m in model.modules()))
