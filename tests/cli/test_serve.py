@@ -53,7 +53,7 @@ def test_shutdown_lets_a_vote_finish_and_the_log_holds_no_key_or_prompt(tmp_path
             process.send_signal(signal.SIGTERM)
             assert request.result().json()["answer"] == 4
             log = process.stderr.read()
-    assert "sums: confidence 0.80, 3 samples" in log
+    assert "sums: confidence 0.8000, calibrated false, abstained false, samples 3" in log
     assert "secret" not in log
     assert "private" not in log
 

@@ -50,7 +50,7 @@ def test_eval_finds_that_one_verified_sample_is_enough_and_it_can_be_calibrated(
     assert len(server.requests) == 2 * 60
     right, wrong = (run_votive("ask", f"Double {n}.", "--voter", "v.json").out for n in (100, 99))
     assert re.search(r"Answer +200", right) and "calibrated" in right
-    assert re.search(r"Answer +none", wrong) and re.search(r"Verifier +0.15 That is odd", wrong)
+    assert "confidence is too low" in wrong and re.search(r"Verifier +0.15 That is odd", wrong)
 
 
 def test_flags_that_contradict_each_other_are_refused(server):

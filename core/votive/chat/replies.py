@@ -26,7 +26,7 @@ ABSTAIN_MESSAGE = "I cannot give a reliable answer to that."
 
 _REASONS: dict[AbstainReason, str] = {
     "unreadable": "too few replies gave a readable answer",
-    "low_confidence": "the replies disagree too much",
+    "low_confidence": "the confidence is too low",
     "not_in_context": "the documents do not say",
     "no_sources": "no documents were found",
     "declined": "the model declined to answer",

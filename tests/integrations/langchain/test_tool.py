@@ -35,7 +35,7 @@ async def test_the_agent_reads_the_confidence_and_the_result_is_the_artifact():
 
 def test_an_abstention_gives_the_agent_no_answer_to_act_on():
     text = tool(voting("QQZ"), min_confidence=0.7).invoke("Which?")
-    assert text.startswith("No reliable answer: the replies disagree too much.\nConfidence: 0.60")
+    assert text.startswith("No reliable answer: the confidence is too low.\nConfidence: 0.60")
     assert "Q" not in text
 
 

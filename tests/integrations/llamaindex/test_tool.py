@@ -67,7 +67,7 @@ async def test_it_takes_a_voter_or_a_bare_llm(openai_like):
 def test_abstaining_is_plain_to_the_agent(retriever_of):
     split = tool_on(voting("1123"), strategy=MajorityVote(4), min_confidence=0.7)
     assert str(split("Which?")).splitlines() == [
-        "No reliable answer: the replies disagree too much.",
+        "No reliable answer: the confidence is too low.",
         "Confidence: 0.50 (2 of 4 samples agree; a measure of agreement)",
     ]
     empty = tool_on(VotiveQueryEngine(retriever_of(), voting("1")))
