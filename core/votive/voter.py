@@ -230,8 +230,8 @@ class Voter:
         context: Context = None,
     ) -> Generator[Tally[Any] | Result[Any], None, None]:
         """Vote like `ask`, yielding a Tally after each round and then the Result."""
-        question = as_question(prompt, answer, images, context)
-        return engine.drivers.stream_question(self._config, question)
+        vote = engine.loop.VoteLoop(self._config, as_question(prompt, answer, images, context))
+        return engine.drivers.drive(vote.run(tallies=True))
 
     def astream(
         self,
@@ -242,8 +242,8 @@ class Voter:
         context: Context = None,
     ) -> AsyncGenerator[Tally[Any] | Result[Any], None]:
         """Do the same as `stream`, asynchronously."""
-        question = as_question(prompt, answer, images, context)
-        return engine.drivers.astream_question(self._config, question)
+        vote = engine.loop.VoteLoop(self._config, as_question(prompt, answer, images, context))
+        return engine.drivers.adrive(vote.run(tallies=True))
 
     def ask_many(
         self,

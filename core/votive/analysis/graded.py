@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TypeVar
 
+from votive.analysis.datasets.cells import as_number
 from votive.answers.choice import Choice
 from votive.engine.rounds import sampling_warnings, weights_of
 from votive.errors import InputError
@@ -172,8 +173,8 @@ def groups_of(graded: GradedRecording, column: str) -> dict[str, list[int]]:
     """Sort the labelled questions by a column's value. Many numbers are put in quartiles."""
     cells = (graded.examples[index].columns.get(column) for index in graded.labelled)
     texts = [as_text(plain_cell(cell)).strip() for cell in cells]
-    numbers = {text: _number(text) for text in texts if text}
-    known = {text: number for text, number in numbers.items() if number is not None}
+    numbers = {text: as_number(text) for text in texts if text}
+    known = {text: n for text, n in numbers.items() if isinstance(n, float) and math.isfinite(n)}
     order = sorted(known, key=known.__getitem__) if known == numbers else sorted(numbers)
     names = {text: text for text in order}
     if known == numbers and len(known) > _MOST_NUMBERS:
@@ -191,13 +192,6 @@ def groups_of(graded: GradedRecording, column: str) -> dict[str, list[int]]:
     for place, text in enumerate(texts):
         groups[names.get(text, _BLANK)].append(place)
     return {name: places for name, places in groups.items() if places}
-
-
-def _number(text: str) -> float | None:
-    try:
-        return number if math.isfinite(number := float(text)) else None
-    except ValueError:
-        return None
 
 
 def plain_cell(value: object) -> object:

@@ -191,8 +191,8 @@ class StrategyRun:
         self.picks.append((UNREADABLE if withheld else leader,))
         self.confidences.append(confidence)
 
-    def add_cost(self, cost: float | None) -> None:
-        self.spent.update({"cost": cost or 0})
+    def spend(self, usage: Usage, samples: int, cost: float | None) -> None:
+        self.spent.update(usage.model_dump() | {"samples": samples, "cost": cost or 0})
         self.priced &= cost is not None
 
     def decide(self, strategy: Strategy, votes: Votes, readings: Sequence[Reading]) -> None:
@@ -300,11 +300,10 @@ class Bill:
             usage = Usage(
                 requests=len(requests), output_tokens=output, **PromptTokens(*prompt)._asdict()
             )
-            run.spent.update(usage.model_dump(), samples=samples)
             price = self._recording.price(model)
             # A model that reports no tokens is free only if its price is zero.
             known = price is not None and (usage.total_tokens or not (price.input or price.output))
-            run.add_cost(price.cost_of(usage) if price and known else None)
+            run.spend(usage, samples, price.cost_of(usage) if price and known else None)
         return run
 
 
@@ -344,8 +343,7 @@ def run_contender(
     for asked, question in zip(offline(recording), graded.questions, strict=True):
         result = voter.ask(asked)
         run.add(question.class_of(result), result.confidence, result.abstain_reason == "unreadable")
-        run.spent.update(result.usage.model_dump(), samples=len(result.samples))
-        run.add_cost(result.cost)
+        run.spend(result.usage, len(result.samples), result.cost)
     return run
 
 

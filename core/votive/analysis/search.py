@@ -61,6 +61,7 @@ class Search:
         self._models = tuple(self._keys)
         self._depth = min(graded.depths[key] for key in keys)
         self._temperature, self._reasoning = keys[0].temperature, keys[0].reasoning
+        self._setup = partial(Contender, reasoning=self._reasoning)
         self._labelled = bool(graded.folds) and len(graded.labelled) >= LEAST_LABELS
         self._runs: dict[Contender, StrategyRun] = {}
         self._alone, self._ballots = {}, {}
@@ -220,9 +221,6 @@ class Search:
     def _ranked(self, train: Places) -> list[str]:
         marks = {model: self._graded.marks(run.leaders) for model, run in self._alone.items()}
         return sorted(self._models, key=lambda model: -sum(at(marks[model], train)))
-
-    def _setup(self, strategy: Strategy, models: Subset) -> Contender:
-        return Contender(strategy, models, self._reasoning)
 
     def _run(self, strategy: Strategy, models: Subset) -> StrategyRun:
         if (setup := self._setup(strategy, models)) not in self._runs:

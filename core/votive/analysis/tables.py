@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from votive.errors import FileError
-from votive.support.files import FilePath, as_path
+from votive.support.files import FilePath, as_path, file_errors
 from votive.tables.files import check_format, write_table
 from votive.tables.table import DataTable, inert
 
@@ -133,13 +132,13 @@ class Table:
     def to_csv(self, path: FilePath) -> None:
         """Save all fields. Text that a spreadsheet would run as a formula gets a leading `'`."""
         fields = _fields(self.rows)
-        try:
-            with open(path, "w", encoding="utf-8", errors="replace", newline="") as file:
-                writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
-                writer.writerow(map(inert, fields))
-                writer.writerows([inert(row.get(key)) for key in fields] for row in self.rows)
-        except OSError as error:
-            raise FileError(f"Cannot write {path}: {error.strerror}.") from None
+        with (
+            file_errors(f"write {path}"),
+            open(path, "w", encoding="utf-8", errors="replace", newline="") as file,
+        ):
+            writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+            writer.writerow(map(inert, fields))
+            writer.writerows([inert(row.get(key)) for key in fields] for row in self.rows)
 
 
 def table_of(name: str, title: str, rows: Iterable[Row], *own: Column, note: str = "") -> Table:
@@ -168,10 +167,8 @@ def write_csv(tables: Iterable[Table], folder: FilePath) -> list[Path]:
 
 
 def _make_folder(folder: Path) -> None:
-    try:
+    with file_errors(f"make the folder {folder}"):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from None
 
 
 def _printable(text: str) -> str:

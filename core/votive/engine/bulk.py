@@ -113,15 +113,9 @@ class BulkJob:
         if isinstance(question, Exception):
             raise question
         if (error := self._stopped_by) is not None:
-            raise BackendError(
-                f"Not sent, as the job stopped at an earlier question. {error}",
-                retryable=error.retryable,
-                retry_after=error.retry_after,
-                fatal=error.fatal,
-                usage=Usage(),
-                status=error.status,
-                cause=error.cause,
-            )
+            message = f"Not sent, as the job stopped at an earlier question. {error}"
+            shared = ("retryable", "retry_after", "fatal", "status", "cause")
+            raise BackendError(message, usage=Usage(), **{n: getattr(error, n) for n in shared})
         return question
 
     def _finish(

@@ -19,7 +19,7 @@ from votive.backends.base import Backend
 from votive.engine.config import Config
 from votive.engine.dispatch import Computation, Dispatch, Steps, Work, consult
 from votive.engine.flight import Flight, Outcome
-from votive.engine.loop import Update, VoteLoop
+from votive.engine.loop import VoteLoop
 from votive.engine.state import VoteState
 from votive.judging import Consult
 from votive.question import Question
@@ -40,11 +40,6 @@ def run_question(
     updates = drive(VoteLoop(config, question, job_ended).run())
     (result,) = [update for update in updates if isinstance(update, Result)]
     return result
-
-
-def stream_question(config: Config, question: Question) -> Generator[Update, None, None]:
-    """Check the question at once; then yield a Tally after each round, and last the Result."""
-    return drive(VoteLoop(config, question).run(tallies=True))
 
 
 def consult_judge(
@@ -167,10 +162,6 @@ async def arun_question(
     loop = await compute(lambda: VoteLoop(config, question, job_ended))
     (result,) = [update async for update in adrive(loop.run()) if isinstance(update, Result)]
     return result
-
-
-def astream_question(config: Config, question: Question) -> AsyncGenerator[Update, None]:
-    return adrive(VoteLoop(config, question).run(tallies=True))
 
 
 async def adrive(steps: Generator[Work | R, None, None]) -> AsyncGenerator[R, None]:

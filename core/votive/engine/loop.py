@@ -35,6 +35,7 @@ R = TypeVar("R")
 Update = Tally[Any] | Result[Any]
 
 _NEED_NO_VOTE = ("conversation", "open")
+_REPORTED = ("stop_reason", "abstain_reason", "calibrated", "kind", "cost")
 
 
 class VoteLoop:
@@ -75,13 +76,9 @@ class VoteLoop:
         vote.emitter.end(
             time.monotonic() - start,
             usage_of(vote.states),
-            stop_reason=result.stop_reason,
-            abstain_reason=result.abstain_reason,
             confidence=None if self._prior.is_plain else result.confidence,
-            calibrated=result.calibrated,
-            kind=result.kind,
-            cost=result.cost,
             warnings=tuple(warning.code for warning in result.warnings),
+            **{name: getattr(result, name) for name in _REPORTED},
         )
         if self._config.log is not None:
             self._config.log.add(self._config, self._question, result)

@@ -20,7 +20,7 @@ from contextlib import ExitStack, suppress
 from typing import Any, BinaryIO, TypeVar
 
 from votive.errors import FileError
-from votive.support.files import FilePath, as_path
+from votive.support.files import FilePath, as_path, file_errors
 from votive.support.threads import after_fork
 
 FORMAT = "votive-recording"
@@ -45,11 +45,8 @@ def read_lines(path: FilePath, take: Callable[[Line, Span], object]) -> int:
 
     The header is given as a line of settings. A line that `take` cannot read counts as damaged.
     """
-    try:
-        with as_path(path).open("rb") as file:
-            return _parse(file, path, take)
-    except OSError as error:
-        raise FileError(f"Cannot read the recording {path}: {error.strerror}.") from None
+    with file_errors(f"read the recording {path}"), as_path(path).open("rb") as file:
+        return _parse(file, path, take)
 
 
 def _parse(file: BinaryIO, path: FilePath, take: Callable[[Line, Span], object]) -> int:
@@ -143,11 +140,9 @@ class Journal(Index):
         self._lock = threading.Lock()
         self._failure: str | None = None
         self._unlock = ExitStack()
-        try:
+        with file_errors(f"record to {path}"):
             as_path(path).parent.mkdir(parents=True, exist_ok=True)
             self._file = as_path(path).open("a+b", buffering=0)
-        except OSError as error:
-            raise FileError(f"Cannot record to {path}: {error.strerror}.") from None
         after_fork(self, Journal._close_in_child)
         try:
             self._lock_file(path)

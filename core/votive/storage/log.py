@@ -23,7 +23,7 @@ from votive.errors import ConfigError, FileError, InputError
 from votive.question import Question, prior_of
 from votive.result import Result
 from votive.sample import Message, Sample
-from votive.support.files import FilePath
+from votive.support.files import FilePath, file_errors
 
 FORMAT_VERSION = 1
 
@@ -69,14 +69,12 @@ class Log(os.PathLike[str]):
 
     def _write(self, data: bytes) -> None:
         # It is opened for each entry, so that the file can be rotated.
-        try:
-            with open(self._path, "ab", 0, opener=partial(os.open, mode=0o600)) as file:
-                if os.fstat(file.fileno()).st_mode & 0o077 and os.path.isfile(self._path):
-                    os.chmod(self._path, 0o600)
-                if file.write(data) < len(data):
-                    raise FileError(f"Cannot write the log {self._path}: the disk is full.")
-        except OSError as error:
-            raise FileError(f"Cannot write the log {self._path}: {error.strerror}.") from None
+        path, private = self._path, partial(os.open, mode=0o600)
+        with file_errors(f"write the log {path}"), open(path, "ab", 0, opener=private) as file:
+            if os.fstat(file.fileno()).st_mode & 0o077 and os.path.isfile(path):
+                os.chmod(path, 0o600)
+            if file.write(data) < len(data):
+                raise OSError(0, "the disk is full")
 
 
 def _turn(turn: Message) -> dict[str, Any]:

@@ -85,11 +85,7 @@ class RecordedSample(NamedTuple):
     def prompt(self) -> PromptTokens:
         """Return the input tokens of one request with the same prompt."""
         usage, requests = self.request.usage, max(self.request.usage.requests, 1)
-        return PromptTokens(
-            usage.input_tokens // requests,
-            usage.cached_tokens // requests,
-            usage.cache_write_tokens // requests,
-        )
+        return PromptTokens(*[getattr(usage, name) // requests for name in PromptTokens._fields])
 
     @property
     def output_tokens(self) -> float:

@@ -80,14 +80,8 @@ class ModelWeights(Strategy):
 
     def save(self, path: FilePath) -> None:
         """Write the weights and the other settings as JSON."""
-        saved = _Saved(
-            weights=dict(self.weights),
-            samples=self.samples,
-            temperature=self.temperature,
-            stop=_saved_rule(self.stop),
-            strategy=self.kind,
-        )
-        save_json(path, "weights", FORMAT_VERSION, saved)
+        settings = vars(self) | {"stop": _saved_rule(self.stop), "strategy": self.kind}
+        save_json(path, "weights", FORMAT_VERSION, _Saved(**settings))
 
     def stake(self, votes: Votes, model: int) -> float:
         weight = self.weights[votes.models[model]]

@@ -170,7 +170,7 @@ class EntropySelection(Strategy):
             len(votes.of(m)) for m in range(len(shares)) if m not in scored
         )
         over_half = {choice for choice in votes.counts if round(2 * pooled[choice], 9) > samples}
-        entropies = [_entropy(share, votes, model) for model, share in enumerate(shares)]
+        entropies = [entropy(votes, model, share) for model, share in enumerate(shares)]
         _, _, _, choice, model = min(
             (entropies[model], -round(pooled[choice], 9), rank[choice], choice, model)
             for model, share in enumerate(shares)
@@ -184,18 +184,14 @@ class EntropySelection(Strategy):
         return Verdict(choice, model, (pooled[choice], rival, samples))
 
 
-def entropy(votes: Votes, model: int) -> float:
+def entropy(votes: Votes, model: int, by_class: dict[int, float] | None = None) -> float:
     """Return a model's normalised entropy: 0 if its samples agree, 1 if they are evenly spread.
 
     A sample that was unreadable or lost counts against its model; otherwise one good sample in
     sixteen would look certain. With K options it is spread evenly over them. For open answers it is
-    a class by itself, and K is the number of samples.
+    a class by itself, and K is the number of samples. `by_class` saves counting its shares again.
     """
-    return _entropy(_shares(votes, model), votes, model)
-
-
-def _entropy(by_class: dict[int, float], votes: Votes, model: int) -> float:
-    shares = list(by_class.values())
+    shares = list((by_class or _shares(votes, model)).values())
     if not shares:
         return 1.0
     unread = max(0.0, 1 - math.fsum(shares))

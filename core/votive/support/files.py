@@ -30,6 +30,15 @@ def as_path(path: FilePath) -> Path:
     return Path(os.path.expanduser(path))
 
 
+@contextmanager
+def file_errors(action: str) -> Iterator[None]:
+    """Turn an OSError into a FileError that names the `action` which failed, and the cause."""
+    try:
+        yield
+    except OSError as error:
+        raise FileError(f"Cannot {action}: {error.strerror or error}.") from None
+
+
 def read_text(path: FilePath, what: str, *, limit: int) -> str:
     """Return the file's text with "\\n" line ends. `what` names it, and `limit` is in bytes."""
     name = f"the {what} {os.fspath(path)!r}"
@@ -99,20 +108,18 @@ def replacing(path: FilePath, what: str, like: Path | None = None) -> Iterator[P
     target = Path(os.path.realpath(as_path(path)))
     draft = target.parent / f".votive-{os.urandom(8).hex()}.tmp"
     try:
-        if target.exists() and not target.is_file():
-            raise OSError(0, "it is not a regular file")
-        _create_like(draft, like or target)
-        yield draft
-        with draft.open("r+b") as file:
-            os.fsync(file.fileno())
-        with suppress(OSError):
-            shutil.copymode(target, draft)
-        if like is not None:
-            _create_like(draft, like)
-        draft.replace(target)
-    except OSError as error:
-        reason = error.strerror or error
-        raise FileError(f"Cannot write the {what} {os.fspath(path)!r}: {reason}.") from None
+        with file_errors(f"write the {what} {os.fspath(path)!r}"):
+            if target.exists() and not target.is_file():
+                raise OSError(0, "it is not a regular file")
+            _create_like(draft, like or target)
+            yield draft
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            with suppress(OSError):
+                shutil.copymode(target, draft)
+            if like is not None:
+                _create_like(draft, like)
+            draft.replace(target)
     finally:
         with suppress(OSError):
             draft.unlink()
@@ -120,10 +127,8 @@ def replacing(path: FilePath, what: str, like: Path | None = None) -> Iterator[P
 
 def as_private_as(path: Path, like: Path) -> None:
     """Create `path` if it is missing, and let nobody read it who may not read `like`."""
-    try:
+    with file_errors(f"write {path}"):
         _create_like(as_path(path), as_path(like))
-    except OSError as error:
-        raise FileError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def _create_like(path: Path, like: Path) -> None:

@@ -247,7 +247,7 @@ def meanings(gold: str, options: Options) -> dict[str, str]:
     for label, option in zip(options.labels, texts, strict=False):
         if label == gold:
             return {"label": option}
-    for same in (str, spelling, _as_number, _as_truth):
+    for same in (str, spelling, as_number, _as_truth):
         if matches := [option for option in texts if same(option) == same(gold)]:
             found["text"] = matches[0]
             break
@@ -354,7 +354,7 @@ def _as_truth(text: str) -> str:
     return _TRUTH.get(word, word)
 
 
-def _as_number(text: str) -> object:
+def as_number(text: str) -> object:
     try:
         return float(text)
     except ValueError:

@@ -8,10 +8,9 @@ from importlib import resources
 from votive.analysis.comparison import Comparison
 from votive.analysis.diagnosis import Diagnosis, diagnose
 from votive.analysis.logs import LoggedTraffic
-from votive.errors import FileError
 from votive.storage.recording import Recording
 from votive.support.checks import require_extra
-from votive.support.files import FilePath, as_path
+from votive.support.files import FilePath, as_path, file_errors
 
 _MOST_SPLITS = 50
 
@@ -61,8 +60,6 @@ def _write(path: FilePath, **values: object) -> None:
     template = resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     page = environment.from_string(template).render(values)
     file = as_path(path)
-    try:
+    with file_errors(f"write the report {path}"):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(page, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise FileError(f"Cannot write the report {path}: {error.strerror}.") from None
