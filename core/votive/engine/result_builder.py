@@ -21,7 +21,7 @@ from votive.confidence.evidence import reply_stats
 from votive.confidence.settle import Policy, agreement
 from votive.engine.config import policy_for, setup_of
 from votive.engine.rounds import Decision, Decisions, sampling_warnings, weights_of
-from votive.engine.state import ModelState, VoteState, cost_of, usage_of
+from votive.engine.state import ModelState, VoteState, bill_of
 from votive.engine.traffic import traffic_of
 from votive.parsing.final_answer import without_answer_line
 from votive.parsing.thinking import as_written, visible
@@ -67,8 +67,7 @@ class ResultBuilder:
             candidates=tuple(candidates.values()),
             rounds=tuple(self.rounds),
             confidence=self.policy()[0].confidence(decision.evidence),
-            usage=usage_of(self._vote.states),
-            cost=cost_of(self._vote.states),
+            **bill_of(self._vote.states),
         )
 
     def without_vote(self, stop_reason: str) -> Result[Any]:
@@ -151,8 +150,7 @@ class ResultBuilder:
                 samples=len(ballots),
                 lost=ordered - sum(not ballot.probabilities for ballot in ballots),
                 entropy=entropy(votes, model) if ballots or ordered else None,
-                usage=usage_of(spent := self._spent_on(model)),
-                cost=cost_of(spent),
+                **bill_of(self._spent_on(model)),
             )
             models.append(report)
         for state in self._spent_on(None):
@@ -162,11 +160,9 @@ class ResultBuilder:
         changes = {
             "models": tuple(models),
             "judges": tuple(
-                ModelReport(name=own[0].name, samples=0, usage=usage_of(own), cost=cost_of(own))
-                for own in judges.values()
+                ModelReport(name=own[0].name, samples=0, **bill_of(own)) for own in judges.values()
             ),
-            "usage": usage_of(self._vote.states),
-            "cost": cost_of(self._vote.states),
+            **bill_of(self._vote.states),
             "warnings": (*limited, *draft.warnings, *self.policy()[1]),
             "setup": self._setup,
         }

@@ -264,10 +264,11 @@ def usage_of(states: Iterable[ModelState]) -> Usage:
     return sum(others, first)
 
 
-def cost_of(states: Iterable[ModelState]) -> float | None:
-    """Add up what was billed, or return None if any part of it has no known price."""
+def bill_of(states: Collection[ModelState]) -> dict[str, Any]:
+    """Add up the `usage` and the `cost`, which is None if any part of it has no known price."""
     costs = [cost for state in states for cost in state.costs]
-    return sum(filter(None, costs), 0.0) if costs and None not in costs else None
+    total = sum(filter(None, costs), 0.0) if costs and None not in costs else None
+    return {"usage": usage_of(states), "cost": total}
 
 
 def rough_tokens(text: str) -> int:

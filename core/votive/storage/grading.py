@@ -6,7 +6,6 @@ answer "1/2" exactly when a vote would count the two as one candidate.
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
@@ -27,6 +26,7 @@ from votive.question import Question
 from votive.result import Candidate, Result, as_text
 from votive.sample import Caveat, Sample, ToolCall
 from votive.storage.recording import Example, Recording, SampleKey
+from votive.support.checks import json_or_text
 
 UNREADABLE = -1
 
@@ -275,10 +275,7 @@ def _is_set(answer: object) -> TypeGuard[list[Any]]:
 
 def _gold_calls(gold: str) -> Parsed | None:
     """Read a gold answer written as `{"name": ..., "arguments": ...}`, or as a list of those."""
-    try:
-        value, calls = json.loads(gold), []
-    except (ValueError, RecursionError):
-        return None
+    value, calls = json_or_text(gold), []
     for call in value if isinstance(value, list) else [value]:
         match call:
             case {"name": str(name), "arguments": dict(arguments)}:

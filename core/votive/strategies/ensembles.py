@@ -81,7 +81,7 @@ class ModelWeights(Strategy):
     def save(self, path: FilePath) -> None:
         """Write the weights and the other settings as JSON."""
         settings = vars(self) | {"stop": _saved_rule(self.stop), "strategy": self.kind}
-        save_json(path, "weights", FORMAT_VERSION, _Saved(**settings))
+        save_json(path, "weights", FORMAT_VERSION, _Saved.model_validate(settings))
 
     def stake(self, votes: Votes, model: int) -> float:
         weight = self.weights[votes.models[model]]

@@ -67,6 +67,14 @@ def make_plain(settings: Any) -> None:
         object.__setattr__(settings, field.name, plain(getattr(settings, field.name)))
 
 
+def json_or_text(text: str) -> Any:
+    """Return the JSON value that `text` spells out, or else `text` itself."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
 # pydantic reads JSON to a depth of 200, and a value lies a few levels down in its Result.
 _MAX_DEPTH = 150
 

@@ -25,6 +25,7 @@ from votive.question import Question
 from votive.result import NO_LABELS, as_text
 from votive.storage.grading import answer_type, gold_answers
 from votive.storage.recording import Example, Recording, as_recording, read_recording
+from votive.support.checks import json_or_text
 from votive.support.files import FilePath
 from votive.tables.files import naming_rows, read_table
 from votive.tables.table import BadRowError, DataTable, header_with, matching_columns, without_guard
@@ -201,7 +202,7 @@ def _corrected_object(typed: str, label: str, answer: AnswerType[Any]) -> Any:
     """Read a whole object as JSON, or changes to the label such as `total: 12.5; paid: true`."""
     if (whole := answer.read(typed)) is not None:
         return whole
-    fields = _json(label)
+    fields = json_or_text(label)
     fields = fields if isinstance(fields, dict) else {}
     changes = re.findall(r"(?s)([\w.]+) *[:=] *(.*?)\s*(?:[;\n]\s*(?=[\w.]+ *[:=])|;?\Z)", typed)
     known = {*fields, *(answer.schema or {}).get("properties", ())}
@@ -214,7 +215,7 @@ def _corrected_object(typed: str, label: str, answer: AnswerType[Any]) -> Any:
             if not isinstance(inner.get(parent), dict):
                 inner[parent] = {}
             inner = inner[parent]
-        literal = _json(text or "null")
+        literal = json_or_text(text or "null")
         as_typed = isinstance(inner.get(name), str) and literal is not None
         # If neither form fits yet, the last one stays, and another change may complete the object.
         for value in (text, literal, text) if as_typed else (literal, text, literal):
@@ -227,10 +228,3 @@ def _corrected_object(typed: str, label: str, answer: AnswerType[Any]) -> Any:
             "as `name: value; name: value`."
         )
     return whole
-
-
-def _json(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
