@@ -38,6 +38,19 @@ _PRIVATE = (CHAT_EXTRA, RESPONSES_EXTRA)
 _WANTED_BACK = ("reasoning_content", "reasoning_details")
 
 
+def write_prompt(
+    turns: Sequence[Message], model: str, *, responses: bool, marked: bool
+) -> dict[str, Any]:
+    """Write the field of a request that holds its messages, for either API."""
+    if responses:
+        return {"input": responses_input(turns, model, marked=marked)}
+    return {"messages": [chat_turn(turn, marked=marked) for turn in turns]}
+
+
+def read_body(body: Mapping[str, Any], stop: Sequence[str], *, responses: bool) -> Reply:
+    return (read_response if responses else read_chat_completion)(body, stop)
+
+
 def read_chat_completion(body: Mapping[str, Any], stop: Sequence[str] = ()) -> Reply:
     """Read every choice of a chat completion, in the order of their indexes."""
     choices = sorted(as_objects(body.get("choices")), key=lambda c: as_count(c.get("index")))

@@ -80,6 +80,11 @@ _OPTION_CHECKS: dict[str, Callable[[str, Any], object]] = {
 }
 
 
+def common_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Pick those of a constructor's arguments that `ProviderBackend.configure` takes."""
+    return {name: arguments[name] for name in _OPTION_CHECKS if name in arguments}
+
+
 @dataclass(frozen=True)
 class Failure:
     """A failed request. `error` is raised unless `details` show a parameter that can be changed."""

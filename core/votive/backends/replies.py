@@ -203,6 +203,15 @@ def read_usage(counts: object) -> Usage | None:
     )
 
 
+def token_counts(usage: Usage) -> dict[str, int]:
+    """Give a Usage the names of chat completions, under which LlamaIndex looks for it too."""
+    return {
+        "prompt_tokens": usage.input_tokens,
+        "completion_tokens": usage.output_tokens,
+        "total_tokens": usage.total_tokens,
+    }
+
+
 def estimated_tokens(texts: Iterable[str]) -> int:
     """Estimate the tokens of texts that no server has counted, at four characters each."""
     return -(-sum(map(len, texts)) // 4)

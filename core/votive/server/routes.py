@@ -20,7 +20,7 @@ from votive.backends.huggingface.settings import DEFAULT_MAX_TOKENS
 from votive.backends.openai import OpenAIBackend
 from votive.backends.openai_formats import chat_turn, wanted_back
 from votive.backends.parameters import TOKEN_LIMITS
-from votive.backends.replies import as_objects, is_token_limit, nested
+from votive.backends.replies import as_objects, is_token_limit, nested, token_counts
 from votive.chat.arguments import find_passages
 from votive.chat.call import ChatCall, vote_on
 from votive.chat.replies import ShownReply
@@ -210,10 +210,7 @@ def finish_reason(shown: ShownReply) -> str:
 
 
 def _usage(usage: Usage) -> Json:
-    return {
-        "prompt_tokens": usage.input_tokens,
-        "completion_tokens": usage.output_tokens,
-        "total_tokens": usage.total_tokens,
+    return token_counts(usage) | {
         "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
         "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
     }

@@ -23,10 +23,11 @@ from votive import Backend, Batch, Draw, Price, Question, Request, Result, Usage
 from votive.adapters import Failure, Feature, ParameterSupport, ProviderBackend, QuestionState
 from votive.backends.parameters import Route
 from votive.backends.prompt_cache import is_worth_caching
-from votive.backends.provider import adapted, is_server_client
+from votive.backends.provider import adapted, common_options, is_server_client
 from votive.backends.replies import Reply, nested, read_usage
 from votive.chat.arguments import build_voter
 from votive.chat.replies import usage_by_model
+from votive.errors.client import error_chain
 
 ChatModel = Runnable[LanguageModelInput, BaseMessage]
 Model = ChatModel | Backend[Any] | str
@@ -101,16 +102,7 @@ class LangChainBackend(ProviderBackend[_Question]):
         # Weights in this process are not safe to run from several threads.
         self.concurrency = 1 if bound.is_pipeline or hasattr(chat, "model_path") else None
         self.expects_usage = is_server_client(type(chat).model_fields)
-        self.configure(
-            bound.name,
-            chat,
-            concurrency=concurrency,
-            price=price,
-            requests_per_minute=requests_per_minute,
-            tokens_per_minute=tokens_per_minute,
-            warm_cache=warm_cache,
-            logprobs=logprobs,
-        )
+        self.configure(bound.name, chat, **common_options(locals()))
         has_both_apis = getattr(chat, "use_responses_api", False) is None  # and none was chosen
         self.parameter_support = ParameterSupport(
             token_limits=bound.token_limits,
@@ -250,10 +242,8 @@ def _rebuilt(
 
 def _is_from_another_loop(error: BaseException) -> bool:
     """Return whether an async client failed because it belongs to an earlier event loop."""
-    if isinstance(error, RuntimeError) and "event loop" in str(error).lower():
-        return True
-    cause = error.__cause__ or error.__context__
-    return cause is not None and _is_from_another_loop(cause)
+    causes = error_chain(error)
+    return any(isinstance(e, RuntimeError) and "event loop" in str(e).lower() for e in causes)
 
 
 def _features(bound: BoundModel) -> frozenset[Feature]:

@@ -304,7 +304,7 @@ def _overwritten(parameters: Mapping[str, Any], values: Mapping[str, Any]) -> di
 def _find(request: Mapping[str, Any], name: str) -> list[Any]:
     """List the values of a parameter in a request and in its dicts of raw parameters."""
     places = [request, *(request.get(key) for key in (*_OVERLAYS, "config"))]
-    found = (p.get(name) if isinstance(p, Mapping) else getattr(p, name, None) for p in places)
+    found = (nested(place, name) for place in places)
     return [value for value in found if value is not None and not inspect.isroutine(value)]
 
 

@@ -41,9 +41,7 @@ from votive import (
     Sample,
     ToolCall,
 )
-from votive.adapters import make_sample, read_finish_reason
-from votive.backends.openai_formats import chat_turn
-from votive.backends.replies import mean_logprob, nested
+from votive.adapters import chat_turn, make_sample, mean_logprob, nested, read_finish_reason
 from votive.chat.arguments import check_passages_from, find_passages
 from votive.chat.call import ChatCall
 from votive.chat.replies import ShownReply, usage_by_model

@@ -22,15 +22,9 @@ from votive.backends.hosts import (
     check_free,
     checked_headers,
 )
-from votive.backends.openai_formats import (
-    chat_turn,
-    read_chat_completion,
-    read_response,
-    responses_input,
-    responses_parameters,
-)
+from votive.backends.openai_formats import read_body, responses_parameters, write_prompt
 from votive.backends.parameters import TOKEN_LIMITS, ParameterSupport, QuestionState
-from votive.backends.provider import Failure, ProviderBackend, adapted
+from votive.backends.provider import Failure, ProviderBackend, adapted, common_options
 from votive.backends.replies import Reply, make_sample, nested, read_finish_reason, read_usage
 from votive.errors import BackendError, ConfigError, InputError, redaction
 from votive.errors.client import one_line
@@ -83,11 +77,7 @@ class Conversation(QuestionState):
     def _prompt(self, responses: bool, marked: bool) -> dict[str, Any]:
         """Write the part of the body that is the same for every sample."""
         turns, choice = self.request.messages, self.request.tool_choice
-        parts: dict[str, Any] = (
-            {"input": responses_input(turns, self._fields["model"], marked=marked)}
-            if responses
-            else {"messages": [chat_turn(turn, marked=marked) for turn in turns]}
-        )
+        parts = write_prompt(turns, self._fields["model"], responses=responses, marked=marked)
         if self.request.tools:
             parts["tools"] = self.request.tools
             if choice in ("auto", "none", "required"):
@@ -196,19 +186,7 @@ class OpenAIBackend(ProviderBackend[Conversation]):
         self.reasoning_effort = reasoning_effort
         official = endpoint.url == OPENAI_URL
         self.parameter_support = ParameterSupport.for_server(omit, api, official=official)
-        self.configure(
-            self.model,
-            endpoint.url,
-            concurrency=concurrency,
-            retries=retries,
-            request_timeout=request_timeout,
-            context_window=context_window,
-            price=price,
-            requests_per_minute=requests_per_minute,
-            tokens_per_minute=tokens_per_minute,
-            warm_cache=warm_cache,
-            logprobs=logprobs,
-        )
+        self.configure(self.model, endpoint.url, **common_options(locals()))
         arguments = {
             "api": api != "auto" and api,
             "reasoning_effort": reasoning_effort,
@@ -325,8 +303,7 @@ class OpenAIBackend(ProviderBackend[Conversation]):
     def _read(self, response: Any, state: Conversation, sent: Mapping[str, Any]) -> Reply | Failure:
         connection = self._connection
         body = _as_object(redaction.scrub_reply(response.text, connection.secrets | state.secrets))
-        read = read_response if "api" in sent else read_chat_completion
-        reply = read(body, state.request.stop)
+        reply = read_body(body, state.request.stop, responses="api" in sent)
         failed = body.get("error") and all(s.finish_reason == "error" for s in reply.samples)
         if failed or not response.is_success:
             return connection.error_response(response, self.model, state.secrets, reply.usage)

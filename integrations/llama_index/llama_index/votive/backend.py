@@ -20,15 +20,10 @@ from pydantic import BaseModel
 
 from votive import Backend, Batch, ConfigError, Draw, Message, Price, Request, Usage, Voter
 from votive.adapters import Failure, ParameterSupport, ProviderBackend, QuestionState
-from votive.backends.openai_formats import (
-    chat_turn,
-    read_chat_completion,
-    read_response,
-    responses_input,
-)
+from votive.backends.openai_formats import chat_turn, read_body, write_prompt
 from votive.backends.parameters import Route, claude_format
 from votive.backends.prompt_cache import CLAUDE_BREAKPOINT, is_worth_caching
-from votive.backends.provider import adapted, is_server_client
+from votive.backends.provider import adapted, common_options, is_server_client
 from votive.backends.replies import Reply, make_sample, nested, read_finish_reason, read_usage
 from votive.chat.arguments import build_voter
 from votive.sample import CACHE_MARKERS
@@ -83,16 +78,7 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
         metadata = _offline_metadata(llm)
         self.name = name or _name(llm, metadata)
         self.expects_usage = remote = is_server_client(type(llm).model_fields)
-        self.configure(
-            _name(llm, metadata),
-            llm,
-            concurrency=concurrency,
-            price=price,
-            requests_per_minute=requests_per_minute,
-            tokens_per_minute=tokens_per_minute,
-            warm_cache=warm_cache,
-            logprobs=logprobs,
-        )
+        self.configure(_name(llm, metadata), llm, **common_options(locals()))
         # What is not a client may hold weights, which are rarely safe to call from two threads.
         self.concurrency = self.concurrency or (None if remote else 1)
         self._reads_choices = sampling.uses_chat_completions(llm)
@@ -176,8 +162,7 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             return self._outcome_of(ValueError(failed), request)
         if on_openai and isinstance(raw, BaseModel):
             # LlamaIndex reads only the first choice, and no refusal, so the raw response is read.
-            read = read_response if responses else read_chat_completion
-            reply = read(raw.model_dump(warnings=False), request.stop)
+            reply = read_body(raw.model_dump(warnings=False), request.stop, responses=responses)
         else:
             reply = messages.read_reply(tuned.llm, response, request)
         return replace(
@@ -227,11 +212,7 @@ class LlamaIndexBackend(ProviderBackend[QuestionState]):
             # LlamaIndex's messages would lose cache markers and signed tool calls on these APIs.
             system = [Message("system", llm.system_prompt)] if llm.system_prompt else []
             turns = [*system, *request.messages]
-            prompt = (
-                {"input": responses_input(turns, nested(llm, "model"), marked=marked)}
-                if responses
-                else {"messages": [chat_turn(turn, marked=marked) for turn in turns]}
-            )
+            prompt = write_prompt(turns, nested(llm, "model"), responses=responses, marked=marked)
             settings["extra_body"] = {**(settings.get("extra_body") or {}), **prompt}
         elif sampling.is_a(llm, "Anthropic") and (body := _claude_body(llm, request, parameters)):
             own = settings.get("extra_body") or nested(llm, "additional_kwargs", "extra_body")

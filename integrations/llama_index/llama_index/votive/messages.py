@@ -25,9 +25,8 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from votive import Image, InputError, Message, Request, ToolCall
-from votive.adapters import Reply, make_sample, read_finish_reason, read_usage
+from votive.adapters import Reply, make_sample, nested, read_finish_reason, read_usage
 from votive.backends.openai_formats import UNSIGNED_CALL, chat_turn
-from votive.backends.replies import nested
 from votive.sample import ATTACHMENTS, CACHE_MARKERS
 
 _ROLES = {"model": "assistant", "chatbot": "assistant", "function": "tool"}

@@ -29,6 +29,7 @@ from llama_index.votive.backend import LlamaIndexBackend
 from llama_index.votive.messages import to_chat
 
 from votive import AnswerType, Backend, Caveat, Claim, InputError, Question, Result, Usage, Voter
+from votive.backends.replies import token_counts
 from votive.chat.call import ChatCall
 from votive.chat.replies import ShownReply, usage_by_model
 from votive.confidence.settle import agreement
@@ -226,15 +227,6 @@ def llm_events(
 
     with _llm_event(manager, voter.models[0], messages) as end_first:
         yield end
-
-
-def token_counts(usage: Usage) -> dict[str, int]:
-    """Give a Usage the names under which LlamaIndex looks for it."""
-    return {
-        "prompt_tokens": usage.input_tokens,
-        "completion_tokens": usage.output_tokens,
-        "total_tokens": usage.total_tokens,
-    }
 
 
 @contextmanager

@@ -34,12 +34,12 @@ from llama_index.votive.vote import (
     collectors,
     find_answer,
     quoted_in,
-    token_counts,
 )
 from pydantic import BaseModel
 
 from votive import Batch, ConfigError, InputError, Question, Request, Structured, Usage
 from votive.answers.semantic import WholeReply
+from votive.backends.replies import token_counts
 from votive.chat import arguments
 from votive.chat.call import ChatCall, is_server_tool, plain_voter
 from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy, ShownReply, abstain_sentence, new_text
