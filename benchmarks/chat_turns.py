@@ -17,7 +17,7 @@ from statistics import mean, median
 
 from benchmarks.folder_model import model_named
 from votive import BackendError, MajorityVote, Question, Sample, Voter
-from votive.answers.semantic import WholeReply
+from votive.answers.semantic.answer import WholeReply
 
 REWRITE = """\
 Rewrite the reply below twice, each time in your own words and in its language. "same" keeps every \

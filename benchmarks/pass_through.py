@@ -26,7 +26,7 @@ from tests.integrations.llamaindex.conftest import FixedRetriever
 from tests.support.openai_server import OpenAIServer
 from tests.support.serving import serving
 from votive import MajorityVote, OpenAIBackend, Voter
-from votive.answers.semantic import WholeReply
+from votive.answers.semantic.answer import WholeReply
 
 
 def turns(data):

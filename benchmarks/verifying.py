@@ -15,7 +15,7 @@ from benchmarks.folder_model import model_named
 from benchmarks.pools import data_parser, rows
 from votive import Backend, Batch, MajorityVote, Question, Sample, Text, ToolCall, Usage, Voter
 from votive.analysis.intervals import auroc
-from votive.answers.semantic import WholeReply
+from votive.answers.semantic.answer import WholeReply
 from votive.confidence.settle import agreement
 from votive.result import Evidence
 

@@ -48,18 +48,18 @@ if TYPE_CHECKING:
     from votive import analysis as analysis
     from votive.answers.base import Custom as Custom
     from votive.answers.boolean import Boolean as Boolean
-    from votive.answers.choice import Choice as Choice
+    from votive.answers.choice.answer import Choice as Choice
     from votive.answers.choice.answer import MultiChoice as MultiChoice
     from votive.answers.date import Date as Date
-    from votive.answers.math import Math as Math
+    from votive.answers.math.answer import Math as Math
     from votive.answers.number import Number as Number
-    from votive.answers.semantic import EntailmentJudge as EntailmentJudge
-    from votive.answers.semantic import Semantic as Semantic
+    from votive.answers.semantic.answer import Semantic as Semantic
+    from votive.answers.semantic.entailment import EntailmentJudge as EntailmentJudge
     from votive.answers.structured import Structured as Structured
     from votive.answers.text import Items as Items
     from votive.answers.text import Text as Text
-    from votive.backends.huggingface import HuggingFaceBackend as HuggingFaceBackend
-    from votive.backends.openai import OpenAIBackend as OpenAIBackend
+    from votive.backends.huggingface.backend import HuggingFaceBackend as HuggingFaceBackend
+    from votive.backends.openai.backend import OpenAIBackend as OpenAIBackend
     from votive.confidence.calibration import Calibration as Calibration
     from votive.engine.claim_check import ClaimCheck as ClaimCheck
     from votive.storage.log import feedback as feedback
@@ -76,18 +76,18 @@ _LAZY = {
     "Voter": "voter",
     "Text": "answers.text",
     "Boolean": "answers.boolean",
-    "Choice": "answers.choice",
+    "Choice": "answers.choice.answer",
     "MultiChoice": "answers.choice.answer",
     "Custom": "answers.base",
     "Date": "answers.date",
     "Items": "answers.text",
-    "Math": "answers.math",
+    "Math": "answers.math.answer",
     "Number": "answers.number",
-    "EntailmentJudge": "answers.semantic",
-    "Semantic": "answers.semantic",
+    "EntailmentJudge": "answers.semantic.entailment",
+    "Semantic": "answers.semantic.answer",
     "Structured": "answers.structured",
-    "HuggingFaceBackend": "backends.huggingface",
-    "OpenAIBackend": "backends.openai",
+    "HuggingFaceBackend": "backends.huggingface.backend",
+    "OpenAIBackend": "backends.openai.backend",
     "ReplayBackend": "storage.replay_backend",
     "ClaimCheck": "engine.claim_check",
     "Calibration": "confidence.calibration",

@@ -389,7 +389,7 @@ def lenient(calibration: Calibration | FilePath) -> Calibration:
 
 @cache
 def _default_answer() -> AnswerType[Any]:
-    from votive.answers.semantic import Semantic
+    from votive.answers.semantic.answer import Semantic
 
     return Semantic()
 

@@ -20,7 +20,7 @@ from langchain_votive import ChatVotive, VotiveMiddleware
 from tests.support.openai_server import OpenAIServer, error, tool_call
 from tests.support.serving import serving
 from votive import ConfigError, FunctionBackend, MajorityVote, Number, OpenAIBackend, Voter
-from votive.answers.semantic import WholeReply
+from votive.answers.semantic.answer import WholeReply
 from votive.chat import shadow
 from votive.storage.log import entries
 

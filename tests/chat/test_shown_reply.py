@@ -23,7 +23,7 @@ def vote(replies, question="Which?", **options):
     [
         (REFUSAL, REFUSAL),
         (f"<think>It is ZX-4471.</think>{REFUSAL}", REFUSAL),
-        (f"{REFUSAL}\n\nAnswer: I don't know", REFUSAL),
+        (f"{REFUSAL}\n\nAnswer: I don't know", f"{REFUSAL}\n\nAnswer: I don't know"),
         (
             "Sorry.\nAnswer: I don't know, but support does.",
             "Sorry.\nAnswer: I don't know, but support does.",

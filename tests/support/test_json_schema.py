@@ -106,7 +106,8 @@ def test_what_schema_libraries_write_is_within_the_limits():
         Structured({"type": "string", "pattern": pattern})
 
 
-def test_endless_recursion_is_an_ordinary_exception_from_any_depth():
+def test_endless_recursion_is_an_ordinary_exception_from_any_depth(monkeypatch):
+    monkeypatch.setattr("votive.support.json_schema._SECONDS", 60)  # the time limit must not end it
     validator = SchemaValidator({"oneOf": [{}, {"$ref": "#"}]})
 
     def check(depth):

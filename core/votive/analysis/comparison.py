@@ -31,7 +31,7 @@ from votive.analysis.runs import StrategyRun, given_contenders, run_contender, s
 from votive.analysis.search import LEAST_LABELS, best_of_each_kind, searches_of
 from votive.analysis.tables import Column, Row, Table, table_of
 from votive.answers.base import AnswerType, SetAnswerType
-from votive.answers.semantic import Semantic
+from votive.answers.semantic.answer import Semantic
 from votive.answers.text import Text
 from votive.backends.base import Price
 from votive.result import Candidate, as_text

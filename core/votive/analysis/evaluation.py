@@ -23,7 +23,7 @@ from votive.analysis.datasets.questions import read_examples
 from votive.analysis.graded import GradedRecording, checked_columns, of_golds, plain_cell
 from votive.analysis.runs import Contender, ThresholdN, contenders_to_draw, run_contender
 from votive.analysis.tables import dollars
-from votive.answers.semantic import Semantic
+from votive.answers.semantic.answer import Semantic
 from votive.answers.structured import Structured
 from votive.backends.replies import estimated_tokens
 from votive.engine import bulk

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from votive.analysis.datasets.cells import as_number
-from votive.answers.choice import Choice
+from votive.answers.choice.answer import Choice
 from votive.engine.rounds import sampling_warnings, weights_of
 from votive.errors import InputError
 from votive.result import as_text

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from votive.answers.base import AnswerType
-from votive.answers.semantic import Semantic
+from votive.answers.semantic.answer import Semantic
 from votive.confidence.calibration import Calibration
 from votive.errors import ConfigError, InputError
 from votive.question import Question

@@ -43,7 +43,7 @@ GroupKind = Literal["answer", "conversation", "open", "declined", "not_in_contex
 _PUBLIC = "Boolean Choice Custom Date Items Math MultiChoice Number Semantic Structured Text"
 _EXPORTED_BY = dict.fromkeys(_PUBLIC.split(), "votive") | {
     "Prose": "votive.answers.text",
-    "WholeReply": "votive.answers.semantic",
+    "WholeReply": "votive.answers.semantic.answer",
 }
 
 

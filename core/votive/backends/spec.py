@@ -37,12 +37,12 @@ def as_backend(model: object, **settings: Mapping[str, Any]) -> Backend[Any]:
 def _named(model: str, settings: Mapping[str, Mapping[str, Any]]) -> Backend[Any]:
     provider, _, name = (part.strip() for part in model.partition(":"))
     if name and provider in NAMED_SERVERS:
-        from votive.backends.openai import OpenAIBackend
+        from votive.backends.openai.backend import OpenAIBackend
 
         own = {} if provider == "openai" else connection_settings(NAMED_SERVERS[provider])
         return OpenAIBackend(name, **{**settings.get("openai", {}), **own})
     if name and provider == "hf":
-        from votive.backends.huggingface import HuggingFaceBackend
+        from votive.backends.huggingface.backend import HuggingFaceBackend
 
         return HuggingFaceBackend(name, **settings.get("hf", {}))
     raise ConfigError(

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from votive.answers.semantic import Semantic, WholeReply
+from votive.answers.semantic.answer import Semantic, WholeReply
 from votive.backends.base import Backend
 from votive.chat.call import ChatCall, check_stream_first
 from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy

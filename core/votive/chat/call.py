@@ -13,7 +13,8 @@ from typing import Any, Protocol, runtime_checkable
 from pydantic import BaseModel, ValidationError
 
 from votive.answers.base import AnswerType
-from votive.answers.semantic import EntailmentJudge, WholeReply
+from votive.answers.semantic.answer import WholeReply
+from votive.answers.semantic.entailment import EntailmentJudge
 from votive.answers.structured import Structured
 from votive.backends.base import Batch, Request
 from votive.chat.replies import ReplyPolicy, ShownReply, adds_nothing, vote_metadata

@@ -17,7 +17,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from votive.answers.semantic import WholeReply
+from votive.answers.semantic.answer import WholeReply
 from votive.backends.base import Batch
 from votive.chat.call import ChatCall, PlainSample, plain_voter
 from votive.chat.replies import ShownReply, with_ids

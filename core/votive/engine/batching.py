@@ -22,13 +22,13 @@ from itertools import chain
 from typing import IO, Any, Protocol
 
 from votive.backends.base import Batch
-from votive.backends.openai import OpenAIBackend
 from votive.backends.openai.backend import (
     MOST_BYTES,
     MOST_LINES,
     BatchClient,
     BatchedDraw,
     LineResult,
+    OpenAIBackend,
     Status,
     Unsent,
 )

@@ -16,7 +16,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from votive.answers.reader import restate
-from votive.answers.semantic import WholeReply
+from votive.answers.semantic.answer import WholeReply
 from votive.confidence.settle import Policy, is_cut_short, may_answer, settle
 from votive.engine.config import Asker, Config
 from votive.engine.dispatch import Dispatch, Doing, Steps, Verifier, Work, judged

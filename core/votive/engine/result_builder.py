@@ -12,11 +12,10 @@ from typing import Any
 
 from votive.answers.base import SetAnswerType
 from votive.answers.reader import Kind, Parsed, Reader, Reading
-from votive.answers.semantic import WholeReply
+from votive.answers.semantic.answer import WholeReply
 from votive.answers.text import Prose
-from votive.answers.typical import most_typical, unshared_details
+from votive.answers.typical import first_without_rare_detail, most_typical, unshared_details
 from votive.backends.replies import is_token_limit
-from votive.confidence import fallback
 from votive.confidence.evidence import reply_stats
 from votive.confidence.settle import Policy, agreement
 from votive.engine.config import policy_for, setup_of
@@ -236,15 +235,22 @@ class ResultBuilder:
         return [weights.get(index, 1.0) for index in range(len(self.samples))]
 
     def _fallback(self, leader: int | None) -> Verdict | None:
-        """Take the first sample of the leading action, if the vote hangs on a missing verdict."""
+        """Take the first sample of the leading action, if the vote hangs on a missing verdict.
+
+        Replies that mean the same are then counted apart. The leader by wording may be a minority
+        that happens to repeat itself, such as a leaked code among refusals in many words.
+        """
         if leader is None or not (unjudged := self.reader.unjudged):
             return None
         action = next(each.action for each in self.readings if each.choice == leader)
         choices = [each.choice if each.action == action else None for each in self.readings]
-        if fallback.stands(leader, choices, unjudged):
-            return None
-        texts = [as_text(reading.answer) for reading in self.readings]
-        first = self.votes.ballots[fallback.first_sample(choices, texts)]
+        others = Counter(choice for choice in choices if choice not in (None, leader))
+        loose = sum(others.pop(choice, 0) for choice in unjudged)
+        if choices.count(leader) > loose + max(others.values(), default=0):
+            return None  # it wins whatever the judge would have said
+        readable = [index for index, choice in enumerate(choices) if choice is not None]
+        texts = [as_text(self.readings[index].answer) for index in readable]
+        first = self.votes.ballots[readable[first_without_rare_detail(texts)]]
         assert first.choice is not None
         return Verdict(first.choice, first.model)
 

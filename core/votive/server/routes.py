@@ -17,7 +17,7 @@ from dataclasses import replace
 from typing import Any
 
 from votive.backends.huggingface.settings import DEFAULT_MAX_TOKENS
-from votive.backends.openai import OpenAIBackend
+from votive.backends.openai.backend import OpenAIBackend
 from votive.backends.openai_formats import chat_turn, wanted_back
 from votive.backends.parameters import TOKEN_LIMITS
 from votive.backends.replies import as_objects, is_token_limit, nested, token_counts

@@ -13,9 +13,9 @@ from operator import itemgetter
 from typing import Any, TypeGuard
 
 from votive.answers.base import NOT_IN_CONTEXT, AnswerType, SetAnswerType
-from votive.answers.choice import Choice
+from votive.answers.choice.answer import Choice
 from votive.answers.reader import Parsed, Reader, Reading
-from votive.answers.semantic import Semantic, WholeReply
+from votive.answers.semantic.answer import Semantic, WholeReply
 from votive.answers.text import Text
 from votive.engine.dispatch import judge_request
 from votive.engine.drivers import run_steps

@@ -17,7 +17,7 @@ from functools import partial
 from typing import Any
 
 from votive.answers.base import AnswerType
-from votive.answers.semantic import Semantic
+from votive.answers.semantic.answer import Semantic
 from votive.engine.config import Config
 from votive.errors import ConfigError, FileError, InputError
 from votive.question import Question, prior_of

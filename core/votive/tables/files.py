@@ -10,7 +10,7 @@ from pathlib import Path
 
 from votive.errors import ConfigError, FileError, VotiveError
 from votive.support.checks import require_extra
-from votive.support.files import decode_text, read_bytes, replacing
+from votive.support.files import decode_text, file_errors, read_bytes, replacing
 from votive.tables.delimited import Dialect, read_delimited, write_delimited
 from votive.tables.json_records import looks_like_json, read_json, write_json
 from votive.tables.table import BadRowError, DataTable, HeaderRank, NewColumns
@@ -42,13 +42,11 @@ def read_table(
     """
     path, name = Path(os.path.expanduser(file)), f"the {what} {os.fspath(file)!r}"
     suffixes = [suffix.lower() for suffix in path.suffixes]
-    try:
+    with file_errors(f"read {name}"):
         magic, size = b"", path.stat().st_size
         if path.is_file():  # a pipe can be read only once
             with path.open("rb") as opened:
                 magic = opened.read(4)
-    except OSError as error:
-        raise FileError(f"Cannot read {name}: {error.strerror}.") from None
     is_parquet = magic == _PARQUET and not {".csv", ".tsv"} & {*suffixes}
     if size > (most := MAX_PARQUET_BYTES if is_parquet else limit):
         raise FileError(f"Cannot read {name}: it is over the limit of {most / 1e6:g} MB.")

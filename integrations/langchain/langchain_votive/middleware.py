@@ -37,7 +37,7 @@ from langchain_votive.backend import (
 from langchain_votive.chat_model import tool_settings
 from langchain_votive.messages import as_message, as_question, from_langchain, to_langchain
 from votive import BackendError, Batch, ConfigError, FunctionBackend, Lead, MajorityVote, Result
-from votive.answers.semantic import WholeReply
+from votive.answers.semantic.answer import WholeReply
 from votive.answers.structured import Structured
 from votive.chat.call import ChatCall
 from votive.chat.replies import ABSTAIN_MESSAGE, ReplyPolicy

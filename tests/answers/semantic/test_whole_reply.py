@@ -6,7 +6,7 @@ from tests.support.judges import Judge, by_meaning, listed
 from tests.support.scripted import Scripted
 from tests.support.verifiers import verdict
 from votive import MajorityVote, Question, Result, Sample, Voter
-from votive.answers.semantic import WholeReply
+from votive.answers.semantic.answer import WholeReply
 from votive.chat.call import ChatCall
 from votive.chat.replies import ReplyPolicy
 

@@ -47,7 +47,7 @@ def test_a_mixed_batch_is_exact(device):
 def test_a_step_with_cudas_attention_reads_no_value_from_the_device(monkeypatch, owned, questions):
     # A meta tensor has a shape but no values, so any attempt to read one fails.
     monkeypatch.setitem(attention._KERNELS, "meta", attention._KERNELS["cuda"])
-    batched = optimise(tiny.causal().to("meta", torch.bfloat16), owned=owned).batched
+    _, batched = optimise(tiny.causal().to("meta", torch.bfloat16), owned=owned)
     prompts = [batched.prompts.of_text([*range(10, 50 + i)], 8) for i in range(questions)]
     batched.prefill(prompts)
     rows, tokens = batched.rows(prompts[0], 99), torch.zeros(2, dtype=torch.long, device="meta")

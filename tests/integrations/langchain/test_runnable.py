@@ -191,7 +191,10 @@ def test_options_beside_a_voter_leave_that_voter_alone():
         ({"topic": "mills"}, r"needs one of the keys.*topic"),
         ({"question": "Which?", "choices": ["only"]}, "option"),
         ({"question": "Which?", "answer": Number}, "parentheses"),
-        ([HumanMessage([{"type": "audio", "base64": "", "mime_type": "a/b"}])], "text and images"),
+        (
+            [HumanMessage([{"type": "audio", "base64": "", "mime_type": "a/b"}])],
+            "take audio",
+        ),
         ([HumanMessage([{"type": "image", "url": "chart.png"}])], "http"),
     ],
 )

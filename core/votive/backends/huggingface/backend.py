@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from votive.backends.base import Backend, BackendDescription, Batch, Draw, Request, check_price
-from votive.backends.huggingface.settings import Settings, fast_paths_enabled, located
+from votive.backends.huggingface.settings import Settings, fast_paths_enabled
 from votive.errors import ConfigError, VotiveError
 from votive.sample import Usage
 from votive.support.checks import require_extra
@@ -81,24 +81,9 @@ class HuggingFaceBackend(Backend[Opened]):
         price: Price | None = None,
         constrain: bool = True,
     ) -> None:
+        given = locals()
         require_extra("hf", "HuggingFaceBackend", "torch", "transformers")
-        settings = Settings(
-            model=located(model),
-            tokenizer=located(tokenizer),
-            device=None if device is None else str(device),
-            device_map=device_map,
-            dtype=None if dtype is None else str(dtype).removeprefix("torch."),
-            batch_size=batch_size,
-            context_window=context_window,
-            top_k=top_k,
-            top_p=top_p,
-            repetition_penalty=repetition_penalty,
-            trust_remote_code=trust_remote_code,
-            model_kwargs=model_kwargs or {},
-            processor_kwargs=processor_kwargs or {},
-            template_kwargs=template_kwargs or {},
-            constrain=constrain,
-        )
+        settings = Settings(**{field.name: given[field.name] for field in fields(Settings)})
         if name is not None and not (isinstance(name, str) and name):
             raise ConfigError(f"name must be a string that is not empty, not {name!r}.")
         fast_paths_enabled()  # refuses a bad value before any weights are fetched
@@ -174,7 +159,7 @@ class HuggingFaceBackend(Backend[Opened]):
         self._checkpoint: Checkpoint | None = None
         self._scheduler: Scheduler | None = None
         self._reset()
-        after_fork(self, HuggingFaceBackend._reset)
+        after_fork(self, lambda backend: backend._reset())
 
     def _reset(self) -> None:
         """Start with no question under way. A forked process has none of their threads."""

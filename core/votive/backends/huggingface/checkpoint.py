@@ -17,6 +17,7 @@ import transformers
 from votive.backends.huggingface.settings import Settings
 from votive.errors import BackendError, VotiveError
 from votive.support.checks import encodable
+from votive.support.threads import after_fork
 
 # Loading changes process-wide state in torch and transformers, such as the default dtype.
 _LOADING = threading.RLock()
@@ -128,14 +129,13 @@ def loading(label: str) -> Iterator[None]:
             raise BackendError(_explained(label, error), fatal=True) from error
 
 
-def _unlock() -> None:
+def _unlock(_: object) -> None:
     """A forked process lacks the thread that was loading."""
     global _LOADING
     _LOADING = threading.RLock()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock)
+after_fork(loading, _unlock)
 
 
 def _explained(label: str, error: Exception) -> str:

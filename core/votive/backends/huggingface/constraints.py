@@ -6,7 +6,7 @@ import copy
 import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from votive.backends.base import Request
@@ -35,18 +35,6 @@ _converted: WeakKeyDictionary[Checkpoint, Any] = WeakKeyDictionary()
 
 class Unsupported(Exception):
     """This tokenizer or schema cannot be constrained. The message says why."""
-
-
-class Grammar(Protocol):
-    """Tracks one reply."""
-
-    def allowed(self) -> bytes | None:
-        """Return a bit for each token, lowest first, set if it may come next. None allows all."""
-
-    def accept(self, token: int) -> bool:
-        """Add a token, and return whether the reply is now complete."""
-
-    def copy(self) -> Grammar: ...
 
 
 class OneOf:
@@ -79,6 +67,7 @@ class OneOf:
             self._next[tokens].update(ends)
 
     def allowed(self) -> bytes:
+        """Return a bit for each token, lowest first, set if it may come next."""
         return _with_tokens(b"", self._next[self._tokens])
 
     def accept(self, token: int) -> bool:
@@ -178,7 +167,7 @@ class Constraint:
     """Tracks one reply. A question has one that is never advanced, and each reply a copy."""
 
     def __init__(
-        self, checkpoint: Checkpoint, grammar: Grammar, opening: str, openers: dict[int, str]
+        self, checkpoint: Checkpoint, grammar: OneOf | Json, opening: str, openers: dict[int, str]
     ) -> None:
         self._decode, self.grammar = checkpoint.decode, grammar
         self._closing = _CLOSING.get(opening)
@@ -192,7 +181,7 @@ class Constraint:
         return own
 
     def allowed(self) -> bytes | None:
-        """Return the grammar's mask, with the tokens that begin thinking."""
+        """Return the grammar's mask, with the tokens that begin thinking. None allows all."""
         if self._closing or (bits := self.grammar.allowed()) is None:
             return None
         return _with_tokens(bits, self._openers) if self._openers else bits
@@ -216,7 +205,7 @@ def constraint_for(checkpoint: Checkpoint, request: Request, replies: Replies) -
         return None
     opening, openers = replies.parser.opening, _openers(checkpoint)
     texts = tuple(reply for reply in allowed if isinstance(reply, str))
-    grammar: Grammar
+    grammar: OneOf | Json
     if tools or len(texts) < len(allowed):
         grammar = Json.of(checkpoint, allowed, tools, replies.ends)
     else:

@@ -33,16 +33,9 @@ class Download:
         return [tensor.tolist() for tensor in self._tensors]
 
 
-# Past these sizes a batch is no faster for each row, and only delays the first finished sample.
-_MAX_ROWS_ON_CPU = 128
-_MAX_ROWS_ON_ACCELERATOR = 256
 # The logits, and the copies of them that sampling makes.
 _LOGIT_COPIES = 4
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-
-
-def most_rows(device: torch.device) -> int:
-    return _MAX_ROWS_ON_CPU if device.type == "cpu" else _MAX_ROWS_ON_ACCELERATOR
 
 
 def row_bytes(cache_bytes: int, vocabulary: int) -> int:

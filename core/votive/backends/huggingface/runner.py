@@ -25,7 +25,7 @@ from votive.backends.huggingface.settings import fast_paths_enabled
 from votive.errors import BackendError
 
 if TYPE_CHECKING:
-    from votive.backends.huggingface.fast.batched import BatchedRows, FastModel
+    from votive.backends.huggingface.fast.batched import BatchedModel, BatchedRows
     from votive.backends.huggingface.fast.kv_cache import CachedPrompt
 
 _log = logging.getLogger("votive")
@@ -54,17 +54,23 @@ class Runner:
     """
 
     def __init__(self, model: Any, *, owned: bool, int8: bool = False) -> None:
-        fast = _optimised(model, owned=owned, int8=int8)
-        if int8 and not (fast and fast.is_int8):
+        self._may_add_hooks, is_int8 = owned, False
+        self.batched: BatchedModel | None = None
+        if fast_paths_enabled():
+            from votive.backends.huggingface.fast.batched import can_replicate, optimise
+            from votive.backends.huggingface.fast.matmul import Int8Linear
+
+            if can_replicate(model):
+                model, self.batched = optimise(model, owned=owned, int8=int8)
+                self._may_add_hooks = True
+                is_int8 = any(type(module) is Int8Linear for module in model.modules())
+        if int8 and not is_int8:
             raise BackendError(
                 "dtype='int8' needs an x86 CPU, the fast paths, and an architecture that batches "
                 f"questions. This is {model.config.model_type} on {_input_device(model)}. Leave "
                 "dtype out, or give a quantization_config in model_kwargs.",
                 fatal=True,
             )
-        self._may_add_hooks = owned or fast is not None
-        self.batched = None if fast is None else fast.batched
-        model = model if fast is None else fast.model
         self.vocabulary: int = model.config.get_text_config(decoder=True).vocab_size
         self.model: Any = model
         self.device: torch.device = _input_device(model)
@@ -238,14 +244,6 @@ def may_mix(config: Any) -> bool:
         and type(config).__module__.startswith("transformers.models.")
         and config.get_text_config().model_type not in _NEVER_PADDED
     )
-
-
-def _optimised(model: Any, *, owned: bool, int8: bool) -> FastModel | None:
-    if not fast_paths_enabled():
-        return None
-    from votive.backends.huggingface.fast.batched import optimise
-
-    return optimise(model, owned=owned, int8=int8)
 
 
 def _input_device(model: Any) -> torch.device:

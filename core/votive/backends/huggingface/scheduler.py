@@ -28,6 +28,9 @@ from votive.errors import BackendError
 _POLL_SECONDS = 0.25
 # Padded rows are as slow as the longest, so it may be twice their mean length and this much more.
 _FREE_PADDING = 256
+# Past these sizes a batch is no faster for each row, and only delays the first finished sample.
+_MAX_ROWS_ON_CPU = 128
+_MAX_ROWS_ON_ACCELERATOR = 256
 
 
 class Scheduler:
@@ -41,9 +44,8 @@ class Scheduler:
         self._batch: DecodingBatch | None = None
         self._sessions: weakref.WeakSet[Session] = weakref.WeakSet()
         self._budget = 0
-        self._most_replies = self._default_size = checkpoint.settings.batch_size or (
-            devices.most_rows(runner.device)
-        )
+        most = _MAX_ROWS_ON_CPU if runner.device.type == "cpu" else _MAX_ROWS_ON_ACCELERATOR
+        self._most_replies = self._default_size = checkpoint.settings.batch_size or most
 
     def after_fork(self) -> Scheduler:
         """Return a scheduler for a forked process, with the same weights and nothing else."""

@@ -44,6 +44,11 @@ class Settings:
     constrain: bool
 
     def __post_init__(self) -> None:
+        for name in ("model", "tokenizer"):
+            object.__setattr__(self, name, located(getattr(self, name)))
+        for name in ("device", "dtype"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, str(value).removeprefix("torch."))
         make_plain(self)
         for name in ("batch_size", "context_window", "top_k"):
             if getattr(self, name) is not None:
@@ -65,7 +70,7 @@ class Settings:
         if self.device is not None and self.device_map is not None:
             raise ConfigError("Give either device or device_map, not both.")
         for name in ("model_kwargs", "processor_kwargs", "template_kwargs"):
-            if not isinstance(value := getattr(self, name), Mapping):
+            if not isinstance(value := getattr(self, name) or {}, Mapping):
                 raise ConfigError(f"{name} must be a dict, not {type(value).__name__}.")
             object.__setattr__(self, name, dict(value))
         if not isinstance(self.model, str):

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -44,18 +44,6 @@ class _Call(NamedTuple):
     keys: Sequence[Tensor]
     values: Sequence[Tensor]
     mask: Tensor | None
-
-
-class AttentionPlan(Protocol):
-    """Holds the indexes and masks of one forward pass, which all layers use."""
-
-    def attend(
-        self, layer: int, query: Tensor, new: Tensor, scale: float, softcap: float | None = None
-    ) -> Tensor:
-        """Store `new` keys and values [token, 2, head, width], and attend to all that are stored.
-
-        The result can be reshaped to [token, query head, width].
-        """
 
 
 class LockstepPlan:
@@ -101,6 +89,10 @@ class LockstepPlan:
     def attend(
         self, layer: int, query: Tensor, new: Tensor, scale: float, softcap: float | None = None
     ) -> Tensor:
+        """Store `new` keys and values [token, 2, head, width], and attend to all that are stored.
+
+        The result can be reshaped to [token, query head, width].
+        """
         self._newest[layer].copy_(new)
         kernel: Callable[..., Any] = self._kernel if softcap is None else _unfused
         query = query.reshape(self._shape)
@@ -234,6 +226,8 @@ class MixedPlan:
             self._absent = upload(absent.repeat(layout.query_heads, 1), layout.device, torch.float)
 
 
+AttentionPlan = LockstepPlan | MixedPlan
+"""Holds the indexes and masks of one forward pass, which all layers use."""
 current_plan: ContextVar[AttentionPlan] = ContextVar("current_plan")
 
 

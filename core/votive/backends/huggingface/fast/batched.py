@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -29,7 +28,7 @@ from votive.backends.huggingface.fast.kv_cache import (
     Segment,
     Slabs,
 )
-from votive.backends.huggingface.fast.matmul import Int8Linear, can_pack, pack, transpose_if_faster
+from votive.backends.huggingface.fast.matmul import can_pack, pack, transpose_if_faster
 
 
 def can_replicate(model: torch.nn.Module) -> bool:
@@ -217,16 +216,6 @@ TEXT_MODELS = frozenset(
 VISION_MODELS = frozenset({"gemma3", "idefics3", "llava", "qwen2_vl", "smolvlm"})
 
 
-@dataclass(frozen=True)
-class FastModel:
-    """Holds an optimised model, whose modules votive may change."""
-
-    model: Any
-    batched: BatchedModel | None
-    """Runs many questions at once. It is None for an untested architecture."""
-    is_int8: bool
-
-
 def is_known(config: Any) -> bool:
     """Return whether this is a tested architecture, implemented by transformers itself."""
     text = config.get_text_config().model_type
@@ -237,10 +226,11 @@ def is_known(config: Any) -> bool:
     )
 
 
-def optimise(model: Any, *, owned: bool, int8: bool = False) -> FastModel | None:
-    """Optimise an `owned` model in place, or a replica of any other. Return None if unsupported."""
-    if not can_replicate(model):
-        return None
+def optimise(model: Any, *, owned: bool, int8: bool = False) -> tuple[Any, BatchedModel | None]:
+    """Optimise an `owned` model in place, or a replica of any other, which must be possible.
+
+    Return it, and what runs many questions at once if the architecture is a tested one.
+    """
     if not owned:
         model = replicate(model)
     known = is_known(model.config)
@@ -254,4 +244,4 @@ def optimise(model: Any, *, owned: bool, int8: bool = False) -> FastModel | None
     batched = BatchedModel(model, owned=owned) if known else None
     if batched is not None and owned:
         simplify_layers(batched.decoder)
-    return FastModel(model, batched, any(type(m) is Int8Linear for m in model.modules()))
+    return model, batched

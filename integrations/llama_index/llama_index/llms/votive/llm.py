@@ -38,7 +38,7 @@ from llama_index.votive.vote import (
 from pydantic import BaseModel
 
 from votive import Batch, ConfigError, InputError, Question, Request, Structured, Usage
-from votive.answers.semantic import WholeReply
+from votive.answers.semantic.answer import WholeReply
 from votive.backends.replies import token_counts
 from votive.chat import arguments
 from votive.chat.call import ChatCall, is_server_tool, plain_voter

@@ -18,7 +18,7 @@ from llama_index.core.agent.react.output_parser import ReActOutputParser
 from llama_index.core.agent.react.types import ActionReasoningStep, ResponseReasoningStep
 
 from votive import Backend, Batch, Draw, Message, Request, Result, Sample, ToolCall
-from votive.answers.semantic import WholeReply
+from votive.answers.semantic.answer import WholeReply
 from votive.chat.call import ChatCall
 from votive.chat.replies import ShownReply
 from votive.engine.traffic import WrapperBackend
