@@ -99,7 +99,7 @@ SCENARIOS = {
         ["Paris"] * 5 + ["Lyon"] * 3,
         Outcome(None, 6 / 10, "low_confidence"),
         {"min_confidence": 0.7},
-        says="disagree",
+        says="confidence is too low",
     ),
     "a refusal": Scenario(
         ["Paris"] + [REFUSAL] * 7,

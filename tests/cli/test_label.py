@@ -567,7 +567,7 @@ def test_eval_stops_before_spending_on_golds_that_no_reply_could_match(server):
 
 @pytest.mark.model
 def test_a_real_model_labels_a_table(server, monkeypatch):
-    monkeypatch.setattr("votive.backends.huggingface.HuggingFaceBackend", models.backend)
+    monkeypatch.setattr("votive.backends.huggingface.backend.HuggingFaceBackend", models.backend)
     write([["I loved this wonderful film."], ["A terrible, boring film."]], header=["Review"])
     flags = ["--no-reasoning", "--seed", "1", "--temperature", "0.3"]
     flags += ["--instruction", "Is this review positive or negative?", "--max-tokens", "4"]

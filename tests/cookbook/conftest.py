@@ -29,7 +29,7 @@ def server(monkeypatch):
 def run(tmp_path, monkeypatch, capsys):
     """`run(script, *arguments, typed="")` gives what the recipe printed."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("votive.backends.huggingface.HuggingFaceBackend", models.backend)
+    monkeypatch.setattr("votive.backends.huggingface.backend.HuggingFaceBackend", models.backend)
 
     def run_recipe(script, *arguments, typed=""):
         monkeypatch.setattr(sys, "argv", [script, *map(str, arguments)])
