@@ -11,7 +11,6 @@ from votive.backends.base import Batch as Batch
 from votive.backends.base import Draw as Draw
 from votive.backends.base import Price as Price
 from votive.backends.base import Request as Request
-from votive.backends.spec import FunctionBackend as FunctionBackend
 from votive.errors import BackendError as BackendError
 from votive.errors import BatchError as BatchError
 from votive.errors import ConfigError as ConfigError
@@ -60,6 +59,7 @@ if TYPE_CHECKING:
     from votive.answers.text import Text as Text
     from votive.backends.huggingface.backend import HuggingFaceBackend as HuggingFaceBackend
     from votive.backends.openai.backend import OpenAIBackend as OpenAIBackend
+    from votive.backends.spec import FunctionBackend as FunctionBackend
     from votive.confidence.calibration import Calibration as Calibration
     from votive.engine.claim_check import ClaimCheck as ClaimCheck
     from votive.storage.log import feedback as feedback
@@ -86,6 +86,7 @@ _LAZY = {
     "EntailmentJudge": "answers.semantic.entailment",
     "Semantic": "answers.semantic.answer",
     "Structured": "answers.structured",
+    "FunctionBackend": "backends.spec",
     "HuggingFaceBackend": "backends.huggingface.backend",
     "OpenAIBackend": "backends.openai.backend",
     "ReplayBackend": "storage.replay_backend",

@@ -40,9 +40,9 @@ class HuggingFaceBackend(Backend[Opened]):
 
     `model` is a name on the Hugging Face hub, a folder, or a transformers model, which is left as
     it is. `tokenizer` (or a processor) defaults to the model's own. Weights load on first use, on
-    CUDA, else MPS, else the CPU, in a `dtype` that is fast there; "int8" is faster on an x86 CPU,
-    and less exact. A prompt is computed once for all samples and rounds of its question, and the
-    questions of all threads are decoded in one batch.
+    CUDA, else MPS, else the CPU, in a `dtype` that is fast there; "int8" is faster on some x86
+    CPUs, and less exact. A prompt is computed once for all samples and rounds of its question, and
+    the questions of all threads are decoded in one batch.
 
     Samples come from the model's whole distribution: the checkpoint's generation settings are not
     used, only `top_k`, `top_p` and `repetition_penalty` as given here. `batch_size` caps the rows
