@@ -258,3 +258,10 @@ def test_a_price_is_applied_pickled_and_saved(folder, tmp_path):
     voter.save(tmp_path / "voter.json")
     for again in (Voter.load(tmp_path / "voter.json"), pickle.loads(pickle.dumps(voter))):
         assert again.models[0].price == Price(1e6, 2e6)
+
+
+def test_pickling_does_not_look_for_the_folder_again(tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    backend = HuggingFaceBackend(folder)
+    folder.rmdir()
+    assert pickle.loads(pickle.dumps(backend)).name == str(folder)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from votive.backends.base import Backend, BackendDescription, Batch, Draw, Request, check_price
-from votive.backends.huggingface.settings import Settings, fast_paths_enabled
+from votive.backends.huggingface.settings import Settings, fast_paths_enabled, located
 from votive.errors import ConfigError, VotiveError
 from votive.sample import Usage
 from votive.support.checks import require_extra
@@ -81,8 +81,8 @@ class HuggingFaceBackend(Backend[Opened]):
         price: Price | None = None,
         constrain: bool = True,
     ) -> None:
-        given = locals()
         require_extra("hf", "HuggingFaceBackend", "torch", "transformers")
+        given = locals() | {"model": located(model), "tokenizer": located(tokenizer)}
         settings = Settings(**{field.name: given[field.name] for field in fields(Settings)})
         if name is not None and not (isinstance(name, str) and name):
             raise ConfigError(f"name must be a string that is not empty, not {name!r}.")

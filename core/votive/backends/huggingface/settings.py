@@ -44,8 +44,6 @@ class Settings:
     constrain: bool
 
     def __post_init__(self) -> None:
-        for name in ("model", "tokenizer"):
-            object.__setattr__(self, name, located(getattr(self, name)))
         for name in ("device", "dtype"):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, str(value).removeprefix("torch."))
